@@ -1,0 +1,23 @@
+// Activations on memory.
+#pragma once
+
+#include <stdint.h>
+
+#include "cpu/micro/micro.h"
+#include "tensor/activation.h"
+
+// What follows a fused operator's sum: activation(x) * scale + shift.
+typedef struct tv_finish {
+  tv_activation activation;
+  float scale;
+  float shift;
+} tv_finish;
+
+#define TV_FINISH_NONE ((tv_finish){.scale = 1.0F})
+
+typedef struct tv_micro_activation {
+  // y[i] = activation(x[i]). `y` may be `x`.
+  void (*apply)(const tv_activation *activation, const float *x, float *y, int64_t count);
+  // Finishes a block in place. Its rows are `stride` floats apart.
+  void (*finish)(const tv_finish *finish, float *block, int64_t rows, int64_t columns, int64_t stride);
+} tv_micro_activation;

@@ -1,0 +1,60 @@
+// The body of activation.h.
+#pragma once
+
+#include "cpu/micro/activation.h"
+#include "cpu/simd/vec_activation.h"
+
+typedef struct activation_block {
+  const float *x;
+  float *y;
+  int64_t rows;
+  int64_t columns;
+  int64_t stride;
+} activation_block;
+
+TV_INLINE void activation_loop(tv_activation_kind kind, tv_finish finish, activation_block block) {
+  const float alpha = finish.activation.alpha;
+  const float beta = finish.activation.beta;
+  const tv_vec scale = tv_vec_broadcast(finish.scale);
+  // Adding -0 changes nothing, not even the sign of a zero.
+  const tv_vec shift = tv_vec_broadcast(finish.shift == 0 ? -0.0F : finish.shift);
+  for (int64_t row = 0; row < block.rows; row++) {
+    const float *x = block.x + row * block.stride;
+    float *y = block.y + row * block.stride;
+    int64_t i = 0;
+    for (; i + TV_VEC_WIDTH <= block.columns; i += TV_VEC_WIDTH) {
+      tv_vec_store(y + i, tv_vec_fma(tv_vec_activate(tv_vec_load(x + i), kind, alpha, beta), scale, shift));
+    }
+    if (i < block.columns) {
+      int rest = (int)(block.columns - i);
+      tv_vec value = tv_vec_activate(tv_vec_load_partial(x + i, rest), kind, alpha, beta);
+      tv_vec_store_partial(y + i, tv_vec_fma(value, scale, shift), rest);
+    }
+  }
+}
+
+TV_NOINLINE void activation_run(const tv_finish *finish, const activation_block *block) {
+  // Unrolled, this is a switch in which each kind has a loop of its own.
+  TV_UNROLL
+  for (int kind = 0; kind < TV_ACTIVATION_COUNT; kind++) {
+    if (kind == (int)finish->activation.kind) {
+      activation_loop((tv_activation_kind)kind, *finish, *block);
+    }
+  }
+}
+
+static void activation_apply(const tv_activation *activation, const float *x, float *y, int64_t count) {
+  activation_run(&(tv_finish){.activation = *activation, .scale = 1.0F},
+                 &(activation_block){x, y, 1, count, 0});
+}
+
+static void activation_finish(const tv_finish *finish, float *block, int64_t rows, int64_t columns,
+                              int64_t stride) {
+  if (stride == columns) {
+    columns *= rows;
+    rows = 1;
+  }
+  activation_run(finish, &(activation_block){block, block, rows, columns, stride});
+}
+
+static const tv_micro_activation activation_table = {.apply = activation_apply, .finish = activation_finish};

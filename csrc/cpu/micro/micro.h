@@ -1,0 +1,27 @@
+// The microkernels of one instruction set, chosen at run time.
+//
+// Microkernels come in families. A family has a contract, <family>.h, which declares a struct of function
+// pointers, and a body, <family>_body.h, which is plain static C over cpu/simd/vec.h and ends by filling in
+// that struct. Each micro_<isa>.c compiles every body with its own vectors. To add a family, write those two
+// files, add a member below, and add two lines to table.h. Bodies share one translation unit, so their static
+// names start with the family's.
+#pragma once
+
+#include <stddef.h>
+
+typedef struct tv_micro {
+  const char *name;  // as TOLVA_ISA spells it
+  int width;         // floats in a vector
+  const struct tv_micro_activation *activation;
+} tv_micro;
+
+enum { TV_MICRO_MAX_TABLES = 3 };
+
+// The table that TOLVA_ISA names, or else the fastest that this processor runs. Chosen once; never NULL.
+const tv_micro *tv_micro_get(void);
+
+// Lists the tables that this processor runs, fastest first, and returns their number.
+int tv_micro_list(const tv_micro *out_tables[TV_MICRO_MAX_TABLES]);
+
+// Returns 0, or -1 with an explanation in `out_message` if TOLVA_ISA names no table that this processor runs.
+int tv_micro_check_environment(char *out_message, size_t capacity);

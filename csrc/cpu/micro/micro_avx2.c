@@ -1,0 +1,6 @@
+// The AVX2 microkernels.
+#include "cpu/simd/vec_avx2.h"
+
+#define TV_MICRO_TABLE tv_micro_avx2
+#define TV_MICRO_NAME "avx2"
+#include "cpu/micro/table.h"

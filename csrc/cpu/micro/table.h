@@ -1,0 +1,12 @@
+// Compiles every family of microkernels, and gathers them in the table TV_MICRO_TABLE, named TV_MICRO_NAME.
+#pragma once
+
+#include "cpu/micro/micro.h"
+
+#include "cpu/micro/activation_body.h"
+
+const tv_micro TV_MICRO_TABLE = {
+    .name = TV_MICRO_NAME,
+    .width = TV_VEC_WIDTH,
+    .activation = &activation_table,
+};

@@ -1,0 +1,70 @@
+// A vector of floats, the same on every instruction set, so that a microkernel is written once.
+//
+// A table file (cpu/micro/micro_<isa>.c) includes its vec_<isa>.h first; everything else includes this file,
+// which falls back on the portable vectors. Each vec_<isa>.h defines:
+//
+//   tv_vec, tv_mask            TV_VEC_WIDTH floats; one truth value a lane
+//   TV_VEC_REGISTERS           how many vectors fit in registers
+//
+//   zero() broadcast(x) first(v)
+//   load(p) store(p, v)        need no alignment
+//   load_partial(p, n)         0 <= n <= width; reads only n floats and zeroes the other lanes
+//   store_partial(p, v, n)     0 <= n <= width; writes only n floats
+//   load_float16(p) load_bfloat16(p) load_int8(p)    widen TV_VEC_WIDTH elements, exactly
+//   store_float16(p, v) store_bfloat16(p, v)         round to nearest even; a NaN stays a NaN
+//   add sub mul div sqrt abs neg                     as IEEE 754
+//   fma(a, b, c)               a * b + c; rounded once, except on the portable vectors
+//   min(a, b) max(a, b)        a NaN in b passes through; with a NaN in a alone, either operand may
+//   round floor ceil           round breaks ties to even
+//   less less_equal equal      give masks, false where an operand is NaN
+//   select(mask, a, b)         a where the mask is true, else b
+//   any(mask)
+//   copysign(magnitude, sign)
+//   shift_to_exponent(v)       moves the low nine bits of each lane into its sign and exponent
+//   sum(v) max_lane(v)         across lanes, in a fixed order; max_lane may or may not ignore a NaN
+//   transpose(rows)            TV_VEC_WIDTH vectors, in place
+//
+// Every name starts with tv_vec_. What can be written in terms of those is below, and in vec_math.h.
+#pragma once
+
+#ifndef TV_VEC_WIDTH
+#include "cpu/simd/vec_portable.h"
+#endif
+
+static inline tv_mask tv_vec_is_number(tv_vec x) {
+  return tv_vec_equal(x, x);
+}
+
+// The smaller operand, or NaN if either is NaN.
+static inline tv_vec tv_vec_min_nan(tv_vec a, tv_vec b) {
+  return tv_vec_select(tv_vec_is_number(a), tv_vec_min(a, b), a);
+}
+
+// The larger operand, or NaN if either is NaN.
+static inline tv_vec tv_vec_max_nan(tv_vec a, tv_vec b) {
+  return tv_vec_select(tv_vec_is_number(a), tv_vec_max(a, b), a);
+}
+
+// A NaN in x passes through. If low is above high the result is high, as in ONNX's Clip.
+static inline tv_vec tv_vec_clamp(tv_vec x, tv_vec low, tv_vec high) {
+  return tv_vec_min(high, tv_vec_max(low, x));
+}
+
+// 2^n for whole n from -126 to 127. -127 gives zero.
+static inline tv_vec tv_vec_power_of_two(tv_vec n) {
+  return tv_vec_shift_to_exponent(tv_vec_add(n, tv_vec_broadcast(0x1p23F + 127)));
+}
+
+// Loads a whole vector, or only `count` floats if they are fewer.
+TV_INLINE tv_vec tv_vec_load_up_to(const float *source, int64_t count) {
+  return count >= TV_VEC_WIDTH ? tv_vec_load(source) : tv_vec_load_partial(source, (int)count);
+}
+
+// Stores a whole vector, or only `count` floats if they are fewer.
+TV_INLINE void tv_vec_store_up_to(float *target, tv_vec x, int64_t count) {
+  if (count >= TV_VEC_WIDTH) {
+    tv_vec_store(target, x);
+  } else {
+    tv_vec_store_partial(target, x, (int)count);
+  }
+}

@@ -1,0 +1,184 @@
+// Vectors for AVX-512 (F, BW, DQ and VL). The contract is in vec.h.
+#pragma once
+
+#include <immintrin.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "cpu/simd/compiler.h"
+
+#define TV_VEC_WIDTH 16
+#define TV_VEC_REGISTERS 32
+
+typedef __m512 tv_vec;
+typedef __mmask16 tv_mask;
+
+static inline tv_vec tv_vec_zero(void) {
+  return _mm512_setzero_ps();
+}
+
+static inline tv_vec tv_vec_broadcast(float x) {
+  return _mm512_set1_ps(x);
+}
+
+static inline float tv_vec_first(tv_vec x) {
+  return _mm512_cvtss_f32(x);
+}
+
+static inline tv_vec tv_vec_load(const float *source) {
+  return _mm512_loadu_ps(source);
+}
+
+static inline void tv_vec_store(float *target, tv_vec x) {
+  _mm512_storeu_ps(target, x);
+}
+
+static inline tv_vec tv_vec_load_partial(const float *source, int count) {
+  return _mm512_maskz_loadu_ps((tv_mask)((1U << count) - 1), source);
+}
+
+static inline void tv_vec_store_partial(float *target, tv_vec x, int count) {
+  _mm512_mask_storeu_ps(target, (tv_mask)((1U << count) - 1), x);
+}
+
+static inline tv_vec tv_vec_load_float16(const uint16_t *source) {
+  return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)source));
+}
+
+static inline tv_vec tv_vec_load_bfloat16(const uint16_t *source) {
+  __m512i wide = _mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)source));
+  return _mm512_castsi512_ps(_mm512_slli_epi32(wide, 16));
+}
+
+static inline tv_vec tv_vec_load_int8(const int8_t *source) {
+  return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)source)));
+}
+
+static inline void tv_vec_store_float16(uint16_t *target, tv_vec x) {
+  _mm256_storeu_si256((__m256i *)target, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+static inline void tv_vec_store_bfloat16(uint16_t *target, tv_vec x) {
+  __m512i bits = _mm512_castps_si512(x);
+  __m512i odd = _mm512_and_si512(_mm512_srli_epi32(bits, 16), _mm512_set1_epi32(1));
+  __m512i rounded = _mm512_add_epi32(bits, _mm512_add_epi32(odd, _mm512_set1_epi32(0x7FFF)));
+  __m512i quiet = _mm512_or_si512(bits, _mm512_set1_epi32(0x400000));
+  __m512i chosen = _mm512_mask_blend_epi32(_mm512_cmp_ps_mask(x, x, _CMP_UNORD_Q), rounded, quiet);
+  _mm256_storeu_si256((__m256i *)target, _mm512_cvtepi32_epi16(_mm512_srli_epi32(chosen, 16)));
+}
+
+static inline tv_vec tv_vec_add(tv_vec a, tv_vec b) {
+  return _mm512_add_ps(a, b);
+}
+
+static inline tv_vec tv_vec_sub(tv_vec a, tv_vec b) {
+  return _mm512_sub_ps(a, b);
+}
+
+static inline tv_vec tv_vec_mul(tv_vec a, tv_vec b) {
+  return _mm512_mul_ps(a, b);
+}
+
+static inline tv_vec tv_vec_div(tv_vec a, tv_vec b) {
+  return _mm512_div_ps(a, b);
+}
+
+static inline tv_vec tv_vec_fma(tv_vec a, tv_vec b, tv_vec c) {
+  return _mm512_fmadd_ps(a, b, c);
+}
+
+static inline tv_mask tv_vec_less(tv_vec a, tv_vec b) {
+  return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ);
+}
+
+static inline tv_mask tv_vec_less_equal(tv_vec a, tv_vec b) {
+  return _mm512_cmp_ps_mask(a, b, _CMP_LE_OQ);
+}
+
+static inline tv_mask tv_vec_equal(tv_vec a, tv_vec b) {
+  return _mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ);
+}
+
+static inline tv_vec tv_vec_select(tv_mask mask, tv_vec a, tv_vec b) {
+  return _mm512_mask_blend_ps(mask, b, a);
+}
+
+static inline bool tv_vec_any(tv_mask mask) {
+  return mask != 0;
+}
+
+static inline tv_vec tv_vec_min(tv_vec a, tv_vec b) {
+  return _mm512_min_ps(a, b);
+}
+
+static inline tv_vec tv_vec_max(tv_vec a, tv_vec b) {
+  return _mm512_max_ps(a, b);
+}
+
+static inline tv_vec tv_vec_sqrt(tv_vec x) {
+  return _mm512_sqrt_ps(x);
+}
+
+static inline tv_vec tv_vec_abs(tv_vec x) {
+  return _mm512_andnot_ps(_mm512_set1_ps(-0.0F), x);
+}
+
+static inline tv_vec tv_vec_neg(tv_vec x) {
+  return _mm512_xor_ps(_mm512_set1_ps(-0.0F), x);
+}
+
+static inline tv_vec tv_vec_copysign(tv_vec magnitude, tv_vec sign) {
+  return _mm512_or_ps(tv_vec_abs(magnitude), _mm512_and_ps(_mm512_set1_ps(-0.0F), sign));
+}
+
+static inline tv_vec tv_vec_round(tv_vec x) {
+  return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+
+static inline tv_vec tv_vec_floor(tv_vec x) {
+  return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+}
+
+static inline tv_vec tv_vec_ceil(tv_vec x) {
+  return _mm512_roundscale_ps(x, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC);
+}
+
+static inline tv_vec tv_vec_shift_to_exponent(tv_vec x) {
+  return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_castps_si512(x), 23));
+}
+
+static inline float tv_vec_sum(tv_vec x) {
+  return _mm512_reduce_add_ps(x);
+}
+
+static inline float tv_vec_max_lane(tv_vec x) {
+  return _mm512_reduce_max_ps(x);
+}
+
+static inline void tv_vec_transpose(tv_vec rows[TV_VEC_WIDTH]) {
+  tv_vec pairs[TV_VEC_WIDTH];
+  TV_UNROLL
+  for (int i = 0; i < TV_VEC_WIDTH; i += 2) {
+    pairs[i] = _mm512_unpacklo_ps(rows[i], rows[i + 1]);
+    pairs[i + 1] = _mm512_unpackhi_ps(rows[i], rows[i + 1]);
+  }
+  tv_vec quads[TV_VEC_WIDTH];
+  TV_UNROLL
+  for (int i = 0; i < TV_VEC_WIDTH; i += 4) {
+    quads[i] = _mm512_shuffle_ps(pairs[i], pairs[i + 2], 0x44);
+    quads[i + 1] = _mm512_shuffle_ps(pairs[i], pairs[i + 2], 0xEE);
+    quads[i + 2] = _mm512_shuffle_ps(pairs[i + 1], pairs[i + 3], 0x44);
+    quads[i + 3] = _mm512_shuffle_ps(pairs[i + 1], pairs[i + 3], 0xEE);
+  }
+  TV_UNROLL
+  for (int i = 0; i < 4; i++) {
+    tv_vec top_even = _mm512_shuffle_f32x4(quads[i], quads[i + 4], 0x88);
+    tv_vec top_odd = _mm512_shuffle_f32x4(quads[i], quads[i + 4], 0xDD);
+    tv_vec bottom_even = _mm512_shuffle_f32x4(quads[i + 8], quads[i + 12], 0x88);
+    tv_vec bottom_odd = _mm512_shuffle_f32x4(quads[i + 8], quads[i + 12], 0xDD);
+    rows[i] = _mm512_shuffle_f32x4(top_even, bottom_even, 0x88);
+    rows[i + 4] = _mm512_shuffle_f32x4(top_odd, bottom_odd, 0x88);
+    rows[i + 8] = _mm512_shuffle_f32x4(top_even, bottom_even, 0xDD);
+    rows[i + 12] = _mm512_shuffle_f32x4(top_odd, bottom_odd, 0xDD);
+  }
+}
