@@ -1,0 +1,10 @@
+"""Benchmarks of tolva beside other engines, and the models that they and the tests run."""
+
+import os
+
+# These libraries report usage to their makers unless told otherwise before they are imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# NumPy's BLAS threads would compete with the engine that is being timed.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
