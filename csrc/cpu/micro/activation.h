@@ -1,6 +1,8 @@
 // Activations on memory.
 #pragma once
 
+#include <math.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "cpu/micro/micro.h"
@@ -14,6 +16,25 @@ typedef struct tv_finish {
 } tv_finish;
 
 #define TV_FINISH_NONE ((tv_finish){.scale = 1.0F})
+
+static inline bool tv_finish_is_none(const tv_finish *finish) {
+  return finish->activation.kind == TV_ACTIVATION_NONE && finish->scale == 1 && finish->shift == 0;
+}
+
+// Whether finishing is no more than a clamp, which is cheap enough for a kernel to do in its own registers.
+static inline bool tv_finish_as_clamp(const tv_finish *finish, float *out_low, float *out_high) {
+  const tv_activation *activation = &finish->activation;
+  const bool clips = activation->kind == TV_ACTIVATION_CLIP;
+  const bool rectifies = activation->kind == TV_ACTIVATION_RELU;
+  *out_low = rectifies ? 0 : -INFINITY;
+  *out_high = INFINITY;
+  if (clips) {
+    *out_low = activation->alpha;
+    *out_high = activation->beta;
+  }
+  return (clips || rectifies || activation->kind == TV_ACTIVATION_NONE) && finish->scale == 1 &&
+         finish->shift == 0;
+}
 
 typedef struct tv_micro_activation {
   // y[i] = activation(x[i]). `y` may be `x`.

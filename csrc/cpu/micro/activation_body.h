@@ -2,14 +2,16 @@
 #pragma once
 
 #include "cpu/micro/activation.h"
+#include "cpu/micro/row_map.h"
 #include "cpu/simd/vec_activation.h"
 
 typedef struct activation_block {
   const float *x;
   float *y;
-  int64_t rows;
+  tv_row_map rows;
+  int64_t first_row;
+  int64_t end_row;
   int64_t columns;
-  int64_t stride;
 } activation_block;
 
 TV_INLINE void activation_loop(tv_activation_kind kind, tv_finish finish, activation_block block) {
@@ -18,9 +20,9 @@ TV_INLINE void activation_loop(tv_activation_kind kind, tv_finish finish, activa
   const tv_vec scale = tv_vec_broadcast(finish.scale);
   // Adding -0 changes nothing, not even the sign of a zero.
   const tv_vec shift = tv_vec_broadcast(finish.shift == 0 ? -0.0F : finish.shift);
-  for (int64_t row = 0; row < block.rows; row++) {
-    const float *x = block.x + row * block.stride;
-    float *y = block.y + row * block.stride;
+  for (int64_t row = block.first_row; row < block.end_row; row++) {
+    const float *x = block.x + tv_row_map_at(block.rows, row);
+    float *y = block.y + tv_row_map_at(block.rows, row);
     int64_t i = 0;
     for (; i + TV_VEC_WIDTH <= block.columns; i += TV_VEC_WIDTH) {
       tv_vec_store(y + i, tv_vec_fma(tv_vec_activate(tv_vec_load(x + i), kind, alpha, beta), scale, shift));
@@ -45,7 +47,7 @@ TV_NOINLINE void activation_run(const tv_finish *finish, const activation_block 
 
 static void activation_apply(const tv_activation *activation, const float *x, float *y, int64_t count) {
   activation_run(&(tv_finish){.activation = *activation, .scale = 1.0F},
-                 &(activation_block){x, y, 1, count, 0});
+                 &(activation_block){x, y, {0, NULL}, 0, 1, count});
 }
 
 static void activation_finish(const tv_finish *finish, float *block, int64_t rows, int64_t columns,
@@ -54,7 +56,7 @@ static void activation_finish(const tv_finish *finish, float *block, int64_t row
     columns *= rows;
     rows = 1;
   }
-  activation_run(finish, &(activation_block){block, block, rows, columns, stride});
+  activation_run(finish, &(activation_block){block, block, {stride, NULL}, 0, rows, columns});
 }
 
 static const tv_micro_activation activation_table = {.apply = activation_apply, .finish = activation_finish};

@@ -4,9 +4,11 @@
 #include "cpu/micro/micro.h"
 
 #include "cpu/micro/activation_body.h"
+#include "cpu/micro/gemm_body.h"
 
 const tv_micro TV_MICRO_TABLE = {
     .name = TV_MICRO_NAME,
     .width = TV_VEC_WIDTH,
     .activation = &activation_table,
+    .gemm = &gemm_table,
 };

@@ -1,6 +1,8 @@
 // What a microkernel asks of the compiler.
 #pragma once
 
+#include <stdint.h>
+
 // For a function written over constant parameters (a tile's size, an operation), to be specialised by each
 // caller.
 #define TV_INLINE static inline __attribute__((always_inline))
@@ -15,3 +17,8 @@
 #else
 #define TV_UNROLL _Pragma("GCC unroll 32")
 #endif
+
+// Asks for a line in the second-level cache. The address is an integer because it may lie outside any object.
+TV_INLINE void tv_prefetch(uintptr_t address) {
+  __builtin_prefetch((const void *)address, 0, 2);  // NOLINT(performance-no-int-to-ptr)
+}

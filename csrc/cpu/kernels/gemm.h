@@ -1,0 +1,94 @@
+// Float matrix products, for any kernel that needs one: C = finish(A B + bias + residual).
+//
+// A is read in place. B is packed first, into panels of a few vectors' width, each of which holds its whole
+// depth in one run of memory. The results are the same, bit for bit, however a product is cut into parts.
+//
+//   tv_gemm_pack(micro, (tv_matrix){b, n, 1}, k, n, packed);  // tv_gemm_packed_count(micro, k, n) floats
+//   tv_gemm_run(micro, &(tv_gemm){.rows = m, .columns = n, .depth = k, .a = a, .a_rows = {k},
+//                                 .b = packed, .c = c, .c_rows = {n}});
+#pragma once
+
+#include "cpu/micro/gemm.h"
+
+// Strides count floats.
+typedef struct tv_matrix {
+  const float *data;
+  int64_t row_stride;
+  int64_t column_stride;
+} tv_matrix;
+
+typedef struct tv_gemm {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+
+  const float *a;  // each row dense
+  tv_row_map a_rows;
+  // For a convolution: a row is this many equal runs, at these offsets from its start. NULL for a plain
+  // matrix.
+  const int64_t *segments;
+  int64_t segment_count;
+
+  const float *b;
+  // Zero if B is packed. Otherwise B is read in place, which pays when there are few rows: its rows are
+  // dense, this far apart, and `columns` is a multiple of micro->width.
+  int64_t b_stride;
+  const float *next_b;  // optional: the packed B that this thread will want next, to be prefetched
+
+  float *c;  // each row dense
+  tv_row_map c_rows;
+  bool accumulate;        // add to what C holds, in place of the bias
+  const float *bias;      // optional, one for each column
+  const float *residual;  // optional; must not overlap C
+  tv_row_map residual_rows;
+  const tv_finish *finish;  // optional
+} tv_gemm;
+
+// The indices from `first` up to, but not including, `end`.
+typedef struct tv_span {
+  int64_t first;
+  int64_t end;
+} tv_span;
+
+int64_t tv_gemm_panel_count(const tv_micro *micro, int64_t columns);
+
+// The columns of one panel. In a packed B its rows start at float `first * depth`, and are padded to whole
+// vectors.
+tv_span tv_gemm_panel_columns(const tv_micro *micro, int64_t columns, int64_t panel);
+
+// The floats in a packed B. Align them to 64 bytes for speed.
+int64_t tv_gemm_packed_count(const tv_micro *micro, int64_t depth, int64_t columns);
+
+void tv_gemm_pack(const tv_micro *micro, tv_matrix b, int64_t depth, int64_t columns, float *packed);
+
+// Packs only some panels, into their places in the whole of `packed`.
+void tv_gemm_pack_panels(const tv_micro *micro, tv_matrix b, int64_t depth, int64_t columns, tv_span panels,
+                         float *packed);
+
+// The whole product, on the calling thread.
+void tv_gemm_run(const tv_micro *micro, const tv_gemm *gemm);
+
+// Some rows of some panels, on the calling thread.
+void tv_gemm_run_part(const tv_micro *micro, const tv_gemm *gemm, tv_span rows, tv_span panels);
+
+// A product cut into row_parts * panel_parts tasks for a thread pool.
+typedef struct tv_gemm_split {
+  int64_t row_parts;
+  int64_t panel_parts;
+} tv_gemm_split;
+
+tv_gemm_split tv_gemm_split_choose(const tv_micro *micro, int64_t rows, int64_t columns, int64_t depth,
+                                   int threads);
+
+void tv_gemm_run_task(const tv_micro *micro, const tv_gemm *gemm, tv_gemm_split split, int64_t task);
+
+static inline int64_t tv_divide_up(int64_t count, int64_t unit) {
+  return (count + unit - 1) / unit;
+}
+
+// Part `index` of `count` things cut into `parts` nearly equal parts, at multiples of `unit`.
+static inline tv_span tv_span_part(int64_t count, int64_t unit, int64_t parts, int64_t index) {
+  const int64_t units = tv_divide_up(count, unit);
+  const int64_t end = units * (index + 1) / parts * unit;
+  return (tv_span){units * index / parts * unit, end < count ? end : count};
+}

@@ -1,0 +1,49 @@
+// The matrix product's microkernel: some rows of A, read in place, times one panel of B. cpu/kernels/gemm.h
+// builds whole products from it.
+//
+// Each result is one chain of multiply-adds in the order of the depth, starting from its bias. So it does not
+// depend on how a product is cut into calls, or on the tile that a row falls in.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "cpu/micro/activation.h"
+#include "cpu/micro/row_map.h"
+
+typedef struct tv_gemm_panel {
+  int64_t first_row;
+  int64_t end_row;
+  int columns;  // at most panel_vectors + 1 vectors' worth
+
+  // A row of A is `segment_count` runs of `segment_length` floats, at these offsets from the row's start. A
+  // plain matrix has one run; a convolution has one for each line of its window.
+  const float *a;
+  tv_row_map a_rows;
+  const int64_t *segments;
+  int64_t segment_count;
+  int64_t segment_length;  // at least 1
+
+  const float *b;  // a row for each step of depth, readable to the end of its last vector
+  int64_t b_stride;
+  const float
+      *next_b;  // what the next call will read, fetched into the cache meanwhile; need not be readable
+
+  float *c;
+  tv_row_map c_rows;
+  bool accumulate;        // start from C, and not from the bias
+  const float *bias;      // one for each column, or NULL
+  const float *residual;  // added at the end, or NULL
+  tv_row_map residual_rows;
+  const tv_finish *finish;  // or NULL
+} tv_gemm_panel;
+
+typedef struct tv_micro_gemm {
+  int tile_rows;      // rows multiplied at once
+  int panel_vectors;  // the panel's width at which the tile fills the registers
+  void (*multiply)(const tv_gemm_panel *panel);
+  // Copies a strided matrix into dense rows `target_stride` floats apart, each padded with zeros to whole
+  // vectors.
+  void (*pack)(const float *source, int64_t row_stride, int64_t column_stride, int64_t rows, int64_t columns,
+               float *target, int64_t target_stride);
+} tv_micro_gemm;

@@ -1,0 +1,261 @@
+// The body of gemm.h.
+//
+// A tile of results stays in registers for the whole depth. Each step loads one row of the panel, and
+// broadcasts one value from each row of A. Six rows keep the row pointers in registers too, and the panel is
+// as wide as the vector registers then allow. A panel may be one vector wider, under a tile of four rows, so
+// that no product ends on a panel of a single vector, whose few sums could not hide the latency of a
+// multiply-add.
+#pragma once
+
+#include "cpu/micro/activation_body.h"
+#include "cpu/micro/gemm.h"
+
+enum {
+  GEMM_ROWS = 6,
+  GEMM_WIDE_ROWS = 4,
+  GEMM_VECTORS = TV_VEC_REGISTERS / 8,
+  GEMM_WIDE_VECTORS = GEMM_VECTORS + 1,
+  GEMM_LINE_BYTES = 64,
+  GEMM_STREAM_AHEAD_BYTES = 2048,  // enough lines in flight to cover the latency of memory
+};
+
+typedef tv_vec gemm_sums[GEMM_ROWS][GEMM_WIDE_VECTORS];
+
+// What the tiles of one call share.
+typedef struct gemm_state {
+  const tv_gemm_panel *panel;
+  uintptr_t prefetch;  // moves on with each step of depth, so that the tiles together cover the next panel
+  uintptr_t prefetch_step;
+  bool clamps;
+  float low;
+  float high;
+} gemm_state;
+
+// Vector `v` of a row of `vectors` vectors, the last of which has `lanes` lanes.
+TV_INLINE tv_vec gemm_load(const float *row, int64_t v, int vectors, int lanes) {
+  return tv_vec_load_up_to(row + v * TV_VEC_WIDTH, v + 1 < vectors ? TV_VEC_WIDTH : lanes);
+}
+
+TV_INLINE void gemm_start(const tv_gemm_panel *panel, gemm_sums sums, int64_t row, int rows, int vectors,
+                          int lanes) {
+  if (panel->accumulate) {
+    TV_UNROLL
+    for (int r = 0; r < rows; r++) {
+      const float *c = panel->c + tv_row_map_at(panel->c_rows, row + r);
+      TV_UNROLL
+      for (int v = 0; v < vectors; v++) {
+        sums[r][v] = gemm_load(c, v, vectors, lanes);
+      }
+    }
+    return;
+  }
+  TV_UNROLL
+  for (int v = 0; v < vectors; v++) {
+    tv_vec bias = panel->bias != NULL ? gemm_load(panel->bias, v, vectors, lanes) : tv_vec_zero();
+    TV_UNROLL
+    for (int r = 0; r < rows; r++) {
+      sums[r][v] = bias;
+    }
+  }
+}
+
+TV_INLINE void gemm_step(gemm_sums sums, const float *const *a, int64_t k, const float *b, int rows,
+                         int vectors) {
+  tv_vec weights[GEMM_WIDE_VECTORS];
+  TV_UNROLL
+  for (int64_t v = 0; v < vectors; v++) {
+    weights[v] = tv_vec_load(b + v * TV_VEC_WIDTH);
+  }
+  TV_UNROLL
+  for (int r = 0; r < rows; r++) {
+    tv_vec value = tv_vec_broadcast(a[r][k]);
+    TV_UNROLL
+    for (int v = 0; v < vectors; v++) {
+      sums[r][v] = tv_vec_fma(value, weights[v], sums[r][v]);
+    }
+  }
+}
+
+TV_INLINE void gemm_sum(gemm_state *state, gemm_sums sums, int64_t row, int rows, int vectors) {
+  const tv_gemm_panel *panel = state->panel;
+  const float *a[GEMM_ROWS];
+  TV_UNROLL
+  for (int r = 0; r < rows; r++) {
+    a[r] = panel->a + tv_row_map_at(panel->a_rows, row + r);
+  }
+  const float *b = panel->b;
+  uintptr_t prefetch = state->prefetch;
+  for (int64_t segment = 0; segment < panel->segment_count; segment++) {
+    int64_t k = panel->segments[segment];
+    const int64_t end = k + panel->segment_length;
+    do {
+      tv_prefetch(prefetch);
+      prefetch += state->prefetch_step;
+      gemm_step(sums, a, k, b, rows, vectors);
+      b += panel->b_stride;
+    } while (++k != end);
+  }
+  state->prefetch = prefetch;
+}
+
+TV_INLINE void gemm_store(const gemm_state *state, gemm_sums sums, int64_t row, int rows, int vectors,
+                          int lanes) {
+  const tv_gemm_panel *panel = state->panel;
+  if (panel->residual != NULL) {
+    TV_UNROLL
+    for (int r = 0; r < rows; r++) {
+      const float *residual = panel->residual + tv_row_map_at(panel->residual_rows, row + r);
+      TV_UNROLL
+      for (int v = 0; v < vectors; v++) {
+        sums[r][v] = tv_vec_add(sums[r][v], gemm_load(residual, v, vectors, lanes));
+      }
+    }
+  }
+  if (state->clamps) {
+    TV_UNROLL
+    for (int i = 0; i < rows * vectors; i++) {
+      tv_vec *sum = &sums[i / vectors][i % vectors];
+      *sum = tv_vec_clamp(*sum, tv_vec_broadcast(state->low), tv_vec_broadcast(state->high));
+    }
+  }
+  float *const base = panel->c;
+  const tv_row_map c_rows = panel->c_rows;
+  TV_UNROLL
+  for (int r = 0; r < rows; r++) {
+    float *c = base + tv_row_map_at(c_rows, row + r);
+    TV_UNROLL
+    for (int64_t v = 0; v < vectors; v++) {
+      tv_vec_store_up_to(c + v * TV_VEC_WIDTH, sums[r][v], v + 1 < vectors ? TV_VEC_WIDTH : lanes);
+    }
+  }
+}
+
+// Multiplies the rows from `row` to `end`, a whole number of tiles.
+TV_INLINE void gemm_tiles(gemm_state *state, int64_t row, int64_t end, int rows, int vectors) {
+  if (vectors > GEMM_WIDE_VECTORS || (vectors == GEMM_WIDE_VECTORS && rows > GEMM_WIDE_ROWS)) {
+    return;  // no such tile with these registers
+  }
+  const int lanes = state->panel->columns - (vectors - 1) * TV_VEC_WIDTH;
+  for (; row < end; row += rows) {
+    gemm_sums sums;
+    gemm_start(state->panel, sums, row, rows, vectors, lanes);
+    gemm_sum(state, sums, row, rows, vectors);
+    gemm_store(state, sums, row, rows, vectors, lanes);
+  }
+}
+
+#define GEMM_TILE(rows, vectors)                                                           \
+  static void gemm_tiles_##rows##x##vectors(gemm_state *state, int64_t row, int64_t end) { \
+    gemm_tiles(state, row, end, rows, vectors);                                            \
+  }
+#define GEMM_TILE_NAME(rows, vectors) gemm_tiles_##rows##x##vectors,
+#define GEMM_EACH_HEIGHT(X, vectors) \
+  X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
+
+GEMM_EACH_HEIGHT(GEMM_TILE, 1)
+GEMM_EACH_HEIGHT(GEMM_TILE, 2)
+GEMM_EACH_HEIGHT(GEMM_TILE, 3)
+GEMM_EACH_HEIGHT(GEMM_TILE, 4)
+GEMM_EACH_HEIGHT(GEMM_TILE, 5)
+
+typedef void gemm_tiles_function(gemm_state *state, int64_t row, int64_t end);
+
+static gemm_tiles_function *const gemm_tiles_by_size[][GEMM_ROWS] = {
+    {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 1)}, {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 2)},
+    {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 3)}, {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 4)},
+    {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 5)},
+};
+
+static void gemm_plan_prefetch(gemm_state *state, uint32_t tiles, uint32_t row_bytes) {
+  if (tiles == 1) {
+    // Nothing is read twice, so the panel is a stream: fetch a little ahead in it.
+    state->prefetch = (uintptr_t)state->panel->b + GEMM_STREAM_AHEAD_BYTES;
+    state->prefetch_step = (uintptr_t)state->panel->b_stride * sizeof(float);
+    return;
+  }
+  uint32_t share = (row_bytes + tiles - 1) / tiles;
+  state->prefetch = (uintptr_t)state->panel->next_b;
+  state->prefetch_step = share < GEMM_LINE_BYTES ? share : GEMM_LINE_BYTES;
+}
+
+static void gemm_multiply(const tv_gemm_panel *panel) {
+  const int vectors = (panel->columns + TV_VEC_WIDTH - 1) / TV_VEC_WIDTH;
+  const int64_t rows = panel->end_row - panel->first_row;
+  const bool wide = vectors == GEMM_WIDE_VECTORS;
+  const int64_t height = wide ? GEMM_WIDE_ROWS : GEMM_ROWS;
+  const int64_t tiles =
+      wide ? (rows + GEMM_WIDE_ROWS - 1) / GEMM_WIDE_ROWS : (rows + GEMM_ROWS - 1) / GEMM_ROWS;
+  gemm_state state = {.panel = panel};
+  state.clamps = panel->finish != NULL && tv_finish_as_clamp(panel->finish, &state.low, &state.high);
+  gemm_plan_prefetch(&state, (uint32_t)tiles, (uint32_t)(vectors * sizeof(tv_vec)));
+
+  // A very short tile waits on its own sums, so the last two tiles share what is left evenly.
+  gemm_tiles_function *const *by_height = gemm_tiles_by_size[vectors - 1];
+  int64_t row = panel->first_row;
+  if (rows == tiles * height || tiles > 2) {
+    row += (rows == tiles * height ? tiles : tiles - 2) * height;
+    by_height[height - 1](&state, panel->first_row, row);
+  }
+  while (row < panel->end_row) {
+    int64_t left = panel->end_row - row;
+    int64_t count = left > height ? (left + 1) / 2 : left;
+    by_height[count - 1](&state, row, row + count);
+    row += count;
+  }
+
+  // Any other activation needs the registers for itself, and takes the results from the first-level cache.
+  if (panel->finish != NULL && !state.clamps) {
+    activation_run(panel->finish, &(activation_block){panel->c, panel->c, panel->c_rows, panel->first_row,
+                                                      panel->end_row, panel->columns});
+  }
+}
+
+// For a source whose columns are dense: up to a square of it, through the registers.
+static void gemm_pack_square(const float *source, int64_t column_stride, int64_t rows, int64_t columns,
+                             float *target, int64_t target_stride) {
+  tv_vec square[TV_VEC_WIDTH];
+  TV_UNROLL
+  for (int i = 0; i < TV_VEC_WIDTH; i++) {
+    square[i] = i < columns ? tv_vec_load_up_to(source + i * column_stride, rows) : tv_vec_zero();
+  }
+  tv_vec_transpose(square);
+  TV_UNROLL
+  for (int i = 0; i < TV_VEC_WIDTH; i++) {
+    if (i < rows) {
+      tv_vec_store(target + i * target_stride, square[i]);
+    }
+  }
+}
+
+static void gemm_pack(const float *source, int64_t row_stride, int64_t column_stride, int64_t rows,
+                      int64_t columns, float *target, int64_t target_stride) {
+  if (column_stride == 1) {
+    for (int64_t row = 0; row < rows; row++) {
+      for (int64_t i = 0; i < columns; i += TV_VEC_WIDTH) {
+        tv_vec_store(target + row * target_stride + i,
+                     tv_vec_load_up_to(source + row * row_stride + i, columns - i));
+      }
+    }
+  } else if (row_stride == 1) {
+    for (int64_t i = 0; i < columns; i += TV_VEC_WIDTH) {
+      for (int64_t row = 0; row < rows; row += TV_VEC_WIDTH) {
+        gemm_pack_square(source + i * column_stride + row, column_stride, rows - row, columns - i,
+                         target + row * target_stride + i, target_stride);
+      }
+    }
+  } else {
+    const int64_t padded = (columns + TV_VEC_WIDTH - 1) / TV_VEC_WIDTH * TV_VEC_WIDTH;
+    for (int64_t row = 0; row < rows; row++) {
+      for (int64_t i = 0; i < padded; i++) {
+        target[row * target_stride + i] = i < columns ? source[row * row_stride + i * column_stride] : 0;
+      }
+    }
+  }
+}
+
+static const tv_micro_gemm gemm_table = {
+    .tile_rows = GEMM_ROWS,
+    .panel_vectors = GEMM_VECTORS,
+    .multiply = gemm_multiply,
+    .pack = gemm_pack,
+};
