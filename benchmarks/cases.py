@@ -4,6 +4,7 @@
 """
 
 import dataclasses
+import functools
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -30,17 +31,25 @@ class Case:
     source: Source
     make_feed: Callable[..., dict]
     float_twin: str | None = None  # For a quantised model: the case that it approximates.
+    sizes: dict[str, int] = dataclasses.field(default_factory=dict)  # Arguments of `make_feed`.
+
+    @property
+    def key(self) -> str:
+        """Names the files that depend on the feed."""
+        return "_".join([self.name, *(f"{name}{size}" for name, size in sorted(self.sizes.items()))])
+
+    def resized(self, **sizes: int) -> "Case":
+        return dataclasses.replace(self, sizes=self.sizes | sizes)
 
     def model(self) -> Path:
         return cache.ensure(cache.folder("models") / f"{self.name}.onnx", self.source)
 
     def feed_file(self) -> Path:
-        path = cache.folder("models") / f"{self.name}.npz"
-        return cache.ensure(path, lambda target: np.savez(target, **self.make_feed(self.model())))
+        path = cache.folder("models") / f"{self.key}.npz"
+        return cache.ensure(path, lambda target: np.savez(target, **self.make_feed(self.model(), **self.sizes)))
 
-    def feed(self, **sizes) -> dict:
-        """The benchmark's feed, or one of other sizes."""
-        return self.make_feed(self.model(), **sizes) if sizes else dict(np.load(self.feed_file()))
+    def feed(self) -> dict:
+        return dict(np.load(self.feed_file()))
 
 
 def rapidocr(name: str) -> Source:
@@ -136,7 +145,7 @@ CASES = by_name(
         "minilm_short",
         "MiniLM short",
         from_hub(MINILM, "onnx/model.onnx"),
-        lambda model: sentence_feed(model, batch=1, length=16),
+        functools.partial(sentence_feed, batch=1, length=16),
     ),
     Case("minilm_batch", "MiniLM batch", from_hub(MINILM, "onnx/model.onnx"), sentence_feed),
     Case(

@@ -22,7 +22,7 @@ TORCH = (
     if platform.machine() == "aarch64"
     else ["torch==2.14.1", "torchvision==0.29.1"]
 )
-EXPORT_REQUIREMENTS = [*TORCH, "timm", "transformers", "onnx", "onnxscript", "scikit-learn"]
+EXPORT_REQUIREMENTS = [*TORCH, "timm", "transformers", "onnx", "onnxruntime", "onnxscript", "scikit-learn"]
 
 
 class UnavailableError(Exception):

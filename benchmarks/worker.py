@@ -1,0 +1,59 @@
+"""One round of one engine on one case, in a process of its own: ``python -m benchmarks.worker JOB``.
+
+Engines cannot share a process: their thread pools spin after a run, and their memory would add up.
+"""
+
+import json
+import resource
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.accuracy import worst_error
+from benchmarks.engines import ENGINES
+
+FEWEST_RUNS = 5
+WARM_UP_SHARE = 0.25  # Of the time that is measured.
+
+
+def time_runs(run, seconds: float, fewest: int) -> list[float]:
+    times = []
+    end = time.perf_counter() + seconds
+    while len(times) < fewest or time.perf_counter() < end:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def peak_bytes() -> int:
+    status = Path("/proc/self/status")
+    if not status.exists():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux, getrusage starts from the parent's peak.
+    return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024
+
+
+def work(job: dict) -> dict:
+    feed = dict(np.load(job["feed"]))
+    start = time.perf_counter()
+    run = ENGINES[job["engine"]].load(job["model"], feed, job["outputs"], job["threads"])
+    outputs = run()
+    result = {"first_seconds": time.perf_counter() - start, "peak_bytes": peak_bytes()}
+    expected = list(np.load(job["expected"]).values())
+    result["error"] = worst_error(outputs, expected)
+    if result["error"] <= job["tolerance"]:
+        time_runs(run, job["seconds"] * WARM_UP_SHARE, fewest=1)
+        result["seconds"] = statistics.median(time_runs(run, job["seconds"], FEWEST_RUNS))
+        # Later runs take other paths than the first: cached plans, reused memory.
+        result["error"] = max(result["error"], worst_error(run(), expected))
+    return result
+
+
+if __name__ == "__main__":
+    # The result goes to a file because some engines print.
+    order = json.loads(sys.argv[1])
+    Path(order["result"]).write_text(json.dumps(work(order)))
