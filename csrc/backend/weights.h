@@ -1,0 +1,30 @@
+// A model's weights, in the forms that its kernels read. Each form of each constant is made once, shared by
+// all the model's programs and plans, and kept until the model is closed. Large ones lie in huge pages in the
+// order in which they were asked for, which is the order in which they are read. Thread-safe.
+#pragma once
+
+#include "tensor/constant.h"
+
+typedef struct tv_weights tv_weights;
+
+typedef struct tv_packing {
+  // With the parameters' bytes, which must have no padding, it tells this form from all others.
+  void (*pack)(const tv_tensor *source, const void *parameters, void *target);
+  const void *parameters;
+  size_t parameter_bytes;
+  tv_dtype dtype;  // `source` is dense, row-major and converted to this; TV_UNDEFINED leaves it as it is.
+  size_t bytes;    // Of `target`, which is zeroed and aligned to TV_ALIGNMENT.
+} tv_packing;
+
+TV_MUST_USE tv_status tv_weights_create(tv_weights **out_weights);
+tv_weights *tv_weights_retain(tv_weights *weights);
+void tv_weights_release(tv_weights *weights);
+
+TV_MUST_USE tv_status tv_weights_pack(tv_weights *weights, const tv_constant *constant,
+                                      const tv_packing *packing, const void **out_packed);
+// The constant as an ordinary tensor of that dtype, borrowed from `weights`.
+TV_MUST_USE tv_status tv_weights_get(tv_weights *weights, const tv_constant *constant, tv_dtype dtype,
+                                     const tv_tensor **out_tensor);
+// Keeps a constant that has no form yet in memory until it gets one, so that its file may change meanwhile.
+TV_MUST_USE tv_status tv_weights_hold(tv_weights *weights, const tv_constant *constant);
+size_t tv_weights_bytes(tv_weights *weights);

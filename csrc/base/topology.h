@@ -1,0 +1,16 @@
+// Which cores this process may use, from the affinity mask, cgroups and sysfs.
+#pragma once
+
+#include "base/status.h"
+
+#define TV_MAX_CORES 1024
+
+typedef enum tv_core_class { TV_CORES_ALL, TV_CORES_BIG, TV_CORES_LITTLE } tv_core_class;
+
+// `root` is put before /proc and /sys: "" for the real machine, or a folder with a made-up one.
+
+// Writes the allowed cores of that class, at least one, and returns their count. Where all cores are
+// alike, every class has all of them.
+int tv_topology_cores(const char *root, tv_core_class which, int out_cores[TV_MAX_CORES]);
+// The cgroup v1 or v2 CPU quota in whole cores, rounded up, or 0 where there is none.
+int tv_topology_quota(const char *root);

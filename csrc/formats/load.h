@@ -1,0 +1,10 @@
+// Reading models. A file is untrusted: whatever is wrong with it is an error that says what.
+#pragma once
+
+#include "graph/graph.h"
+
+// Both give a sorted, verified graph on which nothing has been inferred yet. Its large constants refer to the
+// file, or to `bytes`, which is retained.
+TV_MUST_USE tv_status tv_load_file(const char *path, tv_graph **out_graph);
+// `folder` is where external data lies, or NULL if there may be none.
+TV_MUST_USE tv_status tv_load_bytes(tv_blob *bytes, const char *folder, tv_graph **out_graph);

@@ -1,0 +1,181 @@
+// The graph: nodes in an order in which they can run, joined by values that know their producer and uses.
+//
+// A graph owns its nodes, values, names and subgraphs, and holds references to its constants. Removed nodes
+// stay readable until it is released. Read fields freely, but change edges only through the functions here.
+//
+// A subgraph never refers to an outer value. What it captures, its node lists after its own inputs, and
+// every subgraph of that node receives all the captures, in that order, as its last inputs. So a pass needs
+// no notion of scope, and a body compiles like any other graph.
+#pragma once
+
+#include "base/array.h"
+#include "graph/op.h"
+
+typedef struct tv_graph tv_graph;
+typedef struct tv_node tv_node;
+
+typedef struct tv_use {
+  tv_node *node;
+  struct tv_value *value;  // NULL for an absent optional input.
+  struct tv_use *previous;
+  struct tv_use *next;
+} tv_use;
+
+// A value is a node's output, an input of the graph, a constant, or symbolic: settled by `fact.elements`.
+typedef struct tv_value {
+  const char *name;
+  int id;  // Below the graph's value_count; for side tables.
+  tv_fact fact;
+  tv_node *producer;
+  int output_index;
+  // Set for a constant, and for an input that has a default. Ask tv_value_constant for the first meaning.
+  tv_constant *constant;
+  bool is_input;
+  int output_count;  // How often the graph lists it as an output.
+  int use_count;
+  tv_use *uses;
+} tv_value;
+
+typedef struct tv_source {
+  const char *name;
+  struct tv_source *next;
+} tv_source;
+
+struct tv_node {
+  const char *name;
+  int id;  // Below the graph's node_count.
+  const tv_op *op;
+  int opset;  // Of the operator's domain, as the node's file declared it.
+  tv_graph *graph;
+  int input_count;  // Without the captures, which follow in `inputs`.
+  int capture_count;
+  tv_use *inputs;
+  int output_count;
+  tv_value **outputs;                  // NULL for an absent optional output.
+  TV_ARRAY(tv_attribute) attributes;   // Those that were given.
+  TV_ARRAY(tv_node *) control_inputs;  // These run first.
+  int control_use_count;               // How many nodes have this one as a control input.
+  // The source graph's nodes that this one stands for. At first, itself.
+  tv_source *sources;
+  tv_source *last_source;
+  bool removed;
+  tv_node *previous;
+  tv_node *next;
+};
+
+typedef struct tv_graph_output {
+  const char *name;  // Stays, whichever value comes to provide it.
+  tv_value *value;
+  const tv_type *declared;  // What the file says, or NULL. Shown to users, never relied on.
+} tv_graph_output;
+
+typedef struct tv_property {
+  const char *key;
+  const char *value;
+} tv_property;
+
+struct tv_graph {
+  atomic_long references;
+  const char *name;
+  tv_region region;
+  tv_dims *dims;  // Shared with its subgraphs.
+  tv_node *first;
+  tv_node *last;
+  int node_count;  // Of all that were ever added.
+  int value_count;
+  TV_ARRAY(tv_value *) inputs;
+  TV_ARRAY(tv_graph_output) outputs;
+  TV_ARRAY(tv_value *) initializers;  // Every value that was ever given a constant.
+  TV_ARRAY(tv_property) metadata;     // The file's own pairs.
+  TV_ARRAY(tv_property) header;       // "producer_name", "doc_string" and the file's other fixed fields.
+  TV_ARRAY(tv_constant *) held_constants;
+  TV_ARRAY(tv_graph *) held_graphs;
+};
+
+// The body may remove `node` or add nodes; a removed node still leads on to the rest.
+#define TV_FOR_EACH_NODE(node, graph) for (tv_node *node = (graph)->first; node; node = tv_node_next(node))
+tv_node *tv_node_next(const tv_node *node);
+
+// `dims` is the table to share, or NULL for a new one. Here and below, names are copied.
+TV_MUST_USE tv_status tv_graph_create(const char *name, tv_dims *dims, tv_graph **out_graph);
+tv_graph *tv_graph_retain(tv_graph *graph);
+void tv_graph_release(tv_graph *graph);
+// A deep copy with a table of dimensions of its own, sharing only constants. It keeps the inputs' types, but
+// nothing that was inferred. Only reads `graph`.
+TV_MUST_USE tv_status tv_graph_clone(const tv_graph *graph, tv_graph **out_graph);
+
+// A value with no role yet, of undefined dtype and unknown rank.
+TV_MUST_USE tv_status tv_graph_add_value(tv_graph *graph, const char *name, tv_value **out_value);
+TV_MUST_USE tv_status tv_graph_add_input(tv_graph *graph, tv_value *value);
+TV_MUST_USE tv_status tv_graph_add_output(tv_graph *graph, const char *name, tv_value *value);
+// Retains the constant. The value must have no producer. Sets its fact, unless it is an input.
+TV_MUST_USE tv_status tv_graph_set_constant(tv_graph *graph, tv_value *value, tv_constant *constant);
+// Makes the input at `index`, which has a default, an ordinary constant.
+void tv_graph_freeze_input(tv_graph *graph, size_t index);
+// Points every use of `old`, and every graph output that it provides, at `replacement`.
+void tv_graph_replace_uses(tv_graph *graph, tv_value *old, tv_value *replacement);
+// Both search the whole graph; NULL if there is none.
+tv_value *tv_graph_find_value(const tv_graph *graph, const char *name);
+tv_node *tv_graph_find_node(const tv_graph *graph, const char *name);
+
+typedef struct tv_node_spec {
+  const char *name;
+  const tv_op *op;
+  int opset;
+  int input_count;
+  int capture_count;
+  int output_count;
+  tv_node *before;  // NULL appends.
+} tv_node_spec;
+
+// All inputs and outputs start absent.
+TV_MUST_USE tv_status tv_graph_add_node(tv_graph *graph, const tv_node_spec *spec, tv_node **out_node);
+// Drops the node's edges. Its outputs keep their uses and facts, and lose their producer.
+void tv_graph_remove_node(tv_graph *graph, tv_node *node);
+// Orders the nodes by data and control edges, moving as little as it can. A cycle is an error that names it.
+TV_MUST_USE tv_status tv_graph_sort(tv_graph *graph);
+
+void tv_node_set_input(tv_node *node, int index, tv_value *value);
+// A value that has a producer is taken from it.
+void tv_node_set_output(tv_node *node, int index, tv_value *value);
+// Changes the number of inputs and captures, keeping those that both lists have. New ones start absent.
+TV_MUST_USE tv_status tv_node_resize_inputs(tv_node *node, int input_count, int capture_count);
+// Copies the attribute, in place of any of its name. Tensors and graphs are retained.
+TV_MUST_USE tv_status tv_node_set_attribute(tv_node *node, const tv_attribute *attribute);
+TV_MUST_USE tv_status tv_node_add_control_input(tv_node *node, tv_node *earlier);
+// Moves the sources of `other` to the end of this node's.
+void tv_node_take_sources(tv_node *node, tv_node *other);
+
+// NULL if absent, or past the end.
+static inline tv_value *tv_node_input(const tv_node *node, int index) {
+  return index < node->input_count ? node->inputs[index].value : NULL;
+}
+
+static inline tv_value *tv_node_output(const tv_node *node, int index) {
+  return index < node->output_count ? node->outputs[index] : NULL;
+}
+
+// NULL if `value` is, or if it can change from run to run.
+static inline tv_constant *tv_value_constant(const tv_value *value) {
+  return value && !value->is_input ? value->constant : NULL;
+}
+
+// The attribute as given, or else its default, or else NULL.
+const tv_attribute *tv_node_attribute(const tv_node *node, const char *name);
+// Likewise, but with 0, "" or an empty list where there is none. On a verified node the type is right.
+int64_t tv_node_int(const tv_node *node, const char *name);
+float tv_node_float(const tv_node *node, const char *name);
+const char *tv_node_text(const tv_node *node, const char *name);
+bool tv_node_text_is(const tv_node *node, const char *name, const char *text);
+tv_ints tv_node_ints(const tv_node *node, const char *name);
+tv_floats tv_node_floats(const tv_node *node, const char *name);
+bool tv_node_has_subgraphs(const tv_node *node);
+
+// Puts "node 'conv1' (Conv): " before an error's message. Success passes through.
+TV_MUST_USE tv_status tv_node_context(const tv_node *node, tv_status status);
+
+// Checks a node against its prototype: counts, required inputs, and the attributes' names, types and choices.
+TV_MUST_USE tv_status tv_node_verify(const tv_node *node);
+// Checks every node, subgraphs too, that each value is defined before its uses, and that the edges agree.
+TV_MUST_USE tv_status tv_graph_verify(const tv_graph *graph);
+void tv_graph_print(const tv_graph *graph, tv_text *text);

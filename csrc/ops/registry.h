@@ -1,0 +1,23 @@
+// Finds prototypes. Each file in this folder defines one family, and families.def lists them.
+#pragma once
+
+#include "graph/op.h"
+
+typedef struct tv_op_family {
+  const tv_op *ops;
+  size_t count;
+} tv_op_family;
+
+#define TV_FAMILY(name) extern const tv_op_family tv_##name##_ops;
+#include "ops/families.def"
+#undef TV_FAMILY
+
+// Ends a family's file: TV_DEFINE_OPS(pooling, ops), for `static const tv_op ops[]`.
+#define TV_DEFINE_OPS(name, list) \
+  const tv_op_family tv_##name##_ops = {(list), sizeof(list) / sizeof((list)[0])}
+
+// The prototype in force at `opset`, or NULL. `domain` may be NULL, "" or "ai.onnx" for the default one.
+const tv_op *tv_registry_find(const char *domain, const char *name, int opset);
+// All prototypes, by domain, name and opset.
+size_t tv_registry_count(void);
+const tv_op *tv_registry_get(size_t index);

@@ -1,0 +1,82 @@
+// A compiled graph, and how to run it.
+//
+// There are three layers. A program is immutable: the optimised graph with a prepared kernel for each node.
+// It caches a bounded number of shape plans, also immutable, and pools the frames that runs work in. Any
+// number of threads may run one program at once.
+//
+// A program is compiled on the assumption that its inputs agree with their symbols, and that symbolic sizes
+// which meet in a broadcast are equal. Each plan checks this. Shapes for which it does not hold are served by
+// a second, cautious compilation that assumes nothing, so callers never notice.
+#pragma once
+
+#include "backend/backend.h"
+
+typedef struct tv_program tv_program;
+
+typedef struct tv_compile_options {
+  bool optimize;
+  tv_kernel_options kernels;
+  tv_weights *weights;  // Retained.
+  int threads;          // The largest team that will run it.
+} tv_compile_options;
+
+// Retains `source`, which must be sorted and verified and must not change afterwards. All its inputs are fed,
+// so freeze those that are to keep their defaults first. Their types may have unknown sizes or rank.
+TV_MUST_USE tv_status tv_program_compile(tv_graph *source, const tv_compile_options *options,
+                                         tv_program **out_program);
+tv_program *tv_program_retain(tv_program *program);
+void tv_program_release(tv_program *program);
+
+// A step, as plans, hooks and profiles show it. Valid for as long as the program.
+typedef struct tv_step_info {
+  int index;
+  const tv_node *node;  // Its name, operator and sources.
+  const char *device;
+  tv_dtype dtype;
+  const char *kernel;
+  const char *reason;  // Why not on an earlier device, or in the asked precision; or "".
+  double flops;        // 0 until shapes are known, and so are the bytes read and written.
+  double bytes;
+} tv_step_info;
+
+// Either function may be NULL. They run on the caller's thread with no lock held, and an error ends the run.
+// Tensors have any strides, are NULL where absent, and are valid only during the call. In `before`, outputs
+// have no data, and a rank of TV_UNKNOWN_RANK where data decides it. Weights that a kernel has packed have no
+// data either: load them from the node's constants.
+typedef struct tv_observer {
+  tv_status (*before)(void *context, const tv_step_info *step, const tv_tensor *const *inputs,
+                      const tv_tensor *const *outputs);
+  tv_status (*after)(void *context, const tv_step_info *step, const tv_tensor *const *inputs,
+                     const tv_tensor *const *outputs);
+  void *context;
+} tv_observer;
+
+// What one call shares with the bodies that it runs.
+typedef struct tv_run {
+  tv_team *team;  // Already entered.
+  tv_allocator *allocator;
+  tv_region strings;            // Zero-initialised, and freed by the caller afterwards.
+  const tv_observer *observer;  // May be NULL.
+  const tv_node *failed_node;   // Set to the step at which an error or a stop came, if it came at one.
+} tv_run;
+
+// `inputs` are dense and row-major, and have the kinds, dtypes, ranks and fixed sizes that the graph
+// declares. They are only read. A zeroed entry of `outputs` gets a dense row-major value that owns its
+// memory, which for a tensor nothing else refers to. An entry that has data is written into, and must have
+// the right shape and dtype and not overlap an input. After a failure there is nothing to release.
+TV_MUST_USE tv_status tv_program_run(tv_program *program, tv_run *run, const tv_tensor *inputs,
+                                     tv_tensor *outputs);
+
+typedef struct tv_plan_summary {
+  tv_step_info *steps;  // The caller frees it with tv_free.
+  int step_count;
+  size_t arena_bytes;
+  size_t live_bytes;  // The most that is in use at one time: what no arena could go below.
+} tv_plan_summary;
+
+// Plans for these inputs, which need no data, and describes the result. With NULL it describes the plan used
+// last or, if there is none, the steps alone.
+TV_MUST_USE tv_status tv_program_describe(tv_program *program, const tv_tensor *inputs,
+                                          tv_plan_summary *out_summary);
+// The optimised graph, with its inferred types.
+const tv_graph *tv_program_graph(const tv_program *program);
