@@ -21,19 +21,26 @@ static inline bool tv_finish_is_none(const tv_finish *finish) {
   return finish->activation.kind == TV_ACTIVATION_NONE && finish->scale == 1 && finish->shift == 0;
 }
 
-// Whether finishing is no more than a clamp, which is cheap enough for a kernel to do in its own registers.
+// Whether finishing is no more than a clamp, which is cheap enough for a kernel to do in its own registers. If it is
+// more, the bounds are infinite.
 static inline bool tv_finish_as_clamp(const tv_finish *finish, float *out_low, float *out_high) {
   const tv_activation *activation = &finish->activation;
-  const bool clips = activation->kind == TV_ACTIVATION_CLIP;
-  const bool rectifies = activation->kind == TV_ACTIVATION_RELU;
-  *out_low = rectifies ? 0 : -INFINITY;
+  *out_low = -INFINITY;
   *out_high = INFINITY;
-  if (clips) {
-    *out_low = activation->alpha;
-    *out_high = activation->beta;
+  if (finish->scale != 1 || finish->shift != 0) {
+    return false;
   }
-  return (clips || rectifies || activation->kind == TV_ACTIVATION_NONE) && finish->scale == 1 &&
-         finish->shift == 0;
+  switch (activation->kind) {
+    case TV_ACTIVATION_CLIP:
+      *out_low = activation->alpha;
+      *out_high = activation->beta;
+      return true;
+    case TV_ACTIVATION_RELU:
+      *out_low = 0;
+      return true;
+    default:
+      return activation->kind == TV_ACTIVATION_NONE;
+  }
 }
 
 typedef struct tv_micro_activation {

@@ -36,12 +36,30 @@ TV_INLINE tv_vec gemm_load(const float *row, int64_t v, int vectors, int lanes) 
   return tv_vec_load_up_to(row + v * TV_VEC_WIDTH, v + 1 < vectors ? TV_VEC_WIDTH : lanes);
 }
 
+// Where a tile's rows start, for the price of one branch.
+TV_INLINE void gemm_locate(tv_row_map map, int64_t row, int rows, int64_t *out_offsets) {
+  if (map.offsets != NULL) {
+    TV_UNROLL
+    for (int r = 0; r < rows; r++) {
+      out_offsets[r] = map.offsets[row + r];
+    }
+    return;
+  }
+  out_offsets[0] = row * map.stride;
+  TV_UNROLL
+  for (int r = 1; r < rows; r++) {
+    out_offsets[r] = out_offsets[r - 1] + map.stride;
+  }
+}
+
 TV_INLINE void gemm_start(const tv_gemm_panel *panel, gemm_sums sums, int64_t row, int rows, int vectors,
                           int lanes) {
   if (panel->accumulate) {
+int64_t offsets[GEMM_ROWS];
+gemm_locate(panel->c_rows, row, rows, offsets);
     TV_UNROLL
     for (int r = 0; r < rows; r++) {
-      const float *c = panel->c + tv_row_map_at(panel->c_rows, row + r);
+      const float *c = panel->c + offsets[r];
       TV_UNROLL
       for (int v = 0; v < vectors; v++) {
         sums[r][v] = gemm_load(c, v, vectors, lanes);
@@ -78,10 +96,12 @@ TV_INLINE void gemm_step(gemm_sums sums, const float *const *a, int64_t k, const
 
 TV_INLINE void gemm_sum(gemm_state *state, gemm_sums sums, int64_t row, int rows, int vectors) {
   const tv_gemm_panel *panel = state->panel;
-  const float *a[GEMM_ROWS];
+  int64_t offsets[GEMM_ROWS];
+gemm_locate(panel->a_rows, row, rows, offsets);
+const float *a[GEMM_ROWS];
   TV_UNROLL
   for (int r = 0; r < rows; r++) {
-    a[r] = panel->a + tv_row_map_at(panel->a_rows, row + r);
+    a[r] = panel->a + offsets[r];
   }
   const float *b = panel->b;
   uintptr_t prefetch = state->prefetch;
@@ -101,10 +121,12 @@ TV_INLINE void gemm_sum(gemm_state *state, gemm_sums sums, int64_t row, int rows
 TV_INLINE void gemm_store(const gemm_state *state, gemm_sums sums, int64_t row, int rows, int vectors,
                           int lanes) {
   const tv_gemm_panel *panel = state->panel;
-  if (panel->residual != NULL) {
+  int64_t offsets[GEMM_ROWS];
+if (panel->residual != NULL) {
+gemm_locate(panel->residual_rows, row, rows, offsets);
     TV_UNROLL
     for (int r = 0; r < rows; r++) {
-      const float *residual = panel->residual + tv_row_map_at(panel->residual_rows, row + r);
+      const float *residual = panel->residual + offsets[r];
       TV_UNROLL
       for (int v = 0; v < vectors; v++) {
         sums[r][v] = tv_vec_add(sums[r][v], gemm_load(residual, v, vectors, lanes));
@@ -119,10 +141,10 @@ TV_INLINE void gemm_store(const gemm_state *state, gemm_sums sums, int64_t row, 
     }
   }
   float *const base = panel->c;
-  const tv_row_map c_rows = panel->c_rows;
+  gemm_locate(panel->c_rows, row, rows, offsets);
   TV_UNROLL
   for (int r = 0; r < rows; r++) {
-    float *c = base + tv_row_map_at(c_rows, row + r);
+    float *c = base + offsets[r];
     TV_UNROLL
     for (int64_t v = 0; v < vectors; v++) {
       tv_vec_store_up_to(c + v * TV_VEC_WIDTH, sums[r][v], v + 1 < vectors ? TV_VEC_WIDTH : lanes);
@@ -140,7 +162,11 @@ TV_INLINE void gemm_tiles(gemm_state *state, int64_t row, int64_t end, int rows,
     gemm_sums sums;
     gemm_start(state->panel, sums, row, rows, vectors, lanes);
     gemm_sum(state, sums, row, rows, vectors);
-    gemm_store(state, sums, row, rows, vectors, lanes);
+    if (TV_LIKELY(lanes == TV_VEC_WIDTH)) {
+gemm_store(state, sums, row, rows, vectors, TV_VEC_WIDTH);
+} else {
+gemm_store(state, sums, row, rows, vectors, lanes);
+}
   }
 }
 

@@ -1,4 +1,9 @@
 // The NEON microkernels.
+#ifndef __clang__
+// gcc's first scheduling pass hoists a tile's loads until its sums no longer fit in the registers.
+#pragma GCC optimize("no-schedule-insns")
+#endif
+
 #include "cpu/simd/vec_neon.h"
 
 #define TV_MICRO_TABLE tv_micro_neon

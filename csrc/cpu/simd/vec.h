@@ -57,12 +57,12 @@ static inline tv_vec tv_vec_power_of_two(tv_vec n) {
 
 // Loads a whole vector, or only `count` floats if they are fewer.
 TV_INLINE tv_vec tv_vec_load_up_to(const float *source, int64_t count) {
-  return count >= TV_VEC_WIDTH ? tv_vec_load(source) : tv_vec_load_partial(source, (int)count);
+  return TV_LIKELY(count >= TV_VEC_WIDTH) ? tv_vec_load(source) : tv_vec_load_partial(source, (int)count);
 }
 
 // Stores a whole vector, or only `count` floats if they are fewer.
 TV_INLINE void tv_vec_store_up_to(float *target, tv_vec x, int64_t count) {
-  if (count >= TV_VEC_WIDTH) {
+  if (TV_LIKELY(count >= TV_VEC_WIDTH)) {
     tv_vec_store(target, x);
   } else {
     tv_vec_store_partial(target, x, (int)count);
