@@ -21,8 +21,8 @@ static inline bool tv_finish_is_none(const tv_finish *finish) {
   return finish->activation.kind == TV_ACTIVATION_NONE && finish->scale == 1 && finish->shift == 0;
 }
 
-// Whether finishing is no more than a clamp, which is cheap enough for a kernel to do in its own registers. If it is
-// more, the bounds are infinite.
+// Whether finishing is no more than a clamp, which is cheap enough for a kernel to do in its own registers.
+// If it is more, the bounds are infinite.
 static inline bool tv_finish_as_clamp(const tv_finish *finish, float *out_low, float *out_high) {
   const tv_activation *activation = &finish->activation;
   *out_low = -INFINITY;

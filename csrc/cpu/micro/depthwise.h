@@ -6,7 +6,8 @@
 #include "cpu/micro/activation.h"
 
 typedef struct tv_depthwise_line {
-  // The input lines under the window, one for each of its rows: pixel 0 of each, or NULL for a line of padding.
+  // The input lines under the window, one for each of its rows: pixel 0 of each, or NULL for a line of
+  // padding.
   const float *const *lines;
   int64_t line_count;
   int64_t input_width;

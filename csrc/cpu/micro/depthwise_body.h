@@ -1,7 +1,7 @@
 // The body of depthwise.h.
 //
-// A tile is eight neighbouring pixels of one vector of channels. For the common windows, each input is loaded once a
-// line and goes into every sum that needs it. Padding is skipped rather than stored.
+// A tile is eight neighbouring pixels of one vector of channels. For the common windows, each input is loaded
+// once a line and goes into every sum that needs it. Padding is skipped rather than stored.
 #pragma once
 
 #include "cpu/micro/activation_body.h"
@@ -25,21 +25,24 @@ TV_INLINE void depthwise_start(const tv_depthwise_line *line, tv_vec *sums, int6
   }
 }
 
-TV_INLINE void depthwise_store(const tv_depthwise_line *line, depthwise_tile tile, const tv_vec *sums, int64_t channel, int lanes) {
+TV_INLINE void depthwise_store(const tv_depthwise_line *line, depthwise_tile tile, const tv_vec *sums,
+                               int64_t channel, int lanes) {
   float *y = line->y + channel;
   int64_t offset = tile.first * line->y_stride;
   TV_UNROLL
   for (int p = 0; p < DEPTHWISE_PIXELS; p++) {
     if (TV_LIKELY(p < tile.pixels)) {
-      tv_vec_store_up_to(y + offset, tv_vec_clamp(sums[p], tv_vec_broadcast(tile.low), tv_vec_broadcast(tile.high)), lanes);
+      tv_vec_store_up_to(
+          y + offset, tv_vec_clamp(sums[p], tv_vec_broadcast(tile.low), tv_vec_broadcast(tile.high)), lanes);
       offset += line->y_stride;
     }
   }
 }
 
-// Adds one line of the window. Bit i of `inside` says that the tile's input i, at x[offset + i * step], is wanted and
-// is not padding.
-TV_INLINE void depthwise_slide(tv_vec *sums, const float *x, int64_t offset, int64_t step, const tv_vec *weights, uint32_t inside, int kernel, int stride) {
+// Adds one line of the window. Bit i of `inside` says that the tile's input i, at x[offset + i * step], is
+// wanted and is not padding.
+TV_INLINE void depthwise_slide(tv_vec *sums, const float *x, int64_t offset, int64_t step,
+                               const tv_vec *weights, uint32_t inside, int kernel, int stride) {
   TV_UNROLL
   for (int i = 0; i < (DEPTHWISE_PIXELS - 1) * stride + kernel; i++) {
     if (TV_LIKELY(inside >> i & 1)) {
@@ -72,7 +75,8 @@ TV_INLINE void depthwise_channels(depthwise_tile tile, uint32_t inside, int kern
         for (int tap = 0; tap < kernel; tap++) {
           weights[tap] = tv_vec_load(line.weights + (row * kernel + tap) * line.weight_stride + channel);
         }
-        depthwise_slide(sums, line.lines[row], start + channel, line.x_stride, weights, inside, kernel, stride);
+        depthwise_slide(sums, line.lines[row], start + channel, line.x_stride, weights, inside, kernel,
+                        stride);
       }
     }
     depthwise_store(&line, tile, sums, channel, TV_VEC_WIDTH);
@@ -92,9 +96,9 @@ TV_INLINE void depthwise_fixed(depthwise_tile tile, int kernel, int stride) {
   }
 }
 
-#define DEPTHWISE_FIXED(kernel, stride) \
+#define DEPTHWISE_FIXED(kernel, stride)                                      \
   static void depthwise_##kernel##_by_##stride(const depthwise_tile *tile) { \
-    depthwise_fixed(*tile, kernel, stride); \
+    depthwise_fixed(*tile, kernel, stride);                                  \
   }
 
 DEPTHWISE_FIXED(3, 1)
@@ -110,12 +114,14 @@ TV_INLINE void depthwise_any_vector(depthwise_tile tile, int64_t channel, int la
   depthwise_start(line, sums, channel, lanes);
   for (int64_t row = 0; row < line->line_count; row++) {
     for (int64_t tap = 0; tap < line->kernel && line->lines[row] != NULL; tap++) {
-      const tv_vec weight = tv_vec_load_up_to(line->weights + (row * line->kernel + tap) * line->weight_stride + channel, lanes);
+      const tv_vec weight = tv_vec_load_up_to(
+          line->weights + (row * line->kernel + tap) * line->weight_stride + channel, lanes);
       int64_t input = tile.first * line->stride + tap * line->dilation - line->pad;
       TV_UNROLL
       for (int p = 0; p < DEPTHWISE_PIXELS; p++) {
         if (TV_LIKELY((uint64_t)input < (uint64_t)line->input_width)) {
-          sums[p] = tv_vec_fma(tv_vec_load_up_to(line->lines[row] + input * line->x_stride + channel, lanes), weight, sums[p]);
+          sums[p] = tv_vec_fma(tv_vec_load_up_to(line->lines[row] + input * line->x_stride + channel, lanes),
+                               weight, sums[p]);
         }
         input += line->stride;
       }
@@ -138,8 +144,11 @@ typedef void depthwise_function(const depthwise_tile *tile);
 
 static depthwise_function *depthwise_choose(const tv_depthwise_line *line) {
   static depthwise_function *const fixed[DEPTHWISE_MAX_KERNEL + 1][2] = {
-      [3] = {depthwise_3_by_1, depthwise_3_by_2}, [5] = {depthwise_5_by_1, depthwise_5_by_2}, [7] = {depthwise_7_by_1}};
-  const bool listed = line->kernel <= DEPTHWISE_MAX_KERNEL && line->stride <= 2 && line->dilation == 1 && line->channels >= TV_VEC_WIDTH && fixed[line->kernel][line->stride - 1] != NULL;
+      [3] = {depthwise_3_by_1, depthwise_3_by_2},
+      [5] = {depthwise_5_by_1, depthwise_5_by_2},
+      [7] = {depthwise_7_by_1}};
+  const bool listed = line->kernel <= DEPTHWISE_MAX_KERNEL && line->stride <= 2 && line->dilation == 1 &&
+                      line->channels >= TV_VEC_WIDTH && fixed[line->kernel][line->stride - 1] != NULL;
   return listed ? fixed[line->kernel][line->stride - 1] : depthwise_any;
 }
 
@@ -149,7 +158,10 @@ static void depthwise_add_residual(const depthwise_tile *tile) {
     for (int64_t channel = 0; channel < line->channels; channel += TV_VEC_WIDTH) {
       const int64_t at = pixel * line->y_stride + channel;
       const int64_t lanes = line->channels - channel;
-      tv_vec_store_up_to(line->y + at, tv_vec_add(tv_vec_load_up_to(line->y + at, lanes), tv_vec_load_up_to(line->residual + at, lanes)), lanes);
+      tv_vec_store_up_to(
+          line->y + at,
+          tv_vec_add(tv_vec_load_up_to(line->y + at, lanes), tv_vec_load_up_to(line->residual + at, lanes)),
+          lanes);
     }
   }
 }
@@ -159,15 +171,18 @@ static void depthwise_convolve(const tv_depthwise_line *line) {
   depthwise_tile tile = {.line = line, .low = -INFINITY, .high = INFINITY};
   const bool clamps = line->residual == NULL && tv_finish_as_clamp(line->finish, &tile.low, &tile.high);
   for (tile.first = line->first; tile.first < line->end; tile.first += DEPTHWISE_PIXELS) {
-    tile.pixels = line->end - tile.first < DEPTHWISE_PIXELS ? (int)(line->end - tile.first) : DEPTHWISE_PIXELS;
+    tile.pixels =
+        line->end - tile.first < DEPTHWISE_PIXELS ? (int)(line->end - tile.first) : DEPTHWISE_PIXELS;
     run(&tile);
     if (line->residual != NULL) {
       depthwise_add_residual(&tile);
     }
     if (!clamps) {
-      activation_finish(line->finish, line->y + tile.first * line->y_stride, tile.pixels, line->channels, line->y_stride);
+      activation_finish(line->finish, line->y + tile.first * line->y_stride, tile.pixels, line->channels,
+                        line->y_stride);
     }
   }
 }
 
-static const tv_micro_depthwise depthwise_table = {.tile_pixels = DEPTHWISE_PIXELS, .convolve = depthwise_convolve};
+static const tv_micro_depthwise depthwise_table = {.tile_pixels = DEPTHWISE_PIXELS,
+                                                   .convolve = depthwise_convolve};

@@ -55,8 +55,8 @@ TV_INLINE void gemm_locate(tv_row_map map, int64_t row, int rows, int64_t *out_o
 TV_INLINE void gemm_start(const tv_gemm_panel *panel, gemm_sums sums, int64_t row, int rows, int vectors,
                           int lanes) {
   if (panel->accumulate) {
-int64_t offsets[GEMM_ROWS];
-gemm_locate(panel->c_rows, row, rows, offsets);
+    int64_t offsets[GEMM_ROWS];
+    gemm_locate(panel->c_rows, row, rows, offsets);
     TV_UNROLL
     for (int r = 0; r < rows; r++) {
       const float *c = panel->c + offsets[r];
@@ -97,8 +97,8 @@ TV_INLINE void gemm_step(gemm_sums sums, const float *const *a, int64_t k, const
 TV_INLINE void gemm_sum(gemm_state *state, gemm_sums sums, int64_t row, int rows, int vectors) {
   const tv_gemm_panel *panel = state->panel;
   int64_t offsets[GEMM_ROWS];
-gemm_locate(panel->a_rows, row, rows, offsets);
-const float *a[GEMM_ROWS];
+  gemm_locate(panel->a_rows, row, rows, offsets);
+  const float *a[GEMM_ROWS];
   TV_UNROLL
   for (int r = 0; r < rows; r++) {
     a[r] = panel->a + offsets[r];
@@ -122,8 +122,8 @@ TV_INLINE void gemm_store(const gemm_state *state, gemm_sums sums, int64_t row, 
                           int lanes) {
   const tv_gemm_panel *panel = state->panel;
   int64_t offsets[GEMM_ROWS];
-if (panel->residual != NULL) {
-gemm_locate(panel->residual_rows, row, rows, offsets);
+  if (panel->residual != NULL) {
+    gemm_locate(panel->residual_rows, row, rows, offsets);
     TV_UNROLL
     for (int r = 0; r < rows; r++) {
       const float *residual = panel->residual + offsets[r];
@@ -163,10 +163,10 @@ TV_INLINE void gemm_tiles(gemm_state *state, int64_t row, int64_t end, int rows,
     gemm_start(state->panel, sums, row, rows, vectors, lanes);
     gemm_sum(state, sums, row, rows, vectors);
     if (TV_LIKELY(lanes == TV_VEC_WIDTH)) {
-gemm_store(state, sums, row, rows, vectors, TV_VEC_WIDTH);
-} else {
-gemm_store(state, sums, row, rows, vectors, lanes);
-}
+      gemm_store(state, sums, row, rows, vectors, TV_VEC_WIDTH);
+    } else {
+      gemm_store(state, sums, row, rows, vectors, lanes);
+    }
   }
 }
 

@@ -14,6 +14,8 @@ typedef struct tv_micro {
   int width;         // floats in a vector
   const struct tv_micro_activation *activation;
   const struct tv_micro_gemm *gemm;
+  const struct tv_micro_depthwise *depthwise;
+  const struct tv_micro_winograd *winograd;
 } tv_micro;
 
 enum { TV_MICRO_MAX_TABLES = 3 };

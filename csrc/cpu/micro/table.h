@@ -4,11 +4,15 @@
 #include "cpu/micro/micro.h"
 
 #include "cpu/micro/activation_body.h"
+#include "cpu/micro/depthwise_body.h"
 #include "cpu/micro/gemm_body.h"
+#include "cpu/micro/winograd_body.h"
 
 const tv_micro TV_MICRO_TABLE = {
     .name = TV_MICRO_NAME,
     .width = TV_VEC_WIDTH,
     .activation = &activation_table,
     .gemm = &gemm_table,
+    .depthwise = &depthwise_table,
+    .winograd = &winograd_table,
 };

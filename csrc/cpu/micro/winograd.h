@@ -1,8 +1,8 @@
 // The transforms of Winograd's convolution, on one tile, channels last.
 //
-// Along an axis, F(m, r) gets m outputs of a window of r taps from n = m + r - 1 products, by evaluating both operands
-// as polynomials at n points. The points here are 0, then pairs +p and -p, then infinity. cpu/kernels/conv_winograd.c
-// has the rest of the method.
+// Along an axis, F(m, r) gets m outputs of a window of r taps from n = m + r - 1 products, by evaluating both
+// operands as polynomials at n points. The points here are 0, then pairs +p and -p, then infinity.
+// cpu/kernels/conv_winograd.c has the rest of the method.
 #pragma once
 
 #include <stdint.h>
@@ -20,18 +20,20 @@ static inline float tv_winograd_point(int points, int pair) {
 typedef struct tv_winograd_output {
   const float *products;  // [point][channel]
   int64_t point_stride;
-  int64_t channels;                // at least a vector
-  const float *bias;               // or NULL
-  float *const *pixels;            // the tile's outputs, row by row
+  int64_t channels;               // at least a vector
+  const float *bias;              // or NULL
+  float *const *pixels;           // the tile's outputs, row by row
   const float *const *residuals;  // likewise, or NULL
   const tv_finish *finish;
 } tv_winograd_output;
 
-// Axis 0 runs down the tile and axis 1 along it. A one-dimensional form has one point and one output on axis 0.
+// Axis 0 runs down the tile and axis 1 along it. A one-dimensional form has one point and one output on axis
+// 0.
 typedef struct tv_winograd_form {
   int points[2];
   int outputs[2];
-  // Reads the tile's inputs, given row by row, and writes target[point][channel]. Needs at least a vector of channels.
+  // Reads the tile's inputs, given row by row, and writes target[point][channel]. Needs at least a vector of
+  // channels.
   void (*transform_input)(const float *const *pixels, int64_t channels, float *target, int64_t point_stride);
   void (*transform_output)(const tv_winograd_output *output);
 } tv_winograd_form;

@@ -6,7 +6,8 @@
 
 enum { WINOGRAD_MAX_PAIRS = TV_WINOGRAD_MAX_POINTS / 2 - 1 };
 
-// Applies the polynomial that vanishes at every pair but `skipped` to d[0], d[2], d[4]..., as if d[i] were x^i.
+// Applies the polynomial that vanishes at every pair but `skipped` to d[0], d[2], d[4]..., as if d[i] were
+// x^i.
 TV_INLINE tv_vec winograd_vanishing(const tv_vec *d, int points, int skipped) {
   // Multiplies out the factors (x^2 - p^2). The leading coefficient is 1.
   float coefficients[WINOGRAD_MAX_PAIRS + 1] = {1};
@@ -81,7 +82,8 @@ TV_INLINE int64_t winograd_channel(int64_t next, int64_t channels) {
   return next + TV_VEC_WIDTH <= channels ? next : channels - TV_VEC_WIDTH;
 }
 
-TV_INLINE void winograd_input(const float *const *pixels, int64_t channels, float *target, int64_t point_stride, int height, int width) {
+TV_INLINE void winograd_input(const float *const *pixels, int64_t channels, float *target,
+                              int64_t point_stride, int height, int width) {
   for (int64_t next = 0; next < channels; next += TV_VEC_WIDTH) {
     const int64_t channel = winograd_channel(next, channels);
     tv_vec columns[TV_WINOGRAD_MAX_POINTS][TV_WINOGRAD_MAX_POINTS];
@@ -113,7 +115,8 @@ TV_INLINE void winograd_input(const float *const *pixels, int64_t channels, floa
   }
 }
 
-TV_INLINE void winograd_output_vector(const tv_winograd_output *output, int64_t channel, tv_vec low, tv_vec high, const int points[2], const int outputs[2]) {
+TV_INLINE void winograd_output_vector(const tv_winograd_output *output, int64_t channel, tv_vec low,
+                                      tv_vec high, const int points[2], const int outputs[2]) {
   tv_vec rows[TV_WINOGRAD_MAX_POINTS][TV_WINOGRAD_MAX_POINTS];
   tv_vec line[TV_WINOGRAD_MAX_POINTS];
   int64_t offset = channel;
@@ -152,21 +155,23 @@ TV_INLINE void winograd_output(tv_winograd_output output, const int points[2], c
   float high;
   const bool clamps = tv_finish_as_clamp(output.finish, &low, &high);
   for (int64_t next = 0; next < output.channels; next += TV_VEC_WIDTH) {
-    winograd_output_vector(&output, winograd_channel(next, output.channels), tv_vec_broadcast(low), tv_vec_broadcast(high), points, outputs);
+    winograd_output_vector(&output, winograd_channel(next, output.channels), tv_vec_broadcast(low),
+                           tv_vec_broadcast(high), points, outputs);
   }
   for (int i = 0; i < outputs[0] * outputs[1] && !clamps; i++) {
     activation_finish(output.finish, output.pixels[i], 1, output.channels, 0);
   }
 }
 
-#define WINOGRAD_INPUT(height, width) \
-  static void winograd_input_##height##x##width(const float *const *pixels, int64_t channels, float *target, int64_t point_stride) { \
-    winograd_input(pixels, channels, target, point_stride, height, width); \
+#define WINOGRAD_INPUT(height, width)                                                                        \
+  static void winograd_input_##height##x##width(const float *const *pixels, int64_t channels, float *target, \
+                                                int64_t point_stride) {                                      \
+    winograd_input(pixels, channels, target, point_stride, height, width);                                   \
   }
 
-#define WINOGRAD_OUTPUT(height, width, rows, columns) \
+#define WINOGRAD_OUTPUT(height, width, rows, columns)                                                        \
   static void winograd_output_##height##x##width##_to_##rows##x##columns(const tv_winograd_output *output) { \
-    winograd_output(*output, (const int[]){height, width}, (const int[]){rows, columns}); \
+    winograd_output(*output, (const int[]){height, width}, (const int[]){rows, columns});                    \
   }
 
 WINOGRAD_INPUT(6, 6)
@@ -189,4 +194,5 @@ static const tv_winograd_form winograd_forms[] = {
     {{1, 8}, {1, 2}, winograd_input_1x8, winograd_output_1x8_to_1x2},  // 7
 };
 
-static const tv_micro_winograd winograd_table = {winograd_forms, sizeof winograd_forms / sizeof *winograd_forms};
+static const tv_micro_winograd winograd_table = {winograd_forms,
+                                                 sizeof winograd_forms / sizeof *winograd_forms};

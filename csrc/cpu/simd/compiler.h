@@ -20,8 +20,8 @@
 
 #define TV_LIKELY(condition) __builtin_expect((condition) != 0, 1)
 
-// Hides an integer's value, so that an offset stepped through an unrolled loop stays one register and one addition.
-// Otherwise the compiler works out every multiple of the step beforehand, and spills them.
+// Hides an integer's value, so that an offset stepped through an unrolled loop stays one register and one
+// addition. Otherwise the compiler works out every multiple of the step beforehand, and spills them.
 #define TV_OPAQUE(variable) __asm__("" : "+r"(variable))
 
 // Asks for a line in the second-level cache. The address is an integer because it may lie outside any object.
