@@ -1,0 +1,140 @@
+#include "cpu/kernels/gemm.h"
+
+#include "finish_reference.h"
+#include "micro_check.h"
+
+typedef enum b_form { B_ROWS, B_COLUMNS, B_SCATTERED, B_IN_PLACE } b_form;
+
+typedef struct product {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  int64_t segments;  // or 0 for a plain matrix
+  b_form form;
+  bool extras;  // a bias and a residual
+  bool accumulate;
+  const tv_finish *finish;
+} product;
+
+static double reference_result(const tv_gemm *gemm, tv_matrix b, double before, int64_t row, int64_t column) {
+  double sum = gemm->bias != NULL ? gemm->bias[column] : 0;
+  sum = gemm->accumulate ? before : sum;
+  const int64_t length = gemm->segments != NULL ? gemm->depth / gemm->segment_count : gemm->depth;
+  for (int64_t k = 0; k < gemm->depth; k++) {
+    const int64_t offset = gemm->segments != NULL ? gemm->segments[k / length] + k % length : k;
+    sum += (double)gemm->a[tv_row_map_at(gemm->a_rows, row) + offset] *
+           b.data[k * b.row_stride + column * b.column_stride];
+  }
+  sum += gemm->residual != NULL ? gemm->residual[row * gemm->columns + column] : 0;
+  return reference_finish(gemm->finish, sum);
+}
+
+// Runs the product whole and checks it; then runs it in tasks, which must give the same bits.
+static void check_results(tv_gemm gemm, tv_matrix b) {
+  const int64_t stride = gemm.c_rows.stride;
+  const size_t bytes = (size_t)(gemm.rows * stride) * sizeof(float);
+  float *whole = random_floats(gemm.rows * stride);
+  float *parts = memcpy(random_floats(gemm.rows * stride), whole, bytes);
+  gemm.c = whole;
+  tv_gemm_run(micro, &gemm);
+  for (int64_t i = 0; i < gemm.rows * stride; i++) {
+    const bool inside = i % stride < gemm.columns;
+    CHECK_NEAR(whole[i], inside ? reference_result(&gemm, b, parts[i], i / stride, i % stride) : parts[i],
+               2e-6 + 1e-7 * (double)gemm.depth);
+  }
+  gemm.c = parts;
+  for (int64_t task = 0; task < 6; task++) {
+    tv_gemm_run_task(micro, &gemm, (tv_gemm_split){3, 2}, task);
+  }
+  CHECK(memcmp(whole, parts, bytes) == 0);
+  free(whole);
+  free(parts);
+}
+
+static void check_product(product p) {
+  check_context("%d x %d x %d, form %d", (int)p.rows, (int)p.columns, (int)p.depth, (int)p.form);
+  float *a = random_floats(p.rows * p.depth);
+  float *b = random_floats(p.depth * p.columns * (p.form == B_SCATTERED ? 2 : 1));
+  float *bias = random_floats(p.columns);
+  float *residual = random_floats(p.rows * p.columns);
+  float *packed = random_floats(tv_gemm_packed_count(micro, p.depth, p.columns));
+  const tv_matrix forms[] = {{b, p.columns, 1}, {b, 1, p.depth}, {b, 2 * p.columns, 2}, {b, p.columns, 1}};
+  tv_gemm_pack(micro, forms[p.form], p.depth, p.columns, packed);
+  tv_gemm gemm = {.rows = p.rows,
+                  .columns = p.columns,
+                  .depth = p.depth,
+                  .a = a,
+                  .a_rows = {p.depth, NULL},
+                  .b = p.form == B_IN_PLACE ? b : packed,
+                  .b_stride = p.form == B_IN_PLACE ? p.columns : 0,
+                  .c_rows = {p.columns + 1, NULL},
+                  .accumulate = p.accumulate,
+                  .bias = p.extras ? bias : NULL,
+                  .residual = p.extras ? residual : NULL,
+                  .residual_rows = {p.columns, NULL},
+                  .finish = p.finish};
+  int64_t backwards[2][16];
+  if (p.segments > 0) {
+    for (int64_t i = 0; i < 16; i++) {
+      backwards[0][i] = (p.rows - 1 - i) * p.depth;
+      backwards[1][i] = (p.segments - 1 - i) * (p.depth / p.segments);
+    }
+    gemm.a_rows.offsets = backwards[0];
+    gemm.segments = backwards[1];
+    gemm.segment_count = p.segments;
+  }
+  check_results(gemm, forms[p.form]);
+  free(a);
+  free(b);
+  free(bias);
+  free(residual);
+  free(packed);
+}
+
+static void test_every_tile_size(void) {
+  const int panel = micro->gemm->panel_vectors * micro->width;
+  for (int rows = 0; rows <= 2 * micro->gemm->tile_rows + 2; rows++) {
+    for (int columns = 0; columns <= 2 * panel + micro->width + 1; columns++) {
+      check_product((product){.rows = rows, .columns = columns, .depth = 1 + columns % 5, .extras = true});
+    }
+  }
+}
+
+static void test_every_layout_of_b(void) {
+  for (int depth = 0; depth <= 2 * micro->width + 1; depth++) {
+    for (b_form form = B_ROWS; form <= B_IN_PLACE; form++) {
+      check_product(
+          (product){.rows = 7, .columns = form == B_IN_PLACE ? 96 : 83, .depth = depth, .form = form});
+    }
+  }
+}
+
+static void test_every_finish(void) {
+  for (int kind = 0; kind < TV_ACTIVATION_COUNT; kind++) {
+    const tv_activation activation = {(tv_activation_kind)kind, 0.25F, 0.5F};
+    check_product((product){
+        .rows = 13, .columns = 37, .depth = 9, .extras = true, .finish = &(tv_finish){activation, 1, 0}});
+    check_product((product){
+        .rows = 13, .columns = 37, .depth = 0, .extras = true, .finish = &(tv_finish){activation, -2, 3}});
+  }
+}
+
+static void test_products_larger_than_a_block(void) {
+  const tv_finish relu = {{TV_ACTIVATION_RELU, 0, 0}, 1, 0};
+  check_product((product){.rows = 301, .columns = 21, .depth = 17, .accumulate = true});
+  check_product((product){.rows = 8, .columns = 35, .depth = 9001, .extras = true, .finish = &relu});
+  check_product(
+      (product){.rows = 9, .columns = 19, .depth = 9000, .segments = 15, .extras = true, .finish = &relu});
+  check_product((product){.rows = 7, .columns = 3, .depth = 18002, .segments = 2, .accumulate = true});
+}
+
+static void run_tests(void) {
+  RUN(test_every_tile_size);
+  RUN(test_every_layout_of_b);
+  RUN(test_every_finish);
+  RUN(test_products_larger_than_a_block);
+}
+
+int main(void) {
+  return check_every_table(run_tests);
+}
