@@ -1,0 +1,81 @@
+# Every target sets up what it needs in a virtual environment of its own, .venv.
+# `make test VENV=` uses the Python on the PATH instead, with the extension built in place.
+
+PYTHON ?= python3
+VENV ?= .venv
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+C_TESTS = $(MAKE) --no-print-directory -f tests/c/Makefile -j$(JOBS) --keep-going \
+          $(if $(filter output-sync,$(.FEATURES)),--output-sync)
+
+# These libraries report usage to their makers unless told otherwise.
+export ORT_DISABLE_TELEMETRY := 1
+export OPENVINO_TELEMETRY_OPTOUT := 1
+export HF_HUB_DISABLE_TELEMETRY := 1
+
+.PHONY: help demo test test-python test-c test-neon test-models bench lint format clean
+
+help:
+	@grep -E '^[a-z-]+:.*## ' Makefile | awk -F ':.*## ' '{ printf "make %-12s %s\n", $$1, $$2 }'
+
+ifeq ($(VENV),)
+BIN :=
+export PYTHONPATH := $(CURDIR)/python
+needs = in-place
+.PHONY: in-place
+in-place:
+	python setup.py -q build_ext -i
+else
+BIN := $(VENV)/bin/
+unexport PYTHONPATH
+# $(call needs,EXTRA) is the installed package and the dependencies of that extra.
+needs = $(VENV)/.tolva $(1:%=$(VENV)/.extra-%)
+
+$(BIN)python:
+	$(PYTHON) -m venv $(VENV)
+
+# A real installation, not an editable one, so that a file missing from the package shows.
+$(VENV)/.tolva: pyproject.toml setup.py $(shell find csrc python -type f ! -name '*.pyc' ! -name '*.so') | $(BIN)python
+	rm -rf build/lib.*
+	$(BIN)python -m pip install --quiet .
+	@touch $@
+
+$(VENV)/.extra-%: pyproject.toml | $(VENV)/.tolva
+	$(BIN)python -m pip install --quiet ".[$*]"
+	@touch $@
+endif
+
+demo: $(call needs) ## classify a few digits; MODEL=any.onnx runs that model on random input
+	@$(BIN)python -m tolva.demo $(if $(MODEL),"$(MODEL)")
+
+test: test-python test-c ## the Python tests and the C tests
+
+test-python: $(call needs,test) ## pytest alone; ARGS="-k conv" goes to it
+	$(BIN)python -m pytest $(ARGS)
+
+test-c: ## the C tests alone; ONLY=base picks some, SANITIZE=address,undefined checks more
+	@$(C_TESTS)
+
+test-neon: ## the C tests for 64-bit Arm, cross-compiled and run under QEMU
+	@$(C_TESTS) CC=aarch64-linux-gnu-gcc AR=aarch64-linux-gnu-ar LDFLAGS=-static RUNNER=qemu-aarch64
+
+test-models: $(call needs,test) ## real models against ONNX Runtime; downloads and exports several gigabytes
+	$(BIN)python -m pytest tests/models --all-models $(ARGS)
+
+bench: $(call needs,bench) ## time tolva beside other engines; ARGS="--case resnet18" goes to it
+	$(BIN)python -m benchmarks $(ARGS)
+
+C_FILES = $(shell find csrc tests benchmarks -name '*.[ch]')
+
+lint: $(call needs,lint) ## ruff, mypy, clang-format and clang-tidy
+	$(BIN)ruff check .
+	$(BIN)ruff format --check .
+	$(BIN)mypy
+	@$(BIN)clang-format --dry-run --Werror $(C_FILES)
+	$(BIN)python .ci/tidy.py
+
+format: $(call needs,lint) ## rewrite Python and C in the project's format
+	$(BIN)ruff format .
+	@$(BIN)clang-format -i $(C_FILES)
+
+clean: ## remove what was built, but not the environment or the cached models
+	rm -rf build dist python/*.egg-info python/tolva/*.so

@@ -1,0 +1,45 @@
+# Builds and runs the C tests. Call it from the repository's root, as `make test-c` does.
+#
+# Each tests/c/<folder>/test_*.c is a program, linked against the engine without its Python binding.
+#   ONLY=base        runs the tests whose path contains that text
+#   SANITIZE=address,undefined
+#   RUNNER=valgrind  prefixes each program
+
+PYTHON ?= python3
+TARGET := $(shell $(CC) -dumpmachine)
+comma := ,
+BUILD := build/c-tests/$(notdir $(lastword $(CC)))-$(TARGET)$(subst $(comma),-,$(SANITIZE:%=-%))
+
+# Sets FLAGS, also for each instruction set's files, and FOREIGN: the files of other architectures.
+include $(BUILD)/flags.mk
+FLAGS += -Werror -Itests/c $(SANITIZE:%=-g -fsanitize=% -fno-sanitize-recover=all) $(CFLAGS)
+
+SOURCES := $(filter-out csrc/python/% $(FOREIGN),$(shell find csrc -name '*.c'))
+TESTS := $(filter-out $(FOREIGN),$(wildcard tests/c/*/test_*.c))
+CHOSEN := $(if $(ONLY),$(foreach test,$(TESTS),$(if $(findstring $(ONLY),$(test)),$(test))),$(TESTS))
+OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
+PROGRAMS := $(CHOSEN:%.c=$(BUILD)/%)
+
+.DELETE_ON_ERROR:
+.PHONY: all $(PROGRAMS:=.run)
+all: $(PROGRAMS:=.run)
+	$(if $(PROGRAMS),,$(error no C test matches ONLY=$(ONLY)))
+
+$(PROGRAMS:=.run): %.run: %
+	@printf '%s: ' $(*:$(BUILD)/%=%) && $(RUNNER) $<
+
+$(PROGRAMS): %: %.o $(BUILD)/libtolva.a
+	@$(CC) $(FLAGS) $^ -o $@ -lm -ldl $(LDFLAGS)
+
+# The folders are prerequisites so that a deleted file leaves the library.
+$(BUILD)/libtolva.a: $(OBJECTS) $(sort $(dir $(SOURCES)))
+	@rm -f $@ && $(AR) rcs $@ $(OBJECTS)
+
+$(BUILD)/%.o: %.c $(BUILD)/flags.mk
+	@mkdir -p $(@D)
+	@$(CC) $(FLAGS) -MMD -MP -c $< -o $@
+
+$(BUILD)/flags.mk: setup.py tests/c/flags.py tests/c/Makefile
+	@mkdir -p $(@D) && $(PYTHON) tests/c/flags.py $(TARGET) > $@
+
+-include $(OBJECTS:.o=.d) $(PROGRAMS:=.d)
