@@ -16,14 +16,6 @@ enum {
   STREAM_ROWS = 8,                // reading a weight from memory takes about as long as this many multiplies
 };
 
-static int64_t smaller(int64_t a, int64_t b) {
-  return a < b ? a : b;
-}
-
-static int64_t larger(int64_t a, int64_t b) {
-  return a > b ? a : b;
-}
-
 static int64_t panel_width(const tv_micro *micro) {
   return (int64_t)micro->gemm->panel_vectors * micro->width;
 }
@@ -118,14 +110,14 @@ static void run_block(const tv_micro *micro, const tv_gemm *gemm, tv_span rows, 
     run_panels(micro, gemm, &call, panels, 0);
     return;
   }
-  const int64_t group = larger(max_depth / length, 1);
+  const int64_t group = tv_max(max_depth / length, 1);
   const int64_t pieces = tv_divide_up(length, max_depth);
   for (int64_t segment = 0; segment < count; segment += group) {
     for (int64_t index = 0; index < pieces; index++) {
       const tv_span piece = tv_span_part(length, 1, pieces, index);
       call.a = gemm->a + piece.first;
       call.segments = segments + segment;
-      call.segment_count = smaller(group, count - segment);
+      call.segment_count = tv_min(group, count - segment);
       call.segment_length = piece.end - piece.first;
       run_panels(micro, gemm, &call, panels, segment * length + piece.first);
     }
@@ -142,11 +134,11 @@ void tv_gemm_run_part(const tv_micro *micro, const tv_gemm *gemm, tv_span rows, 
     return;
   }
   const int64_t cache_floats = (int64_t)(tv_cpu_get()->l2_bytes / sizeof(float));
-  const int64_t max_depth = larger(cache_floats / PANELS_PER_CACHE / panel_width(micro), 1);
-  const int64_t depth = larger(smaller(gemm->depth, max_depth), 1);
+  const int64_t max_depth = tv_max(cache_floats / PANELS_PER_CACHE / panel_width(micro), 1);
+  const int64_t depth = tv_max(tv_min(gemm->depth, max_depth), 1);
   const int64_t block_rows =
-      larger(smaller(cache_floats / BLOCKS_PER_CACHE / depth, MAX_BLOCK_ROWS), ROW_UNIT);
-  const int64_t blocks = larger((count + block_rows / 2) / block_rows, 1);
+      tv_max(tv_min(cache_floats / BLOCKS_PER_CACHE / depth, MAX_BLOCK_ROWS), ROW_UNIT);
+  const int64_t blocks = tv_max((count + block_rows / 2) / block_rows, 1);
   for (int64_t index = 0; index < blocks; index++) {
     const tv_span block = tv_span_part(count, ROW_UNIT, blocks, index);
     run_block(micro, gemm, (tv_span){rows.first + block.first, rows.first + block.end}, panels, max_depth);
@@ -160,23 +152,23 @@ void tv_gemm_run(const tv_micro *micro, const tv_gemm *gemm) {
 
 // The most parts, up to `limit`, that the threads can share equally.
 static int64_t even_parts(int64_t limit, int threads) {
-  return limit > threads ? limit / threads * threads : larger(limit, 1);
+  return limit > threads ? limit / threads * threads : tv_max(limit, 1);
 }
 
 tv_gemm_split tv_gemm_split_choose(const tv_micro *micro, int64_t rows, int64_t columns, int64_t depth,
                                    int threads) {
-  const double multiplies = (double)larger(rows, STREAM_ROWS) * (double)columns * (double)depth;
+  const double multiplies = (double)tv_max(rows, STREAM_ROWS) * (double)columns * (double)depth;
   const double most = threads > 1 ? (double)threads * TASKS_PER_THREAD : 1;
   const int64_t tasks = (int64_t)fmax(fmin(multiplies / MIN_TASK_MULTIPLIES, most), 1);
   const int64_t panels = tv_gemm_panel_count(micro, columns);
   const int64_t row_units = tv_divide_up(rows, ROW_UNIT);
   // Every task reads the whole of the operand that is not cut, so cut the larger one first.
   if (rows > columns) {
-    const int64_t row_parts = even_parts(smaller(tasks, row_units), threads);
-    return (tv_gemm_split){row_parts, larger(smaller(tasks / row_parts, panels), 1)};
+    const int64_t row_parts = even_parts(tv_min(tasks, row_units), threads);
+    return (tv_gemm_split){row_parts, tv_max(tv_min(tasks / row_parts, panels), 1)};
   }
-  const int64_t panel_parts = even_parts(smaller(tasks, panels), threads);
-  return (tv_gemm_split){larger(smaller(tasks / panel_parts, row_units), 1), panel_parts};
+  const int64_t panel_parts = even_parts(tv_min(tasks, panels), threads);
+  return (tv_gemm_split){tv_max(tv_min(tasks / panel_parts, row_units), 1), panel_parts};
 }
 
 void tv_gemm_run_task(const tv_micro *micro, const tv_gemm *gemm, tv_gemm_split split, int64_t task) {

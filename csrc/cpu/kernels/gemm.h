@@ -8,6 +8,7 @@
 //                                 .b = packed, .c = c, .c_rows = {n}});
 #pragma once
 
+#include "base/checked.h"
 #include "cpu/micro/gemm.h"
 
 // Strides count floats.
@@ -82,13 +83,9 @@ tv_gemm_split tv_gemm_split_choose(const tv_micro *micro, int64_t rows, int64_t 
 
 void tv_gemm_run_task(const tv_micro *micro, const tv_gemm *gemm, tv_gemm_split split, int64_t task);
 
-static inline int64_t tv_divide_up(int64_t count, int64_t unit) {
-  return (count + unit - 1) / unit;
-}
-
 // Part `index` of `count` things cut into `parts` nearly equal parts, at multiples of `unit`.
 static inline tv_span tv_span_part(int64_t count, int64_t unit, int64_t parts, int64_t index) {
   const int64_t units = tv_divide_up(count, unit);
   const int64_t end = units * (index + 1) / parts * unit;
-  return (tv_span){units * index / parts * unit, end < count ? end : count};
+  return (tv_span){units * index / parts * unit, tv_min(end, count)};
 }
