@@ -12,7 +12,7 @@ export ORT_DISABLE_TELEMETRY := 1
 export OPENVINO_TELEMETRY_OPTOUT := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: help demo test test-python test-c test-neon test-models bench lint format clean
+.PHONY: help demo demo-model test test-python test-c test-neon test-models bench lint format clean
 
 help:
 	@grep -E '^[a-z-]+:.*## ' Makefile | awk -F ':.*## ' '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -47,6 +47,9 @@ endif
 demo: $(call needs) ## classify a few digits; MODEL=any.onnx runs that model on random input
 	@$(BIN)python -m tolva.demo $(if $(MODEL),"$(MODEL)")
 
+demo-model: $(call needs) ## train the demo's classifier again
+	"$$($(BIN)python -c 'from benchmarks.sources import *; print(export_python())')" -m benchmarks.export.digits
+
 test: test-python test-c ## the Python tests and the C tests
 
 test-python: $(call needs,test) ## pytest alone; ARGS="-k conv" goes to it
@@ -58,10 +61,10 @@ test-c: ## the C tests alone; ONLY=base picks some, SANITIZE=address,undefined c
 test-neon: ## the C tests for 64-bit Arm, cross-compiled and run under QEMU
 	@$(C_TESTS) CC=aarch64-linux-gnu-gcc AR=aarch64-linux-gnu-ar LDFLAGS=-static RUNNER=qemu-aarch64
 
-test-models: $(call needs,test) ## real models against ONNX Runtime; downloads and exports several gigabytes
-	$(BIN)python -m pytest tests/models --all-models $(ARGS)
+test-models: $(call needs,test models) ## real models against ONNX Runtime; downloads and exports several gigabytes
+	$(BIN)python -m pytest tests/models -m "" $(ARGS)
 
-bench: $(call needs,bench) ## time tolva beside other engines; ARGS="--case resnet18" goes to it
+bench: $(call needs,test models bench) ## time tolva beside other engines; ARGS="--case resnet18" goes to it
 	$(BIN)python -m benchmarks $(ARGS)
 
 C_FILES = $(shell find csrc tests benchmarks -name '*.[ch]')

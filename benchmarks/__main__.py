@@ -110,7 +110,9 @@ def run(cases: list[Case], settings: Settings) -> dict:
 
 def main() -> None:
     arguments = parse_arguments()
-    settings = Settings(arguments.engines, arguments.threads, arguments.rounds, arguments.seconds, arguments.isa)
+    settings = Settings(
+        arguments.engines, arguments.threads, arguments.rounds, arguments.seconds, arguments.isa
+    )
     results = run(arguments.cases, settings)
     text = report.text(results)
     print(text)

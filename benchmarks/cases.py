@@ -31,6 +31,7 @@ class Case:
     source: Source
     make_feed: Callable[..., dict]
     float_twin: str | None = None  # For a quantised model: the case that it approximates.
+    tolerance: float | None = None  # Where the usual one does not apply.
     sizes: dict[str, int] = dataclasses.field(default_factory=dict)  # Arguments of `make_feed`.
 
     @property
@@ -46,7 +47,9 @@ class Case:
 
     def feed_file(self) -> Path:
         path = cache.folder("models") / f"{self.key}.npz"
-        return cache.ensure(path, lambda target: np.savez(target, **self.make_feed(self.model(), **self.sizes)))
+        return cache.ensure(
+            path, lambda target: np.savez(target, **self.make_feed(self.model(), **self.sizes))
+        )
 
     def feed(self) -> dict:
         return dict(np.load(self.feed_file()))

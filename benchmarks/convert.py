@@ -47,7 +47,9 @@ def convert(engine: str, case: Case, folder: Path) -> str:
     command = make_command(case)
     try:
         with (folder / "log.txt").open("w") as log:
-            subprocess.run(command, cwd=scratch, stdout=log, stderr=log, timeout=CONVERSION_SECONDS, check=True)
+            subprocess.run(
+                command, cwd=scratch, stdout=log, stderr=log, timeout=CONVERSION_SECONDS, check=True
+            )
         for product in products:
             (scratch / product).replace(folder / product)
     except (subprocess.SubprocessError, FileNotFoundError):
@@ -63,7 +65,9 @@ def model_for(engine: str, case: Case) -> Path:
         return case.model()
     version = importlib.metadata.version(ENGINES[engine].package)
     folder = cache.folder(f"converted/{engine}-{version}/{case.key}")
-    verdict = cache.ensure(folder / "failure.txt", lambda file: file.write_text(convert(engine, case, folder)))
+    verdict = cache.ensure(
+        folder / "failure.txt", lambda file: file.write_text(convert(engine, case, folder))
+    )
     if failure := verdict.read_text():
         raise ConversionError(failure)
     return folder

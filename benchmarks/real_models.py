@@ -13,6 +13,9 @@ from benchmarks.sources import exported, from_hub
 
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 DETR = "facebook/detr-resnet-50"
+# Kokoro's waveform differs by about half even between ONNX Runtime's own runs, so before timing it only its
+# length and scale can be checked. Its test compares steadier values.
+CHAOTIC = 2.0
 # Whisper's tokens for: start of transcript, English, transcribe, no timestamps.
 WHISPER_PROMPT = [50258, 50259, 50359, 50363]
 
@@ -51,7 +54,7 @@ def optimised_bert(target):
 def kokoro_feed(_model):
     vocabulary = json.loads(sources.hub_file(KOKORO, "tokenizer.json").read_text("utf-8"))["model"]["vocab"]
     ids = [0, *(vocabulary[symbol] for symbol in samples.PHONEMES), 0]
-    # A voice is a point of a learned space. A seeded one near its middle needs no further download.
+    # A seeded point of the space of voices. It sounds like nobody, but needs no further download.
     style = np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)
     return {"input_ids": np.int64([ids]), "style": style, "speed": np.float32([1])}
 
@@ -78,8 +81,8 @@ REAL_MODELS = by_name(
         lambda _model, batch=1, width=192: {"x": samples.text_lines(batch, 48, width)},
     ),
     Case("piper", "Piper voice", from_hub(*samples.VOICE), lambda _model: samples.voice_feed()),
-    Case("kokoro", "Kokoro", from_hub(KOKORO, "onnx/model.onnx"), kokoro_feed),
-    Case("kokoro_int8", "Kokoro int8", from_hub(KOKORO, "onnx/model_quantized.onnx"), kokoro_feed),
+    Case("kokoro", "Kokoro", from_hub(KOKORO, "onnx/model.onnx"), kokoro_feed, tolerance=CHAOTIC),
+    Case("kokoro_int8", "Kokoro int8", from_hub(KOKORO, "onnx/model_quantized.onnx"), kokoro_feed, tolerance=CHAOTIC),
     Case("detr", "DETR", exported("detr", DETR), scene_feed),
     Case("detr_dynamo", "DETR, dynamo", exported("detr", DETR, "dynamo"), scene_feed),
     Case("whisper_decoder", "Whisper decoder", exported("whisper_decoder", WHISPER), transcript_feed),

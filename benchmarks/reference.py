@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import cache
-from benchmarks.accuracy import worst_error
+from benchmarks.accuracy import as_array, worst_error
 from benchmarks.cases import CASES, Case
 
 # A quantised model magnifies rounding, so engines disagree with each other by about as much as each
@@ -60,7 +60,7 @@ def record(case: Case, outputs: Path, facts: Path) -> None:
         # Packed weights are missing from the trace.
         options.add_session_config_entry("session.disable_prepacking", "1")
         session = onnxruntime.InferenceSession(case.model(), options)
-        np.savez(outputs, *session.run(None, case.feed()))
+        np.savez(outputs, *map(as_array, session.run(None, case.feed())))
         trace = json.loads(Path(session.end_profiling()).read_text())
     names = [output.name for output in session.get_outputs()]
     facts.write_text(json.dumps({"names": names} | count_work(trace)))
@@ -69,7 +69,7 @@ def record(case: Case, outputs: Path, facts: Path) -> None:
 def reference_for(case: Case) -> Reference:
     outputs = cache.folder("references") / f"{case.key}.npz"
     facts = cache.ensure(outputs.with_suffix(".json"), lambda target: record(case, outputs, target))
-    own = Reference(outputs, **json.loads(facts.read_text()))
+    own = Reference(outputs, tolerance=case.tolerance, **json.loads(facts.read_text()))
     if case.float_twin is None:
         return own
     exact = reference_for(CASES[case.float_twin].resized(**case.sizes)).outputs

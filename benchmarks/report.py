@@ -126,7 +126,9 @@ def draw_chart(results: dict, path: Path) -> None:
     axes.set(xlim=0, ylim=(max(len(rows), 1) - 0.4, -0.6))
     axes.set_xlabel("speed, as a multiple of the best peer's (further right is faster)")
     labels = [
-        f"{row['versus_best']:.2f}x, {figure(timings(row)['tolva'], 1e3)} ms" if row["versus_best"] else MISSING
+        f"{row['versus_best']:.2f}x, {figure(timings(row)['tolva'], 1e3)} ms"
+        if row["versus_best"]
+        else MISSING
         for row in rows
     ]
     axes.secondary_yaxis("right").set_yticks(range(len(rows)), labels)

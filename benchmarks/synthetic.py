@@ -24,10 +24,14 @@ def synthetic_case(name: str, shape: tuple[int, ...], make_graph) -> Case:
             [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)],
             [numpy_helper.from_array(value, weight) for weight, value in weights.items()],
         )
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+        model = helper.make_model(
+            graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION
+        )
         onnx.save(onnx.shape_inference.infer_shapes(model), target)
 
-    return Case(name, name, write, lambda _: {"x": np.random.default_rng(0).standard_normal(shape, np.float32)})
+    return Case(
+        name, name, write, lambda _: {"x": np.random.default_rng(0).standard_normal(shape, np.float32)}
+    )
 
 
 def time_case(case: Case, settings: Settings) -> dict[str, float]:

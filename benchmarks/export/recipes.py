@@ -77,7 +77,9 @@ def whisper_decoder(name: str) -> Export:
     from transformers import WhisperForConditionalGeneration
 
     def call(model, ids, heard):
-        return model.proj_out(model.model.decoder(ids, encoder_hidden_states=heard, use_cache=False)[0])
+        mask = torch.ones_like(ids)  # Without one, the model uses an operator that TorchScript cannot export.
+        result = model.model.decoder(ids, attention_mask=mask, encoder_hidden_states=heard, use_cache=False)
+        return model.proj_out(result[0])
 
     model = WhisperForConditionalGeneration.from_pretrained(name)
     inputs = {
