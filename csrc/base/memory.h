@@ -4,8 +4,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/status.h"
+
 // A cache line, and the widest vector.
 #define TV_ALIGNMENT 64
+#define TV_HUGE_PAGE ((size_t)2 << 20)
 
 #define TV_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -21,6 +24,8 @@ void tv_pages_unmap(void *pages, size_t bytes);
 
 // The memory that this process may use: the least of RAM plus swap, its cgroup's limit and RLIMIT_AS.
 size_t tv_memory_limit(void);
+// A TV_LIMIT_ERROR if one block of that size is past the limit.
+TV_MUST_USE tv_status tv_memory_check(size_t bytes);
 
 // For tests: lets `count` allocations succeed, then fails one. A negative count switches this off. Returns
 // what was left of the previous count, negative if that failure has happened.

@@ -1,6 +1,7 @@
 // Building text for messages and printouts.
 #pragma once
 
+#include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -15,6 +16,8 @@ typedef struct tv_text {
 } tv_text;
 
 void tv_text_append(tv_text *text, const char *format, ...) TV_PRINTF(2);
+void tv_text_append_list(tv_text *text, const char *format, va_list arguments)
+    __attribute__((format(printf, 2, 0)));
 const char *tv_text_get(const tv_text *text);  // Never NULL.
 void tv_text_free(tv_text *text);
 

@@ -8,6 +8,7 @@
 
 #include <stdint.h>
 
+#include "base/affinity.h"
 #include "base/status.h"
 
 typedef struct tv_pool tv_pool;
@@ -22,7 +23,7 @@ typedef struct tv_team {
   int size;
   // Optional. Called on the caller's thread now and then, between the tasks of a loop and from
   // tv_team_check, to look for a deadline or a signal. An error ends the loop early and stays in
-  // `interruption`.
+  // `interruption`; until tv_team_check hands it over, further loops do nothing.
   tv_status (*poll)(void *context);
   void *poll_context;
   tv_status interruption;
@@ -33,6 +34,8 @@ typedef struct tv_team {
 // Leaving restores the caller's affinity and mode from `saved`.
 typedef struct tv_thread_settings {
   uint64_t float_mode;
+  bool pinned;
+  tv_core_set cores;
 } tv_thread_settings;
 tv_thread_settings tv_team_enter(tv_team *team, tv_pool *pool);
 void tv_team_leave(tv_team *team, tv_thread_settings saved);

@@ -1,9 +1,8 @@
 // Which cores this process may use, from the affinity mask, cgroups and sysfs.
 #pragma once
 
+#include "base/affinity.h"
 #include "base/status.h"
-
-#define TV_MAX_CORES 1024
 
 typedef enum tv_core_class { TV_CORES_ALL, TV_CORES_BIG, TV_CORES_LITTLE } tv_core_class;
 
@@ -12,5 +11,8 @@ typedef enum tv_core_class { TV_CORES_ALL, TV_CORES_BIG, TV_CORES_LITTLE } tv_co
 // Writes the allowed cores of that class, at least one, and returns their count. Where all cores are
 // alike, every class has all of them.
 int tv_topology_cores(const char *root, tv_core_class which, int out_cores[TV_MAX_CORES]);
+// The same among the cores of `allowed`, which is not empty.
+int tv_topology_select(const char *root, const tv_core_set *allowed, tv_core_class which,
+                       int out_cores[TV_MAX_CORES]);
 // The cgroup v1 or v2 CPU quota in whole cores, rounded up, or 0 where there is none.
 int tv_topology_quota(const char *root);

@@ -1,0 +1,91 @@
+#include "base/blob.h"
+
+#include "base/memory.h"
+
+_Static_assert(sizeof(tv_blob) <= TV_ALIGNMENT, "a small blob's bytes follow it after one cache line");
+
+typedef struct wrapped_blob {
+  tv_blob blob;
+  void (*release)(void *owner);
+  void *owner;
+} wrapped_blob;
+
+static void start_blob(tv_blob *blob, void *data, size_t size, void (*destroy)(tv_blob *blob)) {
+  atomic_init(&blob->references, 1);
+  blob->data = data;
+  blob->size = size;
+  blob->destroy = destroy;
+}
+
+static void destroy_small(tv_blob *blob) {
+  tv_free(blob);
+}
+
+static void destroy_mapped(tv_blob *blob) {
+  tv_pages_unmap(blob->data, blob->size);
+  tv_free(blob);
+}
+
+static void destroy_wrapped(tv_blob *blob) {
+  wrapped_blob *wrapped = (wrapped_blob *)blob;
+  if (wrapped->release != NULL) {
+    wrapped->release(wrapped->owner);
+  }
+  tv_free(wrapped);
+}
+
+static tv_blob *allocate_small(size_t size) {
+  tv_blob *blob = tv_allocate_aligned(TV_ALIGNMENT + size);
+  if (blob != NULL) {
+    start_blob(blob, (char *)blob + TV_ALIGNMENT, size, destroy_small);
+  }
+  return blob;
+}
+
+static tv_blob *allocate_mapped(size_t size) {
+  tv_blob *blob = tv_allocate(1, sizeof *blob);
+  void *pages = blob != NULL ? tv_pages_map(size) : NULL;
+  if (pages == NULL) {
+    tv_free(blob);
+    return NULL;
+  }
+  start_blob(blob, pages, size, destroy_mapped);
+  return blob;
+}
+
+tv_status tv_blob_allocate(size_t size, tv_blob **out_blob) {
+  *out_blob = NULL;
+  TV_TRY(tv_memory_check(size));
+  *out_blob = size < TV_HUGE_PAGE ? allocate_small(size) : allocate_mapped(size);
+  return *out_blob != NULL ? TV_OK : tv_fail(TV_LIMIT_ERROR, "out of memory for %zu bytes", size);
+}
+
+tv_status tv_blob_wrap(void *data, size_t size, void (*release)(void *owner), void *owner,
+                       tv_blob **out_blob) {
+  *out_blob = NULL;
+  wrapped_blob *wrapped = tv_allocate(1, sizeof *wrapped);
+  if (wrapped == NULL) {
+    if (release != NULL) {
+      release(owner);
+    }
+    return tv_out_of_memory();
+  }
+  start_blob(&wrapped->blob, data, size, destroy_wrapped);
+  wrapped->release = release;
+  wrapped->owner = owner;
+  *out_blob = &wrapped->blob;
+  return TV_OK;
+}
+
+tv_blob *tv_blob_retain(tv_blob *blob) {
+  if (blob != NULL) {
+    atomic_fetch_add_explicit(&blob->references, 1, memory_order_relaxed);
+  }
+  return blob;
+}
+
+void tv_blob_release(tv_blob *blob) {
+  if (blob != NULL && atomic_fetch_sub_explicit(&blob->references, 1, memory_order_acq_rel) == 1) {
+    blob->destroy(blob);
+  }
+}
