@@ -1,0 +1,68 @@
+// What the files of the extension share: the module's state, and errors crossing between C and Python.
+//
+// C does what is hot or needs the engine. Argument handling and display are in python/tolva, whose classes
+// derive from the types here or are called from here. Three lists say what the module is made of:
+// types.def, functions.def and imports.def.
+//
+// Functions in this folder need the GIL and follow Python's convention, returning NULL or -1 with an
+// exception set, unless they return a tv_status.
+#pragma once
+
+#include <Python.h>
+
+#include "base/status.h"
+#include "tensor/dtype.h"
+
+// For tables of methods and slots, which take functions of any signature.
+#define TV_PY_METHOD(function) ((PyCFunction)(void (*)(void))(function))
+
+typedef struct tv_py_state {
+#define TV_PY_TYPE(name) PyTypeObject *name##_type;
+#include "python/types.def"
+#undef TV_PY_TYPE
+#define TV_PY_IMPORT(field, module, name) PyObject *field;
+#include "python/imports.def"
+#undef TV_PY_IMPORT
+  PyObject *dtypes[TV_DTYPE_COUNT];  // Filled on first use, by tv_py_dtype.
+} tv_py_state;
+
+#define TV_PY_TYPE(name) extern PyType_Spec tv_py_##name##_spec;
+#include "python/types.def"
+#undef TV_PY_TYPE
+#define TV_PY_FUNCTIONS(name) extern PyMethodDef tv_py_##name##_functions[];
+#include "python/functions.def"
+#undef TV_PY_FUNCTIONS
+
+// For one of the module's types or a subclass of one. A function gets it by PyModule_GetState(module).
+tv_py_state *tv_py_state_of(PyTypeObject *type);
+// Ends a tp_dealloc: frees the instance and drops its reference to its type.
+void tv_py_free_instance(PyObject *self);
+
+// Sets the exception that the status stands for, frees the status, and returns NULL.
+PyObject *tv_py_raise(tv_py_state *state, tv_status status);
+
+// Returns 0 for success; otherwise raises and returns -1.
+static inline int tv_py_check(tv_py_state *state, tv_status status) {
+  if (status == TV_OK) {
+    return 0;
+  }
+  tv_py_raise(state, status);
+  return -1;
+}
+
+// Moves the pending exception into a status, from which tv_py_raise brings it back unchanged.
+TV_NEVER_OK tv_status tv_py_catch(void);
+// If the pending exception is a tolva.Error, puts "<text>: " before its message.
+void tv_py_error_context(tv_py_state *state, const char *format, ...) TV_PRINTF(2);
+// Drops a reference from any thread, with or without the GIL: a `release` for blobs and statuses.
+void tv_py_release_object(void *object);
+
+// Names from a model are any bytes. Those that are not UTF-8 cross as lone surrogates, and so come back.
+PyObject *tv_py_text(const char *text);
+// A bytes object for a str. Anything else is a TypeError, and a NUL inside is a ValueError.
+PyObject *tv_py_encode_name(PyObject *name);
+// The name of the object's type, for messages.
+tv_phrase tv_py_type_phrase(PyObject *object);
+
+// Sends tv_log's messages to logging.getLogger("tolva").
+void tv_py_connect_log(void);

@@ -1,0 +1,68 @@
+#include "python/source.h"
+
+#include "formats/load.h"
+
+static int load_path(tv_py_state *state, PyObject *path, tv_graph **out_graph) {
+  PyObject *encoded = NULL;
+  if (!PyUnicode_FSConverter(path, (void *)&encoded)) {
+    return -1;
+  }
+  const char *text = PyBytes_AsString(encoded);
+  PyThreadState *thread = PyEval_SaveThread();
+  tv_status status = tv_load_file(text, out_graph);
+  PyEval_RestoreThread(thread);
+  Py_DECREF(encoded);
+  return tv_py_check(state, status);
+}
+
+// The graph goes on referring to the bytes, so a buffer that could change is copied.
+static int load_buffer(tv_py_state *state, PyObject *buffer, tv_graph **out_graph) {
+  PyObject *bytes = PyBytes_FromObject(buffer);
+  tv_blob *blob;
+  if (!bytes || tv_py_check(state, tv_blob_wrap(PyBytes_AsString(bytes), (size_t)PyBytes_Size(bytes),
+                                                tv_py_release_object, bytes, &blob)) < 0) {
+    return -1;
+  }
+  PyThreadState *thread = PyEval_SaveThread();
+  tv_status status = tv_load_bytes(blob, NULL, out_graph);
+  PyEval_RestoreThread(thread);
+  tv_blob_release(blob);
+  return tv_py_check(state, status);
+}
+
+static int load_capsule(tv_py_state *Py_UNUSED(state), PyObject *capsule, tv_graph **out_graph) {
+  tv_graph *graph = PyCapsule_GetPointer(capsule, TV_PY_GRAPH_CAPSULE);
+  *out_graph = graph ? tv_graph_retain(graph) : NULL;
+  return graph ? 0 : -1;
+}
+
+// Sources that are known by a method, and how to load what it returns.
+static const struct {
+  const char *method;
+  int (*load)(tv_py_state *state, PyObject *content, tv_graph **out_graph);
+} protocols[] = {
+    {"__fspath__", load_path},
+    {"_snapshot", load_capsule},
+    {"SerializeToString", load_buffer},
+    {"read", load_buffer},
+};
+
+int tv_py_load_source(tv_py_state *state, PyObject *source, tv_graph **out_graph) {
+  if (PyUnicode_Check(source)) {
+    return load_path(state, source, out_graph);
+  }
+  if (PyObject_CheckBuffer(source)) {
+    return load_buffer(state, source, out_graph);
+  }
+  for (size_t i = 0; i < TV_COUNT_OF(protocols); i++) {
+    if (PyObject_HasAttrString(source, protocols[i].method)) {
+      PyObject *content = PyObject_CallMethod(source, protocols[i].method, NULL);
+      int result = content ? protocols[i].load(state, content, out_graph) : -1;
+      Py_XDECREF(content);
+      return result;
+    }
+  }
+  PyErr_Format(PyExc_TypeError, "a model's source is a path, bytes, an onnx.ModelProto or a Graph, not %s",
+               tv_py_type_phrase(source).text);
+  return -1;
+}
