@@ -78,7 +78,7 @@ static void run_panels(const tv_micro *micro, const tv_gemm *gemm, tv_gemm_panel
     call->c = gemm->c + columns.first;
     call->bias = gemm->bias != NULL ? gemm->bias + columns.first : NULL;
     call->residual = last && gemm->residual != NULL ? gemm->residual + columns.first : NULL;
-    if (panel + 1 < panels.end || (last && columns.end < gemm->columns)) {
+    if (panel + 1 < panels.end || (last && columns.end < gemm->columns && gemm->next_b == NULL)) {
       columns = tv_gemm_panel_columns(micro, gemm->columns, panel + 1);
       call->next_b = panel_row(micro, gemm, columns, panel + 1 < panels.end ? step : 0);
     } else {
@@ -155,20 +155,25 @@ static int64_t even_parts(int64_t limit, int threads) {
   return limit > threads ? limit / threads * threads : tv_max(limit, 1);
 }
 
-tv_gemm_split tv_gemm_split_choose(const tv_micro *micro, int64_t rows, int64_t columns, int64_t depth,
-                                   int threads) {
-  const double multiplies = (double)tv_max(rows, STREAM_ROWS) * (double)columns * (double)depth;
+tv_gemm_split tv_gemm_split_extent(tv_gemm_extent extent, int threads) {
+  const double multiplies = (double)tv_max(extent.rows, STREAM_ROWS) * extent.b_floats;
   const double most = threads > 1 ? (double)threads * TASKS_PER_THREAD : 1;
   const int64_t tasks = (int64_t)fmax(fmin(multiplies / MIN_TASK_MULTIPLIES, most), 1);
-  const int64_t panels = tv_gemm_panel_count(micro, columns);
-  const int64_t row_units = tv_divide_up(rows, ROW_UNIT);
+  const int64_t row_units = tv_divide_up(extent.rows, ROW_UNIT);
   // Every task reads the whole of the operand that is not cut, so cut the larger one first.
-  if (rows > columns) {
+  if (extent.a_floats > extent.b_floats) {
     const int64_t row_parts = even_parts(tv_min(tasks, row_units), threads);
-    return (tv_gemm_split){row_parts, tv_max(tv_min(tasks / row_parts, panels), 1)};
+    return (tv_gemm_split){row_parts, tv_max(tv_min(tasks / row_parts, extent.panels), 1)};
   }
-  const int64_t panel_parts = even_parts(tv_min(tasks, panels), threads);
+  const int64_t panel_parts = even_parts(tv_min(tasks, extent.panels), threads);
   return (tv_gemm_split){tv_max(tv_min(tasks / panel_parts, row_units), 1), panel_parts};
+}
+
+tv_gemm_split tv_gemm_split_choose(const tv_micro *micro, int64_t rows, int64_t columns, int64_t depth,
+                                   int threads) {
+  const tv_gemm_extent extent = {rows, tv_gemm_panel_count(micro, columns), (double)rows * (double)depth,
+                                 (double)depth * (double)columns};
+  return tv_gemm_split_extent(extent, threads);
 }
 
 void tv_gemm_run_task(const tv_micro *micro, const tv_gemm *gemm, tv_gemm_split split, int64_t task) {

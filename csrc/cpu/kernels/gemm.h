@@ -81,6 +81,16 @@ typedef struct tv_gemm_split {
 tv_gemm_split tv_gemm_split_choose(const tv_micro *micro, int64_t rows, int64_t columns, int64_t depth,
                                    int threads);
 
+// The same for a product whose rows overlap in memory, or that stands for several.
+typedef struct tv_gemm_extent {
+  int64_t rows;
+  int64_t panels;
+  double a_floats;
+  double b_floats;
+} tv_gemm_extent;
+
+tv_gemm_split tv_gemm_split_extent(tv_gemm_extent extent, int threads);
+
 void tv_gemm_run_task(const tv_micro *micro, const tv_gemm *gemm, tv_gemm_split split, int64_t task);
 
 // Part `index` of `count` things cut into `parts` nearly equal parts, at multiples of `unit`.

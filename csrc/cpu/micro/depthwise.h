@@ -32,6 +32,5 @@ typedef struct tv_depthwise_line {
 } tv_depthwise_line;
 
 typedef struct tv_micro_depthwise {
-  int tile_pixels;
   void (*convolve)(const tv_depthwise_line *line);
 } tv_micro_depthwise;

@@ -184,5 +184,4 @@ static void depthwise_convolve(const tv_depthwise_line *line) {
   }
 }
 
-static const tv_micro_depthwise depthwise_table = {.tile_pixels = DEPTHWISE_PIXELS,
-                                                   .convolve = depthwise_convolve};
+static const tv_micro_depthwise depthwise_table = {.convolve = depthwise_convolve};

@@ -30,6 +30,7 @@ typedef struct tv_winograd_output {
 // Axis 0 runs down the tile and axis 1 along it. A one-dimensional form has one point and one output on axis
 // 0.
 typedef struct tv_winograd_form {
+  const char *name;
   int points[2];
   int outputs[2];
   // Reads the tile's inputs, given row by row, and writes target[point][channel]. Needs at least a vector of

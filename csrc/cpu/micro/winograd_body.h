@@ -186,12 +186,12 @@ WINOGRAD_OUTPUT(1, 8, 1, 4)
 WINOGRAD_OUTPUT(1, 8, 1, 2)
 
 static const tv_winograd_form winograd_forms[] = {
-    {{6, 6}, {4, 4}, winograd_input_6x6, winograd_output_6x6_to_4x4},  // a 3x3 window
-    {{4, 4}, {2, 2}, winograd_input_4x4, winograd_output_4x4_to_2x2},  // 3x3
-    {{6, 6}, {2, 2}, winograd_input_6x6, winograd_output_6x6_to_2x2},  // 5x5
-    {{1, 6}, {1, 4}, winograd_input_1x6, winograd_output_1x6_to_1x4},  // 3
-    {{1, 8}, {1, 4}, winograd_input_1x8, winograd_output_1x8_to_1x4},  // 5
-    {{1, 8}, {1, 2}, winograd_input_1x8, winograd_output_1x8_to_1x2},  // 7
+    {"winograd F(4x4,3x3)", {6, 6}, {4, 4}, winograd_input_6x6, winograd_output_6x6_to_4x4},
+    {"winograd F(2x2,3x3)", {4, 4}, {2, 2}, winograd_input_4x4, winograd_output_4x4_to_2x2},
+    {"winograd F(2x2,5x5)", {6, 6}, {2, 2}, winograd_input_6x6, winograd_output_6x6_to_2x2},
+    {"winograd F(4,3)", {1, 6}, {1, 4}, winograd_input_1x6, winograd_output_1x6_to_1x4},
+    {"winograd F(4,5)", {1, 8}, {1, 4}, winograd_input_1x8, winograd_output_1x8_to_1x4},
+    {"winograd F(2,7)", {1, 8}, {1, 2}, winograd_input_1x8, winograd_output_1x8_to_1x2},
 };
 
 static const tv_micro_winograd winograd_table = {winograd_forms,
