@@ -176,8 +176,14 @@ tv_gemm_split tv_gemm_split_choose(const tv_micro *micro, int64_t rows, int64_t 
   return tv_gemm_split_extent(extent, threads);
 }
 
+tv_gemm_part tv_gemm_split_part(const tv_micro *micro, const tv_gemm *gemm, tv_gemm_split split,
+                                int64_t task) {
+  return (tv_gemm_part){tv_span_part(gemm->rows, ROW_UNIT, split.row_parts, task / split.panel_parts),
+                        tv_span_part(tv_gemm_panel_count(micro, gemm->columns), 1, split.panel_parts,
+                                     task % split.panel_parts)};
+}
+
 void tv_gemm_run_task(const tv_micro *micro, const tv_gemm *gemm, tv_gemm_split split, int64_t task) {
-  const int64_t panels = tv_gemm_panel_count(micro, gemm->columns);
-  tv_gemm_run_part(micro, gemm, tv_span_part(gemm->rows, ROW_UNIT, split.row_parts, task / split.panel_parts),
-                   tv_span_part(panels, 1, split.panel_parts, task % split.panel_parts));
+  const tv_gemm_part part = tv_gemm_split_part(micro, gemm, split, task);
+  tv_gemm_run_part(micro, gemm, part.rows, part.panels);
 }

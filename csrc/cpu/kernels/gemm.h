@@ -91,6 +91,14 @@ typedef struct tv_gemm_extent {
 
 tv_gemm_split tv_gemm_split_extent(tv_gemm_extent extent, int threads);
 
+typedef struct tv_gemm_part {
+  tv_span rows;
+  tv_span panels;
+} tv_gemm_part;
+
+tv_gemm_part tv_gemm_split_part(const tv_micro *micro, const tv_gemm *gemm, tv_gemm_split split,
+                                int64_t task);
+
 void tv_gemm_run_task(const tv_micro *micro, const tv_gemm *gemm, tv_gemm_split split, int64_t task);
 
 // Part `index` of `count` things cut into `parts` nearly equal parts, at multiples of `unit`.

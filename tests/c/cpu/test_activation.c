@@ -1,4 +1,4 @@
-#include "finish_reference.h"
+#include "cpu/micro/activation.h"
 #include "micro_check.h"
 
 static void test_every_kind_matches_its_definition_at_every_length(void) {
@@ -13,7 +13,7 @@ static void test_every_kind_matches_its_definition_at_every_length(void) {
       }
       micro->activation->apply(&activation, x, y, count);
       for (int i = 0; i < count; i++) {
-        CHECK_NEAR(y[i], reference_activation(activation, x[i]), 2e-6);
+        CHECK_NEAR(y[i], tv_activation_apply(activation, x[i]), 2e-6);
       }
       free(x);
       free(y);
@@ -29,7 +29,7 @@ static void test_nan_and_infinity_follow_the_definition(void) {
     micro->activation->apply(&activation, x, y, 5);
     for (int i = 0; i < 5; i++) {
       check_context("kind %d of %g", kind, x[i]);
-      CHECK_NEAR(y[i], reference_activation(activation, x[i]), 0);
+      CHECK_NEAR(y[i], tv_activation_apply(activation, x[i]), 0);
     }
   }
 }

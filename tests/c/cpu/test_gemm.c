@@ -1,6 +1,5 @@
 #include "cpu/kernels/gemm.h"
 
-#include "finish_reference.h"
 #include "micro_check.h"
 
 typedef enum b_form { B_ROWS, B_COLUMNS, B_SCATTERED, B_IN_PLACE } b_form;
@@ -26,7 +25,7 @@ static double reference_result(const tv_gemm *gemm, tv_matrix b, double before, 
            b.data[k * b.row_stride + column * b.column_stride];
   }
   sum += gemm->residual != NULL ? gemm->residual[row * gemm->columns + column] : 0;
-  return reference_finish(gemm->finish, sum);
+  return gemm->finish != NULL ? tv_finish_apply(gemm->finish, sum) : sum;
 }
 
 // Runs the product whole and checks it; then runs it in tasks, which must give the same bits.

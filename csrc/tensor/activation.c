@@ -1,9 +1,6 @@
-// tv_finish in double precision, straight from the definitions.
-#pragma once
+#include "tensor/activation.h"
 
-#include "cpu/micro/activation.h"
-
-static inline double reference_activation(tv_activation activation, double x) {
+double tv_activation_apply(tv_activation activation, double x) {
   const double gate = fmin(fmax(activation.alpha * x + activation.beta, 0), 1);
   switch (isnan(x) ? TV_ACTIVATION_NONE : activation.kind) {
     case TV_ACTIVATION_RELU:
@@ -29,8 +26,4 @@ static inline double reference_activation(tv_activation activation, double x) {
     default:
       return x;
   }
-}
-
-static inline double reference_finish(const tv_finish *finish, double x) {
-  return finish != NULL ? reference_activation(finish->activation, x) * finish->scale + finish->shift : x;
 }

@@ -1,0 +1,196 @@
+// Conv and ConvTranspose in float32, fused or not. This file settles layouts and weights; convolver.h
+// computes.
+#include "cpu/kernels/conv.h"
+
+#include "cpu/kernels/families.h"
+#include "ops/conv.h"
+#include "ops/fused.h"
+
+// An image of so few channels is read as it comes, plane by plane, rather than copied to channels-last first.
+enum { MAX_PLANES = 8 };
+
+typedef struct conv_state {
+  tv_constant *weights;  // or NULL if they are fed
+  tv_finish finish;
+} conv_state;
+
+typedef struct conv_part {
+  tv_convolver convolver;
+  const float *packed;
+} conv_part;
+
+typedef struct conv_plan {
+  conv_part *parts;
+  int64_t part_count;
+} conv_plan;
+
+bool tv_conv_is_tuned(const tv_node *node) {
+  const tv_type *x = &tv_node_input(node, TV_FUSED_DATA)->fact.type;
+  const tv_type *w = &tv_node_input(node, TV_FUSED_WEIGHTS)->fact.type;
+  const int64_t rank = tv_max(x->shape.rank, w->shape.rank);
+  const int64_t spatial_rank = rank != TV_UNKNOWN_RANK ? rank - 2 : tv_node_ints(node, "kernel_shape").count;
+  return x->dtype != TV_FLOAT64 && spatial_rank > 0 && spatial_rank < TV_CONV_AXES;
+}
+
+void tv_conv_require_channels_last(tv_tensor *input) {
+  if (input != NULL && !tv_tensor_has_order(input, tv_order_channels_last(input->rank))) {
+    tv_tensor_set_order(input, tv_order_channels_last(input->rank));
+  }
+}
+
+static void pack_filter(const tv_tensor *source, const void *parameters, void *target) {
+  tv_conv_filter_pack(tv_micro_get(), parameters, source->data, target);
+}
+
+tv_status tv_conv_pack_constant(tv_weights *weights, const tv_constant *constant,
+                                const tv_convolver *convolver, const float **out_packed) {
+  const tv_packing packing = {pack_filter, &convolver->filter, sizeof convolver->filter, TV_FLOAT32,
+                              (size_t)tv_max(convolver->packed_count, 1) * sizeof(float)};
+  const void *packed = NULL;
+  TV_TRY(tv_weights_pack(weights, constant, &packing, &packed));
+  *out_packed = packed;
+  return TV_OK;
+}
+
+static tv_status prepare_conv(tv_prepare *prepare) {
+  *(conv_state *)prepare->state =
+      (conv_state){tv_prepare_take(prepare, TV_FUSED_WEIGHTS), tv_fused_finish(prepare->node)};
+  return TV_OK;
+}
+
+static void choose_layouts(tv_resize *resize) {
+  tv_tensor *x = resize->inputs[TV_FUSED_DATA];
+  const bool by_planes = x->dims[1] <= MAX_PLANES && tv_node_int(resize->node, "group") == 1;
+  if (x->strides[1] != 1 && !by_planes) {
+    tv_conv_require_channels_last(x);
+  }
+  if (resize->input_count > TV_FUSED_RESIDUAL) {
+    tv_conv_require_channels_last(resize->inputs[TV_FUSED_RESIDUAL]);
+  }
+  tv_tensor_set_order(resize->outputs[0], tv_order_channels_last(x->rank));
+}
+
+static tv_conv describe_conv(const tv_resize *resize, const tv_window *window, bool transposed) {
+  const tv_tensor *x = resize->inputs[TV_FUSED_DATA];
+  const tv_tensor *w = resize->inputs[TV_FUSED_WEIGHTS];
+  const tv_tensor *y = resize->outputs[0];
+  const int64_t groups = tv_node_int(resize->node, "group");
+  const int64_t taps = tv_dims_product(w->dims, 2, w->rank);
+  tv_conv conv = {
+      .axes = {TV_CONV_UNIT_AXIS, TV_CONV_UNIT_AXIS, TV_CONV_UNIT_AXIS, TV_CONV_UNIT_AXIS},
+      .channels = {.groups = groups,
+                   .inputs = x->dims[1] / groups,
+                   .outputs = y->dims[1] / groups,
+                   .phases = 1,
+                   .w_group_stride = tv_tensor_count(w) / groups,
+                   .w_input_stride = transposed ? w->dims[1] * taps : taps,
+                   .w_output_stride = transposed ? taps : w->dims[1] * taps},
+      .x_channel_stride = x->dims[1] > 1 ? x->strides[1] : 1,
+  };
+  conv.axes[TV_CONV_BATCH] =
+      (tv_conv_axis){x->dims[0], x->dims[0], 1, 1, 1, 0, x->strides[0], y->strides[0], 0};
+  for (int axis = 0; axis < window->rank; axis++) {
+    const tv_window_axis *from = &window->axes[axis];
+    conv.axes[TV_CONV_AXES - window->rank + axis] = (tv_conv_axis){
+        .input = from->input,
+        .output = from->output,
+        .kernel = from->kernel,
+        .stride = from->stride,
+        .dilation = from->dilation,
+        .pad = from->pad_begin,
+        .x_stride = x->strides[axis + 2],
+        .y_stride = y->strides[axis + 2],
+        .w_stride = tv_dims_product(w->dims, axis + 3, w->rank),
+    };
+  }
+  return conv;
+}
+
+static tv_status plan_part(tv_resize *resize, const tv_conv *conv, conv_part *part) {
+  const conv_state *state = resize->state;
+  // Fed weights are packed on every run, and transforming them too would cost more than it saves.
+  tv_convolver_init(&part->convolver, tv_micro_get(), conv,
+                    resize->options->winograd && state->weights != NULL);
+  resize->algorithm = part->convolver.name;
+  resize->worker_scratch_bytes =
+      (size_t)tv_max((int64_t)resize->worker_scratch_bytes, part->convolver.scratch_bytes);
+  if (state->weights != NULL) {
+    return tv_conv_pack_constant(resize->weights, state->weights, &part->convolver, &part->packed);
+  }
+  resize->scratch_bytes = (size_t)tv_max((int64_t)resize->scratch_bytes,
+                                         tv_max(part->convolver.packed_count, 1) * (int64_t)sizeof(float));
+  return TV_OK;
+}
+
+static tv_status resize_conv(tv_resize *resize) {
+  const bool transposed = tv_conv_is_transposed(resize->node);
+  const tv_tensor *x = resize->inputs[TV_FUSED_DATA];
+  const tv_tensor *w = resize->inputs[TV_FUSED_WEIGHTS];
+  conv_plan *plan = resize->plan;
+  if (tv_tensor_count(resize->outputs[0]) == 0) {
+    return TV_OK;
+  }
+  tv_window window;
+  TV_TRY(tv_window_resolve(resize->node, x, w, transposed, &window));
+  choose_layouts(resize);
+  resize->flops = 2 * (double)tv_tensor_count(transposed ? x : resize->outputs[0]) *
+                  (double)tv_dims_product(w->dims, 1, w->rank);
+
+  tv_conv whole = describe_conv(resize, &window, transposed);
+  tv_conv *convs = &whole;
+  plan->part_count = 1;
+  if (transposed) {
+    TV_TRY(tv_conv_split_transposed(&whole, resize->region, &convs, &plan->part_count));
+  }
+  plan->parts = TV_REGION_NEW(resize->region, conv_part, plan->part_count);
+  if (plan->parts == NULL) {
+    return tv_out_of_memory();
+  }
+  for (int64_t part = 0; part < plan->part_count; part++) {
+    TV_TRY(plan_part(resize, &convs[part], &plan->parts[part]));
+  }
+  return TV_OK;
+}
+
+static const float *optional_floats(const tv_call *call, int index) {
+  return tv_call_input(call, index) != NULL ? call->inputs[index]->data : NULL;
+}
+
+static tv_status run_conv(const tv_call *call) {
+  const conv_state *state = call->state;
+  const conv_plan *plan = call->plan;
+  tv_conv_operands operands = {
+      .x = call->inputs[TV_FUSED_DATA]->data,
+      .bias = optional_floats(call, TV_FUSED_BIAS),
+      .residual = optional_floats(call, TV_FUSED_RESIDUAL),
+      .y = call->outputs[0]->data,
+      .finish = &state->finish,
+      .team = call->team,
+      .scratch = call->worker_scratch,
+      .scratch_stride = call->worker_scratch_stride,
+  };
+  for (const conv_part *part = plan->parts; part < plan->parts + plan->part_count; part++) {
+    operands.packed = part->packed;
+    if (state->weights == NULL) {
+      tv_conv_filter_pack(part->convolver.micro, &part->convolver.filter,
+                          call->inputs[TV_FUSED_WEIGHTS]->data, call->scratch);
+      operands.packed = call->scratch;
+    }
+    tv_convolver_run(&part->convolver, &operands);
+  }
+  return TV_OK;
+}
+
+#define TUNED_CONV                                                                                   \
+  .supports = tv_conv_is_tuned, .floats_as = TV_FLOAT32,                                             \
+  .strided_inputs = 1U << TV_FUSED_DATA | 1U << TV_FUSED_RESIDUAL, .state_size = sizeof(conv_state), \
+  .plan_size = sizeof(conv_plan), .prepare = prepare_conv, .resize = resize_conv, .run = run_conv
+
+static const tv_kernel kernels[] = {
+    {.op = "Conv", TUNED_CONV},
+    {.op = "ConvTranspose", TUNED_CONV},
+    {.op = "FusedConv", .domain = TV_DOMAIN, TUNED_CONV},
+    {.op = "FusedConvTranspose", .domain = TV_DOMAIN, TUNED_CONV},
+};
+
+TV_DEFINE_KERNELS(conv, kernels);

@@ -1,0 +1,20 @@
+// What the kernels that convolve share.
+#pragma once
+
+#include "backend/kernel.h"
+#include "cpu/kernels/convolver.h"
+
+// Whether the node's floats and its number of axes suit the convolver. conv_plain.c takes the others.
+bool tv_conv_is_tuned(const tv_node *node);
+
+// Asks for an input channels-last, unless it already is.
+void tv_conv_require_channels_last(tv_tensor *input);
+
+// The convolver's form of constant weights, from the model's cache.
+TV_MUST_USE tv_status tv_conv_pack_constant(tv_weights *weights, const tv_constant *constant,
+                                            const tv_convolver *convolver, const float **out_packed);
+
+// Cuts a transposed convolution into ordinary ones, in the region. In `whole`, each axis has the sizes and
+// the window of the transposed operator.
+TV_MUST_USE tv_status tv_conv_split_transposed(const tv_conv *whole, tv_region *region, tv_conv **out_parts,
+                                               int64_t *out_count);

@@ -1,0 +1,35 @@
+// MatMul, Gemm and FusedMatMul in one description, which the float kernel and the plain one share.
+#pragma once
+
+#include "backend/kernel.h"
+#include "tensor/activation.h"
+
+// An operand as a stack of matrices over the product's batch axes. A stride is 0 where the operand is
+// broadcast.
+typedef struct tv_matrix_stack {
+  int64_t row_stride;
+  int64_t column_stride;
+  int64_t batch_strides[TV_MAX_RANK];
+} tv_matrix_stack;
+
+// Y = finish(alpha A B + beta C + residual), where C is Gemm's third input or FusedMatMul's bias. Y and the
+// residual are dense.
+typedef struct tv_product {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  int64_t batch_count;
+  int batch_rank;
+  int64_t batch_dims[TV_MAX_RANK];
+  tv_matrix_stack a;
+  tv_matrix_stack b;
+  tv_matrix_stack c;
+  float alpha;
+  float beta;  // 0 without C
+  tv_finish finish;
+} tv_product;
+
+// Also sets the step's count of operations.
+void tv_product_describe(tv_resize *resize, tv_product *out_product);
+
+int64_t tv_product_offset(const tv_product *product, const tv_matrix_stack *stack, int64_t batch);

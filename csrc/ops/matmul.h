@@ -1,0 +1,7 @@
+#pragma once
+
+#include "graph/infer.h"
+
+// The shape of numpy.matmul(a, b), for every operator that multiplies so.
+TV_MUST_USE tv_status tv_matmul_shape(tv_dims *dims, const tv_shape *a, const tv_shape *b,
+                                      tv_shape *out_shape);
