@@ -109,6 +109,7 @@ static inline void *tv_call_worker_scratch(const tv_call *call, int worker) {
 TV_MUST_USE tv_status tv_call_allocate(const tv_call *call, int output, int rank, const int64_t *dims);
 
 #define TV_ALL_INPUTS UINT32_MAX
+#define TV_LAST_INPUT_BIT 31
 
 typedef struct tv_kernel {
   const char *op;

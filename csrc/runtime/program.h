@@ -15,6 +15,7 @@ typedef struct tv_program tv_program;
 
 typedef struct tv_compile_options {
   bool optimize;
+  bool parallel;  // Also run independent steps side by side.
   tv_kernel_options kernels;
   tv_weights *weights;  // Retained.
   int threads;          // The largest team that will run it.

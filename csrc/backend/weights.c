@@ -1,0 +1,261 @@
+#include "backend/weights.h"
+
+#include <string.h>
+
+#include "base/array.h"
+#include "base/checked.h"
+#include "base/lock.h"
+#include "base/map.h"
+
+// Below this, a packed form comes from the heap, so that a tiny model does not occupy a huge page.
+#define SMALL_FORM_BYTES ((size_t)64 << 10)
+#define HUGE_PAGE_BYTES ((int64_t)2 << 20)
+// Chunks double up to this size. Their unused ends are never touched, and so cost only address space.
+#define LARGEST_CHUNK_BYTES ((int64_t)64 << 20)
+
+typedef struct form {
+  struct form *next;
+  tv_packing packing;  // Without a `pack` function for a plain tensor.
+  const void *packed;
+  tv_tensor tensor;
+} form;
+
+typedef struct weight {
+  struct weight *next;
+  uint64_t identity;
+  form *forms;
+  tv_tensor held;
+} weight;
+
+typedef struct chunk {
+  char *memory;
+  size_t mapped_bytes;  // 0 for the heap.
+} chunk;
+
+struct tv_weights {
+  atomic_long references;
+  tv_lock lock;  // Held while packing too, so that no form is made twice.
+  tv_region region;
+  tv_map by_identity;
+  weight *all;
+  TV_ARRAY(chunk) chunks;
+  char *next;
+  size_t available;
+  size_t bytes;
+};
+
+tv_status tv_weights_create(tv_weights **out_weights) {
+  *out_weights = tv_allocate(1, sizeof(tv_weights));
+  if (!*out_weights) {
+    return tv_out_of_memory();
+  }
+  atomic_init(&(*out_weights)->references, 1);
+  return TV_OK;
+}
+
+tv_weights *tv_weights_retain(tv_weights *weights) {
+  atomic_fetch_add(&weights->references, 1);
+  return weights;
+}
+
+static void chunk_free(chunk freed) {
+  if (freed.mapped_bytes) {
+    tv_pages_unmap(freed.memory, freed.mapped_bytes);
+  } else {
+    tv_free(freed.memory);
+  }
+}
+
+void tv_weights_release(tv_weights *weights) {
+  if (!weights || atomic_fetch_sub(&weights->references, 1) != 1) {
+    return;
+  }
+  for (weight *each = weights->all; each; each = each->next) {
+    tv_tensor_release(&each->held);
+    for (form *made = each->forms; made; made = made->next) {
+      tv_tensor_release(&made->tensor);
+    }
+  }
+  for (size_t index = 0; index < weights->chunks.count; index++) {
+    chunk_free(weights->chunks.items[index]);
+  }
+  tv_free(weights->chunks.items);
+  tv_map_free(&weights->by_identity);
+  tv_region_free(&weights->region);
+  tv_free(weights);
+}
+
+static tv_status add_chunk(tv_weights *weights, chunk added) {
+  if (!added.memory) {
+    return tv_out_of_memory();
+  }
+  tv_status status = TV_ARRAY_PUSH(&weights->chunks, added);
+  if (status) {
+    chunk_free(added);
+  }
+  return status;
+}
+
+static tv_status allocate_zeroed(tv_weights *weights, size_t bytes, void **out_memory) {
+  TV_TRY(tv_allocator_check(NULL, bytes));
+  bytes = (size_t)tv_round_up((int64_t)bytes, TV_ALIGNMENT);
+  if (bytes < SMALL_FORM_BYTES && bytes >= weights->available) {
+    chunk small = {tv_allocate_aligned(bytes), 0};
+    TV_TRY(add_chunk(weights, small));
+    *out_memory = memset(small.memory, 0, bytes);
+    return TV_OK;
+  }
+  if (bytes > weights->available) {
+    int64_t wanted = tv_max((int64_t)bytes, tv_min((int64_t)weights->bytes, LARGEST_CHUNK_BYTES));
+    size_t size = (size_t)tv_round_up(wanted, HUGE_PAGE_BYTES);
+    chunk large = {tv_pages_map(size), size};
+    TV_TRY(add_chunk(weights, large));
+    weights->next = large.memory;
+    weights->available = size;
+  }
+  *out_memory = weights->next;
+  weights->next += bytes;
+  weights->available -= bytes;
+  return TV_OK;
+}
+
+static tv_status find_weight(tv_weights *weights, const tv_constant *constant, weight **out_weight) {
+  *out_weight = tv_map_get(&weights->by_identity, &constant->identity, sizeof constant->identity);
+  if (*out_weight) {
+    return TV_OK;
+  }
+  weight *added = TV_REGION_NEW(&weights->region, weight, 1);
+  if (!added) {
+    return tv_out_of_memory();
+  }
+  added->identity = constant->identity;
+  added->next = weights->all;
+  weights->all = added;
+  *out_weight = added;
+  return tv_map_put(&weights->by_identity, &added->identity, sizeof added->identity, added);
+}
+
+static bool same_packing(const tv_packing *a, const tv_packing *b) {
+  return a->pack == b->pack && a->dtype == b->dtype && a->bytes == b->bytes &&
+         a->parameter_bytes == b->parameter_bytes &&
+         (a->parameter_bytes == 0 || memcmp(a->parameters, b->parameters, a->parameter_bytes) == 0);
+}
+
+// Takes the contents from memory if they are there, since loading may mean reading a file.
+static tv_status load_source(const weight *entry, const tv_constant *constant, tv_tensor *out_tensor) {
+  const tv_tensor *resident = entry->held.data ? &entry->held : NULL;
+  for (const form *made = entry->forms; made; made = made->next) {
+    if (made->tensor.data && made->tensor.dtype == constant->tensor.dtype) {
+      resident = &made->tensor;
+    }
+  }
+  return resident ? tv_tensor_keep(resident, NULL, out_tensor) : tv_constant_load(constant, out_tensor);
+}
+
+static tv_status load_as(const weight *entry, const tv_constant *constant, tv_dtype dtype,
+                         tv_tensor *out_tensor) {
+  if (dtype == constant->tensor.dtype) {
+    return load_source(entry, constant, out_tensor);
+  }
+  TV_TRY(tv_tensor_init(out_tensor, dtype, constant->tensor.rank, constant->tensor.dims));
+  tv_tensor source = {0};
+  TV_TRY(load_source(entry, constant, &source));
+  tv_status status = tv_tensor_allocate(out_tensor, NULL);
+  if (!status) {
+    tv_tensor_copy(&source, out_tensor, NULL);
+  }
+  tv_tensor_release(&source);
+  return status;
+}
+
+static tv_status make_form(tv_weights *weights, const weight *entry, const tv_constant *constant,
+                           form *made) {
+  const tv_packing *packing = &made->packing;
+  TV_TRY(load_as(entry, constant, packing->dtype, &made->tensor));
+  if (!packing->pack) {
+    weights->bytes += tv_tensor_bytes(&made->tensor);
+    return TV_OK;
+  }
+  void *target = NULL;
+  tv_status status = allocate_zeroed(weights, packing->bytes, &target);
+  if (!status) {
+    packing->pack(&made->tensor, packing->parameters, target);
+    made->packed = target;
+    weights->bytes += packing->bytes;
+  }
+  tv_tensor_release(&made->tensor);
+  return status;
+}
+
+static tv_status find_form_locked(tv_weights *weights, const tv_constant *constant, tv_packing packing,
+                                  const form **out_form) {
+  weight *entry = NULL;
+  TV_TRY(find_weight(weights, constant, &entry));
+  if (packing.dtype == TV_UNDEFINED) {
+    packing.dtype = constant->tensor.dtype;
+  }
+  for (*out_form = entry->forms; *out_form; *out_form = (*out_form)->next) {
+    if (same_packing(&(*out_form)->packing, &packing)) {
+      return TV_OK;
+    }
+  }
+  form *made = TV_REGION_NEW(&weights->region, form, 1);
+  if (packing.parameter_bytes) {
+    packing.parameters = tv_region_copy(&weights->region, packing.parameters, 1, packing.parameter_bytes);
+  }
+  if (!made || (packing.parameter_bytes && !packing.parameters)) {
+    return tv_out_of_memory();
+  }
+  made->packing = packing;
+  made->next = entry->forms;
+  TV_TRY(make_form(weights, entry, constant, made));
+  entry->forms = made;
+  tv_tensor_release(&entry->held);
+  *out_form = made;
+  return TV_OK;
+}
+
+static tv_status find_form(tv_weights *weights, const tv_constant *constant, tv_packing packing,
+                           const form **out_form) {
+  tv_lock_acquire(&weights->lock);
+  tv_status status = find_form_locked(weights, constant, packing, out_form);
+  tv_lock_release(&weights->lock);
+  return status;
+}
+
+tv_status tv_weights_pack(tv_weights *weights, const tv_constant *constant, const tv_packing *packing,
+                          const void **out_packed) {
+  const form *found = NULL;
+  TV_TRY(find_form(weights, constant, *packing, &found));
+  *out_packed = found->packed;
+  return TV_OK;
+}
+
+tv_status tv_weights_get(tv_weights *weights, const tv_constant *constant, tv_dtype dtype,
+                         const tv_tensor **out_tensor) {
+  const form *found = NULL;
+  TV_TRY(find_form(weights, constant, (tv_packing){.dtype = dtype}, &found));
+  *out_tensor = &found->tensor;
+  return TV_OK;
+}
+
+tv_status tv_weights_hold(tv_weights *weights, const tv_constant *constant) {
+  tv_lock_acquire(&weights->lock);
+  weight *entry = NULL;
+  tv_status status = find_weight(weights, constant, &entry);
+  if (!status && !entry->forms && !entry->held.data) {
+    status = tv_constant_load(constant, &entry->held);
+  }
+  tv_lock_release(&weights->lock);
+  return status;
+}
+
+size_t tv_weights_bytes(tv_weights *weights) {
+  tv_lock_acquire(&weights->lock);
+  size_t bytes = weights->bytes;
+  for (const weight *each = weights->all; each; each = each->next) {
+    bytes += each->held.data ? tv_tensor_bytes(&each->held) : 0;
+  }
+  tv_lock_release(&weights->lock);
+  return bytes;
+}

@@ -1,0 +1,196 @@
+#include "plan/planner.h"
+
+// Enough for the passing needs of nearly every step, which then never reach the heap.
+#define PASSING_BYTES 8192
+// Steps run side by side only if that is worth waking a worker for.
+#define MIN_SIDE_BY_SIDE_COST 20000.0
+
+static tv_status add_inputs(tv_planner *planner, const tv_tensor *inputs) {
+  const tv_graph *graph = planner->schedule->graph;
+  tv_dims_unbind(graph->dims, planner->sizes);
+  for (size_t index = 0; index < graph->inputs.count; index++) {
+    const tv_type *type = &graph->inputs.items[index]->fact.type;
+    bool plain = type->kind == TV_TENSOR && !type->optional;
+    int *slot = &planner->plan->inputs[index];
+    TV_TRY(tv_planner_add_slot(planner, &inputs[index], plain ? TV_IN_INPUT : TV_LATE, slot));
+    if (!plain) {
+      continue;
+    }
+    tv_tensor_set_order(&tv_planner_slot(planner, *slot)->tensor, tv_order_row_major());
+    tv_planner_buffer(planner, *slot)->index = (int)index;
+    for (int axis = 0; axis < type->shape.rank && axis < inputs[index].rank; axis++) {
+      planner->contradicted |= !tv_dim_bind(type->shape.dims[axis], inputs[index].dims[axis], planner->sizes);
+    }
+  }
+  planner->contradicted |= !tv_dims_evaluate(graph->dims, planner->sizes);
+  for (size_t index = 0; index < graph->inputs.count; index++) {
+    tv_planner_define(planner, graph->inputs.items[index], planner->plan->inputs[index]);
+  }
+  return TV_OK;
+}
+
+static tv_status add_steps(tv_planner *planner) {
+  const tv_schedule *schedule = planner->schedule;
+  _Alignas(TV_ALIGNMENT) char buffer[PASSING_BYTES];
+  for (int index = 0; index < schedule->step_count && !planner->contradicted; index++) {
+    tv_region passing = {.next = buffer, .available = sizeof buffer};
+    planner->wave = schedule->waves[index];
+    tv_status status = tv_planner_add_step(planner, index, &passing);
+    tv_region_free(&passing);
+    TV_TRY(tv_node_context(schedule->steps[index].node, status));
+  }
+  return TV_OK;
+}
+
+// An output that is a whole buffer, row-major, is computed straight into the caller's array.
+static tv_status add_outputs(tv_planner *planner) {
+  const tv_graph *graph = planner->schedule->graph;
+  planner->wave++;
+  for (size_t index = 0; index < graph->outputs.count; index++) {
+    int *slot = &planner->plan->outputs[index];
+    const tv_tensor *constant = planner->schedule->constant_outputs[index];
+    TV_TRY(constant ? tv_planner_add_slot(planner, constant, TV_KNOWN, slot)
+                    : tv_planner_find(planner, graph->outputs.items[index].value, slot));
+    tv_planner_touch(planner, *slot);
+    const tv_slot *result = tv_planner_slot(planner, *slot);
+    tv_buffer *buffer = tv_planner_buffer(planner, *slot);
+    if (buffer && buffer->home == TV_IN_ARENA && result->offset == 0 && result->tensor.dtype != TV_STRING &&
+        buffer->bytes == tv_tensor_bytes(&result->tensor) && tv_tensor_is_dense(&result->tensor)) {
+      buffer->home = TV_IN_OUTPUT;
+      buffer->index = (int)index;
+    }
+  }
+  return TV_OK;
+}
+
+static tv_status place_buffers(tv_planner *planner, tv_region *passing) {
+  tv_plan *plan = planner->plan;
+  tv_block *blocks = TV_REGION_NEW(passing, tv_block, planner->buffers.count);
+  if (!blocks) {
+    return tv_out_of_memory();
+  }
+  for (size_t index = 0; index < planner->buffers.count; index++) {
+    if (planner->buffers.items[index].home == TV_IN_ARENA) {
+      blocks[index] = planner->buffers.items[index].block;
+    }
+  }
+  TV_TRY(tv_arena_place(blocks, (int)planner->buffers.count, &plan->arena));
+  for (size_t index = 0; index < plan->slots.count; index++) {
+    const tv_buffer *buffer = tv_planner_buffer(planner, (int)index);
+    if (buffer) {
+      plan->slots.items[index].home = buffer->home;
+      plan->slots.items[index].index = buffer->index;
+      plan->slots.items[index].offset += (int64_t)blocks[buffer - planner->buffers.items].offset;
+    }
+  }
+  return TV_OK;
+}
+
+static tv_status find_last_steps(tv_plan *plan) {
+  const tv_schedule *schedule = plan->schedule;
+  plan->last_steps = TV_REGION_NEW(&plan->region, int, plan->slots.count);
+  if (!plan->last_steps) {
+    return tv_out_of_memory();
+  }
+  for (int index = 0; index < schedule->step_count; index++) {
+    const tv_step *step = &schedule->steps[index];
+    for (int operand = 0; operand < step->input_count + step->node->output_count; operand++) {
+      int slot = plan->operands.items[plan->actions[index].values + operand];
+      if (slot != TV_NO_SLOT) {
+        plan->last_steps[slot] = index;
+      }
+    }
+  }
+  for (size_t index = 0; index < schedule->graph->outputs.count; index++) {
+    plan->last_steps[plan->outputs[index]] = schedule->step_count;
+  }
+  return TV_OK;
+}
+
+// Late steps and new strings draw on the run's own state, which only the caller's thread may touch.
+static bool needs_the_caller(const tv_plan *plan, int index) {
+  const tv_node *node = plan->schedule->steps[index].node;
+  for (int output = 0; output < node->output_count; output++) {
+    if (node->outputs[output] && node->outputs[output]->fact.type.dtype == TV_STRING) {
+      return true;
+    }
+  }
+  return plan->actions[index].kind == TV_ACTION_LATE;
+}
+
+// A wave runs side by side if its largest step, on one thread, is not much more than a fair share of the
+// wave. Otherwise the whole team does better on each step in turn.
+static void choose_side_by_side(const tv_plan *plan) {
+  const tv_schedule *schedule = plan->schedule;
+  for (int first = 0, end = 0; first < schedule->step_count; first = end) {
+    double total = 0;
+    double largest = 0;
+    bool possible = true;
+    for (; end < schedule->step_count && schedule->waves[end] == schedule->waves[first]; end++) {
+      double cost = plan->actions[end].flops + plan->actions[end].bytes;
+      total += cost;
+      largest = cost > largest ? cost : largest;
+      possible = possible && !needs_the_caller(plan, end);
+    }
+    if (possible && total >= MIN_SIDE_BY_SIDE_COST && largest < total &&
+        largest <= 1.25 * total / schedule->threads) {
+      plan->actions[first].side_by_side = end - first;
+    }
+  }
+}
+
+static tv_status build(tv_planner *planner, const tv_tensor *inputs, tv_region *passing) {
+  tv_plan *plan = planner->plan;
+  const tv_graph *graph = planner->schedule->graph;
+  planner->sizes = TV_REGION_NEW(passing, int64_t, tv_dims_count(graph->dims));
+  planner->slot_of = TV_REGION_NEW(passing, int, graph->value_count);
+  plan->actions = TV_REGION_NEW(&plan->region, tv_action, planner->schedule->step_count);
+  plan->inputs = TV_REGION_NEW(&plan->region, int, graph->inputs.count);
+  plan->outputs = TV_REGION_NEW(&plan->region, int, graph->outputs.count);
+  if (!planner->sizes || !planner->slot_of || !plan->actions || !plan->inputs || !plan->outputs) {
+    return tv_out_of_memory();
+  }
+  TV_TRY(add_inputs(planner, inputs));
+  TV_TRY(add_steps(planner));
+  if (planner->contradicted) {
+    return TV_OK;
+  }
+  TV_TRY(add_outputs(planner));
+  TV_TRY(place_buffers(planner, passing));
+  choose_side_by_side(plan);
+  return find_last_steps(plan);
+}
+
+tv_status tv_plan_create(const tv_schedule *schedule, const tv_tensor *inputs, tv_plan **out_plan) {
+  *out_plan = NULL;
+  tv_planner planner = {.plan = tv_allocate(1, sizeof(tv_plan)), .schedule = schedule};
+  if (!planner.plan) {
+    return tv_out_of_memory();
+  }
+  planner.plan->schedule = schedule;
+  tv_region passing = {0};
+  tv_status status = build(&planner, inputs, &passing);
+  tv_region_free(&passing);
+  tv_free(planner.buffers.items);
+  tv_free(planner.notes.items);
+  if (status || planner.contradicted) {
+    tv_plan_destroy(planner.plan);
+  } else {
+    *out_plan = planner.plan;
+  }
+  return status;
+}
+
+void tv_plan_destroy(tv_plan *plan) {
+  if (!plan) {
+    return;
+  }
+  for (size_t index = 0; index < plan->known.count; index++) {
+    tv_blob_release(plan->known.items[index]);
+  }
+  tv_free(plan->known.items);
+  tv_free(plan->slots.items);
+  tv_free(plan->operands.items);
+  tv_region_free(&plan->region);
+  tv_free(plan);
+}

@@ -1,0 +1,78 @@
+// A shape plan: a schedule fitted to the shapes of one set of inputs. It is immutable.
+//
+// Every value gets a slot, which is a tensor's description and a place in a buffer. Views, and outputs that
+// overwrite their inputs, share a buffer. Layout is decided here too, in the same single pass: each kernel
+// sees its inputs' strides and picks its outputs', and a copy goes in only where it cannot read an input as
+// it lies. Small steps whose inputs are all known, such as arithmetic on shapes, are computed now and not
+// again.
+#pragma once
+
+#include "plan/arena.h"
+#include "plan/schedule.h"
+
+#define TV_NO_SLOT (-1)
+
+typedef enum tv_home {
+  TV_IN_ARENA,
+  TV_IN_INPUT,   // The caller's array.
+  TV_IN_OUTPUT,  // The array that the caller will get.
+  TV_KNOWN,      // A constant, or computed while planning. The slot's tensor has its data.
+  TV_LATE,       // Sized while running. The frame holds a reference to it until its last use.
+} tv_home;
+
+typedef struct tv_slot {
+  tv_tensor tensor;
+  tv_home home;
+  int index;       // Of the input or output.
+  int64_t offset;  // In bytes, from the start of the arena, input or output.
+} tv_slot;
+
+typedef struct tv_copy {
+  int source;
+  int target;
+  struct tv_copy *next;
+} tv_copy;
+
+typedef enum tv_action_kind {
+  TV_ACTION_SKIP,  // A view, an empty result, or settled while planning. It may still have copies.
+  TV_ACTION_RUN,
+  TV_ACTION_LATE,  // Fitted and given memory on every run, because data decides a size.
+} tv_action_kind;
+
+// What one step does under this plan.
+typedef struct tv_action {
+  tv_action_kind kind;
+  // Both point into the plan's `operands`, at the slots of the inputs and then of the outputs: as the graph
+  // has them, and as the kernel does.
+  int values;
+  int arguments;
+  tv_copy *copies_before;
+  tv_copy *copies_after;
+  const void *kernel_plan;
+  int scratch;  // A slot. The team's part comes first, and then each worker's.
+  size_t scratch_bytes;
+  size_t worker_scratch_bytes;
+  int side_by_side;  // If above 1, this many actions from here on are best run at once, one thread each.
+  const char *algorithm;
+  double flops;
+  double bytes;
+} tv_action;
+
+typedef struct tv_plan {
+  const tv_schedule *schedule;
+  tv_region region;
+  TV_ARRAY(tv_slot) slots;
+  TV_ARRAY(int) operands;
+  TV_ARRAY(tv_blob *) known;  // The memory of what was computed while planning.
+  tv_action *actions;         // One for each step.
+  int *inputs;                // Slots.
+  int *outputs;               // Slots; one that is not TV_IN_OUTPUT at its own index is copied at the end.
+  int *last_steps;            // For each slot that is TV_LATE: the last step that needs it.
+  tv_arena_size arena;
+} tv_plan;
+
+// `inputs` need no data. Gives NULL and no error if the shapes contradict what the graph's symbolic sizes
+// say.
+TV_MUST_USE tv_status tv_plan_create(const tv_schedule *schedule, const tv_tensor *inputs,
+                                     tv_plan **out_plan);
+void tv_plan_destroy(tv_plan *plan);

@@ -1,0 +1,59 @@
+// The state of a plan under construction, and its bookkeeping of slots and buffers. Private to this folder.
+#pragma once
+
+#include "plan/plan.h"
+
+// Memory that one or more slots lie in.
+typedef struct tv_buffer {
+  tv_block block;
+  tv_home home;
+  int index;
+  size_t bytes;  // Exact, unlike the block's.
+  int pending;   // Uses that are not planned yet. The graph's outputs count, and never get planned.
+} tv_buffer;
+
+typedef struct tv_slot_notes {
+  int buffer;     // -1 for a slot that is known or late.
+  int next_copy;  // Chains the copies of a value in other layouts, for later steps to share.
+  int wave;       // In which the slot is filled.
+} tv_slot_notes;
+
+typedef struct tv_planner {
+  tv_plan *plan;
+  const tv_schedule *schedule;
+  int64_t *sizes;  // The values of the graph's symbolic dimensions.
+  int *slot_of;    // By value id, plus one.
+  TV_ARRAY(tv_buffer) buffers;
+  TV_ARRAY(tv_slot_notes) notes;
+  int wave;
+  bool contradicted;
+} tv_planner;
+
+// Adding a slot moves the others, so hold on to indices and not to pointers.
+static inline tv_slot *tv_planner_slot(const tv_planner *planner, int slot) {
+  return &planner->plan->slots.items[slot];
+}
+
+// NULL for a slot that is known or late.
+static inline tv_buffer *tv_planner_buffer(const tv_planner *planner, int slot) {
+  int buffer = planner->notes.items[slot].buffer;
+  return buffer < 0 ? NULL : &planner->buffers.items[buffer];
+}
+
+// A slot in a new buffer, or in none if `home` is TV_KNOWN or TV_LATE.
+TV_MUST_USE tv_status tv_planner_add_slot(tv_planner *planner, const tv_tensor *tensor, tv_home home,
+                                          int *out_slot);
+// A slot that starts `offset` elements after `viewed` does.
+TV_MUST_USE tv_status tv_planner_add_view(tv_planner *planner, const tv_tensor *tensor, int viewed,
+                                          int64_t offset, int *out_slot);
+// A known slot that takes over the tensor's reference to its memory, also on failure.
+TV_MUST_USE tv_status tv_planner_adopt(tv_planner *planner, tv_tensor *tensor, int *out_slot);
+// Keeps the slot's memory through the current wave.
+void tv_planner_touch(const tv_planner *planner, int slot);
+// Makes `slot` the value's, and sets `contradicted` if its shape is not the inferred one.
+void tv_planner_define(tv_planner *planner, const tv_value *value, int slot);
+// The slot of a value that is not a constant. A symbolic value gets its own on first use.
+TV_MUST_USE tv_status tv_planner_find(tv_planner *planner, const tv_value *value, int *out_slot);
+
+// Fills in the action of one step. `passing` is emptied by the caller.
+TV_MUST_USE tv_status tv_planner_add_step(tv_planner *planner, int index, tv_region *passing);

@@ -1,0 +1,82 @@
+#include "runtime/compile.h"
+
+#include "cpu/backend.h"
+#include "passes/optimize.h"
+
+static const tv_kernel *find_kernel(const tv_node *node, const tv_backend **out_backend) {
+  *out_backend = &tv_cpu_backend;
+  return tv_cpu_backend.find_kernel(&tv_cpu_backend, node);
+}
+
+static void name_input_sizes(tv_graph *graph, tv_temper temper) {
+  for (size_t index = 0; index < graph->inputs.count; index++) {
+    tv_type *type = &graph->inputs.items[index]->fact.type;
+    // The sizes inside a sequence or an optional reach no plan.
+    bool bindable = temper == TV_BOLD && type->kind == TV_TENSOR && !type->optional;
+    for (int axis = 0; axis < type->shape.rank; axis++) {
+      tv_dim *dim = &type->shape.dims[axis];
+      if (tv_dim_is_known(*dim) || (bindable && tv_dim_symbol_name(*dim))) {
+        continue;
+      }
+      if (bindable) {
+        const char *name = graph->inputs.items[index]->name;
+        *dim = tv_dim_symbol(graph->dims, tv_phrase_format("input%zu[%d]:%s", index, axis, name).text);
+      } else {
+        *dim = type->kind == TV_TENSOR ? tv_dim_opaque(graph->dims) : tv_dim_unknown();
+      }
+    }
+  }
+}
+
+static bool has_static_inputs(const tv_graph *graph) {
+  for (size_t index = 0; index < graph->inputs.count; index++) {
+    if (!tv_shape_is_static(&graph->inputs.items[index]->fact.type.shape)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+// Some weights are packed only once shapes are known. If that is not now, they wait in memory.
+static tv_status hold_unpacked_weights(const tv_schedule *schedule) {
+  for (int index = 0; index < schedule->step_count; index++) {
+    const tv_step *step = &schedule->steps[index];
+    for (int input = 0; input < step->input_count; input++) {
+      if (tv_step_has_taken(step, input)) {
+        TV_TRY(tv_weights_hold(schedule->setting.weights, step->node->inputs[input].value->constant));
+      }
+    }
+  }
+  return TV_OK;
+}
+
+static tv_status compile_copy(tv_graph *graph, const tv_compile_options *options, tv_temper temper,
+                              tv_schedule **out_schedule) {
+  name_input_sizes(graph, temper);
+  if (temper == TV_BOLD && options->optimize) {
+    tv_dims_allow_assumptions(graph->dims);
+  }
+  TV_TRY(options->optimize ? tv_optimize(graph) : tv_graph_infer(graph));
+  TV_TRY(tv_dims_status(graph->dims));
+  tv_schedule_options scheduling = {
+      .setting = {.options = &options->kernels, .weights = options->weights, .compile = options},
+      .find_kernel = find_kernel,
+      .parallel = options->parallel,
+      .threads = options->threads};
+  TV_TRY(tv_schedule_create(graph, &scheduling, out_schedule));
+  return has_static_inputs(graph) ? TV_OK : hold_unpacked_weights(*out_schedule);
+}
+
+tv_status tv_compile(const tv_graph *source, const tv_compile_options *options, tv_temper temper,
+                     tv_schedule **out_schedule) {
+  tv_graph *graph = NULL;
+  TV_TRY(tv_graph_clone(source, &graph));
+  *out_schedule = NULL;
+  tv_status status = compile_copy(graph, options, temper, out_schedule);
+  tv_graph_release(graph);
+  if (status) {
+    tv_schedule_destroy(*out_schedule);
+    *out_schedule = NULL;
+  }
+  return status;
+}

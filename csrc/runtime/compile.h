@@ -1,0 +1,16 @@
+// From a source graph to a schedule.
+#pragma once
+
+#include "plan/schedule.h"
+#include "runtime/program.h"
+
+typedef enum tv_temper {
+  // Every unknown size of an input is a symbol, and sizes that look equal are assumed to be.
+  TV_BOLD,
+  // Nothing is known of such sizes, so the result serves any inputs that the source graph does.
+  TV_CAUTIOUS,
+} tv_temper;
+
+// Works on a copy of `source`. `options` must outlive the schedule.
+TV_MUST_USE tv_status tv_compile(const tv_graph *source, const tv_compile_options *options, tv_temper temper,
+                                 tv_schedule **out_schedule);

@@ -1,0 +1,198 @@
+#include "runtime/executor.h"
+
+// Enough for the passing needs of nearly every late step, which then never reach the heap.
+#define PASSING_BYTES 8192
+// Between steps, the caller looks for a deadline or a signal after about this much work.
+#define COST_BETWEEN_CHECKS 1e6
+
+tv_step_info tv_step_describe(const tv_schedule *schedule, int index, const tv_action *action) {
+  const tv_step *step = &schedule->steps[index];
+  const tv_value *result = tv_node_output(step->node, 0);
+  tv_step_info info = {.index = index,
+                       .node = step->node,
+                       .device = step->backend->name,
+                       .dtype = result ? result->fact.type.dtype : TV_UNDEFINED,
+                       .kernel = step->kernel->name ? step->kernel->name : step->kernel->op,
+                       .reason = ""};
+  if (action && action->kind != TV_ACTION_LATE) {
+    info.kernel = action->algorithm;
+    info.flops = action->flops;
+    info.bytes = action->bytes;
+  }
+  return info;
+}
+
+static void run_copies(const tv_frame *frame, const tv_step *step, const tv_copy *copy, tv_team *team) {
+  for (; copy; copy = copy->next) {
+    step->backend->copy(&frame->tensors[copy->source], &frame->tensors[copy->target], team);
+  }
+}
+
+static tv_status run_planned(const tv_frame *frame, int index, tv_run *run, tv_team *team) {
+  const tv_step *step = &frame->plan->schedule->steps[index];
+  const tv_action *action = &frame->plan->actions[index];
+  run_copies(frame, step, action->copies_before, team);
+  if (action->kind == TV_ACTION_RUN && !(team && team->interruption)) {
+    char *scratch = action->scratch == TV_NO_SLOT ? NULL : frame->tensors[action->scratch].data;
+    tv_tensor *const *arguments = &frame->operands[action->arguments];
+    tv_call call = {.node = step->node,
+                    .state = step->state,
+                    .plan = action->kernel_plan,
+                    .input_count = step->node->input_count,
+                    .inputs = (const tv_tensor *const *)arguments,
+                    .output_count = step->node->output_count,
+                    .outputs = arguments + step->input_count,
+                    .team = team,
+                    .scratch = scratch,
+                    .worker_scratch = scratch ? scratch + action->scratch_bytes : NULL,
+                    .worker_scratch_stride = action->worker_scratch_bytes,
+                    .allocator = run->allocator,
+                    .strings = &run->strings,
+                    .run = run};
+    TV_TRY(step->kernel->run(&call));
+  }
+  run_copies(frame, step, action->copies_after, team);
+  return TV_OK;
+}
+
+// Shows a step to the observer before it runs: `outputs` without their data, and in the node's own dtypes.
+static tv_status announce(const tv_frame *frame, const tv_step_info *info, tv_tensor *const *outputs,
+                          const tv_observer *observer, tv_region *passing) {
+  const tv_node *node = info->node;
+  tv_tensor *blanks = TV_REGION_NEW(passing, tv_tensor, node->output_count);
+  const tv_tensor **present = TV_REGION_NEW(passing, const tv_tensor *, node->output_count);
+  if (!blanks || !present) {
+    return tv_out_of_memory();
+  }
+  for (int output = 0; output < node->output_count; output++) {
+    if (outputs[output]) {
+      blanks[output] = *outputs[output];
+      blanks[output].dtype = node->outputs[output]->fact.type.dtype;
+      blanks[output].data = NULL;
+      blanks[output].storage = NULL;
+      present[output] = &blanks[output];
+    }
+  }
+  tv_tensor *const *inputs = &frame->operands[frame->plan->actions[info->index].values];
+  return observer->before(observer->context, info, (const tv_tensor *const *)inputs, present);
+}
+
+static tv_status run_late(const tv_frame *frame, int index, const tv_fit *fit, tv_run *run,
+                          tv_region *passing) {
+  const tv_step *step = &frame->plan->schedule->steps[index];
+  tv_tensor *const *values = &frame->operands[frame->plan->actions[index].values];
+  tv_tensor *results = TV_REGION_NEW(passing, tv_tensor, step->node->output_count);
+  if (!results) {
+    return tv_out_of_memory();
+  }
+  tv_workplace place = {run->team, run->allocator, &run->strings, run};
+  TV_TRY(tv_step_execute(step, fit, (const tv_tensor *const *)values, &place, results));
+  for (int output = 0; output < step->node->output_count; output++) {
+    if (values[step->input_count + output]) {
+      *values[step->input_count + output] = results[output];
+    }
+  }
+  return TV_OK;
+}
+
+static void release_finished(const tv_frame *frame, int index) {
+  const tv_plan *plan = frame->plan;
+  const tv_step *step = &plan->schedule->steps[index];
+  for (int operand = 0; operand < step->input_count + step->node->output_count; operand++) {
+    int slot = plan->operands.items[plan->actions[index].values + operand];
+    if (slot != TV_NO_SLOT && plan->slots.items[slot].home == TV_LATE && plan->last_steps[slot] == index) {
+      tv_tensor_release(&frame->tensors[slot]);
+    }
+  }
+}
+
+// The long way through a step: for one that is late, or observed, or both.
+static tv_status run_in_full(const tv_frame *frame, int index, tv_run *run, tv_region *passing) {
+  const tv_step *step = &frame->plan->schedule->steps[index];
+  const tv_action *action = &frame->plan->actions[index];
+  const tv_observer *observer = run->observer;
+  tv_tensor *const *values = &frame->operands[action->values];
+  tv_tensor *const *outputs = values + step->input_count;
+  tv_step_info info = tv_step_describe(frame->plan->schedule, index, action);
+  bool late = action->kind == TV_ACTION_LATE;
+  tv_fit fit = {0};
+  if (late) {
+    TV_TRY(tv_node_context(step->node,
+                           tv_step_fit(step, (const tv_tensor *const *)values, passing, passing, &fit)));
+    info.kernel = fit.algorithm;
+    info.flops = fit.flops;
+  }
+  if (observer && observer->before) {
+    TV_TRY(announce(frame, &info, late ? fit.outputs : outputs, observer, passing));
+  }
+  // A node's bodies are its own business: the observer sees the node as one step.
+  run->observer = NULL;
+  tv_status status =
+      late ? run_late(frame, index, &fit, run, passing) : run_planned(frame, index, run, run->team);
+  run->observer = observer;
+  TV_TRY(tv_node_context(step->node, status));
+  TV_TRY(tv_team_check(run->team));
+  if (observer && observer->after) {
+    TV_TRY(observer->after(observer->context, &info, (const tv_tensor *const *)values,
+                           (const tv_tensor *const *)outputs));
+  }
+  release_finished(frame, index);
+  return TV_OK;
+}
+
+static tv_status run_step(const tv_frame *frame, int index, tv_run *run) {
+  if (!run->observer && frame->plan->actions[index].kind != TV_ACTION_LATE) {
+    tv_status status = run_planned(frame, index, run, run->team);
+    return status ? tv_node_context(frame->plan->schedule->steps[index].node, status) : TV_OK;
+  }
+  _Alignas(TV_ALIGNMENT) char buffer[PASSING_BYTES];
+  tv_region passing = {.next = buffer, .available = sizeof buffer};
+  tv_status status = run_in_full(frame, index, run, &passing);
+  tv_region_free(&passing);
+  return status;
+}
+
+typedef struct wave {
+  const tv_frame *frame;
+  tv_run *run;
+  int first;
+  _Atomic(tv_status) failure;
+} wave;
+
+static void run_wave_member(void *context, int64_t member, int worker) {
+  (void)worker;
+  wave *shared = context;
+  int index = shared->first + (int)member;
+  tv_status status = run_planned(shared->frame, index, shared->run, NULL);
+  if (status) {
+    status = tv_node_context(shared->frame->plan->schedule->steps[index].node, status);
+    tv_status_free(atomic_exchange(&shared->failure, status));
+  }
+}
+
+static tv_status run_wave(const tv_frame *frame, int first, int count, tv_run *run) {
+  wave shared = {.frame = frame, .run = run, .first = first};
+  tv_parallel_for(run->team, count, run_wave_member, &shared);
+  return atomic_load(&shared.failure);
+}
+
+tv_status tv_frame_execute(const tv_frame *frame, tv_run *run) {
+  const tv_plan *plan = frame->plan;
+  double unchecked = 0;
+  for (int index = 0; index < plan->schedule->step_count;) {
+    const tv_action *action = &plan->actions[index];
+    int count = action->side_by_side > 1 && !run->observer ? action->side_by_side : 1;
+    tv_status status = count > 1 ? run_wave(frame, index, count, run) : run_step(frame, index, run);
+    unchecked += action->flops + action->bytes;
+    if (!status && run->team && (run->team->interruption || unchecked > COST_BETWEEN_CHECKS)) {
+      status = tv_team_check(run->team);
+      unchecked = 0;
+    }
+    if (status) {
+      run->failed_node = plan->schedule->steps[index].node;
+      return status;
+    }
+    index += count;
+  }
+  return TV_OK;
+}

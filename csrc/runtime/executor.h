@@ -1,0 +1,26 @@
+// Runs a shape plan.
+#pragma once
+
+#include "plan/plan.h"
+#include "runtime/program.h"
+
+// What one run of a plan writes to: its own copy of every slot's tensor. It serves one run at a time.
+typedef struct tv_frame {
+  const tv_plan *plan;
+  struct tv_frame *next;  // For whoever keeps idle frames.
+  tv_tensor *tensors;     // By slot.
+  tv_tensor **operands;   // The plan's operands, as pointers to those.
+  tv_tensor *results;     // The graph's outputs, until the run has succeeded.
+} tv_frame;
+
+TV_MUST_USE tv_status tv_frame_create(const tv_plan *plan, tv_frame **out_frame);
+void tv_frame_destroy(tv_frame *frame);
+
+// As tv_program_run.
+TV_MUST_USE tv_status tv_frame_run(tv_frame *frame, tv_run *run, const tv_tensor *inputs, tv_tensor *outputs);
+
+// Runs every step, once the frame's tensors have their memory.
+TV_MUST_USE tv_status tv_frame_execute(const tv_frame *frame, tv_run *run);
+
+// `action` is NULL where there is no plan yet.
+tv_step_info tv_step_describe(const tv_schedule *schedule, int index, const tv_action *action);
