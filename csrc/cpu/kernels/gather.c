@@ -1,0 +1,143 @@
+// Gather, GatherND and GatherElements. The indices become checked offsets first; the rest is copying.
+#include "base/checked.h"
+#include "cpu/kernels/indices.h"
+#include "cpu/kernels/movement.h"
+
+// The output is rows of `picks` blocks. Each row reads its own part of the data.
+typedef struct block_gather {
+  const char *data;
+  char *output;
+  const int64_t *offsets;
+  int64_t picks;
+  int64_t row_stride;     // Of the data, in elements.
+  int64_t offset_stride;  // 0 if all rows share their offsets.
+  int64_t element_size;
+  int64_t block_bytes;
+} block_gather;
+
+static inline void pick_sized(char *target, const char *source, const int64_t *offsets, int64_t count,
+                              int64_t element_size, int64_t block_bytes) {
+  for (int64_t index = 0; index < count; index++) {
+    tv_move_block(target + index * block_bytes, source + offsets[index] * element_size, (size_t)block_bytes);
+  }
+}
+
+static void pick(const block_gather *job, char *target, const char *source, const int64_t *offsets,
+                 int64_t count) {
+  if (job->block_bytes == sizeof(float) && job->element_size == sizeof(float)) {
+    pick_sized(target, source, offsets, count, sizeof(float), sizeof(float));
+  } else {
+    pick_sized(target, source, offsets, count, job->element_size, job->block_bytes);
+  }
+}
+
+static void gather_blocks(void *context, int64_t begin, int64_t end, int worker) {
+  (void)worker;
+  const block_gather *job = context;
+  int64_t row = begin / job->picks;
+  int64_t first = begin % job->picks;
+  for (int64_t block = begin; block < end; row++) {
+    const int64_t count = tv_min(job->picks - first, end - block);
+    pick(job, job->output + block * job->block_bytes, job->data + row * job->row_stride * job->element_size,
+         job->offsets + row * job->offset_stride + first, count);
+    block += count;
+    first = 0;
+  }
+}
+
+static tv_status gather_tuples(const tv_call *call, const tv_tuples *tuples, bool rows_share_tuples) {
+  const tv_tensor *data = tuples->data;
+  TV_TRY(tv_tuples_locate(tuples, call->scratch));
+  const int64_t rows = tv_dims_product(data->dims, 0, tuples->first_axis);
+  const int64_t picks = rows_share_tuples ? tuples->count : tuples->count / rows;
+  const int64_t block = tv_dims_product(data->dims, tuples->first_axis + tuples->depth, data->rank);
+  const int64_t element_size = (int64_t)tv_dtype_size(data->dtype);
+  block_gather job = {
+      .data = data->data,
+      .output = call->outputs[0]->data,
+      .offsets = call->scratch,
+      .picks = picks,
+      .row_stride = tv_dims_product(data->dims, tuples->first_axis, data->rank),
+      .offset_stride = rows_share_tuples ? 0 : picks,
+      .element_size = element_size,
+      .block_bytes = block * element_size,
+  };
+  tv_parallel_range(call->team, rows * picks, block + 1, gather_blocks, &job);
+  return TV_OK;
+}
+
+// One constant index in range selects a slice, and that is a view.
+static bool view_slice(tv_resize *resize, int axis) {
+  const tv_constant *constant = tv_value_constant(tv_node_input(resize->node, 1));
+  if (!constant || !constant->tensor.data || tv_tensor_count(&constant->tensor) != 1) {
+    return false;
+  }
+  const tv_tensor *data = resize->inputs[0];
+  tv_tensor *output = resize->outputs[0];
+  const int64_t size = data->dims[axis];
+  const int64_t index = tv_tensor_get_int(&constant->tensor, 0);
+  if (index < -size || index >= size || tv_tensor_count(output) == 0) {
+    return false;
+  }
+  for (int other = 0; other < data->rank; other++) {
+    if (other != axis) {
+      output->strides[other < axis ? other : other + output->rank - data->rank] = data->strides[other];
+    }
+  }
+  tv_resize_view(resize, 0, 0, (index + size) % size * data->strides[axis]);
+  return true;
+}
+
+static tv_status resize_gather(tv_resize *resize) {
+  const int axis = tv_node_axis(resize->node, resize->inputs[0]->rank);
+  *(int *)resize->plan = axis;
+  if (!view_slice(resize, axis)) {
+    tv_resize_ask_row_major(resize, 0);
+    resize->scratch_bytes = (size_t)tv_tensor_count(resize->inputs[1]) * sizeof(int64_t);
+  }
+  return TV_OK;
+}
+
+static tv_status run_gather(const tv_call *call) {
+  const tv_tensor *indices = call->inputs[1];
+  const tv_tuples tuples = {call->inputs[0], indices, *(const int *)call->plan, 1, tv_tensor_count(indices)};
+  return gather_tuples(call, &tuples, true);
+}
+
+static tv_status resize_gather_nd(tv_resize *resize) {
+  const tv_tuples tuples = tv_tuples_of_last_axis(resize->inputs[0], resize->inputs[1], 0);
+  resize->scratch_bytes = (size_t)tuples.count * sizeof(int64_t);
+  return TV_OK;
+}
+
+static tv_status run_gather_nd(const tv_call *call) {
+  const int batch_rank = (int)tv_node_int(call->node, "batch_dims");
+  const tv_tuples tuples = tv_tuples_of_last_axis(call->inputs[0], call->inputs[1], batch_rank);
+  return gather_tuples(call, &tuples, false);
+}
+
+static void gather_elements(void *context, int64_t position, int64_t count, const int64_t *offsets) {
+  const block_gather *job = context;
+  pick(job, job->output + position * job->element_size, job->data, offsets, count);
+}
+
+static tv_status run_gather_elements(const tv_call *call) {
+  const tv_tensor *data = call->inputs[0];
+  const int64_t size = (int64_t)tv_dtype_size(data->dtype);
+  block_gather job = {
+      .data = data->data, .output = call->outputs[0]->data, .element_size = size, .block_bytes = size};
+  return tv_elements_locate(data, call->inputs[1], tv_node_axis(call->node, data->rank), call->team,
+                            gather_elements, &job);
+}
+
+static const tv_kernel kernels[] = {
+    {.op = "Gather",
+     .strided_inputs = 1,
+     .plan_size = sizeof(int),
+     .resize = resize_gather,
+     .run = run_gather},
+    {.op = "GatherND", .resize = resize_gather_nd, .run = run_gather_nd},
+    {.op = "GatherElements", .strided_inputs = 1, .run = run_gather_elements},
+};
+
+TV_DEFINE_KERNELS(gather, kernels);
