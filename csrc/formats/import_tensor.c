@@ -37,23 +37,15 @@ static typed_field typed_field_of(tv_dtype dtype) {
   }
 }
 
-static int raw_bits(tv_dtype dtype) {
-  return dtype == TV_BOOL ? 8 : tv_dtype_bits(dtype);
-}
-
 // Typed fields pack two or four elements into a number, but give a 6-bit one a number to itself.
 static int typed_bits(tv_dtype dtype) {
-  return raw_bits(dtype) == 6 ? 8 : raw_bits(dtype);
-}
-
-static size_t stored_bytes(const tv_tensor *description, int bits) {
-  return (size_t)tv_divide_up(tv_tensor_count(description) * bits, 8);
+  return tv_onnx_bits(dtype) == 6 ? 8 : tv_onnx_bits(dtype);
 }
 
 // Gives each element of a stream with `bits` for each, the lowest first, a byte in its canonical form.
 static void unpack(const uint8_t *stream, int bits, const tv_tensor *target) {
   uint8_t *elements = target->data;
-  unsigned mask = (1U << raw_bits(target->dtype)) - 1;
+  unsigned mask = (1U << tv_onnx_bits(target->dtype)) - 1;
   bool boolean = target->dtype == TV_BOOL;
   unsigned pending = 0;
   int pending_bits = 0;
@@ -70,7 +62,7 @@ static void unpack(const uint8_t *stream, int bits, const tv_tensor *target) {
 
 // Takes over the range.
 static tv_status finish(tv_file_range range, int bits, tv_tensor *tensor) {
-  if (tensor->dtype != TV_BOOL && raw_bits(tensor->dtype) >= 8) {
+  if (tensor->dtype != TV_BOOL && tv_onnx_bits(tensor->dtype) >= 8) {
     tensor->storage = range.storage;
     tensor->data = range.data;
     return TV_OK;
@@ -92,7 +84,7 @@ static tv_status decode_typed(tv_bytes bytes, tv_tensor *tensor) {
   tv_message message;
   TV_TRY(tv_message_parse(bytes, "a tensor", &message));
   typed_field field = typed_field_of(tensor->dtype);
-  size_t wanted = stored_bytes(tensor, typed_bits(tensor->dtype)) / field.width;
+  size_t wanted = tv_onnx_bytes(tensor, typed_bits(tensor->dtype)) / field.width;
   tv_blob *stream = NULL;
   TV_TRY(tv_blob_allocate(wanted * field.width, &stream));
   size_t found = 0;
@@ -118,7 +110,7 @@ static tv_status load_stored(void *context, const tv_tensor *description, tv_ten
   tv_file_range range;
   TV_TRY(tv_file_read(stored->file, stored->offset, stored->size, alignment, &range));
   if (stored->raw) {
-    return finish(range, raw_bits(description->dtype), out_tensor);
+    return finish(range, tv_onnx_bits(description->dtype), out_tensor);
   }
   tv_status status = decode_typed((tv_bytes){range.data, stored->size}, out_tensor);
   tv_blob_release(range.storage);
@@ -178,7 +170,7 @@ static stored_tensor within_model(const tv_importer *importer, tv_bytes bytes, b
 
 static tv_status locate(tv_importer *importer, const tv_message *tensor, const tv_tensor *description,
                         stored_tensor *out_stored) {
-  size_t needed = stored_bytes(description, raw_bits(description->dtype));
+  size_t needed = tv_onnx_bytes(description, tv_onnx_bits(description->dtype));
   typed_field field = typed_field_of(description->dtype);
   tv_bytes raw = tv_message_bytes(tensor, ONNX_TENSOR_RAW_DATA);
   tv_bytes packed = tv_message_bytes(tensor, field.number);
@@ -192,7 +184,7 @@ static tv_status locate(tv_importer *importer, const tv_message *tensor, const t
     *out_stored = within_model(importer, packed, true);
   } else {
     // Counting would touch every page, so only refuse what cannot be there: a number takes a byte at least.
-    size_t wanted = stored_bytes(description, typed_bits(description->dtype)) / field.width;
+    size_t wanted = tv_onnx_bytes(description, typed_bits(description->dtype)) / field.width;
     *out_stored = within_model(importer, tensor->bytes, false);
     if (wanted > tensor->bytes.size) {
       return tv_fail(TV_MODEL_ERROR, "a tensor of %s needs %zu stored values, but has only %zu bytes",

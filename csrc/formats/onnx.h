@@ -1,5 +1,8 @@
-// The numbers in onnx.proto that the reader and the writer use, and what we add to a file's metadata.
+// What the reader and the writer share: onnx.proto's numbers and sizes, and what we add to a file's metadata.
 #pragma once
+
+#include "base/checked.h"
+#include "tensor/tensor.h"
 
 // ModelProto
 enum {
@@ -173,3 +176,12 @@ enum { ONNX_IR_WITH_DEFAULTS = 4 };
 #define TV_CONTROL_INPUT_KEY "tolva.control_input."
 // In the metadata of an input or an initializer: the name of its format.
 #define TV_FORMAT_KEY "tolva.format"
+
+// Of an element in raw_data.
+static inline int tv_onnx_bits(tv_dtype dtype) {
+  return dtype == TV_BOOL ? 8 : tv_dtype_bits(dtype);
+}
+
+static inline size_t tv_onnx_bytes(const tv_tensor *description, int bits) {
+  return (size_t)tv_divide_up(tv_tensor_count(description) * bits, 8);
+}

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-enum { MAX_VARINT_BYTES = 10 };
-
 typedef enum outcome { READ, CUT_SHORT, MALFORMED } outcome;
 
 tv_bytes tv_bytes_of(const char *text) {
@@ -26,7 +24,7 @@ static void skip(tv_bytes *rest, size_t size) {
 
 static outcome read_varint(tv_bytes *rest, uint64_t *out_value) {
   uint64_t value = 0;
-  for (size_t index = 0; index < MAX_VARINT_BYTES; index++) {
+  for (size_t index = 0; index < TV_MAX_VARINT_BYTES; index++) {
     if (index == rest->size) {
       return CUT_SHORT;
     }

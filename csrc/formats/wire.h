@@ -33,6 +33,8 @@ typedef enum tv_wire_type {
   TV_WIRE_FIXED32 = 5,
 } tv_wire_type;
 
+#define TV_MAX_VARINT_BYTES 10
+
 typedef struct tv_field {
   tv_wire_type type;
   uint64_t integer;  // A fixed-width number's bits too. 0 for bytes.

@@ -1,0 +1,110 @@
+#include "formats/save.h"
+
+#include "formats/atomic_file.h"
+#include "formats/export.h"
+#include "graph/infer.h"
+
+static tv_status list_graphs(tv_exporter *exporter) {
+  TV_TRY(TV_ARRAY_PUSH(&exporter->graphs, exporter->graph));
+  for (size_t visited = 0; visited < exporter->graphs.count; visited++) {
+    TV_FOR_EACH_NODE (node, exporter->graphs.items[visited]) {
+      for (size_t index = 0; index < node->attributes.count; index++) {
+        if (node->attributes.items[index].type == TV_ATTRIBUTE_GRAPH) {
+          TV_TRY(TV_ARRAY_PUSH(&exporter->graphs, node->attributes.items[index].graph));
+        }
+      }
+    }
+  }
+  return TV_OK;
+}
+
+// Ends with the first, measuring pass.
+static tv_status prepare(tv_exporter *exporter, const tv_graph *graph) {
+  TV_TRY(tv_graph_clone(graph, &exporter->graph));
+  TV_TRY(list_graphs(exporter));
+  for (size_t index = 0; index < exporter->graphs.count; index++) {
+    TV_TRY(tv_export_separate_outputs(exporter, exporter->graphs.items[index]));
+  }
+  TV_TRY(tv_graph_infer(exporter->graph));
+  TV_TRY(tv_export_settle_opsets(exporter));
+  TV_TRY(tv_export_settle_names(exporter));
+  return tv_export_write(exporter);
+}
+
+static void free_exporter(tv_exporter *exporter) {
+  if (exporter->graph) {
+    tv_graph_release(exporter->graph);
+  }
+  tv_free((void *)exporter->graphs.items);
+  tv_free(exporter->opsets.items);
+  tv_writer_free(&exporter->model);
+  tv_writer_free(&exporter->data);
+}
+
+static tv_status check_size(const tv_exporter *exporter, const char *advice) {
+  if (exporter->model.size > TV_MAX_PROTOBUF_BYTES) {
+    return tv_fail(TV_LIMIT_ERROR, "the model takes %zu bytes, past protobuf's limit of 2 GB%s",
+                   exporter->model.size, advice);
+  }
+  return TV_OK;
+}
+
+static tv_status write_bytes(tv_exporter *exporter, const tv_graph *graph, tv_blob **out_bytes) {
+  TV_TRY(prepare(exporter, graph));
+  TV_TRY(check_size(exporter, "; save it to a path, and its weights go into a second file"));
+  TV_TRY(tv_blob_allocate(exporter->model.size, out_bytes));
+  tv_writer_restart(&exporter->model, (*out_bytes)->data, NULL, NULL);
+  return tv_export_write(exporter);
+}
+
+tv_status tv_save_bytes(const tv_graph *graph, tv_blob **out_bytes) {
+  tv_exporter exporter = {0};
+  tv_blob *bytes = NULL;
+  tv_status status = write_bytes(&exporter, graph, &bytes);
+  free_exporter(&exporter);
+  if (status) {
+    tv_blob_release(bytes);
+    return status;
+  }
+  *out_bytes = bytes;
+  return TV_OK;
+}
+
+static tv_status move_weights_out(tv_exporter *exporter, const char *path, tv_new_file *data) {
+  TV_TRY(tv_new_file_open_unused(data, path, "data"));
+  exporter->data_location = tv_path_name(data->path);
+  tv_writer_restart(&exporter->model, NULL, NULL, NULL);
+  TV_TRY(tv_export_write(exporter));
+  tv_writer_restart(&exporter->data, NULL, data->stream, data->path);
+  return check_size(exporter, ", even without its weights");
+}
+
+static tv_status write_files(tv_exporter *exporter, const char *path, size_t max_bytes, tv_new_file *model,
+                             tv_new_file *data) {
+  TV_TRY(tv_new_file_open_beside(model, path));
+  if (exporter->model.size > max_bytes) {
+    TV_TRY(move_weights_out(exporter, path, data));
+  }
+  tv_writer_restart(&exporter->model, NULL, model->stream, path);
+  TV_TRY(tv_export_write(exporter));
+  if (data->stream) {
+    TV_TRY(tv_new_file_close(data, data->path));
+  }
+  TV_TRY(tv_new_file_commit(model, path));
+  tv_new_file_keep(data);
+  return TV_OK;
+}
+
+tv_status tv_save_file(const tv_graph *graph, const char *path, size_t max_bytes) {
+  tv_exporter exporter = {0};
+  tv_new_file model = {0};
+  tv_new_file data = {0};
+  tv_status status = prepare(&exporter, graph);
+  if (!status) {
+    status = write_files(&exporter, path, max_bytes, &model, &data);
+  }
+  tv_new_file_discard(&model);
+  tv_new_file_discard(&data);
+  free_exporter(&exporter);
+  return status;
+}
