@@ -33,6 +33,9 @@ typedef struct tv_attribute {
   };
 } tv_attribute;
 
+// "a list of integers"
+const char *tv_attribute_type_name(tv_attribute_type type);
+
 typedef struct tv_ints {
   const int64_t *items;
   int64_t count;

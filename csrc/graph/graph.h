@@ -74,6 +74,9 @@ typedef struct tv_property {
   const char *value;
 } tv_property;
 
+typedef TV_ARRAY(tv_property) tv_properties;
+
+// Its arrays, and its nodes', live in its region.
 struct tv_graph {
   atomic_long references;
   const char *name;
@@ -86,8 +89,8 @@ struct tv_graph {
   TV_ARRAY(tv_value *) inputs;
   TV_ARRAY(tv_graph_output) outputs;
   TV_ARRAY(tv_value *) initializers;  // Every value that was ever given a constant.
-  TV_ARRAY(tv_property) metadata;     // The file's own pairs.
-  TV_ARRAY(tv_property) header;       // "producer_name", "doc_string" and the file's other fixed fields.
+  tv_properties metadata;             // The file's own pairs.
+  tv_properties header;               // "producer_name", "doc_string" and the file's other fixed fields.
   TV_ARRAY(tv_constant *) held_constants;
   TV_ARRAY(tv_graph *) held_graphs;
 };
@@ -103,6 +106,14 @@ void tv_graph_release(tv_graph *graph);
 // A deep copy with a table of dimensions of its own, sharing only constants. It keeps the inputs' types, but
 // nothing that was inferred. Only reads `graph`.
 TV_MUST_USE tv_status tv_graph_clone(const tv_graph *graph, tv_graph **out_graph);
+// The same, but in the table `dims`: for a subgraph.
+TV_MUST_USE tv_status tv_graph_clone_sharing(const tv_graph *graph, tv_dims *dims, tv_graph **out_graph);
+// A copy of a type in the graph's region and table; NULL without memory.
+const tv_type *tv_graph_import_type(tv_graph *graph, const tv_type *type);
+// `properties` is the graph's `metadata` or its `header`.
+TV_MUST_USE tv_status tv_graph_add_property(tv_graph *graph, tv_properties *properties, const char *key,
+                                            const char *value);
+TV_MUST_USE tv_status tv_graph_copy_properties(tv_graph *graph, const tv_graph *source);
 
 // A value with no role yet, of undefined dtype and unknown rank.
 TV_MUST_USE tv_status tv_graph_add_value(tv_graph *graph, const char *name, tv_value **out_value);
@@ -142,7 +153,10 @@ void tv_node_set_output(tv_node *node, int index, tv_value *value);
 TV_MUST_USE tv_status tv_node_resize_inputs(tv_node *node, int input_count, int capture_count);
 // Copies the attribute, in place of any of its name. Tensors and graphs are retained.
 TV_MUST_USE tv_status tv_node_set_attribute(tv_node *node, const tv_attribute *attribute);
+// Copies all of another node's attributes. Subgraphs are cloned.
+TV_MUST_USE tv_status tv_node_copy_attributes(tv_node *node, const tv_node *source);
 TV_MUST_USE tv_status tv_node_add_control_input(tv_node *node, tv_node *earlier);
+void tv_node_remove_control_input(tv_node *node, tv_node *earlier);
 // Moves the sources of `other` to the end of this node's.
 void tv_node_take_sources(tv_node *node, tv_node *other);
 
@@ -153,6 +167,20 @@ static inline tv_value *tv_node_input(const tv_node *node, int index) {
 
 static inline tv_value *tv_node_output(const tv_node *node, int index) {
   return index < node->output_count ? node->outputs[index] : NULL;
+}
+
+// A node's edges are its inputs, its captures and its control inputs.
+static inline size_t tv_node_edge_count(const tv_node *node) {
+  return (size_t)node->input_count + (size_t)node->capture_count + node->control_inputs.count;
+}
+
+// The node at the other end of an edge, or NULL.
+static inline tv_node *tv_node_predecessor(const tv_node *node, size_t edge) {
+  size_t data_edges = (size_t)node->input_count + (size_t)node->capture_count;
+  if (edge >= data_edges) {
+    return node->control_inputs.items[edge - data_edges];
+  }
+  return node->inputs[edge].value != NULL ? node->inputs[edge].value->producer : NULL;
 }
 
 // NULL if `value` is, or if it can change from run to run.

@@ -63,6 +63,9 @@ TV_MUST_USE tv_status tv_infer_broadcast(tv_infer *infer);
 // caller that brings its own facts, such as a shape plan; it does not check dtypes again.
 TV_MUST_USE tv_status tv_infer_run(tv_infer *infer);
 
+// Refuses a value, called `name`, whose kind or dtype an input port does not take.
+TV_MUST_USE tv_status tv_port_check_type(const tv_port *port, const char *name, const tv_type *type);
+
 // Checks the inputs' types, infers and tracks, and stores the facts in the node's outputs. A size that stays
 // unknown becomes an opaque one, so that the nodes after it can still be seen to agree. Errors name the node.
 TV_MUST_USE tv_status tv_node_infer(tv_node *node);

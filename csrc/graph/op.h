@@ -98,5 +98,16 @@ typedef struct tv_op {
 const tv_port *tv_op_input(const tv_op *op, int index);
 const tv_port *tv_op_output(const tv_op *op, int index);
 const tv_attribute_spec *tv_op_attribute(const tv_op *op, const char *name);
+// The same, but an attribute that the operator lacks at `opset` is an error that suggests the nearest.
+TV_MUST_USE tv_status tv_op_find_attribute(const tv_op *op, int opset, const char *name,
+                                           const tv_attribute_spec **out_spec);
+// Checks the attribute's name, its type and its choices.
+TV_MUST_USE tv_status tv_op_check_attribute(const tv_op *op, int opset, const tv_attribute *attribute);
+int tv_port_count(const tv_port *ports);
+
+static inline const char *tv_op_domain(const tv_op *op) {
+  return op->domain != NULL ? op->domain : "";
+}
+
 // `domain` is NULL or "" for the default one.
 bool tv_op_is(const tv_op *op, const char *domain, const char *name);

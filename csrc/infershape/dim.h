@@ -3,7 +3,7 @@
 // A dimension is an interned expression plus a constant. Expressions are kept in a normal form (a sum of
 // products of symbols, floor divisions, minima, maxima and broadcasts), so `past + sequence` is the same
 // dimension however it was reached, and comparing is two machine words. Symbols stand for sizes: they are
-// never negative.
+// never negative, and at most TV_MAX_ELEMENTS.
 //
 // Arithmetic cannot fail. Known operands never touch the table, which may then be NULL. An overflow, a
 // division by zero or an expression past the size limit gives the unknown dimension; so does lack of memory,
@@ -87,6 +87,8 @@ tv_dim tv_dim_broadcast(tv_dims *dims, tv_dim a, tv_dim b);
 // What the value certainly lies within; INT64_MIN and INT64_MAX where nothing is known.
 int64_t tv_dim_lower_bound(tv_dim dim);
 int64_t tv_dim_upper_bound(tv_dim dim);
+// Whether a <= b can be proved, as for n//2 and n.
+bool tv_dim_at_most(tv_dim a, tv_dim b);
 
 // "past + sequence", "(height + 1)//2"; "?" if it is not determined.
 void tv_dim_print(tv_dim dim, tv_text *text);
@@ -98,6 +100,8 @@ tv_phrase tv_dim_phrase(tv_dim dim);
 void tv_dims_allow_assumptions(tv_dims *dims);
 // True if the two are certainly equal, or are from now on assumed to be. Only determined sizes can be.
 bool tv_dim_assume_equal(tv_dims *dims, tv_dim a, tv_dim b);
+// What that would answer, without assuming anything.
+bool tv_dim_can_assume_equal(tv_dims *dims, tv_dim a, tv_dim b);
 
 // Evaluation. `values` has tv_dims_count entries, one for each expression. These only read the table.
 size_t tv_dims_count(const tv_dims *dims);

@@ -23,6 +23,7 @@ void tv_shape_set_known(tv_shape *shape, int rank, const int64_t *dims);
 // `rank` unknown sizes, or TV_UNKNOWN_RANK. Like tv_shape_append, it fails past TV_MAX_RANK.
 TV_MUST_USE tv_status tv_shape_set_unknown(tv_shape *shape, int64_t rank);
 TV_MUST_USE tv_status tv_shape_append(tv_shape *shape, tv_dim dim);
+void tv_shape_import(tv_dims *dims, tv_shape *shape);  // As tv_dim_import, in place.
 bool tv_shape_is_static(const tv_shape *shape);
 bool tv_shape_equal(const tv_shape *a, const tv_shape *b);  // Certainly.
 // As tv_dim_assume_equal, for all axes or none.
