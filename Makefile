@@ -12,7 +12,7 @@ export ORT_DISABLE_TELEMETRY := 1
 export OPENVINO_TELEMETRY_OPTOUT := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: help demo demo-model test test-python test-c test-neon test-models bench lint format clean
+.PHONY: help demo demo-model test test-python test-c test-neon test-avx512-emulated test-models bench lint format clean
 
 help:
 	@grep -E '^[a-z-]+:.*## ' Makefile | awk -F ':.*## ' '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -60,6 +60,9 @@ test-c: ## the C tests alone; ONLY=base picks some, SANITIZE=address,undefined c
 
 test-neon: ## the C tests for 64-bit Arm, cross-compiled and run under QEMU
 	@$(C_TESTS) CC=aarch64-linux-gnu-gcc AR=aarch64-linux-gnu-ar LDFLAGS=-static RUNNER=qemu-aarch64
+
+test-avx512-emulated: ## the microkernels' C tests on the AVX-512 table, emulated with AVX2
+	@$(C_TESTS) EMULATED=avx512 ONLY=$(or $(ONLY),cpu/)
 
 test-models: $(call needs,test models) ## real models against ONNX Runtime; downloads and exports several gigabytes
 	$(BIN)python -m pytest tests/models -m "" $(ARGS)

@@ -8,11 +8,16 @@
 PYTHON ?= python3
 TARGET := $(shell $(CC) -dumpmachine)
 comma := ,
-BUILD := build/c-tests/$(notdir $(lastword $(CC)))-$(TARGET)$(subst $(comma),-,$(SANITIZE:%=-%))
+BUILD := build/c-tests/$(notdir $(lastword $(CC)))-$(TARGET)$(subst $(comma),-,$(SANITIZE:%=-%))$(EMULATED:%=-%)
 
 # Sets FLAGS, also for each instruction set's files, and FOREIGN: the files of other architectures.
 include $(BUILD)/flags.mk
 FLAGS += -Werror -Itests/c $(SANITIZE:%=-g -fsanitize=% -fno-sanitize-recover=all) $(CFLAGS)
+
+ifeq ($(EMULATED),avx512)
+%_avx512.o: FLAGS += -mno-avx512f -isystem tests/c/emulated -DTV_AVX512_EMULATED
+%/micro.o: FLAGS += -DTV_AVX512_EMULATED
+endif
 
 SOURCES := $(filter-out csrc/python/% $(FOREIGN),$(shell find csrc -name '*.c'))
 TESTS := $(filter-out $(FOREIGN),$(wildcard tests/c/*/test_*.c))

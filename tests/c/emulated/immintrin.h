@@ -1,0 +1,151 @@
+// The AVX-512 intrinsics that the engine uses, lane by lane from their definitions, so that the AVX-512 table
+// can be tested on a processor with only AVX2. `make test-avx512-emulated` puts this folder first on the
+// include path.
+#pragma once
+#pragma GCC system_header
+
+#include_next <immintrin.h>
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef union emulated_vector {
+  float f[16];
+  uint32_t u[16];
+} emulated_vector;
+
+typedef union emulated_half {
+  __m256i whole;
+  __m128i low;
+  uint16_t u16[16];
+  int8_t i8[32];
+} emulated_half;
+
+#define __m512 emulated_vector
+#define __m512i emulated_vector
+
+// Defines a function that gives each lane `i` of its result the value of an expression. Inlining these into
+// an unrolled microkernel would take minutes to compile.
+// clang-format off
+#define LANES(name, parameters, member, ...) \
+  __attribute__((noinline, unused)) static emulated_vector emulated_##name parameters { \
+    emulated_vector out; \
+    for (int i = 0; i < 16; i++) { \
+      out.member[i] = (__VA_ARGS__); \
+    } \
+    return out; \
+  }
+
+LANES(add_ps, (__m512 a, __m512 b), f, a.f[i] + b.f[i])
+LANES(sub_ps, (__m512 a, __m512 b), f, a.f[i] - b.f[i])
+LANES(mul_ps, (__m512 a, __m512 b), f, a.f[i] * b.f[i])
+LANES(div_ps, (__m512 a, __m512 b), f, a.f[i] / b.f[i])
+LANES(min_ps, (__m512 a, __m512 b), f, a.f[i] < b.f[i] ? a.f[i] : b.f[i])
+LANES(max_ps, (__m512 a, __m512 b), f, a.f[i] > b.f[i] ? a.f[i] : b.f[i])
+LANES(fmadd_ps, (__m512 a, __m512 b, __m512 c), f, fmaf(a.f[i], b.f[i], c.f[i]))
+LANES(sqrt_ps, (__m512 a), f, sqrtf(a.f[i]))
+LANES(roundscale_ps, (__m512 a, int mode), f, (mode & 3) == 0 ? rintf(a.f[i]) : (mode & 3) == 1 ? floorf(a.f[i]) : ceilf(a.f[i]))
+LANES(and_ps, (__m512 a, __m512 b), u, a.u[i] & b.u[i])
+LANES(andnot_ps, (__m512 a, __m512 b), u, ~a.u[i] & b.u[i])
+LANES(or_ps, (__m512 a, __m512 b), u, a.u[i] | b.u[i])
+LANES(xor_ps, (__m512 a, __m512 b), u, a.u[i] ^ b.u[i])
+LANES(add_epi32, (__m512 a, __m512 b), u, a.u[i] + b.u[i])
+LANES(slli_epi32, (__m512 a, int n), u, a.u[i] << n)
+LANES(srli_epi32, (__m512 a, int n), u, a.u[i] >> n)
+LANES(set1_ps, (float x), f, x)
+LANES(set1_epi32, (int x), u, (uint32_t)x)
+LANES(loadu_ps, (const float *p), f, p[i])
+LANES(maskz_loadu_ps, (__mmask16 k, const float *p), f, k >> i & 1 ? p[i] : 0)
+LANES(mask_blend_ps, (__mmask16 k, __m512 a, __m512 b), u, k >> i & 1 ? b.u[i] : a.u[i])
+LANES(cvtepi32_ps, (__m512 a), f, (float)(int32_t)a.u[i])
+LANES(cvtepi8_epi32, (__m128i a), u, (uint32_t)(emulated_half){.low = a}.i8[i])
+LANES(cvtepu16_epi32, (__m256i a), u, (emulated_half){a}.u16[i])
+LANES(cvtph_ps, (__m256i a), f, _cvtsh_ss((emulated_half){a}.u16[i]))
+LANES(unpacklo_ps, (__m512 a, __m512 b), u, (i % 2 ? b : a).u[i / 4 * 4 + i % 4 / 2])
+LANES(unpackhi_ps, (__m512 a, __m512 b), u, (i % 2 ? b : a).u[i / 4 * 4 + i % 4 / 2 + 2])
+LANES(shuffle_ps, (__m512 a, __m512 b, int order), u, (i % 4 < 2 ? a : b).u[i / 4 * 4 + (order >> i % 4 * 2 & 3)])
+LANES(shuffle_f32x4, (__m512 a, __m512 b, int order), u, (i < 8 ? a : b).u[(order >> i / 4 * 2 & 3) * 4 + i % 4])
+// clang-format on
+
+__attribute__((noinline, unused)) static void emulated_mask_storeu_ps(float *p, __mmask16 k, __m512 a) {
+  for (int i = 0; i < 16; i++) {
+    if (k >> i & 1) {
+      p[i] = a.f[i];
+    }
+  }
+}
+
+__attribute__((noinline, unused)) static __mmask16 emulated_cmp_ps_mask(__m512 a, __m512 b, int predicate) {
+  unsigned mask = 0;
+  for (int i = 0; i < 16; i++) {
+    const bool holds[] = {[_CMP_EQ_OQ] = a.f[i] == b.f[i],
+                          [_CMP_LT_OQ] = a.f[i] < b.f[i],
+                          [_CMP_LE_OQ] = a.f[i] <= b.f[i],
+                          [_CMP_UNORD_Q] = isunordered(a.f[i], b.f[i])};
+    mask |= (unsigned)holds[predicate] << i;
+  }
+  return (__mmask16)mask;
+}
+
+static inline __m256i emulated_narrow(__m512 a, bool to_float16) {
+  emulated_half out;
+  for (int i = 0; i < 16; i++) {
+    out.u16[i] = to_float16 ? _cvtss_sh(a.f[i], _MM_FROUND_TO_NEAREST_INT) : (uint16_t)a.u[i];
+  }
+  return out.whole;
+}
+
+static inline float emulated_reduce(__m512 a, __m512 (*combine)(__m512, __m512)) {
+  for (int half = 8; half > 0; half /= 2) {
+    __m512 upper = a;
+    for (int i = 0; i < half; i++) {
+      upper.f[i] = a.f[i + half];
+    }
+    a = combine(upper, a);
+  }
+  return a.f[0];
+}
+
+#define _mm512_add_epi32 emulated_add_epi32
+#define _mm512_add_ps emulated_add_ps
+#define _mm512_and_ps emulated_and_ps
+#define _mm512_and_si512 emulated_and_ps
+#define _mm512_andnot_ps emulated_andnot_ps
+#define _mm512_castps_si512(a) (a)
+#define _mm512_castsi512_ps(a) (a)
+#define _mm512_cmp_ps_mask emulated_cmp_ps_mask
+#define _mm512_cvtepi32_epi16(a) emulated_narrow(a, false)
+#define _mm512_cvtepi32_ps emulated_cvtepi32_ps
+#define _mm512_cvtepi8_epi32 emulated_cvtepi8_epi32
+#define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32
+#define _mm512_cvtph_ps emulated_cvtph_ps
+#define _mm512_cvtps_ph(a, mode) emulated_narrow(a, true)
+#define _mm512_cvtss_f32(a) ((a).f[0])
+#define _mm512_div_ps emulated_div_ps
+#define _mm512_fmadd_ps emulated_fmadd_ps
+#define _mm512_loadu_ps emulated_loadu_ps
+#define _mm512_mask_blend_epi32 emulated_mask_blend_ps
+#define _mm512_mask_blend_ps emulated_mask_blend_ps
+#define _mm512_mask_storeu_ps emulated_mask_storeu_ps
+#define _mm512_maskz_loadu_ps emulated_maskz_loadu_ps
+#define _mm512_max_ps emulated_max_ps
+#define _mm512_min_ps emulated_min_ps
+#define _mm512_mul_ps emulated_mul_ps
+#define _mm512_or_ps emulated_or_ps
+#define _mm512_or_si512 emulated_or_ps
+#define _mm512_reduce_add_ps(a) emulated_reduce(a, emulated_add_ps)
+#define _mm512_reduce_max_ps(a) emulated_reduce(a, emulated_max_ps)
+#define _mm512_roundscale_ps emulated_roundscale_ps
+#define _mm512_set1_epi32 emulated_set1_epi32
+#define _mm512_set1_ps emulated_set1_ps
+#define _mm512_setzero_ps() emulated_set1_ps(0)
+#define _mm512_shuffle_f32x4 emulated_shuffle_f32x4
+#define _mm512_shuffle_ps emulated_shuffle_ps
+#define _mm512_slli_epi32 emulated_slli_epi32
+#define _mm512_sqrt_ps emulated_sqrt_ps
+#define _mm512_srli_epi32 emulated_srli_epi32
+#define _mm512_storeu_ps(p, a) emulated_mask_storeu_ps(p, 0xFFFF, a)
+#define _mm512_sub_ps emulated_sub_ps
+#define _mm512_unpackhi_ps emulated_unpackhi_ps
+#define _mm512_unpacklo_ps emulated_unpacklo_ps
+#define _mm512_xor_ps emulated_xor_ps
