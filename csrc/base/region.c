@@ -33,6 +33,10 @@ static char *add_block(tv_region *region, size_t size) {
   return block->bytes;
 }
 
+tv_region tv_region_over(void *buffer, size_t size) {
+  return (tv_region){.next = buffer, .available = SHARES_BLOCKS ? size : 0};
+}
+
 void *tv_region_allocate(tv_region *region, size_t count, size_t size) {
   size_t bytes = 0;
   if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX) {
@@ -55,7 +59,7 @@ void *tv_region_allocate(tv_region *region, size_t count, size_t size) {
   void *memory = region->next;
   region->next += rounded;
   region->available -= rounded;
-  return memory;
+  return memset(memory, 0, bytes);
 }
 
 void *tv_region_copy(tv_region *region, const void *items, size_t count, size_t size) {

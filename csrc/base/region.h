@@ -12,6 +12,9 @@ typedef struct tv_region {
   size_t reserved;  // Bytes taken from the heap.
 } tv_region;
 
+// A region that uses up `buffer`, typically on the stack and aligned to 16 bytes, before it turns to the heap.
+tv_region tv_region_over(void *buffer, size_t size);
+
 // These return NULL only when memory runs out. Results are aligned to 16 bytes.
 void *tv_region_allocate(tv_region *region, size_t count, size_t size);  // Zeroed.
 void *tv_region_copy(tv_region *region, const void *items, size_t count, size_t size);

@@ -33,7 +33,7 @@ static tv_status add_steps(tv_planner *planner) {
   const tv_schedule *schedule = planner->schedule;
   _Alignas(TV_ALIGNMENT) char buffer[PASSING_BYTES];
   for (int index = 0; index < schedule->step_count && !planner->contradicted; index++) {
-    tv_region passing = {.next = buffer, .available = sizeof buffer};
+    tv_region passing = tv_region_over(buffer, sizeof buffer);
     planner->wave = schedule->waves[index];
     tv_status status = tv_planner_add_step(planner, index, &passing);
     tv_region_free(&passing);

@@ -146,7 +146,7 @@ static tv_status run_step(const tv_frame *frame, int index, tv_run *run) {
     return status ? tv_node_context(frame->plan->schedule->steps[index].node, status) : TV_OK;
   }
   _Alignas(TV_ALIGNMENT) char buffer[PASSING_BYTES];
-  tv_region passing = {.next = buffer, .available = sizeof buffer};
+  tv_region passing = tv_region_over(buffer, sizeof buffer);
   tv_status status = run_in_full(frame, index, run, &passing);
   tv_region_free(&passing);
   return status;

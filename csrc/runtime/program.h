@@ -44,6 +44,7 @@ typedef struct tv_step_info {
 // Tensors have any strides, are NULL where absent, and are valid only during the call. In `before`, outputs
 // have no data, and a rank of TV_UNKNOWN_RANK where data decides it. Weights that a kernel has packed have no
 // data either: load them from the node's constants.
+// A step may overwrite its inputs, so whoever wants them in `after` copies them in `before`.
 typedef struct tv_observer {
   tv_status (*before)(void *context, const tv_step_info *step, const tv_tensor *const *inputs,
                       const tv_tensor *const *outputs);
