@@ -5,6 +5,8 @@
 // sorted by structure, so the normal form is the same in every table.
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/array.h"
 #include "base/map.h"
 #include "infershape/dim.h"
