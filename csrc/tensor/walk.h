@@ -28,3 +28,19 @@ void tv_walk_range(const tv_walk *walk, void *const *data, int64_t begin, int64_
 // Covers all, in parallel. `cost` is per element, as for tv_parallel_range.
 void tv_walk_run(const tv_walk *walk, void *const *data, tv_team *team, int64_t cost, tv_walk_row row,
                  void *context);
+
+// For callers to whom a call per row costs too much: several consecutive rows at once.
+typedef struct tv_walk_block {
+  int64_t rows;
+  int64_t count;  // In each row.
+  void *data[TV_WALK_MAX_OPERANDS];
+  int64_t row_strides[TV_WALK_MAX_OPERANDS];
+  int64_t strides[TV_WALK_MAX_OPERANDS];
+} tv_walk_block;
+
+typedef void (*tv_walk_visit)(void *context, const tv_walk_block *block);
+
+void tv_walk_range_blocks(const tv_walk *walk, void *const *data, int64_t begin, int64_t end,
+                          tv_walk_visit visit, void *context);
+void tv_walk_run_blocks(const tv_walk *walk, void *const *data, tv_team *team, int64_t cost,
+                        tv_walk_visit visit, void *context);
