@@ -101,7 +101,26 @@ static tv_status infer_gather_nd(tv_infer *infer) {
   return addressed_shape(infer, tv_node_int(infer->node, "batch_dims"), tv_infer_output_shape(infer, 0));
 }
 
+static tv_status check_reduction(const tv_infer *infer) {
+  const tv_node *node = infer->node;
+  tv_dtypes allowed = TV_ANY;
+  if (tv_node_text_is(node, "reduction", "add") || tv_node_text_is(node, "reduction", "mul")) {
+    allowed = TV_NUMBERS | TV_ONLY(TV_BOOL) | TV_COMPLEXES;
+  } else if (tv_node_text_is(node, "reduction", "max") || tv_node_text_is(node, "reduction", "min")) {
+    allowed = TV_NUMBERS | TV_ONLY(TV_BOOL);
+  } else if (tv_node_text_is(node, "reduction", "mean")) {
+    allowed = TV_NUMBERS;
+  }
+  const tv_dtype dtype = infer->inputs[0]->type.dtype;
+  if (!tv_dtypes_have(allowed, dtype)) {
+    return tv_fail(TV_MODEL_ERROR, "reduction '%s' has no meaning for %s", tv_node_text(node, "reduction"),
+                   tv_dtype_name(dtype));
+  }
+  return TV_OK;
+}
+
 static tv_status infer_scatter(tv_infer *infer, const tv_shape *addressed) {
+  TV_TRY(check_reduction(infer));
   const tv_shape *updates = tv_infer_shape(infer, 2);
   bool fits =
       !tv_shape_has_rank(addressed) || !tv_shape_has_rank(updates) || addressed->rank == updates->rank;

@@ -39,3 +39,6 @@ tv_dim tv_split_size(const tv_infer *infer, tv_dim size, int output);
 // What Pad, CenterCropPad or Tile puts before each axis of its input; negative where it cuts. For a shape
 // plan.
 void tv_leading_pads(const tv_infer *infer, int64_t *out_pads);
+
+// The axis of a CumSum, CumProd or LogCumSumExp, as the node gives it.
+tv_dim tv_cumulative_axis(const tv_infer *infer);
