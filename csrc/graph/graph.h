@@ -58,6 +58,9 @@ struct tv_node {
   // The source graph's nodes that this one stands for. At first, itself.
   tv_source *sources;
   tv_source *last_source;
+  // Set while compiling. Nodes fuse only with others of their group: those of one device and one precision.
+  int group;
+  bool sealed;  // A user's kernel computes it, so no pass may fold it, rewrite it or look through it.
   bool removed;
   tv_node *previous;
   tv_node *next;

@@ -1,7 +1,19 @@
 #include "passes/optimize.h"
 
-#include "graph/infer.h"
+#include "passes/passes.h"
+
+typedef tv_status (*pass)(tv_graph *graph);
+
+// Larger patterns go first, before smaller ones have taken their parts.
+static const pass PIPELINE[] = {
+    tv_clean_keeping_quantized, tv_fuse_activations, tv_fuse_normalizations, tv_clean,
+    tv_fuse_prologues,          tv_fuse_epilogues,
+};
 
 tv_status tv_optimize(tv_graph *graph) {
-  return tv_graph_infer(graph);
+  for (size_t index = 0; index < TV_COUNT_OF(PIPELINE); index++) {
+    TV_TRY(PIPELINE[index](graph));
+  }
+  tv_remove_unused(graph);
+  return tv_graph_verify(graph);
 }

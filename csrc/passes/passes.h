@@ -1,0 +1,19 @@
+// The passes that optimize.c runs. Each leaves the graph inferred, and its nodes in running order.
+#pragma once
+
+#include "graph/graph.h"
+
+// Infers, folds and simplifies each node, merges equal nodes and constants, and removes what is unused.
+TV_MUST_USE tv_status tv_clean(tv_graph *graph);
+// The same, but constants keep their DequantizeLinear, so that fusions can still find the integers.
+TV_MUST_USE tv_status tv_clean_keeping_quantized(tv_graph *graph);
+void tv_remove_unused(tv_graph *graph);
+// Replaces an inferred node by something simpler, if there is such a thing.
+TV_MUST_USE tv_status tv_simplify(tv_node *node);
+
+// Spelled-out functions become single operators.
+TV_MUST_USE tv_status tv_fuse_activations(tv_graph *graph);
+TV_MUST_USE tv_status tv_fuse_normalizations(tv_graph *graph);
+// A convolution or a matrix product takes over what stands before it, and then what follows it.
+TV_MUST_USE tv_status tv_fuse_prologues(tv_graph *graph);
+TV_MUST_USE tv_status tv_fuse_epilogues(tv_graph *graph);
