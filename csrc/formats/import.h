@@ -7,6 +7,7 @@
 // in between.
 #pragma once
 
+#include "formats/adapt.h"
 #include "formats/external.h"
 #include "formats/onnx.h"
 #include "graph/graph.h"
@@ -32,6 +33,7 @@ typedef struct tv_importer {
   tv_map opsets;     // Domain to int.
   tv_map functions;  // Domain, name and overload to tv_function.
   TV_ARRAY(struct tv_function *) function_list;
+  tv_adapters adapters;
   tv_map unknown_by_label;
   TV_ARRAY(tv_unknown_op *) unknown;
   int nesting;

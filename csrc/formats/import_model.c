@@ -121,10 +121,13 @@ static tv_status report_unknown(const tv_importer *importer) {
     tv_text_append(&list, "%s%s, %" PRId64 " node%s)", index > 0 ? ", " : "", op->label, op->count,
                    op->count == 1 ? "" : "s");
   }
-  tv_status status = list.failed ? tv_out_of_memory()
-                                 : tv_fail(TV_UNSUPPORTED, "the model has %zu unsupported operator%s: %s",
-                                           importer->unknown.count, importer->unknown.count == 1 ? "" : "s",
-                                           tv_text_get(&list));
+  tv_status status =
+      list.failed
+          ? tv_out_of_memory()
+          : tv_fail(TV_UNSUPPORTED,
+                    "the model has %zu unsupported operator%s: %s; define one with "
+                    "tolva.register_op and tolva.kernel, or map it to others with tolva.register_adapter",
+                    importer->unknown.count, importer->unknown.count == 1 ? "" : "s", tv_text_get(&list));
   tv_text_free(&list);
   return status;
 }
@@ -161,6 +164,7 @@ tv_status tv_import_model(tv_importer *importer, tv_graph **out_graph) {
   if (importer->unknown.count > 0) {
     return report_unknown(importer);
   }
+  TV_TRY(tv_adapters_apply(&importer->adapters, *out_graph));
   TV_TRY(tv_dims_status(importer->dims));
   TV_TRY(import_header(&model, *out_graph));
   TV_TRY(import_metadata(&model, *out_graph));
@@ -174,6 +178,7 @@ void tv_importer_free(tv_importer *importer) {
   tv_map_free(&importer->functions);
   tv_map_free(&importer->opsets);
   tv_map_free(&importer->unknown_by_label);
+  tv_adapters_free(&importer->adapters);
   tv_external_files_free(&importer->external);
   if (importer->dims) {
     tv_dims_release(importer->dims);

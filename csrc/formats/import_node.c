@@ -103,7 +103,7 @@ static tv_status note_unknown(tv_importer *importer, const char *domain, const c
   return TV_OK;
 }
 
-// Leaves the operator NULL if it is unknown.
+// Leaves the operator NULL if it is unknown. A foreign one gets a stand-in, until its adapter replaces it.
 static tv_status find_op(const tv_scope *scope, const tv_message *message, tv_node_spec *spec) {
   const char *domain = NULL;
   const char *type = NULL;
@@ -121,6 +121,7 @@ static tv_status find_op(const tv_scope *scope, const tv_message *message, tv_no
                    spec->opset, TV_NEWEST_OPSET);
   }
   spec->op = tv_registry_find(domain, type, spec->opset < 0 ? TV_NEWEST_OPSET : spec->opset);
+  TV_TRY(tv_adapters_claim(&scope->importer->adapters, domain, type, spec->opset, &spec->op));
   if (spec->op && spec->opset < 0) {
     return tv_fail(TV_MODEL_ERROR, "the model imports no opset for the domain '%s'",
                    *domain ? domain : "ai.onnx");

@@ -3,7 +3,7 @@
 
 #include "graph/graph.h"
 
-// Both give a sorted, verified graph on which nothing has been inferred yet. Its large constants refer to the
+// Both give a sorted, verified graph whose types are yet to be inferred. Its large constants refer to the
 // file, or to `bytes`, which is retained.
 TV_MUST_USE tv_status tv_load_file(const char *path, tv_graph **out_graph);
 // `folder` is where external data lies, or NULL if there may be none.

@@ -8,7 +8,15 @@ typedef struct cloner {
   tv_graph *graph;
   tv_value **values;  // The copies, by the originals' ids.
   tv_node **nodes;
+  tv_node *before;  // When inlining: where the copies go, and what their names start with.
+  const char *prefix;
+  tv_region scratch;
 } cloner;
+
+static tv_status name_copy(cloner *state, const char *name, const char **out_name) {
+  *out_name = state->prefix != NULL ? tv_region_format(&state->scratch, "%s%s", state->prefix, name) : name;
+  return *out_name != NULL ? TV_OK : tv_out_of_memory();
+}
 
 const tv_type *tv_graph_import_type(tv_graph *graph, const tv_type *type) {
   tv_type *copy = tv_region_copy(&graph->region, type, 1, sizeof *type);
@@ -37,7 +45,9 @@ static tv_status copy_value(cloner *state, const tv_value *value, tv_value **out
     return TV_OK;
   }
   tv_value *copy = NULL;
-  TV_TRY(tv_graph_add_value(state->graph, value->name, &copy));
+  const char *name = NULL;
+  TV_TRY(name_copy(state, value->name, &name));
+  TV_TRY(tv_graph_add_value(state->graph, name, &copy));
   state->values[value->id] = copy;
   *out_copy = copy;
   if (value->producer != NULL) {
@@ -89,13 +99,14 @@ static tv_status copy_sources(tv_node *copy, const tv_node *node) {
 }
 
 static tv_status copy_node(cloner *state, const tv_node *node) {
-  tv_node_spec spec = {.name = node->name,
+  tv_node_spec spec = {.before = state->before,
                        .op = node->op,
                        .opset = node->opset,
                        .input_count = node->input_count,
                        .capture_count = node->capture_count,
                        .output_count = node->output_count};
   tv_node *copy = NULL;
+  TV_TRY(name_copy(state, node->name, &spec.name));
   TV_TRY(tv_graph_add_node(state->graph, &spec, &copy));
   state->nodes[node->id] = copy;
   tv_value *value = NULL;
@@ -135,15 +146,14 @@ tv_status tv_graph_copy_properties(tv_graph *graph, const tv_graph *source) {
   return copy_properties(graph, &graph->header, &source->header);
 }
 
-static tv_status copy_graph(cloner *state) {
+static tv_status make_tables(cloner *state) {
+  state->values = TV_REGION_NEW(&state->scratch, tv_value *, state->source->value_count);
+  state->nodes = TV_REGION_NEW(&state->scratch, tv_node *, state->source->node_count);
+  return state->values != NULL && state->nodes != NULL ? TV_OK : tv_out_of_memory();
+}
+
+static tv_status copy_nodes(cloner *state) {
   const tv_graph *source = state->source;
-  tv_value *value = NULL;
-  for (size_t index = 0; index < source->inputs.count; index++) {
-    TV_TRY(copy_value(state, source->inputs.items[index], &value));
-  }
-  for (size_t index = 0; index < source->initializers.count; index++) {
-    TV_TRY(copy_value(state, source->initializers.items[index], &value));
-  }
   TV_FOR_EACH_NODE (node, source) {
     TV_TRY(copy_node(state, node));
   }
@@ -153,6 +163,20 @@ static tv_status copy_graph(cloner *state) {
       TV_TRY(tv_node_add_control_input(state->nodes[node->id], state->nodes[earlier->id]));
     }
   }
+  return TV_OK;
+}
+
+static tv_status copy_graph(cloner *state) {
+  const tv_graph *source = state->source;
+  TV_TRY(make_tables(state));
+  tv_value *value = NULL;
+  for (size_t index = 0; index < source->inputs.count; index++) {
+    TV_TRY(copy_value(state, source->inputs.items[index], &value));
+  }
+  for (size_t index = 0; index < source->initializers.count; index++) {
+    TV_TRY(copy_value(state, source->initializers.items[index], &value));
+  }
+  TV_TRY(copy_nodes(state));
   for (size_t index = 0; index < source->outputs.count; index++) {
     TV_TRY(copy_output(state, &source->outputs.items[index]));
   }
@@ -163,11 +187,8 @@ static tv_status copy_graph(cloner *state) {
 tv_status tv_graph_clone_sharing(const tv_graph *graph, tv_dims *dims, tv_graph **out_graph) {
   cloner state = {.source = graph};
   TV_TRY(tv_graph_create(graph->name, dims, &state.graph));
-  tv_region scratch = {0};
-  state.values = TV_REGION_NEW(&scratch, tv_value *, graph->value_count);
-  state.nodes = TV_REGION_NEW(&scratch, tv_node *, graph->node_count);
-  tv_status status = state.values != NULL && state.nodes != NULL ? copy_graph(&state) : tv_out_of_memory();
-  tv_region_free(&scratch);
+  tv_status status = copy_graph(&state);
+  tv_region_free(&state.scratch);
   if (status != TV_OK) {
     tv_graph_release(state.graph);
     return status;
@@ -178,4 +199,25 @@ tv_status tv_graph_clone_sharing(const tv_graph *graph, tv_dims *dims, tv_graph 
 
 tv_status tv_graph_clone(const tv_graph *graph, tv_graph **out_graph) {
   return tv_graph_clone_sharing(graph, NULL, out_graph);
+}
+
+static tv_status copy_inline(cloner *state, tv_value *const *inputs, tv_value **out_results) {
+  const tv_graph *body = state->source;
+  TV_TRY(make_tables(state));
+  for (size_t index = 0; index < body->inputs.count; index++) {
+    state->values[body->inputs.items[index]->id] = inputs[index];
+  }
+  TV_TRY(copy_nodes(state));
+  for (size_t index = 0; index < body->outputs.count; index++) {
+    TV_TRY(copy_value(state, body->outputs.items[index].value, &out_results[index]));
+  }
+  return tv_dims_status(state->graph->dims);
+}
+
+tv_status tv_graph_inline(tv_graph *graph, tv_node *before, const char *prefix, const tv_graph *body,
+                          tv_value *const *inputs, tv_value **out_results) {
+  cloner state = {.source = body, .graph = graph, .before = before, .prefix = prefix};
+  tv_status status = copy_inline(&state, inputs, out_results);
+  tv_region_free(&state.scratch);
+  return status;
 }

@@ -111,6 +111,10 @@ void tv_graph_release(tv_graph *graph);
 TV_MUST_USE tv_status tv_graph_clone(const tv_graph *graph, tv_graph **out_graph);
 // The same, but in the table `dims`: for a subgraph.
 TV_MUST_USE tv_status tv_graph_clone_sharing(const tv_graph *graph, tv_dims *dims, tv_graph **out_graph);
+// Copies the nodes and constants of `body` into `graph`, in front of `before`, with `prefix` before their
+// names. `inputs` stand for the body's inputs, and `out_results` gets a value for each of its outputs.
+TV_MUST_USE tv_status tv_graph_inline(tv_graph *graph, tv_node *before, const char *prefix,
+                                      const tv_graph *body, tv_value *const *inputs, tv_value **out_results);
 // A copy of a type in the graph's region and table; NULL without memory.
 const tv_type *tv_graph_import_type(tv_graph *graph, const tv_type *type);
 // `properties` is the graph's `metadata` or its `header`.
