@@ -2,21 +2,35 @@
 //
 //   activation(product + bias + residual) * post_scale + post_shift
 //
-// Factors that vary by channel, a batch norm's among them, go into the weights.
+// Factors that vary by channel, a batch norm's among them, go into the weights. A transpose or a reshape in
+// between is no obstacle: it moves behind the fused node.
 #include "passes/passes.h"
 #include "passes/pattern.h"
 #include "passes/product.h"
+#include "passes/view.h"
 
+// Gives the product's shape and channel axis as the root sees them.
 static bool read_product(const tv_match *match, tv_product *out_product) {
-  return tv_product_read(tv_match_node(match, "product"), out_product);
+  const tv_node *view = tv_match_node(match, "view");
+  if (!tv_product_read(tv_match_node(match, "product"), out_product) ||
+      (view != NULL && !tv_view_is_known(view))) {
+    return false;
+  }
+  if (view != NULL) {
+    out_product->shape = tv_value_shape(view->outputs[0]);
+    out_product->channel_axis = tv_view_axis(view, out_product->channel_axis);
+  }
+  return true;
 }
 
 static bool is_unfinished(const tv_product *product) {
   return tv_finish_is_none(&product->finish);
 }
 
-static bool replace_root(tv_edit *edit, const tv_product *product) {
-  tv_edit_replace_root(edit, tv_product_add(edit, product));
+static bool replace_root(const tv_match *match, tv_edit *edit, const tv_product *product) {
+  const tv_node *view = tv_match_node(match, "view");
+  tv_value *result = tv_product_add(edit, product);
+  tv_edit_replace_root(edit, view != NULL ? tv_view_apply(edit, view, result) : result);
   return true;
 }
 
@@ -72,7 +86,7 @@ static bool fuse_factor(const tv_match *match, tv_edit *edit) {
   }
   if (can_scale_weights(&product)) {
     scale_channels(edit, &product, edit->root->op->name, as_vector(edit, &product, factor));
-    return replace_root(edit, &product);
+    return replace_root(match, edit, &product);
   }
   double number = 0;
   if (!tv_value_number(factor, &number)) {
@@ -81,7 +95,7 @@ static bool fuse_factor(const tv_match *match, tv_edit *edit) {
   number = divides ? 1 / number : number;
   product.finish.scale = (float)(product.finish.scale * number);
   product.finish.shift = (float)(product.finish.shift * number);
-  return isnormal(product.finish.scale) && replace_root(edit, &product);
+  return isnormal(product.finish.scale) && replace_root(match, edit, &product);
 }
 
 static bool fuse_offset(const tv_match *match, tv_edit *edit) {
@@ -94,14 +108,14 @@ static bool fuse_offset(const tv_match *match, tv_edit *edit) {
   if (is_unfinished(&product) && (product.bias == NULL || tv_value_constant(product.bias) != NULL)) {
     tv_value *vector = as_vector(edit, &product, offset);
     shift_channels(edit, &product, subtracts ? TV_ADD(edit, "Neg", {vector}) : vector);
-    return replace_root(edit, &product);
+    return replace_root(match, edit, &product);
   }
   double number = 0;
   if (!tv_value_number(offset, &number)) {
     return false;
   }
   product.finish.shift += (float)(subtracts ? -number : number);
-  return replace_root(edit, &product);
+  return replace_root(match, edit, &product);
 }
 
 static bool has_usable_statistics(const tv_node *norm, const tv_product *product) {
@@ -134,7 +148,7 @@ static bool fuse_batch_norm(const tv_match *match, tv_edit *edit) {
   shift_channels(edit, &product, TV_ADD(edit, "Neg", {tv_match_value(match, "mean")}));
   scale_channels(edit, &product, "Mul", TV_ADD(edit, "Div", {tv_match_value(match, "scale"), deviation}));
   shift_channels(edit, &product, tv_match_value(match, "offset"));
-  return replace_root(edit, &product);
+  return replace_root(match, edit, &product);
 }
 
 // A size of 1 beside a symbolic one is a broadcast, and assuming them equal would fail on most inputs.
@@ -150,19 +164,20 @@ static bool has_shape_of(const tv_product *product, const tv_value *value) {
 
 static bool fuse_residual(const tv_match *match, tv_edit *edit) {
   tv_value *residual = tv_match_value(match, "residual");
+  const tv_node *view = tv_match_node(match, "view");
   tv_product product;
   if (!read_product(match, &product) || !is_unfinished(&product) || product.residual != NULL ||
-      residual->producer == product.node || !has_shape_of(&product, residual)) {
+      tv_node_input(edit->root, 0) == tv_node_input(edit->root, 1) || !has_shape_of(&product, residual)) {
     return false;
   }
-  product.residual = residual;
-  return replace_root(edit, &product);
+  product.residual = view != NULL ? tv_view_undo(edit, view, residual) : residual;
+  return replace_root(match, edit, &product);
 }
 
 static bool fuse_activation(const tv_match *match, tv_edit *edit) {
   tv_product product;
   return read_product(match, &product) && is_unfinished(&product) &&
-         tv_node_activation(edit->root, &product.finish.activation) && replace_root(edit, &product);
+         tv_node_activation(edit->root, &product.finish.activation) && replace_root(match, edit, &product);
 }
 
 // With a slope other than HardSwish's, this has no operator of its own.
@@ -173,23 +188,20 @@ static bool fuse_hard_gate(const tv_match *match, tv_edit *edit) {
     return false;
   }
   product.finish.activation.kind = TV_ACTIVATION_HARD_SWISH;
-  return replace_root(edit, &product);
+  return replace_root(match, edit, &product);
 }
 
-#define PRODUCT "product=" TV_ANY_PRODUCT
+#define PRODUCT TV_MAYBE_VIEWED("product=" TV_ANY_PRODUCT)
 
 static const tv_fusion FUSIONS[] = {
     {"BatchNormalization(" PRODUCT ", #scale, #offset, #mean, #variance)", fuse_batch_norm},
     {"Mul(" PRODUCT ", #c) | Div(" PRODUCT ", #c)", fuse_factor},
     {"Add(" PRODUCT ", #c) | Sub(" PRODUCT ", #c)", fuse_offset},
     {"Add(" PRODUCT ", residual)", fuse_residual},
-    {"Relu(" PRODUCT ") | Clip(" PRODUCT ") | LeakyRelu(" PRODUCT ") | PRelu(" PRODUCT ") | Gelu(" PRODUCT
-     ")",
-     fuse_activation},
-    {"Sigmoid(" PRODUCT ") | HardSigmoid(" PRODUCT ") | Swish(" PRODUCT ") | HardSwish(" PRODUCT
-     ") | Tanh(" PRODUCT ")",
-     fuse_activation},
-    {"Mul(" PRODUCT ", gate=HardSigmoid(product))", fuse_hard_gate},
+    {"Relu(" PRODUCT ") | Clip(" PRODUCT ") | LeakyRelu(" PRODUCT ") | PRelu(" PRODUCT ")", fuse_activation},
+    {"Sigmoid(" PRODUCT ") | HardSigmoid(" PRODUCT ") | Tanh(" PRODUCT ")", fuse_activation},
+    {"Gelu(" PRODUCT ") | Swish(" PRODUCT ") | HardSwish(" PRODUCT ")", fuse_activation},
+    {"Mul(x=" PRODUCT ", gate=HardSigmoid(x))", fuse_hard_gate},
 };
 
 tv_status tv_fuse_epilogues(tv_graph *graph) {

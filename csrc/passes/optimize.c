@@ -5,10 +5,17 @@
 typedef tv_status (*pass)(tv_graph *graph);
 
 // Larger patterns go first, before smaller ones have taken their parts.
+// clang-format off
 static const pass PIPELINE[] = {
-    tv_clean_keeping_quantized, tv_fuse_activations, tv_fuse_normalizations, tv_clean,
-    tv_fuse_prologues,          tv_fuse_epilogues,
+    tv_clean_keeping_quantized,
+    tv_fuse_activations,
+    tv_fuse_normalizations,
+    tv_clean,
+    tv_fuse_lookups,
+    tv_fuse_prologues,
+    tv_fuse_epilogues,
 };
+// clang-format on
 
 tv_status tv_optimize(tv_graph *graph) {
   for (size_t index = 0; index < TV_COUNT_OF(PIPELINE); index++) {

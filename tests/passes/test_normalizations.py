@@ -1,0 +1,59 @@
+import pytest
+
+from tests.passes.rewriting import floats, steps_of
+from tests.support import random
+
+X = {"x": random(2, 48, 48) + 3}
+CONSTANTS = {"gain": random(48), "offset": random(1, 1, 48), "column": random(48, 1), "plane": random(48, 48)}
+CONSTANTS |= floats(two=2, one=1, epsilon=1e-3)
+
+
+def layer_norm(options="axes=[-1]", variance_options=None):
+    return f"""m = ReduceMean<{options}>(x)  d = Sub(x, m)  p = Pow(d, two)
+               v = ReduceMean<{variance_options or options}>(p)  e = Add(v, epsilon)  s = Sqrt(e)  n = Div(d, s)"""
+
+
+def steps(text, **options):
+    return steps_of(text, X, CONSTANTS, opset=17, shapes={"x": ["batch", 48, 48]}, **options)
+
+
+@pytest.mark.parametrize(
+    ("axes", "tail"),
+    [
+        ("[-1]", "g = Mul(n, gain)  y = Add(g, offset)"),
+        ("[2]", "y = Mul(gain, n)"),
+        ("[-1]", "y = Add(n, offset)"),
+        ("[-1]", "y = Identity(n)"),
+        ("[1, 2]", "g = Mul(n, plane)  y = Add(g, column)"),
+    ],
+)
+def test_layer_norm_takes_its_scale_and_bias(axes, tail):
+    assert steps(f"{layer_norm(f'axes={axes}')} {tail}") == ["LayerNormalization"]
+
+
+def test_a_factor_along_another_axis_stays_outside():
+    assert steps(f"{layer_norm()} y = Mul(n, column)") == ["LayerNormalization", "Mul"]
+
+
+def test_a_factor_after_the_bias_stays_outside():
+    assert steps(f"{layer_norm()} b = Add(n, offset)  y = Mul(b, gain)") == ["LayerNormalization", "Mul"]
+
+
+@pytest.mark.parametrize("norm", [layer_norm("axes=[1]"), layer_norm("axes=[-1]", "axes=[1, 2]")])
+def test_other_axes_are_no_layer_norm(norm):
+    assert "LayerNormalization" not in steps(f"{norm} y = Mul(n, gain)")
+
+
+def test_without_keepdims_a_square_input_is_no_layer_norm():
+    text = f"{layer_norm('axes=[-1], keepdims=0')} y = Mul(n, gain)"
+    assert "LayerNormalization" not in steps_of(
+        text, {"x": random(48, 48)}, CONSTANTS, opset=17, oracle="onnx"
+    )
+
+
+@pytest.mark.parametrize(
+    "division", ["n = Div(x, s)", "r = Reciprocal(s)  n = Mul(x, r)", "r = Div(one, s)  n = Mul(r, x)"]
+)
+def test_rms_norm_is_found(division):
+    text = f"p = Mul(x, x)  v = ReduceMean<axes=[-1]>(p)  e = Add(v, epsilon)  s = Sqrt(e) {division} y = Mul(gain, n)"
+    assert steps(text) == ["RMSNormalization"]
