@@ -8,6 +8,8 @@
 // Exporters write "to the end" as the largest int64 or int32, and its opposite as the smallest, give or take
 // a little. A symbolic size is taken to be below this; a shape plan notices if it is not.
 #define OPEN_END ((int64_t)INT32_MAX - 1)
+// TensorFlow's converter writes a mere billion, which a size is only assumed to stay below.
+#define FAR_END 1000000000
 
 typedef struct slice {
   tv_shape shape;
@@ -36,7 +38,8 @@ static tv_dim wrap_bound(tv_dims *dims, tv_dim bound, tv_dim size) {
 // The position that a bound names on an axis of that size, clamped to [low, high].
 static tv_dim place_bound(tv_dims *dims, tv_dim bound, tv_dim size, tv_dim low, tv_dim high) {
   if (tv_dim_is_known(bound) && !tv_dim_is_known(size)) {
-    if (bound.value >= OPEN_END) {
+    if (bound.value >= OPEN_END ||
+        (bound.value >= FAR_END && tv_dim_assume_equal(dims, tv_dim_min(dims, size, bound), size))) {
       return high;
     }
     if (bound.value <= -OPEN_END) {
