@@ -13,8 +13,9 @@ tv_step_info tv_step_describe(const tv_schedule *schedule, int index, const tv_a
                        .device = step->backend->name,
                        .dtype = result ? result->fact.type.dtype : TV_UNDEFINED,
                        .kernel = step->kernel->name ? step->kernel->name : step->kernel->op,
-                       .reason = ""};
-  if (action && action->kind != TV_ACTION_LATE) {
+                       .reason = "",
+                       .late = action && action->kind == TV_ACTION_LATE};
+  if (action && !info.late) {
     info.kernel = action->algorithm;
     info.flops = action->flops;
     info.bytes = action->bytes;
@@ -178,6 +179,9 @@ static tv_status run_wave(const tv_frame *frame, int first, int count, tv_run *r
 
 tv_status tv_frame_execute(const tv_frame *frame, tv_run *run) {
   const tv_plan *plan = frame->plan;
+  if (run->observer && run->observer->start) {
+    TV_TRY(run->observer->start(run->observer->context));
+  }
   double unchecked = 0;
   for (int index = 0; index < plan->schedule->step_count;) {
     const tv_action *action = &plan->actions[index];
@@ -189,7 +193,7 @@ tv_status tv_frame_execute(const tv_frame *frame, tv_run *run) {
       unchecked = 0;
     }
     if (status) {
-      run->failed_node = plan->schedule->steps[index].node;
+      run->failed_step = tv_step_describe(plan->schedule, index, action);
       return status;
     }
     index += count;

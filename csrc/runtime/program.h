@@ -38,14 +38,16 @@ typedef struct tv_step_info {
   const char *reason;  // Why not on an earlier device, or in the asked precision; or "".
   double flops;        // 0 until shapes are known, and so are the bytes read and written.
   double bytes;
+  bool late;  // Data decides a size, so the step is fitted and given memory on every run.
 } tv_step_info;
 
-// Either function may be NULL. They run on the caller's thread with no lock held, and an error ends the run.
+// Any function may be NULL. They run on the caller's thread with no lock held, and an error ends the run.
 // Tensors have any strides, are NULL where absent, and are valid only during the call. In `before`, outputs
 // have no data, and a rank of TV_UNKNOWN_RANK where data decides it. Weights that a kernel has packed have no
 // data either: load them from the node's constants.
 // A step may overwrite its inputs, so whoever wants them in `after` copies them in `before`.
 typedef struct tv_observer {
+  tv_status (*start)(void *context);  // The run has its plan and its memory.
   tv_status (*before)(void *context, const tv_step_info *step, const tv_tensor *const *inputs,
                       const tv_tensor *const *outputs);
   tv_status (*after)(void *context, const tv_step_info *step, const tv_tensor *const *inputs,
@@ -59,7 +61,7 @@ typedef struct tv_run {
   tv_allocator *allocator;
   tv_region strings;            // Zero-initialised, and freed by the caller afterwards.
   const tv_observer *observer;  // May be NULL.
-  const tv_node *failed_node;   // Set to the step at which an error or a stop came, if it came at one.
+  tv_step_info failed_step;     // Where an error or a stop came. Without a node if not at a step.
 } tv_run;
 
 // `inputs` are dense and row-major, and have the kinds, dtypes, ranks and fixed sizes that the graph

@@ -1,0 +1,120 @@
+// Shows steps to Python: as Step objects, and to hooks with copies of their operands.
+#include "python/numpy_api.h"
+#include "python/runtime.h"
+#include "python/values.h"
+
+static PyObject *source_names(const tv_node *node) {
+  Py_ssize_t count = 0;
+  for (const tv_source *source = node->sources; source; source = source->next) {
+    count++;
+  }
+  PyObject *names = PyTuple_New(count);
+  Py_ssize_t index = 0;
+  for (const tv_source *source = node->sources; names && source; source = source->next) {
+    PyObject *name = tv_py_text(source->name);
+    if (!name || PyTuple_SetItem(names, index++, name) < 0) {
+      Py_CLEAR(names);
+    }
+  }
+  return names;
+}
+
+PyObject *tv_py_step(tv_py_state *state, const tv_step_info *step) {
+  PyObject *dtype = tv_py_dtype(state, step->dtype);
+  PyObject *nodes = dtype ? source_names(step->node) : NULL;
+  if (!nodes) {
+    return NULL;
+  }
+  return PyObject_CallFunction(state->step_class, "iNNNNONNdd", step->index, tv_py_text(step->node->name),
+                               tv_py_text(step->node->op->name), nodes, tv_py_text(step->device), dtype,
+                               tv_py_text(step->kernel), tv_py_text(step->reason), step->flops, step->bytes);
+}
+
+static void make_read_only(PyObject *value) {
+  if (PyArray_Check(value)) {
+    PyArray_CLEARFLAGS((PyArrayObject *)value, NPY_ARRAY_WRITEABLE);
+  }
+  for (Py_ssize_t index = 0; PyList_Check(value) && index < PyList_Size(value); index++) {
+    make_read_only(PyList_GetItem(value, index));
+  }
+}
+
+// `constant` provides the contents of a weight that only its kernel has in memory, packed.
+static PyObject *copy_operand(tv_py_state *state, const tv_tensor *tensor, const tv_constant *constant) {
+  if (!tensor || tensor->rank == TV_UNKNOWN_RANK) {
+    return Py_NewRef(Py_None);
+  }
+  tv_tensor loaded = {0};
+  bool packed = constant && !tensor->data;
+  if (packed && tv_py_check(state, tv_constant_load(constant, &loaded)) < 0) {
+    return NULL;
+  }
+  PyObject *copy = tv_py_copy_value(state, packed ? &loaded : tensor);
+  tv_tensor_release(&loaded);
+  if (copy) {
+    make_read_only(copy);
+  }
+  return copy;
+}
+
+// `uses` is NULL for outputs.
+static PyObject *copy_operands(tv_py_state *state, const tv_tensor *const *tensors, int count,
+                               const tv_use *uses) {
+  PyObject *list = PyList_New(count);
+  for (int index = 0; list && index < count; index++) {
+    PyObject *copy = copy_operand(state, tensors[index], uses ? tv_value_constant(uses[index].value) : NULL);
+    if (!copy || PyList_SetItem(list, index, copy) < 0) {
+      Py_CLEAR(list);
+    }
+  }
+  return list;
+}
+
+static tv_status call_hook(const tv_py_call *call, PyObject *hook, const char *moment, const tv_node *node,
+                           const tv_tensor *const *outputs) {
+  PyObject *inputs = PySequence_List(call->step_inputs);
+  PyObject *results = inputs ? copy_operands(call->state, outputs, node->output_count, NULL) : NULL;
+  PyObject *verdict = results ? PyObject_CallFunctionObjArgs(hook, inputs, results, call->step, NULL) : NULL;
+  tv_status status = verdict ? TV_OK : tv_py_catch();
+  if (verdict == Py_False || (verdict && PyArray_IsScalar(verdict, Bool) && PyObject_Not(verdict))) {
+    status =
+        tv_fail(TV_STOPPED, "a hook stopped the run %s step '%s' (%s)", moment, node->name, node->op->name);
+  }
+  Py_XDECREF(verdict);
+  Py_XDECREF(results);
+  Py_XDECREF(inputs);
+  return status;
+}
+
+// A step may overwrite its inputs, so they are copied here for both hooks.
+static tv_status before_step(void *context, const tv_step_info *step, const tv_tensor *const *inputs,
+                             const tv_tensor *const *outputs) {
+  tv_py_call *call = context;
+  const tv_node *node = step->node;
+  PyEval_RestoreThread(call->thread);
+  Py_CLEAR(call->step);
+  Py_CLEAR(call->step_inputs);
+  call->step = tv_py_step(call->state, step);
+  call->step_inputs = call->step ? copy_operands(call->state, inputs, node->input_count, node->inputs) : NULL;
+  tv_status status = call->step_inputs ? TV_OK : tv_py_catch();
+  if (!status && call->before) {
+    status = call_hook(call, call->before, "before", node, outputs);
+  }
+  call->thread = PyEval_SaveThread();
+  return status;
+}
+
+static tv_status after_step(void *context, const tv_step_info *step,
+                            const tv_tensor *const *Py_UNUSED(inputs), const tv_tensor *const *outputs) {
+  tv_py_call *call = context;
+  PyEval_RestoreThread(call->thread);
+  tv_status status = call_hook(call, call->after, "after", step->node, outputs);
+  call->thread = PyEval_SaveThread();
+  return status;
+}
+
+void tv_py_call_observe(tv_py_call *call) {
+  call->observer =
+      (tv_observer){.before = before_step, .after = call->after ? after_step : NULL, .context = call};
+  call->session.run.observer = &call->observer;
+}

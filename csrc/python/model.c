@@ -1,0 +1,219 @@
+// _core.Model: a loaded source graph and its weights, from which variants are compiled.
+#include "python/runtime.h"
+#include "python/shapes.h"
+#include "python/source.h"
+
+typedef struct py_model {
+  PyObject ob_base;
+  tv_py_state *state;
+  tv_model *model;  // NULL once closed.
+} py_model;
+
+static PyObject *model_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+  static char *names[] = {"source", "context", "optimize", "winograd", NULL};
+  tv_py_state *state = tv_py_state_of(type);
+  PyObject *source = NULL;
+  tv_py_context *context = NULL;
+  int optimize = 0;
+  int winograd = 0;
+  tv_graph *graph = NULL;
+  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OO!pp", names, &source, state->context_type,
+                                   &context, &optimize, &winograd) ||
+      tv_py_load_source(state, source, &graph) < 0) {
+    return NULL;
+  }
+  tv_compile_options options = {.optimize = optimize, .kernels = {.winograd = winograd}};
+  py_model *self = (py_model *)PyType_GenericAlloc(type, 0);
+  if (self) {
+    self->state = state;
+  }
+  if (self && tv_py_check(state, tv_model_create(graph, context->context, &options, &self->model)) < 0) {
+    Py_CLEAR(self);
+  }
+  tv_graph_release(graph);
+  return (PyObject *)self;
+}
+
+static PyObject *model_close(py_model *self, PyObject *Py_UNUSED(unused)) {
+  tv_model *model = self->model;
+  self->model = NULL;
+  tv_model_release(model);
+  Py_RETURN_NONE;
+}
+
+static void model_dealloc(PyObject *self) {
+  tv_model_release(((py_model *)self)->model);
+  tv_py_free_instance(self);
+}
+
+static PyObject *describe_inputs(tv_py_state *state, const tv_graph *graph) {
+  PyObject *list = PyList_New((Py_ssize_t)graph->inputs.count);
+  for (size_t index = 0; list && index < graph->inputs.count; index++) {
+    const tv_value *input = graph->inputs.items[index];
+    PyObject *pair = Py_BuildValue("NO", tv_py_tensor_info(state, input->name, &input->fact.type),
+                                   input->constant ? Py_True : Py_False);
+    if (!pair || PyList_SetItem(list, (Py_ssize_t)index, pair) < 0) {
+      Py_CLEAR(list);
+    }
+  }
+  return list;
+}
+
+static PyObject *describe_properties(const tv_properties *properties) {
+  PyObject *dict = PyDict_New();
+  for (size_t index = 0; dict && index < properties->count; index++) {
+    PyObject *key = tv_py_text(properties->items[index].key);
+    PyObject *value = key ? tv_py_text(properties->items[index].value) : NULL;
+    if (!value || PyDict_SetItem(dict, key, value) < 0) {
+      Py_CLEAR(dict);
+    }
+    Py_XDECREF(key);
+    Py_XDECREF(value);
+  }
+  return dict;
+}
+
+static PyObject *model_describe(const py_model *self, PyObject *Py_UNUSED(unused)) {
+  if (!self->model) {
+    return tv_py_raise_closed(self->state);
+  }
+  tv_graph *graph = tv_graph_retain(self->model->source);
+  PyObject *inputs = describe_inputs(self->state, graph);
+  PyObject *metadata = inputs ? describe_properties(&graph->metadata) : NULL;
+  PyObject *header = metadata ? describe_properties(&graph->header) : NULL;
+  PyObject *description =
+      header ? Py_BuildValue("NOOO", tv_py_text(graph->name), inputs, metadata, header) : NULL;
+  Py_XDECREF(inputs);
+  Py_XDECREF(metadata);
+  Py_XDECREF(header);
+  tv_graph_release(graph);
+  return description;
+}
+
+static void release_graph(PyObject *capsule) {
+  tv_graph_release(PyCapsule_GetPointer(capsule, TV_PY_GRAPH_CAPSULE));
+}
+
+static PyObject *model_snapshot(const py_model *self, PyObject *Py_UNUSED(unused)) {
+  if (!self->model) {
+    return tv_py_raise_closed(self->state);
+  }
+  tv_graph *graph = tv_graph_retain(self->model->source);
+  PyObject *capsule = PyCapsule_New(graph, TV_PY_GRAPH_CAPSULE, release_graph);
+  if (!capsule) {
+    tv_graph_release(graph);
+  }
+  return capsule;
+}
+
+// A variant's specification while it is read from Python's objects.
+typedef struct request {
+  tv_py_state *state;
+  tv_model *model;
+  tv_region region;
+  tv_dims *dims;
+  tv_variant_spec spec;
+} request;
+
+static int read_choice(request *asked, const tv_value *input, PyObject *fed, PyObject *shapes,
+                       tv_input_choice *out_choice) {
+  PyObject *name = tv_py_text(input->name);
+  int is_fed = name ? PySequence_Contains(fed, name) : -1;
+  PyObject *shape = is_fed >= 0 ? PyDict_GetItemWithError(shapes, name) : NULL;
+  Py_XDECREF(name);
+  out_choice->fed = is_fed > 0;
+  if (!shape) {
+    return PyErr_Occurred() ? -1 : 0;
+  }
+  tv_shape *chosen = TV_REGION_NEW(&asked->region, tv_shape, 1);
+  out_choice->shape = chosen;
+  if (!chosen) {
+    return tv_py_check(asked->state, tv_out_of_memory());
+  }
+  if (tv_py_to_shape(asked->state, shape, asked->dims, chosen) < 0) {
+    tv_py_error_context(asked->state, "the shape of input '%s'", input->name);
+    return -1;
+  }
+  return 0;
+}
+
+static int read_inputs(request *asked, PyObject *fed, PyObject *shapes) {
+  const tv_graph *graph = asked->model->source;
+  tv_input_choice *choices = TV_REGION_NEW(&asked->region, tv_input_choice, graph->inputs.count);
+  asked->spec.inputs = choices;
+  int result = tv_py_check(asked->state, choices ? tv_dims_create(&asked->dims) : tv_out_of_memory());
+  for (size_t index = 0; choices && result == 0 && index < graph->inputs.count; index++) {
+    result = read_choice(asked, graph->inputs.items[index], fed, shapes, &choices[index]);
+  }
+  return result;
+}
+
+static int read_outputs(request *asked, PyObject *tuple) {
+  Py_ssize_t count = PyTuple_Size(tuple);
+  if (count < 0) {
+    return -1;
+  }
+  const char **names = TV_REGION_NEW(&asked->region, const char *, count);
+  bool complete = names != NULL;
+  for (Py_ssize_t index = 0; complete && index < count; index++) {
+    PyObject *name = tv_py_encode_name(PyTuple_GetItem(tuple, index));
+    if (!name) {
+      return -1;
+    }
+    names[index] = tv_region_text(&asked->region, PyBytes_AsString(name), (size_t)PyBytes_Size(name));
+    complete = names[index] != NULL;
+    Py_DECREF(name);
+  }
+  asked->spec.outputs = names;
+  asked->spec.output_count = (size_t)count;
+  return tv_py_check(asked->state, complete ? TV_OK : tv_out_of_memory());
+}
+
+static PyObject *compile(const request *asked) {
+  tv_variant *variant = NULL;
+  PyThreadState *thread = PyEval_SaveThread();
+  tv_status status = tv_variant_create(asked->model, &asked->spec, &variant);
+  PyEval_RestoreThread(thread);
+  return status ? tv_py_raise(asked->state, status) : tv_py_variant_create(asked->state, variant);
+}
+
+static PyObject *model_compile(const py_model *self, PyObject *arguments) {
+  PyObject *outputs = NULL;
+  PyObject *fed = NULL;
+  PyObject *shapes = NULL;
+  if (!PyArg_ParseTuple(arguments, "OOO!", &outputs, &fed, &PyDict_Type, &shapes)) {
+    return NULL;
+  }
+  if (!self->model) {
+    return tv_py_raise_closed(self->state);
+  }
+  request asked = {.state = self->state, .model = tv_model_retain(self->model)};
+  bool failed =
+      read_inputs(&asked, fed, shapes) < 0 || (outputs != Py_None && read_outputs(&asked, outputs) < 0);
+  PyObject *variant = failed ? NULL : compile(&asked);
+  tv_dims_release(asked.dims);
+  tv_region_free(&asked.region);
+  tv_model_release(asked.model);
+  return variant;
+}
+
+static PyMethodDef model_methods[] = {
+    {"describe", TV_PY_METHOD(model_describe), METH_NOARGS,
+     "describe()\n--\n\nThe name, each input with whether it has a default, the metadata and the header."},
+    {"compile", TV_PY_METHOD(model_compile), METH_VARARGS,
+     "compile(outputs, fed, shapes, /)\n--\n\nA variant with these outputs, fed initializers and shapes."},
+    {"_snapshot", TV_PY_METHOD(model_snapshot), METH_NOARGS,
+     "_snapshot()\n--\n\nThe source graph's capsule."},
+    {"close", TV_PY_METHOD(model_close), METH_NOARGS, "close()\n--\n\nLets go of the graph and the weights."},
+    {0},
+};
+
+PyType_Spec tv_py_model_spec = {
+    .name = "tolva._core.Model",
+    .basicsize = sizeof(py_model),
+    .flags = Py_TPFLAGS_DEFAULT,
+    .slots = (PyType_Slot[]){{Py_tp_new, (void *)model_new},
+                             {Py_tp_dealloc, (void *)model_dealloc},
+                             {Py_tp_methods, model_methods},
+                             {0}},
+};

@@ -1,0 +1,54 @@
+#include "runtime/model.h"
+
+tv_status tv_model_create(tv_graph *source, tv_context *context, const tv_compile_options *options,
+                          tv_model **out_model) {
+  tv_model *model = tv_allocate(1, sizeof *model);
+  if (!model) {
+    return tv_out_of_memory();
+  }
+  atomic_init(&model->references, 1);
+  model->source = tv_graph_retain(source);
+  model->context = tv_context_retain(context);
+  model->allocator = tv_allocator_retain(context->allocator);
+  model->options = *options;
+  model->options.threads = context->threads;
+  model->options.parallel = context->parallel;
+  model->options.weights = NULL;
+  tv_status status = tv_weights_create(&model->options.weights);
+  if (!status && !model->allocator) {
+    status = tv_allocator_create(0, 0, &model->allocator);
+  }
+  if (status) {
+    tv_model_release(model);
+    return status;
+  }
+  *out_model = model;
+  return TV_OK;
+}
+
+tv_model *tv_model_retain(tv_model *model) {
+  atomic_fetch_add(&model->references, 1);
+  return model;
+}
+
+void tv_model_release(tv_model *model) {
+  if (model && atomic_fetch_sub(&model->references, 1) == 1) {
+    tv_weights_release(model->options.weights);
+    tv_allocator_release(model->allocator);
+    tv_context_release(model->context);
+    tv_graph_release(model->source);
+    tv_free(model);
+  }
+}
+
+void tv_session_begin(tv_session *session, const tv_model *model) {
+  session->team = (tv_team){0};
+  session->run = (tv_run){.team = &session->team, .allocator = model->allocator};
+  session->saved = tv_team_enter(&session->team, model->context->pool);
+}
+
+void tv_session_end(tv_session *session) {
+  tv_status_free(session->team.interruption);
+  tv_team_leave(&session->team, session->saved);
+  tv_region_free(&session->run.strings);
+}

@@ -1,0 +1,63 @@
+// A model is a source graph, with the settings and the weights that all its compilations share. What runs is
+// a variant: the model compiled for one choice of outputs, fed initializers and input shapes.
+//
+// Both are immutable and reference-counted, so resizing or closing never disturbs a run that is under way.
+#pragma once
+
+#include "runtime/context.h"
+#include "runtime/program.h"
+
+typedef struct tv_model {
+  atomic_long references;
+  tv_graph *source;
+  tv_context *context;
+  tv_allocator *allocator;  // The context's, or else the model's own.
+  tv_compile_options options;
+} tv_model;
+
+// Retains the graph and the context. The options' weights, threads and `parallel` are filled in here.
+TV_MUST_USE tv_status tv_model_create(tv_graph *source, tv_context *context,
+                                      const tv_compile_options *options, tv_model **out_model);
+tv_model *tv_model_retain(tv_model *model);
+void tv_model_release(tv_model *model);
+
+typedef struct tv_input_choice {
+  bool fed;               // Only matters for an input with a default, which is otherwise a constant.
+  const tv_shape *shape;  // In place of the declared one, or NULL. Its symbols may be in any table.
+} tv_input_choice;
+
+typedef struct tv_variant_spec {
+  const tv_input_choice *inputs;  // One for each of the source graph's.
+  // Names of any tensors of the source graph, or NULL for its outputs. Given names, the variant has only the
+  // nodes and the inputs that they need.
+  const char *const *outputs;
+  size_t output_count;
+} tv_variant_spec;
+
+typedef struct tv_variant {
+  atomic_long references;
+  tv_model *model;
+  tv_graph *graph;  // The source graph with the choices made. Runs take its inputs and give its outputs.
+  tv_program *program;
+  tv_type *output_types;  // As users see them: in the symbols of the inputs, or else as the file declares.
+} tv_variant;
+
+// If all input shapes are fixed, this also plans for them, so that what they rule out is found now.
+TV_MUST_USE tv_status tv_variant_create(tv_model *model, const tv_variant_spec *spec,
+                                        tv_variant **out_variant);
+tv_variant *tv_variant_retain(tv_variant *variant);
+void tv_variant_release(tv_variant *variant);
+
+// Refuses a value whose rank or fixed sizes are not the input's, and says what was probably meant.
+TV_MUST_USE tv_status tv_input_check(const tv_value *input, const tv_tensor *value);
+
+// One caller's use of a model's threads and memory, for one run or several.
+typedef struct tv_session {
+  tv_run run;
+  tv_team team;
+  tv_thread_settings saved;
+} tv_session;
+
+// The caller may then set the team's `poll` and the run's `observer`.
+void tv_session_begin(tv_session *session, const tv_model *model);
+void tv_session_end(tv_session *session);

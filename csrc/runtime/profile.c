@@ -1,0 +1,81 @@
+#include "runtime/profile.h"
+
+#include "base/clock.h"
+
+static tv_status note_time(tv_profile *profile) {
+  return TV_ARRAY_PUSH(&profile->times, tv_clock_now());
+}
+
+static double total_bytes(const tv_tensor *const *tensors, int count) {
+  double bytes = 0;
+  for (int index = 0; index < count; index++) {
+    bytes +=
+        tensors[index] && tensors[index]->kind == TV_TENSOR ? (double)tv_tensor_bytes(tensors[index]) : 0;
+  }
+  return bytes;
+}
+
+static tv_status note_step(void *context, const tv_step_info *step, const tv_tensor *const *inputs,
+                           const tv_tensor *const *outputs) {
+  tv_profile *profile = context;
+  const tv_node *node = step->node;
+  tv_profiled_step noted = {.info = *step, .result = {.rank = TV_UNKNOWN_RANK}};
+  if (node->output_count > 0 && outputs[0] && outputs[0]->kind == TV_TENSOR) {
+    noted.result = *outputs[0];
+  }
+  if (step->late) {
+    noted.info.bytes = total_bytes(inputs, node->input_count) + total_bytes(outputs, node->output_count);
+  }
+  return TV_ARRAY_PUSH(&profile->steps, noted);
+}
+
+static tv_status note_start(void *context) {
+  return note_time(context);
+}
+
+static tv_status note_end(void *context, const tv_step_info *step, const tv_tensor *const *inputs,
+                          const tv_tensor *const *outputs) {
+  (void)step;
+  (void)inputs;
+  (void)outputs;
+  return note_time(context);
+}
+
+static tv_status run_once(tv_program *program, tv_run *run, const tv_tensor *inputs, tv_tensor *outputs) {
+  TV_TRY(tv_program_run(program, run, inputs, outputs));
+  for (size_t index = 0; index < tv_program_graph(program)->outputs.count; index++) {
+    tv_tensor_release(&outputs[index]);
+  }
+  tv_region_free(&run->strings);
+  return tv_team_check(run->team);
+}
+
+static tv_status time_run(tv_program *program, tv_run *run, const tv_tensor *inputs, tv_tensor *outputs,
+                          tv_profile *profile) {
+  TV_TRY(note_time(profile));
+  TV_TRY(run_once(program, run, inputs, outputs));
+  return note_time(profile);
+}
+
+tv_status tv_program_profile(tv_program *program, tv_run *run, const tv_tensor *inputs, int runs,
+                             tv_profile *profile) {
+  tv_tensor *outputs = tv_allocate(tv_program_graph(program)->outputs.count, sizeof *outputs);
+  if (!outputs) {
+    return tv_out_of_memory();
+  }
+  tv_observer observer = {.after = note_step, .context = profile};
+  run->observer = &observer;
+  tv_status status = run_once(program, run, inputs, outputs);
+  observer = (tv_observer){.start = note_start, .after = note_end, .context = profile};
+  for (int index = 0; index < runs && !status; index++) {
+    status = time_run(program, run, inputs, outputs, profile);
+  }
+  run->observer = NULL;
+  tv_free(outputs);
+  return status;
+}
+
+void tv_profile_free(tv_profile *profile) {
+  tv_free(profile->steps.items);
+  tv_free(profile->times.items);
+}

@@ -1,0 +1,21 @@
+// Times each step of a program, over several runs.
+#pragma once
+
+#include "runtime/program.h"
+
+typedef struct tv_profiled_step {
+  tv_step_info info;
+  tv_tensor result;  // The first output's description; of TV_UNKNOWN_RANK if that is absent or no tensor.
+} tv_profiled_step;
+
+// Zero-initialise it, and free it also after a failure.
+typedef struct tv_profile {
+  TV_ARRAY(tv_profiled_step) steps;
+  // Clock readings. For each run: its start, that of its first step, the end of each step, and its own end.
+  TV_ARRAY(double) times;
+} tv_profile;
+
+// Runs once to warm up, and then `runs` times.
+TV_MUST_USE tv_status tv_program_profile(tv_program *program, tv_run *run, const tv_tensor *inputs, int runs,
+                                         tv_profile *profile);
+void tv_profile_free(tv_profile *profile);

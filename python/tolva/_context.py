@@ -1,0 +1,158 @@
+"""Where models run: threads, cores and working memory."""
+
+import operator
+import sys
+import weakref
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from tolva import _core
+from tolva._errors import ConfigError
+from tolva._text import byte_size
+
+Affinity = str | int | Iterable[int] | None
+
+_CORE_CLASSES: dict[object, int] = {None: 0, "big": 1, "little": 2, 0: 0, 1: 1, 2: 2}
+_MAX_CORES = 1024
+
+
+def whole_number(value: Any, what: str, low: int, high: int) -> int:
+    """The value of a setting that is an integer within bounds."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not low <= operator.index(value) <= high:
+        raise ConfigError(f"{what} must be a whole number from {low} to {high}, not {value!r}")
+    return operator.index(value)
+
+
+class Allocator:
+    """Working memory. Models that share one, and run in turn, need the largest of their arenas, not the sum.
+
+    A run that would take more than `limit` bytes in all, or `max_block` in one piece, is a LimitError. By
+    default both are the memory that the process may use.
+    """
+
+    def __init__(self, limit: int | None = None, max_block: int | None = None) -> None:
+        self._limits = (limit, max_block)
+        self._native = _core.Allocator(
+            0 if limit is None else whole_number(limit, "limit", 1, sys.maxsize),
+            0 if max_block is None else whole_number(max_block, "max_block", 1, sys.maxsize),
+        )
+
+    @property
+    def limit(self) -> int:
+        return self._native.usage()["limit"]
+
+    @property
+    def max_block(self) -> int:
+        return self._native.usage()["max_block"]
+
+    @property
+    def in_use(self) -> int:
+        """The bytes that runs hold now."""
+        return self._native.usage()["in_use"]
+
+    @property
+    def peak(self) -> int:
+        """The most bytes that were ever in use at once."""
+        return self._native.usage()["peak"]
+
+    @property
+    def reserved(self) -> int:
+        """The bytes in use, and those kept for the next run."""
+        return self._native.usage()["reserved"]
+
+    def trim(self) -> None:
+        """Gives the bytes that are not in use back to the system."""
+        self._native.trim()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Allocator, self._limits
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{name} {byte_size(count)}" for name, count in self._native.usage().items())
+        return f"<tolva.Allocator: {counts}>"
+
+
+def _chosen_cores(affinity: Affinity) -> tuple[int, ...]:
+    """The cores to pin threads to; none if they may run anywhere."""
+    if isinstance(affinity, Iterable) and not isinstance(affinity, str):
+        cores = tuple(sorted({whole_number(core, "a core", 0, _MAX_CORES - 1) for core in affinity}))
+        if not cores:
+            raise ConfigError("affinity must list at least one core")
+        return cores
+    if isinstance(affinity, bool) or affinity not in _CORE_CLASSES:
+        raise ConfigError(f"affinity is None, 'big', 'little', 0, 1, 2 or a list of cores, not {affinity!r}")
+    return _core.cores(_CORE_CLASSES[affinity]) if _CORE_CLASSES[affinity] else ()
+
+
+def _default_threads(cores: tuple[int, ...]) -> int:
+    available = len(cores or _core.cores(0))
+    return min(available, _core.cpu_quota() or available)
+
+
+class Context:
+    """The threads and the memory that models run with. Models that share a context share its threads.
+
+    `threads` counts the caller; by default it is what the affinity mask and the cgroup's quota allow.
+    `affinity` is "big", "little" or a list of cores. `parallel` also runs independent branches side by side.
+    Without an `allocator`, each model has its own working memory.
+    """
+
+    def __init__(
+        self,
+        *,
+        threads: int | None = None,
+        affinity: Affinity = None,
+        parallel: bool = False,
+        allocator: Allocator | None = None,
+    ) -> None:
+        if not isinstance(allocator, Allocator | None):
+            raise ConfigError(f"allocator must be a tolva.Allocator, not {type(allocator).__name__}")
+        cores = _chosen_cores(affinity)
+        self._threads = (
+            _default_threads(cores) if threads is None else whole_number(threads, "threads", 1, _MAX_CORES)
+        )
+        # As given, so that a copy in another process works out its own defaults.
+        self._settings: dict[str, Any] = {
+            "threads": threads,
+            "affinity": affinity
+            if isinstance(affinity, str) or not isinstance(affinity, Iterable)
+            else list(cores),
+            "parallel": bool(parallel),
+            "allocator": allocator,
+        }
+        self._native = _core.Context(self._threads, cores, parallel, allocator._native if allocator else None)
+
+    @property
+    def threads(self) -> int:
+        return self._threads
+
+    @property
+    def affinity(self) -> Affinity:
+        affinity: Affinity = self._settings["affinity"]
+        return affinity
+
+    @property
+    def parallel(self) -> bool:
+        return bool(self._settings["parallel"])
+
+    @property
+    def allocator(self) -> Allocator | None:
+        allocator: Allocator | None = self._settings["allocator"]
+        return allocator
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Context, **self._settings), ()
+
+    def __repr__(self) -> str:
+        settings = self._settings | {"threads": self._threads}
+        return f"Context({', '.join(f'{name}={value!r}' for name, value in settings.items() if value)})"
+
+
+_defaults: weakref.WeakValueDictionary[tuple[int, ...], Context] = weakref.WeakValueDictionary()
+
+
+def default_context() -> Context:
+    """The context of models that were given none. Sharing it keeps their threads from fighting for cores."""
+    cores = _core.cores(0)
+    return _defaults.get(cores) or _defaults.setdefault(cores, Context())

@@ -1,0 +1,182 @@
+"""The model that users hold.
+
+What runs is a variant, compiled by the extension for one choice of shapes, outputs and fed initializers. An
+ordinary call goes straight to the main one. All else is sorted out here, and may compile another.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from tolva import _core, _feed
+from tolva._context import Context, default_context, whole_number
+from tolva._errors import ConfigError, InputError
+from tolva._info import TensorInfos
+from tolva._plan import Plan, Step
+from tolva._result import Result
+from tolva._text import Table, Tabular, printable
+
+if TYPE_CHECKING:
+    from tolva._profile import Profile
+
+Hook = Callable[[list[Any], list[Any], Step], object]
+Shapes = Mapping[str, Sequence[int | str | None] | None]
+
+# Besides the main one. Each holds its steps and plans, and shares the weights.
+_CACHED_VARIANTS = 8
+_MAX_PROFILED_RUNS = 1_000_000
+
+
+class _Variants:
+    """A model's compilations for one declaration of its inputs' shapes. Resizing replaces them together."""
+
+    def __init__(self, native: _core.Model, shapes: dict[str, Any]) -> None:
+        self.native = native
+        self.shapes = shapes
+        self.main = native.compile(None, (), shapes)
+        self.inputs, self.outputs = map(TensorInfos, self.main.signature())
+        self._others: dict[tuple[tuple[str, ...] | None, frozenset[str]], _core.Variant] = {}
+
+    def get(self, outputs: tuple[str, ...] | None, fed: frozenset[str]) -> _core.Variant:
+        key = (None if outputs == self.main.output_names else outputs, fed)
+        if key == (None, frozenset()):
+            return self.main
+        # Each operation on the dict is atomic, and the worst that a race can do is to compile twice.
+        variant = self._others.get(key) or self.native.compile(*key, self.shapes)
+        self._others[key] = self._others.pop(key, variant)
+        for unused in list(self._others)[:-_CACHED_VARIANTS]:
+            self._others.pop(unused, None)
+        return variant
+
+    def close(self) -> None:
+        self.native.close()
+        for variant in (self.main, *list(self._others.values())):
+            variant.close()
+
+
+class Model(Tabular):
+    """A compiled model. Any number of threads may run it at once.
+
+    `source` is a path, bytes, an `onnx.ModelProto` or a `Graph`. `shapes` gives inputs their shapes, in place
+    of what the file declares: an integer pins a size, and a string frees it. With `optimize=False` there is
+    one step for each node. `winograd=False` keeps convolutions direct.
+    """
+
+    def __init__(
+        self,
+        source: str | bytes | os.PathLike[str] | object,
+        context: Context | None = None,
+        *,
+        shapes: Shapes | None = None,
+        optimize: bool = True,
+        winograd: bool = True,
+    ) -> None:
+        if not isinstance(context, Context | None):
+            raise ConfigError(f"context must be a tolva.Context, not {type(context).__name__}")
+        self._context = context or default_context()
+        self._given_context = context
+        self._options: dict[str, Any] = {"optimize": optimize, "winograd": winograd}
+        native = _core.Model(source, self._context._native, **self._options)
+        self._name, declared, self._metadata, self._header = native.describe()
+        self._input_names = tuple(info.name for info, has_default in declared if not has_default)
+        self._defaults = {info.name: info for info, has_default in declared if has_default}
+        self._optional = frozenset(info.name for info, _ in declared if info.optional)
+        self._variants = _Variants(native, {} if shapes is None else self._checked_shapes(shapes))
+
+    @property
+    def inputs(self) -> TensorInfos:
+        """The inputs that a run needs, by position or by name."""
+        return self._variants.inputs
+
+    @property
+    def outputs(self) -> TensorInfos:
+        return self._variants.outputs
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The file's own key-value pairs."""
+        return dict(self._metadata)
+
+    @property
+    def context(self) -> Context:
+        return self._context
+
+    @property
+    def plan(self) -> Plan:
+        """The steps and the memory, for the shapes that ran last."""
+        return Plan(*self._variants.main.plan())
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """Runs on inputs given by position or by keyword. Gives the one output, or a tuple of several."""
+        values = self.run(_feed.from_call(self._input_names, inputs, named) if named else inputs)._items
+        return values[0] if len(values) == 1 else values
+
+    def run(
+        self,
+        feed: _feed.Feed,
+        outputs: Iterable[str] | None = None,
+        *,
+        before: Hook | None = None,
+        after: Hook | None = None,
+        out: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+    ) -> Result:
+        """Runs on a mapping by name, or a list by position.
+
+        `outputs` names any tensors of the source graph, in place of its outputs. The hooks are called around
+        each step as `hook(inputs, outputs, step)`, and end the run with `Stopped` by returning False; so does
+        passing `timeout` seconds. `out` maps output names to arrays to write into.
+        """
+        if outputs is None and before is None and after is None and out is None and timeout is None:
+            result = self._variants.main.run(feed)
+            if result is not None:
+                return result
+        for hook in (before, after):
+            if hook is not None and not callable(hook):
+                raise InputError(f"a hook is a function of (inputs, outputs, step), not {hook!r}")
+        variant, values = self._arrange(feed, outputs)
+        targets = None
+        if out is not None:
+            targets = _feed.destinations(out, variant.output_names)
+            values = [_feed.apart_from(value, out.values()) for value in values]
+        return variant.run_with(values, before, after, targets, _feed.seconds(timeout))
+
+    def _arrange(self, feed: _feed.Feed, outputs: Iterable[str] | None) -> tuple[_core.Variant, list[Any]]:
+        """The variant that serves these arguments, and its inputs in order."""
+        named = _feed.by_name(feed, self._input_names, self._optional)
+        _feed.check_names(named.keys() - self._input_names, self._input_names, self._defaults)
+        variant = self._variants.get(_feed.output_names(outputs), frozenset(named.keys() & self._defaults))
+        return variant, _feed.in_order(named, variant.input_names, self._optional)
+
+    def profile(self, feed: _feed.Feed, runs: int = 10) -> "Profile":
+        """Times each step over that many runs, after one to warm up."""
+        from tolva._profile import Profile
+
+        variant, values = self._arrange(feed, None)
+        return Profile(*variant.profile(values, whole_number(runs, "runs", 1, _MAX_PROFILED_RUNS)))
+
+    def _checked_shapes(self, shapes: Shapes) -> dict[str, Any]:
+        if not isinstance(shapes, Mapping):
+            raise InputError(f"shapes map the names of inputs to shapes, and are no {type(shapes).__name__}")
+        _feed.check_names(shapes, self._input_names, self._defaults)
+        return {name: tuple(shape) if isinstance(shape, list) else shape for name, shape in shapes.items()}
+
+    def resize(self, shapes: Shapes) -> None:
+        """Declares other shapes for these inputs. Symbolic sizes need no call; a failed one changes nothing."""
+        variants = self._variants
+        self._variants = _Variants(variants.native, variants.shapes | self._checked_shapes(shapes))
+
+    def close(self) -> None:
+        """Releases the weights and the memory now, or when the runs that are under way have finished."""
+        self._variants.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _table(self) -> Table:
+        rows = [("input", *row) for row in self.inputs._table().rows]
+        rows += [("output", *row) for row in self.outputs._table().rows]
+        return Table(("", "name", "type", "shape"), "<<<<", rows, f"tolva.Model {printable(self._name)!r}")
