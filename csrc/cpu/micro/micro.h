@@ -16,6 +16,8 @@ typedef struct tv_micro {
   const struct tv_micro_gemm *gemm;
   const struct tv_micro_depthwise *depthwise;
   const struct tv_micro_winograd *winograd;
+  const struct tv_micro_reduce *reduce;
+  const struct tv_micro_normalize *normalize;
 } tv_micro;
 
 enum { TV_MICRO_MAX_TABLES = 3 };

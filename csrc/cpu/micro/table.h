@@ -6,6 +6,8 @@
 #include "cpu/micro/activation_body.h"
 #include "cpu/micro/depthwise_body.h"
 #include "cpu/micro/gemm_body.h"
+#include "cpu/micro/normalize_body.h"
+#include "cpu/micro/reduce_body.h"
 #include "cpu/micro/winograd_body.h"
 
 const tv_micro TV_MICRO_TABLE = {
@@ -15,4 +17,6 @@ const tv_micro TV_MICRO_TABLE = {
     .gemm = &gemm_table,
     .depthwise = &depthwise_table,
     .winograd = &winograd_table,
+    .reduce = &reduce_table,
+    .normalize = &normalize_table,
 };

@@ -1,0 +1,188 @@
+// MaxPool and AveragePool in float32, and MaxPool on bytes.
+//
+// The unit of work is one output row along the last axis. Its windows cover some lines of the input, the
+// same for the whole row. Channels-last, the vectors run over the channels. In planes they run along the
+// row: the lines are first reduced into one, which is then reduced against shifted copies of itself.
+#include "cpu/kernels/pool.h"
+
+#include <math.h>
+
+#include "base/checked.h"
+#include "cpu/micro/reduce.h"
+
+// In planes, a stride wastes lanes. Past this, a copy to channels-last is faster.
+enum { MAX_PLANAR_STRIDE = 4 };
+
+typedef struct pool_plan {
+  tv_pooling pooling;
+  bool planar;
+  int64_t channels;    // That lie side by side.
+  int64_t image_size;  // In elements, of a sample or a plane.
+  int64_t line_count;  // At most.
+  int64_t rows;
+  int64_t padded_width;  // What a row's windows span.
+  tv_reduce_taps *taps;  // For each output of a row.
+} pool_plan;
+
+bool tv_pooling_is_tuned(const tv_node *node) {
+  const tv_dtype dtype = tv_node_input(node, 0)->fact.type.dtype;
+  return tv_dtypes_have(TV_FLOATS_TO_32, dtype) && tv_node_output(node, 1) == NULL &&
+         !tv_op_is(node->op, NULL, "LpPool");
+}
+
+tv_status tv_pooling_describe(tv_resize *resize, tv_pooling *out_pooling) {
+  const tv_op *op = resize->node->op;
+  out_pooling->kind = tv_op_is(op, NULL, "MaxPool")  ? TV_POOL_MAX
+                      : tv_op_is(op, NULL, "LpPool") ? TV_POOL_NORM
+                                                     : TV_POOL_AVERAGE;
+  out_pooling->counts_pads = tv_node_int(resize->node, "count_include_pad") != 0;
+  TV_TRY(tv_window_resolve(resize->node, resize->inputs[0], NULL, false, &out_pooling->window));
+  resize->flops = (double)tv_tensor_count(resize->outputs[0]);
+  for (int axis = 0; axis < out_pooling->window.rank; axis++) {
+    resize->flops *= (double)out_pooling->window.axes[axis].kernel;
+  }
+  return TV_OK;
+}
+
+int64_t tv_pooling_divisor(const tv_pooling *pooling, int axis, int64_t output) {
+  tv_window_axis counted = pooling->window.axes[axis];
+  if (pooling->counts_pads) {
+    counted.input += counted.pad_begin + counted.pad_end;
+    counted.pad_begin = 0;
+  }
+  return tv_window_taps_at(&counted, output).count;
+}
+
+static float scale_at(const tv_pooling *pooling, int axis, int64_t output) {
+  return pooling->kind == TV_POOL_AVERAGE ? 1 / (float)tv_pooling_divisor(pooling, axis, output) : 1;
+}
+
+static void choose_layout(tv_resize *resize, pool_plan *plan) {
+  tv_tensor *x = resize->inputs[0];
+  const tv_window_axis *last = &plan->pooling.window.axes[plan->pooling.window.rank - 1];
+  plan->padded_width = tv_max((last->output - 1) * last->stride + (last->kernel - 1) * last->dilation + 1,
+                              last->pad_begin + last->input);
+  plan->planar = x->dtype == TV_FLOAT32 && (x->dims[1] == 1 || x->strides[1] != 1) &&
+                 last->stride <= MAX_PLANAR_STRIDE && plan->padded_width <= 2 * last->input &&
+                 last->input >= 2 * tv_micro_get()->width;
+  const tv_order order = plan->planar ? tv_order_row_major() : tv_order_channels_last(x->rank);
+  tv_tensor_set_order(x, order);
+  tv_tensor_set_order(resize->outputs[0], order);
+  plan->channels = plan->planar ? 1 : x->dims[1];
+  plan->image_size = tv_dims_product(x->dims, 2, x->rank) * plan->channels;
+}
+
+static tv_status resize_pool(tv_resize *resize) {
+  pool_plan *plan = resize->plan;
+  TV_TRY(tv_pooling_describe(resize, &plan->pooling));
+  if (tv_tensor_count(resize->outputs[0]) == 0) {
+    return TV_OK;
+  }
+  choose_layout(resize, plan);
+  const tv_window *window = &plan->pooling.window;
+  const tv_window_axis *last = &window->axes[window->rank - 1];
+  plan->rows = tv_tensor_count(resize->outputs[0]) / plan->channels / last->output;
+  plan->line_count = 1;
+  for (int axis = 0; axis < window->rank - 1; axis++) {
+    plan->line_count *= tv_clamp(window->axes[axis].input, 1, window->axes[axis].kernel);
+  }
+  plan->taps = TV_REGION_NEW(resize->region, tv_reduce_taps, last->output);
+  if (plan->taps == NULL) {
+    return tv_out_of_memory();
+  }
+  for (int64_t output = 0; output < last->output; output++) {
+    const tv_window_taps taps = tv_window_taps_at(last, output);
+    plan->taps[output] = (tv_reduce_taps){taps.position * plan->channels, taps.count,
+                                          scale_at(&plan->pooling, window->rank - 1, output)};
+  }
+  resize->worker_scratch_bytes = (size_t)plan->line_count * sizeof(int64_t) +
+                                 (plan->planar ? 2 * (size_t)plan->padded_width * sizeof(float) : 0);
+  return TV_OK;
+}
+
+// Lists the lines under a row, and sets `line_count` and `scale`.
+static void find_lines(const pool_plan *plan, int64_t row, int64_t *lines, tv_reduce_windows *windows) {
+  const tv_window *window = &plan->pooling.window;
+  int64_t stride = window->axes[window->rank - 1].input * plan->channels;
+  int64_t count = 1;
+  lines[0] = 0;
+  windows->scale = 1;
+  for (int axis = window->rank - 2; axis >= 0; axis--) {
+    const tv_window_axis *along = &window->axes[axis];
+    const tv_window_taps taps = tv_window_taps_at(along, row % along->output);
+    for (int64_t tap = taps.count - 1; tap >= 0; tap--) {
+      for (int64_t line = 0; line < count; line++) {
+        lines[tap * count + line] = lines[line] + (taps.position + tap * along->dilation) * stride;
+      }
+    }
+    windows->scale *= scale_at(&plan->pooling, axis, row % along->output);
+    count *= taps.count;
+    stride *= along->input;
+    row /= along->output;
+  }
+  for (int64_t line = 0; line < count; line++) {
+    lines[line] += row * plan->image_size;
+  }
+  windows->line_count = count;
+}
+
+static void pool_planar_row(const pool_plan *plan, const tv_reduce_windows *row, float *padded) {
+  const tv_micro_reduce *micro = tv_micro_get()->reduce;
+  const tv_window_axis *last = &plan->pooling.window.axes[plan->pooling.window.rank - 1];
+  const int64_t start = 0;
+  float *dense = padded + plan->padded_width;
+  micro->windows(&(tv_reduce_windows){row->kind, row->x, row->lines, row->line_count,
+                                      &(tv_reduce_taps){0, 1, 1}, 1, 0, last->input, 1,
+                                      padded + last->pad_begin});
+  micro->windows(&(tv_reduce_windows){row->kind, padded, &start, 1, &(tv_reduce_taps){0, last->kernel, 1}, 1,
+                                      last->dilation, (last->output - 1) * last->stride + 1, row->scale,
+                                      dense});
+  for (int64_t output = 0; output < last->output; output++) {
+    row->y[output] = dense[output * last->stride] * plan->taps[output].scale;
+  }
+}
+
+static void pool_rows(void *context, int64_t begin, int64_t end, int worker) {
+  const tv_call *call = context;
+  const pool_plan *plan = call->plan;
+  const tv_window_axis *last = &plan->pooling.window.axes[plan->pooling.window.rank - 1];
+  int64_t *lines = tv_call_worker_scratch(call, worker);
+  float *padded = (float *)(lines + plan->line_count);
+  tv_reduce_windows windows = {.kind = plan->pooling.kind == TV_POOL_MAX ? TV_REDUCE_MAX : TV_REDUCE_SUM,
+                               .x = call->inputs[0]->data,
+                               .lines = lines,
+                               .taps = plan->taps,
+                               .output_count = last->output,
+                               .step = tv_min(last->dilation, last->input) * plan->channels,
+                               .width = plan->channels};
+  for (int64_t i = 0; plan->planar && i < plan->padded_width; i++) {
+    padded[i] = windows.kind == TV_REDUCE_MAX ? -INFINITY : 0;
+  }
+  for (int64_t row = begin; row < end; row++) {
+    find_lines(plan, row, lines, &windows);
+    windows.y = (float *)call->outputs[0]->data + row * last->output * plan->channels;
+    if (plan->planar) {
+      pool_planar_row(plan, &windows, padded);
+    } else {
+      tv_micro_get()->reduce->windows(&windows);
+    }
+  }
+}
+
+static tv_status run_pool(const tv_call *call) {
+  const pool_plan *plan = call->plan;
+  const int64_t row_size = tv_tensor_count(call->outputs[0]) / plan->rows;
+  tv_parallel_range(call->team, plan->rows, row_size * tv_min(plan->line_count, TV_MAX_RANK), pool_rows,
+                    (void *)call);
+  return TV_OK;
+}
+
+// clang-format off
+#define POOL(name)                                                                                          \
+  {.op = (name), .supports = tv_pooling_is_tuned, .floats_as = TV_FLOAT32, .strided_inputs = TV_ALL_INPUTS, \
+   .plan_size = sizeof(pool_plan), .resize = resize_pool, .run = run_pool}
+// clang-format on
+
+static const tv_kernel kernels[] = {POOL("MaxPool"), POOL("AveragePool")};
+
+TV_DEFINE_KERNELS(pool, kernels);

@@ -1,0 +1,220 @@
+// Resize and Upsample, in the input's own layout.
+//
+// The innermost axis that changes is the row; the axes inside it, such as the channels of a channels-last
+// image, move as one block. For each output row, the lines of the input under it are blended into one line,
+// which is then sampled. Nearest sampling only copies, so it serves every dtype.
+#include <math.h>
+
+#include "base/checked.h"
+#include "cpu/kernels/movement.h"
+#include "cpu/kernels/real.h"
+#include "cpu/kernels/resize_taps.h"
+#include "cpu/micro/reduce.h"
+
+typedef struct resize_axis {
+  int64_t stride;       // The input's.
+  tv_resize_taps taps;  // Without offsets if the axis does not change.
+} resize_axis;
+
+typedef struct resize_plan {
+  int rank;  // The axes in the order of memory, up to and with the row.
+  resize_axis axes[TV_MAX_RANK];
+  int64_t block;
+  int64_t line_length;  // In elements.
+  int64_t line_count;   // Under one row.
+  int64_t rows;
+  bool rounds;  // The elements stand for integers, between these bounds.
+  double lowest;
+  double highest;
+  tv_any_element extrapolation;
+} resize_plan;
+
+static bool is_nearest(const tv_node *node) {
+  return tv_node_text_is(node, "mode", "nearest");
+}
+
+static bool is_blended(const tv_node *node) {
+  return !is_nearest(node);
+}
+
+static void describe_values(const tv_resize *resize, resize_plan *plan) {
+  const tv_dtype own = tv_node_input(resize->node, 0)->fact.type.dtype;
+  const tv_dtype computed = resize->outputs[0]->dtype;
+  const float value = tv_node_float(resize->node, "extrapolation_value");
+  if (computed != TV_STRING) {
+    const tv_dtype part = computed == TV_COMPLEX64    ? TV_FLOAT32
+                          : computed == TV_COMPLEX128 ? TV_FLOAT64
+                                                      : computed;
+    tv_dtype_convert(1, TV_FLOAT32, &value, 1, part, &plan->extrapolation, 1);
+  }
+  plan->rounds = tv_dtype_is_integer(own) && own != computed;
+  const double range = ldexp(1, tv_dtype_bits(own) - tv_dtype_is_signed(own));
+  plan->lowest = tv_dtype_is_signed(own) ? -range : 0;
+  plan->highest = floor(nextafter(range, 0));
+}
+
+static tv_status resize_resize(tv_resize *resize) {
+  resize_plan *plan = resize->plan;
+  tv_tensor *x = resize->inputs[0];
+  const int64_t count = tv_tensor_count(resize->outputs[0]);
+  if (count == 0) {
+    return TV_OK;
+  }
+  const tv_order order = tv_tensor_order(x);
+  tv_tensor_set_order(x, order);
+  tv_tensor_set_order(resize->outputs[0], order);
+  tv_resize_axis given[TV_MAX_RANK];
+  tv_resize_axes(resize->infer, given);
+  plan->line_count = 1;
+  for (int place = 0; place < x->rank; place++) {
+    const tv_resize_axis *axis = &given[order.axes[place]];
+    resize_axis *planned = &plan->axes[place];
+    *planned = (resize_axis){x->strides[order.axes[place]], {.outputs = axis->output, .count = 1}};
+    if (tv_resize_axis_is_identity(axis)) {
+      continue;
+    }
+    if (plan->rank > 0 &&
+        (!tv_checked_multiply(plan->line_count, plan->axes[plan->rank - 1].taps.count, &plan->line_count) ||
+         plan->line_count > TV_MAX_ELEMENTS)) {
+      return tv_out_of_memory();
+    }
+    TV_TRY(tv_resize_taps_make(resize->node, axis, planned->stride, resize->region, &planned->taps));
+    plan->rank = place + 1;
+    plan->block = planned->stride;
+    plan->line_length = axis->input * plan->block;
+    plan->rows = count / axis->output / plan->block;
+  }
+  if (plan->rank == 0) {
+    tv_resize_view(resize, 0, 0, 0);
+    return TV_OK;
+  }
+  describe_values(resize, plan);
+  resize->worker_scratch_bytes =
+      (size_t)(2 * plan->line_count + (is_nearest(resize->node) ? 0 : plan->line_length)) * sizeof(double);
+  return TV_OK;
+}
+
+// Lists the lines under a row, and their weights. Returns false if the row lies outside the input.
+static bool find_lines(const resize_plan *plan, int64_t row, int64_t *lines, double *weights) {
+  int64_t count = 1;
+  lines[0] = 0;
+  weights[0] = 1;
+  for (int place = plan->rank - 2; place >= 0; place--) {
+    const tv_resize_taps *taps = &plan->axes[place].taps;
+    const int64_t output = row % taps->outputs;
+    row /= taps->outputs;
+    if (taps->outside != NULL && taps->outside[output]) {
+      return false;
+    }
+    for (int64_t tap = taps->count - 1; tap >= 0; tap--) {
+      const int64_t entry = output * taps->count + tap;
+      const int64_t offset = taps->offsets != NULL ? taps->offsets[entry] : output * plan->axes[place].stride;
+      const double weight = taps->weights != NULL ? taps->weights[entry] : 1;
+      for (int64_t line = 0; line < count; line++) {
+        lines[tap * count + line] = lines[line] + offset;
+        weights[tap * count + line] = weights[line] * weight;
+      }
+    }
+    count *= taps->count;
+  }
+  return true;
+}
+
+static void blend_doubles(const tv_reduce_blend *blend) {
+  const double *x = blend->x;
+  double *y = blend->y;
+  for (int64_t output = 0; output < blend->output_count; output++) {
+    for (int64_t i = 0; i < blend->width; i++) {
+      double sum = 0;
+      for (int64_t tap = output * blend->tap_count; tap < (output + 1) * blend->tap_count; tap++) {
+        sum += blend->weights[tap] * x[blend->offsets[tap] + i];
+      }
+      y[output * blend->width + i] = sum;
+    }
+  }
+}
+
+static void blend_row(const resize_plan *plan, const tv_tensor *x, const int64_t *lines, double *weights,
+                      void *y) {
+  void (*blend)(const tv_reduce_blend *) =
+      x->dtype == TV_FLOAT64 ? blend_doubles : tv_micro_get()->reduce->blend;
+  const tv_resize_taps *taps = &plan->axes[plan->rank - 1].taps;
+  void *line = tv_real_address(x->data, x->dtype, lines[0]);
+  if (plan->line_count > 1) {
+    line = weights + plan->line_count;
+    blend(&(tv_reduce_blend){x->data, lines, weights, plan->line_count, 1, plan->line_length, line});
+  }
+  blend(&(tv_reduce_blend){line, taps->offsets, taps->weights, taps->count, taps->outputs, plan->block, y});
+  for (int64_t i = 0; plan->rounds && i < taps->outputs * plan->block; i++) {
+    tv_real_store(y, x->dtype, i,
+                  fmin(fmax(rint(tv_real_load(y, x->dtype, i)), plan->lowest), plan->highest));
+  }
+}
+
+static void copy_row(const resize_plan *plan, const char *line, size_t size, char *y) {
+  const tv_resize_taps *taps = &plan->axes[plan->rank - 1].taps;
+  const int64_t *offsets = taps->offsets;
+  const size_t outputs = (size_t)taps->outputs;
+  const size_t bytes = (size_t)plan->block * size;
+  if (bytes == sizeof(float) && size == bytes) {
+    for (size_t output = 0; output < outputs; output++) {
+      memcpy(y + output * sizeof(float), line + (size_t)offsets[output] * sizeof(float), sizeof(float));
+    }
+    return;
+  }
+  for (size_t output = 0; output < outputs; output++) {
+    tv_move_block(y + output * bytes, line + (size_t)offsets[output] * size, bytes);
+  }
+}
+
+static void resize_rows(void *context, int64_t begin, int64_t end, int worker) {
+  const tv_call *call = context;
+  const resize_plan *plan = call->plan;
+  const tv_tensor *x = call->inputs[0];
+  const tv_resize_taps *taps = &plan->axes[plan->rank - 1].taps;
+  const size_t size = tv_dtype_size(x->dtype);
+  const size_t row_bytes = (size_t)(taps->outputs * plan->block) * size;
+  int64_t *lines = tv_call_worker_scratch(call, worker);
+  double *weights = (double *)(lines + plan->line_count);
+  int64_t previous_line = -1;
+  for (int64_t row = begin; row < end; row++) {
+    char *y = (char *)call->outputs[0]->data + (size_t)row * row_bytes;
+    const bool inside = find_lines(plan, row, lines, weights);
+    if (inside && taps->weights != NULL) {
+      blend_row(plan, x, lines, weights, y);
+    } else if (inside && lines[0] == previous_line) {
+      memcpy(y, y - row_bytes, row_bytes);
+    } else if (inside) {
+      copy_row(plan, (const char *)x->data + (size_t)lines[0] * size, size, y);
+    }
+    previous_line = inside ? lines[0] : -1;
+    for (int64_t output = 0; taps->outside != NULL && output < taps->outputs; output++) {
+      for (int64_t i = 0; (!inside || taps->outside[output]) && i < plan->block; i++) {
+        tv_move_block(y + (size_t)(output * plan->block + i) * size, &plan->extrapolation, size);
+      }
+    }
+  }
+}
+
+static tv_status run_resize(const tv_call *call) {
+  const resize_plan *plan = call->plan;
+  const int64_t cost = tv_tensor_count(call->outputs[0]) / plan->rows + plan->line_length;
+  tv_parallel_range(call->team, plan->rows, cost, resize_rows, (void *)call);
+  return TV_OK;
+}
+
+#define SMALL_INTEGERS (TV_ONLY(TV_INT8) | TV_ONLY(TV_UINT8))
+
+// clang-format off
+#define COMMON(name) \
+  .op = (name), .strided_inputs = TV_ALL_INPUTS, .plan_size = sizeof(resize_plan), .resize = resize_resize, .run = run_resize
+#define RESIZE(name)                                                                                   \
+  {COMMON(name), .supports = is_nearest},                                                              \
+  {COMMON(name), .supports = is_blended, .dtypes = TV_FLOATS_TO_32 | SMALL_INTEGERS,                   \
+   .floats_as = TV_FLOAT32, .integers_as = TV_FLOAT32},                                                \
+  {COMMON(name), .supports = is_blended, .dtypes = TV_NUMBERS, .integers_as = TV_FLOAT64}
+// clang-format on
+
+static const tv_kernel kernels[] = {RESIZE("Resize"), RESIZE("Upsample")};
+
+TV_DEFINE_KERNELS(resize, kernels);

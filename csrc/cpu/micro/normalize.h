@@ -1,0 +1,47 @@
+// Softmax and the normalisations. Everywhere, `y` may be `x`.
+//
+// Variances take two passes, the second about the mean, so that a large offset loses nothing.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "cpu/micro/micro.h"
+
+// A block of `length` rows, `stride` elements apart, whose first `width` columns each are worked on alone.
+// With a stride of 1 there is one column, and it is dense.
+typedef struct tv_columns {
+  int64_t length;
+  int64_t width;
+  int64_t stride;
+} tv_columns;
+
+// y = (x - mean) / sqrt(variance + epsilon) * scale + bias, for each of `rows` dense rows.
+typedef struct tv_layer_norm {
+  const void *x;
+  void *y;
+  int64_t rows;
+  int64_t length;
+  bool centered;  // Otherwise the mean is taken as zero.
+  float epsilon;
+  const void *scale;  // These two have `length` elements, or are NULL.
+  const void *bias;
+  void *means;  // These two get one element for each row, or are NULL.
+  void *inverse_deviations;
+} tv_layer_norm;
+
+// y = (x - mean) * scale + shift, with one of each for every column.
+typedef struct tv_column_affine {
+  const void *means;
+  const void *scales;
+  const void *shifts;
+} tv_column_affine;
+
+// The elements are floats here. cpu/kernels/real.h has the same functions on doubles.
+typedef struct tv_micro_normalize {
+  void (*softmax)(const void *x, void *y, tv_columns columns, bool logarithm);
+  void (*layer_norm)(const tv_layer_norm *norm);
+  // Each column's mean, and the sum of its squared deviations from that.
+  void (*moments)(const void *x, tv_columns columns, double *out_means, double *out_squares);
+  void (*affine)(const void *x, void *y, tv_columns columns, const tv_column_affine *affine);
+} tv_micro_normalize;

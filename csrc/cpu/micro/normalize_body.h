@@ -1,0 +1,210 @@
+// The body of normalize.h.
+#pragma once
+
+#include "cpu/micro/normalize.h"
+#include "cpu/micro/reduce_body.h"
+#include "cpu/simd/vec_math.h"
+
+// A NaN may be ignored here: it spoils the sum of the exponentials anyway.
+TV_INLINE float normalize_row_max(const float *x, int64_t length) {
+  const tv_vec lowest = tv_vec_broadcast(-INFINITY);
+  tv_vec even = lowest;
+  tv_vec odd = lowest;
+  int64_t i = 0;
+  for (; i + 2 * TV_VEC_WIDTH <= length; i += 2 * TV_VEC_WIDTH) {
+    even = tv_vec_max(even, tv_vec_load(x + i));
+    odd = tv_vec_max(odd, tv_vec_load(x + i + TV_VEC_WIDTH));
+  }
+  if (i + TV_VEC_WIDTH <= length) {
+    even = tv_vec_max(even, tv_vec_load(x + i));
+    i += TV_VEC_WIDTH;
+  }
+  return tv_vec_max_lane(tv_vec_max(tv_vec_max(even, odd), reduce_load_filled(x + i, length - i, lowest)));
+}
+
+static void normalize_softmax_row(const float *x, float *y, int64_t length, bool logarithm) {
+  const tv_vec largest = tv_vec_broadcast(normalize_row_max(x, length));
+  const int64_t whole = length - length % TV_VEC_WIDTH;
+  const int rest = (int)(length - whole);
+  tv_vec sums = tv_vec_zero();
+  for (int64_t i = 0; i < whole; i += TV_VEC_WIDTH) {
+    const tv_vec shifted = tv_vec_sub(tv_vec_load(x + i), largest);
+    const tv_vec power = tv_vec_exp(shifted);
+    sums = tv_vec_add(sums, power);
+    tv_vec_store(y + i, logarithm ? shifted : power);
+  }
+  tv_vec tail = tv_vec_zero();
+  if (rest > 0) {
+    const tv_vec shifted =
+        tv_vec_sub(reduce_load_filled(x + whole, rest, tv_vec_broadcast(-INFINITY)), largest);
+    const tv_vec power = tv_vec_exp(shifted);
+    sums = tv_vec_add(sums, power);
+    tail = logarithm ? shifted : power;
+  }
+  const float sum = tv_vec_sum(sums);
+  const tv_vec scale = tv_vec_broadcast(logarithm ? 1 : 1 / sum);
+  const tv_vec shift = tv_vec_broadcast(logarithm ? -logf(sum) : 0);
+  for (int64_t i = 0; i < whole; i += TV_VEC_WIDTH) {
+    tv_vec_store(y + i, tv_vec_fma(tv_vec_load(y + i), scale, shift));
+  }
+  if (rest > 0) {
+    tv_vec_store_partial(y + whole, tv_vec_fma(tail, scale, shift), rest);
+  }
+}
+
+// Up to a vector's worth of columns, side by side.
+static void normalize_softmax_columns(const float *x, float *y, tv_columns columns, bool logarithm) {
+  const int64_t end = columns.length * columns.stride;
+  tv_vec largest = tv_vec_broadcast(-INFINITY);
+  for (int64_t i = 0; i < end; i += columns.stride) {
+    largest = tv_vec_max(largest, tv_vec_load_up_to(x + i, columns.width));
+  }
+  tv_vec sums = tv_vec_zero();
+  for (int64_t i = 0; i < end; i += columns.stride) {
+    const tv_vec shifted = tv_vec_sub(tv_vec_load_up_to(x + i, columns.width), largest);
+    const tv_vec power = tv_vec_exp(shifted);
+    sums = tv_vec_add(sums, power);
+    tv_vec_store_up_to(y + i, logarithm ? shifted : power, columns.width);
+  }
+  float shifts[TV_VEC_WIDTH];
+  tv_vec_store(shifts, sums);
+  for (int lane = 0; logarithm && lane < TV_VEC_WIDTH; lane++) {
+    shifts[lane] = -logf(shifts[lane]);
+  }
+  const tv_vec scale = logarithm ? tv_vec_broadcast(1) : tv_vec_div(tv_vec_broadcast(1), sums);
+  const tv_vec shift = logarithm ? tv_vec_load(shifts) : tv_vec_zero();
+  for (int64_t i = 0; i < end; i += columns.stride) {
+    tv_vec_store_up_to(y + i, tv_vec_fma(tv_vec_load_up_to(y + i, columns.width), scale, shift),
+                       columns.width);
+  }
+}
+
+static void normalize_softmax(const void *x, void *y, tv_columns columns, bool logarithm) {
+  if (columns.stride == 1) {
+    normalize_softmax_row(x, y, columns.length, logarithm);
+    return;
+  }
+  for (int64_t done = 0; done < columns.width; done += TV_VEC_WIDTH) {
+    const tv_columns rest = {columns.length, columns.width - done, columns.stride};
+    normalize_softmax_columns((const float *)x + done, (float *)y + done, rest, logarithm);
+  }
+}
+
+// The sum of (x - center), or of its squares.
+TV_INLINE float normalize_deviations(const float *x, int64_t length, float center, bool squared) {
+  const tv_reduce_kind kind = squared ? TV_REDUCE_SQUARES : TV_REDUCE_SUM;
+  const tv_vec centers = tv_vec_broadcast(center);
+  tv_vec sums[REDUCE_CHAINS] = {tv_vec_zero(), tv_vec_zero(), tv_vec_zero(), tv_vec_zero()};
+  int64_t i = 0;
+  for (; i + REDUCE_CHAINS * TV_VEC_WIDTH <= length; i += REDUCE_CHAINS * TV_VEC_WIDTH) {
+    TV_UNROLL
+    for (int chain = 0; chain < REDUCE_CHAINS; chain++) {
+      sums[chain] =
+          reduce_step(kind, sums[chain], tv_vec_sub(tv_vec_load(x + i + chain * TV_VEC_WIDTH), centers));
+    }
+  }
+  for (; i + TV_VEC_WIDTH <= length; i += TV_VEC_WIDTH) {
+    sums[0] = reduce_step(kind, sums[0], tv_vec_sub(tv_vec_load(x + i), centers));
+  }
+  if (i < length) {
+    sums[1] = reduce_step(kind, sums[1], tv_vec_sub(reduce_load_filled(x + i, length - i, centers), centers));
+  }
+  return tv_vec_sum(tv_vec_add(tv_vec_add(sums[0], sums[1]), tv_vec_add(sums[2], sums[3])));
+}
+
+static void normalize_layer(const tv_layer_norm *given) {
+  const tv_layer_norm norm = *given;
+  const float *scale = norm.scale;
+  const float *bias = norm.bias;
+  for (int64_t row = 0; row < norm.rows; row++) {
+    const float *x = (const float *)norm.x + row * norm.length;
+    float *y = (float *)norm.y + row * norm.length;
+    const float mean =
+        norm.centered ? normalize_deviations(x, norm.length, 0, false) / (float)norm.length : 0;
+    const float inverse =
+        1 / sqrtf(normalize_deviations(x, norm.length, mean, true) / (float)norm.length + norm.epsilon);
+    for (int64_t i = 0; i < norm.length; i += TV_VEC_WIDTH) {
+      const int64_t count = norm.length - i;
+      tv_vec value = tv_vec_mul(tv_vec_sub(tv_vec_load_up_to(x + i, count), tv_vec_broadcast(mean)),
+                                tv_vec_broadcast(inverse));
+      value = scale != NULL ? tv_vec_mul(value, tv_vec_load_up_to(scale + i, count)) : value;
+      value = bias != NULL ? tv_vec_add(value, tv_vec_load_up_to(bias + i, count)) : value;
+      tv_vec_store_up_to(y + i, value, count);
+    }
+    if (norm.means != NULL) {
+      ((float *)norm.means)[row] = mean;
+    }
+    if (norm.inverse_deviations != NULL) {
+      ((float *)norm.inverse_deviations)[row] = inverse;
+    }
+  }
+}
+
+static void normalize_moments(const void *data, tv_columns columns, double *out_means, double *out_squares) {
+  const float *x = data;
+  if (columns.stride == 1) {
+    const float mean = normalize_deviations(x, columns.length, 0, false) / (float)columns.length;
+    *out_means = mean;
+    *out_squares = normalize_deviations(x, columns.length, mean, true);
+    return;
+  }
+  const int64_t end = columns.length * columns.stride;
+  for (int64_t done = 0; done < columns.width; done += TV_VEC_WIDTH) {
+    const int64_t count = columns.width - done;
+    // Summing about the first row keeps the sum small where the columns have a large offset.
+    const tv_vec first = tv_vec_load_up_to(x + done, count);
+    tv_vec sums = tv_vec_zero();
+    for (int64_t i = done; i < end; i += columns.stride) {
+      sums = tv_vec_add(sums, tv_vec_sub(tv_vec_load_up_to(x + i, count), first));
+    }
+    const tv_vec mean = tv_vec_add(first, tv_vec_div(sums, tv_vec_broadcast((float)columns.length)));
+    sums = tv_vec_zero();
+    for (int64_t i = done; i < end; i += columns.stride) {
+      sums = reduce_step(TV_REDUCE_SQUARES, sums, tv_vec_sub(tv_vec_load_up_to(x + i, count), mean));
+    }
+    float means[TV_VEC_WIDTH];
+    float squares[TV_VEC_WIDTH];
+    tv_vec_store(means, mean);
+    tv_vec_store(squares, sums);
+    for (int lane = 0; lane < TV_VEC_WIDTH && lane < count; lane++) {
+      out_means[done + lane] = means[lane];
+      out_squares[done + lane] = squares[lane];
+    }
+  }
+}
+
+static void normalize_affine(const void *source, void *target, tv_columns columns,
+                             const tv_column_affine *affine) {
+  const float *x = source;
+  float *y = target;
+  const float *means = affine->means;
+  const float *scales = affine->scales;
+  const float *shifts = affine->shifts;
+  if (columns.stride == 1) {
+    const tv_vec mean = tv_vec_broadcast(*means);
+    const tv_vec scale = tv_vec_broadcast(*scales);
+    const tv_vec shift = tv_vec_broadcast(*shifts);
+    for (int64_t i = 0; i < columns.length; i += TV_VEC_WIDTH) {
+      const tv_vec centered = tv_vec_sub(tv_vec_load_up_to(x + i, columns.length - i), mean);
+      tv_vec_store_up_to(y + i, tv_vec_fma(centered, scale, shift), columns.length - i);
+    }
+    return;
+  }
+  for (int64_t row = 0; row < columns.length; row++) {
+    for (int64_t i = 0; i < columns.width; i += TV_VEC_WIDTH) {
+      const int64_t count = columns.width - i;
+      const int64_t place = row * columns.stride + i;
+      const tv_vec centered =
+          tv_vec_sub(tv_vec_load_up_to(x + place, count), tv_vec_load_up_to(means + i, count));
+      tv_vec_store_up_to(
+          y + place,
+          tv_vec_fma(centered, tv_vec_load_up_to(scales + i, count), tv_vec_load_up_to(shifts + i, count)),
+          count);
+    }
+  }
+}
+
+static const tv_micro_normalize normalize_table = {.softmax = normalize_softmax,
+                                                   .layer_norm = normalize_layer,
+                                                   .moments = normalize_moments,
+                                                   .affine = normalize_affine};
