@@ -1,0 +1,275 @@
+// Compress, NonZero and Unique: the size of the output depends on the values.
+#include "ops/selection.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/checked.h"
+#include "cpu/kernels/movement.h"
+#include "cpu/kernels/ranking.h"
+#include "tensor/strings.h"
+
+// The input as (outer, length, inner), around the node's axis. Without an axis it is flat.
+typedef struct slices {
+  int axis;  // -1 if flat.
+  int64_t outer;
+  int64_t length;
+  int64_t inner;
+} slices;
+
+static slices slices_of(const tv_node *node, const tv_tensor *input) {
+  if (!tv_node_attribute(node, "axis")) {
+    return (slices){-1, 1, tv_tensor_count(input), 1};
+  }
+  const int axis = tv_node_axis(node, input->rank);
+  return (slices){axis, tv_dims_product(input->dims, 0, axis), input->dims[axis],
+                  tv_dims_product(input->dims, axis + 1, input->rank)};
+}
+
+// Makes the first output of the slices at these positions.
+static tv_status take_slices(const tv_call *call, const int64_t *positions, int64_t count) {
+  const tv_tensor *input = call->inputs[0];
+  const slices cut = slices_of(call->node, input);
+  tv_tensor shape = *input;
+  shape.dims[tv_max(cut.axis, 0)] = count;
+  TV_TRY(tv_call_allocate(call, 0, cut.axis < 0 ? 1 : input->rank, shape.dims));
+  const int64_t bytes = cut.inner * (int64_t)tv_dtype_size(input->dtype);
+  char *target = call->outputs[0]->data;
+  for (int64_t row = 0; row < cut.outer && bytes > 0 && count > 0; row++) {
+    const char *source = (const char *)input->data + row * cut.length * bytes;
+    for (int64_t index = 0; index < count; index++, target += bytes) {
+      tv_move_block(target, source + positions[index] * bytes, (size_t)bytes);
+    }
+  }
+  return TV_OK;
+}
+
+// `out_positions` has room for as many as there are flags.
+static int64_t find_set_flags(const uint8_t *flags, int64_t count, int64_t *out_positions) {
+  int64_t found = 0;
+  for (int64_t index = 0; index < count; index++) {
+    out_positions[found] = index;
+    found += flags[index] != 0;
+  }
+  return found;
+}
+
+static tv_status resize_compress(tv_resize *resize) {
+  resize->scratch_bytes = (size_t)resize->inputs[1]->dims[0] * sizeof(int64_t);
+  return TV_OK;
+}
+
+static tv_status run_compress(const tv_call *call) {
+  int64_t *positions = call->scratch;
+  const int64_t count = find_set_flags(call->inputs[1]->data, call->inputs[1]->dims[0], positions);
+  const int64_t length = slices_of(call->node, call->inputs[0]).length;
+  if (count > 0 && positions[count - 1] >= length) {
+    return tv_fail(TV_RUN_ERROR,
+                   "the condition is true at %" PRId64 ", but there are only %" PRId64 " to choose from",
+                   positions[count - 1], length);
+  }
+  return take_slices(call, positions, count);
+}
+
+// A complex number is two real ones.
+static tv_dtype part_dtype(tv_dtype dtype) {
+  if (dtype == TV_COMPLEX64) {
+    return TV_FLOAT32;
+  }
+  return dtype == TV_COMPLEX128 ? TV_FLOAT64 : dtype;
+}
+
+static int64_t part_count(tv_dtype dtype) {
+  return part_dtype(dtype) == dtype ? 1 : 2;
+}
+
+// `out_flags` has room for each part of each element.
+static void flag_non_zeros(const tv_tensor *input, uint8_t *out_flags) {
+  const int64_t count = tv_tensor_count(input);
+  if (input->dtype == TV_STRING) {
+    for (int64_t index = 0; index < count; index++) {
+      out_flags[index] = tv_string_length(((const tv_string *const *)input->data)[index]) > 0;
+    }
+    return;
+  }
+  const int64_t parts = part_count(input->dtype);
+  tv_dtype_convert(count * parts, part_dtype(input->dtype), input->data, 1, TV_BOOL, out_flags, 1);
+  for (int64_t index = 0; parts == 2 && index < count; index++) {
+    out_flags[index] = out_flags[2 * index] | out_flags[2 * index + 1];
+  }
+}
+
+static tv_status resize_non_zero(tv_resize *resize) {
+  resize->scratch_bytes = (size_t)tv_tensor_count(resize->inputs[0]) * (sizeof(int64_t) + 2);
+  return TV_OK;
+}
+
+static tv_status run_non_zero(const tv_call *call) {
+  const tv_tensor *input = call->inputs[0];
+  const int64_t total = tv_tensor_count(input);
+  if (total == 0) {
+    return tv_call_allocate(call, 0, 2, (const int64_t[]){input->rank, 0});
+  }
+  int64_t *positions = call->scratch;
+  uint8_t *flags = (uint8_t *)(positions + total);
+  flag_non_zeros(input, flags);
+  const int64_t count = find_set_flags(flags, total, positions);
+  TV_TRY(tv_call_allocate(call, 0, 2, (const int64_t[]){input->rank, count}));
+  for (int axis = 0; axis < input->rank; axis++) {
+    int64_t *coordinates = (int64_t *)call->outputs[0]->data + axis * count;
+    const int64_t stride = tv_dims_product(input->dims, axis + 1, input->rank);
+    if (stride == 1) {
+      memcpy(coordinates, positions, (size_t)count * sizeof *positions);
+      memset(positions, 0, (size_t)count * sizeof *positions);
+      continue;
+    }
+    // Neighbours mostly share their coordinate, which saves the division.
+    int64_t coordinate = 0;
+    for (int64_t index = 0; index < count; index++) {
+      if ((uint64_t)(positions[index] - coordinate * stride) >= (uint64_t)stride) {
+        coordinate = positions[index] / stride;
+      }
+      coordinates[index] = coordinate;
+      positions[index] -= coordinate * stride;
+    }
+  }
+  return TV_OK;
+}
+
+// Unique gives every element a key, sorts the slices by their last key, then by the one before, and so on,
+// and finds equal slices side by side.
+typedef struct unique_job {
+  slices cut;  // With `inner` counting keys.
+  uint64_t *keys;
+  tv_ranked *items;
+  tv_ranked *spare;
+  int64_t *firsts;  // For each group of equal slices.
+  int64_t *counts;
+  int64_t *groups;  // For each slice.
+} unique_job;
+
+static tv_status resize_unique(tv_resize *resize) {
+  const tv_tensor *input = resize->inputs[0];
+  const size_t keys = (size_t)(tv_tensor_count(input) * part_count(input->dtype));
+  const size_t length = (size_t)slices_of(resize->node, input).length;
+  resize->scratch_bytes =
+      2 * keys * sizeof(uint64_t) + length * (2 * sizeof(tv_ranked) + 3 * sizeof(int64_t));
+  return TV_OK;
+}
+
+typedef const tv_string *const *string_place;
+
+static int compare_places(const void *a, const void *b) {
+  return tv_string_compare(**(const string_place *)a, **(const string_place *)b);
+}
+
+// A string's key is its rank.
+static void key_strings(string_place strings, int64_t count, string_place *places, uint64_t *out_keys) {
+  for (int64_t index = 0; index < count; index++) {
+    places[index] = strings + index;
+  }
+  qsort((void *)places, (size_t)count, sizeof *places, compare_places);
+  uint64_t rank = 0;
+  for (int64_t index = 0; index < count; index++) {
+    rank += index > 0 && tv_string_compare(*places[index - 1], *places[index]) != 0;
+    out_keys[places[index] - strings] = rank;
+  }
+}
+
+static uint64_t key_of(const unique_job *job, int64_t slice, int64_t row, int64_t item) {
+  return job->keys[(row * job->cut.length + slice) * job->cut.inner + item];
+}
+
+static void sort_slices(const unique_job *job) {
+  for (int64_t slice = 0; slice < job->cut.length; slice++) {
+    job->items[slice].index = slice;
+  }
+  for (int64_t column = job->cut.outer * job->cut.inner - 1; column >= 0; column--) {
+    const int64_t row = column / job->cut.inner;
+    const int64_t item = column % job->cut.inner;
+    for (int64_t place = 0; place < job->cut.length; place++) {
+      job->items[place].key = key_of(job, job->items[place].index, row, item);
+    }
+    tv_ranking_sort(job->items, job->spare, job->cut.length);
+  }
+}
+
+static bool same_slices(const unique_job *job, int64_t a, int64_t b) {
+  for (int64_t row = 0; row < job->cut.outer && job->cut.inner > 0; row++) {
+    for (int64_t item = 0; item < job->cut.inner; item++) {
+      if (key_of(job, a, row, item) != key_of(job, b, row, item)) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+// Numbers the groups in sorted order, or else in the order in which they first appear. Returns their count.
+static int64_t number_groups(const unique_job *job, bool sorted) {
+  // At first a slice's group is named by its first member, which the stable sort has put in front.
+  int64_t leader = 0;
+  for (int64_t place = 0; place < job->cut.length; place++) {
+    const int64_t slice = job->items[place].index;
+    leader = place > 0 && same_slices(job, leader, slice) ? leader : slice;
+    job->groups[slice] = leader;
+  }
+  int64_t count = 0;
+  for (int64_t place = 0; place < job->cut.length; place++) {
+    const int64_t slice = sorted ? job->items[place].index : place;
+    if (job->groups[slice] == slice) {
+      job->firsts[count] = slice;
+      job->counts[count] = 0;
+      job->groups[slice] = count++;
+    } else {
+      job->groups[slice] = job->groups[job->groups[slice]];
+    }
+    job->counts[job->groups[slice]]++;
+  }
+  return count;
+}
+
+static tv_status give_list(const tv_call *call, int output, const int64_t *items, int64_t count) {
+  if (tv_call_output(call, output)) {
+    TV_TRY(tv_call_allocate(call, output, 1, &count));
+    if (count > 0) {
+      memcpy(call->outputs[output]->data, items, (size_t)count * sizeof *items);
+    }
+  }
+  return TV_OK;
+}
+
+static tv_status run_unique(const tv_call *call) {
+  const tv_tensor *input = call->inputs[0];
+  const int64_t key_count = tv_tensor_count(input) * part_count(input->dtype);
+  unique_job job = {.cut = slices_of(call->node, input), .keys = call->scratch};
+  const int64_t length = job.cut.length;
+  int64_t count = 0;
+  if (length > 0) {
+    job.cut.inner *= part_count(input->dtype);
+    job.items = (tv_ranked *)(job.keys + 2 * key_count);
+    job.spare = job.items + length;
+    job.firsts = (int64_t *)(job.spare + length);
+    job.counts = job.firsts + length;
+    job.groups = job.counts + length;
+    if (input->dtype == TV_STRING) {
+      key_strings((string_place)input->data, key_count, (string_place *)(job.keys + key_count), job.keys);
+    } else {
+      tv_ranking_keys(part_dtype(input->dtype), input->data, 1, key_count, job.keys);
+    }
+    sort_slices(&job);
+    count = number_groups(&job, tv_node_int(call->node, "sorted") != 0);
+  }
+  TV_TRY(give_list(call, TV_UNIQUE_FIRSTS, job.firsts, count));
+  TV_TRY(give_list(call, TV_UNIQUE_INVERSE, job.groups, length));
+  TV_TRY(give_list(call, TV_UNIQUE_COUNTS, job.counts, count));
+  return tv_call_output(call, TV_UNIQUE_VALUES) ? take_slices(call, job.firsts, count) : TV_OK;
+}
+
+static const tv_kernel kernels[] = {
+    {.op = "Compress", .resize = resize_compress, .run = run_compress},
+    {.op = "NonZero", .resize = resize_non_zero, .run = run_non_zero},
+    {.op = "Unique", .resize = resize_unique, .run = run_unique},
+};
+
+TV_DEFINE_KERNELS(selection, kernels);
