@@ -29,6 +29,38 @@ tv_status tv_call_allocate(const tv_call *call, int output, int rank, const int6
   return tv_tensor_allocate(tensor, call->allocator);
 }
 
+tv_status tv_call_adopt_strings(const tv_call *call, const tv_tensor *dense) {
+  const tv_string **strings = (const tv_string **)dense->data;
+  for (int64_t index = 0; dense->dtype == TV_STRING && index < tv_tensor_count(dense); index++) {
+    if (strings[index]) {
+      strings[index] = tv_string_create(call->strings, strings[index]->bytes, strings[index]->length);
+      TV_TRY(strings[index] ? TV_OK : tv_out_of_memory());
+    }
+  }
+  return TV_OK;
+}
+
+tv_status tv_call_give(const tv_call *call, int output, const tv_tensor *value) {
+  tv_tensor *target = tv_call_output(call, output);
+  if (!target) {
+    return TV_OK;
+  }
+  if (value->kind == TV_NOTHING && !call->node->outputs[output]->fact.type.optional) {
+    return tv_fail(TV_RUN_ERROR, "output %d would be an empty optional", output);
+  }
+  if (value->kind != TV_TENSOR) {
+    return tv_tensor_keep(value, call->allocator, target);
+  }
+  if (target->rank == TV_UNKNOWN_RANK && value->storage && value->dtype != TV_STRING) {
+    *target = *value;
+    tv_blob_retain(target->storage);
+    return TV_OK;
+  }
+  TV_TRY(tv_call_allocate(call, output, value->rank, value->dims));
+  tv_tensor_copy(value, target, call->team);
+  return tv_call_adopt_strings(call, target);
+}
+
 static tv_dtype leading_dtype(const tv_node *node) {
   const tv_value *value = tv_node_input(node, 0);
   if (!value) {

@@ -108,6 +108,13 @@ static inline void *tv_call_worker_scratch(const tv_call *call, int worker) {
 // on failure.
 TV_MUST_USE tv_status tv_call_allocate(const tv_call *call, int output, int rank, const int64_t *dims);
 
+// Gives an output, whether it has a size or not, a value of any kind and strides that the kernel got
+// elsewhere. Memory is shared where it can be. Strings are copied to `call->strings`, since later steps may
+// refer to them after the output is gone.
+TV_MUST_USE tv_status tv_call_give(const tv_call *call, int output, const tv_tensor *value);
+// Does that for the strings of a dense tensor, in place. Ignores other dtypes.
+TV_MUST_USE tv_status tv_call_adopt_strings(const tv_call *call, const tv_tensor *dense);
+
 #define TV_ALL_INPUTS UINT32_MAX
 #define TV_LAST_INPUT_BIT 31
 

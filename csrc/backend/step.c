@@ -81,7 +81,7 @@ static bool is_plain_tensor(const tv_type *type) {
 }
 
 // Infers the outputs' facts from the real inputs. Bodies are not inferred again: their node's outputs keep
-// their types, and get their shapes by running.
+// their types, and get their shapes from the kernel.
 static tv_status infer_step(const tv_step *step, const tv_tensor *const *inputs, tv_region *passing,
                             tv_infer *out_infer) {
   const tv_node *node = step->node;
@@ -95,12 +95,6 @@ static tv_status infer_step(const tv_step *step, const tv_tensor *const *inputs,
                           .inputs = present,
                           .output_count = node->output_count,
                           .outputs = facts + step->input_count};
-  if (step->has_subgraphs) {
-    for (int output = 0; output < node->output_count; output++) {
-      out_infer->outputs[output].type.shape.rank = TV_UNKNOWN_RANK;
-    }
-    return TV_OK;
-  }
   for (int input = 0; input < step->input_count; input++) {
     if (!inputs[input]) {
       continue;
@@ -115,7 +109,10 @@ static tv_status infer_step(const tv_step *step, const tv_tensor *const *inputs,
     }
     present[input] = &facts[input];
   }
-  return tv_infer_run(out_infer);
+  for (int output = 0; output < node->output_count; output++) {
+    out_infer->outputs[output].type.shape.rank = TV_UNKNOWN_RANK;
+  }
+  return step->has_subgraphs ? TV_OK : tv_infer_run(out_infer);
 }
 
 static void describe_input(const tv_step *step, int input, const tv_tensor *given, tv_tensor *out_wanted) {
@@ -166,7 +163,6 @@ static tv_status describe_operands(const tv_step *step, const tv_tensor *const *
       describe_input(step, input, inputs[input], fit->inputs[input]);
     }
   }
-  fit->sized = true;
   for (int output = 0; output < node->output_count; output++) {
     if (!node->outputs[output]) {
       continue;
@@ -174,9 +170,7 @@ static tv_status describe_operands(const tv_step *step, const tv_tensor *const *
     tv_tensor *tensor = fit->outputs[output] = &tensors[step->input_count + output];
     TV_TRY(
         describe_output(step, &node->outputs[output]->fact.type, &infer->outputs[output].type.shape, tensor));
-    if (tensor->rank == TV_UNKNOWN_RANK) {
-      fit->sized = false;
-    } else {
+    if (tensor->rank != TV_UNKNOWN_RANK) {
       fit->flops += (double)tv_tensor_count(tensor);
     }
   }
@@ -190,7 +184,7 @@ static bool can_resize(const tv_step *step) {
       return false;
     }
   }
-  return step->kernel->resize && !step->has_subgraphs;
+  return step->kernel->resize != NULL;
 }
 
 static tv_status resize_kernel(const tv_step *step, const tv_infer *infer, tv_region *lasting, tv_fit *fit) {
@@ -231,6 +225,10 @@ tv_status tv_step_fit(const tv_step *step, const tv_tensor *const *inputs, tv_re
   TV_TRY(describe_operands(step, inputs, &infer, passing, out_fit));
   if (can_resize(step)) {
     TV_TRY(resize_kernel(step, &infer, lasting, out_fit));
+  }
+  out_fit->sized = true;
+  for (int output = 0; output < step->node->output_count; output++) {
+    out_fit->sized &= !out_fit->outputs[output] || out_fit->outputs[output]->rank != TV_UNKNOWN_RANK;
   }
   out_fit->idle = out_fit->sized;
   for (int output = 0; out_fit->idle && output < step->node->output_count; output++) {

@@ -89,6 +89,7 @@ static tv_status visit(sweep *state, tv_node *node) {
   TV_TRY(merge_known_inputs(state, node));
   TV_TRY(tv_node_infer(node));
   TV_TRY(tv_simplify(node));
+  TV_TRY(node->removed ? TV_OK : tv_simplify_control(node));
   if (!node->removed && !(state->keeps_quantized && tv_node_is(node, "DequantizeLinear"))) {
     TV_TRY(tv_fold(node, &state->allowance));
   }

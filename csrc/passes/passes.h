@@ -10,6 +10,8 @@ TV_MUST_USE tv_status tv_clean_keeping_quantized(tv_graph *graph);
 void tv_remove_unused(tv_graph *graph);
 // Replaces an inferred node by something simpler, if there is such a thing.
 TV_MUST_USE tv_status tv_simplify(tv_node *node);
+// The same for an If whose condition is known, and for reading a sequence whose making can be seen.
+TV_MUST_USE tv_status tv_simplify_control(tv_node *node);
 
 // Spelled-out functions become single operators.
 TV_MUST_USE tv_status tv_fuse_activations(tv_graph *graph);

@@ -52,12 +52,12 @@ static bool must_wait_for_data(const step_plan *work) {
       return true;
     }
   }
-  return work->step->has_subgraphs;
+  return false;
 }
 
 static bool can_settle(const step_plan *work) {
   const tv_step *step = work->step;
-  if (work->fit.idle || (step->node->op->flags & TV_OP_RANDOM)) {
+  if (work->fit.idle || step->has_subgraphs || (step->node->op->flags & TV_OP_RANDOM)) {
     return false;
   }
   for (int input = 0; input < step->input_count; input++) {
@@ -75,15 +75,32 @@ static bool can_settle(const step_plan *work) {
   return true;
 }
 
+// Whether the plan's symbols settle the value's shape, although the step that makes it is late.
+static bool has_foreseen_shape(const tv_planner *planner, const tv_type *type, int64_t *out_dims) {
+  bool foreseen = type->kind == TV_TENSOR && !type->optional && tv_shape_has_rank(&type->shape);
+  for (int axis = 0; foreseen && axis < type->shape.rank; axis++) {
+    foreseen =
+        tv_dim_evaluate(type->shape.dims[axis], planner->sizes, &out_dims[axis]) && out_dims[axis] >= 0;
+  }
+  return foreseen;
+}
+
+// An output of foreseen shape is copied into the arena, so that the steps after it are planned as usual.
 static tv_status plan_late(const step_plan *work) {
   const tv_node *node = work->step->node;
   work->action->kind = TV_ACTION_LATE;
   for (int output = 0; output < node->output_count; output++) {
-    if (node->outputs[output]) {
-      tv_tensor unsized = {.dtype = node->outputs[output]->fact.type.dtype, .rank = TV_UNKNOWN_RANK};
-      TV_TRY(tv_planner_add_slot(work->planner, &unsized, TV_LATE,
-                                 &values_of(work)[work->step->input_count + output]));
+    const tv_value *value = node->outputs[output];
+    if (!value) {
+      continue;
     }
+    const tv_type *type = &value->fact.type;
+    tv_tensor tensor = {.dtype = type->dtype, .rank = TV_UNKNOWN_RANK};
+    int64_t dims[TV_MAX_RANK];
+    bool placed = value->use_count > 0 && has_foreseen_shape(work->planner, type, dims);
+    TV_TRY(placed ? tv_tensor_init(&tensor, type->dtype, type->shape.rank, dims) : TV_OK);
+    TV_TRY(tv_planner_add_slot(work->planner, &tensor, placed ? TV_IN_ARENA : TV_LATE,
+                               &values_of(work)[work->step->input_count + output]));
   }
   return TV_OK;
 }

@@ -107,7 +107,7 @@ static tv_status find_last_steps(tv_plan *plan) {
   return TV_OK;
 }
 
-// Late steps and new strings draw on the run's own state, which only the caller's thread may touch.
+// Late steps, bodies and new strings draw on the run's own state, which only the caller's thread may touch.
 static bool needs_the_caller(const tv_plan *plan, int index) {
   const tv_node *node = plan->schedule->steps[index].node;
   for (int output = 0; output < node->output_count; output++) {
@@ -115,7 +115,7 @@ static bool needs_the_caller(const tv_plan *plan, int index) {
       return true;
     }
   }
-  return plan->actions[index].kind == TV_ACTION_LATE;
+  return plan->actions[index].kind == TV_ACTION_LATE || plan->schedule->steps[index].has_subgraphs;
 }
 
 // A wave runs side by side if its largest step, on one thread, is not much more than a fair share of the

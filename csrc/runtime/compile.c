@@ -2,10 +2,12 @@
 
 #include "cpu/backend.h"
 #include "passes/optimize.h"
+#include "runtime/control.h"
 
 static const tv_kernel *find_kernel(const tv_node *node, const tv_backend **out_backend) {
   *out_backend = &tv_cpu_backend;
-  return tv_cpu_backend.find_kernel(&tv_cpu_backend, node);
+  const tv_kernel *control = tv_control_kernel(node);
+  return control ? control : tv_cpu_backend.find_kernel(&tv_cpu_backend, node);
 }
 
 static void name_input_sizes(tv_graph *graph, tv_temper temper) {
@@ -57,6 +59,7 @@ static tv_status compile_copy(tv_graph *graph, const tv_compile_options *options
     tv_dims_allow_assumptions(graph->dims);
   }
   TV_TRY(options->optimize ? tv_optimize(graph) : tv_graph_infer(graph));
+  TV_TRY(tv_trim_captures(graph));
   TV_TRY(tv_dims_status(graph->dims));
   tv_schedule_options scheduling = {
       .setting = {.options = &options->kernels, .weights = options->weights, .compile = options},

@@ -203,6 +203,29 @@ tv_status tv_program_run(tv_program *program, tv_run *run, const tv_tensor *inpu
   return status;
 }
 
+tv_status tv_program_foresee(tv_program *program, const tv_tensor *inputs, tv_tensor *out_outputs,
+                             double *flops) {
+  lease held;
+  TV_TRY(lease_plan(program, inputs, &held));
+  const tv_plan *plan = held.cached->plan;
+  for (size_t index = 0; index < plan->schedule->graph->outputs.count; index++) {
+    const tv_slot *slot = &plan->slots.items[plan->outputs[index]];
+    tv_tensor *output = &out_outputs[index];
+    *output = slot->tensor;
+    output->data = NULL;
+    output->storage = NULL;
+    if (slot->home == TV_LATE || output->dtype == TV_STRING) {
+      output->rank = TV_UNKNOWN_RANK;
+    }
+    tv_tensor_set_order(output, tv_order_row_major());
+  }
+  for (int index = 0; flops && index < plan->schedule->step_count; index++) {
+    *flops += plan->actions[index].flops;
+  }
+  end_lease(program, held);
+  return TV_OK;
+}
+
 tv_status tv_program_describe(tv_program *program, const tv_tensor *inputs, tv_plan_summary *out_summary) {
   lease held;
   if (inputs || program->source->inputs.count == 0) {

@@ -71,6 +71,11 @@ typedef struct tv_run {
 TV_MUST_USE tv_status tv_program_run(tv_program *program, tv_run *run, const tv_tensor *inputs,
                                      tv_tensor *outputs);
 
+// Describes the outputs that a run on such inputs, which need no data, would give. Those that only running
+// can tell, and strings, get a rank of TV_UNKNOWN_RANK. Adds the work to `flops`, unless that is NULL.
+TV_MUST_USE tv_status tv_program_foresee(tv_program *program, const tv_tensor *inputs, tv_tensor *out_outputs,
+                                         double *flops);
+
 typedef struct tv_plan_summary {
   tv_step_info *steps;  // The caller frees it with tv_free.
   int step_count;
