@@ -1,5 +1,6 @@
 #include "cpu/backend.h"
 
+#include "cpu/convert.h"
 #include "cpu/kernels/families.h"
 
 static const tv_kernel_family *const families[] = {
@@ -18,4 +19,4 @@ static const tv_kernel *find_kernel(const tv_backend *backend, const tv_node *no
   return kernel;
 }
 
-const tv_backend tv_cpu_backend = {.name = "cpu", .find_kernel = find_kernel, .copy = tv_tensor_copy};
+const tv_backend tv_cpu_backend = {.name = "cpu", .find_kernel = find_kernel, .copy = tv_cpu_copy};

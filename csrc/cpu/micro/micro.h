@@ -13,6 +13,7 @@ typedef struct tv_micro {
   const char *name;  // as TOLVA_ISA spells it
   int width;         // floats in a vector
   const struct tv_micro_activation *activation;
+  const struct tv_micro_formula *formula;
   const struct tv_micro_gemm *gemm;
   const struct tv_micro_depthwise *depthwise;
   const struct tv_micro_winograd *winograd;

@@ -5,6 +5,7 @@
 
 #include "cpu/micro/activation_body.h"
 #include "cpu/micro/depthwise_body.h"
+#include "cpu/micro/formula_body.h"
 #include "cpu/micro/gemm_body.h"
 #include "cpu/micro/normalize_body.h"
 #include "cpu/micro/reduce_body.h"
@@ -14,6 +15,7 @@ const tv_micro TV_MICRO_TABLE = {
     .name = TV_MICRO_NAME,
     .width = TV_VEC_WIDTH,
     .activation = &activation_table,
+    .formula = &formula_table,
     .gemm = &gemm_table,
     .depthwise = &depthwise_table,
     .winograd = &winograd_table,

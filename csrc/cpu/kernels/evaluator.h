@@ -1,0 +1,29 @@
+// Computes a formula over tensors of any strides, broadcast to the output.
+//
+// The work goes in chunks that fit the first-level cache. Each term is one tight loop over a chunk, so only
+// inputs and the output travel to memory, and choosing a loop costs little. An input is read where it lies if
+// it is contiguous and of the type to compute in; otherwise it is staged in a buffer. A chunk may span many
+// short rows, and a row that repeats, such as a bias for each channel, is then staged only once.
+#pragma once
+
+#include "backend/kernel.h"
+#include "cpu/micro/formula.h"
+#include "tensor/walk.h"
+
+typedef struct tv_evaluator {
+  tv_formula formula;
+  tv_dtype dtype;  // To compute in.
+  int64_t cost;    // For each element.
+  int buffer_count;
+  uint8_t buffers[TV_FORMULA_MAX_VALUES];  // Where each value is kept.
+} tv_evaluator;
+
+// Completes an evaluator whose formula is set.
+void tv_evaluator_init(tv_evaluator *evaluator, tv_dtype dtype);
+// `tensors` are the output, which is dense in some order, and then the formula's inputs, as in the walk.
+void tv_evaluator_run(const tv_evaluator *evaluator, const tv_walk *walk, const tv_tensor *const *tensors,
+                      tv_team *team);
+
+// For the `resize` of an elementwise kernel with strided inputs. Gives the output the layout of the largest
+// of the first `input_count` inputs, and asks for a copy of any that would then be read against its grain.
+void tv_resize_elementwise(tv_resize *resize, int input_count);

@@ -1,0 +1,143 @@
+// tensor/formula.h on vectors. tests/ops/test_elementwise_accuracy.py checks the bounds stated here.
+#pragma once
+
+#include "cpu/simd/vec_math.h"
+#include "tensor/formula.h"
+
+TV_INLINE tv_vec tv_vec_truth(tv_mask mask) {
+  return tv_vec_select(mask, tv_vec_broadcast(1.0F), tv_vec_zero());
+}
+
+TV_INLINE tv_vec tv_vec_falsity(tv_mask mask) {
+  return tv_vec_select(mask, tv_vec_zero(), tv_vec_broadcast(1.0F));
+}
+
+// pow(x, 0.5), which differs from the root at -0 and at -infinity.
+TV_INLINE tv_vec tv_vec_half_power(tv_vec x) {
+  const tv_mask lowest = tv_vec_equal(x, tv_vec_broadcast(-INFINITY));
+  return tv_vec_abs(tv_vec_select(lowest, x, tv_vec_sqrt(x)));
+}
+
+// Relative error below 6e-7. Near zero, where exp(x) - 1 would cancel, it is Taylor's series.
+TV_INLINE tv_vec tv_vec_expm1(tv_vec x) {
+  static const float series[] = {1.0F / 40320, 1.0F / 5040, 1.0F / 720, 1.0F / 120,
+                                 1.0F / 24,    1.0F / 6,    1.0F / 2,   1.0F};
+  const tv_mask small = tv_vec_less(tv_vec_abs(x), tv_vec_broadcast(0.6F));
+  return tv_vec_select(small, tv_vec_mul(x, tv_vec_polynomial(x, series, 8)),
+                       tv_vec_sub(tv_vec_exp(x), tv_vec_broadcast(1.0F)));
+}
+
+// log(1 + x) for x in [-0.3, 1], as 2 atanh(x / (2 + x)).
+TV_INLINE tv_vec tv_vec_log1p_near_zero(tv_vec x) {
+  static const float series[] = {1.0F / 13, 1.0F / 11, 1.0F / 9, 1.0F / 7, 1.0F / 5, 1.0F / 3, 1.0F};
+  const tv_vec twice = tv_vec_div(x, tv_vec_fma(x, tv_vec_broadcast(0.5F), tv_vec_broadcast(1.0F)));
+  const tv_vec square = tv_vec_mul(tv_vec_mul(twice, twice), tv_vec_broadcast(0.25F));
+  return tv_vec_mul(twice, tv_vec_polynomial(square, series, 7));
+}
+
+// Relative error below 6e-7.
+TV_INLINE tv_vec tv_vec_softplus(tv_vec x) {
+  const tv_vec tail = tv_vec_log1p_near_zero(tv_vec_exp(tv_vec_neg(tv_vec_abs(x))));
+  return tv_vec_add(tv_vec_max(tv_vec_zero(), x), tail);
+}
+
+// Relative error below 6e-7. With e = exp(x), tanh(log(1 + e)) is n / (n + 2) for n = e (e + 2).
+TV_INLINE tv_vec tv_vec_mish(tv_vec x) {
+  const tv_vec two = tv_vec_broadcast(2.0F);
+  const tv_vec saturated = tv_vec_broadcast(20.0F);
+  const tv_vec e = tv_vec_exp(tv_vec_min(saturated, x));
+  const tv_vec n = tv_vec_mul(e, tv_vec_add(e, two));
+  return tv_vec_mul(x, tv_vec_div(n, tv_vec_add(n, two)));
+}
+
+// Give it a constant `function`.
+TV_INLINE tv_vec tv_vec_function(tv_function function, float first, float second, tv_vec x, tv_vec y,
+                                 tv_vec z) {
+  const tv_vec zero = tv_vec_zero();
+  const tv_vec one = tv_vec_broadcast(1.0F);
+  const tv_vec alpha = tv_vec_broadcast(first);
+  const tv_vec beta = tv_vec_broadcast(second);
+  uint16_t halves[TV_VEC_WIDTH];
+  switch (function) {
+    case TV_FUNCTION_TO_FLOAT16:
+      tv_vec_store_float16(halves, x);
+      return tv_vec_load_float16(halves);
+    case TV_FUNCTION_TO_BFLOAT16:
+      tv_vec_store_bfloat16(halves, x);
+      return tv_vec_load_bfloat16(halves);
+    case TV_FUNCTION_NEG:
+      return tv_vec_neg(x);
+    case TV_FUNCTION_ABS:
+      return tv_vec_abs(x);
+    case TV_FUNCTION_SIGN:
+      return tv_vec_select(tv_vec_less(zero, tv_vec_abs(x)), tv_vec_copysign(one, x), tv_vec_abs(x));
+    case TV_FUNCTION_RECIPROCAL:
+      return tv_vec_div(one, x);
+    case TV_FUNCTION_SQRT:
+      return tv_vec_sqrt(x);
+    case TV_FUNCTION_EXP:
+      return tv_vec_exp(x);
+    case TV_FUNCTION_EXPM1:
+      return tv_vec_expm1(x);
+    case TV_FUNCTION_ERF:
+      return tv_vec_erf(x);
+    case TV_FUNCTION_FLOOR:
+      return tv_vec_floor(x);
+    case TV_FUNCTION_CEIL:
+      return tv_vec_ceil(x);
+    case TV_FUNCTION_ROUND:
+      return tv_vec_round(x);
+    case TV_FUNCTION_THRESHOLDED_RELU:
+      return tv_vec_select(tv_vec_less(alpha, x), x, zero);
+    case TV_FUNCTION_SELU:
+      return tv_vec_mul(beta, tv_vec_select(tv_vec_less(zero, x), x, tv_vec_mul(alpha, tv_vec_expm1(x))));
+    case TV_FUNCTION_CELU:
+      return tv_vec_select(tv_vec_less(zero, x), x, tv_vec_mul(alpha, tv_vec_expm1(tv_vec_div(x, alpha))));
+    case TV_FUNCTION_SOFTPLUS:
+      return tv_vec_softplus(x);
+    case TV_FUNCTION_SOFTSIGN:
+      return tv_vec_div(x, tv_vec_add(one, tv_vec_abs(x)));
+    case TV_FUNCTION_MISH:
+      return tv_vec_mish(x);
+    case TV_FUNCTION_SHRINK:
+      return tv_vec_select(tv_vec_less(x, tv_vec_neg(alpha)), tv_vec_add(x, beta),
+                           tv_vec_select(tv_vec_less(alpha, x), tv_vec_sub(x, beta), zero));
+    case TV_FUNCTION_IS_NAN:
+      return tv_vec_falsity(tv_vec_is_number(x));
+    case TV_FUNCTION_IS_INF:
+      return tv_vec_select(tv_vec_equal(tv_vec_abs(x), tv_vec_broadcast(INFINITY)),
+                           tv_vec_select(tv_vec_less(x, zero), alpha, beta), zero);
+    case TV_FUNCTION_IS_NONZERO:
+      return tv_vec_falsity(tv_vec_equal(x, zero));
+    case TV_FUNCTION_NOT:
+      return tv_vec_truth(tv_vec_equal(x, zero));
+    case TV_FUNCTION_ADD:
+      return tv_vec_add(x, y);
+    case TV_FUNCTION_SUB:
+      return tv_vec_sub(x, y);
+    case TV_FUNCTION_MUL:
+      return tv_vec_mul(x, y);
+    case TV_FUNCTION_DIV:
+      return tv_vec_div(x, y);
+    case TV_FUNCTION_MIN:
+      return tv_vec_min_nan(x, y);
+    case TV_FUNCTION_MAX:
+      return tv_vec_max_nan(x, y);
+    case TV_FUNCTION_PRELU:
+      return tv_vec_select(tv_vec_less(x, zero), tv_vec_mul(x, y), x);
+    case TV_FUNCTION_EQUAL:
+      return tv_vec_truth(tv_vec_equal(x, y));
+    case TV_FUNCTION_NOT_EQUAL:
+      return tv_vec_falsity(tv_vec_equal(x, y));
+    case TV_FUNCTION_LESS:
+      return tv_vec_truth(tv_vec_less(x, y));
+    case TV_FUNCTION_LESS_OR_EQUAL:
+      return tv_vec_truth(tv_vec_less_equal(x, y));
+    case TV_FUNCTION_CLIP:
+      return tv_vec_min_nan(z, tv_vec_max_nan(y, x));
+    case TV_FUNCTION_WHERE:
+      return tv_vec_select(tv_vec_equal(x, zero), z, y);
+    default:
+      return x;
+  }
+}
