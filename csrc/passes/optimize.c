@@ -12,8 +12,11 @@ static const pass PIPELINE[] = {
     tv_fuse_normalizations,
     tv_clean,
     tv_fuse_lookups,
+    tv_fuse_attention,
+    tv_fuse_rotary_and_gates,
     tv_fuse_prologues,
     tv_fuse_epilogues,
+    tv_merge_projections,
 };
 // clang-format on
 

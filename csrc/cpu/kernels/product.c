@@ -2,19 +2,11 @@
 
 #include "ops/fused.h"
 
-static int64_t size_from_end(const tv_tensor *tensor, int place) {
-  return place <= tensor->rank ? tensor->dims[tensor->rank - place] : 1;
-}
-
-static int64_t stride_from_end(const tv_tensor *tensor, int place) {
-  return size_from_end(tensor, place) > 1 ? tensor->strides[tensor->rank - place] : 0;
-}
-
 static tv_matrix_stack stack_of(const tv_tensor *tensor, int batch_rank, bool transposed) {
   tv_matrix_stack stack = {
-      stride_from_end(tensor, transposed ? 1 : 2), stride_from_end(tensor, transposed ? 2 : 1), {0}};
+      tv_stride_from_end(tensor, transposed ? 1 : 2), tv_stride_from_end(tensor, transposed ? 2 : 1), {0}};
   for (int axis = 0; axis < batch_rank; axis++) {
-    stack.batch_strides[axis] = stride_from_end(tensor, batch_rank - axis + 2);
+    stack.batch_strides[axis] = tv_stride_from_end(tensor, batch_rank - axis + 2);
   }
   return stack;
 }
@@ -45,9 +37,9 @@ void tv_product_describe(tv_resize *resize, tv_product *out_product) {
   // A vector is one column of B, which is one row transposed.
   const bool b_transposed = tv_node_int(node, "transB") != 0 || b->rank == 1;
   tv_product product = {
-      .rows = size_from_end(a, a_transposed ? 1 : 2),
-      .columns = size_from_end(b, b_transposed ? 2 : 1),
-      .depth = size_from_end(a, a_transposed ? 2 : 1),
+      .rows = tv_size_from_end(a, a_transposed ? 1 : 2),
+      .columns = tv_size_from_end(b, b_transposed ? 2 : 1),
+      .depth = tv_size_from_end(a, a_transposed ? 2 : 1),
       .batch_rank = resize->outputs[0]->rank - (a->rank > 1) - (b->rank > 1),
       .alpha = is_gemm ? tv_node_float(node, "alpha") : 1,
       .finish = tv_fused_finish(node),

@@ -4,6 +4,15 @@
 #include "backend/kernel.h"
 #include "tensor/activation.h"
 
+// The last axis is at place 1. Axes that the tensor lacks have size 1, and those of size 1 have stride 0.
+static inline int64_t tv_size_from_end(const tv_tensor *tensor, int place) {
+  return place <= tensor->rank ? tensor->dims[tensor->rank - place] : 1;
+}
+
+static inline int64_t tv_stride_from_end(const tv_tensor *tensor, int place) {
+  return tv_size_from_end(tensor, place) > 1 ? tensor->strides[tensor->rank - place] : 0;
+}
+
 // An operand as a stack of matrices over the product's batch axes. A stride is 0 where the operand is
 // broadcast.
 typedef struct tv_matrix_stack {

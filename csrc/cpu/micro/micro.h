@@ -14,6 +14,8 @@ typedef struct tv_micro {
   int width;         // floats in a vector
   const struct tv_micro_activation *activation;
   const struct tv_micro_formula *formula;
+  const struct tv_micro_attention *attention;
+  const struct tv_micro_token *token;
   const struct tv_micro_gemm *gemm;
   const struct tv_micro_depthwise *depthwise;
   const struct tv_micro_winograd *winograd;

@@ -4,11 +4,13 @@
 #include "cpu/micro/micro.h"
 
 #include "cpu/micro/activation_body.h"
+#include "cpu/micro/attention_body.h"
 #include "cpu/micro/depthwise_body.h"
 #include "cpu/micro/formula_body.h"
 #include "cpu/micro/gemm_body.h"
 #include "cpu/micro/normalize_body.h"
 #include "cpu/micro/reduce_body.h"
+#include "cpu/micro/token_body.h"
 #include "cpu/micro/winograd_body.h"
 
 const tv_micro TV_MICRO_TABLE = {
@@ -16,6 +18,8 @@ const tv_micro TV_MICRO_TABLE = {
     .width = TV_VEC_WIDTH,
     .activation = &activation_table,
     .formula = &formula_table,
+    .attention = &attention_table,
+    .token = &token_table,
     .gemm = &gemm_table,
     .depthwise = &depthwise_table,
     .winograd = &winograd_table,

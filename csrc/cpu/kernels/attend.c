@@ -1,0 +1,162 @@
+// Cuts attention into tasks for cpu/micro/attention.h: for each head, panels of queries or single ones.
+#include "cpu/kernels/attend.h"
+
+#include "cpu/kernels/gemm.h"
+#include "cpu/kernels/movement.h"
+#include "cpu/kernels/product.h"
+#include "cpu/micro/attention.h"
+
+// A single query takes about as long as this many lanes of a panel.
+enum { LANES_PER_ROW = 3 };
+
+static bool goes_by_rows(const tv_micro *micro, int64_t queries) {
+  return queries * LANES_PER_ROW <= micro->width;
+}
+
+void tv_attend_resize(tv_resize *resize, const tv_tensor *query, const tv_tensor *output, int64_t keys) {
+  const tv_micro *micro = tv_micro_get();
+  const int64_t depth = tv_size_from_end(query, 1);
+  const int64_t value_depth = tv_size_from_end(output, 1);
+  const bool by_rows = goes_by_rows(micro, tv_size_from_end(output, 2));
+  const int64_t panel_rows = micro->attention->block_keys + tv_round_up(depth, micro->width) +
+                             tv_round_up(value_depth, micro->width);
+  if (query->dtype == TV_FLOAT64) {
+    resize->worker_scratch_bytes = (size_t)keys * sizeof(double);
+    resize->algorithm = "plain attention";
+  } else {
+    resize->worker_scratch_bytes =
+        (size_t)(by_rows ? keys + micro->width : panel_rows * micro->attention->panel_queries) *
+        sizeof(float);
+    resize->algorithm = by_rows ? "attention by rows" : "tiled attention";
+  }
+  resize->flops = 2 * (double)tv_dims_product(output->dims, 0, output->rank - 1) * (double)keys *
+                  (double)(depth + value_depth);
+}
+
+void tv_resize_ask_dense_rows(tv_resize *resize, int input) {
+  tv_tensor *tensor = input < resize->input_count ? resize->inputs[input] : NULL;
+  if (tensor != NULL && tv_size_from_end(tensor, 1) > 1 && tv_stride_from_end(tensor, 1) != 1) {
+    tv_tensor_set_order(tensor, tv_order_row_major());
+  }
+}
+
+int64_t tv_attention_offset(const tv_attention *attention, const tv_tensor *tensor, int64_t head) {
+  int64_t offset = 0;
+  for (int place = 3; head > 0; place++) {
+    const int64_t size = tv_size_from_end(attention->output, place);
+    const int64_t own = tv_size_from_end(tensor, place);
+    const int64_t index = head % size;
+    offset += (own == size ? index : index / (size / own)) * tv_stride_from_end(tensor, place);
+    head /= size;
+  }
+  return offset;
+}
+
+tv_key_extent tv_attention_extent(const tv_attention *attention, int64_t head) {
+  tv_key_extent extent = attention->extents != NULL
+                             ? attention->extents[head / tv_size_from_end(attention->output, 3)]
+                             : attention->extent;
+  extent.count = tv_clamp(extent.count, 0, tv_size_from_end(attention->value, 2));
+  return extent;
+}
+
+tv_tensor tv_heads_view(const tv_tensor *tensor, int64_t heads) {
+  tv_tensor view = *tensor;
+  if (tensor->rank == 3) {
+    const int64_t depth = tensor->dims[2] / heads;
+    view.rank = 4;
+    view.dims[1] = heads;
+    view.dims[2] = tensor->dims[1];
+    view.dims[3] = depth;
+    view.strides[1] = depth * tensor->strides[2];
+    view.strides[2] = tensor->strides[1];
+    view.strides[3] = tensor->strides[2];
+  }
+  return view;
+}
+
+void tv_cache_carry(const tv_tensor *past, const tv_tensor *present, tv_team *team) {
+  const tv_tensor start = tv_narrowed(present, 2, 0, past->dims[2]);
+  if (start.data != past->data || !tv_tensor_same_layout(past, &start)) {
+    tv_tensor_copy(past, &start, team);
+  }
+}
+
+typedef struct attend_job {
+  const tv_call *call;
+  const tv_attention *attention;
+  const tv_micro *micro;
+  int64_t queries;
+  int64_t parts;  // of each head's queries
+  bool by_rows;
+} attend_job;
+
+static float *head_row(const tv_attention *attention, const tv_tensor *tensor, int64_t head, int64_t row) {
+  return (float *)tensor->data + tv_attention_offset(attention, tensor, head) +
+         row * tv_stride_from_end(tensor, 2);
+}
+
+static tv_attention_head describe_head(const tv_attention *attention, int64_t head, tv_span queries) {
+  const tv_key_extent extent = tv_attention_extent(attention, head);
+  tv_attention_head result = {
+      .query_count = queries.end - queries.first,
+      .key_count = extent.count,
+      .depth = tv_size_from_end(attention->query, 1),
+      .value_depth = tv_size_from_end(attention->output, 1),
+      .queries = head_row(attention, attention->query, head, queries.first),
+      .keys = head_row(attention, attention->key, head, 0),
+      .values = head_row(attention, attention->value, head, 0),
+      .output = head_row(attention, attention->output, head, queries.first),
+      .query_stride = tv_stride_from_end(attention->query, 2),
+      .key_stride = tv_stride_from_end(attention->key, 2),
+      .value_stride = tv_stride_from_end(attention->value, 2),
+      .output_stride = tv_stride_from_end(attention->output, 2),
+      .band_first = extent.position + queries.first - attention->options.left_window,
+      .band_end = extent.position + queries.first + attention->options.right_window + 1,
+      .scale = (float)attention->options.scale,
+      .softcap = attention->options.softcap,
+      .sink = attention->sinks ? attention->sinks[head % tv_size_from_end(attention->output, 3)] : -INFINITY,
+      .mask_count = attention->mask_count,
+      // A sum over no keys at all is zero.
+      .guard = extent.count > 0 ? attention->options.guard : TV_GUARD_ALL,
+  };
+  for (int index = 0; index < attention->mask_count; index++) {
+    const tv_score_mask *mask = &attention->masks[index];
+    const int64_t stride = tv_stride_from_end(mask->tensor, 2);
+    const int64_t offset = tv_attention_offset(attention, mask->tensor, head) + queries.first * stride;
+    const char *data = (char *)mask->tensor->data + offset * (int64_t)tv_dtype_size(mask->tensor->dtype);
+    result.masks[index] =
+        (tv_attention_mask){mask->kind, mask->fill, data, stride, tv_stride_from_end(mask->tensor, 1)};
+  }
+  return result;
+}
+
+static void attend_parts(void *context, int64_t begin, int64_t end, int worker) {
+  const attend_job *job = context;
+  const tv_micro_attention *kernels = job->micro->attention;
+  for (int64_t task = begin; task < end; task++) {
+    const int64_t part = task % job->parts;
+    const int64_t first = part * kernels->panel_queries;
+    const tv_span queries = job->by_rows
+                                ? (tv_span){part, part + 1}
+                                : (tv_span){first, tv_min(first + kernels->panel_queries, job->queries)};
+    const tv_attention_head head = describe_head(job->attention, task / job->parts, queries);
+    (job->by_rows ? kernels->attend_row : kernels->attend_panel)(&head,
+                                                                 tv_call_worker_scratch(job->call, worker));
+  }
+}
+
+void tv_attend(const tv_call *call, const tv_attention *attention) {
+  const tv_tensor *output = attention->output;
+  if (tv_tensor_count(output) == 0) {
+    return;
+  }
+  attend_job job = {call, attention, tv_micro_get(), tv_size_from_end(output, 2), 0, false};
+  job.by_rows = goes_by_rows(job.micro, job.queries);
+  job.parts = job.by_rows ? job.queries : tv_divide_up(job.queries, job.micro->attention->panel_queries);
+  const int64_t depths = tv_size_from_end(attention->query, 1) + tv_size_from_end(output, 1);
+  const int64_t cost = tv_min(tv_size_from_end(attention->value, 2), INT32_MAX) * tv_min(depths, INT16_MAX) *
+                       tv_divide_up(job.queries / job.parts, job.micro->width / 2);
+  tv_parallel_range(call->team, tv_dims_product(output->dims, 0, output->rank - 2) * job.parts, cost,
+                    attend_parts, &job);
+}

@@ -1,0 +1,75 @@
+// Attention on tensors, for every operator that is a form of it. The scores are never stored, so memory grows
+// only linearly with the lengths.
+#pragma once
+
+#include "backend/kernel.h"
+#include "tensor/attention.h"
+
+// For a window that does not end.
+#define TV_NO_WINDOW (TV_MAX_ELEMENTS * 4)
+
+typedef struct tv_score_mask {
+  const tv_tensor *tensor;  // broadcasts to the scores, (..., heads, queries, keys)
+  tv_mask_kind kind;
+  float fill;
+} tv_score_mask;
+
+// How the queries of one batch entry stand among its keys.
+typedef struct tv_key_extent {
+  int64_t position;  // of the first query; at most TV_MAX_ELEMENTS either way
+  int64_t count;     // of the keys that are not padding; may be outside the keys' length
+} tv_key_extent;
+
+// What can be stored of the scores: the numbers are ONNX's `qk_matmul_output_mode`.
+typedef enum tv_score_stage {
+  TV_SCORES_RAW,
+  TV_SCORES_CAPPED,
+  TV_SCORES_MASKED,
+  TV_SCORES_WEIGHTS
+} tv_score_stage;
+
+typedef struct tv_attention_options {
+  double scale;
+  float softcap;         // 0 for none
+  int64_t left_window;   // a query sees this many keys before its own position,
+  int64_t right_window;  // and this many after it: 0 is causal
+  tv_attention_guard guard;
+} tv_attention_options;
+
+typedef struct tv_attention {
+  // Each is (..., heads, length, depth) with a dense depth, and broadcasts to the output's leading axes.
+  // Consecutive heads of queries share a head of keys, or of values, where those have fewer.
+  const tv_tensor *query;
+  const tv_tensor *key;
+  const tv_tensor *value;
+  const tv_tensor *output;
+  tv_attention_options options;
+  int mask_count;
+  tv_score_mask masks[TV_ATTENTION_MAX_MASKS];
+  tv_key_extent extent;
+  const tv_key_extent *extents;  // optional: one for each batch entry, in place of `extent`
+  const float *sinks;            // optional: for each head, the score of one more key whose value is zero
+  const tv_tensor *scores;       // optional, dense, and only in float64
+  tv_score_stage score_stage;
+} tv_attention;
+
+// Sets the step's worker scratch and its count of operations. `query` and `output` are as above, and `keys`
+// is the keys' length.
+void tv_attend_resize(tv_resize *resize, const tv_tensor *query, const tv_tensor *output, int64_t keys);
+// Asks for a copy of an input unless its last axis is dense.
+void tv_resize_ask_dense_rows(tv_resize *resize, int input);
+
+// Tiled, for float32 tensors. Masks are float32 or bool, and their last axes dense or broadcast.
+void tv_attend(const tv_call *call, const tv_attention *attention);
+// Straight from the definition, for float64 tensors.
+void tv_attend_plain(const tv_call *call, const tv_attention *attention);
+
+// Where one head of one batch entry starts in an operand or a mask, in elements. `head` counts through all
+// the output's leading axes.
+int64_t tv_attention_offset(const tv_attention *attention, const tv_tensor *tensor, int64_t head);
+tv_key_extent tv_attention_extent(const tv_attention *attention, int64_t head);
+
+// (batch, length, heads * depth) seen as (batch, heads, length, depth). Rank 4 is returned as it is.
+tv_tensor tv_heads_view(const tv_tensor *tensor, int64_t heads);
+// Copies a cache to the start of a longer one, unless it lies there already, as in a stateful run.
+void tv_cache_carry(const tv_tensor *past, const tv_tensor *present, tv_team *team);

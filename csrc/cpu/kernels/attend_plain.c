@@ -1,0 +1,137 @@
+// Attention in float64, one query at a time. It alone can store the scores.
+#include <math.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "cpu/kernels/attend.h"
+#include "cpu/kernels/product.h"
+
+typedef struct plain_job {
+  const tv_call *call;
+  const tv_attention *attention;
+} plain_job;
+
+typedef struct plain_row {
+  const tv_attention *attention;
+  int64_t head;
+  int64_t query;
+  int64_t keys;
+  double *scores;
+} plain_row;
+
+static double *row_of(const plain_row *row, const tv_tensor *tensor, int64_t index) {
+  return (double *)tensor->data + tv_attention_offset(row->attention, tensor, row->head) +
+         index * tv_stride_from_end(tensor, 2);
+}
+
+static void store_stage(const plain_row *row, tv_score_stage stage) {
+  if (row->attention->scores != NULL && row->attention->score_stage == stage && row->keys > 0) {
+    memcpy(row_of(row, row->attention->scores, row->query), row->scores, (size_t)row->keys * sizeof(double));
+  }
+}
+
+static void score(const plain_row *row) {
+  const tv_attention *attention = row->attention;
+  const double *query = row_of(row, attention->query, row->query);
+  const double *keys = row_of(row, attention->key, 0);
+  const int64_t stride = tv_stride_from_end(attention->key, 2);
+  const int64_t depth = tv_size_from_end(attention->query, 1);
+  for (int64_t key = 0; key < row->keys; key++) {
+    double sum = 0;
+    for (int64_t step = 0; step < depth; step++) {
+      sum += query[step] * keys[key * stride + step];
+    }
+    row->scores[key] = sum * attention->options.scale;
+  }
+  store_stage(row, TV_SCORES_RAW);
+  const double cap = attention->options.softcap;
+  for (int64_t key = 0; cap != 0 && key < row->keys; key++) {
+    row->scores[key] = cap * tanh(row->scores[key] / cap);
+  }
+  store_stage(row, TV_SCORES_CAPPED);
+}
+
+static void apply_masks(const plain_row *row) {
+  const tv_attention *attention = row->attention;
+  const tv_key_extent extent = tv_attention_extent(attention, row->head);
+  for (int index = 0; index < attention->mask_count; index++) {
+    const tv_score_mask *mask = &attention->masks[index];
+    const int64_t start = tv_attention_offset(attention, mask->tensor, row->head) +
+                          row->query * tv_stride_from_end(mask->tensor, 2);
+    for (int64_t key = 0; key < extent.count; key++) {
+      const int64_t at = start + key * tv_stride_from_end(mask->tensor, 1);
+      if (mask->kind == TV_MASK_ADD) {
+        row->scores[key] += ((const double *)mask->tensor->data)[at];
+      } else if (((const bool *)mask->tensor->data)[at] == (mask->kind == TV_MASK_DROP)) {
+        row->scores[key] = mask->fill;
+      }
+    }
+  }
+  const int64_t position = extent.position + row->query;
+  for (int64_t key = 0; key < row->keys; key++) {
+    if (key >= extent.count || key < position - attention->options.left_window ||
+        key > position + attention->options.right_window) {
+      row->scores[key] = -INFINITY;
+    }
+  }
+  store_stage(row, TV_SCORES_MASKED);
+}
+
+static void weigh(const plain_row *row) {
+  double highest = -INFINITY;
+  bool empty = true;
+  for (int64_t key = 0; key < row->keys; key++) {
+    highest = fmax(highest, row->scores[key]);
+    empty &= row->scores[key] == -INFINITY;
+  }
+  double total = 0;
+  for (int64_t key = 0; key < row->keys; key++) {
+    row->scores[key] = exp(row->scores[key] - highest);
+    total += row->scores[key];
+  }
+  const tv_attention_guard guard = row->attention->options.guard;
+  const bool zeroed = guard == TV_GUARD_ALL ? isnan(total) : guard == TV_GUARD_EMPTY_ROWS && empty;
+  for (int64_t key = 0; key < row->keys; key++) {
+    row->scores[key] = zeroed ? 0 : row->scores[key] / total;
+  }
+  store_stage(row, TV_SCORES_WEIGHTS);
+}
+
+static void sum_values(const plain_row *row) {
+  const tv_attention *attention = row->attention;
+  double *output = row_of(row, attention->output, row->query);
+  const double *values = row_of(row, attention->value, 0);
+  const int64_t stride = tv_stride_from_end(attention->value, 2);
+  const int64_t depth = tv_size_from_end(attention->output, 1);
+  const int64_t keys = tv_attention_extent(attention, row->head).count;
+  for (int64_t step = 0; step < depth; step++) {
+    output[step] = 0;
+  }
+  for (int64_t key = 0; key < keys; key++) {
+    for (int64_t step = 0; step < depth; step++) {
+      output[step] += row->scores[key] * values[key * stride + step];
+    }
+  }
+}
+
+static void attend_rows(void *context, int64_t begin, int64_t end, int worker) {
+  const plain_job *job = context;
+  const int64_t queries = tv_size_from_end(job->attention->output, 2);
+  for (int64_t index = begin; index < end; index++) {
+    const plain_row row = {job->attention, index / queries, index % queries,
+                           tv_size_from_end(job->attention->value, 2),
+                           tv_call_worker_scratch(job->call, worker)};
+    score(&row);
+    apply_masks(&row);
+    weigh(&row);
+    sum_values(&row);
+  }
+}
+
+void tv_attend_plain(const tv_call *call, const tv_attention *attention) {
+  const tv_tensor *output = attention->output;
+  const int64_t cost = tv_min(tv_size_from_end(attention->value, 2), INT32_MAX) *
+                       tv_min(tv_size_from_end(attention->query, 1) + tv_size_from_end(output, 1), INT32_MAX);
+  tv_parallel_range(call->team, tv_dims_product(output->dims, 0, output->rank - 1), cost, attend_rows,
+                    &(plain_job){call, attention});
+}

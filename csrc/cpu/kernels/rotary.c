@@ -1,0 +1,142 @@
+// RotaryEmbedding and FusedRotary. The walk runs over rows, each operand without its last axis.
+#include "cpu/kernels/rotary.h"
+
+#include <inttypes.h>
+
+#include "cpu/kernels/attend.h"
+#include "cpu/kernels/movement.h"
+#include "cpu/micro/micro.h"
+#include "tensor/walk.h"
+
+enum { X, COS, SIN, POSITIONS };
+
+typedef struct rotary_job {
+  const tv_rotation *rotation;
+  int64_t depth;
+  const tv_tensor *cos;  // only where positions pick from these
+  const tv_tensor *sin;
+} rotary_job;
+
+static void rotate_row(const rotary_job *job, const float *x, const float *cos, const float *sin, float *y) {
+  const int64_t rotated = 2 * job->rotation->pairs;
+  tv_micro_get()->token->rotate(job->rotation, x, cos, sin, y);
+  if (x != y && rotated < job->depth) {
+    memcpy(y + rotated, x + rotated, (size_t)(job->depth - rotated) * sizeof(float));
+  }
+}
+
+static void rotate_rows(void *context, int64_t count, void *const *data, const int64_t *strides) {
+  for (int64_t row = 0; row < count; row++) {
+    rotate_row(context, (float *)data[1] + row * strides[1], (float *)data[2] + row * strides[2],
+               (float *)data[3] + row * strides[3], (float *)data[0] + row * strides[0]);
+  }
+}
+
+static void rotate_rows_at(void *context, int64_t count, void *const *data, const int64_t *strides) {
+  const rotary_job *job = context;
+  for (int64_t row = 0; row < count; row++) {
+    const int64_t position = ((const int64_t *)data[2])[row * strides[2]];
+    const int64_t offset = (position < 0 ? position + job->cos->dims[0] : position) * job->cos->dims[1];
+    rotate_row(job, (float *)data[1] + row * strides[1], (float *)job->cos->data + offset,
+               (float *)job->sin->data + offset, (float *)data[0] + row * strides[0]);
+  }
+}
+
+static tv_tensor row_starts(const tv_tensor *tensor) {
+  tv_tensor starts = *tensor;
+  starts.rank--;
+  return starts;
+}
+
+// Makes (batch, length, ...) broadcast against (batch, heads, length, ...).
+static tv_tensor with_head_axis(const tv_tensor *tensor) {
+  tv_tensor view = *tensor;
+  for (int axis = view.rank++; axis > 1; axis--) {
+    view.dims[axis] = view.dims[axis - 1];
+    view.strides[axis] = view.strides[axis - 1];
+  }
+  view.dims[1] = 1;
+  return view;
+}
+
+void tv_rotate(const tv_rotation *rotation, const tv_tensor *x, const tv_tensor *cos, const tv_tensor *sin,
+               const tv_tensor *y, tv_team *team) {
+  const tv_tensor rows[] = {row_starts(y), row_starts(x), row_starts(cos), row_starts(sin)};
+  rotary_job job = {.rotation = rotation, .depth = y->dims[y->rank - 1]};
+  tv_walk walk;
+  tv_walk_init(&walk, (const tv_tensor *[]){&rows[0], &rows[1], &rows[2], &rows[3]}, 4);
+  tv_walk_run(&walk, (void *[]){y->data, x->data, cos->data, sin->data}, team, job.depth, rotate_rows, &job);
+}
+
+tv_status tv_rotate_at(const tv_rotation *rotation, const tv_tensor *x, const tv_tensor *cos,
+                       const tv_tensor *sin, const tv_tensor *positions, const tv_tensor *y, tv_team *team) {
+  for (int64_t index = 0; index < tv_tensor_count(positions); index++) {
+    const int64_t position = tv_tensor_get_int(positions, index);
+    if (position < -cos->dims[0] || position >= cos->dims[0]) {
+      return tv_fail(TV_RUN_ERROR,
+                     "position %" PRId64 " is outside cos_cache and sin_cache, which have %" PRId64 " rows",
+                     position, cos->dims[0]);
+    }
+  }
+  const tv_tensor rows[] = {row_starts(y), row_starts(x), with_head_axis(positions)};
+  rotary_job job = {rotation, y->dims[y->rank - 1], cos, sin};
+  tv_walk walk;
+  tv_walk_init(&walk, (const tv_tensor *[]){&rows[0], &rows[1], &rows[2]}, 3);
+  tv_walk_run(&walk, (void *[]){y->data, x->data, positions->data}, team, job.depth, rotate_rows_at, &job);
+  return TV_OK;
+}
+
+static tv_status resize_rotary(tv_resize *resize) {
+  tv_resize_ask_dense_rows(resize, X);
+  const tv_tensor *cos = resize->inputs[COS];
+  *(tv_rotation *)resize->plan =
+      (tv_rotation){cos->dims[cos->rank - 1], tv_node_int(resize->node, "interleaved") != 0, 0};
+  tv_resize_may_overwrite(resize, 0, X);
+  return TV_OK;
+}
+
+static tv_status run_rotary(const tv_call *call) {
+  const int64_t heads = tv_node_int(call->node, "num_heads");
+  const tv_tensor x = tv_heads_view(call->inputs[X], heads);
+  const tv_tensor y = tv_heads_view(call->outputs[0], heads);
+  if (tv_call_input(call, POSITIONS) != NULL) {
+    return tv_rotate_at(call->plan, &x, call->inputs[COS], call->inputs[SIN], call->inputs[POSITIONS], &y,
+                        call->team);
+  }
+  const tv_tensor cos = with_head_axis(call->inputs[COS]);
+  const tv_tensor sin = with_head_axis(call->inputs[SIN]);
+  tv_rotate(call->plan, &x, &cos, &sin, &y, call->team);
+  return TV_OK;
+}
+
+static tv_status resize_fused_rotary(tv_resize *resize) {
+  for (int input = X; input <= SIN; input++) {
+    tv_resize_ask_dense_rows(resize, input);
+  }
+  const int64_t pairs = resize->outputs[0]->dims[resize->outputs[0]->rank - 1] / 2;
+  *(tv_rotation *)resize->plan = (tv_rotation){pairs, false, pairs};
+  return TV_OK;
+}
+
+static tv_status run_fused_rotary(const tv_call *call) {
+  tv_rotate(call->plan, call->inputs[X], call->inputs[COS], call->inputs[SIN], call->outputs[0], call->team);
+  return TV_OK;
+}
+
+static const tv_kernel kernels[] = {
+    {.op = "RotaryEmbedding",
+     .floats_as = TV_FLOAT32,
+     .strided_inputs = 1U << X,
+     .plan_size = sizeof(tv_rotation),
+     .resize = resize_rotary,
+     .run = run_rotary},
+    {.op = "FusedRotary",
+     .domain = TV_DOMAIN,
+     .floats_as = TV_FLOAT32,
+     .strided_inputs = TV_ALL_INPUTS,
+     .plan_size = sizeof(tv_rotation),
+     .resize = resize_fused_rotary,
+     .run = run_fused_rotary},
+};
+
+TV_DEFINE_KERNELS(rotary, kernels);

@@ -1,0 +1,57 @@
+// Attention's microkernels: some queries of one head, against that head's keys and values.
+//
+//   scores = masks(softcap(scale Q K^T))      Y = softmax(scores) V
+//
+// Keys at either end that the masks hide from all the call's queries are never multiplied. A mask hides with
+// a large negative number as often as with -inf, and a row that is hidden throughout then attends to every
+// key. So the kernel skips on suspicion, checks afterwards that the skipped weights would have been zero, and
+// starts again if they might not have been.
+#pragma once
+
+#include <stdint.h>
+
+#include "tensor/attention.h"
+
+typedef struct tv_attention_mask {
+  tv_mask_kind kind;
+  float fill;            // the score of a key that a boolean mask hides
+  const void *data;      // at the first query and the first key: floats for TV_MASK_ADD, or else bools
+  int64_t query_stride;  // in elements
+  int64_t key_stride;    // 0 or 1
+} tv_attention_mask;
+
+// All rows are dense, and strides count floats.
+typedef struct tv_attention_head {
+  int64_t query_count;
+  int64_t key_count;
+  int64_t depth;
+  int64_t value_depth;
+  const float *queries;
+  const float *keys;
+  const float *values;
+  float *output;
+  int64_t query_stride;
+  int64_t key_stride;
+  int64_t value_stride;
+  int64_t output_stride;
+
+  // Query i sees only the keys from band_first + i up to, but not including, band_end + i.
+  int64_t band_first;
+  int64_t band_end;
+  float scale;
+  float softcap;  // 0 for none
+  float sink;     // the score of one more key, whose value is zero; -inf for none
+  int mask_count;
+  tv_attention_mask masks[TV_ATTENTION_MAX_MASKS];  // applied in order
+  tv_attention_guard guard;
+} tv_attention_head;
+
+typedef struct tv_micro_attention {
+  int panel_queries;  // the most that `attend_panel` takes
+  int block_keys;     // how many keys it scores at a time
+  // For many queries. Its scratch memory is aligned, and holds `panel_queries` floats for each of a block's
+  // keys, each step of the depth and each of the values' depth, both rounded up to whole vectors.
+  void (*attend_panel)(const tv_attention_head *head, float *scratch);
+  // For one query. Its scratch memory holds a float for each key, and a vector more.
+  void (*attend_row)(const tv_attention_head *head, float *scratch);
+} tv_micro_attention;

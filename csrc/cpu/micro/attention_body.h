@@ -1,0 +1,367 @@
+// The body of attention.h.
+//
+// A panel holds one query in each lane, so it works on transposes: the scores are K Q^T, and the sums V^T P.
+// Both products broadcast single elements of K and V, which are therefore read where they lie, and the
+// softmax never reduces across lanes. Keys come in blocks whose scores fit the first-level cache. Each block
+// raises the rows' highest scores, and scales down what the blocks before it have summed.
+//
+// A single query has the depth in its lanes instead, and streams K and then V once.
+#pragma once
+
+#include "cpu/micro/attention_mask_body.h"
+
+enum {
+  ATTENTION_ROWS = TV_VEC_REGISTERS / 4,
+  ATTENTION_VECTORS = 3,
+  ATTENTION_LANES = ATTENTION_VECTORS * TV_VEC_WIDTH,
+  ATTENTION_KEYS = 128,
+  ATTENTION_ROW_VECTORS = 4,  // of one query's result, summed in one pass over the values
+};
+
+// C = A B, or C * rescale + A B. The rows of B and C are ATTENTION_LANES apart, and C has whole tiles.
+typedef struct attention_product {
+  const float *a;
+  int64_t row_stride;
+  int64_t step_stride;
+  int64_t rows;
+  int64_t steps;
+  const float *b;
+  float *c;
+  const float *rescale;  // or NULL
+} attention_product;
+
+TV_INLINE void attention_tile(const attention_product *product, int64_t row, int vectors) {
+  const float *a[ATTENTION_ROWS];
+  tv_vec sums[ATTENTION_ROWS][ATTENTION_VECTORS];
+  float *c = product->c + row * ATTENTION_LANES;
+  TV_UNROLL
+  for (int64_t r = 0; r < ATTENTION_ROWS; r++) {
+    a[r] = product->a + tv_min(row + r, product->rows - 1) * product->row_stride;
+    TV_UNROLL
+    for (int64_t v = 0; v < vectors; v++) {
+      sums[r][v] = tv_vec_zero();
+    }
+  }
+  const int64_t step_stride = product->step_stride;
+  const float *end = product->b + product->steps * ATTENTION_LANES;
+  int64_t offset = 0;
+  for (const float *b = product->b; b != end; b += ATTENTION_LANES) {
+    tv_vec lanes[ATTENTION_VECTORS];
+    TV_UNROLL
+    for (int64_t v = 0; v < vectors; v++) {
+      lanes[v] = tv_vec_load(b + v * TV_VEC_WIDTH);
+    }
+    TV_UNROLL
+    for (int r = 0; r < ATTENTION_ROWS; r++) {
+      const tv_vec value = tv_vec_broadcast(a[r][offset]);
+      TV_UNROLL
+      for (int v = 0; v < vectors; v++) {
+        sums[r][v] = tv_vec_fma(value, lanes[v], sums[r][v]);
+      }
+    }
+    offset += step_stride;
+    TV_OPAQUE(offset);
+  }
+  const float *rescale = product->rescale;
+  TV_UNROLL
+  for (int64_t i = 0; i < (int64_t)ATTENTION_ROWS * vectors; i++) {
+    float *target = c + i / vectors * ATTENTION_LANES + i % vectors * TV_VEC_WIDTH;
+    tv_vec sum = sums[i / vectors][i % vectors];
+    if (rescale != NULL) {
+      sum = tv_vec_fma(tv_vec_load(target), tv_vec_load(rescale + i % vectors * TV_VEC_WIDTH), sum);
+    }
+    tv_vec_store(target, sum);
+  }
+}
+
+TV_NOINLINE void attention_multiply(const attention_product *product, int64_t vectors) {
+  TV_UNROLL
+  for (int count = 1; count <= ATTENTION_VECTORS; count++) {
+    for (int64_t row = 0; count == vectors && row < product->rows; row += ATTENTION_ROWS) {
+      attention_tile(product, row, count);
+    }
+  }
+}
+
+typedef struct attention_panel {
+  float highest[ATTENTION_LANES];
+  float total[ATTENTION_LANES];
+  float rescale[ATTENTION_LANES];
+  const tv_attention_head *head;
+  int64_t lanes;   // the queries, rounded up to whole vectors by repeating the last
+  float *queries;  // these three are transposed
+  float *scores;
+  float *sums;
+} attention_panel;
+
+static void attention_transpose_queries(const attention_panel *panel) {
+  const tv_attention_head *head = panel->head;
+  for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
+    for (int64_t step = 0; step < head->depth; step += TV_VEC_WIDTH) {
+      tv_vec square[TV_VEC_WIDTH];
+      TV_UNROLL
+      for (int i = 0; i < TV_VEC_WIDTH; i++) {
+        const float *query = head->queries + tv_min(lane + i, head->query_count - 1) * head->query_stride;
+        square[i] = tv_vec_load_up_to(query + step, head->depth - step);
+      }
+      tv_vec_transpose(square);
+      TV_UNROLL
+      for (int i = 0; i < TV_VEC_WIDTH; i++) {
+        tv_vec_store(panel->queries + (step + i) * ATTENTION_LANES + lane,
+                     tv_vec_mul(square[i], tv_vec_broadcast(head->scale)));
+      }
+    }
+  }
+}
+
+// Masks a vector of queries for a vector of keys. Scores past the block's last key are never used.
+static void attention_mask_square(const attention_panel *panel, const tv_attention_mask *shared, int64_t lane,
+                                  int64_t key, int64_t count, float *scores) {
+  const tv_attention_mask mask = *shared;
+  tv_vec square[TV_VEC_WIDTH];
+  TV_UNROLL
+  for (int i = 0; i < TV_VEC_WIDTH; i++) {
+    square[i] = attention_load_mask(&mask, tv_min(lane + i, panel->head->query_count - 1), key, count);
+  }
+  tv_vec_transpose(square);
+  TV_UNROLL
+  for (int64_t i = 0; i < TV_VEC_WIDTH; i++) {
+    float *target = scores + i * ATTENTION_LANES;
+    tv_vec_store(target, attention_apply_mask(mask.kind, mask.fill, square[i], tv_vec_load(target)));
+  }
+}
+
+static void attention_mask_block(const attention_panel *panel, const tv_attention_mask *mask, int64_t first,
+                                 int64_t count) {
+  if (mask->query_stride != 0) {
+    for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
+      for (int64_t key = 0; key < count; key += TV_VEC_WIDTH) {
+        attention_mask_square(panel, mask, lane, first + key, count - key,
+                              panel->scores + key * ATTENTION_LANES + lane);
+      }
+    }
+    return;
+  }
+  const float neutral = mask->kind == TV_MASK_KEEP ? 1.0F : 0.0F;
+  for (int64_t key = 0; key < count; key++) {
+    const float value = attention_mask_at(mask, (first + key) * mask->key_stride);
+    for (int64_t lane = 0; value != neutral && lane < panel->lanes; lane += TV_VEC_WIDTH) {
+      float *target = panel->scores + key * ATTENTION_LANES + lane;
+      tv_vec_store(
+          target, attention_apply_mask(mask->kind, mask->fill, tv_vec_broadcast(value), tv_vec_load(target)));
+    }
+  }
+}
+
+// Hides the corners of the block that lie outside the band.
+static void attention_band_block(const attention_panel *panel, int64_t first, int64_t count) {
+  const tv_attention_head *head = panel->head;
+  if (first >= head->band_first + head->query_count - 1 && first + count <= head->band_end) {
+    return;
+  }
+  for (int64_t key = 0; key < count; key++) {
+    // The queries that see this key.
+    const int64_t low = first + key - head->band_end + 1;
+    const int64_t end = first + key - head->band_first + 1;
+    for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
+      float *target = panel->scores + key * ATTENTION_LANES + lane;
+      const tv_mask early = tv_vec_less(attention_lane_numbers(), tv_vec_broadcast((float)(low - lane)));
+      const tv_vec scores = attention_hide_from(tv_vec_load(target), end - lane);
+      tv_vec_store(target, tv_vec_select(early, tv_vec_broadcast(-INFINITY), scores));
+    }
+  }
+}
+
+// Turns a block's scores into weights, relative to the highest so far.
+static void attention_weigh_block(attention_panel *panel, int64_t count) {
+  for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
+    float *scores = panel->scores + lane;
+    const tv_vec before = tv_vec_load(panel->highest + lane);
+    tv_vec highest = before;
+    tv_vec from_end = before;
+    for (int64_t key = 0; 2 * key < count; key++) {
+      highest = tv_vec_max(tv_vec_load(scores + key * ATTENTION_LANES), highest);
+      from_end = tv_vec_max(tv_vec_load(scores + (count - 1 - key) * ATTENTION_LANES), from_end);
+    }
+    highest = tv_vec_max(highest, from_end);
+    tv_vec total = tv_vec_zero();
+    for (int64_t key = 0; key < count; key++) {
+      const tv_vec weight = tv_vec_exp(tv_vec_sub(tv_vec_load(scores + key * ATTENTION_LANES), highest));
+      tv_vec_store(scores + key * ATTENTION_LANES, weight);
+      total = tv_vec_add(total, weight);
+    }
+    const tv_vec rescale = tv_vec_exp(tv_vec_sub(before, highest));
+    tv_vec_store(panel->highest + lane, highest);
+    tv_vec_store(panel->rescale + lane, rescale);
+    tv_vec_store(panel->total + lane, tv_vec_fma(tv_vec_load(panel->total + lane), rescale, total));
+  }
+}
+
+static void attention_add_block(attention_panel *panel, int64_t first, int64_t count, bool is_first) {
+  const tv_attention_head *head = panel->head;
+  const int64_t vectors = panel->lanes / TV_VEC_WIDTH;
+  attention_multiply(&(attention_product){head->keys + first * head->key_stride, head->key_stride, 1, count,
+                                          head->depth, panel->queries, panel->scores, NULL},
+                     vectors);
+  for (int64_t key = 0; head->softcap != 0 && key < count; key++) {
+    for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
+      float *target = panel->scores + key * ATTENTION_LANES + lane;
+      tv_vec_store(target, attention_cap(tv_vec_load(target), head->softcap));
+    }
+  }
+  for (int index = 0; index < head->mask_count; index++) {
+    attention_mask_block(panel, &head->masks[index], first, count);
+  }
+  attention_band_block(panel, first, count);
+  attention_weigh_block(panel, count);
+  attention_multiply(&(attention_product){head->values + first * head->value_stride, 1, head->value_stride,
+                                          head->value_depth, count, panel->scores, panel->sums,
+                                          is_first ? NULL : panel->rescale},
+                     vectors);
+}
+
+// Returns whether the range held all the keys that count.
+static bool attention_sum_panel(attention_panel *panel, attention_range range) {
+  const tv_attention_head *head = panel->head;
+  for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
+    tv_vec_store(panel->highest + lane, tv_vec_broadcast(attention_first_highest(head)));
+    tv_vec_store(panel->total + lane, tv_vec_broadcast(head->sink > -INFINITY ? 1.0F : 0.0F));
+  }
+  int64_t key = range.first;
+  do {
+    attention_add_block(panel, key, tv_min(ATTENTION_KEYS, range.end - key), key == range.first);
+    key += ATTENTION_KEYS;
+  } while (key < range.end);
+  for (int64_t query = 0; range.ceiling != -INFINITY && query < head->query_count; query++) {
+    if (!attention_skipped_safely(range, panel->highest[query])) {
+      return false;
+    }
+  }
+  return true;
+}
+
+static void attention_store_panel(const attention_panel *panel) {
+  const tv_attention_head *head = panel->head;
+  for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
+    const tv_vec inverse = tv_vec_div(tv_vec_broadcast(1.0F), tv_vec_load(panel->total + lane));
+    for (int64_t step = 0; step < head->value_depth; step += TV_VEC_WIDTH) {
+      tv_vec square[TV_VEC_WIDTH];
+      TV_UNROLL
+      for (int i = 0; i < TV_VEC_WIDTH; i++) {
+        const float *sums = panel->sums + tv_min(step + i, head->value_depth - 1) * ATTENTION_LANES;
+        square[i] = attention_normalize(head->guard, tv_vec_load(sums + lane), inverse);
+      }
+      tv_vec_transpose(square);
+      TV_UNROLL
+      for (int i = 0; i < TV_VEC_WIDTH; i++) {
+        if (lane + i < head->query_count) {
+          tv_vec_store_up_to(head->output + (lane + i) * head->output_stride + step, square[i],
+                             head->value_depth - step);
+        }
+      }
+    }
+  }
+}
+
+static void attention_attend_panel(const tv_attention_head *head, float *scratch) {
+  attention_panel panel;
+  panel.head = head;
+  panel.lanes = tv_round_up(head->query_count, TV_VEC_WIDTH);
+  panel.scores = scratch;
+  panel.queries = panel.scores + (int64_t)ATTENTION_KEYS * ATTENTION_LANES;
+  panel.sums = panel.queries + tv_round_up(head->depth, TV_VEC_WIDTH) * ATTENTION_LANES;
+  attention_transpose_queries(&panel);
+  if (!attention_sum_panel(&panel, attention_trim(head))) {
+    (void)attention_sum_panel(&panel, attention_band(head));
+  }
+  attention_store_panel(&panel);
+}
+
+// The products of the query with `count` keys, or a vector's worth, one in each lane.
+TV_INLINE tv_vec attention_score_keys(const tv_attention_head *head, int64_t first, int64_t count) {
+  tv_vec square[TV_VEC_WIDTH];
+  TV_UNROLL
+  for (int i = 0; i < TV_VEC_WIDTH; i++) {
+    const float *key = head->keys + (first + tv_min(i, count - 1)) * head->key_stride;
+    square[i] = tv_vec_zero();
+    for (int64_t step = 0; step < head->depth; step += TV_VEC_WIDTH) {
+      square[i] = tv_vec_fma(tv_vec_load_up_to(head->queries + step, head->depth - step),
+                             tv_vec_load_up_to(key + step, head->depth - step), square[i]);
+    }
+  }
+  tv_vec_transpose(square);
+  TV_UNROLL
+  for (int i = 1; i < TV_VEC_WIDTH; i++) {
+    square[0] = tv_vec_add(square[0], square[i]);
+  }
+  return square[0];
+}
+
+// Stores the range's scores from the start of `scores` on, and returns the highest.
+TV_NOINLINE float attention_score_row(const tv_attention_head *head, attention_range range, float *scores) {
+  tv_vec highest = tv_vec_broadcast(attention_first_highest(head));
+  for (int64_t key = range.first; key < range.end; key += TV_VEC_WIDTH) {
+    const int64_t count = range.end - key;
+    tv_vec x = tv_vec_mul(attention_score_keys(head, key, count), tv_vec_broadcast(head->scale));
+    x = head->softcap != 0 ? attention_cap(x, head->softcap) : x;
+    x = attention_hide_from(attention_apply_masks(head, 0, key, count, x), count);
+    tv_vec_store(scores + key - range.first, x);
+    highest = tv_vec_max(x, highest);
+  }
+  return tv_vec_max_lane(highest);
+}
+
+// Sums `vectors` vectors of each value, the last of which has `lanes` lanes.
+TV_INLINE void attention_sum_row(const tv_attention_head *head, attention_range range, const float *weights,
+                                 tv_vec inverse, int64_t step, int vectors, int64_t lanes) {
+  tv_vec sums[ATTENTION_ROW_VECTORS];
+  TV_UNROLL
+  for (int v = 0; v < vectors; v++) {
+    sums[v] = tv_vec_zero();
+  }
+  for (int64_t key = range.first; key < range.end; key++) {
+    const float *value = head->values + key * head->value_stride + step;
+    const tv_vec weight = tv_vec_broadcast(weights[key - range.first]);
+    TV_UNROLL
+    for (int64_t v = 0; v < vectors; v++) {
+      sums[v] = tv_vec_fma(weight, tv_vec_load_up_to(value + v * TV_VEC_WIDTH, lanes), sums[v]);
+    }
+  }
+  TV_UNROLL
+  for (int64_t v = 0; v < vectors; v++) {
+    tv_vec_store_up_to(head->output + step + v * TV_VEC_WIDTH,
+                       attention_normalize(head->guard, sums[v], inverse), lanes);
+  }
+}
+
+static void attention_attend_row(const tv_attention_head *head, float *scratch) {
+  attention_range range = attention_trim(head);
+  float highest = attention_score_row(head, range, scratch);
+  if (!attention_skipped_safely(range, highest)) {
+    range = attention_band(head);
+    highest = attention_score_row(head, range, scratch);
+  }
+  tv_vec total = tv_vec_zero();
+  for (int64_t i = 0; i < range.end - range.first; i += TV_VEC_WIDTH) {
+    const tv_vec weights = tv_vec_exp(tv_vec_sub(tv_vec_load(scratch + i), tv_vec_broadcast(highest)));
+    tv_vec_store(scratch + i, weights);
+    total = tv_vec_add(total, weights);
+  }
+  const float sink = tv_vec_first(tv_vec_exp(tv_vec_broadcast(head->sink - highest)));
+  const tv_vec inverse = tv_vec_broadcast(1.0F / (tv_vec_sum(total) + sink));
+  const int64_t wide = (int64_t)ATTENTION_ROW_VECTORS * TV_VEC_WIDTH;
+  int64_t step = 0;
+  for (; step + wide <= head->value_depth; step += wide) {
+    attention_sum_row(head, range, scratch, inverse, step, ATTENTION_ROW_VECTORS, TV_VEC_WIDTH);
+  }
+  for (; step < head->value_depth; step += TV_VEC_WIDTH) {
+    attention_sum_row(head, range, scratch, inverse, step, 1, head->value_depth - step);
+  }
+}
+
+static const tv_micro_attention attention_table = {
+    .panel_queries = ATTENTION_LANES,
+    .block_keys = ATTENTION_KEYS,
+    .attend_panel = attention_attend_panel,
+    .attend_row = attention_attend_row,
+};

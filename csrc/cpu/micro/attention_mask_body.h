@@ -1,0 +1,171 @@
+// What both of attention's microkernels need: reading masks, and finding the keys that can be skipped.
+#pragma once
+
+#include <float.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "cpu/micro/attention.h"
+#include "cpu/simd/vec_math.h"
+
+// A mask this low is meant to hide its key. Exporters use -10000, the lowest float, and -inf.
+#define ATTENTION_HIDING (-1000.0F)
+// Below this a mask swallows any score that is not itself about to overflow.
+#define ATTENTION_SWALLOWING (-1e30F)
+// A score this far below its row's highest has a weight of exactly zero.
+#define ATTENTION_UNDERFLOW 88.0F
+
+TV_INLINE tv_vec attention_lane_numbers(void) {
+  static const float numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return tv_vec_load(numbers);
+}
+
+// Keeps the first `count` lanes, and fills the others with -inf.
+TV_INLINE tv_vec attention_hide_from(tv_vec x, int64_t count) {
+  const tv_mask kept = tv_vec_less(attention_lane_numbers(), tv_vec_broadcast((float)count));
+  return tv_vec_select(kept, x, tv_vec_broadcast(-INFINITY));
+}
+
+TV_INLINE float attention_mask_at(const tv_attention_mask *mask, int64_t index) {
+  return mask->kind == TV_MASK_ADD ? ((const float *)mask->data)[index]
+                                   : (float)((const int8_t *)mask->data)[index];
+}
+
+TV_NOINLINE tv_vec attention_load_mask_edge(const tv_attention_mask *mask, int64_t index, int64_t count) {
+  if (mask->key_stride == 0) {
+    return tv_vec_broadcast(attention_mask_at(mask, index));
+  }
+  int8_t bools[TV_VEC_WIDTH] = {0};
+  memcpy(bools, (const int8_t *)mask->data + index, (size_t)count);
+  return tv_vec_load_int8(bools);
+}
+
+// The mask of one query for `count` keys, or a vector's worth. A bool becomes 0 or 1.
+TV_INLINE tv_vec attention_load_mask(const tv_attention_mask *mask, int64_t query, int64_t key,
+                                     int64_t count) {
+  const int64_t index = query * mask->query_stride + key * mask->key_stride;
+  if (mask->key_stride != 0 && mask->kind == TV_MASK_ADD) {
+    return tv_vec_load_up_to((const float *)mask->data + index, count);
+  }
+  if (mask->key_stride != 0 && count >= TV_VEC_WIDTH) {
+    return tv_vec_load_int8((const int8_t *)mask->data + index);
+  }
+  return attention_load_mask_edge(mask, index, count);
+}
+
+TV_INLINE tv_vec attention_apply_mask(tv_mask_kind kind, float fill, tv_vec mask, tv_vec scores) {
+  if (kind == TV_MASK_ADD) {
+    return tv_vec_add(scores, mask);
+  }
+  const tv_vec keeping = tv_vec_broadcast(kind == TV_MASK_KEEP ? 1.0F : 0.0F);
+  return tv_vec_select(tv_vec_equal(mask, keeping), scores, tv_vec_broadcast(fill));
+}
+
+// All the masks on the scores of one query.
+TV_INLINE tv_vec attention_apply_masks(const tv_attention_head *head, int64_t query, int64_t key,
+                                       int64_t count, tv_vec scores) {
+  for (const tv_attention_mask *mask = head->masks; mask < head->masks + head->mask_count; mask++) {
+    scores =
+        attention_apply_mask(mask->kind, mask->fill, attention_load_mask(mask, query, key, count), scores);
+  }
+  return scores;
+}
+
+TV_INLINE tv_vec attention_cap(tv_vec scores, float softcap) {
+  const tv_vec cap = tv_vec_broadcast(softcap);
+  return tv_vec_mul(cap, tv_vec_tanh(tv_vec_div(scores, cap)));
+}
+
+// The keys that a call multiplies.
+typedef struct attention_range {
+  int64_t first;
+  int64_t end;
+  float ceiling;  // no key that was skipped has a higher score
+} attention_range;
+
+static attention_range attention_band(const tv_attention_head *head) {
+  const int64_t first = tv_clamp(head->band_first, 0, head->key_count);
+  return (attention_range){first, tv_clamp(head->band_end + head->query_count - 1, first, head->key_count),
+                           -INFINITY};
+}
+
+// Whether the masks hide up to a vector of keys from every query. If so, raises the ceiling to their masks.
+static bool attention_hides(const tv_attention_head *head, int64_t key, int64_t count, float *ceiling) {
+  bool rows_differ = false;
+  for (int index = 0; index < head->mask_count; index++) {
+    rows_differ |= head->masks[index].query_stride != 0;
+  }
+  tv_vec highest = tv_vec_broadcast(*ceiling);
+  for (int64_t query = rows_differ ? head->query_count - 1 : 0; query >= 0; query--) {
+    const tv_vec masks =
+        attention_hide_from(attention_apply_masks(head, query, key, count, tv_vec_zero()), count);
+    const tv_mask hidden = tv_vec_less_equal(masks, tv_vec_broadcast(ATTENTION_HIDING));
+    if (tv_vec_any(tv_vec_equal(tv_vec_select(hidden, masks, tv_vec_zero()), tv_vec_zero()))) {
+      return false;
+    }
+    highest = tv_vec_max(highest, masks);
+  }
+  *ceiling = tv_vec_max_lane(highest);
+  return true;
+}
+
+// The largest magnitude in some rows, or infinity if there is a NaN.
+static float attention_magnitude(const float *rows, int64_t stride, int64_t first, int64_t end,
+                                 int64_t depth) {
+  tv_vec highest = tv_vec_zero();
+  for (int64_t row = first; row < end; row++) {
+    for (int64_t i = 0; i < depth; i += TV_VEC_WIDTH) {
+      const tv_vec x = tv_vec_abs(tv_vec_load_up_to(rows + row * stride + i, depth - i));
+      highest = tv_vec_max(highest, tv_vec_select(tv_vec_is_number(x), x, tv_vec_broadcast(INFINITY)));
+    }
+  }
+  return tv_vec_max_lane(highest);
+}
+
+static attention_range attention_trim(const tv_attention_head *head) {
+  const attention_range band = attention_band(head);
+  attention_range range = band;
+  while (head->mask_count > 0 && range.first < range.end) {
+    const int64_t key = tv_max((range.end - 1) / TV_VEC_WIDTH * TV_VEC_WIDTH, range.first);
+    if (!attention_hides(head, key, range.end - key, &range.ceiling)) {
+      break;
+    }
+    range.end = key;
+  }
+  while (head->mask_count > 0 && range.first + TV_VEC_WIDTH < range.end &&
+         attention_hides(head, range.first, TV_VEC_WIDTH, &range.ceiling)) {
+    range.first += TV_VEC_WIDTH;
+  }
+  if (range.ceiling <= ATTENTION_SWALLOWING) {
+    range.ceiling /= 2;
+    return range;
+  }
+  const float query =
+      attention_magnitude(head->queries, head->query_stride, 0, head->query_count, head->depth);
+  const float key =
+      fmaxf(attention_magnitude(head->keys, head->key_stride, band.first, range.first, head->depth),
+            attention_magnitude(head->keys, head->key_stride, range.end, band.end, head->depth));
+  range.ceiling += fabsf(head->scale) * (float)head->depth * query * key;
+  return range;
+}
+
+// Whether the skipped keys count for nothing in a row whose highest score is this.
+static bool attention_skipped_safely(attention_range range, float highest) {
+  return range.ceiling == -INFINITY || range.ceiling + ATTENTION_UNDERFLOW < highest;
+}
+
+// A row's highest score starts at the sink's, but is never -inf: a score of -inf minus that would be NaN.
+TV_INLINE float attention_first_highest(const tv_attention_head *head) {
+  return head->sink > -FLT_MAX ? head->sink : -FLT_MAX;
+}
+
+// `sums` times `inverse`, which is one over the weights' total, or zero where the guard says so.
+TV_INLINE tv_vec attention_normalize(tv_attention_guard guard, tv_vec sums, tv_vec inverse) {
+  const tv_vec result = tv_vec_mul(sums, inverse);
+  const tv_vec infinity = tv_vec_broadcast(INFINITY);
+  if (guard == TV_GUARD_ALL) {
+    return tv_vec_select(tv_vec_less(inverse, infinity), result, tv_vec_zero());
+  }
+  return guard == TV_GUARD_NONE ? result
+                                : tv_vec_select(tv_vec_equal(inverse, infinity), tv_vec_zero(), result);
+}
