@@ -14,6 +14,7 @@ LAYERS = [
     "infershape",
     "graph",
     "ops",
+    "builder",
     "formats",
     "backend",
     "cpu",

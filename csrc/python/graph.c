@@ -1,0 +1,211 @@
+// _core.Graph: reading, describing and writing a finished graph.
+#include "formats/save.h"
+#include "python/builder.h"
+#include "python/shapes.h"
+#include "python/source.h"
+
+PyObject *tv_py_graph_new(tv_py_state *state, tv_graph *graph) {
+  tv_py_graph *self = (tv_py_graph *)PyType_GenericAlloc(state->graph_type, 0);
+  if (self) {
+    self->graph = tv_graph_retain(graph);
+  }
+  return (PyObject *)self;
+}
+
+static tv_graph *graph_of(PyObject *self) {
+  return ((tv_py_graph *)self)->graph;
+}
+
+tv_graph *tv_py_as_graph(tv_py_state *state, PyObject *object) {
+  if (!PyObject_TypeCheck(object, state->graph_type)) {
+    PyErr_Format(PyExc_TypeError, "expected a Graph, not %s", tv_py_type_phrase(object).text);
+    return NULL;
+  }
+  return graph_of(object);
+}
+
+static void graph_free(PyObject *self) {
+  tv_graph_release(graph_of(self));
+  tv_py_free_instance(self);
+}
+
+static void release_capsule(PyObject *capsule) {
+  tv_graph_release(PyCapsule_GetPointer(capsule, TV_PY_GRAPH_CAPSULE));
+}
+
+static PyObject *graph_capsule(PyObject *self, PyObject *Py_UNUSED(unused)) {
+  PyObject *capsule = PyCapsule_New(graph_of(self), TV_PY_GRAPH_CAPSULE, release_capsule);
+  if (capsule) {
+    tv_graph_retain(graph_of(self));
+  }
+  return capsule;
+}
+
+static PyObject *graph_to_onnx(PyObject *self, PyObject *Py_UNUSED(unused)) {
+  tv_blob *bytes = NULL;
+  PyThreadState *thread = PyEval_SaveThread();
+  tv_status status = tv_save_bytes(graph_of(self), &bytes);
+  PyEval_RestoreThread(thread);
+  if (status) {
+    return tv_py_raise(tv_py_state_of(Py_TYPE(self)), status);
+  }
+  PyObject *result = PyBytes_FromStringAndSize(bytes->data, (Py_ssize_t)bytes->size);
+  tv_blob_release(bytes);
+  return result;
+}
+
+static PyObject *graph_save_onnx(PyObject *self, PyObject *path) {
+  PyObject *encoded = NULL;
+  if (!PyUnicode_FSConverter(path, (void *)&encoded)) {
+    return NULL;
+  }
+  const char *text = PyBytes_AsString(encoded);
+  PyThreadState *thread = PyEval_SaveThread();
+  tv_status status = tv_save_file(graph_of(self), text, TV_MAX_PROTOBUF_BYTES);
+  PyEval_RestoreThread(thread);
+  Py_DECREF(encoded);
+  return status ? tv_py_raise(tv_py_state_of(Py_TYPE(self)), status) : Py_NewRef(Py_None);
+}
+
+static void append_infos(tv_py_state *state, PyObject **list, tv_value *const *values, size_t count) {
+  for (size_t index = 0; *list && index < count; index++) {
+    if (values[index]) {
+      tv_py_append(list, tv_py_tensor_info(state, values[index]->name, &values[index]->fact.type));
+    }
+  }
+}
+
+static PyObject *graph_infos(PyObject *self, PyObject *Py_UNUSED(unused)) {
+  tv_py_state *state = tv_py_state_of(Py_TYPE(self));
+  const tv_graph *graph = graph_of(self);
+  PyObject *list = PyList_New(0);
+  append_infos(state, &list, graph->inputs.items, graph->inputs.count);
+  append_infos(state, &list, graph->initializers.items, graph->initializers.count);
+  TV_FOR_EACH_NODE (node, graph) {
+    append_infos(state, &list, node->outputs, (size_t)node->output_count);
+  }
+  for (size_t index = 0; list && index < graph->outputs.count; index++) {
+    const tv_graph_output *output = &graph->outputs.items[index];
+    tv_py_append(&list, tv_py_tensor_info(state, output->name, &output->value->fact.type));
+  }
+  return list;
+}
+
+static PyObject *type_fact(tv_py_state *state, const tv_graph *graph, const tv_type *type) {
+  return type ? tv_py_fact_new(state, &(tv_fact){.type = *type}, graph->dims, NULL) : Py_NewRef(Py_None);
+}
+
+static PyObject *constant_fact(tv_py_state *state, const tv_value *value) {
+  if (!value->constant) {
+    return Py_NewRef(Py_None);
+  }
+  tv_fact fact;
+  tv_fact_from_tensor(&fact, &value->constant->tensor);
+  fact.type.format = value->fact.type.format;
+  return tv_py_fact_new(state, &fact, NULL, value->constant);
+}
+
+// Each is (id, name, the type if it is an input, the constant).
+static PyObject *describe_sources(tv_py_state *state, const tv_graph *graph, tv_value *const *values,
+                                  size_t count) {
+  PyObject *list = PyList_New(0);
+  for (size_t index = 0; list && index < count; index++) {
+    const tv_value *value = values[index];
+    tv_py_append(&list, Py_BuildValue("iNNN", value->id, tv_py_text(value->name),
+                                      type_fact(state, graph, value->is_input ? &value->fact.type : NULL),
+                                      constant_fact(state, value)));
+  }
+  return list;
+}
+
+// (id, prototype, opset, name, inputs and captures, number of captures, outputs, attributes, control inputs)
+static PyObject *describe_node(tv_py_state *state, const tv_node *node) {
+  PyObject *inputs = PyList_New(0);
+  for (int index = 0; inputs && index < node->input_count + node->capture_count; index++) {
+    const tv_value *value = node->inputs[index].value;
+    tv_py_append(&inputs, PyLong_FromLong(value ? value->id : -1));
+  }
+  PyObject *outputs = inputs ? PyList_New(0) : NULL;
+  for (int index = 0; outputs && index < node->output_count; index++) {
+    const tv_value *value = node->outputs[index];
+    tv_py_append(&outputs,
+                 value ? Py_BuildValue("iN", value->id, tv_py_text(value->name)) : Py_NewRef(Py_None));
+  }
+  PyObject *earlier = outputs ? PyList_New(0) : NULL;
+  for (size_t index = 0; earlier && index < node->control_inputs.count; index++) {
+    tv_py_append(&earlier, PyLong_FromLong(node->control_inputs.items[index]->id));
+  }
+  return Py_BuildValue("iNiNNiNNN", node->id, tv_py_op_new(node->op), node->opset, tv_py_text(node->name),
+                       inputs, node->capture_count, outputs,
+                       earlier ? tv_py_node_attributes(state, node) : NULL, earlier);
+}
+
+static PyObject *describe_properties(const tv_properties *properties) {
+  PyObject *list = PyList_New(0);
+  for (size_t index = 0; list && index < properties->count; index++) {
+    const tv_property *property = &properties->items[index];
+    tv_py_append(&list, Py_BuildValue("NN", tv_py_text(property->key), tv_py_text(property->value)));
+  }
+  return list;
+}
+
+static PyObject *graph_describe(PyObject *self, PyObject *Py_UNUSED(unused)) {
+  tv_py_state *state = tv_py_state_of(Py_TYPE(self));
+  const tv_graph *graph = graph_of(self);
+  PyObject *nodes = PyList_New(0);
+  for (const tv_node *node = graph->first; nodes && node; node = node->next) {
+    tv_py_append(&nodes, describe_node(state, node));
+  }
+  PyObject *outputs = nodes ? PyList_New(0) : NULL;
+  for (size_t index = 0; outputs && index < graph->outputs.count; index++) {
+    const tv_graph_output *output = &graph->outputs.items[index];
+    tv_py_append(&outputs, Py_BuildValue("NiN", tv_py_text(output->name), output->value->id,
+                                         type_fact(state, graph, output->declared)));
+  }
+  if (!outputs) {
+    Py_XDECREF(nodes);
+    return NULL;
+  }
+  return Py_BuildValue("NNNNNNN", tv_py_text(graph->name),
+                       describe_sources(state, graph, graph->inputs.items, graph->inputs.count),
+                       describe_sources(state, graph, graph->initializers.items, graph->initializers.count),
+                       nodes, outputs, describe_properties(&graph->metadata),
+                       describe_properties(&graph->header));
+}
+
+static PyMethodDef graph_methods[] = {
+    {"capsule", graph_capsule, METH_NOARGS, "capsule($self, /)\n--\n\nThe graph, as a model's source."},
+    {"to_onnx", graph_to_onnx, METH_NOARGS, "to_onnx($self, /)\n--\n\nThe graph as a serialised ONNX model."},
+    {"save_onnx", graph_save_onnx, METH_O, "save_onnx($self, path, /)\n--\n\nWrites an ONNX file."},
+    {"infos", graph_infos, METH_NOARGS,
+     "infos($self, /)\n--\n\nA TensorInfo for each value, then each output."},
+    {"describe", graph_describe, METH_NOARGS,
+     "describe($self, /)\n--\n\nThe name, inputs, constants, nodes, outputs, metadata and header."},
+    {0},
+};
+
+PyType_Spec tv_py_graph_spec = {
+    .name = "tolva._core.Graph",
+    .basicsize = sizeof(tv_py_graph),
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .slots = (PyType_Slot[]){{Py_tp_dealloc, (void *)graph_free},
+                             {Py_tp_methods, graph_methods},
+                             {Py_tp_doc, "A sorted, verified graph that never changes."},
+                             {0}},
+};
+
+static PyObject *load_graph(PyObject *module, PyObject *source) {
+  tv_py_state *state = PyModule_GetState(module);
+  tv_graph *graph = NULL;
+  if (tv_py_load_source(state, source, &graph) < 0) {
+    return NULL;
+  }
+  PyObject *result = tv_py_graph_new(state, graph);
+  tv_graph_release(graph);
+  return result;
+}
+
+PyMethodDef tv_py_graph_functions[] = {
+    {"load_graph", load_graph, METH_O, "load_graph(source, /)\n--\n\nReads any source that a Model takes."},
+    {0},
+};
