@@ -1,4 +1,6 @@
 // _core.Fact.
+#include <string.h>
+
 #include "python/builder.h"
 #include "python/shapes.h"
 #include "python/values.h"

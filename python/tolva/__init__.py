@@ -1,5 +1,8 @@
 """A fast neural-network inference engine for ONNX models that shows what happens inside."""
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from tolva._build import __version__, build_info
 from tolva._context import Allocator, Context
 from tolva._errors import (
@@ -19,24 +22,56 @@ from tolva._model import Model
 from tolva._plan import Plan, Step
 from tolva._result import Result
 
+# What is imported on first use, and from where. None stands for the module of that name.
+_LAZY = {
+    "Graph": "_graph",
+    "Node": "_node",
+    "Tensor": "_node",
+    "infershape": None,
+    "load": "_graph",
+    "ops": None,
+}
+
+if _TYPE_CHECKING:
+    from tolva import infershape, ops
+    from tolva._graph import Graph, load
+    from tolva._node import Node, Tensor
+else:
+
+    def __getattr__(name):
+        if name not in _LAZY:
+            raise AttributeError(f"module 'tolva' has no attribute {name!r}")
+        module = _import_module(f"tolva.{_LAZY[name] or name}")
+        return getattr(module, name) if _LAZY[name] else module
+
+    def __dir__():
+        return sorted({*globals(), *_LAZY})
+
+
 __all__ = [
     "Allocator",
     "ConfigError",
     "Context",
     "DeviceError",
     "Error",
+    "Graph",
     "InputError",
     "LimitError",
     "Model",
     "ModelError",
+    "Node",
     "Plan",
     "Result",
     "RunError",
     "ShapeError",
     "Step",
     "Stopped",
+    "Tensor",
     "TensorInfo",
     "UnsupportedError",
     "__version__",
     "build_info",
+    "infershape",
+    "load",
+    "ops",
 ]

@@ -47,7 +47,11 @@ def constant(value: Any, dtype: Any = None, format: str = "ND") -> _core.Fact:
 
 
 def from_user(spec: Attribute, value: Any) -> Any:
-    if spec.type == AttributeType.INT and spec.name in DTYPE_ATTRIBUTES and not isinstance(value, int | np.integer):
+    if (
+        spec.type == AttributeType.INT
+        and spec.name in DTYPE_ATTRIBUTES
+        and not isinstance(value, int | np.integer)
+    ):
         try:
             return _core.dtype_number(name_of_dtype(value))
         except InputError as error:
@@ -55,7 +59,9 @@ def from_user(spec: Attribute, value: Any) -> Any:
     if spec.type == AttributeType.TENSOR and not isinstance(value, _core.Fact):
         return constant(value)
     if spec.type == AttributeType.TYPE and isinstance(value, TensorInfo):
-        return _core.declare(value.dtype, value.shape, value.format, value.kind, value.optional, value.key_dtype)
+        return _core.declare(
+            value.dtype, value.shape, value.format, value.kind, value.optional, value.key_dtype
+        )
     return int(value) if isinstance(value, np.bool_) else value
 
 

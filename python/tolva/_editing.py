@@ -51,7 +51,9 @@ def unpack(source: _core.Graph, captures: Sequence[Tensor]) -> Graph:
     made: list[Node] = []
     for number, wanted, declared, value in (*inputs[:own], *constants):
         if number not in tensors:
-            made.append((Data if declared else Const)._of(_assembly.unused_name(wanted, names), declared, value))
+            made.append(
+                (Data if declared else Const)._of(_assembly.unused_name(wanted, names), declared, value)
+            )
             tensors[number] = made[-1]._tensor()
             names.add(made[-1].name)
     graph._inputs = [node for node in made if isinstance(node, Data)]
@@ -109,7 +111,9 @@ def _computable(graph: Graph, given: Mapping[Tensor, Tensor]) -> set[Node]:
     return found
 
 
-def extract(graph: Graph, inputs: Sequence[tuple[str, Tensor]], outputs: Sequence[tuple[str, Tensor]]) -> Graph:
+def extract(
+    graph: Graph, inputs: Sequence[tuple[str, Tensor]], outputs: Sequence[tuple[str, Tensor]]
+) -> Graph:
     known = set(graph.tensors.values())
     for name, tensor in (*inputs, *outputs):
         if tensor not in known and tensor.node not in graph._contents().nodes:
@@ -139,7 +143,9 @@ def extract(graph: Graph, inputs: Sequence[tuple[str, Tensor]], outputs: Sequenc
     return part
 
 
-def _redirect(graph: Graph, old: Tensor, new: Tensor, spared: set[Node], undo: list[tuple[Any, str, Any]]) -> None:
+def _redirect(
+    graph: Graph, old: Tensor, new: Tensor, spared: set[Node], undo: list[tuple[Any, str, Any]]
+) -> None:
     def change(owner: Any, field: str, value: Any) -> None:
         undo.append((owner, field, getattr(owner, field)))
         setattr(owner, field, value)
@@ -167,7 +173,9 @@ def replace(graph: Graph, old: Tensor, new: Tensor) -> None:
     if isinstance(old.node, Data) and old.node not in spared:
         # Another Data takes its place among the inputs; anything else makes it needless.
         successor = [new.node] if isinstance(new.node, Data) and new.node not in graph._inputs else []
-        graph._inputs = [kept for node in graph._inputs for kept in (successor if node is old.node else [node])]
+        graph._inputs = [
+            kept for node in graph._inputs for kept in (successor if node is old.node else [node])
+        ]
     try:
         _start_epoch()
         added = [node for node in graph._contents().strays if node in spared and node._value is None]

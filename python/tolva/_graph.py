@@ -293,7 +293,11 @@ class Graph:
         if infer:
             _assembly.settle(captures, insist=False)
         outside = set(captures)
-        own_names = {t._label for node in (*self._inputs, *contents.constants, *contents.nodes) for t in node} if captures else set()
+        own_names = (
+            {t._label for node in (*self._inputs, *contents.constants, *contents.nodes) for t in node}
+            if captures
+            else set()
+        )
         for tensor, fact, is_input, default in self._sources_of(contents, captures, facts or {}):
             name = None
             if tensor in outside:

@@ -317,7 +317,9 @@ class Node(Operand):
             if tensor is None and (not port.optional or (port.dynamic and index < len(self._inputs))):
                 return False
         specs = self._prototype.attributes.values()
-        return all(spec.name in self._attributes for spec in specs if spec.required and spec.since <= self._opset)
+        return all(
+            spec.name in self._attributes for spec in specs if spec.required and spec.since <= self._opset
+        )
 
     def _changed(self) -> None:
         clock.edits += 1

@@ -37,7 +37,9 @@ def _declarer(port: Port, is_output: bool, index: int) -> Setter:
         """Declares a shape and a dtype, which inference must agree with, and what the axes mean."""
         return self._declare(is_output, index, shape, dtype, format)
 
-    def update_item(self: Node, item: int, *, shape: Any = None, dtype: Any = None, format: str | None = None) -> Node:
+    def update_item(
+        self: Node, item: int, *, shape: Any = None, dtype: Any = None, format: str | None = None
+    ) -> Node:
         """Declares one item's shape and dtype, which inference must agree with, and what its axes mean."""
         return self._declare(is_output, self._dynamic_slot(is_output, item), shape, dtype, format)
 
@@ -74,11 +76,15 @@ def _signature(prototype: Prototype) -> inspect.Signature | None:
     if len(set(names)) < len(names) or not all(n.isidentifier() and not keyword.iskeyword(n) for n in names):
         return None
     inputs = [
-        new(port.name, new.VAR_POSITIONAL) if port.dynamic else new(port.name, new.POSITIONAL_OR_KEYWORD, default=None)
+        new(port.name, new.VAR_POSITIONAL)
+        if port.dynamic
+        else new(port.name, new.POSITIONAL_OR_KEYWORD, default=None)
         for port in prototype.inputs
     ]
     defaults = {"name": None} | {name: spec.default for name, spec in prototype.attributes.items()}
-    return inspect.Signature([*inputs, *(new(name, new.KEYWORD_ONLY, default=v) for name, v in defaults.items())])
+    return inspect.Signature(
+        [*inputs, *(new(name, new.KEYWORD_ONLY, default=v) for name, v in defaults.items())]
+    )
 
 
 @cache

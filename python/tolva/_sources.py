@@ -69,7 +69,9 @@ class Data(Source):
         self._changed()
         return self
 
-    def update_output_desc_y(self, *, shape: Any = None, dtype: Any = None, format: str | None = None) -> Self:
+    def update_output_desc_y(
+        self, *, shape: Any = None, dtype: Any = None, format: str | None = None
+    ) -> Self:
         """Changes the parts of the input's type that are given."""
         try:
             self._declared = _attributes.redeclare(self._declared, shape, dtype, format)
@@ -90,7 +92,9 @@ class Const(Source):
 
     _prototype = _source_prototype("Const")
 
-    def __init__(self, value: Any = None, name: str | None = None, dtype: Any = None, format: str = "ND") -> None:
+    def __init__(
+        self, value: Any = None, name: str | None = None, dtype: Any = None, format: str = "ND"
+    ) -> None:
         if isinstance(value, str) and name is not None and not isinstance(name, str):
             name, value = value, name  # Const("w", array), as Data takes its name.
         self._start(name)
@@ -113,7 +117,9 @@ class Const(Source):
         self._changed()
         return self
 
-    def update_output_desc_y(self, *, shape: Any = None, dtype: Any = None, format: str | None = None) -> Self:
+    def update_output_desc_y(
+        self, *, shape: Any = None, dtype: Any = None, format: str | None = None
+    ) -> Self:
         """Reshapes or converts the value, or says what its axes mean."""
         old_dtype, old_format = getattr(self, "_wanted", (None, "ND"))
         self._wanted = old_dtype if dtype is None else dtype, format or old_format

@@ -48,7 +48,9 @@ def reduce(
         raise ShapeError(f"assume_rank cannot be {assume_rank}")
     several = isinstance(axes, Iterable) and getattr(axes, "ndim", 1) != 0
     listed = [] if axes is None else list(axes) if several else [axes]  # type: ignore[arg-type]
-    return _core.reduce_shape(shape, listed, keepdims, empty_axes == "none", -1 if assume_rank is None else assume_rank)
+    return _core.reduce_shape(
+        shape, listed, keepdims, empty_axes == "none", -1 if assume_rank is None else assume_rank
+    )
 
 
 def expand_to_format(shape: _ShapeLike, format: str) -> Shape:
