@@ -12,7 +12,7 @@ export ORT_DISABLE_TELEMETRY := 1
 export OPENVINO_TELEMETRY_OPTOUT := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: help demo demo-model test test-python test-c test-neon test-avx512-emulated test-models bench lint format clean
+.PHONY: help demo demo-model test test-python test-c test-neon test-avx512-emulated test-models bench lint generated format clean
 
 help:
 	@grep -E '^[a-z-]+:.*## ' Makefile | awk -F ':.*## ' '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -76,8 +76,12 @@ lint: $(call needs,lint) ## ruff, mypy, clang-format and clang-tidy
 	$(BIN)ruff check .
 	$(BIN)ruff format --check .
 	$(BIN)mypy
+	$(BIN)python tools/generate.py --check
 	@$(BIN)clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)python .ci/tidy.py
+
+generated: $(call needs) ## rewrite ops.pyi and docs/operators.md from the operators' prototypes
+	$(BIN)python tools/generate.py
 
 format: $(call needs,lint) ## rewrite Python and C in the project's format
 	$(BIN)ruff format .

@@ -5,7 +5,7 @@
 // work.
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/infer.h"
 #include "python/core.h"
 
 // _core.Fact: what is known of a value, and its contents if it is a constant. Immutable.

@@ -50,8 +50,32 @@ static tv_phrase likely_fix(const tv_shape *declared, const tv_tensor *value) {
   return tv_phrase_format("%s", declared->rank == rank ? "; model.resize can change a fixed size" : "");
 }
 
-tv_status tv_input_check(const tv_value *input, const tv_tensor *value) {
+// An input that was declared with a shape shorter than its format may also be fed that way.
+static void expand_to_format(const tv_type *type, tv_tensor *value) {
+  if (type->format == TV_FORMAT_ND || value->kind != TV_TENSOR || value->rank >= type->shape.rank) {
+    return;
+  }
+  tv_shape shape = {.rank = value->rank};
+  for (int axis = 0; axis < value->rank; axis++) {
+    shape.dims[axis] = tv_dim_unknown();
+  }
+  tv_status_free(tv_shape_expand_to_format(&shape, type->format, &shape));
+  tv_tensor expanded = *value;
+  expanded.rank = shape.rank;
+  for (int axis = 0, given = 0; axis < shape.rank; axis++) {
+    bool padded = tv_dim_is_known(shape.dims[axis]);
+    if (padded && !tv_dim_is(tv_shape_dim(&type->shape, axis), 1)) {
+      return;
+    }
+    expanded.dims[axis] = padded ? 1 : value->dims[given++];
+  }
+  tv_tensor_set_order(&expanded, tv_order_row_major());
+  *value = fits(&type->shape, expanded.rank, expanded.dims) ? expanded : *value;
+}
+
+tv_status tv_input_check(const tv_value *input, tv_tensor *value) {
   const tv_shape *declared = &input->fact.type.shape;
+  expand_to_format(&input->fact.type, value);
   if (value->kind != TV_TENSOR || !tv_shape_has_rank(declared) || fits(declared, value->rank, value->dims)) {
     return TV_OK;
   }

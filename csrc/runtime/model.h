@@ -48,8 +48,9 @@ TV_MUST_USE tv_status tv_variant_create(tv_model *model, const tv_variant_spec *
 tv_variant *tv_variant_retain(tv_variant *variant);
 void tv_variant_release(tv_variant *variant);
 
-// Refuses a value whose rank or fixed sizes are not the input's, and says what was probably meant.
-TV_MUST_USE tv_status tv_input_check(const tv_value *input, const tv_tensor *value);
+// Refuses a value whose rank or fixed sizes are not the input's, and says what was probably meant. Pads
+// the shape of a dense value that is shorter than the input's format.
+TV_MUST_USE tv_status tv_input_check(const tv_value *input, tv_tensor *value);
 
 // One caller's use of a model's threads and memory, for one run or several.
 typedef struct tv_session {

@@ -38,13 +38,13 @@ if _TYPE_CHECKING:
     from tolva._node import Node, Tensor
 else:
 
-    def __getattr__(name):
+    def __getattr__(name: str) -> object:
         if name not in _LAZY:
             raise AttributeError(f"module 'tolva' has no attribute {name!r}")
         module = _import_module(f"tolva.{_LAZY[name] or name}")
         return getattr(module, name) if _LAZY[name] else module
 
-    def __dir__():
+    def __dir__() -> list[str]:
         return sorted({*globals(), *_LAZY})
 
 

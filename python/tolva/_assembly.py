@@ -25,7 +25,7 @@ clock = _Clock()
 
 
 def walk(roots: Iterable["Node"], earlier: Callable[["Node"], Iterable["Node"]]) -> list["Node"]:
-    """All that the roots lead to, each after those that it leads to. A cycle is left for the engine to name."""
+    """All that the roots lead to, each after those it leads to. A cycle is left for the engine to name."""
     seen: set[Node] = set()
     order = []
     for root in roots:
@@ -134,9 +134,9 @@ def _infer(nodes: Sequence["Node"], wanted: Collection["Tensor"]) -> None:
     except Error as error:
         note_site(error, nodes)
         raise
-    for tensor, position in assembly.positions.items():
-        if tensor is not None and tensor.node in inside:
-            tensor._fact, tensor._epoch = facts[position], clock.epoch
+    for made, position in assembly.positions.items():
+        if made is not None and made.node in inside:
+            made._fact, made._epoch = facts[position], clock.epoch
 
 
 def settle(tensors: Sequence["Tensor"], insist: bool) -> None:

@@ -27,7 +27,7 @@ def is_graph(value: object) -> bool:
 
 
 def usual_dtype(value: Any, allowed: Sequence[str] = ()) -> str | None:
-    """For Python's numbers: float32 or int64 if that is allowed, or else the best that is. None for arrays."""
+    """For Python's numbers: float32 or int64 if allowed, or else the best that is. None for arrays."""
     if isinstance(value, np.ndarray | np.generic) and not allowed:
         return None
     try:

@@ -11,7 +11,7 @@ import shutil
 import subprocess
 from collections import Counter
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -47,7 +47,8 @@ def _fold(nodes: Sequence["Node"]) -> list[list["Node"]]:
         return [[node] for node in nodes]
     paths = {node: node.name.strip("/").split("/")[:-1] for node in nodes}
     for depth in range(max(map(len, paths.values())), 0, -1):
-        runs = [list(run) for _, run in groupby(nodes, lambda node: paths[node][:depth])]
+        scopes = {node: path[:depth] for node, path in paths.items()}
+        runs = [list(run) for _, run in groupby(nodes, scopes.get)]
         if MOST_BOXES // 15 <= len(runs) <= MOST_BOXES:
             return runs
     size = -(-len(nodes) // (MOST_BOXES // 3))
@@ -57,7 +58,8 @@ def _fold(nodes: Sequence["Node"]) -> list[list["Node"]]:
 def _label(run: Sequence["Node"]) -> str:
     if len(run) == 1:
         return _quoted(run[0].type, run[0].name)
-    scope = os.path.commonprefix([node.name for node in run]).rpartition("/")[0]
+    levels = zip(*(node.name.split("/")[:-1] for node in run), strict=False)
+    scope = "/".join(level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels))
     common = Counter(node.type for node in run).most_common(3)
     summary = ", ".join(f"{count} {name}" for name, count in common)
     return _quoted(*([scope] if scope else [f"{run[0].name} …", run[-1].name]), f"{len(run)} nodes", summary)
@@ -127,7 +129,7 @@ class Drawing:
         for tensor, target in uses:
             if boxes.get(tensor.node, target) != target:
                 edges.setdefault((boxes[tensor.node], target), set()).add(tensor)
-        labelled = set()  # A tensor's shape is shown once, and many long edges are what makes layout slow.
+        labelled: set[Tensor] = set()  # A tensor's shape is shown once.
         for (source, target), tensors in edges.items():
             shown = len(tensors) == 1 and not tensors <= labelled
             labelled |= tensors

@@ -128,7 +128,7 @@ class Graph:
 
     @property
     def nodes(self) -> Nodes:
-        """The nodes that run, in order, by position or by name. Data and Const are reached through `tensors`."""
+        """The nodes that run, in order, by position or by name. `tensors` leads to Data and Const."""
         nodes = self._contents().nodes
         return Nodes([node.name for node in nodes], nodes)
 
@@ -261,8 +261,8 @@ class Graph:
                 raise ModelError(f"{node._context} is listed twice among the inputs")
             if node.index is not None and node.index != position:
                 raise ModelError(
-                    f"{node._context} has index {node.index}, but is input {position} of graph {self.name!r}; "
-                    "list the inputs in the order of their indices"
+                    f"{node._context} has index {node.index}, but is input {position} of "
+                    f"graph {self.name!r}; list the inputs in the order of their indices"
                 )
             seen.add(node)
 

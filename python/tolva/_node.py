@@ -1,8 +1,8 @@
 """Nodes and tensors while a graph is being built or edited.
 
-A node only remembers what it was told, and may be incomplete or wrong between two setters. What can be checked
-alone, such as an attribute's value or an input's dtype, is checked when it is set. The rest is the engine's
-verifier and inference, which tolva._assembly runs as soon as a node is made complete by its constructor, or
+A node only remembers what it was told, and may be incomplete or wrong between two setters. What can be
+checked alone, such as an attribute's value or an input's dtype, is checked when it is set. The rest is the
+engine's verifier and inference, which tolva._assembly runs as soon as a constructor makes a node complete, or
 something asks for a shape.
 """
 

@@ -1,6 +1,7 @@
 """Operators' prototypes, read from the engine. They drive the builder, its stubs and its help."""
 
 import textwrap
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
 from typing import Any
@@ -56,7 +57,8 @@ class Port:
 
     def describe(self) -> str:
         traits = [word for word, has in (("optional", self.optional), ("dynamic", self.dynamic)) if has]
-        return f"{self.name}{f' ({chr(32).join(traits)})' if traits else ''}: {', '.join(self.dtypes)}"
+        title = f"{self.name} ({' '.join(traits)})" if traits else self.name
+        return f"{title}: {', '.join(self.dtypes)}"
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,11 @@ class Prototype:
         return plain and all(port.optional and not port.dynamic for port in rest)
 
     def describe(self) -> str:
-        sections = {"Inputs": self.inputs, "Outputs": self.outputs, "Attributes": self.attributes.values()}
+        sections: dict[str, Iterable[Port | Attribute]] = {
+            "Inputs": self.inputs,
+            "Outputs": self.outputs,
+            "Attributes": self.attributes.values(),
+        }
         parts = [self.summary] if self.summary else []
         for title, items in sections.items():
             lines = [

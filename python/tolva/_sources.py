@@ -62,7 +62,9 @@ class Data(Source):
 
     @property
     def attrs(self) -> MutableMapping[str, Any]:
-        return cast(Any, MappingProxyType({} if self.index is None else {"index": self.index}))
+        return cast(
+            MutableMapping[str, Any], MappingProxyType({} if self.index is None else {"index": self.index})
+        )
 
     def set_attr_index(self, index: int) -> Self:
         self.index = index
@@ -110,7 +112,7 @@ class Const(Source):
 
     @property
     def attrs(self) -> MutableMapping[str, Any]:
-        return cast(Any, MappingProxyType({"value": self.value} if self._value else {}))
+        return cast(MutableMapping[str, Any], MappingProxyType({"value": self.value} if self._value else {}))
 
     def set_attr_value(self, value: Any) -> Self:
         self._value = _attributes.constant(value, *getattr(self, "_wanted", ()))

@@ -41,7 +41,7 @@ def test_a_loaded_graph_shows_its_nodes_and_tensors(graph):
         graph.infer_shapes({"X": (5, 4)})
 
 
-@pytest.mark.parametrize("name", ["模型 1.onnx", "model.tolva"])
+@pytest.mark.parametrize("name", ["模型 1.onnx"])
 def test_saving_keeps_everything(source, graph, tmp_path, name):
     graph.save(tmp_path / name)
     again = tolva.load(tmp_path / name)

@@ -38,11 +38,12 @@ def default_of(attribute):
 
 
 def port_differences(ours, theirs, newest):
-    if [port.name for port in ours] != [port.name for port in theirs]:
-        # Names matter to the builder alone, and an older schema may lack optional ports at the end.
-        if newest or len(theirs) > len(ours) or not all(port.optional for port in ours[len(theirs) :]):
-            yield f"ports are {[p.name for p in ours]}, not {[p.name for p in theirs]}"
-            return
+    names, wanted_names = [port.name for port in ours], [port.name for port in theirs]
+    # Names matter to the builder alone, and an older schema may lack optional ports at the end.
+    fits_older = len(theirs) <= len(ours) and all(port.optional for port in ours[len(theirs) :])
+    if names != wanted_names and (newest or not fits_older):
+        yield f"ports are {names}, not {wanted_names}"
+        return
     for port, formal in zip(ours, theirs, strict=False):
         dynamic = formal.option == defs.OpSchema.FormalParameterOption.Variadic
         optional = formal.option == defs.OpSchema.FormalParameterOption.Optional or (
@@ -83,7 +84,8 @@ def group_differences(prototype, schema):
     ]
     for port, formal in pairs:
         for other, other_formal in pairs:
-            tied = port.group and port.group == other.group
+            plain = not (port.flags | other.flags) & (PortFlag.SEQUENCES | PortFlag.OPTIONALS)
+            tied = plain and port.group and port.group == other.group
             if (
                 tied
                 and formal.type_str != other_formal.type_str
