@@ -12,8 +12,7 @@ static tv_tensor describe_items(tv_dtype dtype, int rank, int64_t count, const v
   return (tv_tensor){.dtype = dtype, .rank = rank, .data = (void *)data, .dims = {count}, .strides = {1}};
 }
 
-const tv_attribute *tv_constant_node_value(const tv_node *node, tv_tensor *out_tensor) {
-  const tv_attribute *value = &node->attributes.items[0];
+void tv_attribute_describe(const tv_attribute *value, tv_tensor *out_tensor) {
   switch (value->type) {
     case TV_ATTRIBUTE_INT:
       *out_tensor = describe_items(TV_INT64, 0, 1, &value->integer);
@@ -36,7 +35,11 @@ const tv_attribute *tv_constant_node_value(const tv_node *node, tv_tensor *out_t
     default:
       *out_tensor = value->tensor->tensor;
   }
-  return value;
+}
+
+const tv_attribute *tv_constant_node_value(const tv_node *node, tv_tensor *out_tensor) {
+  tv_attribute_describe(&node->attributes.items[0], out_tensor);
+  return &node->attributes.items[0];
 }
 
 static tv_status infer_constant(tv_infer *infer) {

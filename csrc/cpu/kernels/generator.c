@@ -3,24 +3,13 @@
 
 #include "base/checked.h"
 #include "cpu/kernels/movement.h"
+#include "cpu/kernels/vocabulary.h"
 
 // Numbers pass to and from their dtype in pieces of this many, on the stack.
 #define PIECE 256
 
 static tv_status prepare_constant(tv_prepare *prepare) {
-  tv_tensor *tensor = prepare->state;
-  const tv_attribute *value = tv_constant_node_value(prepare->node, tensor);
-  if (value->type == TV_ATTRIBUTE_STRING) {
-    const tv_string *text = tv_string_create(prepare->region, value->text, (size_t)value->count);
-    tensor->data = tv_region_copy(prepare->region, (const void *)&text, 1, sizeof(const tv_string *));
-    return text && tensor->data ? TV_OK : tv_out_of_memory();
-  }
-  if (value->type == TV_ATTRIBUTE_TENSOR && !tensor->data) {
-    const tv_tensor *loaded = NULL;
-    TV_TRY(tv_weights_get(prepare->weights, value->tensor, tensor->dtype, &loaded));
-    *tensor = *loaded;
-  }
-  return TV_OK;
+  return tv_prepare_list(prepare, &prepare->node->attributes.items[0], prepare->state);
 }
 
 static tv_status run_constant(const tv_call *call) {

@@ -1,0 +1,178 @@
+// Det and GroupedMatMul.
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/checked.h"
+#include "cpu/kernels/loose_product.h"
+#include "cpu/kernels/movement.h"
+#include "cpu/kernels/ranking.h"
+
+// Gaussian elimination with partial pivoting, in place. The product's exponent is kept apart, so that only a
+// determinant that is itself out of range overflows.
+static double eliminate(double *matrix, int64_t side) {
+  double mantissa = 1;
+  int64_t exponent = 0;
+  for (int64_t step = 0; step < side; step++) {
+    double *top = matrix + step * side;
+    double *pivot = top;
+    for (double *row = top + side; row < matrix + side * side; row += side) {
+      pivot = fabs(row[step]) > fabs(pivot[step]) || isnan(row[step]) ? row : pivot;
+    }
+    for (int64_t column = step; column < side; column++) {
+      const double swapped = top[column];
+      top[column] = pivot[column];
+      pivot[column] = swapped;
+    }
+    if (top[step] == 0) {
+      return 0 * fabs(mantissa);
+    }
+    int shift = 0;
+    mantissa = frexp(mantissa * (pivot == top ? top[step] : -top[step]), &shift);
+    exponent += shift;
+    for (double *row = top + side; row < matrix + side * side; row += side) {
+      const double factor = row[step] / top[step];
+      for (int64_t column = step + 1; column < side; column++) {
+        row[column] -= factor * top[column];
+      }
+    }
+  }
+  return ldexp(mantissa, (int)tv_clamp(exponent, INT16_MIN, INT16_MAX));
+}
+
+static int64_t side_of(const tv_tensor *matrices) {
+  return matrices->dims[matrices->rank - 1];
+}
+
+static tv_status resize_determinant(tv_resize *resize) {
+  const int64_t side = side_of(resize->inputs[0]);
+  resize->worker_scratch_bytes = (size_t)(side * side + 1) * sizeof(double);
+  return TV_OK;
+}
+
+static void find_determinants(void *context, int64_t begin, int64_t end, int worker) {
+  const tv_call *call = context;
+  const int64_t side = side_of(call->inputs[0]);
+  double *matrix = tv_call_worker_scratch(call, worker);
+  for (int64_t index = begin; index < end; index++) {
+    if (side > 0) {
+      memcpy(matrix, (const double *)call->inputs[0]->data + index * side * side,
+             (size_t)(side * side) * sizeof *matrix);
+    }
+    ((double *)call->outputs[0]->data)[index] = eliminate(matrix, side);
+  }
+}
+
+static tv_status run_determinant(const tv_call *call) {
+  const int64_t side = tv_min(side_of(call->inputs[0]), INT16_MAX);
+  tv_parallel_range(call->team, tv_tensor_count(call->outputs[0]), side * side * side + 1, find_determinants,
+                    (void *)call);
+  return TV_OK;
+}
+
+// The selections are sorted by group. Each group's rows are then gathered, multiplied at once, and sent back.
+typedef struct group_job {
+  const tv_call *call;
+  tv_loose_product product;
+} group_job;
+
+static tv_status resize_grouped(tv_resize *resize) {
+  const bool transposed = tv_node_int(resize->node, "transB") != 0;
+  const tv_tensor *output = resize->outputs[0];
+  const int64_t depth = resize->inputs[0]->dims[1];
+  const int64_t columns = output->dims[2];
+  const int64_t selections = output->dims[0] * output->dims[1];
+  tv_loose_product *product = resize->plan;
+  *product = (tv_loose_product){.dtype = output->dtype,
+                                .columns = columns,
+                                .depth = depth,
+                                .a_row_stride = depth,
+                                .b_row_stride = transposed ? 1 : columns,
+                                .b_column_stride = transposed ? depth : 1,
+                                .c_row_stride = columns};
+  const int64_t row_bytes =
+      2 * (int64_t)sizeof(tv_ranked) + (depth + columns) * (int64_t)tv_dtype_size(output->dtype);
+  int64_t bytes = 0;
+  if (!tv_checked_multiply(selections, row_bytes, &bytes)) {
+    return tv_out_of_memory();
+  }
+  resize->scratch_bytes = (size_t)bytes;
+  resize->worker_scratch_bytes = tv_loose_product_scratch(product);
+  resize->flops = 2 * (double)tv_tensor_count(output) * (double)depth;
+  return TV_OK;
+}
+
+static void multiply_part(void *context, int64_t part, int worker) {
+  const group_job *job = context;
+  tv_loose_product_run(&job->product, part, tv_call_worker_scratch(job->call, worker));
+}
+
+static void add_bias(const tv_tensor *bias, int64_t group, void *row) {
+  const int64_t first = group * bias->dims[1];
+  for (int64_t column = 0; column < bias->dims[1]; column++) {
+    if (bias->dtype == TV_FLOAT32) {
+      ((float *)row)[column] += ((const float *)bias->data)[first + column];
+    } else {
+      ((double *)row)[column] += ((const double *)bias->data)[first + column];
+    }
+  }
+}
+
+static void multiply_group(const tv_call *call, const tv_ranked *members, int64_t count, char *work) {
+  group_job job = {call, *(const tv_loose_product *)call->plan};
+  const int64_t group = (int64_t)members[0].key;
+  const int64_t size = (int64_t)tv_dtype_size(job.product.dtype);
+  const int64_t token_bytes = job.product.depth * size;
+  const int64_t result_bytes = job.product.columns * size;
+  char *results = work + count * token_bytes;
+  for (int64_t row = 0; row < count && token_bytes > 0; row++) {
+    const int64_t token = members[row].index / call->outputs[0]->dims[1];
+    memcpy(work + row * token_bytes, (const char *)call->inputs[0]->data + token * token_bytes,
+           (size_t)token_bytes);
+  }
+  job.product.rows = count;
+  job.product.a = work;
+  job.product.b = (const char *)call->inputs[1]->data + group * job.product.depth * result_bytes;
+  job.product.c = results;
+  tv_parallel_for(call->team, tv_loose_product_parts(&job.product), multiply_part, &job);
+  for (int64_t row = 0; row < count; row++) {
+    char *target = (char *)call->outputs[0]->data + members[row].index * result_bytes;
+    memcpy(target, results + row * result_bytes, (size_t)result_bytes);
+    if (tv_call_input(call, 3)) {
+      add_bias(call->inputs[3], group, target);
+    }
+  }
+}
+
+static tv_status run_grouped(const tv_call *call) {
+  const int64_t count = tv_tensor_count(call->inputs[2]);
+  const int64_t groups = call->inputs[1]->dims[0];
+  tv_ranked *selections = call->scratch;
+  for (int64_t index = 0; index < count; index++) {
+    const int64_t group = ((const int64_t *)call->inputs[2]->data)[index];
+    if (group < 0 || group >= groups) {
+      return tv_fail(TV_RUN_ERROR, "group %" PRId64 " is chosen, but there are %" PRId64, group, groups);
+    }
+    selections[index] = (tv_ranked){(uint64_t)group, index};
+  }
+  tv_ranking_sort(selections, selections + count, count);
+  int64_t first = 0;
+  for (int64_t end = 1; end <= count; end++) {
+    if (end == count || selections[end].key != selections[first].key) {
+      multiply_group(call, selections + first, end - first, (char *)(selections + 2 * count));
+      first = end;
+    }
+  }
+  return TV_OK;
+}
+
+#define GROUPED                                                                          \
+  .op = "GroupedMatMul", .integers_as = TV_INT64, .plan_size = sizeof(tv_loose_product), \
+  .resize = resize_grouped, .run = run_grouped
+
+static const tv_kernel kernels[] = {
+    {.op = "Det", .floats_as = TV_FLOAT64, .resize = resize_determinant, .run = run_determinant},
+    {GROUPED, .dtypes = TV_FLOATS_TO_32, .floats_as = TV_FLOAT32},
+    {GROUPED},
+};
+
+TV_DEFINE_KERNELS(linear_algebra, kernels);
