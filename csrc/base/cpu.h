@@ -5,8 +5,9 @@
 #include <stddef.h>
 
 typedef struct tv_cpu {
-  bool avx2;    // With FMA and F16C.
-  bool avx512;  // F, BW, DQ and VL.
+  bool avx2;      // With FMA and F16C.
+  bool avx512;    // F, BW, DQ and VL.
+  bool bfloat16;  // AVX-512 BF16.
   bool neon;
   size_t l1_bytes;  // Data cache of one core.
   size_t l2_bytes;

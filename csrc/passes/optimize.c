@@ -17,6 +17,7 @@ static const pass PIPELINE[] = {
     tv_fuse_prologues,
     tv_fuse_epilogues,
     tv_merge_projections,
+    tv_fuse_conv_chains,
 };
 // clang-format on
 

@@ -58,23 +58,28 @@ static tv_status prepare_conv(tv_prepare *prepare) {
   return TV_OK;
 }
 
-static void choose_layouts(tv_resize *resize) {
-  tv_tensor *x = resize->inputs[TV_FUSED_DATA];
-  const bool by_planes = x->dims[1] <= MAX_PLANES && tv_node_int(resize->node, "group") == 1;
-  if (x->strides[1] != 1 && !by_planes) {
+void tv_conv_require_readable(tv_tensor *x, int64_t groups) {
+  if (x->strides[1] != 1 && (x->dims[1] > MAX_PLANES || groups > 1)) {
     tv_conv_require_channels_last(x);
   }
+}
+
+tv_dtype tv_conv_weight_dtype(const tv_resize *resize, tv_dtype dtype) {
+  (void)resize;
+  return dtype;
+}
+
+static void choose_layouts(tv_resize *resize) {
+  tv_tensor *x = resize->inputs[TV_FUSED_DATA];
+  tv_conv_require_readable(x, tv_node_int(resize->node, "group"));
   if (resize->input_count > TV_FUSED_RESIDUAL) {
     tv_conv_require_channels_last(resize->inputs[TV_FUSED_RESIDUAL]);
   }
   tv_tensor_set_order(resize->outputs[0], tv_order_channels_last(x->rank));
 }
 
-static tv_conv describe_conv(const tv_resize *resize, const tv_window *window, bool transposed) {
-  const tv_tensor *x = resize->inputs[TV_FUSED_DATA];
-  const tv_tensor *w = resize->inputs[TV_FUSED_WEIGHTS];
-  const tv_tensor *y = resize->outputs[0];
-  const int64_t groups = tv_node_int(resize->node, "group");
+tv_conv tv_conv_describe(const tv_tensor *x, const tv_tensor *w, const tv_tensor *y, const tv_window *window,
+                         int64_t groups, bool transposed) {
   const int64_t taps = tv_dims_product(w->dims, 2, w->rank);
   tv_conv conv = {
       .axes = {TV_CONV_UNIT_AXIS, TV_CONV_UNIT_AXIS, TV_CONV_UNIT_AXIS, TV_CONV_UNIT_AXIS},
@@ -109,8 +114,9 @@ static tv_conv describe_conv(const tv_resize *resize, const tv_window *window, b
 static tv_status plan_part(tv_resize *resize, const tv_conv *conv, conv_part *part) {
   const conv_state *state = resize->state;
   // Fed weights are packed on every run, and transforming them too would cost more than it saves.
-  tv_convolver_init(&part->convolver, tv_micro_get(), conv,
-                    resize->options->winograd && state->weights != NULL);
+  const bool winograd = resize->options->winograd && state->weights != NULL &&
+                        !(tv_is_narrow(conv->dtype) && tv_conv_is_transposed(resize->node));
+  tv_convolver_init(&part->convolver, tv_micro_get(), conv, winograd);
   resize->algorithm = part->convolver.name;
   resize->worker_scratch_bytes =
       (size_t)tv_max((int64_t)resize->worker_scratch_bytes, part->convolver.scratch_bytes);
@@ -126,6 +132,7 @@ static tv_status resize_conv(tv_resize *resize) {
   const bool transposed = tv_conv_is_transposed(resize->node);
   const tv_tensor *x = resize->inputs[TV_FUSED_DATA];
   const tv_tensor *w = resize->inputs[TV_FUSED_WEIGHTS];
+  const conv_state *state = resize->state;
   conv_plan *plan = resize->plan;
   if (tv_tensor_count(resize->outputs[0]) == 0) {
     return TV_OK;
@@ -136,10 +143,15 @@ static tv_status resize_conv(tv_resize *resize) {
   resize->flops = 2 * (double)tv_tensor_count(transposed ? x : resize->outputs[0]) *
                   (double)tv_dims_product(w->dims, 1, w->rank);
 
-  tv_conv whole = describe_conv(resize, &window, transposed);
+  tv_conv whole =
+      tv_conv_describe(x, w, resize->outputs[0], &window, tv_node_int(resize->node, "group"), transposed);
+  whole.dtype = tv_node_input(resize->node, TV_FUSED_DATA)->fact.type.dtype;
+  whole.weight_dtype = state->weights != NULL ? tv_conv_weight_dtype(resize, whole.dtype) : TV_FLOAT32;
   tv_conv *convs = &whole;
   plan->part_count = 1;
   if (transposed) {
+    // All parts must agree on the dtype, which they do if all take the direct method.
+    whole.dtype = whole.channels.groups > 1 ? TV_FLOAT32 : whole.dtype;
     TV_TRY(tv_conv_split_transposed(&whole, resize->region, &convs, &plan->part_count));
   }
   plan->parts = TV_REGION_NEW(resize->region, conv_part, plan->part_count);
@@ -149,10 +161,16 @@ static tv_status resize_conv(tv_resize *resize) {
   for (int64_t part = 0; part < plan->part_count; part++) {
     TV_TRY(plan_part(resize, &convs[part], &plan->parts[part]));
   }
+  // What the convolver reads and writes in 16 bits, the engine need not convert.
+  const tv_dtype dtype = plan->parts[0].convolver.conv.dtype;
+  resize->inputs[TV_FUSED_DATA]->dtype = resize->outputs[0]->dtype = dtype;
+  if (resize->input_count > TV_FUSED_RESIDUAL && resize->inputs[TV_FUSED_RESIDUAL] != NULL) {
+    resize->inputs[TV_FUSED_RESIDUAL]->dtype = dtype;
+  }
   return TV_OK;
 }
 
-static const float *optional_floats(const tv_call *call, int index) {
+static const void *optional_data(const tv_call *call, int index) {
   return tv_call_input(call, index) != NULL ? call->inputs[index]->data : NULL;
 }
 
@@ -161,8 +179,8 @@ static tv_status run_conv(const tv_call *call) {
   const conv_plan *plan = call->plan;
   tv_conv_operands operands = {
       .x = call->inputs[TV_FUSED_DATA]->data,
-      .bias = optional_floats(call, TV_FUSED_BIAS),
-      .residual = optional_floats(call, TV_FUSED_RESIDUAL),
+      .bias = optional_data(call, TV_FUSED_BIAS),
+      .residual = optional_data(call, TV_FUSED_RESIDUAL),
       .y = call->outputs[0]->data,
       .finish = &state->finish,
       .team = call->team,

@@ -3,7 +3,8 @@
 // Every window has the same shape in memory, so a row of the product is a pixel's address plus one shared
 // list of runs, and nothing like an im2col matrix is ever built. Only padding breaks that. Where there is
 // some, a thread first stages the input of its box of pixels, with a border of zeros, in scratch memory that
-// stays in its cache.
+// stays in its cache. Input of 16 bits is widened on the way, unless it is multiplied in pairs: a pair then
+// counts as one float, and the rest of this file need not know.
 #include <string.h>
 
 #include "base/cpu.h"
@@ -18,12 +19,16 @@ enum {
   LAST = AXES - 1,
   BOXES_PER_CACHE = 4,    // the staged input leaves most of the second-level cache to the product
   MIN_BOX_PIXELS = 64,    // each box reads all the weights
+  MANY_GROUPS = 4,        // with so many for each share, one more or less does not matter
+  MANY_BOXES = 8,         // likewise, for each thread
   MAX_BOX_PIXELS = 2048,  // bounds the tables of offsets
 };
 
 // Where the product finds the inputs of a box of output pixels.
 typedef struct window_layout {
   tv_conv_axis axes[AXES];
+  const tv_micro *micro;
+  tv_dtype source_dtype;
   int64_t unit;  // floats that lie together at each position
   int64_t box[AXES];
   int64_t box_pixels;
@@ -73,8 +78,19 @@ static void find_runs(window_layout *layout) {
 // A smaller box never needs more scratch memory.
 static window_layout lay_out(const tv_convolver *convolver, int64_t pixels) {
   const tv_conv *conv = &convolver->conv;
-  window_layout layout = {.axes = {TV_CONV_UNIT_AXIS}, .unit = conv->channels.inputs};
+  window_layout layout = {.axes = {TV_CONV_UNIT_AXIS},
+                          .micro = convolver->micro,
+                          .source_dtype = conv->dtype,
+                          .unit = conv->channels.inputs};
   memcpy(&layout.axes[PLANES + 1], conv->axes, sizeof conv->axes);
+  if (convolver->filter.format == TV_GEMM_BFLOAT16_PAIRS) {
+    layout.source_dtype = TV_FLOAT32;
+    layout.unit /= 2;
+    for (int axis = 0; axis < AXES; axis++) {
+      layout.axes[axis].x_stride /= 2;
+    }
+  }
+  layout.staged = tv_is_narrow(layout.source_dtype);
   if (convolver->filter.variant) {
     layout.axes[PLANES].input = layout.axes[PLANES].kernel = conv->channels.inputs;
     layout.axes[PLANES].x_stride = conv->x_channel_stride;
@@ -116,8 +132,12 @@ void tv_conv_direct_init(tv_convolver *convolver) {
   convolver->filter.method = TV_CONV_DIRECT;
   convolver->filter.variant = convolver->conv.x_channel_stride != 1 && channels->inputs > 1;
   convolver->name = convolver->filter.variant ? "direct from planes" : taps == 1 ? "pointwise" : "direct";
-  convolver->packed_count = channels->groups * tv_gemm_packed_count(convolver->micro, taps * channels->inputs,
-                                                                    column_count(channels));
+  if (convolver->filter.format == TV_GEMM_BFLOAT16_PAIRS) {
+    convolver->name = taps == 1 ? "pointwise, native bfloat16" : "direct, native bfloat16";
+  }
+  convolver->packed_count =
+      channels->groups * tv_gemm_packed_count_as(convolver->micro, (tv_gemm_format)convolver->filter.format,
+                                                 taps * channels->inputs, column_count(channels));
   int64_t pixels = MAX_BOX_PIXELS;
   window_layout layout = lay_out(convolver, pixels);
   while (pixels > MIN_BOX_PIXELS &&
@@ -133,81 +153,11 @@ void tv_conv_direct_init(tv_convolver *convolver) {
                              column_count(channels) * (int64_t)sizeof(float);
 }
 
-// Packing. The depth runs over (tap, input), or by planes over (input, tap).
-
-typedef struct panel_target {
-  float *rows;
-  int64_t tap_stride;
-  int64_t input_stride;
-} panel_target;
-
-static void pack_phased_panel(const tv_conv_filter *filter, const float *weights, tv_span columns,
-                              int64_t width, panel_target target) {
-  const tv_conv_channels *channels = &filter->channels;
-  for (int64_t tap = 0; tap < tv_conv_taps(filter); tap++) {
-    for (int64_t i = 0; i < width; i++) {
-      const int64_t column = columns.first + i;
-      const int64_t offset = tv_conv_tap_offset(filter, tap) +
-                             column / channels->outputs * channels->w_phase_stride +
-                             column % channels->outputs * channels->w_output_stride;
-      for (int64_t input = 0; input < channels->inputs; input++) {
-        target.rows[tap * target.tap_stride + input * target.input_stride + i] =
-            column < columns.end ? weights[offset + input * channels->w_input_stride] : 0;
-      }
-    }
-  }
-}
-
-// Transposes along whichever of taps and inputs is contiguous in the source.
-static void pack_panel(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,
-                       int64_t columns, panel_target target) {
-  const tv_conv_channels *channels = &filter->channels;
-  const int64_t taps = tv_conv_taps(filter);
-  if (tv_conv_taps_are_dense(filter) && taps > 1) {
-    for (int64_t input = 0; input < channels->inputs; input++) {
-      micro->gemm->pack(weights + channels->w_offset + input * channels->w_input_stride, 1,
-                        channels->w_output_stride, taps, columns, target.rows + input * target.input_stride,
-                        target.tap_stride);
-    }
-    return;
-  }
-  for (int64_t tap = 0; tap < taps; tap++) {
-    micro->gemm->pack(weights + tv_conv_tap_offset(filter, tap), channels->w_input_stride,
-                      channels->w_output_stride, channels->inputs, columns,
-                      target.rows + tap * target.tap_stride, target.input_stride);
-  }
-}
-
-void tv_conv_direct_pack(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,
-                         float *packed) {
-  const tv_conv_channels *channels = &filter->channels;
-  const int64_t taps = tv_conv_taps(filter);
-  const int64_t depth = taps * channels->inputs;
-  for (int64_t group = 0; group < channels->groups && depth > 0; group++) {
-    const float *source = weights + group * channels->w_group_stride;
-    for (int64_t panel = 0; panel < tv_gemm_panel_count(micro, column_count(channels)); panel++) {
-      const tv_span columns = tv_gemm_panel_columns(micro, column_count(channels), panel);
-      const int64_t width = tv_round_up(columns.end - columns.first, micro->width);
-      const panel_target target = {packed, filter->variant ? width : channels->inputs * width,
-                                   filter->variant ? taps * width : width};
-      if (channels->phases > 1) {
-        pack_phased_panel(filter, source, columns, width, target);
-      } else {
-        pack_panel(micro, filter, source + columns.first * channels->w_output_stride,
-                   columns.end - columns.first, target);
-      }
-      packed += depth * width;
-    }
-  }
-}
-
-// Running.
-
 typedef struct direct_job {
   const tv_convolver *convolver;
   const tv_conv_operands *operands;
   window_layout layout;
-  int64_t panel_parts;
+  int64_t shares;  // of each box
 } direct_job;
 
 typedef struct pixel_box {
@@ -246,8 +196,18 @@ static tv_row_map map_pixels(const pixel_box *box, const int64_t steps[AXES], in
                       box->pixels == box->size[LAST] ? NULL : list_offsets(box->size, steps, offsets)};
 }
 
+static void fetch(const window_layout *layout, const void *source, int64_t offset, float *target,
+                  int64_t count) {
+  source = tv_conv_advance(source, offset, layout->source_dtype);
+  if (tv_is_narrow(layout->source_dtype)) {
+    layout->micro->narrow->widen(layout->source_dtype, source, target, count);
+  } else {
+    memcpy(target, source, (size_t)count * sizeof(float));
+  }
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): once for each axis.
-static void stage(const window_layout *layout, const pixel_box *box, int axis, const float *source,
+static void stage(const window_layout *layout, const pixel_box *box, int axis, const void *source,
                   float *target) {
   const tv_conv_axis *a = &layout->axes[axis];
   const int64_t stride = layout->staged_strides[axis];
@@ -259,7 +219,7 @@ static void stage(const window_layout *layout, const pixel_box *box, int axis, c
     const int64_t end = tv_clamp(a->input - start, first, extent);
     memset(target, 0, (size_t)first * bytes);
     if (first < end) {
-      memcpy(target + first * stride, source + (start + first) * stride, (size_t)(end - first) * bytes);
+      fetch(layout, source, (start + first) * stride, target + first * stride, (end - first) * stride);
     }
     memset(target + end * stride, 0, (size_t)(extent - end) * bytes);
     return;
@@ -270,9 +230,10 @@ static void stage(const window_layout *layout, const pixel_box *box, int axis, c
     if (position < 0 || position >= a->input) {
       memset(target, 0, bytes);
     } else if (axis == LAST) {
-      memcpy(target, source + position * a->x_stride, bytes);
+      fetch(layout, source, position * a->x_stride, target, stride);
     } else {
-      stage(layout, box, axis + 1, source + position * a->x_stride, target);
+      stage(layout, box, axis + 1, tv_conv_advance(source, position * a->x_stride, layout->source_dtype),
+            target);
     }
   }
 }
@@ -291,7 +252,9 @@ static tv_gemm describe_product(const direct_job *job, const pixel_box *box, int
   const tv_conv_channels *channels = &job->convolver->conv.channels;
   tv_gemm gemm = {.rows = box->pixels,
                   .columns = column_count(channels),
-                  .depth = tv_conv_taps(&job->convolver->filter) * channels->inputs,
+                  .depth = tv_conv_taps(&job->convolver->filter) * layout->unit * layout->axes[PLANES].kernel,
+                  .format = (tv_gemm_format)job->convolver->filter.format,
+                  .c_dtype = job->convolver->y_dtype,
                   .b = operands->packed,
                   .bias = operands->bias,
                   .finish = operands->finish};
@@ -304,10 +267,10 @@ static tv_gemm describe_product(const direct_job *job, const pixel_box *box, int
     y_offset += box->first[axis] * a->y_stride;
     y_steps[axis] = a->y_stride;
   }
-  gemm.a = operands->x + x_offset;
+  gemm.a = tv_conv_advance(operands->x, x_offset, layout->source_dtype);
   gemm.a_rows = gemm.depth > 0 ? map_pixels(box, layout->pixel_steps, tables) : (tv_row_map){0, NULL};
-  gemm.c = operands->y + y_offset;
-  gemm.residual = operands->residual != NULL ? operands->residual + y_offset : NULL;
+  gemm.c = tv_conv_advance(operands->y, y_offset, gemm.c_dtype);
+  gemm.residual = tv_conv_advance(operands->residual, y_offset, gemm.c_dtype);
   gemm.c_rows = gemm.residual_rows = map_pixels(box, y_steps, tables + box->pixels);
   tables += 2 * box->pixels;
   if (layout->run_count > 1) {
@@ -326,27 +289,27 @@ static void run_task(void *context, int64_t task, int worker) {
   const tv_conv *conv = &job->convolver->conv;
   const tv_conv_channels *channels = &conv->channels;
   char *scratch = job->operands->scratch + (size_t)worker * job->operands->scratch_stride;
-  const pixel_box box = find_box(&job->layout, task / job->panel_parts);
+  const pixel_box box = find_box(&job->layout, task / job->shares);
   const tv_gemm first = describe_product(job, &box, (int64_t *)(scratch + staged_bytes(&job->layout)));
 
-  // A part is a range of panels, counted through all the groups.
-  const int64_t panels = tv_gemm_panel_count(micro, first.columns);
-  const tv_span part = tv_span_part(channels->groups * panels, 1, job->panel_parts, task % job->panel_parts);
-  const int64_t packed_count = tv_gemm_packed_count(micro, first.depth, first.columns);
-  for (int64_t group = part.first / panels; group * panels < part.end; group++) {
+  // A share is some whole groups, or else a share of each.
+  const int64_t share = task % job->shares;
+  const bool by_groups = channels->groups % job->shares == 0 || channels->groups > MANY_GROUPS * job->shares;
+  const tv_span groups =
+      by_groups ? tv_span_part(channels->groups, 1, job->shares, share) : (tv_span){0, channels->groups};
+  const int64_t group_inputs = job->layout.unit * job->layout.axes[PLANES].kernel * conv->x_channel_stride;
+  for (int64_t group = groups.first; group < groups.end; group++) {
     tv_gemm gemm = first;
-    gemm.a += group * channels->inputs * conv->x_channel_stride;
-    gemm.b += group * packed_count;
-    gemm.c += group * gemm.columns;
-    gemm.bias = gemm.bias != NULL ? gemm.bias + group * gemm.columns : NULL;
-    gemm.residual = gemm.residual != NULL ? gemm.residual + group * gemm.columns : NULL;
+    gemm.a = tv_conv_advance(gemm.a, group * group_inputs, job->layout.source_dtype);
+    gemm.b += job->convolver->packed_count / channels->groups * group;
+    gemm.c = tv_conv_advance(gemm.c, group * gemm.columns, gemm.c_dtype);
+    gemm.bias = tv_conv_advance(gemm.bias, group * gemm.columns, TV_FLOAT32);
+    gemm.residual = tv_conv_advance(gemm.residual, group * gemm.columns, gemm.c_dtype);
     if (job->layout.staged) {
       stage(&job->layout, &box, 0, gemm.a, (float *)scratch);
       gemm.a = (const float *)scratch;
     }
-    tv_gemm_run_part(
-        micro, &gemm, (tv_span){0, gemm.rows},
-        (tv_span){tv_max(part.first - group * panels, 0), tv_min(part.end - group * panels, panels)});
+    tv_gemm_run_share(micro, &gemm, by_groups ? 1 : job->shares, by_groups ? 0 : share);
   }
 }
 
@@ -361,15 +324,19 @@ static int64_t count_boxes(const window_layout *layout) {
 void tv_conv_direct_run(const tv_convolver *convolver, const tv_conv_operands *operands) {
   const tv_conv_channels *channels = &convolver->conv.channels;
   const int64_t pixels = tv_conv_pixels(&convolver->conv);
+  const int64_t columns = tv_round_up(column_count(channels), convolver->micro->width);
   const int64_t taps = tv_conv_taps(&convolver->filter);
-  const tv_gemm_extent extent = {
-      .rows = pixels,
-      .panels = channels->groups * tv_gemm_panel_count(convolver->micro, column_count(channels)),
-      .a_floats = (double)pixels * (double)(channels->groups * channels->inputs),
-      .b_floats = (double)(channels->groups * column_count(channels)) * (double)(channels->inputs * taps)};
-  const tv_gemm_split split = tv_gemm_split_extent(extent, tv_team_size(operands->team));
+  const int threads = tv_team_size(operands->team);
+  const int64_t tasks = tv_gemm_share_count(
+      pixels, (double)(channels->groups * columns) * (double)(channels->inputs * taps), threads);
+  // Every task reads the whole of the operand that is not cut, so cut the larger one.
+  const int64_t boxes_wanted = pixels >= columns * taps ? tasks : 1;
   direct_job job = {convolver, operands,
-                    lay_out(convolver, tv_min(convolver->block, tv_divide_up(pixels, split.row_parts))),
-                    split.panel_parts};
-  tv_parallel_for(operands->team, count_boxes(&job.layout) * job.panel_parts, run_task, &job);
+                    lay_out(convolver, tv_min(convolver->block, tv_divide_up(pixels, boxes_wanted))), 1};
+  const int64_t boxes = count_boxes(&job.layout);
+  while (boxes * job.shares < tasks || (tasks >= threads && boxes * job.shares % threads != 0 &&
+                                        boxes * job.shares < (int64_t)MANY_BOXES * threads)) {
+    job.shares++;
+  }
+  tv_parallel_for(operands->team, boxes * job.shares, run_task, &job);
 }

@@ -13,7 +13,6 @@
 
 enum {
   MAX_TAPS = 25,
-  MAX_PANEL_COLUMNS = 80,
   LINE_FLOATS = 16,
   TILE_UNIT = 6,         // the rows that the product takes at once
   MIN_BLOCK_TILES = 24,  // each block reads all the weights, which rarely fit in the second-level cache
@@ -61,12 +60,25 @@ static bool form_fits(const tv_conv *conv, const tv_winograd_form *form) {
   return true;
 }
 
+// Transformed weights magnify their rounding errors, which is more than bfloat16 can afford.
+static tv_gemm_format transformed_format(const tv_conv_filter *filter) {
+  return filter->format == TV_GEMM_FLOAT16 ? TV_GEMM_FLOAT16 : TV_GEMM_FLOAT32;
+}
+
+static int64_t matrix_floats(const tv_micro *micro, const tv_conv_filter *filter) {
+  return tv_gemm_packed_count_as(micro, transformed_format(filter), filter->channels.inputs,
+                                 filter->channels.outputs);
+}
+
 // Weights stream in behind the multiplies, though never perfectly.
-static double product_cycles(const tv_convolver *convolver, int64_t rows, int64_t matrices, int64_t depth) {
+static double product_cycles(const tv_convolver *convolver, tv_gemm_format format, int64_t rows,
+                             int64_t matrices, int64_t depth) {
   const int64_t width = convolver->micro->width;
+  const double steps = (double)(format == TV_GEMM_BFLOAT16_PAIRS ? depth / 2 : depth);
   const double vectors = (double)matrices * (double)tv_divide_up(convolver->conv.channels.outputs, width);
-  const double multiplying = (double)rows * vectors * ((double)depth + PRODUCT_START_STEPS) / 2;
-  const double reading = vectors * (double)(depth * width) * sizeof(float) / WEIGHT_BYTES_PER_CYCLE;
+  const double multiplying = (double)rows * vectors * (steps + PRODUCT_START_STEPS) / 2;
+  // Float16 is counted as float32: it is asked for to halve the weights, not to make room for larger ones.
+  const double reading = vectors * steps * (double)width * sizeof(float) / WEIGHT_BYTES_PER_CYCLE;
   return fmax(multiplying, reading) + fmin(multiplying, reading) / 4;
 }
 
@@ -75,7 +87,7 @@ static double form_cycles(const tv_convolver *convolver, const tv_winograd_form 
   const int64_t tiles = tile_count(&convolver->conv, form);
   const int64_t vectors = tv_divide_up(channels->inputs, convolver->micro->width) +
                           tv_divide_up(channels->outputs, convolver->micro->width);
-  return product_cycles(convolver, tiles, point_count(form), channels->inputs) +
+  return product_cycles(convolver, TV_GEMM_FLOAT32, tiles, point_count(form), channels->inputs) +
          (double)tiles * (double)(point_count(form) * vectors) * TRANSFORM_CYCLES;
 }
 
@@ -94,7 +106,7 @@ bool tv_conv_winograd_init(tv_convolver *convolver) {
       !tv_conv_taps_are_dense(&convolver->filter)) {
     return false;
   }
-  double best = product_cycles(convolver, tv_conv_pixels(conv), 1,
+  double best = product_cycles(convolver, (tv_gemm_format)convolver->filter.format, tv_conv_pixels(conv), 1,
                                tv_conv_taps(&convolver->filter) * channels->inputs) /
                 REQUIRED_GAIN;
   const tv_winograd_form *form = NULL;
@@ -115,8 +127,7 @@ bool tv_conv_winograd_init(tv_convolver *convolver) {
   convolver->filter.method = TV_CONV_WINOGRAD;
   convolver->filter.variant = form - micro->winograd->forms;
   convolver->name = form->name;
-  convolver->packed_count =
-      point_count(form) * tv_gemm_packed_count(micro, channels->inputs, channels->outputs);
+  convolver->packed_count = point_count(form) * matrix_floats(micro, &convolver->filter);
   // A few tiles over go into the blocks that there are, and not into one more.
   convolver->block =
       tv_min(tv_clamp(fitting, MIN_BLOCK_TILES, MAX_BLOCK_TILES) + TILE_UNIT, tile_count(conv, form));
@@ -160,12 +171,13 @@ void tv_conv_winograd_pack(const tv_micro *micro, const tv_conv_filter *filter, 
     factors[i] = (float)(tap_factor(form, 0, point / form->points[1], tap / line) *
                          tap_factor(form, 1, point % form->points[1], tap % line));
   }
-  float window[MAX_TAPS * MAX_PANEL_COLUMNS];
+  float window[MAX_TAPS * TV_GEMM_MAX_COLUMNS];
   tv_gemm gemm = {.rows = point_count(form),
                   .depth = taps,
                   .a = factors,
                   .a_rows = {taps, NULL},
                   .b = window,
+                  .c_dtype = transformed_format(filter) == TV_GEMM_FLOAT16 ? TV_FLOAT16 : TV_FLOAT32,
                   .c_rows = {tv_gemm_packed_count(micro, channels->inputs, channels->outputs), NULL}};
   gemm.c = packed;
   for (int64_t panel = 0; panel < tv_gemm_panel_count(micro, channels->outputs); panel++) {
@@ -176,7 +188,7 @@ void tv_conv_winograd_pack(const tv_micro *micro, const tv_conv_filter *filter, 
       micro->gemm->pack(source + input * channels->w_input_stride, 1, channels->w_output_stride, taps,
                         columns.end - columns.first, window, gemm.columns);
       tv_gemm_run(micro, &gemm);
-      gemm.c += gemm.columns;
+      gemm.c = tv_conv_advance(gemm.c, gemm.columns, gemm.c_dtype);
     }
   }
 }
@@ -236,7 +248,7 @@ static void transform_input(const winograd_job *job, const winograd_block *block
         inside && (uint64_t)(at[TV_CONV_HEIGHT] + y) < (uint64_t)down.input ? (uint64_t)along.input : 0;
     for (int x = 0; x < job->form->points[1]; x++) {
       *pixel++ = (uint64_t)(at[TV_CONV_WIDTH] + x) < width
-                     ? job->operands->x + (offset + y * down.x_stride + x * along.x_stride)
+                     ? (const float *)job->operands->x + (offset + y * down.x_stride + x * along.x_stride)
                      : block->zeros;
     }
   }
@@ -261,8 +273,9 @@ static void transform_output(const winograd_job *job, const winograd_block *bloc
       const bool inside = at[TV_CONV_HEIGHT] + y < axes[TV_CONV_HEIGHT].output &&
                           at[TV_CONV_WIDTH] + x < axes[TV_CONV_WIDTH].output;
       const int64_t place = offset + y * axes[TV_CONV_HEIGHT].y_stride + x * axes[TV_CONV_WIDTH].y_stride;
-      pixels[i] = inside ? operands->y + place : block->discarded;
-      residuals[i] = inside && operands->residual != NULL ? operands->residual + place : block->zeros;
+      pixels[i] = inside ? (float *)operands->y + place : block->discarded;
+      residuals[i] =
+          inside && operands->residual != NULL ? (const float *)operands->residual + place : block->zeros;
     }
   }
   job->form->transform_output(&(tv_winograd_output){
@@ -279,17 +292,19 @@ static void transform_output(const winograd_job *job, const winograd_block *bloc
 static void multiply_points(const winograd_job *job, const winograd_block *block) {
   const tv_micro *micro = job->convolver->micro;
   const tv_conv_channels *channels = &job->convolver->conv.channels;
-  const int64_t packed_count = tv_gemm_packed_count(micro, channels->inputs, channels->outputs);
+  const int64_t packed_count = matrix_floats(micro, &job->convolver->filter);
   tv_gemm gemm = {.rows = block->tiles.end - block->tiles.first,
                   .columns = block->product_width,
                   .depth = channels->inputs,
                   .a_rows = {block->input_width, NULL},
+                  .format = transformed_format(&job->convolver->filter),
                   .c_rows = {block->product_width, NULL}};
   for (int64_t point = 0; point < point_count(job->form); point++) {
     const int64_t next = point + 1 < point_count(job->form) ? point + 1 : 0;
     gemm.a = block->inputs + point * block->input_stride;
     gemm.b = job->operands->packed + point * packed_count;
-    gemm.next_b = job->operands->packed + next * packed_count + block->columns.first * gemm.depth;
+    gemm.next_b = job->operands->packed + next * packed_count +
+                  tv_gemm_packed_count_as(micro, gemm.format, gemm.depth, block->columns.first);
     gemm.c = block->products + point * block->product_stride;
     tv_gemm_run_part(micro, &gemm, (tv_span){0, gemm.rows}, block->panels);
   }

@@ -61,20 +61,36 @@ bool tv_conv_taps_are_dense(const tv_conv_filter *filter) {
   return true;
 }
 
+static tv_gemm_format choose_format(const tv_micro *micro, const tv_conv *conv) {
+  if (conv->weight_dtype != TV_BFLOAT16) {
+    return conv->weight_dtype == TV_FLOAT16 ? TV_GEMM_FLOAT16 : TV_GEMM_FLOAT32;
+  }
+  bool paired = tv_gemm_has_pairs(micro) && conv->dtype == TV_BFLOAT16 && conv->x_channel_stride == 1 &&
+                conv->channels.inputs % 2 == 0;
+  for (int axis = 0; axis < TV_CONV_AXES; axis++) {
+    paired &= conv->axes[axis].x_stride % 2 == 0 || conv->axes[axis].input == 1;
+  }
+  return paired ? TV_GEMM_BFLOAT16_PAIRS : TV_GEMM_BFLOAT16;
+}
+
 void tv_convolver_init(tv_convolver *convolver, const tv_micro *micro, const tv_conv *conv,
                        bool allow_winograd) {
   *convolver = (tv_convolver){.micro = micro, .conv = *conv, .filter = describe_filter(conv)};
   simplify_axes(&convolver->conv);
-  if (!tv_conv_depthwise_init(convolver) && !(allow_winograd && tv_conv_winograd_init(convolver))) {
+  convolver->filter.format = choose_format(micro, &convolver->conv);
+  if (tv_conv_depthwise_init(convolver) || (allow_winograd && tv_conv_winograd_init(convolver))) {
+    convolver->conv.dtype = TV_FLOAT32;
+  } else {
     tv_conv_direct_init(convolver);
   }
+  convolver->y_dtype = convolver->conv.dtype;
 }
 
 void tv_conv_filter_pack(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,
                          float *packed) {
   switch (filter->method) {
     case TV_CONV_DEPTHWISE:
-      tv_conv_depthwise_pack(filter, weights, packed);
+      tv_conv_depthwise_pack(micro, filter, weights, packed);
       break;
     case TV_CONV_WINOGRAD:
       tv_conv_winograd_pack(micro, filter, weights, packed);
@@ -86,8 +102,8 @@ void tv_conv_filter_pack(const tv_micro *micro, const tv_conv_filter *filter, co
 
 void tv_convolver_run(const tv_convolver *convolver, const tv_conv_operands *operands) {
   tv_conv_operands shifted = *operands;
-  shifted.y += convolver->conv.y_offset;
-  shifted.residual = operands->residual != NULL ? operands->residual + convolver->conv.y_offset : NULL;
+  shifted.y = tv_conv_advance(operands->y, convolver->conv.y_offset, convolver->conv.dtype);
+  shifted.residual = tv_conv_advance(operands->residual, convolver->conv.y_offset, convolver->conv.dtype);
   switch (convolver->filter.method) {
     case TV_CONV_DEPTHWISE:
       tv_conv_depthwise_run(convolver, &shifted);
@@ -98,4 +114,30 @@ void tv_convolver_run(const tv_convolver *convolver, const tv_conv_operands *ope
     default:
       tv_conv_direct_run(convolver, &shifted);
   }
+}
+
+void tv_convolver_init_by_rows(tv_convolver *convolver, const tv_micro *micro, const tv_conv *conv) {
+  *convolver = (tv_convolver){.micro = micro, .conv = *conv, .filter = describe_filter(conv)};
+  convolver->filter.format = choose_format(micro, conv);
+  for (int axis = 0; axis < TV_CONV_AXES; axis++) {
+    // An empty image runs nothing, but its weights are packed all the same.
+    convolver->conv.axes[axis].output = tv_max(conv->axes[axis].output, 1);
+  }
+  convolver->conv.axes[TV_CONV_BATCH] = TV_CONV_UNIT_AXIS;
+  if (!tv_conv_depthwise_init(convolver)) {
+    tv_conv_direct_init(convolver);
+  }
+}
+
+void tv_convolver_run_rows(const tv_convolver *convolver, tv_span rows, tv_dtype y_dtype, int64_t y_stride,
+                           const tv_conv_operands *operands) {
+  tv_convolver part = *convolver;
+  tv_conv_axis *down = &part.conv.axes[TV_CONV_HEIGHT];
+  tv_conv_axis *along = &part.conv.axes[TV_CONV_WIDTH];
+  part.y_dtype = y_dtype;
+  along->y_stride = y_stride;
+  down->y_stride = y_stride * along->output;
+  down->pad -= rows.first * down->stride;
+  down->output = rows.end - rows.first;
+  tv_conv_direct_run(&part, operands);
 }

@@ -7,6 +7,7 @@
 
 #include "base/threads.h"
 #include "cpu/kernels/gemm.h"
+#include "cpu/micro/depthwise.h"
 #include "cpu/micro/winograd.h"
 
 // The batch is an axis like the others, under a window of one.
@@ -20,7 +21,7 @@ typedef struct tv_conv_axis {
   int64_t stride;
   int64_t dilation;
   int64_t pad;  // may be negative
-  // In floats.
+  // In elements.
   int64_t x_stride;
   int64_t y_stride;
   int64_t w_stride;
@@ -48,6 +49,10 @@ typedef struct tv_conv {
   tv_conv_channels channels;
   int64_t x_channel_stride;  // if not 1, the input is read plane by plane, which suits only a few channels
   int64_t y_offset;
+  // Float16 or bfloat16 ask for that type, and anything else for float32. Only the direct method reads and
+  // writes 16 bits; for the others, tv_convolver_init changes `dtype` to float32.
+  tv_dtype dtype;         // of x, y and the residual
+  tv_dtype weight_dtype;  // once they are packed
 } tv_conv;
 
 typedef enum tv_conv_method { TV_CONV_DIRECT, TV_CONV_DEPTHWISE, TV_CONV_WINOGRAD } tv_conv_method;
@@ -58,6 +63,7 @@ typedef struct tv_conv_filter {
   int64_t kernel[TV_CONV_AXES];  // the sizes other than 1 come last
   int64_t w_strides[TV_CONV_AXES];
   int64_t method;
+  int64_t format;   // a tv_gemm_format
   int64_t variant;  // direct: whether by planes; Winograd: the index of the form
 } tv_conv_filter;
 
@@ -68,15 +74,16 @@ typedef struct tv_convolver {
   const char *name;
   int64_t packed_count;   // floats of packed weights
   int64_t scratch_bytes;  // for each thread
+  tv_dtype y_dtype;       // and the residual's
   int64_t block;          // the most pixels (direct) or tiles (Winograd) that a thread has in hand
 } tv_convolver;
 
 typedef struct tv_conv_operands {
-  const float *x;
+  const void *x;
   const float *packed;
-  const float *bias;      // or NULL
-  const float *residual;  // laid out as y, or NULL
-  float *y;
+  const float *bias;     // or NULL
+  const void *residual;  // laid out as y, or NULL
+  void *y;
   const tv_finish *finish;
   tv_team *team;
   char *scratch;
@@ -89,6 +96,43 @@ void tv_convolver_init(tv_convolver *convolver, const tv_micro *micro, const tv_
 void tv_conv_filter_pack(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,
                          float *packed);
 void tv_convolver_run(const tv_convolver *convolver, const tv_conv_operands *operands);
+
+// For a stage of a chain: a convolver that keeps its axes as they are, and never takes Winograd's method.
+void tv_convolver_init_by_rows(tv_convolver *convolver, const tv_micro *micro, const tv_conv *conv);
+// Computes some lines of one image by the direct method. `operands->y` is the first of them, with its own
+// dtype and its own stride between pixels.
+void tv_convolver_run_rows(const tv_convolver *convolver, tv_span rows, tv_dtype y_dtype, int64_t y_stride,
+                           const tv_conv_operands *operands);
+
+static inline int64_t tv_conv_element_bytes(tv_dtype dtype) {
+  return tv_is_narrow(dtype) ? 2 : 4;
+}
+
+// NULL stays NULL.
+static inline void *tv_conv_advance(const void *data, int64_t elements, tv_dtype dtype) {
+  return data != NULL ? (char *)data + elements * tv_conv_element_bytes(dtype) : NULL;
+}
+
+// Some outputs of an axis, whose input is given from `first_input` on.
+static inline tv_depthwise_axis tv_conv_axis_part(const tv_conv_axis *axis, tv_span outputs,
+                                                  int64_t first_input) {
+  return (tv_depthwise_axis){.input = axis->input - first_input,
+                             .output = outputs.end - outputs.first,
+                             .kernel = axis->kernel,
+                             .stride = axis->stride,
+                             .dilation = axis->dilation,
+                             .pad = axis->pad - outputs.first * axis->stride + first_input,
+                             .x_stride = axis->x_stride,
+                             .y_stride = axis->y_stride};
+}
+
+// Channels cut at whole vectors, with what is left over in the last part. There are no more parts than whole
+// vectors, or only one.
+static inline tv_span tv_conv_channel_part(const tv_micro *micro, int64_t channels, int64_t parts,
+                                           int64_t index) {
+  const tv_span part = tv_span_part(channels - channels % micro->width, micro->width, parts, index);
+  return (tv_span){part.first, index + 1 < parts ? part.end : channels};
+}
 
 static inline int64_t tv_conv_taps(const tv_conv_filter *filter) {
   return filter->kernel[TV_CONV_DEPTH] * filter->kernel[TV_CONV_HEIGHT] * filter->kernel[TV_CONV_WIDTH];
@@ -116,7 +160,8 @@ void tv_conv_direct_pack(const tv_micro *micro, const tv_conv_filter *filter, co
 void tv_conv_direct_run(const tv_convolver *convolver, const tv_conv_operands *operands);
 
 bool tv_conv_depthwise_init(tv_convolver *convolver);
-void tv_conv_depthwise_pack(const tv_conv_filter *filter, const float *weights, float *packed);
+void tv_conv_depthwise_pack(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,
+                            float *packed);
 void tv_conv_depthwise_run(const tv_convolver *convolver, const tv_conv_operands *operands);
 
 bool tv_conv_winograd_init(tv_convolver *convolver);

@@ -10,6 +10,7 @@
 
 #include "base/checked.h"
 #include "cpu/micro/gemm.h"
+#include "cpu/micro/narrow.h"
 
 // Strides count floats.
 typedef struct tv_matrix {
@@ -30,17 +31,23 @@ typedef struct tv_gemm {
   const int64_t *segments;
   int64_t segment_count;
 
-  const float *b;
+  // With pairs, A and B are still counted in floats: `depth` and A's offsets are half those in bfloat16.
+  tv_gemm_format format;
+  const float *b;  // 16-bit formats too, though they fill only half the floats
   // Zero if B is packed. Otherwise B is read in place, which pays when there are few rows: its rows are
   // dense, this far apart, and `columns` is a multiple of micro->width.
   int64_t b_stride;
   const float *next_b;  // optional: the packed B that this thread will want next, to be prefetched
 
+  // If float16 or bfloat16, C and the residual hold that type, their maps count its elements, and there is no
+  // accumulating. A result is rounded once, after the finish.
+  tv_dtype c_dtype;
   float *c;  // each row dense
   tv_row_map c_rows;
-  bool accumulate;        // add to what C holds, in place of the bias
-  const float *bias;      // optional, one for each column
-  const float *residual;  // optional; must not overlap C
+  int64_t c_first_column;  // for a C that holds only the columns from this one on
+  bool accumulate;         // add to what C holds, in place of the bias
+  const float *bias;       // optional, one for each column
+  const float *residual;   // optional; must not overlap C
   tv_row_map residual_rows;
   const tv_finish *finish;  // optional
 } tv_gemm;
@@ -66,11 +73,34 @@ void tv_gemm_pack(const tv_micro *micro, tv_matrix b, int64_t depth, int64_t col
 void tv_gemm_pack_panels(const tv_micro *micro, tv_matrix b, int64_t depth, int64_t columns, tv_span panels,
                          float *packed);
 
+// Whether this table, on this processor, multiplies TV_GEMM_BFLOAT16_PAIRS.
+bool tv_gemm_has_pairs(const tv_micro *micro);
+
+// Turns a panel that is packed as float32 into another format. `depth` counts the source's rows, and `width`
+// is padded. With pairs an odd depth gains a row of zeros. Returns the floats that it has filled.
+int64_t tv_gemm_narrow_panel(const tv_micro *micro, tv_gemm_format format, const float *panel, int64_t depth,
+                             int64_t width, float *target);
+
+// Packs B in any format, into tv_gemm_packed_count_as floats.
+void tv_gemm_pack_as(const tv_micro *micro, tv_gemm_format format, tv_matrix b, int64_t depth,
+                     int64_t columns, float *packed);
+int64_t tv_gemm_packed_count_as(const tv_micro *micro, tv_gemm_format format, int64_t depth, int64_t columns);
+
 // The whole product, on the calling thread.
 void tv_gemm_run(const tv_micro *micro, const tv_gemm *gemm);
 
 // Some rows of some panels, on the calling thread.
 void tv_gemm_run_part(const tv_micro *micro, const tv_gemm *gemm, tv_span rows, tv_span panels);
+
+// The same for some columns, which start at a multiple of the vector's width.
+void tv_gemm_run_columns(const tv_micro *micro, const tv_gemm *gemm, tv_span rows, tv_span columns);
+
+// One of `shares` equal shares of the work. Unlike the parts below they need not be rectangles, so a few
+// shares of a small product still come out even.
+void tv_gemm_run_share(const tv_micro *micro, const tv_gemm *gemm, int64_t shares, int64_t share);
+
+// How many shares to make of so many rows times a B of so many elements.
+int64_t tv_gemm_share_count(int64_t rows, double b_count, int threads);
 
 // A product cut into row_parts * panel_parts tasks for a thread pool.
 typedef struct tv_gemm_split {

@@ -1,36 +1,45 @@
-// Depthwise convolution of one line of output, channels last, with the channels across the vector's lanes.
+// Windows that keep the channels apart, on channels-last pixels, with the channels across the vector's lanes.
 #pragma once
 
 #include <stdint.h>
 
 #include "cpu/micro/activation.h"
 
-typedef struct tv_depthwise_line {
-  // The input lines under the window, one for each of its rows: pixel 0 of each, or NULL for a line of
-  // padding.
-  const float *const *lines;
-  int64_t line_count;
-  int64_t input_width;
-  int64_t x_stride;  // floats between input pixels
-
-  int64_t kernel;  // the window along the line
+// Output o reads input o * stride + tap * dilation - pad, unless that is outside [0, input).
+typedef struct tv_depthwise_axis {
+  int64_t input;
+  int64_t output;
+  int64_t kernel;
   int64_t stride;
   int64_t dilation;
   int64_t pad;
-
-  const float *weights;  // [line_count][kernel][weight_stride]
-  int64_t weight_stride;
-  int64_t channels;
-  const float *bias;  // or NULL
-
-  float *y;  // pixel 0 of the output line
+  int64_t x_stride;  // in floats
   int64_t y_stride;
-  int64_t first;  // the pixels to compute
-  int64_t end;
+} tv_depthwise_axis;
+
+// A rectangle of output pixels.
+//
+// Channels go a vector at a time. If some are left over, the last vector overlaps the one before it; only
+// where there is less than one vector in all is it partial. The weights are [vector][tap][lane] to match.
+typedef struct tv_depthwise_block {
+  const float *x;
+  float *y;
+  int64_t channels;
+  tv_depthwise_axis down;
+  tv_depthwise_axis along;
+
+  // The rest is for `convolve` alone. A window of three dimensions covers several planes of the input.
+  int64_t planes;
+  int64_t plane_stride;
+  const float *weights;   // at the first plane's first tap
+  int64_t taps;           // from one vector's weights to the next's
+  const float *bias;      // or NULL
   const float *residual;  // laid out as y, or NULL
   const tv_finish *finish;
-} tv_depthwise_line;
+} tv_depthwise_block;
 
 typedef struct tv_micro_depthwise {
-  void (*convolve)(const tv_depthwise_line *line);
+  void (*convolve)(const tv_depthwise_block *block);
+  // Max pooling. A NaN wins, and a window that lies wholly in the padding gives minus infinity.
+  void (*largest)(const tv_depthwise_block *block);
 } tv_micro_depthwise;

@@ -1,52 +1,96 @@
 // The body of depthwise.h.
 //
 // A tile is eight neighbouring pixels of one vector of channels. For the common windows, each input is loaded
-// once a line and goes into every sum that needs it. Padding is skipped rather than stored.
+// once a line and goes into every sum that needs it. Padding is skipped rather than stored. Tiles are taken
+// down a column, so that the lines that one shares with the next are still in the first-level cache.
 #pragma once
 
+#include "base/checked.h"
 #include "cpu/micro/activation_body.h"
 #include "cpu/micro/depthwise.h"
 
-enum { DEPTHWISE_PIXELS = 8, DEPTHWISE_MAX_KERNEL = 7 };
+enum {
+  DEPTHWISE_PIXELS = 8,
+  DEPTHWISE_MAX_KERNEL = 7,
+  DEPTHWISE_CHUNK = 128,  // channels: a tile of these, with its inputs and weights, fits that cache
+  DEPTHWISE_POOLED = 4,   // vectors whose maxima are sought side by side
+};
 
+// The taps of one output that are not padding.
+typedef struct depthwise_taps {
+  int64_t first;
+  int64_t count;
+  int64_t offset;  // of the first one's input
+} depthwise_taps;
+
+TV_INLINE depthwise_taps depthwise_find_taps(const tv_depthwise_axis *axis, int64_t output) {
+  const int64_t start = output * axis->stride - axis->pad;
+  int64_t first = tv_max(-start, 0);
+  int64_t end = tv_max(axis->input - start, 0);
+  if (axis->dilation > 1) {
+    first = tv_divide_up(first, axis->dilation);
+    end = tv_divide_up(end, axis->dilation);
+  }
+  const int64_t count = tv_min(end, axis->kernel) - first;
+  return count > 0 ? (depthwise_taps){first, count, (start + first * axis->dilation) * axis->x_stride}
+                   : (depthwise_taps){0, 0, 0};
+}
+
+// The tiles of some channels at one place.
 typedef struct depthwise_tile {
-  const tv_depthwise_line *line;
-  int64_t first;  // output pixel
-  int pixels;
+  const tv_depthwise_block *block;
+  int64_t first_channel;
+  int64_t end_channel;
+  int64_t start;  // the input pixel under the first tap, which may be padding
+  int64_t pixels;
+  uint32_t inside;   // bit i says that input pixel `start + i` is wanted and is not padding
+  int64_t lines;     // of the window in one plane, less those in the padding
+  int64_t x_offset;  // of the first of those lines, at pixel `start`
+  int64_t line_step;
+  const float *weights;  // of that line
+  float *y;
   float low;  // the clamp to apply, which may be no clamp
   float high;
 } depthwise_tile;
 
-TV_INLINE void depthwise_start(const tv_depthwise_line *line, tv_vec *sums, int64_t channel, int lanes) {
-  const tv_vec bias = line->bias != NULL ? tv_vec_load_up_to(line->bias + channel, lanes) : tv_vec_zero();
+TV_INLINE void depthwise_start(const depthwise_tile *tile, tv_vec *sums, int64_t channel, int64_t lanes) {
+  const float *bias = tile->block->bias;
+  const tv_vec first = bias != NULL ? tv_vec_load_up_to(bias + channel, lanes) : tv_vec_zero();
   TV_UNROLL
   for (int p = 0; p < DEPTHWISE_PIXELS; p++) {
-    sums[p] = bias;
+    sums[p] = first;
   }
 }
 
-TV_INLINE void depthwise_store(const tv_depthwise_line *line, depthwise_tile tile, const tv_vec *sums,
-                               int64_t channel, int lanes) {
-  float *y = line->y + channel;
-  int64_t offset = tile.first * line->y_stride;
+TV_INLINE void depthwise_store(const depthwise_tile *tile, const tv_vec *sums, int64_t channel,
+                               int64_t pixels, int64_t lanes) {
+  const tv_vec low = tv_vec_broadcast(tile->low);
+  const tv_vec high = tv_vec_broadcast(tile->high);
+  const int64_t step = tile->block->along.y_stride;
+  float *y = tile->y;
   TV_UNROLL
   for (int p = 0; p < DEPTHWISE_PIXELS; p++) {
-    if (TV_LIKELY(p < tile.pixels)) {
-      tv_vec_store_up_to(
-          y + offset, tv_vec_clamp(sums[p], tv_vec_broadcast(tile.low), tv_vec_broadcast(tile.high)), lanes);
-      offset += line->y_stride;
+    if (TV_LIKELY(p < pixels)) {
+      tv_vec_store_up_to(y + channel, tv_vec_clamp(sums[p], low, high), lanes);
+      channel += step;
+      TV_OPAQUE(channel);
     }
   }
 }
 
-// Adds one line of the window. Bit i of `inside` says that the tile's input i, at x[offset + i * step], is
-// wanted and is not padding.
-TV_INLINE void depthwise_slide(tv_vec *sums, const float *x, int64_t offset, int64_t step,
-                               const tv_vec *weights, uint32_t inside, int kernel, int stride) {
+// Adds one line of the window. Its input i is at x[offset + i * step].
+TV_INLINE void depthwise_slide(tv_vec *sums, const float *x, int64_t offset, int64_t step, const float *w,
+                               uint32_t inside, int kernel, int stride) {
+  tv_vec weights[DEPTHWISE_MAX_KERNEL];
+  TV_UNROLL
+  for (int64_t tap = 0; tap < kernel; tap++) {
+    weights[tap] = tv_vec_keep(tv_vec_load(w + tap * TV_VEC_WIDTH));
+  }
   TV_UNROLL
   for (int i = 0; i < (DEPTHWISE_PIXELS - 1) * stride + kernel; i++) {
+    TV_OPAQUE(offset);
     if (TV_LIKELY(inside >> i & 1)) {
-      const tv_vec value = tv_vec_load(x + offset);
+      const tv_vec value = tv_vec_keep(tv_vec_load(x + offset));
       TV_UNROLL
       for (int tap = 0; tap < kernel; tap++) {
         const int p = (i - tap) / stride;
@@ -56,49 +100,38 @@ TV_INLINE void depthwise_slide(tv_vec *sums, const float *x, int64_t offset, int
       }
     }
     offset += step;
-    TV_OPAQUE(offset);
   }
 }
 
-// A tile of every channel, of which there is at least a vector. The last vector overlaps the one before it.
-TV_INLINE void depthwise_channels(depthwise_tile tile, uint32_t inside, int kernel, int stride) {
-  const tv_depthwise_line line = *tile.line;
-  const int64_t start = (tile.first * stride - line.pad) * line.x_stride;
-  for (int64_t next = 0; next < line.channels; next += TV_VEC_WIDTH) {
-    const int64_t channel = next + TV_VEC_WIDTH <= line.channels ? next : line.channels - TV_VEC_WIDTH;
+TV_INLINE void depthwise_fixed(const depthwise_tile *tile, bool whole, int kernel, int stride) {
+  const tv_depthwise_block *block = tile->block;
+  const float *weights = tile->weights;
+  for (int64_t next = tile->first_channel; next < tile->end_channel; next += TV_VEC_WIDTH) {
+    const int64_t channel = tv_min(next, tile->end_channel - TV_VEC_WIDTH);
     tv_vec sums[DEPTHWISE_PIXELS];
-    depthwise_start(&line, sums, channel, TV_VEC_WIDTH);
-    for (int64_t row = 0; row < line.line_count; row++) {
-      if (TV_LIKELY(line.lines[row] != NULL)) {
-        tv_vec weights[DEPTHWISE_MAX_KERNEL];
-        TV_UNROLL
-        for (int tap = 0; tap < kernel; tap++) {
-          weights[tap] = tv_vec_load(line.weights + (row * kernel + tap) * line.weight_stride + channel);
-        }
-        depthwise_slide(sums, line.lines[row], start + channel, line.x_stride, weights, inside, kernel,
-                        stride);
-      }
+    depthwise_start(tile, sums, channel, TV_VEC_WIDTH);
+    int64_t offset = tile->x_offset + channel;
+    const float *w = weights;
+    for (int64_t line = tile->lines; line > 0; line--) {
+      uint32_t inside = tile->inside;
+      TV_OPAQUE(inside);
+      depthwise_slide(sums, block->x, offset, block->along.x_stride, w, whole ? UINT32_MAX : inside, kernel,
+                      stride);
+      offset += tile->line_step;
+      w += (ptrdiff_t)kernel * TV_VEC_WIDTH;
     }
-    depthwise_store(&line, tile, sums, channel, TV_VEC_WIDTH);
+    depthwise_store(tile, sums, channel, whole ? DEPTHWISE_PIXELS : tile->pixels, TV_VEC_WIDTH);
+    weights += block->taps * TV_VEC_WIDTH;
   }
 }
 
-TV_INLINE void depthwise_fixed(depthwise_tile tile, int kernel, int stride) {
-  const int64_t start = tile.first * stride - tile.line->pad;
-  const int64_t wanted = (int64_t)(tile.pixels - 1) * stride + kernel;
-  const int64_t first = start < 0 ? -start : 0;
-  const int64_t end = tile.line->input_width - start < wanted ? tile.line->input_width - start : wanted;
-  if (first == 0 && end == (DEPTHWISE_PIXELS - 1) * stride + kernel) {
-    tile.pixels = DEPTHWISE_PIXELS;
-    depthwise_channels(tile, UINT32_MAX, kernel, stride);
-  } else {
-    depthwise_channels(tile, first < end ? (1U << end) - (1U << first) : 0, kernel, stride);
-  }
-}
-
-#define DEPTHWISE_FIXED(kernel, stride)                                      \
-  static void depthwise_##kernel##_by_##stride(const depthwise_tile *tile) { \
-    depthwise_fixed(*tile, kernel, stride);                                  \
+#define DEPTHWISE_FIXED(kernel, stride)                                               \
+  static void depthwise_##kernel##_by_##stride(const depthwise_tile *tile) {          \
+    if (tile->inside == (1U << ((DEPTHWISE_PIXELS - 1) * (stride) + (kernel))) - 1) { \
+      depthwise_fixed(tile, true, kernel, stride);                                    \
+    } else {                                                                          \
+      depthwise_fixed(tile, false, kernel, stride);                                   \
+    }                                                                                 \
   }
 
 DEPTHWISE_FIXED(3, 1)
@@ -107,81 +140,173 @@ DEPTHWISE_FIXED(5, 1)
 DEPTHWISE_FIXED(5, 2)
 DEPTHWISE_FIXED(7, 1)
 
-// One vector of channels under any window, with a load for each multiply.
-TV_INLINE void depthwise_any_vector(depthwise_tile tile, int64_t channel, int lanes) {
-  const tv_depthwise_line *line = tile.line;
-  tv_vec sums[DEPTHWISE_PIXELS];
-  depthwise_start(line, sums, channel, lanes);
-  for (int64_t row = 0; row < line->line_count; row++) {
-    for (int64_t tap = 0; tap < line->kernel && line->lines[row] != NULL; tap++) {
-      const tv_vec weight = tv_vec_load_up_to(
-          line->weights + (row * line->kernel + tap) * line->weight_stride + channel, lanes);
-      int64_t input = tile.first * line->stride + tap * line->dilation - line->pad;
+// One line of any window, with a load for each multiply.
+TV_INLINE void depthwise_any_line(const depthwise_tile *tile, tv_vec *sums, int64_t offset, const float *w,
+                                  int64_t lanes) {
+  const tv_depthwise_axis *along = &tile->block->along;
+  const float *x = tile->block->x;
+  const int64_t step = along->stride * along->x_stride;
+  for (int64_t tap = 0; tap < along->kernel; tap++, w += TV_VEC_WIDTH) {
+    const tv_vec weight = tv_vec_load(w);
+    int64_t input = tile->start + tap * along->dilation;
+    int64_t at = offset + tap * along->dilation * along->x_stride;
+    if (input >= 0 && input + (DEPTHWISE_PIXELS - 1) * along->stride < along->input) {
       TV_UNROLL
-      for (int p = 0; p < DEPTHWISE_PIXELS; p++) {
-        if (TV_LIKELY((uint64_t)input < (uint64_t)line->input_width)) {
-          sums[p] = tv_vec_fma(tv_vec_load_up_to(line->lines[row] + input * line->x_stride + channel, lanes),
-                               weight, sums[p]);
-        }
-        input += line->stride;
+      for (int p = 0; p < DEPTHWISE_PIXELS; p++, at += step) {
+        TV_OPAQUE(at);
+        sums[p] = tv_vec_fma(tv_vec_load_up_to(x + at, lanes), weight, sums[p]);
+      }
+      continue;
+    }
+    TV_UNROLL
+    for (int p = 0; p < DEPTHWISE_PIXELS; p++, at += step, input += along->stride) {
+      TV_OPAQUE(at);
+      if ((uint64_t)input < (uint64_t)along->input) {
+        sums[p] = tv_vec_fma(tv_vec_load_up_to(x + at, lanes), weight, sums[p]);
       }
     }
   }
-  depthwise_store(line, tile, sums, channel, lanes);
+}
+
+TV_INLINE void depthwise_any_lanes(const depthwise_tile *tile, int64_t lanes) {
+  const tv_depthwise_block *block = tile->block;
+  const float *weights = tile->weights;
+  for (int64_t next = tile->first_channel; next < tile->end_channel; next += TV_VEC_WIDTH) {
+    const int64_t channel = tv_min(next, tile->end_channel - lanes);
+    tv_vec sums[DEPTHWISE_PIXELS];
+    depthwise_start(tile, sums, channel, lanes);
+    for (int64_t plane = 0; plane < block->planes; plane++) {
+      for (int64_t line = 0; line < tile->lines; line++) {
+        depthwise_any_line(
+            tile, sums, tile->x_offset + plane * block->plane_stride + line * tile->line_step + channel,
+            weights + (plane * block->down.kernel + line) * block->along.kernel * TV_VEC_WIDTH, lanes);
+      }
+    }
+    depthwise_store(tile, sums, channel, tile->pixels, lanes);
+    weights += block->taps * TV_VEC_WIDTH;
+  }
 }
 
 static void depthwise_any(const depthwise_tile *tile) {
-  int64_t channel = 0;
-  for (; channel + TV_VEC_WIDTH <= tile->line->channels; channel += TV_VEC_WIDTH) {
-    depthwise_any_vector(*tile, channel, TV_VEC_WIDTH);
-  }
-  if (channel < tile->line->channels) {
-    depthwise_any_vector(*tile, channel, (int)(tile->line->channels - channel));
+  if (tile->block->channels >= TV_VEC_WIDTH) {
+    depthwise_any_lanes(tile, TV_VEC_WIDTH);
+  } else {
+    depthwise_any_lanes(tile, tile->block->channels & (TV_VEC_WIDTH - 1));
   }
 }
 
 typedef void depthwise_function(const depthwise_tile *tile);
 
-static depthwise_function *depthwise_choose(const tv_depthwise_line *line) {
+static depthwise_function *depthwise_choose(const tv_depthwise_block *block) {
   static depthwise_function *const fixed[DEPTHWISE_MAX_KERNEL + 1][2] = {
       [3] = {depthwise_3_by_1, depthwise_3_by_2},
       [5] = {depthwise_5_by_1, depthwise_5_by_2},
       [7] = {depthwise_7_by_1}};
-  const bool listed = line->kernel <= DEPTHWISE_MAX_KERNEL && line->stride <= 2 && line->dilation == 1 &&
-                      line->channels >= TV_VEC_WIDTH && fixed[line->kernel][line->stride - 1] != NULL;
-  return listed ? fixed[line->kernel][line->stride - 1] : depthwise_any;
+  const tv_depthwise_axis *along = &block->along;
+  const bool listed = along->kernel <= DEPTHWISE_MAX_KERNEL && along->stride <= 2 && along->dilation == 1 &&
+                      block->planes == 1 && block->channels >= TV_VEC_WIDTH &&
+                      fixed[along->kernel][along->stride - 1] != NULL;
+  return listed ? fixed[along->kernel][along->stride - 1] : depthwise_any;
 }
 
-static void depthwise_add_residual(const depthwise_tile *tile) {
-  const tv_depthwise_line *line = tile->line;
-  for (int64_t pixel = tile->first; pixel < tile->first + tile->pixels; pixel++) {
-    for (int64_t channel = 0; channel < line->channels; channel += TV_VEC_WIDTH) {
-      const int64_t at = pixel * line->y_stride + channel;
-      const int64_t lanes = line->channels - channel;
+// What the registers had no room for.
+static void depthwise_finish(const depthwise_tile *tile) {
+  const tv_depthwise_block *block = tile->block;
+  const int64_t channels = tile->end_channel - tile->first_channel;
+  float *first = tile->y + tile->first_channel;
+  for (int64_t pixel = 0; pixel < tile->pixels && block->residual != NULL; pixel++) {
+    float *y = first + pixel * block->along.y_stride;
+    const float *residual = block->residual + (y - block->y);
+    for (int64_t i = 0; i < channels; i += TV_VEC_WIDTH) {
+      const int64_t left = channels - i;
       tv_vec_store_up_to(
-          line->y + at,
-          tv_vec_add(tv_vec_load_up_to(line->y + at, lanes), tv_vec_load_up_to(line->residual + at, lanes)),
-          lanes);
+          y + i, tv_vec_add(tv_vec_load_up_to(y + i, left), tv_vec_load_up_to(residual + i, left)), left);
+    }
+  }
+  activation_finish(block->finish, first, tile->pixels, channels, block->along.y_stride);
+}
+
+static void depthwise_place(depthwise_tile *tile, int64_t pixel) {
+  const tv_depthwise_axis *along = &tile->block->along;
+  tile->start = pixel * along->stride - along->pad;
+  tile->pixels = tv_min(along->output - pixel, DEPTHWISE_PIXELS);
+  const int64_t wanted = tv_min((tile->pixels - 1) * along->stride + along->kernel, 31);
+  const int64_t first = tv_max(-tile->start, 0);
+  const int64_t end = tv_min(along->input - tile->start, wanted);
+  tile->inside = first < end ? (1U << end) - (1U << first) : 0;
+}
+
+static void depthwise_convolve(const tv_depthwise_block *block) {
+  depthwise_function *const run = depthwise_choose(block);
+  const tv_depthwise_axis *down = &block->down;
+  const tv_depthwise_axis *along = &block->along;
+  depthwise_tile tile = {
+      .block = block, .line_step = down->dilation * down->x_stride, .low = -INFINITY, .high = INFINITY};
+  const bool clamps = block->residual == NULL && tv_finish_as_clamp(block->finish, &tile.low, &tile.high);
+  for (; tile.first_channel < block->channels; tile.first_channel = tile.end_channel) {
+    const bool last = block->channels - tile.first_channel < DEPTHWISE_CHUNK * 3 / 2;
+    tile.end_channel = last ? block->channels : tile.first_channel + DEPTHWISE_CHUNK;
+    for (int64_t pixel = 0; pixel < along->output; pixel += DEPTHWISE_PIXELS) {
+      depthwise_place(&tile, pixel);
+      for (int64_t row = 0; row < down->output; row++) {
+        const depthwise_taps lines = depthwise_find_taps(down, row);
+        tile.lines = lines.count;
+        tile.x_offset = lines.offset + tile.start * along->x_stride;
+        tile.weights =
+            block->weights + tile.first_channel * block->taps + lines.first * along->kernel * TV_VEC_WIDTH;
+        tile.y = block->y + row * down->y_stride + pixel * along->y_stride;
+        run(&tile);
+        if (!clamps) {
+          depthwise_finish(&tile);
+        }
+      }
     }
   }
 }
 
-static void depthwise_convolve(const tv_depthwise_line *line) {
-  depthwise_function *const run = depthwise_choose(line);
-  depthwise_tile tile = {.line = line, .low = -INFINITY, .high = INFINITY};
-  const bool clamps = line->residual == NULL && tv_finish_as_clamp(line->finish, &tile.low, &tile.high);
-  for (tile.first = line->first; tile.first < line->end; tile.first += DEPTHWISE_PIXELS) {
-    tile.pixels =
-        line->end - tile.first < DEPTHWISE_PIXELS ? (int)(line->end - tile.first) : DEPTHWISE_PIXELS;
-    run(&tile);
-    if (line->residual != NULL) {
-      depthwise_add_residual(&tile);
+TV_INLINE void depthwise_pool(const tv_depthwise_block *block, const float *x, float *y, int64_t lines,
+                              int64_t taps, int vectors, int64_t lanes) {
+  tv_vec largest[DEPTHWISE_POOLED];
+  TV_UNROLL
+  for (int v = 0; v < vectors; v++) {
+    largest[v] = tv_vec_broadcast(-INFINITY);
+  }
+  for (int64_t line = 0; line < lines; line++) {
+    for (int64_t tap = 0; tap < taps; tap++) {
+      const float *pixel = x + line * block->down.dilation * block->down.x_stride +
+                           tap * block->along.dilation * block->along.x_stride;
+      TV_UNROLL
+      for (int64_t v = 0; v < vectors; v++) {
+        largest[v] =
+            tv_vec_max_nan(tv_vec_keep(tv_vec_load_up_to(pixel + v * TV_VEC_WIDTH, lanes)), largest[v]);
+      }
     }
-    if (!clamps) {
-      activation_finish(line->finish, line->y + tile.first * line->y_stride, tile.pixels, line->channels,
-                        line->y_stride);
+  }
+  TV_UNROLL
+  for (int64_t v = 0; v < vectors; v++) {
+    tv_vec_store_up_to(y + v * TV_VEC_WIDTH, largest[v], lanes);
+  }
+}
+
+static void depthwise_largest(const tv_depthwise_block *given) {
+  const tv_depthwise_block block = *given;
+  const int64_t several = (int64_t)DEPTHWISE_POOLED * TV_VEC_WIDTH;
+  for (int64_t row = 0; row < block.down.output; row++) {
+    const depthwise_taps lines = depthwise_find_taps(&block.down, row);
+    for (int64_t pixel = 0; pixel < block.along.output; pixel++) {
+      const depthwise_taps taps = depthwise_find_taps(&block.along, pixel);
+      const float *x = block.x + lines.offset + taps.offset;
+      float *y = block.y + row * block.down.y_stride + pixel * block.along.y_stride;
+      int64_t i = 0;
+      for (; i + several <= block.channels; i += several) {
+        depthwise_pool(&block, x + i, y + i, lines.count, taps.count, DEPTHWISE_POOLED, TV_VEC_WIDTH);
+      }
+      for (; i < block.channels; i += TV_VEC_WIDTH) {
+        depthwise_pool(&block, x + i, y + i, lines.count, taps.count, 1, block.channels - i);
+      }
     }
   }
 }
 
-static const tv_micro_depthwise depthwise_table = {.convolve = depthwise_convolve};
+static const tv_micro_depthwise depthwise_table = {.convolve = depthwise_convolve,
+                                                   .largest = depthwise_largest};

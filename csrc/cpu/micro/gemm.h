@@ -11,6 +11,22 @@
 #include "cpu/micro/activation.h"
 #include "cpu/micro/row_map.h"
 
+enum { TV_GEMM_MAX_COLUMNS = 80 };  // of a panel, on any table
+
+// What the operands hold. Sums are float32 in every format.
+typedef enum tv_gemm_format {
+  TV_GEMM_FLOAT32,
+  TV_GEMM_FLOAT16,   // B only, widened as it is read
+  TV_GEMM_BFLOAT16,  // likewise
+  // Each "float" of A and of B is two bfloat16 of consecutive depth, so a step of depth stands for two.
+  // Subnormal numbers count as zero. Only where tv_gemm_has_pairs.
+  TV_GEMM_BFLOAT16_PAIRS,
+} tv_gemm_format;
+
+static inline int64_t tv_gemm_element_bytes(tv_gemm_format format) {
+  return format == TV_GEMM_FLOAT16 || format == TV_GEMM_BFLOAT16 ? 2 : 4;
+}
+
 typedef struct tv_gemm_panel {
   int64_t first_row;
   int64_t end_row;
@@ -24,10 +40,10 @@ typedef struct tv_gemm_panel {
   int64_t segment_count;
   int64_t segment_length;  // at least 1
 
-  const float *b;  // a row for each step of depth, readable to the end of its last vector
-  int64_t b_stride;
-  const float
-      *next_b;  // what the next call will read, fetched into the cache meanwhile; need not be readable
+  tv_gemm_format format;
+  const void *b;       // a row for each step of depth, readable to the end of its last vector
+  int64_t b_stride;    // in elements
+  const void *next_b;  // what the next call will read, fetched meanwhile; need not be readable
 
   float *c;
   tv_row_map c_rows;
@@ -41,6 +57,7 @@ typedef struct tv_gemm_panel {
 typedef struct tv_micro_gemm {
   int tile_rows;      // rows multiplied at once
   int panel_vectors;  // the panel's width at which the tile fills the registers
+  bool has_pairs;     // whether TV_GEMM_BFLOAT16_PAIRS is compiled in
   void (*multiply)(const tv_gemm_panel *panel);
   // Copies a strided matrix into dense rows `target_stride` floats apart, each padded with zeros to whole
   // vectors.

@@ -26,6 +26,7 @@ typedef struct gemm_state {
   const tv_gemm_panel *panel;
   uintptr_t prefetch;  // moves on with each step of depth, so that the tiles together cover the next panel
   uintptr_t prefetch_step;
+  int64_t b_step;  // in bytes
   bool clamps;
   float low;
   float high;
@@ -77,23 +78,55 @@ TV_INLINE void gemm_start(const tv_gemm_panel *panel, gemm_sums sums, int64_t ro
   }
 }
 
-TV_INLINE void gemm_step(gemm_sums sums, const float *const *a, int64_t k, const float *b, int rows,
-                         int vectors) {
+TV_INLINE tv_vec gemm_load_weights(const void *b, int64_t v, tv_gemm_format format) {
+  switch (format) {
+    case TV_GEMM_FLOAT16:
+      return tv_vec_load_float16((const uint16_t *)b + v * TV_VEC_WIDTH);
+    case TV_GEMM_BFLOAT16:
+      return tv_vec_load_bfloat16((const uint16_t *)b + v * TV_VEC_WIDTH);
+    default:
+      return tv_vec_load((const float *)b + v * TV_VEC_WIDTH);
+  }
+}
+
+TV_INLINE void gemm_step(gemm_sums sums, const float *const *a, int64_t k, const void *b, int rows,
+                         int vectors, tv_gemm_format format) {
   tv_vec weights[GEMM_WIDE_VECTORS];
   TV_UNROLL
   for (int64_t v = 0; v < vectors; v++) {
-    weights[v] = tv_vec_load(b + v * TV_VEC_WIDTH);
+    weights[v] = gemm_load_weights(b, v, format);
+    weights[v] = rows > 1 ? tv_vec_keep(weights[v]) : weights[v];
   }
   TV_UNROLL
   for (int r = 0; r < rows; r++) {
     tv_vec value = tv_vec_broadcast(a[r][k]);
     TV_UNROLL
     for (int v = 0; v < vectors; v++) {
-      sums[r][v] = tv_vec_fma(value, weights[v], sums[r][v]);
+      sums[r][v] = format == TV_GEMM_BFLOAT16_PAIRS ? tv_vec_fma_bfloat16_pairs(value, weights[v], sums[r][v])
+                                                    : tv_vec_fma(value, weights[v], sums[r][v]);
     }
   }
 }
 
+TV_INLINE void gemm_sum_as(gemm_state *state, gemm_sums sums, const float *const *a, int rows, int vectors,
+                           tv_gemm_format format) {
+  const tv_gemm_panel *panel = state->panel;
+  const char *b = panel->b;
+  uintptr_t prefetch = state->prefetch;
+  for (int64_t segment = 0; segment < panel->segment_count; segment++) {
+    int64_t k = panel->segments[segment];
+    const int64_t end = k + panel->segment_length;
+    do {
+      tv_prefetch(prefetch);
+      prefetch += state->prefetch_step;
+      gemm_step(sums, a, k, b, rows, vectors, format);
+      b += state->b_step;
+    } while (++k != end);
+  }
+  state->prefetch = prefetch;
+}
+
+// The formats differ only in this loop, and share the larger code around it.
 TV_INLINE void gemm_sum(gemm_state *state, gemm_sums sums, int64_t row, int rows, int vectors) {
   const tv_gemm_panel *panel = state->panel;
   int64_t offsets[GEMM_ROWS];
@@ -103,19 +136,15 @@ TV_INLINE void gemm_sum(gemm_state *state, gemm_sums sums, int64_t row, int rows
   for (int r = 0; r < rows; r++) {
     a[r] = panel->a + offsets[r];
   }
-  const float *b = panel->b;
-  uintptr_t prefetch = state->prefetch;
-  for (int64_t segment = 0; segment < panel->segment_count; segment++) {
-    int64_t k = panel->segments[segment];
-    const int64_t end = k + panel->segment_length;
-    do {
-      tv_prefetch(prefetch);
-      prefetch += state->prefetch_step;
-      gemm_step(sums, a, k, b, rows, vectors);
-      b += panel->b_stride;
-    } while (++k != end);
+  if (panel->format == TV_GEMM_FLOAT32) {
+    gemm_sum_as(state, sums, a, rows, vectors, TV_GEMM_FLOAT32);
+  } else if (TV_VEC_BFLOAT16_PAIRS && panel->format == TV_GEMM_BFLOAT16_PAIRS) {
+    gemm_sum_as(state, sums, a, rows, vectors, TV_GEMM_BFLOAT16_PAIRS);
+  } else if (panel->format == TV_GEMM_FLOAT16) {
+    gemm_sum_as(state, sums, a, rows, vectors, TV_GEMM_FLOAT16);
+  } else {
+    gemm_sum_as(state, sums, a, rows, vectors, TV_GEMM_BFLOAT16);
   }
-  state->prefetch = prefetch;
 }
 
 TV_INLINE void gemm_store(const gemm_state *state, gemm_sums sums, int64_t row, int rows, int vectors,
@@ -196,7 +225,7 @@ static void gemm_plan_prefetch(gemm_state *state, uint32_t tiles, uint32_t row_b
   if (tiles == 1) {
     // Nothing is read twice, so the panel is a stream: fetch a little ahead in it.
     state->prefetch = (uintptr_t)state->panel->b + GEMM_STREAM_AHEAD_BYTES;
-    state->prefetch_step = (uintptr_t)state->panel->b_stride * sizeof(float);
+    state->prefetch_step = (uintptr_t)state->b_step;
     return;
   }
   uint32_t share = (row_bytes + tiles - 1) / tiles;
@@ -211,9 +240,10 @@ static void gemm_multiply(const tv_gemm_panel *panel) {
   const int64_t height = wide ? GEMM_WIDE_ROWS : GEMM_ROWS;
   const int64_t tiles =
       wide ? (rows + GEMM_WIDE_ROWS - 1) / GEMM_WIDE_ROWS : (rows + GEMM_ROWS - 1) / GEMM_ROWS;
-  gemm_state state = {.panel = panel};
+  const int64_t element_bytes = tv_gemm_element_bytes(panel->format);
+  gemm_state state = {.panel = panel, .b_step = panel->b_stride * element_bytes};
   state.clamps = panel->finish != NULL && tv_finish_as_clamp(panel->finish, &state.low, &state.high);
-  gemm_plan_prefetch(&state, (uint32_t)tiles, (uint32_t)(vectors * sizeof(tv_vec)));
+  gemm_plan_prefetch(&state, (uint32_t)tiles, (uint32_t)(element_bytes * vectors * TV_VEC_WIDTH));
 
   // A very short tile waits on its own sums, so the last two tiles share what is left evenly.
   gemm_tiles_function *const *by_height = gemm_tiles_by_size[vectors - 1];
@@ -282,6 +312,7 @@ static void gemm_pack(const float *source, int64_t row_stride, int64_t column_st
 static const tv_micro_gemm gemm_table = {
     .tile_rows = GEMM_ROWS,
     .panel_vectors = GEMM_VECTORS,
+    .has_pairs = TV_VEC_BFLOAT16_PAIRS,
     .multiply = gemm_multiply,
     .pack = gemm_pack,
 };

@@ -17,6 +17,8 @@ typedef struct tv_micro {
   const struct tv_micro_attention *attention;
   const struct tv_micro_token *token;
   const struct tv_micro_gemm *gemm;
+  const struct tv_micro_narrow *narrow;
+  const struct tv_micro_pixels *pixels;
   const struct tv_micro_depthwise *depthwise;
   const struct tv_micro_winograd *winograd;
   const struct tv_micro_reduce *reduce;

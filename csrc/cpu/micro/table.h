@@ -8,7 +8,9 @@
 #include "cpu/micro/depthwise_body.h"
 #include "cpu/micro/formula_body.h"
 #include "cpu/micro/gemm_body.h"
+#include "cpu/micro/narrow_body.h"
 #include "cpu/micro/normalize_body.h"
+#include "cpu/micro/pixels_body.h"
 #include "cpu/micro/reduce_body.h"
 #include "cpu/micro/token_body.h"
 #include "cpu/micro/winograd_body.h"
@@ -21,6 +23,8 @@ const tv_micro TV_MICRO_TABLE = {
     .attention = &attention_table,
     .token = &token_table,
     .gemm = &gemm_table,
+    .narrow = &narrow_table,
+    .pixels = &pixels_table,
     .depthwise = &depthwise_table,
     .winograd = &winograd_table,
     .reduce = &reduce_table,

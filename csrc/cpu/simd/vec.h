@@ -8,6 +8,7 @@
 //
 //   zero() broadcast(x) first(v)
 //   load(p) store(p, v)        need no alignment
+//   keep(v)                    v, held in a register: the compiler may not load it again for each use
 //   load_partial(p, n)         0 <= n <= width; reads only n floats and zeroes the other lanes
 //   store_partial(p, v, n)     0 <= n <= width; writes only n floats
 //   load_float16(p) load_bfloat16(p) load_int8(p)    widen TV_VEC_WIDTH elements, exactly
@@ -24,11 +25,20 @@
 //   sum(v) max_lane(v)         across lanes, in a fixed order; max_lane may or may not ignore a NaN
 //   transpose(rows)            TV_VEC_WIDTH vectors, in place
 //
+// Where TV_VEC_BFLOAT16_PAIRS is defined, and the processor reports `bfloat16`, there is also:
+//
+//   fma_bfloat16_pairs(a, b, c)  each lane of a and b holds two bfloat16; adds both products to c
+//
 // Every name starts with tv_vec_. What can be written in terms of those is below, and in vec_math.h.
 #pragma once
 
 #ifndef TV_VEC_WIDTH
 #include "cpu/simd/vec_portable.h"
+#endif
+
+#ifndef TV_VEC_BFLOAT16_PAIRS
+#define TV_VEC_BFLOAT16_PAIRS 0
+#define tv_vec_fma_bfloat16_pairs(a, b, c) (c)
 #endif
 
 static inline tv_mask tv_vec_is_number(tv_vec x) {

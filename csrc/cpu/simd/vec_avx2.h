@@ -33,6 +33,11 @@ static inline void tv_vec_store(float *target, tv_vec x) {
   _mm256_storeu_ps(target, x);
 }
 
+static inline tv_vec tv_vec_keep(tv_vec x) {
+  __asm__("" : "+x"(x));
+  return x;
+}
+
 static inline tv_vec tv_vec_load_partial(const float *source, int count) {
   static const int32_t ramp[16] = {-1, -1, -1, -1, -1, -1, -1, -1};
   return _mm256_maskload_ps(source, _mm256_loadu_si256((const __m256i *)(ramp + 8 - count)));

@@ -33,6 +33,13 @@ static inline void tv_vec_store(float *target, tv_vec x) {
   _mm512_storeu_ps(target, x);
 }
 
+static inline tv_vec tv_vec_keep(tv_vec x) {
+#ifndef TV_AVX512_EMULATED
+  __asm__("" : "+v"(x));
+#endif
+  return x;
+}
+
 static inline tv_vec tv_vec_load_partial(const float *source, int count) {
   return _mm512_maskz_loadu_ps((tv_mask)((1U << count) - 1), source);
 }
@@ -86,6 +93,16 @@ static inline tv_vec tv_vec_div(tv_vec a, tv_vec b) {
 static inline tv_vec tv_vec_fma(tv_vec a, tv_vec b, tv_vec c) {
   return _mm512_fmadd_ps(a, b, c);
 }
+
+#ifndef TV_AVX512_EMULATED
+#define TV_VEC_BFLOAT16_PAIRS 1
+
+// In assembly, so that nothing else in the table comes to need AVX-512 BF16.
+static inline tv_vec tv_vec_fma_bfloat16_pairs(tv_vec a, tv_vec b, tv_vec c) {
+  __asm__("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+  return c;
+}
+#endif
 
 static inline tv_mask tv_vec_less(tv_vec a, tv_vec b) {
   return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ);

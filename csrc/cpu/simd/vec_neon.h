@@ -34,6 +34,10 @@ static inline void tv_vec_store(float *target, tv_vec x) {
   vst1q_f32(target, x);
 }
 
+static inline tv_vec tv_vec_keep(tv_vec x) {
+  return x;
+}
+
 static inline tv_vec tv_vec_load_partial(const float *source, int count) {
   if (count == 4) {
     return tv_vec_load(source);

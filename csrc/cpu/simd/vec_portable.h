@@ -47,6 +47,10 @@ static inline void tv_vec_store(float *target, tv_vec x) {
   memcpy(target, &x, sizeof x);
 }
 
+static inline tv_vec tv_vec_keep(tv_vec x) {
+  return x;
+}
+
 static inline tv_vec tv_vec_load_partial(const float *source, int count) {
   if (count == 4) {
     return tv_vec_load(source);

@@ -78,15 +78,17 @@ static void check_values(const conv_case *c, const tv_conv *conv, const float *w
     const int64_t group = index % width / c->outputs;
     const float *filter =
         w + group * channels->w_group_stride + index % c->outputs * channels->w_output_stride;
-    double sum = operands->bias[index % width] + (c->residual ? operands->residual[index] : 0);
+    double sum =
+        operands->bias[index % width] + (c->residual ? ((const float *)operands->residual)[index] : 0);
     for (int64_t tap = 0; tap < taps; tap++) {
       const int64_t offset = find_input(conv, c->transposed, index / width, tap);
       for (int64_t i = 0; i < c->inputs && offset >= 0; i++) {
-        sum += (double)operands->x[offset + (group * c->inputs + i) * conv->x_channel_stride] *
-               filter[tap + i * channels->w_input_stride];
+        sum +=
+            (double)((const float *)operands->x)[offset + (group * c->inputs + i) * conv->x_channel_stride] *
+            filter[tap + i * channels->w_input_stride];
       }
     }
-    CHECK_NEAR(operands->y[index], tv_finish_apply(operands->finish, sum),
+    CHECK_NEAR(((const float *)operands->y)[index], tv_finish_apply(operands->finish, sum),
                1e-5 * sqrt((double)(taps * c->inputs)));
   }
 }

@@ -1,6 +1,7 @@
 #include "cpu/kernels/gemm.h"
 
 #include "micro_check.h"
+#include "tensor/half.h"
 
 typedef enum b_form { B_ROWS, B_COLUMNS, B_SCATTERED, B_IN_PLACE } b_form;
 
@@ -34,6 +35,7 @@ static void check_results(tv_gemm gemm, tv_matrix b) {
   const size_t bytes = (size_t)(gemm.rows * stride) * sizeof(float);
   float *whole = random_floats(gemm.rows * stride);
   float *parts = memcpy(random_floats(gemm.rows * stride), whole, bytes);
+  float *shares = memcpy(random_floats(gemm.rows * stride), whole, bytes);
   gemm.c = whole;
   tv_gemm_run(micro, &gemm);
   for (int64_t i = 0; i < gemm.rows * stride; i++) {
@@ -46,6 +48,13 @@ static void check_results(tv_gemm gemm, tv_matrix b) {
     tv_gemm_run_task(micro, &gemm, (tv_gemm_split){3, 2}, task);
   }
   CHECK(memcmp(whole, parts, bytes) == 0);
+  gemm.c = shares;
+  const int64_t count = 2 + gemm.columns % 4;
+  for (int64_t share = 0; share < count; share++) {
+    tv_gemm_run_share(micro, &gemm, count, share);
+  }
+  CHECK(memcmp(whole, shares, bytes) == 0);
+  free(shares);
   free(whole);
   free(parts);
 }
@@ -127,7 +136,84 @@ static void test_products_larger_than_a_block(void) {
   check_product((product){.rows = 7, .columns = 3, .depth = 18002, .segments = 2, .accumulate = true});
 }
 
+static void test_shares_cover_each_result_once(void) {
+  for (int rows = 5; rows < 60; rows += 11) {
+    for (int columns = 60; columns < 330; columns += 29) {
+      check_product((product){.rows = rows, .columns = columns, .depth = 2, .accumulate = true});
+    }
+  }
+}
+
+// Small whole numbers are exact in every format, and so are their sums, so the results must be equal.
+static void check_narrow_product(tv_gemm_format format, tv_dtype c_dtype, int64_t rows, int64_t columns,
+                                 int64_t depth) {
+  check_context("format %d, dtype %d, %d x %d x %d", format, c_dtype, (int)rows, (int)columns, (int)depth);
+  const int64_t counts[] = {rows * depth, depth * columns, rows * columns};
+  float *wide[3];
+  float *narrow[3];
+  for (int operand = 0; operand < 3; operand++) {
+    wide[operand] = random_floats(counts[operand]);
+    narrow[operand] = random_floats((counts[operand] + 1) / 2);
+    for (int64_t i = 0; i < counts[operand]; i++) {
+      wide[operand][i] = roundf(wide[operand][i] * 4);
+    }
+    micro->narrow->narrow(operand == 2 ? c_dtype : TV_BFLOAT16, wide[operand], narrow[operand],
+                          counts[operand]);
+  }
+  const int64_t packing = format == TV_GEMM_BFLOAT16_PAIRS ? 2 : 1;
+  float *packed = random_floats(tv_gemm_packed_count_as(micro, format, depth, columns));
+  float *c = random_floats((counts[2] + 1) / 2);
+  tv_gemm_pack_as(micro, format, (tv_matrix){wide[1], columns, 1}, depth, columns, packed);
+  const tv_finish finish = {{rows % 2 ? TV_ACTIVATION_RELU : TV_ACTIVATION_LEAKY_RELU, 0.5F, 0}, 1, 0};
+  tv_gemm_run(micro, &(tv_gemm){.rows = rows,
+                                .columns = columns,
+                                .depth = depth / packing,
+                                .a = packing == 2 ? narrow[0] : wide[0],
+                                .a_rows = {depth / packing, NULL},
+                                .format = format,
+                                .b = packed,
+                                .c_dtype = c_dtype,
+                                .c = c,
+                                .c_rows = {columns, NULL},
+                                .residual = narrow[2],
+                                .residual_rows = {columns, NULL},
+                                .finish = &finish});
+  for (int64_t i = 0; i < counts[2]; i++) {
+    float sum = wide[2][i];
+    for (int64_t k = 0; k < depth; k++) {
+      sum += wide[0][i / columns * depth + k] * wide[1][k * columns + i % columns];
+    }
+    sum = (float)tv_finish_apply(&finish, sum);
+    uint16_t result;
+    memcpy(&result, (const char *)c + i * 2, sizeof result);
+    CHECK(result ==
+          (c_dtype == TV_FLOAT16 ? tv_float16_from_float(sum + 0) : tv_bfloat16_from_float(sum + 0)));
+  }
+  for (int operand = 0; operand < 3; operand++) {
+    free(wide[operand]);
+    free(narrow[operand]);
+  }
+  free(packed);
+  free(c);
+}
+
+static void test_every_format_of_sixteen_bits(void) {
+  const tv_gemm_format last = tv_gemm_has_pairs(micro) ? TV_GEMM_BFLOAT16_PAIRS : TV_GEMM_BFLOAT16;
+  for (tv_gemm_format format = TV_GEMM_FLOAT32; format <= last; format++) {
+    for (int64_t rows = 1; rows <= 7; rows++) {
+      for (int64_t vectors = 1; vectors <= 6; vectors++) {
+        check_narrow_product(format, vectors % 2 ? TV_FLOAT16 : TV_BFLOAT16, rows,
+                             vectors * micro->width - rows % 3, 6);
+      }
+    }
+    check_narrow_product(format, TV_BFLOAT16, 143, 90, 2);
+    check_narrow_product(format, TV_FLOAT16, 8, 21, 9000);
+  }
+}
+
 static void run_tests(void) {
+  RUN(test_shares_cover_each_result_once);
+  RUN(test_every_format_of_sixteen_bits);
   RUN(test_every_tile_size);
   RUN(test_every_layout_of_b);
   RUN(test_every_finish);

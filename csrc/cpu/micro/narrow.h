@@ -1,0 +1,33 @@
+// How kernels that sum in float32 read and write tensors of float16 and bfloat16.
+#pragma once
+
+#include <stdint.h>
+
+#include "cpu/micro/activation.h"
+#include "cpu/micro/row_map.h"
+#include "tensor/dtype.h"
+
+static inline bool tv_is_narrow(tv_dtype dtype) {
+  return dtype == TV_FLOAT16 || dtype == TV_BFLOAT16;
+}
+
+// y = round(finish(sums + residual)).
+typedef struct tv_narrow_block {
+  tv_dtype dtype;  // of y and the residual
+  float *sums;     // starts at `first_row`; overwritten
+  int64_t sum_stride;
+  int64_t first_row;
+  int64_t end_row;
+  int64_t columns;
+  uint16_t *y;
+  tv_row_map y_rows;
+  const uint16_t *residual;  // or NULL
+  tv_row_map residual_rows;
+  const tv_finish *finish;  // or NULL
+} tv_narrow_block;
+
+typedef struct tv_micro_narrow {
+  void (*widen)(tv_dtype dtype, const void *source, float *target, int64_t count);
+  void (*narrow)(tv_dtype dtype, const float *source, void *target, int64_t count);
+  void (*deliver)(const tv_narrow_block *block);
+} tv_micro_narrow;

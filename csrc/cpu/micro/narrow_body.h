@@ -1,0 +1,104 @@
+// The body of narrow.h.
+#pragma once
+
+#include <string.h>
+
+#include "cpu/micro/activation_body.h"
+#include "cpu/micro/narrow.h"
+
+// Fewer than a vector's worth, in pieces of constant size, which need no call.
+TV_INLINE void narrow_copy_few(uint16_t *target, const uint16_t *source, int64_t count) {
+  TV_UNROLL
+  for (int piece = TV_VEC_WIDTH / 2; piece > 0; piece /= 2) {
+    if (count & piece) {
+      memcpy(target, source, (size_t)piece * sizeof *source);
+      target += piece;
+      source += piece;
+    }
+  }
+}
+
+TV_INLINE tv_vec narrow_load(tv_dtype dtype, const uint16_t *source, int64_t count) {
+  if (TV_LIKELY(count >= TV_VEC_WIDTH)) {
+    return dtype == TV_FLOAT16 ? tv_vec_load_float16(source) : tv_vec_load_bfloat16(source);
+  }
+  uint16_t rest[TV_VEC_WIDTH] = {0};
+  narrow_copy_few(rest, source, count);
+  return dtype == TV_FLOAT16 ? tv_vec_load_float16(rest) : tv_vec_load_bfloat16(rest);
+}
+
+TV_INLINE void narrow_store(tv_dtype dtype, uint16_t *target, tv_vec x, int64_t count) {
+  uint16_t rest[TV_VEC_WIDTH];
+  uint16_t *place = TV_LIKELY(count >= TV_VEC_WIDTH) ? target : rest;
+  if (dtype == TV_FLOAT16) {
+    tv_vec_store_float16(place, x);
+  } else {
+    tv_vec_store_bfloat16(place, x);
+  }
+  if (count < TV_VEC_WIDTH) {
+    narrow_copy_few(target, rest, count);
+  }
+}
+
+static void narrow_widen(tv_dtype dtype, const void *source, float *target, int64_t count) {
+  for (int64_t i = 0; i < count; i += TV_VEC_WIDTH) {
+    tv_vec_store_up_to(target + i, narrow_load(dtype, (const uint16_t *)source + i, count - i), count - i);
+  }
+}
+
+static void narrow_narrow(tv_dtype dtype, const float *source, void *target, int64_t count) {
+  for (int64_t i = 0; i < count; i += TV_VEC_WIDTH) {
+    narrow_store(dtype, (uint16_t *)target + i, tv_vec_load_up_to(source + i, count - i), count - i);
+  }
+}
+
+TV_INLINE void narrow_rows(tv_narrow_block block, tv_dtype dtype, float low, float high) {
+  const float *sums = block.sums;
+  for (int64_t row = block.first_row; row < block.end_row; row++, sums += block.sum_stride) {
+    uint16_t *y = block.y + tv_row_map_at(block.y_rows, row);
+    const uint16_t *residual =
+        block.residual != NULL ? block.residual + tv_row_map_at(block.residual_rows, row) : NULL;
+    for (int64_t i = 0; i < block.columns; i += TV_VEC_WIDTH) {
+      tv_vec value = tv_vec_load_up_to(sums + i, block.columns - i);
+      if (residual != NULL) {
+        value = tv_vec_add(value, narrow_load(dtype, residual + i, block.columns - i));
+      }
+      value = tv_vec_clamp(value, tv_vec_broadcast(low), tv_vec_broadcast(high));
+      narrow_store(dtype, y + i, value, block.columns - i);
+    }
+  }
+}
+
+static void narrow_add_residual(const tv_narrow_block *block) {
+  for (int64_t row = block->first_row; row < block->end_row; row++) {
+    float *sums = block->sums + (row - block->first_row) * block->sum_stride;
+    const uint16_t *residual = block->residual + tv_row_map_at(block->residual_rows, row);
+    for (int64_t i = 0; i < block->columns; i += TV_VEC_WIDTH) {
+      const int64_t left = block->columns - i;
+      const tv_vec addend = narrow_load(block->dtype, residual + i, left);
+      tv_vec_store_up_to(sums + i, tv_vec_add(tv_vec_load_up_to(sums + i, left), addend), left);
+    }
+  }
+}
+
+static void narrow_deliver(const tv_narrow_block *given) {
+  tv_narrow_block block = *given;
+  const int64_t rows = block.end_row - block.first_row;
+  float low = -INFINITY;
+  float high = INFINITY;
+  if (block.finish != NULL && !tv_finish_as_clamp(block.finish, &low, &high)) {
+    if (block.residual != NULL) {
+      narrow_add_residual(&block);
+      block.residual = NULL;
+    }
+    activation_finish(block.finish, block.sums, rows, block.columns, block.sum_stride);
+  }
+  if (block.dtype == TV_FLOAT16) {
+    narrow_rows(block, TV_FLOAT16, low, high);
+  } else {
+    narrow_rows(block, TV_BFLOAT16, low, high);
+  }
+}
+
+static const tv_micro_narrow narrow_table = {
+    .widen = narrow_widen, .narrow = narrow_narrow, .deliver = narrow_deliver};

@@ -1,0 +1,84 @@
+// The body of pixels.h.
+#pragma once
+
+#include "cpu/micro/narrow_body.h"
+#include "cpu/micro/pixels.h"
+
+TV_INLINE tv_vec pixels_load(tv_dtype dtype, const void *data, int64_t offset, int64_t count) {
+  return dtype == TV_FLOAT32 ? tv_vec_load_up_to((const float *)data + offset, count)
+                             : narrow_load(dtype, (const uint16_t *)data + offset, count);
+}
+
+TV_INLINE void pixels_convert_vector(tv_pixels x, const float *gate, tv_pixels y, int64_t pixel, int64_t i,
+                                     int64_t lanes) {
+  tv_vec value = pixels_load(x.dtype, x.data, pixel * x.stride + i, lanes);
+  if (gate != NULL) {
+    value = tv_vec_mul(value, tv_vec_load_up_to(gate + i, lanes));
+  }
+  if (y.dtype == TV_FLOAT32) {
+    tv_vec_store_up_to((float *)y.data + pixel * y.stride + i, value, lanes);
+  } else {
+    narrow_store(y.dtype, (uint16_t *)y.data + pixel * y.stride + i, value, lanes);
+  }
+}
+
+TV_INLINE void pixels_convert_all(tv_pixels x, const float *gate, tv_pixels y, int64_t count,
+                                  int64_t channels) {
+  for (int64_t pixel = 0; pixel < count; pixel++) {
+    int64_t i = 0;
+    for (; i + TV_VEC_WIDTH <= channels; i += TV_VEC_WIDTH) {
+      pixels_convert_vector(x, gate, y, pixel, i, TV_VEC_WIDTH);
+    }
+    if (i < channels) {
+      pixels_convert_vector(x, gate, y, pixel, i, (channels - i) & (TV_VEC_WIDTH - 1));
+    }
+  }
+}
+
+static void pixels_convert(const tv_pixels *x, const float *gate, const tv_pixels *y, int64_t count,
+                           int64_t channels) {
+  if (gate == NULL && x->stride == channels && y->stride == channels) {
+    channels *= count;
+    count = 1;
+  }
+  if (gate != NULL && x->dtype == TV_FLOAT32 && y->dtype == TV_FLOAT32) {
+    pixels_convert_all((tv_pixels){TV_FLOAT32, x->data, x->stride}, gate,
+                       (tv_pixels){TV_FLOAT32, y->data, y->stride}, count, channels);
+  } else {
+    pixels_convert_all(*x, gate, *y, count, channels);
+  }
+}
+
+static void pixels_round_to_float16(const tv_pixels *x, int64_t count, int64_t channels) {
+  for (int64_t pixel = 0; pixel < count; pixel++) {
+    float *values = (float *)x->data + pixel * x->stride;
+    for (int64_t i = 0; i < channels; i += TV_VEC_WIDTH) {
+      uint16_t halves[TV_VEC_WIDTH];
+      tv_vec_store_float16(halves, tv_vec_load_up_to(values + i, channels - i));
+      tv_vec_store_up_to(values + i, tv_vec_load_float16(halves), channels - i);
+    }
+  }
+}
+
+TV_INLINE void pixels_sum_vector(tv_pixels x, int64_t count, int64_t i, int64_t lanes, float *out_sums) {
+  tv_vec even = tv_vec_zero();
+  tv_vec odd = count % 2 == 1 ? pixels_load(x.dtype, x.data, i, lanes) : tv_vec_zero();
+  for (int64_t pixel = count % 2; pixel < count; pixel += 2) {
+    even = tv_vec_add(even, pixels_load(x.dtype, x.data, pixel * x.stride + i, lanes));
+    odd = tv_vec_add(odd, pixels_load(x.dtype, x.data, (pixel + 1) * x.stride + i, lanes));
+  }
+  tv_vec_store_up_to(out_sums + i, tv_vec_add(even, odd), lanes);
+}
+
+static void pixels_sum(const tv_pixels *x, int64_t count, int64_t channels, float *out_sums) {
+  int64_t i = 0;
+  for (; i + TV_VEC_WIDTH <= channels && x->dtype == TV_FLOAT32; i += TV_VEC_WIDTH) {
+    pixels_sum_vector((tv_pixels){TV_FLOAT32, x->data, x->stride}, count, i, TV_VEC_WIDTH, out_sums);
+  }
+  for (; i < channels; i += TV_VEC_WIDTH) {
+    pixels_sum_vector(*x, count, i, channels - i, out_sums);
+  }
+}
+
+static const tv_micro_pixels pixels_table = {
+    .convert = pixels_convert, .round_to_float16 = pixels_round_to_float16, .sum = pixels_sum};
