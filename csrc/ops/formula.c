@@ -262,25 +262,22 @@ uint8_t tv_formula_append_node(tv_formula *formula, const tv_node *node, const u
                       : tv_formula_append(formula, term);
 }
 
-// A stored term is its function, its activation and its operands in "terms", and two floats in "parameters".
-enum { TERM_INTS = 2 + TV_TERM_MAX_OPERANDS, TERM_FLOATS = 2 };
+enum { TERM_INTS = TV_STORED_TERM_INTS, TERM_FLOATS = TV_STORED_TERM_FLOATS };
 
-tv_status tv_formula_store(const tv_formula *formula, tv_node *node) {
-  int64_t ints[TV_FORMULA_MAX_TERMS][TERM_INTS];
-  float floats[TV_FORMULA_MAX_TERMS][TERM_FLOATS];
-  for (int index = 0; index < formula->term_count; index++) {
+void tv_formula_store(const tv_formula *formula, tv_stored_formula *storage, tv_attribute *out_terms,
+                      tv_attribute *out_parameters) {
+  const int64_t count = formula->term_count;
+  for (int64_t index = 0; index < count; index++) {
     const tv_term *term = &formula->terms[index];
     const int64_t row[] = {term->function, term->activation, term->operands[0], term->operands[1],
                            term->operands[2]};
-    memcpy(ints[index], row, sizeof row);
-    floats[index][0] = term->alpha;
-    floats[index][1] = term->beta;
+    memcpy(storage->terms + index * TERM_INTS, row, sizeof row);
+    storage->parameters[index * TERM_FLOATS] = term->alpha;
+    storage->parameters[index * TERM_FLOATS + 1] = term->beta;
   }
-  const int64_t count = formula->term_count;
-  TV_TRY(tv_node_set_attribute(
-      node, &(tv_attribute){"terms", TV_ATTRIBUTE_INTS, count * TERM_INTS, .integers = (int64_t *)ints}));
-  return tv_node_set_attribute(node, &(tv_attribute){"parameters", TV_ATTRIBUTE_FLOATS, count * TERM_FLOATS,
-                                                     .numbers = (float *)floats});
+  *out_terms = (tv_attribute){"terms", TV_ATTRIBUTE_INTS, count * TERM_INTS, .integers = storage->terms};
+  *out_parameters =
+      (tv_attribute){"parameters", TV_ATTRIBUTE_FLOATS, count * TERM_FLOATS, .numbers = storage->parameters};
 }
 
 tv_status tv_formula_check_stored(const tv_node *node) {

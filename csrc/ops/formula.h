@@ -28,6 +28,16 @@ bool tv_formula_constant(const tv_value *value, float *out_number);
 // The function that Min, Max, Sum or Mean folds its inputs with.
 tv_function tv_formula_fold(const tv_node *node);
 
-// The attributes of tolva::FusedElementwise.
-TV_MUST_USE tv_status tv_formula_store(const tv_formula *formula, tv_node *node);
+// The attributes of tolva::FusedElementwise. A term is its function, its activation and its operands in
+// "terms", and alpha and beta in "parameters".
+enum { TV_STORED_TERM_INTS = 2 + TV_TERM_MAX_OPERANDS, TV_STORED_TERM_FLOATS = 2 };
+
+typedef struct tv_stored_formula {
+  int64_t terms[TV_FORMULA_MAX_TERMS * TV_STORED_TERM_INTS];
+  float parameters[TV_FORMULA_MAX_TERMS * TV_STORED_TERM_FLOATS];
+} tv_stored_formula;
+
+// The two attributes point into `storage`.
+void tv_formula_store(const tv_formula *formula, tv_stored_formula *storage, tv_attribute *out_terms,
+                      tv_attribute *out_parameters);
 TV_MUST_USE tv_status tv_formula_check_stored(const tv_node *node);

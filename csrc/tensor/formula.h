@@ -83,7 +83,7 @@ typedef enum tv_function {
 enum {
   TV_TERM_MAX_OPERANDS = 3,
   TV_FORMULA_MAX_INPUTS = 5,  // With the output, all that a walk takes.
-  TV_FORMULA_MAX_TERMS = 40,
+  TV_FORMULA_MAX_TERMS = 48,
   TV_FORMULA_MAX_VALUES = TV_FORMULA_MAX_INPUTS + TV_FORMULA_MAX_TERMS,
 };
 

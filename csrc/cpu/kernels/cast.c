@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <locale.h>
 #include <math.h>
 #include <stdio.h>
@@ -65,9 +66,18 @@ static uint8_t encode_exponent(const cast_plan *plan, double x) {
   return (uint8_t)tv_min(code, plan->saturate ? LARGEST : NOT_A_NUMBER);
 }
 
-// Whether the attributes make the cast other than tv_dtype_convert's.
+static bool saturates(const cast_plan *plan) {
+  return plan->saturate && tv_dtypes_have(TV_FLOAT8S, plan->to);
+}
+
+// ONNX leaves open what a float becomes that such an integer cannot hold. As in ml_dtypes, it is zero.
+static bool truncates_to_sub_byte(const cast_plan *plan) {
+  return tv_dtype_is_float(plan->from) && tv_dtype_is_integer(plan->to) && tv_dtype_bits(plan->to) < CHAR_BIT;
+}
+
+// Whether the cast is other than tv_dtype_convert's.
 static bool rounds_specially(const cast_plan *plan) {
-  return plan->to == TV_FLOAT8E8M0 || (plan->saturate && tv_dtypes_have(TV_FLOAT8S, plan->to));
+  return plan->to == TV_FLOAT8E8M0 || saturates(plan) || truncates_to_sub_byte(plan);
 }
 
 // May change `values`.
@@ -78,7 +88,13 @@ static void narrow_doubles(const cast_plan *plan, int64_t count, double *values,
     }
     return;
   }
-  if (rounds_specially(plan)) {
+  if (truncates_to_sub_byte(plan)) {
+    const double span = 1 << tv_dtype_bits(plan->to);
+    const double lowest = tv_dtype_is_signed(plan->to) ? -span / 2 : 0;
+    for (int64_t i = 0; i < count; i++) {
+      values[i] = values[i] > lowest - 1 && values[i] < lowest + span ? values[i] : 0;
+    }
+  } else if (saturates(plan)) {
     const double largest = tv_minifloat_largest(plan->to);
     for (int64_t i = 0; i < count; i++) {
       values[i] = fabs(values[i]) > largest ? copysign(largest, values[i]) : values[i];

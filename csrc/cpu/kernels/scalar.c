@@ -10,6 +10,20 @@ static double floored_remainder(double x, double y) {
   return (remainder < 0) != (y < 0) ? remainder + y : remainder;
 }
 
+static float float_power(float x, float y) {
+  if (!tv_exponent_is_simple(y)) {
+    return powf(x, y);
+  }
+  float power = 1;
+  if (fabsf(y) == 0.5F) {
+    power = x == -INFINITY ? INFINITY : fabsf(sqrtf(x));
+  }
+  for (int factors = (int)fabsf(y); factors > 0; factors--) {
+    power *= x;
+  }
+  return y < 0 ? 1 / power : power;
+}
+
 static double softplus(double x) {
   return (x > 0 ? x : 0) + log1p(exp(-fabs(x)));
 }
@@ -225,8 +239,11 @@ void tv_scalar_apply(tv_dtype dtype, const tv_term *term, const tv_operand *oper
                      int64_t count) {
   if (dtype == TV_FLOAT32) {
     for (int64_t i = 0; i < count; i++) {
-      ((float *)result)[i] = (float)real_function(term->function, term, AT(float, operands[0], i),
-                                                  AT(float, operands[1], i), AT(float, operands[2], i));
+      const float x = AT(float, operands[0], i);
+      const float y = AT(float, operands[1], i);
+      ((float *)result)[i] = term->function == TV_FUNCTION_POW
+                                 ? float_power(x, y)
+                                 : (float)real_function(term->function, term, x, y, AT(float, operands[2], i));
     }
     return;
   }

@@ -17,6 +17,12 @@ typedef struct tv_operand {
   int64_t mask;
 } tv_operand;
 
+// The powers that a few multiplications, a root or a division give within two units in the last place. Vector
+// and scalar code compute these alike, since how the work is cut up decides which of them gets an element.
+static inline bool tv_exponent_is_simple(float exponent) {
+  return fabsf(exponent) == 0.5F || (exponent >= -1 && exponent <= 4 && exponent == (float)(int)exponent);
+}
+
 // A block of a tensor. Strides count elements.
 typedef struct tv_source_block {
   tv_dtype dtype;

@@ -12,7 +12,7 @@
   X(COPY) X(TO_FLOAT16) X(TO_BFLOAT16) X(NEG) X(ABS) X(SIGN) X(RECIPROCAL) X(SQRT) X(EXP) X(EXPM1) X(ERF)  \
   X(FLOOR) X(CEIL) X(ROUND) X(THRESHOLDED_RELU) X(SELU) X(CELU) X(SOFTPLUS) X(SOFTSIGN) X(MISH) X(SHRINK)  \
   X(IS_NAN) X(IS_INF) X(IS_NONZERO) X(NOT) X(ADD) X(SUB) X(MUL) X(DIV) X(MIN) X(MAX) X(PRELU) X(EQUAL)     \
-  X(NOT_EQUAL) X(LESS) X(LESS_OR_EQUAL) X(CLIP) X(WHERE)
+  X(NOT_EQUAL) X(LESS) X(LESS_OR_EQUAL) X(CLIP) X(WHERE) X(LOG) X(LOG1P) X(SIN) X(COS)
 // clang-format on
 
 // `lanes` is how many floats there are from `index` on, up to a vector.
@@ -43,25 +43,18 @@ TV_INLINE void formula_loop(tv_function function, const tv_term *shared_term,
   }
 }
 
-// The powers that a few multiplications, a root or a division give within two units in the last place.
-TV_NOINLINE bool formula_power(const float *x, float exponent, float *result, int64_t count) {
-  enum { LARGEST = 4 };
-  const float magnitude = fabsf(exponent);
-  const bool root = magnitude == 0.5F;
-  if (!root && !(exponent == floorf(exponent) && exponent >= -1 && exponent <= LARGEST)) {
-    return false;
-  }
-  const int factors = (int)magnitude;
+TV_NOINLINE void formula_simple_power(tv_operand x, float exponent, float *result, int64_t count) {
+  const bool root = fabsf(exponent) == 0.5F;
+  const int factors = (int)fabsf(exponent);
   const tv_vec one = tv_vec_broadcast(1.0F);
   for (int64_t index = 0; index < count; index += TV_VEC_WIDTH) {
-    const tv_vec base = tv_vec_load_up_to(x + index, count - index);
+    const tv_vec base = tv_vec_load_up_to((const float *)x.data + (index & x.mask), count - index);
     tv_vec power = root ? tv_vec_half_power(base) : one;
     for (int factor = 0; factor < factors; factor++) {
       power = tv_vec_mul(power, base);
     }
     tv_vec_store_up_to(result + index, exponent < 0 ? tv_vec_div(one, power) : power, count - index);
   }
-  return true;
 }
 
 static bool formula_apply(const tv_term *term, const tv_operand *operands, float *result, int64_t count) {
@@ -73,8 +66,11 @@ static bool formula_apply(const tv_term *term, const tv_operand *operands, float
     FORMULA_FUNCTIONS(FORMULA_CASE)
 #undef FORMULA_CASE
     case TV_FUNCTION_POW:
-      return operands[0].mask != 0 && operands[1].mask == 0 &&
-             formula_power(operands[0].data, *(const float *)operands[1].data, result, count);
+      if (operands[1].mask != 0 || !tv_exponent_is_simple(*(const float *)operands[1].data)) {
+        return false;
+      }
+      formula_simple_power(operands[0], *(const float *)operands[1].data, result, count);
+      return true;
     default:
       return false;
   }

@@ -1,6 +1,9 @@
 // tensor/formula.h on vectors. tests/ops/test_elementwise_accuracy.py checks the bounds stated here.
 #pragma once
 
+#include <float.h>
+#include <string.h>
+
 #include "cpu/simd/vec_math.h"
 #include "tensor/formula.h"
 
@@ -33,6 +36,79 @@ TV_INLINE tv_vec tv_vec_log1p_near_zero(tv_vec x) {
   const tv_vec twice = tv_vec_div(x, tv_vec_fma(x, tv_vec_broadcast(0.5F), tv_vec_broadcast(1.0F)));
   const tv_vec square = tv_vec_mul(tv_vec_mul(twice, twice), tv_vec_broadcast(0.25F));
   return tv_vec_mul(twice, tv_vec_polynomial(square, series, 7));
+}
+
+// Writes a positive normal number as m 2^e, with m within a factor of sqrt(2) of 1, and returns m.
+TV_INLINE tv_vec tv_vec_split(tv_vec x, tv_vec *out_exponent) {
+  typedef int32_t integers __attribute__((vector_size(sizeof(tv_vec))));
+  typedef float floats __attribute__((vector_size(sizeof(tv_vec))));
+  enum { ROOT_HALF = 0x3F3504F3, ONE_BINADE = 1 << 23 };
+  integers bits;
+  memcpy(&bits, &x, sizeof x);
+  const integers exponent = (bits - ROOT_HALF) >> 23;
+  const floats converted = __builtin_convertvector(exponent, floats);
+  bits -= exponent * ONE_BINADE;
+  memcpy(out_exponent, &converted, sizeof x);
+  memcpy(&x, &bits, sizeof x);
+  return x;
+}
+
+// Relative error below 3e-7.
+TV_INLINE tv_vec tv_vec_log(tv_vec x) {
+  const tv_vec zero = tv_vec_zero();
+  const tv_vec infinity = tv_vec_broadcast(INFINITY);
+  const tv_vec magnitude = tv_vec_abs(x);
+  const tv_mask subnormal = tv_vec_less(magnitude, tv_vec_broadcast(FLT_MIN));
+  tv_vec exponent;
+  const tv_vec significand = tv_vec_split(
+      tv_vec_select(subnormal, tv_vec_mul(magnitude, tv_vec_broadcast(0x1p24F)), magnitude), &exponent);
+  exponent = tv_vec_sub(exponent, tv_vec_select(subnormal, tv_vec_broadcast(24.0F), zero));
+  const tv_vec rest = tv_vec_log1p_near_zero(tv_vec_sub(significand, tv_vec_broadcast(1.0F)));
+  const tv_vec finite = tv_vec_fma(exponent, tv_vec_broadcast(0.693147181F), rest);
+  const tv_vec otherwise = tv_vec_select(tv_vec_equal(x, zero), tv_vec_neg(infinity), tv_vec_broadcast(NAN));
+  return tv_vec_select(tv_vec_less(zero, x), tv_vec_select(tv_vec_less(x, infinity), finite, x), otherwise);
+}
+
+// Relative error below 4e-7. What rounding 1 + x loses comes back through the logarithm's slope.
+TV_INLINE tv_vec tv_vec_log1p(tv_vec x) {
+  const tv_vec one = tv_vec_broadcast(1.0F);
+  const tv_vec sum = tv_vec_add(one, x);
+  const tv_vec lost = tv_vec_div(tv_vec_sub(x, tv_vec_sub(sum, one)), sum);
+  const tv_vec result = tv_vec_add(tv_vec_log(sum), tv_vec_select(tv_vec_is_number(lost), lost, tv_vec_zero()));
+  return tv_vec_select(tv_vec_equal(sum, one), x, result);
+}
+
+// sin(x + phase * pi) for a phase of 0 or 1/2, with an absolute error below 2e-7. Beyond the range in which
+// multiples of pi's parts are exact, it is the C library's.
+TV_INLINE tv_vec tv_vec_wave(tv_vec x, float phase) {
+  static const float pi_parts[] = {0x1.92p1F, 0x1.fbp-11F, 0x1.51p-21F, 0x1.0b4612p-33F};
+  static const float series[] = {1.0F / 6227020800.0F, -1.0F / 39916800, 1.0F / 362880, -1.0F / 5040,
+                                 1.0F / 120,           -1.0F / 6,        1.0F};
+  const float limit = 30000;
+  const tv_vec turns = tv_vec_round(tv_vec_fma(x, tv_vec_broadcast(0.318309886F), tv_vec_broadcast(phase)));
+  const tv_vec multiple = tv_vec_sub(tv_vec_broadcast(phase), turns);
+  tv_vec rest = x;
+  TV_UNROLL
+  for (int part = 0; part < 4; part++) {
+    rest = tv_vec_fma(multiple, tv_vec_broadcast(pi_parts[part]), rest);
+  }
+  const tv_vec half_turns = tv_vec_mul(turns, tv_vec_broadcast(0.5F));
+  rest = tv_vec_select(tv_vec_equal(half_turns, tv_vec_floor(half_turns)), rest, tv_vec_neg(rest));
+  const tv_vec wave = tv_vec_mul(rest, tv_vec_polynomial(tv_vec_mul(rest, rest), series, 7));
+  tv_vec result = tv_vec_clamp(wave, tv_vec_broadcast(-1.0F), tv_vec_broadcast(1.0F));
+  if (tv_vec_any(tv_vec_less(tv_vec_broadcast(limit), tv_vec_abs(x)))) {
+    float angles[TV_VEC_WIDTH];
+    float results[TV_VEC_WIDTH];
+    tv_vec_store(angles, x);
+    tv_vec_store(results, result);
+    for (int lane = 0; lane < TV_VEC_WIDTH; lane++) {
+      if (fabsf(angles[lane]) > limit) {
+        results[lane] = phase == 0 ? sinf(angles[lane]) : cosf(angles[lane]);
+      }
+    }
+    result = tv_vec_load(results);
+  }
+  return phase == 0 ? tv_vec_select(tv_vec_equal(x, tv_vec_zero()), x, result) : result;
 }
 
 // Relative error below 6e-7.
@@ -79,6 +155,14 @@ TV_INLINE tv_vec tv_vec_function(tv_function function, float first, float second
       return tv_vec_exp(x);
     case TV_FUNCTION_EXPM1:
       return tv_vec_expm1(x);
+    case TV_FUNCTION_LOG:
+      return tv_vec_log(x);
+    case TV_FUNCTION_LOG1P:
+      return tv_vec_log1p(x);
+    case TV_FUNCTION_SIN:
+      return tv_vec_wave(x, 0);
+    case TV_FUNCTION_COS:
+      return tv_vec_wave(x, 0.5F);
     case TV_FUNCTION_ERF:
       return tv_vec_erf(x);
     case TV_FUNCTION_FLOOR:
