@@ -1,5 +1,5 @@
-// Connected elementwise nodes become one formula, which passes over memory once. No bit changes: the terms are
-// those that the nodes would compute, and 16-bit results are still rounded.
+// Connected elementwise nodes become one formula, which passes over memory once. No bit changes: the terms
+// are those that the nodes would compute, and 16-bit results are still rounded.
 //
 // A cluster grows from its last node towards the inputs. It takes a node whose result nobody else needs and
 // that has the cluster's shape, since broadcasting would compute a smaller one many times over.
@@ -28,7 +28,8 @@ static bool is_immediate(const tv_node *node, const tv_value *value, float *out_
   bool covered = false;
   for (int input = 0; input < tv_formula_input_count(node); input++) {
     const tv_value *other = node->inputs[input].value;
-    covered |= other && !tv_value_constant(other) && tv_value_shape(other)->rank >= tv_value_shape(value)->rank;
+    covered |=
+        other && !tv_value_constant(other) && tv_value_shape(other)->rank >= tv_value_shape(value)->rank;
   }
   return covered && tv_formula_constant(value, out_number);
 }
@@ -75,7 +76,7 @@ static bool can_join(const cluster *nodes, const tv_value *value) {
   const tv_node *root = nodes->members[0];
   const tv_node *producer = value ? value->producer : NULL;
   if (!producer || nodes->count == MAX_MEMBERS || value->output_count > 0 || is_member(nodes, producer) ||
-      !tv_nodes_may_fuse(producer, root) || !can_fuse(producer) ||
+      producer->group != root->group || !can_fuse(producer) ||
       !tv_shape_equal(tv_value_shape(value), tv_value_shape(root->outputs[0]))) {
     return false;
   }
@@ -148,7 +149,8 @@ static bool translate(const cluster *nodes, translation *result) {
     tv_value *output = nodes->members[index]->outputs[0];
     const tv_dtype dtype = tv_value_dtype(output);
     uint8_t number = append_member(result, nodes->members[index]);
-    const bool is_last_term = formula->term_count > 0 && number == formula->input_count + formula->term_count - 1;
+    const bool is_last_term =
+        formula->term_count > 0 && number == formula->input_count + formula->term_count - 1;
     if (index == 0 && !is_last_term) {
       number = tv_formula_append(formula, (tv_term){.function = TV_FUNCTION_COPY, .operands = {number}});
     } else if (index > 0 && (dtype == TV_FLOAT16 || dtype == TV_BFLOAT16)) {
@@ -181,7 +183,8 @@ static tv_status fuse(const cluster *nodes) {
     return TV_OK;
   }
   tv_stored_formula stored;
-  tv_draft draft = {.op = "FusedElementwise", .attributes = {TV_SET_INT("to", tv_value_dtype(root->outputs[0]))}};
+  tv_draft draft = {.op = "FusedElementwise",
+                    .attributes = {TV_SET_INT("to", tv_value_dtype(root->outputs[0]))}};
   tv_formula_store(&result.formula, &stored, &draft.attributes[1], &draft.attributes[2]);
   for (int input = 0; input < result.formula.input_count; input++) {
     draft.inputs[input] = result.known[input];

@@ -18,6 +18,7 @@ static const pass PIPELINE[] = {
     tv_fuse_epilogues,
     tv_merge_projections,
     tv_fuse_conv_chains,
+    tv_fuse_elementwise,
 };
 // clang-format on
 

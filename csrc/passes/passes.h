@@ -27,3 +27,5 @@ TV_MUST_USE tv_status tv_fuse_rotary_and_gates(tv_graph *graph);
 TV_MUST_USE tv_status tv_merge_projections(tv_graph *graph);
 // Convolutions that feed each other become one ConvChain, which only the CPU runs.
 TV_MUST_USE tv_status tv_fuse_conv_chains(tv_graph *graph);
+// What is left of the elementwise operators joins up. It runs last.
+TV_MUST_USE tv_status tv_fuse_elementwise(tv_graph *graph);

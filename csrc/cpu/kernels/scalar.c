@@ -241,9 +241,10 @@ void tv_scalar_apply(tv_dtype dtype, const tv_term *term, const tv_operand *oper
     for (int64_t i = 0; i < count; i++) {
       const float x = AT(float, operands[0], i);
       const float y = AT(float, operands[1], i);
-      ((float *)result)[i] = term->function == TV_FUNCTION_POW
-                                 ? float_power(x, y)
-                                 : (float)real_function(term->function, term, x, y, AT(float, operands[2], i));
+      ((float *)result)[i] =
+          term->function == TV_FUNCTION_POW
+              ? float_power(x, y)
+              : (float)real_function(term->function, term, x, y, AT(float, operands[2], i));
     }
     return;
   }

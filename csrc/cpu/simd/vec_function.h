@@ -74,7 +74,8 @@ TV_INLINE tv_vec tv_vec_log1p(tv_vec x) {
   const tv_vec one = tv_vec_broadcast(1.0F);
   const tv_vec sum = tv_vec_add(one, x);
   const tv_vec lost = tv_vec_div(tv_vec_sub(x, tv_vec_sub(sum, one)), sum);
-  const tv_vec result = tv_vec_add(tv_vec_log(sum), tv_vec_select(tv_vec_is_number(lost), lost, tv_vec_zero()));
+  const tv_vec result =
+      tv_vec_add(tv_vec_log(sum), tv_vec_select(tv_vec_is_number(lost), lost, tv_vec_zero()));
   return tv_vec_select(tv_vec_equal(sum, one), x, result);
 }
 
