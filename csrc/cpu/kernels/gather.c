@@ -2,6 +2,7 @@
 #include "base/checked.h"
 #include "cpu/kernels/indices.h"
 #include "cpu/kernels/movement.h"
+#include "ops/ml.h"
 
 // The output is rows of `picks` blocks. Each row reads its own part of the data.
 typedef struct block_gather {
@@ -104,6 +105,13 @@ static tv_status run_gather(const tv_call *call) {
   return gather_tuples(call, &tuples, true);
 }
 
+// ArrayFeatureExtractor is a Gather on the last axis, with flattened indices.
+static tv_status resize_extractor(tv_resize *resize) {
+  *(int *)resize->plan = resize->inputs[0]->rank - 1;
+  resize->scratch_bytes = (size_t)tv_tensor_count(resize->inputs[1]) * sizeof(int64_t);
+  return TV_OK;
+}
+
 static tv_status resize_gather_nd(tv_resize *resize) {
   const tv_tuples tuples = tv_tuples_of_last_axis(resize->inputs[0], resize->inputs[1], 0);
   resize->scratch_bytes = (size_t)tuples.count * sizeof(int64_t);
@@ -135,6 +143,11 @@ static const tv_kernel kernels[] = {
      .strided_inputs = 1,
      .plan_size = sizeof(int),
      .resize = resize_gather,
+     .run = run_gather},
+    {.op = "ArrayFeatureExtractor",
+     .domain = TV_ML_DOMAIN,
+     .plan_size = sizeof(int),
+     .resize = resize_extractor,
      .run = run_gather},
     {.op = "GatherND", .resize = resize_gather_nd, .run = run_gather_nd},
     {.op = "GatherElements", .strided_inputs = 1, .run = run_gather_elements},
