@@ -20,6 +20,14 @@ void tv_resize_may_overwrite(tv_resize *resize, int output, int input) {
   }
 }
 
+void tv_resize_may_extend(tv_resize *resize, int output, int input) {
+  resize->placements[output] = (tv_placement){.mode = TV_MAY_EXTEND, .input = input};
+}
+
+void tv_resize_join(tv_resize *resize, int output, int axis) {
+  resize->placements[output] = (tv_placement){.mode = TV_JOIN, .axis = axis};
+}
+
 tv_status tv_call_allocate(const tv_call *call, int output, int rank, const int64_t *dims) {
   tv_tensor *tensor = call->outputs[output];
   if (tensor->rank != TV_UNKNOWN_RANK) {

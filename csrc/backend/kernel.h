@@ -34,10 +34,11 @@ typedef struct tv_prepare {
 tv_constant *tv_prepare_take(tv_prepare *prepare, int input);
 
 typedef struct tv_placement {
-  enum { TV_OWN_MEMORY, TV_MAY_OVERWRITE, TV_VIEW } mode;
+  enum { TV_OWN_MEMORY, TV_MAY_OVERWRITE, TV_VIEW, TV_MAY_EXTEND, TV_JOIN } mode;
   uint32_t inputs;  // For TV_MAY_OVERWRITE: a bit for each input that would do.
-  int input;        // For TV_VIEW, with the offset in elements.
+  int input;        // For TV_VIEW, with the offset in elements; or the one to extend.
   int64_t offset;
+  int axis;  // For TV_JOIN.
 } tv_placement;
 
 typedef struct tv_resize {
@@ -72,6 +73,13 @@ void tv_resize_view(tv_resize *resize, int output, int input, int64_t offset);
 // Says that the output may share the input's memory. The engine does so only if nobody else needs the input
 // and the two have the same shape, layout and element size.
 void tv_resize_may_overwrite(tv_resize *resize, int output, int input);
+// Says that the output is the input with more appended, as a cache is. The kernel then writes through
+// whatever row-major strides the output has when it runs, and leaves the input be if both start at one
+// address.
+void tv_resize_may_extend(tv_resize *resize, int output, int input);
+// Says that the output is all the inputs, end to end along the axis. It may extend the first, and any input
+// may already lie in its place.
+void tv_resize_join(tv_resize *resize, int output, int axis);
 
 typedef struct tv_call {
   const tv_node *node;

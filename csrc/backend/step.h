@@ -42,6 +42,11 @@ static inline bool tv_step_has_taken(const tv_step *step, int input) {
 // Whether the input's port has any of these flags.
 bool tv_step_input_is(const tv_step *step, int input, unsigned flags);
 
+// Whether the kernel lets the output overwrite that input.
+static inline bool tv_placement_allows(const tv_placement *placement, int input) {
+  return input <= TV_LAST_INPUT_BIT && ((placement->inputs >> input) & 1);
+}
+
 // A step fitted to the shapes and layouts of some inputs.
 typedef struct tv_fit {
   // As the kernel wants them, without data; NULL where absent. An input that differs from the real one in
@@ -76,6 +81,6 @@ typedef struct tv_workplace {
 
 // Runs a fitted step now, in fresh memory, and uses up the fit. `outputs` has a zeroed entry for each of the
 // node's outputs; those that are present get values that hold a reference to their memory. After a failure
-// they are still empty.
+// they are still empty. The caller may first give an output of the fit its memory, and a reference to that.
 TV_MUST_USE tv_status tv_step_execute(const tv_step *step, const tv_fit *fit, const tv_tensor *const *inputs,
                                       const tv_workplace *place, tv_tensor *outputs);

@@ -38,7 +38,7 @@ static tv_status materialize(const tv_step *step, tv_tensor *tensor, tv_dtype dt
 static tv_status fill_output(const tv_step *step, const tv_fit *fit, int output, const tv_workplace *place) {
   tv_tensor *tensor = fit->outputs[output];
   const tv_placement *placement = &fit->placements[output];
-  if (!tensor || tensor->rank == TV_UNKNOWN_RANK) {
+  if (!tensor || tensor->rank == TV_UNKNOWN_RANK || tensor->data) {
     return TV_OK;
   }
   if (placement->mode != TV_VIEW || tv_tensor_count(tensor) == 0) {

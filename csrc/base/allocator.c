@@ -3,8 +3,16 @@
 #include "base/lock.h"
 #include "base/memory.h"
 
-// Bounds the search for a block, after a long sequence has released thousands.
-enum { MAX_KEPT_BLOCKS = 64 };
+enum {
+  // Bounds the search for a block, after a long sequence has released thousands.
+  MAX_KEPT_BLOCKS = 256,
+  // Sizes are rounded up by at most this power of two of themselves, so one that creeps up still finds a
+  // block.
+  SLACK_SHIFT = 4,
+  // Below this the C library recycles as well, and sooner.
+  LEAST_RECYCLED_RESULT = 32 << 10,
+  MAX_KEPT_RESULT_BYTES = 256 << 20,
+};
 
 typedef struct block {
   tv_blob lease;  // Its size is what was asked for.
@@ -15,22 +23,42 @@ typedef struct block {
 
 struct tv_allocator {
   atomic_long references;  // Each lease holds one.
+  tv_allocator *results;   // NULL in the companion itself.
   tv_lock lock;
-  block *kept;
+  block *kept;  // The latest first, which the caches still hold.
   int kept_count;
+  size_t kept_bytes;
+  size_t max_kept_bytes;
   tv_allocator_usage usage;
 };
 
-tv_status tv_allocator_create(size_t limit, size_t max_block, tv_allocator **out_allocator) {
+static tv_allocator *create(size_t limit, size_t max_block, size_t max_kept_bytes) {
   tv_allocator *allocator = tv_allocate(1, sizeof *allocator);
-  *out_allocator = allocator;
-  if (allocator == NULL) {
+  if (allocator != NULL) {
+    atomic_init(&allocator->references, 1);
+    allocator->max_kept_bytes = max_kept_bytes;
+    allocator->usage.limit = limit;
+    allocator->usage.max_block = max_block;
+  }
+  return allocator;
+}
+
+tv_status tv_allocator_create(size_t limit, size_t max_block, tv_allocator **out_allocator) {
+  limit = limit > 0 ? limit : tv_memory_limit();
+  max_block = max_block > 0 ? max_block : limit;
+  tv_allocator *allocator = create(limit, max_block, SIZE_MAX);
+  tv_allocator *results = allocator != NULL ? create(limit, max_block, MAX_KEPT_RESULT_BYTES) : NULL;
+  *out_allocator = results != NULL ? allocator : NULL;
+  if (results == NULL) {
+    tv_free(allocator);
     return tv_out_of_memory();
   }
-  atomic_init(&allocator->references, 1);
-  allocator->usage.limit = limit > 0 ? limit : tv_memory_limit();
-  allocator->usage.max_block = max_block > 0 ? max_block : allocator->usage.limit;
+  allocator->results = results;
   return TV_OK;
+}
+
+tv_allocator *tv_allocator_for_results(const tv_allocator *allocator) {
+  return allocator != NULL ? allocator->results : NULL;
 }
 
 tv_allocator *tv_allocator_retain(tv_allocator *allocator) {
@@ -40,10 +68,25 @@ tv_allocator *tv_allocator_retain(tv_allocator *allocator) {
   return allocator;
 }
 
+static bool drop_reference(tv_allocator *allocator) {
+  return atomic_fetch_sub_explicit(&allocator->references, 1, memory_order_acq_rel) == 1;
+}
+
 void tv_allocator_release(tv_allocator *allocator) {
-  if (allocator != NULL && atomic_fetch_sub_explicit(&allocator->references, 1, memory_order_acq_rel) == 1) {
-    tv_allocator_trim(allocator);
-    tv_free(allocator);
+  if (allocator == NULL || !drop_reference(allocator)) {
+    return;
+  }
+  tv_allocator *results = allocator->results;
+  if (results != NULL) {
+    // Callers may hold results for long, and no run will come for them.
+    tv_lock_acquire(&results->lock);
+    results->max_kept_bytes = 0;
+    tv_lock_release(&results->lock);
+  }
+  tv_allocator_trim(allocator);
+  tv_free(allocator);
+  if (results != NULL && drop_reference(results)) {
+    tv_free(results);
   }
 }
 
@@ -70,41 +113,76 @@ static void free_block(tv_allocator *allocator, block *unused) {
   tv_free(unused);
 }
 
-static void free_kept(tv_allocator *allocator) {
-  while (allocator->kept != NULL) {
-    block *first = allocator->kept;
-    allocator->kept = first->next;
-    free_block(allocator, first);
-  }
-  allocator->kept_count = 0;
-}
-
-static block *take_best_fit(tv_allocator *allocator, size_t size) {
-  block **best = NULL;
-  for (block **link = &allocator->kept; *link != NULL; link = &(*link)->next) {
-    size_t capacity = (*link)->memory->size;
-    if (capacity >= size && (best == NULL || capacity < (*best)->memory->size)) {
-      best = link;
-    }
-  }
-  if (best == NULL) {
-    return NULL;
-  }
-  block *taken = *best;
-  *best = taken->next;
+static block *unlink_kept(tv_allocator *allocator, block **link) {
+  block *taken = *link;
+  *link = taken->next;
   allocator->kept_count--;
+  allocator->kept_bytes -= taken->memory->size;
   return taken;
 }
 
-static tv_status create_block(tv_allocator *allocator, size_t size, block **out_block) {
-  free_kept(allocator);
-  tv_allocator_usage *usage = &allocator->usage;
-  if (usage->reserved > usage->limit - size) {
-    return tv_fail(TV_LIMIT_ERROR, "%zu bytes are needed on top of %zu, but the allocator's limit is %zu",
-                   size, usage->reserved, usage->limit);
+// Keeps the latest blocks, within these bounds.
+static void keep_at_most(tv_allocator *allocator, size_t bytes, int count) {
+  if (allocator->kept_bytes <= bytes && allocator->kept_count <= count) {
+    return;
   }
+  for (block **link = &allocator->kept; *link != NULL;) {
+    if ((*link)->memory->size <= bytes && count > 0) {
+      bytes -= (*link)->memory->size;
+      count--;
+      link = &(*link)->next;
+    } else {
+      free_block(allocator, unlink_kept(allocator, link));
+    }
+  }
+}
+
+static bool starts_a_run(const tv_allocator *allocator) {
+  return allocator->results != NULL && allocator->usage.in_use == 0;
+}
+
+// Only a run's first request may take a block of more than twice its size. Another would soon be missed.
+static block *take_best_fit(tv_allocator *allocator, size_t size) {
+  size_t best_waste = starts_a_run(allocator) ? SIZE_MAX : size + TV_ALIGNMENT + 1;
+  block **best = NULL;
+  for (block **link = &allocator->kept; *link != NULL; link = &(*link)->next) {
+    size_t capacity = (*link)->memory->size;
+    if (capacity >= size && capacity - size < best_waste) {
+      best = link;
+      best_waste = capacity - size;
+    }
+    if (best != NULL && best_waste <= TV_ALIGNMENT + (size >> SLACK_SHIFT)) {
+      break;
+    }
+  }
+  return best != NULL ? unlink_kept(allocator, best) : NULL;
+}
+
+static size_t with_slack(size_t size) {
+  size_t grain = TV_ALIGNMENT;
+  while (grain <= size >> (SLACK_SHIFT + 1)) {
+    grain *= 2;
+  }
+  return (size + grain - 1) / grain * grain;
+}
+
+static size_t least(size_t a, size_t b) {
+  return a < b ? a : b;
+}
+
+static tv_status create_block(tv_allocator *allocator, size_t size, block **out_block) {
+  tv_allocator_usage *usage = &allocator->usage;
+  size_t lent = usage->reserved - allocator->kept_bytes;
+  size_t room = allocator->results != NULL ? usage->limit - lent : SIZE_MAX;
+  if (size > room) {
+    return tv_fail(TV_LIMIT_ERROR, "%zu bytes are needed on top of %zu, but the allocator's limit is %zu",
+                   size, lent, usage->limit);
+  }
+  size_t capacity = with_slack(size) <= least(room / 2, usage->max_block) ? with_slack(size) : size;
+  size_t budget = 2 * usage->peak - least(2 * usage->peak, lent + capacity);
+  keep_at_most(allocator, starts_a_run(allocator) ? 0 : least(budget, room - capacity), MAX_KEPT_BLOCKS);
   tv_blob *memory = NULL;
-  TV_TRY(tv_blob_allocate(size, &memory));
+  TV_TRY(tv_blob_allocate(capacity, &memory));
   block *created = tv_allocate(1, sizeof *created);
   if (created == NULL) {
     tv_blob_release(memory);
@@ -112,7 +190,7 @@ static tv_status create_block(tv_allocator *allocator, size_t size, block **out_
   }
   created->memory = memory;
   created->allocator = allocator;
-  usage->reserved += size;
+  usage->reserved += capacity;
   *out_block = created;
   return TV_OK;
 }
@@ -122,16 +200,20 @@ static void end_lease(tv_blob *lease) {
   tv_allocator *allocator = returned->allocator;
   tv_lock_acquire(&allocator->lock);
   allocator->usage.in_use -= lease->size;
-  if (allocator->kept_count < MAX_KEPT_BLOCKS) {
-    returned->next = allocator->kept;
-    atomic_signal_fence(memory_order_release);  // A fork must not see the two stores swapped.
-    allocator->kept = returned;
-    allocator->kept_count++;
-  } else {
-    free_block(allocator, returned);
-  }
+  returned->next = allocator->kept;
+  atomic_signal_fence(memory_order_release);  // A fork must not see the two stores swapped.
+  allocator->kept = returned;
+  allocator->kept_count++;
+  allocator->kept_bytes += returned->memory->size;
+  // Halving leaves room for many more before the list is walked again.
+  keep_at_most(allocator, allocator->max_kept_bytes,
+               allocator->kept_count > MAX_KEPT_BLOCKS ? MAX_KEPT_BLOCKS / 2 : MAX_KEPT_BLOCKS);
   tv_lock_release(&allocator->lock);
   tv_allocator_release(allocator);
+}
+
+bool tv_allocator_has_lent(const tv_allocator *allocator, const tv_blob *blob) {
+  return blob->destroy == end_lease && ((const block *)blob)->allocator == allocator;
 }
 
 tv_status tv_allocator_lease(tv_allocator *allocator, size_t size, tv_blob **out_blob) {
@@ -140,6 +222,9 @@ tv_status tv_allocator_lease(tv_allocator *allocator, size_t size, tv_blob **out
   }
   *out_blob = NULL;
   TV_TRY(tv_allocator_check(allocator, size));
+  if (allocator->results == NULL && size < LEAST_RECYCLED_RESULT) {
+    return tv_blob_allocate(size, out_blob);
+  }
   tv_lock_acquire(&allocator->lock);
   block *leased = take_best_fit(allocator, size);
   tv_status status = leased != NULL ? TV_OK : create_block(allocator, size, &leased);
@@ -158,9 +243,9 @@ tv_status tv_allocator_lease(tv_allocator *allocator, size_t size, tv_blob **out
 }
 
 void tv_allocator_trim(tv_allocator *allocator) {
-  if (allocator != NULL) {
+  for (; allocator != NULL; allocator = allocator->results) {
     tv_lock_acquire(&allocator->lock);
-    free_kept(allocator);
+    keep_at_most(allocator, 0, 0);
     tv_lock_release(&allocator->lock);
   }
 }

@@ -1,8 +1,8 @@
 // Working memory for runs: arenas, and values whose size depends on data. Thread-safe and safe across fork.
 //
 // Released blocks are kept for the next request, since touching fresh pages costs as much as a small model's
-// whole run. A request that no kept block fits first gives kept blocks back, so models that take turns need
-// the largest of their arenas and not the sum.
+// whole run. A run's first request, if no kept block fits it, gives all kept blocks back, so models that take
+// turns need the largest of their arenas and not the sum. Later requests keep up to twice the peak in use.
 #pragma once
 
 #include "base/blob.h"
@@ -27,5 +27,9 @@ TV_MUST_USE tv_status tv_allocator_check(const tv_allocator *allocator, size_t s
 // The blob is aligned to TV_ALIGNMENT, is not zeroed, and may outlive the caller's reference to the
 // allocator. With a NULL allocator this is tv_blob_allocate.
 TV_MUST_USE tv_status tv_allocator_lease(tv_allocator *allocator, size_t size, tv_blob **out_blob);
+// Its companion for the arrays that callers get, which recycles them once they are dropped. Each is subject
+// to the limits, but they are not counted. It is borrowed, and trimmed with the allocator. NULL gives NULL.
+tv_allocator *tv_allocator_for_results(const tv_allocator *allocator);
+bool tv_allocator_has_lent(const tv_allocator *allocator, const tv_blob *blob);
 void tv_allocator_trim(tv_allocator *allocator);
 tv_allocator_usage tv_allocator_get_usage(tv_allocator *allocator);

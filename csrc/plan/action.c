@@ -1,4 +1,6 @@
 // Plans one step: settles it, leaves it for later, or gives its operands their places.
+#include <string.h>
+
 #include "plan/planner.h"
 
 // Results up to this size are computed while planning, if their inputs are known. Plans keep them, so this
@@ -75,17 +77,8 @@ static bool can_settle(const step_plan *work) {
   return true;
 }
 
-// Whether the plan's symbols settle the value's shape, although the step that makes it is late.
-static bool has_foreseen_shape(const tv_planner *planner, const tv_type *type, int64_t *out_dims) {
-  bool foreseen = type->kind == TV_TENSOR && !type->optional && tv_shape_has_rank(&type->shape);
-  for (int axis = 0; foreseen && axis < type->shape.rank; axis++) {
-    foreseen =
-        tv_dim_evaluate(type->shape.dims[axis], planner->sizes, &out_dims[axis]) && out_dims[axis] >= 0;
-  }
-  return foreseen;
-}
-
-// An output of foreseen shape is copied into the arena, so that the steps after it are planned as usual.
+// An output whose shape the plan's symbols settle goes into the arena, so that the steps after it are planned
+// as usual.
 static tv_status plan_late(const step_plan *work) {
   const tv_node *node = work->step->node;
   work->action->kind = TV_ACTION_LATE;
@@ -94,12 +87,10 @@ static tv_status plan_late(const step_plan *work) {
     if (!value) {
       continue;
     }
-    const tv_type *type = &value->fact.type;
-    tv_tensor tensor = {.dtype = type->dtype, .rank = TV_UNKNOWN_RANK};
-    int64_t dims[TV_MAX_RANK];
-    bool placed = value->use_count > 0 && has_foreseen_shape(work->planner, type, dims);
-    TV_TRY(placed ? tv_tensor_init(&tensor, type->dtype, type->shape.rank, dims) : TV_OK);
-    TV_TRY(tv_planner_add_slot(work->planner, &tensor, placed ? TV_IN_ARENA : TV_LATE,
+    tv_tensor tensor = {.dtype = value->fact.type.dtype, .rank = TV_UNKNOWN_RANK};
+    TV_TRY(value->use_count > 0 ? tv_sizes_describe(work->planner->sizes, &value->fact.type, &tensor)
+                                : TV_OK);
+    TV_TRY(tv_planner_add_slot(work->planner, &tensor, tensor.rank == TV_UNKNOWN_RANK ? TV_LATE : TV_IN_ARENA,
                                &values_of(work)[work->step->input_count + output]));
   }
   return TV_OK;
@@ -139,6 +130,16 @@ static tv_status add_copy(const step_plan *work, tv_copy **list, int source, con
   return TV_OK;
 }
 
+// The same memory, but with the very strides that the kernel planned with.
+static tv_status read_as(tv_planner *planner, const tv_tensor *wanted, int source, int *out_slot) {
+  const tv_tensor *given = &tv_planner_slot(planner, source)->tensor;
+  if (memcmp(wanted->strides, given->strides, (size_t)wanted->rank * sizeof(int64_t)) == 0) {
+    *out_slot = source;
+    return TV_OK;
+  }
+  return tv_planner_add_view(planner, wanted, source, 0, out_slot);
+}
+
 // The slot from which the kernel reads an input: the value's own, or a copy in the layout that it wants.
 static tv_status provide_input(const step_plan *work, int input, int *out_slot) {
   tv_planner *planner = work->planner;
@@ -149,14 +150,13 @@ static tv_status provide_input(const step_plan *work, int input, int *out_slot) 
   }
   if (tv_step_has_taken(work->step, input) ||
       tv_fit_accepts(&work->fit, input, &tv_planner_slot(planner, source)->tensor)) {
-    // The same memory, but with the very strides that the kernel planned with.
-    return tv_planner_add_view(planner, wanted, source, 0, out_slot);
+    return read_as(planner, wanted, source, out_slot);
   }
   for (int copy = planner->notes.items[source].next_copy; copy != TV_NO_SLOT;
        copy = planner->notes.items[copy].next_copy) {
     if (planner->notes.items[copy].wave < planner->wave &&
         tv_fit_accepts(&work->fit, input, &tv_planner_slot(planner, copy)->tensor)) {
-      return tv_planner_add_view(planner, wanted, copy, 0, out_slot);
+      return read_as(planner, wanted, copy, out_slot);
     }
   }
   if (tv_planner_slot(planner, source)->home == TV_KNOWN && tv_tensor_bytes(wanted) <= MAX_SETTLED_BYTES) {
@@ -176,10 +176,6 @@ static tv_status provide_input(const step_plan *work, int input, int *out_slot) 
   return TV_OK;
 }
 
-static bool is_allowed(uint32_t mask, int input) {
-  return input <= TV_LAST_INPUT_BIT && ((mask >> input) & 1);
-}
-
 // Whether an output can take the memory of this input: it fills a buffer that nobody needs afterwards, and
 // the step reads that buffer only through inputs that the kernel allows, and that coincide with the output.
 static bool can_overwrite(const step_plan *work, int output, int input) {
@@ -197,7 +193,7 @@ static bool can_overwrite(const step_plan *work, int output, int input) {
       continue;
     }
     const tv_slot *read = tv_planner_slot(planner, slot);
-    if (other >= work->step->input_count || !is_allowed(work->fit.placements[output].inputs, other) ||
+    if (other >= work->step->input_count || !tv_placement_allows(&work->fit.placements[output], other) ||
         read->offset != 0 || !tv_tensor_same_shape(&read->tensor, result) ||
         !tv_tensor_same_layout(&read->tensor, result) ||
         tv_dtype_size(read->tensor.dtype) != tv_dtype_size(result->dtype)) {
@@ -205,6 +201,25 @@ static bool can_overwrite(const step_plan *work, int output, int input) {
     }
   }
   return true;
+}
+
+// Has the steps before write their results straight into their places in this one's.
+static void join_inputs(const step_plan *work, int whole, int axis) {
+  const tv_tensor *result = &tv_planner_slot(work->planner, whole)->tensor;
+  size_t stride = (size_t)result->strides[axis] * tv_dtype_size(result->dtype);
+  size_t offset = 0;
+  bool all = true;
+  for (int input = 0; input < work->step->input_count; input++) {
+    const tv_tensor *part = work->fit.inputs[input];
+    all &= tv_tensor_count(part) == 0 ||
+           tv_planner_join(work->planner, arguments_of(work)[input], whole, offset);
+    offset += (size_t)part->dims[axis] * stride;
+  }
+  if (all) {
+    work->action->kind = TV_ACTION_SKIP;
+    work->action->algorithm = "in place";
+    work->action->flops = 0;
+  }
 }
 
 static tv_status place_output(const step_plan *work, int output, int *out_slot) {
@@ -215,12 +230,16 @@ static tv_status place_output(const step_plan *work, int output, int *out_slot) 
                                out_slot);
   }
   for (int input = 0; input < work->step->input_count && input <= TV_LAST_INPUT_BIT; input++) {
-    if (is_allowed(placement->inputs, input) && work->fit.inputs[input] &&
+    if (tv_placement_allows(placement, input) && work->fit.inputs[input] &&
         can_overwrite(work, output, input)) {
       return tv_planner_add_view(work->planner, tensor, arguments_of(work)[input], 0, out_slot);
     }
   }
-  return tv_planner_add_slot(work->planner, tensor, TV_IN_ARENA, out_slot);
+  TV_TRY(tv_planner_add_slot(work->planner, tensor, TV_IN_ARENA, out_slot));
+  if (placement->mode == TV_JOIN) {
+    join_inputs(work, *out_slot, placement->axis);
+  }
+  return TV_OK;
 }
 
 static tv_status provide_output(const step_plan *work, int output) {
@@ -271,7 +290,7 @@ static tv_status plan_run(const step_plan *work) {
   for (int operand = 0; operand < step->input_count + step->node->output_count; operand++) {
     int slot = arguments_of(work)[operand];
     tv_planner_touch(work->planner, slot);
-    if (slot != TV_NO_SLOT && !work->fit.idle) {
+    if (slot != TV_NO_SLOT && action->kind == TV_ACTION_RUN) {
       action->bytes += (double)tv_tensor_bytes(&tv_planner_slot(work->planner, slot)->tensor);
     }
   }

@@ -7,26 +7,41 @@
 
 static tv_status add_inputs(tv_planner *planner, const tv_tensor *inputs) {
   const tv_graph *graph = planner->schedule->graph;
-  tv_dims_unbind(graph->dims, planner->sizes);
+  const uint32_t *loose_axes = planner->plan->loose_axes;
+  planner->contradicted = !tv_sizes_evaluate(graph, inputs, loose_axes, planner->sizes) && !loose_axes;
   for (size_t index = 0; index < graph->inputs.count; index++) {
     const tv_type *type = &graph->inputs.items[index]->fact.type;
-    bool plain = type->kind == TV_TENSOR && !type->optional;
-    int *slot = &planner->plan->inputs[index];
-    TV_TRY(tv_planner_add_slot(planner, &inputs[index], plain ? TV_IN_INPUT : TV_LATE, slot));
-    if (!plain) {
-      continue;
+    bool planned = type->kind == TV_TENSOR && !type->optional && !(loose_axes && loose_axes[index]);
+    int slot = TV_NO_SLOT;
+    TV_TRY(tv_planner_add_slot(planner, &inputs[index], planned ? TV_IN_INPUT : TV_LATE, &slot));
+    if (planned) {
+      tv_tensor_set_order(&tv_planner_slot(planner, slot)->tensor, tv_order_row_major());
+      tv_planner_buffer(planner, slot)->index = (int)index;
     }
-    tv_tensor_set_order(&tv_planner_slot(planner, *slot)->tensor, tv_order_row_major());
-    tv_planner_buffer(planner, *slot)->index = (int)index;
-    for (int axis = 0; axis < type->shape.rank && axis < inputs[index].rank; axis++) {
-      planner->contradicted |= !tv_dim_bind(type->shape.dims[axis], inputs[index].dims[axis], planner->sizes);
-    }
-  }
-  planner->contradicted |= !tv_dims_evaluate(graph->dims, planner->sizes);
-  for (size_t index = 0; index < graph->inputs.count; index++) {
-    tv_planner_define(planner, graph->inputs.items[index], planner->plan->inputs[index]);
+    tv_planner_define(planner, graph->inputs.items[index], slot);
   }
   return TV_OK;
+}
+
+bool tv_plan_serves(const tv_plan *plan, const tv_tensor *inputs, const uint32_t *loose_axes) {
+  if (!loose_axes != !plan->loose_axes) {
+    return false;
+  }
+  for (size_t index = 0; index < plan->schedule->graph->inputs.count; index++) {
+    const tv_slot *slot = &plan->slots.items[index];
+    uint32_t loose = loose_axes ? loose_axes[index] : 0;
+    int rank = slot->home == TV_LATE && !loose ? 0 : slot->tensor.rank;
+    if ((loose_axes && loose != plan->loose_axes[index]) ||
+        (slot->home != TV_LATE && rank != inputs[index].rank)) {
+      return false;
+    }
+    for (int axis = 0; axis < rank; axis++) {
+      if (slot->tensor.dims[axis] != inputs[index].dims[axis] && !((loose >> axis) & 1)) {
+        return false;
+      }
+    }
+  }
+  return true;
 }
 
 static tv_status add_steps(tv_planner *planner) {
@@ -69,18 +84,29 @@ static tv_status place_buffers(tv_planner *planner, tv_region *passing) {
   if (!blocks) {
     return tv_out_of_memory();
   }
+  tv_buffer *buffers = planner->buffers.items;
   for (size_t index = 0; index < planner->buffers.count; index++) {
-    if (planner->buffers.items[index].home == TV_IN_ARENA) {
-      blocks[index] = planner->buffers.items[index].block;
+    if (buffers[index].home == TV_IN_ARENA && buffers[index].whole < 0) {
+      blocks[buffers[index].earliest] = buffers[index].block;
     }
   }
   TV_TRY(tv_arena_place(blocks, (int)planner->buffers.count, &plan->arena));
+  for (size_t index = planner->buffers.count; index-- > 0;) {
+    tv_buffer *buffer = &buffers[index];
+    if (buffer->whole < 0) {
+      buffer->block.offset = blocks[buffer->earliest].offset;
+    } else {
+      buffer->home = buffers[buffer->whole].home;
+      buffer->index = buffers[buffer->whole].index;
+      buffer->block.offset += buffers[buffer->whole].block.offset;
+    }
+  }
   for (size_t index = 0; index < plan->slots.count; index++) {
-    const tv_buffer *buffer = tv_planner_buffer(planner, (int)index);
-    if (buffer) {
-      plan->slots.items[index].home = buffer->home;
-      plan->slots.items[index].index = buffer->index;
-      plan->slots.items[index].offset += (int64_t)blocks[buffer - planner->buffers.items].offset;
+    int own = planner->notes.items[index].buffer;
+    if (own >= 0) {
+      plan->slots.items[index].home = buffers[own].home;
+      plan->slots.items[index].index = buffers[own].index;
+      plan->slots.items[index].offset += (int64_t)buffers[own].block.offset;
     }
   }
   return TV_OK;
@@ -139,15 +165,18 @@ static void choose_side_by_side(const tv_plan *plan) {
   }
 }
 
-static tv_status build(tv_planner *planner, const tv_tensor *inputs, tv_region *passing) {
+static tv_status build(tv_planner *planner, const tv_tensor *inputs, const uint32_t *loose_axes,
+                       tv_region *passing) {
   tv_plan *plan = planner->plan;
   const tv_graph *graph = planner->schedule->graph;
   planner->sizes = TV_REGION_NEW(passing, int64_t, tv_dims_count(graph->dims));
   planner->slot_of = TV_REGION_NEW(passing, int, graph->value_count);
   plan->actions = TV_REGION_NEW(&plan->region, tv_action, planner->schedule->step_count);
-  plan->inputs = TV_REGION_NEW(&plan->region, int, graph->inputs.count);
   plan->outputs = TV_REGION_NEW(&plan->region, int, graph->outputs.count);
-  if (!planner->sizes || !planner->slot_of || !plan->actions || !plan->inputs || !plan->outputs) {
+  plan->loose_axes =
+      loose_axes ? tv_region_copy(&plan->region, loose_axes, graph->inputs.count, sizeof *loose_axes) : NULL;
+  if (!planner->sizes || (loose_axes && !plan->loose_axes) || !planner->slot_of || !plan->actions ||
+      !plan->outputs) {
     return tv_out_of_memory();
   }
   TV_TRY(add_inputs(planner, inputs));
@@ -161,7 +190,8 @@ static tv_status build(tv_planner *planner, const tv_tensor *inputs, tv_region *
   return find_last_steps(plan);
 }
 
-tv_status tv_plan_create(const tv_schedule *schedule, const tv_tensor *inputs, tv_plan **out_plan) {
+tv_status tv_plan_create(const tv_schedule *schedule, const tv_tensor *inputs, const uint32_t *loose_axes,
+                         tv_plan **out_plan) {
   *out_plan = NULL;
   tv_planner planner = {.plan = tv_allocate(1, sizeof(tv_plan)), .schedule = schedule};
   if (!planner.plan) {
@@ -169,7 +199,7 @@ tv_status tv_plan_create(const tv_schedule *schedule, const tv_tensor *inputs, t
   }
   planner.plan->schedule = schedule;
   tv_region passing = {0};
-  tv_status status = build(&planner, inputs, &passing);
+  tv_status status = build(&planner, inputs, loose_axes, &passing);
   tv_region_free(&passing);
   tv_free(planner.buffers.items);
   tv_free(planner.notes.items);

@@ -5,6 +5,9 @@
 // sees its inputs' strides and picks its outputs', and a copy goes in only where it cannot read an input as
 // it lies. Small steps whose inputs are all known, such as arithmetic on shapes, are computed now and not
 // again.
+//
+// A plan may leave some axes of its inputs loose, such as the length of a cache, and then serves every size
+// on them. Only the steps that such a size reaches are fitted anew in each run.
 #pragma once
 
 #include "plan/arena.h"
@@ -58,21 +61,30 @@ typedef struct tv_action {
   double bytes;
 } tv_action;
 
+// A symbolic value that depends on a loose size, so each run evaluates it.
+typedef struct tv_late_symbolic {
+  const tv_fact *fact;
+  int slot;
+} tv_late_symbolic;
+
 typedef struct tv_plan {
   const tv_schedule *schedule;
   tv_region region;
   TV_ARRAY(tv_slot) slots;
   TV_ARRAY(int) operands;
   TV_ARRAY(tv_blob *) known;  // The memory of what was computed while planning.
-  tv_action *actions;         // One for each step.
-  int *inputs;                // Slots.
-  int *outputs;               // Slots; one that is not TV_IN_OUTPUT at its own index is copied at the end.
-  int *last_steps;            // For each slot that is TV_LATE: the last step that needs it.
+  TV_ARRAY(tv_late_symbolic) late_symbolics;
+  tv_action *actions;    // One for each step.
+  uint32_t *loose_axes;  // For each input, a bit for each axis; or NULL. The inputs are the first slots.
+  int *outputs;          // Slots; one that is not TV_IN_OUTPUT at its own index is copied at the end.
+  int *last_steps;       // For each slot that is TV_LATE: the last step that needs it.
   tv_arena_size arena;
 } tv_plan;
 
-// `inputs` need no data. Gives NULL and no error if the shapes contradict what the graph's symbolic sizes
-// say.
+// `inputs` need no data, and `loose_axes` may be NULL. Gives NULL and no error if the shapes contradict what
+// the graph's symbolic sizes say. With loose axes, checking that is left to tv_sizes_evaluate.
 TV_MUST_USE tv_status tv_plan_create(const tv_schedule *schedule, const tv_tensor *inputs,
-                                     tv_plan **out_plan);
+                                     const uint32_t *loose_axes, tv_plan **out_plan);
+// Whether it is the plan for these.
+bool tv_plan_serves(const tv_plan *plan, const tv_tensor *inputs, const uint32_t *loose_axes);
 void tv_plan_destroy(tv_plan *plan);

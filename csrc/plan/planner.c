@@ -2,6 +2,10 @@
 
 #include "base/checked.h"
 
+// Joining makes the whole live as long as any part. A part this many times smaller is not worth that, unless
+// it was born within so many waves and is needed no longer.
+enum { SMALL_PART = 4, RECENT_WAVES = 32 };
+
 static tv_status push_slot(tv_planner *planner, const tv_slot *slot, int buffer, int *out_slot) {
   *out_slot = (int)planner->plan->slots.count;
   TV_TRY(TV_ARRAY_PUSH(&planner->notes, (tv_slot_notes){buffer, TV_NO_SLOT, planner->wave}));
@@ -19,8 +23,10 @@ tv_status tv_planner_add_slot(tv_planner *planner, const tv_tensor *tensor, tv_h
   }
   size_t bytes = tv_tensor_bytes(tensor);
   tv_block block = {(size_t)tv_round_up((int64_t)bytes, TV_ALIGNMENT), planner->wave, planner->wave, 0};
-  TV_TRY(TV_ARRAY_PUSH(&planner->buffers, (tv_buffer){.block = block, .home = home, .bytes = bytes}));
-  return push_slot(planner, &slot, (int)planner->buffers.count - 1, out_slot);
+  int index = (int)planner->buffers.count;
+  tv_buffer buffer = {.block = block, .home = home, .bytes = bytes, .whole = -1, .earliest = index};
+  TV_TRY(TV_ARRAY_PUSH(&planner->buffers, buffer));
+  return push_slot(planner, &slot, index, out_slot);
 }
 
 tv_status tv_planner_add_view(tv_planner *planner, const tv_tensor *tensor, int viewed, int64_t offset,
@@ -42,6 +48,27 @@ tv_status tv_planner_adopt(tv_planner *planner, tv_tensor *tensor, int *out_slot
   status = tv_planner_add_slot(planner, tensor, TV_KNOWN, out_slot);
   tensor->storage = NULL;
   return status;
+}
+
+bool tv_planner_join(tv_planner *planner, int part, int whole, size_t offset) {
+  const tv_tensor *tensor = &tv_planner_slot(planner, part)->tensor;
+  tv_buffer *piece = tv_planner_buffer(planner, part);
+  tv_buffer *joined = tv_planner_buffer(planner, whole);
+  // With the strides of the whole and no gaps in its buffer, the part is one stretch of the whole.
+  if (!piece || piece == joined || piece->home != TV_IN_ARENA || piece->bytes != tv_tensor_bytes(tensor) ||
+      !tv_tensor_same_layout(tensor, &tv_planner_slot(planner, whole)->tensor)) {
+    return false;
+  }
+  if (piece->bytes < joined->bytes / SMALL_PART &&
+      (piece->pending > 0 || planner->wave - piece->block.first > RECENT_WAVES)) {
+    return false;
+  }
+  piece->whole = (int)(joined - planner->buffers.items);
+  piece->block.offset = offset;
+  joined->pending += piece->pending;
+  joined->earliest = (int)tv_min(joined->earliest, piece->earliest);
+  joined->block.first = (int)tv_min(joined->block.first, piece->block.first);
+  return true;
 }
 
 void tv_planner_touch(const tv_planner *planner, int slot) {
@@ -77,23 +104,15 @@ void tv_planner_define(tv_planner *planner, const tv_value *value, int slot) {
 }
 
 static tv_status evaluate_symbolic(tv_planner *planner, const tv_fact *fact, int *out_slot) {
-  int64_t dims[TV_MAX_RANK];
-  for (int axis = 0; axis < fact->type.shape.rank; axis++) {
-    dims[axis] = fact->type.shape.dims[axis].value;
-  }
+  tv_plan *plan = planner->plan;
   tv_tensor tensor;
-  TV_TRY(tv_tensor_init(&tensor, fact->type.dtype, fact->type.shape.rank, dims));
-  int64_t count = tv_tensor_count(&tensor);
-  int64_t elements[TV_MAX_TRACKED] = {0};
-  for (int64_t index = 0; index < count; index++) {
-    planner->contradicted |= !tv_dim_evaluate(fact->elements[index], planner->sizes, &elements[index]);
-  }
-  tensor.data = tv_region_allocate(&planner->plan->region, 1, tv_tensor_bytes(&tensor));
-  if (!tensor.data) {
-    return tv_out_of_memory();
-  }
-  tv_dtype_convert(count, TV_INT64, elements, 1, tensor.dtype, tensor.data, 1);
-  return tv_planner_add_slot(planner, &tensor, TV_KNOWN, out_slot);
+  TV_TRY(tv_sizes_describe(planner->sizes, &fact->type, &tensor));
+  TV_TRY(tv_sizes_fill(planner->sizes, fact, &plan->region, &tensor));
+  planner->contradicted |= !tensor.data && !plan->loose_axes;
+  TV_TRY(tv_planner_add_slot(planner, &tensor, tensor.data ? TV_KNOWN : TV_LATE, out_slot));
+  return tensor.data
+             ? TV_OK
+             : TV_ARRAY_PUSH_IN(&plan->region, &plan->late_symbolics, (tv_late_symbolic){fact, *out_slot});
 }
 
 tv_status tv_planner_find(tv_planner *planner, const tv_value *value, int *out_slot) {

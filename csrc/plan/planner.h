@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plan/plan.h"
+#include "plan/sizes.h"
 
 // Memory that one or more slots lie in.
 typedef struct tv_buffer {
@@ -10,6 +11,9 @@ typedef struct tv_buffer {
   int index;
   size_t bytes;  // Exact, unlike the block's.
   int pending;   // Uses that are not planned yet. The graph's outputs count, and never get planned.
+  // A buffer that was joined to others is a part of that later one, which speaks for it from then on.
+  int whole;     // Or -1.
+  int earliest;  // Itself or the first of its parts, whose place in the order of birth it takes.
 } tv_buffer;
 
 typedef struct tv_slot_notes {
@@ -37,6 +41,9 @@ static inline tv_slot *tv_planner_slot(const tv_planner *planner, int slot) {
 // NULL for a slot that is known or late.
 static inline tv_buffer *tv_planner_buffer(const tv_planner *planner, int slot) {
   int buffer = planner->notes.items[slot].buffer;
+  while (buffer >= 0 && planner->buffers.items[buffer].whole >= 0) {
+    buffer = planner->buffers.items[buffer].whole;
+  }
   return buffer < 0 ? NULL : &planner->buffers.items[buffer];
 }
 
@@ -48,6 +55,8 @@ TV_MUST_USE tv_status tv_planner_add_view(tv_planner *planner, const tv_tensor *
                                           int64_t offset, int *out_slot);
 // A known slot that takes over the tensor's reference to its memory, also on failure.
 TV_MUST_USE tv_status tv_planner_adopt(tv_planner *planner, tv_tensor *tensor, int *out_slot);
+// If `part` fills a buffer that can become the stretch of `whole`'s from `offset` bytes on, makes it so.
+bool tv_planner_join(tv_planner *planner, int part, int whole, size_t offset);
 // Keeps the slot's memory through the current wave.
 void tv_planner_touch(const tv_planner *planner, int slot);
 // Makes `slot` the value's, and sets `contradicted` if its shape is not the inferred one.

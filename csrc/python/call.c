@@ -51,6 +51,12 @@ int tv_py_call_feed(tv_py_call *call, size_t input, PyObject *object) {
   return tv_py_check(call->state, tv_input_check(declared, &call->inputs[input]));
 }
 
+void tv_py_call_watch(tv_py_call *call, PyObject *before, PyObject *after, double timeout) {
+  call->before = before == Py_None ? NULL : before;
+  call->after = after == Py_None ? NULL : after;
+  call->timeout = timeout;
+}
+
 // Python runs signal handlers on no other thread.
 static bool is_main_thread(void) {
 #if defined(__linux__)

@@ -39,11 +39,9 @@ typedef struct tv_py_call {
   tv_session session;
   PyThreadState *thread;
 
-  // What the caller may set before it enters. The hooks are borrowed.
   PyObject *before;
   PyObject *after;
-  double timeout;  // In seconds; negative for none.
-
+  double timeout;
   tv_observer observer;
   PyObject *step;         // That the hooks are being shown,
   PyObject *step_inputs;  // and its inputs as they were before it ran.
@@ -56,6 +54,8 @@ typedef struct tv_py_call {
 // End the call even if this fails.
 int tv_py_call_begin(tv_py_call *call, const tv_py_variant *variant);
 int tv_py_call_feed(tv_py_call *call, size_t input, PyObject *object);
+// Optional. The hooks are borrowed, and may be None. The timeout is in seconds, and negative for none.
+void tv_py_call_watch(tv_py_call *call, PyObject *before, PyObject *after, double timeout);
 void tv_py_call_enter(tv_py_call *call);
 // Raises `status`, if it is an error.
 int tv_py_call_leave(tv_py_call *call, tv_status status);

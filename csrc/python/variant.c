@@ -4,6 +4,7 @@
 #include "python/shapes.h"
 #include "python/values.h"
 #include "runtime/profile.h"
+#include "runtime/state.h"
 
 // Declares the members' types, and needs Python.h first.
 #include <structmember.h>
@@ -146,10 +147,6 @@ static PyObject *variant_run(const tv_py_variant *self, PyObject *feed) {
   return result;
 }
 
-static PyObject *unless_none(PyObject *object) {
-  return object == Py_None ? NULL : object;
-}
-
 static PyObject *variant_run_with(const tv_py_variant *self, PyObject *arguments) {
   PyObject *feed = NULL;
   PyObject *before = NULL;
@@ -162,10 +159,8 @@ static PyObject *variant_run_with(const tv_py_variant *self, PyObject *arguments
   tv_py_call call;
   PyObject *result = NULL;
   if (tv_py_call_begin(&call, self) == 0) {
-    call.before = unless_none(before);
-    call.after = unless_none(after);
-    call.timeout = timeout;
-    result = run_call(&call, self, feed, unless_none(given));
+    tv_py_call_watch(&call, before, after, timeout);
+    result = run_call(&call, self, feed, given == Py_None ? NULL : given);
   }
   tv_py_call_end(&call);
   return result;
@@ -263,6 +258,15 @@ static PyObject *variant_plan(const tv_py_variant *self, PyObject *Py_UNUSED(unu
   return describe(self, describe_plan);
 }
 
+static PyObject *variant_growing_axis(const tv_py_variant *self, PyObject *arguments) {
+  tv_link link;
+  if (!PyArg_ParseTuple(arguments, "ii", &link.input, &link.output)) {
+    return NULL;
+  }
+  return self->variant ? PyLong_FromLong(tv_link_growing_axis(self->variant, link))
+                       : tv_py_raise_closed(self->state);
+}
+
 static PyMethodDef variant_methods[] = {
     {"run", TV_PY_METHOD(variant_run), METH_O,
      "run(feed, /)\n--\n\nA Result; or None unless the feed is a dict, list or tuple of exactly the inputs."},
@@ -274,6 +278,8 @@ static PyMethodDef variant_methods[] = {
      "signature()\n--\n\nThe inputs and the outputs."},
     {"plan", TV_PY_METHOD(variant_plan), METH_NOARGS,
      "plan()\n--\n\nThe steps, and the bytes of the arena, of its live peak and of the weights."},
+    {"growing_axis", TV_PY_METHOD(variant_growing_axis), METH_VARARGS,
+     "growing_axis(input, output, /)\n--\n\nWhere the output is provably longer than the input, or -1."},
     {"close", TV_PY_METHOD(variant_close), METH_NOARGS, "close()\n--\n\nLets go of the program."},
     {0},
 };
@@ -281,6 +287,7 @@ static PyMethodDef variant_methods[] = {
 static PyMemberDef variant_members[] = {
     {"input_names", T_OBJECT, offsetof(tv_py_variant, input_names), READONLY, NULL},
     {"output_names", T_OBJECT, offsetof(tv_py_variant, output_names), READONLY, NULL},
+    {"producers", T_OBJECT, offsetof(tv_py_variant, producers), READONLY, NULL},
     {0},
 };
 

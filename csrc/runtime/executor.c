@@ -78,39 +78,6 @@ static tv_status announce(const tv_frame *frame, const tv_step_info *info, tv_te
   return observer->before(observer->context, info, (const tv_tensor *const *)inputs, present);
 }
 
-static tv_status place_result(const tv_tensor *result, const tv_tensor *target, tv_team *team) {
-  if (tv_tensor_same_shape(result, target)) {
-    tv_tensor_copy(result, target, team);
-  } else if (tv_tensor_count(result) > 0 || tv_tensor_count(target) > 0) {
-    return tv_fail(TV_SHAPE_ERROR, "it gives %s where the graph's shapes say %s",
-                   tv_tensor_phrase(result).text, tv_tensor_phrase(target).text);
-  }
-  return TV_OK;
-}
-
-static tv_status run_late(const tv_frame *frame, int index, const tv_fit *fit, tv_run *run,
-                          tv_region *passing) {
-  const tv_step *step = &frame->plan->schedule->steps[index];
-  tv_tensor *const *values = &frame->operands[frame->plan->actions[index].values];
-  tv_tensor *results = TV_REGION_NEW(passing, tv_tensor, step->node->output_count);
-  if (!results) {
-    return tv_out_of_memory();
-  }
-  tv_workplace place = {run->team, run->allocator, &run->strings, run};
-  TV_TRY(tv_step_execute(step, fit, (const tv_tensor *const *)values, &place, results));
-  tv_status status = TV_OK;
-  for (int output = 0; output < step->node->output_count; output++) {
-    tv_tensor *target = values[step->input_count + output];
-    if (target && frame->plan->slots.items[target - frame->tensors].home == TV_LATE) {
-      *target = results[output];
-    } else if (target) {
-      status = status ? status : place_result(&results[output], target, run->team);
-      tv_tensor_release(&results[output]);
-    }
-  }
-  return status;
-}
-
 static void release_finished(const tv_frame *frame, int index) {
   const tv_plan *plan = frame->plan;
   const tv_step *step = &plan->schedule->steps[index];
@@ -144,7 +111,7 @@ static tv_status run_in_full(const tv_frame *frame, int index, tv_run *run, tv_r
   // A node's bodies are its own business: the observer sees the node as one step.
   run->observer = NULL;
   tv_status status =
-      late ? run_late(frame, index, &fit, run, passing) : run_planned(frame, index, run, run->team);
+      late ? tv_frame_run_late(frame, index, &fit, run, passing) : run_planned(frame, index, run, run->team);
   run->observer = observer;
   TV_TRY(tv_node_context(step->node, status));
   TV_TRY(tv_team_check(run->team));

@@ -1,17 +1,39 @@
 // Gives a frame its memory before a run, and hands the results over afterwards.
+#include "plan/sizes.h"
 #include "runtime/executor.h"
+
+// Enough for the symbolic values of most plans, which then never reach the heap.
+#define PASSING_BYTES 1024
+
+static void list_bindings(tv_frame *frame, bool in_arena) {
+  for (size_t index = 0; index < frame->plan->slots.count; index++) {
+    const tv_slot *slot = &frame->plan->slots.items[index];
+    if (slot->home != TV_KNOWN && (slot->home == TV_IN_ARENA) == in_arena) {
+      frame->bindings[frame->binding_count++] =
+          (tv_binding){&frame->tensors[index], slot->home, slot->index, slot->offset};
+    }
+  }
+}
 
 tv_status tv_frame_create(const tv_plan *plan, tv_frame **out_frame) {
   size_t tensor_count = plan->slots.count + plan->schedule->graph->outputs.count;
-  tv_frame *frame = tv_allocate(
-      1, sizeof *frame + tensor_count * sizeof(tv_tensor) + plan->operands.count * sizeof(tv_tensor *));
+  tv_frame *frame =
+      tv_reallocate(NULL, 1,
+                    sizeof *frame + tensor_count * sizeof(tv_tensor) +
+                        plan->slots.count * sizeof(tv_binding) + plan->operands.count * sizeof(tv_tensor *));
   if (!frame) {
     return tv_out_of_memory();
   }
-  frame->plan = plan;
-  frame->tensors = (tv_tensor *)(frame + 1);
+  *frame = (tv_frame){.plan = plan, .tensors = (tv_tensor *)(frame + 1)};
   frame->results = frame->tensors + plan->slots.count;
-  frame->operands = (tv_tensor **)(frame->tensors + tensor_count);
+  frame->bindings = (tv_binding *)(frame->tensors + tensor_count);
+  frame->operands = (tv_tensor **)(frame->bindings + plan->slots.count);
+  for (size_t output = 0; output < plan->schedule->graph->outputs.count; output++) {
+    frame->results[output] = (tv_tensor){0};
+  }
+  list_bindings(frame, true);
+  frame->arena_binding_count = frame->binding_count;
+  list_bindings(frame, false);
   for (size_t slot = 0; slot < plan->slots.count; slot++) {
     frame->tensors[slot] = plan->slots.items[slot].tensor;
   }
@@ -57,7 +79,7 @@ static tv_status check_memory(const tv_plan *plan, const tv_run *run, const tv_t
   return TV_OK;
 }
 
-static tv_status allocate_results(const tv_frame *frame, const tv_tensor *outputs) {
+static tv_status allocate_results(const tv_frame *frame, const tv_run *run, const tv_tensor *outputs) {
   const tv_plan *plan = frame->plan;
   for (size_t index = 0; index < plan->schedule->graph->outputs.count; index++) {
     if (!is_computed_in_place(plan, index)) {
@@ -69,38 +91,57 @@ static tv_status allocate_results(const tv_frame *frame, const tv_tensor *output
     if (outputs[index].data && tv_tensor_is_dense(&outputs[index])) {
       result->data = outputs[index].data;
     } else {
-      TV_TRY(tv_tensor_allocate(result, NULL));
+      TV_TRY(tv_tensor_allocate(result, tv_allocator_for_results(run->allocator)));
     }
   }
   return TV_OK;
 }
 
-static tv_status bind(const tv_frame *frame, const tv_run *run, const tv_tensor *inputs, char *arena) {
+static void bind_planned(tv_frame *frame, const tv_tensor *inputs, char *arena) {
+  size_t first = arena == frame->arena ? frame->arena_binding_count : 0;
+  frame->arena = arena;
+  for (const tv_binding *next = frame->bindings + first; next < frame->bindings + frame->binding_count;
+       next++) {
+    if (next->home == TV_IN_ARENA) {
+      next->tensor->data = arena + next->offset;
+    } else if (next->home != TV_LATE) {
+      const tv_tensor *whole =
+          next->home == TV_IN_INPUT ? &inputs[next->index] : &frame->results[next->index];
+      next->tensor->data = (char *)whole->data + next->offset;
+    }
+  }
+}
+
+static tv_status bind_late(const tv_frame *frame, const tv_run *run, const tv_tensor *inputs,
+                           tv_region *passing) {
   const tv_plan *plan = frame->plan;
-  for (size_t index = 0; index < plan->slots.count; index++) {
-    const tv_slot *slot = &plan->slots.items[index];
-    if (slot->home == TV_IN_ARENA) {
-      frame->tensors[index].data = arena + slot->offset;
-    } else if (slot->home == TV_IN_INPUT) {
-      frame->tensors[index].data = (char *)inputs[slot->index].data + slot->offset;
-    } else if (slot->home == TV_IN_OUTPUT) {
-      frame->tensors[index].data = (char *)frame->results[slot->index].data + slot->offset;
+  for (size_t index = 0; index < plan->schedule->graph->inputs.count; index++) {
+    if (plan->loose_axes && plan->loose_axes[index]) {
+      frame->tensors[index] = inputs[index];
+      tv_blob_retain(inputs[index].storage);
+    } else if (plan->slots.items[index].home == TV_LATE) {
+      TV_TRY(tv_tensor_keep(&inputs[index], run->allocator, &frame->tensors[index]));
     }
   }
-  for (size_t index = 0; index < plan->schedule->graph->inputs.count; index++) {
-    if (plan->slots.items[plan->inputs[index]].home == TV_LATE) {
-      TV_TRY(tv_tensor_keep(&inputs[index], run->allocator, &frame->tensors[plan->inputs[index]]));
+  for (size_t index = 0; index < plan->late_symbolics.count; index++) {
+    const tv_late_symbolic *symbolic = &plan->late_symbolics.items[index];
+    tv_tensor *tensor = &frame->tensors[symbolic->slot];
+    TV_TRY(tv_sizes_fill(frame->sizes, symbolic->fact, passing, tensor));
+    if (!tensor->data) {
+      return tv_fail(TV_SHAPE_ERROR, "a size that the graph computes from these shapes has no value");
     }
   }
   return TV_OK;
 }
 
-// Whether a late tensor can be handed over as it is: it is all of its memory, and nothing else refers to
-// that.
-static bool is_sole_owner(const tv_tensor *tensor) {
-  return tensor->storage && tensor->dtype != TV_STRING && atomic_load(&tensor->storage->references) == 1 &&
-         tensor->data == tensor->storage->data && tensor->storage->size == tv_tensor_bytes(tensor) &&
-         tv_tensor_is_dense(tensor);
+static void collect_caches(const tv_frame *frame) {
+  for (size_t index = 0; frame->caches && index < frame->plan->schedule->graph->inputs.count; index++) {
+    const tv_cache *cache = &frame->caches[index];
+    if (cache->extended) {
+      frame->results[cache->output] = frame->tensors[frame->plan->outputs[cache->output]];
+      tv_blob_retain(frame->results[cache->output].storage);
+    }
+  }
 }
 
 static tv_status collect_result(const tv_frame *frame, const tv_run *run, size_t index,
@@ -115,26 +156,30 @@ static tv_status collect_result(const tv_frame *frame, const tv_run *run, size_t
     }
     return TV_OK;
   }
-  if (is_computed_in_place(plan, index)) {
-    return TV_OK;
+  if (result->storage) {
+    return TV_OK;  // It was computed there.
   }
   if (value->kind != TV_TENSOR || value->dtype == TV_STRING) {
     return tv_tensor_clone(value, NULL, result);
   }
-  if (plan->slots.items[plan->outputs[index]].home == TV_LATE && is_sole_owner(value)) {
+  // Working memory stays with the allocator.
+  if (plan->slots.items[plan->outputs[index]].home == TV_LATE && tv_is_sole_owner(value) &&
+      tv_tensor_is_dense(value) && !tv_allocator_has_lent(run->allocator, value->storage)) {
     return tv_tensor_keep(value, NULL, result);
   }
   TV_TRY(tv_tensor_init(result, value->dtype, value->rank, value->dims));
-  TV_TRY(tv_tensor_allocate(result, NULL));
+  TV_TRY(tv_tensor_allocate(result, tv_allocator_for_results(run->allocator)));
   tv_tensor_copy(value, result, run->team);
   return TV_OK;
 }
 
-static tv_status run_in(const tv_frame *frame, tv_run *run, const tv_tensor *inputs, const tv_tensor *outputs,
-                        char *arena) {
-  TV_TRY(allocate_results(frame, outputs));
-  TV_TRY(bind(frame, run, inputs, arena));
+static tv_status run_in(tv_frame *frame, tv_run *run, const tv_tensor *inputs, const tv_tensor *outputs,
+                        char *arena, tv_region *passing) {
+  TV_TRY(allocate_results(frame, run, outputs));
+  bind_planned(frame, inputs, arena);
+  TV_TRY(bind_late(frame, run, inputs, passing));
   TV_TRY(tv_frame_execute(frame, run));
+  collect_caches(frame);
   for (size_t index = 0; index < frame->plan->schedule->graph->outputs.count; index++) {
     TV_TRY(collect_result(frame, run, index, &outputs[index]));
   }
@@ -151,10 +196,13 @@ tv_status tv_frame_run(tv_frame *frame, tv_run *run, const tv_tensor *inputs, tv
   if (plan->arena.bytes) {
     TV_TRY(tv_allocator_lease(run->allocator, plan->arena.bytes, &arena));
   }
-  tv_status status = run_in(frame, run, inputs, outputs, arena ? arena->data : nowhere);
-  for (size_t index = 0; index < plan->slots.count; index++) {
-    if (plan->slots.items[index].home == TV_LATE) {
-      tv_tensor_release(&frame->tensors[index]);
+  _Alignas(TV_ALIGNMENT) char buffer[PASSING_BYTES];
+  tv_region passing = tv_region_over(buffer, sizeof buffer);
+  tv_status status = run_in(frame, run, inputs, outputs, arena ? arena->data : nowhere, &passing);
+  tv_region_free(&passing);
+  for (size_t index = frame->arena_binding_count; index < frame->binding_count; index++) {
+    if (frame->bindings[index].home == TV_LATE) {
+      tv_tensor_release(frame->bindings[index].tensor);
     }
   }
   for (size_t index = 0; index < plan->schedule->graph->outputs.count; index++) {

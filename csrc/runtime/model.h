@@ -22,7 +22,7 @@ tv_model *tv_model_retain(tv_model *model);
 void tv_model_release(tv_model *model);
 
 typedef struct tv_input_choice {
-  bool fed;               // Only matters for an input with a default, which is otherwise a constant.
+  bool fed;               // Keeps an input that has a default, or that the chosen outputs do not need.
   const tv_shape *shape;  // In place of the declared one, or NULL. Its symbols may be in any table.
 } tv_input_choice;
 

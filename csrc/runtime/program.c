@@ -1,6 +1,7 @@
 #include "runtime/program.h"
 
 #include "base/lock.h"
+#include "plan/sizes.h"
 #include "runtime/compile.h"
 #include "runtime/executor.h"
 
@@ -8,8 +9,19 @@
 // decoding, just cycles through.
 #define CACHED_PLANS 16
 
+// Enough for the symbolic sizes of most graphs, which then never reach the heap.
+#define PASSING_BYTES 2048
+
+// What a plan is wanted for.
+typedef struct request {
+  const tv_tensor *inputs;
+  const uint32_t *loose_axes;  // May be NULL.
+  bool cautious;               // The loose sizes are known to break an assumption.
+} request;
+
 typedef struct cached_plan {
   tv_plan *plan;
+  bool cautious;  // As in its request.
   // All under the program's lock.
   int references;
   uint64_t last_used;
@@ -94,26 +106,22 @@ static tv_status get_cautious(tv_program *program, const tv_schedule **out_sched
   return TV_OK;
 }
 
-static tv_status make_plan(tv_program *program, const tv_tensor *inputs, tv_plan **out_plan) {
-  TV_TRY(tv_plan_create(program->bold, inputs, out_plan));
+static tv_status make_plan(tv_program *program, const request *wanted, tv_plan **out_plan) {
+  TV_TRY(wanted->cautious ? TV_OK
+                          : tv_plan_create(program->bold, wanted->inputs, wanted->loose_axes, out_plan));
   if (*out_plan) {
     return TV_OK;
   }
   const tv_schedule *cautious = NULL;
   TV_TRY(get_cautious(program, &cautious));
-  TV_TRY(tv_plan_create(cautious, inputs, out_plan));
+  TV_TRY(tv_plan_create(cautious, wanted->inputs, wanted->loose_axes, out_plan));
   return *out_plan ? TV_OK
                    : tv_fail(TV_SHAPE_ERROR, "the inputs' shapes contradict sizes that the graph fixes");
 }
 
-static bool serves(const tv_plan *plan, const tv_tensor *inputs) {
-  for (size_t index = 0; index < plan->schedule->graph->inputs.count; index++) {
-    const tv_slot *slot = &plan->slots.items[plan->inputs[index]];
-    if (slot->home != TV_LATE && !tv_tensor_same_shape(&slot->tensor, &inputs[index])) {
-      return false;
-    }
-  }
-  return true;
+static bool serves(const cached_plan *cached, const request *wanted) {
+  return cached->cautious == wanted->cautious &&
+         tv_plan_serves(cached->plan, wanted->inputs, wanted->loose_axes);
 }
 
 // A cached plan, held for one caller, and one of its idle frames if it has any.
@@ -122,13 +130,13 @@ typedef struct lease {
   tv_frame *frame;
 } lease;
 
-// With NULL inputs, finds the plan used last.
-static lease lease_cached(tv_program *program, const tv_tensor *inputs) {
+// Without a request, finds the plan used last.
+static lease lease_cached(tv_program *program, const request *wanted) {
   lease found = {0};
   tv_lock_acquire(&program->lock);
   for (int index = 0; index < CACHED_PLANS && !found.cached; index++) {
     cached_plan *cached = program->plans[index];
-    if (cached && (inputs ? serves(cached->plan, inputs) : cached->last_used == program->clock)) {
+    if (cached && (wanted ? serves(cached, wanted) : cached->last_used == program->clock)) {
       found = (lease){cached, cached->idle_frames};
       cached->idle_frames = found.frame ? found.frame->next : NULL;
       cached->references++;
@@ -172,8 +180,8 @@ static void insert(tv_program *program, cached_plan *added) {
   end_lease(program, (lease){evicted, NULL});
 }
 
-static tv_status lease_plan(tv_program *program, const tv_tensor *inputs, lease *out_lease) {
-  *out_lease = lease_cached(program, inputs);
+static tv_status lease_plan(tv_program *program, const request *wanted, lease *out_lease) {
+  *out_lease = lease_cached(program, wanted);
   if (out_lease->cached) {
     return TV_OK;
   }
@@ -181,32 +189,56 @@ static tv_status lease_plan(tv_program *program, const tv_tensor *inputs, lease 
   if (!added) {
     return tv_out_of_memory();
   }
-  tv_status status = make_plan(program, inputs, &added->plan);
+  tv_status status = make_plan(program, wanted, &added->plan);
   if (status) {
     tv_free(added);
     return status;
   }
   added->references = 1;
+  added->cautious = wanted->cautious;
   insert(program, added);
   out_lease->cached = added;
   return TV_OK;
 }
 
-tv_status tv_program_run(tv_program *program, tv_run *run, const tv_tensor *inputs, tv_tensor *outputs) {
+static tv_status run_request(tv_program *program, tv_run *run, const request *wanted, const int64_t *sizes,
+                             tv_cache *caches, tv_tensor *outputs) {
   lease held;
-  TV_TRY(lease_plan(program, inputs, &held));
+  TV_TRY(lease_plan(program, wanted, &held));
   tv_status status = held.frame ? TV_OK : tv_frame_create(held.cached->plan, &held.frame);
   if (!status) {
-    status = tv_frame_run(held.frame, run, inputs, outputs);
+    held.frame->sizes = sizes;
+    held.frame->caches = caches;
+    status = tv_frame_run(held.frame, run, wanted->inputs, outputs);
   }
   end_lease(program, held);
+  return status;
+}
+
+tv_status tv_program_run(tv_program *program, tv_run *run, const tv_tensor *inputs, tv_tensor *outputs) {
+  return run_request(program, run, &(request){.inputs = inputs}, NULL, NULL, outputs);
+}
+
+tv_status tv_program_run_growing(tv_program *program, tv_run *run, const tv_tensor *inputs,
+                                 const uint32_t *loose_axes, tv_cache *caches, tv_tensor *outputs) {
+  const tv_graph *graph = program->bold->graph;
+  _Alignas(TV_ALIGNMENT) char buffer[PASSING_BYTES];
+  tv_region passing = tv_region_over(buffer, sizeof buffer);
+  int64_t *sizes = TV_REGION_NEW(&passing, int64_t, tv_dims_count(graph->dims));
+  if (!sizes) {
+    return tv_out_of_memory();
+  }
+  // The cautious compilation has no symbols, so it never reads the sizes.
+  request wanted = {inputs, loose_axes, .cautious = !tv_sizes_evaluate(graph, inputs, NULL, sizes)};
+  tv_status status = run_request(program, run, &wanted, sizes, caches, outputs);
+  tv_region_free(&passing);
   return status;
 }
 
 tv_status tv_program_foresee(tv_program *program, const tv_tensor *inputs, tv_tensor *out_outputs,
                              double *flops) {
   lease held;
-  TV_TRY(lease_plan(program, inputs, &held));
+  TV_TRY(lease_plan(program, &(request){.inputs = inputs}, &held));
   const tv_plan *plan = held.cached->plan;
   for (size_t index = 0; index < plan->schedule->graph->outputs.count; index++) {
     const tv_slot *slot = &plan->slots.items[plan->outputs[index]];
@@ -229,7 +261,7 @@ tv_status tv_program_foresee(tv_program *program, const tv_tensor *inputs, tv_te
 tv_status tv_program_describe(tv_program *program, const tv_tensor *inputs, tv_plan_summary *out_summary) {
   lease held;
   if (inputs || program->source->inputs.count == 0) {
-    TV_TRY(lease_plan(program, inputs, &held));
+    TV_TRY(lease_plan(program, &(request){.inputs = inputs}, &held));
   } else {
     held = lease_cached(program, NULL);
   }

@@ -76,7 +76,7 @@ static bool is_used(const tv_value *value) {
   return value && (value->use_count > 0 || value->output_count > 0);
 }
 
-static void drop_unneeded(tv_graph *graph) {
+static void drop_unneeded_nodes(tv_graph *graph) {
   for (tv_node *node = graph->last, *previous = NULL; node; node = previous) {
     previous = node->previous;
     bool needed = node->control_use_count > 0;
@@ -87,22 +87,22 @@ static void drop_unneeded(tv_graph *graph) {
       tv_graph_remove_node(graph, node);
     }
   }
-  size_t kept = 0;
-  for (size_t index = 0; index < graph->inputs.count; index++) {
-    tv_value *input = graph->inputs.items[index];
-    input->is_input = is_used(input);
-    if (input->is_input) {
-      graph->inputs.items[kept++] = input;
-    }
-  }
-  graph->inputs.count = kept;
 }
 
-static void choose_inputs(tv_graph *graph, const tv_input_choice *choices) {
+static void drop_input(tv_graph *graph, size_t index) {
+  tv_value **slot = &graph->inputs.items[index];
+  (*slot)->is_input = false;
+  memmove((void *)slot, (void *)(slot + 1), (--graph->inputs.count - index) * sizeof(tv_value *));
+}
+
+static void choose_inputs(tv_graph *graph, const tv_variant_spec *spec) {
+  const tv_input_choice *choices = spec->inputs;
   for (size_t index = graph->inputs.count; index-- > 0;) {
     tv_value *input = graph->inputs.items[index];
     if (input->constant && !choices[index].fed) {
       tv_graph_freeze_input(graph, index);
+    } else if (spec->outputs && !choices[index].fed && !is_used(input)) {
+      drop_input(graph, index);
     } else if (choices[index].shape) {
       input->fact.type.shape = *choices[index].shape;
       tv_shape_import(graph->dims, &input->fact.type.shape);
@@ -128,14 +128,14 @@ static tv_status derive_graph(tv_graph *source, const tv_variant_spec *spec, tv_
     return TV_OK;
   }
   TV_TRY(tv_graph_clone(source, out_graph));
-  choose_inputs(*out_graph, spec->inputs);
   if (spec->outputs) {
     tv_map by_name = {0};
     tv_status status = choose_outputs(*out_graph, spec, &by_name);
     tv_map_free(&by_name);
     TV_TRY(status);
-    drop_unneeded(*out_graph);
+    drop_unneeded_nodes(*out_graph);
   }
+  choose_inputs(*out_graph, spec);
   return tv_dims_status((*out_graph)->dims);
 }
 

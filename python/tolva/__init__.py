@@ -21,6 +21,7 @@ from tolva._info import TensorInfo
 from tolva._model import Model
 from tolva._plan import Plan, Step
 from tolva._result import Result
+from tolva._state import State
 
 # What is imported on first use, and from where. None stands for the module of that name.
 _LAZY = {
@@ -64,6 +65,7 @@ __all__ = [
     "Result",
     "RunError",
     "ShapeError",
+    "State",
     "Step",
     "Stopped",
     "Tensor",

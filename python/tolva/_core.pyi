@@ -38,6 +38,8 @@ class Model:
 class Variant:
     input_names: tuple[str, ...]
     output_names: tuple[str, ...]
+    producers: tuple[tuple[str, int] | None, ...]
+    def growing_axis(self, input: int, output: int, /) -> int: ...
     def run(self, feed: object, /) -> Result | None: ...
     def run_with(
         self, feed: list[Any], before: object, after: object, out: tuple[Any, ...] | None, timeout: float, /
@@ -97,3 +99,21 @@ def broadcast_shapes(shapes: tuple[object, ...], conservative: bool, /) -> Shape
 def reduce_shape(
     shape: object, axes: object, keepdims: bool, empty_means_none: bool, assumed_rank: int, /
 ) -> Shape: ...
+
+@final
+class State:
+    def __new__(cls, axes: tuple[int, ...], /) -> State: ...
+    def run(
+        self,
+        variant: Variant,
+        links: bytes,
+        values: list[Any],
+        shown: tuple[int, ...],
+        before: object,
+        after: object,
+        timeout: float,
+        /,
+    ) -> tuple[Any, ...]: ...
+    def get(self, index: int, /) -> Any: ...
+    def copy(self) -> State: ...
+    def truncate(self, length: int, /) -> None: ...

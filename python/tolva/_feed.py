@@ -1,7 +1,7 @@
 """Sorting out a run's arguments, where they are not simply a dict or a list of exactly the inputs."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import combinations
 from numbers import Real
 from typing import Any
@@ -10,9 +10,11 @@ import numpy as np
 
 from tolva._errors import InputError
 from tolva._info import Named
+from tolva._plan import Step
 from tolva._text import listing, suggestion
 
 Feed = Mapping[str, Any] | Sequence[Any]
+Hook = Callable[[list[Any], list[Any], Step], object]
 
 
 def _count(names: Sequence[str]) -> str:
@@ -62,6 +64,12 @@ def output_names(outputs: Iterable[str] | str | None) -> tuple[str, ...] | None:
         if not isinstance(name, str) or "\0" in name:
             raise InputError(f"outputs= takes the names of tensors, not {name!r}")
     return names
+
+
+def check_hooks(*hooks: Hook | None) -> None:
+    for hook in hooks:
+        if hook is not None and not callable(hook):
+            raise InputError(f"a hook is a function of (inputs, outputs, step), not {hook!r}")
 
 
 def seconds(timeout: float | None) -> float:

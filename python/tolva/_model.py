@@ -5,21 +5,21 @@ ordinary call goes straight to the main one. All else is sorted out here, and ma
 """
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from tolva import _core, _feed
 from tolva._context import Context, default_context, whole_number
 from tolva._errors import ConfigError, InputError
 from tolva._info import TensorInfos
-from tolva._plan import Plan, Step
+from tolva._plan import Plan
 from tolva._result import Result
+from tolva._state import State
 from tolva._text import Table, Tabular, printable
 
 if TYPE_CHECKING:
     from tolva._profile import Profile
 
-Hook = Callable[[list[Any], list[Any], Step], object]
 Shapes = Mapping[str, Sequence[int | str | None] | None]
 
 # Besides the main one. Each holds its steps and plans, and shares the weights.
@@ -116,8 +116,8 @@ class Model(Tabular):
         feed: _feed.Feed,
         outputs: Iterable[str] | None = None,
         *,
-        before: Hook | None = None,
-        after: Hook | None = None,
+        before: _feed.Hook | None = None,
+        after: _feed.Hook | None = None,
         out: Mapping[str, Any] | None = None,
         timeout: float | None = None,
     ) -> Result:
@@ -131,9 +131,7 @@ class Model(Tabular):
             result = self._variants.main.run(feed)
             if result is not None:
                 return result
-        for hook in (before, after):
-            if hook is not None and not callable(hook):
-                raise InputError(f"a hook is a function of (inputs, outputs, step), not {hook!r}")
+        _feed.check_hooks(before, after)
         variant, values = self._arrange(feed, outputs)
         targets = None
         if out is not None:
@@ -155,9 +153,13 @@ class Model(Tabular):
         variant, values = self._arrange(feed, None)
         return Profile(*variant.profile(values, whole_number(runs, "runs", 1, _MAX_PROFILED_RUNS)))
 
+    def stateful(self, carry: Mapping[str, str] | None = None) -> State:
+        """A state that carries outputs to inputs, as {output: input}. None pairs `present*` with `past*`."""
+        return State(self, carry)
+
     def _checked_shapes(self, shapes: Shapes) -> dict[str, Any]:
         if not isinstance(shapes, Mapping):
-            raise InputError(f"shapes map the names of inputs to shapes, and are no {type(shapes).__name__}")
+            raise InputError(f"shapes is a dict from input names to shapes, not {type(shapes).__name__}")
         _feed.check_names(shapes, self._input_names, self._defaults)
         return {name: tuple(shape) if isinstance(shape, list) else shape for name, shape in shapes.items()}
 

@@ -13,7 +13,13 @@ class Result(Named[Any]):
     """A run's outputs, by position or by name. It iterates over the values, which belong to the caller."""
 
     __slots__ = ("_producers",)
-    _producers: tuple[tuple[str, int] | None, ...]
+
+    def __init__(
+        self, names: tuple[str, ...], items: tuple[Any, ...], producers: tuple[tuple[str, int] | None, ...]
+    ) -> None:
+        self._names = names
+        self._items = items
+        self._producers = producers
 
     def of_node(self, name: str) -> tuple[Any, ...]:
         """The outputs here that this node of the source graph made, in the node's order."""

@@ -85,6 +85,7 @@ static tv_status resize_concat(tv_resize *resize) {
   }
   tv_tensor_set_order(resize->outputs[0], tv_tensor_order(largest));
   *(int *)resize->plan = tv_node_axis(resize->node, largest->rank);
+  tv_resize_join(resize, 0, *(int *)resize->plan);
   return TV_OK;
 }
 
@@ -94,7 +95,9 @@ static tv_status run_concat(const tv_call *call) {
   for (int index = 0; index < call->input_count; index++) {
     const tv_tensor *input = call->inputs[index];
     const tv_tensor part = tv_narrowed(call->outputs[0], axis, first, input->dims[axis]);
-    tv_tensor_copy(input, &part, call->team);
+    if (part.data != input->data) {
+      tv_tensor_copy(input, &part, call->team);
+    }
     first += input->dims[axis];
   }
   return TV_OK;
