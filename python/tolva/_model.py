@@ -164,7 +164,7 @@ class Model(Tabular):
         return {name: tuple(shape) if isinstance(shape, list) else shape for name, shape in shapes.items()}
 
     def resize(self, shapes: Shapes) -> None:
-        """Declares other shapes for these inputs. Symbolic sizes need no call; a failed one changes nothing."""
+        """Declares other shapes for these inputs. Symbolic sizes need no call. Failure changes nothing."""
         variants = self._variants
         self._variants = _Variants(variants.native, variants.shapes | self._checked_shapes(shapes))
 

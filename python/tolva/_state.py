@@ -30,8 +30,8 @@ def usual_pairs(inputs: Sequence[str], outputs: Sequence[str]) -> dict[str, str]
     pairs = {name: pasts[stem] for stem, name in presents.items() if stem in pasts}
     if not pairs:
         raise InputError(
-            f"no output named present* has an input named past*, so say what to carry, as carry={{output: input}}: "
-            f"the outputs are {listing(outputs)}, and the inputs {listing(inputs)}"
+            "no output named present* has an input named past*, so say what to carry, as "
+            f"carry={{output: input}}; the outputs are {listing(outputs)}, and the inputs {listing(inputs)}"
         )
     return pairs
 
@@ -65,9 +65,9 @@ def _named_axis(past: TensorInfo, present: TensorInfo, fed_symbols: set[object])
     for axis, (before, after) in enumerate(
         zip(past.shape or (), present.shape or past.shape or (), strict=False)
     ):
-        if isinstance(before, str) and before not in fed_symbols:
-            if "past" in before or (isinstance(after, str) and after != before and after not in fed_symbols):
-                return axis
+        renamed = isinstance(after, str) and after != before and after not in fed_symbols
+        if isinstance(before, str) and before not in fed_symbols and (renamed or "past" in before):
+            return axis
     return _NO_AXIS
 
 
