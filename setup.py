@@ -86,6 +86,8 @@ class ParallelBuild(build_ext):
         library = Path(self.get_ext_fullpath(extension.name))
         library.parent.mkdir(parents=True, exist_ok=True)
         link = ["-bundle", "-undefined", "dynamic_lookup"] if sys.platform == "darwin" else ["-shared"]
+        if sys.platform == "linux":
+            link.append("-Wl,--build-id")  # It keys the packed weights in .tolva files.
         if os.environ.get("TOLVA_SYMBOLS") != "1":
             link.append("-s")
         link += ["-pthread", "-lm", *shlex.split(os.environ.get("LDFLAGS", ""))]

@@ -1,10 +1,13 @@
 #include "backend/weights.h"
 
+#include <errno.h>
 #include <string.h>
 
+#include "backend/packed_image.h"
 #include "base/array.h"
 #include "base/checked.h"
 #include "base/lock.h"
+#include "base/log.h"
 #include "base/map.h"
 
 // Below this, a packed form comes from the heap, so that a tiny model does not occupy a huge page.
@@ -37,7 +40,8 @@ struct tv_weights {
   tv_lock lock;  // Held while packing too, so that no form is made twice.
   tv_region region;
   tv_map by_identity;
-  weight *all;
+  weight *all;  // The newest first.
+  tv_blob *image;
   TV_ARRAY(chunk) chunks;
   char *next;
   size_t available;
@@ -79,6 +83,7 @@ void tv_weights_release(tv_weights *weights) {
   for (size_t index = 0; index < weights->chunks.count; index++) {
     chunk_free(weights->chunks.items[index]);
   }
+  tv_blob_release(weights->image);
   tv_free(weights->chunks.items);
   tv_map_free(&weights->by_identity);
   tv_region_free(&weights->region);
@@ -171,6 +176,12 @@ static tv_status load_as(const weight *entry, const tv_constant *constant, tv_dt
 static tv_status make_form(tv_weights *weights, const weight *entry, const tv_constant *constant,
                            form *made) {
   const tv_packing *packing = &made->packing;
+  made->packed =
+      weights->image && packing->pack ? tv_packed_image_find(weights->image, entry->identity, packing) : NULL;
+  if (made->packed) {
+    weights->bytes += packing->bytes;
+    return TV_OK;
+  }
   TV_TRY(load_as(entry, constant, packing->dtype, &made->tensor));
   if (!packing->pack) {
     weights->bytes += tv_tensor_bytes(&made->tensor);
@@ -243,7 +254,8 @@ tv_status tv_weights_hold(tv_weights *weights, const tv_constant *constant) {
   tv_lock_acquire(&weights->lock);
   weight *entry = NULL;
   tv_status status = find_weight(weights, constant, &entry);
-  if (!status && !entry->forms && !entry->held.data) {
+  bool in_image = weights->image && tv_packed_image_find(weights->image, constant->identity, NULL);
+  if (!status && !entry->forms && !entry->held.data && !in_image) {
     status = tv_constant_load(constant, &entry->held);
   }
   tv_lock_release(&weights->lock);
@@ -258,4 +270,46 @@ size_t tv_weights_bytes(tv_weights *weights) {
   }
   tv_lock_release(&weights->lock);
   return bytes;
+}
+
+void tv_weights_use_image(tv_weights *weights, tv_blob *image, const char *isa) {
+  if (image && tv_packed_image_fits(image, isa)) {
+    weights->image = tv_blob_retain(image);
+  } else if (image) {
+    tv_log(TV_LOG_INFO,
+           "the file's packed weights are for another build or processor, or not aligned in memory");
+  }
+}
+
+// Fills the lists from their ends, which puts the forms in the order in which they are read. NULL only
+// counts.
+static size_t list_packed(const tv_weights *weights, tv_packed_form *forms_end, const void **contents_end) {
+  size_t count = 0;
+  for (const weight *each = weights->all; each; each = each->next) {
+    for (const form *made = each->forms; made; made = made->next) {
+      count += made->packed != NULL;
+      if (made->packed && forms_end) {
+        *--forms_end =
+            (tv_packed_form){each->identity, tv_packed_key(&made->packing), 0, made->packing.bytes};
+        *--contents_end = made->packed;
+      }
+    }
+  }
+  return count;
+}
+
+tv_status tv_weights_write_image(tv_weights *weights, const char *isa, FILE *stream, const char *path) {
+  tv_lock_acquire(&weights->lock);
+  size_t count = list_packed(weights, NULL, NULL);
+  tv_packed_form *forms = tv_allocate(count, sizeof *forms);
+  const void **contents = (const void **)tv_allocate(count, sizeof *contents);
+  tv_status status = forms && contents ? TV_OK : tv_out_of_memory();
+  if (!status) {
+    list_packed(weights, forms + count, contents + count);
+    status = tv_packed_image_write(stream, isa, forms, contents, count) ? TV_OK : tv_fail_os(errno, path);
+  }
+  tv_lock_release(&weights->lock);
+  tv_free(forms);
+  tv_free((void *)contents);
+  return status;
 }

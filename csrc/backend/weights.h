@@ -3,6 +3,8 @@
 // order in which they were asked for, which is the order in which they are read. Thread-safe.
 #pragma once
 
+#include <stdio.h>
+
 #include "tensor/constant.h"
 
 typedef struct tv_weights tv_weights;
@@ -28,3 +30,9 @@ TV_MUST_USE tv_status tv_weights_get(tv_weights *weights, const tv_constant *con
 // Keeps a constant that has no form yet in memory until it gets one, so that its file may change meanwhile.
 TV_MUST_USE tv_status tv_weights_hold(tv_weights *weights, const tv_constant *constant);
 size_t tv_weights_bytes(tv_weights *weights);
+
+// See packed_image.h. Before anything is packed: retains the image, if it fits, and takes forms from it.
+void tv_weights_use_image(tv_weights *weights, tv_blob *image, const char *isa);
+// Writes every packed form that there is so far. An error names `path`.
+TV_MUST_USE tv_status tv_weights_write_image(tv_weights *weights, const char *isa, FILE *stream,
+                                             const char *path);

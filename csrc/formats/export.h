@@ -22,6 +22,7 @@ typedef struct tv_exporter {
   tv_writer model;
   tv_writer data;             // For external data,
   const char *data_location;  // if this is not NULL.
+  bool container;             // For a .tolva file, whose nodes keep their own opsets.
 } tv_exporter;
 
 // Adds an Identity wherever an output is not the result of a node, or shares it with another output.

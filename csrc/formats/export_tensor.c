@@ -1,5 +1,6 @@
 // TensorProtos and TypeProtos.
 #include "base/checked.h"
+#include "formats/container.h"
 #include "formats/export.h"
 
 // Tools read shapes and axes from the model itself, so small tensors stay in it.
@@ -76,9 +77,12 @@ static void write_strings(tv_writer *writer, const tv_constant *constant) {
 static void write_external(tv_exporter *exporter, const tv_constant *constant, size_t size) {
   static const char zeros[EXTERNAL_ALIGNMENT] = {0};
   tv_writer *data = &exporter->data;
-  tv_write_raw(data, zeros, (EXTERNAL_ALIGNMENT - data->size % EXTERNAL_ALIGNMENT) % EXTERNAL_ALIGNMENT);
+  size_t alignment = exporter->container ? TV_CONTAINER_ALIGNMENT : EXTERNAL_ALIGNMENT;
+  tv_write_raw(data, zeros, (alignment - data->size % alignment) % alignment);
   tv_writer *model = &exporter->model;
-  tv_export_entry(model, ONNX_TENSOR_EXTERNAL_DATA, "location", exporter->data_location);
+  if (!exporter->container) {
+    tv_export_entry(model, ONNX_TENSOR_EXTERNAL_DATA, "location", exporter->data_location);
+  }
   tv_export_entry(model, ONNX_TENSOR_EXTERNAL_DATA, "offset", tv_phrase_format("%zu", data->size).text);
   tv_export_entry(model, ONNX_TENSOR_EXTERNAL_DATA, "length", tv_phrase_format("%zu", size).text);
   tv_write_int(model, ONNX_TENSOR_DATA_LOCATION, ONNX_LOCATION_EXTERNAL);
@@ -99,7 +103,8 @@ void tv_export_tensor(tv_exporter *exporter, int field, const char *name, const 
   size_t size = tv_onnx_bytes(description, tv_onnx_bits(description->dtype));
   if (description->dtype == TV_STRING) {
     write_strings(writer, constant);
-  } else if (exporter->data_location && size >= MIN_EXTERNAL_BYTES && !writer->status) {
+  } else if ((exporter->data_location || exporter->container) && size >= MIN_EXTERNAL_BYTES &&
+             !writer->status) {
     write_external(exporter, constant, size);
   } else {
     size_t raw = tv_write_begin(writer, ONNX_TENSOR_RAW_DATA);

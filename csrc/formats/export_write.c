@@ -89,6 +89,9 @@ static void write_node(tv_exporter *exporter, const tv_node *node) {
   if (node->op->domain) {
     tv_write_text(writer, ONNX_NODE_DOMAIN, node->op->domain);
   }
+  if (exporter->container) {
+    tv_write_int(writer, TV_CONTAINER_FIELD, node->opset);
+  }
   for (size_t index = 0; index < node->control_inputs.count; index++) {
     exporter->has_metadata = true;
     tv_export_entry(writer, ONNX_NODE_METADATA_PROPS,
@@ -209,6 +212,13 @@ tv_status tv_export_write(tv_exporter *exporter) {
   for (size_t index = 0; index < graph->metadata.count; index++) {
     const tv_property *property = &graph->metadata.items[index];
     tv_export_entry(writer, ONNX_MODEL_METADATA_PROPS, property->key, property->value);
+  }
+  static const char *const SETTINGS[] = {"execution_plan", "weights"};
+  for (size_t index = 0; exporter->container && index < TV_COUNT_OF(SETTINGS); index++) {
+    const char *setting = header_field(graph, SETTINGS[index], NULL);
+    if (setting) {
+      tv_export_entry(writer, TV_CONTAINER_FIELD, SETTINGS[index], setting);
+    }
   }
   return tv_writer_finish(writer);
 }

@@ -140,6 +140,10 @@ size_t tv_file_size(const tv_file *file) {
   return file->size;
 }
 
+bool tv_file_is_resident(const tv_file *file) {
+  return file->bytes != NULL;
+}
+
 static void unmap(tv_blob *mapping) {
   munmap(mapping->data, mapping->size);
   tv_free(mapping);

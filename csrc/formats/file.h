@@ -19,6 +19,8 @@ tv_file *tv_file_retain(tv_file *file);
 void tv_file_release(tv_file *file);  // Accepts NULL.
 
 size_t tv_file_size(const tv_file *file);
+// Whether it is in ordinary memory, so that tv_file_map gives no pages of a file.
+bool tv_file_is_resident(const tv_file *file);
 // All of the file, for parsing. Only the pages that are touched are read.
 TV_MUST_USE tv_status tv_file_map(const tv_file *file, tv_blob **out_bytes);
 

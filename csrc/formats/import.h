@@ -8,6 +8,7 @@
 #pragma once
 
 #include "formats/adapt.h"
+#include "formats/container.h"
 #include "formats/external.h"
 #include "formats/onnx.h"
 #include "graph/graph.h"
@@ -25,7 +26,9 @@ typedef struct tv_unknown_op {
 
 typedef struct tv_importer {
   tv_file *file;
-  tv_bytes bytes;  // All of the file.
+  tv_bytes bytes;                        // All of the file.
+  const tv_container_header *container;  // NULL for an ONNX file.
+  uint64_t constant_count;
   tv_external_files external;
   tv_region scratch;  // Lasts for the import.
   tv_dims *dims;

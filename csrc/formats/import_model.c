@@ -100,8 +100,8 @@ static tv_status import_header(const tv_message *model, tv_graph *graph) {
   return add_header(graph, "graph_doc_string", tv_message_bytes(&body, ONNX_GRAPH_DOC_STRING));
 }
 
-static tv_status import_metadata(const tv_message *model, tv_graph *graph) {
-  for (tv_cursor entry = tv_message_each(model, ONNX_MODEL_METADATA_PROPS); tv_cursor_next(&entry);) {
+static tv_status import_pairs(const tv_message *model, int field, tv_graph *graph, tv_properties *pairs) {
+  for (tv_cursor entry = tv_message_each(model, field); tv_cursor_next(&entry);) {
     tv_bytes key;
     tv_bytes value;
     TV_TRY(tv_import_entry(entry.field.bytes, &key, &value));
@@ -109,7 +109,7 @@ static tv_status import_metadata(const tv_message *model, tv_graph *graph) {
     if (!property.key || !property.value) {
       return tv_out_of_memory();
     }
-    TV_TRY(TV_ARRAY_PUSH_IN(&graph->region, &graph->metadata, property));
+    TV_TRY(TV_ARRAY_PUSH_IN(&graph->region, pairs, property));
   }
   return TV_OK;
 }
@@ -151,7 +151,10 @@ static tv_status parse_model(tv_bytes bytes, tv_message *out_model) {
 
 tv_status tv_import_model(tv_importer *importer, tv_graph **out_graph) {
   tv_message model;
-  TV_TRY(parse_model(importer->bytes, &model));
+  const tv_container_header *container = importer->container;
+  TV_TRY(parse_model(container ? (tv_bytes){importer->bytes.data + sizeof *container, container->graph_bytes}
+                               : importer->bytes,
+                     &model));
   importer->ir_version = tv_message_int(&model, ONNX_MODEL_IR_VERSION);
   if (!tv_message_has(&model, ONNX_MODEL_OPSET_IMPORT)) {
     return tv_fail(TV_MODEL_ERROR, "the file imports no opset: it is cut short, or was written without one");
@@ -167,7 +170,8 @@ tv_status tv_import_model(tv_importer *importer, tv_graph **out_graph) {
   TV_TRY(tv_adapters_apply(&importer->adapters, *out_graph));
   TV_TRY(tv_dims_status(importer->dims));
   TV_TRY(import_header(&model, *out_graph));
-  TV_TRY(import_metadata(&model, *out_graph));
+  TV_TRY(container ? import_pairs(&model, TV_CONTAINER_FIELD, *out_graph, &(*out_graph)->header) : TV_OK);
+  TV_TRY(import_pairs(&model, ONNX_MODEL_METADATA_PROPS, *out_graph, &(*out_graph)->metadata));
   return tv_graph_verify(*out_graph);
 }
 

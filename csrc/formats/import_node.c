@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <limits.h>
 
+#include "base/checked.h"
 #include "formats/import.h"
 #include "ops/registry.h"
 
@@ -115,13 +116,17 @@ static tv_status find_op(const tv_scope *scope, const tv_message *message, tv_no
   if (tv_bytes_are(tv_bytes_of(domain), TV_DOMAIN)) {
     return tv_fail(TV_MODEL_ERROR, "the domain '" TV_DOMAIN "' is the engine's own, and no file may use it");
   }
-  spec->opset = opset_of(scope, domain);
+  // A .tolva file keeps each node's own opset, and its foreign nodes have been adapted already.
+  bool converted = scope->importer->container != NULL;
+  spec->opset = converted ? (int)tv_clamp(tv_message_int(message, TV_CONTAINER_FIELD), 0, INT_MAX)
+                          : opset_of(scope, domain);
   if (!*domain && spec->opset > TV_NEWEST_OPSET) {
     return tv_fail(TV_UNSUPPORTED, "opset %d is newer than %d, the newest that this version reads",
                    spec->opset, TV_NEWEST_OPSET);
   }
   spec->op = tv_registry_find(domain, type, spec->opset < 0 ? TV_NEWEST_OPSET : spec->opset);
-  TV_TRY(tv_adapters_claim(&scope->importer->adapters, domain, type, spec->opset, &spec->op));
+  TV_TRY(converted ? TV_OK
+                   : tv_adapters_claim(&scope->importer->adapters, domain, type, spec->opset, &spec->op));
   if (spec->op && spec->opset < 0) {
     return tv_fail(TV_MODEL_ERROR, "the model imports no opset for the domain '%s'",
                    *domain ? domain : "ai.onnx");

@@ -137,6 +137,17 @@ static tv_status parse_size(tv_bytes key, tv_bytes digits, size_t *out_size) {
                          TV_SHOW(key), TV_SHOW(digits));
 }
 
+// A .tolva file refers to no other: offsets count from the start of its own weights.
+static tv_status locate_in_container(const tv_importer *importer, stored_tensor *stored) {
+  size_t available = importer->container->packed_offset - importer->container->weights_offset;
+  if (stored->offset > available || stored->size > available - stored->offset) {
+    return tv_fail(TV_MODEL_ERROR, "its data lies outside the file's weights");
+  }
+  stored->file = importer->file;
+  stored->offset += importer->container->weights_offset;
+  return TV_OK;
+}
+
 // `stored` comes with the size that the tensor needs, which holds unless the file gives another.
 static tv_status locate_external(tv_importer *importer, const tv_message *tensor, stored_tensor *stored) {
   tv_bytes location = {0};
@@ -151,6 +162,9 @@ static tv_status locate_external(tv_importer *importer, const tv_message *tensor
     } else if (tv_bytes_are(key, "length")) {
       TV_TRY(parse_size(key, value, &stored->size));
     }
+  }
+  if (importer->container) {
+    return locate_in_container(importer, stored);
   }
   TV_TRY(tv_external_files_open(&importer->external, location, &stored->file));
   size_t available = tv_file_size(stored->file);
@@ -249,6 +263,14 @@ tv_status tv_import_description(const tv_message *owner, int dims_field, int64_t
                           TV_MODEL_ERROR);
 }
 
+// The packed weights of a .tolva file are found by identity, so there it is the same in every process.
+static uint64_t next_identity(tv_importer *importer) {
+  importer->constant_count++;
+  return importer->container
+             ? tv_hash(importer->container->model_checksum, &importer->constant_count, sizeof(uint64_t))
+             : 0;
+}
+
 tv_status tv_import_tensor(tv_importer *importer, const tv_message *tensor, tv_constant **out_constant) {
   tv_tensor description;
   TV_TRY(tv_import_description(tensor, ONNX_TENSOR_DIMS, tv_message_int(tensor, ONNX_TENSOR_DATA_TYPE),
@@ -269,5 +291,5 @@ tv_status tv_import_tensor(tv_importer *importer, const tv_message *tensor, tv_c
   *stored = located;
   tv_file_retain(stored->file);
   tv_recipe recipe = {.load = load_stored, .release = release_stored, .context = stored};
-  return tv_constant_create_lazy(&description, recipe, 0, out_constant);
+  return tv_constant_create_lazy(&description, recipe, next_identity(importer), out_constant);
 }

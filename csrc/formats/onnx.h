@@ -176,6 +176,9 @@ enum { ONNX_IR_WITH_DEFAULTS = 4 };
 #define TV_CONTROL_INPUT_KEY "tolva.control_input."
 // In the metadata of an input or an initializer: the name of its format.
 #define TV_FORMAT_KEY "tolva.format"
+// A field that only a .tolva file has. In a node it is that node's opset. In the model it repeats, for each
+// pair of the graph's header that ONNX has no place for.
+#define TV_CONTAINER_FIELD 26
 
 // Of an element in raw_data.
 static inline int tv_onnx_bits(tv_dtype dtype) {

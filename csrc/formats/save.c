@@ -1,6 +1,11 @@
 #include "formats/save.h"
 
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/checked.h"
 #include "formats/atomic_file.h"
+#include "formats/container.h"
 #include "formats/export.h"
 #include "graph/infer.h"
 
@@ -26,7 +31,8 @@ static tv_status prepare(tv_exporter *exporter, const tv_graph *graph) {
     TV_TRY(tv_export_separate_outputs(exporter, exporter->graphs.items[index]));
   }
   TV_TRY(tv_graph_infer(exporter->graph));
-  TV_TRY(tv_export_settle_opsets(exporter));
+  TV_TRY(exporter->container ? TV_ARRAY_PUSH(&exporter->opsets, (tv_opset){"", TV_NEWEST_OPSET})
+                             : tv_export_settle_opsets(exporter));
   TV_TRY(tv_export_settle_names(exporter));
   return tv_export_write(exporter);
 }
@@ -105,6 +111,63 @@ tv_status tv_save_file(const tv_graph *graph, const char *path, size_t max_bytes
   }
   tv_new_file_discard(&model);
   tv_new_file_discard(&data);
+  free_exporter(&exporter);
+  return status;
+}
+
+static tv_status seek(FILE *stream, uint64_t offset, const char *path) {
+  return fseeko(stream, (off_t)offset, SEEK_SET) == 0 ? TV_OK : tv_fail_os(errno, path);
+}
+
+static tv_status extend(FILE *stream, uint64_t size, const char *path) {
+  return fflush(stream) == 0 && ftruncate(fileno(stream), (off_t)size) == 0 ? TV_OK : tv_fail_os(errno, path);
+}
+
+static uint64_t whole_pages(uint64_t bytes) {
+  return (uint64_t)tv_round_up((int64_t)bytes, TV_CONTAINER_PAGE);
+}
+
+// One pass writes the graph into memory, and the weights straight to their place in the file.
+static tv_status write_sections(tv_exporter *exporter, FILE *stream, const char *path,
+                                tv_container_header *header) {
+  header->graph_bytes = exporter->model.size;
+  header->weights_offset = whole_pages(sizeof *header + header->graph_bytes);
+  header->packed_offset = whole_pages(header->weights_offset + exporter->data.size);
+  tv_blob *graph = NULL;
+  TV_TRY(seek(stream, header->weights_offset, path));
+  TV_TRY(tv_blob_allocate(exporter->model.size, &graph));
+  tv_writer_restart(&exporter->model, graph->data, NULL, NULL);
+  tv_writer_restart(&exporter->data, NULL, stream, path);
+  tv_status status = tv_export_write(exporter);
+  status = status ? status : seek(stream, sizeof *header, path);
+  if (!status && fwrite(graph->data, 1, graph->size, stream) != graph->size) {
+    status = tv_fail_os(errno, path);
+  }
+  tv_blob_release(graph);
+  return status ? status : extend(stream, header->packed_offset, path);
+}
+
+static tv_status write_container(tv_exporter *exporter, const char *path, tv_new_file *file,
+                                 tv_container_packer pack, void *context) {
+  tv_container_header header = {0};
+  TV_TRY(tv_new_file_open_beside(file, path));
+  TV_TRY(write_sections(exporter, file->stream, path, &header));
+  TV_TRY(tv_container_seal(file->stream, file->path, &header));
+  TV_TRY(seek(file->stream, header.packed_offset, path));
+  TV_TRY(pack(context, file->path, file->stream));
+  TV_TRY(tv_container_seal(file->stream, file->path, &header));
+  return tv_new_file_commit(file, path);
+}
+
+tv_status tv_container_save(const tv_graph *graph, const char *path, tv_container_packer pack,
+                            void *context) {
+  tv_exporter exporter = {.container = true};
+  tv_new_file file = {0};
+  tv_status status = prepare(&exporter, graph);
+  if (!status) {
+    status = write_container(&exporter, path, &file, pack, context);
+  }
+  tv_new_file_discard(&file);
   free_exporter(&exporter);
   return status;
 }

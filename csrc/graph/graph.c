@@ -46,6 +46,7 @@ void tv_graph_release(tv_graph *graph) {
   for (size_t index = 0; index < graph->held_graphs.count; index++) {
     tv_graph_release(graph->held_graphs.items[index]);
   }
+  tv_blob_release(graph->packed_weights);
   tv_dims_release(graph->dims);
   tv_region_free(&graph->region);
   tv_free(graph);

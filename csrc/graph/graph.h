@@ -94,6 +94,7 @@ struct tv_graph {
   TV_ARRAY(tv_value *) initializers;  // Every value that was ever given a constant.
   tv_properties metadata;             // The file's own pairs.
   tv_properties header;               // "producer_name", "doc_string" and the file's other fixed fields.
+  tv_blob *packed_weights;  // The image that its file has, or NULL; see backend/packed_image.h. Not cloned.
   TV_ARRAY(tv_constant *) held_constants;
   TV_ARRAY(tv_graph *) held_graphs;
 };

@@ -43,6 +43,15 @@ static void build_index(void) {
   qsort((void *)sorted, sorted_count, sizeof(const tv_op *), compare_ops);
 }
 
+bool tv_registry_is_built_in(const tv_op *op) {
+  for (const tv_op_family *const *family = FAMILIES; *family != NULL; family++) {
+    if ((uintptr_t)op - (uintptr_t)(*family)->ops < (*family)->count * sizeof *op) {
+      return true;
+    }
+  }
+  return false;
+}
+
 size_t tv_registry_count(void) {
   (void)pthread_once(&once, build_index);
   return sorted_count;

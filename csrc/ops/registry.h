@@ -18,6 +18,8 @@ typedef struct tv_op_family {
 
 // The prototype in force at `opset`, or NULL. `domain` may be NULL, "" or "ai.onnx" for the default one.
 const tv_op *tv_registry_find(const char *domain, const char *name, int opset);
+// False for a prototype that a user has registered.
+bool tv_registry_is_built_in(const tv_op *op);
 // All prototypes, by domain, name and opset.
 size_t tv_registry_count(void);
 const tv_op *tv_registry_get(size_t index);

@@ -9,6 +9,7 @@
 
 typedef struct sweep {
   bool keeps_quantized;
+  bool keeps_size;
   size_t allowance;
   tv_region region;
   tv_map values;  // By the hash of their contents.
@@ -85,19 +86,39 @@ static tv_status merge_node(sweep *state, tv_node *node) {
   return TV_OK;
 }
 
+// Whether folding could leave large constants that take more room than the ones they replace.
+static bool could_grow(const tv_node *node) {
+  size_t freed = TV_SMALL_CONSTANT_BYTES;
+  for (int index = 0; index < node->input_count; index++) {
+    const tv_value *input = node->inputs[index].value;
+    if (tv_value_constant(input) != NULL && tv_value_only_user(input) != NULL) {
+      freed += tv_tensor_bytes(&input->constant->tensor);
+    }
+  }
+  double made = 0;
+  for (int index = 0; index < node->output_count; index++) {
+    const tv_value *output = node->outputs[index];
+    made += output != NULL
+                ? (double)tv_fact_count(&output->fact) * (double)tv_dtype_size(tv_value_dtype(output))
+                : 0;
+  }
+  return made > (double)freed && !tv_node_is(node, "Constant");
+}
+
 static tv_status visit(sweep *state, tv_node *node) {
   TV_TRY(merge_known_inputs(state, node));
   TV_TRY(tv_node_infer(node));
   TV_TRY(tv_simplify(node));
   TV_TRY(node->removed ? TV_OK : tv_simplify_control(node));
-  if (!node->removed && !(state->keeps_quantized && tv_node_is(node, "DequantizeLinear"))) {
+  if (!node->removed && !(state->keeps_quantized && tv_node_is(node, "DequantizeLinear")) &&
+      !(state->keeps_size && could_grow(node))) {
     TV_TRY(tv_fold(node, &state->allowance));
   }
   return node->removed ? TV_OK : merge_node(state, node);
 }
 
-static tv_status clean(tv_graph *graph, bool keeps_quantized) {
-  sweep state = {.keeps_quantized = keeps_quantized, .allowance = TV_FOLD_GROWTH_BYTES};
+static tv_status clean(tv_graph *graph, sweep state) {
+  state.allowance = TV_FOLD_GROWTH_BYTES;
   tv_status status = TV_OK;
   tv_remove_unused(graph);
   for (tv_node *node = graph->first; node != NULL && status == TV_OK; node = tv_node_next(node)) {
@@ -111,9 +132,13 @@ static tv_status clean(tv_graph *graph, bool keeps_quantized) {
 }
 
 tv_status tv_clean(tv_graph *graph) {
-  return clean(graph, false);
+  return clean(graph, (sweep){0});
 }
 
 tv_status tv_clean_keeping_quantized(tv_graph *graph) {
-  return clean(graph, true);
+  return clean(graph, (sweep){.keeps_quantized = true});
+}
+
+tv_status tv_clean_without_growth(tv_graph *graph) {
+  return clean(graph, (sweep){.keeps_quantized = true, .keeps_size = true});
 }

@@ -50,7 +50,9 @@ static uint64_t hash_attribute(const tv_attribute *attribute) {
 }
 
 uint64_t tv_node_hash_operation(const tv_node *node) {
-  uint64_t hash = tv_hash((uint64_t)node->opset, (const void *)&node->op, sizeof(void *));
+  // By name, since the identities of folded constants must be the same in every process.
+  uint64_t hash = tv_hash((uint64_t)node->opset, node->op->name, strlen(node->op->name));
+  hash = tv_hash(hash, tv_op_domain(node->op), strlen(tv_op_domain(node->op)));
   for (size_t index = 0; index < node->attributes.count; index++) {
     hash += hash_attribute(&node->attributes.items[index]);
   }

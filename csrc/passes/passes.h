@@ -7,6 +7,8 @@
 TV_MUST_USE tv_status tv_clean(tv_graph *graph);
 // The same, but constants keep their DequantizeLinear, so that fusions can still find the integers.
 TV_MUST_USE tv_status tv_clean_keeping_quantized(tv_graph *graph);
+// Nor is anything folded into larger constants.
+TV_MUST_USE tv_status tv_clean_without_growth(tv_graph *graph);
 void tv_remove_unused(tv_graph *graph);
 // Replaces an inferred node by something simpler, if there is such a thing.
 TV_MUST_USE tv_status tv_simplify(tv_node *node);

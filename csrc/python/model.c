@@ -177,7 +177,18 @@ static PyObject *compile(const request *asked) {
   return status ? tv_py_raise(asked->state, status) : tv_py_variant_create(asked->state, variant);
 }
 
-static PyObject *model_compile(const py_model *self, PyObject *arguments) {
+static PyObject *derive(const request *asked) {
+  tv_graph *graph = NULL;
+  tv_status status = tv_variant_graph(asked->model->source, &asked->spec, &graph);
+  PyObject *capsule =
+      status ? tv_py_raise(asked->state, status) : PyCapsule_New(graph, TV_PY_GRAPH_CAPSULE, release_graph);
+  if (!capsule) {
+    tv_graph_release(graph);
+  }
+  return capsule;
+}
+
+static PyObject *serve(const py_model *self, PyObject *arguments, PyObject *(*answer)(const request *asked)) {
   PyObject *outputs = NULL;
   PyObject *fed = NULL;
   PyObject *shapes = NULL;
@@ -190,11 +201,19 @@ static PyObject *model_compile(const py_model *self, PyObject *arguments) {
   request asked = {.state = self->state, .model = tv_model_retain(self->model)};
   bool failed =
       read_inputs(&asked, fed, shapes) < 0 || (outputs != Py_None && read_outputs(&asked, outputs) < 0);
-  PyObject *variant = failed ? NULL : compile(&asked);
+  PyObject *variant = failed ? NULL : answer(&asked);
   tv_dims_release(asked.dims);
   tv_region_free(&asked.region);
   tv_model_release(asked.model);
   return variant;
+}
+
+static PyObject *model_compile(const py_model *self, PyObject *arguments) {
+  return serve(self, arguments, compile);
+}
+
+static PyObject *model_derive(const py_model *self, PyObject *arguments) {
+  return serve(self, arguments, derive);
 }
 
 static PyMethodDef model_methods[] = {
@@ -202,6 +221,8 @@ static PyMethodDef model_methods[] = {
      "describe()\n--\n\nThe name, each input with whether it has a default, the metadata and the header."},
     {"compile", TV_PY_METHOD(model_compile), METH_VARARGS,
      "compile(outputs, fed, shapes, /)\n--\n\nA variant with these outputs, fed initializers and shapes."},
+    {"derive", TV_PY_METHOD(model_derive), METH_VARARGS,
+     "derive(outputs, fed, shapes, /)\n--\n\nThe capsule of the graph that such a variant would compile."},
     {"_snapshot", TV_PY_METHOD(model_snapshot), METH_NOARGS,
      "_snapshot()\n--\n\nThe source graph's capsule."},
     {"close", TV_PY_METHOD(model_close), METH_NOARGS, "close()\n--\n\nLets go of the graph and the weights."},

@@ -1,5 +1,7 @@
 #include "runtime/model.h"
 
+#include "cpu/micro/micro.h"
+
 tv_status tv_model_create(tv_graph *source, tv_context *context, const tv_compile_options *options,
                           tv_model **out_model) {
   tv_model *model = tv_allocate(1, sizeof *model);
@@ -22,6 +24,7 @@ tv_status tv_model_create(tv_graph *source, tv_context *context, const tv_compil
     tv_model_release(model);
     return status;
   }
+  tv_weights_use_image(model->options.weights, source->packed_weights, tv_micro_get()->name);
   *out_model = model;
   return TV_OK;
 }

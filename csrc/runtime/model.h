@@ -34,6 +34,10 @@ typedef struct tv_variant_spec {
   size_t output_count;
 } tv_variant_spec;
 
+// The source graph with those choices made: another reference to it, if they change nothing. The caller
+// releases the result, also on failure.
+TV_MUST_USE tv_status tv_variant_graph(tv_graph *source, const tv_variant_spec *spec, tv_graph **out_graph);
+
 typedef struct tv_variant {
   atomic_long references;
   tv_model *model;

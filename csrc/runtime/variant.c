@@ -122,7 +122,7 @@ static bool changes_nothing(const tv_graph *source, const tv_variant_spec *spec)
   return !spec->outputs;
 }
 
-static tv_status derive_graph(tv_graph *source, const tv_variant_spec *spec, tv_graph **out_graph) {
+tv_status tv_variant_graph(tv_graph *source, const tv_variant_spec *spec, tv_graph **out_graph) {
   if (changes_nothing(source, spec)) {
     *out_graph = tv_graph_retain(source);
     return TV_OK;
@@ -216,7 +216,7 @@ static size_t count_nodes(const tv_graph *graph) {
 
 static tv_status build(tv_variant *variant, const tv_variant_spec *spec) {
   double start = tv_clock_now();
-  TV_TRY(derive_graph(variant->model->source, spec, &variant->graph));
+  TV_TRY(tv_variant_graph(variant->model->source, spec, &variant->graph));
   TV_TRY(tv_program_compile(variant->graph, &variant->model->options, &variant->program));
   TV_TRY(describe_outputs(variant));
   tv_tensor *inputs = tv_allocate(variant->graph->inputs.count, sizeof *inputs);

@@ -25,16 +25,21 @@ from tolva._state import State
 
 # What is imported on first use, and from where. None stands for the module of that name.
 _LAZY = {
+    "Conversion": "_convert",
     "Graph": "_graph",
     "Node": "_node",
     "Tensor": "_node",
+    "backend": None,
+    "convert": "_convert",
     "infershape": None,
     "load": "_graph",
     "ops": None,
+    "testing": None,
 }
 
 if _TYPE_CHECKING:
-    from tolva import infershape, ops
+    from tolva import infershape, ops, testing
+    from tolva._convert import Conversion, convert
     from tolva._graph import Graph, load
     from tolva._node import Node, Tensor
 else:
@@ -53,6 +58,7 @@ __all__ = [
     "Allocator",
     "ConfigError",
     "Context",
+    "Conversion",
     "DeviceError",
     "Error",
     "Graph",
@@ -73,7 +79,9 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "build_info",
+    "convert",
     "infershape",
     "load",
     "ops",
+    "testing",
 ]

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tolva
+from tolva._samples import random_feed
 
 _Feed = dict[str, NDArray[Any]]
 
 _DATA = Path(__file__).parent / "data"
 _SHADES = " .:+#"
-_FREE_SIZE = 64  # A fair length for text, and a side that image networks can halve five times.
 _SHOWN = 6  # Inputs or outputs listed; a language model has dozens.
 _TIMING_SECONDS = 0.3
 
@@ -47,28 +47,6 @@ def _classify_digits() -> None:
     _print_time_and_plan(model, {"image": images})
 
 
-def _guess_size(dimension: int | str, axis: int) -> int:
-    if isinstance(dimension, int) and dimension >= 0:
-        return dimension
-    if axis == 0 or "batch" in str(dimension).lower():
-        return 1
-    # With nothing in a KV cache, a mask over the past and the new tokens is as long as the new tokens.
-    is_cache = str(dimension).startswith("past") and "+" not in str(dimension)
-    return 0 if is_cache else _FREE_SIZE
-
-
-def _random_feed(model: tolva.Model) -> _Feed:
-    random = np.random.default_rng(0)
-    feed: _Feed = {}
-    for info in model.inputs:
-        shape = [_guess_size(dimension, axis) for axis, dimension in enumerate(info.shape or ())]
-        dtype = np.dtype(info.dtype)
-        # Integers are mostly indices and masks, for which one is always valid.
-        values = np.ones(shape) if dtype.kind in "iub" else random.random(shape)
-        feed[info.name] = values.astype(dtype)
-    return feed
-
-
 def _print_values(heading: str, values: dict[str, Any]) -> None:
     for name, value in list(values.items())[:_SHOWN]:
         is_array = isinstance(value, np.ndarray)
@@ -80,7 +58,7 @@ def _print_values(heading: str, values: dict[str, Any]) -> None:
 
 def _run_on_random_input(path: Path) -> None:
     model = tolva.Model(path)
-    feed = _random_feed(model)
+    feed = random_feed(model.inputs)
     _print_values("input", feed)
     _print_values("output", dict(model.run(feed).items()))
     _print_time_and_plan(model, feed)

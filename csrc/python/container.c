@@ -1,0 +1,144 @@
+// Writing a .tolva file. python/tolva/_convert.py decides what goes into it.
+#include "formats/container.h"
+
+#include "cpu/micro/micro.h"
+#include "ops/registry.h"
+#include "passes/storage.h"
+#include "python/runtime.h"
+#include "python/source.h"
+
+static int feed_channels_last(tv_py_state *state, tv_graph *graph, PyObject *names) {
+  for (size_t index = 0; index < graph->inputs.count; index++) {
+    PyObject *name = tv_py_text(graph->inputs.items[index]->name);
+    int listed = name ? PySequence_Contains(names, name) : -1;
+    Py_XDECREF(name);
+    if (listed < 0 ||
+        (listed && tv_py_check(state, tv_feed_channels_last(graph, graph->inputs.items[index])) < 0)) {
+      return -1;
+    }
+  }
+  return 0;
+}
+
+typedef struct packer {
+  tv_py_state *state;
+  PyObject *compile;
+  PyThreadState *thread;
+} packer;
+
+static tv_status pack(void *context, const char *draft, FILE *stream) {
+  packer *python = context;
+  PyEval_RestoreThread(python->thread);
+  PyObject *result = PyObject_CallFunction(python->compile, "N", PyUnicode_DecodeFSDefault(draft));
+  tv_status status = result ? TV_OK : tv_py_catch();
+  const tv_variant *variant = result && PyObject_TypeCheck(result, python->state->variant_type)
+                                  ? ((tv_py_variant *)result)->variant
+                                  : NULL;
+  tv_weights *weights = variant ? tv_weights_retain(variant->model->options.weights) : NULL;
+  Py_XDECREF(result);
+  python->thread = PyEval_SaveThread();
+  if (weights) {
+    status = tv_weights_write_image(weights, tv_micro_get()->name, stream, draft);
+  }
+  tv_weights_release(weights);
+  return status;
+}
+
+static tv_status save(tv_graph *graph, const char *path, packer *python) {
+  // Folding computes, so it gets the floating-point mode that runs have.
+  tv_team alone = {0};
+  tv_thread_settings saved = tv_team_enter(&alone, NULL);
+  tv_status status = tv_clean_for_storage(graph);
+  status = status ? status : tv_container_save(graph, path, pack, python);
+  tv_team_leave(&alone, saved);
+  return status;
+}
+
+static PyObject *save_container(PyObject *module, PyObject *arguments) {
+  packer python = {.state = PyModule_GetState(module)};
+  PyObject *capsule = NULL;
+  PyObject *path = NULL;
+  PyObject *channels_last = NULL;
+  if (!PyArg_ParseTuple(arguments, "OO&OO", &capsule, PyUnicode_FSConverter, &path, &channels_last,
+                        &python.compile)) {
+    return NULL;
+  }
+  const tv_graph *source = PyCapsule_GetPointer(capsule, TV_PY_GRAPH_CAPSULE);
+  tv_graph *graph = NULL;
+  bool failed = !source || tv_py_check(python.state, tv_graph_clone(source, &graph)) < 0 ||
+                feed_channels_last(python.state, graph, channels_last) < 0;
+  if (!failed) {
+    const char *text = PyBytes_AsString(path);
+    python.thread = PyEval_SaveThread();
+    tv_status status = save(graph, text, &python);
+    PyEval_RestoreThread(python.thread);
+    failed = tv_py_check(python.state, status) < 0;
+  }
+  tv_graph_release(graph);
+  Py_DECREF(path);
+  return failed ? NULL : Py_NewRef(Py_None);
+}
+
+static int count_nodes(const tv_graph *graph, PyObject *nodes, int64_t *elements, size_t *bytes);
+
+static void count_constant(const tv_constant *constant, int64_t *elements, size_t *bytes) {
+  *elements += tv_tensor_count(&constant->tensor);
+  *bytes +=
+      ((size_t)tv_tensor_count(&constant->tensor) * (size_t)tv_dtype_bits(constant->tensor.dtype) + 7) / 8;
+}
+
+static int count_node(const tv_node *node, PyObject *nodes, int64_t *elements, size_t *bytes) {
+  for (size_t index = 0; index < node->attributes.count; index++) {
+    const tv_attribute *attribute = &node->attributes.items[index];
+    if (attribute->type == TV_ATTRIBUTE_TENSOR) {
+      count_constant(attribute->tensor, elements, bytes);
+    } else if (attribute->type == TV_ATTRIBUTE_GRAPH &&
+               count_nodes(attribute->graph, nodes, elements, bytes) < 0) {
+      return -1;
+    }
+  }
+  const tv_op *op = node->op;
+  PyObject *entry = Py_BuildValue("NNNO", tv_py_text(node->name), tv_py_text(tv_op_domain(op)),
+                                  tv_py_text(op->name), tv_registry_is_built_in(op) ? Py_False : Py_True);
+  int result = entry ? PyList_Append(nodes, entry) : -1;
+  Py_XDECREF(entry);
+  return result;
+}
+
+static int count_nodes(const tv_graph *graph, PyObject *nodes, int64_t *elements, size_t *bytes) {
+  for (size_t index = 0; index < graph->initializers.count; index++) {
+    count_constant(graph->initializers.items[index]->constant, elements, bytes);
+  }
+  TV_FOR_EACH_NODE (node, graph) {
+    if (count_node(node, nodes, elements, bytes) < 0) {
+      return -1;
+    }
+  }
+  return 0;
+}
+
+static PyObject *census(PyObject *module, PyObject *source) {
+  tv_graph *graph = NULL;
+  if (tv_py_load_source(PyModule_GetState(module), source, &graph) < 0) {
+    return NULL;
+  }
+  int64_t elements = 0;
+  size_t bytes = 0;
+  PyObject *nodes = PyList_New(0);
+  PyObject *result = nodes && count_nodes(graph, nodes, &elements, &bytes) == 0
+                         ? Py_BuildValue("OLn", nodes, (long long)elements, (Py_ssize_t)bytes)
+                         : NULL;
+  Py_XDECREF(nodes);
+  tv_graph_release(graph);
+  return result;
+}
+
+PyMethodDef tv_py_container_functions[] = {
+    {"save_container", save_container, METH_VARARGS,
+     "save_container(graph, path, channels_last, compile, /)\n--\n\n"
+     "Cleans a graph and writes it. `compile(draft)` may give the variant whose packed weights go with it."},
+    {"census", census, METH_O,
+     "census(source, /)\n--\n\nEach node's name, domain, type and whether it is custom; the constants' "
+     "elements and bytes."},
+    {0},
+};

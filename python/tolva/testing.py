@@ -1,0 +1,196 @@
+"""Checking a model against a reference, and finding the first node at which it goes wrong.
+
+report = tolva.testing.compare("model.onnx", feed, precision="float16")
+print(report.ok, report.first_divergence, report.first_nonfinite)
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from tolva import _feed, _references
+from tolva._difference import TOLERANCES, Difference, Tolerance, has_nonfinite, measure
+from tolva._errors import ConfigError
+from tolva._graph import Graph, load
+from tolva._model import Model
+from tolva._samples import random_feed
+from tolva._text import Table, Tabular, listing, suggestion
+
+__all__ = ["Difference", "Report", "assert_matches", "compare"]
+
+_SHOWN_WRONG_TENSORS = 8
+# After these, one rounding that goes the other way is a whole step of an 8-bit scale.
+_QUANTIZING = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul")
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Tabular):
+    """How a model's tensors differ from the reference's, by name, in the order in which they are computed.
+
+    `ok` says whether all outputs are within tolerance. If not, `first_divergence` names the first node whose
+    result is outside it. `first_nonfinite` names the first node that gives a NaN or an infinity where the
+    reference does not, or else the first that gives one at all.
+    """
+
+    ok: bool
+    tensors: dict[str, Difference]
+    first_divergence: str | None
+    first_nonfinite: str | None
+    reference: str
+
+    @property
+    def errors(self) -> dict[str, float]:
+        """Each tensor's relative L2 error."""
+        return {name: difference.relative_error for name, difference in self.tensors.items()}
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def _table(self) -> Table:
+        wrong = [each for each in self.tensors.values() if not (self.ok or each.ok)][:_SHOWN_WRONG_TENSORS]
+        rows = [
+            (
+                each.name,
+                each.node or "",
+                f"{each.max_error:.2e}",
+                f"{each.relative_error:.2e}",
+                each.problem or "ok",
+            )
+            for each in self.tensors.values()
+            if each.is_output or each in wrong
+        ]
+        verdict = f"{'matches' if self.ok else 'differs from'} {self.reference}; {len(self.tensors)} compared"
+        if self.first_divergence is not None:
+            verdict += f"; the first node that differs is {self.first_divergence!r}"
+        if self.first_nonfinite is not None:
+            verdict += f"; the first with NaN or infinity is {self.first_nonfinite!r}"
+        return Table(("tensor", "node", "max error", "relative error", "verdict"), "<<>><", rows, verdict)
+
+
+def _default_tolerance(model: Model, graph: Graph, weights: object) -> float:
+    """That of the narrowest type in the model. A float64 model may have float32 in it for no arithmetic."""
+    types = {step.dtype.name for step in model.plan if step.dtype is not None and "float" in step.dtype.name}
+    types.add(str(weights).partition(":")[0])
+    if any(node.type in _QUANTIZING for node in graph.nodes):
+        types.add("int8")
+    return max(TOLERANCES.get(name, 0.0) for name in types)
+
+
+def _check_arguments(reference: object, rtol: object, atol: object) -> None:
+    if not isinstance(reference, Mapping) and not (
+        isinstance(reference, str) and reference in _references.ENGINES
+    ):
+        engines = list(_references.ENGINES)
+        raise ConfigError(
+            f"reference is one of {listing(engines)} or a mapping of expected values, not "
+            f"{reference!r:.80}{suggestion(reference, engines)}"
+        )
+    if not reference:
+        raise ConfigError("the expected values are empty, so there is nothing to compare")
+    for name, value in (("rtol", rtol), ("atol", atol)):
+        if value is not None and not (isinstance(value, Real) and float(value) >= 0):
+            raise ConfigError(f"{name} is a number from 0 up, not {value!r}")
+
+
+class _Comparison:
+    """One model on one feed. Asking for a tensor keeps it out of fusions, so each view takes a run."""
+
+    def __init__(self, model: Model, graph: Graph, feed: dict[str, Any]) -> None:
+        self.model = model
+        self.feed = feed
+        self.outputs = dict(model.run(feed).items())
+        self.makers: dict[str, str | None] = {
+            name: tensor.node.name for name, tensor in graph.tensors.items() if not tensor.node._is_source
+        }
+        for name, tensor in graph.outputs.items():
+            self.makers.setdefault(name, self.makers.get(tensor.name))
+
+    def values(self, names: list[str]) -> dict[str, Any]:
+        inner = [name for name in names if name not in self.outputs]
+        return (dict(self.model.run(self.feed, inner).items()) if inner else {}) | self.outputs
+
+    def step_results(self) -> list[str]:
+        """The tensors that fusion leaves: each step's last node's."""
+        order = {node: place for place, node in enumerate(self.makers.values())}
+        last = {
+            max(step.nodes, key=lambda node: order.get(node, -1), default=None) for step in self.model.plan
+        }
+        return [name for name, node in self.makers.items() if node in last]
+
+    def differences(
+        self, actual: Mapping[str, Any], expected: Mapping[str, Any], tolerance: Tolerance
+    ) -> dict[str, Difference]:
+        return {
+            name: Difference(
+                name,
+                self.makers.get(name),
+                name in self.outputs,
+                *measure(actual[name], expected[name], tolerance),
+            )
+            for name in dict.fromkeys([*self.makers, *expected])
+            if name in actual and name in expected
+        }
+
+
+def _first_wrong(differences: Mapping[str, Difference]) -> Difference | None:
+    return next((each for each in differences.values() if not each.ok), None)
+
+
+def compare(
+    source: object,
+    feed: _feed.Feed | None = None,
+    *,
+    reference: str | Mapping[str, Any] = "unoptimized",
+    rtol: float | None = None,
+    atol: float | None = None,
+    **model_options: Any,
+) -> Report:
+    """Runs `Model(source, **model_options)` and a reference on one feed, by default a random one.
+
+    The reference is "unoptimized", the graph run node by node on the CPU in its own types; "onnxruntime";
+    "onnx", the standard's evaluator; or a mapping from names of any tensors to the values that they must have.
+    An element may be off by `atol + rtol * abs(expected)`. By default `rtol` follows the narrowest type that
+    the model computes in, and `atol` is `rtol` times the tensor's largest magnitude.
+    """
+    _check_arguments(reference, rtol, atol)
+    model = Model(source, **model_options)
+    graph = load(model._variants.native)
+    named = (
+        random_feed(model.inputs)
+        if feed is None
+        else _feed.by_name(feed, model.inputs.keys(), model._optional)
+    )
+    comparison = _Comparison(model, graph, named)
+    tolerance = Tolerance(rtol, atol, _default_tolerance(model, graph, model_options.get("weights")))
+    everything = list(comparison.makers)
+    if isinstance(reference, Mapping):
+        expected, deciding, label = dict(reference), list(reference), "the expected values"
+    else:
+        expected = _references.run(reference, source, model, named, everything)
+        deciding, label = list(comparison.outputs), f"the reference {reference!r}"
+
+    actual = comparison.values(list(dict.fromkeys([*everything, *expected])))
+    tensors = comparison.differences(actual, expected, tolerance)
+    ok = all(tensors[name].ok for name in deciding)
+    first = None if ok else _first_wrong(tensors)
+    if first is not None and first.is_output and not isinstance(reference, Mapping):
+        # The nodes are right one by one, so look at them as they are fused.
+        fused = comparison.differences(comparison.values(comparison.step_results()), expected, tolerance)
+        first = _first_wrong(fused)
+        tensors |= fused
+
+    nonfinite = [name for name in everything if has_nonfinite(actual[name])]
+    unexpected = [name for name in nonfinite if not has_nonfinite(expected.get(name))]
+    first_nonfinite = next((comparison.makers[name] for name in unexpected or nonfinite), None)
+    return Report(ok, tensors, first.node if first else None, first_nonfinite, label)
+
+
+def assert_matches(source: object, feed: _feed.Feed | None = None, **options: Any) -> Report:
+    """As `compare`, but a mismatch is an AssertionError. Its message is the report, and so is its `report`."""
+    report = compare(source, feed, **options)
+    if not report.ok:
+        error = AssertionError(f"the model differs from {report.reference}\n{report}")
+        error.report = report  # type: ignore[attr-defined]
+        raise error
+    return report
