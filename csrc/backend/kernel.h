@@ -11,12 +11,14 @@
 // is not run if all its outputs are views or empty, but must expect empty inputs.
 #pragma once
 
+#include "backend/weight_format.h"
 #include "backend/weights.h"
 #include "graph/infer.h"
 
 // The choices that a user makes for a model, and that change what kernels do.
 typedef struct tv_kernel_options {
   bool winograd;
+  tv_weight_format weights;
 } tv_kernel_options;
 
 typedef struct tv_prepare {

@@ -28,6 +28,7 @@ typedef struct weight {
   uint64_t identity;
   form *forms;
   tv_tensor held;
+  bool is_companion;  // It is part of another weight's form.
 } weight;
 
 typedef struct chunk {
@@ -173,32 +174,50 @@ static tv_status load_as(const weight *entry, const tv_constant *constant, tv_dt
   return status;
 }
 
+// Without `out_tensors`, only notes that they need not be held.
+static tv_status load_companions(tv_weights *weights, const tv_constant *const *companions,
+                                 tv_tensor *out_tensors) {
+  for (int index = 0; index < TV_MAX_COMPANIONS && companions[index]; index++) {
+    weight *entry = NULL;
+    TV_TRY(find_weight(weights, companions[index], &entry));
+    TV_TRY(out_tensors ? load_source(entry, companions[index], &out_tensors[index]) : TV_OK);
+    entry->is_companion = true;
+  }
+  return TV_OK;
+}
+
 static tv_status make_form(tv_weights *weights, const weight *entry, const tv_constant *constant,
-                           form *made) {
+                           const tv_constant *const *companions, form *made) {
   const tv_packing *packing = &made->packing;
   made->packed =
       weights->image && packing->pack ? tv_packed_image_find(weights->image, entry->identity, packing) : NULL;
   if (made->packed) {
     weights->bytes += packing->bytes;
-    return TV_OK;
+    return load_companions(weights, companions, NULL);
   }
-  TV_TRY(load_as(entry, constant, packing->dtype, &made->tensor));
   if (!packing->pack) {
+    TV_TRY(load_as(entry, constant, packing->dtype, &made->tensor));
     weights->bytes += tv_tensor_bytes(&made->tensor);
     return TV_OK;
   }
+  tv_tensor sources[1 + TV_MAX_COMPANIONS] = {0};
   void *target = NULL;
-  tv_status status = allocate_zeroed(weights, packing->bytes, &target);
+  tv_status status = load_as(entry, constant, packing->dtype, &sources[0]);
+  status = status ? status : load_companions(weights, companions, &sources[1]);
+  status = status ? status : allocate_zeroed(weights, packing->bytes, &target);
   if (!status) {
-    packing->pack(&made->tensor, packing->parameters, target);
+    packing->pack(sources, packing->parameters, target);
     made->packed = target;
     weights->bytes += packing->bytes;
   }
-  tv_tensor_release(&made->tensor);
+  for (size_t index = 0; index < TV_COUNT_OF(sources); index++) {
+    tv_tensor_release(&sources[index]);
+  }
   return status;
 }
 
-static tv_status find_form_locked(tv_weights *weights, const tv_constant *constant, tv_packing packing,
+static tv_status find_form_locked(tv_weights *weights, const tv_constant *constant,
+                                  const tv_constant *const *companions, tv_packing packing,
                                   const form **out_form) {
   weight *entry = NULL;
   TV_TRY(find_weight(weights, constant, &entry));
@@ -219,25 +238,32 @@ static tv_status find_form_locked(tv_weights *weights, const tv_constant *consta
   }
   made->packing = packing;
   made->next = entry->forms;
-  TV_TRY(make_form(weights, entry, constant, made));
+  TV_TRY(make_form(weights, entry, constant, companions, made));
   entry->forms = made;
   tv_tensor_release(&entry->held);
   *out_form = made;
   return TV_OK;
 }
 
-static tv_status find_form(tv_weights *weights, const tv_constant *constant, tv_packing packing,
-                           const form **out_form) {
+static tv_status find_form(tv_weights *weights, const tv_constant *constant,
+                           const tv_constant *const *companions, tv_packing packing, const form **out_form) {
   tv_lock_acquire(&weights->lock);
-  tv_status status = find_form_locked(weights, constant, packing, out_form);
+  tv_status status = find_form_locked(weights, constant, companions, packing, out_form);
   tv_lock_release(&weights->lock);
   return status;
 }
 
 tv_status tv_weights_pack(tv_weights *weights, const tv_constant *constant, const tv_packing *packing,
                           const void **out_packed) {
+  return tv_weights_pack_with(weights, constant, (const tv_constant *[TV_MAX_COMPANIONS]){0}, packing,
+                              out_packed);
+}
+
+tv_status tv_weights_pack_with(tv_weights *weights, const tv_constant *constant,
+                               const tv_constant *const companions[TV_MAX_COMPANIONS],
+                               const tv_packing *packing, const void **out_packed) {
   const form *found = NULL;
-  TV_TRY(find_form(weights, constant, *packing, &found));
+  TV_TRY(find_form(weights, constant, companions, *packing, &found));
   *out_packed = found->packed;
   return TV_OK;
 }
@@ -245,7 +271,7 @@ tv_status tv_weights_pack(tv_weights *weights, const tv_constant *constant, cons
 tv_status tv_weights_get(tv_weights *weights, const tv_constant *constant, tv_dtype dtype,
                          const tv_tensor **out_tensor) {
   const form *found = NULL;
-  TV_TRY(find_form(weights, constant, (tv_packing){.dtype = dtype}, &found));
+  TV_TRY(find_form(weights, constant, NULL, (tv_packing){.dtype = dtype}, &found));
   *out_tensor = &found->tensor;
   return TV_OK;
 }
@@ -255,7 +281,7 @@ tv_status tv_weights_hold(tv_weights *weights, const tv_constant *constant) {
   weight *entry = NULL;
   tv_status status = find_weight(weights, constant, &entry);
   bool in_image = weights->image && tv_packed_image_find(weights->image, constant->identity, NULL);
-  if (!status && !entry->forms && !entry->held.data && !in_image) {
+  if (!status && !entry->forms && !entry->is_companion && !entry->held.data && !in_image) {
     status = tv_constant_load(constant, &entry->held);
   }
   tv_lock_release(&weights->lock);

@@ -9,6 +9,8 @@
 
 typedef struct tv_weights tv_weights;
 
+enum { TV_MAX_COMPANIONS = 2 };
+
 typedef struct tv_packing {
   // With the parameters' bytes, which must have no padding, it tells this form from all others.
   void (*pack)(const tv_tensor *source, const void *parameters, void *target);
@@ -24,6 +26,12 @@ void tv_weights_release(tv_weights *weights);
 
 TV_MUST_USE tv_status tv_weights_pack(tv_weights *weights, const tv_constant *constant,
                                       const tv_packing *packing, const void **out_packed);
+// The same for a weight that comes in parts, such as codes and their scales. `pack` finds the companions in
+// source[1] and on, in their own dtypes, and without data where they are NULL. The parameters must hold their
+// identities.
+TV_MUST_USE tv_status tv_weights_pack_with(tv_weights *weights, const tv_constant *constant,
+                                           const tv_constant *const companions[TV_MAX_COMPANIONS],
+                                           const tv_packing *packing, const void **out_packed);
 // The constant as an ordinary tensor of that dtype, borrowed from `weights`.
 TV_MUST_USE tv_status tv_weights_get(tv_weights *weights, const tv_constant *constant, tv_dtype dtype,
                                      const tv_tensor **out_tensor);

@@ -10,19 +10,22 @@ typedef struct py_model {
 } py_model;
 
 static PyObject *model_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-  static char *names[] = {"source", "context", "optimize", "winograd", NULL};
+  static char *names[] = {"source", "context", "optimize", "winograd", "weights", NULL};
   tv_py_state *state = tv_py_state_of(type);
   PyObject *source = NULL;
   tv_py_context *context = NULL;
   int optimize = 0;
   int winograd = 0;
+  const char *weights = NULL;
+  tv_weight_format format;
   tv_graph *graph = NULL;
-  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OO!pp", names, &source, state->context_type,
-                                   &context, &optimize, &winograd) ||
+  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OO!pp|z", names, &source, state->context_type,
+                                   &context, &optimize, &winograd, &weights) ||
+      tv_py_check(state, tv_weight_format_parse(weights, &format)) < 0 ||
       tv_py_load_source(state, source, &graph) < 0) {
     return NULL;
   }
-  tv_compile_options options = {.optimize = optimize, .kernels = {.winograd = winograd}};
+  tv_compile_options options = {.optimize = optimize, .kernels = {.winograd = winograd, .weights = format}};
   py_model *self = (py_model *)PyType_GenericAlloc(type, 0);
   if (self) {
     self->state = state;

@@ -30,7 +30,9 @@ class Context:
 
 @final
 class Model:
-    def __new__(cls, source: object, context: Context, optimize: bool, winograd: bool) -> Model: ...
+    def __new__(
+        cls, source: object, context: Context, optimize: bool, winograd: bool, weights: str | None = None
+    ) -> Model: ...
     def describe(self) -> tuple[str, list[tuple[TensorInfo, bool]], dict[str, str], dict[str, str]]: ...
     def compile(
         self, outputs: tuple[str, ...] | None, fed: Collection[str], shapes: dict[str, Any], /

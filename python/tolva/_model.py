@@ -59,7 +59,8 @@ class Model(Tabular):
 
     `source` is a path, bytes, an `onnx.ModelProto` or a `Graph`. `shapes` gives inputs their shapes, in place
     of what the file declares: an integer pins a size, and a string frees it. With `optimize=False` there is
-    one step for each node. `winograd=False` keeps convolutions direct.
+    one step for each node. `winograd=False` keeps convolutions direct. `weights` stores large matrices as
+    "float16", "bfloat16", "int8" or "int4" ("int4:64" sets the block size); sums stay float32.
     """
 
     def __init__(
@@ -68,14 +69,17 @@ class Model(Tabular):
         context: Context | None = None,
         *,
         shapes: Shapes | None = None,
+        weights: str | None = None,
         optimize: bool = True,
         winograd: bool = True,
     ) -> None:
         if not isinstance(context, Context | None):
             raise ConfigError(f"context must be a tolva.Context, not {type(context).__name__}")
+        if not isinstance(weights, str | None):
+            raise ConfigError(f"weights must be a string such as 'int8', not {type(weights).__name__}")
         self._context = context or default_context()
         self._given_context = context
-        self._options: dict[str, Any] = {"optimize": optimize, "winograd": winograd}
+        self._options: dict[str, Any] = {"optimize": optimize, "winograd": winograd, "weights": weights}
         native = _core.Model(source, self._context._native, **self._options)
         self._name, declared, self._metadata, self._header = native.describe()
         self._input_names = tuple(info.name for info, has_default in declared if not has_default)

@@ -1,5 +1,6 @@
 // Gather, GatherND and GatherElements. The indices become checked offsets first; the rest is copying.
 #include "base/checked.h"
+#include "cpu/kernels/embedding.h"
 #include "cpu/kernels/indices.h"
 #include "cpu/kernels/movement.h"
 #include "ops/ml.h"
@@ -89,7 +90,15 @@ static bool view_slice(tv_resize *resize, int axis) {
   return true;
 }
 
+static tv_status prepare_gather(tv_prepare *prepare) {
+  return tv_embedding_prepare(prepare, prepare->state);
+}
+
 static tv_status resize_gather(tv_resize *resize) {
+  if (((const tv_embedding *)resize->state)->rows != NULL) {
+    tv_embedding_resize(resize);
+    return TV_OK;
+  }
   const int axis = tv_node_axis(resize->node, resize->inputs[0]->rank);
   *(int *)resize->plan = axis;
   if (!view_slice(resize, axis)) {
@@ -100,6 +109,9 @@ static tv_status resize_gather(tv_resize *resize) {
 }
 
 static tv_status run_gather(const tv_call *call) {
+  if (((const tv_embedding *)call->state)->rows != NULL) {
+    return tv_embedding_run(call, call->state);
+  }
   const tv_tensor *indices = call->inputs[1];
   const tv_tuples tuples = {call->inputs[0], indices, *(const int *)call->plan, 1, tv_tensor_count(indices)};
   return gather_tuples(call, &tuples, true);
@@ -142,6 +154,8 @@ static const tv_kernel kernels[] = {
     {.op = "Gather",
      .strided_inputs = 1,
      .plan_size = sizeof(int),
+     .state_size = sizeof(tv_embedding),
+     .prepare = prepare_gather,
      .resize = resize_gather,
      .run = run_gather},
     {.op = "ArrayFeatureExtractor",

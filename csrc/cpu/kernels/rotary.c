@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "base/checked.h"
 #include "cpu/kernels/attend.h"
 #include "cpu/kernels/movement.h"
 #include "cpu/micro/micro.h"
@@ -35,7 +36,9 @@ static void rotate_rows(void *context, int64_t count, void *const *data, const i
 static void rotate_rows_at(void *context, int64_t count, void *const *data, const int64_t *strides) {
   const rotary_job *job = context;
   for (int64_t row = 0; row < count; row++) {
-    const int64_t position = ((const int64_t *)data[2])[row * strides[2]];
+    // Checked before, but a caller could change a fed array meanwhile.
+    const int64_t position =
+        tv_clamp(((const int64_t *)data[2])[row * strides[2]], -job->cos->dims[0], job->cos->dims[0] - 1);
     const int64_t offset = (position < 0 ? position + job->cos->dims[0] : position) * job->cos->dims[1];
     rotate_row(job, (float *)data[1] + row * strides[1], (float *)job->cos->data + offset,
                (float *)job->sin->data + offset, (float *)data[0] + row * strides[0]);

@@ -15,6 +15,7 @@ typedef struct tv_micro {
   const struct tv_micro_activation *activation;
   const struct tv_micro_formula *formula;
   const struct tv_micro_attention *attention;
+  const struct tv_micro_blocks *blocks;
   const struct tv_micro_token *token;
   const struct tv_micro_gemm *gemm;
   const struct tv_micro_narrow *narrow;

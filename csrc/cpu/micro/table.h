@@ -5,6 +5,7 @@
 
 #include "cpu/micro/activation_body.h"
 #include "cpu/micro/attention_body.h"
+#include "cpu/micro/blocks_body.h"
 #include "cpu/micro/depthwise_body.h"
 #include "cpu/micro/formula_body.h"
 #include "cpu/micro/gemm_body.h"
@@ -21,6 +22,7 @@ const tv_micro TV_MICRO_TABLE = {
     .activation = &activation_table,
     .formula = &formula_table,
     .attention = &attention_table,
+    .blocks = &blocks_table,
     .token = &token_table,
     .gemm = &gemm_table,
     .narrow = &narrow_table,

@@ -78,6 +78,11 @@ static inline tv_vec tv_vec_load_int8(const int8_t *source) {
   return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)source)));
 }
 
+TV_INLINE tv_vec tv_vec_load_field(const uint32_t *source, int shift, uint32_t mask) {
+  __m256i shifted = _mm256_srli_epi32(_mm256_loadu_si256((const __m256i *)source), shift);
+  return _mm256_cvtepi32_ps(_mm256_and_si256(shifted, _mm256_set1_epi32((int)mask)));
+}
+
 static inline void tv_vec_store_float16(uint16_t *target, tv_vec x) {
   _mm_storeu_si128((__m128i *)target, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }

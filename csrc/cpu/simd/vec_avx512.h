@@ -61,6 +61,11 @@ static inline tv_vec tv_vec_load_int8(const int8_t *source) {
   return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)source)));
 }
 
+TV_INLINE tv_vec tv_vec_load_field(const uint32_t *source, int shift, uint32_t mask) {
+  __m512i shifted = _mm512_srli_epi32(_mm512_castps_si512(_mm512_loadu_ps((const float *)source)), shift);
+  return _mm512_cvtepi32_ps(_mm512_and_si512(shifted, _mm512_set1_epi32((int)mask)));
+}
+
 static inline void tv_vec_store_float16(uint16_t *target, tv_vec x) {
   _mm256_storeu_si256((__m256i *)target, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }

@@ -68,6 +68,10 @@ static inline tv_vec tv_vec_load_int8(const int8_t *source) {
   return vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(four)))));
 }
 
+TV_INLINE tv_vec tv_vec_load_field(const uint32_t *source, int shift, uint32_t mask) {
+  return vcvtq_f32_u32(vandq_u32(vshlq_u32(vld1q_u32(source), vdupq_n_s32(-shift)), vdupq_n_u32(mask)));
+}
+
 static inline void tv_vec_store_float16(uint16_t *target, tv_vec x) {
   vst1_u16(target, vreinterpret_u16_f16(vcvt_f16_f32(x)));
 }

@@ -84,6 +84,12 @@ static inline tv_vec tv_vec_load_int8(const int8_t *source) {
   return (tv_vec){source[0], source[1], source[2], source[3]};
 }
 
+TV_INLINE tv_vec tv_vec_load_field(const uint32_t *source, int shift, uint32_t mask) {
+  tv_vec_bits words;
+  memcpy(&words, source, sizeof words);
+  return __builtin_convertvector((tv_mask)(words >> shift & mask), tv_vec);
+}
+
 static inline void tv_vec_store_float16(uint16_t *target, tv_vec x) {
   tv_vec_bits bits = (tv_vec_bits)x & 0x7FFFFFFF;
   tv_vec magnitude = (tv_vec)bits;

@@ -1,0 +1,55 @@
+// Microkernels on weights that are 4-bit or 8-bit codes: weight = scale * (code - zero), where each column
+// has a scale and a zero for each block of its depth.
+//
+// A strip is one vector's worth of columns, block after block, so that a product streams it once. A block is
+//
+//   a float32 scale for each column
+//   a zero for each column, less half the codes' range: int8, or float32 if `float_zeros`
+//   rows of 32-bit words, one for each column, that hold consecutive codes from the low bits up
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct tv_block_layout {
+  int64_t bits;   // 4 or 8
+  int64_t block;  // a multiple of 8
+  int64_t depth;  // the last block is stored whole, however much of it this leaves unused
+  int64_t float_zeros;
+} tv_block_layout;
+
+static inline int64_t tv_block_count(const tv_block_layout *layout) {
+  return (layout->depth + layout->block - 1) / layout->block;
+}
+
+// These count bytes for one column; multiply by the vector's width.
+static inline int64_t tv_block_header_bytes(const tv_block_layout *layout) {
+  return (int64_t)(sizeof(float) + (layout->float_zeros ? sizeof(float) : sizeof(int8_t)));
+}
+
+static inline int64_t tv_block_bytes(const tv_block_layout *layout) {
+  return tv_block_header_bytes(layout) + layout->block * layout->bits / 8;
+}
+
+// A table that is read by rows has blocks along each row instead: weight = scale * code.
+enum { TV_ROW_BLOCK = 32 };
+typedef struct tv_row_block {
+  float scale;
+  int8_t codes[TV_ROW_BLOCK];
+} tv_row_block;
+
+typedef struct tv_micro_blocks {
+  // Makes one block, with int8 zeros, of `block` dense rows of a vector each.
+  void (*quantize)(const tv_block_layout *layout, const float *weights, char *block);
+  // Writes a strip's `depth` rows of weights, `stride` floats apart.
+  void (*widen)(const tv_block_layout *layout, const char *strip, float *target, int64_t stride);
+  // Makes a row of A into the `block + 1` floats for each block that `multiply` reads.
+  void (*prepare)(const tv_block_layout *layout, const float *row, float *prepared);
+  // Writes the row's products with a strip: one whole vector.
+  void (*multiply)(const tv_block_layout *layout, const float *prepared, const char *strip, float *y);
+  // y = sums + bias + residual, where the last two may be NULL.
+  void (*deliver)(const float *sums, const float *bias, const float *residual, float *y, int64_t count);
+
+  void (*quantize_row)(const float *weights, tv_row_block *blocks, int64_t count);
+  void (*widen_row)(const tv_row_block *blocks, float *weights, int64_t count);
+} tv_micro_blocks;

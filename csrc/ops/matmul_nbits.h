@@ -1,0 +1,4 @@
+// MatMulNBits' inputs.
+#pragma once
+
+enum { TV_NBITS_A, TV_NBITS_CODES, TV_NBITS_SCALES, TV_NBITS_ZEROS, TV_NBITS_GROUPS, TV_NBITS_BIAS };
