@@ -17,6 +17,7 @@ typedef struct trie_edge {
 typedef struct trie_node {
   trie_edge edge;
   int64_t place;  // In the output; -1 if no n-gram ends here.
+  float weight;
 } trie_node;
 
 typedef struct ngram_state {
@@ -26,6 +27,7 @@ typedef struct ngram_state {
   int64_t longest;
   int64_t most_skips;
   bool counts;
+  tv_ints places;
   tv_floats weights;
 } ngram_state;
 
@@ -34,17 +36,20 @@ static trie_node *follow(const ngram_state *state, const trie_node *parent, int6
 }
 
 static tv_status add_ngram(tv_prepare *prepare, const tv_tensor *pool, int64_t first, int64_t length,
-                           int64_t place) {
+                           int64_t ngram) {
   ngram_state *state = prepare->state;
   trie_node *node = NULL;
   for (int64_t index = first; index < first + length; index++) {
     const trie_edge edge = {node, tv_vocabulary_find(&state->tokens, pool, index)};
     node = follow(state, edge.parent, edge.token);
     if (!node) {
-      node = tv_region_copy(prepare->region, &(trie_node){edge, -1}, 1, sizeof *node);
+      node = tv_region_copy(prepare->region, &(trie_node){edge, -1, 0}, 1, sizeof *node);
       TV_TRY(node ? tv_map_put(&state->trie, &node->edge, sizeof edge, node) : tv_out_of_memory());
     }
-    node->place = index + 1 == first + length ? place : node->place;
+    if (index + 1 == first + length) {
+      node->place = state->places.items[ngram];
+      node->weight = state->weights.count > 0 ? state->weights.items[ngram] : 1;
+    }
   }
   return TV_OK;
 }
@@ -64,7 +69,7 @@ static tv_status build_trie(tv_prepare *prepare, const tv_tensor *pool) {
                      length, begin, end, pool->dims[0], places.count);
     }
     for (int64_t first = begin; first < end; first += length) {
-      TV_TRY(add_ngram(prepare, pool, first, length, places.items[ngram++]));
+      TV_TRY(add_ngram(prepare, pool, first, length, ngram++));
     }
   }
   return TV_OK;
@@ -83,12 +88,10 @@ static tv_status prepare_ngrams(tv_prepare *prepare) {
                    "there are no n-grams of length %" PRId64 " to %" PRId64 " with %" PRId64 " skips",
                    state->shortest, state->longest, state->most_skips);
   }
-  const tv_ints places = tv_node_ints(node, "ngram_indexes");
-  for (int64_t index = 0; index < places.count && state->weights.count > 0; index++) {
-    if (places.items[index] >= state->weights.count) {
-      return tv_fail(TV_MODEL_ERROR, "ngram_indexes holds %" PRId64 ", but there are %" PRId64 " weights",
-                     places.items[index], state->weights.count);
-    }
+  state->places = tv_node_ints(node, "ngram_indexes");
+  if (state->weights.count > 0 && state->weights.count != state->places.count) {
+    return tv_fail(TV_MODEL_ERROR, "there are %" PRId64 " weights for %" PRId64 " ngram_indexes",
+                   state->weights.count, state->places.count);
   }
   const char *name = tv_node_input(node, 0)->fact.type.dtype == TV_STRING ? "pool_strings" : "pool_int64s";
   if (!tv_node_attribute(node, name)) {
@@ -125,7 +128,7 @@ static void count_ngrams(const ngram_state *state, const int64_t *tokens, int64_
         break;
       }
       if (node->place >= 0 && length >= state->shortest && (length > 1 || step == 1)) {
-        sums[node->place] = state->counts ? sums[node->place] + 1 : 1;
+        sums[node->place] = node->weight + (state->counts ? sums[node->place] : 0);
       }
     }
   }
@@ -145,10 +148,6 @@ static void count_rows(void *context, int64_t begin, int64_t end, int worker) {
     }
     for (int64_t skips = 0; skips <= state->most_skips && skips < count; skips++) {
       count_ngrams(state, tokens, count, skips + 1, sums);
-    }
-    // As in ONNX Runtime and the reference, a weight belongs to a place in the output.
-    for (int64_t place = 0; place < width && state->weights.count > 0; place++) {
-      sums[place] *= state->weights.items[place];
     }
   }
 }
