@@ -58,18 +58,20 @@ static tv_status infer_fused_matmul(tv_infer *infer) {
 
 static tv_status infer_gemm(tv_infer *infer) {
   tv_shape operands[] = {operand_shape(infer, 0, "transA"), operand_shape(infer, 1, "transB")};
+  const bool any_rank = infer->node->opset >= 29;  // Since then, A may be a vector or a stack of matrices.
   for (int input = 0; input < 2; input++) {
-    TV_TRY(tv_infer_check_rank(infer, input, 2, 2));
-    if (!tv_shape_has_rank(&operands[input])) {
+    const bool is_matrix = input == 1 || !any_rank;
+    TV_TRY(tv_infer_check_rank(infer, input, is_matrix ? 2 : 1, is_matrix ? 2 : TV_MAX_RANK));
+    if (is_matrix && !tv_shape_has_rank(&operands[input])) {
       TV_TRY(tv_shape_set_unknown(&operands[input], 2));
     }
   }
   tv_shape *output = tv_infer_output_shape(infer, 0);
   TV_TRY(tv_matmul_shape(infer->dims, &operands[0], &operands[1], output));
-  if (tv_infer_input(infer, 2) == NULL) {
+  if (tv_infer_input(infer, 2) == NULL || !tv_shape_has_rank(output)) {
     return TV_OK;
   }
-  TV_TRY(tv_infer_check_rank(infer, 2, 0, 2));
+  TV_TRY(tv_infer_check_rank(infer, 2, 0, output->rank));
   const tv_shape *c = tv_infer_shape(infer, 2);
   for (int axis = -1; axis >= -c->rank; axis--) {
     const tv_dim size = tv_shape_dim(c, axis);

@@ -39,7 +39,12 @@ static void describe_product(tv_resize *resize, bool in_pairs, tv_product *produ
   const bool transposed = tv_node_int(resize->node, "transA") != 0;
   tv_product_describe(resize, product);
   if ((product->depth > 1 && product->a.column_stride != 1) || (in_pairs && splits_pairs(a))) {
-    tv_tensor_set_order(a, transposed ? (tv_order){{1, 0}} : tv_order_row_major());
+    tv_order order = tv_order_row_major();
+    if (transposed && a->rank > 1) {
+      order.axes[a->rank - 2] = a->rank - 1;
+      order.axes[a->rank - 1] = a->rank - 2;
+    }
+    tv_tensor_set_order(a, order);
     tv_product_describe(resize, product);
   }
   a->dtype = in_pairs ? TV_BFLOAT16 : TV_FLOAT32;
@@ -108,10 +113,11 @@ static tv_gemm describe_matrix(const tv_call *call, int64_t batch) {
     gemm.a = element_at(call->inputs[TV_FUSED_DATA], tv_product_offset(product, &product->a, batch));
     gemm.a_rows.stride = product->a.row_stride / per_float;
   }
-  if (plan->adds_c && product->c.row_stride == 0) {
-    gemm.bias = call->inputs[TV_FUSED_BIAS]->data;
-  } else if (plan->adds_c) {
-    gemm.residual = call->inputs[TV_FUSED_BIAS]->data;
+  if (plan->adds_c) {
+    const float *c =
+        (const float *)call->inputs[TV_FUSED_BIAS]->data + tv_product_offset(product, &product->c, batch);
+    gemm.bias = product->c.row_stride == 0 ? c : NULL;
+    gemm.residual = product->c.row_stride == 0 ? gemm.residual : c;
   }
   return gemm;
 }
@@ -191,9 +197,11 @@ static void multiply(const tv_call *call) {
 }
 
 static void add_scaled_c(const tv_product *product, const float *c, float *y) {
-  for (int64_t row = 0; row < product->rows; row++) {
+  for (int64_t row = 0; row < product->batch_count * product->rows; row++) {
+    const int64_t first = tv_product_offset(product, &product->c, row / product->rows) +
+                          row % product->rows * product->c.row_stride;
     for (int64_t column = 0; column < product->columns; column++) {
-      *y++ += product->beta * c[row * product->c.row_stride + column * product->c.column_stride];
+      *y++ += product->beta * c[first + column * product->c.column_stride];
     }
   }
 }

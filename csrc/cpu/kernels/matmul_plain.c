@@ -73,7 +73,8 @@ static void run_rows(void *context, int64_t begin, int64_t end, int worker) {
     const int64_t batch = index / product->rows;
     const int64_t row = index % product->rows;
     const row_offsets at = {tv_product_offset(product, &product->a, batch) + row * product->a.row_stride,
-                            tv_product_offset(product, &product->b, batch), row * product->c.row_stride,
+                            tv_product_offset(product, &product->b, batch),
+                            tv_product_offset(product, &product->c, batch) + row * product->c.row_stride,
                             index * product->columns};
     memset((uint64_t *)call->outputs[0]->data + at.y, 0, (size_t)product->columns * sizeof(uint64_t));
     (call->outputs[0]->dtype == TV_FLOAT64 ? multiply_doubles : multiply_integers)(call, at);

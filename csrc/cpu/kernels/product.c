@@ -11,17 +11,20 @@ static tv_matrix_stack stack_of(const tv_tensor *tensor, int batch_rank, bool tr
   return stack;
 }
 
-// Batch axes along which B stays the same, and A's rows simply go on, are more rows.
+// Batch axes along which B stays the same, and the rows of A and C simply go on, are more rows.
 static void fold_batches_into_rows(tv_product *product) {
   while (product->batch_rank > 0) {
     const int axis = product->batch_rank - 1;
     const int64_t size = product->batch_dims[axis];
     const int64_t stride = product->a.batch_strides[axis];
-    if (size > 1 && (product->b.batch_strides[axis] != 0 ||
-                     (product->rows > 1 && stride != product->rows * product->a.row_stride))) {
+    const int64_t c_stride = product->c.batch_strides[axis];
+    const bool rows_go_on =
+        stride == product->rows * product->a.row_stride && c_stride == product->rows * product->c.row_stride;
+    if (size > 1 && (product->b.batch_strides[axis] != 0 || (product->rows > 1 && !rows_go_on))) {
       return;
     }
     product->a.row_stride = product->rows > 1 ? product->a.row_stride : stride;
+    product->c.row_stride = product->rows > 1 ? product->c.row_stride : c_stride;
     product->rows *= size;
     product->batch_rank--;
   }
@@ -33,7 +36,7 @@ void tv_product_describe(tv_resize *resize, tv_product *out_product) {
   const tv_tensor *b = resize->inputs[1];
   const tv_tensor *c = resize->input_count > 2 ? resize->inputs[2] : NULL;
   const bool is_gemm = tv_op_is(node->op, NULL, "Gemm");
-  const bool a_transposed = tv_node_int(node, "transA") != 0;
+  const bool a_transposed = tv_node_int(node, "transA") != 0 && a->rank > 1;
   // A vector is one column of B, which is one row transposed.
   const bool b_transposed = tv_node_int(node, "transB") != 0 || b->rank == 1;
   tv_product product = {
@@ -50,7 +53,7 @@ void tv_product_describe(tv_resize *resize, tv_product *out_product) {
   product.a = stack_of(a, product.batch_rank, a_transposed);
   product.b = stack_of(b, product.batch_rank, b_transposed);
   if (c != NULL) {
-    product.c = stack_of(c, 0, false);
+    product.c = stack_of(c, product.batch_rank, false);
     product.beta = is_gemm ? tv_node_float(node, "beta") : 1;
   }
   fold_batches_into_rows(&product);

@@ -11,13 +11,15 @@ static void softmax(const void *source, void *target, tv_columns columns, bool l
     for (int64_t i = column; i < end; i += columns.stride) {
       largest = x[i] > largest ? x[i] : largest;
     }
-    double sum = 0;
+    double peaks = 0;  // Apart from the rest, which would be lost beside them.
+    double rest = 0;
     for (int64_t i = column; i < end; i += columns.stride) {
       const double power = exp(x[i] - largest);
-      sum += power;
+      *(power == 1 ? &peaks : &rest) += power;
       y[i] = logarithm ? x[i] - largest : power;
     }
-    const double shift = log(sum);
+    const double sum = peaks + rest;
+    const double shift = log1p(peaks - 1 + rest);
     for (int64_t i = column; i < end; i += columns.stride) {
       y[i] = logarithm ? y[i] - shift : y[i] / sum;
     }

@@ -22,15 +22,28 @@ TV_INLINE float normalize_row_max(const float *x, int64_t length) {
   return tv_vec_max_lane(tv_vec_max(tv_vec_max(even, odd), reduce_load_filled(x + i, length - i, lowest)));
 }
 
+// The logarithm of a sum just above 1 needs what is above it exactly, so there the largest values, whose
+// powers are 1, are counted apart.
+static inline void normalize_add_power(tv_vec power, bool logarithm, tv_vec *sums, tv_vec *peaks) {
+  if (logarithm) {
+    const tv_vec one = tv_vec_broadcast(1);
+    const tv_vec peak = tv_vec_select(tv_vec_equal(power, one), one, tv_vec_zero());
+    *peaks = tv_vec_add(*peaks, peak);
+    power = tv_vec_sub(power, peak);
+  }
+  *sums = tv_vec_add(*sums, power);
+}
+
 static void normalize_softmax_row(const float *x, float *y, int64_t length, bool logarithm) {
   const tv_vec largest = tv_vec_broadcast(normalize_row_max(x, length));
   const int64_t whole = length - length % TV_VEC_WIDTH;
   const int rest = (int)(length - whole);
   tv_vec sums = tv_vec_zero();
+  tv_vec peaks = tv_vec_zero();
   for (int64_t i = 0; i < whole; i += TV_VEC_WIDTH) {
     const tv_vec shifted = tv_vec_sub(tv_vec_load(x + i), largest);
     const tv_vec power = tv_vec_exp(shifted);
-    sums = tv_vec_add(sums, power);
+    normalize_add_power(power, logarithm, &sums, &peaks);
     tv_vec_store(y + i, logarithm ? shifted : power);
   }
   tv_vec tail = tv_vec_zero();
@@ -38,12 +51,12 @@ static void normalize_softmax_row(const float *x, float *y, int64_t length, bool
     const tv_vec shifted =
         tv_vec_sub(reduce_load_filled(x + whole, rest, tv_vec_broadcast(-INFINITY)), largest);
     const tv_vec power = tv_vec_exp(shifted);
-    sums = tv_vec_add(sums, power);
+    normalize_add_power(power, logarithm, &sums, &peaks);
     tail = logarithm ? shifted : power;
   }
   const float sum = tv_vec_sum(sums);
   const tv_vec scale = tv_vec_broadcast(logarithm ? 1 : 1 / sum);
-  const tv_vec shift = tv_vec_broadcast(logarithm ? -logf(sum) : 0);
+  const tv_vec shift = tv_vec_broadcast(logarithm ? -log1pf(tv_vec_sum(peaks) - 1 + sum) : 0);
   for (int64_t i = 0; i < whole; i += TV_VEC_WIDTH) {
     tv_vec_store(y + i, tv_vec_fma(tv_vec_load(y + i), scale, shift));
   }
@@ -60,16 +73,17 @@ static void normalize_softmax_columns(const float *x, float *y, tv_columns colum
     largest = tv_vec_max(largest, tv_vec_load_up_to(x + i, columns.width));
   }
   tv_vec sums = tv_vec_zero();
+  tv_vec peaks = tv_vec_zero();
   for (int64_t i = 0; i < end; i += columns.stride) {
     const tv_vec shifted = tv_vec_sub(tv_vec_load_up_to(x + i, columns.width), largest);
     const tv_vec power = tv_vec_exp(shifted);
-    sums = tv_vec_add(sums, power);
+    normalize_add_power(power, logarithm, &sums, &peaks);
     tv_vec_store_up_to(y + i, logarithm ? shifted : power, columns.width);
   }
   float shifts[TV_VEC_WIDTH];
-  tv_vec_store(shifts, sums);
+  tv_vec_store(shifts, tv_vec_add(tv_vec_sub(peaks, tv_vec_broadcast(1)), sums));
   for (int lane = 0; logarithm && lane < TV_VEC_WIDTH; lane++) {
-    shifts[lane] = -logf(shifts[lane]);
+    shifts[lane] = -log1pf(shifts[lane]);
   }
   const tv_vec scale = logarithm ? tv_vec_broadcast(1) : tv_vec_div(tv_vec_broadcast(1), sums);
   const tv_vec shift = logarithm ? tv_vec_load(shifts) : tv_vec_zero();

@@ -1,0 +1,5 @@
+import sys
+
+from tolva._cli import main
+
+sys.exit(main())

@@ -1,0 +1,302 @@
+"""Each command returns what it found twice: as data for --json, and as text. Its docstring is its help."""
+
+import contextlib
+import dataclasses
+import time
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tolva
+from tolva import _core, _feed
+from tolva._cli.files import read_values, save_values
+from tolva._errors import ConfigError, InputError
+from tolva._info import TensorInfo
+from tolva._samples import guess_shape, random_feed
+from tolva._text import Table, byte_size, listing, printable
+
+_BENCH_SECONDS = 2.0
+_FEWEST_LOOPS = 5
+_MOST_PROFILED_RUNS = 100
+_PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
+
+
+class Outcome(NamedTuple):
+    data: Any
+    text: str
+    ok: bool = True
+
+
+def _by_name(arguments: Iterable[str]) -> dict[str | None, str]:
+    """For arguments of the form [NAME=]VALUE."""
+    return {name or None: value for name, _, value in (argument.rpartition("=") for argument in arguments)}
+
+
+def _given(options: Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in names if getattr(options, name, None) is not None}
+
+
+def _context(options: Namespace) -> tolva.Context:
+    devices: dict[str, Any] = {"devices": ",".join(options.device).split(",")} if options.device else {}
+    return tolva.Context(threads=options.threads, **devices)
+
+
+def _shapes(options: Namespace) -> dict[str, Any]:
+    shapes: dict[Any, Any] = dict(options.shape)
+    if None in shapes:
+        names = tolva.load(options.model).inputs.keys()
+        if len(names) != 1:
+            raise InputError(f"--shape needs a name, as NAME=SIZES, since the inputs are {listing(names)}")
+        shapes[names[0]] = shapes.pop(None)
+    return shapes
+
+
+def _outputs(options: Namespace) -> list[str] | None:
+    return [name for names in options.outputs for name in names.split(",")] if options.outputs else None
+
+
+def _model_options(options: Namespace) -> dict[str, Any]:
+    fixed = {"context": _context(options), "shapes": _shapes(options), "optimize": not options.no_optimize}
+    return fixed | _given(options, "precision", "config", "weights")
+
+
+def _read_feed(options: Namespace, model: tolva.Model) -> dict[str, Any]:
+    dtypes = _by_name(options.input_dtype)
+    _feed.check_names(dtypes.keys() - {None}, model.inputs.keys())
+    _feed.check_names(_by_name_of_files(options.input), model.inputs.keys(), model._defaults)
+    feed = read_values(options.input, dict(model.inputs.items()), "input", dtypes)
+    if options.random or not options.input:
+        feed |= random_feed((info for info in model.inputs if info.name not in feed), options.seed)
+    return feed
+
+
+def _by_name_of_files(arguments: Sequence[str]) -> list[str]:
+    return [
+        argument.partition("=")[0]
+        for argument in arguments
+        if "=" in argument and not Path(argument).exists()
+    ]
+
+
+def _summary(name: str, value: Any, shown: int) -> dict[str, Any]:
+    if not isinstance(value, np.ndarray):
+        kind = {list: "sequence", dict: "map"}.get(type(value), "empty optional")
+        items = list(value.items() if isinstance(value, dict) else value or ())
+        first = [
+            _summary(name, item, shown)["values"] if isinstance(item, np.ndarray) else item
+            for item in items[:shown]
+        ]
+        return {"name": name, "shape": (len(items),), "dtype": kind, "bytes": None, "values": first}
+    dtype = "string" if value.dtype.hasobject else str(value.dtype)
+    return {
+        "name": name,
+        "shape": value.shape,
+        "dtype": dtype,
+        "bytes": value.nbytes,
+        "values": value.flat[:shown].tolist(),
+    }
+
+
+def _summary_cells(summary: dict[str, Any]) -> tuple[str, ...]:
+    values = [f"{value:.6g}" if isinstance(value, float) else repr(value) for value in summary["values"]]
+    more = ["..."] if len(values) < np.prod(summary["shape"]) else []
+    size = "" if summary["bytes"] is None else str(summary["bytes"])
+    return summary["name"], str(summary["shape"]), summary["dtype"], size, " ".join(values + more)
+
+
+def run(options: Namespace) -> Outcome:
+    """Run a model once, and print or save its outputs."""
+    model = tolva.Model(options.model, **_model_options(options))
+    results = dict(model.run(_read_feed(options, model), _outputs(options)).items())
+    saved = save_values(Path(options.save), results) if options.save else []
+    summaries = [_summary(name, value, options.show) for name, value in results.items()]
+    notes = [] if options.input or not model.inputs else ["the inputs were random"]
+    notes += [f"saved {listing(saved)}"] if saved else []
+    rows = [_summary_cells(summary) for summary in summaries]
+    table = Table(("output", "shape", "dtype", "bytes", "first values"), "<<<><", rows, "; ".join(notes))
+    return Outcome({"outputs": summaries, "saved": saved}, table.text())
+
+
+def convert(options: Namespace) -> Outcome:
+    """Write a model as a .tolva file, which starts sooner."""
+    target = options.output or options.target or Path(options.model).with_suffix(".tolva")
+    formats: Any = _by_name(options.input_format)
+    if None in formats and len(formats) > 1:
+        raise ConfigError("give --input-format either once for all inputs, or by name for each")
+    done = tolva.convert(
+        options.model,
+        target,
+        shapes=_shapes(options),
+        input_format=formats.get(None, formats),
+        outputs=_outputs(options),
+        **_given(options, "precision", "config", "weights", "packed"),
+    )
+    return Outcome(dataclasses.asdict(done), repr(done))
+
+
+def _info_data(info: TensorInfo) -> dict[str, Any]:
+    return {"name": info.name, "dtype": info._type(), "shape": info.shape, "format": info.format}
+
+
+def _step_data(step: tolva.Step) -> dict[str, Any]:
+    return {field.name: getattr(step, field.name) for field in dataclasses.fields(step)}
+
+
+def _plan_likely_shapes(model: tolva.Model) -> dict[str, Any]:
+    """FLOPs and memory need sizes. Returns the shapes that were assumed for that, if any."""
+    guesses = {info.name: guess_shape(info) for info in model.inputs if info.shape is not None}
+    assumed = {name: shape for name, shape in guesses.items() if shape != model.inputs[name].shape}
+    with contextlib.suppress(tolva.ShapeError, tolva.LimitError):
+        if assumed:
+            model.resize(assumed)
+        return assumed
+    return {}
+
+
+def inspect(options: Namespace) -> Outcome:
+    """Show a model's inputs, outputs, operators, size and plan."""
+    model = tolva.Model(options.model, **_model_options(options))
+    nodes, parameters, parameter_bytes = _core.census(model._variants.native)
+    operators = Counter(f"{domain}::{kind}" if domain else kind for _, domain, kind, _ in nodes)
+    interface = {
+        "inputs": list(map(_info_data, model.inputs)),
+        "outputs": list(map(_info_data, model.outputs)),
+    }
+    sections = [repr(model)]
+    assumed = _plan_likely_shapes(model)
+    plan = model.plan
+    tensors = tolva.load(model._variants.native).infer_shapes(model._variants.shapes)
+    shapes = {name: info.shape for name, info in tensors.items()}
+    flops = sum(step.flops for step in plan)
+    data = interface | {
+        "metadata": model.metadata,
+        "nodes": len(nodes),
+        "operators": dict(operators.most_common()),
+        "parameters": parameters,
+        "parameter_bytes": parameter_bytes,
+        "assumed_shapes": assumed,
+        "flops": flops,
+        "shapes": shapes,
+        "plan": {
+            "steps": list(map(_step_data, plan)),
+            "arena_bytes": plan.arena_bytes,
+            "weight_bytes": plan.weight_bytes,
+        },
+    }
+    totals = (
+        f"{len(nodes)} nodes, {parameters:,} parameters ({byte_size(parameter_bytes)}), {flops:,.0f} FLOPs"
+    )
+    if assumed:
+        totals += " for " + ", ".join(f"{name}={shape}" for name, shape in list(assumed.items())[:4])
+    counts = Table(
+        ("operator", "nodes"), "<>", [(kind, str(count)) for kind, count in operators.most_common()], totals
+    )
+    graph_nodes = tolva.load(model._variants.native).nodes
+    rows = [
+        (node.name, node.type, " ".join(str(shapes[out.name]) for out in node.outputs if out.name in shapes))
+        for node in graph_nodes
+    ]
+    sections += [counts.text(), Table(("node", "type", "output shapes"), "<<<", rows).text(), repr(plan)]
+    return Outcome(data, "\n\n".join(sections))
+
+
+def _time_runs(model: tolva.Model, feed: dict[str, Any], loops: int | None) -> list[float]:
+    seconds: list[float] = []
+    end = time.perf_counter() + _BENCH_SECONDS
+    while len(seconds) < (loops or _FEWEST_LOOPS) or (loops is None and time.perf_counter() < end):
+        start = time.perf_counter()
+        model.run(feed)
+        seconds.append(time.perf_counter() - start)
+    return seconds
+
+
+def bench(options: Namespace) -> Outcome:
+    """Time a model, and each of its steps."""
+    settings = _model_options(options)
+    start = time.perf_counter()
+    model = tolva.Model(options.model, **settings)
+    load_ms = 1e3 * (time.perf_counter() - start)
+    feed = _read_feed(options, model)
+    for _ in range(options.warmup):
+        model.run(feed)
+    times = 1e3 * np.array(_time_runs(model, feed, options.loops))
+    latency = {"mean": float(times.mean())} | {
+        name: float(np.percentile(times, at)) for name, at in _PERCENTILES.items()
+    }
+    data: dict[str, Any] = {
+        "isa": tolva.build_info()["isa"],
+        "devices": sorted({step.device for step in model.plan}),
+        "threads": model.context.threads,
+        "input_shapes": {name: getattr(value, "shape", None) for name, value in feed.items()},
+        "load_ms": load_ms,
+        "warmup": options.warmup,
+        "loops": len(times),
+        "latency_ms": latency,
+    }
+    footer = (
+        f"{len(times)} runs after {options.warmup} to warm up; threads {data['threads']}, {data['isa']}, "
+        f"on {' and '.join(data['devices']) or 'cpu'}; loaded in {load_ms:.1f} ms"
+    )
+    row = ("ms", *(f"{value:.4g}" for value in latency.values()))
+    text = Table(("", *latency), "<" + ">" * len(latency), [row], footer).text()
+    if options.profile or options.trace:
+        profile = model.profile(feed, min(len(times), _MOST_PROFILED_RUNS))
+        data["profile"] = [_step_data(step) for step in profile]
+        text = f"{profile}\n\n{profile.by_type()}\n\n{text}"
+        if options.trace:
+            profile.save(options.trace)
+    return Outcome(data, text)
+
+
+def check(options: Namespace) -> Outcome:
+    """Compare a model with expected outputs or another engine, and name the first node that differs."""
+    settings = _model_options(options)
+    with tolva.Model(options.model, **settings) as model:
+        feed = _read_feed(options, model)
+        reference = options.reference
+        if options.expected:
+            results = model.run(feed).items()
+            infos = {
+                name: TensorInfo(name, value.dtype, value.shape)
+                for name, value in results
+                if isinstance(value, np.ndarray)
+            }
+            reference = read_values(options.expected, infos, "output", {})
+    report = tolva.testing.compare(
+        options.model, feed, reference=reference, rtol=options.rtol, atol=options.atol, **settings
+    )
+    return Outcome(dataclasses.asdict(report), repr(report), report.ok)
+
+
+def tune(options: Namespace) -> Outcome:
+    """Find the nodes that can run in 16 bits within an error, and write that as a config."""
+    context = _context(options)
+    with tolva.Model(options.model, context) as model:
+        samples = [read_values([path], dict(model.inputs.items()), "input", {}) for path in options.samples]
+        if options.input or options.random:
+            samples.append(_read_feed(options, model))
+    if not samples:
+        raise InputError("tuning needs real inputs: give --samples or --input, or else --random")
+    result = tolva.tune_precision(
+        options.model,
+        samples,
+        max_error=options.max_error,
+        dtype=options.dtype,
+        context=context,
+        progress=True,
+    )
+    result.save(options.output)
+    data = {"config": options.output, "error": result.error, "precision": dict(result.precision)}
+    return Outcome(data, f"{result}\nwrote {printable(options.output)}")
+
+
+def devices(options: Namespace) -> Outcome:
+    """List the devices that are present."""
+    found = tolva.devices()
+    return Outcome(
+        {"devices": [dataclasses.asdict(device) for device in found]} | tolva.build_info(), repr(found)
+    )
