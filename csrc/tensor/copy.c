@@ -95,6 +95,23 @@ SPECIALISED void copy_vectors(int64_t bytes, const char *source, int64_t step, c
   memcpy(target + bytes - VECTOR, source + (bytes - VECTOR) * step, VECTOR);
 }
 
+// Takes every second or third of some 4-byte elements, four at a time, and returns how many it took. The two
+// loads end at elements that are taken, so nothing outside the source is read.
+SPECIALISED int64_t thin_out(int64_t count, int64_t stride, const char *source, char *target) {
+  const int64_t size = sizeof(uint32_t);
+  int64_t done = 0;
+  for (; done + 4 <= count; done += 4) {
+    lanes8 head;
+    lanes8 tail;
+    memcpy(&head, source + done * stride * size, VECTOR);
+    memcpy(&tail, source + ((done + 3) * stride - 3) * size, VECTOR);
+    const lanes8 taken =
+        stride == 2 ? SHUFFLE(lanes32, head, tail, 0, 2, 5, 7) : SHUFFLE(lanes32, head, tail, 0, 3, 4, 7);
+    memcpy(target + done * size, &taken, VECTOR);
+  }
+  return done;
+}
+
 SPECIALISED void copy_row(int64_t count, int64_t size, const char *source, int64_t source_stride,
                           char *target, int64_t target_stride) {
   int64_t bytes = count * size;
@@ -111,8 +128,12 @@ SPECIALISED void copy_row(int64_t count, int64_t size, const char *source, int64
     }
     copy_vectors(bytes, pattern, 0, target);
   } else {
+    int64_t done = 0;
+    if (by_vector && size == sizeof(uint32_t) && (source_stride == 2 || source_stride == 3)) {
+      done = source_stride == 2 ? thin_out(count, 2, source, target) : thin_out(count, 3, source, target);
+    }
 #pragma GCC unroll 4
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = done; i < count; i++) {
       memcpy(target + i * target_stride * size, source + i * source_stride * size, (size_t)size);
     }
   }

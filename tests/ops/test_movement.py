@@ -73,6 +73,13 @@ def test_reshaping_a_transposed_view_keeps_the_logical_order(order):
         check_model(model, feed)
 
 
+@pytest.mark.parametrize("side", [1, 2, 3, 5])
+def test_blocks_of_pixels(side):
+    for mode in ("DCR", "CRD"):
+        check_node("DepthToSpace", [random(2, 3 * side**2, 5, 9)], blocksize=side, mode=mode)
+    check_node("SpaceToDepth", [random(2, 3, 5 * side, 9 * side)], blocksize=side)
+
+
 def test_channels_last_images_pass_through():
     text = """
         t = Transpose<perm=[0, 3, 1, 2]>(x)

@@ -10,11 +10,14 @@
 // `length` steps, `step` elements apart, of `lanes` neighbouring lines.
 typedef void (*line_scanner)(const void *input, void *output, int64_t length, int64_t step, int64_t lanes);
 
+// The compiler makes vectors of a loop of this fixed length.
+#define BUNDLE 8
+
 #define DEFINE_SCANNER(name, type, combine)                                                        \
   static void name(const void *input, void *output, int64_t length, int64_t step, int64_t lanes) { \
     typedef type number;                                                                           \
-    const number *restrict x = input;                                                              \
-    number *restrict y = output;                                                                   \
+    const number *x = input;                                                                       \
+    number *y = output;                                                                            \
     if (lanes == 1) {                                                                              \
       number total = y[0];                                                                         \
       for (int64_t index = 1; index < length; index++) {                                           \
@@ -23,7 +26,15 @@ typedef void (*line_scanner)(const void *input, void *output, int64_t length, in
       return;                                                                                      \
     }                                                                                              \
     for (int64_t index = 1; index < length; index++) {                                             \
-      for (int64_t at = index * step; at < index * step + lanes; at++) {                           \
+      int64_t at = index * step;                                                                   \
+      for (; at + BUNDLE <= index * step + lanes; at += BUNDLE) {                                  \
+        number totals[BUNDLE];                                                                     \
+        _Pragma("GCC unroll 8") for (int lane = 0; lane < BUNDLE; lane++) {                        \
+          totals[lane] = combine(y[at + lane - step], x[at + lane]);                               \
+        }                                                                                          \
+        memcpy(y + at, totals, sizeof totals);                                                     \
+      }                                                                                            \
+      for (; at < index * step + lanes; at++) {                                                    \
         y[at] = combine(y[at - step], x[at]);                                                      \
       }                                                                                            \
     }                                                                                              \

@@ -19,6 +19,7 @@ typedef struct block_gather {
 
 static inline void pick_sized(char *target, const char *source, const int64_t *offsets, int64_t count,
                               int64_t element_size, int64_t block_bytes) {
+#pragma GCC unroll 4
   for (int64_t index = 0; index < count; index++) {
     tv_move_block(target + index * block_bytes, source + offsets[index] * element_size, (size_t)block_bytes);
   }

@@ -70,6 +70,31 @@ static int64_t row_offset(const element_search *search, int64_t row) {
   return offset;
 }
 
+typedef struct element_row {
+  const void *indices;
+  int64_t position;
+  int64_t size;  // Of the indexed axis.
+  int64_t base;
+  int64_t step;
+  int64_t stride;
+} element_row;
+
+static inline __attribute__((always_inline)) bool locate_row(element_row row, bool wide, int64_t count,
+                                                             int64_t *out_offsets) {
+#pragma GCC unroll 4
+  for (int64_t item = 0; item < count; item++, row.base += row.step) {
+    int64_t index = read_index(row.indices, wide, row.position + item);
+    if (__builtin_expect((uint64_t)index >= (uint64_t)row.size, 0)) {
+      if (wrap_index(index, row.size) >= (uint64_t)row.size) {
+        return false;
+      }
+      index += row.size;
+    }
+    out_offsets[item] = row.base + index * row.stride;
+  }
+  return true;
+}
+
 static void locate_elements(void *context, int64_t begin, int64_t end, int worker) {
   (void)worker;
   element_search *search = context;
@@ -85,13 +110,10 @@ static void locate_elements(void *context, int64_t begin, int64_t end, int worke
     const int64_t column = position % width;
     const int64_t count = tv_min(tv_min(PIECE, width - column), end - position);
     const int64_t base = row_offset(search, position / width) + column * step;
-    for (int64_t item = 0; item < count; item++) {
-      const uint64_t coordinate = wrap_index(read_index(indices, wide, position + item), size);
-      if (coordinate >= (uint64_t)size) {
-        atomic_store(&search->failed, true);
-        return;
-      }
-      offsets[item] = base + item * step + (int64_t)coordinate * stride;
+    const element_row row = {indices, position, size, base, step, stride};
+    if (!(wide ? locate_row(row, true, count, offsets) : locate_row(row, false, count, offsets))) {
+      atomic_store(&search->failed, true);
+      return;
     }
     search->task(search->context, position, count, offsets);
     position += count;

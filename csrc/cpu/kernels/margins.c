@@ -191,16 +191,21 @@ static void score_margins(const void *context, const tv_prediction *block) {
   for (int64_t part = 0; state->likeness != RADIAL && part < tv_loose_product_parts(&product); part++) {
     tv_loose_product_run(&product, part, block->work);
   }
+  if (!state->weights) {
+    tv_dtype_convert(block->rows * state->count, product.dtype, product.c, 1, TV_FLOAT64, block->scores,
+                     width / state->count);
+  }
   for (int64_t row = 0; row < block->rows; row++) {
     double *scores = block->scores + row * width;
-    compare_row(state, block, row, product.c, likenesses);
     if (state->starts) {
+      compare_row(state, block, row, product.c, likenesses);
       block->classes[row] = vote(state, likenesses, scores);
     } else if (state->weights) {
+      compare_row(state, block, row, product.c, likenesses);
       scores[0] = weigh(state->weights, likenesses, 0, state->count) + state->biases[0];
     } else {
       for (int64_t index = 0; index < state->count; index++) {
-        scores[index] = likenesses[index] + state->biases[state->shares_bias ? 0 : index];
+        scores[index] += state->biases[state->shares_bias ? 0 : index];
       }
     }
     if (state->gives_sign) {

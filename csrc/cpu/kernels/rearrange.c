@@ -74,6 +74,8 @@ static tv_status run_reverse_sequence(const tv_call *call) {
   return TV_OK;
 }
 
+enum { BLOCK_ROW = 3, BLOCK_COLUMN = 5, SHORT_ROW = 4 };
+
 // An image that is channels-last stays so.
 static tv_status resize_blocks(tv_resize *resize) {
   const tv_tensor *input = resize->inputs[0];
@@ -110,7 +112,17 @@ static tv_status run_blocks(const tv_call *call) {
   } else {
     see_in_blocks(call->node, &output, &input);
   }
-  tv_tensor_copy(&input, &output, call->team);
+  // Where a block's short rows would be innermost, each of its columns gets a copy of its own.
+  const int64_t side = input.dims[BLOCK_ROW];
+  if (side > SHORT_ROW || (output.strides[BLOCK_COLUMN] != 1 && input.strides[BLOCK_COLUMN] != 1)) {
+    tv_tensor_copy(&input, &output, call->team);
+    return TV_OK;
+  }
+  for (int64_t column = 0; column < side; column++) {
+    const tv_tensor source = tv_narrowed(&input, BLOCK_COLUMN, column, 1);
+    const tv_tensor target = tv_narrowed(&output, BLOCK_COLUMN, column, 1);
+    tv_tensor_copy(&source, &target, call->team);
+  }
   return TV_OK;
 }
 

@@ -7,6 +7,7 @@
 enum {
   PIECE = 32,  // Elements looked at between two chances to raise the bar.
   COST = 4,
+  FEW = 16,  // Up to this k, the best are simply kept in order.
 };
 
 typedef struct top_k_plan {
@@ -42,6 +43,19 @@ static bool might_beat(const float *values, float bar, bool largest) {
   return beaten;
 }
 
+// Returns how many are kept.
+static int64_t keep_in_order(tv_ranked *best, int64_t kept, int64_t k, tv_ranked item) {
+  if (kept == k && item.key >= best[k - 1].key) {
+    return k;
+  }
+  int64_t place = tv_min(kept, k - 1);
+  for (; place > 0 && best[place - 1].key > item.key; place--) {
+    best[place] = best[place - 1];
+  }
+  best[place] = item;
+  return tv_min(kept + 1, k);
+}
+
 static void rank_line(const top_k_plan *plan, tv_dtype dtype, const char *line, tv_ranked *best) {
   const int64_t step = plan->inner * (int64_t)tv_dtype_size(dtype);
   const uint64_t flip = plan->largest ? UINT64_MAX : 0;
@@ -56,6 +70,13 @@ static void rank_line(const top_k_plan *plan, tv_dtype dtype, const char *line, 
     }
     uint64_t keys[PIECE];
     tv_ranking_keys(dtype, line + first * step, plan->inner, count, keys);
+    if (plan->k <= FEW) {
+      for (int64_t index = 0; index < count; index++) {
+        found = keep_in_order(best, found, plan->k, (tv_ranked){keys[index] ^ flip, first + index});
+      }
+      bar = best[found - 1];
+      continue;
+    }
     for (int64_t index = 0; index < count; index++) {
       best[found] = (tv_ranked){keys[index] ^ flip, first + index};
       found += bar.index < 0 || best[found].key < bar.key;
