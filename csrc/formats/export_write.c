@@ -92,6 +92,12 @@ static void write_node(tv_exporter *exporter, const tv_node *node) {
   if (exporter->container) {
     tv_write_int(writer, TV_CONTAINER_FIELD, node->opset);
   }
+  if (node->precision != TV_UNDEFINED) {
+    exporter->has_metadata = true;
+    tv_export_entry(writer, ONNX_NODE_METADATA_PROPS,
+                    node->precision_named ? TV_NAMED_PRECISION_KEY : TV_BLANKET_PRECISION_KEY,
+                    tv_dtype_name(node->precision));
+  }
   for (size_t index = 0; index < node->control_inputs.count; index++) {
     exporter->has_metadata = true;
     tv_export_entry(writer, ONNX_NODE_METADATA_PROPS,

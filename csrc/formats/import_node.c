@@ -146,6 +146,22 @@ static tv_status note_control_edges(const tv_scope *scope, const tv_message *mes
   return TV_OK;
 }
 
+static tv_status read_precision(const tv_message *message, tv_node *node) {
+  for (tv_cursor entry = tv_message_each(message, ONNX_NODE_METADATA_PROPS); tv_cursor_next(&entry);) {
+    tv_bytes key;
+    tv_bytes value;
+    TV_TRY(tv_import_entry(entry.field.bytes, &key, &value));
+    if (tv_bytes_are(key, TV_NAMED_PRECISION_KEY) || tv_bytes_are(key, TV_BLANKET_PRECISION_KEY)) {
+      node->precision = tv_dtype_from_name(tv_phrase_format("%.*s", TV_SHOW(value)).text);
+      node->precision_named = tv_bytes_are(key, TV_NAMED_PRECISION_KEY);
+      if (!tv_dtypes_have(TV_FLOATS_TO_32, node->precision)) {
+        return tv_fail(TV_MODEL_ERROR, "its metadata asks for the unknown precision '%.*s'", TV_SHOW(value));
+      }
+    }
+  }
+  return TV_OK;
+}
+
 tv_status tv_draft_link_control_edges(const tv_draft *draft) {
   for (size_t index = 0; index < draft->control_edges.count; index++) {
     const tv_control_edge *edge = &draft->control_edges.items[index];
@@ -195,6 +211,7 @@ static tv_status import_node(const tv_scope *scope, const tv_message *message, c
     node_name *entry = tv_map_get_name(&scope->draft->node_names, name);
     entry->node = node;
     TV_TRY(connect(scope, message, node));
+    TV_TRY(read_precision(message, node));
   }
   return tv_import_attributes(scope, message, node);
 }

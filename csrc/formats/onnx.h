@@ -174,6 +174,9 @@ enum { ONNX_IR_WITH_DEFAULTS = 4 };
 
 // In a node's metadata, followed by a number: the name of a node that runs first.
 #define TV_CONTROL_INPUT_KEY "tolva.control_input."
+// In a node's metadata: the dtype that it was asked to compute in, by name or by a wider rule.
+#define TV_NAMED_PRECISION_KEY "tolva.precision"
+#define TV_BLANKET_PRECISION_KEY "tolva.precision_if_safe"
 // In the metadata of an input or an initializer: the name of its format.
 #define TV_FORMAT_KEY "tolva.format"
 // A field that only a .tolva file has. In a node it is that node's opset. In the model it repeats, for each

@@ -78,6 +78,17 @@ tv_status tv_node_copy_attributes(tv_node *node, const tv_node *source) {
   return TV_OK;
 }
 
+static void copy_precision(tv_node *copy, const tv_node *node) {
+  copy->precision = node->precision;
+  copy->precision_named = node->precision_named;
+  copy->group = node->group;
+  tv_source *item = copy->sources;
+  for (const tv_source *source = node->sources; source != NULL; source = source->next, item = item->next) {
+    item->insists = source->insists;
+    item->objects = source->objects;
+  }
+}
+
 static tv_status copy_sources(tv_node *copy, const tv_node *node) {
   if (node->sources != NULL && node->sources->next == NULL && node->sources->name == node->name) {
     return TV_OK;
@@ -119,6 +130,7 @@ static tv_status copy_node(cloner *state, const tv_node *node) {
     tv_node_set_output(copy, index, value);
   }
   TV_TRY(copy_sources(copy, node));
+  copy_precision(copy, node);
   return tv_node_copy_attributes(copy, node);
 }
 

@@ -38,6 +38,8 @@ typedef struct tv_value {
 
 typedef struct tv_source {
   const char *name;
+  bool insists;  // A name or a type asked for this node's precision.
+  bool objects;  // None did, and its operator is sensitive.
   struct tv_source *next;
 } tv_source;
 
@@ -58,6 +60,9 @@ struct tv_node {
   // The source graph's nodes that this one stands for. At first, itself.
   tv_source *sources;
   tv_source *last_source;
+  tv_dtype precision;    // What the user asks it to compute in, or TV_UNDEFINED for the file's type.
+  bool precision_named;  // By its name or its type, and not by a glob or a blanket.
+  const char *reason;    // Why it does not run where or how it was asked to, or NULL.
   // Set while compiling. Nodes fuse only with others of their group: those of one device and one precision.
   int group;
   bool sealed;  // A user's kernel computes it, so no pass may fold it, rewrite it or look through it.

@@ -227,7 +227,7 @@ static tv_status infer_fused_attention(tv_infer *infer) {
   {TV_INT("qk_matmul_output_mode", 0), .choices = "0|1|2|3"}, {TV_MAYBE("scale", FLOAT)},         \
   {TV_FLOAT("softcap", 0.0F)}, {TV_MAYBE("softmax_precision", INT)}
 #define ATTENTION                                                                                 \
-  .name = "Attention", .infer = infer_attention,                                                  \
+  .name = "Attention", .flags = TV_OP_SENSITIVE, .infer = infer_attention,                                                  \
   .summary = "Scaled dot-product attention, with masks, grouped heads and a cache of keys and values.", \
   .outputs = TV_PORTS(TV_PORT("Y", TV_FLOATS, 'T', 0), TV_PORT("present_key", TV_FLOATS, 'T', TV_OPTIONAL), \
                       TV_PORT("present_value", TV_FLOATS, 'V', TV_OPTIONAL),                      \
@@ -245,6 +245,7 @@ static const tv_op ops[] = {
      .domain = TV_DOMAIN,
      .since = 1,
      .summary = "Computes softmax(masks(softcap(scale * Q @ K^T))) @ V without storing the scores.",
+     .flags = TV_OP_SENSITIVE,
      .infer = infer_fused_attention,
      .inputs = TV_PORTS(TV_PORT("Q", TV_FLOATS, 'T', 0), TV_PORT("K", TV_FLOATS, 'T', 0),
                         TV_PORT("V", TV_FLOATS, 'T', 0),

@@ -25,7 +25,6 @@ static tv_status splice_branch(tv_node *node, const tv_graph *branch, tv_region 
   TV_TRY(tv_graph_inline(node->graph, end, prefix, branch, captures, results));
   tv_node *heir = NULL;
   for (tv_node *copy = node->next; copy != end; copy = copy->next) {
-    copy->group = node->group;
     heir = copy;
   }
   for (int output = 0; output < node->output_count; output++) {

@@ -58,6 +58,9 @@ static tv_status add_node(const tv_edit *edit, const tv_draft *draft, tv_node **
   }
   TV_TRY(tv_graph_add_node(root->graph, &spec, out_node));
   tv_node *node = *out_node;
+  node->precision = root->precision;
+  node->precision_named = root->precision_named;
+  node->reason = root->reason;
   node->group = root->group;
   for (int index = 0; index < spec.input_count; index++) {
     tv_node_set_input(node, index, draft->inputs[index]);

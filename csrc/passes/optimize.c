@@ -1,6 +1,7 @@
 #include "passes/optimize.h"
 
 #include "passes/passes.h"
+#include "passes/precision.h"
 
 typedef tv_status (*pass)(tv_graph *graph);
 
@@ -17,6 +18,7 @@ static const pass PIPELINE[] = {
     tv_fuse_prologues,
     tv_fuse_epilogues,
     tv_merge_projections,
+    tv_convert_precision,
     tv_fuse_conv_chains,
     tv_fuse_elementwise,
 };

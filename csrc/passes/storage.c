@@ -2,6 +2,7 @@
 
 #include "ops/registry.h"
 #include "passes/passes.h"
+#include "passes/precision.h"
 
 tv_status tv_clean_for_storage(tv_graph *graph) {
   tv_shape *declared = tv_allocate(graph->inputs.count, sizeof *declared);
@@ -15,6 +16,7 @@ tv_status tv_clean_for_storage(tv_graph *graph) {
       type->shape.dims[axis] = type->kind == TV_TENSOR ? tv_dim_opaque(graph->dims) : tv_dim_unknown();
     }
   }
+  tv_group_by_precision(graph);
   tv_status status = tv_clean_without_growth(graph);
   for (size_t index = 0; index < graph->inputs.count; index++) {
     graph->inputs.items[index]->fact.type.shape = declared[index];

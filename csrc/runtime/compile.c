@@ -2,6 +2,7 @@
 
 #include "cpu/backend.h"
 #include "passes/optimize.h"
+#include "passes/precision.h"
 #include "runtime/control.h"
 
 static const tv_kernel *find_kernel(const tv_node *node, const tv_backend **out_backend) {
@@ -58,7 +59,13 @@ static tv_status compile_copy(tv_graph *graph, const tv_compile_options *options
   if (temper == TV_BOLD && options->optimize) {
     tv_dims_allow_assumptions(graph->dims);
   }
-  TV_TRY(options->optimize ? tv_optimize(graph) : tv_graph_infer(graph));
+  tv_group_by_precision(graph);
+  if (options->optimize) {
+    TV_TRY(tv_optimize(graph));
+  } else {
+    TV_TRY(tv_graph_infer(graph));
+    TV_TRY(tv_convert_precision(graph));
+  }
   TV_TRY(tv_trim_captures(graph));
   TV_TRY(tv_dims_status(graph->dims));
   tv_schedule_options scheduling = {

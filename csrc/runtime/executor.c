@@ -13,7 +13,7 @@ tv_step_info tv_step_describe(const tv_schedule *schedule, int index, const tv_a
                        .device = step->backend->name,
                        .dtype = result ? result->fact.type.dtype : TV_UNDEFINED,
                        .kernel = step->kernel->name ? step->kernel->name : step->kernel->op,
-                       .reason = "",
+                       .reason = step->node->reason ? step->node->reason : "",
                        .late = action && action->kind == TV_ACTION_LATE};
   if (action && !info.late) {
     info.kernel = action->algorithm;

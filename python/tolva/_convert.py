@@ -11,6 +11,7 @@ from tolva._context import Context
 from tolva._errors import ConfigError, InputError, LimitError, ShapeError
 from tolva._info import TensorInfo
 from tolva._model import Model, Shapes
+from tolva._precision import Config, Precision, with_precision
 from tolva._progress import Progress
 from tolva._samples import guess_shape
 from tolva._text import Table, Tabular, byte_size, listing
@@ -93,6 +94,8 @@ def convert(
     shapes: Shapes | None = None,
     input_format: str | Mapping[str, str] | None = None,
     outputs: Iterable[str] | None = None,
+    precision: Precision | None = None,
+    config: Config | None = None,
     packed: bool = True,
 ) -> Conversion:
     """Writes a model as a `.tolva` file, whole or not at all, after checking that it compiles.
@@ -100,7 +103,8 @@ def convert(
     `shapes` replaces the shapes that inputs declare. `input_format="NHWC"` makes every image input take its
     channels last, and a mapping does so by name; their `shapes` are then in that order too. `outputs` names
     any tensors in place of the model's own. With `packed`, the file also holds the weights as this
-    processor's kernels read them: it is two to three times as large, and starts much sooner.
+    processor's kernels read them: it is two to three times as large, and starts much sooner. `precision` and
+    `config` are those of `Model`, and the file keeps the plan.
     """
     path = os.fsdecode(output)
     if not isinstance(shapes, Mapping | None):
@@ -110,7 +114,9 @@ def convert(
     }
     context = Context(threads=1)
     with Progress("reading") as progress:
-        native = _core.Model(source, context._native, optimize=True, winograd=True)
+        native = _core.Model(
+            with_precision(source, precision, config), context._native, optimize=True, winograd=True
+        )
         declared = native.describe()[1]
         inputs = {info.name: info for info, has_default in declared if not has_default}
         defaults = [info.name for info, has_default in declared if has_default]

@@ -13,6 +13,7 @@ from tolva._context import Context, default_context, whole_number
 from tolva._errors import ConfigError, InputError
 from tolva._info import TensorInfos
 from tolva._plan import Plan
+from tolva._precision import Config, Precision, with_precision
 from tolva._result import Result
 from tolva._state import State
 from tolva._text import Table, Tabular, printable
@@ -61,6 +62,9 @@ class Model(Tabular):
     of what the file declares: an integer pins a size, and a string frees it. With `optimize=False` there is
     one step for each node. `winograd=False` keeps convolutions direct. `weights` stores large matrices as
     "float16", "bfloat16", "int8" or "int4" ("int4:64" sets the block size); sums stay float32.
+
+    `precision` is "float32", "float16", "bfloat16", or a mapping from node names, globs or "type:Conv" to
+    those. `config` is the path of a file whose `[execution_plan]` says the same.
     """
 
     def __init__(
@@ -69,6 +73,8 @@ class Model(Tabular):
         context: Context | None = None,
         *,
         shapes: Shapes | None = None,
+        precision: Precision | None = None,
+        config: Config | None = None,
         weights: str | None = None,
         optimize: bool = True,
         winograd: bool = True,
@@ -80,7 +86,9 @@ class Model(Tabular):
         self._context = context or default_context()
         self._given_context = context
         self._options: dict[str, Any] = {"optimize": optimize, "winograd": winograd, "weights": weights}
-        native = _core.Model(source, self._context._native, **self._options)
+        native = _core.Model(
+            with_precision(source, precision, config), self._context._native, **self._options
+        )
         self._name, declared, self._metadata, self._header = native.describe()
         self._input_names = tuple(info.name for info, has_default in declared if not has_default)
         self._defaults = {info.name: info for info, has_default in declared if has_default}

@@ -31,8 +31,8 @@ def assert_same(actual, expected):
     np.testing.assert_array_equal(np.signbit(actual[actual == 0]), np.signbit(expected[expected == 0]))
 
 
-PLAIN = """Neg Abs Sign Floor Ceil Round Reciprocal Sqrt Exp Log Expm1 Log1p Erf Sin Cos Tan Asin Acos Atan Sinh
-           Cosh Tanh Asinh Acosh Atanh Relu Sigmoid HardSwish Softplus Softsign Mish"""
+PLAIN = """Neg Abs Sign Floor Ceil Round Reciprocal Sqrt Exp Log Expm1 Log1p Erf Sin Cos Tan Asin Acos Atan
+           Sinh Cosh Tanh Asinh Acosh Atanh Relu Sigmoid HardSwish Softplus Softsign Mish"""
 UNARY = {
     **{name: {} for name in PLAIN.split()},
     **{name: {"alpha": 0.75} for name in ("LeakyRelu", "ThresholdedRelu", "Elu", "Celu", "Swish")},

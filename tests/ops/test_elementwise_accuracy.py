@@ -1,4 +1,4 @@
-"""The error bounds that csrc/cpu/simd states, for float32 against NumPy's float64, on every instruction set."""
+"""The error bounds that csrc/cpu/simd states, against NumPy's float64, on every instruction set."""
 
 import os
 import subprocess

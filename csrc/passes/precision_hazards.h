@@ -1,0 +1,21 @@
+// Finds, from a graph's structure and constants, the nodes that 16 bits could harm.
+#pragma once
+
+#include "graph/graph.h"
+
+typedef struct tv_hazards {
+  uint8_t *traits;  // For each value that the graph had at the start.
+} tv_hazards;
+
+TV_MUST_USE tv_status tv_hazards_begin(const tv_graph *graph, tv_hazards *out_hazards);
+void tv_hazards_end(tv_hazards *hazards);
+
+// Call it for every node, in running order, before its inputs are changed. Gives the reason not to narrow the
+// node to `dtype` unless the user insists, or NULL.
+TV_MUST_USE tv_status tv_hazards_visit(tv_hazards *hazards, const tv_node *node, tv_dtype dtype,
+                                       const char **out_reason);
+// Whether a visited node computes from sizes alone.
+bool tv_hazards_is_shape_arithmetic(const tv_hazards *hazards, const tv_node *node);
+
+// Whether the node's results are some of its inputs' elements, so that it has no precision of its own.
+bool tv_node_only_moves(const tv_node *node);
