@@ -60,6 +60,12 @@ def test_regressors_after_preprocessing(regressor):
     check_model(to_onnx(pipeline, X), {"X": np.where(FRESH > 1.5, np.nan, FRESH)}, tolerance=1e-4)
 
 
+@pytest.mark.parametrize("transform", ["NONE", "SOFTMAX"])
+def test_linear_regression_of_many_targets(transform):
+    weights = {"coefficients": random(19 * 11).tolist(), "intercepts": random(19).tolist(), "targets": 19}
+    check_node("LinearRegressor", [random(3001, 11)], post_transform=transform, **weights, **ML)
+
+
 def test_a_text_pipeline_gives_named_probabilities():
     documents = np.array(["The cat sat", "a dog barks", "cats and DOGS", "the dog sat down"], object)
     vectorizer = feature_extraction.text.TfidfVectorizer(ngram_range=(1, 2))

@@ -5,39 +5,38 @@
 #include "cpu/kernels/movement.h"
 
 // Where the axis is not the last, this many neighbouring lines advance together.
-#define LANES 256
+#define LANES 1024
 
 // `length` steps, `step` elements apart, of `lanes` neighbouring lines.
 typedef void (*line_scanner)(const void *input, void *output, int64_t length, int64_t step, int64_t lanes);
 
 // The compiler makes vectors of a loop of this fixed length.
-#define BUNDLE 8
+#define BUNDLE 16
 
-#define DEFINE_SCANNER(name, type, combine)                                                        \
-  static void name(const void *input, void *output, int64_t length, int64_t step, int64_t lanes) { \
-    typedef type number;                                                                           \
-    const number *x = input;                                                                       \
-    number *y = output;                                                                            \
-    if (lanes == 1) {                                                                              \
-      number total = y[0];                                                                         \
-      for (int64_t index = 1; index < length; index++) {                                           \
-        y[index * step] = total = combine(total, x[index * step]);                                 \
-      }                                                                                            \
-      return;                                                                                      \
-    }                                                                                              \
-    for (int64_t index = 1; index < length; index++) {                                             \
-      int64_t at = index * step;                                                                   \
-      for (; at + BUNDLE <= index * step + lanes; at += BUNDLE) {                                  \
-        number totals[BUNDLE];                                                                     \
-        _Pragma("GCC unroll 8") for (int lane = 0; lane < BUNDLE; lane++) {                        \
-          totals[lane] = combine(y[at + lane - step], x[at + lane]);                               \
-        }                                                                                          \
-        memcpy(y + at, totals, sizeof totals);                                                     \
-      }                                                                                            \
-      for (; at < index * step + lanes; at++) {                                                    \
-        y[at] = combine(y[at - step], x[at]);                                                      \
-      }                                                                                            \
-    }                                                                                              \
+#define DEFINE_SCANNER(name, type, combine)                                                              \
+  typedef type name##_number;                                                                            \
+  __attribute__((noinline)) static void name##_step(const type *restrict before, const type *restrict x, \
+                                                    name##_number *restrict y, int64_t lanes) {          \
+    int64_t first = 0;                                                                                   \
+    for (; first + BUNDLE <= lanes; first += BUNDLE) {                                                   \
+      _Pragma("GCC unroll 4") for (int lane = 0; lane < BUNDLE; lane++) {                                \
+        y[first + lane] = combine(before[first + lane], x[first + lane]);                                \
+      }                                                                                                  \
+    }                                                                                                    \
+    for (; first < lanes; first++) {                                                                     \
+      y[first] = combine(before[first], x[first]);                                                       \
+    }                                                                                                    \
+  }                                                                                                      \
+  static void name(const void *input, void *output, int64_t length, int64_t step, int64_t lanes) {       \
+    const type *x = input;                                                                               \
+    name##_number *y = output;                                                                           \
+    type total = y[0];                                                                                   \
+    for (int64_t index = 1; index < length && lanes == 1; index++) {                                     \
+      y[index * step] = total = combine(total, x[index * step]);                                         \
+    }                                                                                                    \
+    for (int64_t index = 1; index < length && lanes > 1; index++) {                                      \
+      name##_step(y + (index - 1) * step, x + index * step, y + index * step, lanes);                    \
+    }                                                                                                    \
   }
 
 // Equal infinities must not be subtracted.

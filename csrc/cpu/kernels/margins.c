@@ -7,6 +7,7 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "cpu/kernels/families.h"
+#include "cpu/kernels/gemm.h"
 #include "cpu/kernels/loose_product.h"
 #include "cpu/kernels/predictor.h"
 #include "ops/ml.h"
@@ -311,7 +312,66 @@ static tv_status prepare_classifier(tv_prepare *prepare) {
   return read_machine(prepare, state->starts[sizes.count], state->classes - 1, pairs);
 }
 
+// A float32 regression that nothing follows is one matrix product, straight into the output.
+typedef struct plain_state {
+  margin_state model;
+  float *packed;
+  float *bias;
+} plain_state;
+
+static bool is_plain(const tv_node *node) {
+  return tv_node_text_is(node, "post_transform", "NONE");
+}
+
+static tv_status prepare_plain(tv_prepare *prepare) {
+  plain_state *state = prepare->state;
+  TV_TRY(prepare_linear(prepare));
+  const int64_t features = state->model.predictor.features;
+  const int64_t targets = state->model.count;
+  state->packed = TV_REGION_NEW(prepare->region, float,
+                                tv_gemm_packed_count(tv_micro_get(), features, targets) + TV_ALIGNMENT);
+  if (!state->packed) {
+    return tv_out_of_memory();
+  }
+  state->packed += -(uintptr_t)state->packed % TV_ALIGNMENT / sizeof(float);
+  tv_gemm_pack(tv_micro_get(), (tv_matrix){state->model.vectors, 1, features}, features, targets,
+               state->packed);
+  return tv_predictor_numbers(prepare, "intercepts", targets, true, TV_FLOAT32, prepare->region,
+                              (void *)&state->bias);
+}
+
+static void regress_rows(void *context, int64_t begin, int64_t end, int worker) {
+  (void)worker;
+  const tv_call *call = context;
+  const plain_state *state = call->state;
+  const int64_t features = state->model.predictor.features;
+  const int64_t targets = state->model.count;
+  tv_gemm_run(tv_micro_get(), &(tv_gemm){.rows = end - begin,
+                                         .columns = targets,
+                                         .depth = features,
+                                         .a = (const float *)call->inputs[0]->data + begin * features,
+                                         .a_rows = {features, NULL},
+                                         .b = state->packed,
+                                         .c = (float *)call->outputs[0]->data + begin * targets,
+                                         .c_rows = {targets, NULL},
+                                         .bias = state->bias});
+}
+
+static tv_status run_plain(const tv_call *call) {
+  const tv_predictor *predictor = call->state;
+  tv_parallel_range(call->team, call->outputs[0]->dims[0], predictor->row_cost, regress_rows, (void *)call);
+  return TV_OK;
+}
+
 static const tv_kernel kernels[] = {
+    {.op = "LinearRegressor",
+     .domain = TV_ML_DOMAIN,
+     .dtypes = TV_ONLY(TV_FLOAT32),
+     .supports = is_plain,
+     .state_size = sizeof(plain_state),
+     .prepare = prepare_plain,
+     .resize = tv_predictor_resize,
+     .run = run_plain},
     TV_PREDICTOR_KERNEL("LinearClassifier", margin_state, prepare_linear),
     TV_PREDICTOR_KERNEL("LinearRegressor", margin_state, prepare_linear),
     TV_PREDICTOR_KERNEL("SVMClassifier", margin_state, prepare_classifier),

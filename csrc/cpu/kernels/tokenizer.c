@@ -7,6 +7,9 @@
 #include "cpu/kernels/families.h"
 #include "tensor/strings.h"
 
+// Each attempt may read the rest of the text, so a long one must stay interruptible.
+#define ATTEMPTS_PER_CHECK 256
+
 typedef struct tokenizer {
   tv_regex *patterns;
   int64_t pattern_count;
@@ -77,7 +80,9 @@ static tv_status keep_if_long(const tokenizer *state, token piece, tokens *list)
 static tv_status cut(const tv_call *call, const tv_regex *pattern, token text, tokens *list) {
   const tokenizer *state = call->state;
   const char *gap = text.begin;
+  int64_t attempts = 0;
   for (const char *cursor = text.begin; cursor < text.end;) {
+    TV_TRY(++attempts % ATTEMPTS_PER_CHECK == 0 ? tv_team_check(call->team) : TV_OK);
     const char *stop = tv_regex_match(pattern, text.begin, cursor, text.end, call->scratch);
     if (!stop || stop == cursor) {
       tv_utf8_read(&cursor, text.end);
