@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import cache, limits, report
+from benchmarks.architectures import ARCHITECTURES
 from benchmarks.cases import CASES, Case
 from benchmarks.engines import ENGINES
 from benchmarks.measure import Settings, measure
@@ -18,7 +19,7 @@ from benchmarks.real_models import REAL_MODELS
 from benchmarks.reference import reference_for
 from benchmarks.sources import UnavailableError
 
-ALL_CASES = CASES | REAL_MODELS
+ALL_CASES = CASES | REAL_MODELS | ARCHITECTURES
 HELD_TO_AN_ISA = ("tolva", "openvino")  # The others have no switch for it.
 
 

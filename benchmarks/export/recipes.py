@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 
 from benchmarks import samples
+from benchmarks.export import networks
 
 CALIBRATION_IMAGES = 16
 
@@ -43,6 +44,15 @@ def timm_seeded(name: str) -> Export:
             module.bias.uniform_(0, 1)
     model(torch.from_numpy(samples.photographs(CALIBRATION_IMAGES)))
     return classifier(model)
+
+
+def network(described: str) -> Export:
+    """A network of `networks.py` for one shape, as in "unet@1x3x200x264"."""
+    name, _, sizes = described.partition("@")
+    shape = [int(size) for size in sizes.split("x")]
+    return Export(
+        networks.seeded(name, shape), lambda model, x: model(x), {"input": torch.zeros(shape)}, ["output"]
+    )
 
 
 def vit(name: str) -> Export:
@@ -130,5 +140,5 @@ def decoder(name: str) -> Export:
 
 RECIPES = {
     recipe.__name__: recipe
-    for recipe in (timm_trained, timm_seeded, vit, detr, whisper_encoder, whisper_decoder, decoder)
+    for recipe in (timm_trained, timm_seeded, network, vit, detr, whisper_encoder, whisper_decoder, decoder)
 }
