@@ -20,6 +20,7 @@ typedef struct held_lines {
   tv_span lines;
 } held_lines;
 
+// What a thread has in hand. It lasts from task to task, so that one band can go on from the one before it.
 typedef struct piece {
   const pass_job *job;
   const tv_micro *micro;
@@ -28,6 +29,8 @@ typedef struct piece {
   char *scratch;
   held_lines held[TV_CHAIN_MAX_STAGES + 1];  // the pass's input, and then each stage's output
 } piece;
+
+_Static_assert(sizeof(piece) <= TV_CHAIN_NOTE_BYTES, "the note must hold a piece");
 
 static tv_pixels skip(tv_pixels pixels, int64_t elements) {
   pixels.data = tv_conv_advance(pixels.data, elements, pixels.dtype);
@@ -55,6 +58,7 @@ static void run_pointwise(const piece *work, const tv_stage *stage, tv_span line
                         .a = x.data,
                         .a_rows = {x.stride / packing, NULL},
                         .format = format,
+                        .fold = (int)stage->convolver->filter.fold,
                         .b = stage->packed,
                         .c_dtype = y.dtype,
                         .c = y.data,
@@ -111,7 +115,7 @@ static void run_stage(const piece *work, int index, tv_span lines) {
                                               .bias = stage->bias,
                                               .y = y.data,
                                               .finish = &stage->finish,
-                                              .scratch = work->scratch});
+                                              .scratch = work->scratch + TV_CHAIN_NOTE_BYTES});
   } else {
     run_channelwise(work, stage, lines, channels, input, y);
   }
@@ -125,7 +129,9 @@ static tv_span slide(held_lines *buffer, int64_t width, tv_span wanted) {
   if (wanted.first >= wanted.end) {
     return wanted;
   }
-  const int64_t kept = tv_max(buffer->lines.end - wanted.first, 0);
+  const int64_t kept = wanted.first >= buffer->lines.first
+                           ? tv_clamp(buffer->lines.end - wanted.first, 0, wanted.end - wanted.first)
+                           : 0;
   if (kept > 0 && wanted.first > buffer->lines.first) {
     memmove(buffer->pixels.data, line_of(buffer, width, wanted.first).data,
             (size_t)(kept * width * buffer->pixels.stride * tv_conv_element_bytes(buffer->pixels.dtype)));
@@ -173,34 +179,68 @@ static void place_lines(piece *work) {
   work->held[0].pixels = skip(job->x, work->image * job->x_image_stride + first_input);
   for (int index = 0; index < pass->count - 1; index++) {
     const tv_span channels = channels_of(work, index);
+    if (index >= pass->first_sliced) {
+      work->held[index + 1].lines = (tv_span){0, 0};
+    }
     work->held[index + 1].pixels =
         (tv_pixels){pass->stages[index].y_dtype, work->scratch + pass->buffers[index],
-                    tv_round_up(channels.end - channels.first, work->micro->width)};
+                    tv_gemm_padded_width(work->micro, channels.end - channels.first)};
   }
   work->held[pass->count].pixels = skip(
       job->y, work->image * last->down.output * last->along.output * job->y.stride + work->channels.first);
 }
 
+// Steps begin where panels do, so that no product is cut narrower than its part is.
+static tv_span find_channels(const pass_job *job, int64_t part, int64_t step) {
+  const tv_micro *micro = job->chain->micro;
+  const tv_span whole = tv_conv_channel_part(micro, job->pass->stages[job->pass->count - 1].outputs,
+                                             job->grid.channel_parts, part);
+  const int64_t width = tv_gemm_panel_width(micro);
+  const int64_t skipped = whole.first / width * width;
+  const int64_t panels = (whole.end - skipped - micro->width) / width + 1;
+  const tv_span span = tv_span_part(panels, 1, job->grid.steps, step);
+  return (tv_span){tv_max(skipped + span.first * width, whole.first),
+                   step + 1 < job->grid.steps ? skipped + span.end * width : whole.end};
+}
+
 static void run_task(void *context, int64_t task, int worker) {
   const pass_job *job = context;
-  const tv_stage *last = &job->pass->stages[job->pass->count - 1];
-  const int64_t slice = task / job->grid.line_parts;
-  piece work = {
-      .job = job,
-      .micro = job->chain->micro,
-      .image = slice / job->grid.channel_parts,
-      .channels = tv_conv_channel_part(job->chain->micro, last->outputs, job->grid.channel_parts,
-                                       slice % job->grid.channel_parts),
-      .scratch = job->operands->worker_scratch + (size_t)worker * job->operands->worker_scratch_stride};
-  place_lines(&work);
-  const tv_span lines = tv_span_part(last->down.output, 1, job->grid.line_parts, task % job->grid.line_parts);
-  const int64_t bands = tv_divide_up(lines.end - lines.first, job->pass->band);
-  for (int64_t index = 0; index < bands; index++) {
-    const tv_span band = tv_span_part(lines.end - lines.first, 1, bands, index);
-    run_band(&work, (tv_span){lines.first + band.first, lines.first + band.end});
+  const tv_chain_grid *grid = &job->grid;
+  const int64_t within = task % (grid->bands * grid->steps);
+  const int64_t part = task / (grid->bands * grid->steps);
+  const int64_t slice = part / grid->line_parts;
+  const int64_t image = slice / grid->channel_parts;
+  const tv_span channels = find_channels(job, slice % grid->channel_parts, grid->steps > 1 ? within : 0);
+  const tv_span lines = tv_span_part(job->pass->stages[job->pass->count - 1].down.output, 1, grid->line_parts,
+                                     part % grid->line_parts);
+  const tv_span band = tv_span_part(lines.end - lines.first, 1, grid->bands, grid->steps > 1 ? 0 : within);
+
+  piece *work =
+      (piece *)(job->operands->worker_scratch + (size_t)worker * job->operands->worker_scratch_stride);
+  if (work->job == NULL || work->image != image) {
+    *work = (piece){.job = job, .micro = job->chain->micro, .image = image, .scratch = (char *)work};
   }
-  if (job->line_sums != NULL && job->grid.line_parts == 1) {
-    finish_mean(job, work.image, work.channels);
+  if (work->channels.first != channels.first || work->channels.end != channels.end) {
+    work->channels = channels;
+    place_lines(work);
+  }
+  run_band(work, (tv_span){lines.first + band.first, lines.first + band.end});
+  if (job->line_sums != NULL && grid->line_parts * grid->bands == 1) {
+    finish_mean(job, image, channels);
+  }
+}
+
+static void run_pass(pass_job *job) {
+  const tv_chain_operands *operands = job->operands;
+  const tv_chain_grid *grid = &job->grid;
+  for (int worker = 0; worker < tv_team_size(operands->team); worker++) {
+    ((piece *)(operands->worker_scratch + (size_t)worker * operands->worker_scratch_stride))->job = NULL;
+  }
+  const int64_t parts = job->pass->images * grid->line_parts * grid->channel_parts;
+  tv_parallel_for(operands->team, parts * grid->bands * grid->steps, run_task, job);
+  for (int64_t image = 0;
+       image < job->chain->images && job->line_sums != NULL && grid->line_parts * grid->bands > 1; image++) {
+    finish_mean(job, image, (tv_span){0, job->pass->stages[job->pass->count - 1].outputs});
   }
 }
 
@@ -222,12 +262,7 @@ void tv_chain_run(const tv_chain *chain, const tv_chain_operands *operands) {
       job.y = (tv_pixels){last->y_dtype, operands->y, last->outputs};
       job.line_sums = chain->has_mean ? (float *)(operands->scratch + chain->sums_offset) : NULL;
     }
-    tv_parallel_for(operands->team, job.pass->images * job.grid.line_parts * job.grid.channel_parts, run_task,
-                    &job);
-    for (int64_t image = 0; image < chain->images && job.line_sums != NULL && job.grid.line_parts > 1;
-         image++) {
-      finish_mean(&job, image, (tv_span){0, last->outputs});
-    }
+    run_pass(&job);
     job.x = job.y;
     job.x_image_stride =
         job.pass->images * last->down.output * last->along.output / chain->images * job.y.stride;

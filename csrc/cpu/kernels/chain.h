@@ -40,6 +40,9 @@ typedef struct tv_stage {
 
 enum { TV_CHAIN_MAX_STAGES = 12 };
 
+// A thread's scratch begins with a note of the lines that it holds.
+enum { TV_CHAIN_NOTE_BYTES = 1024 };
+
 typedef struct tv_chain_pass {
   tv_stage *stages;
   int count;
@@ -78,6 +81,9 @@ TV_MUST_USE tv_status tv_chain_plan(tv_chain *chain, const tv_stage *stages, int
 typedef struct tv_chain_grid {
   int64_t line_parts;
   int64_t channel_parts;
+  // Each part is several tasks, so that a thread that is held up can be helped.
+  int64_t bands;
+  int64_t steps;  // of channels, if there is one band
   double cycles;  // a guess at the time that the pass takes
 } tv_chain_grid;
 

@@ -7,7 +7,7 @@ enum {
   BANDS_PER_CACHE = 4,   // the rest of the second-level cache is for weights, and for the input and output
   MIN_BAND_PIXELS = 96,  // each band reads all the weights
   MAX_CUT_LINES = 64,    // an image with more gives every thread a band that is worth its halo
-  SPARE_PARTS = 4,       // for each thread, so that one that is held up can be helped
+  MAX_STEPS = 4,         // tasks in one part, unless it has more bands
 };
 
 // In cycles of a core that multiplies two vectors in each.
@@ -17,8 +17,7 @@ static const double CONVERT_CYCLES = 2;
 static const double BYTES_PER_CYCLE =
     32;  // of what comes from beyond the core's caches, behind the multiplies
 static const double HAND_OVER_CYCLES = 4000;
-static const double SPARE_PART_CYCLES = 5e5;  // a shorter task is not worth cutting further
-static const double SPARE_PART_LOSS = 1.02;
+static const double MIN_TASK_CYCLES = 3e4;
 
 static bool mixes_channels(const tv_stage *stage) {
   return stage->kind == TV_STAGE_POINTWISE || stage->kind == TV_STAGE_DENSE;
@@ -41,8 +40,8 @@ static int64_t line_bytes(const tv_micro *micro, const tv_stage *stage) {
 // Places the buffers for the pass's band, and returns their end.
 static int64_t place_buffers(const tv_micro *micro, tv_chain_pass *pass) {
   const tv_stage *first = pass->stages;
-  int64_t end =
-      first->kind == TV_STAGE_DENSE ? tv_round_up(first->convolver->scratch_bytes, TV_ALIGNMENT) : 0;
+  int64_t end = TV_CHAIN_NOTE_BYTES;
+  end += first->kind == TV_STAGE_DENSE ? tv_round_up(first->convolver->scratch_bytes, TV_ALIGNMENT) : 0;
   int64_t lines = pass->band;
   for (int index = pass->count - 2; index >= 0; index--) {
     lines = lines_under(&pass->stages[index + 1], lines);
@@ -87,7 +86,8 @@ static int find_first_sliced(const tv_chain_pass *pass) {
   for (int index = 0; index < pass->count; index++) {
     const tv_stage *stage = &pass->stages[index];
     if (mixes_channels(stage)) {
-      if (stage->kind == TV_STAGE_DENSE || index > (pass->stages->kind == TV_STAGE_CONVERT)) {
+      if (stage->kind == TV_STAGE_DENSE || stage->convolver->filter.fold > 1 ||
+          index > (pass->stages->kind == TV_STAGE_CONVERT)) {
         return pass->count;
       }
       found = index;
@@ -194,7 +194,8 @@ static double task_cycles(const tv_micro *micro, const tv_chain_pass *pass, int6
 static tv_chain_grid choose_grid(const tv_micro *micro, const tv_chain_pass *pass, int threads) {
   const tv_stage *last = &pass->stages[pass->count - 1];
   const int64_t most_slices = pass->first_sliced < pass->count ? tv_max(last->outputs / micro->width, 1) : 1;
-  tv_chain_grid best = {1, 1, task_cycles(micro, pass, 1, 1) * (double)tv_divide_up(pass->images, threads)};
+  tv_chain_grid best = {1, 1, 1, 1,
+                        task_cycles(micro, pass, 1, 1) * (double)tv_divide_up(pass->images, threads)};
   int64_t parts = threads;  // of an image: the fewest that come out even over the threads
   for (int64_t divisor = 2; divisor <= tv_min(threads, pass->images); divisor++) {
     parts = threads % divisor == 0 && pass->images % divisor == 0 ? threads / divisor : parts;
@@ -203,15 +204,19 @@ static tv_chain_grid choose_grid(const tv_micro *micro, const tv_chain_pass *pas
   for (int64_t slices = 1; slices <= tv_min(parts, most_slices) && parts > 1; slices++) {
     const double cycles = task_cycles(micro, pass, parts / slices, slices) * (double)turns + HAND_OVER_CYCLES;
     if (cycles < best.cycles) {
-      best = (tv_chain_grid){parts / slices, slices, cycles};
+      best = (tv_chain_grid){parts / slices, slices, 1, 1, cycles};
     }
   }
-  for (int spare = 2; spare <= SPARE_PARTS && threads > 1 && best.cycles > SPARE_PART_CYCLES * spare;
-       spare *= 2) {
-    const double whole = task_cycles(micro, pass, best.line_parts, best.channel_parts);
-    if (2 * task_cycles(micro, pass, 2 * best.line_parts, best.channel_parts) < whole * SPARE_PART_LOSS) {
-      best.line_parts *= 2;
-    }
+  const int64_t part_count = pass->images * best.line_parts * best.channel_parts;
+  const int64_t lines = tv_divide_up(last->down.output, best.line_parts);
+  const int64_t tasks = threads > 1 && part_count < (int64_t)MAX_STEPS * threads
+                            ? (int64_t)fmin(best.cycles / MIN_TASK_CYCLES, MAX_STEPS)
+                            : 1;
+  const int64_t band_tasks = tv_min(tasks, lines * last->along.output / MIN_BAND_PIXELS);
+  best.bands = tv_max(tv_divide_up(lines, pass->band),
+                      best.channel_parts > 1 ? 1 : tv_max(tv_min(band_tasks, lines), 1));
+  if (best.bands == 1) {
+    best.steps = tv_clamp(most_slices / best.channel_parts / micro->gemm->panel_vectors, 1, tv_max(tasks, 1));
   }
   return best;
 }

@@ -135,9 +135,18 @@ void tv_conv_direct_init(tv_convolver *convolver) {
   if (convolver->filter.format == TV_GEMM_BFLOAT16_PAIRS) {
     convolver->name = taps == 1 ? "pointwise, native bfloat16" : "direct, native bfloat16";
   }
+  const int64_t depth = taps * channels->inputs;
+  convolver->filter.fold = 1;
+  if (convolver->filter.format != TV_GEMM_BFLOAT16_PAIRS && !convolver->filter.variant && depth > 0) {
+    convolver->filter.fold =
+        tv_gemm_choose_fold(convolver->micro, depth, column_count(channels), channels->inputs);
+  }
+  if (convolver->filter.fold > 1) {
+    convolver->filter.format = TV_GEMM_FLOAT32;
+  }
   convolver->packed_count =
-      channels->groups * tv_gemm_packed_count_as(convolver->micro, (tv_gemm_format)convolver->filter.format,
-                                                 taps * channels->inputs, column_count(channels));
+      channels->groups *
+      tv_conv_direct_packed_count(convolver->micro, &convolver->filter, depth, column_count(channels));
   int64_t pixels = MAX_BOX_PIXELS;
   window_layout layout = lay_out(convolver, pixels);
   while (pixels > MIN_BOX_PIXELS &&
@@ -254,6 +263,7 @@ static tv_gemm describe_product(const direct_job *job, const pixel_box *box, int
                   .columns = column_count(channels),
                   .depth = tv_conv_taps(&job->convolver->filter) * layout->unit * layout->axes[PLANES].kernel,
                   .format = (tv_gemm_format)job->convolver->filter.format,
+                  .fold = (int)job->convolver->filter.fold,
                   .c_dtype = job->convolver->y_dtype,
                   .b = operands->packed,
                   .bias = operands->bias,

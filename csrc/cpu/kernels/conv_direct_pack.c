@@ -2,7 +2,16 @@
 // an input that is read by planes over (input, tap).
 #include "cpu/kernels/convolver.h"
 
-enum { PIECE_ROWS = 128 };  // of a panel, that wait on the stack to be narrowed
+enum {
+  PIECE_ROWS = 128,  // of a panel, that wait on the stack to be narrowed or folded
+  INPUT_UNIT = 8,    // whole pairs and whole folds
+};
+
+int64_t tv_conv_direct_packed_count(const tv_micro *micro, const tv_conv_filter *filter, int64_t depth,
+                                    int64_t columns) {
+  return tv_gemm_packed_count_as(micro, (tv_gemm_format)filter->format, depth / filter->fold,
+                                 columns * filter->fold);
+}
 
 // Some taps of some inputs, for the columns of one panel.
 typedef struct panel_piece {
@@ -67,8 +76,8 @@ static void pack_piece(const panel_piece *piece, float *target) {
   }
 }
 
-// Packs a piece on the stack, and narrows each run of its rows into its place in the panel.
-static void narrow_piece(const panel_piece *piece, float *panel) {
+// Packs a piece on the stack, and converts each run of its rows into its place in the panel.
+static void convert_piece(const panel_piece *piece, float *panel) {
   const tv_conv_filter *filter = piece->filter;
   float rows[PIECE_ROWS * TV_GEMM_MAX_COLUMNS];
   pack_piece(piece, rows);
@@ -77,28 +86,34 @@ static void narrow_piece(const panel_piece *piece, float *panel) {
   const int64_t whole_inner = filter->variant ? tv_conv_taps(filter) : filter->channels.inputs;
   for (int64_t run = 0; run < length_of(outer); run++) {
     const int64_t row = (outer.first + run) * whole_inner + inner.first;
-    tv_gemm_narrow_panel(piece->micro, (tv_gemm_format)filter->format,
-                         rows + run * length_of(inner) * piece->width, length_of(inner), piece->width,
-                         panel + row * piece->width / 2);
+    const float *source = rows + run * length_of(inner) * piece->width;
+    float *target = panel + tv_conv_direct_packed_count(piece->micro, filter, row, length_of(piece->columns));
+    if (filter->fold > 1) {
+      tv_gemm_fold(piece->micro, (int)filter->fold, source, length_of(inner), length_of(piece->columns),
+                   target);
+    } else {
+      tv_gemm_narrow_panel(piece->micro, (tv_gemm_format)filter->format, source, length_of(inner),
+                           piece->width, target);
+    }
   }
 }
 
 static void pack_panel(panel_piece piece, float *panel) {
   const int64_t taps = tv_conv_taps(piece.filter);
   const int64_t inputs = piece.filter->channels.inputs;
-  if (piece.filter->format == TV_GEMM_FLOAT32) {
+  if (piece.filter->format == TV_GEMM_FLOAT32 && piece.filter->fold == 1) {
     piece.taps = (tv_span){0, taps};
     piece.inputs = (tv_span){0, inputs};
     pack_piece(&piece, panel);
     return;
   }
-  const int64_t tap_step = tv_min(taps, PIECE_ROWS / 2);
-  const int64_t input_step = PIECE_ROWS / tap_step / 2 * 2;  // whole pairs
+  const int64_t tap_step = tv_min(taps, PIECE_ROWS / INPUT_UNIT);
+  const int64_t input_step = PIECE_ROWS / tap_step / INPUT_UNIT * INPUT_UNIT;
   for (int64_t input = 0; input < inputs; input += input_step) {
     for (int64_t tap = 0; tap < taps; tap += tap_step) {
       piece.taps = (tv_span){tap, tv_min(tap + tap_step, taps)};
       piece.inputs = (tv_span){input, tv_min(input + input_step, inputs)};
-      narrow_piece(&piece, panel);
+      convert_piece(&piece, panel);
     }
   }
 }
@@ -116,7 +131,7 @@ void tv_conv_direct_pack(const tv_micro *micro, const tv_conv_filter *filter, co
                            .columns = tv_gemm_panel_columns(micro, columns, panel)};
       piece.width = tv_round_up(length_of(piece.columns), micro->width);
       pack_panel(piece, packed);
-      packed += tv_gemm_packed_count_as(micro, (tv_gemm_format)filter->format, depth, piece.width);
+      packed += tv_conv_direct_packed_count(micro, filter, depth, length_of(piece.columns));
     }
   }
 }

@@ -64,6 +64,7 @@ typedef struct tv_conv_filter {
   int64_t w_strides[TV_CONV_AXES];
   int64_t method;
   int64_t format;   // a tv_gemm_format
+  int64_t fold;     // direct: as in tv_gemm
   int64_t variant;  // direct: whether by planes; Winograd: the index of the form
 } tv_conv_filter;
 
@@ -155,6 +156,9 @@ bool tv_conv_taps_are_dense(const tv_conv_filter *filter);
 // The methods, each in a file of its own. Those that suit only some convolutions say whether they took this
 // one.
 void tv_conv_direct_init(tv_convolver *convolver);
+// The floats that so many steps of depth of so many columns fill.
+int64_t tv_conv_direct_packed_count(const tv_micro *micro, const tv_conv_filter *filter, int64_t depth,
+                                    int64_t columns);
 void tv_conv_direct_pack(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,
                          float *packed);
 void tv_conv_direct_run(const tv_convolver *convolver, const tv_conv_operands *operands);

@@ -33,6 +33,7 @@ typedef struct tv_gemm {
 
   // With pairs, A and B are still counted in floats: `depth` and A's offsets are half those in bfloat16.
   tv_gemm_format format;
+  int fold;        // see tv_gemm_choose_fold
   const float *b;  // 16-bit formats too, though they fill only half the floats
   // Zero if B is packed. Otherwise B is read in place, which pays when there are few rows: its rows are
   // dense, this far apart, and `columns` is a multiple of micro->width.
@@ -58,11 +59,25 @@ typedef struct tv_span {
   int64_t end;
 } tv_span;
 
+enum { TV_GEMM_ROW_UNIT = 12 };  // whole tiles of either height
+
+static inline int64_t tv_gemm_panel_width(const tv_micro *micro) {
+  return (int64_t)micro->gemm->panel_vectors * micro->width;
+}
+
+// Vector widths are powers of two.
+static inline int64_t tv_gemm_padded_width(const tv_micro *micro, int64_t columns) {
+  return (columns + micro->width - 1) & -(int64_t)micro->width;
+}
+
 int64_t tv_gemm_panel_count(const tv_micro *micro, int64_t columns);
 
 // The columns of one panel. In a packed B its rows start at float `first * depth`, and are padded to whole
 // vectors.
 tv_span tv_gemm_panel_columns(const tv_micro *micro, int64_t columns, int64_t panel);
+
+// The same for the panel in which a column lies.
+tv_span tv_gemm_panel_around(const tv_micro *micro, int64_t columns, int64_t column);
 
 // The floats in a packed B. Align them to 64 bytes for speed.
 int64_t tv_gemm_packed_count(const tv_micro *micro, int64_t depth, int64_t columns);
@@ -80,6 +95,14 @@ bool tv_gemm_has_pairs(const tv_micro *micro);
 // is padded. With pairs an odd depth gains a row of zeros. Returns the floats that it has filled.
 int64_t tv_gemm_narrow_panel(const tv_micro *micro, tv_gemm_format format, const float *panel, int64_t depth,
                              int64_t width, float *target);
+
+// How best to fold a B of few columns (see tv_gemm_panel), or 1. The fold divides `run`, which must divide
+// the length of every segment. A folded product is cut by rows only.
+int tv_gemm_choose_fold(const tv_micro *micro, int64_t depth, int64_t columns, int64_t run);
+
+// Folds a B that is packed as usual, into tv_gemm_packed_count(micro, depth / fold, columns * fold) floats.
+void tv_gemm_fold(const tv_micro *micro, int fold, const float *packed, int64_t depth, int64_t columns,
+                  float *target);
 
 // Packs B in any format, into tv_gemm_packed_count_as floats.
 void tv_gemm_pack_as(const tv_micro *micro, tv_gemm_format format, tv_matrix b, int64_t depth,

@@ -41,6 +41,11 @@ typedef struct tv_gemm_panel {
   int64_t segment_length;  // at least 1
 
   tv_gemm_format format;
+  // If 2, 4 or 8, B is folded, for columns too few to fill the vectors: each of its rows has that many steps
+  // of depth for each column, side by side. It is float32 and packed, all its lanes fit one panel,
+  // `segment_length` is a multiple of `fold`, C's offsets rise, and there is no accumulating. A result is
+  // then a sum of `fold` chains.
+  int fold;
   const void *b;       // a row for each step of depth, readable to the end of its last vector
   int64_t b_stride;    // in elements
   const void *next_b;  // what the next call will read, fetched meanwhile; need not be readable

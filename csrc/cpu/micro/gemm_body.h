@@ -9,6 +9,7 @@
 
 #include "cpu/micro/activation_body.h"
 #include "cpu/micro/gemm.h"
+#include "cpu/micro/gemm_folded_body.h"
 
 enum {
   GEMM_ROWS = 6,
@@ -234,6 +235,10 @@ static void gemm_plan_prefetch(gemm_state *state, uint32_t tiles, uint32_t row_b
 }
 
 static void gemm_multiply(const tv_gemm_panel *panel) {
+  if (panel->fold > 1) {
+    folded_multiply(panel);
+    return;
+  }
   const int vectors = (panel->columns + TV_VEC_WIDTH - 1) / TV_VEC_WIDTH;
   const int64_t rows = panel->end_row - panel->first_row;
   const bool wide = vectors == GEMM_WIDE_VECTORS;

@@ -24,6 +24,8 @@
 //   copysign(magnitude, sign)
 //   shift_to_exponent(v)       moves the low nine bits of each lane into its sign and exponent
 //   sum(v) max_lane(v)         across lanes, in a fixed order; max_lane may or may not ignore a NaN
+//   broadcast_run(p, n)        repeats n floats; n is a constant 2, 4 or 8, and at most the width
+//   add_neighbours(a, b)       a0 + a1, a2 + a3 and so on, and then the same of b
 //   transpose(rows)            TV_VEC_WIDTH vectors, in place
 //
 // Where TV_VEC_BFLOAT16_PAIRS is defined, and the processor reports `bfloat16`, there is also:

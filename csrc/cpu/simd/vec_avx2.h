@@ -211,3 +211,17 @@ static inline void tv_vec_transpose(tv_vec rows[TV_VEC_WIDTH]) {
     rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
   }
 }
+
+TV_INLINE tv_vec tv_vec_broadcast_run(const float *source, int count) {
+  if (count == 2) {
+    double pair;
+    __builtin_memcpy(&pair, source, sizeof pair);
+    return _mm256_castpd_ps(_mm256_set1_pd(pair));
+  }
+  return count == 4 ? _mm256_broadcast_ps((const __m128 *)source) : _mm256_loadu_ps(source);
+}
+
+static inline tv_vec tv_vec_add_neighbours(tv_vec a, tv_vec b) {
+  const tv_vec by_halves = _mm256_add_ps(_mm256_shuffle_ps(a, b, 0x88), _mm256_shuffle_ps(a, b, 0xDD));
+  return _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(by_halves), 0xD8));
+}

@@ -204,3 +204,19 @@ static inline void tv_vec_transpose(tv_vec rows[TV_VEC_WIDTH]) {
     rows[i + 12] = _mm512_shuffle_f32x4(top_odd, bottom_odd, 0xDD);
   }
 }
+
+TV_INLINE tv_vec tv_vec_broadcast_run(const float *source, int count) {
+  if (count == 2) {
+    double pair;
+    __builtin_memcpy(&pair, source, sizeof pair);
+    return _mm512_castpd_ps(_mm512_set1_pd(pair));
+  }
+  return count == 4 ? _mm512_broadcast_f32x4(_mm_loadu_ps(source))
+                    : _mm512_broadcast_f32x8(_mm256_loadu_ps(source));
+}
+
+static inline tv_vec tv_vec_add_neighbours(tv_vec a, tv_vec b) {
+  const __m512i even = _mm512_set_epi32(30, 28, 26, 24, 22, 20, 18, 16, 14, 12, 10, 8, 6, 4, 2, 0);
+  const __m512i odd = _mm512_add_epi32(even, _mm512_set1_epi32(1));
+  return _mm512_add_ps(_mm512_permutex2var_ps(a, even, b), _mm512_permutex2var_ps(a, odd, b));
+}

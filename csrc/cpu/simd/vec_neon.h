@@ -180,3 +180,11 @@ static inline void tv_vec_transpose(tv_vec rows[TV_VEC_WIDTH]) {
   rows[2] = vzip1q_f32(even.val[1], odd.val[1]);
   rows[3] = vzip2q_f32(even.val[1], odd.val[1]);
 }
+
+TV_INLINE tv_vec tv_vec_broadcast_run(const float *source, int count) {
+  return count == 2 ? vcombine_f32(vld1_f32(source), vld1_f32(source)) : vld1q_f32(source);
+}
+
+static inline tv_vec tv_vec_add_neighbours(tv_vec a, tv_vec b) {
+  return vpaddq_f32(a, b);
+}

@@ -209,3 +209,11 @@ static inline void tv_vec_transpose(tv_vec rows[TV_VEC_WIDTH]) {
     rows[i] = (tv_vec){old[0][i], old[1][i], old[2][i], old[3][i]};
   }
 }
+
+TV_INLINE tv_vec tv_vec_broadcast_run(const float *source, int count) {
+  return count == 2 ? (tv_vec){source[0], source[1], source[0], source[1]} : tv_vec_load(source);
+}
+
+static inline tv_vec tv_vec_add_neighbours(tv_vec a, tv_vec b) {
+  return (tv_vec){a[0], a[2], b[0], b[2]} + (tv_vec){a[1], a[3], b[1], b[3]};
+}

@@ -219,6 +219,22 @@ static void test_large_outputs_are_cut_into_boxes(void) {
   check_conv((conv_case){1, {{0}, {3, 3, 1, 1, 1}, {3, 3, 1, 1, 1}}, 2, 120, 90, .residual = true});
 }
 
+static void test_few_outputs_fold_their_depth(void) {
+  for (int outputs = 1; outputs <= 41; outputs++) {
+    for (int inputs = 2; inputs <= 24; inputs += outputs % 2 ? 22 : 10) {
+      check_conv((conv_case){1,
+                             {{0}, {5, 1 + outputs % 3, 1, 1, outputs % 2}, {13, 3, 1, 1, 1}},
+                             1 + (outputs % 4 == 0),
+                             inputs,
+                             outputs,
+                             .activation = outputs % 3 ? TV_ACTIVATION_SIGMOID : TV_ACTIVATION_RELU,
+                             .residual = outputs % 5 < 2});
+    }
+  }
+  CHECK(tv_gemm_choose_fold(micro, 216, 1, 24) > 1);
+  CHECK(tv_gemm_choose_fold(micro, 216, 64, 24) == 1);
+}
+
 static void test_every_winograd_form(void) {
   const struct {
     window down;
@@ -251,6 +267,7 @@ static void run_tests(void) {
   RUN(test_depthwise_convolution_of_any_geometry);
   RUN(test_depthwise_tiles_at_every_edge);
   RUN(test_large_outputs_are_cut_into_boxes);
+  RUN(test_few_outputs_fold_their_depth);
   RUN(test_every_winograd_form);
 }
 

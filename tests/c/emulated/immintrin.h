@@ -14,6 +14,11 @@ typedef union emulated_vector {
   uint32_t u[16];
 } emulated_vector;
 
+typedef union emulated_pair {
+  double both;
+  float each[2];
+} emulated_pair;
+
 typedef union emulated_half {
   __m256i whole;
   __m128i low;
@@ -53,6 +58,9 @@ LANES(add_epi32, (__m512 a, __m512 b), u, a.u[i] + b.u[i])
 LANES(slli_epi32, (__m512 a, int n), u, a.u[i] << n)
 LANES(srli_epi32, (__m512 a, int n), u, a.u[i] >> n)
 LANES(set1_ps, (float x), f, x)
+LANES(repeat, (const void *p, int count), f, ((const float *)p)[i % count])
+LANES(permutex2var_ps, (__m512 a, __m512i index, __m512 b), u, (index.u[i] & 16 ? b : a).u[index.u[i] & 15])
+LANES(set_epi32, (const int *reversed), u, (uint32_t)reversed[15 - i])
 LANES(set1_epi32, (int x), u, (uint32_t)x)
 LANES(loadu_ps, (const float *p), f, p[i])
 LANES(maskz_loadu_ps, (__mmask16 k, const float *p), f, k >> i & 1 ? p[i] : 0)
@@ -111,6 +119,9 @@ static inline float emulated_reduce(__m512 a, __m512 (*combine)(__m512, __m512))
 #define _mm512_and_ps emulated_and_ps
 #define _mm512_and_si512 emulated_and_ps
 #define _mm512_andnot_ps emulated_andnot_ps
+#define _mm512_broadcast_f32x4(a) emulated_repeat((__m128[]){a}, 4)
+#define _mm512_broadcast_f32x8(a) emulated_repeat((__m256[]){a}, 8)
+#define _mm512_castpd_ps(a) (a)
 #define _mm512_castps_si512(a) (a)
 #define _mm512_castsi512_ps(a) (a)
 #define _mm512_cmp_ps_mask emulated_cmp_ps_mask
@@ -133,10 +144,13 @@ static inline float emulated_reduce(__m512 a, __m512 (*combine)(__m512, __m512))
 #define _mm512_mul_ps emulated_mul_ps
 #define _mm512_or_ps emulated_or_ps
 #define _mm512_or_si512 emulated_or_ps
+#define _mm512_permutex2var_ps emulated_permutex2var_ps
 #define _mm512_reduce_add_ps(a) emulated_reduce(a, emulated_add_ps)
 #define _mm512_reduce_max_ps(a) emulated_reduce(a, emulated_max_ps)
 #define _mm512_roundscale_ps emulated_roundscale_ps
 #define _mm512_set1_epi32 emulated_set1_epi32
+#define _mm512_set1_pd(x) emulated_repeat((emulated_pair){.both = (x)}.each, 2)
+#define _mm512_set_epi32(...) emulated_set_epi32((const int[]){__VA_ARGS__})
 #define _mm512_set1_ps emulated_set1_ps
 #define _mm512_setzero_ps() emulated_set1_ps(0)
 #define _mm512_shuffle_f32x4 emulated_shuffle_f32x4
