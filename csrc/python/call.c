@@ -22,6 +22,7 @@ int tv_py_call_begin(tv_py_call *call, const tv_py_variant *variant) {
   call->variant = NULL;
   call->before = call->after = call->step = call->step_inputs = NULL;
   call->timeout = -1;
+  call->stop = NULL;
   call->region = tv_region_over(call->buffer, sizeof call->buffer);
   if (!variant->variant) {
     tv_py_raise_closed(call->state);
@@ -77,6 +78,9 @@ static tv_status check_signals(tv_py_call *call) {
 
 static tv_status poll_call(void *context) {
   tv_py_call *call = context;
+  if (call->stop && __atomic_load_n(call->stop, __ATOMIC_RELAXED)) {
+    return tv_fail(TV_STOPPED, "the run was told to terminate");
+  }
   double now = tv_clock_now();
   if (call->timeout >= 0 && now >= call->deadline) {
     return tv_fail(TV_STOPPED, "the run took longer than its timeout of %g seconds", call->timeout);

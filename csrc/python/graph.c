@@ -29,29 +29,12 @@ static void graph_free(PyObject *self) {
   tv_py_free_instance(self);
 }
 
-static void release_capsule(PyObject *capsule) {
-  tv_graph_release(PyCapsule_GetPointer(capsule, TV_PY_GRAPH_CAPSULE));
-}
-
 static PyObject *graph_capsule(PyObject *self, PyObject *Py_UNUSED(unused)) {
-  PyObject *capsule = PyCapsule_New(graph_of(self), TV_PY_GRAPH_CAPSULE, release_capsule);
-  if (capsule) {
-    tv_graph_retain(graph_of(self));
-  }
-  return capsule;
+  return tv_py_graph_capsule(graph_of(self));
 }
 
 static PyObject *graph_to_onnx(PyObject *self, PyObject *Py_UNUSED(unused)) {
-  tv_blob *bytes = NULL;
-  PyThreadState *thread = PyEval_SaveThread();
-  tv_status status = tv_save_bytes(graph_of(self), &bytes);
-  PyEval_RestoreThread(thread);
-  if (status) {
-    return tv_py_raise(tv_py_state_of(Py_TYPE(self)), status);
-  }
-  PyObject *result = PyBytes_FromStringAndSize(bytes->data, (Py_ssize_t)bytes->size);
-  tv_blob_release(bytes);
-  return result;
+  return tv_py_serialize(tv_py_state_of(Py_TYPE(self)), graph_of(self));
 }
 
 static PyObject *graph_save_onnx(PyObject *self, PyObject *path) {

@@ -93,20 +93,18 @@ static PyObject *model_describe(const py_model *self, PyObject *Py_UNUSED(unused
   return description;
 }
 
-static void release_graph(PyObject *capsule) {
-  tv_graph_release(PyCapsule_GetPointer(capsule, TV_PY_GRAPH_CAPSULE));
-}
-
-static PyObject *model_snapshot(const py_model *self, PyObject *Py_UNUSED(unused)) {
+static PyObject *model_to_onnx(const py_model *self, PyObject *Py_UNUSED(unused)) {
   if (!self->model) {
     return tv_py_raise_closed(self->state);
   }
   tv_graph *graph = tv_graph_retain(self->model->source);
-  PyObject *capsule = PyCapsule_New(graph, TV_PY_GRAPH_CAPSULE, release_graph);
-  if (!capsule) {
-    tv_graph_release(graph);
-  }
-  return capsule;
+  PyObject *bytes = tv_py_serialize(self->state, graph);
+  tv_graph_release(graph);
+  return bytes;
+}
+
+static PyObject *model_snapshot(const py_model *self, PyObject *Py_UNUSED(unused)) {
+  return self->model ? tv_py_graph_capsule(self->model->source) : tv_py_raise_closed(self->state);
 }
 
 // A variant's specification while it is read from Python's objects.
@@ -183,11 +181,8 @@ static PyObject *compile(const request *asked) {
 static PyObject *derive(const request *asked) {
   tv_graph *graph = NULL;
   tv_status status = tv_variant_graph(asked->model->source, &asked->spec, &graph);
-  PyObject *capsule =
-      status ? tv_py_raise(asked->state, status) : PyCapsule_New(graph, TV_PY_GRAPH_CAPSULE, release_graph);
-  if (!capsule) {
-    tv_graph_release(graph);
-  }
+  PyObject *capsule = status ? tv_py_raise(asked->state, status) : tv_py_graph_capsule(graph);
+  tv_graph_release(graph);
   return capsule;
 }
 
@@ -228,6 +223,7 @@ static PyMethodDef model_methods[] = {
      "derive(outputs, fed, shapes, /)\n--\n\nThe capsule of the graph that such a variant would compile."},
     {"_snapshot", TV_PY_METHOD(model_snapshot), METH_NOARGS,
      "_snapshot()\n--\n\nThe source graph's capsule."},
+    {"to_onnx", TV_PY_METHOD(model_to_onnx), METH_NOARGS, "to_onnx()\n--\n\nThe source graph, serialised."},
     {"close", TV_PY_METHOD(model_close), METH_NOARGS, "close()\n--\n\nLets go of the graph and the weights."},
     {0},
 };

@@ -42,6 +42,7 @@ typedef struct tv_py_call {
   PyObject *before;
   PyObject *after;
   double timeout;
+  const char *stop;  // Optional: a byte that any thread may set, to end the run.
   tv_observer observer;
   PyObject *step;         // That the hooks are being shown,
   PyObject *step_inputs;  // and its inputs as they were before it ran.

@@ -1,6 +1,7 @@
 #include "python/source.h"
 
 #include "formats/load.h"
+#include "formats/save.h"
 
 static int load_path(tv_py_state *state, PyObject *path, tv_graph **out_graph) {
   PyObject *encoded = NULL;
@@ -65,4 +66,29 @@ int tv_py_load_source(tv_py_state *state, PyObject *source, tv_graph **out_graph
   PyErr_Format(PyExc_TypeError, "a model's source is a path, bytes, an onnx.ModelProto or a Graph, not %s",
                tv_py_type_phrase(source).text);
   return -1;
+}
+
+static void release_graph(PyObject *capsule) {
+  tv_graph_release(PyCapsule_GetPointer(capsule, TV_PY_GRAPH_CAPSULE));
+}
+
+PyObject *tv_py_graph_capsule(tv_graph *graph) {
+  PyObject *capsule = PyCapsule_New(tv_graph_retain(graph), TV_PY_GRAPH_CAPSULE, release_graph);
+  if (!capsule) {
+    tv_graph_release(graph);
+  }
+  return capsule;
+}
+
+PyObject *tv_py_serialize(tv_py_state *state, const tv_graph *graph) {
+  tv_blob *bytes = NULL;
+  PyThreadState *thread = PyEval_SaveThread();
+  tv_status status = tv_save_bytes(graph, &bytes);
+  PyEval_RestoreThread(thread);
+  if (status) {
+    return tv_py_raise(state, status);
+  }
+  PyObject *result = PyBytes_FromStringAndSize(bytes->data, (Py_ssize_t)bytes->size);
+  tv_blob_release(bytes);
+  return result;
 }

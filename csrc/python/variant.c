@@ -153,13 +153,15 @@ static PyObject *variant_run_with(const tv_py_variant *self, PyObject *arguments
   PyObject *after = NULL;
   PyObject *given = NULL;
   double timeout = 0;
-  if (!PyArg_ParseTuple(arguments, "OOOOd", &feed, &before, &after, &given, &timeout)) {
+  PyObject *stop = Py_None;
+  if (!PyArg_ParseTuple(arguments, "OOOOd|O", &feed, &before, &after, &given, &timeout, &stop)) {
     return NULL;
   }
   tv_py_call call;
   PyObject *result = NULL;
   if (tv_py_call_begin(&call, self) == 0) {
     tv_py_call_watch(&call, before, after, timeout);
+    call.stop = PyByteArray_Check(stop) ? PyByteArray_AsString(stop) : NULL;
     result = run_call(&call, self, feed, given == Py_None ? NULL : given);
   }
   tv_py_call_end(&call);
@@ -271,7 +273,8 @@ static PyMethodDef variant_methods[] = {
     {"run", TV_PY_METHOD(variant_run), METH_O,
      "run(feed, /)\n--\n\nA Result; or None unless the feed is a dict, list or tuple of exactly the inputs."},
     {"run_with", TV_PY_METHOD(variant_run_with), METH_VARARGS,
-     "run_with(feed, before, after, out, timeout, /)\n--\n\nAs run. A negative timeout is none."},
+     "run_with(feed, before, after, out, timeout, stop=None, /)\n--\n\n"
+     "As run. A negative timeout is none, and setting the byte in `stop` ends the run."},
     {"profile", TV_PY_METHOD(variant_profile), METH_VARARGS,
      "profile(feed, runs, /)\n--\n\nEach step with its result's shape, and the clock's readings as doubles."},
     {"signature", TV_PY_METHOD(variant_signature), METH_NOARGS,

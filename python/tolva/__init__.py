@@ -34,14 +34,17 @@ _LAZY = {
     "infershape": None,
     "load": "_graph",
     "ops": None,
+    "ort": None,
+    "Profile": "_profile",
     "testing": None,
 }
 
 if _TYPE_CHECKING:
-    from tolva import infershape, ops, testing
+    from tolva import infershape, ops, ort, testing
     from tolva._convert import Conversion, convert
     from tolva._graph import Graph, load
     from tolva._node import Node, Tensor
+    from tolva._profile import Profile
 else:
 
     def __getattr__(name: str) -> object:
@@ -68,6 +71,7 @@ __all__ = [
     "ModelError",
     "Node",
     "Plan",
+    "Profile",
     "Result",
     "RunError",
     "ShapeError",
@@ -83,5 +87,6 @@ __all__ = [
     "infershape",
     "load",
     "ops",
+    "ort",
     "testing",
 ]

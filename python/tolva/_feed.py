@@ -42,11 +42,13 @@ def from_call(inputs: Sequence[str], positional: Sequence[Any], named: Mapping[s
     return feed | dict(named)
 
 
-def check_names(names: Iterable[Any], inputs: Sequence[str], overridable: Collection[str] = ()) -> None:
+def check_names(names: Iterable[Any], inputs: Sequence[str], known: Collection[str]) -> None:
+    """`known` has the `inputs`, and those that need not be fed."""
     for name in names:
-        if name not in overridable and name not in inputs:
-            hint = suggestion(name, [*inputs, *overridable])
-            raise InputError(f"the model has no input {name!r}; it takes {_count(inputs)}{hint}")
+        if name not in known:
+            raise InputError(
+                f"the model has no input {name!r}; it takes {_count(inputs)}{suggestion(name, known)}"
+            )
 
 
 def in_order(feed: Mapping[str, Any], needed: Sequence[str], optional: Collection[str]) -> list[Any]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from tolva import _core, _feed
 from tolva._context import Context, default_context, whole_number
-from tolva._errors import ConfigError, InputError
+from tolva._errors import ConfigError, InputError, ModelError
 from tolva._info import TensorInfos
 from tolva._plan import Plan
 from tolva._precision import Config, Precision, with_precision
@@ -34,6 +34,7 @@ class _Variants:
     def __init__(self, native: _core.Model, shapes: dict[str, Any]) -> None:
         self.native = native
         self.shapes = shapes
+        self.closed = False
         self.main = native.compile(None, (), shapes)
         self.inputs, self.outputs = map(TensorInfos, self.main.signature())
         self._others: dict[tuple[tuple[str, ...] | None, frozenset[str]], _core.Variant] = {}
@@ -50,6 +51,7 @@ class _Variants:
         return variant
 
     def close(self) -> None:
+        self.closed = True
         self.native.close()
         for variant in (self.main, *list(self._others.values())):
             variant.close()
@@ -83,15 +85,16 @@ class Model(Tabular):
             raise ConfigError(f"context must be a tolva.Context, not {type(context).__name__}")
         if not isinstance(weights, str | None):
             raise ConfigError(f"weights must be a string such as 'int8', not {type(weights).__name__}")
-        self._context = context or default_context()
+        self._context: Context | None = context or default_context()
         self._given_context = context
         self._options: dict[str, Any] = {"optimize": optimize, "winograd": winograd, "weights": weights}
         native = _core.Model(
-            with_precision(source, precision, config), self._context._native, **self._options
+            with_precision(source, precision, config), self.context._native, **self._options
         )
         self._name, declared, self._metadata, self._header = native.describe()
         self._input_names = tuple(info.name for info, has_default in declared if not has_default)
         self._defaults = {info.name: info for info, has_default in declared if has_default}
+        self._known_names = frozenset(info.name for info, _ in declared)
         self._optional = frozenset(info.name for info, _ in declared if info.optional)
         self._variants = _Variants(native, {} if shapes is None else self._checked_shapes(shapes))
 
@@ -111,6 +114,8 @@ class Model(Tabular):
 
     @property
     def context(self) -> Context:
+        if self._context is None:
+            raise ModelError("the model is closed")
         return self._context
 
     @property
@@ -144,25 +149,27 @@ class Model(Tabular):
             if result is not None:
                 return result
         _feed.check_hooks(before, after)
-        variant, values = self._arrange(feed, outputs)
-        targets = None
-        if out is not None:
-            targets = _feed.destinations(out, variant.output_names)
-            values = [_feed.apart_from(value, out.values()) for value in values]
+        variant, values, targets = self._arrange(feed, outputs, out)
         return variant.run_with(values, before, after, targets, _feed.seconds(timeout))
 
-    def _arrange(self, feed: _feed.Feed, outputs: Iterable[str] | None) -> tuple[_core.Variant, list[Any]]:
-        """The variant that serves these arguments, and its inputs in order."""
+    def _arrange(
+        self, feed: _feed.Feed, outputs: Iterable[str] | None, out: Mapping[str, Any] | None
+    ) -> tuple[_core.Variant, list[Any], tuple[Any, ...] | None]:
+        """The variant that serves these arguments, its inputs in order, and the arrays for its outputs."""
         named = _feed.by_name(feed, self._input_names, self._optional)
-        _feed.check_names(named.keys() - self._input_names, self._input_names, self._defaults)
+        _feed.check_names(named, self._input_names, self._known_names)
         variant = self._variants.get(_feed.output_names(outputs), frozenset(named.keys() & self._defaults))
-        return variant, _feed.in_order(named, variant.input_names, self._optional)
+        values = _feed.in_order(named, variant.input_names, self._optional)
+        if out is None:
+            return variant, values, None
+        targets = _feed.destinations(out, variant.output_names)
+        return variant, [_feed.apart_from(value, out.values()) for value in values], targets
 
     def profile(self, feed: _feed.Feed, runs: int = 10) -> "Profile":
         """Times each step over that many runs, after one to warm up."""
         from tolva._profile import Profile
 
-        variant, values = self._arrange(feed, None)
+        variant, values, _ = self._arrange(feed, None, None)
         return Profile(*variant.profile(values, whole_number(runs, "runs", 1, _MAX_PROFILED_RUNS)))
 
     def stateful(self, carry: Mapping[str, str] | None = None) -> State:
@@ -172,17 +179,31 @@ class Model(Tabular):
     def _checked_shapes(self, shapes: Shapes) -> dict[str, Any]:
         if not isinstance(shapes, Mapping):
             raise InputError(f"shapes is a dict from input names to shapes, not {type(shapes).__name__}")
-        _feed.check_names(shapes, self._input_names, self._defaults)
+        _feed.check_names(shapes, self._input_names, self._known_names)
         return {name: tuple(shape) if isinstance(shape, list) else shape for name, shape in shapes.items()}
 
     def resize(self, shapes: Shapes) -> None:
         """Declares other shapes for these inputs. Symbolic sizes need no call. Failure changes nothing."""
         variants = self._variants
         self._variants = _Variants(variants.native, variants.shapes | self._checked_shapes(shapes))
+        if variants.closed:  # By another thread, meanwhile.
+            self._variants.close()
 
     def close(self) -> None:
         """Releases the weights and the memory now, or when the runs that are under way have finished."""
         self._variants.close()
+        self._context = self._given_context = None
+
+    def _serialized(self) -> bytes:
+        return self._variants.native.to_onnx()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the whole graph, so it needs no file. Loading it compiles the model again."""
+        settings = {"context": self._given_context, "shapes": self._variants.shapes, **self._options}
+        return {"source": self._serialized(), **settings}
+
+    def __setstate__(self, arguments: dict[str, Any]) -> None:
+        Model.__init__(self, **arguments)
 
     def __enter__(self) -> Self:
         return self

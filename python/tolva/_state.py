@@ -88,7 +88,7 @@ def _checked_pairs(model: "Model", carry: Mapping[str, str] | None) -> list[tupl
                 else suggestion(output, outputs.keys())
             )
             raise InputError(f"the model has no output {output!r}{hint}")
-        _feed.check_names([name], inputs.keys())
+        _feed.check_names([name], inputs.keys(), inputs.keys())
         past, present = inputs[name], outputs[output]
         if any(past is taken for taken, _ in pairs):
             raise InputError(f"two outputs are carried to input {name!r}")
@@ -178,7 +178,7 @@ class State:
     def _route(self, outputs: tuple[str, ...] | None, overridden: frozenset[str]) -> _Route:
         variants = self._model._variants
         route = self._routes.get((outputs, overridden)) if variants is self._variants else None
-        if route is None:
+        if route is None or variants.closed:
             carry, own = self.carry, variants.main.output_names
             wanted = [name for name in own if name not in carry] if outputs is None else outputs
             if set(own) == {*wanted, *carry}:
@@ -195,7 +195,7 @@ class State:
     def _completed(self, named: Mapping[str, Any], route: _Route) -> dict[str, Any]:
         """The checked feed: without what the variant does not need, and with the first carried values."""
         model = self._model
-        _feed.check_names(named, model._input_names, model._defaults)
+        _feed.check_names(named, self._input_names, model._known_names)
         needed = [name for name in route.places if name in route.fed or name in named]
         feed = dict(zip(needed, _feed.in_order(named, needed, model._optional), strict=True))
         if self._started:
@@ -240,6 +240,9 @@ class State:
         return other
 
     __copy__ = copy
+
+    def __deepcopy__(self, memo: object) -> "State":
+        return self.copy()
 
     def truncate(self, length: int) -> None:
         """Keeps the first `length` positions of all that grows. Other carried values stay as they are."""

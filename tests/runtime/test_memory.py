@@ -1,0 +1,137 @@
+import sys
+
+import numpy as np
+import pytest
+
+import tolva
+from tests.runtime.small_models import in_new_process, tower
+from tests.support import assert_close, check_model, parse_model, random
+
+
+def with_allocator(proto, allocator, **options):
+    return tolva.Model(proto, tolva.Context(threads=1, allocator=allocator), **options)
+
+
+def test_the_arena_is_close_to_the_peak_of_live_tensors():
+    model = with_allocator(tower(depth=8), None, optimize=False)
+    x = random(4096, 64)
+    model(x)
+    assert 3 * x.nbytes <= model.plan.live_bytes <= model.plan.arena_bytes <= 1.15 * 3 * x.nbytes
+
+
+def test_models_that_share_an_allocator_need_the_largest_arena():
+    pool = tolva.Allocator()
+    models = [with_allocator(tower(), pool) for _ in range(3)]
+    for _ in range(2):
+        for model, rows in zip(models, (300, 2000, 1500), strict=True):
+            model(random(rows, 64))
+    largest = models[1].plan.arena_bytes
+    assert (pool.in_use, pool.peak) == (0, largest)
+    assert largest <= pool.reserved <= 1.07 * largest
+    pool.trim()
+    assert pool.reserved == 0
+
+
+@pytest.mark.parametrize("limit", ["limit", "max_block"])
+def test_a_limit_refuses_a_run_before_anything_is_allocated(limit):
+    pool = tolva.Allocator(**{limit: 100_000})
+    model = with_allocator(tower(), pool)
+    with pytest.raises(tolva.LimitError, match=f"{limit} is 100000"):
+        model(random(4096, 64))
+    assert (pool.peak, pool.reserved) == (0, 0)
+    assert model(random(2, 64)).shape == ()
+
+
+def test_an_arena_may_fill_the_limit_exactly():
+    x = random(1001, 64)
+    free = with_allocator(tower(), None)
+    expected = free(x)
+    pool = tolva.Allocator(limit=free.plan.arena_bytes)
+    assert with_allocator(tower(), pool)(x) == expected
+    assert pool.reserved == pool.limit
+
+
+@pytest.mark.parametrize("text", ["y = ConstantOfShape(n)", "t = ConstantOfShape(n)  y = Softmax(t)"])
+def test_sizes_that_data_decides_are_limited_too(text):
+    proto = parse_model(text, {"n": np.int64([1])})
+    pool = tolva.Allocator(limit=1 << 20)
+    with pytest.raises(tolva.LimitError):
+        with_allocator(proto, pool)([1 << 20])
+    with pytest.raises(tolva.LimitError):
+        tolva.Model(proto)([1 << 46])
+    kept = with_allocator(proto, pool)([100_000])
+    assert (kept.shape, pool.in_use) == ((100_000,), 0)
+
+
+def test_the_memory_of_a_dropped_result_serves_the_next():
+    model = tolva.Model(parse_model("y = Neg(x)", {"x": random(1)}, shapes={"x": ["n"]}))
+    x = np.ones(1_000_000, np.float32)
+    held = model(x)
+    address = model(x).ctypes.data
+    assert held.ctypes.data != address == model(x[:-1]).ctypes.data
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_ten_thousand_shapes_need_no_more_than_the_largest(tmp_path):
+    script = """
+        resident = lambda: int(open("/proc/self/statm").read().split()[1]) * 4096
+        model = tolva.Model(path, tolva.Context(threads=1))
+        x = np.ones((10_000, 4), np.float32)
+        model(x)
+        start = resident()
+        for rows in range(1, 10_000):
+            model(x[:rows])
+        print(resident() - start)
+    """
+    assert int(in_new_process(script, tower(depth=1, width=4), tmp_path)) < 8 << 20
+
+
+JOINS = {
+    "both parts": ("a = Neg(x)  b = Abs(x)  y = Concat<axis=0>(a, b)", ["y"], 1),
+    "nested": (
+        "a = Neg(x)  b = Abs(x)  c = Concat<axis=0>(a, b)  d = Exp(c)  y = Concat<axis=0>(d, c)",
+        ["y"],
+        2,
+    ),
+    "a part twice": ("a = Neg(x)  y = Concat<axis=0>(a, x, a)", ["y"], 0),
+    "a part in two": (
+        "a = Neg(x)  b = Abs(x)  y = Concat<axis=0>(a, b)  z = Concat<axis=0>(b, a)",
+        ["y", "z"],
+        1,
+    ),
+    "a part is an output": ("a = Neg(x)  b = Abs(x)  y = Concat<axis=0>(a, b)", ["a", "y"], 1),
+    "the whole is overwritten": (
+        "a = Neg(x)  b = Abs(x)  c = Concat<axis=0>(a, b)  y = Exp(c)  z = Exp(a)",
+        ["y", "z"],
+        1,
+    ),
+    "a part is overwritten": (
+        "a = Neg(x)  b = Abs(x)  c = Concat<axis=0>(a, b)  z = Exp(b)  y = Exp(c)",
+        ["y", "z"],
+        1,
+    ),
+    "interleaved": ("a = Neg(x)  b = Abs(x)  y = Concat<axis=1>(a, b)", ["y"], 0),
+    "a transposed part": ("a = Neg(x)  b = Abs(x)  t = Transpose(b)  y = Concat<axis=0>(a, t)", ["y"], 0),
+}
+
+
+@pytest.mark.parametrize(("text", "outputs", "free_joins"), JOINS.values(), ids=JOINS)
+def test_parts_of_a_concatenation_are_made_in_place_where_that_is_safe(text, outputs, free_joins):
+    feed = {"x": random(5, 5)}
+    proto = parse_model(text, feed, outputs)
+    check_model(proto, feed)
+    steps = tolva.Model(proto, optimize=False).plan.steps
+    assert sum(step.kernel == "in place" for step in steps) == free_joins
+
+
+def test_late_steps_overwrite_only_what_nobody_needs():
+    text = "a = Compress<axis=0>(x, keep)  b = Neg(a)  v = Transpose(b)  c = Exp(b)"
+    text += "  d = Add(c, a)  e = Abs(d)  y = MatMul(v, e)"
+    feed = {"x": random(300, 20), "keep": random(300) > 0}
+    check_model(parse_model(text, feed), feed)
+
+    pool = tolva.Allocator()
+    chain = parse_model("a = Compress<axis=0>(x, keep)  b = Neg(a)  c = Abs(b)  y = ReduceMax(c)", feed)
+    kept = feed["x"][feed["keep"]]
+    assert_close(with_allocator(chain, pool, optimize=False)(**feed), np.abs(kept).max(keepdims=True))
+    assert pool.peak < 1.5 * kept.nbytes
