@@ -88,9 +88,7 @@ class Model(Tabular):
         self._context: Context | None = context or default_context()
         self._given_context = context
         self._options: dict[str, Any] = {"optimize": optimize, "winograd": winograd, "weights": weights}
-        native = _core.Model(
-            with_precision(source, precision, config), self.context._native, **self._options
-        )
+        native = _core.Model(with_precision(source, precision, config), self.context._native, **self._options)
         self._name, declared, self._metadata, self._header = native.describe()
         self._input_names = tuple(info.name for info, has_default in declared if not has_default)
         self._defaults = {info.name: info for info, has_default in declared if has_default}
