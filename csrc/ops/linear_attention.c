@@ -1,4 +1,5 @@
-// Attention without a softmax: each head keeps a matrix that every token writes to and reads from.
+// Attention without a softmax: each head keeps a matrix that every token writes to and reads from. And
+// the short convolution that such layers start with.
 #include "ops/linear_attention.h"
 
 #include <inttypes.h>
@@ -77,6 +78,29 @@ static tv_status infer_linear_attention(tv_infer *infer) {
   return TV_OK;
 }
 
+static tv_status infer_causal_conv(tv_infer *infer) {
+  enum { INPUT, WEIGHTS, BIAS, PAST };
+  TV_TRY(tv_infer_check_rank(infer, INPUT, 3, 3));
+  const tv_shape *input = tv_infer_shape(infer, INPUT);
+  const tv_dim channels = tv_shape_dim(input, 1);
+  const tv_dim taps = tv_shape_dim(tv_infer_shape(infer, WEIGHTS), 2);
+  const tv_attribute *given = tv_node_attribute(infer->node, "dilation");
+  const int64_t dilation = given != NULL ? given->integer : 1;
+  TV_TRY(tv_infer_check_shape(infer, WEIGHTS, &(tv_shape){3, {channels, tv_dim_of(1), taps}}));
+  TV_TRY(tv_infer_check_shape(infer, BIAS, &(tv_shape){1, {channels}}));
+  if (dilation < 1 ||
+      (tv_dim_is_known(taps) && (taps.value < 1 || taps.value - 1 > TV_MAX_ELEMENTS / dilation))) {
+    return tv_fail(TV_MODEL_ERROR, "no window has %s taps that are %" PRId64 " apart",
+                   tv_dim_phrase(taps).text, dilation);
+  }
+  const tv_dim history =
+      tv_dim_multiply(infer->dims, tv_dim_subtract(infer->dims, taps, tv_dim_of(1)), tv_dim_of(dilation));
+  const tv_shape state = {3, {tv_shape_dim(input, 0), channels, history}};
+  tv_infer_set_output(infer, 0, input);
+  tv_infer_set_output(infer, 1, &state);
+  return tv_infer_check_shape(infer, PAST, &state);
+}
+
 #define TOKENS(name, flags) TV_PORT(name, TV_FLOATS_TO_32, 'T', flags)
 #define STATE(name, flags) TV_PORT(name, TV_FLOATS_TO_32, 'S', flags)
 // clang-format off
@@ -96,6 +120,15 @@ static const tv_op ops[] = {
     {LINEAR_ATTENTION, .since = 29,
      .outputs = TV_PORTS(TOKENS("output", 0), STATE("present_state", 0), STATE("states", TV_OPTIONAL)),
      .attributes = TV_ATTRIBUTES(LINEAR_ATTRIBUTES, {TV_INT("v_num_heads", 0)})},
+    {.name = "CausalConvWithState",
+     .since = 27,
+     .summary = "Convolves each channel with its own past, which is carried from call to call.",
+     .infer = infer_causal_conv,
+     .inputs = TV_PORTS(TOKENS("input", 0), TOKENS("weight", 0), TOKENS("bias", TV_OPTIONAL),
+                        TOKENS("past_state", TV_OPTIONAL)),
+     .outputs = TV_PORTS(TOKENS("output", 0), TOKENS("present_state", 0)),
+     .attributes = TV_ATTRIBUTES({TV_TEXT("activation", "none"), .choices = "none|silu|swish"},
+                                 {TV_INT("dilation", 1), .since = 29})},
 };
 
 TV_DEFINE_OPS(linear_attention, ops);

@@ -170,3 +170,22 @@ def test_linear_attention(rule, query_heads, value_heads, per_row):
     ]
     options = {"q_num_heads": query_heads, "kv_num_heads": 2, "v_num_heads": value_heads, "update_rule": rule}
     check_node("LinearAttention", inputs, outputs=3, opset=29, oracle="onnx", **options)
+
+
+@pytest.mark.parametrize(("length", "taps", "dilation"), [(1, 4, 1), (37, 3, 5), (20, 1, 1)])
+def test_causal_convolution(length, taps, dilation):
+    inputs = [
+        random(2, 5, length),
+        random(5, 1, taps),
+        random(5),
+        random(2, 5, (taps - 1) * dilation, seed=1),
+    ]
+    check_node(
+        "CausalConvWithState",
+        inputs,
+        outputs=2,
+        opset=29,
+        oracle="onnx",
+        dilation=dilation,
+        activation="silu",
+    )

@@ -96,7 +96,9 @@ static tv_status plan_cache(tv_resize *resize, int64_t heads, cache_plan *cache)
   tv_tensor shape = tv_heads_view(resize->inputs[cache->fresh], heads);
   shape.dims[2] += past != NULL ? past->dims[2] : 0;
   TV_TRY(tv_tensor_init(&cache->joined, shape.dtype, shape.rank, shape.dims));
-  if (past != NULL && (cache->present >= resize->output_count || resize->outputs[cache->present] == NULL)) {
+  if (past != NULL && tv_node_output(resize->node, cache->present) != NULL) {
+    tv_resize_may_extend(resize, cache->present, cache->past);
+  } else if (past != NULL) {
     cache->scratch_offset = resize->scratch_bytes;
     resize->scratch_bytes += (size_t)tv_round_up((int64_t)tv_tensor_bytes(&cache->joined), TV_ALIGNMENT);
   }

@@ -42,7 +42,7 @@ static float *part_of(const tv_tensor *tensor, int64_t token, int64_t heads, int
   return (float *)tensor->data + token * tensor->dims[2] + head * (tensor->dims[2] / heads);
 }
 
-static void write_token(const tv_call *call, tv_memory_matrix memory, int64_t token, int64_t head,
+static void write_token(const tv_call *call, tv_token_matrix memory, int64_t token, int64_t head,
                         float *scratch) {
   const linear_plan *plan = call->plan;
   const tv_micro_token *micro = tv_micro_get()->token;
@@ -66,7 +66,7 @@ static void write_token(const tv_call *call, tv_memory_matrix memory, int64_t to
   if (betas != NULL) {
     const float beta = *part_of(betas, token, plan->heads, head);
     micro->multiply(key, decay, decayed_key, plan->depth);
-    micro->recall(memory, decayed_key, 1, correction);
+    micro->combine(memory, decayed_key, 1, 0, correction);
     for (int64_t column = 0; column < plan->value_depth; column++) {
       correction[column] = beta * (value[column] - correction[column]);
     }
@@ -84,15 +84,15 @@ static void run_heads(void *context, int64_t begin, int64_t end, int worker) {
   for (int64_t task = begin; task < end; task++) {
     const int64_t head = task % plan->heads;
     const int64_t first = task / plan->heads * plan->length;
-    const tv_memory_matrix memory = {(float *)call->outputs[TV_LINEAR_PRESENT]->data + task * size,
-                                     plan->depth, plan->value_depth};
+    const tv_token_matrix memory = {(float *)call->outputs[TV_LINEAR_PRESENT]->data + task * size,
+                                    plan->depth, plan->value_depth, plan->value_depth};
     for (int64_t token = first; token < first + plan->length; token++) {
       write_token(call, memory, token, head, tv_call_worker_scratch(call, worker));
       for (int64_t reader = head * plan->readers; reader < (head + 1) * plan->readers; reader++) {
         const float *query = part_of(call->inputs[TV_LINEAR_QUERY], token, plan->query_heads,
                                      reader / (output_heads / plan->query_heads));
-        tv_micro_get()->token->recall(memory, query, plan->scale,
-                                      part_of(call->outputs[TV_LINEAR_OUTPUT], token, output_heads, reader));
+        tv_micro_get()->token->combine(memory, query, plan->scale, 0,
+                                       part_of(call->outputs[TV_LINEAR_OUTPUT], token, output_heads, reader));
       }
       if (states != NULL && size > 0) {
         memcpy((float *)states->data + (token * plan->heads + head) * size, memory.data,

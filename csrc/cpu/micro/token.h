@@ -11,19 +11,20 @@ typedef struct tv_rotation {
   int64_t b_offset;  // from the cosine and sine for a to those for b
 } tv_rotation;
 
-// One head's memory in linear attention: `rows` by `columns`, dense.
-typedef struct tv_memory_matrix {
+// Its rows are dense, and `stride` floats apart.
+typedef struct tv_token_matrix {
   float *data;
   int64_t rows;
   int64_t columns;
-} tv_memory_matrix;
+  int64_t stride;
+} tv_token_matrix;
 
 typedef struct tv_micro_token {
   // In both, `y` may be `x`.
   void (*rotate)(const tv_rotation *rotation, const float *x, const float *cos, const float *sin, float *y);
   void (*multiply)(const float *x, const float *factors, float *y, int64_t count);
-  // y = scale * (weights @ memory)
-  void (*recall)(tv_memory_matrix memory, const float *weights, float scale, float *y);
+  // y = scale * (weights @ memory) + shift
+  void (*combine)(tv_token_matrix memory, const float *weights, float scale, float shift, float *y);
   // memory = decay * memory + outer(key, value), with a decay for each row
-  void (*remember)(tv_memory_matrix memory, const float *decay, const float *key, const float *value);
+  void (*remember)(tv_token_matrix memory, const float *decay, const float *key, const float *value);
 } tv_micro_token;

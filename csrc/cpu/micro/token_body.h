@@ -39,21 +39,21 @@ static void token_multiply(const float *x, const float *factors, float *y, int64
   }
 }
 
-static void token_recall(tv_memory_matrix memory, const float *weights, float scale, float *y) {
+static void token_combine(tv_token_matrix memory, const float *weights, float scale, float shift, float *y) {
   for (int64_t i = 0; i < memory.columns; i += TV_VEC_WIDTH) {
     tv_vec sum = tv_vec_zero();
     for (int64_t row = 0; row < memory.rows; row++) {
-      const tv_vec stored = tv_vec_load_up_to(memory.data + row * memory.columns + i, memory.columns - i);
+      const tv_vec stored = tv_vec_load_up_to(memory.data + row * memory.stride + i, memory.columns - i);
       sum = tv_vec_fma(tv_vec_broadcast(weights[row]), stored, sum);
     }
-    tv_vec_store_up_to(y + i, tv_vec_mul(sum, tv_vec_broadcast(scale)), memory.columns - i);
+    tv_vec_store_up_to(y + i, tv_vec_fma(sum, tv_vec_broadcast(scale), tv_vec_broadcast(shift)),
+                       memory.columns - i);
   }
 }
 
-static void token_remember(tv_memory_matrix memory, const float *decay, const float *key,
-                           const float *value) {
+static void token_remember(tv_token_matrix memory, const float *decay, const float *key, const float *value) {
   for (int64_t row = 0; row < memory.rows; row++) {
-    float *stored = memory.data + row * memory.columns;
+    float *stored = memory.data + row * memory.stride;
     for (int64_t i = 0; i < memory.columns; i += TV_VEC_WIDTH) {
       const int64_t count = memory.columns - i;
       const tv_vec kept = tv_vec_mul(tv_vec_broadcast(decay[row]), tv_vec_load_up_to(stored + i, count));
@@ -67,6 +67,6 @@ static void token_remember(tv_memory_matrix memory, const float *decay, const fl
 static const tv_micro_token token_table = {
     .rotate = token_rotate,
     .multiply = token_multiply,
-    .recall = token_recall,
+    .combine = token_combine,
     .remember = token_remember,
 };
