@@ -90,7 +90,7 @@ class ParallelBuild(build_ext):
             link.append("-Wl,--build-id")  # It keys the packed weights in .tolva files.
         if os.environ.get("TOLVA_SYMBOLS") != "1":
             link.append("-s")
-        link += ["-pthread", "-lm", *shlex.split(os.environ.get("LDFLAGS", ""))]
+        link += ["-pthread", "-lm", "-ldl", *shlex.split(os.environ.get("LDFLAGS", ""))]
         subprocess.run([*compiler(), *map(str, objects), *link, "-o", str(library)], check=True)
 
 

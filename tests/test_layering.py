@@ -22,6 +22,7 @@ LAYERS = [
     "passes",
     "plan",
     "runtime",
+    "plugin",
     "python",
 ]
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)

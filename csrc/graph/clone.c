@@ -120,6 +120,8 @@ static tv_status copy_node(cloner *state, const tv_node *node) {
   TV_TRY(name_copy(state, node->name, &spec.name));
   TV_TRY(tv_graph_add_node(state->graph, &spec, &copy));
   state->nodes[node->id] = copy;
+  copy->sealed = node->sealed;
+  copy->user_kernels = node->user_kernels;
   tv_value *value = NULL;
   for (int index = 0; index < node->input_count + node->capture_count; index++) {
     TV_TRY(copy_value(state, node->inputs[index].value, &value));

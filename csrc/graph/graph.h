@@ -66,6 +66,7 @@ struct tv_node {
   // Set while compiling. Nodes fuse only with others of their group: those of one device and one precision.
   int group;
   bool sealed;  // A user's kernel computes it, so no pass may fold it, rewrite it or look through it.
+  const struct tv_user_kernels *user_kernels;  // Where a sealed node finds that kernel.
   bool removed;
   tv_node *previous;
   tv_node *next;

@@ -80,8 +80,8 @@ static bool fits(tv_dim element, tv_dtype dtype) {
 static tv_status track(const tv_infer *infer, int output) {
   tv_fact *fact = &infer->outputs[output];
   tv_dtype dtype = fact->type.dtype;
-  if (infer->node->op->track == NULL || fact->data != NULL || fact->type.kind != TV_TENSOR ||
-      !(dtype == TV_BOOL || tv_dtype_is_integer(dtype))) {
+  if (infer->node->op->track == NULL || infer->node->sealed || fact->data != NULL ||
+      fact->type.kind != TV_TENSOR || !(dtype == TV_BOOL || tv_dtype_is_integer(dtype))) {
     return TV_OK;
   }
   int64_t count = tv_fact_count(fact);

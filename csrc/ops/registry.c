@@ -1,9 +1,12 @@
 // The built-in prototypes are sorted once, on first use, and found by bisection.
 #include "ops/registry.h"
 
+#include <limits.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "ops/custom.h"
 
 // The index is static so that a lookup cannot fail. A test checks that every prototype is in it.
 #define CAPACITY 2048
@@ -43,15 +46,6 @@ static void build_index(void) {
   qsort((void *)sorted, sorted_count, sizeof(const tv_op *), compare_ops);
 }
 
-bool tv_registry_is_built_in(const tv_op *op) {
-  for (const tv_op_family *const *family = FAMILIES; *family != NULL; family++) {
-    if ((uintptr_t)op - (uintptr_t)(*family)->ops < (*family)->count * sizeof *op) {
-      return true;
-    }
-  }
-  return false;
-}
-
 size_t tv_registry_count(void) {
   (void)pthread_once(&once, build_index);
   return sorted_count;
@@ -61,8 +55,8 @@ const tv_op *tv_registry_get(size_t index) {
   return index < tv_registry_count() ? sorted[index] : NULL;
 }
 
-const tv_op *tv_registry_find(const char *domain, const char *name, int opset) {
-  domain = domain == NULL || strcmp(domain, "ai.onnx") == 0 ? "" : domain;
+// The operator's last prototype that starts no later than `opset`.
+static const tv_op *find_built_in(const char *domain, const char *name, int opset) {
   size_t low = 0;
   size_t high = tv_registry_count();
   while (low < high) {
@@ -73,8 +67,18 @@ const tv_op *tv_registry_find(const char *domain, const char *name, int opset) {
       high = middle;
     }
   }
-  const tv_op *op = low > 0 ? sorted[low - 1] : NULL;
-  bool in_force =
-      op != NULL && compare_names(op, domain, name) == 0 && (op->until == 0 || opset <= op->until);
-  return in_force ? op : NULL;
+  return low > 0 && compare_names(sorted[low - 1], domain, name) == 0 ? sorted[low - 1] : NULL;
+}
+
+const tv_op *tv_registry_find(const char *domain, const char *name, int opset) {
+  domain = domain == NULL || strcmp(domain, "ai.onnx") == 0 ? "" : domain;
+  const tv_op *op = find_built_in(domain, name, opset);
+  if (op == NULL) {
+    return tv_custom_op_find(domain, name);
+  }
+  return op->until == 0 || opset <= op->until ? op : NULL;
+}
+
+bool tv_registry_is_built_in(const tv_op *op) {
+  return find_built_in(tv_op_domain(op), op->name, INT_MAX) != NULL;
 }

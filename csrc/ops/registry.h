@@ -16,10 +16,11 @@ typedef struct tv_op_family {
 #define TV_DEFINE_OPS(name, list) \
   const tv_op_family tv_##name##_ops = {(list), sizeof(list) / sizeof((list)[0])}
 
-// The prototype in force at `opset`, or NULL. `domain` may be NULL, "" or "ai.onnx" for the default one.
+// The prototype in force at `opset`, a user's (custom.h), or NULL. `domain` may be NULL, "" or "ai.onnx" for
+// the default one.
 const tv_op *tv_registry_find(const char *domain, const char *name, int opset);
-// False for a prototype that a user has registered.
+// Whether a built-in operator has that domain and name, at any opset. A user's never has.
 bool tv_registry_is_built_in(const tv_op *op);
-// All prototypes, by domain, name and opset.
+// All built-in prototypes, by domain, name and opset.
 size_t tv_registry_count(void);
 const tv_op *tv_registry_get(size_t index);

@@ -7,8 +7,9 @@
 
 static const tv_kernel *find_kernel(const tv_node *node, const tv_backend **out_backend) {
   *out_backend = &tv_cpu_backend;
-  const tv_kernel *control = tv_control_kernel(node);
-  return control ? control : tv_cpu_backend.find_kernel(&tv_cpu_backend, node);
+  const tv_kernel *kernel = tv_user_kernel_find(node, tv_cpu_backend.name);
+  kernel = kernel ? kernel : tv_control_kernel(node);
+  return kernel ? kernel : tv_cpu_backend.find_kernel(&tv_cpu_backend, node);
 }
 
 static void name_input_sizes(tv_graph *graph, tv_temper temper) {
@@ -59,6 +60,7 @@ static tv_status compile_copy(tv_graph *graph, const tv_compile_options *options
   if (temper == TV_BOLD && options->optimize) {
     tv_dims_allow_assumptions(graph->dims);
   }
+  TV_TRY(tv_user_kernels_bind(&options->user_kernels, graph));
   tv_group_by_precision(graph);
   if (options->optimize) {
     TV_TRY(tv_optimize(graph));

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/user_kernels.h"
 
 typedef struct tv_program tv_program;
 
@@ -17,6 +18,7 @@ typedef struct tv_compile_options {
   bool optimize;
   bool parallel;  // Also run independent steps side by side.
   tv_kernel_options kernels;
+  tv_user_kernels user_kernels;
   tv_weights *weights;  // Retained.
   int threads;          // The largest team that will run it.
 } tv_compile_options;

@@ -29,19 +29,43 @@ _LAZY = {
     "Graph": "_graph",
     "Node": "_node",
     "Tensor": "_node",
+    "attr": "_custom",
     "backend": None,
     "convert": "_convert",
+    "dynamic": "_custom",
+    "get_include": "_custom",
+    "inference": "_custom",
     "infershape": None,
+    "kernel": "_custom",
     "load": "_graph",
+    "load_plugin": "_custom",
     "ops": None,
     "ort": None,
     "Profile": "_profile",
+    "optional": "_custom",
+    "register_adapter": "_custom",
+    "register_op": "_custom",
+    "required": "_custom",
     "testing": None,
+    "unregister": "_custom",
 }
 
 if _TYPE_CHECKING:
     from tolva import infershape, ops, ort, testing
     from tolva._convert import Conversion, convert
+    from tolva._custom import (
+        attr,
+        dynamic,
+        get_include,
+        inference,
+        kernel,
+        load_plugin,
+        optional,
+        register_adapter,
+        register_op,
+        required,
+        unregister,
+    )
     from tolva._graph import Graph, load
     from tolva._node import Node, Tensor
     from tolva._profile import Profile
@@ -82,11 +106,22 @@ __all__ = [
     "TensorInfo",
     "UnsupportedError",
     "__version__",
+    "attr",
     "build_info",
     "convert",
+    "dynamic",
+    "get_include",
+    "inference",
     "infershape",
+    "kernel",
     "load",
+    "load_plugin",
     "ops",
+    "optional",
     "ort",
+    "register_adapter",
+    "register_op",
+    "required",
     "testing",
+    "unregister",
 ]

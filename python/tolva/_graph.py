@@ -65,7 +65,7 @@ class Graph:
         self,
         name: str = "graph",
         inputs: Iterable[Operand] = (),
-        outputs: Iterable[Any] | Mapping[str, Any] | None = None,
+        outputs: Operand | Iterable[Any] | Mapping[str, Any] | None = None,
         *,
         captures: Iterable[Operand] = (),
     ) -> None:
@@ -89,7 +89,7 @@ class Graph:
                 raise ModelError(f"input {position} is {node!r}, but must be a Data node")
         return self._change(nodes, self._outputs)
 
-    def set_outputs(self, outputs: Iterable[Any] | Mapping[str, Any]) -> Self:
+    def set_outputs(self, outputs: Operand | Iterable[Any] | Mapping[str, Any]) -> Self:
         if isinstance(outputs, Mapping):
             chosen = [Output(self._find(item), name) for name, item in outputs.items()]
         else:

@@ -373,7 +373,12 @@ class Node(Operand):
         if spec is None or spec.type != AttributeType.GRAPH or not _attributes.is_graph(value):
             value = _attributes.from_user(spec, value) if spec else value
             value = _core.check_attribute(self._prototype.handle, self._opset, name, value)
+        self._check_attribute(name, value)
         self._attributes[name] = value
+
+    @staticmethod
+    def _check_attribute(name: str, value: Any) -> None:
+        """For the limits that a user's operator sets."""
 
     def _resize_outputs(self, count: int) -> None:
         total = len(self._prototype.outputs) - 1 + count

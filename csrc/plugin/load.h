@@ -1,0 +1,8 @@
+// Loading plugins: see include/tolva/plugin.h.
+#pragma once
+
+#include "base/text.h"
+
+// Runs a shared library's registration, and appends a line to `names` for each thing that it adds. Only a
+// user's explicit call may lead here, never a model file. The library is never unloaded.
+TV_MUST_USE tv_status tv_plugin_load(const char *path, tv_text *names);
