@@ -59,7 +59,7 @@ static bool must_wait_for_data(const step_plan *work) {
 
 static bool can_settle(const step_plan *work) {
   const tv_step *step = work->step;
-  if (work->fit.idle || step->has_subgraphs || (step->node->op->flags & TV_OP_RANDOM)) {
+  if (work->fit.idle || step->has_subgraphs || step->node->sealed || (step->node->op->flags & TV_OP_RANDOM)) {
     return false;
   }
   for (int input = 0; input < step->input_count; input++) {

@@ -138,6 +138,7 @@ class State:
 def with_precision(
     source: object, config: bytes, rules: tuple[tuple[str | None, str], ...], warn: Callable[[str], None], /
 ) -> object: ...
+
 # Custom operators.
 
 def register_op(

@@ -100,7 +100,13 @@ def register_op(
     definition = Definition(inputs, outputs, attrs or {}, dtypes or {}, infer)
     prototype = _prototype.of_handle(_core.register_op(full_name, summary, *definition.fields(), definition))
     DEFINITIONS[prototype] = definition
-    options: dict[str, Any] = {"inputs": inputs, "outputs": outputs, "attrs": attrs, "dtypes": dtypes, "infer": infer}
+    options: dict[str, Any] = {
+        "inputs": inputs,
+        "outputs": outputs,
+        "attrs": attrs,
+        "dtypes": dtypes,
+        "infer": infer,
+    }
     _registrations.append(({full_name}, partial(register_op, full_name, summary=summary, **options)))
     made = _operator.class_of(prototype)
     made._check_attribute = staticmethod(definition.check_attribute)  # type: ignore[method-assign]
