@@ -26,6 +26,11 @@ ISAS = {
     "neon": ("aarch64", []),
 }
 
+# What the assembler reads into an object, unknown to the compiler's list of dependencies.
+EMBEDDED = {
+    "sources": [*map(str, Path("csrc/opencl/kernels").glob("*.cl")), "csrc/opencl/kernels/arguments.h"]
+}
+
 
 def compiler() -> list[str]:
     return shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc")
@@ -57,7 +62,8 @@ def is_fresh(target: Path, command: list[str]) -> bool:
             return False
         rule = target.with_suffix(".d").read_text().replace("\\\n", " ")
         built = target.stat().st_mtime_ns
-        return all(os.stat(path).st_mtime_ns <= built for path in shlex.split(rule.partition(": ")[2]))
+        needs = shlex.split(rule.partition(": ")[2]) + EMBEDDED.get(target.stem, [])
+        return all(os.stat(path).st_mtime_ns <= built for path in needs)
     except OSError:
         return False
 

@@ -69,6 +69,17 @@ tv_status tv_call_give(const tv_call *call, int output, const tv_tensor *value) 
   return tv_call_adopt_strings(call, target);
 }
 
+bool tv_node_is_view(const tv_node *node) {
+  static const char *const OPS[] = {"Identity",  "Reshape", "Flatten", "Squeeze", "Unsqueeze",
+                                    "Transpose", "Expand",  "Slice",   "Split"};
+  for (size_t index = 0; index < TV_COUNT_OF(OPS); index++) {
+    if (tv_op_is(node->op, NULL, OPS[index])) {
+      return true;
+    }
+  }
+  return false;
+}
+
 static tv_dtype leading_dtype(const tv_node *node) {
   const tv_value *value = tv_node_input(node, 0);
   if (!value) {
@@ -80,7 +91,7 @@ static tv_dtype leading_dtype(const tv_node *node) {
 const tv_kernel *tv_kernel_family_find(const tv_kernel_family *family, const tv_node *node) {
   for (size_t index = 0; index < family->count; index++) {
     const tv_kernel *kernel = &family->kernels[index];
-    if (tv_op_is(node->op, kernel->domain, kernel->op) &&
+    if ((!kernel->op || tv_op_is(node->op, kernel->domain, kernel->op)) &&
         (kernel->dtypes == 0 || tv_dtypes_have(kernel->dtypes, leading_dtype(node))) &&
         (!kernel->supports || kernel->supports(node))) {
       return kernel;

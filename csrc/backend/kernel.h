@@ -23,6 +23,7 @@ typedef struct tv_kernel_options {
 
 typedef struct tv_prepare {
   const tv_node *node;  // With its inferred facts. It outlives the kernel.
+  const struct tv_backend *backend;
   const tv_kernel_options *options;
   tv_weights *weights;
   tv_region *region;                         // For tables that live as long as `state`.
@@ -129,7 +130,7 @@ TV_MUST_USE tv_status tv_call_adopt_strings(const tv_call *call, const tv_tensor
 #define TV_LAST_INPUT_BIT 31
 
 typedef struct tv_kernel {
-  const char *op;
+  const char *op;      // NULL leaves the choice of operators to `supports`.
   const char *domain;  // NULL for the default one. A kernel serves all opsets: see node->opset.
   const char *name;    // Shown in the plan; by default the operator's.
 
@@ -145,6 +146,11 @@ typedef struct tv_kernel {
   // A bit for each input that may come with any strides; the last bit stands for all later inputs too.
   uint32_t strided_inputs;
 
+  // For a device with memory of its own. Likewise, the inputs that stay on the host, as TV_SHAPING ones do;
+  // and optionally the order in which to keep a constant input on the device, if that is not row-major.
+  uint32_t host_inputs;
+  tv_order (*constant_order)(const tv_node *node, int input);
+
   size_t state_size;
   size_t plan_size;
   const void
@@ -154,6 +160,13 @@ typedef struct tv_kernel {
   tv_status (*run)(const tv_call *call);
   void (*release)(void *state);  // Also after a failed `prepare`.
 } tv_kernel;
+
+static inline bool tv_kernel_reads_on_host(const tv_kernel *kernel, int input) {
+  return (kernel->host_inputs >> (input < TV_LAST_INPUT_BIT ? input : TV_LAST_INPUT_BIT)) & 1;
+}
+
+// Whether the node's results are its first input under other strides.
+bool tv_node_is_view(const tv_node *node);
 
 typedef struct tv_kernel_family {
   const tv_kernel *kernels;

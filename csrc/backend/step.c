@@ -19,6 +19,14 @@ bool tv_step_input_is(const tv_step *step, int input, unsigned flags) {
   return port && (port->flags & flags);
 }
 
+// In whose memory the kernel reads the input.
+static const tv_backend *input_home(const tv_step *step, int input) {
+  const tv_backend *home = tv_backend_home(step->backend);
+  return home && !tv_step_input_is(step, input, TV_SHAPING) && !tv_kernel_reads_on_host(step->kernel, input)
+             ? home
+             : NULL;
+}
+
 static tv_status bind_constant(tv_step *step, int input, const tv_constant *constant) {
   tv_step_constant *bound = &step->constants[input];
   bound->tensor = &constant->tensor;
@@ -26,6 +34,11 @@ static tv_status bind_constant(tv_step *step, int input, const tv_constant *cons
     return TV_OK;
   }
   tv_weights *weights = step->setting->weights;
+  if (input_home(step, input)) {
+    tv_order order =
+        step->kernel->constant_order ? step->kernel->constant_order(step->node, input) : tv_order_row_major();
+    return tv_weights_upload(weights, constant, step->backend, order, &bound->converted);
+  }
   tv_dtype wanted = kernel_dtype(step->kernel, constant->tensor.dtype);
   if (wanted != constant->tensor.dtype && tv_tensor_bytes(&constant->tensor) > TV_SMALL_CONSTANT_BYTES &&
       !tv_step_input_is(step, input, TV_SHAPING)) {
@@ -52,6 +65,7 @@ tv_status tv_step_prepare(tv_step *step, const tv_node *node, const tv_backend *
   }
   if (kernel->prepare) {
     tv_prepare prepare = {.node = node,
+                          .backend = backend,
                           .options = setting->options,
                           .weights = setting->weights,
                           .region = setting->region,
@@ -125,10 +139,12 @@ static void describe_input(const tv_step *step, int input, const tv_tensor *give
   }
   bool strided = (step->kernel->strided_inputs >> tv_min(input, TV_LAST_INPUT_BIT)) & 1;
   tv_dtype wanted = kernel_dtype(step->kernel, given->dtype);
-  if (!strided || wanted != out_wanted->dtype) {
+  const tv_backend *home = input_home(step, input);
+  if (!strided || wanted != out_wanted->dtype || home != out_wanted->device) {
     tv_tensor_set_order(out_wanted, strided ? tv_tensor_order(given) : tv_order_row_major());
   }
   out_wanted->dtype = wanted;
+  out_wanted->device = home;
 }
 
 static tv_status describe_output(const tv_step *step, const tv_type *declared, const tv_shape *shape,
@@ -170,6 +186,7 @@ static tv_status describe_operands(const tv_step *step, const tv_tensor *const *
     tv_tensor *tensor = fit->outputs[output] = &tensors[step->input_count + output];
     TV_TRY(
         describe_output(step, &node->outputs[output]->fact.type, &infer->outputs[output].type.shape, tensor));
+    tensor->device = tv_backend_home(step->backend);
     if (tensor->rank != TV_UNKNOWN_RANK) {
       fit->flops += (double)tv_tensor_count(tensor);
     }
@@ -243,5 +260,6 @@ tv_status tv_step_fit(const tv_step *step, const tv_tensor *const *inputs, tv_re
 
 bool tv_fit_accepts(const tv_fit *fit, int index, const tv_tensor *input) {
   const tv_tensor *wanted = fit->inputs[index];
-  return input->kind != TV_TENSOR || (wanted->dtype == input->dtype && tv_tensor_same_layout(wanted, input));
+  return input->kind != TV_TENSOR || (wanted->dtype == input->dtype && wanted->device == input->device &&
+                                      tv_tensor_same_layout(wanted, input));
 }

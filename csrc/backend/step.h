@@ -15,7 +15,7 @@ typedef struct tv_step_setting {
 typedef struct tv_step_constant {
   // The input as the graph has it. Without data if the kernel took it, or if only `converted` is in memory.
   const tv_tensor *tensor;
-  const tv_tensor *converted;  // A large constant in the kernel's dtype, where that is another.
+  const tv_tensor *converted;  // The constant on the kernel's device; or a large one in the kernel's dtype.
 } tv_step_constant;
 
 typedef struct tv_step {

@@ -1,5 +1,6 @@
 // Executes a step with no plan behind it: every copy, output and scratch area is allocated on the spot.
 #include "backend/step.h"
+#include "backend/transfer.h"
 
 // Points the kernel's description of each input at the input, or at a copy that the description then owns.
 static tv_status fill_inputs(const tv_step *step, const tv_fit *fit, const tv_tensor *const *inputs,
@@ -15,8 +16,8 @@ static tv_status fill_inputs(const tv_step *step, const tv_fit *fit, const tv_te
       wanted->data = given->data;
       wanted->storage = tv_blob_retain(given->storage);
     } else {
-      TV_TRY(tv_tensor_allocate(wanted, place->allocator));
-      step->backend->copy(given, wanted, place->team);
+      TV_TRY(tv_transfer_allocate(wanted, place->allocator));
+      TV_TRY(tv_transfer(step->backend, given, wanted, place->team));
     }
   }
   return TV_OK;
@@ -28,11 +29,12 @@ static tv_status materialize(const tv_step *step, tv_tensor *tensor, tv_dtype dt
   tv_tensor copy;
   TV_TRY(tv_tensor_init(&copy, dtype, tensor->rank, tensor->dims));
   tv_tensor_set_order(&copy, tv_tensor_order(tensor));
-  TV_TRY(tv_tensor_allocate(&copy, place->allocator));
-  step->backend->copy(tensor, &copy, place->team);
+  copy.device = tensor->device;
+  TV_TRY(tv_transfer_allocate(&copy, place->allocator));
+  tv_status status = tv_transfer(step->backend, tensor, &copy, place->team);
   tv_tensor_release(tensor);
   *tensor = copy;
-  return TV_OK;
+  return status;
 }
 
 static tv_status fill_output(const tv_step *step, const tv_fit *fit, int output, const tv_workplace *place) {
@@ -42,13 +44,13 @@ static tv_status fill_output(const tv_step *step, const tv_fit *fit, int output,
     return TV_OK;
   }
   if (placement->mode != TV_VIEW || tv_tensor_count(tensor) == 0) {
-    return tv_tensor_allocate(tensor, place->allocator);
+    return tv_transfer_allocate(tensor, place->allocator);
   }
   const tv_tensor *viewed = fit->inputs[placement->input];
   tensor->data = (char *)viewed->data + placement->offset * (int64_t)tv_dtype_size(viewed->dtype);
   tensor->storage = tv_blob_retain(viewed->storage);
-  // Borrowed memory may be reused while the view is still needed.
-  return tensor->storage ? TV_OK : materialize(step, tensor, tensor->dtype, place);
+  // Borrowed memory may be reused while the view is still needed, and a device's may be borrowed.
+  return tensor->storage && !tensor->device ? TV_OK : materialize(step, tensor, tensor->dtype, place);
 }
 
 static tv_status run_kernel(const tv_step *step, const tv_fit *fit, const tv_workplace *place) {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "backend/packed_image.h"
+#include "backend/transfer.h"
 #include "base/array.h"
 #include "base/checked.h"
 #include "base/lock.h"
@@ -151,7 +152,7 @@ static bool same_packing(const tv_packing *a, const tv_packing *b) {
 static tv_status load_source(const weight *entry, const tv_constant *constant, tv_tensor *out_tensor) {
   const tv_tensor *resident = entry->held.data ? &entry->held : NULL;
   for (const form *made = entry->forms; made; made = made->next) {
-    if (made->tensor.data && made->tensor.dtype == constant->tensor.dtype) {
+    if (made->tensor.data && !made->tensor.device && made->tensor.dtype == constant->tensor.dtype) {
       resident = &made->tensor;
     }
   }
@@ -186,6 +187,29 @@ static tv_status load_companions(tv_weights *weights, const tv_constant *const *
   return TV_OK;
 }
 
+// The parameters of a plain form that is in a device's memory.
+typedef struct residence {
+  const tv_backend *device;
+  tv_order order;
+} residence;
+
+static tv_status move_to_device(tv_tensor *tensor, const residence *place) {
+  tv_tensor source = *tensor;
+  *tensor = (tv_tensor){0};
+  tv_status status = tv_tensor_init(tensor, source.dtype, source.rank, source.dims);
+  if (!status) {
+    tv_tensor_set_order(tensor, place->order);
+    tensor->device = place->device;
+    status = tv_transfer_allocate(tensor, NULL);
+  }
+  status = status ? status : tv_transfer(NULL, &source, tensor, NULL);
+  tv_tensor_release(&source);
+  if (status) {
+    tv_tensor_release(tensor);
+  }
+  return status;
+}
+
 static tv_status make_form(tv_weights *weights, const weight *entry, const tv_constant *constant,
                            const tv_constant *const *companions, form *made) {
   const tv_packing *packing = &made->packing;
@@ -197,6 +221,7 @@ static tv_status make_form(tv_weights *weights, const weight *entry, const tv_co
   }
   if (!packing->pack) {
     TV_TRY(load_as(entry, constant, packing->dtype, &made->tensor));
+    TV_TRY(packing->parameter_bytes ? move_to_device(&made->tensor, packing->parameters) : TV_OK);
     weights->bytes += tv_tensor_bytes(&made->tensor);
     return TV_OK;
   }
@@ -272,6 +297,16 @@ tv_status tv_weights_get(tv_weights *weights, const tv_constant *constant, tv_dt
                          const tv_tensor **out_tensor) {
   const form *found = NULL;
   TV_TRY(find_form(weights, constant, NULL, (tv_packing){.dtype = dtype}, &found));
+  *out_tensor = &found->tensor;
+  return TV_OK;
+}
+
+tv_status tv_weights_upload(tv_weights *weights, const tv_constant *constant, const tv_backend *device,
+                            tv_order order, const tv_tensor **out_tensor) {
+  const residence place = {device, order};
+  const form *found = NULL;
+  TV_TRY(find_form(weights, constant, NULL,
+                   (tv_packing){.parameters = &place, .parameter_bytes = sizeof place}, &found));
   *out_tensor = &found->tensor;
   return TV_OK;
 }

@@ -35,6 +35,10 @@ TV_MUST_USE tv_status tv_weights_pack_with(tv_weights *weights, const tv_constan
 // The constant as an ordinary tensor of that dtype, borrowed from `weights`.
 TV_MUST_USE tv_status tv_weights_get(tv_weights *weights, const tv_constant *constant, tv_dtype dtype,
                                      const tv_tensor **out_tensor);
+// Likewise, in its own dtype, but in that order in a device's memory.
+TV_MUST_USE tv_status tv_weights_upload(tv_weights *weights, const tv_constant *constant,
+                                        const struct tv_backend *device, tv_order order,
+                                        const tv_tensor **out_tensor);
 // Keeps a constant that has no form yet in memory until it gets one, so that its file may change meanwhile.
 TV_MUST_USE tv_status tv_weights_hold(tv_weights *weights, const tv_constant *constant);
 size_t tv_weights_bytes(tv_weights *weights);

@@ -63,10 +63,12 @@ struct tv_node {
   tv_dtype precision;    // What the user asks it to compute in, or TV_UNDEFINED for the file's type.
   bool precision_named;  // By its name or its type, and not by a glob or a blanket.
   const char *reason;    // Why it does not run where or how it was asked to, or NULL.
-  // Set while compiling. Nodes fuse only with others of their group: those of one device and one precision.
+  // Set while compiling. Nodes fuse only with others of their group: those of one precision.
   int group;
   bool sealed;  // A user's kernel computes it, so no pass may fold it, rewrite it or look through it.
   const struct tv_user_kernels *user_kernels;  // Where a sealed node finds that kernel.
+  const struct tv_backend *device;             // NULL for the CPU. Fusions do not cross devices either.
+  const char *fallback;                        // Why it is not on an earlier device; or NULL.
   bool removed;
   tv_node *previous;
   tv_node *next;

@@ -62,6 +62,8 @@ static tv_status add_node(const tv_edit *edit, const tv_draft *draft, tv_node **
   node->precision_named = root->precision_named;
   node->reason = root->reason;
   node->group = root->group;
+  node->device = root->device;
+  node->fallback = root->fallback;
   for (int index = 0; index < spec.input_count; index++) {
     tv_node_set_input(node, index, draft->inputs[index]);
   }

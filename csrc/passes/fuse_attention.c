@@ -35,7 +35,7 @@ typedef struct attention {
 // The producer, if the match may swallow it.
 static const tv_node *inner_node(const attention *found, const tv_value *value, int uses) {
   const tv_node *node = value->producer;
-  const bool inner = node != NULL && tv_node_is_plain(node) && node->group == found->root->group &&
+  const bool inner = node != NULL && tv_node_is_plain(node) && tv_nodes_can_fuse(node, found->root) &&
                      value->use_count == uses && value->output_count == 0;
   return inner && tv_value_shape(value)->rank >= 2 ? node : NULL;
 }
@@ -231,7 +231,7 @@ static tv_shape regrouped(const tv_shape *leading, const tv_shape *matrix) {
 static void follow_operand(const attention *found, operand *result, double *scale, const operand *query) {
   for (int link = 0; link < MAX_LINKS; link++) {
     const tv_node *node = result->value->producer;
-    if (node == NULL || node->group != found->root->group) {
+    if (node == NULL || !tv_nodes_can_fuse(node, found->root)) {
       return;
     }
     tv_value *earlier = scale != NULL ? unscaled(node, scale) : NULL;

@@ -105,7 +105,7 @@ static bool read_convolution(member *read) {
 static bool read_member(tv_node *node, member *out_member) {
   *out_member = (member){.node = node, .link = {.kind = TV_LINK_MAX_POOL, .finish = TV_FINISH_NONE}};
   const bool pools = tv_node_is(node, "MaxPool") && tv_node_output(node, 1) == NULL;
-  if (!(pools || tv_node_is(node, "Conv") || tv_node_is(node, "FusedConv")) ||
+  if (!(pools || tv_node_is(node, "Conv") || tv_node_is(node, "FusedConv")) || node->device != NULL ||
       !is_image(tv_node_input(node, 0)) || is_one_pixel(tv_node_input(node, 0))) {
     return false;
   }
@@ -120,8 +120,9 @@ static void extend(chain *found) {
     member *next = &found->members[found->count];
     if (last->narrows || last->product.residual != NULL ||
         !read_member(tv_value_only_user(last->node->outputs[0]), next) ||
-        next->node->group != last->node->group || tv_node_input(next->node, 0) != last->node->outputs[0] ||
-        next->link.kind == TV_LINK_DENSE || (has_channelwise && next->link.kind != TV_LINK_POINTWISE)) {
+        !tv_nodes_can_fuse(next->node, last->node) ||
+        tv_node_input(next->node, 0) != last->node->outputs[0] || next->link.kind == TV_LINK_DENSE ||
+        (has_channelwise && next->link.kind != TV_LINK_POINTWISE)) {
       return;
     }
     has_channelwise |= next->link.kind != TV_LINK_POINTWISE;
@@ -133,7 +134,7 @@ static void find_gate(const member *first, tv_draft *draft) {
   const tv_value *data = tv_node_input(first->node, 0);
   const tv_node *product = data->producer;
   if (first->link.kind != TV_LINK_POINTWISE || !tv_node_is(product, "Mul") ||
-      product->group != first->node->group || tv_value_only_user(data) == NULL) {
+      !tv_nodes_can_fuse(product, first->node) || tv_value_only_user(data) == NULL) {
     return;
   }
   tv_shape expected = *tv_value_shape(data);
@@ -162,7 +163,7 @@ static bool averages_channels(const tv_node *node) {
 
 static tv_node *find_mean(const tv_node *last) {
   for (const tv_use *use = last->outputs[0]->uses; use != NULL; use = use->next) {
-    if (averages_channels(use->node) && use->node->group == last->group) {
+    if (averages_channels(use->node) && tv_nodes_can_fuse(use->node, last)) {
       return use->node;
     }
   }

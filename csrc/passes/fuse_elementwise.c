@@ -76,7 +76,7 @@ static bool can_join(const cluster *nodes, const tv_value *value) {
   const tv_node *root = nodes->members[0];
   const tv_node *producer = value ? value->producer : NULL;
   if (!producer || nodes->count == MAX_MEMBERS || value->output_count > 0 || is_member(nodes, producer) ||
-      producer->group != root->group || !can_fuse(producer) ||
+      !tv_nodes_can_fuse(producer, root) || !can_fuse(producer) ||
       !tv_shape_equal(tv_value_shape(value), tv_value_shape(root->outputs[0]))) {
     return false;
   }

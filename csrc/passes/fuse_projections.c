@@ -111,7 +111,7 @@ static int find_siblings(const tv_node *root, tv_product siblings[MAX_MERGED]) {
   const tv_node *node = root->next;
   for (int distance = 0; count > 0 && count < MAX_MERGED && node != NULL && distance < MAX_DISTANCE;
        distance++) {
-    if (tv_node_input(node, 0) == siblings[0].data && node->group == root->group &&
+    if (tv_node_input(node, 0) == siblings[0].data && tv_nodes_can_fuse(node, root) &&
         read_projection(node, &siblings[count]) && siblings[count].weight_axis == siblings[0].weight_axis &&
         tv_value_dtype(siblings[count].weights) == tv_value_dtype(siblings[0].weights)) {
       count++;

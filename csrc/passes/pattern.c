@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "passes/term.h"
+#include "passes/clause.h"
 
 // No pattern comes near either.
 #define MAX_NAMES 64
@@ -23,7 +23,7 @@ struct tv_match {
 };
 
 typedef struct goal {
-  const tv_term *term;
+  const tv_clause *clause;
   tv_value *value;
   const tv_node *user;  // The node that has `value` as an input.
   bool shared;
@@ -99,60 +99,60 @@ static bool keeps_rank(const tv_value *constant, const tv_node *user) {
 }
 
 static bool solve_inputs(tv_match *match, const goal *first, bool swapped) {
-  const tv_term *term = first->term;
+  const tv_clause *clause = first->clause;
   const tv_node *node = first->value->producer;
-  goal inputs[TV_TERM_PARTS];
+  goal inputs[TV_CLAUSE_PARTS];
   const goal *next = first->next;
-  for (int index = term->part_count - 1; index >= 0; index--) {
-    inputs[index] = (goal){.term = term->parts[index],
+  for (int index = clause->part_count - 1; index >= 0; index--) {
+    inputs[index] = (goal){.clause = clause->parts[index],
                            .value = tv_node_input(node, swapped ? 1 - index : index),
                            .user = node,
-                           .shared = first->shared || term->shared,
+                           .shared = first->shared || clause->shared,
                            .next = next};
     next = &inputs[index];
   }
   return solve(match, next);
 }
 
-static bool has_matching_arity(const tv_node *node, const tv_term *term) {
+static bool has_matching_arity(const tv_node *node, const tv_clause *clause) {
   const tv_port *last = node->input_count > 0 ? tv_op_input(node->op, node->input_count - 1) : NULL;
   const bool variadic = last != NULL && (last->flags & TV_VARIADIC);
-  return !variadic || term->part_count == 0 || term->part_count == node->input_count;
+  return !variadic || clause->part_count == 0 || clause->part_count == node->input_count;
 }
 
 static bool solve_node(tv_match *match, const goal *first) {
-  const tv_term *term = first->term;
+  const tv_clause *clause = first->clause;
   tv_node *node = first->value->producer;
-  if (!tv_node_is(node, term->op) || first->value->output_index != 0 || !has_matching_arity(node, term) ||
+  if (!tv_node_is(node, clause->op) || first->value->output_index != 0 || !has_matching_arity(node, clause) ||
       match->node_count == MAX_NODES) {
     return false;
   }
-  const bool shared = first->shared || term->shared;
-  if (!shared && node->group != match->root->group) {
+  const bool shared = first->shared || clause->shared;
+  if (!shared && !tv_nodes_can_fuse(node, match->root)) {
     return false;
   }
   match->nodes[match->node_count] = node;
   match->shared[match->node_count++] = shared;
   const bool solved =
-      solve_inputs(match, first, false) || (term->commutes && solve_inputs(match, first, true));
+      solve_inputs(match, first, false) || (clause->commutes && solve_inputs(match, first, true));
   match->node_count--;
   return solved;
 }
 
-static bool solve_term(tv_match *match, const goal *first) {
-  const tv_term *term = first->term;
-  switch (term->kind) {
-    case TV_TERM_CONSTANT:
+static bool solve_clause(tv_match *match, const goal *first) {
+  const tv_clause *clause = first->clause;
+  switch (clause->kind) {
+    case TV_CLAUSE_CONSTANT:
       return tv_value_constant(first->value) != NULL && solve(match, first->next);
-    case TV_TERM_NUMBER:
-      return tv_value_is_about(first->value, term->number) && keeps_rank(first->value, first->user) &&
+    case TV_CLAUSE_NUMBER:
+      return tv_value_is_about(first->value, clause->number) && keeps_rank(first->value, first->user) &&
              solve(match, first->next);
-    case TV_TERM_NODE:
+    case TV_CLAUSE_NODE:
       return solve_node(match, first);
-    case TV_TERM_CHOICE:
-      for (int index = 0; index < term->part_count; index++) {
+    case TV_CLAUSE_CHOICE:
+      for (int index = 0; index < clause->part_count; index++) {
         goal alternative = *first;
-        alternative.term = term->parts[index];
+        alternative.clause = clause->parts[index];
         if (solve(match, &alternative)) {
           return true;
         }
@@ -167,38 +167,38 @@ static bool solve(tv_match *match, const goal *first) {
   if (first == NULL) {
     return apply(match);
   }
-  const tv_term *term = first->term;
+  const tv_clause *clause = first->clause;
   if (first->value == NULL) {
-    return term->kind == TV_TERM_ANYTHING && solve(match, first->next);
+    return clause->kind == TV_CLAUSE_ANYTHING && solve(match, first->next);
   }
-  const tv_value *bound = term->name != NULL ? tv_match_value(match, term->name) : first->value;
+  const tv_value *bound = clause->name != NULL ? tv_match_value(match, clause->name) : first->value;
   if (bound != NULL) {
-    return bound == first->value && solve_term(match, first);
+    return bound == first->value && solve_clause(match, first);
   }
   if (match->name_count == MAX_NAMES) {
     return false;
   }
-  match->names[match->name_count] = term->name;
+  match->names[match->name_count] = clause->name;
   match->values[match->name_count++] = first->value;
-  const bool solved = solve_term(match, first);
+  const bool solved = solve_clause(match, first);
   match->name_count--;
   return solved;
 }
 
 static tv_status visit_nodes(tv_graph *graph, const tv_fusion *fusions, size_t count, tv_region *region) {
-  const tv_term **terms = TV_REGION_NEW(region, const tv_term *, count);
-  if (terms == NULL) {
+  const tv_clause **clauses = TV_REGION_NEW(region, const tv_clause *, count);
+  if (clauses == NULL) {
     return tv_out_of_memory();
   }
   for (size_t index = 0; index < count; index++) {
-    TV_TRY(tv_term_parse(fusions[index].pattern, region, &terms[index]));
+    TV_TRY(tv_clause_parse(fusions[index].pattern, region, &clauses[index]));
   }
   tv_match match = {0};
   TV_FOR_EACH_NODE (node, graph) {
     match.root = node;
     for (size_t index = 0; index < count; index++) {
       match.fusion = &fusions[index];
-      if (solve(&match, &(goal){.term = terms[index], .value = tv_node_output(node, 0)})) {
+      if (solve(&match, &(goal){.clause = clauses[index], .value = tv_node_output(node, 0)})) {
         break;
       }
     }

@@ -12,6 +12,10 @@ bool tv_node_is(const tv_node *node, const char *op) {
          (tv_op_domain(node->op)[0] == '\0' || strcmp(node->op->domain, TV_DOMAIN) == 0);
 }
 
+bool tv_nodes_can_fuse(const tv_node *a, const tv_node *b) {
+  return a->group == b->group && a->device == b->device;
+}
+
 bool tv_node_is_unused(const tv_node *node) {
   for (int index = 0; index < node->output_count; index++) {
     if (tv_value_is_used(node->outputs[index])) {

@@ -15,6 +15,8 @@ static inline tv_dtype tv_value_dtype(const tv_value *value) {
 bool tv_node_is_plain(const tv_node *node);
 // Whether it is plain, and of that operator in the default domain or TV_DOMAIN. Accepts NULL.
 bool tv_node_is(const tv_node *node, const char *op);
+// Whether they are of one precision and on one device.
+bool tv_nodes_can_fuse(const tv_node *a, const tv_node *b);
 // Whether removing it would change nothing.
 bool tv_node_is_unused(const tv_node *node);
 

@@ -59,7 +59,8 @@ static bool must_wait_for_data(const step_plan *work) {
 
 static bool can_settle(const step_plan *work) {
   const tv_step *step = work->step;
-  if (work->fit.idle || step->has_subgraphs || step->node->sealed || (step->node->op->flags & TV_OP_RANDOM)) {
+  if (work->fit.idle || step->has_subgraphs || step->node->sealed || step->backend->memory ||
+      (step->node->op->flags & TV_OP_RANDOM)) {
     return false;
   }
   for (int input = 0; input < step->input_count; input++) {
@@ -90,6 +91,7 @@ static tv_status plan_late(const step_plan *work) {
     tv_tensor tensor = {.dtype = value->fact.type.dtype, .rank = TV_UNKNOWN_RANK};
     TV_TRY(value->use_count > 0 ? tv_sizes_describe(work->planner->sizes, &value->fact.type, &tensor)
                                 : TV_OK);
+    tensor.device = tv_backend_home(work->step->backend);
     TV_TRY(tv_planner_add_slot(work->planner, &tensor, tensor.rank == TV_UNKNOWN_RANK ? TV_LATE : TV_IN_ARENA,
                                &values_of(work)[work->step->input_count + output]));
   }
@@ -159,10 +161,12 @@ static tv_status provide_input(const step_plan *work, int input, int *out_slot) 
       return read_as(planner, wanted, copy, out_slot);
     }
   }
-  if (tv_planner_slot(planner, source)->home == TV_KNOWN && tv_tensor_bytes(wanted) <= MAX_SETTLED_BYTES) {
+  const tv_slot *given = tv_planner_slot(planner, source);
+  if (given->home == TV_KNOWN && !given->tensor.device && !wanted->device &&
+      tv_tensor_bytes(wanted) <= MAX_SETTLED_BYTES) {
     tv_tensor copy = *wanted;
     TV_TRY(tv_tensor_allocate(&copy, NULL));
-    work->step->backend->copy(&tv_planner_slot(planner, source)->tensor, &copy, NULL);
+    tv_tensor_copy(&given->tensor, &copy, NULL);
     return tv_planner_adopt(planner, &copy, out_slot);
   }
   TV_TRY(add_copy(work, &work->action->copies_before, source, wanted, out_slot));

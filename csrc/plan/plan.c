@@ -69,8 +69,9 @@ static tv_status add_outputs(tv_planner *planner) {
     tv_planner_touch(planner, *slot);
     const tv_slot *result = tv_planner_slot(planner, *slot);
     tv_buffer *buffer = tv_planner_buffer(planner, *slot);
-    if (buffer && buffer->home == TV_IN_ARENA && result->offset == 0 && result->tensor.dtype != TV_STRING &&
-        buffer->bytes == tv_tensor_bytes(&result->tensor) && tv_tensor_is_dense(&result->tensor)) {
+    if (buffer && buffer->home == TV_IN_ARENA && !buffer->device && result->offset == 0 &&
+        result->tensor.dtype != TV_STRING && buffer->bytes == tv_tensor_bytes(&result->tensor) &&
+        tv_tensor_is_dense(&result->tensor)) {
       buffer->home = TV_IN_OUTPUT;
       buffer->index = (int)index;
     }
@@ -78,24 +79,46 @@ static tv_status add_outputs(tv_planner *planner) {
   return TV_OK;
 }
 
-static tv_status place_buffers(tv_planner *planner, tv_region *passing) {
-  tv_plan *plan = planner->plan;
+// Gives the buffers in one memory their offsets.
+static tv_status fill_arena(const tv_planner *planner, const tv_backend *device, tv_region *passing,
+                            tv_arena_size *out_size) {
   tv_block *blocks = TV_REGION_NEW(passing, tv_block, planner->buffers.count);
   if (!blocks) {
     return tv_out_of_memory();
   }
   tv_buffer *buffers = planner->buffers.items;
   for (size_t index = 0; index < planner->buffers.count; index++) {
-    if (buffers[index].home == TV_IN_ARENA && buffers[index].whole < 0) {
+    if (buffers[index].home == TV_IN_ARENA && buffers[index].device == device && buffers[index].whole < 0) {
       blocks[buffers[index].earliest] = buffers[index].block;
     }
   }
-  TV_TRY(tv_arena_place(blocks, (int)planner->buffers.count, &plan->arena));
+  TV_TRY(tv_arena_place(blocks, (int)planner->buffers.count, out_size));
+  for (size_t index = 0; index < planner->buffers.count; index++) {
+    tv_buffer *buffer = &buffers[index];
+    if (buffer->device == device && buffer->whole < 0) {
+      buffer->block.offset = blocks[buffer->earliest].offset;
+    }
+    if (buffer->device == device && device) {
+      buffer->home = TV_ON_DEVICE;
+      buffer->index = planner->plan->device_count;
+    }
+  }
+  return TV_OK;
+}
+
+static tv_status place_buffers(tv_planner *planner, tv_region *passing) {
+  tv_plan *plan = planner->plan;
+  tv_buffer *buffers = planner->buffers.items;
+  TV_TRY(fill_arena(planner, NULL, passing, &plan->arena));
   for (size_t index = planner->buffers.count; index-- > 0;) {
     tv_buffer *buffer = &buffers[index];
-    if (buffer->whole < 0) {
-      buffer->block.offset = blocks[buffer->earliest].offset;
-    } else {
+    if (buffer->device && buffer->home == TV_IN_ARENA) {
+      tv_device_arena *arena = &plan->device_arenas[plan->device_count];
+      arena->device = buffer->device;
+      TV_TRY(fill_arena(planner, arena->device, passing, &arena->size));
+      plan->device_count++;
+    }
+    if (buffer->whole >= 0) {
       buffer->home = buffers[buffer->whole].home;
       buffer->index = buffers[buffer->whole].index;
       buffer->block.offset += buffers[buffer->whole].block.offset;

@@ -11,12 +11,14 @@
 #pragma once
 
 #include "plan/arena.h"
+#include "plan/placement.h"
 #include "plan/schedule.h"
 
 #define TV_NO_SLOT (-1)
 
 typedef enum tv_home {
   TV_IN_ARENA,
+  TV_ON_DEVICE,  // In a device's arena.
   TV_IN_INPUT,   // The caller's array.
   TV_IN_OUTPUT,  // The array that the caller will get.
   TV_KNOWN,      // A constant, or computed while planning. The slot's tensor has its data.
@@ -26,7 +28,7 @@ typedef enum tv_home {
 typedef struct tv_slot {
   tv_tensor tensor;
   tv_home home;
-  int index;       // Of the input or output.
+  int index;       // Of the input, the output or the device's arena.
   int64_t offset;  // In bytes, from the start of the arena, input or output.
 } tv_slot;
 
@@ -67,6 +69,11 @@ typedef struct tv_late_symbolic {
   int slot;
 } tv_late_symbolic;
 
+typedef struct tv_device_arena {
+  const tv_backend *device;
+  tv_arena_size size;
+} tv_device_arena;
+
 typedef struct tv_plan {
   const tv_schedule *schedule;
   tv_region region;
@@ -79,6 +86,8 @@ typedef struct tv_plan {
   int *outputs;          // Slots; one that is not TV_IN_OUTPUT at its own index is copied at the end.
   int *last_steps;       // For each slot that is TV_LATE: the last step that needs it.
   tv_arena_size arena;
+  int device_count;
+  tv_device_arena device_arenas[TV_MAX_DEVICES];
 } tv_plan;
 
 // `inputs` need no data, and `loose_axes` may be NULL. Gives NULL and no error if the shapes contradict what

@@ -24,7 +24,8 @@ tv_status tv_planner_add_slot(tv_planner *planner, const tv_tensor *tensor, tv_h
   size_t bytes = tv_tensor_bytes(tensor);
   tv_block block = {(size_t)tv_round_up((int64_t)bytes, TV_ALIGNMENT), planner->wave, planner->wave, 0};
   int index = (int)planner->buffers.count;
-  tv_buffer buffer = {.block = block, .home = home, .bytes = bytes, .whole = -1, .earliest = index};
+  tv_buffer buffer = {
+      .block = block, .home = home, .device = tensor->device, .bytes = bytes, .whole = -1, .earliest = index};
   TV_TRY(TV_ARRAY_PUSH(&planner->buffers, buffer));
   return push_slot(planner, &slot, index, out_slot);
 }

@@ -8,6 +8,7 @@
 typedef struct tv_buffer {
   tv_block block;
   tv_home home;
+  const tv_backend *device;  // Whose arena it is in, if not the host's.
   int index;
   size_t bytes;  // Exact, unlike the block's.
   int pending;   // Uses that are not planned yet. The graph's outputs count, and never get planned.

@@ -66,26 +66,35 @@ static int read_cores(PyObject *tuple, int *out_cores, int *out_count) {
 }
 
 static PyObject *context_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-  static char *names[] = {"threads", "cores", "parallel", "allocator", NULL};
+  static char *names[] = {"threads", "cores",    "parallel", "allocator", "devices",
+                          "absent",  "cpu_fp16", "strict",   NULL};
   tv_py_state *state = tv_py_state_of(type);
   int cores[TV_MAX_CORES];
   tv_context_options options = {.cores = cores};
   PyObject *core_tuple = NULL;
   int parallel = 0;
   PyObject *allocator = NULL;
-  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "iO!pO", names, &options.threads, &PyTuple_Type,
-                                   &core_tuple, &parallel, &allocator) ||
+  PyObject *devices = NULL;
+  int cpu_fp16 = 0;
+  int strict = 0;
+  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "iO!pOO!zpp", names, &options.threads, &PyTuple_Type,
+                                   &core_tuple, &parallel, &allocator, &PyList_Type, &devices,
+                                   &options.devices.absent, &cpu_fp16, &strict) ||
       read_cores(core_tuple, cores, &options.core_count) < 0) {
     return NULL;
   }
   options.parallel = parallel;
+  options.devices.cpu_fp16 = cpu_fp16;
+  options.devices.strict = strict;
   if (PyObject_TypeCheck(allocator, state->allocator_type)) {
     options.allocator = ((py_allocator *)allocator)->allocator;
   }
   tv_py_context *self = (tv_py_context *)PyType_GenericAlloc(type, 0);
-  if (self && tv_py_check(state, tv_context_create(&options, &self->context)) < 0) {
+  if (self && (tv_py_read_devices(state, devices, &options.devices) < 0 ||
+               tv_py_check(state, tv_context_create(&options, &self->context)) < 0)) {
     Py_CLEAR(self);
   }
+  tv_devices_release(&options.devices);
   return (PyObject *)self;
 }
 

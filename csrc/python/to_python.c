@@ -1,4 +1,5 @@
 // The engine's values as Python's objects.
+#include "backend/transfer.h"
 #include "python/numpy_api.h"
 #include "python/values.h"
 #include "tensor/collection.h"
@@ -68,13 +69,14 @@ static PyObject *copy_tensor(tv_py_state *state, const tv_tensor *tensor) {
   }
   tv_tensor target = *tensor;
   target.data = PyArray_DATA((PyArrayObject *)array);
+  target.device = NULL;
   tv_tensor_set_order(&target, tv_order_row_major());
   if (tensor->dtype == TV_STRING) {
     if (fill_strings(tensor, (PyObject **)target.data) < 0) {
       Py_CLEAR(array);
     }
-  } else if (tensor->data) {
-    tv_tensor_copy(tensor, &target, NULL);
+  } else if (tensor->data && tv_py_check(state, tv_transfer(NULL, tensor, &target, NULL)) < 0) {
+    Py_CLEAR(array);
   }
   return array;
 }

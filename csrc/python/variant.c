@@ -189,7 +189,9 @@ static PyObject *profile_call(tv_py_call *call, int runs) {
   PyObject *result = NULL;
   if (steps) {
     Py_ssize_t bytes = (Py_ssize_t)(profile.times.count * sizeof(double));
-    result = Py_BuildValue("NN", steps, PyBytes_FromStringAndSize((const char *)profile.times.items, bytes));
+    Py_ssize_t device_bytes = (Py_ssize_t)(profile.device_times.count * sizeof(double));
+    result = Py_BuildValue("NNN", steps, PyBytes_FromStringAndSize((const char *)profile.times.items, bytes),
+                           PyBytes_FromStringAndSize((const char *)profile.device_times.items, device_bytes));
   }
   tv_profile_free(&profile);
   return result;

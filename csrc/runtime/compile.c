@@ -2,10 +2,15 @@
 
 #include "cpu/backend.h"
 #include "passes/optimize.h"
+#include "passes/passes.h"
 #include "passes/precision.h"
 #include "runtime/control.h"
 
 static const tv_kernel *find_kernel(const tv_node *node, const tv_backend **out_backend) {
+  if (node->device) {
+    *out_backend = node->device;
+    return node->device->find_kernel(node->device, node);
+  }
   *out_backend = &tv_cpu_backend;
   const tv_kernel *kernel = tv_user_kernel_find(node, tv_cpu_backend.name);
   kernel = kernel ? kernel : tv_control_kernel(node);
@@ -54,6 +59,15 @@ static tv_status hold_unpacked_weights(const tv_schedule *schedule) {
   return TV_OK;
 }
 
+static tv_status place_source_nodes(tv_graph *graph, const tv_compile_options *options) {
+  tv_group_by_precision(graph);
+  TV_TRY(tv_place_partitions(graph, options->devices));
+  TV_TRY(options->optimize ? tv_clean_keeping_quantized(graph) : tv_graph_infer(graph));
+  TV_TRY(tv_place_nodes(graph, options->devices));
+  tv_place_precision(graph, options->devices);
+  return TV_OK;
+}
+
 static tv_status compile_copy(tv_graph *graph, const tv_compile_options *options, tv_temper temper,
                               tv_schedule **out_schedule) {
   name_input_sizes(graph, temper);
@@ -61,6 +75,8 @@ static tv_status compile_copy(tv_graph *graph, const tv_compile_options *options
     tv_dims_allow_assumptions(graph->dims);
   }
   TV_TRY(tv_user_kernels_bind(&options->user_kernels, graph));
+  const bool has_devices = options->devices->count > 0;
+  TV_TRY(has_devices ? place_source_nodes(graph, options) : TV_OK);
   tv_group_by_precision(graph);
   if (options->optimize) {
     TV_TRY(tv_optimize(graph));
@@ -69,6 +85,8 @@ static tv_status compile_copy(tv_graph *graph, const tv_compile_options *options
     TV_TRY(tv_convert_precision(graph));
   }
   TV_TRY(tv_trim_captures(graph));
+  TV_TRY(has_devices ? tv_place_nodes(graph, options->devices) : TV_OK);
+  TV_TRY(tv_place_explain(graph, options->devices));
   TV_TRY(tv_dims_status(graph->dims));
   tv_schedule_options scheduling = {
       .setting = {.options = &options->kernels, .weights = options->weights, .compile = options},

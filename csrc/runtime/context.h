@@ -1,8 +1,9 @@
-// Where models run: a pool of threads and, if they are to share their working memory, an allocator.
+// Where models run: devices, a pool of threads and, if they are to share their working memory, an allocator.
 #pragma once
 
 #include "base/allocator.h"
 #include "base/threads.h"
+#include "plan/placement.h"
 
 typedef struct tv_context_options {
   int threads;       // Counting the caller.
@@ -10,6 +11,7 @@ typedef struct tv_context_options {
   int core_count;
   bool parallel;            // Also run independent steps side by side.
   tv_allocator *allocator;  // Retained. With NULL, each model has its own.
+  tv_devices devices;       // Retained.
 } tv_context_options;
 
 // Immutable.
@@ -19,6 +21,8 @@ typedef struct tv_context {
   int threads;
   bool parallel;
   tv_allocator *allocator;
+  tv_devices devices;
+  tv_phrase absent;  // What `devices.absent` points to.
 } tv_context;
 
 TV_MUST_USE tv_status tv_context_create(const tv_context_options *options, tv_context **out_context);

@@ -1,5 +1,7 @@
 #include "runtime/executor.h"
 
+#include "backend/transfer.h"
+
 // Enough for the passing needs of nearly every late step, which then never reach the heap.
 #define PASSING_BYTES 8192
 // Between steps, the caller looks for a deadline or a signal after about this much work.
@@ -23,16 +25,17 @@ tv_step_info tv_step_describe(const tv_schedule *schedule, int index, const tv_a
   return info;
 }
 
-static void run_copies(const tv_frame *frame, const tv_step *step, const tv_copy *copy, tv_team *team) {
+static tv_status run_copies(const tv_frame *frame, const tv_step *step, const tv_copy *copy, tv_team *team) {
   for (; copy; copy = copy->next) {
-    step->backend->copy(&frame->tensors[copy->source], &frame->tensors[copy->target], team);
+    TV_TRY(tv_transfer(step->backend, &frame->tensors[copy->source], &frame->tensors[copy->target], team));
   }
+  return TV_OK;
 }
 
 static tv_status run_planned(const tv_frame *frame, int index, tv_run *run, tv_team *team) {
   const tv_step *step = &frame->plan->schedule->steps[index];
   const tv_action *action = &frame->plan->actions[index];
-  run_copies(frame, step, action->copies_before, team);
+  TV_TRY(run_copies(frame, step, action->copies_before, team));
   if (action->kind == TV_ACTION_RUN && !(team && team->interruption)) {
     char *scratch = action->scratch == TV_NO_SLOT ? NULL : frame->tensors[action->scratch].data;
     tv_tensor *const *arguments = &frame->operands[action->arguments];
@@ -52,8 +55,7 @@ static tv_status run_planned(const tv_frame *frame, int index, tv_run *run, tv_t
                     .run = run};
     TV_TRY(step->kernel->run(&call));
   }
-  run_copies(frame, step, action->copies_after, team);
-  return TV_OK;
+  return run_copies(frame, step, action->copies_after, team);
 }
 
 // Shows a step to the observer before it runs: `outputs` without their data, and in the node's own dtypes.
@@ -71,6 +73,7 @@ static tv_status announce(const tv_frame *frame, const tv_step_info *info, tv_te
       blanks[output].dtype = node->outputs[output]->fact.type.dtype;
       blanks[output].data = NULL;
       blanks[output].storage = NULL;
+      blanks[output].device = NULL;
       present[output] = &blanks[output];
     }
   }

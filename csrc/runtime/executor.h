@@ -22,7 +22,8 @@ typedef struct tv_frame {
   tv_binding *bindings;   // Of the slots that are not known, those in the arena first.
   size_t binding_count;
   size_t arena_binding_count;
-  char *arena;  // Where those point. The next run mostly gets the same.
+  char *arena;                             // Where those point. The next run mostly gets the same.
+  tv_blob *device_arenas[TV_MAX_DEVICES];  // Held during a run.
   // For a plan with loose axes, set before each run.
   const int64_t *sizes;
   tv_cache *caches;

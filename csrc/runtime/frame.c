@@ -1,4 +1,5 @@
 // Gives a frame its memory before a run, and hands the results over afterwards.
+#include "backend/transfer.h"
 #include "plan/sizes.h"
 #include "runtime/executor.h"
 
@@ -104,6 +105,9 @@ static void bind_planned(tv_frame *frame, const tv_tensor *inputs, char *arena) 
        next++) {
     if (next->home == TV_IN_ARENA) {
       next->tensor->data = arena + next->offset;
+    } else if (next->home == TV_ON_DEVICE) {
+      next->tensor->storage = frame->device_arenas[next->index];
+      next->tensor->data = (char *)next->tensor->storage->data + next->offset;
     } else if (next->home != TV_LATE) {
       const tv_tensor *whole =
           next->home == TV_IN_INPUT ? &inputs[next->index] : &frame->results[next->index];
@@ -151,10 +155,7 @@ static tv_status collect_result(const tv_frame *frame, const tv_run *run, size_t
   tv_tensor *result = &frame->results[index];
   if (destination->data) {
     TV_TRY(check_destination(plan->schedule->graph, index, value, destination));
-    if (value->data != destination->data) {
-      tv_tensor_copy(value, destination, run->team);
-    }
-    return TV_OK;
+    return value->data != destination->data ? tv_transfer(NULL, value, destination, run->team) : TV_OK;
   }
   if (result->storage) {
     return TV_OK;  // It was computed there.
@@ -169,13 +170,17 @@ static tv_status collect_result(const tv_frame *frame, const tv_run *run, size_t
   }
   TV_TRY(tv_tensor_init(result, value->dtype, value->rank, value->dims));
   TV_TRY(tv_tensor_allocate(result, tv_allocator_for_results(run->allocator)));
-  tv_tensor_copy(value, result, run->team);
-  return TV_OK;
+  return tv_transfer(NULL, value, result, run->team);
 }
 
 static tv_status run_in(tv_frame *frame, tv_run *run, const tv_tensor *inputs, const tv_tensor *outputs,
                         char *arena, tv_region *passing) {
   TV_TRY(allocate_results(frame, run, outputs));
+  for (int index = 0; index < frame->plan->device_count; index++) {
+    const tv_device_arena *wanted = &frame->plan->device_arenas[index];
+    TV_TRY(
+        wanted->device->memory->allocate(wanted->device, wanted->size.bytes, &frame->device_arenas[index]));
+  }
   bind_planned(frame, inputs, arena);
   TV_TRY(bind_late(frame, run, inputs, passing));
   TV_TRY(tv_frame_execute(frame, run));
@@ -212,6 +217,10 @@ tv_status tv_frame_run(tv_frame *frame, tv_run *run, const tv_tensor *inputs, tv
       outputs[index] = frame->results[index];
       frame->results[index].storage = NULL;
     }
+  }
+  for (int index = 0; index < plan->device_count; index++) {
+    tv_blob_release(frame->device_arenas[index]);
+    frame->device_arenas[index] = NULL;
   }
   tv_blob_release(arena);
   return status;

@@ -1,6 +1,7 @@
 // Finds memory for the outputs of a step that is fitted while the plan runs. In order of preference: the
 // place that the plan has for it, the end of the cache that it extends, an input that nobody needs any more,
 // and a block from the allocator.
+#include "backend/transfer.h"
 #include "runtime/executor.h"
 
 // A cache that is full moves to memory for half as much again, and this much more.
@@ -15,7 +16,7 @@ typedef struct late_step {
 } late_step;
 
 bool tv_is_sole_owner(const tv_tensor *tensor) {
-  return tensor->kind == TV_TENSOR && tensor->storage && tensor->dtype != TV_STRING &&
+  return tensor->kind == TV_TENSOR && tensor->storage && !tensor->device && tensor->dtype != TV_STRING &&
          atomic_load(&tensor->storage->references) == 1 && tensor->data == tensor->storage->data &&
          tensor->storage->size == tv_tensor_bytes(tensor);
 }
@@ -98,7 +99,7 @@ static tv_status place_output(const late_step *work, int output, const tv_run *r
   int slot = work->slots[work->step->input_count + output];
   const tv_tensor *target = &work->frame->tensors[slot];
   tv_tensor *result = work->fit->outputs[output];
-  if (result->rank == TV_UNKNOWN_RANK || placement->mode == TV_VIEW ||
+  if (result->rank == TV_UNKNOWN_RANK || result->device || placement->mode == TV_VIEW ||
       result->dtype != work->step->node->outputs[output]->fact.type.dtype) {
     return TV_OK;
   }
@@ -143,10 +144,7 @@ static tv_status copy_into_place(const tv_tensor *result, const tv_tensor *targe
                : tv_fail(TV_SHAPE_ERROR, "it gives %s where the graph's shapes say %s",
                          tv_tensor_phrase(result).text, tv_tensor_phrase(target).text);
   }
-  if (result->data != target->data) {
-    tv_tensor_copy(result, target, team);
-  }
-  return TV_OK;
+  return result->data != target->data || result->device ? tv_transfer(NULL, result, target, team) : TV_OK;
 }
 
 tv_status tv_frame_run_late(const tv_frame *frame, int index, const tv_fit *fit, tv_run *run,

@@ -23,6 +23,9 @@ static tv_status note_step(void *context, const tv_step_info *step, const tv_ten
   if (node->output_count > 0 && outputs[0] && outputs[0]->kind == TV_TENSOR) {
     noted.result = *outputs[0];
   }
+  if (node->device && node->device->memory) {
+    profile->timer = node->device->memory;
+  }
   if (step->late) {
     noted.info.bytes = total_bytes(inputs, node->input_count) + total_bytes(outputs, node->output_count);
   }
@@ -38,7 +41,12 @@ static tv_status note_end(void *context, const tv_step_info *step, const tv_tens
   (void)step;
   (void)inputs;
   (void)outputs;
-  return note_time(context);
+  tv_profile *profile = context;
+  if (profile->timer) {
+    TV_TRY(TV_ARRAY_PUSH(&profile->device_times, profile->timer->stop_timing()));
+    profile->timer->start_timing();
+  }
+  return note_time(profile);
 }
 
 static tv_status run_once(tv_program *program, tv_run *run, const tv_tensor *inputs, tv_tensor *outputs) {
@@ -53,8 +61,14 @@ static tv_status run_once(tv_program *program, tv_run *run, const tv_tensor *inp
 static tv_status time_run(tv_program *program, tv_run *run, const tv_tensor *inputs, tv_tensor *outputs,
                           tv_profile *profile) {
   TV_TRY(note_time(profile));
-  TV_TRY(run_once(program, run, inputs, outputs));
-  return note_time(profile);
+  if (profile->timer) {
+    profile->timer->start_timing();
+  }
+  tv_status status = run_once(program, run, inputs, outputs);
+  if (profile->timer) {
+    profile->timer->stop_timing();
+  }
+  return status ? status : note_time(profile);
 }
 
 tv_status tv_program_profile(tv_program *program, tv_run *run, const tv_tensor *inputs, int runs,
@@ -78,4 +92,5 @@ tv_status tv_program_profile(tv_program *program, tv_run *run, const tv_tensor *
 void tv_profile_free(tv_profile *profile) {
   tv_free(profile->steps.items);
   tv_free(profile->times.items);
+  tv_free(profile->device_times.items);
 }

@@ -13,6 +13,9 @@ typedef struct tv_profile {
   TV_ARRAY(tv_profiled_step) steps;
   // Clock readings. For each run: its start, that of its first step, the end of each step, and its own end.
   TV_ARRAY(double) times;
+  // For each step of each run, if any step is on a device with its own memory: the time that it reports.
+  TV_ARRAY(double) device_times;
+  const tv_device_memory *timer;
 } tv_profile;
 
 // Runs once to warm up, and then `runs` times.

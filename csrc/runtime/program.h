@@ -9,8 +9,8 @@
 // a second, cautious compilation that assumes nothing, so callers never notice.
 #pragma once
 
-#include "backend/backend.h"
 #include "backend/user_kernels.h"
+#include "plan/placement.h"
 
 typedef struct tv_program tv_program;
 
@@ -19,8 +19,9 @@ typedef struct tv_compile_options {
   bool parallel;  // Also run independent steps side by side.
   tv_kernel_options kernels;
   tv_user_kernels user_kernels;
-  tv_weights *weights;  // Retained.
-  int threads;          // The largest team that will run it.
+  const tv_devices *devices;  // They must outlive the program.
+  tv_weights *weights;        // Retained.
+  int threads;                // The largest team that will run it.
 } tv_compile_options;
 
 // Retains `source`, which must be sorted and verified and must not change afterwards. All its inputs are fed,

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from tolva._build import __version__, build_info
 from tolva._context import Allocator, Context
+from tolva._devices import CPU, Delegate, DeviceInfo, FallbackWarning, OpenCL, devices
 from tolva._errors import (
     ConfigError,
     DeviceError,
@@ -27,6 +28,7 @@ from tolva._state import State
 _LAZY = {
     "Conversion": "_convert",
     "Graph": "_graph",
+    "NPU": "delegates",
     "Node": "_node",
     "Tensor": "_node",
     "attr": "_custom",
@@ -35,6 +37,7 @@ _LAZY = {
     "dynamic": "_custom",
     "get_include": "_custom",
     "inference": "_custom",
+    "delegates": None,
     "infershape": None,
     "kernel": "_custom",
     "load": "_graph",
@@ -51,7 +54,7 @@ _LAZY = {
 }
 
 if _TYPE_CHECKING:
-    from tolva import infershape, ops, ort, testing
+    from tolva import delegates, infershape, ops, ort, testing
     from tolva._convert import Conversion, convert
     from tolva._custom import (
         attr,
@@ -69,6 +72,7 @@ if _TYPE_CHECKING:
     from tolva._graph import Graph, load
     from tolva._node import Node, Tensor
     from tolva._profile import Profile
+    from tolva.delegates import NPU
 else:
 
     def __getattr__(name: str) -> object:
@@ -82,18 +86,24 @@ else:
 
 
 __all__ = [
+    "CPU",
+    "NPU",
     "Allocator",
     "ConfigError",
     "Context",
     "Conversion",
+    "Delegate",
     "DeviceError",
+    "DeviceInfo",
     "Error",
+    "FallbackWarning",
     "Graph",
     "InputError",
     "LimitError",
     "Model",
     "ModelError",
     "Node",
+    "OpenCL",
     "Plan",
     "Profile",
     "Result",
@@ -109,6 +119,8 @@ __all__ = [
     "attr",
     "build_info",
     "convert",
+    "delegates",
+    "devices",
     "dynamic",
     "get_include",
     "inference",

@@ -1,4 +1,4 @@
-"""Where models run: threads, cores and working memory."""
+"""Where models run: devices, threads, cores and working memory."""
 
 import operator
 import sys
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from tolva import _core
+from tolva import _core, _devices
 from tolva._errors import ConfigError
 from tolva._text import byte_size
 
@@ -91,7 +91,10 @@ def _default_threads(cores: tuple[int, ...]) -> int:
 
 
 class Context:
-    """The threads and the memory that models run with. Models that share a context share its threads.
+    """The devices, threads and memory that models run with. Models that share a context share its threads.
+
+    Each node goes to the first of `devices` that supports it, and else to the CPU. With `strict`, a missing
+    device, or tensor arithmetic that falls to a later one, is a DeviceError.
 
     `threads` counts the caller; by default it is what the affinity mask and the cgroup's quota allow.
     `affinity` is "big", "little" or a list of cores. `parallel` also runs independent branches side by side.
@@ -100,28 +103,53 @@ class Context:
 
     def __init__(
         self,
+        devices: Iterable[_devices.Device | str] | _devices.Device | str | None = None,
         *,
         threads: int | None = None,
         affinity: Affinity = None,
         parallel: bool = False,
         allocator: Allocator | None = None,
+        strict: bool = False,
     ) -> None:
         if not isinstance(allocator, Allocator | None):
             raise ConfigError(f"allocator must be a tolva.Allocator, not {type(allocator).__name__}")
+        listed = _devices.checked(devices)
         cores = _chosen_cores(affinity)
         self._threads = (
             _default_threads(cores) if threads is None else whole_number(threads, "threads", 1, _MAX_CORES)
         )
         # As given, so that a copy in another process works out its own defaults.
         self._settings: dict[str, Any] = {
+            "devices": listed,
             "threads": threads,
             "affinity": affinity
             if isinstance(affinity, str) or not isinstance(affinity, Iterable)
             else list(cores),
             "parallel": bool(parallel),
             "allocator": allocator,
+            "strict": bool(strict),
         }
-        self._native = _core.Context(self._threads, cores, parallel, allocator._native if allocator else None)
+        opened = _devices.open_all(listed, strict)
+        self._devices = (*opened.others, opened.cpu)
+        self._native = _core.Context(
+            self._threads,
+            cores,
+            parallel,
+            allocator._native if allocator else None,
+            opened.native,
+            "; ".join(opened.missing) or None,
+            opened.cpu.fp16,
+            strict,
+        )
+
+    @property
+    def devices(self) -> tuple[_devices.Device, ...]:
+        """Those that are present, in order of preference. The last is the CPU."""
+        return self._devices
+
+    @property
+    def strict(self) -> bool:
+        return bool(self._settings["strict"])
 
     @property
     def threads(self) -> int:

@@ -143,6 +143,17 @@ def extract(
     return part
 
 
+def alone(node: Node) -> Graph:
+    """A graph of one node, which has no bodies, and its constants."""
+    sources = dict.fromkeys(node._sources())
+    fed = [tensor for tensor in sources if not isinstance(tensor.node, Const)]
+    _assembly.settle(fed, insist=True)
+    cuts = [Data._of(t.name, _attributes.redeclare(t._known(), None, None, None), None) for t in fed]
+    tensors = {tensor: cut._tensor() for tensor, cut in zip(fed, cuts, strict=True)}
+    _copy_nodes([*(tensor.node for tensor in sources if tensor not in tensors), node], tensors)
+    return Graph(node.name, cuts, [tensors[tensor] for tensor in node._outputs if tensor._kept])
+
+
 def _redirect(
     graph: Graph, old: Tensor, new: Tensor, spared: set[Node], undo: list[tuple[Any, str, Any]]
 ) -> None:

@@ -71,16 +71,23 @@ class Profile(Tabular):
     """Each step's time, as the median of `runs`. `seconds` is that of a whole run.
 
     `overhead` is the part of a run that is in no step: finding its plan and memory, and copying results out.
+    A step on an OpenCL device has the time that the device reports for its kernels and copies.
     """
 
-    def __init__(self, steps: Sequence[tuple[Step, Shape]], readings: bytes) -> None:
+    def __init__(self, steps: Sequence[tuple[Step, Shape]], readings: bytes, device_readings: bytes) -> None:
         # A row for each run: its start, that of its first step, the end of each step, and its own end.
         self._clock = np.frombuffer(readings, np.float64).reshape(-1, len(steps) + 3)
         spans = np.diff(self._clock)
+        durations = spans[:, 1:-1]
+        if device_readings:
+            on_device = [step.device == "opencl" for step, _ in steps]
+            durations = np.where(
+                on_device, np.frombuffer(device_readings).reshape(durations.shape), durations
+            )
         names = [field.name for field in fields(Step)]
         self.steps = tuple(
             TimedStep(**{name: getattr(step, name) for name in names}, shape=shape, seconds=float(seconds))
-            for (step, shape), seconds in zip(steps, np.median(spans[:, 1:-1], axis=0), strict=True)
+            for (step, shape), seconds in zip(steps, np.median(durations, axis=0), strict=True)
         )
         self.runs = len(spans)
         self.seconds = float(np.median(spans.sum(axis=1)))

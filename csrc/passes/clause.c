@@ -1,5 +1,5 @@
 // Recursive descent. Optional nodes and products of three become choices here, so the matcher knows neither.
-#include "passes/term.h"
+#include "passes/clause.h"
 
 #include <math.h>
 #include <string.h>
@@ -15,20 +15,20 @@ typedef struct parser {
   tv_region *region;
   bool malformed;
   bool out_of_memory;
-  tv_term spare;  // Stands in for new terms once memory has run out.
+  tv_clause spare;  // Stands in for new clauses once memory has run out.
 } parser;
 
-static tv_term *parse_choice(parser *state);
+static tv_clause *parse_choice(parser *state);
 
-static tv_term *new_term(parser *state, tv_term term) {
-  tv_term *made = tv_region_copy(state->region, &term, 1, sizeof term);
+static tv_clause *new_clause(parser *state, tv_clause clause) {
+  tv_clause *made = tv_region_copy(state->region, &clause, 1, sizeof clause);
   state->out_of_memory |= made == NULL;
   return made != NULL ? made : &state->spare;
 }
 
-static void add_part(parser *state, tv_term *term, const tv_term *part) {
-  if (term->part_count < TV_TERM_PARTS) {
-    term->parts[term->part_count++] = part;
+static void add_part(parser *state, tv_clause *clause, const tv_clause *part) {
+  if (clause->part_count < TV_CLAUSE_PARTS) {
+    clause->parts[clause->part_count++] = part;
   } else {
     state->malformed = true;
   }
@@ -79,22 +79,22 @@ static bool commutes(const char *op) {
   return false;
 }
 
-static tv_term *associate(parser *state, const tv_term *triple) {
-  tv_term choice = {.kind = TV_TERM_CHOICE};
+static tv_clause *associate(parser *state, const tv_clause *triple) {
+  tv_clause choice = {.kind = TV_CLAUSE_CHOICE};
   for (int outside = 0; outside < 3; outside++) {
-    tv_term pair = *triple;
+    tv_clause pair = *triple;
     pair.part_count = 2;
     pair.parts[0] = triple->parts[outside == 0 ? 1 : 0];
     pair.parts[1] = triple->parts[outside == 2 ? 1 : 2];
-    pair.parts[0] = new_term(state, pair);
+    pair.parts[0] = new_clause(state, pair);
     pair.parts[1] = triple->parts[outside];
-    add_part(state, &choice, new_term(state, pair));
+    add_part(state, &choice, new_clause(state, pair));
   }
-  return new_term(state, choice);
+  return new_clause(state, choice);
 }
 
-static tv_term *parse_node(parser *state) {
-  tv_term node = {.kind = TV_TERM_NODE, .shared = take(state, "~")};
+static tv_clause *parse_node(parser *state) {
+  tv_clause node = {.kind = TV_CLAUSE_NODE, .shared = take(state, "~")};
   node.op = parse_word(state);
   const bool optional = take(state, "?");
   if (take(state, "(")) {
@@ -104,17 +104,19 @@ static tv_term *parse_node(parser *state) {
     state->malformed |= !take(state, ")");
   }
   node.commutes = node.part_count >= 2 && commutes(node.op);
-  tv_term *term = node.commutes && node.part_count == 3 ? associate(state, &node) : new_term(state, node);
+  tv_clause *clause =
+      node.commutes && node.part_count == 3 ? associate(state, &node) : new_clause(state, node);
   if (!optional) {
-    return term;
+    return clause;
   }
   state->malformed |= node.part_count == 0;
-  return new_term(state, (tv_term){.kind = TV_TERM_CHOICE, .part_count = 2, .parts = {term, node.parts[0]}});
+  return new_clause(state,
+                    (tv_clause){.kind = TV_CLAUSE_CHOICE, .part_count = 2, .parts = {clause, node.parts[0]}});
 }
 
-static tv_term *parse_item(parser *state) {
+static tv_clause *parse_item(parser *state) {
   if (take(state, "(")) {
-    tv_term *inner = parse_choice(state);
+    tv_clause *inner = parse_choice(state);
     state->malformed |= !take(state, ")");
     return inner;
   }
@@ -122,35 +124,35 @@ static tv_term *parse_item(parser *state) {
     return parse_node(state);
   }
   if (is_next(state, "-" DIGITS)) {
-    return new_term(state, (tv_term){.kind = TV_TERM_NUMBER, .number = parse_number(state)});
+    return new_clause(state, (tv_clause){.kind = TV_CLAUSE_NUMBER, .number = parse_number(state)});
   }
   if (take(state, "_")) {
-    return new_term(state, (tv_term){.kind = TV_TERM_ANYTHING});
+    return new_clause(state, (tv_clause){.kind = TV_CLAUSE_ANYTHING});
   }
-  tv_term term = {.kind = take(state, "#") ? TV_TERM_CONSTANT : TV_TERM_VALUE};
-  term.name = parse_word(state);
+  tv_clause clause = {.kind = take(state, "#") ? TV_CLAUSE_CONSTANT : TV_CLAUSE_VALUE};
+  clause.name = parse_word(state);
   if (take(state, "=")) {
-    term.kind = TV_TERM_CHOICE;
-    add_part(state, &term, parse_item(state));
+    clause.kind = TV_CLAUSE_CHOICE;
+    add_part(state, &clause, parse_item(state));
   }
-  return new_term(state, term);
+  return new_clause(state, clause);
 }
 
-static tv_term *parse_choice(parser *state) {
-  tv_term *first = parse_item(state);
+static tv_clause *parse_choice(parser *state) {
+  tv_clause *first = parse_item(state);
   if (!is_next(state, "|")) {
     return first;
   }
-  tv_term choice = {.kind = TV_TERM_CHOICE, .part_count = 1, .parts = {first}};
+  tv_clause choice = {.kind = TV_CLAUSE_CHOICE, .part_count = 1, .parts = {first}};
   while (take(state, "|")) {
     add_part(state, &choice, parse_item(state));
   }
-  return new_term(state, choice);
+  return new_clause(state, choice);
 }
 
-tv_status tv_term_parse(const char *pattern, tv_region *region, const tv_term **out_term) {
+tv_status tv_clause_parse(const char *pattern, tv_region *region, const tv_clause **out_clause) {
   parser state = {.next = pattern, .region = region};
-  *out_term = parse_choice(&state);
+  *out_clause = parse_choice(&state);
   if (state.out_of_memory) {
     return tv_out_of_memory();
   }

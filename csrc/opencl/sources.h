@@ -1,0 +1,6 @@
+// The text of the files in kernels/ that devices compile.
+#pragma once
+
+#define TV_CL_SOURCE(name, file) extern const char tv_cl_##name##_source[];
+#include "opencl/sources.def"
+#undef TV_CL_SOURCE

@@ -1,0 +1,104 @@
+// A delegate that is a Python object; see tolva._devices.Delegate for the three methods that are called.
+#include "backend/delegate.h"
+
+#include "python/builder.h"
+#include "python/runtime.h"
+#include "python/values.h"
+
+typedef struct python_delegate {
+  tv_delegate base;
+  tv_py_state *state;
+  PyObject *object;
+} python_delegate;
+
+// Python gets a copy, since it may go on adding to the graph's table of dimensions.
+static tv_status call_with_graph(const python_delegate *delegate, const char *method, const tv_graph *graph,
+                                 PyObject **out_result) {
+  tv_graph *copy = NULL;
+  TV_TRY(tv_graph_clone(graph, &copy));
+  PyObject *argument = tv_py_graph_new(delegate->state, copy);
+  tv_graph_release(copy);
+  *out_result = argument ? PyObject_CallMethod(delegate->object, method, "N", argument) : NULL;
+  return *out_result ? TV_OK : tv_py_catch();
+}
+
+static tv_status choose(tv_delegate *delegate, const tv_graph *graph, bool *out_taken) {
+  PyGILState_STATE lock = PyGILState_Ensure();
+  PyObject *names = NULL;
+  tv_status status = call_with_graph((python_delegate *)delegate, "_choose", graph, &names);
+  for (const tv_node *node = graph->first; node && !status; node = node->next) {
+    PyObject *name = tv_py_text(node->name);
+    const int found = name ? PySet_Contains(names, name) : -1;
+    out_taken[node->id] = found > 0;
+    status = found < 0 ? tv_py_catch() : TV_OK;
+    Py_XDECREF(name);
+  }
+  Py_XDECREF(names);
+  PyGILState_Release(lock);
+  return status;
+}
+
+static tv_status compile(tv_delegate *delegate, tv_graph *partition, void **out_compiled) {
+  PyGILState_STATE lock = PyGILState_Ensure();
+  PyObject *compiled = NULL;
+  tv_status status = call_with_graph((python_delegate *)delegate, "_compile", partition, &compiled);
+  PyGILState_Release(lock);
+  *out_compiled = compiled;
+  return status;
+}
+
+static PyObject *copy_inputs(tv_py_state *state, const tv_call *call) {
+  PyObject *inputs = PyList_New(0);
+  for (int input = 0; inputs && input < call->input_count; input++) {
+    tv_py_append(&inputs, tv_py_copy_value(state, call->inputs[input]));
+  }
+  return inputs;
+}
+
+static tv_status give_output(tv_py_state *state, const tv_call *call, int output, PyObject *array) {
+  tv_tensor value = {0};
+  if (!array || tv_py_to_tensor(state, array, call->node->outputs[output]->fact.type.dtype, &value) < 0) {
+    return tv_py_catch();
+  }
+  tv_status status = tv_delegate_give(call, output, &value);
+  tv_tensor_release(&value);
+  return status;
+}
+
+static tv_status run(tv_delegate *delegate, void *compiled, const tv_call *call) {
+  tv_py_state *state = ((python_delegate *)delegate)->state;
+  PyGILState_STATE lock = PyGILState_Ensure();
+  PyObject *inputs = copy_inputs(state, call);
+  PyObject *outputs = inputs ? PyObject_CallFunctionObjArgs(compiled, inputs, NULL) : NULL;
+  tv_status status = outputs ? TV_OK : tv_py_catch();
+  for (int output = 0; !status && output < call->output_count; output++) {
+    status = give_output(state, call, output, PyList_GetItem(outputs, output));
+  }
+  Py_XDECREF(outputs);
+  Py_XDECREF(inputs);
+  PyGILState_Release(lock);
+  return status;
+}
+
+static void release(tv_delegate *Py_UNUSED(delegate), void *compiled) {
+  tv_py_release_object(compiled);
+}
+
+static void destroy(tv_delegate *delegate) {
+  tv_py_release_object(((python_delegate *)delegate)->object);
+  tv_free(delegate);
+}
+
+tv_status tv_py_delegate_create(tv_py_state *state, const char *name, PyObject *object,
+                                tv_delegate **out_delegate) {
+  static const tv_delegate_functions FUNCTIONS = {choose, compile, run, release, destroy};
+  python_delegate *delegate = tv_allocate(1, sizeof *delegate);
+  if (!delegate) {
+    return tv_out_of_memory();
+  }
+  tv_delegate_init(&delegate->base, name, &FUNCTIONS);
+  delegate->state = state;
+  delegate->object = Py_NewRef(object);
+  *out_delegate = &delegate->base;
+  return TV_OK;
+}

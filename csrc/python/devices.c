@@ -1,0 +1,77 @@
+// Finding devices, and opening those that a context lists.
+#include "opencl/opencl.h"
+#include "python/builder.h"
+#include "python/runtime.h"
+
+#define BACKEND_CAPSULE "tolva.backend"
+
+static PyObject *opencl_devices(PyObject *module, PyObject *Py_UNUSED(unused)) {
+  int count = 0;
+  PyThreadState *thread = PyEval_SaveThread();
+  tv_status status = tv_opencl_count(&count);
+  PyEval_RestoreThread(thread);
+  PyObject *list = tv_py_check(PyModule_GetState(module), status) < 0 ? NULL : PyList_New(0);
+  for (int index = 0; list && index < count; index++) {
+    const tv_opencl_info *info = tv_opencl_describe(index);
+    tv_py_append(&list,
+                 Py_BuildValue("NNNsKN", tv_py_text(info->name.text), tv_py_text(info->platform.text),
+                               tv_py_text(info->driver.text), info->kind,
+                               (unsigned long long)info->memory_bytes, PyBool_FromLong(info->computes_half)));
+  }
+  return list;
+}
+
+static PyObject *open_opencl(PyObject *module, PyObject *arguments) {
+  int index = 0;
+  int tune = 0;
+  if (!PyArg_ParseTuple(arguments, "ip", &index, &tune)) {
+    return NULL;
+  }
+  const tv_backend *backend = NULL;
+  PyThreadState *thread = PyEval_SaveThread();
+  tv_status status = tv_opencl_open(index, tune, &backend);
+  PyEval_RestoreThread(thread);
+  return tv_py_check(PyModule_GetState(module), status) < 0
+             ? NULL
+             : PyCapsule_New((void *)backend, BACKEND_CAPSULE, NULL);
+}
+
+static int read_device(tv_py_state *state, PyObject *entry, tv_device *device) {
+  const char *name = NULL;
+  PyObject *opened = NULL;
+  int fp16 = 0;
+  if (!PyArg_ParseTuple(entry, "sOp", &name, &opened, &fp16)) {
+    return -1;
+  }
+  *device = (tv_device){.fp16 = fp16};
+  if (PyCapsule_IsValid(opened, BACKEND_CAPSULE)) {
+    device->backend = PyCapsule_GetPointer(opened, BACKEND_CAPSULE);
+    return 0;
+  }
+  if (tv_py_check(state, tv_py_delegate_create(state, name, opened, &device->delegate)) < 0) {
+    return -1;
+  }
+  device->backend = &device->delegate->backend;
+  return 0;
+}
+
+int tv_py_read_devices(tv_py_state *state, PyObject *entries, tv_devices *devices) {
+  if (PyList_Size(entries) > TV_MAX_DEVICES) {
+    return tv_py_check(state, tv_fail(TV_CONFIG_ERROR, "a context takes at most %d devices", TV_MAX_DEVICES));
+  }
+  for (; devices->count < PyList_Size(entries); devices->count++) {
+    if (read_device(state, PyList_GetItem(entries, devices->count), &devices->items[devices->count]) < 0) {
+      return -1;
+    }
+  }
+  return 0;
+}
+
+PyMethodDef tv_py_device_functions[] = {
+    {"opencl_devices", opencl_devices, METH_NOARGS,
+     "opencl_devices()\n--\n\nEach device's name, platform, driver, kind, memory and whether it computes in "
+     "half."},
+    {"open_opencl", open_opencl, METH_VARARGS,
+     "open_opencl(index, tune, /)\n--\n\nA device's backend, for a context."},
+    {0},
+};
