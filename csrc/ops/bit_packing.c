@@ -41,7 +41,7 @@ static tv_dim count_words(tv_dims *dims, const tv_code_groups *groups, tv_dim co
 
 static tv_status infer_packing(tv_infer *infer) {
   const tv_fact *count = tv_infer_input(infer, 1);
-  tv_code_groups groups;
+  tv_code_groups groups = {0};
   TV_TRY(tv_code_groups_read(infer->node, &groups));
   TV_TRY(count ? tv_infer_check_scalar(infer, 1) : tv_infer_dtype_attribute(infer, "output_type", TV_UINT8));
   tv_shape *output = tv_infer_output_shape(infer, 0);

@@ -117,7 +117,7 @@ tv_status tv_einsum_read_term(const tv_infer *infer, int operand, tv_einsum_term
 // Sizes of 1 broadcast between operands, but the sides of a diagonal must be equal.
 static tv_status merge_sizes(const tv_infer *infer, int input, tv_dim *sizes) {
   const tv_shape *shape = tv_infer_shape(infer, input);
-  tv_einsum_term term;
+  tv_einsum_term term = {0};
   TV_TRY(tv_einsum_read_term(infer, input, &term));
   for (int axis = 0; axis < term.rank; axis++) {
     for (int other = 0; other < axis; other++) {
@@ -143,7 +143,7 @@ static tv_status infer_equation(tv_infer *infer) {
   for (int input = 0; input < infer->input_count; input++) {
     TV_TRY(merge_sizes(infer, input, sizes));
   }
-  tv_einsum_term term;
+  tv_einsum_term term = {0};
   TV_TRY(tv_einsum_read_term(infer, infer->input_count, &term));
   tv_shape *output = tv_infer_output_shape(infer, 0);
   output->rank = term.rank;

@@ -333,7 +333,7 @@ static tv_status prepare_plain(tv_prepare *prepare) {
   if (!state->packed) {
     return tv_out_of_memory();
   }
-  state->packed += -(uintptr_t)state->packed % TV_ALIGNMENT / sizeof(float);
+  state->packed = (float *)((char *)state->packed + -(uintptr_t)state->packed % TV_ALIGNMENT);
   tv_gemm_pack(tv_micro_get(), (tv_matrix){state->model.vectors, 1, features}, features, targets,
                state->packed);
   return tv_predictor_numbers(prepare, "intercepts", targets, true, TV_FLOAT32, prepare->region,

@@ -118,7 +118,7 @@ static tv_status run_non_zero(const tv_call *call) {
   for (int axis = 0; axis < input->rank; axis++) {
     int64_t *coordinates = (int64_t *)call->outputs[0]->data + axis * count;
     const int64_t stride = tv_dims_product(input->dims, axis + 1, input->rank);
-    if (stride == 1) {
+    if (stride <= 1) {
       memcpy(coordinates, positions, (size_t)count * sizeof *positions);
       memset(positions, 0, (size_t)count * sizeof *positions);
       continue;
