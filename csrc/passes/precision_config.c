@@ -238,16 +238,16 @@ static tv_status parse_line(parser *state, span line) {
   if (length_of(without_comment(line)) == 0) {
     return TV_OK;
   }
-  tv_precision_rule rule = {.line = state->line};
-  const char *separator = find_separator(line, '=', &rule.dtype);
   span section = without_comment(line);
-  if (!separator && drop_prefix(&section, "[") && drop_suffix(&section, "]") &&
+  if (drop_prefix(&section, "[") && drop_suffix(&section, "]") &&
       !memchr(section.begin, '=', length_of(section))) {
     return enter_section(state, trim(unquote(trim(section))));
   }
   if (!state->in_plan) {
     return TV_OK;
   }
+  tv_precision_rule rule = {.line = state->line};
+  const char *separator = find_separator(line, '=', &rule.dtype);
   if (!separator && !memchr(line.begin, '=', length_of(without_comment(line)))) {
     separator = find_separator(line, ':', &rule.dtype);
   }

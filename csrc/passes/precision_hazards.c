@@ -139,7 +139,9 @@ static unsigned traits_of_input(const tv_hazards *hazards, const tv_node *node, 
   if (port && (port->flags & TV_SHAPE_ONLY)) {
     return FROM_SIZES;
   }
-  if (value->is_input) {
+  // A table is data, even if positions pick its rows.
+  if (value->is_input ||
+      (value->constant && tv_tensor_bytes(&value->constant->tensor) > TV_SMALL_CONSTANT_BYTES)) {
     return FROM_DATA;
   }
   const bool symbolic = !value->producer && !value->constant;

@@ -14,9 +14,6 @@ static int read_rule(tv_py_state *state, PyObject *pair, tv_precision_rules *rul
   }
   tv_precision_rule rule = {.key = name != Py_None ? PyBytes_AsString(name) : NULL};
   tv_status status = tv_precision_parse_dtype(word, &rule.dtype);
-  if (status && rule.key) {
-    status = tv_status_context(status, "precision of '%s'", rule.key);
-  }
   status = status ? status : tv_precision_add_rule(rules, rule);
   Py_DECREF(name);
   return tv_py_check(state, status);
@@ -77,7 +74,19 @@ static PyObject *with_precision(PyObject *module, PyObject *arguments) {
   return capsule;
 }
 
+static PyObject *precision_name(PyObject *module, PyObject *arguments) {
+  const char *word = NULL;
+  tv_dtype dtype = TV_UNDEFINED;
+  if (!PyArg_ParseTuple(arguments, "s", &word) ||
+      tv_py_check(PyModule_GetState(module), tv_precision_parse_dtype(word, &dtype)) < 0) {
+    return NULL;
+  }
+  return PyUnicode_FromString(tv_dtype_name(dtype));
+}
+
 PyMethodDef tv_py_precision_functions[] = {
+    {"precision_name", TV_PY_METHOD(precision_name), METH_VARARGS,
+     "precision_name(word, /)\n--\n\nNumPy's name for the float that a word such as 'fp16' means."},
     {"with_precision", TV_PY_METHOD(with_precision), METH_VARARGS,
      "with_precision(source, config, rules, warn, /)\n--\n\n"
      "The capsule of a graph whose nodes know their precision, from a config's bytes and (key, dtype) "

@@ -32,6 +32,7 @@ _LAZY = {
     "Node": "_node",
     "Tensor": "_node",
     "attr": "_custom",
+    "Tuning": "_tuning",
     "backend": None,
     "convert": "_convert",
     "dynamic": "_custom",
@@ -51,6 +52,7 @@ _LAZY = {
     "required": "_custom",
     "testing": None,
     "unregister": "_custom",
+    "tune_precision": "_tune",
 }
 
 if _TYPE_CHECKING:
@@ -72,6 +74,8 @@ if _TYPE_CHECKING:
     from tolva._graph import Graph, load
     from tolva._node import Node, Tensor
     from tolva._profile import Profile
+    from tolva._tune import tune_precision
+    from tolva._tuning import Tuning
     from tolva.delegates import NPU
 else:
 
@@ -114,6 +118,7 @@ __all__ = [
     "Stopped",
     "Tensor",
     "TensorInfo",
+    "Tuning",
     "UnsupportedError",
     "__version__",
     "attr",
@@ -135,5 +140,6 @@ __all__ = [
     "register_op",
     "required",
     "testing",
+    "tune_precision",
     "unregister",
 ]

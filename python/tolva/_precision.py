@@ -28,22 +28,22 @@ class _Planned:
         return self._capsule
 
 
-def dtype_word(dtype: Any) -> str:
-    """A string as it is, or the name of a NumPy type."""
+def dtype_name(dtype: Any) -> str:
+    """NumPy's name for a precision, which may be given by any usual name or as a NumPy type."""
     if isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic)):
-        return np.dtype(dtype).name
+        dtype = np.dtype(dtype).name
     if not isinstance(dtype, str):
         raise ConfigError(f"a precision is 'float32', 'float16' or 'bfloat16', not {dtype!r}")
-    return printable(dtype.strip())
+    return _core.precision_name(printable(dtype.strip()))
 
 
 def _rules(precision: Precision | None) -> tuple[tuple[str | None, str], ...]:
     if not isinstance(precision, Mapping):
-        return () if precision is None else ((None, dtype_word(precision)),)
+        return () if precision is None else ((None, dtype_name(precision)),)
     for key in precision:
         if not isinstance(key, str) or "\0" in key:
             raise ConfigError(f"a key of precision is a node's name, a glob or 'type:Op', not {key!r}")
-    return tuple((key, dtype_word(dtype)) for key, dtype in precision.items())
+    return tuple((key, dtype_name(dtype)) for key, dtype in precision.items())
 
 
 def _read(config: Config | None) -> bytes:

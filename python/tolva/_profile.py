@@ -11,12 +11,10 @@ import numpy as np
 
 from tolva._info import Shape
 from tolva._plan import Step
-from tolva._text import Table, Tabular, byte_size, printable
+from tolva._text import Table, Tabular, byte_size, plot_label, printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_LABEL_LETTERS = 48
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,8 +125,8 @@ class Profile(Tabular):
             ax = plt.subplots(figsize=(8, 1.2 + 0.28 * len(slowest)), layout="constrained")[1]
         for kind in dict.fromkeys(step.type for step in slowest):
             places = [place for place, step in enumerate(slowest) if step.type == kind]
-            ax.barh(places, [slowest[place].seconds * 1e3 for place in places], label=_label(kind))
-        ax.set_yticks(range(len(slowest)), [_label(step.name) for step in slowest])
+            ax.barh(places, [slowest[place].seconds * 1e3 for place in places], label=plot_label(kind))
+        ax.set_yticks(range(len(slowest)), [plot_label(step.name) for step in slowest])
         ax.set_ylim(len(slowest), -1)
         ax.set_xlabel("milliseconds")
         ax.set_title(
@@ -154,9 +152,3 @@ class Profile(Tabular):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes every run in Chrome's trace format, which Perfetto opens."""
         Path(path).write_text(json.dumps({"traceEvents": list(self._events())}), "ascii")
-
-
-def _label(text: str) -> str:
-    """The text's end, safe from matplotlib, which reads what is between dollar signs as a formula."""
-    text = printable(text)
-    return (text if len(text) <= _LABEL_LETTERS else "…" + text[1 - _LABEL_LETTERS :]).replace("$", r"\$")

@@ -5,12 +5,20 @@ import html
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+_LABEL_LETTERS = 48
+
 
 def printable(text: str) -> str:
     """The text with whatever a terminal would act on, or could not encode, written as an escape."""
     if text.isprintable():
         return text
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def plot_label(text: str) -> str:
+    """The text's end, safe from matplotlib, which reads what is between dollar signs as a formula."""
+    text = printable(text)
+    return (text if len(text) <= _LABEL_LETTERS else "…" + text[1 - _LABEL_LETTERS :]).replace("$", r"\$")
 
 
 def suggestion(wanted: object, names: Iterable[str]) -> str:

@@ -1,0 +1,207 @@
+"""What `precision=` does to a model."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from onnx import helper, numpy_helper
+
+import tolva
+from tests.precision.networks import classifier, distance, dtypes, named_model, narrowed
+from tests.support import parse_model, random, run_oracle
+
+both_ways = pytest.mark.parametrize("optimize", [True, False])
+
+
+def reason_of(model, node):
+    return next(step.reason for step in model.plan if node in step.nodes)
+
+
+@both_ways
+@pytest.mark.parametrize(("dtype", "bound"), [("float16", 5e-3), ("bfloat16", 5e-2)])
+def test_a_blanket_narrows_all_but_the_sensitive(dtype, bound, optimize):
+    source, feed = classifier()
+    model = tolva.Model(source, precision=dtype, optimize=optimize)
+    (y,) = model.run(feed)
+    assert (y.dtype, model.inputs[0].dtype, model.outputs[0].dtype) == (np.float32,) * 3
+    assert bound / 100 < distance(y, run_oracle(source, feed)[0]) < bound
+    assert dtypes(model) == dict.fromkeys(dtypes(model), dtype) | {"head/softmax": "float32"}
+    assert "sensitive" in reason_of(model, "head/softmax")
+    assert [step.nodes for step in model.plan if step.type == "Cast"] == [(), ()]
+    assert model.plan.weight_bytes < 0.55 * tolva.Model(source, optimize=optimize).plan.weight_bytes
+
+
+def test_float32_changes_nothing():
+    source, feed = classifier()
+    plain, asked = tolva.Model(source), tolva.Model(source, precision={"conv1": "float32", "head/*": "fp32"})
+    assert asked.plan.steps == plain.plan.steps
+    assert asked(**feed).tobytes() == plain(**feed).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("precision", "expected"),
+    [
+        ({"conv1": "float16"}, {"conv1"}),
+        ({"type:Conv": np.float16}, {"conv1", "conv2"}),
+        ({"conv2": "float32", "conv?": "half", "type:Conv": "float32"}, {"conv1"}),
+        ({"conv*": "float16", "*1": "float32"}, {"conv2"}),
+        ({"*1": "float32", "conv[12]": "float16"}, {"conv1", "conv2"}),
+        ({"head/*": "float16"}, {"head/fc"}),
+        ({"head/softmax": "float16"}, {"head/softmax"}),
+        ({"type:Softmax": "float16", "type:TopK": "float16"}, {"head/softmax"}),
+    ],
+)
+def test_the_most_specific_rule_wins_and_fusions_respect_it(precision, expected):
+    source, feed = classifier()
+    model = tolva.Model(source, precision=precision)
+    assert narrowed(model) == expected
+    assert distance(model(**feed), run_oracle(source, feed)[0]) < 5e-3
+
+
+@both_ways
+def test_results_are_really_rounded(optimize):
+    feed = {"x": np.float32([2049, 35000, 1 / 3])}
+    source = named_model([("twice", "Add", ["x", "x"]), ("less", "Sub", ["twice", "x"])], feed)
+    seen = {}
+    model = tolva.Model(source, precision={"twice": "float16"}, optimize=optimize)
+    (y,) = model.run(
+        feed, after=lambda ins, outs, step: seen.update({step.name: (ins[0].dtype, outs[0].dtype)})
+    )
+    assert y.tolist() == [2047, np.inf, np.float32(2 * np.float16(1 / 3)) - np.float32(1 / 3)]
+    assert (seen["twice"], seen["less"]) == ((np.float16, np.float16), (np.float32, np.float32))
+    assert model.run(feed, outputs=["twice:0"])[0].dtype == np.float32
+
+
+def test_sums_accumulate_in_float32():
+    feed = {"x": np.ones((3, 4096), np.float32)}
+    steps = [("fc", "MatMul", ["x", "w"]), ("sum", "ReduceSum", ["x"])]
+    source = named_model(steps, feed, {"w": np.ones((4096, 8), np.float32)}, ["fc", "sum"])
+    product, total = tolva.Model(source, precision={"fc": "float16", "sum": "bfloat16"}).run(feed)
+    assert (product == 4096).all()
+    assert total.item() == 3 * 4096
+
+
+@both_ways
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_mask_with_a_huge_constant_stays_wide(dtype, optimize):
+    feed = {"x": random(6, 16), "mask": np.float32([[0, 0, 1, 0, 1, 1], [1] * 6] * 3)}
+    constants = {"lowest": np.finfo(np.float32).min, "w": random(16, 6), "v": random(6, 16)}
+    steps = [
+        ("scores", "MatMul", ["x", "w"]),
+        ("bias", "Mul", ["mask", "lowest"]),
+        ("masked", "Add", ["scores", "bias"]),
+        ("soft", "Softmax", ["masked"]),
+        ("gate", "Tanh", ["soft"]),
+        ("out", "MatMul", ["gate", "v"]),
+    ]
+    source = named_model(steps, feed, constants)
+    model = tolva.Model(source, precision=dtype, optimize=optimize)
+    assert distance(model(**feed), run_oracle(source, feed)[0]) < 0.03
+    assert narrowed(model) - {"scores"} == {"gate", "out"}
+    assert "huge constant" in reason_of(model, "masked")
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "text",
+    [
+        "s = Mul(x, x)  m = ReduceMean(s)  e = Add(m, eps)  r = Sqrt(e)  y = Div(x, r)",
+        "t = Div(x, ten)  e = Exp(t)  n = Neg(e)  s = ReduceSum(n)  y = Div(n, s)",
+        "z = Sub(x, x)  d = Max(z, eps)  q = Div(z, d)  y = Add(q, ten)",
+        "f = Cast<to=1>(positions)  a = Mul(f, ten)  y = Sin(a)",
+        "f = Mul(fraction, ten)  g = Floor(f)  i = Cast<to=7>(g)  y = Cast<to=1>(i)",
+    ],
+)
+def test_a_blanket_spares_what_would_overflow_or_must_be_exact(text, optimize):
+    feed = {"x": 100 * random(40, 50), "positions": np.arange(9000), "fraction": np.float32([499.99, 300.11])}
+    source = parse_model(text, feed, ["y"], {"eps": np.float32(1e-12), "ten": np.float32(10)})
+    model = tolva.Model(source, precision="float16", optimize=optimize)
+    assert distance(model(**feed), run_oracle(source, feed)[0]) < (0.02 if "Exp" in text else 1e-4)
+
+
+@both_ways
+def test_arithmetic_on_sizes_is_never_touched(optimize):
+    feed = {"x": random(4099)}
+    text = """n = Shape(x)  f = Cast<to=1>(n)  h = Mul(f, half)  c = Ceil(h)  end = Cast<to=7>(c)
+              s = Slice(x, zero, end)  y = Mul(s, half)"""
+    source = parse_model(text, feed, ["y"], {"half": np.float32(0.5), "zero": [0]}, shapes={"x": ["n"]})
+    model = tolva.Model(source, precision={"type:Mul": "float16"}, optimize=optimize)
+    assert model(**feed).shape == (2050,)
+    assert narrowed(model) == {"Mul_6"}
+
+
+def test_a_cache_passes_through_unchanged():
+    feed = {"past": random(5, 16), "x": random(1, 16)}
+    steps = [("key", "MatMul", ["x", "w"]), ("present", "Concat", ["past", "key"], {"axis": 0})]
+    model = tolva.Model(named_model(steps, feed, {"w": random(16, 16)}), precision="float16")
+    np.testing.assert_array_equal(model(**feed)[:5], feed["past"])
+    assert narrowed(model) == {"key"}
+
+
+def test_an_operator_without_the_type_says_so():
+    feed = {"x": random(9)}
+    source = named_model([("shrink", "Shrink", ["x"])], feed)
+    model = tolva.Model(source, precision={"shrink": "bfloat16"})
+    assert reason_of(model, "shrink") == "not bfloat16: the operator does not take that type"
+    np.testing.assert_array_equal(model(**feed), run_oracle(source, feed)[0])
+
+
+@pytest.mark.parametrize("constant", [True, False])
+def test_names_reach_into_bodies(constant):
+    def branch(name):
+        node = helper.make_node("Neg", ["x"], [f"{name}_y"], name)
+        return helper.make_graph([node], name, [], [helper.make_tensor_value_info(f"{name}_y", 1, [1])])
+
+    flag = {"flag": np.array(True)}
+    feed = {"x": np.float32([2049])} | ({} if constant else flag)
+    steps = [("if", "If", ["flag"], {"then_branch": branch("yes"), "else_branch": branch("no")})]
+    source = named_model(steps, feed, flag if constant else None)
+    assert tolva.Model(source, precision={"yes": "float16"})(**feed) == -2048
+    assert tolva.Model(source, precision={"no": "float16"})(**feed) == -2049
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_a_model_saved_in_16_bits_runs_on_the_same_kernels_or_widens(dtype):
+    source, feed = classifier()
+    asked = tolva.Model(
+        source, precision={"*": np.dtype(dtype), "type:Softmax": "float32", "head/softmax": dtype}
+    )
+    expected = asked(**feed)
+    source.opset_import[0].version = 22
+    source.graph.input[0].type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    for tensor in source.graph.initializer:
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(dtype), tensor.name))
+    saved = tolva.Model(source)
+    np.testing.assert_array_equal(saved(**feed).astype(np.float32), expected)
+    assert [step.kernel for step in saved.plan] == [step.kernel for step in asked.plan if step.type != "Cast"]
+    wide = tolva.Model(source, precision="float32")
+    assert (narrowed(wide), wide(**feed).dtype) == (set(), dtype)
+
+
+def test_a_converted_file_keeps_the_plan(tmp_path):
+    source, feed = classifier()
+    precision = {"*": "float16", "conv2": "float32", "head/fc": "bfloat16"}
+    direct = tolva.Model(source, precision=precision)
+    path = tolva.convert(source, tmp_path / "net.tolva", precision=precision)
+    assert dtypes(tolva.Model(path)) == dtypes(direct)
+    assert tolva.Model(path)(**feed).tobytes() == direct(**feed).tobytes()
+    assert narrowed(tolva.Model(path, precision="float32")) == set()
+
+
+@pytest.mark.parametrize(
+    ("precision", "message"),
+    [
+        ("float17", "'float17' is no precision"),
+        ("int8", "weights="),
+        (16, "not 16"),
+        ({"conv1": None}, "not None"),
+        ({1: "float16"}, "not 1"),
+        ({"conv_1": "float16"}, "did you mean 'conv1'"),
+        ({"conv1:0": "float16"}, "is a tensor.*'conv1'"),
+        ({"Conv": "float16"}, "type:Conv"),
+        ({"tail/*": "float16"}, "no node matches"),
+        ({"type:Convv": "float16"}, "did you mean 'Conv'"),
+    ],
+)
+def test_a_wrong_rule_is_explained(precision, message):
+    with pytest.raises(tolva.ConfigError, match=message):
+        tolva.Model(classifier()[0], precision=precision)
