@@ -52,7 +52,7 @@ def coerce(value: object, dtype: DType | None) -> Array:
     if dtype.kind == "b":
         array = np.asarray(array != 0)
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.require(_cast(array, dtype), requirements="CAE")
+        return np.require(_cast(array, dtype), requirements=("C", "A"))
 
 
 def _is_narrow(dtype: DType) -> bool:

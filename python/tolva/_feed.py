@@ -36,18 +36,20 @@ def by_name(feed: Feed, inputs: Sequence[str], optional: Collection[str]) -> dic
 
 
 def from_call(inputs: Sequence[str], positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
+    if not positional:
+        return dict(named)
     feed = by_name(positional, inputs, optional=inputs)
     for name in feed.keys() & named.keys():
         raise InputError(f"input {name!r} was given twice: by position and by name")
     return feed | dict(named)
 
 
-def check_names(names: Iterable[Any], inputs: Sequence[str], known: Collection[str]) -> None:
-    """`known` has the `inputs`, and those that need not be fed."""
+def check_names(names: Iterable[Any], inputs: Sequence[str], known: Collection[str] = ()) -> None:
+    """`known` may add names that need not be fed, and is searched first."""
     for name in names:
-        if name not in known:
+        if name not in known and name not in inputs:
             raise InputError(
-                f"the model has no input {name!r}; it takes {_count(inputs)}{suggestion(name, known)}"
+                f"the model has no input {name!r}; it takes {_count(inputs)}{suggestion(name, [*inputs, *known])}"
             )
 
 

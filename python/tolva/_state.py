@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from tolva._model import Model
 
 _NO_AXIS = -1
+# The key of the route that has the model's own outputs, and overrides no initializer.
+_USUAL: tuple[None, frozenset[str]] = (None, frozenset())
 # The words by which exporters tell a cache's input from its output.
 _TENSE = re.compile(r"^(?:past|present)(?:_key_values?(?=[._]\d))?")
 
@@ -73,22 +75,23 @@ def _named_axis(past: TensorInfo, present: TensorInfo, fed_symbols: set[object])
 
 def _checked_pairs(model: "Model", carry: Mapping[str, str] | None) -> list[tuple[TensorInfo, TensorInfo]]:
     inputs, outputs = model.inputs, model.outputs
+    input_names, output_names = inputs.keys(), outputs.keys()
     if carry is None:
-        carry = usual_pairs(inputs.keys(), outputs.keys())
+        carry = usual_pairs(input_names, output_names)
     if not isinstance(carry, Mapping):
         raise InputError(
             f"carry maps the names of outputs to those of inputs; it is no {type(carry).__name__}"
         )
-    pairs = []
+    pairs: list[tuple[TensorInfo, TensorInfo]] = []
     for output, name in carry.items():
-        if output not in outputs.keys():  # noqa: SIM118, as it is no dict
+        if output not in output_names:
             hint = (
                 "; carry goes from outputs to inputs"
-                if output in inputs
-                else suggestion(output, outputs.keys())
+                if output in input_names
+                else suggestion(output, output_names)
             )
             raise InputError(f"the model has no output {output!r}{hint}")
-        _feed.check_names([name], inputs.keys(), inputs.keys())
+        _feed.check_names([name], input_names)
         past, present = inputs[name], outputs[output]
         if any(past is taken for taken, _ in pairs):
             raise InputError(f"two outputs are carried to input {name!r}")
@@ -124,11 +127,14 @@ class State:
     may share a model, each on one thread at a time.
     """
 
+    _native: _core.State
+    _started: bool
+
     def __init__(self, model: "Model", carry: Mapping[str, str] | None = None) -> None:
         self._model = model
         pairs = _checked_pairs(model, carry)
         names = {past.name for past, _ in pairs}
-        self._input_names = tuple(name for name in model.inputs.keys() if name not in names)  # noqa: SIM118
+        self._input_names = tuple(name for name in model._input_names if name not in names)
         fed_symbols: set[object] = {
             dim for name in self._input_names for dim in model.inputs[name].shape or ()
         }
@@ -160,15 +166,22 @@ class State:
 
         A list feeds the inputs that are not carried. A failed run leaves the state as it was.
         """
-        model = self._model
-        named = feed if type(feed) is dict else _feed.by_name(feed, self._input_names, model._optional)
-        route = self._route(_feed.output_names(outputs), frozenset(named.keys() & model._defaults))
-        if not self._started or named.keys() != route.fed:
+        route = (
+            self._routes.get(_USUAL)
+            if outputs is None and self._started and self._variants is self._model._variants
+            else None
+        )
+        if route is not None and type(feed) is dict and feed.keys() == route.fed:
+            named = feed
+        else:
+            named = _feed.by_name(feed, self._input_names, self._model._optional)
+            route = self._route(_feed.output_names(outputs), frozenset(named.keys() & self._model._defaults))
             named = self._completed(named, route)
-        values = [...] * len(route.places)
+        values: list[Any] = [...] * len(route.places)
         for name, value in named.items():
             values[route.places[name]] = None if value is ... else value
-        _feed.check_hooks(before, after)
+        if before is not None or after is not None:
+            _feed.check_hooks(before, after)
         items = self._native.run(
             route.variant, route.links, values, route.shown, before, after, _feed.seconds(timeout)
         )

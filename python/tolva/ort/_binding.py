@@ -27,7 +27,7 @@ def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> Any:
     if dtype.hasobject or (size and not address):
         raise InputError(f"{dtype} values cannot be bound at address {address}")
     return np.frombuffer(
-        (ctypes.c_char * size).from_address(address) if size else bytearray(), dtype
+        memoryview((ctypes.c_char * size).from_address(address) if size else bytearray()), dtype
     ).reshape(shape)
 
 
