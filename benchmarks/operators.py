@@ -274,17 +274,22 @@ def main() -> None:
     parser.add_argument("--only", default="", help="operators whose names contain this")
     parser.add_argument("--seconds", type=float, default=0.1, help="for each operator and engine")
     arguments = parser.parse_args()
-    lines, slow = [], []
+    lines, faults = [], []
     for operator in (item for family in arguments.family or FAMILIES for item in FAMILIES[family]()):
-        if arguments.only in operator.title:
+        if arguments.only not in operator.title:
+            continue
+        try:
             ours, theirs = time_operator(operator, arguments.seconds)
-            lines.append(
-                [operator.title, report.figure(ours, 1e6), report.figure(theirs, 1e6), f"{ours / theirs:.2f}"]
-            )
-            slow += [operator.title] if ours > SLOWEST_RATIO * theirs else []
+        except (NotImplementedError, AssertionError) as error:
+            faults.append(f"{operator.title} is not timed: {error}")
+            continue
+        times = [report.figure(seconds, 1e6) for seconds in (ours, theirs)]
+        lines.append([operator.title, *times, f"{ours / theirs:.2f}"])
+        if ours > SLOWEST_RATIO * theirs:
+            faults.append(f"{operator.title} takes {ours / theirs:.1f} times as long")
     print(report.table(["operator", "tolva, µs", "ONNX Runtime, µs", "ratio"], lines))
-    if slow:
-        raise SystemExit(f"More than {SLOWEST_RATIO} times slower: {', '.join(slow)}")
+    if faults:
+        raise SystemExit("\n".join(faults))
 
 
 if __name__ == "__main__":
