@@ -88,6 +88,7 @@ typedef struct attend_job {
   const tv_micro *micro;
   int64_t queries;
   int64_t parts;  // of each head's queries
+  int64_t tasks;
   bool by_rows;
 } attend_job;
 
@@ -131,16 +132,24 @@ static tv_attention_head describe_head(const tv_attention *attention, int64_t he
   return result;
 }
 
+static tv_attention_head describe_task(const attend_job *job, int64_t task) {
+  const int64_t size = job->by_rows ? 1 : job->micro->attention->panel_queries;
+  const int64_t first = task % job->parts * size;
+  return describe_head(job->attention, task / job->parts,
+                       (tv_span){first, tv_min(first + size, job->queries)});
+}
+
 static void attend_parts(void *context, int64_t begin, int64_t end, int worker) {
   const attend_job *job = context;
   const tv_micro_attention *kernels = job->micro->attention;
+  tv_attention_head next = describe_task(job, begin);
   for (int64_t task = begin; task < end; task++) {
-    const int64_t part = task % job->parts;
-    const int64_t first = part * kernels->panel_queries;
-    const tv_span queries = job->by_rows
-                                ? (tv_span){part, part + 1}
-                                : (tv_span){first, tv_min(first + kernels->panel_queries, job->queries)};
-    const tv_attention_head head = describe_head(job->attention, task / job->parts, queries);
+    tv_attention_head head = next;
+    next = describe_task(job, tv_min(task + 1, job->tasks - 1));
+    head.next_queries = next.queries;
+    head.next_query_count = next.query_count;
+    head.next_keys = next.keys;
+    head.next_values = next.values;
     (job->by_rows ? kernels->attend_row : kernels->attend_panel)(&head,
                                                                  tv_call_worker_scratch(job->call, worker));
   }
@@ -151,12 +160,13 @@ void tv_attend(const tv_call *call, const tv_attention *attention) {
   if (tv_tensor_count(output) == 0) {
     return;
   }
-  attend_job job = {call, attention, tv_micro_get(), tv_size_from_end(output, 2), 0, false};
+  attend_job job = {
+      .call = call, .attention = attention, .micro = tv_micro_get(), .queries = tv_size_from_end(output, 2)};
   job.by_rows = goes_by_rows(job.micro, job.queries);
   job.parts = job.by_rows ? job.queries : tv_divide_up(job.queries, job.micro->attention->panel_queries);
+  job.tasks = tv_dims_product(output->dims, 0, output->rank - 2) * job.parts;
   const int64_t depths = tv_size_from_end(attention->query, 1) + tv_size_from_end(output, 1);
   const int64_t cost = tv_min(tv_size_from_end(attention->value, 2), INT32_MAX) * tv_min(depths, INT16_MAX) *
                        tv_divide_up(job.queries / job.parts, job.micro->width / 2);
-  tv_parallel_range(call->team, tv_dims_product(output->dims, 0, output->rank - 2) * job.parts, cost,
-                    attend_parts, &job);
+  tv_parallel_range(call->team, job.tasks, cost, attend_parts, &job);
 }

@@ -35,6 +35,12 @@ typedef struct tv_attention_head {
   int64_t value_stride;
   int64_t output_stride;
 
+  // What the next call will read, to be fetched meanwhile.
+  const float *next_queries;
+  int64_t next_query_count;
+  const float *next_keys;
+  const float *next_values;
+
   // Query i sees only the keys from band_first + i up to, but not including, band_end + i.
   int64_t band_first;
   int64_t band_end;

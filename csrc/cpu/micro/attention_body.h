@@ -15,6 +15,9 @@ enum {
   ATTENTION_VECTORS = 3,
   ATTENTION_LANES = ATTENTION_VECTORS * TV_VEC_WIDTH,
   ATTENTION_KEYS = 128,
+  ATTENTION_INTERLEAVED = TV_VEC_REGISTERS /
+      4,  // exponentials that are computed in step, since each is one long chain
+  ATTENTION_LINE_FLOATS = 16,
   ATTENTION_ROW_VECTORS = 4,  // of one query's result, summed in one pass over the values
 };
 
@@ -28,9 +31,34 @@ typedef struct attention_product {
   const float *b;
   float *c;
   const float *rescale;  // or NULL
+  // Optional. Each tile fetches one cache line of each of as many rows as it has steps: of these values, and
+  // after them of these keys.
+  const tv_attention_head *head;
+  const float *next_values;
+  const float *next_keys;
 } attention_product;
 
+typedef struct attention_prefetch {
+  uintptr_t address;
+  uintptr_t step;
+} attention_prefetch;
+
+TV_INLINE attention_prefetch attention_plan_prefetch(const attention_product *product, int64_t row) {
+  const tv_attention_head *head = product->head;
+  const int64_t column = row / ATTENTION_ROWS * ATTENTION_LINE_FLOATS;
+  const int64_t key_column =
+      column - (product->rows + ATTENTION_LINE_FLOATS - 1) / ATTENTION_LINE_FLOATS * ATTENTION_LINE_FLOATS;
+  if (head == NULL || key_column >= head->depth) {
+    return (attention_prefetch){(uintptr_t)product->b, 0};
+  }
+  return key_column < 0 ? (attention_prefetch){(uintptr_t)(product->next_values + column),
+                                               head->value_stride * sizeof(float)}
+                        : (attention_prefetch){(uintptr_t)(product->next_keys + key_column),
+                                               head->key_stride * sizeof(float)};
+}
+
 TV_INLINE void attention_tile(const attention_product *product, int64_t row, int vectors) {
+  attention_prefetch prefetch = attention_plan_prefetch(product, row);
   const float *a[ATTENTION_ROWS];
   tv_vec sums[ATTENTION_ROWS][ATTENTION_VECTORS];
   float *c = product->c + row * ATTENTION_LANES;
@@ -46,6 +74,8 @@ TV_INLINE void attention_tile(const attention_product *product, int64_t row, int
   const float *end = product->b + product->steps * ATTENTION_LANES;
   int64_t offset = 0;
   for (const float *b = product->b; b != end; b += ATTENTION_LANES) {
+    tv_prefetch(prefetch.address);
+    prefetch.address += prefetch.step;
     tv_vec lanes[ATTENTION_VECTORS];
     TV_UNROLL
     for (int64_t v = 0; v < vectors; v++) {
@@ -172,36 +202,82 @@ static void attention_band_block(const attention_panel *panel, int64_t first, in
   }
 }
 
-// Turns a block's scores into weights, relative to the highest so far.
-static void attention_weigh_block(attention_panel *panel, int64_t count) {
-  for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
-    float *scores = panel->scores + lane;
-    const tv_vec before = tv_vec_load(panel->highest + lane);
-    tv_vec highest = before;
-    tv_vec from_end = before;
-    for (int64_t key = 0; 2 * key < count; key++) {
-      highest = tv_vec_max(tv_vec_load(scores + key * ATTENTION_LANES), highest);
-      from_end = tv_vec_max(tv_vec_load(scores + (count - 1 - key) * ATTENTION_LANES), from_end);
+// tv_vec_exp for numbers that are not positive, to the base 2 and so in fewer steps.
+TV_INLINE void attention_exponentials(tv_vec x[ATTENTION_INTERLEAVED]) {
+  static const float twice_power[] = {2.652935530e-03F, 1.934310350e-02F, 1.110146843e-01F,
+                                      4.804448298e-01F, 1.386293954e+00F, 2.0F};
+  const tv_vec rounder = tv_vec_broadcast(0x1.8p23F + 126);
+  const tv_vec log2_e = tv_vec_broadcast(1.442695041F);
+  tv_vec biased[ATTENTION_INTERLEAVED];
+  tv_vec fraction[ATTENTION_INTERLEAVED];
+  TV_UNROLL
+  for (int i = 0; i < ATTENTION_INTERLEAVED; i++) {
+    x[i] = tv_vec_max(tv_vec_broadcast(-87.3F), x[i]);
+    biased[i] = tv_vec_fma(x[i], log2_e, rounder);
+  }
+  TV_UNROLL
+  for (int i = 0; i < ATTENTION_INTERLEAVED; i++) {
+    fraction[i] = tv_vec_fma(x[i], log2_e, tv_vec_sub(rounder, biased[i]));
+    x[i] = tv_vec_broadcast(twice_power[0]);
+  }
+  TV_UNROLL
+  for (size_t power = 1; power < sizeof twice_power / sizeof *twice_power; power++) {
+    TV_UNROLL
+    for (int i = 0; i < ATTENTION_INTERLEAVED; i++) {
+      x[i] = tv_vec_keep(tv_vec_fma(x[i], fraction[i], tv_vec_broadcast(twice_power[power])));
     }
-    highest = tv_vec_max(highest, from_end);
-    tv_vec total = tv_vec_zero();
-    for (int64_t key = 0; key < count; key++) {
-      const tv_vec weight = tv_vec_exp(tv_vec_sub(tv_vec_load(scores + key * ATTENTION_LANES), highest));
-      tv_vec_store(scores + key * ATTENTION_LANES, weight);
-      total = tv_vec_add(total, weight);
-    }
-    const tv_vec rescale = tv_vec_exp(tv_vec_sub(before, highest));
-    tv_vec_store(panel->highest + lane, highest);
-    tv_vec_store(panel->rescale + lane, rescale);
-    tv_vec_store(panel->total + lane, tv_vec_fma(tv_vec_load(panel->total + lane), rescale, total));
+  }
+  TV_UNROLL
+  for (int i = 0; i < ATTENTION_INTERLEAVED; i++) {
+    x[i] = tv_vec_mul(x[i], tv_vec_shift_to_exponent(biased[i]));
   }
 }
 
-static void attention_add_block(attention_panel *panel, int64_t first, int64_t count, bool is_first) {
+// Turns the scores of a vector of queries into weights, relative to the highest so far.
+TV_NOINLINE void attention_weigh_block(attention_panel *panel, int64_t lane, int64_t count) {
+  float *const first = panel->scores + lane;
+  for (; count % ATTENTION_INTERLEAVED != 0; count++) {
+    tv_vec_store(first + count * ATTENTION_LANES, tv_vec_broadcast(-INFINITY));
+  }
+  const float *const end = first + count * ATTENTION_LANES;
+  const int64_t step = (int64_t)ATTENTION_INTERLEAVED * ATTENTION_LANES;
+  const tv_vec before = tv_vec_load(panel->highest + lane);
+  tv_vec highest = before;
+  for (const float *scores = first; scores != end; scores += step) {
+    tv_vec group = tv_vec_load(scores);
+    TV_UNROLL
+    for (int64_t i = 1; i < ATTENTION_INTERLEAVED; i++) {
+      group = tv_vec_max(group, tv_vec_load(scores + i * ATTENTION_LANES));
+    }
+    highest = tv_vec_max(group, highest);
+  }
+  tv_vec total = tv_vec_zero();
+  for (float *scores = first; scores != end; scores += step) {
+    tv_vec x[ATTENTION_INTERLEAVED];
+    TV_UNROLL
+    for (int64_t i = 0; i < ATTENTION_INTERLEAVED; i++) {
+      x[i] = tv_vec_sub(tv_vec_load(scores + i * ATTENTION_LANES), highest);
+    }
+    attention_exponentials(x);
+    TV_UNROLL
+    for (int64_t i = 0; i < ATTENTION_INTERLEAVED; i++) {
+      tv_vec_store(scores + i * ATTENTION_LANES, x[i]);
+      total = tv_vec_add(total, x[i]);
+    }
+  }
+  const tv_vec rescale = tv_vec_exp(tv_vec_sub(before, highest));
+  tv_vec_store(panel->highest + lane, highest);
+  tv_vec_store(panel->rescale + lane, rescale);
+  tv_vec_store(panel->total + lane, tv_vec_fma(tv_vec_load(panel->total + lane), rescale, total));
+}
+
+static void attention_add_block(attention_panel *panel, attention_range range, int64_t first) {
   const tv_attention_head *head = panel->head;
+  const int64_t count = tv_min(ATTENTION_KEYS, range.end - first);
+  const int64_t next = first + count;
   const int64_t vectors = panel->lanes / TV_VEC_WIDTH;
   attention_multiply(&(attention_product){head->keys + first * head->key_stride, head->key_stride, 1, count,
-                                          head->depth, panel->queries, panel->scores, NULL},
+                                          head->depth, panel->queries, panel->scores, NULL, NULL, NULL, NULL},
                      vectors);
   for (int64_t key = 0; head->softcap != 0 && key < count; key++) {
     for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
@@ -213,11 +289,16 @@ static void attention_add_block(attention_panel *panel, int64_t first, int64_t c
     attention_mask_block(panel, &head->masks[index], first, count);
   }
   attention_band_block(panel, first, count);
-  attention_weigh_block(panel, count);
-  attention_multiply(&(attention_product){head->values + first * head->value_stride, 1, head->value_stride,
-                                          head->value_depth, count, panel->scores, panel->sums,
-                                          is_first ? NULL : panel->rescale},
-                     vectors);
+  for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
+    attention_weigh_block(panel, lane, count);
+  }
+  attention_multiply(
+      &(attention_product){head->values + first * head->value_stride, 1, head->value_stride,
+                           head->value_depth, count, panel->scores, panel->sums,
+                           first == range.first ? NULL : panel->rescale, head,
+                           next < range.end ? head->values + next * head->value_stride : head->next_values,
+                           next < range.end ? head->keys + next * head->key_stride : head->next_keys},
+      vectors);
 }
 
 // Returns whether the range held all the keys that count.
@@ -229,7 +310,7 @@ static bool attention_sum_panel(attention_panel *panel, attention_range range) {
   }
   int64_t key = range.first;
   do {
-    attention_add_block(panel, key, tv_min(ATTENTION_KEYS, range.end - key), key == range.first);
+    attention_add_block(panel, range, key);
     key += ATTENTION_KEYS;
   } while (key < range.end);
   for (int64_t query = 0; range.ceiling != -INFINITY && query < head->query_count; query++) {
@@ -263,6 +344,14 @@ static void attention_store_panel(const attention_panel *panel) {
   }
 }
 
+static void attention_prefetch_rows(const float *rows, int64_t stride, int64_t count, int64_t depth) {
+  for (int64_t row = 0; row < count; row++) {
+    for (int64_t column = 0; column < depth; column += ATTENTION_LINE_FLOATS) {
+      tv_prefetch((uintptr_t)rows + (row * stride + column) * sizeof(float));
+    }
+  }
+}
+
 static void attention_attend_panel(const tv_attention_head *head, float *scratch) {
   attention_panel panel;
   panel.head = head;
@@ -271,6 +360,8 @@ static void attention_attend_panel(const tv_attention_head *head, float *scratch
   panel.queries = panel.scores + (int64_t)ATTENTION_KEYS * ATTENTION_LANES;
   panel.sums = panel.queries + tv_round_up(head->depth, TV_VEC_WIDTH) * ATTENTION_LANES;
   attention_transpose_queries(&panel);
+  attention_prefetch_rows(head->output, head->output_stride, head->query_count, head->value_depth);
+  attention_prefetch_rows(head->next_queries, head->query_stride, head->next_query_count, head->depth);
   if (!attention_sum_panel(&panel, attention_trim(head))) {
     (void)attention_sum_panel(&panel, attention_band(head));
   }
