@@ -4,13 +4,15 @@
 
 #include <stdio.h>
 
-#include "formats/wire.h"
-#include "graph/graph.h"
+#include "formats/encoding.h"
 
 #define TV_CONTAINER_VERSION 1
 // Of the sections after the graph, and of each tensor within them.
 #define TV_CONTAINER_PAGE 4096
 #define TV_CONTAINER_ALIGNMENT 64
+
+// The entry of a graph's header that says how its models store their weights unless told otherwise.
+#define TV_WEIGHTS_KEY "weights"
 
 // The first bytes of the file. A section ends where the next begins.
 typedef struct tv_container_header {
@@ -35,5 +37,5 @@ TV_MUST_USE tv_status tv_container_seal(FILE *stream, const char *path, tv_conta
 typedef tv_status (*tv_container_packer)(void *context, const char *draft, FILE *stream);
 
 // Whatever happens, `path` holds either its old contents or the whole new file. The graph is only read.
-TV_MUST_USE tv_status tv_container_save(const tv_graph *graph, const char *path, tv_container_packer pack,
+TV_MUST_USE tv_status tv_container_save(const tv_graph *graph, const char *path, tv_encoding narrow, tv_container_packer pack,
                                         void *context);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "formats/container.h"
 #include "formats/export.h"
 
 // The first in which nodes and values have metadata.
@@ -24,7 +25,7 @@ static int64_t write_attribute_value(tv_exporter *exporter, const tv_node *node,
       tv_write_bytes(writer, ONNX_ATTRIBUTE_S, attribute->text, (size_t)attribute->count);
       return ONNX_HOLDS_STRING;
     case TV_ATTRIBUTE_TENSOR:
-      tv_export_tensor(exporter, ONNX_ATTRIBUTE_T, "", attribute->tensor, TV_FORMAT_ND);
+      tv_export_tensor(exporter, ONNX_ATTRIBUTE_T, "", attribute->tensor, TV_FORMAT_ND, (tv_encoding){0});
       return ONNX_HOLDS_TENSOR;
     case TV_ATTRIBUTE_GRAPH:
       write_graph(exporter, ONNX_ATTRIBUTE_G, attribute->graph, node->capture_count);
@@ -168,7 +169,7 @@ static void write_graph(tv_exporter *exporter, int field, const tv_graph *graph,
     const tv_value *value = graph->initializers.items[index];
     if (value->constant && (value->is_input || value->use_count > 0 || value->output_count > 0)) {
       tv_export_tensor(exporter, ONNX_GRAPH_INITIALIZER, value->name, value->constant,
-                       value->fact.type.format);
+                       value->fact.type.format, tv_encoding_choose(exporter->narrow, value));
     }
   }
   write_unless_empty(writer, ONNX_GRAPH_DOC_STRING, header_field(graph, "graph_doc_string", ""));
@@ -219,12 +220,8 @@ tv_status tv_export_write(tv_exporter *exporter) {
     const tv_property *property = &graph->metadata.items[index];
     tv_export_entry(writer, ONNX_MODEL_METADATA_PROPS, property->key, property->value);
   }
-  static const char *const SETTINGS[] = {"execution_plan", "weights"};
-  for (size_t index = 0; exporter->container && index < TV_COUNT_OF(SETTINGS); index++) {
-    const char *setting = header_field(graph, SETTINGS[index], NULL);
-    if (setting) {
-      tv_export_entry(writer, TV_CONTAINER_FIELD, SETTINGS[index], setting);
-    }
+  if (exporter->container && header_field(graph, TV_WEIGHTS_KEY, NULL)) {
+    tv_export_entry(writer, TV_CONTAINER_FIELD, TV_WEIGHTS_KEY, header_field(graph, TV_WEIGHTS_KEY, NULL));
   }
   return tv_writer_finish(writer);
 }

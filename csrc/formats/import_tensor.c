@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "formats/encoding.h"
 #include "formats/import.h"
 
 typedef struct stored_tensor {
@@ -10,6 +11,7 @@ typedef struct stored_tensor {
   size_t offset;
   size_t size;
   bool raw;  // Whether the range is the elements themselves, or else the whole TensorProto.
+  tv_encoding encoding;
 } stored_tensor;
 
 // How a dtype is stored outside raw_data: each number in the field gives `width` bytes of the raw form.
@@ -103,12 +105,25 @@ static tv_status decode_typed(tv_bytes bytes, tv_tensor *tensor) {
   return finish((tv_file_range){stream, stream->data}, typed_bits(tensor->dtype), tensor);
 }
 
+// Takes over the range.
+static tv_status decode_narrow(tv_file_range range, tv_encoding encoding, tv_tensor *tensor) {
+  tv_status status = tv_tensor_allocate(tensor, NULL);
+  if (!status) {
+    tv_decode(encoding, range.data, tensor);
+  }
+  tv_blob_release(range.storage);
+  return status;
+}
+
 static tv_status load_stored(void *context, const tv_tensor *description, tv_tensor *out_tensor) {
   const stored_tensor *stored = context;
   *out_tensor = *description;
   size_t alignment = stored->raw ? tv_dtype_size(description->dtype) : 1;
   tv_file_range range;
   TV_TRY(tv_file_read(stored->file, stored->offset, stored->size, alignment, &range));
+  if (stored->encoding.dtype != TV_UNDEFINED) {
+    return decode_narrow(range, stored->encoding, out_tensor);
+  }
   if (stored->raw) {
     return finish(range, tv_onnx_bits(description->dtype), out_tensor);
   }
@@ -149,7 +164,7 @@ static tv_status locate_in_container(const tv_importer *importer, stored_tensor 
 }
 
 // `stored` comes with the size that the tensor needs, which holds unless the file gives another.
-static tv_status locate_external(tv_importer *importer, const tv_message *tensor, stored_tensor *stored) {
+static tv_status locate_external(tv_importer *importer, const tv_message *tensor, const tv_tensor *description, stored_tensor *stored) {
   tv_bytes location = {0};
   for (tv_cursor entry = tv_message_each(tensor, ONNX_TENSOR_EXTERNAL_DATA); tv_cursor_next(&entry);) {
     tv_bytes key;
@@ -161,6 +176,8 @@ static tv_status locate_external(tv_importer *importer, const tv_message *tensor
       TV_TRY(parse_size(key, value, &stored->offset));
     } else if (tv_bytes_are(key, "length")) {
       TV_TRY(parse_size(key, value, &stored->size));
+    } else if (importer->container && tv_bytes_are(key, "encoding")) {
+      TV_TRY(tv_encoding_parse(value, description, &stored->encoding));
     }
   }
   if (importer->container) {
@@ -179,7 +196,7 @@ static tv_status locate_external(tv_importer *importer, const tv_message *tensor
 
 static stored_tensor within_model(const tv_importer *importer, tv_bytes bytes, bool raw) {
   size_t offset = bytes.size > 0 ? (size_t)(bytes.data - importer->bytes.data) : 0;
-  return (stored_tensor){importer->file, offset, bytes.size, raw};
+  return (stored_tensor){.file = importer->file, .offset = offset, .size = bytes.size, .raw = raw};
 }
 
 static tv_status locate(tv_importer *importer, const tv_message *tensor, const tv_tensor *description,
@@ -190,7 +207,8 @@ static tv_status locate(tv_importer *importer, const tv_message *tensor, const t
   tv_bytes packed = tv_message_bytes(tensor, field.number);
   if (tv_message_int(tensor, ONNX_TENSOR_DATA_LOCATION) == ONNX_LOCATION_EXTERNAL) {
     *out_stored = (stored_tensor){.size = needed, .raw = true};
-    TV_TRY(locate_external(importer, tensor, out_stored));
+    TV_TRY(locate_external(importer, tensor, description, out_stored));
+    needed = out_stored->encoding.dtype != TV_UNDEFINED ? tv_encoding_bytes(out_stored->encoding, description) : needed;
   } else if (raw.size > 0 || !tv_message_has(tensor, field.number)) {
     *out_stored = within_model(importer, raw, true);
   } else if (field.type != TV_WIRE_VARINT && tv_message_count(tensor, field.number) == 1 && packed.size > 0) {

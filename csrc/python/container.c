@@ -1,6 +1,8 @@
 // Writing a .tolva file. python/tolva/_convert.py decides what goes into it.
 #include "formats/container.h"
 
+#include <string.h>
+
 #include "cpu/micro/micro.h"
 #include "ops/registry.h"
 #include "passes/storage.h"
@@ -18,6 +20,17 @@ static int feed_channels_last(tv_py_state *state, tv_graph *graph, PyObject *nam
     }
   }
   return 0;
+}
+
+static tv_status set_header(tv_graph *graph, const char *key, const char *value) {
+  size_t kept = 0;
+  for (size_t index = 0; index < graph->header.count; index++) {
+    if (strcmp(graph->header.items[index].key, key) != 0) {
+      graph->header.items[kept++] = graph->header.items[index];
+    }
+  }
+  graph->header.count = kept;
+  return tv_graph_add_property(graph, &graph->header, key, value);
 }
 
 typedef struct packer {
@@ -44,12 +57,15 @@ static tv_status pack(void *context, const char *draft, FILE *stream) {
   return status;
 }
 
-static tv_status save(tv_graph *graph, const char *path, packer *python) {
+static tv_status save(tv_graph *graph, const char *path, const char *weights, packer *python) {
+  tv_weight_format format;
+  TV_TRY(tv_weight_format_parse(weights, &format));
+  TV_TRY(weights ? set_header(graph, TV_WEIGHTS_KEY, weights) : TV_OK);
   // Folding computes, so it gets the floating-point mode that runs have.
   tv_team alone = {0};
   tv_thread_settings saved = tv_team_enter(&alone, NULL);
   tv_status status = tv_clean_for_storage(graph);
-  status = status ? status : tv_container_save(graph, path, pack, python);
+  status = status ? status : tv_container_save(graph, path, (tv_encoding){.dtype = format.dtype, .block = format.block}, pack, python);
   tv_team_leave(&alone, saved);
   return status;
 }
@@ -59,7 +75,8 @@ static PyObject *save_container(PyObject *module, PyObject *arguments) {
   PyObject *capsule = NULL;
   PyObject *path = NULL;
   PyObject *channels_last = NULL;
-  if (!PyArg_ParseTuple(arguments, "OO&OO", &capsule, PyUnicode_FSConverter, &path, &channels_last,
+  const char *weights = NULL;
+  if (!PyArg_ParseTuple(arguments, "OO&OzO", &capsule, PyUnicode_FSConverter, &path, &channels_last, &weights,
                         &python.compile)) {
     return NULL;
   }
@@ -70,7 +87,7 @@ static PyObject *save_container(PyObject *module, PyObject *arguments) {
   if (!failed) {
     const char *text = PyBytes_AsString(path);
     python.thread = PyEval_SaveThread();
-    tv_status status = save(graph, text, &python);
+    tv_status status = save(graph, text, weights, &python);
     PyEval_RestoreThread(python.thread);
     failed = tv_py_check(python.state, status) < 0;
   }
@@ -135,7 +152,7 @@ static PyObject *census(PyObject *module, PyObject *source) {
 
 PyMethodDef tv_py_container_functions[] = {
     {"save_container", save_container, METH_VARARGS,
-     "save_container(graph, path, channels_last, compile, /)\n--\n\n"
+     "save_container(graph, path, channels_last, weights, compile, /)\n--\n\n"
      "Cleans a graph and writes it. `compile(draft)` may give the variant whose packed weights go with it."},
     {"census", census, METH_O,
      "census(source, /)\n--\n\nEach node's name, domain, type and whether it is custom; the constants' "

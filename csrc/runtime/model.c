@@ -1,6 +1,19 @@
 #include "runtime/model.h"
 
+#include <string.h>
+
 #include "cpu/micro/micro.h"
+#include "formats/container.h"
+
+// A .tolva file says how its weights are to be stored, unless the caller does.
+static tv_status read_weight_format(const tv_graph *source, tv_weight_format *format) {
+  for (size_t index = 0; format->dtype == TV_UNDEFINED && index < source->header.count; index++) {
+    if (strcmp(source->header.items[index].key, TV_WEIGHTS_KEY) == 0) {
+      TV_TRY(tv_status_recode(tv_weight_format_parse(source->header.items[index].value, format), TV_CONFIG_ERROR, TV_MODEL_ERROR));
+    }
+  }
+  return TV_OK;
+}
 
 tv_status tv_model_create(tv_graph *source, tv_context *context, const tv_compile_options *options,
                           tv_model **out_model) {
@@ -19,6 +32,7 @@ tv_status tv_model_create(tv_graph *source, tv_context *context, const tv_compil
   model->options.devices = &context->devices;
   model->options.weights = NULL;
   tv_status status = tv_weights_create(&model->options.weights);
+  status = status ? status : read_weight_format(source, &model->options.kernels.weights);
   if (!status && !model->allocator) {
     status = tv_allocator_create(0, 0, &model->allocator);
   }

@@ -96,19 +96,24 @@ def convert(
     outputs: Iterable[str] | None = None,
     precision: Precision | None = None,
     config: Config | None = None,
-    packed: bool = True,
+    weights: str | None = None,
+    packed: bool | None = None,
 ) -> Conversion:
     """Writes a model as a `.tolva` file, whole or not at all, after checking that it compiles.
 
     `shapes` replaces the shapes that inputs declare. `input_format="NHWC"` makes every image input take its
     channels last, and a mapping does so by name; their `shapes` are then in that order too. `outputs` names
-    any tensors in place of the model's own. With `packed`, the file also holds the weights as this
-    processor's kernels read them: it is two to three times as large, and starts much sooner. `precision` and
-    `config` are those of `Model`, and the file keeps the plan.
+    any tensors in place of the model's own. `precision`, `config` and `weights` are those of `Model`, and the
+    file keeps them; `weights` also narrows what the file stores. With `packed`, the default unless `weights`
+    is given, the file holds the weights a second time, as this processor's kernels read them, and so starts
+    much sooner.
     """
     path = os.fsdecode(output)
     if not isinstance(shapes, Mapping | None):
         raise InputError(f"shapes map the names of inputs to shapes, and are no {type(shapes).__name__}")
+    if not isinstance(weights, str | None):
+        raise ConfigError(f"weights must be a string such as 'int8', not {type(weights).__name__}")
+    packs = weights is None if packed is None else packed
     chosen = {
         name: tuple(shape) if isinstance(shape, list) else shape for name, shape in (shapes or {}).items()
     }
@@ -126,22 +131,25 @@ def convert(
             chosen[name] = _channels_first(chosen[name], inputs[name])
         graph = native.derive(_feed.output_names(outputs), defaults, chosen)
         after = []
+        stored = []
 
         def check(draft: str) -> _core.Variant | None:
             progress.stage = "compiling"
             written = _core.Model(draft, context._native, optimize=True, winograd=True)
             after.append(_core.census(written))
             model = Model(written, context)
-            if not packed:
+            stored.append(os.path.getsize(draft))
+            if not packs:
                 return None
             _plan_likely_shapes(model)
             progress.stage = "writing packed weights"
             return model._variants.main
 
         progress.stage = "writing weights"
-        _core.save_container(graph, path, channels_last, check)
+        _core.save_container(graph, path, channels_last, weights, check)
     old_nodes, _, old_bytes = _core.census(native)
     nodes, _, new_bytes = after[0]
+    new_bytes = min(new_bytes, *stored)  # The file may store them more narrowly than the graph has them.
     custom = tuple(
         (name, f"{domain}::{kind}" if domain else kind)
         for name, domain, kind, is_custom in nodes

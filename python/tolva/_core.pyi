@@ -13,7 +13,12 @@ def cores(which: int, root: str = "", /) -> tuple[int, ...]: ...
 def cpu_quota(root: str = "", /) -> int: ...
 def census(source: object, /) -> tuple[list[tuple[str, str, str, bool]], int, int]: ...
 def save_container(
-    graph: object, path: str, channels_last: Collection[str], compile: Callable[[str], Variant | None], /
+    graph: object,
+    path: str,
+    channels_last: Collection[str],
+    weights: str | None,
+    compile: Callable[[str], Variant | None],
+    /,
 ) -> None: ...
 
 @final
