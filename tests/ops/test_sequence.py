@@ -16,13 +16,13 @@ X = random(4, 7, 33)
     [
         (None, "axis=1"),
         (None, "axis=-1, keepdims=0"),
-        (np.int64(3), "axis=1"),
+        (np.array(3), "axis=1"),
         (np.int32([2, 0, 5]), "axis=1"),
     ],
 )
 @pytest.mark.parametrize("known", [True, False])
 def test_a_part_of_a_split_is_read(split, attributes, position, known):
-    given = {"p": np.int64(position)} | ({} if split is None else {"sizes": split})
+    given = {"p": np.array(position)} | ({} if split is None else {"sizes": split})
     text = f"s = SplitToSequence<{attributes}>(x{'' if split is None else ', sizes'}) y = SequenceAt(s, p)"
     feed = {"x": X} | ({} if known else given)
     model = check_model(parse_model(text, feed, constants=given if known else None), feed)
@@ -35,7 +35,7 @@ def test_inserting_and_erasing_leave_the_old_sequence_alone(axis, new_axis):
     text = f"""n = Neg(x) e = Exp(x) a = SequenceConstruct(x, n) b = SequenceInsert(a, e, p) c = SequenceErase(b)
         y = ConcatFromSequence<axis={axis}, new_axis={new_axis}>(c) z = SequenceLength(b)
         w = ConcatFromSequence<axis={axis}, new_axis={new_axis}>(a)"""
-    feed = {"x": X, "p": np.int32(-2)}
+    feed = {"x": X, "p": np.array(-2, np.int32)}
     check_model(parse_model(text, feed, ("y", "z", "w")), feed)
 
 
