@@ -20,7 +20,9 @@ _CONTAINER_MAGIC = b"\x89TOLVA"
 def _unoptimized(source: object, model: Model, feed: Mapping[str, Any], names: Sequence[str]) -> Values:
     variants = model._variants
     context = Context(threads=model.context.threads)
-    plain = Model(variants.native, context, shapes=variants.shapes, optimize=False, winograd=False)
+    plain = Model(
+        variants.native, context, shapes=variants.shapes, precision={}, optimize=False, winograd=False
+    )
     return dict(plain.run(feed, names).items())
 
 

@@ -69,7 +69,7 @@ class Report(Tabular):
 
 
 def _default_tolerance(model: Model, graph: Graph, weights: object) -> float:
-    """That of the narrowest type in the model. A float64 model may have float32 in it for no arithmetic."""
+    """That of the narrowest type that the model computes in or stores."""
     types = {step.dtype.name for step in model.plan if step.dtype is not None and "float" in step.dtype.name}
     types.add(str(weights).partition(":")[0])
     if any(node.type in _QUANTIZING for node in graph.nodes):
@@ -162,7 +162,11 @@ def compare(
         else _feed.by_name(feed, model.inputs.keys(), model._optional)
     )
     comparison = _Comparison(model, graph, named)
-    tolerance = Tolerance(rtol, atol, _default_tolerance(model, graph, model_options.get("weights")))
+    tolerance = Tolerance(
+        rtol,
+        atol,
+        _default_tolerance(model, graph, model_options.get("weights") or model._header.get("weights")),
+    )
     everything = list(comparison.makers)
     if isinstance(reference, Mapping):
         expected, deciding, label = dict(reference), list(reference), "the expected values"

@@ -90,7 +90,7 @@ def test_a_foreign_node_inside_a_body_is_adapted():
     ("op", "inputs", "options", "error", "message"),
     [
         ("BiasGelu", [X], {}, tolva.ModelError, "BiasGelu.*'B' is missing"),
-        ("QuickGelu", [X], {"alfa": 1.0}, tolva.ModelError, "did you mean 'alpha'"),
+        ("QuickGelu", [X], {"alpa": 1.0}, tolva.ModelError, "did you mean 'alpha'"),
         ("QuickGelu", [IDS], {}, tolva.ModelError, "int32"),
         (
             "SkipSimplifiedLayerNormalization",

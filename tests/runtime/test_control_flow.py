@@ -19,14 +19,18 @@ def branch(condition, then, otherwise, result="y"):
 
 @pytest.mark.parametrize("condition", [True, False])
 def test_a_branch_uses_outer_tensors_and_weights(condition):
-    text = "r = Relu(x) " + branch("c", "t = MatMul(r, w)", "p = MatMul(x, w) e = Neg(p)", "z") + " y = Tanh(z)"
+    text = (
+        "r = Relu(x) " + branch("c", "t = MatMul(r, w)", "p = MatMul(x, w) e = Neg(p)", "z") + " y = Tanh(z)"
+    )
     feed = {"x": X, "c": np.array(condition)}
     check_model(parse_model(text, feed, constants={"w": random(40, 200)}, shapes={"x": ["n", 40]}), feed)
 
 
 def test_the_steps_after_an_if_are_planned_when_its_branches_agree():
     feed = {"x": X, "c": TRUE}
-    model = check_model(parse_model(branch("c", "t = Relu(x)", "e = Neg(x)", "z") + " y = Softmax(z)", feed), feed)
+    model = check_model(
+        parse_model(branch("c", "t = Relu(x)", "e = Neg(x)", "z") + " y = Softmax(z)", feed), feed
+    )
     assert model.outputs["y"].shape == X.shape
     assert model.plan.steps[-1].flops > 0
 
@@ -38,7 +42,7 @@ SQUEEZE_IF_ONE = f"""s = Shape<start=1>(x) c = Equal(s, one)
 @pytest.mark.parametrize("columns", [1, 5])
 def test_an_if_that_shapes_decide_is_inlined(columns):
     feed = {"x": random(3, columns)}
-    model = check_model(parse_model(SQUEEZE_IF_ONE, feed, constants=ONE), feed)
+    model = check_model(parse_model(SQUEEZE_IF_ONE, feed, constants=ONE), feed, oracle="onnx")
     assert "If" not in [step.type for step in model.plan]
 
 
@@ -76,7 +80,10 @@ def loop(inputs, outputs, body, carried="v", results="next"):
 
 
 RECURRENCE = loop(
-    "n, c, x", "y, all", "on = Identity(go) p = MatMul(v, w) next = Tanh(p) row = ReduceMax(p)", results="next, row"
+    "n, c, x",
+    "y, all",
+    "on = Identity(go) p = MatMul(v, w) next = Tanh(p) row = ReduceMax(p)",
+    results="next, row",
 )
 
 
@@ -94,7 +101,9 @@ def test_a_loop_without_passes_gives_its_inputs_and_empty_stacks(trips, conditio
 
 
 def test_a_stack_grows_past_its_first_size():
-    text = loop('"", c, x', "y, all", "on = Less(i, last) next = Add(v, x) row = Identity(v)", results="next, row")
+    text = loop(
+        '"", c, x', "y, all", "on = Less(i, last) next = Add(v, x) row = Identity(v)", results="next, row"
+    )
     feed = {"x": np.ones(3000, np.float32), "c": TRUE, "last": np.int64(99)}
     rows = np.arange(1, 101, dtype=np.float32)[:, None] * feed["x"]
     check_model(parse_model(text, feed, ("y", "all")), feed, expected=[101 * feed["x"], rows])
@@ -103,7 +112,9 @@ def test_a_stack_grows_past_its_first_size():
 def test_a_carried_value_may_change_its_shape():
     text = loop('n, "", x', "z", "on = Identity(go) next = Concat<axis=0>(v, x)") + " y = Shape(z)"
     feed = {"x": X, "n": np.int64(5)}
-    model = check_model(parse_model(text, feed, ("y", "z")), feed, expected=[np.int64([18, 40]), np.tile(X, (6, 1))])
+    model = check_model(
+        parse_model(text, feed, ("y", "z")), feed, expected=[np.int64([18, 40]), np.tile(X, (6, 1))]
+    )
     assert model.outputs["z"].shape == (-1, 40)
 
 
@@ -122,13 +133,17 @@ def test_a_bodys_input_hides_an_outer_tensor_of_its_name():
 def test_loops_and_branches_nest_and_capture_across_levels():
     inner = """t = Loop(i, go, v) < body = c (int64 j, bool more, u) => (still, sum) {
         still = Identity(more) sum = Add(u, x) } >"""
-    body = "on = Identity(go) r = Mod(i, two) odd = Cast<to=9>(r) " + branch("odd", inner, "e = Mul(v, half)", "next")
+    body = "on = Identity(go) r = Mod(i, two) odd = Cast<to=9>(r) " + branch(
+        "odd", inner, "e = Mul(v, half)", "next"
+    )
     feed = {"x": X, "n": np.int64(6)}
     expected = X
     for number in range(6):
         expected = expected + number * X if number % 2 else expected / 2
     constants = {"two": np.int64(2), "half": np.float32(0.5)}
-    check_model(parse_model(loop('n, "", x', "y", body), feed, constants=constants), feed, expected=[expected])
+    check_model(
+        parse_model(loop('n, "", x', "y", body), feed, constants=constants), feed, expected=[expected]
+    )
 
 
 def test_the_work_of_compiling_nested_loops_does_not_explode():
@@ -160,7 +175,9 @@ def test_an_endless_loop_obeys_the_timeout():
 def test_an_error_in_a_body_names_the_pass_and_frees_everything():
     pool = tolva.Allocator()
     feed = {"x": X, "n": np.int64(3)}
-    text = loop('n, "", x', "y, all", "on = Identity(go) next = Neg(v) row = Gather(x, i)", results="next, row")
+    text = loop(
+        'n, "", x', "y, all", "on = Identity(go) next = Neg(v) row = Gather(x, i)", results="next, row"
+    )
     model = tolva.Model(parse_model(text, feed, ("y", "all")), tolva.Context(allocator=pool))
     with pytest.raises(tolva.RunError, match=r"Loop.*pass 3.*Gather"):
         model(X, 4)
@@ -169,7 +186,12 @@ def test_an_error_in_a_body_names_the_pass_and_frees_everything():
 
 
 def test_a_scan_output_must_keep_its_shape():
-    text = loop('n, "", x', "y, all", "on = Identity(go) next = Concat<axis=0>(v, v) row = Neg(v)", results="next, row")
+    text = loop(
+        'n, "", x',
+        "y, all",
+        "on = Identity(go) next = Concat<axis=0>(v, v) row = Neg(v)",
+        results="next, row",
+    )
     with pytest.raises(tolva.ShapeError, match=r"\(3, 40\).*pass 1.*\(6, 40\)"):
         tolva.Model(parse_model(text, {"x": X, "n": np.int64(2)}, ("y", "all")))(X, 2)
 

@@ -5,7 +5,7 @@ import dataclasses
 import time
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -67,24 +67,16 @@ def _model_options(options: Namespace) -> dict[str, Any]:
 def _read_feed(options: Namespace, model: tolva.Model) -> dict[str, Any]:
     dtypes = _by_name(options.input_dtype)
     _feed.check_names(dtypes.keys() - {None}, model.inputs.keys())
-    _feed.check_names(_by_name_of_files(options.input), model.inputs.keys(), model._defaults)
     feed = read_values(options.input, dict(model.inputs.items()), "input", dtypes)
+    _feed.check_names(feed, model.inputs.keys(), model._defaults)
     if options.random or not options.input:
         feed |= random_feed((info for info in model.inputs if info.name not in feed), options.seed)
     return feed
 
 
-def _by_name_of_files(arguments: Sequence[str]) -> list[str]:
-    return [
-        argument.partition("=")[0]
-        for argument in arguments
-        if "=" in argument and not Path(argument).exists()
-    ]
-
-
 def _summary(name: str, value: Any, shown: int) -> dict[str, Any]:
     if not isinstance(value, np.ndarray):
-        kind = {list: "sequence", dict: "map"}.get(type(value), "empty optional")
+        kind = "empty optional" if value is None else "map" if isinstance(value, dict) else "sequence"
         items = list(value.items() if isinstance(value, dict) else value or ())
         first = [
             _summary(name, item, shown)["values"] if isinstance(item, np.ndarray) else item
@@ -124,6 +116,8 @@ def run(options: Namespace) -> Outcome:
 def convert(options: Namespace) -> Outcome:
     """Write a model as a .tolva file, which starts sooner."""
     target = options.output or options.target or Path(options.model).with_suffix(".tolva")
+    if Path(target).suffix != ".tolva" and Path(target).exists() and Path(target).samefile(options.model):
+        raise ConfigError(f"the output would replace the model {options.model}; give it another name")
     formats: Any = _by_name(options.input_format)
     if None in formats and len(formats) > 1:
         raise ConfigError("give --input-format either once for all inputs, or by name for each")
@@ -169,7 +163,8 @@ def inspect(options: Namespace) -> Outcome:
     sections = [repr(model)]
     assumed = _plan_likely_shapes(model)
     plan = model.plan
-    tensors = tolva.load(model._variants.native).infer_shapes(model._variants.shapes)
+    graph = tolva.load(model._variants.native)
+    tensors = graph.infer_shapes(model._variants.shapes)
     shapes = {name: info.shape for name, info in tensors.items()}
     flops = sum(step.flops for step in plan)
     data = interface | {
@@ -195,10 +190,9 @@ def inspect(options: Namespace) -> Outcome:
     counts = Table(
         ("operator", "nodes"), "<>", [(kind, str(count)) for kind, count in operators.most_common()], totals
     )
-    graph_nodes = tolva.load(model._variants.native).nodes
     rows = [
         (node.name, node.type, " ".join(str(shapes[out.name]) for out in node.outputs if out.name in shapes))
-        for node in graph_nodes
+        for node in graph.nodes
     ]
     sections += [counts.text(), Table(("node", "type", "output shapes"), "<<<", rows).text(), repr(plan)]
     return Outcome(data, "\n\n".join(sections))
@@ -287,7 +281,6 @@ def tune(options: Namespace) -> Outcome:
         max_error=options.max_error,
         dtype=options.dtype,
         context=context,
-        progress=True,
     )
     result.save(options.output)
     data = {"config": options.output, "error": result.error, "precision": dict(result.precision)}
@@ -296,7 +289,20 @@ def tune(options: Namespace) -> Outcome:
 
 def devices(options: Namespace) -> Outcome:
     """List the devices that are present."""
-    found = tolva.devices()
-    return Outcome(
-        {"devices": [dataclasses.asdict(device) for device in found]} | tolva.build_info(), repr(found)
+    found = [vars(info) | {"device": repr(info.device)} for info in tolva.devices()]
+    build = tolva.build_info()
+    rows = [
+        (
+            info["type"],
+            info["name"],
+            info["kind"],
+            byte_size(info["memory"]) if info["memory"] else "",
+            info["driver"],
+        )
+        for info in found
+    ]
+    footer = (
+        f"tolva {build['version']} uses its {build['isa']} kernels; this CPU runs {', '.join(build['isas'])}"
     )
+    table = Table(("device", "name", "kind", "memory", "driver"), "<<<><", rows, footer)
+    return Outcome({"devices": found, **build}, table.text())

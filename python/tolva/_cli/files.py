@@ -104,12 +104,12 @@ def read_values(
 ) -> dict[str, Any]:
     """Reads arguments of the form [NAME=]FILE. Those without a name take, in order, the names that are left."""
     paths = list(_named_paths(arguments, stem))
-    archives = {path: _read_numpy(path) for _, path in paths if path.suffix == ".npz"}
+    archives: dict[Path, Any] = {path: _read_numpy(path) for _, path in paths if path.suffix == ".npz"}
     values: list[tuple[str, Any]] = []
     files: list[tuple[str | None, Path]] = []
     for name, path in paths:
-        arrays = archives.get(path)
-        if not isinstance(arrays, dict):
+        arrays = archives.get(path, {})
+        if path not in archives or isinstance(arrays, np.ndarray):
             files.append((name, path))
         elif name is None:
             positional = {f"arr_{index}": key for index, key in enumerate(infos)}
