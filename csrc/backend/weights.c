@@ -323,6 +323,14 @@ tv_status tv_weights_hold(tv_weights *weights, const tv_constant *constant) {
   return status;
 }
 
+size_t tv_weights_packed_bytes(tv_weights *weights, const tv_constant *constant) {
+  tv_lock_acquire(&weights->lock);
+  const weight *found = tv_map_get(&weights->by_identity, &constant->identity, sizeof constant->identity);
+  size_t bytes = found && found->forms ? found->forms->packing.bytes : 0;
+  tv_lock_release(&weights->lock);
+  return bytes;
+}
+
 size_t tv_weights_bytes(tv_weights *weights) {
   tv_lock_acquire(&weights->lock);
   size_t bytes = weights->bytes;

@@ -42,6 +42,8 @@ TV_MUST_USE tv_status tv_weights_upload(tv_weights *weights, const tv_constant *
 // Keeps a constant that has no form yet in memory until it gets one, so that its file may change meanwhile.
 TV_MUST_USE tv_status tv_weights_hold(tv_weights *weights, const tv_constant *constant);
 size_t tv_weights_bytes(tv_weights *weights);
+// The size of the form that was packed last from this constant, or 0.
+size_t tv_weights_packed_bytes(tv_weights *weights, const tv_constant *constant);
 
 // See packed_image.h. Before anything is packed: retains the image, if it fits, and takes forms from it.
 void tv_weights_use_image(tv_weights *weights, tv_blob *image, const char *isa);

@@ -6,9 +6,11 @@
 enum {
   // Bounds the search for a block, after a long sequence has released thousands.
   MAX_KEPT_BLOCKS = 256,
-  // Sizes are rounded up by at most this power of two of themselves, so one that creeps up still finds a
-  // block.
-  SLACK_SHIFT = 4,
+  // A block is larger than was asked for by up to its size over 2 to this power, so that a size which creeps
+  // up
+  // still finds one. Results get more, because a decoder's creep up in every run.
+  WORKING_SLACK_SHIFT = 4,
+  RESULT_SLACK_SHIFT = 2,
   // Below this the C library recycles as well, and sooner.
   LEAST_RECYCLED_RESULT = 32 << 10,
   MAX_KEPT_RESULT_BYTES = 256 << 20,
@@ -137,6 +139,10 @@ static void keep_at_most(tv_allocator *allocator, size_t bytes, int count) {
   }
 }
 
+static int slack_shift(const tv_allocator *allocator) {
+  return allocator->results != NULL ? WORKING_SLACK_SHIFT : RESULT_SLACK_SHIFT;
+}
+
 static bool starts_a_run(const tv_allocator *allocator) {
   return allocator->results != NULL && allocator->usage.in_use == 0;
 }
@@ -151,16 +157,16 @@ static block *take_best_fit(tv_allocator *allocator, size_t size) {
       best = link;
       best_waste = capacity - size;
     }
-    if (best != NULL && best_waste <= TV_ALIGNMENT + (size >> SLACK_SHIFT)) {
+    if (best != NULL && best_waste <= TV_ALIGNMENT + (size >> slack_shift(allocator))) {
       break;
     }
   }
   return best != NULL ? unlink_kept(allocator, best) : NULL;
 }
 
-static size_t with_slack(size_t size) {
+static size_t with_slack(const tv_allocator *allocator, size_t size) {
   size_t grain = TV_ALIGNMENT;
-  while (grain <= size >> (SLACK_SHIFT + 1)) {
+  while (grain <= size >> (slack_shift(allocator) + 1)) {
     grain *= 2;
   }
   return (size + grain - 1) / grain * grain;
@@ -178,7 +184,8 @@ static tv_status create_block(tv_allocator *allocator, size_t size, block **out_
     return tv_fail(TV_LIMIT_ERROR, "%zu bytes are needed on top of %zu, but the allocator's limit is %zu",
                    size, lent, usage->limit);
   }
-  size_t capacity = with_slack(size) <= least(room / 2, usage->max_block) ? with_slack(size) : size;
+  size_t rounded = with_slack(allocator, size);
+  size_t capacity = rounded <= least(room / 2, usage->max_block) ? rounded : size;
   size_t budget = 2 * usage->peak - least(2 * usage->peak, lent + capacity);
   keep_at_most(allocator, starts_a_run(allocator) ? 0 : least(budget, room - capacity), MAX_KEPT_BLOCKS);
   tv_blob *memory = NULL;

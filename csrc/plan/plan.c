@@ -67,7 +67,10 @@ static tv_status add_outputs(tv_planner *planner) {
     TV_TRY(constant ? tv_planner_add_slot(planner, constant, TV_KNOWN, slot)
                     : tv_planner_find(planner, graph->outputs.items[index].value, slot));
     tv_planner_touch(planner, *slot);
-    const tv_slot *result = tv_planner_slot(planner, *slot);
+    tv_slot *result = tv_planner_slot(planner, *slot);
+    if (result->home == TV_LATE) {
+      result->index = (int)index;
+    }
     tv_buffer *buffer = tv_planner_buffer(planner, *slot);
     if (buffer && buffer->home == TV_IN_ARENA && !buffer->device && result->offset == 0 &&
         result->tensor.dtype != TV_STRING && buffer->bytes == tv_tensor_bytes(&result->tensor) &&

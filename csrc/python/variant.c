@@ -4,7 +4,6 @@
 #include "python/shapes.h"
 #include "python/values.h"
 #include "runtime/profile.h"
-#include "runtime/state.h"
 
 // Declares the members' types, and needs Python.h first.
 #include <structmember.h>
@@ -179,7 +178,7 @@ static PyObject *profiled_step(tv_py_state *state, const void *steps, size_t ind
 }
 
 static PyObject *profile_call(tv_py_call *call, int runs) {
-  tv_profile profile = {0};
+  tv_profile profile = {.weights = call->variant->model->options.weights};
   tv_py_call_enter(call);
   tv_status status =
       tv_program_profile(call->variant->program, &call->session.run, call->inputs, runs, &profile);
@@ -263,12 +262,16 @@ static PyObject *variant_plan(const tv_py_variant *self, PyObject *Py_UNUSED(unu
 }
 
 static PyObject *variant_growing_axis(const tv_py_variant *self, PyObject *arguments) {
-  tv_link link;
-  if (!PyArg_ParseTuple(arguments, "ii", &link.input, &link.output)) {
+  int input = 0;
+  int output = 0;
+  if (!PyArg_ParseTuple(arguments, "ii", &input, &output)) {
     return NULL;
   }
-  return self->variant ? PyLong_FromLong(tv_link_growing_axis(self->variant, link))
-                       : tv_py_raise_closed(self->state);
+  if (!self->variant) {
+    return tv_py_raise_closed(self->state);
+  }
+  const tv_graph *graph = tv_program_graph(self->variant->program);
+  return PyLong_FromLong(tv_growing_axis(graph->inputs.items[input], graph->outputs.items[output].value));
 }
 
 static PyMethodDef variant_methods[] = {

@@ -24,6 +24,7 @@ typedef struct tv_frame {
   size_t arena_binding_count;
   char *arena;                             // Where those point. The next run mostly gets the same.
   tv_blob *device_arenas[TV_MAX_DEVICES];  // Held during a run.
+  const tv_tensor *destinations;           // The run's `outputs`.
   // For a plan with loose axes, set before each run.
   const int64_t *sizes;
   tv_cache *caches;

@@ -175,6 +175,7 @@ static tv_status collect_result(const tv_frame *frame, const tv_run *run, size_t
 
 static tv_status run_in(tv_frame *frame, tv_run *run, const tv_tensor *inputs, const tv_tensor *outputs,
                         char *arena, tv_region *passing) {
+  frame->destinations = outputs;
   TV_TRY(allocate_results(frame, run, outputs));
   for (int index = 0; index < frame->plan->device_count; index++) {
     const tv_device_arena *wanted = &frame->plan->device_arenas[index];

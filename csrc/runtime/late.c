@@ -41,7 +41,7 @@ static tv_cache *extended_cache(const late_step *work, int output) {
   }
   int input = work->slots[placement->input];
   tv_cache *cache = (size_t)input < plan->schedule->graph->inputs.count ? &work->frame->caches[input] : NULL;
-  if (!cache || cache->output < 0 ||
+  if (!cache || cache->axis == TV_NO_AXIS ||
       plan->outputs[cache->output] != work->slots[work->step->input_count + output]) {
     return NULL;
   }
@@ -112,6 +112,12 @@ static tv_status place_output(const late_step *work, int output, const tv_run *r
     return extend(&work->frame->tensors[work->slots[placement->input]], cache, result);
   }
   if (plan->last_steps[slot] == plan->schedule->step_count && tv_tensor_is_dense(result)) {
+    const tv_tensor *given = &work->frame->destinations[plan->slots.items[slot].index];
+    if (given->data && given->dtype == result->dtype && tv_tensor_same_shape(given, result) &&
+        tv_tensor_is_dense(given)) {
+      result->data = given->data;
+      return TV_OK;
+    }
     return tv_tensor_allocate(result, tv_allocator_for_results(run->allocator));
   }
   for (int input = 0; placement->inputs && input < work->step->input_count; input++) {

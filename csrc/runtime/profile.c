@@ -1,5 +1,8 @@
 #include "runtime/profile.h"
 
+#include <math.h>
+#include <string.h>
+
 #include "base/clock.h"
 
 static tv_status note_time(tv_profile *profile) {
@@ -11,6 +14,21 @@ static double total_bytes(const tv_tensor *const *tensors, int count) {
   for (int index = 0; index < count; index++) {
     bytes +=
         tensors[index] && tensors[index]->kind == TV_TENSOR ? (double)tv_tensor_bytes(tensors[index]) : 0;
+  }
+  return bytes;
+}
+
+// Plans count whole operands. But a lookup reads no more than it writes, and a packed weight may be narrower.
+static double unread_bytes(tv_weights *weights, const tv_node *node, const tv_tensor *const *inputs,
+                           const tv_tensor *const *outputs) {
+  if (strncmp(node->op->name, "Gather", strlen("Gather")) == 0) {
+    return fmax(0, total_bytes(inputs, 1) - total_bytes(outputs, 1));
+  }
+  double bytes = 0;
+  for (int input = 0; input < node->input_count; input++) {
+    const tv_constant *constant = tv_value_constant(tv_node_input(node, input));
+    size_t packed = constant && !inputs[input]->data ? tv_weights_packed_bytes(weights, constant) : 0;
+    bytes += packed ? fmax(0, total_bytes(&inputs[input], 1) - (double)packed) : 0;
   }
   return bytes;
 }
@@ -29,6 +47,7 @@ static tv_status note_step(void *context, const tv_step_info *step, const tv_ten
   if (step->late) {
     noted.info.bytes = total_bytes(inputs, node->input_count) + total_bytes(outputs, node->output_count);
   }
+  noted.info.bytes = fmax(0, noted.info.bytes - unread_bytes(profile->weights, node, inputs, outputs));
   return TV_ARRAY_PUSH(&profile->steps, noted);
 }
 

@@ -8,8 +8,9 @@ typedef struct tv_profiled_step {
   tv_tensor result;  // The first output's description; of TV_UNKNOWN_RANK if that is absent or no tensor.
 } tv_profiled_step;
 
-// Zero-initialise it, and free it also after a failure.
+// Initialise it with the program's weights alone, and free it also after a failure.
 typedef struct tv_profile {
+  tv_weights *weights;
   TV_ARRAY(tv_profiled_step) steps;
   // Clock readings. For each run: its start, that of its first step, the end of each step, and its own end.
   TV_ARRAY(double) times;

@@ -1,32 +1,13 @@
 #include "runtime/program.h"
 
-#include "base/lock.h"
 #include "plan/sizes.h"
 #include "runtime/compile.h"
-#include "runtime/executor.h"
-
-// Enough for the handful of shapes that a service alternates between. A stream of ever new ones, as in
-// decoding, just cycles through.
-#define CACHED_PLANS 16
+#include "runtime/plan_cache.h"
 
 // Enough for the symbolic sizes of most graphs, which then never reach the heap.
-#define PASSING_BYTES 2048
-
-// What a plan is wanted for.
-typedef struct request {
-  const tv_tensor *inputs;
-  const uint32_t *loose_axes;  // May be NULL.
-  bool cautious;               // The loose sizes are known to break an assumption.
-} request;
-
-typedef struct cached_plan {
-  tv_plan *plan;
-  bool cautious;  // As in its request.
-  // All under the program's lock.
-  int references;
-  uint64_t last_used;
-  tv_frame *idle_frames;
-} cached_plan;
+#define PASSING_BYTES 4096
+// A decoder has at least its keys and its values. One input that is appended to is more likely just data.
+#define LEAST_DECODER_CACHES 2
 
 struct tv_program {
   atomic_long references;
@@ -34,10 +15,23 @@ struct tv_program {
   tv_compile_options options;
   tv_schedule *bold;
   _Atomic(tv_schedule *) cautious;  // Compiled on first need.
-  tv_lock lock;
-  uint64_t clock;
-  cached_plan *plans[CACHED_PLANS];
+  tv_cache *caches;                 // For each input of a decoder; otherwise NULL.
+  tv_plan_cache plans;
 };
+
+static tv_status build(tv_program *program) {
+  TV_TRY(tv_compile(program->source, &program->options, TV_BOLD, &program->bold));
+  tv_plan_cache_init(&program->plans, program->bold->step_count);
+  program->caches = tv_allocate(program->source->inputs.count, sizeof(tv_cache));
+  if (!program->caches) {
+    return tv_out_of_memory();
+  }
+  if (tv_find_caches(program->bold->graph, program->caches) < LEAST_DECODER_CACHES) {
+    tv_free(program->caches);
+    program->caches = NULL;
+  }
+  return TV_OK;
+}
 
 tv_status tv_program_compile(tv_graph *source, const tv_compile_options *options, tv_program **out_program) {
   tv_program *program = tv_allocate(1, sizeof *program);
@@ -48,7 +42,7 @@ tv_status tv_program_compile(tv_graph *source, const tv_compile_options *options
   program->source = tv_graph_retain(source);
   program->options = *options;
   tv_weights_retain(options->weights);
-  tv_status status = tv_compile(source, &program->options, TV_BOLD, &program->bold);
+  tv_status status = build(program);
   if (status) {
     tv_program_release(program);
     return status;
@@ -62,26 +56,12 @@ tv_program *tv_program_retain(tv_program *program) {
   return program;
 }
 
-static void cached_plan_destroy(cached_plan *cached) {
-  if (!cached) {
-    return;
-  }
-  while (cached->idle_frames) {
-    tv_frame *frame = cached->idle_frames;
-    cached->idle_frames = frame->next;
-    tv_frame_destroy(frame);
-  }
-  tv_plan_destroy(cached->plan);
-  tv_free(cached);
-}
-
 void tv_program_release(tv_program *program) {
   if (!program || atomic_fetch_sub(&program->references, 1) != 1) {
     return;
   }
-  for (int index = 0; index < CACHED_PLANS; index++) {
-    cached_plan_destroy(program->plans[index]);
-  }
+  tv_plan_cache_free(&program->plans);
+  tv_free(program->caches);
   tv_schedule_destroy(program->bold);
   tv_schedule_destroy(program->cautious);
   tv_weights_release(program->options.weights);
@@ -106,7 +86,7 @@ static tv_status get_cautious(tv_program *program, const tv_schedule **out_sched
   return TV_OK;
 }
 
-static tv_status make_plan(tv_program *program, const request *wanted, tv_plan **out_plan) {
+static tv_status make_plan(tv_program *program, const tv_plan_request *wanted, tv_plan **out_plan) {
   TV_TRY(wanted->cautious ? TV_OK
                           : tv_plan_create(program->bold, wanted->inputs, wanted->loose_axes, out_plan));
   if (*out_plan) {
@@ -119,127 +99,71 @@ static tv_status make_plan(tv_program *program, const request *wanted, tv_plan *
                    : tv_fail(TV_SHAPE_ERROR, "the inputs' shapes contradict sizes that the graph fixes");
 }
 
-static bool serves(const cached_plan *cached, const request *wanted) {
-  return cached->cautious == wanted->cautious &&
-         tv_plan_serves(cached->plan, wanted->inputs, wanted->loose_axes);
-}
-
-// A cached plan, held for one caller, and one of its idle frames if it has any.
-typedef struct lease {
-  cached_plan *cached;
-  tv_frame *frame;
-} lease;
-
-// Without a request, finds the plan used last.
-static lease lease_cached(tv_program *program, const request *wanted) {
-  lease found = {0};
-  tv_lock_acquire(&program->lock);
-  for (int index = 0; index < CACHED_PLANS && !found.cached; index++) {
-    cached_plan *cached = program->plans[index];
-    if (cached && (wanted ? serves(cached, wanted) : cached->last_used == program->clock)) {
-      found = (lease){cached, cached->idle_frames};
-      cached->idle_frames = found.frame ? found.frame->next : NULL;
-      cached->references++;
-      cached->last_used = ++program->clock;
-    }
-  }
-  tv_lock_release(&program->lock);
-  return found;
-}
-
-static void end_lease(tv_program *program, lease held) {
-  if (!held.cached) {
-    return;
-  }
-  tv_lock_acquire(&program->lock);
-  if (held.frame) {
-    held.frame->next = held.cached->idle_frames;
-    held.cached->idle_frames = held.frame;
-  }
-  bool last = --held.cached->references == 0;
-  tv_lock_release(&program->lock);
-  if (last) {
-    cached_plan_destroy(held.cached);
-  }
-}
-
-// Caches the plan in place of the one that has gone unused for longest.
-static void insert(tv_program *program, cached_plan *added) {
-  tv_lock_acquire(&program->lock);
-  int oldest = 0;
-  for (int index = 1; index < CACHED_PLANS && program->plans[oldest]; index++) {
-    if (!program->plans[index] || program->plans[index]->last_used < program->plans[oldest]->last_used) {
-      oldest = index;
-    }
-  }
-  cached_plan *evicted = program->plans[oldest];
-  added->references++;
-  added->last_used = ++program->clock;
-  program->plans[oldest] = added;
-  tv_lock_release(&program->lock);
-  end_lease(program, (lease){evicted, NULL});
-}
-
-static tv_status lease_plan(tv_program *program, const request *wanted, lease *out_lease) {
-  *out_lease = lease_cached(program, wanted);
-  if (out_lease->cached) {
+static tv_status lease_plan(tv_program *program, tv_plan_request wanted, tv_plan_lease *out_lease) {
+  wanted.input_count = program->source->inputs.count;
+  *out_lease = tv_plan_cache_find(&program->plans, &wanted);
+  if (out_lease->plan) {
     return TV_OK;
   }
-  cached_plan *added = tv_allocate(1, sizeof *added);
-  if (!added) {
-    return tv_out_of_memory();
-  }
-  tv_status status = make_plan(program, wanted, &added->plan);
-  if (status) {
-    tv_free(added);
-    return status;
-  }
-  added->references = 1;
-  added->cautious = wanted->cautious;
-  insert(program, added);
-  out_lease->cached = added;
-  return TV_OK;
+  tv_plan *plan = NULL;
+  TV_TRY(make_plan(program, &wanted, &plan));
+  return tv_plan_cache_add(&program->plans, &wanted, plan, out_lease);
 }
 
-static tv_status run_request(tv_program *program, tv_run *run, const request *wanted, const int64_t *sizes,
+static tv_status run_request(tv_program *program, tv_run *run, tv_plan_request wanted, const int64_t *sizes,
                              tv_cache *caches, tv_tensor *outputs) {
-  lease held;
+  tv_plan_lease held;
   TV_TRY(lease_plan(program, wanted, &held));
-  tv_status status = held.frame ? TV_OK : tv_frame_create(held.cached->plan, &held.frame);
+  tv_status status = held.frame ? TV_OK : tv_frame_create(held.plan, &held.frame);
   if (!status) {
     held.frame->sizes = sizes;
     held.frame->caches = caches;
-    status = tv_frame_run(held.frame, run, wanted->inputs, outputs);
+    status = tv_frame_run(held.frame, run, wanted.inputs, outputs);
   }
-  end_lease(program, held);
+  tv_plan_cache_return(&program->plans, held);
   return status;
 }
 
-tv_status tv_program_run(tv_program *program, tv_run *run, const tv_tensor *inputs, tv_tensor *outputs) {
-  return run_request(program, run, &(request){.inputs = inputs}, NULL, NULL, outputs);
-}
-
-tv_status tv_program_run_growing(tv_program *program, tv_run *run, const tv_tensor *inputs,
-                                 const uint32_t *loose_axes, tv_cache *caches, tv_tensor *outputs) {
+// Without `extended`, the caches are the program's own, and the outputs are dense copies of them.
+static tv_status run_loosely(tv_program *program, tv_run *run, const tv_tensor *inputs, tv_cache *extended,
+                             tv_tensor *outputs, tv_region *passing) {
   const tv_graph *graph = program->bold->graph;
-  _Alignas(TV_ALIGNMENT) char buffer[PASSING_BYTES];
-  tv_region passing = tv_region_over(buffer, sizeof buffer);
-  int64_t *sizes = TV_REGION_NEW(&passing, int64_t, tv_dims_count(graph->dims));
-  if (!sizes) {
+  int64_t *sizes = TV_REGION_NEW(passing, int64_t, tv_dims_count(graph->dims));
+  uint32_t *loose_axes = TV_REGION_NEW(passing, uint32_t, graph->inputs.count);
+  if (!sizes || !loose_axes) {
     return tv_out_of_memory();
   }
-  // The cautious compilation has no symbols, so it never reads the sizes.
-  request wanted = {inputs, loose_axes, .cautious = !tv_sizes_evaluate(graph, inputs, NULL, sizes)};
-  tv_status status = run_request(program, run, &wanted, sizes, caches, outputs);
+  tv_plan_request wanted = {.inputs = inputs};
+  // With an empty past, as for a prompt, nothing has begun to grow.
+  if (tv_find_loose_axes(graph, extended ? extended : program->caches, inputs, loose_axes) > 0 || extended) {
+    wanted.loose_axes = loose_axes;
+    // The cautious compilation has no symbols, so it never reads the sizes.
+    wanted.cautious = !tv_sizes_evaluate(graph, inputs, NULL, sizes);
+  }
+  return run_request(program, run, wanted, sizes, extended, outputs);
+}
+
+tv_status tv_program_run_growing(tv_program *program, tv_run *run, const tv_tensor *inputs, tv_cache *caches,
+                                 tv_tensor *outputs) {
+  if (!caches && !program->caches) {
+    return run_request(program, run, (tv_plan_request){.inputs = inputs}, NULL, NULL, outputs);
+  }
+  _Alignas(TV_ALIGNMENT) char buffer[PASSING_BYTES];
+  tv_region passing = tv_region_over(buffer, sizeof buffer);
+  tv_status status = run_loosely(program, run, inputs, caches, outputs, &passing);
   tv_region_free(&passing);
   return status;
 }
 
+tv_status tv_program_run(tv_program *program, tv_run *run, const tv_tensor *inputs, tv_tensor *outputs) {
+  return tv_program_run_growing(program, run, inputs, NULL, outputs);
+}
+
 tv_status tv_program_foresee(tv_program *program, const tv_tensor *inputs, tv_tensor *out_outputs,
                              double *flops) {
-  lease held;
-  TV_TRY(lease_plan(program, &(request){.inputs = inputs}, &held));
-  const tv_plan *plan = held.cached->plan;
+  tv_plan_lease held;
+  TV_TRY(lease_plan(program, (tv_plan_request){.inputs = inputs}, &held));
+  const tv_plan *plan = held.plan;
   for (size_t index = 0; index < plan->schedule->graph->outputs.count; index++) {
     const tv_slot *slot = &plan->slots.items[plan->outputs[index]];
     tv_tensor *output = &out_outputs[index];
@@ -254,18 +178,18 @@ tv_status tv_program_foresee(tv_program *program, const tv_tensor *inputs, tv_te
   for (int index = 0; flops && index < plan->schedule->step_count; index++) {
     *flops += plan->actions[index].flops;
   }
-  end_lease(program, held);
+  tv_plan_cache_return(&program->plans, held);
   return TV_OK;
 }
 
 tv_status tv_program_describe(tv_program *program, const tv_tensor *inputs, tv_plan_summary *out_summary) {
-  lease held;
+  tv_plan_lease held;
   if (inputs || program->source->inputs.count == 0) {
-    TV_TRY(lease_plan(program, &(request){.inputs = inputs}, &held));
+    TV_TRY(lease_plan(program, (tv_plan_request){.inputs = inputs}, &held));
   } else {
-    held = lease_cached(program, NULL);
+    held = tv_plan_cache_find(&program->plans, NULL);
   }
-  const tv_plan *plan = held.cached ? held.cached->plan : NULL;
+  const tv_plan *plan = held.plan;
   const tv_schedule *schedule = plan ? plan->schedule : program->bold;
   *out_summary = (tv_plan_summary){.steps = tv_allocate((size_t)schedule->step_count, sizeof(tv_step_info)),
                                    .step_count = schedule->step_count,
@@ -274,6 +198,6 @@ tv_status tv_program_describe(tv_program *program, const tv_tensor *inputs, tv_p
   for (int index = 0; out_summary->steps && index < schedule->step_count; index++) {
     out_summary->steps[index] = tv_step_describe(schedule, index, plan ? &plan->actions[index] : NULL);
   }
-  end_lease(program, held);
+  tv_plan_cache_return(&program->plans, held);
   return out_summary->steps ? TV_OK : tv_out_of_memory();
 }

@@ -11,6 +11,7 @@
 
 #include "backend/user_kernels.h"
 #include "plan/placement.h"
+#include "runtime/growth.h"
 
 typedef struct tv_program tv_program;
 
@@ -74,20 +75,11 @@ typedef struct tv_run {
 TV_MUST_USE tv_status tv_program_run(tv_program *program, tv_run *run, const tv_tensor *inputs,
                                      tv_tensor *outputs);
 
-// An input that an output extends from run to run, as a cache of keys is.
-typedef struct tv_cache {
-  int output;  // Or -1 for an input that is no cache.
-  int axis;
-  int64_t capacity;  // How far its memory reaches along the axis; 0 if it must not be written.
-  bool extended;     // Set by a run that gives the output in such memory. It has then updated `capacity`.
-} tv_cache;
-
-// As tv_program_run, for inputs that change in every run: one plan serves all sizes on their `loose_axes`,
-// which has a bit for each axis. An input with one may have any strides. The step that extends a cache does
-// so in place, past the input's end, or else in new memory with room to spare. Its output is then not dense.
+// The same, with an entry of `caches` for each input, or NULL. A cache may have any strides. The step that
+// extends it does so in place, past its end, or else in new memory with room to spare. That output is not
+// dense.
 TV_MUST_USE tv_status tv_program_run_growing(tv_program *program, tv_run *run, const tv_tensor *inputs,
-                                             const uint32_t *loose_axes, tv_cache *caches,
-                                             tv_tensor *outputs);
+                                             tv_cache *caches, tv_tensor *outputs);
 
 // Describes the outputs that a run on such inputs, which need no data, would give. Those that only running
 // can tell, and strings, get a rank of TV_UNKNOWN_RANK. Adds the work to `flops`, unless that is NULL.

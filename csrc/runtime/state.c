@@ -7,20 +7,6 @@
 // Enough for the caches of most models, which then never reach the heap.
 #define PASSING_BYTES 4096
 
-int tv_link_growing_axis(const tv_variant *variant, tv_link link) {
-  const tv_graph *graph = tv_program_graph(variant->program);
-  const tv_shape *past = &graph->inputs.items[link.input]->fact.type.shape;
-  const tv_shape *present = &graph->outputs.items[link.output].value->fact.type.shape;
-  for (int axis = 0; past->rank == present->rank && axis < past->rank; axis++) {
-    tv_dim before = past->dims[axis];
-    tv_dim after = present->dims[axis];
-    if (!tv_dim_is_known(before) && !tv_dim_equal(before, after) && tv_dim_at_most(before, after)) {
-      return axis;
-    }
-  }
-  return TV_NO_AXIS;
-}
-
 tv_status tv_state_create(size_t count, tv_state **out_state) {
   *out_state = tv_allocate(1, sizeof(tv_state) + count * sizeof(tv_carried));
   if (!*out_state) {
@@ -91,9 +77,8 @@ typedef struct stateful_run {
   const tv_link *links;
   tv_tensor *inputs;
   tv_tensor *outputs;
-  uint32_t *loose_axes;
   tv_cache *caches;
-  int64_t past_length;  // The longest, or -1 if nothing grows.
+  bool grows;
 } stateful_run;
 
 static tv_status feed_carried(stateful_run *work, const tv_carried *item, tv_link link) {
@@ -109,26 +94,10 @@ static tv_status feed_carried(stateful_run *work, const tv_carried *item, tv_lin
     TV_TRY(tv_input_check(declared, input));  // The model may have been resized.
   }
   if (item->axis != TV_NO_AXIS && item->axis < input->rank) {
-    work->loose_axes[link.input] = 1U << item->axis;
-    work->caches[link.input] = (tv_cache){link.output, item->axis, .capacity = fed ? 0 : item->capacity};
-    work->past_length = tv_max(work->past_length, input->dims[item->axis]);
+    work->caches[link.input] = (tv_cache){item->axis, link.output, .capacity = fed ? 0 : item->capacity};
+    work->grows = true;
   }
   return TV_OK;
-}
-
-// What is fed beside a cache, and is longer than it, is taken to grow with it: a mask over past and present.
-// A wrong guess costs only speed.
-static void loosen_companions(const stateful_run *work) {
-  for (size_t index = 0; work->past_length > 0 && index < work->graph->inputs.count; index++) {
-    const tv_type *type = &work->graph->inputs.items[index]->fact.type;
-    int rank =
-        work->caches[index].output < 0 && type->kind == TV_TENSOR && !type->optional ? type->shape.rank : 0;
-    for (int axis = 0; axis < rank; axis++) {
-      bool grows =
-          !tv_dim_is_known(type->shape.dims[axis]) && work->inputs[index].dims[axis] > work->past_length;
-      work->loose_axes[index] |= (uint32_t)grows << axis;
-    }
-  }
 }
 
 static tv_status check_carried(const stateful_run *work, const tv_carried *item, tv_link link) {
@@ -157,15 +126,13 @@ static void commit(const stateful_run *work) {
 static tv_status run_and_commit(stateful_run *work, tv_program *program, tv_run *run) {
   const tv_state *state = work->state;
   for (size_t index = 0; index < work->graph->inputs.count; index++) {
-    work->caches[index].output = -1;
+    work->caches[index].axis = TV_NO_AXIS;
   }
   for (size_t index = 0; index < state->count; index++) {
     TV_TRY(feed_carried(work, &state->items[index], work->links[index]));
   }
-  loosen_companions(work);
-  TV_TRY(work->past_length < 0 ? tv_program_run(program, run, work->inputs, work->outputs)
-                               : tv_program_run_growing(program, run, work->inputs, work->loose_axes,
-                                                        work->caches, work->outputs));
+  TV_TRY(
+      tv_program_run_growing(program, run, work->inputs, work->grows ? work->caches : NULL, work->outputs));
   tv_status status = TV_OK;
   for (size_t index = 0; !status && index < state->count; index++) {
     status = check_carried(work, &state->items[index], work->links[index]);
@@ -187,11 +154,8 @@ tv_status tv_state_run(tv_state *state, const tv_variant *variant, const tv_link
                        .links = links,
                        .inputs = inputs,
                        .outputs = outputs,
-                       .loose_axes = TV_REGION_NEW(&passing, uint32_t, variant->graph->inputs.count),
-                       .caches = TV_REGION_NEW(&passing, tv_cache, variant->graph->inputs.count),
-                       .past_length = -1};
-  tv_status status =
-      work.loose_axes && work.caches ? run_and_commit(&work, variant->program, run) : tv_out_of_memory();
+                       .caches = TV_REGION_NEW(&passing, tv_cache, variant->graph->inputs.count)};
+  tv_status status = work.caches ? run_and_commit(&work, variant->program, run) : tv_out_of_memory();
   tv_region_free(&passing);
   return status;
 }

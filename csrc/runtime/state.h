@@ -10,8 +10,6 @@
 
 #include "runtime/model.h"
 
-#define TV_NO_AXIS (-1)
-
 typedef struct tv_carried {
   tv_tensor value;   // Without data until a run has given it some.
   int axis;          // Along which it grows, or TV_NO_AXIS.
@@ -28,9 +26,6 @@ typedef struct tv_link {
   int input;
   int output;
 } tv_link;
-
-// The axis along which the output is provably longer than the input, or TV_NO_AXIS.
-int tv_link_growing_axis(const tv_variant *variant, tv_link link);
 
 // The caller sets the axes.
 TV_MUST_USE tv_status tv_state_create(size_t count, tv_state **out_state);

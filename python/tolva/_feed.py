@@ -48,9 +48,8 @@ def check_names(names: Iterable[Any], inputs: Sequence[str], known: Collection[s
     """`known` may add names that need not be fed, and is searched first."""
     for name in names:
         if name not in known and name not in inputs:
-            raise InputError(
-                f"the model has no input {name!r}; it takes {_count(inputs)}{suggestion(name, [*inputs, *known])}"
-            )
+            hint = suggestion(name, [*inputs, *known])
+            raise InputError(f"the model has no input {name!r}; it takes {_count(inputs)}{hint}")
 
 
 def in_order(feed: Mapping[str, Any], needed: Sequence[str], optional: Collection[str]) -> list[Any]:

@@ -65,6 +65,18 @@ def test_a_state_decodes_as_feeding_back_by_hand_does(model, batch):
     assert_close(state["present_value"], value)
 
 
+def test_plain_runs_of_a_decoder_are_right_at_every_length(model):
+    for past, new in ((0, 3), (3, 1), (4, 1), (5, 9), (900, 1)):
+        feed = step_feed([range(new)], past)
+        feed |= {"past_key": random(1, 2, past, 8), "past_value": random(1, 2, past, 8, seed=1)}
+        expected = run_oracle(decoder(), feed)
+        target = np.empty_like(expected[1])
+        for result in (model.run(feed), model.run(feed, out={"present_key": target})):
+            for actual, wanted in zip(result, expected, strict=True):
+                assert_close(actual, wanted)
+        assert_close(target, expected[1])
+
+
 def test_a_feed_may_give_the_carried_values_and_outputs_may_ask_for_them(model):
     state = model.stateful()
     decode(state, [1, 2])
@@ -80,7 +92,7 @@ def test_a_feed_may_give_the_carried_values_and_outputs_may_ask_for_them(model):
     assert_close(past["past_key"], random(1, 2, 7, 8))
 
 
-def test_appending_costs_no_copy_of_the_past(model):
+def test_appending_needs_no_working_copy_of_the_past():
     pool = tolva.Allocator()
     state = tolva.Model(decoder(), tolva.Context(allocator=pool)).stateful()
     past = random(1, 2, 5000, 8)

@@ -1,0 +1,23 @@
+// Inputs that are longer in every run, as in decoding. A plan for each length would never be used twice, so
+// their axes are left loose.
+#pragma once
+
+#include "graph/graph.h"
+
+#define TV_NO_AXIS (-1)
+
+// An input that an output extends from run to run, as a cache of keys is.
+typedef struct tv_cache {
+  int axis;  // Or TV_NO_AXIS for an input that is no cache.
+  int output;
+  int64_t capacity;  // How far its memory reaches along the axis; 0 if it must not be written.
+  bool extended;     // Set by a run that gives the output in such memory. It has then updated `capacity`.
+} tv_cache;
+
+// In an inferred graph: the axis along which the output is provably longer than the input, or TV_NO_AXIS.
+int tv_growing_axis(const tv_value *input, const tv_value *output);
+// Fills in an entry for each input, and returns how many of them a node appends to, to make an output.
+int tv_find_caches(const tv_graph *graph, tv_cache *out_caches);
+// Gives each input a bit for each of its axes that is expected to grow. Returns the longest cache's length.
+int64_t tv_find_loose_axes(const tv_graph *graph, const tv_cache *caches, const tv_tensor *inputs,
+                           uint32_t *out_axes);
