@@ -8,15 +8,32 @@ typedef struct partition_state {
 static tv_status prepare_partition(tv_prepare *prepare) {
   partition_state *state = prepare->state;
   tv_delegate *delegate = (tv_delegate *)prepare->backend;
-  TV_TRY(delegate->functions->compile(delegate, tv_node_attribute(prepare->node, "body")->graph,
-                                      &state->compiled));
+  TV_TRY(delegate->functions->compile(delegate, prepare->node, &state->compiled));
   state->delegate = tv_delegate_retain(delegate);
   return TV_OK;
 }
 
+static tv_status check_output(const tv_call *call, int output) {
+  const tv_value *result = call->node->outputs[output];
+  const tv_shape *shape = &result->fact.type.shape;
+  const tv_tensor *given = call->outputs[output];
+  bool fits = given->rank != TV_UNKNOWN_RANK && (!tv_shape_has_rank(shape) || given->rank == shape->rank);
+  for (int axis = 0; fits && axis < shape->rank; axis++) {
+    fits = !tv_dim_differ(shape->dims[axis], tv_dim_of(given->dims[axis]));
+  }
+  return fits ? TV_OK
+              : tv_fail(TV_RUN_ERROR, "delegate '%s' gave %s for '%s', which is %s", call->node->device->name,
+                        given->rank != TV_UNKNOWN_RANK ? tv_tensor_phrase(given).text : "nothing",
+                        result->name, tv_type_phrase(&result->fact.type).text);
+}
+
 static tv_status run_partition(const tv_call *call) {
   const partition_state *state = call->state;
-  return state->delegate->functions->run(state->delegate, state->compiled, call);
+  TV_TRY(state->delegate->functions->run(state->delegate, state->compiled, call));
+  for (int output = 0; output < call->output_count; output++) {
+    TV_TRY(check_output(call, output));
+  }
+  return TV_OK;
 }
 
 static void release_partition(void *context) {
@@ -44,21 +61,6 @@ void tv_delegate_init(tv_delegate *delegate, const char *name, const tv_delegate
       (tv_backend){.name = delegate->name.text, .find_kernel = find_kernel, .copy = tv_tensor_copy};
   delegate->functions = functions;
   atomic_init(&delegate->references, 1);
-}
-
-tv_status tv_delegate_give(const tv_call *call, int output, const tv_tensor *value) {
-  const tv_value *result = call->node->outputs[output];
-  const tv_type *type = &result->fact.type;
-  bool fits =
-      value->dtype == type->dtype && (!tv_shape_has_rank(&type->shape) || value->rank == type->shape.rank);
-  for (int axis = 0; fits && axis < type->shape.rank; axis++) {
-    fits = !tv_dim_differ(type->shape.dims[axis], tv_dim_of(value->dims[axis]));
-  }
-  if (!fits) {
-    return tv_fail(TV_RUN_ERROR, "delegate '%s' gave %s for '%s', which is %s", call->node->device->name,
-                   tv_tensor_phrase(value).text, result->name, tv_type_phrase(type).text);
-  }
-  return tv_call_give(call, output, value);
 }
 
 tv_delegate *tv_delegate_retain(tv_delegate *delegate) {

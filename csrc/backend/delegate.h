@@ -9,11 +9,12 @@ typedef struct tv_delegate tv_delegate;
 typedef struct tv_delegate_functions {
   // Sets the entry, by node id, of each node of the inferred graph that it would take.
   tv_status (*choose)(tv_delegate *delegate, const tv_graph *graph, bool *out_taken);
-  tv_status (*compile)(tv_delegate *delegate, tv_graph *partition, void **out_compiled);
-  // Reads the call's inputs, and gives its outputs by tv_delegate_give. Several threads may call it at once.
+  tv_status (*compile)(tv_delegate *delegate, const tv_node *partition, void **out_compiled);
+  // Reads the call's inputs, and gives its outputs by tv_call_give. Several threads may call it at once.
   tv_status (*run)(tv_delegate *delegate, void *compiled, const tv_call *call);
   void (*release)(tv_delegate *delegate, void *compiled);
-  void (*destroy)(tv_delegate *delegate);  // Frees the struct too.
+  void (*destroy)(
+      tv_delegate *delegate);  // Frees the struct too. Only for one that can lose its last reference.
 } tv_delegate_functions;
 
 // An implementation puts this first in its own struct.
@@ -24,9 +25,11 @@ struct tv_delegate {
   tv_phrase name;
 };
 
+static inline const tv_graph *tv_partition_body(const tv_node *partition) {
+  return tv_node_attribute(partition, "body")->graph;
+}
+
 void tv_delegate_init(tv_delegate *delegate, const char *name, const tv_delegate_functions *functions);
-// As tv_call_give, but refuses a tensor that cannot be what the graph says of that output.
-TV_MUST_USE tv_status tv_delegate_give(const tv_call *call, int output, const tv_tensor *value);
 // Both accept NULL.
 tv_delegate *tv_delegate_retain(tv_delegate *delegate);
 void tv_delegate_release(tv_delegate *delegate);

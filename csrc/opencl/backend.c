@@ -1,5 +1,6 @@
 // Which nodes an OpenCL device takes, and opening one.
 #include "cpu/backend.h"
+#include "backend/user_kernels.h"
 #include "opencl/kernels/tiling.h"
 
 static const tv_kernel_family *const FAMILIES[] = {
@@ -30,9 +31,15 @@ static bool can_hold_operands(const tv_node *node) {
 }
 
 static const tv_kernel *find_kernel(const tv_backend *backend, const tv_node *node) {
-  (void)backend;
   if (!can_hold_operands(node)) {
     return NULL;
+  }
+  if (node->sealed) {
+    const tv_kernel *custom = tv_user_kernel_find(node, backend->name);
+    return custom != NULL &&
+                   (custom->floats_as == TV_UNDEFINED || tv_dtypes_have(TV_CL_FLOATS, custom->floats_as))
+               ? custom
+               : NULL;
   }
   // A view is only arithmetic on strides, which is the same in any memory.
   if (tv_node_is_view(node)) {

@@ -12,6 +12,14 @@ typedef struct tv_opencl_info {
   bool computes_half;
 } tv_opencl_info;
 
+typedef struct tv_opencl_source {
+  const char *text;
+  const char *entry;
+} tv_opencl_source;
+
+// The functions of a user's kernel whose context is a tv_opencl_source.
+extern const tv_kernel tv_opencl_custom_kernel;
+
 // The devices, GPUs first. Having none is an error that says why.
 TV_MUST_USE tv_status tv_opencl_count(int *out_count);
 const tv_opencl_info *tv_opencl_describe(int index);  // Below the count.

@@ -78,7 +78,7 @@ static tv_status choose_device(tv_node *node, const tv_devices *devices) {
   node->device = NULL;
   for (int index = 0; index < devices->count && node->device == NULL; index++) {
     const tv_backend *backend = devices->items[index].backend;
-    if (!node->sealed && backend->find_kernel(backend, node) != NULL) {
+    if (backend->find_kernel(backend, node) != NULL) {
       node->device = backend;
     } else {
       refusers = tv_phrase_format("%s%s%s", refusers.text, index > 0 ? " or " : "", backend->name);
@@ -93,8 +93,9 @@ static tv_status choose_device(tv_node *node, const tv_devices *devices) {
   return node->fallback != NULL ? TV_OK : tv_out_of_memory();
 }
 
+// A partition is, and so is what has been sent to the host.
 static bool is_settled(const tv_node *node) {
-  return node->device != NULL ? node->sealed : node->fallback != NULL;
+  return node->device != NULL ? tv_node_has_subgraphs(node) : node->fallback != NULL;
 }
 
 static tv_status choose_devices(tv_graph *graph, const tv_devices *devices, notes *all) {
@@ -106,7 +107,7 @@ static tv_status choose_devices(tv_graph *graph, const tv_devices *devices, note
     if (is_settled(node)) {
       continue;
     }
-    if (all[node->id].follows_from_shapes || all[node->id].read_by_host) {
+    if ((all[node->id].follows_from_shapes && !node->sealed) || all[node->id].read_by_host) {
       TV_TRY(keep_on_host(node, "arithmetic on shapes and indices stays on the host"));
     } else {
       TV_TRY(choose_device(node, devices));

@@ -5,7 +5,7 @@
 // mistakes in using the interface are errors like any other.
 #pragma once
 
-#include "backend/kernel.h"
+#include "backend/delegate.h"
 #include "formats/adapter.h"
 #include "include/tolva/plugin.h"
 #include "runtime/custom.h"
@@ -25,6 +25,7 @@ struct tolva_context {
   struct tv_plugin_loader *loader;
   tv_infer *infer;
   const tv_call *call;
+  const tv_node *partition;  // That a delegate is compiling.
   struct tv_plugin_adaptation *adaptation;
 };
 
@@ -61,6 +62,7 @@ TV_MUST_USE tv_status tv_plugin_read_attribute(const tolva_attribute *list, int 
 tolva_result tv_plugin_register_op(tolva_context *context, const tolva_op *op);
 tolva_result tv_plugin_register_kernel(tolva_context *context, const tolva_kernel *kernel);
 tolva_result tv_plugin_register_adapter(tolva_context *context, const tolva_adapter *adapter);
+tolva_result tv_plugin_register_delegate(tolva_context *context, const tolva_delegate *delegate);
 
 // A plugin's prototype, and its `infer`.
 typedef struct tv_plugin_op {
@@ -84,3 +86,17 @@ tolva_value tv_plugin_add_node(tolva_context *context, const char *op, const tol
                                int32_t attribute_count, int32_t output_count);
 tolva_value tv_plugin_add_constant(tolva_context *context, const tolva_tensor *tensor);
 tolva_result tv_plugin_give_output(tolva_context *context, int32_t index, tolva_value value);
+
+// A delegate, and what its `compile` may call.
+typedef struct tv_plugin_delegate {
+  tv_delegate base;
+  tolva_delegate given;
+  struct tv_plugin_delegate *next;
+} tv_plugin_delegate;
+TV_MUST_USE tv_status tv_plugin_delegate_init(tv_plugin_delegate *delegate, const tolva_delegate *given);
+void tv_plugin_delegate_publish(tv_plugin_delegate *delegate);
+const char *tv_plugin_op_type(tolva_context *context);
+int32_t tv_plugin_next_node(tolva_context *context);
+tolva_value tv_plugin_input_value(tolva_context *context, int32_t index);
+tolva_value tv_plugin_output_value(tolva_context *context, int32_t index);
+const void *tv_plugin_partition_onnx(tolva_context *context, size_t *out_bytes);

@@ -172,4 +172,10 @@ const tolva_host tv_plugin_host = {
     .add_node = tv_plugin_add_node,
     .add_constant = tv_plugin_add_constant,
     .give_output = tv_plugin_give_output,
+    .register_delegate = tv_plugin_register_delegate,
+    .op_type = tv_plugin_op_type,
+    .next_node = tv_plugin_next_node,
+    .input_value = tv_plugin_input_value,
+    .output_value = tv_plugin_output_value,
+    .partition_onnx = tv_plugin_partition_onnx,
 };

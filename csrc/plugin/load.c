@@ -19,6 +19,7 @@ typedef struct tv_plugin_loader {
   TV_ARRAY(tv_plugin_op *) ops;
   TV_ARRAY(pending_kernel) kernels;
   TV_ARRAY(tv_adapter) adapters;
+  TV_ARRAY(tv_plugin_delegate *) delegates;
   TV_ARRAY(tv_constant *) defaults;
 } loader;
 
@@ -115,6 +116,12 @@ static tv_status add_adapter(loader *self, const tolva_adapter *adapter) {
   return TV_ARRAY_PUSH_IN(&self->region, &self->adapters, made);
 }
 
+static tv_status add_delegate(loader *self, const tolva_delegate *delegate) {
+  tv_plugin_delegate *made = TV_REGION_NEW(&self->region, tv_plugin_delegate, 1);
+  TV_TRY(made ? tv_plugin_delegate_init(made, delegate) : tv_out_of_memory());
+  return TV_ARRAY_PUSH_IN(&self->region, &self->delegates, made);
+}
+
 tolva_result tv_plugin_register_op(tolva_context *context, const tolva_op *op) {
   bool allowed = tv_plugin_require(context, context->loader != NULL, "register_op", "load");
   return allowed ? tv_plugin_check(context, add_op(context->loader, op)) : TOLVA_FAILED;
@@ -128,6 +135,11 @@ tolva_result tv_plugin_register_kernel(tolva_context *context, const tolva_kerne
 tolva_result tv_plugin_register_adapter(tolva_context *context, const tolva_adapter *adapter) {
   bool allowed = tv_plugin_require(context, context->loader != NULL, "register_adapter", "load");
   return allowed ? tv_plugin_check(context, add_adapter(context->loader, adapter)) : TOLVA_FAILED;
+}
+
+tolva_result tv_plugin_register_delegate(tolva_context *context, const tolva_delegate *delegate) {
+  bool allowed = tv_plugin_require(context, context->loader != NULL, "register_delegate", "load");
+  return allowed ? tv_plugin_check(context, add_delegate(context->loader, delegate)) : TOLVA_FAILED;
 }
 
 static void list_name(tv_text *names, const char *domain, const char *name) {
@@ -149,6 +161,10 @@ static tv_status commit(const loader *self, tv_text *names) {
     const tv_adapter *adapter = &self->adapters.items[index];
     TV_TRY(tv_adapter_register(adapter, NULL));
     list_name(names, adapter->origin.domain, adapter->origin.name);
+  }
+  for (size_t index = 0; index < self->delegates.count; index++) {
+    tv_plugin_delegate_publish(self->delegates.items[index]);
+    list_name(names, NULL, self->delegates.items[index]->base.backend.name);
   }
   return names->failed ? tv_out_of_memory() : TV_OK;
 }

@@ -1,8 +1,10 @@
 // Loading plugins: see include/tolva/plugin.h.
 #pragma once
 
-#include "base/text.h"
+#include "backend/delegate.h"
 
 // Runs a shared library's registration, and appends a line to `names` for each thing that it adds. Only a
 // user's explicit call may lead here, never a model file. The library is never unloaded.
 TV_MUST_USE tv_status tv_plugin_load(const char *path, tv_text *names);
+// The newest delegate of that name that a plugin has registered, borrowed; or NULL.
+tv_delegate *tv_plugin_find_delegate(const char *name);

@@ -67,7 +67,7 @@ static int read_cores(PyObject *tuple, int *out_cores, int *out_count) {
 
 static PyObject *context_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
   static char *names[] = {"threads", "cores",    "parallel", "allocator", "devices",
-                          "absent",  "cpu_fp16", "strict",   NULL};
+                          "absent",  "cpu_fp16", "strict",   "provider",  NULL};
   tv_py_state *state = tv_py_state_of(type);
   int cores[TV_MAX_CORES];
   tv_context_options options = {.cores = cores};
@@ -77,9 +77,9 @@ static PyObject *context_new(PyTypeObject *type, PyObject *arguments, PyObject *
   PyObject *devices = NULL;
   int cpu_fp16 = 0;
   int strict = 0;
-  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "iO!pOO!zpp", names, &options.threads, &PyTuple_Type,
+  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "iO!pOO!zppz", names, &options.threads, &PyTuple_Type,
                                    &core_tuple, &parallel, &allocator, &PyList_Type, &devices,
-                                   &options.devices.absent, &cpu_fp16, &strict) ||
+                                   &options.devices.absent, &cpu_fp16, &strict, &options.provider) ||
       read_cores(core_tuple, cores, &options.core_count) < 0) {
     return NULL;
   }

@@ -38,10 +38,11 @@ static tv_status choose(tv_delegate *delegate, const tv_graph *graph, bool *out_
   return status;
 }
 
-static tv_status compile(tv_delegate *delegate, tv_graph *partition, void **out_compiled) {
+static tv_status compile(tv_delegate *delegate, const tv_node *partition, void **out_compiled) {
   PyGILState_STATE lock = PyGILState_Ensure();
   PyObject *compiled = NULL;
-  tv_status status = call_with_graph((python_delegate *)delegate, "_compile", partition, &compiled);
+  tv_status status =
+      call_with_graph((python_delegate *)delegate, "_compile", tv_partition_body(partition), &compiled);
   PyGILState_Release(lock);
   *out_compiled = compiled;
   return status;
@@ -60,7 +61,7 @@ static tv_status give_output(tv_py_state *state, const tv_call *call, int output
   if (!array || tv_py_to_tensor(state, array, call->node->outputs[output]->fact.type.dtype, &value) < 0) {
     return tv_py_catch();
   }
-  tv_status status = tv_delegate_give(call, output, &value);
+  tv_status status = tv_call_give(call, output, &value);
   tv_tensor_release(&value);
   return status;
 }

@@ -1,7 +1,11 @@
 // Finding devices, and opening those that a context lists.
+#include "backend/user_kernels.h"
 #include "opencl/opencl.h"
+#include "ops/custom.h"
+#include "plugin/load.h"
 #include "python/builder.h"
 #include "python/runtime.h"
+#include "python/values.h"
 
 #define BACKEND_CAPSULE "tolva.backend"
 
@@ -36,6 +40,39 @@ static PyObject *open_opencl(PyObject *module, PyObject *arguments) {
              : PyCapsule_New((void *)backend, BACKEND_CAPSULE, NULL);
 }
 
+static PyObject *has_plugin_delegate(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  const char *name = NULL;
+  return PyArg_ParseTuple(arguments, "s", &name) ? PyBool_FromLong(tv_plugin_find_delegate(name) != NULL)
+                                                 : NULL;
+}
+
+static tv_status add_opencl_kernel(const char *name, tv_opencl_source given, tv_dtype dtype,
+                                   tv_region *region) {
+  tv_kernel kernel = tv_opencl_custom_kernel;
+  kernel.dtypes = TV_ONLY(dtype);
+  TV_TRY(tv_op_split_name(name, region, &kernel.domain, &kernel.op));
+  const tv_opencl_source copy = {tv_region_format(region, "%s", given.text),
+                                 tv_region_format(region, "%s", given.entry)};
+  tv_opencl_source *source = copy.text && copy.entry ? tv_region_copy(region, &copy, 1, sizeof copy) : NULL;
+  return source ? tv_user_kernel_add(&kernel, "opencl", NULL, source) : tv_out_of_memory();
+}
+
+static PyObject *register_opencl_kernel(PyObject *module, PyObject *arguments) {
+  tv_py_state *state = PyModule_GetState(module);
+  const char *name = NULL;
+  tv_opencl_source source = {0};
+  PyObject *dtype_object = NULL;
+  tv_dtype dtype = TV_UNDEFINED;
+  tv_region region = {0};  // Registrations last for ever.
+  if (!PyArg_ParseTuple(arguments, "sssO", &name, &source.text, &source.entry, &dtype_object) ||
+      tv_py_to_dtype(state, dtype_object, &dtype) < 0 ||
+      tv_py_check(state, add_opencl_kernel(name, source, dtype, &region)) < 0) {
+    tv_region_free(&region);
+    return NULL;
+  }
+  Py_RETURN_NONE;
+}
+
 static int read_device(tv_py_state *state, PyObject *entry, tv_device *device) {
   const char *name = NULL;
   PyObject *opened = NULL;
@@ -48,7 +85,9 @@ static int read_device(tv_py_state *state, PyObject *entry, tv_device *device) {
     device->backend = PyCapsule_GetPointer(opened, BACKEND_CAPSULE);
     return 0;
   }
-  if (tv_py_check(state, tv_py_delegate_create(state, name, opened, &device->delegate)) < 0) {
+  device->delegate = opened == Py_None ? tv_delegate_retain(tv_plugin_find_delegate(name)) : NULL;
+  if (!device->delegate &&
+      tv_py_check(state, tv_py_delegate_create(state, name, opened, &device->delegate)) < 0) {
     return -1;
   }
   device->backend = &device->delegate->backend;
@@ -73,5 +112,9 @@ PyMethodDef tv_py_device_functions[] = {
      "half."},
     {"open_opencl", open_opencl, METH_VARARGS,
      "open_opencl(index, tune, /)\n--\n\nA device's backend, for a context."},
+    {"has_plugin_delegate", has_plugin_delegate, METH_VARARGS,
+     "has_plugin_delegate(name, /)\n--\n\nWhether a plugin has registered it."},
+    {"register_opencl_kernel", register_opencl_kernel, METH_VARARGS,
+     "register_opencl_kernel(name, source, entry, dtype, /)\n--\n\nAdds a kernel for OpenCL devices."},
     {0},
 };

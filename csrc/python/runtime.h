@@ -9,7 +9,8 @@ typedef struct tv_py_context {
   tv_context *context;
 } tv_py_context;
 
-// From a list of (name, OpenCL backend or delegate, fp16). Release the devices also after a failure.
+// From a list of (name, what, fp16): an OpenCL backend, a Delegate, or None for a plugin's. Release the
+// devices also after a failure.
 int tv_py_read_devices(tv_py_state *state, PyObject *entries, tv_devices *devices);
 TV_MUST_USE tv_status tv_py_delegate_create(tv_py_state *state, const char *name, PyObject *object,
                                             tv_delegate **out_delegate);

@@ -11,6 +11,7 @@ tv_status tv_context_create(const tv_context_options *options, tv_context **out_
   context->threads = options->threads;
   context->parallel = options->parallel;
   context->allocator = tv_allocator_retain(options->allocator);
+  context->provider = tv_phrase_format("%s", options->provider ? options->provider : "");
   context->devices = options->devices;
   tv_devices_retain(&context->devices);
   if (options->devices.absent) {

@@ -12,6 +12,7 @@ typedef struct tv_context_options {
   bool parallel;            // Also run independent steps side by side.
   tv_allocator *allocator;  // Retained. With NULL, each model has its own.
   tv_devices devices;       // Retained.
+  const char *provider;     // Of kernels for the CPU, or NULL.
 } tv_context_options;
 
 // Immutable.
@@ -22,7 +23,8 @@ typedef struct tv_context {
   bool parallel;
   tv_allocator *allocator;
   tv_devices devices;
-  tv_phrase absent;  // What `devices.absent` points to.
+  tv_phrase absent;    // What `devices.absent` points to.
+  tv_phrase provider;  // Empty for none.
 } tv_context;
 
 TV_MUST_USE tv_status tv_context_create(const tv_context_options *options, tv_context **out_context);

@@ -28,7 +28,7 @@ tv_status tv_model_create(tv_graph *source, tv_context *context, const tv_compil
   model->options = *options;
   model->options.threads = context->threads;
   model->options.parallel = context->parallel;
-  model->options.user_kernels = tv_user_kernels_now(NULL);
+  model->options.user_kernels = tv_user_kernels_now(context->provider.text);
   model->options.devices = &context->devices;
   model->options.weights = NULL;
   tv_status status = tv_weights_create(&model->options.weights);

@@ -140,6 +140,7 @@ class Context:
             "; ".join(opened.missing) or None,
             opened.cpu.fp16,
             strict,
+            opened.cpu.provider,
         )
 
     @property

@@ -164,6 +164,18 @@ def kernel(
     return decorate
 
 
+def opencl_kernel(op: Operator, source: str, entry: str, dtype: Any = "float32") -> None:
+    """Makes the kernel `entry` of an OpenCL C source compute an operator on OpenCL devices.
+
+    It runs with a work-item for each element of the first output. Its pointers get the inputs and then the
+    outputs, dense and row-major. A number gets the attribute of its name, or else that count of elements.
+    """
+    full_name = _full_name(op)
+    _find(full_name)
+    _core.register_opencl_kernel(full_name, source, entry, dtype)
+    _registrations.append(({full_name}, partial(opencl_kernel, full_name, source, entry, dtype)))
+
+
 def _spans(opsets: int | Iterable[int] | None) -> list[tuple[int, int]]:
     """The first and last of each run of consecutive opsets. (0, 0) is all."""
     if opsets is None:

@@ -39,7 +39,6 @@ class OpenCL:
     device_id: int = 0
     fp16: bool = False
     tune: bool = False
-    provider: str | None = None
 
     name = "opencl"
 
@@ -108,7 +107,12 @@ class Delegate(abc.ABC):
         return run
 
 
-Device = CPU | OpenCL | Delegate
+@dataclass(frozen=True)
+class _PluginDelegate:
+    name: str
+
+
+Device = CPU | OpenCL | Delegate | _PluginDelegate
 
 
 @dataclass(frozen=True)
@@ -166,23 +170,31 @@ def _npu() -> Device:
 _NAMED: dict[str, Callable[[], Device]] = {"cpu": CPU, "opencl": OpenCL, "gpu": _first_gpu, "npu": _npu}
 
 
+def _is_name(entry: str) -> bool:
+    return entry.lower() in _NAMED or _core.has_plugin_delegate(entry)
+
+
+def _named(entry: str) -> Device:
+    return _NAMED[entry.lower()]() if entry.lower() in _NAMED else _PluginDelegate(entry)
+
+
 def checked(listed: object) -> list[Device | str]:
     """A context's `devices` argument as a list."""
     if listed is None:
         return []
     entries = list(listed) if isinstance(listed, Iterable) and not isinstance(listed, str) else [listed]
     for entry in entries:
-        if not (entry.lower() in _NAMED if isinstance(entry, str) else isinstance(entry, Device)):
-            names = ", ".join(map(repr, _NAMED))
-            raise ConfigError(
-                f"a device is CPU(), OpenCL(), NPU(), a Delegate or one of {names}, not {entry!r}"
-            )
+        if not (_is_name(entry) if isinstance(entry, str) else isinstance(entry, Device)):
+            names = ", ".join(map(repr, _NAMED)) + ", or the name of a plugin's delegate"
+            raise ConfigError(f"a device is CPU(), OpenCL(), NPU(), a Delegate, {names}; not {entry!r}")
     return entries
 
 
-def _open(device: OpenCL | Delegate) -> tuple[str, object, bool]:
+def _open(device: OpenCL | Delegate | _PluginDelegate) -> tuple[str, object, bool]:
     if isinstance(device, OpenCL):
         return device.name, _core.open_opencl(device.device_id, device.tune), device.fp16
+    if isinstance(device, _PluginDelegate):
+        return device.name, None, False
     device.open()
     return device.name, device, False
 
@@ -201,7 +213,7 @@ def open_all(listed: Iterable[Device | str], strict: bool) -> Opened:
     opened = Opened(CPU(), [], [], [])
     for entry in listed:
         try:
-            device = _NAMED[entry.lower()]() if isinstance(entry, str) else entry
+            device = _named(entry) if isinstance(entry, str) else entry
             if isinstance(device, CPU):
                 opened.cpu = device
                 break

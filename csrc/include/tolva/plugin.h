@@ -1,4 +1,5 @@
-// The interface for tolva's plugins: shared libraries that add operators, kernels and ONNX adapters.
+// The interface for tolva's plugins: shared libraries that add operators, kernels, ONNX adapters and
+// delegates.
 //
 // A plugin includes only this header, and links to nothing of tolva's or Python's:
 //
@@ -139,7 +140,20 @@ typedef struct tolva_adapter {
   tolva_result (*adapt)(tolva_context *context);
 } tolva_adapter;
 
-// A tensor of the graph that an adapter builds. The foreign node's inputs are 0, 1, 2 and so on.
+// Another runtime, which takes whole partitions of a graph. A context lists it among its devices by its name.
+typedef struct tolva_delegate {
+  size_t size;
+  const char *name;
+  int32_t (*supports)(tolva_context *context);  // Whether to take the context's node.
+  // The context's node is the partition: read it with next_node, or as partition_onnx.
+  tolva_result (*compile)(tolva_context *context, void **out_compiled);
+  // Calls allocate_output for every output. Several threads may execute one partition at once.
+  tolva_result (*execute)(tolva_context *context, void *compiled);
+  void (*free)(void *compiled);  // Optional.
+} tolva_delegate;
+
+// A tensor of a partition, or of the graph that an adapter builds. There, the foreign node's inputs are 0, 1,
+// 2 and so on.
 typedef int32_t tolva_value;
 enum { TOLVA_NO_VALUE = -1 };
 
@@ -196,6 +210,18 @@ typedef struct tolva_host {
                           int32_t output_count);
   tolva_value (*add_constant)(tolva_context *context, const tolva_tensor *tensor);
   tolva_result (*give_output)(tolva_context *context, int32_t index, tolva_value value);
+
+  // For delegates. The first is for while loading, and the second names the node's operator, as "Relu".
+  tolva_result (*register_delegate)(tolva_context *context, const tolva_delegate *delegate);
+  const char *(*op_type)(tolva_context *context);
+  // In `compile`. Moves the context to the partition's next node, whose constant inputs then all have data.
+  // After the last it returns 0, and the context is the partition's again.
+  int32_t (*next_node)(tolva_context *context);
+  // The numbers by which the partition and its nodes are wired together.
+  tolva_value (*input_value)(tolva_context *context, int32_t index);
+  tolva_value (*output_value)(tolva_context *context, int32_t index);
+  const void *(*partition_onnx)(tolva_context *context,
+                                size_t *out_bytes);  // A whole model; NULL on failure.
 } tolva_host;
 
 typedef struct tolva_plugin {

@@ -27,7 +27,7 @@ typedef struct tv_cl_finish {
 typedef struct tv_cl_window_axis {
   int input;
   int output;
-  int kernel;
+  int taps;
   int stride;
   int dilation;
   int pad_begin;

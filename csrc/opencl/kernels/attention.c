@@ -39,6 +39,9 @@ static const char *mask_kind(const tv_node *node, int index) {
   if (mask == NULL) {
     return "ABSENT";
   }
+  if (mask->fact.type.dtype == TV_FLOAT16) {
+    return "ADD_HALF";
+  }
   if (is_fused(node)) {
     return NAMES[tv_node_ints(node, "mask_kinds").items[index]];
   }
@@ -158,7 +161,7 @@ static tv_status run_attention(const tv_call *call) {
 // clang-format on
 
 static const tv_kernel kernels[] = {
-    {.op = "FusedAttention", .domain = TV_DOMAIN, .supports = tv_cl_is_uniform, ATTENTION},
+    {.op = "FusedAttention", .domain = TV_DOMAIN, ATTENTION},
     {.op = "Attention", .supports = supports_standard, ATTENTION},
 };
 

@@ -7,8 +7,10 @@
 
 #define TYPE_ABSENT uchar
 #define MASK_ABSENT(score, mask, offset, fill) (score)
-#define TYPE_ADD STORED
-#define MASK_ADD(score, mask, offset, fill) ((score) + LOAD(mask, offset))
+#define TYPE_ADD float
+#define MASK_ADD(score, mask, offset, fill) ((score) + (mask)[offset])
+#define TYPE_ADD_HALF half
+#define MASK_ADD_HALF(score, mask, offset, fill) ((score) + vload_half(offset, mask))
 #define TYPE_KEEP uchar
 #define MASK_KEEP(score, mask, offset, fill) ((mask)[offset] ? (score) : (fill))
 #define TYPE_DROP uchar

@@ -37,8 +37,8 @@ inline int tap_offset(const tv_cl_product_arguments *product, int row, int tap) 
   bool inside = row < product->rows;
   for (int axis = TV_CL_SPATIAL_RANK - 1; axis >= 0; axis--) {
     const tv_cl_window_axis *window = &product->window.axes[axis];
-    const int reach = tap % window->kernel * window->dilation - window->pad_begin;
-    tap /= window->kernel;
+    const int reach = tap % window->taps * window->dilation - window->pad_begin;
+    tap /= window->taps;
 #ifdef TRANSPOSED
     inside &= (place.at[axis] - reach) % window->stride == 0;
     place.at[axis] = (place.at[axis] - reach) / window->stride;

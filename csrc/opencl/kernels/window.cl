@@ -21,8 +21,8 @@ kernel void run(tv_cl_window_arguments slide, OPERAND(STORED, y), OPERAND(const 
     origin[axis] = place.at[axis] * window.stride - window.pad_begin;
     const int ahead = window.input - origin[axis] + window.dilation - 1;
     first[axis] = max(window.dilation - 1 - origin[axis], 0) / window.dilation;
-    end[axis] = clamp(ahead / window.dilation, 0, window.kernel);
-    counted *= slide.counts_padding ? min((ahead + window.pad_end) / window.dilation, window.kernel)
+    end[axis] = clamp(ahead / window.dilation, 0, window.taps);
+    counted *= slide.counts_padding ? min((ahead + window.pad_end) / window.dilation, window.taps)
                                     : max(end[axis] - first[axis], 0);
   }
 
@@ -39,7 +39,7 @@ kernel void run(tv_cl_window_arguments slide, OPERAND(STORED, y), OPERAND(const 
       for (int k = first[2]; k < end[2]; k++) {
         const float value = LOAD(x, line + (origin[2] + k * axes[2].dilation) * slide.x.spatial[2]);
 #if defined(DEPTHWISE)
-        const int tap = (i * axes[1].kernel + j) * axes[2].kernel + k;
+        const int tap = (i * axes[1].taps + j) * axes[2].taps + k;
         result += value * LOAD(weights, weights_start + tap * slide.channels + channel);
 #elif defined(MAXIMUM)
         result = GREATEST(result, value);
