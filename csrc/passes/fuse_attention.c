@@ -17,6 +17,7 @@ typedef struct found_mask {
   tv_value *value;
   const tv_shape *scores;  // the shape that it was applied in
   tv_mask_kind kind;
+  bool reshaped;  // it has a matrix for each of the scores, and is regrouped with them
   double fill;
   double factor;  // by which the masked scores were multiplied afterwards
 } found_mask;
@@ -295,8 +296,17 @@ static bool mask_fits(const found_mask *mask, const tv_shape *scores) {
   return true;
 }
 
+static bool has_all_matrices(tv_dims *dims, const tv_shape *mask, const tv_shape *scores) {
+  for (int axis = -3; axis >= -scores->rank; axis--) {
+    if (tv_dim_is(tv_shape_dim(mask, axis), 1) != tv_dim_is(tv_shape_dim(scores, axis), 1)) {
+      return false;
+    }
+  }
+  return mask->rank == scores->rank && has_same_matrix_count(dims, mask, scores);
+}
+
 // Where the scores change their shape on the way, all is done in the finest of those that has a mask.
-static bool regroup_operands(const attention *found, operand operands[3]) {
+static bool regroup_operands(attention *found, operand operands[3]) {
   const tv_shape *result = tv_value_shape(found->root->outputs[0]);
   const tv_shape *leading = found->mask_count > 0 ? found->masks[0].scores : result;
   for (int index = 1; index < found->mask_count; index++) {
@@ -305,7 +315,11 @@ static bool regroup_operands(const attention *found, operand operands[3]) {
   tv_dims *dims = found->root->graph->dims;
   bool fits = is_determined(leading) && has_same_matrix_count(dims, result, leading);
   for (int index = 0; index < found->mask_count; index++) {
-    fits = fits && mask_fits(&found->masks[index], leading);
+    found_mask *mask = &found->masks[index];
+    const tv_shape *shape = tv_value_shape(mask->value);
+    mask->reshaped = !mask_fits(mask, leading);
+    fits = fits && (!mask->reshaped || has_all_matrices(dims, shape, mask->scores));
+    mask->scores = leading;
   }
   for (int index = 0; index < 3; index++) {
     fits = fits && has_same_matrix_count(dims, &operands[index].shape, leading);
@@ -316,7 +330,7 @@ static bool regroup_operands(const attention *found, operand operands[3]) {
 }
 
 // Constant keys or values are weights, and better off packed.
-static bool start_operands(const attention *found, operand operands[3]) {
+static bool start_operands(attention *found, operand operands[3]) {
   tv_value *values[] = {tv_node_input(found->first_product, 0), tv_node_input(found->first_product, 1),
                         tv_node_input(found->root, 1)};
   for (int index = 0; index < 3; index++) {
@@ -331,6 +345,18 @@ static bool start_operands(const attention *found, operand operands[3]) {
   key->dims[key->rank - 2] = tv_shape_dim(tv_value_shape(values[1]), -1);
   key->dims[key->rank - 1] = tv_shape_dim(tv_value_shape(values[1]), -2);
   return !found->regroups || regroup_operands(found, operands);
+}
+
+static tv_value *add_mask(tv_edit *edit, const found_mask *mask) {
+  tv_value *value = mask->value;
+  if (mask->reshaped) {
+    const tv_shape shape = regrouped(mask->scores, tv_value_shape(value));
+    value = tv_edit_reshape(edit, value, &shape);
+  }
+  if (mask->kind != TV_MASK_ADD || mask->factor == 1) {
+    return value;
+  }
+  return TV_ADD(edit, "Mul", {value, tv_edit_scalar(edit, tv_value_dtype(mask->value), mask->factor)});
 }
 
 static bool fuse_attention(const tv_match *match, tv_edit *edit) {
@@ -349,13 +375,9 @@ static bool fuse_attention(const tv_match *match, tv_edit *edit) {
   float fills[TV_ATTENTION_MAX_MASKS];
   for (int index = 0; index < found.mask_count; index++) {
     const found_mask *mask = &found.masks[found.mask_count - 1 - index];
-    masks[index] = mask->value;
+    masks[index] = add_mask(edit, mask);
     kinds[index] = mask->kind;
     fills[index] = (float)(mask->fill * mask->factor);
-    if (mask->kind == TV_MASK_ADD && mask->factor != 1) {
-      masks[index] =
-          TV_ADD(edit, "Mul", {mask->value, tv_edit_scalar(edit, tv_value_dtype(mask->value), mask->factor)});
-    }
   }
   tv_value *query = add_operand(edit, &operands[0]);
   tv_value *key = add_operand(edit, &operands[1]);

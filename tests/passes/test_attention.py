@@ -90,6 +90,14 @@ def test_heads_folded_into_the_batch_and_unfolded_for_the_mask():
     assert steps_of(text, FEED, constants) == ["FusedAttention"]
 
 
+def test_a_bias_on_folded_heads_beside_a_mask_on_unfolded_ones():
+    feed = {name: FEED[name].reshape(8, -1, 8) for name in "qkv"} | {"bias": random(8, 20, 50), "keep": KEEP}
+    text = """kt = Transpose<perm=[0,2,1]>(k)  s = MatMul(q, kt)  a = Add(s, bias)  b = Reshape(a, four)
+        t = Where(keep, b, lowest)  p4 = Softmax(t)  p = Reshape(p4, three)  y = MatMul(p, v)"""
+    constants = CONSTANTS | ints(four=[2, 4, 20, 50], three=[8, 20, 50])
+    assert computing(steps_of(text, feed, constants)) == ["FusedAttention"]
+
+
 def test_masks_of_windows_in_five_axes():
     feed = FEED | {"q": random(6, 4, 20, 8), "k": random(6, 4, 50, 8), "v": random(6, 4, 50, 8, seed=1)}
     text = (
