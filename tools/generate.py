@@ -28,8 +28,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tolva._graph import Graph
 from tolva._info import TensorInfo
-from tolva._node import Node, Tensor
+from tolva._node import Node
 from tolva._sources import Const as Const, Data as Data
+from tolva._tensor import Tensor
 
 _Input = Tensor | Node | tuple[Node, int | str] | ArrayLike | None
 _Key = int | str | None

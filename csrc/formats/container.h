@@ -37,5 +37,6 @@ TV_MUST_USE tv_status tv_container_seal(FILE *stream, const char *path, tv_conta
 typedef tv_status (*tv_container_packer)(void *context, const char *draft, FILE *stream);
 
 // Whatever happens, `path` holds either its old contents or the whole new file. The graph is only read.
-TV_MUST_USE tv_status tv_container_save(const tv_graph *graph, const char *path, tv_encoding narrow, tv_container_packer pack,
-                                        void *context);
+// `pack` may be NULL.
+TV_MUST_USE tv_status tv_container_save(const tv_graph *graph, const char *path, tv_encoding narrow,
+                                        tv_container_packer pack, void *context);

@@ -154,7 +154,7 @@ static tv_status write_container(tv_exporter *exporter, const char *path, tv_new
   TV_TRY(write_sections(exporter, file->stream, path, &header));
   TV_TRY(tv_container_seal(file->stream, file->path, &header));
   TV_TRY(seek(file->stream, header.packed_offset, path));
-  TV_TRY(pack(context, file->path, file->stream));
+  TV_TRY(pack ? pack(context, file->path, file->stream) : TV_OK);
   TV_TRY(tv_container_seal(file->stream, file->path, &header));
   return tv_new_file_commit(file, path);
 }

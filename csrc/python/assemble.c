@@ -117,7 +117,8 @@ static int declare(assembler *self, const tv_node *node, PyObject *list) {
   return 0;
 }
 
-// (prototype, opset, name, inputs and captures, number of captures, outputs, attributes, declarations)
+// (prototype, opset, name, inputs and captures, number of captures, outputs, attributes, declarations,
+// precision and whether it was named)
 static int add_node(assembler *self, PyObject *entry, tv_node **out_node) {
   PyObject *handle;
   PyObject *name;
@@ -125,10 +126,12 @@ static int add_node(assembler *self, PyObject *entry, tv_node **out_node) {
   PyObject *outputs;
   PyObject *attributes;
   PyObject *declarations;
+  int precision;
+  int precision_named;
   tv_node_spec spec = {0};
-  if (!PyArg_ParseTuple(entry, "OiOO!iO!O!O!", &handle, &spec.opset, &name, &PyList_Type, &inputs,
+  if (!PyArg_ParseTuple(entry, "OiOO!iO!O!O!(ip)", &handle, &spec.opset, &name, &PyList_Type, &inputs,
                         &spec.capture_count, &PyList_Type, &outputs, &PyDict_Type, &attributes, &PyList_Type,
-                        &declarations)) {
+                        &declarations, &precision, &precision_named)) {
     return -1;
   }
   spec.op = tv_py_as_op(handle);
@@ -139,6 +142,8 @@ static int add_node(assembler *self, PyObject *entry, tv_node **out_node) {
       connect(self, *out_node, inputs, outputs) < 0) {
     return -1;
   }
+  (*out_node)->precision = (tv_dtype)precision;
+  (*out_node)->precision_named = precision_named;
   PyObject *value;
   for (Py_ssize_t cursor = 0; PyDict_Next(attributes, &cursor, &name, &value);) {
     if (tv_py_set_attribute(self->state, *out_node, name, value) < 0) {

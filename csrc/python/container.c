@@ -64,8 +64,13 @@ static tv_status save(tv_graph *graph, const char *path, const char *weights, pa
   // Folding computes, so it gets the floating-point mode that runs have.
   tv_team alone = {0};
   tv_thread_settings saved = tv_team_enter(&alone, NULL);
-  tv_status status = tv_clean_for_storage(graph);
-  status = status ? status : tv_container_save(graph, path, (tv_encoding){.dtype = format.dtype, .block = format.block}, pack, python);
+  tv_user_kernels kernels = tv_user_kernels_now(NULL);
+  tv_status status = tv_user_kernels_bind(&kernels, graph);
+  status = status ? status : tv_clean_for_storage(graph);
+  status = status
+               ? status
+               : tv_container_save(graph, path, (tv_encoding){.dtype = format.dtype, .block = format.block},
+                                   pack, python);
   tv_team_leave(&alone, saved);
   return status;
 }

@@ -1,4 +1,5 @@
 // _core.Graph: reading, describing and writing a finished graph.
+#include "formats/container.h"
 #include "formats/save.h"
 #include "python/builder.h"
 #include "python/shapes.h"
@@ -37,14 +38,16 @@ static PyObject *graph_to_onnx(PyObject *self, PyObject *Py_UNUSED(unused)) {
   return tv_py_serialize(tv_py_state_of(Py_TYPE(self)), graph_of(self));
 }
 
-static PyObject *graph_save_onnx(PyObject *self, PyObject *path) {
+static PyObject *graph_save(PyObject *self, PyObject *arguments) {
   PyObject *encoded = NULL;
-  if (!PyUnicode_FSConverter(path, (void *)&encoded)) {
+  int as_container;
+  if (!PyArg_ParseTuple(arguments, "O&p", PyUnicode_FSConverter, &encoded, &as_container)) {
     return NULL;
   }
   const char *text = PyBytes_AsString(encoded);
   PyThreadState *thread = PyEval_SaveThread();
-  tv_status status = tv_save_file(graph_of(self), text, TV_MAX_PROTOBUF_BYTES);
+  tv_status status = as_container ? tv_container_save(graph_of(self), text, (tv_encoding){0}, NULL, NULL)
+                                  : tv_save_file(graph_of(self), text, TV_MAX_PROTOBUF_BYTES);
   PyEval_RestoreThread(thread);
   Py_DECREF(encoded);
   return status ? tv_py_raise(tv_py_state_of(Py_TYPE(self)), status) : Py_NewRef(Py_None);
@@ -101,7 +104,8 @@ static PyObject *describe_sources(tv_py_state *state, const tv_graph *graph, tv_
   return list;
 }
 
-// (id, prototype, opset, name, inputs and captures, number of captures, outputs, attributes, control inputs)
+// (id, prototype, opset, name, inputs and captures, number of captures, outputs, attributes, precision and
+// whether it was named, control inputs)
 static PyObject *describe_node(tv_py_state *state, const tv_node *node) {
   PyObject *inputs = PyList_New(0);
   for (int index = 0; inputs && index < node->input_count + node->capture_count; index++) {
@@ -118,9 +122,10 @@ static PyObject *describe_node(tv_py_state *state, const tv_node *node) {
   for (size_t index = 0; earlier && index < node->control_inputs.count; index++) {
     tv_py_append(&earlier, PyLong_FromLong(node->control_inputs.items[index]->id));
   }
-  return Py_BuildValue("iNiNNiNNN", node->id, tv_py_op_new(node->op), node->opset, tv_py_text(node->name),
+  return Py_BuildValue("iNiNNiNN(ii)N", node->id, tv_py_op_new(node->op), node->opset, tv_py_text(node->name),
                        inputs, node->capture_count, outputs,
-                       earlier ? tv_py_node_attributes(state, node) : NULL, earlier);
+                       earlier ? tv_py_node_attributes(state, node) : NULL, node->precision,
+                       node->precision_named, earlier);
 }
 
 static PyObject *describe_properties(const tv_properties *properties) {
@@ -159,7 +164,7 @@ static PyObject *graph_describe(PyObject *self, PyObject *Py_UNUSED(unused)) {
 static PyMethodDef graph_methods[] = {
     {"capsule", graph_capsule, METH_NOARGS, "capsule($self, /)\n--\n\nThe graph, as a model's source."},
     {"to_onnx", graph_to_onnx, METH_NOARGS, "to_onnx($self, /)\n--\n\nThe graph as a serialised ONNX model."},
-    {"save_onnx", graph_save_onnx, METH_O, "save_onnx($self, path, /)\n--\n\nWrites an ONNX file."},
+    {"save", graph_save, METH_VARARGS, "save($self, path, as_container, /)\n--\n\nWrites .onnx or .tolva."},
     {"infos", graph_infos, METH_NOARGS,
      "infos($self, /)\n--\n\nA TensorInfo for each value, then each output."},
     {"describe", graph_describe, METH_NOARGS,

@@ -30,7 +30,7 @@ _LAZY = {
     "Graph": "_graph",
     "NPU": "delegates",
     "Node": "_node",
-    "Tensor": "_node",
+    "Tensor": "_tensor",
     "attr": "_custom",
     "Tuning": "_tuning",
     "backend": None,
@@ -74,8 +74,9 @@ if _TYPE_CHECKING:
         unregister,
     )
     from tolva._graph import Graph, load
-    from tolva._node import Node, Tensor
+    from tolva._node import Node
     from tolva._profile import Profile
+    from tolva._tensor import Tensor
     from tolva._tune import tune_precision
     from tolva._tuning import Tuning
     from tolva.delegates import NPU

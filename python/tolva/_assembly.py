@@ -13,7 +13,11 @@ from tolva import _attributes, _core
 from tolva._errors import Error, ModelError
 
 if TYPE_CHECKING:
-    from tolva._node import Node, Tensor
+    from tolva._node import Node
+    from tolva._tensor import Tensor
+
+# From this opset on, a Split into equal parts must say how many there are.
+_SPLIT_COUNTS_SINCE = 18
 
 
 class _Clock:
@@ -104,12 +108,20 @@ class Assembly:
                 name: value._assemble_body(captures) if _attributes.is_graph(value) else value
                 for name, value in attributes.items()
             }
-        if node.type == "Split" and len(inputs) == 1 and "num_outputs" in node._prototype.attributes:
+        if node.type == "Split" and len(inputs) == 1 and node._opset >= _SPLIT_COUNTS_SINCE:
             attributes = {"num_outputs": len(outputs)} | attributes
         inputs += [self._position(node, tensor) for tensor in captures]
         declarations = [(*place, fact) for place, fact in node._declarations.items()]
-        handle = node._prototype.handle
-        return handle, node._opset, node._label, inputs, len(captures), outputs, attributes, declarations
+        edges = inputs, len(captures), outputs
+        return (
+            node._prototype.handle,
+            node._opset,
+            node._label,
+            *edges,
+            attributes,
+            declarations,
+            node._precision,
+        )
 
 
 def note_site(error: Error, nodes: Iterable["Node"]) -> None:

@@ -1,6 +1,6 @@
 """Attributes and declarations between the forms that users write and those that the engine takes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -93,3 +93,36 @@ def implied_output_count(node: "Node") -> int | None:
     if body is None or not is_graph(body):
         return None
     return max(len(body._outputs) - (node.type == "Loop"), 0)  # A loop's body also gives the condition.
+
+
+class View(MutableMapping[str, Any]):
+    """The attributes that a node was given. Looking up one that it was not gives the default."""
+
+    def __init__(self, node: "Node") -> None:
+        self._node = node
+
+    def __getitem__(self, name: str) -> Any:
+        spec = self._node._prototype.attributes.get(name)
+        value = self._node._attributes.get(name, spec and spec.default)
+        if value is None:
+            raise KeyError(name)
+        return to_user(value)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._node._set_attribute(name, value)
+
+    def __delitem__(self, name: str) -> None:
+        del self._node._attributes[name]
+        self._node._changed()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._node._attributes
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._node._attributes)
+
+    def __len__(self) -> int:
+        return len(self._node._attributes)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))

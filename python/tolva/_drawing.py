@@ -21,7 +21,8 @@ from tolva._text import Table, printable
 
 if TYPE_CHECKING:
     from tolva._graph import Graph
-    from tolva._node import Node, Tensor
+    from tolva._node import Node
+    from tolva._tensor import Tensor
 
 MOST_BOXES = 150
 MOST_ROWS = 5000

@@ -7,8 +7,9 @@ from tolva import _assembly, _attributes, _core, _operator, _prototype
 from tolva._assembly import clock
 from tolva._errors import Error, ModelError
 from tolva._graph import Graph, Output
-from tolva._node import Node, Tensor
+from tolva._node import Node
 from tolva._sources import Const, Data, Source
+from tolva._tensor import Tensor
 from tolva._text import listing
 
 
@@ -22,8 +23,9 @@ def _blank(kind: type[Node], name: str, opset: int, output_count: int) -> Node:
 
 
 def unpack_node(fields: Sequence[Any], tensors: dict[int, Tensor], names: set[str]) -> Node:
-    _, handle, opset, name, inputs, capture_count, outputs, attributes, _ = fields
+    _, handle, opset, name, inputs, capture_count, outputs, attributes, precision, _ = fields
     node = _blank(_operator.class_of(_prototype.of_handle(handle)), name, opset, len(outputs))
+    node._precision = precision
     own = len(inputs) - capture_count
     node._inputs[:own] = [tensors.get(value) for value in inputs[:own]]
     captures = [tensors[value] for value in inputs[own:]]
@@ -79,7 +81,7 @@ def _copy_nodes(nodes: Iterable[Node], tensors: dict[Tensor, Tensor]) -> dict[No
             copy = _blank(type(node), node.name, node._opset, len(node._outputs))
             copy._inputs = [tensor and tensors[tensor] for tensor in node._inputs]
             copy._controls = [copies[earlier] for earlier in node._controls if earlier in copies]
-            copy._declarations = dict(node._declarations)
+            copy._declarations, copy._precision = dict(node._declarations), node._precision
             copy._attributes = {
                 key: _copy_body(value, tensors) if _attributes.is_graph(value) else value
                 for key, value in node._attributes.items()

@@ -1,16 +1,17 @@
 """Graphs: a choice of inputs and outputs, and with them the nodes that lie between."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tolva import _assembly, _attributes, _core
 from tolva._assembly import Assembly, clock
 from tolva._errors import ConfigError, Error, InputError, ModelError
 from tolva._info import Named, TensorInfo, TensorInfos
-from tolva._node import Node, Tensor, as_tensor
+from tolva._node import Node, as_tensor
 from tolva._operand import Operand
 from tolva._sources import Const, Data
+from tolva._tensor import Tensor
 from tolva._text import Table, Tabular, listing, suggestion
 
 if TYPE_CHECKING:
@@ -174,16 +175,11 @@ class Graph:
         return self._assemble(self._captures).to_onnx()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes an `.onnx` or a `.tolva` file, whole or not at all."""
+        """Writes the nodes as they are to an `.onnx` or a `.tolva` file, whole or not at all."""
         suffix = os.path.splitext(os.fspath(path))[1].lower()
         if suffix not in (".onnx", ".tolva"):
             raise ConfigError(f"cannot tell the format of {os.fspath(path)!r}; end it with .onnx or .tolva")
-        if suffix == ".onnx":
-            self._assemble(self._captures).save_onnx(path)
-        else:
-            import tolva
-
-            tolva.convert(self, path)
+        self._assemble(self._captures).save(path, suffix == ".tolva")
 
     def draw(self, plan: Any = None, *, color: str = "device") -> "Drawing":
         """A picture for a notebook. With a model's plan, nodes are coloured by "device" or by "precision"."""
@@ -266,45 +262,47 @@ class Graph:
                 )
             seen.add(node)
 
-    def _sources_of(
-        self, contents: Contents, captures: Sequence[Tensor], facts: Mapping[Node, _core.Fact]
-    ) -> Iterator[tuple[Tensor, _core.Fact | None, bool, _core.Fact | None]]:
-        for node in (*self._inputs, *contents.strays):
-            if node._value is None and node in contents.strays:
+    def _add_inputs(self, assembly: Assembly, contents: Contents, facts: Mapping[Node, _core.Fact]) -> None:
+        for node in contents.strays:
+            if node._value is None:
                 raise ModelError(
                     f"{node._context} is used, but left out of the inputs of graph {self.name!r}, which are "
                     f"{listing([node.name for node in self._inputs])}"
                 )
-            fact = facts.get(node, node._declared)
-            yield node._tensor(), fact, not (fact and fact.is_constant), None if facts else node._value
-        for tensor in captures:
-            yield tensor, tensor._fact if tensor._epoch == clock.epoch else None, True, None
-        for constant in contents.constants:
-            yield constant._tensor(), _assembly.source_fact(constant), False, None
+        for node in (*self._inputs, *contents.strays):
+            if node in facts:
+                assembly.add_value(node._tensor(), facts[node], not facts[node].is_constant)
+            else:
+                assembly.add_value(node._tensor(), node._declared, True, node._value)
+
+    def _add_captures(self, assembly: Assembly, contents: Contents, captures: Sequence[Tensor]) -> bool:
+        """They become the last inputs. Returns whether all their types are known."""
+        own = (*self._inputs, *contents.constants, *contents.nodes) if captures else ()
+        names = {tensor._label for node in own for tensor in node}
+        facts = [tensor._fact if tensor._epoch == clock.epoch else None for tensor in captures]
+        for tensor, fact in zip(captures, facts, strict=True):
+            name = _assembly.unused_name(tensor._label, names)
+            names.add(name)
+            assembly.add_value(
+                tensor, fact and _attributes.redeclare(fact, None, None, None), True, name=name
+            )
+        return all(facts)
 
     def _assemble(
         self, captures: Sequence[Tensor], infer: bool = False, facts: Mapping[Node, _core.Fact] | None = None
     ) -> _core.Graph:
+        """The engine's graph. `facts` take the place of what inputs declare."""
         if not self._outputs:
             raise ModelError(f"graph {self.name!r} has no outputs; call set_outputs")
         self._check_order()
-        contents = self._contents() if captures == self._captures else self._collect(captures)
-        assembly = Assembly()
         if infer:
             _assembly.settle(captures, insist=False)
-        outside = set(captures)
-        own_names = (
-            {t._label for node in (*self._inputs, *contents.constants, *contents.nodes) for t in node}
-            if captures
-            else set()
-        )
-        for tensor, fact, is_input, default in self._sources_of(contents, captures, facts or {}):
-            name = None
-            if tensor in outside:
-                fact = fact and _attributes.redeclare(fact, None, None, None)
-                name = _assembly.unused_name(tensor._label, own_names)
-                own_names.add(name)
-            assembly.add_value(tensor, fact, is_input, default, name)
+        contents = self._contents() if captures == self._captures else self._collect(captures)
+        assembly = Assembly()
+        self._add_inputs(assembly, contents, facts or {})
+        infer &= self._add_captures(assembly, contents, captures)
+        for constant in contents.constants:
+            assembly.add_value(constant._tensor(), _assembly.source_fact(constant))
         assembly.add_nodes(contents.nodes, [output.tensor for output in self._outputs])
         places = {node: place for place, node in enumerate(contents.nodes)}
         edges = [
@@ -318,7 +316,6 @@ class Graph:
             (name, assembly.positions.get(output.tensor, -1), output.declared)
             for name, output in zip(self._output_names(), self._outputs, strict=True)
         ]
-        infer = infer and all(value[1] for value in assembly.values if value[2])
         try:
             return _core.assemble(
                 self.name, assembly.values, assembly.nodes, edges, outputs, self.metadata, self._header, infer

@@ -1,4 +1,4 @@
-"""Nodes and tensors while a graph is being built or edited.
+"""Nodes while a graph is being built or edited.
 
 A node only remembers what it was told, and may be incomplete or wrong between two setters. What can be
 checked alone, such as an attribute's value or an input's dtype, is checked when it is set. The rest is the
@@ -10,17 +10,17 @@ import itertools
 import os
 import sys
 from collections.abc import Iterator, MutableMapping, Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from tolva import _assembly, _attributes, _core
 from tolva._assembly import clock
 from tolva._errors import Error, ModelError
-from tolva._info import Named, Shape
+from tolva._info import Named
 from tolva._operand import Operand
-from tolva._prototype import AttributeType, Port, Prototype
+from tolva._prototype import AttributeType, Prototype, port_at, slot_names
+from tolva._tensor import Tensor
 from tolva._text import listing, printable, suggestion
 
 if TYPE_CHECKING:
@@ -40,106 +40,6 @@ def _caller() -> tuple[str, int]:
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
-
-
-def _port_at(ports: Sequence[Port], index: int) -> Port:
-    return ports[min(index, len(ports) - 1)]
-
-
-def _slot_names(ports: Sequence[Port], count: int) -> list[str]:
-    fixed = [port.name for port in ports if not port.dynamic]
-    return [fixed[i] if i < len(fixed) else f"{ports[-1].name}{i - len(fixed)}" for i in range(count)]
-
-
-class Tensor(Operand):
-    """One output of a node."""
-
-    __slots__ = ("_epoch", "_fact", "_index", "_kept", "_name", "node")
-
-    def __init__(self, node: "Node", index: int, kept: bool = True) -> None:
-        self.node = node
-        self._index = index
-        self._kept = kept  # Otherwise the node computes it only if something uses it.
-        self._name: str | None = None
-        self._fact: _core.Fact | None = None
-        self._epoch = -1
-
-    @property
-    def name(self) -> str:
-        return self._name or self._named_after(self.node.name)
-
-    @property
-    def _label(self) -> str:
-        return self._name or self._named_after(self.node._label)
-
-    def _named_after(self, node_name: str) -> str:
-        if self._index == 0 and self.node._stands_for_first():
-            return node_name
-        return f"{node_name}:{_slot_names(self.node._prototype.outputs, self._index + 1)[-1]}"
-
-    def _tensor(self) -> "Tensor":
-        return self
-
-    def _known(self) -> _core.Fact:
-        _assembly.settle([self], insist=True)
-        assert self._fact is not None
-        return self._fact
-
-    def _known_so_far(self) -> _core.Fact | None:
-        """None while a node that it depends on is incomplete or wrong."""
-        with suppress(Error):
-            _assembly.settle([self], insist=False)
-        return self._fact
-
-    def _shape_so_far(self) -> Shape:
-        fact = self._known_so_far()
-        return None if fact is None else fact.info("").shape
-
-    def __iter__(self) -> NoReturn:
-        raise TypeError("a graph's tensor cannot be iterated over")
-
-    def __repr__(self) -> str:
-        return f"<Tensor {self._label!r}{self._summary()}>"
-
-    def _summary(self) -> str:
-        fact = self._known_so_far()
-        if fact is None:
-            return ""
-        info = fact.info("")
-        return printable(f": {info._type()} {info.shape}{'' if info.format == 'ND' else ' ' + info.format}")
-
-
-class Attributes(MutableMapping[str, Any]):
-    """The attributes that a node was given. Looking up one that it was not gives the default."""
-
-    def __init__(self, node: "Node") -> None:
-        self._node = node
-
-    def __getitem__(self, name: str) -> Any:
-        spec = self._node._prototype.attributes.get(name)
-        value = self._node._attributes.get(name, spec and spec.default)
-        if value is None:
-            raise KeyError(name)
-        return _attributes.to_user(value)
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        self._node._set_attribute(name, value)
-
-    def __delitem__(self, name: str) -> None:
-        del self._node._attributes[name]
-        self._node._changed()
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._node._attributes
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._node._attributes)
-
-    def __len__(self) -> int:
-        return len(self._node._attributes)
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
 
 
 class Node(Operand):
@@ -181,6 +81,7 @@ class Node(Operand):
         self._controls: list[Node] = []
         self._literals: dict[int, Any] = {}
         self._declarations: dict[tuple[bool, int], _core.Fact] = {}
+        self._precision = (0, False)  # As a converted file asks for; see tv_node.
         self._read_in = -1  # The epoch in which a fact was last derived from this node.
 
     def _take_arguments(self, inputs: Sequence[Any], options: dict[str, Any]) -> None:
@@ -233,16 +134,16 @@ class Node(Operand):
     @property
     def inputs(self) -> Named[Tensor | None]:
         """By position or by the operator's name for the input; None where absent."""
-        return Named(_slot_names(self._prototype.inputs, len(self._inputs)), self._inputs)
+        return Named(slot_names(self._prototype.inputs, len(self._inputs)), self._inputs)
 
     @property
     def outputs(self) -> Named[Tensor]:
         """By position or by the operator's name for the output."""
-        return Named(_slot_names(self._prototype.outputs, len(self._outputs)), self._outputs)
+        return Named(slot_names(self._prototype.outputs, len(self._outputs)), self._outputs)
 
     @property
     def attrs(self) -> MutableMapping[str, Any]:
-        return Attributes(self)
+        return _attributes.View(self)
 
     @property
     def control_inputs(self) -> tuple["Node", ...]:
@@ -313,7 +214,7 @@ class Node(Operand):
         ports = self._prototype.inputs
         slots = [*self._inputs, *[None] * (len(ports) - len(self._inputs))]
         for index, tensor in enumerate(slots):
-            port = _port_at(ports, index)
+            port = port_at(ports, index)
             if tensor is None and (not port.optional or (port.dynamic and index < len(self._inputs))):
                 return False
         specs = self._prototype.attributes.values()
@@ -343,9 +244,9 @@ class Node(Operand):
     def _literal_dtype(self, index: int) -> Any:
         """Python's numbers have no dtype, and take the one that their input calls for."""
         ports = self._prototype.inputs
-        port = _port_at(ports, index)
+        port = port_at(ports, index)
         for other, tensor in enumerate(self._inputs):
-            if port.group and _port_at(ports, other).group == port.group and other not in self._literals:
+            if port.group and port_at(ports, other).group == port.group and other not in self._literals:
                 fact = tensor and tensor._known_so_far()
                 if fact:
                     return fact.info("").dtype
@@ -359,7 +260,7 @@ class Node(Operand):
             try:
                 self._inputs[index] = Const(value, dtype=self._literal_dtype(index))._tensor()
             except Error as error:
-                error._add_context(f"input {_port_at(self._prototype.inputs, index).name!r}")
+                error._add_context(f"input {port_at(self._prototype.inputs, index).name!r}")
                 raise
         count = _attributes.implied_output_count(self) if self._prototype.outputs[-1].dynamic else None
         if count is not None:

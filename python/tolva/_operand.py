@@ -10,7 +10,8 @@ from tolva._errors import ShapeError
 from tolva._info import Shape, TensorInfo
 
 if TYPE_CHECKING:
-    from tolva._node import Node, Tensor
+    from tolva._node import Node
+    from tolva._tensor import Tensor
 
 _LARGEST = 2**63 - 1
 

@@ -1,7 +1,7 @@
 """Operators' prototypes, read from the engine. They drive the builder, its stubs and its help."""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
 from typing import Any
@@ -59,6 +59,15 @@ class Port:
         traits = [word for word, has in (("optional", self.optional), ("dynamic", self.dynamic)) if has]
         title = f"{self.name} ({' '.join(traits)})" if traits else self.name
         return f"{title}: {', '.join(self.dtypes)}"
+
+
+def port_at(ports: Sequence[Port], index: int) -> Port:
+    return ports[min(index, len(ports) - 1)]
+
+
+def slot_names(ports: Sequence[Port], count: int) -> list[str]:
+    fixed = [port.name for port in ports if not port.dynamic]
+    return [fixed[i] if i < len(fixed) else f"{ports[-1].name}{i - len(fixed)}" for i in range(count)]
 
 
 @dataclass(frozen=True)

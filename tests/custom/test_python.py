@@ -296,3 +296,21 @@ def test_python_kernels_run_on_parallel_branches():
     context = tolva.Context(threads=3, parallel=True)
     model = model_of(lambda x: ops.Sum(*[shift(x, by=by) for by in range(6)]), context=context)
     assert_close(model(X), X * 6 + 15)
+
+
+def test_converting_does_not_fold_a_replaced_kernel(tmp_path):
+    tolva.kernel("Neg")(lambda x: x * 5)
+    x = ops.Data("x", [2, 3])
+    tolva.convert(tolva.Graph("g", [x], [x + ops.Neg(np.float32([1]))]), tmp_path / "m.tolva")
+    assert_close(tolva.Model(tmp_path / "m.tolva")(X), X + 5)
+
+
+def test_precision_chooses_among_kernels():
+    which = tolva.register_op("Which")
+    for dtype in ("float32", "float16"):
+        tolva.kernel(which, dtype=dtype)(lambda x: np.full_like(x, x.itemsize))
+    tolva.kernel("Neg", dtype="float16")(lambda x: x * 10)
+    model = model_of(
+        lambda x: ops.Neg(which(x, name="w"), name="n"), precision={"w": "float16", "n": "float16"}
+    )
+    assert_close(model(X), np.full_like(X, 20))

@@ -41,7 +41,7 @@ def test_a_loaded_graph_shows_its_nodes_and_tensors(graph):
         graph.infer_shapes({"X": (5, 4)})
 
 
-@pytest.mark.parametrize("name", ["模型 1.onnx"])
+@pytest.mark.parametrize("name", ["模型 1.onnx", "model.tolva"])
 def test_saving_keeps_everything(source, graph, tmp_path, name):
     graph.save(tmp_path / name)
     again = tolva.load(tmp_path / name)
@@ -126,3 +126,9 @@ def test_an_input_keeps_its_default(source):
     model = tolva.Model(tolva.load(source))
     assert_close(model.run(FEED, ["p"])[0], FEED["x"] @ WEIGHTS)
     assert_close(model.run(FEED | {"w": -WEIGHTS}, ["p"])[0], FEED["x"] @ -WEIGHTS)
+
+
+def test_a_precision_plan_survives_loading(source, tmp_path):
+    tolva.convert(source, tmp_path / "m.tolva", precision={"MatMul_0": "float16"})
+    part = tolva.load(tmp_path / "m.tolva").extract(["x"], ["p"])
+    assert [str(step.dtype) for step in tolva.Model(part).plan.steps if step.type == "MatMul"] == ["float16"]
