@@ -109,7 +109,7 @@ class Assembly:
                 for name, value in attributes.items()
             }
         if node.type == "Split" and len(inputs) == 1 and node._opset >= _SPLIT_COUNTS_SINCE:
-            attributes = {"num_outputs": len(outputs)} | attributes
+            attributes = attributes | {"num_outputs": attributes.get("num_outputs", len(outputs))}
         inputs += [self._position(node, tensor) for tensor in captures]
         declarations = [(*place, fact) for place, fact in node._declarations.items()]
         edges = inputs, len(captures), outputs

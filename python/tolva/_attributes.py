@@ -36,7 +36,9 @@ def usual_dtype(value: Any, allowed: Sequence[str] = ()) -> str | None:
         raise InputError(f"the {type(value).__name__} cannot be read as an array: {error}") from None
     own = [found.dtype.name] if isinstance(value, np.generic) else []
     kind = "i" if found.size == 0 and "int64" in allowed and "float32" not in allowed else found.dtype.kind
-    usual = {"b": ["bool"], "i": ["int64", "int32", "float32"], "f": ["float32"]}.get(kind, [])
+    usual = {"b": ["bool"], "i": ["int64", "int32", "float32"], "f": ["float32"], "O": ["int64"]}.get(
+        kind, []
+    )
     return next((name for name in (*own, *usual, *allowed[:1]) if not allowed or name in allowed), None)
 
 

@@ -1,7 +1,8 @@
 """Pictures of graphs: SVG by Graphviz's `dot`, or a table where that is not installed.
 
 A picture of thousands of nodes takes minutes to lay out and shows nothing. So a large graph is folded: nodes
-that follow each other and share a name's prefix, such as "/encoder/layer.3", become one box.
+that only prepare constants are left out, and those that follow each other and share a name's prefix, such as
+"/encoder/layer.3", become one box.
 """
 
 import html
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 MOST_BOXES = 150
 MOST_ROWS = 5000
+_FEWEST_FOLDED, _MOST_FOLDED = 6, 80
 _MOST_LETTERS = 48
 _MOST_PORTS = 12  # Inputs, or outputs, that get a box each.
 _LAYOUT_SECONDS = 20
@@ -42,24 +44,37 @@ def _quoted(*lines: str) -> str:
     return '"' + "\\n".join(safe) + '"'
 
 
+def _varying(nodes: Sequence["Node"]) -> list["Node"]:
+    """The nodes that an input reaches. The others only prepare constants."""
+    reached: dict[Node, None] = {}
+    for node in nodes:
+        if any(tensor.node in reached or tensor.node.type == "Data" for tensor in node._sources()):
+            reached[node] = None
+    return list(reached) or list(nodes)
+
+
 def _fold(nodes: Sequence["Node"]) -> list[list["Node"]]:
     """Runs of consecutive nodes, so that the folded graph has no cycles either."""
+    nodes = nodes if len(nodes) <= MOST_BOXES else _varying(nodes)
     if len(nodes) <= MOST_BOXES:
         return [[node] for node in nodes]
-    paths = {node: node.name.strip("/").split("/")[:-1] for node in nodes}
+    paths: dict[Node, list[str]] = {}
+    path: list[str] = []
+    for node in nodes:
+        path = paths[node] = node.name.strip("/").split("/")[:-1] or path
     for depth in range(max(map(len, paths.values())), 0, -1):
         scopes = {node: path[:depth] for node, path in paths.items()}
         runs = [list(run) for _, run in groupby(nodes, scopes.get)]
-        if MOST_BOXES // 15 <= len(runs) <= MOST_BOXES:
+        if _FEWEST_FOLDED <= len(runs) <= _MOST_FOLDED:
             return runs
-    size = -(-len(nodes) // (MOST_BOXES // 3))
+    size = -(-len(nodes) // (_MOST_FOLDED // 2))
     return [list(nodes[start : start + size]) for start in range(0, len(nodes), size)]
 
 
 def _label(run: Sequence["Node"]) -> str:
     if len(run) == 1:
         return _quoted(run[0].type, run[0].name)
-    levels = zip(*(node.name.split("/")[:-1] for node in run), strict=False)
+    levels = zip(*(node.name.split("/")[:-1] for node in run if "/" in node.name), strict=False)
     scope = "/".join(level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels))
     common = Counter(node.type for node in run).most_common(3)
     summary = ", ".join(f"{count} {name}" for name, count in common)
@@ -124,7 +139,7 @@ class Drawing:
         lines += [*output_lines, *(f"n{index} [{self._box(run)}]" for index, run in enumerate(runs))]
         boxes = {node: f"n{index}" for index, run in enumerate(runs) for node in run}
         boxes |= {tensor.node: box for (_, tensor), box in zip(inputs, input_boxes, strict=True)}
-        uses = [(tensor, boxes[node]) for node in self._nodes for tensor in node._sources()]
+        uses = [(tensor, boxes[node]) for run in runs for node in run for tensor in node._sources()]
         uses += [(tensor, box) for (_, tensor), box in zip(outputs, output_boxes, strict=True)]
         edges: dict[tuple[str, str], set[Tensor]] = {}
         for tensor, target in uses:
@@ -136,10 +151,10 @@ class Drawing:
             labelled |= tensors
             label = f" [label={_quoted(' ' + self._shape(*tensors))}]" if shown else ""
             lines.append(f"{source} -> {target}{label}")
-        waits = {(boxes.get(earlier), boxes[node]) for node in self._nodes for earlier in node._controls}
+        waits = {(boxes.get(earlier), boxes[node]) for node in boxes for earlier in node._controls}
         lines += sorted(f"{a} -> {b} [style=dashed]" for a, b in waits if a and a != b)
         style = [
-            'graph [bgcolor="white", ranksep=0.25, nodesep=0.3, nslimit=4, mclimit=0.5]',
+            'graph [bgcolor="white", ranksep=0.25, nodesep=0.3]',
             'node [shape=box, style="filled,rounded", color="#868e96", fontname="Helvetica", fontsize=10]',
             'edge [color="#868e96", fontcolor="#495057", fontname="Helvetica", fontsize=9, arrowsize=0.6]',
         ]
@@ -208,7 +223,7 @@ class Drawing:
         try:
             body = re.sub(r"<!--.*?-->\n?", "", self.svg())
             if len(self._nodes) > MOST_BOXES:
-                note = "Neighbouring nodes share a box; extract() a part to see each."
+                note = "Constants are left out, and neighbours may share a box; extract() shows a part."
         except UnsupportedError:
             body = self._table().html()
         caption = html.escape(f"{printable(self._graph.name)}: {len(self._nodes)} nodes. {note}".strip())

@@ -262,6 +262,14 @@ class Graph:
                 )
             seen.add(node)
 
+    def _check_interface(self) -> None:
+        owners = {node.name: node._tensor() for node in self._inputs}
+        for name, output in zip(self._output_names(), self._outputs, strict=True):
+            if owners.setdefault(name, output.tensor) is not output.tensor and output.name:
+                raise ModelError(
+                    f"output {name!r} of graph {self.name!r} has the name of another input or output"
+                )
+
     def _add_inputs(self, assembly: Assembly, contents: Contents, facts: Mapping[Node, _core.Fact]) -> None:
         for node in contents.strays:
             if node._value is None:
@@ -316,6 +324,7 @@ class Graph:
             (name, assembly.positions.get(output.tensor, -1), output.declared)
             for name, output in zip(self._output_names(), self._outputs, strict=True)
         ]
+        self._check_interface()
         try:
             return _core.assemble(
                 self.name, assembly.values, assembly.nodes, edges, outputs, self.metadata, self._header, infer

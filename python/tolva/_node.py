@@ -90,6 +90,8 @@ class Node(Operand):
         if len(inputs) > fixed == len(ports):
             names = listing([port.name for port in ports])
             raise ModelError(f"it is given {len(inputs)} inputs, but takes at most {fixed}: {names}")
+        if inputs and isinstance(inputs[0], str) and "string" not in ports[0].dtypes:
+            raise ModelError(f"its first argument is an input; to name it, write name={inputs[0]!r}")
         given = dict(enumerate(inputs))
         if len(inputs) == fixed + 1 and _is_list_of_tensors(inputs[fixed]):
             given.update(enumerate(inputs[fixed], fixed))
@@ -245,12 +247,16 @@ class Node(Operand):
         """Python's numbers have no dtype, and take the one that their input calls for."""
         ports = self._prototype.inputs
         port = port_at(ports, index)
+        usual = _attributes.usual_dtype(self._literals[index], port.dtypes)
         for other, tensor in enumerate(self._inputs):
-            if port.group and port_at(ports, other).group == port.group and other not in self._literals:
-                fact = tensor and tensor._known_so_far()
-                if fact:
-                    return fact.info("").dtype
-        return _attributes.usual_dtype(self._literals[index], port.dtypes)
+            if not port.group or port_at(ports, other).group != port.group:
+                continue
+            if other in self._literals:
+                theirs = _attributes.usual_dtype(self._literals[other], port.dtypes)
+                usual = theirs if "float" in str(theirs) and "float" not in str(usual) else usual
+            elif tensor is not None and (fact := tensor._known_so_far()):
+                return fact.info("").dtype
+        return usual
 
     def _complete(self) -> None:
         """Derives what follows from the inputs and attributes so far."""

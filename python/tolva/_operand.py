@@ -24,7 +24,10 @@ def _apply(type_name: str, *inputs: Any, **attributes: Any) -> "Node":
 
 
 def _binary(type_name: str) -> tuple[Any, Any]:
-    return (lambda a, b: _apply(type_name, a, b)), (lambda b, a: _apply(type_name, a, b))
+    def apply(a: Any, b: Any) -> Any:
+        return NotImplemented if a is None or b is None else _apply(type_name, a, b)
+
+    return apply, lambda b, a: apply(a, b)
 
 
 def _logical(type_name: str) -> Any:
@@ -139,6 +142,8 @@ def _vector(items: Sequence[Any]) -> Any:
 
 
 def _check_items(items: Sequence[Any], shape: Shape) -> None:
+    if any(not isinstance(item, Operand) and np.asarray(item).dtype == np.bool_ for item in items):
+        raise ShapeError("booleans cannot index a tensor; use ops.Compress or ops.Where")
     if sum(item is Ellipsis for item in items) > 1:
         raise ShapeError("an index can have only one '...'")
     count = sum(item is not None and item is not Ellipsis for item in items)

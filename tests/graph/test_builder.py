@@ -83,7 +83,7 @@ def test_a_slice_may_end_at_a_tensor():
 
 def test_a_number_takes_the_dtype_of_an_input_that_is_set_later():
     add = ops.Add().set_input_A(1).set_input_B(ops.Data("x", [2], "float16"))
-    assert add.dtype == np.float16
+    assert (add.dtype, ops.Where(add > 0, 1, 0.5).dtype) == (np.float16, np.float32)
 
 
 def test_dynamic_outputs_are_counted_or_created():
@@ -183,6 +183,8 @@ def graph_of(x, output):
             "'t' .TopK. has several outputs, 'Values', 'Indices'",
         ),
         (lambda x: ops.Relu().set_input_X(ops.TopK(x, [1]), "Value"), "did you mean 'Values'"),
+        (lambda x: ops.Softmax("soft"), "write name='soft'"),
+        (lambda x: tolva.Graph("g", [x], {"x": -x}), "name of another input"),
         (cycle, "cycle: '.' -> '.' -> '.'"),
         (control_cycle, "cycle"),
         (lambda x: graph_of(x, x + ops.Data("y", [3])), "'y' .Data. is used, but left out of the inputs"),
@@ -205,6 +207,7 @@ def test_a_mistake_is_named(mistake, message):
         (lambda x: x + np.ones(4, np.float32), r"\(Add\): cannot broadcast .* 3 and 4"),
         (lambda x: x[2], "index 2 is out of range"),
         (lambda x: x[0, 0, 0], "too many"),
+        (lambda x: x[[True, False]], "booleans cannot index"),
         (lambda x: x[::0], "cannot be zero"),
         (lambda x: ops.Relu(x).update_input_desc_X(shape=[2, 4]).shape, r"declared with shape \(2, 4\)"),
         (lambda x: ops.Data("y", [1], format="NWHC"), "unknown format 'NWHC'"),
