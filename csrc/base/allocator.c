@@ -1,7 +1,10 @@
 #include "base/allocator.h"
 
+#include <string.h>
+
 #include "base/lock.h"
 #include "base/memory.h"
+#include "base/poison.h"
 
 enum {
   // Bounds the search for a block, after a long sequence has released thousands.
@@ -111,6 +114,7 @@ tv_status tv_allocator_check(const tv_allocator *allocator, size_t size) {
 
 static void free_block(tv_allocator *allocator, block *unused) {
   allocator->usage.reserved -= unused->memory->size;
+  tv_unpoison(unused->memory->data, unused->memory->size);
   tv_blob_release(unused->memory);
   tv_free(unused);
 }
@@ -205,6 +209,7 @@ static tv_status create_block(tv_allocator *allocator, size_t size, block **out_
 static void end_lease(tv_blob *lease) {
   block *returned = (block *)lease;
   tv_allocator *allocator = returned->allocator;
+  tv_poison(returned->memory->data, returned->memory->size);
   tv_lock_acquire(&allocator->lock);
   allocator->usage.in_use -= lease->size;
   returned->next = allocator->kept;
@@ -217,6 +222,15 @@ static void end_lease(tv_blob *lease) {
                allocator->kept_count > MAX_KEPT_BLOCKS ? MAX_KEPT_BLOCKS / 2 : MAX_KEPT_BLOCKS);
   tv_lock_release(&allocator->lock);
   tv_allocator_release(allocator);
+}
+
+// For AddressSanitizer: the slack is off limits, and what is read before it is written shows as NaNs.
+static void fence_lease(const block *leased) {
+  if (TV_POISONS) {
+    tv_poison(leased->memory->data, leased->memory->size);
+    tv_unpoison(leased->lease.data, leased->lease.size);
+    memset(leased->lease.data, 0xFF, leased->lease.size);
+  }
 }
 
 bool tv_allocator_has_lent(const tv_allocator *allocator, const tv_blob *blob) {
@@ -244,6 +258,7 @@ tv_status tv_allocator_lease(tv_allocator *allocator, size_t size, tv_blob **out
     leased->lease.size = size;
     leased->lease.destroy = end_lease;
     *out_blob = &leased->lease;
+    fence_lease(leased);
   }
   tv_lock_release(&allocator->lock);
   return status;

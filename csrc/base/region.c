@@ -6,16 +6,13 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
+#include "base/poison.h"
 
 // Blocks double from the smallest to the largest, so that a small region stays small.
 enum { GRAIN = 16, SMALLEST_BLOCK = 1024, LARGEST_BLOCK = 64 * 1024 };
 
 // AddressSanitizer sees overruns only between blocks, so under it every request gets its own.
-#ifdef __SANITIZE_ADDRESS__
-enum { SHARES_BLOCKS = 0 };
-#else
-enum { SHARES_BLOCKS = 1 };
-#endif
+enum { SHARES_BLOCKS = !TV_POISONS };
 
 struct tv_region_block {
   struct tv_region_block *previous;

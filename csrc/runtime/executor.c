@@ -1,6 +1,7 @@
 #include "runtime/executor.h"
 
 #include "backend/transfer.h"
+#include "runtime/fence.h"
 
 // Enough for the passing needs of nearly every late step, which then never reach the heap.
 #define PASSING_BYTES 8192
@@ -162,6 +163,17 @@ static tv_status run_wave(const tv_frame *frame, int first, int count, tv_run *r
   return atomic_load(&shared.failure);
 }
 
+static tv_status run_steps(const tv_frame *frame, int first, int count, tv_run *run) {
+  if (TV_POISONS) {
+    tv_fence_steps(frame, first, count, true);
+  }
+  tv_status status = count > 1 ? run_wave(frame, first, count, run) : run_step(frame, first, run);
+  if (TV_POISONS) {
+    tv_fence_steps(frame, first, count, false);
+  }
+  return status;
+}
+
 tv_status tv_frame_execute(const tv_frame *frame, tv_run *run) {
   const tv_plan *plan = frame->plan;
   if (run->observer && run->observer->start) {
@@ -171,7 +183,7 @@ tv_status tv_frame_execute(const tv_frame *frame, tv_run *run) {
   for (int index = 0; index < plan->schedule->step_count;) {
     const tv_action *action = &plan->actions[index];
     int count = action->side_by_side > 1 && !run->observer ? action->side_by_side : 1;
-    tv_status status = count > 1 ? run_wave(frame, index, count, run) : run_step(frame, index, run);
+    tv_status status = run_steps(frame, index, count, run);
     unchecked += action->flops + action->bytes;
     if (!status && run->team && (run->team->interruption || unchecked > COST_BETWEEN_CHECKS)) {
       status = tv_team_check(run->team);

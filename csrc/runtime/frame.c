@@ -1,5 +1,6 @@
 // Gives a frame its memory before a run, and hands the results over afterwards.
 #include "backend/transfer.h"
+#include "base/poison.h"
 #include "plan/sizes.h"
 #include "runtime/executor.h"
 
@@ -184,7 +185,10 @@ static tv_status run_in(tv_frame *frame, tv_run *run, const tv_tensor *inputs, c
   }
   bind_planned(frame, inputs, arena);
   TV_TRY(bind_late(frame, run, inputs, passing));
-  TV_TRY(tv_frame_execute(frame, run));
+  tv_poison(arena, frame->plan->arena.bytes);
+  tv_status status = tv_frame_execute(frame, run);
+  tv_unpoison(arena, frame->plan->arena.bytes);
+  TV_TRY(status);
   collect_caches(frame);
   for (size_t index = 0; index < frame->plan->schedule->graph->outputs.count; index++) {
     TV_TRY(collect_result(frame, run, index, &outputs[index]));

@@ -12,7 +12,7 @@ BUILD := build/c-tests/$(notdir $(lastword $(CC)))-$(TARGET)$(subst $(comma),-,$
 
 # Sets FLAGS, also for each instruction set's files, and FOREIGN: the files of other architectures.
 include $(BUILD)/flags.mk
-FLAGS += -Werror -Itests/c $(SANITIZE:%=-g -fsanitize=% -fno-sanitize-recover=all) $(CFLAGS)
+FLAGS += -Werror -Itests/c $(SANITIZE:%=-O1 -g1 -fno-omit-frame-pointer -fsanitize=% -fno-sanitize-recover=all) $(CFLAGS)
 
 ifeq ($(EMULATED),avx512)
 %_avx512.o: FLAGS += -mno-avx512f -isystem tests/c/emulated -DTV_AVX512_EMULATED
@@ -36,6 +36,15 @@ $(PROGRAMS:=.run): %.run: %
 $(PROGRAMS): %: %.o $(BUILD)/libtolva.a
 	@$(CC) $(FLAGS) $^ -o $@ -lm -ldl $(LDFLAGS)
 
+# A copy of the Python package in PACKAGE, with an extension made of the same objects. PYTHON must have NumPy.
+BINDING := $(patsubst %.c,$(BUILD)/%.o,$(wildcard csrc/python/*.c))
+$(BINDING): FLAGS += $(PYTHON_FLAGS) $(HEADERS)
+HEADERS = $(shell $(PYTHON) -c 'import numpy, sysconfig as s; print("-isystem", s.get_path("include"), "-isystem", numpy.get_include())')
+.PHONY: package
+package: $(OBJECTS) $(BINDING)
+	@rm -rf $(PACKAGE)/tolva && mkdir -p $(PACKAGE) && cp -RL python/tolva $(PACKAGE) && rm -f $(PACKAGE)/tolva/*.so
+	@$(CC) $(FLAGS) -shared $^ -o $(PACKAGE)/tolva/_core.abi3.so -Wl,--build-id -lm -ldl $(LDFLAGS)
+
 # The folders are prerequisites so that a deleted file leaves the library.
 $(BUILD)/libtolva.a: $(OBJECTS) $(sort $(dir $(SOURCES)))
 	@rm -f $@ && $(AR) rcs $@ $(OBJECTS)
@@ -47,4 +56,4 @@ $(BUILD)/%.o: %.c $(BUILD)/flags.mk
 $(BUILD)/flags.mk: setup.py tests/c/flags.py tests/c/Makefile
 	@mkdir -p $(@D) && $(PYTHON) tests/c/flags.py $(TARGET) > $@
 
--include $(OBJECTS:.o=.d) $(PROGRAMS:=.d)
+-include $(OBJECTS:.o=.d) $(BINDING:.o=.d) $(PROGRAMS:=.d)

@@ -12,6 +12,7 @@ exec(compile(ast.Module(constants, []), "setup.py", "exec"), settings)
 
 machine = sys.argv[1].partition("-")[0].replace("arm64", "aarch64").replace("amd64", "x86_64")
 print("FLAGS :=", *settings["FLAGS"])
+print("PYTHON_FLAGS :=", *settings["PYTHON_FLAGS"])
 for isa, (architecture, flags) in settings["ISAS"].items():
     if architecture == machine:
         print(f"%_{isa}.o: FLAGS +=", *flags)
