@@ -7,7 +7,7 @@ from pathlib import Path
 # Only the constants are evaluated: setup.py's imports would need an environment, and these tests need none.
 statements = ast.parse(Path("setup.py").read_text()).body
 constants = [node for node in statements if isinstance(node, ast.Assign | ast.AugAssign)]
-settings = {}
+settings = {"Path": Path}
 exec(compile(ast.Module(constants, []), "setup.py", "exec"), settings)
 
 machine = sys.argv[1].partition("-")[0].replace("arm64", "aarch64").replace("amd64", "x86_64")
