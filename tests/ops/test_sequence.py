@@ -78,3 +78,12 @@ def test_an_optional_may_be_empty():
     assert (model(None).tolist(), model(np.float32([1, 2])).tolist()) == ([0], [1, 2])
     with pytest.raises(tolva.RunError, match="optional is empty"):
         tolva.Model(onnx.parser.parse_model(f"{header} => (y) {{ y = OptionalGetElement(x) }}"))(None)
+
+
+def test_sequences_that_grow_from_one_stay_apart():
+    text = """a = SequenceConstruct(x) b = SequenceInsert(a, x) n = Neg(x) e = Exp(x)
+        left = SequenceInsert(b, n) right = SequenceInsert(b, e) last = SequenceInsert(right, n)"""
+    x = np.float32([0, 1])
+    results = tolva.Model(parse_model(text, {"x": x}, ("b", "left", "last")))(x)
+    for result, expected in zip(results, [[x, x], [x, x, -x], [x, x, np.exp(x), -x]], strict=True):
+        assert_close(np.array(result), expected)

@@ -253,7 +253,8 @@ def test_the_first_scan_has_a_batch_and_lengths():
 def test_a_loop_collects_a_sequence_and_a_map_goes_over_it():
     body = "on = Identity(go) k = Unsqueeze(i, zero) r = Slice(x, zero, k) next = SequenceInsert(v, r)"
     text = f"""empty = SequenceEmpty() {loop('n, "", empty', "rows", body)}
-        scaled = SequenceMap< body = m (item, other) => (out) {{ p = Mul(item, other) out = Add(p, f) }} >(rows, f)
+        scaled = SequenceMap< body = m (item, other) => (out) {{
+            p = Mul(item, other) out = Add(p, f) }} >(rows, f)
         y = ConcatFromSequence<axis=0>(scaled)"""
     feed = {"x": X, "n": np.int64(4), "f": np.float32(3)}
     expected = np.concatenate([X[:end] for end in range(4)]) * 3 + 3

@@ -42,6 +42,9 @@ static tv_status run_insert(const tv_call *call) {
   const tv_collection *old = tv_collection_of(call->inputs[0]);
   int64_t position = 0;
   TV_TRY(find_position(call, 2, old->count, &position));
+  if (position == old->count) {
+    return tv_sequence_append(call->inputs[0], call->inputs[1], call->allocator, call->outputs[0]);
+  }
   tv_tensor *items = tv_allocate((size_t)old->count + 1, sizeof(tv_tensor));
   for (int64_t index = 0; items && index <= old->count; index++) {
     items[index] = index == position ? *call->inputs[1] : old->items[index - (index > position)];

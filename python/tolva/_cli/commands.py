@@ -289,7 +289,7 @@ def tune(options: Namespace) -> Outcome:
 
 def devices(options: Namespace) -> Outcome:
     """List the devices that are present."""
-    found = [vars(info) | {"device": repr(info.device)} for info in tolva.devices()]
+    found: list[dict[str, Any]] = [vars(info) | {"device": repr(info.device)} for info in tolva.devices()]
     build = tolva.build_info()
     rows = [
         (
