@@ -1,5 +1,7 @@
 """Adapters written in Python."""
 
+import pickle
+
 import numpy as np
 import pytest
 from onnx import numpy_helper
@@ -81,3 +83,10 @@ def test_a_converted_file_is_not_adapted_twice(affine, tmp_path):
     tolva.register_adapter(affine, parse=lambda attrs: {"bias": attrs["bias"] + 1})
     tolva.convert(node_model("Affine2", [X], bias=1.0)[0], tmp_path / "m.tolva")
     assert_close(tolva.Model(tmp_path / "m.tolva")(X), X * 2 + 2)
+
+
+@pytest.mark.parametrize("read", [tolva.load, tolva.Model])
+def test_a_pickle_is_not_adapted_twice(affine, read):
+    tolva.register_adapter(affine, parse=lambda attrs: {"bias": attrs["bias"] + 1})
+    copy = pickle.loads(pickle.dumps(read(node_model("Affine2", [X], bias=1.0)[0])))
+    assert_close((copy if read is tolva.Model else tolva.Model(copy))(X), X * 2 + 2)

@@ -314,3 +314,14 @@ def test_precision_chooses_among_kernels():
         lambda x: ops.Neg(which(x, name="w"), name="n"), precision={"w": "float16", "n": "float16"}
     )
     assert_close(model(X), np.full_like(X, 20))
+
+
+def test_a_providers_kernel_serves_only_a_device_that_names_it():
+    tolva.kernel("Neg", provider="acme")(lambda x: x * 2)
+    for provider, factor in ((None, -1), ("other", -1), ("acme", 2)):
+        assert_close(
+            model_of(ops.Neg, context=tolva.Context(devices=[tolva.CPU(provider=provider)]))(X), X * factor
+        )
+    tolva.kernel("Neg")(lambda x: x * 3)
+    assert_close(model_of(ops.Neg, context=tolva.Context(devices=[tolva.CPU(provider="acme")]))(X), X * 2)
+    assert_close(model_of(ops.Neg)(X), X * 3)

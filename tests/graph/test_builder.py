@@ -126,15 +126,24 @@ def test_branches_and_loops_capture_outer_tensors():
     assert run([x, flag], [looped], array, np.array(False))[0].tolist() == [4, 8]
 
 
-def test_a_control_edge_orders_nodes_and_survives_saving():
+@pytest.mark.parametrize("parallel", [False, True])
+def test_a_control_edge_orders_nodes_and_survives_saving(parallel, tmp_path):
     x = ops.Data("x", [6])
     unique = ops.Unique(x, name="unique")
     softplus = ops.Softplus(name="softplus").set_input_X(unique, "Y")
     sqrt = ops.Sqrt(ops.Cast(to="float32").set_input_input(unique, 1), name="sqrt")
     graph = tolva.Graph("g", [x], [softplus.add_control_input(sqrt)])
-    for source in (graph, graph.to_onnx(), tolva.load(graph.to_onnx()), pickle.loads(pickle.dumps(graph))):
+    tolva.convert(graph, tmp_path / "g.tolva")
+    for source in (
+        graph,
+        graph.to_onnx(),
+        tolva.load(tmp_path / "g.tolva"),
+        pickle.loads(pickle.dumps(graph)),
+    ):
         order = []
-        tolva.Model(source).run([random(6)], after=lambda _, __, step, seen=order: seen.extend(step.nodes))
+        tolva.Model(source, tolva.Context(parallel=parallel)).run(
+            [random(6)], after=lambda _, __, step, seen=order: seen.extend(step.nodes)
+        )
         assert order.index("sqrt") < order.index("softplus")
 
 
