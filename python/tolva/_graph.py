@@ -195,7 +195,9 @@ class Graph:
         return f"<Graph {self.name!r}: {len(self._contents().nodes)} nodes; {sides}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return load, (self.to_onnx(),)
+        from tolva._pickling import frozen
+
+        return load, (frozen(self),)
 
     def _snapshot(self) -> object:
         return self._assemble(self._captures).capsule()

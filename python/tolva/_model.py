@@ -197,8 +197,10 @@ class Model(Tabular):
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the whole graph, so it needs no file. Loading it compiles the model again."""
+        from tolva._pickling import frozen
+
         settings = {"context": self._given_context, "shapes": self._variants.shapes, **self._options}
-        return {"source": self._serialized(), **settings}
+        return {"source": frozen(self._variants.native), **settings}
 
     def __setstate__(self, arguments: dict[str, Any]) -> None:
         Model.__init__(self, **arguments)
