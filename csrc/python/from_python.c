@@ -1,5 +1,7 @@
 // Python's objects as the engine's values. An array that already fits is borrowed here; anything else first
 // goes through tolva._arrays, which knows the rules and words the refusals.
+#include <string.h>
+
 #include "base/memory.h"
 #include "python/numpy_api.h"
 #include "python/values.h"
@@ -20,11 +22,17 @@ int tv_py_to_dtype(tv_py_state *state, PyObject *object, tv_dtype *out_dtype) {
 static bool has_plain_bools(PyArrayObject *array) {
   const uint8_t *bytes = PyArray_DATA(array);
   npy_intp count = PyArray_SIZE(array);
-  unsigned bits = 0;
-  for (npy_intp i = 0; i < count; i++) {
+  const uint64_t low_bits = 0x0101010101010101;
+  uint64_t bits = 0;
+  npy_intp i = 0;
+  for (uint64_t word = 0; i + (npy_intp)sizeof word <= count; i += sizeof word) {
+    memcpy(&word, bytes + i, sizeof word);
+    bits |= word;
+  }
+  for (; i < count; i++) {
     bits |= bytes[i];
   }
-  return bits <= 1;
+  return (bits & ~low_bits) == 0;
 }
 
 bool tv_py_is_dense_array(tv_py_state *state, PyObject *object, tv_dtype dtype) {

@@ -1,7 +1,8 @@
 // Computes a formula over tensors of any strides, broadcast to the output.
 //
-// The work goes in chunks that fit the first-level cache. Each term is one tight loop over a chunk, so only
-// inputs and the output travel to memory, and choosing a loop costs little. An input is read where it lies if
+// The work goes in chunks that fit the first-level cache. Each term, or streak of simple terms, is one tight
+// loop over a chunk, so only inputs and the output travel to memory, and choosing a loop costs little.
+// An input is read where it lies if
 // it is contiguous and of the type to compute in; otherwise it is staged in a buffer. A chunk may span many
 // short rows, and a row that repeats, such as a bias for each channel, is then staged only once.
 #pragma once
@@ -10,12 +11,24 @@
 #include "cpu/micro/formula.h"
 #include "tensor/walk.h"
 
+// One loop over a chunk. It computes a term, or a streak that ends in it.
+typedef struct tv_pass {
+  uint8_t term;
+  uint8_t first_value;
+  uint8_t first_move;
+  uint8_t move_count;  // 0 for a term alone.
+} tv_pass;
+
 typedef struct tv_evaluator {
   tv_formula formula;
   tv_dtype dtype;  // To compute in.
   int64_t cost;    // For each element.
+  int pass_count;
+  tv_pass passes[TV_FORMULA_MAX_TERMS];
+  tv_move moves[TV_FORMULA_MAX_TERMS];
+  int constant_count;
   int buffer_count;
-  uint8_t buffers[TV_FORMULA_MAX_VALUES];  // Where each value is kept.
+  uint8_t buffers[TV_FORMULA_MAX_VALUES];  // Where each input and each pass's result is kept.
 } tv_evaluator;
 
 // Completes an evaluator whose formula is set.

@@ -59,6 +59,9 @@ TV_INLINE double real_function(tv_function function, const tv_term *term, double
   const double beta = term->beta;
   switch (function) {
     case TV_FUNCTION_ACTIVATION:
+      if (term->activation == TV_ACTIVATION_RELU) {
+        return x < 0 ? 0 : x;
+      }
       return tv_activation_apply((tv_activation){term->activation, term->alpha, term->beta}, x);
     case TV_FUNCTION_NEG:
       return -x;
@@ -217,28 +220,28 @@ TV_INLINE uint64_t integer_function(tv_function function, uint64_t sign, uint64_
 #define AT(type, operand, index) (((const type *)(operand).data)[(index) & (operand).mask])
 
 TV_INLINE void apply_function(tv_function function, tv_dtype dtype, tv_term term, const tv_operand *operands,
-                              void *result, int64_t count) {
+                              void *result, int64_t begin, int64_t end) {
   const tv_operand x = operands[0];
   const tv_operand y = operands[1];
   const tv_operand z = operands[2];
   if (dtype == TV_FLOAT64) {
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = begin; i < end; i++) {
       ((double *)result)[i] =
           real_function(function, &term, AT(double, x, i), AT(double, y, i), AT(double, z, i));
     }
     return;
   }
   const uint64_t sign = dtype == TV_INT64 ? SIGN_BIT : 0;
-  for (int64_t i = 0; i < count; i++) {
+  for (int64_t i = begin; i < end; i++) {
     ((uint64_t *)result)[i] =
         integer_function(function, sign, AT(uint64_t, x, i), AT(uint64_t, y, i), AT(uint64_t, z, i));
   }
 }
 
 void tv_scalar_apply(tv_dtype dtype, const tv_term *term, const tv_operand *operands, void *result,
-                     int64_t count) {
+                     int64_t begin, int64_t end) {
   if (dtype == TV_FLOAT32) {
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = begin; i < end; i++) {
       const float x = AT(float, operands[0], i);
       const float y = AT(float, operands[1], i);
       ((float *)result)[i] =
@@ -249,15 +252,15 @@ void tv_scalar_apply(tv_dtype dtype, const tv_term *term, const tv_operand *oper
     return;
   }
   // These are cheap enough for the choice among functions to cost more than they do, so each has a loop.
-  static const tv_function cheap[] = {
-      TV_FUNCTION_ADD, TV_FUNCTION_SUB,   TV_FUNCTION_MUL,  TV_FUNCTION_DIV,           TV_FUNCTION_MIN,
-      TV_FUNCTION_MAX, TV_FUNCTION_EQUAL, TV_FUNCTION_LESS, TV_FUNCTION_LESS_OR_EQUAL, TV_FUNCTION_WHERE};
+  static const tv_function cheap[] = {TV_FUNCTION_ACTIVATION, TV_FUNCTION_DIV,   TV_FUNCTION_MIN,
+                                      TV_FUNCTION_MAX,        TV_FUNCTION_EQUAL, TV_FUNCTION_LESS,
+                                      TV_FUNCTION_WHERE};
   TV_UNROLL
   for (size_t index = 0; index < sizeof cheap / sizeof cheap[0]; index++) {
     if (term->function == cheap[index]) {
-      apply_function(cheap[index], dtype, *term, operands, result, count);
+      apply_function(cheap[index], dtype, *term, operands, result, begin, end);
       return;
     }
   }
-  apply_function(term->function, dtype, *term, operands, result, count);
+  apply_function(term->function, dtype, *term, operands, result, begin, end);
 }

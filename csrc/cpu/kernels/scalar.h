@@ -4,6 +4,6 @@
 
 #include "cpu/micro/formula.h"
 
-// As tv_micro_formula's `apply`, on rows of `dtype`.
+// As tv_micro_formula's `apply`, for the elements [begin, end) of rows of `dtype`.
 void tv_scalar_apply(tv_dtype dtype, const tv_term *term, const tv_operand *operands, void *result,
-                     int64_t count);
+                     int64_t begin, int64_t end);

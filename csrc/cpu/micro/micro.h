@@ -13,6 +13,7 @@ typedef struct tv_micro {
   const char *name;  // as TOLVA_ISA spells it
   int width;         // floats in a vector
   const struct tv_micro_activation *activation;
+  const struct tv_micro_convert *convert;
   const struct tv_micro_formula *formula;
   const struct tv_micro_attention *attention;
   const struct tv_micro_blocks *blocks;

@@ -6,6 +6,7 @@
 #include "cpu/micro/activation_body.h"
 #include "cpu/micro/attention_body.h"
 #include "cpu/micro/blocks_body.h"
+#include "cpu/micro/convert_body.h"
 #include "cpu/micro/depthwise_body.h"
 #include "cpu/micro/formula_body.h"
 #include "cpu/micro/gemm_body.h"
@@ -20,6 +21,7 @@ const tv_micro TV_MICRO_TABLE = {
     .name = TV_MICRO_NAME,
     .width = TV_VEC_WIDTH,
     .activation = &activation_table,
+    .convert = &convert_table,
     .formula = &formula_table,
     .attention = &attention_table,
     .blocks = &blocks_table,

@@ -112,6 +112,22 @@ TV_INLINE tv_vec tv_vec_wave(tv_vec x, float phase) {
   return phase == 0 ? tv_vec_select(tv_vec_equal(x, tv_vec_zero()), x, result) : result;
 }
 
+// atan(y / x) for y and x that are not negative, with a relative error below 3e-7. Turning back by no, one or
+// two eighths of a circle leaves a tangent of at most tan(pi / 8), where Taylor's series is short.
+TV_INLINE tv_vec tv_vec_angle(tv_vec y, tv_vec x) {
+  static const float series[] = {1.0F / 17, -1.0F / 15, 1.0F / 13, -1.0F / 11, 1.0F / 9,
+                                 -1.0F / 7, 1.0F / 5,   -1.0F / 3, 1.0F};
+  const tv_vec slope = tv_vec_broadcast(0.414213562F);
+  const tv_mask flat = tv_vec_less(y, tv_vec_mul(x, slope));
+  const tv_mask steep = tv_vec_less(x, tv_vec_mul(y, slope));
+  const tv_vec rise = tv_vec_select(flat, y, tv_vec_select(steep, tv_vec_neg(x), tv_vec_sub(y, x)));
+  const tv_vec run = tv_vec_select(flat, x, tv_vec_select(steep, y, tv_vec_add(y, x)));
+  const tv_vec turned = tv_vec_select(steep, tv_vec_broadcast(1.570796327F), tv_vec_broadcast(0.785398163F));
+  const tv_vec tangent = tv_vec_div(rise, run);
+  return tv_vec_fma(tangent, tv_vec_polynomial(tv_vec_mul(tangent, tangent), series, 9),
+                    tv_vec_select(flat, tv_vec_zero(), turned));
+}
+
 // Relative error below 6e-7.
 TV_INLINE tv_vec tv_vec_softplus(tv_vec x) {
   const tv_vec tail = tv_vec_log1p_near_zero(tv_vec_exp(tv_vec_neg(tv_vec_abs(x))));
@@ -164,6 +180,14 @@ TV_INLINE tv_vec tv_vec_function(tv_function function, float first, float second
       return tv_vec_wave(x, 0);
     case TV_FUNCTION_COS:
       return tv_vec_wave(x, 0.5F);
+    case TV_FUNCTION_ASIN:
+      return tv_vec_copysign(
+          tv_vec_angle(tv_vec_abs(x), tv_vec_sqrt(tv_vec_mul(tv_vec_sub(one, x), tv_vec_add(one, x)))), x);
+    case TV_FUNCTION_ACOS:
+      return tv_vec_mul(tv_vec_broadcast(2.0F),
+                        tv_vec_angle(tv_vec_sqrt(tv_vec_sub(one, x)), tv_vec_sqrt(tv_vec_add(one, x))));
+    case TV_FUNCTION_ATAN:
+      return tv_vec_copysign(tv_vec_angle(tv_vec_abs(x), one), x);
     case TV_FUNCTION_ERF:
       return tv_vec_erf(x);
     case TV_FUNCTION_FLOOR:
