@@ -16,7 +16,7 @@ FLAGS += -Werror -Itests/c $(SANITIZE:%=-O1 -g1 -fno-omit-frame-pointer -fsaniti
 
 ifeq ($(EMULATED),avx512)
 %_avx512.o: FLAGS += -mno-avx512f -isystem tests/c/emulated -DTV_AVX512_EMULATED
-%/micro.o: FLAGS += -DTV_AVX512_EMULATED
+%/micro.o %/dot.o: FLAGS += -DTV_AVX512_EMULATED
 endif
 
 SOURCES := $(filter-out csrc/python/% $(FOREIGN),$(shell find csrc -name '*.c'))

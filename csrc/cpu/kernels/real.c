@@ -88,3 +88,21 @@ const tv_micro_normalize *tv_normalize_functions(tv_dtype dtype) {
   static const tv_micro_normalize doubles = {softmax, layer_norm, moments, affine};
   return dtype == TV_FLOAT64 ? &doubles : tv_micro_get()->normalize;
 }
+
+void tv_real_blend(tv_dtype dtype, const tv_reduce_blend *blend) {
+  if (dtype == TV_FLOAT32) {
+    tv_micro_get()->reduce->blend(blend);
+    return;
+  }
+  const double *x = blend->x;
+  double *y = blend->y;
+  for (int64_t output = 0; output < blend->output_count; output++) {
+    for (int64_t i = 0; i < blend->width; i++) {
+      double sum = 0;
+      for (int64_t tap = output * blend->tap_count; tap < (output + 1) * blend->tap_count; tap++) {
+        sum += blend->weights[tap] * x[blend->offsets[tap] + i];
+      }
+      y[output * blend->width + i] = sum;
+    }
+  }
+}

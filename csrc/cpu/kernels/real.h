@@ -2,10 +2,12 @@
 #pragma once
 
 #include "cpu/micro/normalize.h"
+#include "cpu/micro/reduce.h"
 #include "tensor/tensor.h"
 
 // The functions for elements of `dtype`, which is one of those two.
 const tv_micro_normalize *tv_normalize_functions(tv_dtype dtype);
+void tv_real_blend(tv_dtype dtype, const tv_reduce_blend *blend);
 
 static inline void *tv_real_address(const void *data, tv_dtype dtype, int64_t index) {
   return dtype == TV_FLOAT64 ? (void *)((double *)data + index) : (void *)((float *)data + index);

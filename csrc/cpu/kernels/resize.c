@@ -9,7 +9,6 @@
 #include "cpu/kernels/movement.h"
 #include "cpu/kernels/real.h"
 #include "cpu/kernels/resize_taps.h"
-#include "cpu/micro/reduce.h"
 
 typedef struct resize_axis {
   int64_t stride;       // The input's.
@@ -120,31 +119,17 @@ static bool find_lines(const resize_plan *plan, int64_t row, int64_t *lines, dou
   return true;
 }
 
-static void blend_doubles(const tv_reduce_blend *blend) {
-  const double *x = blend->x;
-  double *y = blend->y;
-  for (int64_t output = 0; output < blend->output_count; output++) {
-    for (int64_t i = 0; i < blend->width; i++) {
-      double sum = 0;
-      for (int64_t tap = output * blend->tap_count; tap < (output + 1) * blend->tap_count; tap++) {
-        sum += blend->weights[tap] * x[blend->offsets[tap] + i];
-      }
-      y[output * blend->width + i] = sum;
-    }
-  }
-}
-
 static void blend_row(const resize_plan *plan, const tv_tensor *x, const int64_t *lines, double *weights,
                       void *y) {
-  void (*blend)(const tv_reduce_blend *) =
-      x->dtype == TV_FLOAT64 ? blend_doubles : tv_micro_get()->reduce->blend;
   const tv_resize_taps *taps = &plan->axes[plan->rank - 1].taps;
   void *line = tv_real_address(x->data, x->dtype, lines[0]);
   if (plan->line_count > 1) {
     line = weights + plan->line_count;
-    blend(&(tv_reduce_blend){x->data, lines, weights, plan->line_count, 1, plan->line_length, line});
+    tv_real_blend(x->dtype,
+                  &(tv_reduce_blend){x->data, lines, weights, plan->line_count, 1, plan->line_length, line});
   }
-  blend(&(tv_reduce_blend){line, taps->offsets, taps->weights, taps->count, taps->outputs, plan->block, y});
+  tv_real_blend(x->dtype, &(tv_reduce_blend){line, taps->offsets, taps->weights, taps->count, taps->outputs,
+                                             plan->block, y});
   for (int64_t i = 0; plan->rounds && i < taps->outputs * plan->block; i++) {
     tv_real_store(y, x->dtype, i,
                   fmin(fmax(rint(tv_real_load(y, x->dtype, i)), plan->lowest), plan->highest));

@@ -25,6 +25,7 @@ typedef struct tv_micro {
   const struct tv_micro_winograd *winograd;
   const struct tv_micro_reduce *reduce;
   const struct tv_micro_normalize *normalize;
+  const struct tv_micro_quantize *quantize;
 } tv_micro;
 
 enum { TV_MICRO_MAX_TABLES = 3 };

@@ -13,6 +13,7 @@
 #include "cpu/micro/narrow_body.h"
 #include "cpu/micro/normalize_body.h"
 #include "cpu/micro/pixels_body.h"
+#include "cpu/micro/quantize_body.h"
 #include "cpu/micro/reduce_body.h"
 #include "cpu/micro/token_body.h"
 #include "cpu/micro/winograd_body.h"
@@ -33,4 +34,5 @@ const tv_micro TV_MICRO_TABLE = {
     .winograd = &winograd_table,
     .reduce = &reduce_table,
     .normalize = &normalize_table,
+    .quantize = &quantize_table,
 };

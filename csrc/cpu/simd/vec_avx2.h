@@ -83,6 +83,20 @@ TV_INLINE tv_vec tv_vec_load_field(const uint32_t *source, int shift, uint32_t m
   return _mm256_cvtepi32_ps(_mm256_and_si256(shifted, _mm256_set1_epi32((int)mask)));
 }
 
+static inline tv_vec tv_vec_load_uint8(const uint8_t *source) {
+  return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)source)));
+}
+
+static inline tv_vec tv_vec_load_int32(const int32_t *source) {
+  return _mm256_cvtepi32_ps(_mm256_loadu_si256((const __m256i *)source));
+}
+
+static inline void tv_vec_store_low_bytes(uint8_t *target, tv_vec x) {
+  __m256i fours = _mm256_shuffle_epi8(_mm256_castps_si256(x), _mm256_set1_epi32(0x0C080400));
+  _mm_storel_epi64((__m128i *)target,
+                   _mm_unpacklo_epi32(_mm256_castsi256_si128(fours), _mm256_extracti128_si256(fours, 1)));
+}
+
 static inline void tv_vec_store_float16(uint16_t *target, tv_vec x) {
   _mm_storeu_si128((__m128i *)target, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }

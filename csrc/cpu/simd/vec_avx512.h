@@ -66,6 +66,18 @@ TV_INLINE tv_vec tv_vec_load_field(const uint32_t *source, int shift, uint32_t m
   return _mm512_cvtepi32_ps(_mm512_and_si512(shifted, _mm512_set1_epi32((int)mask)));
 }
 
+static inline tv_vec tv_vec_load_uint8(const uint8_t *source) {
+  return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)source)));
+}
+
+static inline tv_vec tv_vec_load_int32(const int32_t *source) {
+  return _mm512_cvtepi32_ps(_mm512_loadu_epi32(source));
+}
+
+static inline void tv_vec_store_low_bytes(uint8_t *target, tv_vec x) {
+  _mm_storeu_si128((__m128i *)target, _mm512_cvtepi32_epi8(_mm512_castps_si512(x)));
+}
+
 static inline void tv_vec_store_float16(uint16_t *target, tv_vec x) {
   _mm256_storeu_si256((__m256i *)target, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }

@@ -72,6 +72,22 @@ TV_INLINE tv_vec tv_vec_load_field(const uint32_t *source, int shift, uint32_t m
   return vcvtq_f32_u32(vandq_u32(vshlq_u32(vld1q_u32(source), vdupq_n_s32(-shift)), vdupq_n_u32(mask)));
 }
 
+static inline tv_vec tv_vec_load_uint8(const uint8_t *source) {
+  uint32_t four;
+  memcpy(&four, source, sizeof four);
+  return vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(four)))));
+}
+
+static inline tv_vec tv_vec_load_int32(const int32_t *source) {
+  return vcvtq_f32_s32(vld1q_s32(source));
+}
+
+static inline void tv_vec_store_low_bytes(uint8_t *target, tv_vec x) {
+  uint16x4_t halves = vmovn_u32(vreinterpretq_u32_f32(x));
+  uint32_t four = vget_lane_u32(vreinterpret_u32_u8(vmovn_u16(vcombine_u16(halves, halves))), 0);
+  memcpy(target, &four, sizeof four);
+}
+
 static inline void tv_vec_store_float16(uint16_t *target, tv_vec x) {
   vst1_u16(target, vreinterpret_u16_f16(vcvt_f16_f32(x)));
 }

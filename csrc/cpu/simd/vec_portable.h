@@ -90,6 +90,20 @@ TV_INLINE tv_vec tv_vec_load_field(const uint32_t *source, int shift, uint32_t m
   return __builtin_convertvector((tv_mask)(words >> shift & mask), tv_vec);
 }
 
+static inline tv_vec tv_vec_load_uint8(const uint8_t *source) {
+  return (tv_vec){source[0], source[1], source[2], source[3]};
+}
+
+static inline tv_vec tv_vec_load_int32(const int32_t *source) {
+  return (tv_vec){(float)source[0], (float)source[1], (float)source[2], (float)source[3]};
+}
+
+static inline void tv_vec_store_low_bytes(uint8_t *target, tv_vec x) {
+  for (int i = 0; i < TV_VEC_WIDTH; i++) {
+    target[i] = (uint8_t)((tv_vec_bits)x)[i];
+  }
+}
+
 static inline void tv_vec_store_float16(uint16_t *target, tv_vec x) {
   tv_vec_bits bits = (tv_vec_bits)x & 0x7FFFFFFF;
   tv_vec magnitude = (tv_vec)bits;

@@ -67,6 +67,8 @@ LANES(maskz_loadu_ps, (__mmask16 k, const float *p), f, k >> i & 1 ? p[i] : 0)
 LANES(mask_blend_ps, (__mmask16 k, __m512 a, __m512 b), u, k >> i & 1 ? b.u[i] : a.u[i])
 LANES(cvtepi32_ps, (__m512 a), f, (float)(int32_t)a.u[i])
 LANES(cvtepi8_epi32, (__m128i a), u, (uint32_t)(emulated_half){.low = a}.i8[i])
+LANES(cvtepu8_epi32, (__m128i a), u, (uint8_t)(emulated_half){.low = a}.i8[i])
+LANES(loadu_epi32, (const int32_t *p), u, (uint32_t)p[i])
 LANES(cvtepu16_epi32, (__m256i a), u, (emulated_half){a}.u16[i])
 LANES(cvtph_ps, (__m256i a), f, _cvtsh_ss((emulated_half){a}.u16[i]))
 LANES(unpacklo_ps, (__m512 a, __m512 b), u, (i % 2 ? b : a).u[i / 4 * 4 + i % 4 / 2])
@@ -93,6 +95,14 @@ __attribute__((noinline, unused)) static __mmask16 emulated_cmp_ps_mask(__m512 a
     mask |= (unsigned)holds[predicate] << i;
   }
   return (__mmask16)mask;
+}
+
+static inline __m128i emulated_low_bytes(__m512 a) {
+  emulated_half out = {0};
+  for (int i = 0; i < 16; i++) {
+    out.i8[i] = (int8_t)a.u[i];
+  }
+  return out.low;
 }
 
 static inline __m256i emulated_narrow(__m512 a, bool to_float16) {
@@ -126,6 +136,9 @@ static inline float emulated_reduce(__m512 a, __m512 (*combine)(__m512, __m512))
 #define _mm512_castsi512_ps(a) (a)
 #define _mm512_cmp_ps_mask emulated_cmp_ps_mask
 #define _mm512_cvtepi32_epi16(a) emulated_narrow(a, false)
+#define _mm512_cvtepi32_epi8 emulated_low_bytes
+#define _mm512_cvtepu8_epi32 emulated_cvtepu8_epi32
+#define _mm512_loadu_epi32 emulated_loadu_epi32
 #define _mm512_cvtepi32_ps emulated_cvtepi32_ps
 #define _mm512_cvtepi8_epi32 emulated_cvtepi8_epi32
 #define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32

@@ -1,0 +1,74 @@
+#include "cpu/kernels/integer_filter.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+
+// 255 times a larger sum of two weights does not fit 16 bits.
+enum { LARGEST_SAFE_PAIR = 128 };
+
+static int64_t segment_bytes(const tv_integer_filter *filter) {
+  return tv_round_up(filter->segment_taps * filter->inputs, TV_DOT_STEP);
+}
+
+void tv_integer_filter_settle(tv_integer_filter *filter) {
+  const tv_dot *dot = tv_dot_get();
+  filter->steps = filter->taps / filter->segment_taps * segment_bytes(filter) / TV_DOT_STEP;
+  filter->width =
+      tv_min(filter->depthwise ? TV_DOT_COLUMNS : dot->panel_width, tv_round_up(filter->outputs, dot->lanes));
+  filter->panels = tv_divide_up(filter->outputs, filter->width);
+  filter->sums_offset = filter->steps * filter->width * TV_DOT_STEP;
+  filter->marks_offset = filter->sums_offset + filter->width * (int64_t)sizeof(int32_t);
+  filter->panel_bytes = tv_round_up(filter->marks_offset + filter->steps, TV_ALIGNMENT);
+}
+
+static void pack_column(const tv_integer_filter *filter, const uint8_t *source, int64_t column,
+                        uint8_t *panel) {
+  const tv_integer_filter own = *filter;  // A copy, which the stores cannot alias.
+  const uint8_t flip = own.is_unsigned ? 0x80 : 0;
+  uint32_t sum = 0;
+  for (int64_t tap = 0; tap < own.taps; tap++) {
+    size_t depth =
+        (size_t)(tap / own.segment_taps * segment_bytes(&own) + tap % own.segment_taps * own.inputs);
+    for (int64_t input = 0; input < own.inputs; input++, depth++) {
+      const int32_t weight = (source[input * own.input_stride + tap] ^ flip ^ 0x80) - 0x80;
+      sum += (uint32_t)weight;
+      if (own.depthwise) {
+        ((int32_t *)panel)[tap * own.width + column] = weight;
+      } else {
+        panel[(depth / TV_DOT_STEP * (size_t)own.width + (size_t)column) * TV_DOT_STEP +
+              depth % TV_DOT_STEP] = (uint8_t)weight;
+      }
+    }
+  }
+  ((uint32_t *)(panel + own.sums_offset))[column] = sum;
+}
+
+// Two weights of opposite signs are always safe, and their sum is too small to be marked.
+static void mark_large_steps(const tv_integer_filter *filter, uint8_t *panel) {
+  const int64_t step_bytes = filter->width * TV_DOT_STEP;
+  for (int64_t step = 0; step < filter->steps; step++) {
+    const int8_t *weights = (const int8_t *)panel + step * step_bytes;
+    bool large = false;
+    for (int64_t i = 0; i < step_bytes; i += 2) {
+      large |= (unsigned)(weights[i] + weights[i + 1] + LARGEST_SAFE_PAIR) > 2 * LARGEST_SAFE_PAIR;
+    }
+    panel[filter->marks_offset + step] = large;
+  }
+}
+
+void tv_integer_filter_pack(const tv_integer_filter *filter, const uint8_t *source, int64_t first,
+                            int64_t end, void *packed) {
+  for (int64_t index = first; index < end; index++) {
+    uint8_t *panel = (uint8_t *)packed + index * filter->panel_bytes;
+    const int64_t start = index % filter->panels * filter->width;
+    const int64_t output = index / filter->panels * filter->outputs + start;
+    memset(panel, 0, (size_t)filter->panel_bytes);
+    for (int64_t column = 0; column < tv_min(filter->width, filter->outputs - start); column++) {
+      pack_column(filter, source + (output + column) * filter->output_stride, column, panel);
+    }
+    if (tv_dot_get()->may_saturate && !filter->depthwise) {
+      mark_large_steps(filter, panel);
+    }
+  }
+}

@@ -1,0 +1,177 @@
+// The body of quantize.h.
+#pragma once
+
+#include <string.h>
+
+#include "cpu/micro/quantize.h"
+#include "cpu/simd/vec.h"
+
+// Adding this rounds a small number to a whole one, which then stands in the lowest bits.
+#define QUANTIZE_ROUNDER 0x1.8p23F
+
+// The vectors of a row that are handled together, so that their factors stay in registers.
+enum { QUANTIZE_VECTORS = TV_VEC_REGISTERS / 8 };
+
+// Fewer bytes than a vector has lanes.
+TV_INLINE void quantize_copy_few(uint8_t *target, const uint8_t *source, int64_t count) {
+  TV_UNROLL
+  for (int power = 3; power >= 0; power--) {
+    const size_t size = (size_t)1 << power;
+    if (size < TV_VEC_WIDTH && ((size_t)count & size)) {
+      memcpy(target, source, size);
+      target += size;
+      source += size;
+    }
+  }
+}
+
+TV_INLINE tv_vec quantize_load_bytes(const uint8_t *source, int64_t count, bool is_signed) {
+  uint8_t few[TV_VEC_WIDTH] = {0};
+  if (count < TV_VEC_WIDTH) {
+    quantize_copy_few(few, source, count);
+    source = few;
+  }
+  return is_signed ? tv_vec_load_int8((const int8_t *)source) : tv_vec_load_uint8(source);
+}
+
+TV_INLINE void quantize_store(uint8_t *target, tv_vec steps, tv_byte_range range, int64_t count) {
+  steps = tv_vec_min(tv_vec_broadcast(range.high), tv_vec_max(tv_vec_broadcast(range.low), steps));
+  // The zero point comes after the rounding, which an odd one would otherwise change.
+  const tv_vec whole =
+      tv_vec_add(tv_vec_add(steps, tv_vec_broadcast(QUANTIZE_ROUNDER)), tv_vec_broadcast(range.zero_point));
+  if (TV_LIKELY(count >= TV_VEC_WIDTH)) {
+    tv_vec_store_low_bytes(target, whole);
+  } else {
+    uint8_t few[TV_VEC_WIDTH];
+    tv_vec_store_low_bytes(few, whole);
+    quantize_copy_few(target, few, count);
+  }
+}
+
+static void quantize_floats(const float *x, int64_t count, float scale, const tv_byte_range *given,
+                            uint8_t *y) {
+  const tv_byte_range range = *given;
+  for (int64_t i = 0; i < count; i += TV_VEC_WIDTH) {
+    const tv_vec steps = tv_vec_div(tv_vec_load_up_to(x + i, count - i), tv_vec_broadcast(scale));
+    quantize_store(y + i, tv_vec_select(tv_vec_is_number(steps), steps, tv_vec_broadcast(range.low)), range,
+                   count - i);
+  }
+}
+
+TV_INLINE void quantize_widen(const uint8_t *x, bool is_signed, int64_t count, float scale, float zero_point,
+                              float *y) {
+  const tv_vec center = tv_vec_broadcast(zero_point);
+  int64_t i = 0;
+  for (; i + TV_VEC_WIDTH <= count; i += TV_VEC_WIDTH) {
+    tv_vec_store(y + i, tv_vec_mul(tv_vec_sub(quantize_load_bytes(x + i, TV_VEC_WIDTH, is_signed), center),
+                                   tv_vec_broadcast(scale)));
+  }
+  for (; i < count; i++) {
+    y[i] = ((is_signed ? (float)(int8_t)x[i] : (float)x[i]) - zero_point) * scale;
+  }
+}
+
+static void quantize_restore(const void *x, bool is_signed, int64_t count, float scale, float zero_point,
+                             float *y) {
+  if (is_signed) {
+    quantize_widen(x, true, count, scale, zero_point, y);
+  } else {
+    quantize_widen(x, false, count, scale, zero_point, y);
+  }
+}
+
+static void quantize_extend_bounds(const float *x, int64_t count, float *bounds) {
+  tv_vec low[2] = {tv_vec_broadcast(bounds[0]), tv_vec_broadcast(bounds[0])};
+  tv_vec high[2] = {tv_vec_broadcast(bounds[1]), tv_vec_broadcast(bounds[1])};
+  int64_t i = 0;
+  for (; i + 2 * TV_VEC_WIDTH <= count; i += 2 * TV_VEC_WIDTH) {
+    TV_UNROLL
+    for (int chain = 0; chain < 2; chain++) {
+      const tv_vec value = tv_vec_load(x + i + chain * TV_VEC_WIDTH);
+      const tv_vec number = tv_vec_select(tv_vec_is_number(value), value, tv_vec_broadcast(bounds[0]));
+      low[chain] = tv_vec_min(low[chain], number);
+      high[chain] = tv_vec_max(high[chain], number);
+    }
+  }
+  bounds[0] = -tv_vec_max_lane(tv_vec_neg(tv_vec_min(low[0], low[1])));
+  bounds[1] = tv_vec_max_lane(tv_vec_max(high[0], high[1]));
+  for (; i < count; i++) {
+    bounds[0] = x[i] < bounds[0] ? x[i] : bounds[0];
+    bounds[1] = x[i] > bounds[1] ? x[i] : bounds[1];
+  }
+}
+
+// One vector of results, of which `count` or all lanes are wanted.
+TV_INLINE void quantize_finish(bool to_bytes, bool adds, const tv_rescale *job, tv_vec value, int64_t row,
+                               int64_t column, int64_t count) {
+  const int64_t from = row * job->residual_stride + column;
+  const int64_t to = row * job->y_stride + column;
+  if (!to_bytes) {
+    value = adds ? tv_vec_add(value, tv_vec_load_up_to((const float *)job->residual + from, count)) : value;
+    tv_vec_store_up_to((float *)job->y + to, value, count);
+    return;
+  }
+  if (adds) {
+    const tv_vec sum =
+        tv_vec_round(tv_vec_clamp(value, tv_vec_broadcast(job->sum_low), tv_vec_broadcast(job->sum_high)));
+    const tv_vec residual = quantize_load_bytes((const uint8_t *)job->residual + from, count, false);
+    value = tv_vec_fma(
+        sum, tv_vec_broadcast(job->sum_scale),
+        tv_vec_fma(residual, tv_vec_broadcast(job->residual_scale), tv_vec_broadcast(job->residual_shift)));
+  }
+  quantize_store((uint8_t *)job->y + to, value, job->range, count);
+}
+
+TV_INLINE void quantize_columns(bool to_bytes, bool adds, int vectors, const tv_rescale *job, int64_t first,
+                                int64_t count) {
+  tv_vec scales[QUANTIZE_VECTORS];
+  tv_vec shifts[QUANTIZE_VECTORS];
+  TV_UNROLL
+  for (int v = 0; v < vectors; v++) {
+    scales[v] = tv_vec_load(job->scales + first + v * TV_VEC_WIDTH);
+    shifts[v] = tv_vec_load(job->shifts + first + v * TV_VEC_WIDTH);
+  }
+  for (int64_t row = 0; row < job->rows; row++) {
+    TV_UNROLL
+    for (int v = 0; v < vectors; v++) {
+      const int64_t column = first + v * TV_VEC_WIDTH;
+      const tv_vec sums = tv_vec_load_int32(job->sums + row * TV_DOT_COLUMNS + column);
+      quantize_finish(to_bytes, adds, job, tv_vec_fma(sums, scales[v], shifts[v]), row, column, count);
+    }
+  }
+}
+
+TV_INLINE void quantize_rescale(bool to_bytes, bool adds, tv_rescale job) {
+  int64_t first = 0;
+  for (; first + QUANTIZE_VECTORS * TV_VEC_WIDTH <= job.columns; first += QUANTIZE_VECTORS * TV_VEC_WIDTH) {
+    quantize_columns(to_bytes, adds, QUANTIZE_VECTORS, &job, first, TV_VEC_WIDTH);
+  }
+  for (; first + TV_VEC_WIDTH <= job.columns; first += TV_VEC_WIDTH) {
+    quantize_columns(to_bytes, adds, 1, &job, first, TV_VEC_WIDTH);
+  }
+  if (first < job.columns) {
+    quantize_columns(to_bytes, adds, 1, &job, first, (job.columns - first) % TV_VEC_WIDTH);
+  }
+}
+
+static void quantize_to_floats(const tv_rescale *job) {
+  if (job->residual != NULL) {
+    quantize_rescale(false, true, *job);
+  } else {
+    quantize_rescale(false, false, *job);
+  }
+}
+
+static void quantize_to_bytes(const tv_rescale *job) {
+  if (job->residual != NULL) {
+    quantize_rescale(true, true, *job);
+  } else {
+    quantize_rescale(true, false, *job);
+  }
+}
+
+static const tv_micro_quantize quantize_table = {.quantize = quantize_floats,
+                                                 .dequantize = quantize_restore,
+                                                 .extend_bounds = quantize_extend_bounds,
+                                                 .to_floats = quantize_to_floats,
+                                                 .to_bytes = quantize_to_bytes};

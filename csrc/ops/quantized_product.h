@@ -1,0 +1,34 @@
+// Products of quantised operands: ONNX's four operators, and the fused QuantizedConv and QuantizedMatMul,
+// which can say all that those do. With each optional part left out where its input is absent:
+//
+//   sum    = (x - x_zero_point) (w - w_zero_point) + bias       exactly, in int32
+//   real   = finish(sum * x_scale * w_scale + shift + residual)
+//   result = quantize(real, y_scale, y_zero_point)
+//
+// A residual of bytes comes with attributes of its own. The product is then first rounded to a multiple of
+// `sum_scale`, from `sum_low` to `sum_high` times that, as the operators that were fused would have done.
+#pragma once
+
+#include "graph/infer.h"
+
+// The fused operators' inputs. QLinearConv and QLinearMatMul have the first ones.
+typedef enum tv_quantized_role {
+  TV_QUANTIZED_X,
+  TV_QUANTIZED_X_SCALE,
+  TV_QUANTIZED_X_ZERO_POINT,
+  TV_QUANTIZED_W,
+  TV_QUANTIZED_W_SCALE,
+  TV_QUANTIZED_W_ZERO_POINT,
+  TV_QUANTIZED_Y_SCALE,
+  TV_QUANTIZED_Y_ZERO_POINT,
+  TV_QUANTIZED_BIAS,
+  TV_QUANTIZED_SHIFT,
+  TV_QUANTIZED_RESIDUAL,
+  TV_QUANTIZED_ROLE_COUNT,
+} tv_quantized_role;
+
+// Where the node's operator has that input, or a position past its last.
+int tv_quantized_position(const tv_node *node, tv_quantized_role role);
+
+// Whether the node convolves, rather than multiplies matrices.
+bool tv_quantized_is_conv(const tv_node *node);
