@@ -151,23 +151,13 @@ static bool fuse_batch_norm(const tv_match *match, tv_edit *edit) {
   return replace_root(match, edit, &product);
 }
 
-// A size of 1 beside a symbolic one is a broadcast, and assuming them equal would fail on most inputs.
-static bool has_shape_of(const tv_product *product, const tv_value *value) {
-  const tv_shape *shape = tv_value_shape(value);
-  for (int axis = 0; shape->rank == product->shape->rank && axis < shape->rank; axis++) {
-    if (tv_dim_is(shape->dims[axis], 1) != tv_dim_is(product->shape->dims[axis], 1)) {
-      return false;
-    }
-  }
-  return tv_shape_assume_equal(product->node->graph->dims, product->shape, shape);
-}
-
 static bool fuse_residual(const tv_match *match, tv_edit *edit) {
   tv_value *residual = tv_match_value(match, "residual");
   const tv_node *view = tv_match_node(match, "view");
   tv_product product;
   if (!read_product(match, &product) || !is_unfinished(&product) || product.residual != NULL ||
-      tv_node_input(edit->root, 0) == tv_node_input(edit->root, 1) || !has_shape_of(&product, residual)) {
+      tv_node_input(edit->root, 0) == tv_node_input(edit->root, 1) ||
+      !tv_product_assume_shape(&product, residual)) {
     return false;
   }
   product.residual = view != NULL ? tv_view_undo(edit, view, residual) : residual;

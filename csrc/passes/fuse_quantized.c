@@ -11,7 +11,7 @@
 
 typedef struct product {
   tv_draft draft;
-  tv_product channels;  // Only its shape, channel_axis and channels.
+  tv_product channels;  // Only its node, shape, channel_axis and channels.
   int attribute_count;
 } product;
 
@@ -22,7 +22,8 @@ static bool start_product(const tv_node *node, product *out_product) {
   const int axis = convolves ? 1 : shape->rank - 1;
   *out_product = (product){
       .draft = {.op = convolves ? "QuantizedConv" : "QuantizedMatMul", .like = node},
-      .channels = {.shape = shape, .channel_axis = axis, .channels = tv_shape_dim(shape, axis).value}};
+      .channels = {
+          .node = node, .shape = shape, .channel_axis = axis, .channels = tv_shape_dim(shape, axis).value}};
   return shape->rank >= 1 && tv_dim_is_known(tv_shape_dim(shape, axis));
 }
 
@@ -103,10 +104,7 @@ static bool fuse_operator_form(const tv_match *match, tv_edit *edit) {
   if (!copy_product(edit->root, &fused)) {
     return false;
   }
-  if (tv_value_dtype(fused.draft.inputs[TV_QUANTIZED_W]) == TV_INT8) {
-    fused.draft.inputs[TV_QUANTIZED_W_ZERO_POINT] =
-        unless_zeros(fused.draft.inputs[TV_QUANTIZED_W_ZERO_POINT]);
-  }
+  fused.draft.inputs[TV_QUANTIZED_W_ZERO_POINT] = unless_zeros(fused.draft.inputs[TV_QUANTIZED_W_ZERO_POINT]);
   return replace_root(edit, &fused);
 }
 
@@ -158,8 +156,7 @@ static bool fuse_residual(const tv_match *match, tv_edit *edit) {
   tv_value *residual = tv_match_value(match, "residual");
   product fused;
   if (!read_open_product(match, &fused) || fused.draft.inputs[TV_QUANTIZED_RESIDUAL] != NULL ||
-      residual == tv_match_value(match, "product") ||
-      !tv_value_assume_shape(residual, fused.channels.shape, edit->root->graph->dims)) {
+      residual == tv_match_value(match, "product") || !tv_product_assume_shape(&fused.channels, residual)) {
     return false;
   }
   fused.draft.inputs[TV_QUANTIZED_RESIDUAL] = residual;
@@ -225,7 +222,7 @@ static bool fuse_quantized_residual(const tv_match *match, tv_edit *edit) {
       written.zero_point != read.zero_point || !tv_quantization_of(other, &residual) ||
       residual.dtype != TV_UINT8 || !tv_quantization_of(edit->root, &result) ||
       !read_steps(node, written, &low, &high) || (clamp != NULL && !tv_node_activation(clamp, &activation)) ||
-      !tv_value_assume_shape(bytes, fused.channels.shape, node->graph->dims)) {
+      !tv_product_assume_shape(&fused.channels, bytes)) {
     return false;
   }
   fused.draft.inputs[TV_QUANTIZED_RESIDUAL] = bytes;

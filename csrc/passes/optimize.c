@@ -10,7 +10,9 @@ typedef tv_status (*pass)(tv_graph *graph);
 static const pass PIPELINE[] = {
     tv_clean_keeping_quantized,
     tv_fuse_activations,
-    tv_fuse_normalizations, tv_fuse_softmax,
+    tv_fuse_normalizations,
+    tv_fuse_softmax,
+    tv_fuse_quantized,
     tv_clean,
     tv_fuse_lookups,
     tv_fuse_attention,

@@ -19,6 +19,8 @@ TV_MUST_USE tv_status tv_simplify_control(tv_node *node);
 TV_MUST_USE tv_status tv_fuse_activations(tv_graph *graph);
 TV_MUST_USE tv_status tv_fuse_normalizations(tv_graph *graph);
 TV_MUST_USE tv_status tv_fuse_softmax(tv_graph *graph);
+// Quantised products, however they are written, move to the integer kernels.
+TV_MUST_USE tv_status tv_fuse_quantized(tv_graph *graph);
 // One-hot products become Gather, which takes the arithmetic that follows into its table.
 TV_MUST_USE tv_status tv_fuse_lookups(tv_graph *graph);
 // A convolution or a matrix product takes over what stands before it, and then what follows it.

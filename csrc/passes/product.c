@@ -71,6 +71,17 @@ bool tv_product_fits_channels(const tv_product *product, const tv_value *value) 
   return true;
 }
 
+// A size of 1 beside a symbolic one is a broadcast, and assuming them equal would fail on most inputs.
+bool tv_product_assume_shape(const tv_product *product, const tv_value *value) {
+  const tv_shape *shape = tv_value_shape(value);
+  for (int axis = 0; shape->rank == product->shape->rank && axis < shape->rank; axis++) {
+    if (tv_dim_is(shape->dims[axis], 1) != tv_dim_is(product->shape->dims[axis], 1)) {
+      return false;
+    }
+  }
+  return tv_shape_assume_equal(product->node->graph->dims, product->shape, shape);
+}
+
 static bool read_bound(const tv_node *clip, int input, const char *attribute, float *bound) {
   const tv_attribute *given = tv_node_attribute(clip, attribute);
   double number = given != NULL ? given->number : *bound;

@@ -28,6 +28,8 @@ tv_value *tv_product_add(tv_edit *edit, const tv_product *product);
 
 // Whether broadcasting `value` against the result varies it by channel at most, and leaves the shape alone.
 bool tv_product_fits_channels(const tv_product *product, const tv_value *value);
+// Whether `value` has the result's shape, or is from now on assumed to.
+bool tv_product_assume_shape(const tv_product *product, const tv_value *value);
 
 // For a node that applies an activation to its first input.
 bool tv_node_activation(const tv_node *node, tv_activation *out_activation);

@@ -13,6 +13,7 @@ static int64_t segment_bytes(const tv_integer_filter *filter) {
 
 void tv_integer_filter_settle(tv_integer_filter *filter) {
   const tv_dot *dot = tv_dot_get();
+  filter->has_marks = dot->may_saturate && !filter->depthwise;
   filter->steps = filter->taps / filter->segment_taps * segment_bytes(filter) / TV_DOT_STEP;
   filter->width =
       tv_min(filter->depthwise ? TV_DOT_COLUMNS : dot->panel_width, tv_round_up(filter->outputs, dot->lanes));
@@ -67,7 +68,7 @@ void tv_integer_filter_pack(const tv_integer_filter *filter, const uint8_t *sour
     for (int64_t column = 0; column < tv_min(filter->width, filter->outputs - start); column++) {
       pack_column(filter, source + (output + column) * filter->output_stride, column, panel);
     }
-    if (tv_dot_get()->may_saturate && !filter->depthwise) {
+    if (filter->has_marks) {
       mark_large_steps(filter, panel);
     }
   }

@@ -20,6 +20,7 @@ typedef struct tv_integer_filter {
   int64_t depthwise;  // There is then one group with one input, and each output reads its own channel.
 
   // Set by tv_integer_filter_settle.
+  int64_t has_marks;
   int64_t steps;
   int64_t width;
   int64_t panels;  // Of one group.
