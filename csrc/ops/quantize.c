@@ -3,6 +3,7 @@
 
 #include "ops/movement.h"
 #include "ops/registry.h"
+#include "tensor/block_format.h"
 #include "tensor/minifloat.h"
 
 enum { SCALE_INPUT = 1, ZERO_POINT_INPUT = 2 };
@@ -85,6 +86,29 @@ static tv_status infer_dynamic(tv_infer *infer) {
   return TV_OK;
 }
 
+static tv_status infer_packed(tv_infer *infer) {
+  const char *name = tv_node_text(infer->node, "format");
+  const tv_block_format *format = tv_block_format_find(name);
+  const tv_ints shape = tv_node_ints(infer->node, "shape");
+  if (format == NULL) {
+    return tv_fail(
+        TV_UNSUPPORTED,
+        "the format '%.40s' is not supported: use one of GGUF's q4, q5, q8, K-quant, iq4 or mxfp4 formats",
+        name);
+  }
+  if (shape.count < 1 || shape.count > TV_MAX_RANK || shape.items[shape.count - 1] % format->elements != 0) {
+    return tv_fail(TV_SHAPE_ERROR, "shape must have 1 to %d items, and end in a multiple of %d", TV_MAX_RANK,
+                   format->elements);
+  }
+  tv_tensor result;
+  TV_TRY(tv_tensor_init(&result, TV_FLOAT32, (int)shape.count, shape.items));
+  TV_TRY(tv_infer_check_rank(infer, 0, 1, 1));
+  TV_TRY(tv_infer_check_dim(infer, 0, 0,
+                            tv_dim_of(tv_tensor_count(&result) / format->elements * format->bytes)));
+  tv_shape_set_known(tv_infer_output_shape(infer, 0), result.rank, result.dims);
+  return tv_infer_dtype_attribute(infer, "output_dtype", TV_FLOAT32);
+}
+
 #define BYTES (TV_ONLY(TV_INT8) | TV_ONLY(TV_UINT8))
 #define STORED                                                                             \
   (BYTES | TV_ONLY(TV_INT16) | TV_ONLY(TV_UINT16) | TV_ONLY(TV_INT4) | TV_ONLY(TV_UINT4) | \
@@ -122,6 +146,14 @@ static const tv_op ops[] = {
          TV_PORTS(TV_PORT("y", TV_ONLY(TV_UINT8), 'Q', 0), TV_PORT("y_scale", TV_ONLY(TV_FLOAT32), 0, 0),
                   TV_PORT("y_zero_point", TV_ONLY(TV_UINT8), 'Q', 0)),
      .infer = infer_dynamic},
+    {.name = "DequantizePacked",
+     .since = 29,
+     .summary = "Decodes a tensor that is stored in one of GGUF's block formats.",
+     .inputs = TV_PORTS(TV_PORT("x", TV_ONLY(TV_UINT8), 0, 0)),
+     .outputs = TV_PORTS(TV_PORT("y", TV_FLOATS, 'T', 0)),
+     .attributes = TV_ATTRIBUTES({TV_REQUIRED("format", STRING)}, {TV_INT("output_dtype", TV_FLOAT32)},
+                                 {TV_REQUIRED("shape", INTS)}),
+     .infer = infer_packed},
 };
 
 TV_DEFINE_OPS(quantize, ops);

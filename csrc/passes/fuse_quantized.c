@@ -15,7 +15,7 @@ typedef struct product {
   int attribute_count;
 } product;
 
-// `node` gives its name and attributes.
+// `node` gives its name and attributes. Only the CPU has the integer kernels.
 static bool start_product(const tv_node *node, product *out_product) {
   const bool convolves = (node->op->flags & TV_OP_SPATIAL) != 0;
   const tv_shape *shape = tv_value_shape(node->outputs[0]);
@@ -24,7 +24,7 @@ static bool start_product(const tv_node *node, product *out_product) {
       .draft = {.op = convolves ? "QuantizedConv" : "QuantizedMatMul", .like = node},
       .channels = {
           .node = node, .shape = shape, .channel_axis = axis, .channels = tv_shape_dim(shape, axis).value}};
-  return shape->rank >= 1 && tv_dim_is_known(tv_shape_dim(shape, axis));
+  return node->device == NULL && shape->rank >= 1 && tv_dim_is_known(tv_shape_dim(shape, axis));
 }
 
 static bool copy_product(const tv_node *node, product *out_product) {

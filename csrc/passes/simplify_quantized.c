@@ -44,7 +44,7 @@ static bool only_moves(const tv_node *node) {
   for (size_t index = 0; index < TV_COUNT_OF(movers); index++) {
     moves |= tv_node_is(node, movers[index]);
   }
-  return moves && node->output_count == 1 && node->outputs[0] != NULL &&
+  return moves && node->device == NULL && node->output_count == 1 && node->outputs[0] != NULL &&
          tv_dtypes_have(node->op->inputs[0].dtypes, TV_UINT8);
 }
 
@@ -60,7 +60,8 @@ static bool keep_bytes(const tv_match *match, tv_edit *edit) {
   tv_value *real = tv_match_value(match, "x");
   tv_node *mover = real->producer;
   tv_quantization wanted;
-  if (mover == NULL || mover->group != edit->root->group || !tv_quantization_of(edit->root, &wanted)) {
+  if (mover == NULL || !tv_nodes_can_fuse(mover, edit->root) || mover->device != NULL ||
+      !tv_quantization_of(edit->root, &wanted)) {
     return false;
   }
   if (restores(real, &wanted)) {

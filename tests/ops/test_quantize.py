@@ -45,3 +45,17 @@ def test_parameters_of_the_wrong_shape_are_refused():
         run_node("QuantizeLinear", [random(2, 3), random(2)])
     with pytest.raises(tolva.ShapeError, match="must have size 3"):
         run_node("DequantizeLinear", [np.zeros((2, 9), np.int8), random(2, 2)], block_size=4)
+
+
+BLOCKS = {"q4_0": 18, "q4_1": 20, "q5_0": 22, "q5_1": 24, "q8_0": 34, "q8_1": 36, "iq4_nl": 18, "mxfp4": 17}
+LARGE_BLOCKS = {"q2_k": 84, "q3_k": 110, "q4_k": 144, "q5_k": 176, "q6_k": 210, "q8_k": 292, "iq4_xs": 136}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # Random scales overflow in the oracle too.
+@pytest.mark.parametrize(("name", "size"), (BLOCKS | LARGE_BLOCKS).items())
+def test_packed_blocks(name, size):
+    x = np.random.default_rng(0).integers(0, 256, 6 * size, np.uint8)
+    options = {"format": f"gguf:{name}", "shape": [3, 64 if name in BLOCKS else 512], "opset": 29}
+    check_node("DequantizePacked", [x], oracle="onnx", tolerance=0, **options)
+    with pytest.raises(tolva.ShapeError, match="must have size"):
+        run_node("DequantizePacked", [x[1:]], **options)

@@ -20,10 +20,14 @@ static void multiply_add(const tv_cell_setting *setting, void *y, const void *c,
   const tv_dtype dtype = setting->dtype;
   const int64_t fours = dtype == TV_FLOAT32 ? setting->hidden / 4 : 0;
   for (int64_t i = 0; i < fours; i++) {
-four result = sign * ((const four *)a)[i];
-if (b != NULL) result *= ((const four *)b)[i];
-if (c != NULL) result += ((const four *)c)[i];
-((four *)y)[i] = result;
+    four result = sign * ((const four *)a)[i];
+    if (b != NULL) {
+      result *= ((const four *)b)[i];
+    }
+    if (c != NULL) {
+      result += ((const four *)c)[i];
+    }
+    ((four *)y)[i] = result;
   }
   for (int64_t i = 4 * fours; i < setting->hidden; i++) {
     const double product = sign * tv_real_load(a, dtype, i) * (b != NULL ? tv_real_load(b, dtype, i) : 1);
