@@ -127,10 +127,13 @@ static tv_status infer_recurrent(tv_infer *infer) {
 #define INPUTS \
   REAL("X"), REAL("W"), REAL("R"), MAYBE("B"), TV_PORT("sequence_lens", TV_ONLY(TV_INT32), 0, TV_OPTIONAL), MAYBE("initial_h")
 #define ATTRIBUTES                                                                                            \
-  {TV_MAYBE("activation_alpha", FLOATS)}, {TV_MAYBE("activation_beta", FLOATS)}, {TV_MAYBE("activations", STRINGS)}, \
+  {TV_MAYBE("activation_alpha", FLOATS)}, {TV_MAYBE("activation_beta", FLOATS)}, \
   {TV_MAYBE("clip", FLOAT)}, {TV_TEXT("direction", "forward"), .choices = "forward|reverse|bidirectional"},   \
   {TV_MAYBE("hidden_size", INT)}, {TV_INT("layout", 0), .choices = "0|1", .since = 14}
 // clang-format on
+
+static const tv_string tanh_name = {4, "Tanh"};
+static const tv_string *const two_tanhs[] = {&tanh_name, &tanh_name};
 
 static const tv_op ops[] = {
     {.name = "RNN",
@@ -138,21 +141,25 @@ static const tv_op ops[] = {
      .summary = "Runs a layer of plain recurrent cells along a sequence.",
      .inputs = TV_PORTS(INPUTS),
      .outputs = TV_PORTS(MAYBE("Y"), MAYBE("Y_h")),
-     .attributes = TV_ATTRIBUTES(ATTRIBUTES),
+     .attributes = TV_ATTRIBUTES(
+         ATTRIBUTES,
+         {.value = {.name = "activations", .type = TV_ATTRIBUTE_STRINGS, .count = 2, .strings = two_tanhs},
+          .has_default = true}),
      .infer = infer_recurrent},
     {.name = "GRU",
      .since = 7,
      .summary = "Runs a layer of gated recurrent units along a sequence.",
      .inputs = TV_PORTS(INPUTS),
      .outputs = TV_PORTS(MAYBE("Y"), MAYBE("Y_h")),
-     .attributes = TV_ATTRIBUTES(ATTRIBUTES, {TV_INT("linear_before_reset", 0)}),
+     .attributes =
+         TV_ATTRIBUTES(ATTRIBUTES, {TV_MAYBE("activations", STRINGS)}, {TV_INT("linear_before_reset", 0)}),
      .infer = infer_recurrent},
     {.name = "LSTM",
      .since = 7,
      .summary = "Runs a layer of long short-term memory cells along a sequence.",
      .inputs = TV_PORTS(INPUTS, MAYBE("initial_c"), MAYBE("P")),
      .outputs = TV_PORTS(MAYBE("Y"), MAYBE("Y_h"), MAYBE("Y_c")),
-     .attributes = TV_ATTRIBUTES(ATTRIBUTES, {TV_INT("input_forget", 0)}),
+     .attributes = TV_ATTRIBUTES(ATTRIBUTES, {TV_MAYBE("activations", STRINGS)}, {TV_INT("input_forget", 0)}),
      .infer = infer_recurrent},
 };
 

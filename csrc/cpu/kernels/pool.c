@@ -9,9 +9,13 @@
 
 #include "base/checked.h"
 #include "cpu/micro/reduce.h"
+#include "cpu/simd/compiler.h"
 
 // In planes, a stride wastes lanes. Past this, a copy to channels-last is faster.
 enum { MAX_PLANAR_STRIDE = 4 };
+// Reduced along their length together, as one long line.
+enum { PLANAR_ROWS = 16 };
+enum { BYTE_CHUNK = 16 };
 
 typedef struct pool_plan {
   tv_pooling pooling;
@@ -26,8 +30,7 @@ typedef struct pool_plan {
 
 bool tv_pooling_is_tuned(const tv_node *node) {
   const tv_dtype dtype = tv_node_input(node, 0)->fact.type.dtype;
-  return tv_dtypes_have(TV_FLOATS_TO_32, dtype) && tv_node_output(node, 1) == NULL &&
-         !tv_op_is(node->op, NULL, "LpPool");
+  return dtype != TV_FLOAT64 && tv_node_output(node, 1) == NULL && !tv_op_is(node->op, NULL, "LpPool");
 }
 
 tv_status tv_pooling_describe(tv_resize *resize, tv_pooling *out_pooling) {
@@ -57,9 +60,13 @@ static float scale_at(const tv_pooling *pooling, int axis, int64_t output) {
   return pooling->kind == TV_POOL_AVERAGE ? 1 / (float)tv_pooling_divisor(pooling, axis, output) : 1;
 }
 
+static const tv_window_axis *last_axis(const pool_plan *plan) {
+  return &plan->pooling.window.axes[plan->pooling.window.rank - 1];
+}
+
 static void choose_layout(tv_resize *resize, pool_plan *plan) {
   tv_tensor *x = resize->inputs[0];
-  const tv_window_axis *last = &plan->pooling.window.axes[plan->pooling.window.rank - 1];
+  const tv_window_axis *last = last_axis(plan);
   plan->padded_width = tv_max((last->output - 1) * last->stride + (last->kernel - 1) * last->dilation + 1,
                               last->pad_begin + last->input);
   plan->planar = x->dtype == TV_FLOAT32 && (x->dims[1] == 1 || x->strides[1] != 1) &&
@@ -95,8 +102,9 @@ static tv_status resize_pool(tv_resize *resize) {
     plan->taps[output] = (tv_reduce_taps){taps.position * plan->channels, taps.count,
                                           scale_at(&plan->pooling, window->rank - 1, output)};
   }
-  resize->worker_scratch_bytes = (size_t)plan->line_count * sizeof(int64_t) +
-                                 (plan->planar ? 2 * (size_t)plan->padded_width * sizeof(float) : 0);
+  resize->worker_scratch_bytes =
+      (size_t)plan->line_count * sizeof(int64_t) +
+      (plan->planar ? 2 * PLANAR_ROWS * (size_t)plan->padded_width * sizeof(float) : 0);
   return TV_OK;
 }
 
@@ -126,28 +134,79 @@ static void find_lines(const pool_plan *plan, int64_t row, int64_t *lines, tv_re
   windows->line_count = count;
 }
 
-static void pool_planar_row(const pool_plan *plan, const tv_reduce_windows *row, float *padded) {
+static void pool_planar_rows(void *context, int64_t begin, int64_t end, int worker) {
+  const tv_call *call = context;
+  const pool_plan *plan = call->plan;
   const tv_micro_reduce *micro = tv_micro_get()->reduce;
-  const tv_window_axis *last = &plan->pooling.window.axes[plan->pooling.window.rank - 1];
+  const tv_window_axis last = *last_axis(plan);
+  const tv_reduce_kind kind = plan->pooling.kind == TV_POOL_MAX ? TV_REDUCE_MAX : TV_REDUCE_SUM;
+  const int64_t width = plan->padded_width;
   const int64_t start = 0;
-  float *dense = padded + plan->padded_width;
-  micro->windows(&(tv_reduce_windows){row->kind, row->x, row->lines, row->line_count,
-                                      &(tv_reduce_taps){0, 1, 1}, 1, 0, last->input, 1,
-                                      padded + last->pad_begin});
-  micro->windows(&(tv_reduce_windows){row->kind, padded, &start, 1, &(tv_reduce_taps){0, last->kernel, 1}, 1,
-                                      last->dilation, (last->output - 1) * last->stride + 1, row->scale,
-                                      dense});
-  for (int64_t output = 0; output < last->output; output++) {
-    row->y[output] = dense[output * last->stride] * plan->taps[output].scale;
+  int64_t *lines = tv_call_worker_scratch(call, worker);
+  float *padded = (float *)(lines + plan->line_count);
+  float *dense = padded + PLANAR_ROWS * width;
+  tv_reduce_windows down = {
+      kind, call->inputs[0]->data, lines, 0, &(tv_reduce_taps){0, 1, 1}, 1, 0, last.input, 1, NULL};
+  for (int64_t i = 0; i < tv_min(PLANAR_ROWS, end - begin) * width; i++) {
+    padded[i] = kind == TV_REDUCE_MAX ? -INFINITY : 0;
+  }
+  for (int64_t first = begin; first < end; first += PLANAR_ROWS) {
+    const int64_t rows = tv_min(PLANAR_ROWS, end - first);
+    for (int64_t row = 0; row < rows; row++) {
+      find_lines(plan, first + row, lines, &down);
+      down.y = padded + row * width + last.pad_begin;
+      micro->windows(&down);
+    }
+    const int64_t count = (rows - 1) * width + (last.output - 1) * last.stride + 1;
+    micro->windows(&(tv_reduce_windows){kind, padded, &start, 1, &(tv_reduce_taps){0, last.kernel, 1}, 1,
+                                        last.dilation, count, 1, dense});
+    for (int64_t row = 0; row < rows; row++) {
+      float *y = (float *)call->outputs[0]->data + (first + row) * last.output;
+      for (int64_t output = 0; output < last.output; output++) {
+        y[output] = dense[row * width + output * last.stride] * plan->taps[output].scale;
+      }
+    }
+  }
+}
+
+// `count` channels of one output: a constant, so that the loops over them become vector code. Flipping the
+// highest bit makes signed bytes order as unsigned ones.
+TV_INLINE void max_of_bytes(int count, const tv_reduce_windows *row, tv_reduce_taps taps, const uint8_t *x,
+                            uint8_t flip, uint8_t *y) {
+  uint8_t best[BYTE_CHUNK] = {0};
+  for (int64_t line = 0; line < row->line_count; line++) {
+    for (int64_t tap = 0; tap < taps.count; tap++) {
+      const uint8_t *pixel = x + row->lines[line] + taps.offset + tap * row->step;
+      for (int i = 0; i < count; i++) {
+        const uint8_t value = pixel[i] ^ flip;
+        best[i] = value > best[i] ? value : best[i];
+      }
+    }
+  }
+  for (int i = 0; i < count; i++) {
+    y[i] = best[i] ^ flip;
+  }
+}
+
+static void pool_bytes(const tv_reduce_windows *row, const tv_tensor *input, uint8_t *y) {
+  const uint8_t *x = input->data;
+  const uint8_t flip = input->dtype == TV_INT8 ? 0x80 : 0;
+  for (int64_t output = 0; output < row->output_count; output++, y += row->width) {
+    int64_t channel = 0;
+    for (; channel + BYTE_CHUNK <= row->width; channel += BYTE_CHUNK) {
+      max_of_bytes(BYTE_CHUNK, row, row->taps[output], x + channel, flip, y + channel);
+    }
+    for (; channel < row->width; channel++) {
+      max_of_bytes(1, row, row->taps[output], x + channel, flip, y + channel);
+    }
   }
 }
 
 static void pool_rows(void *context, int64_t begin, int64_t end, int worker) {
   const tv_call *call = context;
   const pool_plan *plan = call->plan;
-  const tv_window_axis *last = &plan->pooling.window.axes[plan->pooling.window.rank - 1];
+  const tv_window_axis *last = last_axis(plan);
   int64_t *lines = tv_call_worker_scratch(call, worker);
-  float *padded = (float *)(lines + plan->line_count);
   tv_reduce_windows windows = {.kind = plan->pooling.kind == TV_POOL_MAX ? TV_REDUCE_MAX : TV_REDUCE_SUM,
                                .x = call->inputs[0]->data,
                                .lines = lines,
@@ -155,16 +214,14 @@ static void pool_rows(void *context, int64_t begin, int64_t end, int worker) {
                                .output_count = last->output,
                                .step = tv_min(last->dilation, last->input) * plan->channels,
                                .width = plan->channels};
-  for (int64_t i = 0; plan->planar && i < plan->padded_width; i++) {
-    padded[i] = windows.kind == TV_REDUCE_MAX ? -INFINITY : 0;
-  }
   for (int64_t row = begin; row < end; row++) {
+    const int64_t offset = row * last->output * plan->channels;
     find_lines(plan, row, lines, &windows);
-    windows.y = (float *)call->outputs[0]->data + row * last->output * plan->channels;
-    if (plan->planar) {
-      pool_planar_row(plan, &windows, padded);
-    } else {
+    if (call->inputs[0]->dtype == TV_FLOAT32) {
+      windows.y = (float *)call->outputs[0]->data + offset;
       tv_micro_get()->reduce->windows(&windows);
+    } else {
+      pool_bytes(&windows, call->inputs[0], (uint8_t *)call->outputs[0]->data + offset);
     }
   }
 }
@@ -172,8 +229,8 @@ static void pool_rows(void *context, int64_t begin, int64_t end, int worker) {
 static tv_status run_pool(const tv_call *call) {
   const pool_plan *plan = call->plan;
   const int64_t row_size = tv_tensor_count(call->outputs[0]) / plan->rows;
-  tv_parallel_range(call->team, plan->rows, row_size * tv_min(plan->line_count, TV_MAX_RANK), pool_rows,
-                    (void *)call);
+  tv_parallel_range(call->team, plan->rows, row_size * tv_min(plan->line_count, TV_MAX_RANK),
+                    plan->planar ? pool_planar_rows : pool_rows, (void *)call);
   return TV_OK;
 }
 
