@@ -64,9 +64,10 @@ void tv_conv_require_readable(tv_tensor *x, int64_t groups) {
   }
 }
 
-tv_dtype tv_conv_weight_dtype(const tv_resize *resize, tv_dtype dtype) {
-  (void)resize;
-  return dtype;
+tv_dtype tv_conv_weight_dtype(const tv_resize *resize, const tv_constant *weights) {
+  // Integer storage needs scales, which only a matrix product's kernels apply.
+  const tv_dtype asked = tv_weight_format_for(resize->options->weights, weights).dtype;
+  return tv_dtype_is_integer(asked) ? TV_FLOAT16 : asked;
 }
 
 static void choose_layouts(tv_resize *resize) {
@@ -146,7 +147,7 @@ static tv_status resize_conv(tv_resize *resize) {
   tv_conv whole =
       tv_conv_describe(x, w, resize->outputs[0], &window, tv_node_int(resize->node, "group"), transposed);
   whole.dtype = tv_node_input(resize->node, TV_FUSED_DATA)->fact.type.dtype;
-  whole.weight_dtype = state->weights != NULL ? tv_conv_weight_dtype(resize, whole.dtype) : TV_FLOAT32;
+  whole.weight_dtype = state->weights != NULL ? tv_conv_weight_dtype(resize, state->weights) : TV_FLOAT32;
   tv_conv *convs = &whole;
   plan->part_count = 1;
   if (transposed) {

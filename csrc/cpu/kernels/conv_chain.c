@@ -66,7 +66,7 @@ static tv_status plan_convolution(stage_list *list, int index, const tv_window *
   tv_conv conv =
       tv_conv_describe(&list->image, w, y, window, stage->kind == TV_STAGE_DEPTHWISE ? y->dims[1] : 1, false);
   conv.dtype = list->dtype;
-  conv.weight_dtype = tv_conv_weight_dtype(resize, list->dtype);
+  conv.weight_dtype = tv_conv_weight_dtype(resize, state->weights[index]);
   tv_convolver *convolver = TV_REGION_NEW(resize->region, tv_convolver, 1);
   if (convolver == NULL) {
     return tv_out_of_memory();

@@ -81,7 +81,7 @@ void tv_convolver_init(tv_convolver *convolver, const tv_micro *micro, const tv_
   if (tv_conv_depthwise_init(convolver) || (allow_winograd && tv_conv_winograd_init(convolver))) {
     convolver->conv.dtype = TV_FLOAT32;
   } else {
-    tv_conv_direct_init(convolver);
+    tv_conv_direct_init(convolver, true);
   }
   convolver->y_dtype = convolver->conv.dtype;
 }
@@ -125,7 +125,7 @@ void tv_convolver_init_by_rows(tv_convolver *convolver, const tv_micro *micro, c
   }
   convolver->conv.axes[TV_CONV_BATCH] = TV_CONV_UNIT_AXIS;
   if (!tv_conv_depthwise_init(convolver)) {
-    tv_conv_direct_init(convolver);
+    tv_conv_direct_init(convolver, false);
   }
 }
 

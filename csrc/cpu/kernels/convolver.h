@@ -76,6 +76,7 @@ typedef struct tv_convolver {
   int64_t packed_count;   // floats of packed weights
   int64_t scratch_bytes;  // for each thread
   tv_dtype y_dtype;       // and the residual's
+  unsigned clipped_axes;  // direct: a bit for each
   int64_t block;          // the most pixels (direct) or tiles (Winograd) that a thread has in hand
 } tv_convolver;
 
@@ -153,9 +154,23 @@ int64_t tv_conv_tap_offset(const tv_conv_filter *filter, int64_t tap);
 // Whether that order is also the source's.
 bool tv_conv_taps_are_dense(const tv_conv_filter *filter);
 
+// Chooses the axes along which the direct method should leave out taps in the padding, and returns the share
+// of its work that is then left.
+double tv_conv_choose_clipping(const tv_conv *conv, unsigned *out_axes);
+
+// Some outputs, with the taps that they need, as a convolution of its own.
+typedef struct tv_conv_region {
+  tv_span outputs[TV_CONV_AXES];
+  tv_span taps[TV_CONV_AXES];
+  tv_conv conv;  // its y_offset counts from the whole's first output
+} tv_conv_region;
+
+// Steps through the regions, starting from one that is zeroed. False after the last.
+bool tv_conv_next_region(const tv_conv *whole, unsigned axes, tv_conv_region *region);
+
 // The methods, each in a file of its own. Those that suit only some convolutions say whether they took this
 // one.
-void tv_conv_direct_init(tv_convolver *convolver);
+void tv_conv_direct_init(tv_convolver *convolver, bool may_clip);
 // The floats that so many steps of depth of so many columns fill.
 int64_t tv_conv_direct_packed_count(const tv_micro *micro, const tv_conv_filter *filter, int64_t depth,
                                     int64_t columns);

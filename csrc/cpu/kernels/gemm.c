@@ -63,13 +63,14 @@ typedef struct gemm_block {
   const void *next_b;
 } gemm_block;
 
-// Runs `call`, whose rows and segments are set, on each panel. Its depth starts at `step`.
+// Runs `call`, whose rows and segments are set, on each panel. Its depth starts at `step`, and all passes
+// together cover `steps`.
 static void run_pass(const tv_micro *micro, const tv_gemm *gemm, const gemm_block *block, tv_gemm_panel *call,
-                     int64_t step) {
+                     int64_t step, tv_span steps) {
   const int64_t end_step = step + call->segment_count * call->segment_length;
-  const bool last = end_step == gemm->depth;
+  const bool last = end_step == steps.end;
   const tv_span columns = block->columns;
-  call->accumulate = gemm->accumulate || step > 0;
+  call->accumulate = gemm->accumulate || step > steps.first;
   call->finish = last ? block->finish : NULL;
   tv_span panel = tv_gemm_panel_around(micro, gemm->columns, columns.first);
   for (int64_t column = columns.first; column < columns.end; column += call->columns) {
@@ -89,37 +90,49 @@ static void run_pass(const tv_micro *micro, const tv_gemm *gemm, const gemm_bloc
   }
 }
 
-// Runs a block in passes over the depth: whole segments, or equal pieces of a long one.
+// Runs a block in passes over the depth: whole segments that follow each other, or equal pieces of a long
+// one.
 static void run_block(const tv_micro *micro, const tv_gemm *gemm, const gemm_block *block) {
   static const int64_t whole_row = 0;
   const int64_t *segments = gemm->segments != NULL ? gemm->segments : &whole_row;
   const int64_t count = gemm->segments != NULL ? gemm->segment_count : 1;
   const int64_t length = count > 1 ? gemm->depth / count : gemm->depth;
+  tv_span present = {0, gemm->depth > 0 ? count : 0};
+  while (present.end > 0 && segments[present.end - 1] == TV_GEMM_SKIP) {
+    present.end--;
+  }
+  while (present.first < present.end && segments[present.first] == TV_GEMM_SKIP) {
+    present.first++;
+  }
+  const tv_span steps = {present.first * length, present.end * length};
   tv_gemm_panel call = {.first_row = block->rows.first,
                         .end_row = block->rows.end,
                         .a = block->a,
                         .a_rows = block->a_rows,
-                        .segments = segments,
-                        .segment_count = gemm->depth > 0 ? count : 0,
-                        .segment_length = length,
                         .format = gemm->format,
                         .fold = gemm->fold,
                         .c_rows = block->c_rows,
                         .residual_rows = gemm->residual_rows};
-  if (gemm->depth <= block->max_depth) {
-    run_pass(micro, gemm, block, &call, 0);
-    return;
+  if (present.end == 0) {
+    run_pass(micro, gemm, block, &call, 0, steps);
   }
-  const int64_t group = tv_max(block->max_depth / length, 1);
-  const int64_t pieces = tv_divide_up(length, block->max_depth);
-  for (int64_t segment = 0; segment < count; segment += group) {
+  const int64_t pieces = length > block->max_depth ? tv_divide_up(length, block->max_depth) : 1;
+  for (int64_t first = present.first, end = 0; first < present.end; first = end) {
+    end = first + 1;
+    if (segments[first] == TV_GEMM_SKIP) {
+      continue;
+    }
+    while (end < present.end && segments[end] != TV_GEMM_SKIP &&
+           (end + 1 - first) * length <= block->max_depth) {
+      end++;
+    }
     for (int64_t index = 0; index < pieces; index++) {
-      const tv_span piece = tv_span_part(length, 1, pieces, index);
+      const tv_span piece = pieces > 1 ? tv_span_part(length, 1, pieces, index) : (tv_span){0, length};
       call.a = block->a + piece.first;
-      call.segments = segments + segment;
-      call.segment_count = tv_min(group, count - segment);
+      call.segments = segments + first;
+      call.segment_count = end - first;
       call.segment_length = piece.end - piece.first;
-      run_pass(micro, gemm, block, &call, segment * length + piece.first);
+      run_pass(micro, gemm, block, &call, first * length + piece.first, steps);
     }
   }
 }

@@ -12,6 +12,8 @@
 #include "cpu/micro/gemm.h"
 #include "cpu/micro/narrow.h"
 
+#define TV_GEMM_SKIP INT64_MIN
+
 // Strides count floats.
 typedef struct tv_matrix {
   const float *data;
@@ -27,7 +29,7 @@ typedef struct tv_gemm {
   const float *a;  // each row dense
   tv_row_map a_rows;
   // For a convolution: a row is this many equal runs, at these offsets from its start. NULL for a plain
-  // matrix.
+  // matrix. Unless B is folded, an offset of TV_GEMM_SKIP leaves its run out, with those rows of B.
   const int64_t *segments;
   int64_t segment_count;
 

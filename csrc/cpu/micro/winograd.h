@@ -2,12 +2,12 @@
 //
 // Along an axis, F(m, r) gets m outputs of a window of r taps from n = m + r - 1 products, by evaluating both
 // operands as polynomials at n points. The points here are 0, then pairs +p and -p, then infinity.
-// cpu/kernels/conv_winograd.c has the rest of the method.
+// cpu/kernels/conv_winograd.h has the rest of the method.
 #pragma once
 
 #include <stdint.h>
 
-#include "cpu/micro/activation.h"
+#include "cpu/micro/micro.h"
 
 enum { TV_WINOGRAD_MAX_POINTS = 8, TV_WINOGRAD_MAX_TILE = 36 };
 
@@ -24,7 +24,9 @@ typedef struct tv_winograd_output {
   const float *bias;              // or NULL
   float *const *pixels;           // the tile's outputs, row by row
   const float *const *residuals;  // likewise, or NULL
-  const tv_finish *finish;
+  int64_t shift;                  // in floats, added to each of those
+  float low;                      // the clamp to apply
+  float high;
 } tv_winograd_output;
 
 // Axis 0 runs down the tile and axis 1 along it. A one-dimensional form has one point and one output on axis
@@ -33,9 +35,11 @@ typedef struct tv_winograd_form {
   const char *name;
   int points[2];
   int outputs[2];
-  // Reads the tile's inputs, given row by row, and writes target[point][channel]. Needs at least a vector of
+  // Reads the tile's inputs, given row by row and `shift` floats before their places,
+  // and writes target[point][channel]. Needs at least a vector of
   // channels.
-  void (*transform_input)(const float *const *pixels, int64_t channels, float *target, int64_t point_stride);
+  void (*transform_input)(const float *const *pixels, int64_t shift, int64_t channels, float *target,
+                          int64_t point_stride);
   void (*transform_output)(const tv_winograd_output *output);
 } tv_winograd_form;
 

@@ -1,8 +1,8 @@
 // The body of winograd.h. Sizes are constants in every instance, so the compiler works out each coefficient.
 #pragma once
 
-#include "cpu/micro/activation_body.h"
 #include "cpu/micro/winograd.h"
+#include "cpu/simd/vec.h"
 
 enum { WINOGRAD_MAX_PAIRS = TV_WINOGRAD_MAX_POINTS / 2 - 1 };
 
@@ -82,7 +82,7 @@ TV_INLINE int64_t winograd_channel(int64_t next, int64_t channels) {
   return next + TV_VEC_WIDTH <= channels ? next : channels - TV_VEC_WIDTH;
 }
 
-TV_INLINE void winograd_input(const float *const *pixels, int64_t channels, float *target,
+TV_INLINE void winograd_input(const float *const *pixels, int64_t shift, int64_t channels, float *target,
                               int64_t point_stride, int height, int width) {
   for (int64_t next = 0; next < channels; next += TV_VEC_WIDTH) {
     const int64_t channel = winograd_channel(next, channels);
@@ -92,7 +92,7 @@ TV_INLINE void winograd_input(const float *const *pixels, int64_t channels, floa
     for (int x = 0; x < width; x++) {
       TV_UNROLL
       for (int y = 0; y < height; y++) {
-        line[y] = tv_vec_load(pixels[y * width + x] + channel);
+        line[y] = tv_vec_keep(tv_vec_load(pixels[y * width + x] + (shift + channel)));
       }
       winograd_input_axis(line, columns[x], height);
     }
@@ -124,7 +124,7 @@ TV_INLINE void winograd_output_vector(const tv_winograd_output *output, int64_t 
   for (int y = 0; y < points[0]; y++) {
     TV_UNROLL
     for (int x = 0; x < points[1]; x++) {
-      line[x] = tv_vec_load(output->products + offset);
+      line[x] = tv_vec_keep(tv_vec_load(output->products + offset));
       offset += output->point_stride;
       TV_OPAQUE(offset);
     }
@@ -143,30 +143,26 @@ TV_INLINE void winograd_output_vector(const tv_winograd_output *output, int64_t 
     for (int y = 0; y < outputs[0]; y++) {
       tv_vec value = tv_vec_add(out[y], bias);
       if (output->residuals != NULL) {
-        value = tv_vec_add(value, tv_vec_load(output->residuals[y * outputs[1] + x] + channel));
+        value =
+            tv_vec_add(value, tv_vec_load(output->residuals[y * outputs[1] + x] + (output->shift + channel)));
       }
-      tv_vec_store(output->pixels[y * outputs[1] + x] + channel, tv_vec_clamp(value, low, high));
+      tv_vec_store(output->pixels[y * outputs[1] + x] + (output->shift + channel),
+                   tv_vec_clamp(value, low, high));
     }
   }
 }
 
 TV_INLINE void winograd_output(tv_winograd_output output, const int points[2], const int outputs[2]) {
-  float low;
-  float high;
-  const bool clamps = tv_finish_as_clamp(output.finish, &low, &high);
   for (int64_t next = 0; next < output.channels; next += TV_VEC_WIDTH) {
-    winograd_output_vector(&output, winograd_channel(next, output.channels), tv_vec_broadcast(low),
-                           tv_vec_broadcast(high), points, outputs);
-  }
-  for (int i = 0; i < outputs[0] * outputs[1] && !clamps; i++) {
-    activation_finish(output.finish, output.pixels[i], 1, output.channels, 0);
+    winograd_output_vector(&output, winograd_channel(next, output.channels), tv_vec_broadcast(output.low),
+                           tv_vec_broadcast(output.high), points, outputs);
   }
 }
 
 #define WINOGRAD_INPUT(height, width)                                                                        \
-  static void winograd_input_##height##x##width(const float *const *pixels, int64_t channels, float *target, \
-                                                int64_t point_stride) {                                      \
-    winograd_input(pixels, channels, target, point_stride, height, width);                                   \
+  static void winograd_input_##height##x##width(const float *const *pixels, int64_t shift, int64_t channels, \
+                                                float *target, int64_t point_stride) {                       \
+    winograd_input(pixels, shift, channels, target, point_stride, height, width);                            \
   }
 
 #define WINOGRAD_OUTPUT(height, width, rows, columns)                                                        \

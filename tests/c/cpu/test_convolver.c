@@ -105,7 +105,7 @@ static const char *convolve(const conv_case *c, tv_conv whole, const float *w, t
     float *packed = random_floats(convolver.packed_count);
     tv_conv_filter_pack(micro, &convolver.filter, w, packed);
     operands.packed = packed;
-    operands.scratch_stride = (size_t)tv_round_up(convolver.scratch_bytes, sizeof(int64_t));
+    operands.scratch_stride = (size_t)tv_round_up(convolver.scratch_bytes, TV_ALIGNMENT);
     operands.scratch = tv_allocate_aligned(operands.scratch_stride * (size_t)tv_team_size(operands.team));
     tv_convolver_run(&convolver, &operands);
     tv_free(operands.scratch);
@@ -261,6 +261,46 @@ static void test_every_winograd_form(void) {
   }
 }
 
+static void test_winograd_under_dilation_and_outer_taps(void) {
+  const window windows[][3] = {
+      {{0}, {23, 3, 1, 2, 2}, {30, 3, 1, 3, 1}}, {{5, 3, 2, 1, 1}, {12, 3, 1, 1, 1}, {15, 3, 1, 1, 1}},
+      {{0}, {40, 7, 1, 1, 3}, {9, 1, 1, 1, 0}},  {{23, 3, 1, 1, 1}, {3, 1, 1, 1, 0}, {5, 1, 1, 1, 0}},
+      {{0}, {9, 2, 2, 1, 1}, {60, 5, 1, 3, 6}},
+  };
+  for (size_t i = 0; i < TV_COUNT_OF(windows); i++) {
+    const conv_case c = {1,
+                         {windows[i][0], windows[i][1], windows[i][2]},
+                         1,
+                         50,
+                         67,
+                         .winograd = true,
+                         .activation = i % 2 ? TV_ACTIVATION_RELU : TV_ACTIVATION_SWISH,
+                         .residual = i < 3};
+    CHECK(strncmp(check_conv(c), "winograd", 8) == 0);
+  }
+}
+
+static void test_taps_in_the_padding_are_left_out(void) {
+  const window windows[][3] = {
+      {{0}, {21, 3, 1, 12, 12}, {20, 3, 1, 24, 24}},
+      {{2, 3, 1, 1, 1}, {9, 3, 1, 1, 1}, {10, 3, 1, 1, 1}},
+      {{0}, {30, 2, 1, 1, 0}, {4, 3, 2, 9, 14}},
+  };
+  for (size_t i = 0; i < TV_COUNT_OF(windows); i++) {
+    const conv_case c = {1,
+                         {windows[i][0], windows[i][1], windows[i][2]},
+                         1 + (int)i % 2,
+                         3,
+                         70,
+                         .activation = TV_ACTIVATION_SWISH,
+                         .residual = true};
+    const tv_conv conv = describe(&c);
+    unsigned axes = 0;
+    CHECK(tv_conv_choose_clipping(&conv, &axes) < 0.9);
+    check_conv(c);
+  }
+}
+
 static void run_tests(void) {
   RUN(test_direct_convolution_of_any_geometry);
   RUN(test_transposed_convolution_of_any_geometry);
@@ -269,6 +309,8 @@ static void run_tests(void) {
   RUN(test_large_outputs_are_cut_into_boxes);
   RUN(test_few_outputs_fold_their_depth);
   RUN(test_every_winograd_form);
+  RUN(test_winograd_under_dilation_and_outer_taps);
+  RUN(test_taps_in_the_padding_are_left_out);
 }
 
 int main(void) {
