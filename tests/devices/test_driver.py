@@ -81,8 +81,9 @@ def test_a_second_start_builds_nothing_and_a_bad_cache_does_no_harm(scenario, tm
 
 
 def test_tuning_is_remembered(scenario, tmp_path):
-    assert scenario("tunes", TOLVA_CACHE_DIR=tmp_path) > 0
-    assert scenario("tunes", TOLVA_CACHE_DIR=tmp_path) == 0
+    few_tilings = {"TOLVA_CACHE_DIR": tmp_path, "DISGUISE_GROUP_SIZE": 4}
+    assert scenario("tunes", **few_tilings) > 0
+    assert scenario("tunes", **few_tilings) == 0
 
 
 def test_any_call_may_fail(scenario, tmp_path):

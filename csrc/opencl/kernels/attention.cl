@@ -105,7 +105,8 @@ kernel void run(tv_cl_attention_arguments attention, OPERAND(STORED, y), OPERAND
   barrier(CLK_LOCAL_MEM_FENCE);
   for (int row = 0; column < attention.value_depth && row < rows; row++) {
     const float total = totals[row];
-    const bool empty = attention.keys == 0 || (GUARD != GUARD_NONE && total == 0);
-    STORE(y, AT(Y, first_query + row, column), empty || (GUARD == GUARD_ALL && isnan(total)) ? 0 : sums[row] / total);
+    const bool empty = GUARD == GUARD_NONE ? attention.keys == 0 : total == 0;
+    const bool spoiled = GUARD == GUARD_ALL ? isnan(total) : false;
+    STORE(y, AT(Y, first_query + row, column), empty || spoiled ? 0 : sums[row] / total);
   }
 }
