@@ -108,6 +108,7 @@ struct tv_graph {
 };
 
 // The body may remove `node` or add nodes; a removed node still leads on to the rest.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `node` is being declared.
 #define TV_FOR_EACH_NODE(node, graph) for (tv_node *node = (graph)->first; node; node = tv_node_next(node))
 tv_node *tv_node_next(const tv_node *node);
 

@@ -40,7 +40,7 @@ static void release_attribute(const tv_attribute *attribute) {
 }
 
 tolva_result tv_plugin_set_attribute(tolva_context *context, const tolva_attribute *given) {
-  tv_attribute attribute;
+  tv_attribute attribute = {0};
   if (!is_adapting(context, "set_attribute") ||
       tv_plugin_check(context, read_attribute(context, given, 0, &attribute)) != TOLVA_OK) {
     return TOLVA_FAILED;
@@ -105,7 +105,7 @@ tolva_value tv_plugin_add_node(tolva_context *context, const char *op, const tol
   tolva_value first = (tolva_value)context->adaptation->values.count;
   tv_status status = emit(context, op, inputs, input_count, output_count);
   for (int index = 0; !status && index < attribute_count; index++) {
-    tv_attribute attribute;
+    tv_attribute attribute = {0};
     status = read_attribute(context, attributes, index, &attribute);
     if (!status) {
       status = tv_node_set_attribute(context->adaptation->to->last, &attribute);

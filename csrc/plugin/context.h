@@ -80,12 +80,12 @@ typedef struct tv_plugin_adapter {
   tolva_result (*adapt)(tolva_context *context);
 } tv_plugin_adapter;
 TV_MUST_USE tv_status tv_plugin_adapt(tv_expansion *to);
-tolva_result tv_plugin_set_attribute(tolva_context *context, const tolva_attribute *attribute);
+tolva_result tv_plugin_set_attribute(tolva_context *context, const tolva_attribute *given);
 tolva_value tv_plugin_add_node(tolva_context *context, const char *op, const tolva_value *inputs,
                                int32_t input_count, const tolva_attribute *attributes,
                                int32_t attribute_count, int32_t output_count);
 tolva_value tv_plugin_add_constant(tolva_context *context, const tolva_tensor *tensor);
-tolva_result tv_plugin_give_output(tolva_context *context, int32_t index, tolva_value value);
+tolva_result tv_plugin_give_output(tolva_context *context, int32_t index, tolva_value number);
 
 // A delegate, and what its `compile` may call.
 typedef struct tv_plugin_delegate {

@@ -212,8 +212,11 @@ static int fill(assembler *self, PyObject *values, PyObject *nodes, PyObject *ou
   self->values = TV_REGION_NEW(&self->scratch, tv_value *, self->value_count);
   self->nodes = TV_REGION_NEW(&self->scratch, tv_node *, self->node_count);
   self->declarations = TV_REGION_NEW(&self->scratch, const tv_declaration *, self->node_count);
-  int result =
-      self->values && self->nodes && self->declarations ? 0 : tv_py_check(self->state, tv_out_of_memory());
+  if (!self->values || !self->nodes || !self->declarations) {
+    tv_py_raise(self->state, tv_out_of_memory());
+    return -1;
+  }
+  int result = 0;
   for (Py_ssize_t index = 0; result == 0 && index < self->value_count; index++) {
     result = add_value(self, PyList_GetItem(values, index), &self->values[index]);
   }

@@ -124,16 +124,18 @@ class Assembly:
         )
 
 
-def note_site(error: Error, nodes: Iterable["Node"]) -> None:
-    """Adds where the node that the error names was made, for an error that comes later than that."""
+def note_site(error: Error, nodes: Sequence["Node"]) -> int:
+    """Adds where the node that the error names was made. Returns its position, or 0 if it names none."""
     named = re.match(r"node '(.*?)' \(", str(error))
-    for node in nodes:
-        if named and node._label == named[1] and node._site[0]:
-            error.add_note(f"The node was made at {node._site[0]}, line {node._site[1]}.")
-            return
+    for position, node in enumerate(nodes):
+        if named and node._label == named[1]:
+            if node._site[0]:
+                error.add_note(f"The node was made at {node._site[0]}, line {node._site[1]}.")
+            return position
+    return 0
 
 
-def _infer(nodes: Sequence["Node"], wanted: Collection["Tensor"]) -> None:
+def _infer(nodes: Sequence["Node"], wanted: Collection["Tensor"], epoch: int) -> None:
     assembly = Assembly()
     inside = set(nodes)
     for node in nodes:
@@ -144,11 +146,13 @@ def _infer(nodes: Sequence["Node"], wanted: Collection["Tensor"]) -> None:
     try:
         facts = _core.infer_values(assembly.values, assembly.nodes)
     except Error as error:
-        note_site(error, nodes)
+        for node in nodes[: note_site(error, nodes)]:  # These are not at fault, so they may be tried again.
+            for tensor in node._outputs:
+                tensor._epoch = -1
         raise
     for made, position in assembly.positions.items():
         if made is not None and made.node in inside:
-            made._fact, made._epoch = facts[position], clock.epoch
+            made._fact, made._epoch = facts[position], epoch
 
 
 def settle(tensors: Sequence["Tensor"], insist: bool) -> None:
@@ -182,7 +186,12 @@ def settle(tensors: Sequence["Tensor"], insist: bool) -> None:
         elif not node._is_source:
             ready.append(node)
     if ready:
-        _infer(ready, tensors)
+        _infer(ready, tensors, epoch)
+
+
+def retype_literals(nodes: Iterable["Node"]) -> bool:
+    """Gives Python's numbers the dtypes that they now meet. `nodes` are in order. True if any changed."""
+    return sum(node._retype_literals() for node in nodes if node._literals) > 0
 
 
 def give_names(nodes: Sequence["Node"], sources: Sequence["Node"]) -> None:

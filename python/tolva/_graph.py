@@ -236,9 +236,14 @@ class Graph:
         def earlier(node: Node) -> list[Node]:
             return [tensor.node for tensor in node._sources() if tensor not in outside] + node._controls
 
-        ends = [output.tensor.node for output in self._outputs if output.tensor not in outside]
-        found = sorted(_assembly.walk([*ends, *self._loose_ends], earlier), key=lambda node: node._serial)
+        def reached() -> list[Node]:
+            ends = [output.tensor.node for output in self._outputs if output.tensor not in outside]
+            return sorted(_assembly.walk([*ends, *self._loose_ends], earlier), key=lambda node: node._serial)
+
+        found = reached()
         nodes = [node for node in _assembly.walk(found, earlier) if not node._is_source]
+        if _assembly.retype_literals(nodes):
+            found = reached()
         constants = [node for node in found if isinstance(node, Const)]
         listed = set(self._inputs)
         strays = [node for node in found if isinstance(node, Data) and node not in listed]

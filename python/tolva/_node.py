@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from tolva import _assembly, _attributes, _core
+from tolva._arrays import name_of_dtype
 from tolva._assembly import clock
 from tolva._errors import Error, ModelError
 from tolva._info import Named
@@ -79,7 +80,8 @@ class Node(Operand):
         ]
         self._attributes: dict[str, Any] = {}
         self._controls: list[Node] = []
-        self._literals: dict[int, Any] = {}
+        self._literals: dict[int, Any] = {}  # The inputs that were given as Python's numbers or lists.
+        self._literal_dtypes: dict[int, str | None] = {}
         self._declarations: dict[tuple[bool, int], _core.Fact] = {}
         self._precision = (0, False)  # As a converted file asks for; see tv_node.
         self._read_in = -1  # The epoch in which a fact was last derived from this node.
@@ -243,7 +245,7 @@ class Node(Operand):
         if tensor and fact:
             _core.check_input(self._prototype.handle, index, tensor._label, fact)
 
-    def _literal_dtype(self, index: int) -> Any:
+    def _literal_dtype(self, index: int) -> str | None:
         """Python's numbers have no dtype, and take the one that their input calls for."""
         ports = self._prototype.inputs
         port = port_at(ports, index)
@@ -255,19 +257,30 @@ class Node(Operand):
                 theirs = _attributes.usual_dtype(self._literals[other], port.dtypes)
                 usual = theirs if "float" in str(theirs) and "float" not in str(usual) else usual
             elif tensor is not None and (fact := tensor._known_so_far()):
-                return fact.info("").dtype
+                dtype = fact.info("").dtype
+                return usual if dtype is None else name_of_dtype(dtype)
         return usual
+
+    def _retype_literals(self) -> bool:
+        dtypes = {index: self._literal_dtype(index) for index in self._literals}
+        if dtypes == self._literal_dtypes:
+            return False
+        self._edit(lambda: None)
+        return True
 
     def _complete(self) -> None:
         """Derives what follows from the inputs and attributes so far."""
         from tolva._sources import Const
 
+        dtypes = {}
         for index, value in self._literals.items():
             try:
-                self._inputs[index] = Const(value, dtype=self._literal_dtype(index))._tensor()
+                dtypes[index] = self._literal_dtype(index)
+                self._inputs[index] = Const(value, dtype=dtypes[index])._tensor()
             except Error as error:
                 error._add_context(f"input {port_at(self._prototype.inputs, index).name!r}")
                 raise
+        self._literal_dtypes = dtypes
         count = _attributes.implied_output_count(self) if self._prototype.outputs[-1].dynamic else None
         if count is not None:
             self._resize_outputs(count)

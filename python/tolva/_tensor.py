@@ -44,7 +44,9 @@ class Tensor(Operand):
         return self
 
     def _known(self) -> _core.Fact:
-        _assembly.settle([self], insist=True)
+        if self._known_so_far() is None:
+            _assembly.retype_literals(_assembly.walk([self.node], lambda n: [t.node for t in n._sources()]))
+            _assembly.settle([self], insist=True)
         assert self._fact is not None
         return self._fact
 

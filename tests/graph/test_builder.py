@@ -86,6 +86,17 @@ def test_a_number_takes_the_dtype_of_an_input_that_is_set_later():
     assert (add.dtype, ops.Where(add > 0, 1, 0.5).dtype) == (np.float16, np.float32)
 
 
+@pytest.mark.parametrize("ask_first", [False, True])
+def test_a_number_follows_a_dtype_that_is_settled_later(ask_first):
+    x, soft = ops.Data("x", [2]), ops.Softmax()
+    y = soft * 2 + 1
+    soft.set_input_input(x)
+    assert not ask_first or y.dtype == np.float32
+    graph = tolva.Graph("g", [x], [y])
+    x.update_output_desc_y(dtype="float64")
+    assert_close(tolva.Model(graph)([0, 0]), np.float64([2, 2]))
+
+
 def test_dynamic_outputs_are_counted_or_created():
     x = ops.Data("x", [6])
     assert [part.shape for part in ops.Split(x, [1, 2, 3])] == [(1,), (2,), (3,)]

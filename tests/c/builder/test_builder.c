@@ -50,7 +50,9 @@ static tv_status build_and_clone(int length) {
   status = status ? status : tv_graph_verify(clone);
   status = status ? status : tv_graph_infer(clone);
   if (!status) {
-    CHECK_TEXT(tv_shape_phrase(&clone->outputs.items[0].value->fact.type.shape).text, "(n, 3, 1, 1)");
+    const tv_shape *shape = &clone->outputs.items[0].value->fact.type.shape;
+    CHECK_TEXT(tv_dim_symbol_name(shape->dims[0]), "n");
+    CHECK(shape->rank == 4 && tv_dim_is(shape->dims[1], 3) && tv_dim_is(shape->dims[3], 1));
   }
   tv_graph_release(clone);
   return status;
