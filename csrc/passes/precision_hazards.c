@@ -16,7 +16,7 @@ enum {
   HUGE_VALUES = 1 << 2,     // Comes from a constant near or past float16's largest number.
   EXTREME_VALUES = 1 << 3,  // The same for bfloat16, which rounds float32's largest to infinity.
   WIDE_RANGE = 1 << 4,      // May be far larger or smaller than ordinary activations.
-  MUST_BE_EXACT = 1 << 5,   // Becomes an index, a size or an angle.
+  MUST_BE_EXACT = 1 << 5,   // Becomes an index, a size, an angle or an exponent.
   MEASURED = 1 << 6,
 };
 
@@ -62,7 +62,7 @@ static bool has_weights(const tv_node *node) {
 static bool needs_exact_input(const tv_node *node, int input) {
   const tv_port *port = tv_op_input(node->op, input);
   const tv_value *output = tv_node_output(node, 0);
-  return (port && (port->flags & TV_SHAPING)) || is_among(node, " Cos Sin ") ||
+  return (port && (port->flags & TV_SHAPING)) || is_among(node, " Cos Exp Sin ") ||
          (input == 1 && is_among(node, " GridSample RoiAlign ")) ||
          (is_among(node, " Cast ") && output && tv_dtype_is_integer(tv_value_dtype(output)));
 }
@@ -180,7 +180,7 @@ static const char *find_reason(const tv_hazards *hazards, const tv_node *node, t
     return "its values may be very large or very small";
   }
   if (has_output_with(hazards, node, MUST_BE_EXACT) && !has_weights(node)) {
-    return "its result becomes an index, a size or an angle";
+    return "its result becomes an index, a size, an angle or an exponent";
   }
   return NULL;
 }
