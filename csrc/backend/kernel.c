@@ -28,6 +28,31 @@ void tv_resize_join(tv_resize *resize, int output, int axis) {
   resize->placements[output] = (tv_placement){.mode = TV_JOIN, .axis = axis};
 }
 
+int64_t tv_resize_allow_gaps(tv_resize *resize, int innermost) {
+  const tv_offer *offer = resize->offer;
+  tv_tensor *output = resize->outputs[0];
+  int64_t length = output->dims[innermost];
+  // An axis of size 1 would not show its place in the order to the Concat.
+  if (!offer || offer->axis != innermost || offer->length != length || length <= 1 || output->device ||
+      output->dtype != offer->whole.dtype) {
+    return length;
+  }
+  int64_t pitch = offer->whole.dims[innermost];
+  tv_tensor whole = *output;
+  whole.dims[innermost] = pitch;
+  for (int axis = 0; axis < whole.rank; axis++) {
+    whole.strides[axis] = whole.strides[axis] < length ? 1 : whole.strides[axis] / length * pitch;
+  }
+  if (!tv_tensor_same_shape(&whole, &offer->whole) ||
+      (offer->has_order && !tv_tensor_same_layout(&whole, &offer->whole))) {
+    return length;
+  }
+  *output = whole;
+  output->dims[innermost] = length;
+  resize->placements[0] = (tv_placement){.mode = TV_PART};
+  return pitch;
+}
+
 tv_status tv_call_allocate(const tv_call *call, int output, int rank, const int64_t *dims) {
   tv_tensor *tensor = call->outputs[output];
   if (tensor->rank != TV_UNKNOWN_RANK) {

@@ -37,12 +37,21 @@ typedef struct tv_prepare {
 tv_constant *tv_prepare_take(tv_prepare *prepare, int input);
 
 typedef struct tv_placement {
-  enum { TV_OWN_MEMORY, TV_MAY_OVERWRITE, TV_VIEW, TV_MAY_EXTEND, TV_JOIN } mode;
+  enum { TV_OWN_MEMORY, TV_MAY_OVERWRITE, TV_VIEW, TV_MAY_EXTEND, TV_JOIN, TV_PART } mode;
   uint32_t inputs;  // For TV_MAY_OVERWRITE: a bit for each input that would do.
   int input;        // For TV_VIEW, with the offset in elements; or the one to extend.
   int64_t offset;
   int axis;  // For TV_JOIN.
 } tv_placement;
+
+// A place for the first output: a range along one axis of the tensor that it will be concatenated into.
+typedef struct tv_offer {
+  tv_tensor whole;
+  bool has_order;  // Whether another part has settled the whole's strides.
+  int axis;
+  int64_t first;
+  int64_t length;
+} tv_offer;
 
 typedef struct tv_resize {
   const tv_node *node;
@@ -62,6 +71,7 @@ typedef struct tv_resize {
   tv_tensor *const *inputs;
   int output_count;
   tv_tensor *const *outputs;
+  const tv_offer *offer;     // May be NULL. See tv_resize_allow_gaps.
   tv_placement *placements;  // One for each output; set through the functions below.
 
   size_t scratch_bytes;         // Shared by the team.
@@ -83,6 +93,9 @@ void tv_resize_may_extend(tv_resize *resize, int output, int input);
 // Says that the output is all the inputs, end to end along the axis. It may extend the first, and any input
 // may already lie in its place.
 void tv_resize_join(tv_resize *resize, int output, int axis);
+// Says that the first output, which has its dense order by now, may have gaps between its rows along the
+// innermost axis. The kernel must leave those alone. Returns the distance from one row to the next.
+int64_t tv_resize_allow_gaps(tv_resize *resize, int innermost);
 
 typedef struct tv_call {
   const tv_node *node;

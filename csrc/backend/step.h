@@ -68,6 +68,11 @@ typedef struct tv_fit {
 TV_MUST_USE tv_status tv_step_fit(const tv_step *step, const tv_tensor *const *inputs, tv_region *lasting,
                                   tv_region *passing, tv_fit *out_fit);
 
+// The same, with a place on offer for the first output, or NULL.
+TV_MUST_USE tv_status tv_step_fit_offering(const tv_step *step, const tv_tensor *const *inputs,
+                                           const tv_offer *offer, tv_region *lasting, tv_region *passing,
+                                           tv_fit *out_fit);
+
 // Whether the kernel can read `input` where it is.
 bool tv_fit_accepts(const tv_fit *fit, int index, const tv_tensor *input);
 

@@ -12,6 +12,8 @@ typedef struct step_plan {
   const tv_step *step;
   tv_action *action;
   tv_fit fit;
+  const tv_value *whole;  // What the first output will be concatenated into, or NULL.
+  const tv_offer *offer;
 } step_plan;
 
 static int *values_of(const step_plan *work) {
@@ -59,8 +61,8 @@ static bool must_wait_for_data(const step_plan *work) {
 
 static bool can_settle(const step_plan *work) {
   const tv_step *step = work->step;
-  if (work->fit.idle || step->has_subgraphs || step->node->sealed || step->backend->memory ||
-      (step->node->op->flags & TV_OP_RANDOM)) {
+  if (work->fit.idle || step->has_subgraphs || (work->whole && work->fit.placements[0].mode == TV_PART) ||
+      step->node->sealed || step->backend->memory || (step->node->op->flags & TV_OP_RANDOM)) {
     return false;
   }
   for (int input = 0; input < step->input_count; input++) {
@@ -207,23 +209,36 @@ static bool can_overwrite(const step_plan *work, int output, int input) {
   return true;
 }
 
-// Has the steps before write their results straight into their places in this one's.
-static void join_inputs(const step_plan *work, int whole, int axis) {
-  const tv_tensor *result = &tv_planner_slot(work->planner, whole)->tensor;
-  size_t stride = (size_t)result->strides[axis] * tv_dtype_size(result->dtype);
+static bool lies_at(const tv_planner *planner, int slot, int whole, size_t offset) {
+  const tv_slot *part = tv_planner_slot(planner, slot);
+  return planner->notes.items[slot].buffer == planner->notes.items[whole].buffer &&
+         part->offset == (int64_t)offset;
+}
+
+// Has the steps before write their results straight into their places in this one's, unless some already do.
+static tv_status place_join(const step_plan *work, int axis, int *out_slot) {
+  tv_planner *planner = work->planner;
+  const tv_tensor *result = work->fit.outputs[0];
+  int whole = tv_planner_whole(planner, work->step->node->outputs[0]);
+  const tv_tensor *offered = whole == TV_NO_SLOT ? NULL : &tv_planner_slot(planner, whole)->tensor;
+  bool begun = offered && tv_tensor_same_shape(offered, result) && tv_tensor_same_layout(offered, result);
+  TV_TRY(begun ? tv_planner_add_view(planner, result, whole, 0, out_slot)
+               : tv_planner_add_slot(planner, result, TV_IN_ARENA, out_slot));
   size_t offset = 0;
   bool all = true;
   for (int input = 0; input < work->step->input_count; input++) {
     const tv_tensor *part = work->fit.inputs[input];
-    all &= tv_tensor_count(part) == 0 ||
-           tv_planner_join(work->planner, arguments_of(work)[input], whole, offset);
-    offset += (size_t)part->dims[axis] * stride;
+    int slot = arguments_of(work)[input];
+    all &= tv_tensor_count(part) == 0 || (begun ? lies_at(planner, slot, whole, offset)
+                                                : tv_planner_join(planner, slot, *out_slot, offset));
+    offset += (size_t)(part->dims[axis] * result->strides[axis]) * tv_dtype_size(result->dtype);
   }
   if (all) {
     work->action->kind = TV_ACTION_SKIP;
     work->action->algorithm = "in place";
     work->action->flops = 0;
   }
+  return TV_OK;
 }
 
 static tv_status place_output(const step_plan *work, int output, int *out_slot) {
@@ -239,11 +254,11 @@ static tv_status place_output(const step_plan *work, int output, int *out_slot) 
       return tv_planner_add_view(work->planner, tensor, arguments_of(work)[input], 0, out_slot);
     }
   }
-  TV_TRY(tv_planner_add_slot(work->planner, tensor, TV_IN_ARENA, out_slot));
-  if (placement->mode == TV_JOIN) {
-    join_inputs(work, *out_slot, placement->axis);
+  if (placement->mode == TV_PART) {
+    return tv_planner_add_part(work->planner, work->whole, work->offer, tensor, out_slot);
   }
-  return TV_OK;
+  return placement->mode == TV_JOIN ? place_join(work, placement->axis, out_slot)
+                                    : tv_planner_add_slot(work->planner, tensor, TV_IN_ARENA, out_slot);
 }
 
 static tv_status provide_output(const step_plan *work, int output) {
@@ -317,7 +332,8 @@ static tv_status choose_action(step_plan *work, tv_region *passing) {
     int slot = values_of(work)[input];
     inputs[input] = slot == TV_NO_SLOT ? NULL : &tv_planner_slot(work->planner, slot)->tensor;
   }
-  TV_TRY(tv_step_fit(step, inputs, &work->planner->plan->region, passing, &work->fit));
+  TV_TRY(tv_step_fit_offering(step, inputs, work->whole ? work->offer : NULL, &work->planner->plan->region,
+                              passing, &work->fit));
   if (!work->fit.sized) {
     return plan_late(work);
   }
@@ -330,6 +346,9 @@ tv_status tv_planner_add_step(tv_planner *planner, int index, tv_region *passing
   const tv_step *step = &planner->schedule->steps[index];
   step_plan work = {.planner = planner, .step = step, .action = &planner->plan->actions[index]};
   work.action->scratch = TV_NO_SLOT;
+  tv_offer offer;
+  work.whole = tv_planner_find_offer(planner, tv_node_output(step->node, 0), &offer);
+  work.offer = &offer;
   TV_TRY(find_inputs(&work));
   if (planner->contradicted) {
     return TV_OK;

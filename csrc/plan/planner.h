@@ -65,5 +65,13 @@ void tv_planner_define(tv_planner *planner, const tv_value *value, int slot);
 // The slot of a value that is not a constant. A symbolic value gets its own on first use.
 TV_MUST_USE tv_status tv_planner_find(tv_planner *planner, const tv_value *value, int *out_slot);
 
+// If the value will be concatenated, describes its place and returns the result; or else NULL.
+const tv_value *tv_planner_find_offer(const tv_planner *planner, const tv_value *value, tv_offer *out_offer);
+// The slot of a Concat's result that is not planned yet, if a part is already in it; or else TV_NO_SLOT.
+int tv_planner_whole(const tv_planner *planner, const tv_value *value);
+// The slot for a part whose kernel has accepted the offer.
+TV_MUST_USE tv_status tv_planner_add_part(tv_planner *planner, const tv_value *whole, const tv_offer *offer,
+                                          const tv_tensor *part, int *out_slot);
+
 // Fills in the action of one step. `passing` is emptied by the caller.
 TV_MUST_USE tv_status tv_planner_add_step(tv_planner *planner, int index, tv_region *passing);

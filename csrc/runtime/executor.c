@@ -106,7 +106,7 @@ static tv_status run_in_full(const tv_frame *frame, int index, tv_run *run, tv_r
   if (late) {
     TV_TRY(tv_node_context(step->node,
                            tv_step_fit(step, (const tv_tensor *const *)values, passing, passing, &fit)));
-    info.kernel = fit.algorithm;
+    info.kernel = fit.idle ? "view" : fit.algorithm;
     info.flops = fit.flops;
   }
   if (observer && observer->before) {

@@ -124,6 +124,42 @@ def test_parts_of_a_concatenation_are_made_in_place_where_that_is_safe(text, out
     assert sum(step.kernel == "in place" for step in steps) == free_joins
 
 
+# Each makes the parts `a` and `b`, lists what is joined, and says whether that then costs nothing.
+CHANNEL_JOINS = {
+    "two branches": ("a = Conv(x, one)  b = Conv<pads=[1,1,1,1]>(x, three)", "a, b", True),
+    "a part feeds the next": ("a = Conv(x, one)  b = Conv<group=20, pads=[1,1,1,1]>(a, each)", "b, a", True),
+    "a chain": (
+        "a = Conv(x, one)  t = Conv(x, other)  b = Conv<group=20, pads=[1,1,1,1]>(t, each)",
+        "b, a",
+        True,
+    ),
+    "an enlarged part": (
+        'a = Conv(x, one)  t = Conv<strides=[2,2]>(x, other)  b = Resize(t, "", double)',
+        "b, a",
+        True,
+    ),
+    "a part is copied": ("a = Conv(x, one)  b = Neg(x)", "x, a, b", False),
+    "a part twice": ("a = Conv(x, one)", "a, a", False),
+    "another order wins": ("a = Conv(x, one)  b = Tile(x, twice)", "a, b", False),
+    "a part outlives it": (
+        "p = Conv(x, one)  t = Concat<axis=1>(p, x)  a = Exp(t)  b = Abs(p)",
+        "a, b",
+        False,
+    ),
+}
+
+
+@pytest.mark.parametrize("size", [(1, 16, 2, 2), (2, 16, 14, 10), (1, 16, 96, 96)])
+@pytest.mark.parametrize(("text", "parts", "free"), CHANNEL_JOINS.values(), ids=CHANNEL_JOINS)
+def test_channels_are_written_straight_into_a_concatenation(text, parts, free, size):
+    feed = {"x": random(*size)}
+    weights = {"one": (20, 16, 1, 1), "other": (20, 16, 1, 1), "three": (37, 16, 3, 3), "each": (20, 1, 3, 3)}
+    constants = {name: random(*shape, seed=len(name)) / 8 for name, shape in weights.items()}
+    constants |= {"twice": np.int64([1, 2, 1, 1]), "double": np.float32([1, 1, 2, 2])}
+    model = check_model(parse_model(f"{text}  y = Concat<axis=-3>({parts})", feed, ["y"], constants), feed)
+    assert model.plan.steps[-1].kernel == ("in place" if free else "Concat") or size[2] == 2
+
+
 def test_late_steps_overwrite_only_what_nobody_needs():
     text = "a = Compress<axis=0>(x, keep)  b = Neg(a)  v = Transpose(b)  c = Exp(b)"
     text += "  d = Add(c, a)  e = Abs(d)  y = MatMul(v, e)"

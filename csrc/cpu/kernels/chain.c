@@ -259,7 +259,7 @@ void tv_chain_run(const tv_chain *chain, const tv_chain_operands *operands) {
       job.y = (tv_pixels){last->y_dtype, operands->scratch + job.pass->y_offset,
                           tv_round_up(last->outputs, chain->micro->width)};
     } else {
-      job.y = (tv_pixels){last->y_dtype, operands->y, last->outputs};
+      job.y = (tv_pixels){last->y_dtype, operands->y, chain->y_pixel_stride};
       job.line_sums = chain->has_mean ? (float *)(operands->scratch + chain->sums_offset) : NULL;
     }
     run_pass(&job);

@@ -65,6 +65,7 @@ typedef struct tv_chain {
   int64_t images;
   int64_t x_image_stride;  // in elements
   int64_t x_pixel_stride;  // the lines follow each other without a gap, unless the first stage is dense
+  int64_t y_pixel_stride;
   bool has_mean;
 
   // Set by tv_chain_plan.

@@ -77,6 +77,10 @@ static void choose_layouts(tv_resize *resize) {
     tv_conv_require_channels_last(resize->inputs[TV_FUSED_RESIDUAL]);
   }
   tv_tensor_set_order(resize->outputs[0], tv_order_channels_last(x->rank));
+  // A residual is read with the output's strides, and phases of a transposed convolution share a pixel.
+  if (tv_node_input(resize->node, TV_FUSED_RESIDUAL) == NULL && !tv_conv_is_transposed(resize->node)) {
+    tv_resize_allow_gaps(resize, 1);
+  }
 }
 
 tv_conv tv_conv_describe(const tv_tensor *x, const tv_tensor *w, const tv_tensor *y, const tv_window *window,

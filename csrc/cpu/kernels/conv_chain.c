@@ -162,6 +162,7 @@ static tv_status resize_chain(tv_resize *resize) {
                       .images = x->dims[0],
                       .x_image_stride = x->strides[0],
                       .x_pixel_stride = x->strides[3],
+                      .y_pixel_stride = tv_resize_allow_gaps(resize, 1),
                       .has_mean = resize->output_count > TV_CHAIN_MEAN};
   TV_TRY(tv_chain_plan(chain, list.stages, list.count, resize->region));
   resize->scratch_bytes = (size_t)chain->scratch_bytes;

@@ -19,6 +19,7 @@ typedef struct resize_plan {
   int rank;  // The axes in the order of memory, up to and with the row.
   resize_axis axes[TV_MAX_RANK];
   int64_t block;
+  int64_t pitch;        // From one block of the output to the next.
   int64_t line_length;  // In elements.
   int64_t line_count;   // Under one row.
   int64_t rows;
@@ -87,6 +88,9 @@ static tv_status resize_resize(tv_resize *resize) {
     tv_resize_view(resize, 0, 0, 0);
     return TV_OK;
   }
+  const bool copies_pixels = is_nearest(resize->node) && plan->rank == x->rank - 1 &&
+                             plan->axes[plan->rank - 1].taps.outside == NULL;
+  plan->pitch = copies_pixels ? tv_resize_allow_gaps(resize, order.axes[plan->rank]) : plan->block;
   describe_values(resize, plan);
   resize->worker_scratch_bytes =
       (size_t)(2 * plan->line_count + (is_nearest(resize->node) ? 0 : plan->line_length)) * sizeof(double);
@@ -141,14 +145,15 @@ static void copy_row(const resize_plan *plan, const char *line, size_t size, cha
   const int64_t *offsets = taps->offsets;
   const size_t outputs = (size_t)taps->outputs;
   const size_t bytes = (size_t)plan->block * size;
-  if (bytes == sizeof(float) && size == bytes) {
+  const size_t pitch = (size_t)plan->pitch * size;
+  if (pitch == sizeof(float) && size == pitch) {
     for (size_t output = 0; output < outputs; output++) {
       memcpy(y + output * sizeof(float), line + (size_t)offsets[output] * sizeof(float), sizeof(float));
     }
     return;
   }
   for (size_t output = 0; output < outputs; output++) {
-    tv_move_block(y + output * bytes, line + (size_t)offsets[output] * size, bytes);
+    tv_move_block(y + output * pitch, line + (size_t)offsets[output] * size, bytes);
   }
 }
 
@@ -158,7 +163,7 @@ static void resize_rows(void *context, int64_t begin, int64_t end, int worker) {
   const tv_tensor *x = call->inputs[0];
   const tv_resize_taps *taps = &plan->axes[plan->rank - 1].taps;
   const size_t size = tv_dtype_size(x->dtype);
-  const size_t row_bytes = (size_t)(taps->outputs * plan->block) * size;
+  const size_t row_bytes = (size_t)(taps->outputs * plan->pitch) * size;
   int64_t *lines = tv_call_worker_scratch(call, worker);
   double *weights = (double *)(lines + plan->line_count);
   int64_t previous_line = -1;
@@ -167,7 +172,7 @@ static void resize_rows(void *context, int64_t begin, int64_t end, int worker) {
     const bool inside = find_lines(plan, row, lines, weights);
     if (inside && taps->weights != NULL) {
       blend_row(plan, x, lines, weights, y);
-    } else if (inside && lines[0] == previous_line) {
+    } else if (inside && lines[0] == previous_line && plan->pitch == plan->block) {
       memcpy(y, y - row_bytes, row_bytes);
     } else if (inside) {
       copy_row(plan, (const char *)x->data + (size_t)lines[0] * size, size, y);
