@@ -48,6 +48,9 @@ _LAZY = {
     "Profile": "_profile",
     "opencl_kernel": "_custom",
     "optional": "_custom",
+    "QuantizationReport": "_quantize",
+    "QuantizedGraph": "_quantize",
+    "quantize": "_quantize",
     "register_adapter": "_custom",
     "register_op": "_custom",
     "required": "_custom",
@@ -76,6 +79,7 @@ if _TYPE_CHECKING:
     from tolva._graph import Graph, load
     from tolva._node import Node
     from tolva._profile import Profile
+    from tolva._quantize import QuantizationReport, QuantizedGraph, quantize
     from tolva._tensor import Tensor
     from tolva._tune import tune_precision
     from tolva._tuning import Tuning
@@ -113,6 +117,8 @@ __all__ = [
     "OpenCL",
     "Plan",
     "Profile",
+    "QuantizationReport",
+    "QuantizedGraph",
     "Result",
     "RunError",
     "ShapeError",
@@ -140,6 +146,7 @@ __all__ = [
     "ops",
     "optional",
     "ort",
+    "quantize",
     "register_adapter",
     "register_op",
     "required",

@@ -190,18 +190,19 @@ def replace(graph: Graph, old: Tensor, new: Tensor) -> None:
             kept for node in graph._inputs for kept in (successor if node is old.node else [node])
         ]
     try:
-        _start_epoch()
+        start_epoch()
         added = [node for node in graph._contents().strays if node in spared and node._value is None]
         graph._inputs = [*graph._inputs, *added]
-        _start_epoch()
+        start_epoch()
         graph._assemble(graph._captures, infer=True)
     except Error:
         for owner, field, value in reversed(undo):
             setattr(owner, field, value)
-        _start_epoch()
+        start_epoch()
         raise
 
 
-def _start_epoch() -> None:
+def start_epoch() -> None:
+    """Forgets all that was inferred or collected, after nodes were edited directly."""
     clock.epoch += 1
     clock.edits += 1

@@ -1,6 +1,6 @@
-"""Made-up inputs, for a model that is to be planned, tried or timed without real ones."""
+"""Sample inputs: a user's list of real ones, or made-up ones for a model that is tried or timed without."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -48,3 +48,14 @@ def random_feed(inputs: Iterable[TensorInfo], seed: int = 0) -> dict[str, Any]:
     """Floats from 0 to 1, and ones for integers."""
     random = np.random.default_rng(seed)
     return {info.name: _random_value(info, random) for info in inputs}
+
+
+def as_feeds(samples: Iterable[Any]) -> list[Any]:
+    if isinstance(samples, Mapping | str | bytes) or not isinstance(samples, Iterable):
+        raise InputError(
+            f"samples are a list of feeds, such as [{{'x': array}}], not a {type(samples).__name__}"
+        )
+    feeds = [[sample] if isinstance(sample, np.ndarray) else sample for sample in samples]
+    if not feeds:
+        raise InputError("samples is empty, but at least one feed is needed")
+    return feeds

@@ -17,12 +17,13 @@ import numpy as np
 
 from tolva._context import Context
 from tolva._difference import Tolerance, is_inexact, measure
-from tolva._errors import ConfigError, InputError, RunError, ShapeError
+from tolva._errors import ConfigError, RunError, ShapeError
 from tolva._log import logger
 from tolva._model import Model
 from tolva._plan import Step
 from tolva._precision import dtype_name, with_precision
 from tolva._progress import Progress
+from tolva._samples import as_feeds
 from tolva._tuning import EVERYTHING_ELSE, Layer, Tuning
 
 _LARGEST = {"float16": 65504.0, "bfloat16": 3.3895313892515355e38}
@@ -32,17 +33,6 @@ _ATTACHED_TO_PRODUCT = {*_PRODUCTS, "Add", "BatchNormalization", "Clip", "Pad", 
 _FREE_KERNELS = {"view", "copy", "settled by shapes", "Concat"}
 # Layers that get a second chance, after the longest run of the best ones has been found.
 _LATE_TRIALS = 16
-
-
-def _as_feeds(samples: Iterable[Any]) -> list[Any]:
-    if isinstance(samples, Mapping | str | bytes) or not isinstance(samples, Iterable):
-        raise InputError(
-            f"samples are a list of feeds, such as [{{'x': array}}], not a {type(samples).__name__}"
-        )
-    feeds = [[sample] if isinstance(sample, np.ndarray) else sample for sample in samples]
-    if not feeds:
-        raise InputError("samples is empty, but tuning needs at least one feed")
-    return feeds
 
 
 def _exceeds(value: Any, largest: float) -> bool:
@@ -193,7 +183,7 @@ def tune_precision(
         raise ConfigError(f"dtype must be 'float16' or 'bfloat16', not {dtype!r}")
     if not isinstance(max_error, int | float | np.floating) or not 0 <= max_error < math.inf:
         raise ConfigError(f"max_error must be a number of at least 0, not {max_error!r}")
-    feeds = _as_feeds(samples)
+    feeds = as_feeds(samples)
     line = Progress("")
 
     def announce(stage: str) -> None:
