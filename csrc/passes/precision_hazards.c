@@ -168,9 +168,24 @@ static unsigned traits_of_results(const tv_node *node, unsigned incoming) {
   return traits | (widens_range(node) ? WIDE_RANGE : 0);
 }
 
+// A GlobalAveragePool in other words, which the convolution before it can compute on the way.
+static bool pools_a_layer(const tv_node *node) {
+  const tv_node *layer = is_among(node, " ReduceMean ") ? tv_node_input(node, 0)->producer : NULL;
+  tv_known_ints axes;
+  if (!layer || !is_among(layer, " Conv FusedConv ") || !tv_node_known_ints(node, 1, "axes", &axes)) {
+    return false;
+  }
+  const int rank = tv_value_shape(tv_node_input(node, 0))->rank;
+  bool spatial = axes.count > 0 && axes.count == rank - 2;
+  for (int index = 0; spatial && index < axes.count; index++) {
+    spatial = (axes.items[index] + rank) % rank >= 2;
+  }
+  return spatial;
+}
+
 static const char *find_reason(const tv_hazards *hazards, const tv_node *node, tv_dtype dtype,
                                unsigned incoming) {
-  if (node->op->flags & TV_OP_SENSITIVE) {
+  if ((node->op->flags & TV_OP_SENSITIVE) && !pools_a_layer(node)) {
     return "the operator is sensitive to rounding";
   }
   if (incoming & (dtype == TV_FLOAT16 ? HUGE_VALUES : EXTREME_VALUES)) {

@@ -111,7 +111,9 @@ class Tuning(Tabular):
                     places, [min(layers[place].error, high) for place in places], color=colour, label=kind
                 )
         ax.axvline(self.max_error, color="gray", linestyle="--", label="max_error")
-        ax.set(xscale="log", xlim=(low, high), ylim=(len(layers), -1), title=self._summary())
+        ax.set(
+            xscale="log", xlim=(low, high), ylim=(len(layers), -1), title=self._summary().replace("; ", "\n")
+        )
         ax.set_xlabel(f"relative error with this layer alone in {self.dtype}")
         ax.set_yticks(range(len(layers)), [plot_label(layer.name) for layer in layers])
         ax.legend(loc="lower right")
