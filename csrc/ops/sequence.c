@@ -62,8 +62,13 @@ static tv_status infer_scalar(tv_infer *infer) {
   return TV_OK;
 }
 
-tv_status tv_sequence_cuts(const tv_node *node, int rank, tv_cuts *out_cuts) {
-  out_cuts->drops_axis = !tv_node_input(node, 1) && !tv_node_int(node, "keepdims");
+// The specification ignores `keepdims` if there is a `split`. But PyTorch writes `unbind` with a scalar 1 and
+// relies on it, as ONNX Runtime lets it.
+tv_status tv_sequence_cuts(const tv_node *node, const tv_fact *split, int rank, tv_cuts *out_cuts) {
+  bool may_drop = !tv_node_int(node, "keepdims") && (!split || split->type.shape.rank != 1);
+  tv_dim size = split ? tv_fact_element(split, 0) : tv_dim_of(1);
+  out_cuts->drops_axis = may_drop && tv_dim_is(size, 1);
+  out_cuts->undecided = may_drop && !tv_dim_is_known(size);
   return tv_axis_normalize(tv_node_int(node, "axis"), rank, &out_cuts->axis);
 }
 
@@ -76,7 +81,10 @@ static tv_status infer_split(tv_infer *infer) {
     return TV_OK;
   }
   tv_cuts cuts;
-  TV_TRY(tv_sequence_cuts(infer->node, shape->rank, &cuts));
+  TV_TRY(tv_sequence_cuts(infer->node, tv_infer_input(infer, 1), shape->rank, &cuts));
+  if (cuts.undecided) {
+    return tv_shape_set_unknown(shape, TV_UNKNOWN_RANK);
+  }
   shape->dims[cuts.axis] = tv_infer_input(infer, 1) ? tv_dim_unknown() : tv_dim_of(1);
   shape->rank -= cuts.drops_axis;
   for (int axis = cuts.axis; cuts.drops_axis && axis < shape->rank; axis++) {

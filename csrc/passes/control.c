@@ -76,9 +76,12 @@ static bool find_part(const tv_node *split, tv_dim length, int64_t position, tv_
 
 static tv_value *read_split(tv_edit *edit, const tv_node *split, tv_value *position) {
   tv_value *whole = tv_node_input(split, 0);
+  const tv_value *sizes = tv_node_input(split, 1);
   tv_cuts cuts;
   if (!tv_shape_has_rank(tv_value_shape(whole)) ||
-      !tv_edit_check(edit, tv_sequence_cuts(split, tv_value_shape(whole)->rank, &cuts))) {
+      !tv_edit_check(
+          edit, tv_sequence_cuts(split, sizes ? &sizes->fact : NULL, tv_value_shape(whole)->rank, &cuts)) ||
+      cuts.undecided) {
     return NULL;
   }
   if (cuts.drops_axis) {

@@ -35,7 +35,7 @@ def marked(name):
     return pytest.param(name, marks=[failure] if why else [])
 
 
-@pytest.mark.parametrize("name", map(marked, sorted(CASES)))
+@pytest.mark.parametrize("name", [marked(name) for name in sorted(CASES)])
 def test_case(name):
     case = CASES[name]
     model = onnx.load_from_string(case.model)

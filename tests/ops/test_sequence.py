@@ -17,6 +17,7 @@ X = random(4, 7, 33)
         (None, "axis=1"),
         (None, "axis=-1, keepdims=0"),
         (np.array(3), "axis=1"),
+        (np.array(1), "axis=1, keepdims=0"),
         (np.int32([2, 0, 5]), "axis=1"),
     ],
 )

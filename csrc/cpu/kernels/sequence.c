@@ -107,7 +107,11 @@ static tv_status run_split(const tv_call *call) {
   const tv_tensor *input = call->inputs[0];
   const tv_tensor *split = tv_call_input(call, 1);
   tv_cuts cuts;
-  TV_TRY(tv_sequence_cuts(call->node, input->rank, &cuts));
+  tv_fact sizes;
+  if (split) {
+    tv_fact_from_tensor(&sizes, split);
+  }
+  TV_TRY(tv_sequence_cuts(call->node, split ? &sizes : NULL, input->rank, &cuts));
   int64_t length = input->dims[cuts.axis];
   bool listed = split && split->rank == 1;
   int64_t chunk = split && !listed ? tv_tensor_get_int(split, 0) : 1;
