@@ -12,7 +12,7 @@ export ORT_DISABLE_TELEMETRY := 1
 export OPENVINO_TELEMETRY_OPTOUT := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: help demo demo-model test test-python test-c test-neon test-avx512-emulated test-models bench bench-architectures lint generated format clean
+.PHONY: help demo demo-model test test-python test-c test-neon test-avx512-emulated test-models bench bench-decoding bench-architectures lint generated format clean
 
 help:
 	@grep -E '^[a-z-]+:.*## ' Makefile | awk -F ':.*## ' '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -69,6 +69,9 @@ test-models: $(call needs,test models) ## real models against ONNX Runtime; down
 
 bench: $(call needs,test models bench) ## time tolva beside other engines; ARGS="--case resnet18" goes to it
 	$(BIN)python -m benchmarks $(ARGS)
+
+bench-decoding: $(call needs,test models bench) ## time decoding with a cache, and narrow weights with their perplexity
+	$(BIN)python -m benchmarks.decoding $(ARGS)
 
 bench-architectures: $(call needs,test models bench) ## the same on convolutional networks of other kinds
 	$(BIN)python -m benchmarks --case "$$($(BIN)python -m benchmarks.architectures)" $(ARGS)

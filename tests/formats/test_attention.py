@@ -50,6 +50,15 @@ def test_attention_with_starts_a_bias_and_narrower_values():
     check_node("Attention", inputs, num_heads=HEADS, qkv_hidden_sizes=[WIDTH, WIDTH, 8], scale=0.1, **FOREIGN)
 
 
+def test_quantized_attention():
+    generator = np.random.default_rng(0)
+    x = generator.integers(128, size=(BATCH, LENGTH, 24), dtype=np.uint8)
+    weights = generator.integers(-64, 64, size=(24, 3 * WIDTH), dtype=np.int8)
+    scales = [np.float32(0.01), abs(random(3 * WIDTH)) / 100]
+    inputs = [x, weights, random(3 * WIDTH), *scales, int32([7, 3]), np.uint8(60), np.int8(0)]
+    check_node("QAttention", inputs, constant=[1, 2, 4, 7], num_heads=HEADS, **FOREIGN)
+
+
 def rows(length=LENGTH, heads=HEADS, seed=0):
     return random(BATCH, length, heads * DEPTH, seed=seed)
 
