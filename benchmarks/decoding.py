@@ -51,7 +51,7 @@ def perplexity(start, repository: str) -> float:
     from tokenizers import Tokenizer
 
     text = cache.ensure(cache.folder("samples") / "hamlet.md", TEXT).read_text("utf-8")
-    ids = Tokenizer.from_file(str(sources.hub_file(repository, "tokenizer.json"))).encode(text).ids
+    ids = Tokenizer.from_file(str(sources.hub_file(repository, "tokenizer.json"))).compile().encode(text).ids
     losses = []
     for window in np.reshape(ids[: WINDOW * WINDOWS], (WINDOWS, WINDOW)):
         logits = start()(token_feed(window, 0))[0, :-1]

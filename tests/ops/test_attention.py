@@ -29,6 +29,15 @@ def test_lengths_around_panels_and_blocks(queries, keys, causal):
     check_attention(heads(queries, keys), is_causal=causal)
 
 
+@pytest.mark.parametrize(
+    ("query_heads", "key_heads", "queries"), [(9, 3, 1), (20, 1, 1), (6, 2, 5), (40, 40, 1)]
+)
+def test_decoding_with_heads_that_share_a_long_cache(query_heads, key_heads, queries):
+    mask = random(query_heads, queries, 1100) > 0
+    mask[0, :, 90:] = mask[1, :, :700] = mask[2] = False
+    check_attention([*heads(queries, 1100, batch=1, query_heads=query_heads, key_heads=key_heads), mask])
+
+
 @pytest.mark.parametrize(("depth", "value_depth"), [(1, 1), (7, 65), (64, 64), (80, 131)])
 @pytest.mark.parametrize("queries", [1, 21])
 def test_head_sizes(depth, value_depth, queries):

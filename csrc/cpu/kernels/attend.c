@@ -1,10 +1,7 @@
-// Cuts attention into tasks for cpu/micro/attention.h: for each head, panels of queries or single ones.
-#include "cpu/kernels/attend.h"
-
-#include "cpu/kernels/gemm.h"
+// Cuts attention into tasks for cpu/micro/attention.h: for each head, panels of queries.
+#include "cpu/kernels/attend_tasks.h"
 #include "cpu/kernels/movement.h"
 #include "cpu/kernels/product.h"
-#include "cpu/micro/attention.h"
 
 // A single query takes about as long as this many lanes of a panel.
 enum { LANES_PER_ROW = 3 };
@@ -13,24 +10,29 @@ static bool goes_by_rows(const tv_micro *micro, int64_t queries) {
   return queries * LANES_PER_ROW <= micro->width;
 }
 
-void tv_attend_resize(tv_resize *resize, const tv_tensor *query, const tv_tensor *output, int64_t keys) {
+size_t tv_attend_resize(tv_resize *resize, const tv_attention *attention) {
   const tv_micro *micro = tv_micro_get();
-  const int64_t depth = tv_size_from_end(query, 1);
+  const tv_tensor *output = attention->output;
+  const int64_t keys = tv_size_from_end(attention->value, 2);
+  const int64_t depth = tv_size_from_end(attention->query, 1);
   const int64_t value_depth = tv_size_from_end(output, 1);
-  const bool by_rows = goes_by_rows(micro, tv_size_from_end(output, 2));
-  const int64_t panel_rows = micro->attention->block_keys + tv_round_up(depth, micro->width) +
-                             tv_round_up(value_depth, micro->width);
-  if (query->dtype == TV_FLOAT64) {
+  const size_t offset = resize->scratch_bytes =
+      (size_t)tv_round_up((int64_t)resize->scratch_bytes, TV_ALIGNMENT);
+  if (output->dtype == TV_FLOAT64) {
     resize->worker_scratch_bytes = (size_t)keys * sizeof(double);
     resize->algorithm = "plain attention";
+  } else if (goes_by_rows(micro, tv_size_from_end(output, 2))) {
+    tv_attend_rows_resize(resize, attention);
+    resize->algorithm = "attention by rows";
   } else {
-    resize->worker_scratch_bytes =
-        (size_t)(by_rows ? keys + micro->width : panel_rows * micro->attention->panel_queries) *
-        sizeof(float);
-    resize->algorithm = by_rows ? "attention by rows" : "tiled attention";
+    const int64_t rows = micro->attention->block_keys + tv_round_up(depth, micro->width) +
+                         tv_round_up(value_depth, micro->width);
+    resize->worker_scratch_bytes = (size_t)(rows * micro->attention->panel_queries) * sizeof(float);
+    resize->algorithm = "tiled attention";
   }
   resize->flops = 2 * (double)tv_dims_product(output->dims, 0, output->rank - 1) * (double)keys *
                   (double)(depth + value_depth);
+  return offset;
 }
 
 void tv_resize_ask_dense_rows(tv_resize *resize, int input) {
@@ -50,6 +52,11 @@ int64_t tv_attention_offset(const tv_attention *attention, const tv_tensor *tens
     head /= size;
   }
   return offset;
+}
+
+int64_t tv_attention_shared_heads(const tv_attention *attention) {
+  const int64_t heads = tv_size_from_end(attention->key, 3);
+  return heads == tv_size_from_end(attention->value, 3) ? heads : tv_size_from_end(attention->output, 3);
 }
 
 tv_key_extent tv_attention_extent(const tv_attention *attention, int64_t head) {
@@ -89,7 +96,6 @@ typedef struct attend_job {
   int64_t queries;
   int64_t parts;  // of each head's queries
   int64_t tasks;
-  bool by_rows;
 } attend_job;
 
 static float *head_row(const tv_attention *attention, const tv_tensor *tensor, int64_t head, int64_t row) {
@@ -97,23 +103,24 @@ static float *head_row(const tv_attention *attention, const tv_tensor *tensor, i
          row * tv_stride_from_end(tensor, 2);
 }
 
-static tv_attention_head describe_head(const tv_attention *attention, int64_t head, tv_span queries) {
+tv_attention_head tv_attention_describe(const tv_attention *attention, int64_t head, int64_t first,
+                                        int64_t end) {
   const tv_key_extent extent = tv_attention_extent(attention, head);
   tv_attention_head result = {
-      .query_count = queries.end - queries.first,
+      .query_count = end - first,
       .key_count = extent.count,
       .depth = tv_size_from_end(attention->query, 1),
       .value_depth = tv_size_from_end(attention->output, 1),
-      .queries = head_row(attention, attention->query, head, queries.first),
+      .queries = head_row(attention, attention->query, head, first),
       .keys = head_row(attention, attention->key, head, 0),
       .values = head_row(attention, attention->value, head, 0),
-      .output = head_row(attention, attention->output, head, queries.first),
+      .output = head_row(attention, attention->output, head, first),
       .query_stride = tv_stride_from_end(attention->query, 2),
       .key_stride = tv_stride_from_end(attention->key, 2),
       .value_stride = tv_stride_from_end(attention->value, 2),
       .output_stride = tv_stride_from_end(attention->output, 2),
-      .band_first = extent.position + queries.first - attention->options.left_window,
-      .band_end = extent.position + queries.first + attention->options.right_window + 1,
+      .band_first = extent.position + first - attention->options.left_window,
+      .band_end = extent.position + first + attention->options.right_window + 1,
       .scale = (float)attention->options.scale,
       .softcap = attention->options.softcap,
       .sink = attention->sinks ? attention->sinks[head % tv_size_from_end(attention->output, 3)] : -INFINITY,
@@ -124,7 +131,7 @@ static tv_attention_head describe_head(const tv_attention *attention, int64_t he
   for (int index = 0; index < attention->mask_count; index++) {
     const tv_score_mask *mask = &attention->masks[index];
     const int64_t stride = tv_stride_from_end(mask->tensor, 2);
-    const int64_t offset = tv_attention_offset(attention, mask->tensor, head) + queries.first * stride;
+    const int64_t offset = tv_attention_offset(attention, mask->tensor, head) + first * stride;
     const char *data = (char *)mask->tensor->data + offset * (int64_t)tv_dtype_size(mask->tensor->dtype);
     result.masks[index] =
         (tv_attention_mask){mask->kind, mask->fill, data, stride, tv_stride_from_end(mask->tensor, 1)};
@@ -133,10 +140,9 @@ static tv_attention_head describe_head(const tv_attention *attention, int64_t he
 }
 
 static tv_attention_head describe_task(const attend_job *job, int64_t task) {
-  const int64_t size = job->by_rows ? 1 : job->micro->attention->panel_queries;
+  const int64_t size = job->micro->attention->panel_queries;
   const int64_t first = task % job->parts * size;
-  return describe_head(job->attention, task / job->parts,
-                       (tv_span){first, tv_min(first + size, job->queries)});
+  return tv_attention_describe(job->attention, task / job->parts, first, tv_min(first + size, job->queries));
 }
 
 static void attend_parts(void *context, int64_t begin, int64_t end, int worker) {
@@ -150,8 +156,7 @@ static void attend_parts(void *context, int64_t begin, int64_t end, int worker) 
     head.next_query_count = next.query_count;
     head.next_keys = next.keys;
     head.next_values = next.values;
-    (job->by_rows ? kernels->attend_row : kernels->attend_panel)(&head,
-                                                                 tv_call_worker_scratch(job->call, worker));
+    kernels->attend_panel(&head, tv_call_worker_scratch(job->call, worker));
   }
 }
 
@@ -162,8 +167,11 @@ void tv_attend(const tv_call *call, const tv_attention *attention) {
   }
   attend_job job = {
       .call = call, .attention = attention, .micro = tv_micro_get(), .queries = tv_size_from_end(output, 2)};
-  job.by_rows = goes_by_rows(job.micro, job.queries);
-  job.parts = job.by_rows ? job.queries : tv_divide_up(job.queries, job.micro->attention->panel_queries);
+  if (goes_by_rows(job.micro, job.queries)) {
+    tv_attend_rows(call, attention);
+    return;
+  }
+  job.parts = tv_divide_up(job.queries, job.micro->attention->panel_queries);
   job.tasks = tv_dims_product(output->dims, 0, output->rank - 2) * job.parts;
   const int64_t depths = tv_size_from_end(attention->query, 1) + tv_size_from_end(output, 1);
   const int64_t cost = tv_min(tv_size_from_end(attention->value, 2), INT32_MAX) * tv_min(depths, INT16_MAX) *

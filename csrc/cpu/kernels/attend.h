@@ -51,11 +51,12 @@ typedef struct tv_attention {
   const float *sinks;            // optional: for each head, the score of one more key whose value is zero
   const tv_tensor *scores;       // optional, dense, and only in float64
   tv_score_stage score_stage;
+  size_t scratch_offset;  // as tv_attend_resize gave it
 } tv_attention;
 
-// Sets the step's worker scratch and its count of operations. `query` and `output` are as above, and `keys`
-// is the keys' length.
-void tv_attend_resize(tv_resize *resize, const tv_tensor *query, const tv_tensor *output, int64_t keys);
+// Sets the step's worker scratch and its count of operations, from the shapes of the four operands. Adds to
+// the team's scratch, and returns where its own part starts.
+size_t tv_attend_resize(tv_resize *resize, const tv_attention *attention);
 // Asks for a copy of an input unless its last axis is dense.
 void tv_resize_ask_dense_rows(tv_resize *resize, int input);
 

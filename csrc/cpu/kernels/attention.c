@@ -53,8 +53,10 @@ static tv_status resize_fused(tv_resize *resize) {
     accept_mask(resize, TV_ATTENTION_MASK + index);
   }
   interleave_heads(resize);
-  tv_attend_resize(resize, resize->inputs[TV_ATTENTION_QUERY], resize->outputs[TV_ATTENTION_Y],
-                   tv_size_from_end(resize->inputs[TV_ATTENTION_VALUE], 2));
+  plan->scratch_offset = tv_attend_resize(resize, &(tv_attention){.query = resize->inputs[TV_ATTENTION_QUERY],
+                                                                  .key = resize->inputs[TV_ATTENTION_KEY],
+                                                                  .value = resize->inputs[TV_ATTENTION_VALUE],
+                                                                  .output = resize->outputs[TV_ATTENTION_Y]});
   return TV_OK;
 }
 
@@ -88,6 +90,7 @@ typedef struct attention_plan {
   tv_score_stage score_stage;
   cache_plan keys;
   cache_plan values;
+  size_t scratch_offset;
 } attention_plan;
 
 static tv_status plan_cache(tv_resize *resize, int64_t heads, cache_plan *cache) {
@@ -159,7 +162,10 @@ static tv_status resize_attention(tv_resize *resize) {
   TV_TRY(plan_cache(resize, plan->key_heads, &plan->values));
   interleave_heads(resize);
   const tv_tensor output = tv_heads_view(resize->outputs[TV_ATTENTION_Y], plan->query_heads);
-  tv_attend_resize(resize, &query, &output, plan->keys.joined.dims[2]);
+  plan->scratch_offset = tv_attend_resize(
+      resize,
+      &(tv_attention){
+          .query = &query, .key = &plan->keys.joined, .value = &plan->values.joined, .output = &output});
   return TV_OK;
 }
 
@@ -184,6 +190,7 @@ static tv_status run_attention(const tv_call *call) {
       .extents = lengths != NULL ? call->scratch : NULL,
       .scores = tv_call_output(call, TV_ATTENTION_SCORES),
       .score_stage = plan->score_stage,
+      .scratch_offset = plan->scratch_offset,
   };
   for (int64_t batch = 0; lengths != NULL && batch < query.dims[0]; batch++) {
     const int64_t length = tv_clamp(tv_tensor_get_int(lengths, batch), 0, TV_MAX_ELEMENTS);

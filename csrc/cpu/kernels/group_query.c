@@ -21,6 +21,7 @@ typedef struct group_plan {
   size_t positions_offset;
   size_t sinks_offset;
   size_t rotated_offset;
+  size_t attention_offset;
   bool smooths;  // has sinks of zero
 } group_plan;
 
@@ -69,12 +70,14 @@ static tv_status resize_group(tv_resize *resize) {
   plan->positions_offset = reserve(resize, output.dims[0] * output.dims[2], sizeof(int64_t));
   plan->sinks_offset = reserve(resize, plan->heads, sizeof(float));
   plan->rotated_offset = reserve(resize, plan->rotates ? tv_tensor_count(&output) : 0, sizeof(float));
-  const int64_t length = resize->outputs[TV_ATTENTION_PRESENT_KEY]->dims[2];
-  if (resize->inputs[TV_GROUP_PAST_KEY] != NULL && resize->inputs[TV_GROUP_PAST_KEY]->dims[2] < length) {
+  const tv_tensor *present = resize->outputs[TV_ATTENTION_PRESENT_KEY];
+  if (resize->inputs[TV_GROUP_PAST_KEY] != NULL &&
+      resize->inputs[TV_GROUP_PAST_KEY]->dims[2] < present->dims[2]) {
     tv_resize_may_extend(resize, TV_ATTENTION_PRESENT_KEY, TV_GROUP_PAST_KEY);
     tv_resize_may_extend(resize, TV_ATTENTION_PRESENT_VALUE, TV_GROUP_PAST_VALUE);
   }
-  tv_attend_resize(resize, &output, &output, length);
+  plan->attention_offset = tv_attend_resize(
+      resize, &(tv_attention){.query = &output, .key = present, .value = present, .output = &output});
   return TV_OK;
 }
 
@@ -175,7 +178,8 @@ static tv_status run_group(const tv_call *call) {
                                   .mask_count = bias != NULL,
                                   .masks = {{bias, TV_MASK_ADD, 0}},
                                   .extents = call->scratch,
-                                  .sinks = find_sinks(call)});
+                                  .sinks = find_sinks(call),
+                                  .scratch_offset = plan->attention_offset});
   return TV_OK;
 }
 

@@ -8,6 +8,7 @@
 // starts again if they might not have been.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "tensor/attention.h"
@@ -52,12 +53,26 @@ typedef struct tv_attention_head {
   tv_attention_guard guard;
 } tv_attention_head;
 
+enum { TV_ATTENTION_MAX_ROWS = 8, TV_ATTENTION_MAX_PARTS = 16 };
+
+// One query's result over a part of the keys.
+typedef struct tv_attention_partial {
+  float highest;              // score
+  float total;                // of the weights, each relative to the highest
+  float ceiling;              // on the scores of the keys that were skipped
+  _Alignas(64) float sums[];  // of the weighted values, in whole vectors
+} tv_attention_partial;
+
 typedef struct tv_micro_attention {
   int panel_queries;  // the most that `attend_panel` takes
   int block_keys;     // how many keys it scores at a time
   // For many queries. Its scratch memory is aligned, and holds `panel_queries` floats for each of a block's
   // keys, each step of the depth and each of the values' depth, both rounded up to whole vectors.
   void (*attend_panel)(const tv_attention_head *head, float *scratch);
-  // For one query. Its scratch memory holds a float for each key, and a vector more.
-  void (*attend_row)(const tv_attention_head *head, float *scratch);
+  // For `count` single queries that have the same keys and values. For each, its scratch memory holds a float
+  // for each key, and a vector more.
+  void (*attend_rows)(const tv_attention_head *heads, int count, bool skips, float *scratch,
+                      tv_attention_partial *const *partials);
+  // Writes a query's output from its parts. Returns false if that is wrong, because a skipped key may count.
+  bool (*merge_row)(const tv_attention_head *head, tv_attention_partial *const *partials, int count);
 } tv_micro_attention;

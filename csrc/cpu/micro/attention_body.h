@@ -4,11 +4,9 @@
 // Both products broadcast single elements of K and V, which are therefore read where they lie, and the
 // softmax never reduces across lanes. Keys come in blocks whose scores fit the first-level cache. Each block
 // raises the rows' highest scores, and scales down what the blocks before it have summed.
-//
-// A single query has the depth in its lanes instead, and streams K and then V once.
 #pragma once
 
-#include "cpu/micro/attention_mask_body.h"
+#include "cpu/micro/attention_row_body.h"
 
 enum {
   ATTENTION_ROWS = TV_VEC_REGISTERS / 4,
@@ -17,8 +15,7 @@ enum {
   ATTENTION_KEYS = 128,
   ATTENTION_INTERLEAVED = TV_VEC_REGISTERS /
       4,  // exponentials that are computed in step, since each is one long chain
-  ATTENTION_LINE_FLOATS = 16,
-  ATTENTION_ROW_VECTORS = 4,  // of one query's result, summed in one pass over the values
+
 };
 
 // C = A B, or C * rescale + A B. The rows of B and C are ATTENTION_LANES apart, and C has whole tiles.
@@ -344,14 +341,6 @@ static void attention_store_panel(const attention_panel *panel) {
   }
 }
 
-static void attention_prefetch_rows(const float *rows, int64_t stride, int64_t count, int64_t depth) {
-  for (int64_t row = 0; row < count; row++) {
-    for (int64_t column = 0; column < depth; column += ATTENTION_LINE_FLOATS) {
-      tv_prefetch((uintptr_t)rows + (row * stride + column) * sizeof(float));
-    }
-  }
-}
-
 static void attention_attend_panel(const tv_attention_head *head, float *scratch) {
   attention_panel panel;
   panel.head = head;
@@ -360,99 +349,18 @@ static void attention_attend_panel(const tv_attention_head *head, float *scratch
   panel.queries = panel.scores + (int64_t)ATTENTION_KEYS * ATTENTION_LANES;
   panel.sums = panel.queries + tv_round_up(head->depth, TV_VEC_WIDTH) * ATTENTION_LANES;
   attention_transpose_queries(&panel);
-  attention_prefetch_rows(head->output, head->output_stride, head->query_count, head->value_depth);
-  attention_prefetch_rows(head->next_queries, head->query_stride, head->next_query_count, head->depth);
+  attention_prefetch_rows(head->output, head->output_stride, 0, head->query_count, head->value_depth);
+  attention_prefetch_rows(head->next_queries, head->query_stride, 0, head->next_query_count, head->depth);
   if (!attention_sum_panel(&panel, attention_trim(head))) {
     (void)attention_sum_panel(&panel, attention_band(head));
   }
   attention_store_panel(&panel);
 }
 
-// The products of the query with `count` keys, or a vector's worth, one in each lane.
-TV_INLINE tv_vec attention_score_keys(const tv_attention_head *head, int64_t first, int64_t count) {
-  tv_vec square[TV_VEC_WIDTH];
-  TV_UNROLL
-  for (int i = 0; i < TV_VEC_WIDTH; i++) {
-    const float *key = head->keys + (first + tv_min(i, count - 1)) * head->key_stride;
-    square[i] = tv_vec_zero();
-    for (int64_t step = 0; step < head->depth; step += TV_VEC_WIDTH) {
-      square[i] = tv_vec_fma(tv_vec_load_up_to(head->queries + step, head->depth - step),
-                             tv_vec_load_up_to(key + step, head->depth - step), square[i]);
-    }
-  }
-  tv_vec_transpose(square);
-  TV_UNROLL
-  for (int i = 1; i < TV_VEC_WIDTH; i++) {
-    square[0] = tv_vec_add(square[0], square[i]);
-  }
-  return square[0];
-}
-
-// Stores the range's scores from the start of `scores` on, and returns the highest.
-TV_NOINLINE float attention_score_row(const tv_attention_head *head, attention_range range, float *scores) {
-  tv_vec highest = tv_vec_broadcast(attention_first_highest(head));
-  for (int64_t key = range.first; key < range.end; key += TV_VEC_WIDTH) {
-    const int64_t count = range.end - key;
-    tv_vec x = tv_vec_mul(attention_score_keys(head, key, count), tv_vec_broadcast(head->scale));
-    x = head->softcap != 0 ? attention_cap(x, head->softcap) : x;
-    x = attention_hide_from(attention_apply_masks(head, 0, key, count, x), count);
-    tv_vec_store(scores + key - range.first, x);
-    highest = tv_vec_max(x, highest);
-  }
-  return tv_vec_max_lane(highest);
-}
-
-// Sums `vectors` vectors of each value, the last of which has `lanes` lanes.
-TV_INLINE void attention_sum_row(const tv_attention_head *head, attention_range range, const float *weights,
-                                 tv_vec inverse, int64_t step, int vectors, int64_t lanes) {
-  tv_vec sums[ATTENTION_ROW_VECTORS];
-  TV_UNROLL
-  for (int v = 0; v < vectors; v++) {
-    sums[v] = tv_vec_zero();
-  }
-  for (int64_t key = range.first; key < range.end; key++) {
-    const float *value = head->values + key * head->value_stride + step;
-    const tv_vec weight = tv_vec_broadcast(weights[key - range.first]);
-    TV_UNROLL
-    for (int64_t v = 0; v < vectors; v++) {
-      sums[v] = tv_vec_fma(weight, tv_vec_load_up_to(value + v * TV_VEC_WIDTH, lanes), sums[v]);
-    }
-  }
-  TV_UNROLL
-  for (int64_t v = 0; v < vectors; v++) {
-    tv_vec_store_up_to(head->output + step + v * TV_VEC_WIDTH,
-                       attention_normalize(head->guard, sums[v], inverse), lanes);
-  }
-}
-
-static void attention_attend_row(const tv_attention_head *head, float *scratch) {
-  attention_range range = attention_trim(head);
-  float highest = attention_score_row(head, range, scratch);
-  if (!attention_skipped_safely(range, highest)) {
-    range = attention_band(head);
-    highest = attention_score_row(head, range, scratch);
-  }
-  tv_vec total = tv_vec_zero();
-  for (int64_t i = 0; i < range.end - range.first; i += TV_VEC_WIDTH) {
-    const tv_vec weights = tv_vec_exp(tv_vec_sub(tv_vec_load(scratch + i), tv_vec_broadcast(highest)));
-    tv_vec_store(scratch + i, weights);
-    total = tv_vec_add(total, weights);
-  }
-  const float sink = tv_vec_first(tv_vec_exp(tv_vec_broadcast(head->sink - highest)));
-  const tv_vec inverse = tv_vec_broadcast(1.0F / (tv_vec_sum(total) + sink));
-  const int64_t wide = (int64_t)ATTENTION_ROW_VECTORS * TV_VEC_WIDTH;
-  int64_t step = 0;
-  for (; step + wide <= head->value_depth; step += wide) {
-    attention_sum_row(head, range, scratch, inverse, step, ATTENTION_ROW_VECTORS, TV_VEC_WIDTH);
-  }
-  for (; step < head->value_depth; step += TV_VEC_WIDTH) {
-    attention_sum_row(head, range, scratch, inverse, step, 1, head->value_depth - step);
-  }
-}
-
 static const tv_micro_attention attention_table = {
     .panel_queries = ATTENTION_LANES,
     .block_keys = ATTENTION_KEYS,
     .attend_panel = attention_attend_panel,
-    .attend_row = attention_attend_row,
+    .attend_rows = attention_attend_rows,
+    .merge_row = attention_merge_row,
 };

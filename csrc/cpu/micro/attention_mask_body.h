@@ -15,6 +15,17 @@
 // A score this far below its row's highest has a weight of exactly zero.
 #define ATTENTION_UNDERFLOW 88.0F
 
+enum { ATTENTION_LINE_FLOATS = 16 };
+
+static void attention_prefetch_rows(const float *rows, int64_t stride, int64_t first, int64_t count,
+                                    int64_t depth) {
+  for (int64_t row = first; row < first + count; row++) {
+    for (int64_t column = 0; column < depth; column += ATTENTION_LINE_FLOATS) {
+      tv_prefetch((uintptr_t)rows + (row * stride + column) * sizeof(float));
+    }
+  }
+}
+
 TV_INLINE tv_vec attention_lane_numbers(void) {
   static const float numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   return tv_vec_load(numbers);
@@ -146,6 +157,7 @@ static attention_range attention_trim(const tv_attention_head *head) {
       fmaxf(attention_magnitude(head->keys, head->key_stride, band.first, range.first, head->depth),
             attention_magnitude(head->keys, head->key_stride, range.end, band.end, head->depth));
   range.ceiling += fabsf(head->scale) * (float)head->depth * query * key;
+  range.ceiling = isnan(range.ceiling) ? INFINITY : range.ceiling;
   return range;
 }
 

@@ -83,3 +83,13 @@ TV_INLINE void tv_vec_store_up_to(float *target, tv_vec x, int64_t count) {
     tv_vec_store_partial(target, x, (int)count);
   }
 }
+
+// Lane i is the sum of rows[i], which are lost.
+TV_INLINE tv_vec tv_vec_sum_each(tv_vec rows[TV_VEC_WIDTH]) {
+  tv_vec_transpose(rows);
+  TV_UNROLL
+  for (int i = TV_VEC_WIDTH - 1; i > 0; i--) {
+    rows[i & (i - 1)] = tv_vec_add(rows[i & (i - 1)], rows[i]);
+  }
+  return rows[0];
+}

@@ -189,7 +189,7 @@ static inline float tv_vec_max_lane(tv_vec x) {
   return _mm512_reduce_max_ps(x);
 }
 
-static inline void tv_vec_transpose(tv_vec rows[TV_VEC_WIDTH]) {
+TV_INLINE void tv_vec_transpose(tv_vec rows[TV_VEC_WIDTH]) {
   tv_vec pairs[TV_VEC_WIDTH];
   TV_UNROLL
   for (int i = 0; i < TV_VEC_WIDTH; i += 2) {
