@@ -67,6 +67,16 @@ def test_a_timeout_ends_a_run_and_says_where():
         model.run(FOREVER, timeout=-1)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_timeout_ends_one_long_product_midway(threads):
+    x = np.ones((3072, 3072), np.float32)
+    model = tolva.Model(parse_model("y = MatMul(x, x)", {"x": x}), tolva.Context(threads=threads))
+    y = np.zeros_like(x)
+    with pytest.raises(tolva.Stopped):
+        model.run([x], out={"y": y}, timeout=0)
+    assert np.count_nonzero(y) < y.size
+
+
 def test_ctrl_c_ends_a_run(tmp_path):
     script = """
         import os, signal, threading

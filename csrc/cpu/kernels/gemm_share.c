@@ -50,13 +50,21 @@ void tv_gemm_run_share(const tv_micro *micro, const tv_gemm *gemm, int64_t share
   tv_gemm_run_columns(micro, gemm, (tv_span){0, end.row == gemm->rows ? 0 : end.row}, end.panel);
 }
 
+// A run looks for its deadline and for Ctrl-C only between tasks, so none may take more than some
+// milliseconds.
+static int64_t least_tasks(double multiplies, int threads) {
+  const double longest_task_multiplies = 1 << 30;
+  return (int64_t)fmin(multiplies / longest_task_multiplies, INT16_MAX) / threads * threads;
+}
+
 int64_t tv_gemm_share_count(int64_t rows, double b_count, int threads) {
   const double multiplies = (double)tv_max(rows, STREAM_ROWS) * b_count;
   const int64_t worthwhile = (int64_t)fmin(multiplies / MIN_TASK_MULTIPLIES, threads);
   if (worthwhile < threads || threads == 1) {
-    return tv_max(worthwhile, 1);
+    return tv_max(tv_max(worthwhile, 1), least_tasks(multiplies, threads));
   }
-  return threads * tv_clamp((int64_t)(multiplies / SPARE_TASK_MULTIPLIES) / threads, 1, TASKS_PER_THREAD);
+  const int64_t each = tv_clamp((int64_t)(multiplies / SPARE_TASK_MULTIPLIES) / threads, 1, TASKS_PER_THREAD);
+  return tv_max(threads * each, least_tasks(multiplies, threads));
 }
 
 // The most parts, up to `limit`, that the threads can share equally.
@@ -67,7 +75,8 @@ static int64_t even_parts(int64_t limit, int threads) {
 tv_gemm_split tv_gemm_split_extent(tv_gemm_extent extent, int threads) {
   const double multiplies = (double)tv_max(extent.rows, STREAM_ROWS) * extent.b_floats;
   const double most = threads > 1 ? (double)threads * TASKS_PER_THREAD : 1;
-  const int64_t tasks = (int64_t)fmax(fmin(multiplies / MIN_TASK_MULTIPLIES, most), 1);
+  const int64_t tasks = tv_max((int64_t)fmax(fmin(multiplies / MIN_TASK_MULTIPLIES, most), 1),
+                               least_tasks(multiplies, threads));
   const int64_t row_units = tv_divide_up(extent.rows, TV_GEMM_ROW_UNIT);
   // Every task reads the whole of the operand that is not cut, so cut the larger one first.
   if (extent.a_floats > extent.b_floats) {
