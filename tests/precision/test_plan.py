@@ -1,5 +1,7 @@
 """What `precision=` does to a model."""
 
+import pickle
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -177,12 +179,12 @@ def test_a_model_saved_in_16_bits_runs_on_the_same_kernels_or_widens(dtype):
     assert (narrowed(wide), wide(**feed).dtype) == (set(), dtype)
 
 
-def test_a_converted_file_keeps_the_plan(tmp_path):
+def test_a_converted_file_and_a_pickle_keep_the_plan(tmp_path):
     source, feed = classifier()
     precision = {"*": "float16", "conv2": "float32", "head/fc": "bfloat16"}
     direct = tolva.Model(source, precision=precision)
     path = tolva.convert(source, tmp_path / "net.tolva", precision=precision)
-    assert dtypes(tolva.Model(path)) == dtypes(direct)
+    assert dtypes(tolva.Model(path)) == dtypes(pickle.loads(pickle.dumps(direct))) == dtypes(direct)
     assert tolva.Model(path)(**feed).tobytes() == direct(**feed).tobytes()
     assert narrowed(tolva.Model(path, precision="float32")) == set()
 
@@ -205,3 +207,32 @@ def test_a_converted_file_keeps_the_plan(tmp_path):
 def test_a_wrong_rule_is_explained(precision, message):
     with pytest.raises(tolva.ConfigError, match=message):
         tolva.Model(classifier()[0], precision=precision)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_a_tall_product_gives_the_rows_of_a_short_one(dtype):
+    feed = {"x": random(2, 1001, 2, 33, dtype=dtype), "r": random(2, 1001, 40, dtype=dtype)}
+    constants = {"w": random(33, 40, dtype=dtype), "one": np.array(1)}
+    text = "g = Gather<axis=2>(x, one)  p = MatMul(g, w)  y = Add(p, r)"
+    shapes = {"x": [2, "n", 2, 33], "r": [2, "n", 40]}
+    model = tolva.Model(parse_model(text, feed, ["y"], constants, shapes=shapes), tolva.Context(threads=3))
+    pieces = [model(feed["x"][:, at : at + 143], feed["r"][:, at : at + 143]) for at in range(0, 1001, 143)]
+    assert model(**feed).tobytes() == np.concatenate(pieces, 1).tobytes()
+    exact = feed["x"][:, :, 1].astype(float) @ constants["w"].astype(float) + feed["r"].astype(float)
+    assert distance(model(**feed), exact) < 4e-3
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+def test_pooling_in_16_bits_rounds_the_float32_result(op, dtype):
+    x = random(2, 13, 15, 19, dtype=dtype)
+    text = f"t = Transpose<perm=[0,3,1,2]>(x)  y = {op}<kernel_shape=[3,2], strides=[2,1], pads=[1,0,1,1]>(t)"
+    narrow, wide = (tolva.Model(parse_model(text, {"x": a}, opset=22))(a) for a in (x, x.astype(np.float32)))
+    assert narrow.tobytes() == wide.astype(dtype).tobytes()
+
+
+@pytest.mark.parametrize(("axes", "expected"), [([2, 3], "float16"), ([1], "float32")])
+def test_a_mean_narrows_only_where_it_pools_a_convolution(axes, expected):
+    steps = [("conv", "Conv", ["x", "w"]), ("mean", "ReduceMean", ["conv", "axes"])]
+    source = named_model(steps, {"x": random(1, 8, 9, 9)}, {"w": random(16, 8, 1, 1), "axes": axes})
+    assert dtypes(tolva.Model(source, precision="float16"))["mean"] == expected

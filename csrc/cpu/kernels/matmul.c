@@ -10,7 +10,9 @@
 
 enum {
   IN_PLACE_ROWS = 12,
-  BATCHES_PER_THREAD = 4,  // with this many, whole matrices balance well enough
+  BATCHES_PER_THREAD = 4,            // with this many, whole matrices balance well enough
+  SLAB_ROWS = 8 * TV_GEMM_ROW_UNIT,  // of A, widened at a time: as many as a product takes at once anyway
+  LEAST_SLABS = 8,                   // to share among threads
 };
 
 typedef struct matmul_plan {
@@ -19,6 +21,7 @@ typedef struct matmul_plan {
   // Whether the product's own epilogue can add C. It is then a bias if its rows are alike, and otherwise a
   // residual.
   bool adds_c;
+  bool widens_slabs;  // A stays in 16 bits, and each task widens its rows just before their use.
 } matmul_plan;
 
 static tv_status prepare_matmul(tv_prepare *prepare) {
@@ -60,6 +63,18 @@ static void keep_result_narrow(tv_resize *resize) {
   }
 }
 
+// A tall A would leave the cache between the engine's conversion and the product.
+static void keep_data_narrow(tv_resize *resize, matmul_plan *plan) {
+  const tv_dtype dtype = tv_node_input(resize->node, TV_FUSED_DATA)->fact.type.dtype;
+  const tv_product *product = &plan->product;
+  if (tv_is_narrow(dtype) && resize->inputs[TV_FUSED_DATA]->dtype == TV_FLOAT32 && product->depth > 0 &&
+      product->rows / SLAB_ROWS >= LEAST_SLABS) {
+    resize->inputs[TV_FUSED_DATA]->dtype = dtype;
+    resize->worker_scratch_bytes = (size_t)(SLAB_ROWS * product->depth) * sizeof(float);
+    plan->widens_slabs = true;
+  }
+}
+
 static tv_status resize_matmul(tv_resize *resize) {
   static const char *const ALGORITHMS[] = {"packed weights", "float16 weights", "bfloat16 weights",
                                            "native bfloat16"};
@@ -75,6 +90,7 @@ static tv_status resize_matmul(tv_resize *resize) {
     resize->algorithm = ALGORITHMS[weights->format];
     if (product->beta == 0 || (plan->adds_c && product->c.row_stride == 0)) {
       keep_result_narrow(resize);
+      keep_data_narrow(resize, plan);
     }
   } else if (product->depth > 0) {
     plan->packs_chunks = product->rows > IN_PLACE_ROWS || product->b.column_stride != 1 ||
@@ -141,6 +157,22 @@ static void pack_chunk(const void *context, tv_span columns, float *packed) {
   tv_gemm_pack(tv_micro_get(), b, fed->depth, columns.end - columns.first, packed);
 }
 
+static void run_slab(const matmul_job *job, tv_gemm gemm, int64_t task, float *widened) {
+  const tv_span rows = tv_span_part(gemm.rows, TV_GEMM_ROW_UNIT, job->tasks, task);
+  const tv_dtype dtype = job->call->inputs[TV_FUSED_DATA]->dtype;
+  for (int64_t row = rows.first; row < rows.end; row++) {
+    job->micro->narrow->widen(dtype, (const uint16_t *)gemm.a + row * gemm.a_rows.stride,
+                              widened + (row - rows.first) * gemm.depth, gemm.depth);
+  }
+  gemm.rows = rows.end - rows.first;
+  gemm.a = widened;
+  gemm.a_rows.stride = gemm.depth;
+  gemm.c = (float *)((uint16_t *)gemm.c + rows.first * gemm.columns);
+  gemm.residual =
+      gemm.residual ? (const float *)((const uint16_t *)gemm.residual + rows.first * gemm.columns) : NULL;
+  tv_gemm_run(job->micro, &gemm);
+}
+
 static void run_task(const matmul_job *job, int64_t batch, int64_t task, int worker) {
   const tv_matmul_weights *weights = job->call->state;
   const matmul_plan *plan = job->call->plan;
@@ -159,6 +191,8 @@ static void run_task(const matmul_job *job, int64_t batch, int64_t task, int wor
     const fed_matrix fed = {{gemm.b, product->b.row_stride, product->b.column_stride}, gemm.depth};
     tv_chunks_multiply(&gemm, tv_gemm_split_part(job->micro, &gemm, job->split, task), pack_chunk, &fed,
                        tv_call_worker_scratch(job->call, worker));
+  } else if (plan->widens_slabs) {
+    run_slab(job, gemm, task, tv_call_worker_scratch(job->call, worker));
   } else {
     tv_gemm_run_share(job->micro, &gemm, job->tasks, task);
   }
@@ -180,7 +214,7 @@ static void multiply(const tv_call *call) {
   const tv_product *product = &plan->product;
   const int threads = tv_team_size(call->team);
   matmul_job job = {call, tv_micro_get(), 1, {1, 1}};
-  if (product->batch_count >= (int64_t)threads * BATCHES_PER_THREAD) {
+  if (!plan->widens_slabs && product->batch_count >= (int64_t)threads * BATCHES_PER_THREAD) {
     const int64_t cost =
         product->rows * product->columns * tv_clamp(product->depth / job.micro->width, 1, INT16_MAX);
     tv_parallel_range(call->team, product->batch_count, cost, run_whole_matrices, &job);
@@ -189,6 +223,8 @@ static void multiply(const tv_call *call) {
   if (plan->packs_chunks) {
     job.split = tv_gemm_split_choose(job.micro, product->rows, product->columns, product->depth, threads);
     job.tasks = job.split.row_parts * job.split.panel_parts;
+  } else if (plan->widens_slabs) {
+    job.tasks = tv_round_up(tv_divide_up(product->rows, SLAB_ROWS), threads);
   } else {
     job.tasks =
         tv_gemm_share_count(product->rows, (double)product->depth * (double)product->columns, threads);

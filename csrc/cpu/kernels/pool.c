@@ -1,4 +1,4 @@
-// MaxPool and AveragePool in float32, and MaxPool on bytes.
+// MaxPool and AveragePool on floats up to 32 bits, and MaxPool on bytes.
 //
 // The unit of work is one output row along the last axis. Its windows cover some lines of the input, the
 // same for the whole row. Channels-last, the vectors run over the channels. In planes they run along the
@@ -8,6 +8,7 @@
 #include <math.h>
 
 #include "base/checked.h"
+#include "cpu/micro/narrow.h"
 #include "cpu/micro/reduce.h"
 #include "cpu/simd/compiler.h"
 
@@ -16,6 +17,8 @@ enum { MAX_PLANAR_STRIDE = 4 };
 // Reduced along their length together, as one long line.
 enum { PLANAR_ROWS = 16 };
 enum { BYTE_CHUNK = 16 };
+// The lines of a row that are widened from 16 bits must stay in the cache.
+enum { MAX_WIDENED_FLOATS = 1 << 16 };
 
 typedef struct pool_plan {
   tv_pooling pooling;
@@ -79,6 +82,18 @@ static void choose_layout(tv_resize *resize, pool_plan *plan) {
   plan->image_size = tv_dims_product(x->dims, 2, x->rank) * plan->channels;
 }
 
+// Spares a 16-bit node the engine's conversions of its whole input and output.
+static void keep_narrow(tv_resize *resize, const pool_plan *plan) {
+  const tv_dtype dtype = tv_node_input(resize->node, 0)->fact.type.dtype;
+  const int64_t floats =
+      (plan->line_count * last_axis(plan)->input + last_axis(plan)->output) * plan->channels;
+  if (tv_is_narrow(dtype) && !plan->planar && floats <= MAX_WIDENED_FLOATS) {
+    resize->inputs[0]->dtype = dtype;
+    resize->outputs[0]->dtype = dtype;
+    resize->worker_scratch_bytes += (size_t)floats * sizeof(float);
+  }
+}
+
 static tv_status resize_pool(tv_resize *resize) {
   pool_plan *plan = resize->plan;
   TV_TRY(tv_pooling_describe(resize, &plan->pooling));
@@ -105,6 +120,7 @@ static tv_status resize_pool(tv_resize *resize) {
   resize->worker_scratch_bytes =
       (size_t)plan->line_count * sizeof(int64_t) +
       (plan->planar ? 2 * PLANAR_ROWS * (size_t)plan->padded_width * sizeof(float) : 0);
+  keep_narrow(resize, plan);
   return TV_OK;
 }
 
@@ -202,6 +218,23 @@ static void pool_bytes(const tv_reduce_windows *row, const tv_tensor *input, uin
   }
 }
 
+// The widened lines and the row's result follow `lines` in the scratch memory.
+static void pool_halves(const pool_plan *plan, tv_reduce_windows row, int64_t *lines, const tv_tensor *input,
+                        uint16_t *y) {
+  const tv_micro *micro = tv_micro_get();
+  const int64_t length = last_axis(plan)->input * plan->channels;
+  float *widened = (float *)(lines + plan->line_count);
+  for (int64_t line = 0; line < row.line_count; line++) {
+    micro->narrow->widen(input->dtype, (const uint16_t *)input->data + lines[line], widened + line * length,
+                         length);
+    lines[line] = line * length;
+  }
+  row.x = widened;
+  row.y = widened + plan->line_count * length;
+  micro->reduce->windows(&row);
+  micro->narrow->narrow(input->dtype, row.y, y, row.output_count * row.width);
+}
+
 static void pool_rows(void *context, int64_t begin, int64_t end, int worker) {
   const tv_call *call = context;
   const pool_plan *plan = call->plan;
@@ -220,6 +253,8 @@ static void pool_rows(void *context, int64_t begin, int64_t end, int worker) {
     if (call->inputs[0]->dtype == TV_FLOAT32) {
       windows.y = (float *)call->outputs[0]->data + offset;
       tv_micro_get()->reduce->windows(&windows);
+    } else if (tv_is_narrow(call->inputs[0]->dtype)) {
+      pool_halves(plan, windows, lines, call->inputs[0], (uint16_t *)call->outputs[0]->data + offset);
     } else {
       pool_bytes(&windows, call->inputs[0], (uint8_t *)call->outputs[0]->data + offset);
     }
