@@ -68,7 +68,7 @@ static tv_status prepare_body(tv_prepare *prepare) {
 
 static void release_body(void *state) {
   tv_body *body = state;
-  tv_program_release(body->program);
+  tv_program_destroy(body->program);
   body->program = NULL;
 }
 

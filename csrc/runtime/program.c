@@ -10,7 +10,6 @@
 #define LEAST_DECODER_CACHES 2
 
 struct tv_program {
-  atomic_long references;
   tv_graph *source;
   tv_compile_options options;
   tv_schedule *bold;
@@ -38,26 +37,20 @@ tv_status tv_program_compile(tv_graph *source, const tv_compile_options *options
   if (!program) {
     return tv_out_of_memory();
   }
-  atomic_init(&program->references, 1);
   program->source = tv_graph_retain(source);
   program->options = *options;
   tv_weights_retain(options->weights);
   tv_status status = build(program);
   if (status) {
-    tv_program_release(program);
+    tv_program_destroy(program);
     return status;
   }
   *out_program = program;
   return TV_OK;
 }
 
-tv_program *tv_program_retain(tv_program *program) {
-  atomic_fetch_add(&program->references, 1);
-  return program;
-}
-
-void tv_program_release(tv_program *program) {
-  if (!program || atomic_fetch_sub(&program->references, 1) != 1) {
+void tv_program_destroy(tv_program *program) {
+  if (!program) {
     return;
   }
   tv_plan_cache_free(&program->plans);

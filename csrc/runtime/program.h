@@ -29,8 +29,7 @@ typedef struct tv_compile_options {
 // so freeze those that are to keep their defaults first. Their types may have unknown sizes or rank.
 TV_MUST_USE tv_status tv_program_compile(tv_graph *source, const tv_compile_options *options,
                                          tv_program **out_program);
-tv_program *tv_program_retain(tv_program *program);
-void tv_program_release(tv_program *program);
+void tv_program_destroy(tv_program *program);
 
 // A step, as plans, hooks and profiles show it. Valid for as long as the program.
 typedef struct tv_step_info {

@@ -257,7 +257,7 @@ tv_variant *tv_variant_retain(tv_variant *variant) {
 void tv_variant_release(tv_variant *variant) {
   if (variant && atomic_fetch_sub(&variant->references, 1) == 1) {
     tv_free(variant->output_types);
-    tv_program_release(variant->program);
+    tv_program_destroy(variant->program);
     tv_graph_release(variant->graph);
     tv_model_release(variant->model);
     tv_free(variant);
