@@ -14,6 +14,16 @@
 #endif
 
 static _Atomic int64_t allocations_until_failure = -1;
+static _Atomic int64_t live_blocks;
+
+int64_t tv_memory_live_blocks(void) {
+  return atomic_load(&live_blocks);
+}
+
+static void *counted(void *memory, int change) {
+  atomic_fetch_add_explicit(&live_blocks, memory != NULL ? change : 0, memory_order_relaxed);
+  return memory;
+}
 
 int64_t tv_memory_fail_after(int64_t count) {
   return atomic_exchange(&allocations_until_failure, count);
@@ -33,7 +43,7 @@ static size_t at_least_one(size_t bytes) {
 }
 
 void *tv_allocate(size_t count, size_t size) {
-  return may_allocate(count, size) ? calloc(1, at_least_one(count * size)) : NULL;
+  return may_allocate(count, size) ? counted(calloc(1, at_least_one(count * size)), 1) : NULL;
 }
 
 void *tv_allocate_aligned(size_t bytes) {
@@ -41,15 +51,18 @@ void *tv_allocate_aligned(size_t bytes) {
   if (!may_allocate(1, bytes) || posix_memalign(&memory, TV_ALIGNMENT, at_least_one(bytes)) != 0) {
     return NULL;
   }
-  return memory;
+  return counted(memory, 1);
 }
 
 void *tv_reallocate(void *memory, size_t count, size_t size) {
-  return may_allocate(count, size) ? realloc(memory, at_least_one(count * size)) : NULL;
+  const bool is_new = memory == NULL;
+  return may_allocate(count, size) ? counted(realloc(memory, at_least_one(count * size)), is_new) : NULL;
 }
 
 void tv_free(void *memory) {
-  free(memory);
+  if (memory != NULL) {
+    free(counted(memory, -1));
+  }
 }
 
 static size_t whole_pages(size_t bytes) {

@@ -30,3 +30,5 @@ TV_MUST_USE tv_status tv_memory_check(size_t bytes);
 // For tests: lets `count` allocations succeed, then fails one. A negative count switches this off. Returns
 // what was left of the previous count, negative if that failure has happened.
 int64_t tv_memory_fail_after(int64_t count);
+// For tests: how many blocks of the heap have been allocated and not freed.
+int64_t tv_memory_live_blocks(void);

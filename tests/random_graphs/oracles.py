@@ -1,0 +1,75 @@
+"""Checks tolva's unoptimised results against ONNX Runtime and onnx.reference.
+
+Each has bugs and gaps. So where ONNX Runtime does not confirm a whole graph, each node is judged alone, on
+the inputs that tolva gave it, and is right if either oracle agrees.
+"""
+
+import warnings
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from tests.random_graphs.closeness import difference, spreads
+from tests.support import make_model, run_oracle
+
+
+def ask(oracle, model, feed):
+    """None if the oracle cannot run the model."""
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            return run_oracle(model, feed, oracle)
+    except Exception:
+        return None
+
+
+def differences(actual, expected, precision, spread=None):
+    spread = spread or [0.0] * len(actual)
+    found = [difference(a, e, precision, s) for a, e, s in zip(actual, expected, spread, strict=True)]
+    return "; ".join(filter(None, found))
+
+
+def names_read(node):
+    bodies = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+    return {*node.input, *(name for body in bodies for inner in body.node for name in names_read(inner))}
+
+
+def judge_node(node, values, opset, precision):
+    """Complaints, none if an oracle agrees, or None if neither can tell."""
+    feed = {name: values[name] for name in sorted(names_read(node)) if name in values}
+    model = make_model([node], feed, node.output, opset=opset)
+    actual = [values[name] for name in node.output]
+    for output, array in zip(model.graph.output, actual, strict=True):
+        output.type.CopyFrom(
+            helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), None)
+        )
+    complaints = []
+    for oracle in ("onnxruntime", "onnx"):
+        if (expected := ask(oracle, model, feed)) is None:
+            continue
+        if node.op_type == "Loop" and expected[1].size == actual[1].size and oracle == "onnx":
+            expected[1] = expected[1].reshape(actual[1].shape)  # It joins what it should stack.
+        complaint = differences(actual, expected, precision) and differences(
+            actual, expected, precision, spreads(model, feed, None, actual, precision)
+        )
+        if not complaint:
+            return []
+        complaints.append(f"{oracle}: {complaint}")
+    return complaints or None
+
+
+def check_against_oracles(case, plain, results, precision, counts):
+    expected = ask("onnxruntime", case.model, case.feed)
+    if expected is not None and not differences(results, expected, precision):
+        counts["confirmed whole"] += 1
+        return
+    graph = case.model.graph
+    names = [name for node in graph.node for name in node.output]
+    values = dict(plain.run(case.feed, names).items()) | case.feed
+    values |= {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    for node in graph.node:
+        complaints = judge_node(node, values, case.model.opset_import[0].version, precision)
+        inputs = [f"{values[name].dtype}{values[name].shape}" for name in node.input if name]
+        assert not complaints, f"{onnx.printer.to_text(node)[:300]} on {inputs}: {complaints}"
+        counts[f"no oracle for {node.op_type}"] += complaints is None
+    counts["confirmed by node"] += 1
