@@ -2,6 +2,8 @@
 // whenever a kernel wants to pack the result. So scaling or transposing weights costs no lasting memory.
 #include "passes/fold.h"
 
+#include <math.h>
+
 #include "backend/step.h"
 #include "base/map.h"
 #include "cpu/backend.h"
@@ -13,11 +15,18 @@
 #define MAX_RECIPE_INPUTS 4
 // A broadcast is free at run time, and then read from cache. Folded, it is worth no more than this.
 #define MAX_EXPANDED_BYTES ((size_t)1 << 20)
+// A build cannot be interrupted, so the work of folding comes out of the allowance too, at these rates.
+#define LOADED_BYTES_PER_BYTE 8
+#define FLOPS_PER_BYTE 256
+// A recipe's work is not counted, so it must be about that of a copy. The product of two thin matrices is.
+#define MAX_RECIPE_PRODUCT_DEPTH 256
 
 typedef struct evaluation {
   tv_region region;  // Also holds the outputs' strings.
   tv_step_setting setting;
   tv_step step;
+  double flops;
+  double max_flops;  // Past this there are no outputs.
   int output_count;
   tv_tensor *outputs;
 } evaluation;
@@ -39,6 +48,10 @@ static tv_status evaluate(const tv_node *node, evaluation *work) {
   }
   tv_fit fit;
   TV_TRY(tv_step_fit(&work->step, inputs, &work->region, &work->region, &fit));
+  work->flops = fit.flops;
+  if (work->flops > work->max_flops) {
+    return TV_OK;
+  }
   return tv_step_execute(&work->step, &fit, inputs, &(tv_workplace){.strings = &work->region}, work->outputs);
 }
 
@@ -139,7 +152,7 @@ static tv_status settle(tv_node *node) {
 static tv_status load_result(void *context, const tv_tensor *description, tv_tensor *out_tensor) {
   (void)description;
   const tv_node *node = ((const tv_graph *)context)->first;
-  evaluation work = {0};
+  evaluation work = {.max_flops = INFINITY};
   tv_status status = evaluate(node, &work);
   if (status == TV_OK) {
     status = tv_tensor_keep(&work.outputs[0], NULL, out_tensor);
@@ -216,12 +229,14 @@ static tv_status store_results(tv_node *node, const tv_tensor *results) {
   return TV_OK;
 }
 
-static tv_status fold_now(tv_node *node) {
-  evaluation work = {0};
+static tv_status fold_now(tv_node *node, size_t *allowance) {
+  evaluation work = {.max_flops = (double)*allowance * FLOPS_PER_BYTE};
   tv_status status = evaluate(node, &work);
-  if (status == TV_OK) {
+  if (status == TV_OK && work.flops <= work.max_flops) {
+    *allowance -= (size_t)(work.flops / FLOPS_PER_BYTE);
     status = store_results(node, work.outputs);
-  } else if (tv_status_code(status) == TV_RUN_ERROR || tv_status_code(status) == TV_SHAPE_ERROR) {
+  } else if (status != TV_OK &&
+             (tv_status_code(status) == TV_RUN_ERROR || tv_status_code(status) == TV_SHAPE_ERROR)) {
     tv_status_free(status);
     status = TV_OK;
   }
@@ -231,6 +246,7 @@ static tv_status fold_now(tv_node *node) {
 
 typedef struct operands {
   size_t input_bytes;
+  size_t loaded_bytes;  // With what their recipes load in turn, roughly.
   size_t output_bytes;
   int depth;  // That a recipe for the result would have.
   bool has_strings;
@@ -245,6 +261,7 @@ static bool has_constant_inputs(const tv_node *node, operands *sizes) {
     }
     if (constant != NULL) {
       sizes->input_bytes += tv_tensor_bytes(&constant->tensor);
+      sizes->loaded_bytes += tv_tensor_bytes(&constant->tensor) * (size_t)(1 + constant->recipe.depth);
       sizes->depth = constant->recipe.depth >= sizes->depth ? constant->recipe.depth + 1 : sizes->depth;
     }
   }
@@ -271,6 +288,15 @@ static bool has_bounded_outputs(const tv_node *node, operands *sizes) {
   return true;
 }
 
+static bool takes_little_work(const tv_node *node) {
+  if (tv_node_is(node, "MatMul")) {
+    return tv_shape_dim(tv_value_shape(tv_node_input(node, 0)), -1).value <= MAX_RECIPE_PRODUCT_DEPTH;
+  }
+  const bool sums = (node->op->flags & (TV_OP_SPATIAL | TV_OP_SENSITIVE)) || tv_node_is(node, "Gemm") ||
+                    tv_node_is(node, "MatMulInteger") || tv_node_is(node, "QLinearMatMul");
+  return !sums || (node->op->flags & TV_OP_ELEMENTWISE);
+}
+
 static tv_status fold_constants(tv_node *node, size_t *allowance) {
   operands sizes = {0};
   if (!has_constant_inputs(node, &sizes) || !has_bounded_outputs(node, &sizes) ||
@@ -279,15 +305,16 @@ static tv_status fold_constants(tv_node *node, size_t *allowance) {
   }
   const bool lazy = node->output_count == 1 && sizes.output_bytes > TV_SMALL_CONSTANT_BYTES &&
                     !sizes.has_strings && sizes.depth <= MAX_RECIPE_DEPTH &&
-                    node->input_count <= MAX_RECIPE_INPUTS;
+                    node->input_count <= MAX_RECIPE_INPUTS && takes_little_work(node);
   // A lazy result takes its inputs' place. Any other stays in memory beside them.
   const size_t replaced = lazy ? sizes.input_bytes : 0;
   const size_t growth = sizes.output_bytes > replaced ? sizes.output_bytes - replaced : 0;
-  if (growth > *allowance || (growth > MAX_EXPANDED_BYTES && tv_node_is(node, "Expand"))) {
+  const size_t cost = growth + (lazy ? 0 : sizes.loaded_bytes / LOADED_BYTES_PER_BYTE);
+  if (cost > *allowance || (growth > MAX_EXPANDED_BYTES && tv_node_is(node, "Expand"))) {
     return TV_OK;
   }
-  *allowance -= growth;
-  return lazy ? fold_lazily(node, sizes.depth) : fold_now(node);
+  *allowance -= cost;
+  return lazy ? fold_lazily(node, sizes.depth) : fold_now(node, allowance);
 }
 
 tv_status tv_fold(tv_node *node, size_t *allowance) {

@@ -7,8 +7,8 @@
 #define TV_FOLD_GROWTH_BYTES ((size_t)512 << 20)
 
 // Removes an inferred node if its outputs are known before a run: as constants, or as symbolic values that a
-// shape plan settles. What the constants grow by comes out of `allowance`. A node whose kernel fails stays,
-// to fail if it is ever run.
+// shape plan settles. What the constants grow by comes out of `allowance`, and so does a charge for the work.
+// A node whose kernel fails stays, to fail if it is ever run.
 TV_MUST_USE tv_status tv_fold(tv_node *node, size_t *allowance);
 
 // Makes a value with no producer a constant. Small ones with equal contents get equal identities.

@@ -14,6 +14,11 @@ BUILD := build/c-tests/$(notdir $(lastword $(CC)))-$(TARGET)$(subst $(comma),-,$
 include $(BUILD)/flags.mk
 FLAGS += -Werror -Itests/c $(SANITIZE:%=-O1 -g1 -fno-omit-frame-pointer -fsanitize=% -fno-sanitize-recover=all) $(CFLAGS)
 
+ifneq ($(SANITIZE),)
+$(BUILD)/csrc/cpu/micro/%.o: FLAGS += -DTV_ROLLED_LOOPS -fno-sanitize-address-use-after-scope
+$(BUILD)/csrc/cpu/micro/%.o: FLAGS += -fno-sanitize=null,alignment,pointer-overflow,object-size
+endif
+
 ifeq ($(EMULATED),avx512)
 %_avx512.o: FLAGS += -mno-avx512f -isystem tests/c/emulated -DTV_AVX512_EMULATED
 %/micro.o %/dot.o: FLAGS += -DTV_AVX512_EMULATED

@@ -12,7 +12,9 @@
 
 // Goes before a loop of at most 32 turns whose count is constant. An array of vectors lives in registers only
 // if every loop over it is unrolled, which gcc does not do unasked at -O2.
-#ifdef __clang__
+#ifdef TV_ROLLED_LOOPS  // Under a sanitizer they would take minutes to compile.
+#define TV_UNROLL
+#elif defined(__clang__)
 #define TV_UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define TV_UNROLL _Pragma("GCC unroll 32")

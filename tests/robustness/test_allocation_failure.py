@@ -1,0 +1,116 @@
+"""Each allocation of a task fails in turn. The outcome is a LimitError or the right result, and no leak."""
+
+import contextlib
+import gc
+import itertools
+import os
+
+import numpy as np
+import pytest
+
+import tolva
+from tests.random_graphs.closeness import difference
+from tests.random_graphs.generate import generate
+from tests.runtime.small_models import long_loop, perceptron
+from tests.support import parse_model, random
+from tolva import _core, ops
+
+# Set it to a range, such as 0:500, for a longer search.
+SEEDS = range(*map(int, os.environ.get("TOLVA_FAILURE_SEEDS", "0:12").split(":")))
+
+
+def fail_each_allocation(task, live_blocks):
+    """`task` returns a list of arrays."""
+    expected = [array.copy() for array in task()]
+    blocks = live_blocks()
+    for count in itertools.count():
+        _core.fail_allocation(count)
+        try:
+            results = task()
+        except tolva.LimitError:
+            results = None
+        finally:
+            failed = _core.fail_allocation(-1) < 0
+        assert failed or results is not None
+        # What only saves time, such as a cache, may be done without.
+        for actual, wanted in zip(results or [], expected, strict=results is not None):
+            assert difference(actual, wanted, "float32") is None, f"after allocation {count} failed"
+        results = actual = None
+        gc.collect(0)
+        assert _core.live_blocks() == blocks or live_blocks() == blocks, f"allocation {count} leaks"
+        if not failed:
+            assert count > 0
+            return
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_while_a_random_graph_is_loaded_built_and_run(seed, live_blocks):
+    case = next(
+        case for case in map(generate, itertools.count(100 * seed)) if len(case.model.graph.node) < 14
+    )
+    source = case.model.SerializeToString()
+    context = tolva.Context(threads=1)
+    fail_each_allocation(lambda: list(tolva.Model(source, context).run(case.feed)), live_blocks)
+
+
+def with_options(tmp_path):
+    context = tolva.Context(threads=2, parallel=True, allocator=tolva.Allocator())
+    model = tolva.Model(perceptron(), context, precision={"MatMul_0": "float16"}, weights="int8")
+    model.resize({"x": (3, 8)})
+    assert model.plan.steps
+    assert model.profile([random(3, 8)], runs=1).steps
+    return list(model.run([random(3, 8)], ["a", "y"], before=lambda *_: None, after=lambda *_: None))
+
+
+def through_files(tmp_path):
+    tolva.load(perceptron()).save(tmp_path / "model.onnx")
+    tolva.convert(tmp_path / "model.onnx", tmp_path / "model.tolva")
+    assert len(list(tmp_path.iterdir())) == 2
+    return [tolva.Model(tmp_path / "model.tolva")(random(3, 8))[0]]
+
+
+def with_the_builder(tmp_path):
+    x = ops.Data("x", shape=["n", 4], dtype="float32")
+    graph = tolva.Graph("net", inputs=[x], outputs=[ops.Relu(x[:, 1:] * 2, name="y")])
+    assert graph.infer_shapes()["y"].shape == ("n", 3)
+    return [tolva.Model(graph.extract(["x"], ["y"]).to_onnx())(random(2, 4))]
+
+
+def with_a_state(tmp_path):
+    feed = {"x": random(1, 4), "past": random(0, 4)}
+    text = "present = Concat<axis=0>(past, x)  y = ReduceSum(present)"
+    state = tolva.Model(parse_model(text, feed, ["y", "present"], shapes={"past": ["n", 4]})).stateful()
+    state.run({"x": feed["x"]})
+    return [*state.copy().run({"x": feed["x"]}), state["past"]]
+
+
+def with_a_loop(tmp_path):
+    return [tolva.Model(long_loop())(np.array(3), np.float32([1]))]
+
+
+def with_sequences_and_strings(tmp_path):
+    feed = {"words": np.array(["a b", "c"], object)}
+    text = """
+        parts, counts = StringSplit(words)  s = SplitToSequence(parts)  joined = ConcatFromSequence<axis=0>(s)
+        twice = StringConcat(joined, joined)  y = RegexFullMatch<pattern="a+|c.">(twice)"""
+    return list(tolva.Model(parse_model(text, feed)).run(feed))
+
+
+@pytest.mark.parametrize(
+    "task",
+    [with_options, through_files, with_the_builder, with_a_state, with_a_loop, with_sequences_and_strings],
+)
+def test_in_the_rest_of_the_interface(task, tmp_path, live_blocks):
+    fail_each_allocation(lambda: task(tmp_path), live_blocks)
+
+
+@pytest.mark.parametrize("count", range(0, 60, 3))
+def test_a_model_works_after_a_run_that_ran_out(count):
+    model = tolva.Model(perceptron())
+    _core.fail_allocation(count)
+    try:
+        with contextlib.suppress(tolva.LimitError):
+            model(random(5, 8))
+    finally:
+        _core.fail_allocation(-1)
+    np.testing.assert_array_equal(model(random(5, 8))[0], tolva.Model(perceptron())(random(5, 8))[0])
