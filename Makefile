@@ -4,6 +4,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+comma := ,
 C_TESTS = $(MAKE) --no-print-directory -f tests/c/Makefile -j$(JOBS) --keep-going \
           $(if $(filter output-sync,$(.FEATURES)),--output-sync)
 
@@ -13,6 +14,7 @@ export OPENVINO_TELEMETRY_OPTOUT := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
 .PHONY: help demo demo-model test test-python test-c test-neon test-avx512-emulated test-models bench bench-decoding bench-architectures lint generated format clean
+.PHONY: sanitize sanitize-address sanitize-thread fuzz random-graphs
 
 help:
 	@grep -E '^[a-z-]+:.*## ' Makefile | awk -F ':.*## ' '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -63,6 +65,35 @@ test-neon: ## the C tests for 64-bit Arm, cross-compiled and run under QEMU
 
 test-avx512-emulated: ## the microkernels' C tests on the AVX-512 table, emulated with AVX2
 	@$(C_TESTS) EMULATED=avx512 ONLY=$(or $(ONLY),cpu/)
+
+# $(call sanitized,NAME,SANITIZERS,LIBRARY) builds a copy of the package, and starts a pytest that uses it. The
+# oracles throw C++ exceptions, which a sanitizer can follow only if their runtime is there from the start.
+sanitized = $(C_TESTS) SANITIZE=$(2) PYTHON=$(BIN)python PACKAGE=build/sanitize/$(1) package && \
+            PYTHONPATH=$(CURDIR)/build/sanitize/$(1) setarch --addr-no-randomize \
+            env LD_PRELOAD="$$($(CC) -print-file-name=$(3)) $$($(CC) -print-file-name=libstdc++.so.6)" \
+            $(BIN)python -m pytest --capture=sys
+
+sanitize: sanitize-address sanitize-thread ## the tests under ASan and UBSan, and those of threads under TSan
+
+sanitize-address: export ASAN_OPTIONS := allocator_may_return_null=1:malloc_context_size=8
+sanitize-address: export UBSAN_OPTIONS := print_stacktrace=1
+sanitize-address: $(call needs,test)
+	@$(C_TESTS) SANITIZE=address,undefined
+	@ASAN_OPTIONS=$$ASAN_OPTIONS:detect_leaks=0; $(call sanitized,address,address$(comma)undefined,libasan.so) $(ARGS)
+
+sanitize-thread: export TSAN_OPTIONS := halt_on_error=1:die_after_fork=0:allocator_may_return_null=1
+sanitize-thread: $(call needs,test)
+	@$(C_TESTS) SANITIZE=thread ONLY=threads RUNNER="setarch --addr-no-randomize"
+	@$(call sanitized,thread,thread,libtsan.so) tests/runtime/test_concurrency.py tests/robustness/test_soak.py
+
+fuzz: build/fuzz/seeds ## run each fuzzer for SECONDS=20; TARGETS="onnx container config model" picks some
+	@$(MAKE) --no-print-directory -f tests/fuzz/Makefile -j$(JOBS) --keep-going fuzz
+
+build/fuzz/seeds: | $(call needs,test)
+	$(BIN)python -m pytest -q -p tests.fuzz.seeds --seeds $@ tests/conformance tests/formats tests/ops tests/passes
+
+random-graphs: $(call needs,test) ## check many random graphs; ARGS="--count 50000" goes to it
+	$(BIN)python -m tests.random_graphs $(ARGS)
 
 test-models: $(call needs,test models) ## real models against ONNX Runtime; downloads and exports several gigabytes
 	$(BIN)python -m pytest tests/models -m "" $(ARGS)

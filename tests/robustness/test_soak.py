@@ -67,10 +67,12 @@ def test_a_thousand_rounds_of_build_run_fail_and_close(tmp_path, live_blocks):
 
     def work(rounds):
         for index in range(rounds):
-            with contextlib.suppress(tolva.ModelError, tolva.Stopped):
-                with tolva.Model(sources[index % len(sources)], tolva.Context(threads=2)) as model:
-                    model.run([x], ["a", "y"])
-                    model.run([x], after=stop)
+            with (
+                contextlib.suppress(tolva.ModelError, tolva.Stopped),
+                tolva.Model(sources[index % len(sources)], tolva.Context(threads=2)) as model,
+            ):
+                model.run([x], ["a", "y"])
+                model.run([x], after=stop)
 
     work(100)
     before = live_blocks(), references(source, x, x.dtype, stop, tolva.Model, tolva.Stopped), handles()
