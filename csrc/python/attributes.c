@@ -20,7 +20,7 @@ const char *tv_py_name_in(tv_region *region, PyObject *name) {
   const char *copy = tv_region_text(region, PyBytes_AsString(bytes), (size_t)PyBytes_Size(bytes));
   Py_DECREF(bytes);
   if (!copy) {
-    PyErr_NoMemory();
+    tv_py_no_memory();
   }
   return copy;
 }

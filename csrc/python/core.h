@@ -40,6 +40,8 @@ void tv_py_free_instance(PyObject *self);
 
 // Sets the exception that the status stands for, frees the status, and returns NULL.
 PyObject *tv_py_raise(tv_py_state *state, tv_status status);
+// Raises a LimitError and returns NULL, for code that has no state at hand.
+PyObject *tv_py_no_memory(void);
 
 // Returns 0 for success; otherwise raises and returns -1.
 static inline int tv_py_check(tv_py_state *state, tv_status status) {

@@ -101,7 +101,7 @@ static PyObject *register_adapter(PyObject *module, PyObject *arguments) {
   }
   python_adapter *self = adapter.context = tv_allocate(1, sizeof *self);
   if (!self) {
-    return PyErr_NoMemory();
+    return tv_py_no_memory();
   }
   self->adapt = (tv_py_callback){state, Py_NewRef(function)};
   if (tv_py_split_name(state, origin, &self->region, &adapter.origin.domain, &adapter.origin.name) < 0 ||

@@ -133,7 +133,7 @@ static PyObject *register_kernel(PyObject *module, PyObject *arguments) {
   tv_py_callback *callback = TV_REGION_NEW(&region, tv_py_callback, 1);
   if (!callback || add_kernel(PyModule_GetState(module), arguments, &region, callback) < 0) {
     tv_region_free(&region);
-    return callback ? NULL : PyErr_NoMemory();
+    return callback ? NULL : tv_py_no_memory();
   }
   // Registrations last for ever.
   Py_INCREF(callback->function);

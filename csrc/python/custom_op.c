@@ -114,7 +114,7 @@ static tv_status infer_in_python(tv_infer *infer) {
 static const tv_port *read_ports(tv_py_state *state, PyObject *list, tv_region *region) {
   tv_port *ports = TV_REGION_NEW(region, tv_port, PyList_Size(list) + 1);
   if (!ports) {
-    PyErr_NoMemory();
+    tv_py_no_memory();
   }
   for (Py_ssize_t index = 0; ports && index < PyList_Size(list); index++) {
     PyObject *name;
@@ -134,7 +134,7 @@ static const tv_port *read_ports(tv_py_state *state, PyObject *list, tv_region *
 static const tv_attribute_spec *read_specs(tv_py_state *state, PyObject *list, tv_region *region) {
   tv_attribute_spec *specs = TV_REGION_NEW(region, tv_attribute_spec, PyList_Size(list) + 1);
   if (!specs) {
-    PyErr_NoMemory();
+    tv_py_no_memory();
   }
   for (Py_ssize_t index = 0; specs && index < PyList_Size(list); index++) {
     PyObject *name;
@@ -180,7 +180,7 @@ static PyObject *register_op(PyObject *module, PyObject *arguments) {
   python_op *made = TV_REGION_NEW(&region, python_op, 1);
   if (!made || read_op(PyModule_GetState(module), arguments, &region, made) < 0) {
     tv_region_free(&region);
-    return made ? NULL : PyErr_NoMemory();
+    return made ? NULL : tv_py_no_memory();
   }
   // The prototype lasts for ever, and with it what it borrows.
   Py_INCREF(arguments);

@@ -59,6 +59,17 @@ PyObject *tv_py_raise(tv_py_state *state, tv_status status) {
   return NULL;
 }
 
+PyObject *tv_py_no_memory(void) {
+  PyObject *errors = PyImport_ImportModule("tolva._errors");
+  PyObject *type = errors ? PyObject_GetAttrString(errors, class_names[TV_LIMIT_ERROR]) : NULL;
+  if (type) {
+    PyErr_SetString(type, "out of memory");
+  }
+  Py_XDECREF(type);
+  Py_XDECREF(errors);
+  return NULL;
+}
+
 void tv_py_release_object(void *object) {
   PyGILState_STATE gil = PyGILState_Ensure();
   Py_DECREF((PyObject *)object);

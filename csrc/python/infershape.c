@@ -21,7 +21,7 @@ static PyObject *broadcast_in(tv_py_state *state, PyObject *tuple, bool conserva
   tv_shape *shapes = TV_REGION_NEW(region, tv_shape, count);
   const tv_shape **pointers = TV_REGION_NEW(region, const tv_shape *, count);
   if (!shapes || !pointers) {
-    return PyErr_NoMemory();
+    return tv_py_no_memory();
   }
   for (int index = 0; index < count; index++) {
     pointers[index] = &shapes[index];

@@ -11,7 +11,7 @@ static PyObject *dim_object(tv_dim dim) {
   }
   tv_text text = {0};
   tv_dim_print(dim, &text);
-  PyObject *object = text.failed ? PyErr_NoMemory() : tv_py_text(tv_text_get(&text));
+  PyObject *object = text.failed ? tv_py_no_memory() : tv_py_text(tv_text_get(&text));
   tv_text_free(&text);
   return object;
 }

@@ -38,6 +38,8 @@ def test_a_hundred_thousand_runs_with_changing_shapes_from_eight_threads(live_bl
     expected = [model(x)[1].tobytes() for x in feeds]
     assert_close(model(feeds[50])[1], logits_of(feeds[50]))
 
+    watched = [*feeds, feeds[0].dtype, model]
+
     def work(thread, runs):
         for index in range(runs):
             rows = index * (thread + 1) % len(feeds)
@@ -47,9 +49,9 @@ def test_a_hundred_thousand_runs_with_changing_shapes_from_eight_threads(live_bl
         runs = 1000 if SANITIZED else 100_000 // THREADS
         list(pool.map(work, range(THREADS), [runs // 10] * THREADS))
         memory, objects, blocks = resident_bytes(), sys.getallocatedblocks(), live_blocks()
-        counts = references(*feeds, feeds[0].dtype, model)
+        counts = references(*watched)
         list(pool.map(work, range(THREADS), [runs] * THREADS))
-        assert references(*feeds, feeds[0].dtype, model) == counts
+        assert references(*watched) == counts
         assert resident_bytes() - memory < MEMORY_SLACK
         assert sys.getallocatedblocks() - objects < 500
         assert live_blocks() < 1.2 * blocks + 200  # Which plans and frames are kept depends on timing.
