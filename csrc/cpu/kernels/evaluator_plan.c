@@ -68,6 +68,10 @@ static void find_passes(tv_evaluator *evaluator, const int *reader_counts) {
       move_count += simple;
     }
   }
+  // A term alone has a tighter loop.
+  for (tv_pass *pass = evaluator->passes; pass < evaluator->passes + evaluator->pass_count; pass++) {
+    pass->move_count = pass->move_count > 1 ? pass->move_count : 0;
+  }
 }
 
 // Inputs keep their buffers, whose contents may serve the next chunk too. A pass takes the first buffer that

@@ -6,6 +6,7 @@
 #include "cpu/kernels/families.h"
 #include "cpu/kernels/matmul_weights.h"
 #include "cpu/kernels/product.h"
+#include "cpu/micro/convert.h"
 #include "ops/fused.h"
 
 enum {
@@ -159,10 +160,10 @@ static void pack_chunk(const void *context, tv_span columns, float *packed) {
 
 static void run_slab(const matmul_job *job, tv_gemm gemm, int64_t task, float *widened) {
   const tv_span rows = tv_span_part(gemm.rows, TV_GEMM_ROW_UNIT, job->tasks, task);
-  const tv_dtype dtype = job->call->inputs[TV_FUSED_DATA]->dtype;
+  const tv_converter widen = job->micro->convert->find(job->call->inputs[TV_FUSED_DATA]->dtype, TV_FLOAT32);
   for (int64_t row = rows.first; row < rows.end; row++) {
-    job->micro->narrow->widen(dtype, (const uint16_t *)gemm.a + row * gemm.a_rows.stride,
-                              widened + (row - rows.first) * gemm.depth, gemm.depth);
+    widen(gemm.depth, (const uint16_t *)gemm.a + row * gemm.a_rows.stride,
+          widened + (row - rows.first) * gemm.depth);
   }
   gemm.rows = rows.end - rows.first;
   gemm.a = widened;

@@ -8,6 +8,7 @@
 #include <math.h>
 
 #include "base/checked.h"
+#include "cpu/micro/convert.h"
 #include "cpu/micro/narrow.h"
 #include "cpu/micro/reduce.h"
 #include "cpu/simd/compiler.h"
@@ -223,16 +224,16 @@ static void pool_halves(const pool_plan *plan, tv_reduce_windows row, int64_t *l
                         uint16_t *y) {
   const tv_micro *micro = tv_micro_get();
   const int64_t length = last_axis(plan)->input * plan->channels;
+  const tv_converter widen = micro->convert->find(input->dtype, TV_FLOAT32);
   float *widened = (float *)(lines + plan->line_count);
   for (int64_t line = 0; line < row.line_count; line++) {
-    micro->narrow->widen(input->dtype, (const uint16_t *)input->data + lines[line], widened + line * length,
-                         length);
+    widen(length, (const uint16_t *)input->data + lines[line], widened + line * length);
     lines[line] = line * length;
   }
   row.x = widened;
   row.y = widened + plan->line_count * length;
   micro->reduce->windows(&row);
-  micro->narrow->narrow(input->dtype, row.y, y, row.output_count * row.width);
+  micro->convert->find(TV_FLOAT32, input->dtype)(row.output_count * row.width, row.y, y);
 }
 
 static void pool_rows(void *context, int64_t begin, int64_t end, int worker) {

@@ -47,20 +47,42 @@ CONVERT_LOOP(int64_byte, uint64_t, uint8_t, x)
 CONVERT_LOOP(int64_int32, uint64_t, uint32_t, x)
 #undef CONVERT_LOOP
 
+TV_INLINE void convert_widen(tv_dtype dtype, int64_t count, const uint16_t *source, float *target) {
+  int64_t done = 0;
+  for (; done + CONVERT_GROUP <= count; done += CONVERT_GROUP) {
+    TV_UNROLL
+    for (int i = 0; i < CONVERT_GROUP; i += TV_VEC_WIDTH) {
+      tv_vec_store(target + done + i, narrow_load(dtype, source + done + i, TV_VEC_WIDTH));
+    }
+  }
+  narrow_widen(dtype, source + done, target + done, count - done);
+}
+
+TV_INLINE void convert_narrow(tv_dtype dtype, int64_t count, const float *source, uint16_t *target) {
+  int64_t done = 0;
+  for (; done + CONVERT_GROUP <= count; done += CONVERT_GROUP) {
+    TV_UNROLL
+    for (int i = 0; i < CONVERT_GROUP; i += TV_VEC_WIDTH) {
+      narrow_store(dtype, target + done + i, tv_vec_load(source + done + i), TV_VEC_WIDTH);
+    }
+  }
+  narrow_narrow(dtype, source + done, target + done, count - done);
+}
+
 static void convert_float16_float32(int64_t count, const void *restrict source, void *restrict target) {
-  narrow_widen(TV_FLOAT16, source, target, count);
+  convert_widen(TV_FLOAT16, count, source, target);
 }
 
 static void convert_bfloat16_float32(int64_t count, const void *restrict source, void *restrict target) {
-  narrow_widen(TV_BFLOAT16, source, target, count);
+  convert_widen(TV_BFLOAT16, count, source, target);
 }
 
 static void convert_float32_float16(int64_t count, const void *restrict source, void *restrict target) {
-  narrow_narrow(TV_FLOAT16, source, target, count);
+  convert_narrow(TV_FLOAT16, count, source, target);
 }
 
 static void convert_float32_bfloat16(int64_t count, const void *restrict source, void *restrict target) {
-  narrow_narrow(TV_BFLOAT16, source, target, count);
+  convert_narrow(TV_BFLOAT16, count, source, target);
 }
 
 // Every pair has float32 or int64, the types that formulas are computed in, on one side.
