@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnx import numpy_helper
 
 import tolva
 from benchmarks import samples
@@ -25,9 +26,9 @@ SIZES = {
     "bert_optimised": [{}, {"batch": 3, "length": 37, "padded": True}, {"batch": 1, "length": 5}],
 }
 # A model that magnifies rounding may differ from ONNX Runtime by this many times as much as ONNX Runtime
-# differs from itself: without its optimisations, or with the voice changed in its last bits.
+# differs from itself: without its optimisations, or with some weights changed in their last bits.
 SPREADS_ALLOWED = 4
-NUDGE = np.float32(1 + 1e-6)
+NUDGE = np.float32(3e-7)
 
 
 @pytest.mark.parametrize("name", SIZES)
@@ -61,12 +62,11 @@ def test_silero_vad_follows_a_stream():
     assert_outputs_match(listen(tolva.Model(case.model()).run, case.feed()), expected)
 
 
-def assert_within_spread(run_tolva, model, feed):
+def assert_within_spread(run_tolva, model, feed, nudged_models=()):
     """Returns both engines' first outputs."""
-    nudged = {name: value * NUDGE if name == "style" else value for name, value in feed.items()}
-    expected, *others = run_onnxruntime(model, [feed, nudged]) + run_onnxruntime(
-        model, [feed], optimise=False
-    )
+    (expected,) = run_onnxruntime(model, [feed])
+    others = run_onnxruntime(model, [feed], optimise=False)
+    others += [run_onnxruntime(nudged, [feed])[0] for nudged in nudged_models]
     (actual,) = run_tolva(model, [feed])
     for index, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         spread = max(relative_error(other[index], theirs) for other in others)
@@ -81,19 +81,48 @@ def test_piper_speaks_as_in_onnxruntime(run_tolva):
     assert_within_spread(run_tolva, case.model(), case.feed())
 
 
+def probe(model, names):
+    for name in names:
+        model.graph.output.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
+
+
+def pin_durations(model, feed):
+    """Gives each phoneme ONNX Runtime's whole number of frames, so that all runs' results have one length."""
+    (rounding,) = (node for node in model.graph.node if node.op_type == "Round")
+    probe(model, rounding.output)
+    frames = run_onnxruntime(model.SerializeToString(), [feed])[0][-1]
+    del model.graph.output[-1]
+    probe(model, rounding.input)
+    rounding.CopyFrom(
+        onnx.helper.make_node("Constant", [], rounding.output, value=numpy_helper.from_array(frames))
+    )
+
+
+def nudged(model):
+    """The model with the gains of its layer norms changed in their last bits."""
+    gains = {node.input[1] for node in model.graph.node if node.op_type == "LayerNormalization"}
+    generator = np.random.default_rng(0)
+    for tensor in model.graph.initializer:
+        if tensor.name in gains:
+            gain = numpy_helper.to_array(tensor)
+            changed = gain * (1 + NUDGE * generator.standard_normal(gain.shape, np.float32))
+            tensor.CopyFrom(numpy_helper.from_array(changed, tensor.name))
+    return model.SerializeToString()
+
+
 @pytest.mark.parametrize("name", ["kokoro", "kokoro_int8"])
 def test_kokoro_speaks_as_in_onnxruntime(name, run_tolva, tmp_path):
     """Its vocoder takes the phase of near-silent frequencies, so no two runs' waveforms are alike.
 
-    The values that are upsampled on the way there are steadier, and are compared too.
+    The durations, and the values that are upsampled on the way there, are steadier, and are compared too. In
+    the quantised model one value that rounds the other way moves even those by several percent.
     """
     case = REAL_MODELS[name]
     model = onnx.load(case.model())
-    upsampled = [node.input[0] for node in model.graph.node if node.op_type == "ConvTranspose"]
-    for value in upsampled:
-        model.graph.output.append(onnx.helper.make_tensor_value_info(value, onnx.TensorProto.FLOAT, None))
+    pin_durations(model, case.feed())
+    probe(model, [node.input[0] for node in model.graph.node if node.op_type == "ConvTranspose"])
     path = tmp_path / "probed.onnx"
     onnx.save(model, path)
-    ours, theirs = assert_within_spread(run_tolva, path, case.feed())
+    ours, theirs = assert_within_spread(run_tolva, path, case.feed(), [nudged(model)])
     assert 0.5 < ours.std() / theirs.std() < 2
     path.unlink()
