@@ -3,16 +3,17 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "cpu/kernels/gemm.h"
 #include "cpu/kernels/quantize.h"
+#include "cpu/simd/compiler.h"
 
 enum {
   TASKS_PER_THREAD = 4,           // So that a thread that is held up can be helped.
-  MIN_TASK_MULTIPLIES = 1 << 19,  // A microsecond or two, against the cost of handing out a task.
+  MIN_TASK_MULTIPLIES = 1 << 20,  // A few microseconds, against the cost of handing out a task.
   OUTPUT_COST = 32,               // Rescaling a sum, in multiplies.
   DEPTHWISE_TAP_COST = 8,
-  STREAM_ROWS = 8,  // Reading a weight from memory takes about as long as this many multiplies.
-  ROW_UNIT = 12,    // Whole tiles on every instruction set.
+  STREAM_ROWS = 8,         // Reading a weight from memory takes about as long as this many multiplies.
+  LEAST_BAND_PIXELS = 96,  // Every band pays again for each panel's terms.
+  ROW_UNIT = 12,           // Whole tiles on every instruction set.
 };
 
 typedef struct conv_job {
@@ -51,7 +52,7 @@ static void find_terms(const conv_job *job, const uint8_t *panel, int64_t output
                        column_terms *terms) {
   const tv_integer_operands *operands = job->operands;
   const tv_integer_filter *filter = &job->conv->filter;
-  const uint32_t *weight_sums = (const uint32_t *)(panel + filter->sums_offset);
+  const uint32_t *weight_sums = (const uint32_t *)panel;
   const uint32_t x_zero_point = (uint32_t)(job->x_zero_point - (filter->depthwise ? 0 : job->dot->a_offset));
   const uint32_t per_zero_point = (uint32_t)job->x_zero_point * (uint32_t)(filter->taps * filter->inputs);
   for (int64_t column = 0; column < columns; column++) {
@@ -89,7 +90,7 @@ static void find_terms(const conv_job *job, const uint8_t *panel, int64_t output
     for (int i = 0; i < CHUNK; i++) {
       scales[i] = x_scale * scales[i] / unit;
     }
-    for (int i = 0; i < CHUNK; i++) {
+    for (int i = 0; operands->shifts != NULL && i < CHUNK; i++) {
       shifts[i] /= unit;
     }
   }
@@ -144,6 +145,18 @@ typedef struct band {
   int64_t summed_group;  // Whose sums those are.
 } band;
 
+// They are small, but have long left the cache.
+static void prefetch_terms(const tv_integer_operands *operands, int64_t output) {
+  const void *vectors[] = {operands->bias, operands->shifts,
+                           operands->w_scale_stride != 0 ? operands->w_scales : NULL};
+  for (size_t index = 0; index < TV_COUNT_OF(vectors); index++) {
+    for (size_t byte = 0; vectors[index] != NULL && byte < TV_DOT_COLUMNS * sizeof(float);
+         byte += TV_ALIGNMENT) {
+      tv_prefetch((uintptr_t)vectors[index] + (size_t)output * sizeof(float) + byte);
+    }
+  }
+}
+
 static void run_panel(const conv_job *job, band *part, int64_t index, bool more_follow, column_terms *terms) {
   const tv_integer_conv *conv = job->conv;
   const tv_integer_filter *filter = &conv->filter;
@@ -158,13 +171,14 @@ static void run_panel(const conv_job *job, band *part, int64_t index, bool more_
                         .segments = conv->segments,
                         .segment_count = filter->taps / filter->segment_taps,
                         .segment_length = filter->segment_taps * filter->inputs,
-                        .b = panel,
+                        .b = panel + filter->weights_offset,
                         .b_width = filter->width,
                         .columns = tv_min(filter->width, filter->outputs - column),
                         .large_steps = panel + filter->marks_offset,
                         .starts = terms->starts,
                         .sums = sums};
   find_terms(job, panel, output, block.columns, terms);
+  prefetch_terms(job->operands, output + block.columns);
   const bool corrects = job->asymmetric && !filter->depthwise;
   if (corrects && part->summed_group != group) {
     job->dot->sum_rows(&block, part->row_sums);
@@ -211,8 +225,10 @@ static void run_task(void *context, int64_t task, int worker) {
                .summed_group = -1};
   if (conv->staged) {
     uint8_t *staged = (uint8_t *)scratch + tv_round_up(part.pixels * (int64_t)sizeof(int32_t), TV_ALIGNMENT);
-    tv_integer_conv_stage(conv, part.x, (uint8_t)job->x_zero_point, rows.first, rows.end - rows.first,
-                          staged);
+    const int64_t width = conv->filter.width;
+    const tv_span own = {panels.first * width, tv_min(panels.end * width, conv->channels)};
+    tv_integer_conv_stage(conv, part.x, (uint8_t)job->x_zero_point, rows,
+                          conv->filter.depthwise ? own : (tv_span){0, conv->channels}, staged);
     part.x = staged;
   } else {
     part.x += rows.first * axis->stride * conv->strides[0];
@@ -242,8 +258,10 @@ static void choose_split(conv_job *job, int threads) {
   const int64_t wanted =
       (int64_t)fmin(multiplies / MIN_TASK_MULTIPLIES, threads > 1 ? threads * TASKS_PER_THREAD : 1);
   const int64_t tasks = tv_max(even_parts(wanted, threads) / conv->samples, 1);
-  if (pixels * ((double)conv->channels + outputs) > outputs * depth) {
-    job->bands = tv_max(even_parts(tv_min(tasks, units), threads), least_bands);
+  const int64_t worthwhile =
+      tv_clamp(conv->window.axes[0].output * conv->row_pixels / LEAST_BAND_PIXELS, 1, units);
+  if (worthwhile > 1 && pixels * ((double)conv->channels + outputs) > outputs * depth) {
+    job->bands = tv_max(even_parts(tv_min(tasks, worthwhile), threads), least_bands);
     job->panel_parts = tv_clamp(tasks / job->bands, 1, panels);
   } else {
     job->panel_parts = even_parts(tv_min(tasks, panels), threads);

@@ -6,6 +6,7 @@
 // first-level cache. The output is channels-last.
 #pragma once
 
+#include "cpu/kernels/gemm.h"
 #include "cpu/kernels/integer_filter.h"
 #include "cpu/micro/quantize.h"
 #include "ops/window.h"
@@ -55,7 +56,7 @@ typedef struct tv_integer_operands {
   void *y;
   tv_dtype y_dtype;
   float y_scale;
-  float y_zero_point;
+  int32_t y_zero_point;
   float sum_scale;
   float sum_low;
   float sum_high;
@@ -69,6 +70,7 @@ typedef struct tv_integer_operands {
 
 void tv_integer_conv_run(const tv_integer_conv *conv, const tv_integer_operands *operands);
 
-// Copies the inputs under `rows` outputs from `first` on into `target`, padded with the zero point.
+// Copies the inputs under some rows of outputs, and of those some channels, into `target`, padded with the
+// zero point.
 void tv_integer_conv_stage(const tv_integer_conv *conv, const uint8_t *sample, uint8_t zero_point,
-                           int64_t first, int64_t rows, uint8_t *target);
+                           tv_span rows, tv_span channels, uint8_t *target);

@@ -6,6 +6,7 @@
 #include "cpu/kernels/integer_conv.h"
 
 enum {
+  COLOURS = 3,
   BANDS_PER_CACHE = 6,    // A band's input leaves most of the second-level cache to weights and results.
   MAX_BAND_PIXELS = 768,  // Keeps the table of offsets small.
 };
@@ -140,48 +141,91 @@ static void copy_flipped(uint8_t *restrict target, const uint8_t *restrict sourc
   }
 }
 
-static void stage_pixels(const tv_integer_conv *conv, const uint8_t *source, int64_t pixels,
-                         uint8_t *target) {
+typedef struct staging {
+  const tv_integer_conv *conv;
+  tv_span channels;
+  uint8_t zero_point;
+} staging;
+
+static void copy_run(const tv_integer_conv *conv, uint8_t *target, const uint8_t *source, int64_t count) {
+  if (conv->x_is_signed) {
+    copy_flipped(target, source, count);
+  } else {
+    memcpy(target, source, (size_t)count);
+  }
+}
+
+static void interleave_colours(uint8_t *restrict target, const uint8_t *restrict source, int64_t plane,
+                               int64_t pixels, uint8_t flip) {
+  for (int64_t pixel = 0; pixel < pixels; pixel++, target += COLOURS) {
+    target[0] = source[pixel] ^ flip;
+    target[1] = source[pixel + plane] ^ flip;
+    target[2] = source[pixel + 2 * plane] ^ flip;
+  }
+}
+
+static void stage_pixels(const staging *job, const uint8_t *source, int64_t pixels, uint8_t *target) {
+  const tv_integer_conv *conv = job->conv;
   const int64_t channels = conv->channels;
+  const int64_t first = job->channels.first;
+  const int64_t count = job->channels.end - first;
   const int64_t stride = conv->x_strides[conv->window.rank - 1];
-  if (conv->channel_stride != 1 || stride != channels) {
-    const uint8_t flip = conv->x_is_signed ? 0x80 : 0;
-    for (int64_t channel = 0; channel < channels; channel++) {
+  const uint8_t flip = conv->x_is_signed ? 0x80 : 0;
+  if (conv->channel_stride == 1 && stride == channels && count == channels) {
+    copy_run(conv, target, source, pixels * channels);
+  } else if (conv->channel_stride == 1) {
+    for (int64_t pixel = 0; pixel < pixels; pixel++) {
+      copy_run(conv, target + pixel * channels + first, source + pixel * stride + first, count);
+    }
+  } else if (channels == COLOURS && stride == 1) {
+    interleave_colours(target, source, conv->channel_stride, pixels, flip);
+  } else {
+    for (int64_t channel = first; channel < first + count; channel++) {
       const uint8_t *plane = source + channel * conv->channel_stride;
       for (int64_t pixel = 0; pixel < pixels; pixel++) {
         target[pixel * channels + channel] = plane[pixel * stride] ^ flip;
       }
     }
-  } else if (conv->x_is_signed) {
-    copy_flipped(target, source, pixels * channels);
-  } else {
-    memcpy(target, source, (size_t)(pixels * channels));
+  }
+}
+
+static void pad_pixels(const staging *job, uint8_t *target, int64_t bytes) {
+  const int64_t channels = job->conv->channels;
+  const int64_t count = job->channels.end - job->channels.first;
+  if (count == channels) {
+    memset(target, job->zero_point, (size_t)bytes);
+    return;
+  }
+  for (int64_t start = job->channels.first; start < bytes; start += channels) {
+    memset(target + start, job->zero_point, (size_t)count);
   }
 }
 
 // Stages `count` positions of an axis, from `start` on, which may lie in the padding.
-static void stage_axis(const tv_integer_conv *conv, int axis, int64_t start, int64_t count,
-                       const uint8_t *source, uint8_t zero_point, uint8_t *target) {
+static void stage_axis(const staging *job, int axis, int64_t start, int64_t count, const uint8_t *source,
+                       uint8_t *target) {
+  const tv_integer_conv *conv = job->conv;
   const int64_t stride = conv->strides[axis];
   const int64_t before = tv_clamp(-start, 0, count);
   const int64_t end = tv_clamp(conv->window.axes[axis].input - start, before, count);
-  memset(target, zero_point, (size_t)(before * stride));
-  memset(target + end * stride, zero_point, (size_t)((count - end) * stride));
-  for (int64_t position = before; position < end; position++) {
+  pad_pixels(job, target, before * stride);
+  pad_pixels(job, target + end * stride, (count - end) * stride);
+  for (int64_t position = before; position < end && conv->channels > 0; position++) {
     const uint8_t *line = source + (start + position) * conv->x_strides[axis];
     if (axis == conv->window.rank - 1) {
-      stage_pixels(conv, line, end - before, target + position * stride);
+      stage_pixels(job, line, end - before, target + position * stride);
       return;
     }
-    stage_axis(conv, axis + 1, -conv->window.axes[axis + 1].pad_begin, conv->spans[axis + 1], line,
-               zero_point, target + position * stride);
+    stage_axis(job, axis + 1, -conv->window.axes[axis + 1].pad_begin, conv->spans[axis + 1], line,
+               target + position * stride);
   }
 }
 
 void tv_integer_conv_stage(const tv_integer_conv *conv, const uint8_t *sample, uint8_t zero_point,
-                           int64_t first, int64_t rows, uint8_t *target) {
+                           tv_span rows, tv_span channels, uint8_t *target) {
   const tv_window_axis *axis = &conv->window.axes[0];
-  stage_axis(conv, 0, first * axis->stride - axis->pad_begin, span_of(axis, rows), sample, zero_point,
-             target);
-  memset(target + span_of(axis, rows) * conv->strides[0], 0, TV_DOT_OVERREAD);
+  const int64_t span = span_of(axis, rows.end - rows.first);
+  stage_axis(&(staging){conv, channels, zero_point}, 0, rows.first * axis->stride - axis->pad_begin, span,
+             sample, target);
+  memset(target + span * conv->strides[0], 0, TV_DOT_OVERREAD);
 }

@@ -18,8 +18,8 @@ void tv_integer_filter_settle(tv_integer_filter *filter) {
   filter->width =
       tv_min(filter->depthwise ? TV_DOT_COLUMNS : dot->panel_width, tv_round_up(filter->outputs, dot->lanes));
   filter->panels = tv_divide_up(filter->outputs, filter->width);
-  filter->sums_offset = filter->steps * filter->width * TV_DOT_STEP;
-  filter->marks_offset = filter->sums_offset + filter->width * (int64_t)sizeof(int32_t);
+  filter->weights_offset = tv_round_up(filter->width * (int64_t)sizeof(int32_t), TV_ALIGNMENT);
+  filter->marks_offset = filter->weights_offset + filter->steps * filter->width * TV_DOT_STEP;
   filter->panel_bytes = tv_round_up(filter->marks_offset + filter->steps, TV_ALIGNMENT);
 }
 
@@ -27,6 +27,7 @@ static void pack_column(const tv_integer_filter *filter, const uint8_t *source, 
                         uint8_t *panel) {
   const tv_integer_filter own = *filter;  // A copy, which the stores cannot alias.
   const uint8_t flip = own.is_unsigned ? 0x80 : 0;
+  uint8_t *weights = panel + own.weights_offset;
   uint32_t sum = 0;
   for (int64_t tap = 0; tap < own.taps; tap++) {
     size_t depth =
@@ -35,21 +36,21 @@ static void pack_column(const tv_integer_filter *filter, const uint8_t *source, 
       const int32_t weight = (source[input * own.input_stride + tap] ^ flip ^ 0x80) - 0x80;
       sum += (uint32_t)weight;
       if (own.depthwise) {
-        ((int32_t *)panel)[tap * own.width + column] = weight;
+        ((int32_t *)weights)[tap * own.width + column] = weight;
       } else {
-        panel[(depth / TV_DOT_STEP * (size_t)own.width + (size_t)column) * TV_DOT_STEP +
-              depth % TV_DOT_STEP] = (uint8_t)weight;
+        weights[(depth / TV_DOT_STEP * (size_t)own.width + (size_t)column) * TV_DOT_STEP +
+                depth % TV_DOT_STEP] = (uint8_t)weight;
       }
     }
   }
-  ((uint32_t *)(panel + own.sums_offset))[column] = sum;
+  ((uint32_t *)panel)[column] = sum;
 }
 
 // Two weights of opposite signs are always safe, and their sum is too small to be marked.
 static void mark_large_steps(const tv_integer_filter *filter, uint8_t *panel) {
   const int64_t step_bytes = filter->width * TV_DOT_STEP;
   for (int64_t step = 0; step < filter->steps; step++) {
-    const int8_t *weights = (const int8_t *)panel + step * step_bytes;
+    const int8_t *weights = (const int8_t *)panel + filter->weights_offset + step * step_bytes;
     bool large = false;
     for (int64_t i = 0; i < step_bytes; i += 2) {
       large |= (unsigned)(weights[i] + weights[i + 1] + LARGEST_SAFE_PAIR) > 2 * LARGEST_SAFE_PAIR;

@@ -1,6 +1,6 @@
 // Quantised weights, packed for cpu/micro/dot.h: group after group, and in each, panel after panel.
 //
-// A panel holds its weights, then each column's sum, then the marks of its large steps. Unsigned weights are
+// A panel holds each column's sum, then its weights, then the marks of its large steps. Unsigned weights are
 // stored 128 lower, and so must their zero points be.
 #pragma once
 
@@ -24,7 +24,7 @@ typedef struct tv_integer_filter {
   int64_t steps;
   int64_t width;
   int64_t panels;  // Of one group.
-  int64_t sums_offset;
+  int64_t weights_offset;
   int64_t marks_offset;
   int64_t panel_bytes;
 } tv_integer_filter;

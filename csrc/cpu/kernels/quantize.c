@@ -175,7 +175,7 @@ static void convert_on_vectors(const tv_call *call, int64_t index, run part) {
   load_parameters(call->inputs[SCALE_INPUT], part, 1, &scale);
   load_parameters(tv_call_input(call, ZERO_POINT_INPUT), part, 1, &zero_point);
   if (x->dtype == TV_FLOAT32) {
-    const tv_byte_range range = tv_quantized_range(y->dtype, (float)zero_point);
+    const tv_byte_range range = tv_quantized_range(y->dtype, (int32_t)zero_point);
     micro->quantize(element_at(x, index), part.count, (float)scale, &range, element_at(y, index));
   } else {
     micro->dequantize(element_at(x, index), x->dtype == TV_INT8, part.count, (float)scale, (float)zero_point,
@@ -244,7 +244,7 @@ static tv_status run_dynamic(const tv_call *call) {
     high = fmaxf(high, bounds[1]);
   }
   dynamic_job job = {.call = call, .scale = high > low ? (high - low) / UINT8_MAX : 1};
-  job.range = tv_quantized_range(TV_UINT8, rintf(fminf(fmaxf(-low / job.scale, 0), UINT8_MAX)));
+  job.range = tv_quantized_range(TV_UINT8, (int32_t)rintf(fminf(fmaxf(-low / job.scale, 0), UINT8_MAX)));
   if (tv_call_output(call, 0) != NULL) {
     tv_parallel_range(call->team, count, 1, quantize_range, &job);
   }

@@ -162,8 +162,16 @@ static const void *data_of(const tv_call *call, tv_quantized_role role) {
   return input_of(call, role) != NULL ? input_of(call, role)->data : NULL;
 }
 
-static float number_of(const tv_call *call, tv_quantized_role role, float fallback) {
-  return input_of(call, role) != NULL ? (float)tv_tensor_get_float(input_of(call, role), 0) : fallback;
+static float scale_of(const tv_call *call, tv_quantized_role role) {
+  return input_of(call, role) != NULL ? *(const float *)data_of(call, role) : 1;
+}
+
+static int32_t zero_point_of(const tv_call *call, tv_quantized_role role) {
+  const tv_tensor *tensor = input_of(call, role);
+  if (tensor == NULL) {
+    return 0;
+  }
+  return tensor->dtype == TV_INT8 ? *(const int8_t *)tensor->data : *(const uint8_t *)tensor->data;
 }
 
 static int64_t stride_of(const tv_call *call, tv_quantized_role role) {
@@ -173,8 +181,8 @@ static int64_t stride_of(const tv_call *call, tv_quantized_role role) {
 static tv_integer_operands gather_operands(const tv_call *call) {
   tv_integer_operands operands = ((const product_state *)call->state)->operands;
   operands.x = data_of(call, TV_QUANTIZED_X);
-  operands.x_zero_point = (int32_t)number_of(call, TV_QUANTIZED_X_ZERO_POINT, 0);
-  operands.x_scale = number_of(call, TV_QUANTIZED_X_SCALE, 1);
+  operands.x_zero_point = zero_point_of(call, TV_QUANTIZED_X_ZERO_POINT);
+  operands.x_scale = scale_of(call, TV_QUANTIZED_X_SCALE);
   operands.w_zero_points = data_of(call, TV_QUANTIZED_W_ZERO_POINT);
   operands.w_zero_point_stride = stride_of(call, TV_QUANTIZED_W_ZERO_POINT);
   operands.w_scales = data_of(call, TV_QUANTIZED_W_SCALE);
@@ -186,8 +194,8 @@ static tv_integer_operands gather_operands(const tv_call *call) {
       operands.residual != NULL ? input_of(call, TV_QUANTIZED_RESIDUAL)->dtype : TV_UNDEFINED;
   operands.y = call->outputs[0]->data;
   operands.y_dtype = call->outputs[0]->dtype;
-  operands.y_scale = number_of(call, TV_QUANTIZED_Y_SCALE, 1);
-  operands.y_zero_point = number_of(call, TV_QUANTIZED_Y_ZERO_POINT, 0);
+  operands.y_scale = scale_of(call, TV_QUANTIZED_Y_SCALE);
+  operands.y_zero_point = zero_point_of(call, TV_QUANTIZED_Y_ZERO_POINT);
   return operands;
 }
 

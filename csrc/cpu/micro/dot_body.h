@@ -15,7 +15,7 @@
 #include "cpu/micro/dot.h"
 #include "cpu/simd/compiler.h"
 
-enum { DOT_VECTOR_BYTES = sizeof(dot_vec), DOT_LINE_BYTES = 64, DOT_DEPTHWISE_ROWS = 8 };
+enum { DOT_VECTOR_BYTES = sizeof(dot_vec), DOT_LINE_BYTES = 64, DOT_DEPTHWISE_ROWS = 4 };
 
 TV_INLINE dot_vec dot_load(const void *source) {
   dot_vec vector;
@@ -114,37 +114,54 @@ static void dot_multiply(const tv_dot_block *block) {
   }
 }
 
-static void dot_depthwise(const tv_dot_block *given, const int32_t *zero_points) {
-  const tv_dot_block block = *given;  // A copy, which the stores cannot alias.
-  for (int64_t first = 0; first < block.row_count; first += DOT_DEPTHWISE_ROWS) {
+// A last tile repeats its first row in place of those that are missing.
+TV_INLINE void dot_depthwise_columns(int vectors, const tv_dot_block *block, int64_t column,
+                                     const int32_t *zero_points) {
+  const int64_t *const end = block->segments + block->segment_count;
+  for (int64_t first = 0; first < block->row_count; first += DOT_DEPTHWISE_ROWS) {
     const uint8_t *a[DOT_DEPTHWISE_ROWS];
+    dot_vec sums[DOT_DEPTHWISE_ROWS][DOT_TILE_VECTORS];
     TV_UNROLL
     for (int row = 0; row < DOT_DEPTHWISE_ROWS; row++) {
-      a[row] = block.a + block.rows[first + row < block.row_count ? first + row : first];
-    }
-    for (int64_t column = 0; column < block.columns; column += DOT_LANES) {
-      dot_vec sums[DOT_DEPTHWISE_ROWS];
+      a[row] = block->a + block->rows[first + row < block->row_count ? first + row : first] + column;
       TV_UNROLL
-      for (int row = 0; row < DOT_DEPTHWISE_ROWS; row++) {
-        sums[row] = dot_load(block.starts + column);
+      for (int v = 0; v < vectors; v++) {
+        sums[row][v] = dot_load(block->starts + column + v * DOT_LANES);
       }
-      const int32_t *b = (const int32_t *)block.b + column;
-      const dot_vec zero_point = dot_load(zero_points + column);
-      int64_t segment = 0;
-      do {
-        const dot_vec weights = dot_load(b) - zero_point;
-        int64_t offset = block.segments[segment] + column;
-        TV_OPAQUE(offset);
+    }
+    const int32_t *b = (const int32_t *)block->b + column;
+    const int64_t *segment = block->segments;
+    do {
+      TV_UNROLL
+      for (int v = 0; v < vectors; v++) {
+        const dot_vec weights = dot_load(b + v * DOT_LANES) - dot_load(zero_points + column + v * DOT_LANES);
         TV_UNROLL
         for (int row = 0; row < DOT_DEPTHWISE_ROWS; row++) {
-          sums[row] = dot_add_wide(sums[row], dot_widen(a[row] + offset), weights);
+          sums[row][v] = dot_add_wide(sums[row][v], dot_widen(a[row] + *segment + v * DOT_LANES), weights);
         }
-        b += block.b_width;
-      } while (++segment < block.segment_count);
-      TV_UNROLL
-      for (int row = 0; row < DOT_DEPTHWISE_ROWS; row++) {
-        dot_store(block.sums + (first + row) * TV_DOT_COLUMNS + column, sums[row]);
       }
+      b += block->b_width;
+    } while (++segment < end);
+    int32_t *target = block->sums + first * TV_DOT_COLUMNS + column;
+    TV_UNROLL
+    for (int row = 0; row < DOT_DEPTHWISE_ROWS; row++) {
+      TV_UNROLL
+      for (int v = 0; v < vectors; v++) {
+        dot_store(target + row * TV_DOT_COLUMNS + v * DOT_LANES, sums[row][v]);
+      }
+    }
+  }
+}
+
+static void dot_depthwise(const tv_dot_block *given, const int32_t *zero_points) {
+  const tv_dot_block block = *given;  // A copy, which the stores cannot alias.
+  int64_t column = 0;
+  TV_UNROLL
+  for (int power = 2; power >= 0; power--) {
+    const int vectors = 1 << power;
+    for (; vectors <= DOT_TILE_VECTORS && column + (vectors - 1) * DOT_LANES < block.columns;
+         column += vectors * DOT_LANES) {
+      dot_depthwise_columns(vectors, &block, column, zero_points);
     }
   }
 }

@@ -11,7 +11,7 @@
 typedef struct tv_byte_range {
   float low;
   float high;
-  float zero_point;
+  int32_t zero_point;
 } tv_byte_range;
 
 // Each sum becomes sum * scales[column] + shifts[column].

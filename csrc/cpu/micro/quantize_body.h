@@ -6,9 +6,6 @@
 #include "cpu/micro/quantize.h"
 #include "cpu/simd/vec.h"
 
-// Adding this rounds a small number to a whole one, which then stands in the lowest bits.
-#define QUANTIZE_ROUNDER 0x1.8p23F
-
 // The vectors of a row that are handled together, so that their factors stay in registers.
 enum { QUANTIZE_VECTORS = TV_VEC_REGISTERS / 8 };
 
@@ -36,14 +33,11 @@ TV_INLINE tv_vec quantize_load_bytes(const uint8_t *source, int64_t count, bool 
 
 TV_INLINE void quantize_store(uint8_t *target, tv_vec steps, tv_byte_range range, int64_t count) {
   steps = tv_vec_min(tv_vec_broadcast(range.high), tv_vec_max(tv_vec_broadcast(range.low), steps));
-  // The zero point comes after the rounding, which an odd one would otherwise change.
-  const tv_vec whole =
-      tv_vec_add(tv_vec_add(steps, tv_vec_broadcast(QUANTIZE_ROUNDER)), tv_vec_broadcast(range.zero_point));
   if (TV_LIKELY(count >= TV_VEC_WIDTH)) {
-    tv_vec_store_low_bytes(target, whole);
+    tv_vec_store_bytes(target, steps, range.zero_point);
   } else {
     uint8_t few[TV_VEC_WIDTH];
-    tv_vec_store_low_bytes(few, whole);
+    tv_vec_store_bytes(few, steps, range.zero_point);
     quantize_copy_few(target, few, count);
   }
 }

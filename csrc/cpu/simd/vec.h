@@ -14,7 +14,7 @@
 //   load_float16(p) load_bfloat16(p) load_int8(p)    widen TV_VEC_WIDTH elements, exactly
 //   load_field(p, shift, mask)                       word >> shift & mask, as a float; mask < 2^24
 //   load_uint8(p) load_int32(p)                      likewise; an int32 rounds to nearest even
-//   store_low_bytes(p, v)                            the lowest byte of each lane's bits
+//   store_bytes(p, v, n)                             the low byte of round(v) + n, for |v| below 2^22
 //   store_float16(p, v) store_bfloat16(p, v)         round to nearest even; a NaN stays a NaN
 //   add sub mul div sqrt abs neg                     as IEEE 754
 //   fma(a, b, c)               a * b + c; rounded once, except on the portable vectors

@@ -91,8 +91,9 @@ static inline tv_vec tv_vec_load_int32(const int32_t *source) {
   return _mm256_cvtepi32_ps(_mm256_loadu_si256((const __m256i *)source));
 }
 
-static inline void tv_vec_store_low_bytes(uint8_t *target, tv_vec x) {
-  __m256i fours = _mm256_shuffle_epi8(_mm256_castps_si256(x), _mm256_set1_epi32(0x0C080400));
+static inline void tv_vec_store_bytes(uint8_t *target, tv_vec x, int32_t offset) {
+  __m256i whole = _mm256_add_epi32(_mm256_cvtps_epi32(x), _mm256_set1_epi32(offset));
+  __m256i fours = _mm256_shuffle_epi8(whole, _mm256_set1_epi32(0x0C080400));
   _mm_storel_epi64((__m128i *)target,
                    _mm_unpacklo_epi32(_mm256_castsi256_si128(fours), _mm256_extracti128_si256(fours, 1)));
 }

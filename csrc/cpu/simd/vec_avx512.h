@@ -74,8 +74,9 @@ static inline tv_vec tv_vec_load_int32(const int32_t *source) {
   return _mm512_cvtepi32_ps(_mm512_loadu_epi32(source));
 }
 
-static inline void tv_vec_store_low_bytes(uint8_t *target, tv_vec x) {
-  _mm_storeu_si128((__m128i *)target, _mm512_cvtepi32_epi8(_mm512_castps_si512(x)));
+static inline void tv_vec_store_bytes(uint8_t *target, tv_vec x, int32_t offset) {
+  __m512i whole = _mm512_add_epi32(_mm512_cvtps_epi32(x), _mm512_set1_epi32(offset));
+  _mm_storeu_si128((__m128i *)target, _mm512_cvtepi32_epi8(whole));
 }
 
 static inline void tv_vec_store_float16(uint16_t *target, tv_vec x) {

@@ -82,8 +82,8 @@ static inline tv_vec tv_vec_load_int32(const int32_t *source) {
   return vcvtq_f32_s32(vld1q_s32(source));
 }
 
-static inline void tv_vec_store_low_bytes(uint8_t *target, tv_vec x) {
-  uint16x4_t halves = vmovn_u32(vreinterpretq_u32_f32(x));
+static inline void tv_vec_store_bytes(uint8_t *target, tv_vec x, int32_t offset) {
+  uint16x4_t halves = vmovn_u32(vreinterpretq_u32_s32(vaddq_s32(vcvtnq_s32_f32(x), vdupq_n_s32(offset))));
   uint32_t four = vget_lane_u32(vreinterpret_u32_u8(vmovn_u16(vcombine_u16(halves, halves))), 0);
   memcpy(target, &four, sizeof four);
 }

@@ -98,9 +98,11 @@ static inline tv_vec tv_vec_load_int32(const int32_t *source) {
   return (tv_vec){(float)source[0], (float)source[1], (float)source[2], (float)source[3]};
 }
 
-static inline void tv_vec_store_low_bytes(uint8_t *target, tv_vec x) {
+static inline void tv_vec_store_bytes(uint8_t *target, tv_vec x, int32_t offset) {
+  // The sum rounds to a whole number, which then stands in the lowest bits.
+  tv_vec_bits whole = (tv_vec_bits)(x + 0x1.8p23F) + (uint32_t)offset;
   for (int i = 0; i < TV_VEC_WIDTH; i++) {
-    target[i] = (uint8_t)((tv_vec_bits)x)[i];
+    target[i] = (uint8_t)whole[i];
   }
 }
 

@@ -68,6 +68,7 @@ LANES(mask_blend_ps, (__mmask16 k, __m512 a, __m512 b), u, k >> i & 1 ? b.u[i] :
 LANES(cvtepi32_ps, (__m512 a), f, (float)(int32_t)a.u[i])
 LANES(cvtepi8_epi32, (__m128i a), u, (uint32_t)(emulated_half){.low = a}.i8[i])
 LANES(cvtepu8_epi32, (__m128i a), u, (uint8_t)(emulated_half){.low = a}.i8[i])
+LANES(cvtps_epi32, (__m512 a), u, (uint32_t)lrintf(a.f[i]))
 LANES(loadu_epi32, (const int32_t *p), u, (uint32_t)p[i])
 LANES(cvtepu16_epi32, (__m256i a), u, (emulated_half){a}.u16[i])
 LANES(cvtph_ps, (__m256i a), f, _cvtsh_ss((emulated_half){a}.u16[i]))
@@ -138,6 +139,7 @@ static inline float emulated_reduce(__m512 a, __m512 (*combine)(__m512, __m512))
 #define _mm512_cvtepi32_epi16(a) emulated_narrow(a, false)
 #define _mm512_cvtepi32_epi8 emulated_low_bytes
 #define _mm512_cvtepu8_epi32 emulated_cvtepu8_epi32
+#define _mm512_cvtps_epi32 emulated_cvtps_epi32
 #define _mm512_loadu_epi32 emulated_loadu_epi32
 #define _mm512_cvtepi32_ps emulated_cvtepi32_ps
 #define _mm512_cvtepi8_epi32 emulated_cvtepi8_epi32

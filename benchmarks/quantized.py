@@ -1,0 +1,133 @@
+"""Quantised networks: speed on files from ONNX Runtime's tool, and the error of that tool and of ours.
+
+python -m benchmarks.quantized speed [case ...]
+python -m benchmarks.quantized error [case ...]
+"""
+
+import argparse
+import logging
+import statistics
+import time
+
+import numpy as np
+import onnxruntime
+from onnxruntime import quantization
+
+import tolva
+from benchmarks import cache, engines, samples
+from benchmarks.cases import CASES, MINILM
+
+CALIBRATION_SAMPLES = 16
+PAUSE_SECONDS = 0.03  # Until the last engine's threads have stopped spinning.
+FORMS = {
+    "QDQ int8": {},
+    "QDQ uint8": {"activation_type": quantization.QuantType.QUInt8},
+    "operators": {
+        "activation_type": quantization.QuantType.QUInt8,
+        "quant_format": quantization.QuantFormat.QOperator,
+    },
+}
+LOADERS = {
+    "tolva": engines.load_tolva,
+    "onnxruntime": engines.load_onnxruntime,
+    "openvino": engines.load_openvino,
+}
+
+
+class Reader(quantization.CalibrationDataReader):
+    def __init__(self, feeds):
+        self.feeds = iter(feeds)
+
+    def get_next(self):
+        return next(self.feeds, None)
+
+
+def feeds_of(name):
+    """Some to calibrate on, and as many others to measure on."""
+    if name.startswith("minilm"):
+        rows = samples.tokens(MINILM, 2 * CALIBRATION_SAMPLES, 32)[:, None]
+        feeds = [
+            {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids} for ids in rows
+        ]
+    else:
+        feeds = [{"input": image} for image in samples.photographs(2 * CALIBRATION_SAMPLES)[:, None]]
+    return feeds[:CALIBRATION_SAMPLES], feeds[CALIBRATION_SAMPLES:]
+
+
+def peer_file(name, form):
+    """The case as ONNX Runtime's tool quantises it, per channel."""
+
+    def write(target):
+        if form == "dynamic":
+            quantization.quantize_dynamic(CASES[name].model(), target, per_channel=True)
+        else:
+            reader = Reader(feeds_of(name)[0])
+            quantization.quantize_static(CASES[name].model(), target, reader, per_channel=True, **FORMS[form])
+
+    return str(cache.ensure(cache.folder("quantized") / f"{name} {form}.onnx", write))
+
+
+def time_in_turns(runs, rounds, seconds):
+    times = {engine: [] for engine in runs}
+    for _ in range(rounds):
+        for engine, run in runs.items():
+            time.sleep(PAUSE_SECONDS)
+            run()
+            end = time.perf_counter() + seconds
+            while (start := time.perf_counter()) < end:
+                run()
+                times[engine].append(time.perf_counter() - start)
+    return {engine: statistics.median(own) for engine, own in times.items()}
+
+
+def speed(name, options):
+    for form in FORMS:
+        runs = {}
+        for engine, load in LOADERS.items():
+            if (engine, form) != ("openvino", "operators"):  # It cannot read that form.
+                runs[engine] = load(peer_file(name, form), CASES[name].feed(), None, options.threads)
+        times = time_in_turns(runs, options.rounds, options.seconds)
+        best = min(seconds for engine, seconds in times.items() if engine != "tolva")
+        cells = "  ".join(f"{engine} {seconds * 1e3:.2f} ms" for engine, seconds in times.items())
+        print(f"{name:12} {form:10} {best / times['tolva']:.2f}x  {cells}")
+
+
+def error(name, options):
+    calibration, feeds = feeds_of(name)
+    source = CASES[name].model()
+
+    def outputs(model):
+        loaded = tolva.Model(model, tolva.Context(threads=options.threads))
+        return np.stack([loaded.run(feed)[0] for feed in feeds])
+
+    expected = outputs(source)
+    models = {
+        "onnxruntime static": lambda: peer_file(name, "QDQ uint8"),
+        "tolva static": lambda: tolva.quantize(source, calibration),
+        "tolva percentile": lambda: tolva.quantize(source, calibration, calibration="percentile"),
+        "tolva kl": lambda: tolva.quantize(source, calibration, calibration="kl"),
+        "onnxruntime dynamic": lambda: peer_file(name, "dynamic"),
+        "tolva dynamic": lambda: tolva.quantize(source),
+    }
+    for method, make in models.items():
+        distance = np.linalg.norm(outputs(make()) - expected) / np.linalg.norm(expected)
+        print(f"{name:12} {method:20} {distance:.4f}", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("measure", choices=["speed", "error"])
+    parser.add_argument("cases", nargs="*")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--seconds", type=float, default=0.1)
+    options = parser.parse_args()
+    logging.disable(logging.WARNING)
+    onnxruntime.set_default_logger_severity(3)
+    measure, usual = (speed, "mobilenetv2") if options.measure == "speed" else (error, "minilm_short")
+    for name in options.cases or ["resnet50", usual]:
+        measure(name, options)
+
+
+if __name__ == "__main__":
+    main()
