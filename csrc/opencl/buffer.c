@@ -95,7 +95,7 @@ tv_status tv_cl_upload(tv_cl_device *device, const tv_tensor *source, tv_tensor 
   TV_TRY(create_buffer(device, tv_tensor_bytes(source), source->data, &blob));
   *out_tensor = *source;
   out_tensor->storage = blob;
-  out_tensor->data = blob->data;
+  out_tensor->data = ORIGIN;
   out_tensor->device = &device->backend;
   return TV_OK;
 }

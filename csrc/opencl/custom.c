@@ -141,6 +141,7 @@ static tv_status enqueue(const built_kernel *built, const tv_tensor *operands, s
 
 // A user's kernel takes no offsets, so each operand gets a buffer of its own.
 static tv_status run_on_copies(const tv_call *call, tv_tensor *copies) {
+  const size_t count = (size_t)tv_tensor_count(call->outputs[0]);
   for (int index = 0; index < call->input_count + call->output_count; index++) {
     const bool is_input = index < call->input_count;
     const tv_tensor *operand = is_input ? call->inputs[index] : call->outputs[index - call->input_count];
@@ -152,7 +153,6 @@ static tv_status run_on_copies(const tv_call *call, tv_tensor *copies) {
       TV_TRY(is_input ? tv_transfer(NULL, operand, &copies[index], NULL) : TV_OK);
     }
   }
-  const size_t count = (size_t)tv_tensor_count(call->outputs[0]);
   TV_TRY(count > 0 ? enqueue(((const tv_user_state *)call->state)->instance, copies, count) : TV_OK);
   for (int output = 0; output < call->output_count; output++) {
     if (call->outputs[output] != NULL) {

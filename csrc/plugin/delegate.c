@@ -138,8 +138,8 @@ tolva_value tv_plugin_output_value(tolva_context *context, int32_t index) {
 
 const void *tv_plugin_partition_onnx(tolva_context *context, size_t *out_bytes) {
   const tv_graph *body = body_for(context, "partition_onnx");
-  if (body == NULL ||
-      tv_plugin_check(context, TV_ARRAY_PUSH_IN(&context->region, &context->held, NULL)) != TOLVA_OK) {
+  tv_status status = TV_ARRAY_PUSH_IN(&context->region, &context->held, NULL);
+  if (tv_plugin_check(context, status) != TOLVA_OK || body == NULL) {
     return NULL;
   }
   tv_blob **bytes = &context->held.items[context->held.count - 1];

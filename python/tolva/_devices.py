@@ -182,7 +182,9 @@ def checked(listed: object) -> list[Device | str]:
     """A context's `devices` argument as a list."""
     if listed is None:
         return []
-    entries = list(listed) if isinstance(listed, Iterable) and not isinstance(listed, str) else [listed]
+    entries: list[Any] = (
+        list(listed) if isinstance(listed, Iterable) and not isinstance(listed, str) else [listed]
+    )
     for entry in entries:
         if not (_is_name(entry) if isinstance(entry, str) else isinstance(entry, Device)):
             names = ", ".join(map(repr, _NAMED)) + ", or the name of a plugin's delegate"

@@ -53,7 +53,8 @@ class LimitError(Error, MemoryError):
     """Out of memory, or past a stated limit."""
 
 
-_CLASSES: dict[str, type[Error]] = {error.__name__: error for error in (Error, *Error.__subclasses__())}
+_KINDS: list[type[Error]] = [Error, *Error.__subclasses__()]
+_CLASSES = {error.__name__: error for error in _KINDS}
 for _error in _CLASSES.values():
     _error.__module__ = "tolva"
 

@@ -25,13 +25,13 @@ static tv_status prepare_lstm(tv_prepare *prepare) {
 }
 
 static tv_status resize_lstm(tv_resize *resize) {
+  const int64_t *x = resize->inputs[X]->dims;
+  const int64_t *r = resize->inputs[R]->dims;
   for (int input = 0; input < resize->input_count; input++) {
     if (resize->inputs[input] != NULL) {
       tv_tensor_set_order(resize->inputs[input], weight_order(resize->node, input));
     }
   }
-  const int64_t *x = resize->inputs[X]->dims;
-  const int64_t *r = resize->inputs[R]->dims;
   *(tv_cl_lstm_arguments *)resize->plan =
       (tv_cl_lstm_arguments){.steps = (int)x[0],
                              .batch = (int)x[1],
