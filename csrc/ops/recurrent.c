@@ -132,7 +132,7 @@ static tv_status infer_recurrent(tv_infer *infer) {
   {TV_MAYBE("hidden_size", INT)}, {TV_INT("layout", 0), .choices = "0|1", .since = 14}
 // clang-format on
 
-static const tv_string tanh_name = {4, "Tanh"};
+static const tv_string tanh_name = {4, {"Tanh"}};
 static const tv_string *const two_tanhs[] = {&tanh_name, &tanh_name};
 
 static const tv_op ops[] = {

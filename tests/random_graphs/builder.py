@@ -14,6 +14,8 @@ import onnx
 from onnx import defs, helper, numpy_helper, shape_inference
 
 MAX_ELEMENTS = 120_000
+# A few graphs are this many times larger, to pass the kernels' block sizes and the threads' thresholds.
+LARGE = 5
 IR_VERSION = 10
 SIBLINGS = [
     ("Add", "Sub", "Mul"),
@@ -64,6 +66,7 @@ class Builder(random.Random):
         self.opset = self.choice([11, 13, 13, 14, 17, 17, 18, 20, 21, 23, 24])
         self.float = np.dtype(self.choices(["float32", "float16", "float64"], [88, 7, 5])[0])
         self.empties = self.chance(0.06)
+        self.growth = LARGE if self.chance(0.04) else 1
         self.slip = 0.0
         self.nodes = []
         self.inputs = []
@@ -85,6 +88,7 @@ class Builder(random.Random):
         """Small, or beside a multiple of a vector's width."""
         if self.empties and self.chance(0.12):
             return 0
+        most *= self.growth if most >= 20 else 1
         near_vector = self.choice([4, 8, 16, 16, 32, 48, 64, 96, 128, 256]) + self.choice([-1, 0, 0, 0, 1])
         size = self.choice([1, self.randint(1, 5), self.randint(2, 12), self.randint(1, most), near_vector])
         return size if size <= most else self.randint(1, most)
@@ -103,7 +107,7 @@ class Builder(random.Random):
         return f"{prefix}{self.names}"
 
     def normal(self, shape, dtype=None, scale=1.0):
-        require(math.prod(shape) <= 4 * MAX_ELEMENTS)
+        require(math.prod(shape) <= 3 * MAX_ELEMENTS * self.growth)
         return np.asarray(self.numpy.standard_normal(shape) * scale).astype(dtype or self.float)
 
     def fed(self, array):
@@ -218,7 +222,8 @@ class Builder(random.Random):
             known = kind.HasField("shape") and all(dim.HasField("dim_value") for dim in kind.shape.dim)
             require(result is not None or known)
             shape = tuple(result) if result is not None else tuple(dim.dim_value for dim in kind.shape.dim)
-            require(len(shape) <= 6 and min(shape, default=0) >= 0 and math.prod(shape) <= MAX_ELEMENTS)
+            require(len(shape) <= 6 and min(shape, default=0) >= 0)
+            require(math.prod(shape) <= MAX_ELEMENTS * self.growth)
             made.append(Tensor(name, helper.tensor_dtype_to_np_dtype(kind.elem_type), shape))
         return made
 

@@ -6,6 +6,7 @@ import random
 import tempfile
 from pathlib import Path
 
+import numpy as np
 from onnx import TensorProto
 
 import tolva
@@ -78,6 +79,11 @@ class Trial:
     def hooked(self):
         self.assert_identical("hooked", self.optimized.run(self.case.feed, after=lambda *_: None))
 
+    def into_arrays(self):
+        out = {name: np.empty_like(array, order="F") for name, array in self.results.items()}
+        self.optimized.run({name: np.asarray(a, order="F") for name, a in self.case.feed.items()}, out=out)
+        self.assert_identical("into arrays", out.values())
+
     def pinned(self):
         model = tolva.Model(self.source, context(1), shapes={n: a.shape for n, a in self.case.feed.items()})
         self.assert_close("pinned", model.run(self.case.feed))
@@ -113,9 +119,11 @@ def check(case, counts, opencl=False):
     trial.assert_close("optimized", trial.results)
     trial.other_sizes()
     trial.threads()
-    ways = ["inner_outputs", "hooked", "pinned", "saved", "pickled", "converted", "narrowed"]
+    ways = ["inner_outputs", "hooked", "into_arrays", "pinned", "saved", "pickled", "converted", "narrowed"]
     for way in trial.random.sample(ways, 2) + ["on_opencl"] * opencl:
         getattr(trial, way)()
-    counts.update(f"step {s.type}" for s in trial.optimized.plan.steps if len(s.nodes) > 1)
+    written = {node.op_type for node in case.model.graph.node}
+    steps = trial.optimized.plan.steps
+    counts.update(f"step {step.type}" for step in steps if len(step.nodes) > 1 and step.type not in written)
     counts["graphs"] += 1
     counts["nodes"] += len(case.model.graph.node)

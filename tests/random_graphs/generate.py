@@ -6,10 +6,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from tests.random_graphs import operators, patterns
+from tests.random_graphs import operators, patterns, quantization
 from tests.random_graphs.builder import IR_VERSION, Builder
 
-WEIGHTS = [2.5 if recipe.__module__ == patterns.__name__ else 1 for recipe in operators.RECIPES]
+SHARES = {operators.__name__: 1, patterns.__name__: 2.5, quantization.__name__: 2}
+WEIGHTS = [SHARES[recipe.__module__] for recipe in operators.RECIPES]
 
 
 @dataclass

@@ -36,7 +36,7 @@ def activation(b, x):
             lambda: b.Clip(x, b.choice([None, 0.0, -1.0, 2.0]), b.choice([None, 6.0, 1.0])),
             lambda: b.Gelu(x, approximate=b.choice([None, "tanh"])),
             lambda: b.HardSigmoid(x, alpha=b.choice([None, 1 / 6, -0.3]), beta=b.choice([None, 0.25])),
-            lambda: b.PRelu(x, b.weights(b.choice([(), (1,), b.broadcastable(x)]), x)),
+            lambda: b.PRelu(x, b.weights(b.choice([(), (1,) * min(x.rank, 1), b.broadcastable(x)]), x)),
             lambda: b.node(
                 b.choice(["LeakyRelu", "Elu", "Selu", "Celu", "ThresholdedRelu", "Swish"]),
                 x,

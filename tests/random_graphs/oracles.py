@@ -34,24 +34,46 @@ def names_read(node):
     return {*node.input, *(name for body in bodies for inner in body.node for name in names_read(inner))}
 
 
+def alone(node, feed, results, opset):
+    model = make_model([node], feed, node.output, opset=opset)
+    for output, array in zip(model.graph.output, results, strict=True):
+        code = helper.np_dtype_to_tensor_dtype(array.dtype)
+        output.type.CopyFrom(helper.make_tensor_type_proto(code, None))
+    return model
+
+
+def single(array):
+    return array.astype(np.float32) if array.dtype.kind == "f" else array
+
+
+def opinions(node, feed, actual, opset):
+    """Who says what the results are, and in which precision at best."""
+    model = alone(node, feed, actual, opset)
+    yield "onnxruntime", ask("onnxruntime", model, feed), "float64"
+    if any(array.dtype in (np.float16, np.float64) for array in actual):  # It has few kernels for those.
+        narrow = {name: single(array) for name, array in feed.items()}
+        expected = ask("onnxruntime", alone(node, narrow, map(single, actual), opset), narrow)
+        cast = expected and [e.astype(a.dtype) for e, a in zip(expected, actual, strict=True)]
+        yield "onnxruntime in float32", cast, "float32"
+    expected = ask("onnx", model, feed)
+    if expected and node.op_type == "Loop" and expected[1].size == actual[1].size:
+        expected[1] = expected[1].reshape(actual[1].shape)  # It joins what it should stack.
+    yield "onnx", expected, "float64"
+
+
 def judge_node(node, values, opset, precision):
     """Complaints, none if an oracle agrees, or None if neither can tell."""
     feed = {name: values[name] for name in sorted(names_read(node)) if name in values}
-    model = make_model([node], feed, node.output, opset=opset)
     actual = [values[name] for name in node.output]
-    for output, array in zip(model.graph.output, actual, strict=True):
-        output.type.CopyFrom(
-            helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), None)
-        )
     complaints = []
-    for oracle in ("onnxruntime", "onnx"):
-        if (expected := ask(oracle, model, feed)) is None:
+    for oracle, expected, finest in opinions(node, feed, actual, opset):
+        if expected is None:
             continue
-        if node.op_type == "Loop" and expected[1].size == actual[1].size and oracle == "onnx":
-            expected[1] = expected[1].reshape(actual[1].shape)  # It joins what it should stack.
-        complaint = differences(actual, expected, precision) and differences(
-            actual, expected, precision, spreads(model, feed, None, actual, precision)
-        )
+        coarsest = min(precision, finest)
+        complaint = differences(actual, expected, coarsest)
+        if complaint:
+            spread = spreads(alone(node, feed, actual, opset), feed, None, actual, coarsest)
+            complaint = differences(actual, expected, coarsest, spread)
         if not complaint:
             return []
         complaints.append(f"{oracle}: {complaint}")

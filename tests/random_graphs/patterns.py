@@ -320,57 +320,54 @@ def lookup(b, x):
     return epilogue(b, y, -1)
 
 
-def quantized(b, x):
-    dtype = b.choice([np.uint8, np.uint8, np.int8])
-    scale = b.constant(b.choice([0.02, 0.05, 0.013]), np.float32)
-    zero = b.constant(b.choice([0, 128, 77]) if dtype == np.uint8 else b.choice([0, -128, 9]), dtype)
-    return b.DequantizeLinear(b.QuantizeLinear(x, scale, zero), b.usually(scale, 0.03), zero)
-
-
-def quantized_weights(b, shape, axis):
-    axis = b.usually(axis, 1 - axis)
-    channels = shape[axis : axis + 1] if b.chance(0.6) else ()
-    depth = max(math.prod(shape) // max(shape[axis], 1), 1)
-    scale = b.constant(b.numpy.uniform(0.5, 2, channels) / 74 / depth**0.5, np.float32)
-    dtype, low = b.usually((np.int8, -128), (np.uint8, 0))
-    zero = np.full(channels, b.usually(0, 5) + low + 128, dtype)
-    return b.DequantizeLinear(b.numpy.integers(low, low + 256, shape).astype(dtype), scale, zero, axis=axis)
-
-
 @recipe
-def statically_quantized(b, x):
-    require(x.dtype == np.float32 and x.rank > 0 and b.opset >= 13)
-    y = quantized(b, x)
+def joined_branches(b, x):
+    """Parts of a concatenation are made in place, if nothing else needs them there."""
+    x = operators.with_rank(b, x, 4, 20)
+    require(x.size > 0)
+    parts = [convolution(b, x, "pointwise")]
     for _ in range(b.randint(1, 3)):
-        require(y.rank > 0 and y.size > 0)
-        channels = b.size(70) or 1
-        kind = b.randrange(4)
-        if kind <= 1 and y.rank in (3, 4):
-            groups = b.choice([1, 1, y.shape[1]])
-            options = operators.window(b, y)
-            shape = (channels if groups == 1 else groups, y.shape[1] // groups, *options["kernel_shape"])
-            bias = b.weights(shape[:1], y) if b.chance(0.5) else None
-            y = b.Conv(y, quantized_weights(b, shape, 0), bias, group=groups, **options)
-        elif kind <= 1:
-            y = b.MatMul(y, quantized_weights(b, (y.shape[-1], channels), 1))
+        source = b.choice([x, *parts])
+        require(source.rank == 4)
+        same = {"kernel_shape": [3, 3], "pads": [1] * 4}
+        depth = source.shape[1]
+        kind = b.randrange(6)
+        if kind == 0:
+            y = b.node(b.choice(["MaxPool", "AveragePool"]), source, **same)
+        elif kind == 1:
+            y = b.Conv(source, b.weights((depth, 1, 3, 3), x, 0.3), group=depth, **same)
         elif kind == 2:
-            y = b.node(b.choice(["Add", "Mul"]), y, quantized(b, b.operand(y)))
+            y = b.Conv(source, b.weights((b.size(40) or 1, depth, 3, 3), x, (9 * depth) ** -0.5), **same)
+        elif kind == 3 and min(source.shape[2:]) > 1:
+            y = b.Resize(b.MaxPool(source, kernel_shape=[2, 2], strides=[2, 2]), sizes=source.shape)
         else:
-            y = b.choice([operators.pooling, operators.transpose, operators.concat, activation])(b, y)
-        y = quantized(b, b.Relu(y) if b.chance(0.3) else y)
-    return y
+            y = convolution(b, source, "pointwise") if kind == 4 else source
+        parts.append((b.attempt(any_activation, y) or y) if b.chance(0.5) else y)
+    b.shuffle(parts)
+    b.exposed += [b.Neg(part) for part in parts if b.chance(0.1)]
+    return b.Concat(*parts, axis=1)
 
 
 @recipe
-def dynamically_quantized(b, x):
-    require(x.dtype == np.float32 and x.rank >= 2 and x.size > 0)
-    columns = b.size(70) or 1
-    channels = b.choice([(), (columns,)])
-    codes, scale, zero = b.DynamicQuantizeLinear(x, outputs=3)
-    dtype, low = b.choice([(np.int8, -128), (np.uint8, 0)])
-    weights = b.numpy.integers(low, low + 256, (x.shape[-1], columns)).astype(dtype)
-    offsets = np.full(channels, low + 128 + b.choice([0, 0, 3]), dtype)
-    sums = b.Cast(b.MatMulInteger(codes, weights, b.usually(zero, None), offsets), to=x.code)
-    factor = b.constant(b.numpy.uniform(0.5, 2, channels) / 74 / x.shape[-1] ** 0.5, np.float32)
-    y = b.Mul(sums, b.Mul(scale, factor))
-    return epilogue(b, y, -1) if b.chance(0.6) else y
+def twins(b, x):
+    """Nodes that are the same, or nearly so, and may be merged."""
+    kind, state = b.choice(operators.RECIPES[:12]), b.getstate()
+    b.exposed.append(kind(b, x))
+    if b.chance(0.5):
+        b.setstate(state)
+    return kind(b, x)
+
+
+@recipe
+def attention_operator(b, x):
+    batch, shared, length, depth = b.size(2) or 1, b.randint(1, 3), b.size(40) or 1, b.size(48) or 1
+    heads, keys, past = shared * b.choice([1, 1, 3]), b.choice([length, b.size(70) or 1]), b.size(40)
+    sizes = [(heads, length), (shared, keys), (shared, keys), (shared, past), (shared, past)]
+    query, key, value, *cache = [b.fed(b.normal((batch, *pair, depth), x.dtype)) for pair in sizes]
+    cache = cache if b.chance(0.4) else []
+    mask = b.normal((length, keys + past * bool(cache)), x.dtype)
+    mask = b.choice([None, mask, (mask > -1) | (np.arange(mask.shape[1]) == 0)])
+    options = {"is_causal": int(keys == length and b.chance(0.5)), "scale": b.choice([None, 0.2])}
+    y = b.Attention(query, key, value, mask, *cache, outputs=3 if cache else 1, **options)
+    b.exposed += y[1:] if cache else []
+    return y[0] if cache else y
