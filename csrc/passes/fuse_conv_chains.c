@@ -112,9 +112,17 @@ static bool read_member(tv_node *node, member *out_member) {
   return pools ? read_window(node, NULL, &out_member->link) : read_convolution(out_member);
 }
 
+// Alone, such a node would have its whole tensors converted to float32 and back; a chain converts band by
+// band.
+static bool is_widened(const member *read) {
+  return tv_value_dtype(read->node->outputs[0]) != TV_FLOAT32 &&
+         (read->link.kind == TV_LINK_DEPTHWISE || read->link.kind == TV_LINK_MAX_POOL);
+}
+
 // A second window over each channel would multiply the lines that neighbouring bands both compute.
 static void extend(chain *found) {
-  bool has_channelwise = found->members[0].link.kind == TV_LINK_DEPTHWISE;
+  bool has_channelwise =
+      found->members[0].link.kind == TV_LINK_DEPTHWISE || found->members[0].link.kind == TV_LINK_MAX_POOL;
   for (; found->count < TV_CHAIN_MAX_LINKS; found->count++) {
     const member *last = &found->members[found->count - 1];
     member *next = &found->members[found->count];
@@ -185,7 +193,7 @@ static tv_status fuse(const chain *found) {
                     .like = found->members[0].node,
                     .output_count = mean != NULL ? 2 : 1};
   find_gate(&found->members[0], &draft);
-  if (found->count == 1 && mean == NULL && draft.inputs[TV_CHAIN_GATE] == NULL) {
+  if (found->count == 1 && mean == NULL && draft.inputs[TV_CHAIN_GATE] == NULL && !is_widened(last)) {
     return TV_OK;
   }
   for (ptrdiff_t index = 0; index < found->count; index++) {
@@ -208,7 +216,8 @@ static tv_status fuse(const chain *found) {
 tv_status tv_fuse_conv_chains(tv_graph *graph) {
   TV_FOR_EACH_NODE (node, graph) {
     chain found = {.count = 1};
-    if (read_member(node, &found.members[0]) && found.members[0].link.kind != TV_LINK_MAX_POOL) {
+    if (read_member(node, &found.members[0]) &&
+        (found.members[0].link.kind != TV_LINK_MAX_POOL || is_widened(&found.members[0]))) {
       extend(&found);
       TV_TRY(fuse(&found));
     }

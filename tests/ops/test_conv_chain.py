@@ -160,7 +160,8 @@ def test_an_image_smaller_than_a_window_is_refused():
 def test_chains_run_in_sixteen_bits(shape, dtype, tolerance):
     network = Network(*shape)
     stem = network.conv(network.depthwise(network.conv("x", 40, 3, 2)), 18)
-    outputs = network.block(100, excites=True), network.block(75), stem
+    alone = network.add("MaxPool<kernel_shape=[2,2]>", "x"), network.depthwise("x", 5)
+    outputs = network.block(100, excites=True), network.block(75), stem, *alone
     expected = [array.astype(dtype) for array in run_oracle(*network.model(*outputs))]
     check_model(*network.model(*outputs, dtype=dtype), expected=expected, tolerance=tolerance)
 

@@ -27,6 +27,8 @@ typedef struct piece {
   int64_t image;
   tv_span channels;  // of the stages that are sliced
   char *scratch;
+  const void *upcoming;  // the next band's input
+  int64_t upcoming_bytes;
   held_lines held[TV_CHAIN_MAX_STAGES + 1];  // the pass's input, and then each stage's output
 } piece;
 
@@ -52,22 +54,26 @@ static void run_pointwise(const piece *work, const tv_stage *stage, tv_span line
   const int64_t packing = format == TV_GEMM_BFLOAT16_PAIRS ? 2 : 1;
   const int64_t first_pixel = (work->image * stage->down.output + lines.first) * stage->along.output;
   const void *residual = stage->has_residual ? work->job->operands->residual : NULL;
-  const tv_gemm gemm = {.rows = (lines.end - lines.first) * stage->along.output,
-                        .columns = stage->outputs,
-                        .depth = stage->inputs / packing,
-                        .a = x.data,
-                        .a_rows = {x.stride / packing, NULL},
-                        .format = format,
-                        .fold = (int)stage->convolver->filter.fold,
-                        .b = stage->packed,
-                        .c_dtype = y.dtype,
-                        .c = y.data,
-                        .c_first_column = channels.first,
-                        .c_rows = {y.stride, NULL},
-                        .bias = stage->bias,
-                        .residual = tv_conv_advance(residual, first_pixel * stage->outputs, y.dtype),
-                        .residual_rows = {stage->outputs, NULL},
-                        .finish = &stage->finish};
+  tv_gemm gemm = {.rows = (lines.end - lines.first) * stage->along.output,
+                  .columns = stage->outputs,
+                  .depth = stage->inputs / packing,
+                  .a = x.data,
+                  .a_rows = {x.stride / packing, NULL},
+                  .format = format,
+                  .fold = (int)stage->convolver->filter.fold,
+                  .b = stage->packed,
+                  .c_dtype = y.dtype,
+                  .c = y.data,
+                  .c_first_column = channels.first,
+                  .c_rows = {y.stride, NULL},
+                  .bias = stage->bias,
+                  .residual = tv_conv_advance(residual, first_pixel * stage->outputs, y.dtype),
+                  .residual_rows = {stage->outputs, NULL},
+                  .finish = &stage->finish};
+  if (stage == work->job->pass->fetcher) {
+    gemm.upcoming = work->upcoming;
+    gemm.upcoming_bytes = work->upcoming_bytes;
+  }
   tv_gemm_run_columns(work->micro, &gemm, (tv_span){0, gemm.rows}, channels);
 }
 
@@ -140,6 +146,16 @@ static tv_span slide(held_lines *buffer, int64_t width, tv_span wanted) {
   return (tv_span){wanted.first + kept, wanted.end};
 }
 
+// Takes the next band to be as high as this one, whose first stage computes `lines`.
+static void look_ahead(piece *work, tv_span lines) {
+  const tv_stage *first = work->job->pass->stages;
+  const tv_pixels x = work->held[0].pixels;
+  const int64_t line = tv_stage_reach(first, lines).end;
+  const int64_t count = tv_min((lines.end - lines.first) * first->down.stride, first->down.input - line);
+  work->upcoming = line_of(&work->held[0], first->along.input, line).data;
+  work->upcoming_bytes = count * first->along.input * x.stride * tv_conv_element_bytes(x.dtype);
+}
+
 static void run_band(piece *work, tv_span band) {
   const tv_chain_pass *pass = work->job->pass;
   tv_span lines[TV_CHAIN_MAX_STAGES];
@@ -147,6 +163,9 @@ static void run_band(piece *work, tv_span band) {
   for (int index = pass->count - 1; index > 0; index--) {
     const tv_stage *stage = &pass->stages[index];
     lines[index - 1] = slide(&work->held[index], stage->along.input, tv_stage_reach(stage, lines[index]));
+  }
+  if (pass->fetcher != NULL) {
+    look_ahead(work, lines[0]);
   }
   for (int index = 0; index < pass->count; index++) {
     run_stage(work, index, lines[index]);

@@ -50,7 +50,8 @@ typedef struct tv_chain_pass {
   int64_t images;
   int first_sliced;  // the stage from which on the channels are independent, or `count` if threads cannot use
                      // that
-  int64_t band;      // lines of the last stage's output
+  const tv_stage *fetcher;  // the product during which the next band's input is prefetched, or NULL
+  int64_t band;             // lines of the last stage's output
   int64_t buffers[TV_CHAIN_MAX_STAGES];  // each stage's output, in bytes from the start of a thread's scratch
   int64_t y_offset;                      // unless it is the last pass: its output in the shared scratch
 } tv_chain_pass;

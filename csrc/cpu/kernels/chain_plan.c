@@ -4,10 +4,12 @@
 #include "cpu/kernels/chain.h"
 
 enum {
-  BANDS_PER_CACHE = 4,   // the rest of the second-level cache is for weights, and for the input and output
-  MIN_BAND_PIXELS = 96,  // each band reads all the weights
-  MAX_CUT_LINES = 64,    // an image with more gives every thread a band that is worth its halo
-  MAX_STEPS = 4,         // tasks in one part, unless it has more bands
+  BANDS_PER_CACHE = 2,  // the rest of the second-level cache is for weights and for the input
+  WEIGHTS_PER_CACHE = 4,
+  MIN_BAND_PIXELS = 96,   // each band reads all the weights
+  MAX_CUT_LINES = 64,     // an image with more gives every thread a band that is worth its halo
+  MIN_FETCHED_BANDS = 4,  // with fewer, the first band's wait for its weights matters more
+  MAX_STEPS = 4,          // tasks in one part, unless it has more bands
 };
 
 // In cycles of a core that multiplies two vectors in each.
@@ -96,6 +98,23 @@ static int find_first_sliced(const tv_chain_pass *pass) {
   return found;
 }
 
+// The longest product, if all the weights stay in the cache from band to band and so need no prefetching.
+static const tv_stage *find_fetcher(const tv_chain_pass *pass) {
+  const tv_stage *found = NULL;
+  int64_t weights = 0;
+  for (const tv_stage *stage = pass->stages; stage < pass->stages + pass->count; stage++) {
+    if (stage->kind == TV_STAGE_POINTWISE) {
+      weights += stage->convolver->packed_count * (int64_t)sizeof(float);
+      found =
+          found == NULL || stage->convolver->packed_count > found->convolver->packed_count ? stage : found;
+    }
+  }
+  const bool long_image = pass->stages[pass->count - 1].down.output > MIN_FETCHED_BANDS * pass->band;
+  const bool whole_lines = pass->stages->kind != TV_STAGE_DENSE || !pass->stages->convolver->filter.variant;
+  return weights <= (int64_t)tv_cpu_get()->l2_bytes / WEIGHTS_PER_CACHE && long_image && whole_lines ? found
+                                                                                                     : NULL;
+}
+
 static void plan_pass(tv_chain *chain, tv_chain_pass *pass, bool reads_x, bool writes_y) {
   bool flat = !(writes_y && chain->has_mean);
   for (int index = 0; index < pass->count; index++) {
@@ -107,6 +126,7 @@ static void plan_pass(tv_chain *chain, tv_chain_pass *pass, bool reads_x, bool w
   }
   pass->first_sliced = find_first_sliced(pass);
   chain->worker_scratch_bytes = tv_max(chain->worker_scratch_bytes, choose_band(chain->micro, pass));
+  pass->fetcher = find_fetcher(pass);
   if (!writes_y) {
     const tv_stage *last = &pass->stages[pass->count - 1];
     pass->y_offset = chain->scratch_bytes;

@@ -32,6 +32,10 @@ typedef struct stage_list {
   int count;
 } stage_list;
 
+static tv_tensor *optional_input(const tv_resize *resize, int index) {
+  return index < resize->input_count ? resize->inputs[index] : NULL;
+}
+
 static tv_conv_axis pointwise_axis(int64_t size) {
   return (tv_conv_axis){.input = size, .output = size, .kernel = 1, .stride = 1, .dilation = 1};
 }
@@ -119,7 +123,7 @@ static tv_status add_link(stage_list *list, int index) {
   if (link.kind != TV_LINK_MAX_POOL) {
     TV_TRY(plan_convolution(list, index, &window, &y, &stage));
   }
-  provide_dtype(list, stage.x_dtype, index == 0 && resize->inputs[TV_CHAIN_GATE] != NULL);
+  provide_dtype(list, stage.x_dtype, index == 0 && optional_input(resize, TV_CHAIN_GATE) != NULL);
   list->stages[list->count++] = stage;
   list->image = y;
   return TV_OK;
@@ -133,7 +137,7 @@ static void choose_layouts(tv_resize *resize, tv_dtype dtype) {
              x->strides[2] != x->dims[3] * x->strides[3]) {
     tv_tensor_set_order(x, tv_order_channels_last(4));
   }
-  tv_tensor *residual = resize->inputs[TV_CHAIN_RESIDUAL];
+  tv_tensor *residual = optional_input(resize, TV_CHAIN_RESIDUAL);
   if (residual != NULL) {
     tv_conv_require_channels_last(residual);
     residual->dtype = dtype;
@@ -155,7 +159,7 @@ static tv_status resize_chain(tv_resize *resize) {
     TV_TRY(add_link(&list, link));
   }
   provide_dtype(&list, list.dtype, false);
-  list.stages[list.count - 1].has_residual = resize->inputs[TV_CHAIN_RESIDUAL] != NULL;
+  list.stages[list.count - 1].has_residual = optional_input(resize, TV_CHAIN_RESIDUAL) != NULL;
 
   tv_chain *chain = resize->plan;
   *chain = (tv_chain){.micro = tv_micro_get(),
@@ -184,8 +188,8 @@ static void *data_of(const tv_tensor *tensor) {
 
 static tv_status run_chain(const tv_call *call) {
   tv_chain_run(call->plan, &(tv_chain_operands){.x = call->inputs[TV_CHAIN_DATA]->data,
-                                                .gate = data_of(call->inputs[TV_CHAIN_GATE]),
-                                                .residual = data_of(call->inputs[TV_CHAIN_RESIDUAL]),
+                                                .gate = data_of(tv_call_input(call, TV_CHAIN_GATE)),
+                                                .residual = data_of(tv_call_input(call, TV_CHAIN_RESIDUAL)),
                                                 .y = call->outputs[TV_CHAIN_RESULT]->data,
                                                 .mean = data_of(tv_call_output(call, TV_CHAIN_MEAN)),
                                                 .team = call->team,

@@ -142,6 +142,31 @@ static tv_gemm describe_product(const direct_job *job, const tv_box *box, int64_
   return gemm;
 }
 
+// Where a staged box is whole lines of an image, the next one's input is the lines that follow.
+static void look_ahead(const direct_job *job, const tv_box *box, tv_gemm *gemm) {
+  const tv_box_layout *layout = &job->layout;
+  const int axis = TV_BOX_AXES - 2;
+  const tv_conv_axis *down = &layout->axes[axis];
+  const int64_t weight_bytes = job->convolver->packed_count * (int64_t)sizeof(float);
+  if (box->pixels != box->size[axis] * layout->axes[axis + 1].output || job->convolver->filter.variant ||
+      down->x_stride <= 0 || weight_bytes > (int64_t)tv_cpu_get()->l2_bytes / BOXES_PER_CACHE ||
+      job->shares * job->convolver->conv.channels.groups > 1) {
+    return;
+  }
+  const int64_t last_output = box->first[axis] + box->size[axis] - 1;
+  const int64_t line = last_output * down->stride + (down->kernel - 1) * down->dilation + 1 - down->pad;
+  if (line >= 0 && line < down->input) {
+    int64_t offset = line * down->x_stride;
+    for (int outer = 0; outer < axis; outer++) {
+      offset += box->first[outer] * layout->axes[outer].x_stride *
+                (layout->axes[outer].output == layout->axes[outer].input);
+    }
+    gemm->upcoming = tv_conv_advance(job->operands->x, offset, layout->source_dtype);
+    gemm->upcoming_bytes = tv_min(box->size[axis] * down->stride, down->input - line) * down->x_stride *
+                           tv_conv_element_bytes(layout->source_dtype);
+  }
+}
+
 static staging *staging_of(const tv_conv_operands *operands, int worker) {
   return (staging *)(operands->scratch + (size_t)worker * operands->scratch_stride);
 }
@@ -177,6 +202,7 @@ static void run_task(void *context, int64_t task, int worker) {
         staged->group = source_group;
       }
       gemm.a = staged->input + (group - source_group) * layout->unit;
+      look_ahead(job, &box, &gemm);
     }
     tv_gemm_run_share(layout->micro, &gemm, by_groups ? 1 : job->shares, by_groups ? 0 : share);
   }

@@ -13,6 +13,8 @@ enum {
 static const double WEIGHT_BYTES_PER_CYCLE = 6;  // from main memory
 static const double TRANSFORM_CYCLES = 4;        // for a vector at one point, either way
 static const double TILE_CYCLES = 40;            // finding its pixels, either way
+static const double CONVERT_CYCLES =
+    6;  // for a vector of a 16-bit tensor, which the engine widens or narrows
 static const double PRODUCT_START_STEPS = 8;  // starting and storing a tile of the product, in steps of depth
 static const double REQUIRED_GAIN = 1.1;  // the direct method is more accurate, and its weights are smaller
 
@@ -60,7 +62,11 @@ static double tiling_cycles(const tv_convolver *convolver, const tv_winograd_til
                           tv_divide_up(channels->outputs, convolver->micro->width);
   const double per_tile =
       (double)(tiling->points * vectors) * TRANSFORM_CYCLES + (double)(tiling->outer_taps + 1) * TILE_CYCLES;
-  return product_cycles(convolver, TV_GEMM_FLOAT32, tiling->tile_count, tiling->points,
+  const double converting = tv_is_narrow(convolver->conv.dtype)
+                                ? (double)(tv_conv_pixels(&convolver->conv) * vectors) * CONVERT_CYCLES
+                                : 0;
+  return converting +
+         product_cycles(convolver, TV_GEMM_FLOAT32, tiling->tile_count, tiling->points,
                         tiling->outer_taps * channels->inputs) +
          (double)tiling->tile_count * per_tile;
 }

@@ -65,8 +65,10 @@ static tv_gemm_format choose_format(const tv_micro *micro, const tv_conv *conv) 
   if (conv->weight_dtype != TV_BFLOAT16) {
     return conv->weight_dtype == TV_FLOAT16 ? TV_GEMM_FLOAT16 : TV_GEMM_FLOAT32;
   }
-  bool paired = tv_gemm_has_pairs(micro) && conv->dtype == TV_BFLOAT16 && conv->x_channel_stride == 1 &&
-                conv->channels.inputs % 2 == 0;
+  bool paired =
+      tv_gemm_has_pairs(micro) && conv->dtype == TV_BFLOAT16 && conv->x_channel_stride == 1 &&
+      conv->channels.inputs % 2 == 0 &&
+      conv->channels.outputs * conv->channels.phases > micro->width / 4;  // folding beats pairs below that
   for (int axis = 0; axis < TV_CONV_AXES; axis++) {
     paired &= conv->axes[axis].x_stride % 2 == 0 || conv->axes[axis].input == 1;
   }

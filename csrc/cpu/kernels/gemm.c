@@ -61,6 +61,8 @@ typedef struct gemm_block {
   const float *residual;
   const tv_finish *finish;
   const void *next_b;
+  uintptr_t *upcoming;   // what is left of it
+  double upcoming_rate;  // its bytes for each multiply
 } gemm_block;
 
 // Runs `call`, whose rows and segments are set, on each panel. Its depth starts at `step`, and all passes
@@ -85,6 +87,12 @@ static void run_pass(const tv_micro *micro, const tv_gemm *gemm, const gemm_bloc
       call->next_b = locate_b(micro, gemm, panel, panel.first, step);
     } else {
       call->next_b = last ? block->next_b : locate_column(micro, gemm, columns.first, end_step);
+    }
+    if (block->upcoming_rate > 0) {
+      const int64_t multiplies = (call->end_row - call->first_row) * call->columns * (end_step - step);
+      call->next_b = (const void *)*block->upcoming;  // NOLINT(performance-no-int-to-ptr): only prefetched
+      call->next_bytes = (int64_t)((double)multiplies * block->upcoming_rate);
+      *block->upcoming += (uintptr_t)call->next_bytes;
     }
     micro->gemm->multiply(call);
   }
@@ -147,12 +155,14 @@ TV_NOINLINE void run_narrow_block(const tv_micro *micro, const tv_gemm *gemm, co
                       .a = gemm->a + (gemm->a_rows.offsets != NULL ? 0 : rows.first * gemm->a_rows.stride),
                       .a_rows = {gemm->a_rows.stride,
                                  gemm->a_rows.offsets != NULL ? gemm->a_rows.offsets + rows.first : NULL},
-                      .c = sums};
+                      .c = sums,
+                      .upcoming = whole->upcoming,
+                      .upcoming_rate = whole->upcoming_rate};
   while (block.columns.end < whole->columns.end) {
     const int64_t first = block.columns.end;
     block.columns =
         (tv_span){first, tv_min(tv_gemm_panel_around(micro, gemm->columns, first).end, whole->columns.end)};
-    block.c_rows.stride = tv_gemm_padded_width(micro, block.columns.end - first);
+    block.c_rows.stride = block.columns.end - first;
     block.next_b = block.columns.end < whole->columns.end ? locate_column(micro, gemm, block.columns.end, 0)
                                                           : whole->next_b;
     run_block(micro, gemm, &block);
@@ -199,6 +209,12 @@ void tv_gemm_run_columns(const tv_micro *micro, const tv_gemm *gemm, tv_span row
       .c_rows = gemm->c_rows,
       .residual = !narrow && gemm->residual != NULL ? gemm->residual + columns.first : NULL,
       .finish = gemm->finish != NULL && !tv_finish_is_none(gemm->finish) ? gemm->finish : NULL};
+  uintptr_t upcoming = (uintptr_t)gemm->upcoming;
+  if (gemm->upcoming_bytes > 0 && gemm->depth > 0) {
+    block.upcoming = &upcoming;
+    block.upcoming_rate = (double)gemm->upcoming_bytes /
+                          ((double)count * (double)((columns.end - columns.first) * gemm->depth));
+  }
   int64_t blocks = 1;
   if (gemm->fold > 1) {
     blocks = narrow ? tv_divide_up(count, MAX_BLOCK_ROWS) : 1;
@@ -218,7 +234,9 @@ void tv_gemm_run_columns(const tv_micro *micro, const tv_gemm *gemm, tv_span row
     block.rows = (tv_span){rows.first + part.first, rows.first + part.end};
     block.next_b = index + 1 < blocks ? locate_column(micro, gemm, columns.first, 0)
                                       : guess_next_b(micro, gemm, columns);
-    (narrow ? run_narrow_block : run_block)(micro, gemm, &block);
+    if (part.first < part.end) {
+      (narrow ? run_narrow_block : run_block)(micro, gemm, &block);
+    }
   }
 }
 

@@ -42,6 +42,11 @@ typedef struct tv_gemm {
   int64_t b_stride;
   const float *next_b;  // optional: the packed B that this thread will want next, to be prefetched
 
+  // Optional, for a B that stays in the cache anyway: what this thread will read after each call, to be
+  // prefetched in its place.
+  const void *upcoming;
+  int64_t upcoming_bytes;
+
   // If float16 or bfloat16, C and the residual hold that type, their maps count its elements, and there is no
   // accumulating. A result is rounded once, after the finish.
   tv_dtype c_dtype;

@@ -50,6 +50,9 @@ typedef struct tv_gemm_panel {
   int64_t b_stride;    // in elements
   const void *next_b;  // what the next call will read, fetched meanwhile; need not be readable
 
+  // If not zero, so many bytes are fetched from `next_b`, in place of as many as this call reads of B.
+  int64_t next_bytes;
+
   float *c;
   tv_row_map c_rows;
   bool accumulate;        // start from C, and not from the bias
@@ -58,6 +61,13 @@ typedef struct tv_gemm_panel {
   tv_row_map residual_rows;
   const tv_finish *finish;  // or NULL
 } tv_gemm_panel;
+
+// The bytes to fetch in each of so many steps. More than a line cannot be.
+static inline uintptr_t tv_gemm_prefetch_step(const tv_gemm_panel *panel, int64_t steps) {
+  const int64_t line_bytes = 64;
+  return (uintptr_t)(panel->next_bytes >= steps * line_bytes ? line_bytes
+                                                             : (panel->next_bytes + steps - 1) / steps);
+}
 
 typedef struct tv_micro_gemm {
   int tile_rows;      // rows multiplied at once

@@ -117,6 +117,20 @@ TV_INLINE void gemm_sum_as(gemm_state *state, gemm_sums sums, const float *const
   for (int64_t segment = 0; segment < panel->segment_count; segment++) {
     int64_t k = panel->segments[segment];
     const int64_t end = k + panel->segment_length;
+    // Where a row of B is one cache line or less, the loop's own instructions count, and one prefetch serves
+    // two rows.
+    if (format == TV_GEMM_FLOAT32 && rows > 3 && vectors * sizeof(tv_vec) <= GEMM_LINE_BYTES) {
+      for (; k + 2 <= end; k += 2) {
+        tv_prefetch(prefetch);
+        prefetch += 2 * state->prefetch_step;
+        gemm_step(sums, a, k, b, rows, vectors, format);
+        gemm_step(sums, a, k + 1, b + state->b_step, rows, vectors, format);
+        b += 2 * state->b_step;
+      }
+      if (k == end) {
+        continue;
+      }
+    }
     do {
       tv_prefetch(prefetch);
       prefetch += state->prefetch_step;
@@ -223,6 +237,12 @@ static gemm_tiles_function *const gemm_tiles_by_size[][GEMM_ROWS] = {
 };
 
 static void gemm_plan_prefetch(gemm_state *state, uint32_t tiles, uint32_t row_bytes) {
+  if (state->panel->next_bytes > 0) {
+    state->prefetch = (uintptr_t)state->panel->next_b;
+    state->prefetch_step = tv_gemm_prefetch_step(
+        state->panel, tiles * state->panel->segment_count * state->panel->segment_length);
+    return;
+  }
   if (tiles == 1) {
     // Nothing is read twice, so the panel is a stream: fetch a little ahead in it.
     state->prefetch = (uintptr_t)state->panel->b + GEMM_STREAM_AHEAD_BYTES;

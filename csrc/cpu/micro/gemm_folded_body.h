@@ -16,12 +16,21 @@ enum {
   FOLDED_VECTORS = TV_VEC_REGISTERS / 8 + 1
 };
 
+// What the blocks of one call share.
+typedef struct folded_state {
+  const tv_gemm_panel *panel;
+  uintptr_t prefetch;
+  uintptr_t prefetch_step;
+  float start[FOLDED_VECTORS * TV_VEC_WIDTH];  // the bias, in each column's first lane
+} folded_state;
+
 // Writes whole tiles and whole vectors, in order, so that each row covers what the one before wrote too much.
-TV_INLINE void folded_tiles(const tv_gemm_panel *panel, const float *start, int64_t first_row,
-                            int64_t end_row, float *target, int vectors, int fold) {
+TV_INLINE void folded_tiles(folded_state *state, int64_t first_row, int64_t end_row, float *target,
+                            int vectors, int fold) {
   if (vectors > FOLDED_VECTORS || fold > TV_VEC_WIDTH) {
     return;
   }
+  const tv_gemm_panel *panel = state->panel;
   const int rows = vectors == FOLDED_VECTORS ? FOLDED_WIDE_ROWS : FOLDED_ROWS;
   const int64_t lanes = (int64_t)panel->columns * fold;
   for (int64_t row = first_row; row < end_row; row += rows) {
@@ -32,14 +41,17 @@ TV_INLINE void folded_tiles(const tv_gemm_panel *panel, const float *start, int6
       a[r] = panel->a + tv_row_map_at(panel->a_rows, tv_min(row + r, end_row - 1));
       TV_UNROLL
       for (int64_t v = 0; v < vectors; v++) {
-        sums[r][v] = tv_vec_load(start + v * TV_VEC_WIDTH);
+        sums[r][v] = tv_vec_load(state->start + v * TV_VEC_WIDTH);
       }
     }
     const float *b = panel->b;
+    uintptr_t prefetch = state->prefetch;
     for (int64_t segment = 0; segment < panel->segment_count; segment++) {
       int64_t k = panel->segments[segment];
       const int64_t end = k + panel->segment_length;
       do {
+        tv_prefetch(prefetch);
+        prefetch += state->prefetch_step;
         tv_vec weights[FOLDED_VECTORS];
         TV_UNROLL
         for (int v = 0; v < vectors; v++, b += TV_VEC_WIDTH) {
@@ -56,6 +68,7 @@ TV_INLINE void folded_tiles(const tv_gemm_panel *panel, const float *start, int6
         k += fold;
       } while (k != end);
     }
+    state->prefetch = prefetch;
     TV_UNROLL
     for (int r = 0; r < rows; r++, target += lanes) {
       TV_UNROLL
@@ -66,10 +79,10 @@ TV_INLINE void folded_tiles(const tv_gemm_panel *panel, const float *start, int6
   }
 }
 
-#define FOLDED_TILES(vectors, fold)                                                             \
-  static void folded_##vectors##_by_##fold(const tv_gemm_panel *panel, const float *start,      \
-                                           int64_t first_row, int64_t end_row, float *target) { \
-    folded_tiles(panel, start, first_row, end_row, target, vectors, fold);                      \
+#define FOLDED_TILES(vectors, fold)                                                                 \
+  static void folded_##vectors##_by_##fold(folded_state *state, int64_t first_row, int64_t end_row, \
+                                           float *target) {                                         \
+    folded_tiles(state, first_row, end_row, target, vectors, fold);                                 \
   }
 #define FOLDED_NAME(vectors, fold) folded_##vectors##_by_##fold,
 #define FOLDED_EACH_WIDTH(X, fold) X(1, fold) X(2, fold) X(3, fold) X(4, fold) X(5, fold)
@@ -78,8 +91,7 @@ FOLDED_EACH_WIDTH(FOLDED_TILES, 2)
 FOLDED_EACH_WIDTH(FOLDED_TILES, 4)
 FOLDED_EACH_WIDTH(FOLDED_TILES, 8)
 
-typedef void folded_function(const tv_gemm_panel *panel, const float *start, int64_t first_row,
-                             int64_t end_row, float *target);
+typedef void folded_function(folded_state *state, int64_t first_row, int64_t end_row, float *target);
 
 static folded_function *const folded_by_size[][5] = {{FOLDED_EACH_WIDTH(FOLDED_NAME, 2)},
                                                      {FOLDED_EACH_WIDTH(FOLDED_NAME, 4)},
@@ -128,9 +140,12 @@ static void folded_store(const tv_gemm_panel *panel, const float *sums, int64_t 
 static void folded_multiply(const tv_gemm_panel *panel) {
   const int fold = panel->fold;
   folded_function *const run = folded_by_size[fold / 4][(panel->columns * fold - 1) / TV_VEC_WIDTH];
-  float start[FOLDED_VECTORS * TV_VEC_WIDTH] = {0};
+  folded_state state = {.panel = panel, .prefetch = (uintptr_t)panel->next_b};
+  const int64_t tiles = tv_divide_up(panel->end_row - panel->first_row, FOLDED_ROWS);
+  state.prefetch_step =
+      tv_gemm_prefetch_step(panel, tiles * panel->segment_count * panel->segment_length / fold);
   for (ptrdiff_t column = 0; column < panel->columns && panel->bias != NULL; column++) {
-    start[column * fold] = panel->bias[column];
+    state.start[column * fold] = panel->bias[column];
   }
   float low = -INFINITY;
   float high = INFINITY;
@@ -138,7 +153,7 @@ static void folded_multiply(const tv_gemm_panel *panel) {
   _Alignas(sizeof(tv_vec)) float sums[(FOLDED_BLOCK_ROWS + 2) * FOLDED_VECTORS * TV_VEC_WIDTH];
   for (int64_t row = panel->first_row; row < panel->end_row; row += FOLDED_BLOCK_ROWS) {
     const int64_t end = tv_min(row + FOLDED_BLOCK_ROWS, panel->end_row);
-    run(panel, start, row, end, sums);
+    run(&state, row, end, sums);
     folded_add_lanes(sums, (end - row) * panel->columns, fold);
     if (activates && panel->residual == NULL) {
       activation_finish(panel->finish, sums, 1, (end - row) * panel->columns, 0);

@@ -81,8 +81,31 @@ static void narrow_add_residual(const tv_narrow_block *block) {
   }
 }
 
+static bool narrow_is_dense(const tv_narrow_block *block, tv_row_map map) {
+  bool dense = map.offsets != NULL || map.stride == block->columns;
+  for (int64_t row = block->first_row + 1; map.offsets != NULL && row < block->end_row; row++) {
+    dense &= map.offsets[row] - map.offsets[row - 1] == block->columns;
+  }
+  return dense;
+}
+
+// Rows without gaps are one long row, which has only one partial vector.
+static tv_narrow_block narrow_join_rows(tv_narrow_block block) {
+  if (block.sum_stride == block.columns && narrow_is_dense(&block, block.y_rows) &&
+      (block.residual == NULL || narrow_is_dense(&block, block.residual_rows))) {
+    block.y += tv_row_map_at(block.y_rows, block.first_row);
+    block.residual =
+        block.residual != NULL ? block.residual + tv_row_map_at(block.residual_rows, block.first_row) : NULL;
+    block.y_rows = block.residual_rows = (tv_row_map){0, NULL};
+    block.columns *= block.end_row - block.first_row;
+    block.first_row = 0;
+    block.end_row = 1;
+  }
+  return block;
+}
+
 static void narrow_deliver(const tv_narrow_block *given) {
-  tv_narrow_block block = *given;
+  tv_narrow_block block = narrow_join_rows(*given);
   const int64_t rows = block.end_row - block.first_row;
   float low = -INFINITY;
   float high = INFINITY;

@@ -15,22 +15,42 @@ TV_INLINE tv_vec tv_vec_gelu_erf(tv_vec x) {
   return tv_vec_fma(half, tv_vec_erf(tv_vec_mul(x, tv_vec_broadcast(root_half))), half);
 }
 
-// x * sigmoid(rate * u). The argument is a rounded product anyway, so it is scaled straight to a power of
-// two, which takes half the multiplies of tv_vec_exp. Relative error below 4e-7 + 1.2e-7 |rate * u|.
-TV_INLINE tv_vec tv_vec_gate(tv_vec x, tv_vec u, float rate) {
-  const tv_vec one = tv_vec_broadcast(1.0F);
+enum { TV_VEC_GATES = TV_VEC_REGISTERS / 8 };
+
+// A statement for each of `count` vectors, whose result is pinned so that the compiler keeps this order.
+#define TV_VEC_EACH(target, value)    \
+  TV_UNROLL                           \
+  for (int i = 0; i < count; i++) {   \
+    (target)[i] = tv_vec_keep(value); \
+  }
+
+// x[i] *= sigmoid(rate * u[i]), for up to TV_VEC_GATES vectors. They go step by step together, since one
+// alone would wait on its own latency. The argument is a rounded product anyway, so it is scaled straight to
+// a power of two, which takes half the multiplies of tv_vec_exp. Relative error below 4e-7 + 1.2e-7 |rate *
+// u|.
+TV_INLINE void tv_vec_gates(tv_vec *x, const tv_vec *u, float rate, int count) {
+  static const float two_to_the[] = {1.326467765e-03F, 9.671551748e-03F, 5.550734215e-02F,
+                                     2.402224149e-01F, 6.931469771e-01F, 1.0F};
   const tv_vec rounder = tv_vec_broadcast(0x1.8p23F + 127);
-  const tv_vec power = tv_vec_clamp(tv_vec_mul(u, tv_vec_broadcast(rate * -1.442695041F)),
-                                    tv_vec_broadcast(-127.0F), tv_vec_broadcast(128.0F));
-  const tv_vec biased = tv_vec_add(power, rounder);
-  const tv_vec r = tv_vec_sub(power, tv_vec_sub(biased, rounder));
-  // 2^r in Estrin's order, because a loop of these waits on latency.
-  const tv_vec square = tv_vec_mul(r, r);
-  const tv_vec low = tv_vec_fma(r, tv_vec_broadcast(6.931469772e-01F), one);
-  const tv_vec middle = tv_vec_fma(r, tv_vec_broadcast(5.550733738e-02F), tv_vec_broadcast(2.402224208e-01F));
-  const tv_vec high = tv_vec_fma(r, tv_vec_broadcast(1.326472695e-03F), tv_vec_broadcast(9.671512648e-03F));
-  const tv_vec fraction = tv_vec_fma(tv_vec_fma(high, square, middle), square, low);
-  return tv_vec_div(x, tv_vec_fma(fraction, tv_vec_shift_to_exponent(biased), one));
+  tv_vec rest[TV_VEC_GATES];
+  tv_vec biased[TV_VEC_GATES];
+  tv_vec sum[TV_VEC_GATES];
+  TV_VEC_EACH(rest, tv_vec_mul(u[i], tv_vec_broadcast(rate * -1.442695041F)))
+  TV_VEC_EACH(rest, tv_vec_clamp(rest[i], tv_vec_broadcast(-127.0F), tv_vec_broadcast(128.0F)))
+  TV_VEC_EACH(biased, tv_vec_add(rest[i], rounder))
+  TV_VEC_EACH(rest, tv_vec_sub(rest[i], tv_vec_sub(biased[i], rounder)))
+  TV_VEC_EACH(sum, tv_vec_fma(rest[i], tv_vec_broadcast(two_to_the[0]), tv_vec_broadcast(two_to_the[1])))
+  TV_UNROLL
+  for (int term = 2; term < 6; term++) {
+    TV_VEC_EACH(sum, tv_vec_fma(sum[i], rest[i], tv_vec_broadcast(two_to_the[term])))
+  }
+  TV_VEC_EACH(sum, tv_vec_fma(sum[i], tv_vec_shift_to_exponent(biased[i]), tv_vec_broadcast(1.0F)))
+  TV_VEC_EACH(x, tv_vec_div(x[i], sum[i]))
+}
+
+TV_INLINE tv_vec tv_vec_gate(tv_vec x, tv_vec u, float rate) {
+  tv_vec_gates(&x, &u, rate, 1);
+  return x;
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u), which keeps its relative accuracy for negative x.
