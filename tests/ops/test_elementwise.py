@@ -274,3 +274,15 @@ def test_arithmetic_on_sizes_leaves_no_step(text):
         model = parse_model(nodes, feed, ["y"], constants, shapes={"x": ["n"]})
         steps = check_model(model, feed, expected=[np.exp(feed["x"])]).plan.steps
         assert {step.type for step in steps} <= {"Reshape", "Exp"}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int64])
+@pytest.mark.parametrize("width", [3, 40, 700])
+def test_results_go_straight_into_a_concatenation(width, dtype):
+    x, z = (9 * random(5, 61, width)).astype(dtype), (9 * random(width)).astype(dtype)
+    feed = {"x": x, "z": z}
+    model = parse_model("a = Sub(x, z)  b = Neg(x)  c = Concat<axis=2>(a, b)  y = Abs(c)", feed)
+    steps = check_model(
+        model, feed, expected=[np.abs(np.concatenate([x - z, -x], 2))], tolerance=0
+    ).plan.steps
+    assert [step.kernel for step in steps if step.type == "Concat"] == ["in place"]

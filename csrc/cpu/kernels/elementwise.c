@@ -21,10 +21,14 @@ static int list_operands(const tv_tensor *output, const tv_tensor *const *inputs
 static tv_status resize_walk(tv_resize *resize) {
   const tv_tensor *operands[TV_WALK_MAX_OPERANDS];
   tv_resize_elementwise(resize, resize->input_count);
+  const tv_tensor *output = resize->outputs[0];
+  if (output->rank > 0) {
+    tv_resize_allow_gaps(resize, tv_tensor_order(output).axes[output->rank - 1]);
+  }
   const int count = list_operands(resize->outputs[0], (const tv_tensor *const *)resize->inputs,
                                   resize->input_count, operands);
   tv_walk_init(resize->plan, operands, count);
-  for (int input = 0; input < resize->input_count; input++) {
+  for (int input = 0; resize->placements[0].mode != TV_PART && input < resize->input_count; input++) {
     tv_resize_may_overwrite(resize, 0, input);
   }
   return TV_OK;

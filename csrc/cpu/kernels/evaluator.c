@@ -115,11 +115,14 @@ static void apply_term(const job *all, const tv_term *term, const tv_operand *va
   }
 }
 
-static void compute_chunk(workspace *work, void *target, int64_t count) {
+// The output's rows are `pitch` elements apart.
+static void compute_chunk(workspace *work, char *target, int64_t rows, int64_t length, int64_t pitch) {
   const job *all = work->job;
   const tv_evaluator *evaluator = all->evaluator;
   const tv_formula *formula = &evaluator->formula;
-  const bool direct = all->dtypes[0] == evaluator->dtype;
+  const int64_t count = rows * length;
+  const bool contiguous = rows == 1 || pitch == length;
+  const bool direct = contiguous && all->dtypes[0] == evaluator->dtype;
   void *result = NULL;
   for (int index = 0; index < evaluator->pass_count; index++) {
     const tv_pass *pass = &evaluator->passes[index];
@@ -133,8 +136,14 @@ static void compute_chunk(workspace *work, void *target, int64_t count) {
     }
     work->values[value] = (tv_operand){result, -1};
   }
-  if (!direct) {
-    convert(all, count, evaluator->dtype, result, 1, all->dtypes[0], target);
+  if (!contiguous && all->dtypes[0] == evaluator->dtype) {
+    tv_copy_rows(rows, length, (size_t)all->size, result, (tv_copy_strides){length, 1}, target,
+                 (tv_copy_strides){pitch, 1});
+    return;
+  }
+  for (int64_t row = 0; !direct && row < (contiguous ? 1 : rows); row++) {
+    convert(all, contiguous ? count : length, evaluator->dtype, (char *)result + row * length * all->size, 1,
+            all->dtypes[0], target + row * pitch * all->walk->element_size[0]);
   }
 }
 
@@ -157,7 +166,8 @@ static void compute_block(void *context, const tv_walk_block *block) {
                                         block->strides[at]};
         work->values[at - 1] = provide_input(work, at - 1, source);
       }
-      compute_chunk(work, (char *)block->data[0] + (row * block->count + first) * sizes[0], rows * count);
+      const int64_t pitch = block->row_strides[0];
+      compute_chunk(work, (char *)block->data[0] + (row * pitch + first) * sizes[0], rows, count, pitch);
     }
   }
 }

@@ -33,7 +33,7 @@ typedef struct tv_evaluator {
 
 // Completes an evaluator whose formula is set.
 void tv_evaluator_init(tv_evaluator *evaluator, tv_dtype dtype);
-// `tensors` are the output, which is dense in some order, and then the formula's inputs, as in the walk.
+// `tensors` are the output, whose rows are dense, and then the formula's inputs, as in the walk.
 void tv_evaluator_run(const tv_evaluator *evaluator, const tv_walk *walk, const tv_tensor *const *tensors,
                       tv_team *team);
 
