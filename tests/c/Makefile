@@ -44,7 +44,9 @@ $(PROGRAMS): %: %.o $(BUILD)/libtolva.a
 # A copy of the Python package in PACKAGE, with an extension made of the same objects. PYTHON must have NumPy.
 BINDING := $(patsubst %.c,$(BUILD)/%.o,$(wildcard csrc/python/*.c))
 $(BINDING): FLAGS += $(PYTHON_FLAGS) $(HEADERS)
-HEADERS = $(shell $(PYTHON) -c 'import numpy, sysconfig as s; print("-isystem", s.get_path("include"), "-isystem", numpy.get_include())')
+ifdef PACKAGE
+HEADERS := $(shell $(PYTHON) -c 'import numpy, sysconfig as s; print("-isystem", s.get_path("include"), "-isystem", numpy.get_include())')
+endif
 .PHONY: package
 package: $(OBJECTS) $(BINDING)
 	@rm -rf $(PACKAGE)/tolva && mkdir -p $(PACKAGE) && cp -RL python/tolva $(PACKAGE) && rm -f $(PACKAGE)/tolva/*.so

@@ -56,7 +56,7 @@ def show(seed, opencl):
     graph = case.model.graph
     for value in graph.input:
         print(
-            onnx.printer.to_text(value),
+            onnx.helper.printable_value_info(value),
             case.feed[value.name].shape,
             [f[value.name].shape for f in case.other_feeds],
         )
