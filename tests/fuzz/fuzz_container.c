@@ -17,7 +17,7 @@ static uint64_t sum_section(const char *file, size_t begin, size_t end) {
 static void claim_image(char *image) {
   static char own[TV_CONTAINER_PAGE];
   FILE *stream = fmemopen(own, sizeof own, "w");
-  (void)tv_packed_image_write(stream, tv_micro_get()->name, &(tv_packed_form){0}, NULL, 0);
+  (void)tv_packed_image_write(stream, tv_micro_get()->name, &(tv_packed_form){0}, (const void *[]){""}, 1);
   (void)fclose(stream);
   memcpy(image, own, sizeof(uint64_t));
 }

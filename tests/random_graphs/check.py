@@ -10,8 +10,8 @@ import numpy as np
 from onnx import TensorProto
 
 import tolva
-from tests.random_graphs.closeness import spreads
-from tests.random_graphs.oracles import check_against_oracles, differences
+from tests.random_graphs.closeness import differences, unexplained
+from tests.random_graphs.oracles import check_against_oracles
 
 
 @functools.cache
@@ -46,11 +46,9 @@ class Trial:
         expected = self.expected if expected is None else expected
         precision = precision or self.precision
         self.counts[what] += 1
-        if differences(actual, expected, precision):
-            self.counts["second hearings"] += 1
-            spread = spreads(self.case.model, feed or self.case.feed, outputs, expected, precision)
-            complaint = differences(actual, expected, precision, spread)
-            assert not complaint, f"{what}: {complaint}"
+        self.counts["second hearings"] += bool(differences(actual, expected, precision))
+        complaint = unexplained(self.case.model, feed or self.case.feed, outputs, actual, expected, precision)
+        assert not complaint, f"{what}: {complaint}"
 
     def assert_identical(self, what, actual):
         self.counts[what] += 1

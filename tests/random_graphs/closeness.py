@@ -16,7 +16,7 @@ import tolva
 # Relative to a tensor's largest magnitude.
 TOLERANCES = {"float64": 2e-6, "float32": 2e-5, "float16": 4e-3}
 NOISE = {"float64": 1e-6, "float32": 3e-6, "float16": 2e-3}
-NOISY_RUNS = 12
+NOISY_RUNS = (8, 200)  # The second number is tried only if the first explains too little.
 NOISE_MARGIN = 4
 
 
@@ -32,7 +32,7 @@ def beyond(actual, expected, allowance):
 @np.errstate(all="ignore")
 def difference(actual, expected, precision, spread=0.0):
     """What is wrong, in words, or None."""
-    expected = np.asarray(expected)
+    actual, expected = np.asarray(actual), np.asarray(expected)
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return f"{actual.dtype}{actual.shape} instead of {expected.dtype}{expected.shape}"
     tolerance = max(TOLERANCES[precision], TOLERANCES[actual.dtype.name]) if actual.dtype.kind == "f" else 0
@@ -92,19 +92,29 @@ def float_tensors(graph):
     return {name: code for name, code in codes.items() if code in wanted}
 
 
+def differences(actual, expected, precision, spreads=None):
+    triples = zip(actual, expected, spreads or [0.0] * len(actual), strict=True)
+    return "; ".join(filter(None, (difference(a, e, precision, spread) for a, e, spread in triples)))
+
+
 @np.errstate(all="ignore")
-def spreads(model, feed, outputs, expected, precision):
-    """For each element of each output, how far noise moves it."""
+def unexplained(model, feed, outputs, actual, plain, precision):
+    """What differs from `plain`, tolva's unoptimised results, by more than noise moves them; or ""."""
+    if not differences(actual, plain, precision):
+        return ""
     model = onnx.shape_inference.infer_shapes(model)
     floats = float_tensors(model.graph)
     sources = [t.name for t in [*model.graph.input, *model.graph.initializer] if t.name in floats]
     add_noise(model.graph, floats, NOISE[precision], sources)
     noisy = tolva.Model(model, tolva.Context(threads=1), optimize=False)
-    result = [np.zeros(np.shape(array)) for array in expected]
-    for _ in range(NOISY_RUNS):
-        for spread, moved, array in zip(result, noisy.run(feed, outputs), expected, strict=True):
-            if moved.shape == spread.shape:
-                moved, array = moved.astype(np.float64), np.asarray(array, np.float64)
-                distance = np.where(beyond(moved, array, 0), np.abs(moved - array), 0)
-                np.maximum(spread, np.nan_to_num(distance, nan=np.inf, posinf=np.inf), out=spread)
-    return result
+    spreads = [np.zeros(array.shape) for array in plain]
+    for runs in NOISY_RUNS:
+        for _ in range(runs):
+            for spread, moved, array in zip(spreads, noisy.run(feed, outputs), plain, strict=True):
+                if moved.shape == spread.shape:
+                    moved, array = moved.astype(np.float64), array.astype(np.float64)
+                    distance = np.where(beyond(moved, array, 0), np.abs(moved - array), 0)
+                    np.maximum(spread, np.nan_to_num(distance, nan=np.inf, posinf=np.inf), out=spread)
+        if not (complaint := differences(actual, plain, precision, spreads)):
+            break
+    return complaint

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from tests.random_graphs.closeness import difference, spreads
+from tests.random_graphs.closeness import differences, unexplained
 from tests.support import make_model, run_oracle
 
 
@@ -21,12 +21,6 @@ def ask(oracle, model, feed):
             return run_oracle(model, feed, oracle)
     except Exception:
         return None
-
-
-def differences(actual, expected, precision, spread=None):
-    spread = spread or [0.0] * len(actual)
-    found = [difference(a, e, precision, s) for a, e, s in zip(actual, expected, spread, strict=True)]
-    return "; ".join(filter(None, found))
 
 
 def names_read(node):
@@ -69,11 +63,8 @@ def judge_node(node, values, opset, precision):
     for oracle, expected, finest in opinions(node, feed, actual, opset):
         if expected is None:
             continue
-        coarsest = min(precision, finest)
-        complaint = differences(actual, expected, coarsest)
-        if complaint:
-            spread = spreads(alone(node, feed, actual, opset), feed, None, actual, coarsest)
-            complaint = differences(actual, expected, coarsest, spread)
+        model = alone(node, feed, actual, opset)
+        complaint = unexplained(model, feed, None, expected, actual, min(precision, finest))
         if not complaint:
             return []
         complaints.append(f"{oracle}: {complaint}")
