@@ -109,13 +109,15 @@ static tv_status resize_gather(tv_resize *resize) {
   return TV_OK;
 }
 
-static tv_status run_gather(const tv_call *call) {
-  if (((const tv_embedding *)call->state)->rows != NULL) {
-    return tv_embedding_run(call, call->state);
-  }
+static tv_status run_on_axis(const tv_call *call) {
   const tv_tensor *indices = call->inputs[1];
   const tv_tuples tuples = {call->inputs[0], indices, *(const int *)call->plan, 1, tv_tensor_count(indices)};
   return gather_tuples(call, &tuples, true);
+}
+
+static tv_status run_gather(const tv_call *call) {
+  const tv_embedding *embedding = call->state;
+  return embedding->rows != NULL ? tv_embedding_run(call, embedding) : run_on_axis(call);
 }
 
 // ArrayFeatureExtractor is a Gather on the last axis, with flattened indices.
@@ -163,7 +165,7 @@ static const tv_kernel kernels[] = {
      .domain = TV_ML_DOMAIN,
      .plan_size = sizeof(int),
      .resize = resize_extractor,
-     .run = run_gather},
+     .run = run_on_axis},
     {.op = "GatherND", .resize = resize_gather_nd, .run = run_gather_nd},
     {.op = "GatherElements", .strided_inputs = 1, .run = run_gather_elements},
 };
