@@ -1,5 +1,6 @@
 #include "base/memory.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -32,6 +33,7 @@ int64_t tv_memory_fail_after(int64_t count) {
 static bool may_allocate(size_t count, size_t size) {
   if (atomic_load_explicit(&allocations_until_failure, memory_order_relaxed) >= 0 &&
       atomic_fetch_sub(&allocations_until_failure, 1) == 0) {
+    errno = ENOMEM;
     return false;
   }
   size_t bytes = 0;

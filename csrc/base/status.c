@@ -1,5 +1,6 @@
 #include "base/status.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stddef.h>
 
@@ -39,6 +40,9 @@ tv_status tv_fail(tv_code code, const char *format, ...) {
 }
 
 tv_status tv_fail_os(int error_number, const char *path) {
+  if (error_number == ENOMEM) {
+    return tv_out_of_memory();
+  }
   tv_status status = tv_fail(TV_OS_ERROR, "%s", path != NULL ? path : "");
   if (status != &out_of_memory) {
     status->error_number = error_number;
