@@ -101,6 +101,8 @@ class Context:
     Without an `allocator`, each model has its own working memory.
     """
 
+    _default_precision: str | None = None  # The pytest plugin's way to try a test's models in each precision.
+
     def __init__(
         self,
         devices: Iterable[_devices.Device | str] | _devices.Device | str | None = None,

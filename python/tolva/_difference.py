@@ -60,9 +60,12 @@ def has_nonfinite(value: Any) -> bool:
     return isinstance(value, np.ndarray) and is_inexact(value.dtype) and not np.isfinite(value).all()
 
 
-def _first_place(wrong: NDArray[np.bool_], actual: NDArray[Any], expected: NDArray[Any]) -> str:
-    place = tuple(int(index) for index in np.unravel_index(np.argmax(wrong), wrong.shape))
-    return f"{wrong.sum()} of {wrong.size} differ; at {place}, {actual[place]} should be {expected[place]}"
+def _worst_place(wrong: NDArray[np.bool_], errors: Any, actual: NDArray[Any], expected: NDArray[Any]) -> str:
+    worst = np.argmax(np.where(wrong, errors, -1))
+    place = tuple(int(index) for index in np.unravel_index(worst, wrong.shape))
+    return (
+        f"{wrong.sum()} of {wrong.size} differ; at {place}, {actual[place]!s} should be {expected[place]!s}"
+    )
 
 
 def _measure_arrays(
@@ -72,7 +75,9 @@ def _measure_arrays(
         return math.inf, math.inf, f"shape {actual.shape} should be {expected.shape}"
     if actual.dtype.kind in "OUS" or expected.dtype.kind in "OUS":
         wrong = np.asarray(actual.astype(object) != expected.astype(object))
-        return (math.inf, math.inf, _first_place(wrong, actual, expected)) if wrong.any() else (0.0, 0.0, "")
+        return (
+            (math.inf, math.inf, _worst_place(wrong, 0, actual, expected)) if wrong.any() else (0.0, 0.0, "")
+        )
     wide = np.complex128 if "c" in (actual.dtype.kind, expected.dtype.kind) else np.float64
     ours, theirs = actual.astype(wide), expected.astype(wide)
     alike = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
@@ -87,7 +92,7 @@ def _measure_arrays(
     return (
         float(errors.max(initial=0)),
         relative,
-        _first_place(wrong, actual, expected) if wrong.any() else "",
+        _worst_place(wrong, errors, actual, expected) if wrong.any() else "",
     )
 
 

@@ -15,11 +15,11 @@ from tolva._info import TensorInfos
 from tolva._plan import Plan
 from tolva._precision import Config, Precision, with_precision
 from tolva._result import Result
-from tolva._state import State
 from tolva._text import Table, Tabular, printable
 
 if TYPE_CHECKING:
     from tolva._profile import Profile
+    from tolva._state import State
 
 Shapes = Mapping[str, Sequence[int | str | None] | None]
 
@@ -87,6 +87,8 @@ class Model(Tabular):
             raise ConfigError(f"weights must be a string such as 'int8', not {type(weights).__name__}")
         self._context: Context | None = context or default_context()
         self._given_context = context
+        if precision is None and config is None:
+            precision = self.context._default_precision
         self._options: dict[str, Any] = {"optimize": optimize, "winograd": winograd, "weights": weights}
         native = _core.Model(with_precision(source, precision, config), self.context._native, **self._options)
         self._name, declared, self._metadata, self._header = native.describe()
@@ -170,8 +172,10 @@ class Model(Tabular):
         variant, values, _ = self._arrange(feed, None, None)
         return Profile(*variant.profile(values, whole_number(runs, "runs", 1, _MAX_PROFILED_RUNS)))
 
-    def stateful(self, carry: Mapping[str, str] | None = None) -> State:
+    def stateful(self, carry: Mapping[str, str] | None = None) -> "State":
         """A state that carries outputs to inputs, as {output: input}. None pairs `present*` with `past*`."""
+        from tolva._state import State
+
         return State(self, carry)
 
     def _checked_shapes(self, shapes: Shapes) -> dict[str, Any]:

@@ -113,7 +113,7 @@ class _Trials:
         self.context = context
         self.feeds = feeds
         self.dtype = dtype
-        with Model(source, context) as model:
+        with Model(source, context, precision={}) as model:
             self.expected = [list(model.run(feed)) for feed in feeds]
             self.steps = model.plan.steps
 
@@ -195,7 +195,7 @@ def tune_precision(
         source = with_precision(source, {})
         trials = _Trials(source, context, feeds, dtype)
         announce("looking for overflows")
-        with Model(source, context, optimize=False) as model:
+        with Model(source, context, precision={}, optimize=False) as model:
             alone, overflows = _survey(model, feeds, _LARGEST[dtype])
         layers = list(_find_layers(trials.steps, alone, overflows))
         for index, layer in enumerate(layers):

@@ -49,7 +49,7 @@ HEADERS := $(shell $(PYTHON) -c 'import numpy, sysconfig as s; print("-isystem",
 endif
 .PHONY: package
 package: $(OBJECTS) $(BINDING)
-	@rm -rf $(PACKAGE)/tolva && mkdir -p $(PACKAGE) && cp -RL python/tolva $(PACKAGE) && rm -f $(PACKAGE)/tolva/*.so
+	@rm -rf $(PACKAGE) && mkdir -p $(PACKAGE) && cp -RL python/*tolva $(PACKAGE) && rm -f $(PACKAGE)/tolva/*.so
 	@$(CC) $(FLAGS) -shared $^ -o $(PACKAGE)/tolva/_core.abi3.so -Wl,--build-id -lm -ldl $(LDFLAGS)
 
 # The folders are prerequisites so that a deleted file leaves the library.
