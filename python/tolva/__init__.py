@@ -22,7 +22,6 @@ from tolva._info import TensorInfo
 from tolva._model import Model
 from tolva._plan import Plan, Step
 from tolva._result import Result
-from tolva._state import State
 
 # What is imported on first use, and from where. None stands for the module of that name.
 _LAZY = {
@@ -30,6 +29,7 @@ _LAZY = {
     "Graph": "_graph",
     "NPU": "delegates",
     "Node": "_node",
+    "State": "_state",
     "Tensor": "_tensor",
     "attr": "_custom",
     "Tuning": "_tuning",
@@ -38,6 +38,7 @@ _LAZY = {
     "dynamic": "_custom",
     "get_include": "_custom",
     "inference": "_custom",
+    "dask": None,
     "delegates": None,
     "infershape": None,
     "kernel": "_custom",
@@ -60,6 +61,7 @@ _LAZY = {
 }
 
 if _TYPE_CHECKING:
+    from tolva import dask as dask
     from tolva import delegates, infershape, ops, ort, testing
     from tolva._convert import Conversion, convert
     from tolva._custom import (
@@ -80,6 +82,7 @@ if _TYPE_CHECKING:
     from tolva._node import Node
     from tolva._profile import Profile
     from tolva._quantize import QuantizationReport, QuantizedGraph, quantize
+    from tolva._state import State
     from tolva._tensor import Tensor
     from tolva._tune import tune_precision
     from tolva._tuning import Tuning
@@ -93,7 +96,7 @@ else:
         return getattr(module, name) if _LAZY[name] else module
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_LAZY})
+        return sorted({*globals(), *_LAZY.keys() - {"dask"}})  # Listing must not need an extra.
 
 
 __all__ = [

@@ -3,7 +3,8 @@
 import errno
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
 from typing import Any, TypeVar
@@ -252,6 +253,33 @@ def get_include() -> str:
     return os.path.join(os.path.dirname(__file__), "include")
 
 
-def registrations() -> list[Callable[[], object]]:
-    """Calls that repeat what has been registered. They pickle if the users' functions do."""
-    return [repeat for _, repeat in _registrations]
+def registrations(operators: Collection[str] | None = None) -> list[Callable[[], object]]:
+    """Calls that repeat what has been registered, or only the plugins and what concerns those operators.
+
+    They pickle if the users' functions do.
+    """
+    return [
+        repeat
+        for names, repeat in _registrations
+        if operators is None or not names or not names.isdisjoint(operators)
+    ]
+
+
+@contextmanager
+def repeated(calls: Iterable[Callable[[], object]]) -> Iterator[None]:
+    """Puts another process's `registrations()` in force for the models that are built inside the block."""
+    before = list(_registrations)
+    names: set[str] = set()
+    try:
+        for call in calls:
+            made = call()
+            names.update(made if isinstance(made, list) else ())  # A plugin's.
+        yield
+    finally:
+        names.update(*(entry[0] for entry in _registrations if entry not in before))
+        for name in names:
+            _core.unregister(name)
+        for own, repeat in before if names else ():
+            if not own or own & names:
+                repeat()
+        _registrations[:] = before
