@@ -9,7 +9,6 @@ import numpy as np
 
 from tolva import _core
 from tolva._errors import ConfigError
-from tolva._log import logger
 from tolva._text import printable
 
 Precision = str | Mapping[str, str]
@@ -61,6 +60,8 @@ def _read(config: Config | None) -> bytes:
 
 
 def _warn(message: str) -> None:
+    from tolva._log import logger
+
     logger.warning("%s", printable(message))
     warnings.warn(printable(message), stacklevel=4)
 

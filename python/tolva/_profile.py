@@ -133,7 +133,7 @@ class Profile(Tabular):
             f"The slowest {len(slowest)} of {len(self.steps)} steps; a run takes {self.seconds * 1e3:.3g} ms"
         )
         if slowest:
-            ax.legend(loc="lower right")
+            ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
         return ax
 
     def _events(self) -> Iterator[dict[str, Any]]:

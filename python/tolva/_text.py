@@ -1,9 +1,7 @@
 """Showing text that may come from a model, and laying it out in tables."""
 
-import difflib
-import html
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 _LABEL_LETTERS = 48
 
@@ -23,6 +21,8 @@ def plot_label(text: str) -> str:
 
 def suggestion(wanted: object, names: Iterable[str]) -> str:
     """The end of a message about a mistyped name: "; did you mean 'x'?", or nothing if none is near."""
+    import difflib
+
     by_lower_case = {name.lower(): name for name in names}
     nearest = difflib.get_close_matches(str(wanted).lower(), by_lower_case, n=1)
     return f"; did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
@@ -42,8 +42,7 @@ def byte_size(count: float) -> str:
     return f"{count:.2f} GiB"
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     """Cells of plain text. `alignment` has a "<" or a ">" for each column."""
 
     header: Sequence[str]
@@ -60,6 +59,8 @@ class Table:
         return "\n".join([*lines, printable(self.footer)] if self.footer else lines)
 
     def html(self) -> str:
+        import html
+
         def line(tag: str, row: Sequence[str]) -> str:
             sides = ("left" if side == "<" else "right" for side in self.alignment)
             cells = (
@@ -70,7 +71,8 @@ class Table:
 
         body = "".join(line("td", row) for row in self.rows)
         footer = f"<p>{html.escape(printable(self.footer))}</p>" if self.footer else ""
-        return f"<table><thead>{line('th', self.header)}</thead><tbody>{body}</tbody></table>{footer}"
+        table = f"<table><thead>{line('th', self.header)}</thead><tbody>{body}</tbody></table>"
+        return f'<div style="max-height: 480px; overflow: auto; white-space: nowrap">{table}</div>{footer}'
 
 
 class Tabular:
