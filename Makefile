@@ -14,7 +14,7 @@ export OPENVINO_TELEMETRY_OPTOUT := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
 .PHONY: help demo demo-model test test-python test-c test-neon test-avx512-emulated test-models bench bench-decoding bench-architectures lint generated format clean
-.PHONY: sanitize sanitize-address sanitize-thread fuzz random-graphs
+.PHONY: notebooks test-package sanitize sanitize-address sanitize-thread fuzz random-graphs
 
 help:
 	@grep -E '^[a-z-]+:.*## ' Makefile | awk -F ':.*## ' '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -94,6 +94,12 @@ build/fuzz/seeds: | $(call needs,test)
 
 random-graphs: $(call needs,test) ## check many random graphs; ARGS="--count 50000" goes to it
 	$(BIN)python -m tests.random_graphs $(ARGS)
+
+notebooks: $(call needs,notebooks) ## execute the notebooks; downloads 400 MB of models
+	$(BIN)python -m pytest --nbmake --nbmake-timeout=600 notebooks $(ARGS)
+
+test-package: $(call needs,package) ## build dist/, audit it, and install it into clean environments
+	PATH="$(if $(VENV),$(abspath $(BIN)):)$$PATH" .ci/package.sh $(ARGS)
 
 test-models: $(call needs,test models) ## real models against ONNX Runtime; downloads and exports several gigabytes
 	$(BIN)python -m pytest tests/models -m "" $(ARGS)
