@@ -127,7 +127,7 @@ static tv_status place_buffers(tv_planner *planner, tv_region *passing) {
       buffer->block.offset += buffers[buffer->whole].block.offset;
     }
   }
-  for (size_t index = 0; index < plan->slots.count; index++) {
+  for (size_t index = 0; buffers && index < planner->notes.count; index++) {
     int own = planner->notes.items[index].buffer;
     if (own >= 0) {
       plan->slots.items[index].home = buffers[own].home;

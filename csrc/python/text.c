@@ -34,6 +34,12 @@ tv_phrase tv_py_type_phrase(PyObject *object) {
 // The sink belongs to the process and not to one module object, so it looks its target up each time.
 static void forward_log(tv_log_level level, const char *message) {
   PyGILState_STATE gil = PyGILState_Ensure();
+  // Until somebody imports `logging` nobody listens, and importing it takes longer than building a small
+  // model.
+  if (!PyDict_GetItemString(PyImport_GetModuleDict(), "logging")) {
+    PyGILState_Release(gil);
+    return;
+  }
   PyObject *pending[3];
   PyErr_Fetch(&pending[0], &pending[1], &pending[2]);
   PyObject *module = PyImport_ImportModule("tolva._log");

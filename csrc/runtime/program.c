@@ -1,5 +1,6 @@
 #include "runtime/program.h"
 
+#include "base/log.h"
 #include "plan/sizes.h"
 #include "runtime/compile.h"
 #include "runtime/plan_cache.h"
@@ -71,6 +72,9 @@ static tv_status get_cautious(tv_program *program, const tv_schedule **out_sched
     tv_schedule *compiled = NULL;
     tv_schedule *none = NULL;
     TV_TRY(tv_compile(program->source, &program->options, TV_CAUTIOUS, &compiled));
+    tv_log(TV_LOG_INFO,
+           "sizes that '%s' seemed to keep equal differ, so it was compiled again with fewer fusions",
+           program->source->name);
     if (!atomic_compare_exchange_strong(&program->cautious, &none, compiled)) {
       tv_schedule_destroy(compiled);
     }

@@ -185,10 +185,12 @@ def test_a_failed_resize_names_the_node_and_changes_nothing():
     assert_close(model(x), x.reshape(1, 6))
 
 
-def test_sizes_that_share_a_symbol_may_still_broadcast():
+def test_sizes_that_share_a_symbol_may_still_broadcast(caplog):
     feed = {"a": random(3, 8), "b": random(1, 8)}
     model = tolva.Model(parse_model("y = Add(a, b)", feed, shapes={"a": ["n", 8], "b": ["n", 8]}))
-    assert_close(model(**feed), feed["a"] + feed["b"])
+    with caplog.at_level(logging.INFO, logger="tolva"):
+        assert_close(model(**feed), feed["a"] + feed["b"])
+    assert "compiled again" in caplog.text
     with pytest.raises(tolva.ShapeError, match="Add_0"):
         model(random(3, 8), random(2, 8))
 
