@@ -66,6 +66,13 @@ def _task_threads() -> int:
         return int(CPU_COUNT)
 
 
+def _pickled(value: object) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except Exception as error:  # Pickling runs the objects' own code.
+        raise ConfigError(f"a custom operator or a device cannot be sent to the workers: {error}") from error
+
+
 class _Parcel:
     """All that another process needs to build a model, custom operators included."""
 
@@ -75,13 +82,8 @@ class _Parcel:
         self.origin = _this_process()
         self.operators = sorted(set(_operators(load(model._variants.native))))
         state["context"] = model.context._settings
-        try:
-            self.settings = cloudpickle.dumps(state)
-            self.registrations = cloudpickle.dumps(_custom.registrations(self.operators))
-        except Exception as error:  # Pickling runs the objects' own code.
-            raise ConfigError(
-                f"a custom operator or a device cannot be sent to the workers: {error}"
-            ) from error
+        self.settings = _pickled(state)
+        self.registrations = _pickled(_custom.registrations(self.operators))
         self.token = tokenize(self.source, self.settings, self.registrations)
 
     def __sizeof__(self) -> int:
@@ -90,7 +92,8 @@ class _Parcel:
     def _build(self, threads: int) -> Model:
         settings = cloudpickle.loads(self.settings)
         settings["context"] = Context(**settings["context"] | {"threads": threads})
-        if self.origin == _this_process():
+        is_home = self.origin == _this_process()
+        if is_home and _pickled(_custom.registrations(self.operators)) == self.registrations:
             return Model(self.source, **settings)
         with _custom.repeated(cloudpickle.loads(self.registrations)):
             return Model(self.source, **settings)

@@ -106,6 +106,30 @@ def test_only_the_models_own_operators_must_pickle():
         predict(tolva.Graph("net", [x], [twice(x)]), ROWS)
 
 
+def test_kernels_are_those_of_the_call_and_later_ones_stay_in_force():
+    expected = layer()(ROWS)
+    tolva.kernel("Relu")(lambda x: np.maximum(x, 0) + 2)
+    result = predict(layer(), ROWS)
+    tolva.kernel("Relu")(lambda x: np.maximum(x, 0) + 3)
+    assert_same(result.compute(), expected + 2)
+    assert_same(layer()(ROWS), expected + 3)
+
+
+def test_several_outputs_take_one_run_of_each_chunk(tmp_path):
+    twice = tolva.register_op("Twice", "com.acme")
+
+    @tolva.kernel(twice)
+    def double(x):
+        with open(tmp_path / "runs", "a") as runs:
+            print(len(x), file=runs)
+        return x * 2
+
+    x = ops.Data("x", ["n", 8])
+    doubled = twice(x)
+    dask.compute(*predict(tolva.Graph("net", [x], [doubled, -doubled]), da.from_array(ROWS, (10, 8))))
+    assert sorted(map(int, (tmp_path / "runs").read_text().split())) == [2, 3, 10, 10]
+
+
 def built_models(client):
     return client.run(lambda: {id(model): model.context.threads for model in tolva.dask._built.values()})
 
@@ -144,7 +168,8 @@ def test_custom_operators_reach_the_workers_and_survive_a_death(client, tmp_path
 
     workers = set(client.run(os.getpid).values())
     x = ops.Data("x", ["n", 8])
-    result = predict(tolva.Graph("net", [x], [twice(x) + 1]), da.from_array(ROWS, (1, 8)))
+    graph = tolva.Graph("net", [x], [-ops.Add(twice(x), 1, name="inner")])
+    result = predict(graph, da.from_array(ROWS, (1, 8)), outputs=["inner"])
     assert_same(client.compute(result).result(), ROWS * 2 + 1)
     assert len(workers) == 2
     assert int(note.read_text()) in workers
