@@ -29,12 +29,15 @@ MOST_BOXES = 150
 MOST_ROWS = 5000
 _FEWEST_FOLDED, _MOST_FOLDED = 6, 80
 _MOST_LETTERS = 48
+_MOST_SHAPE_LETTERS = _MOST_LETTERS - len(" ()")
 _MOST_PORTS = 12  # Inputs, or outputs, that get a box each.
 _LAYOUT_SECONDS = 20
 _PLAIN = "#f1f3f5"
 # Light fills that keep black text readable, and differ for the common kinds of colour blindness.
 _FILLS = ("#a6cee3", "#fdbf6f", "#b2df8a", "#cab2d6", "#fb9a99", "#ffff99")
 _FOLDED_AWAY = "no step"
+# Exporters write so many of these that they would hide what a folded box computes.
+_PLUMBING = {"Cast", "Concat", "Gather", "Reshape", "Shape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
 
 
 def _quoted(*lines: str) -> str:
@@ -76,7 +79,9 @@ def _label(run: Sequence["Node"]) -> str:
         return _quoted(run[0].type, run[0].name)
     levels = zip(*(node.name.split("/")[:-1] for node in run if "/" in node.name), strict=False)
     scope = "/".join(level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels))
-    common = Counter(node.type for node in run).most_common(3)
+    common = sorted(Counter(node.type for node in run).most_common(), key=lambda item: item[0] in _PLUMBING)[
+        :3
+    ]
     summary = ", ".join(f"{count} {name}" for name, count in common)
     return _quoted(*([scope] if scope else [f"{run[0].name} …", run[-1].name]), f"{len(run)} nodes", summary)
 
@@ -107,7 +112,11 @@ class Drawing:
         info = self._infos.get(tensor.name)
         if info is None or info.shape is None:
             return ""
-        return f"({', '.join('?' if size == -1 else str(size) for size in info.shape)})"
+        sizes = ["?" if size == -1 else str(size) for size in info.shape]
+        for longest in sorted(sizes, key=len, reverse=True):  # Whole expressions give way, so numbers stay.
+            if len(", ".join(sizes)) > _MOST_SHAPE_LETTERS and not longest.isdigit():
+                sizes[sizes.index(longest)] = "…"
+        return f"({', '.join(sizes)})"
 
     def _box(self, run: Sequence["Node"]) -> str:
         counts = Counter(self._shades[node.name] for node in run if node.name in self._shades)

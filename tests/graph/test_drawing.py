@@ -48,3 +48,8 @@ def test_a_large_graph_is_folded_by_its_names():
 def test_a_plan_colours_the_nodes(color, key):
     graph = chain(["a", "b"])
     assert f'label="{key}"' in graph.draw(tolva.Model(graph).plan, color=color).dot()
+
+
+def test_long_expressions_give_way_to_the_numbers_of_a_shape():
+    x = ops.Data("x", ["batch", 64, "a_height_with_a_very_long_name", "a_width_with_a_long_name"])
+    assert "(batch, 64, …, a_width_with_a_long_name)" in tolva.Graph("net", [x], [-x]).draw().dot()
