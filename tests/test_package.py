@@ -5,8 +5,12 @@ import sys
 import tomllib
 from pathlib import Path
 
+import numpy as np
+import pytest
+
 import tolva
 
+DIGITS = Path(tolva.__file__).parent / "data" / "digits.onnx"
 PROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))["project"]
 
 
@@ -26,7 +30,9 @@ def test_every_public_name_loads_without_the_extras():
     code = f"""
 import sys
 sys.modules.update(dict.fromkeys({extras}))
+import pydoc, tolva
 from tolva import *
+assert "class Model" in pydoc.plain(pydoc.render_doc(tolva))
 try:
     import tolva.dask
 except ImportError as error:
@@ -37,3 +43,23 @@ except ImportError as error:
 
 def test_there_is_one_version():
     assert tolva.__version__ == PROJECT["version"]
+
+
+def test_habits_from_elsewhere_get_a_pointer(tmp_path):
+    model, feed = tolva.Model(DIGITS), {"image": np.zeros((1, 1, 8, 8), np.float32)}
+    with pytest.raises(AttributeError, match=r"tolva\.ort"):
+        tolva.InferenceSession(DIGITS)
+    with pytest.raises(tolva.InputError, match="comes before the outputs"):
+        model.run(None, feed)
+    with pytest.raises(tolva.InputError, match=r"model\.run\(feed\)"):
+        model(feed)
+    with pytest.warns(UserWarning, match="for ONNX, use"):
+        tolva.convert(DIGITS, tmp_path / "digits.onnx")
+    assert model.plan[-1].type == model.profile(feed, runs=1)[-1].type == "Softmax"
+
+
+def test_a_built_model_can_be_checked():
+    report = tolva.testing.compare(tolva.Model(DIGITS, precision="bfloat16"), rtol=1e-6)
+    assert report.first_divergence == "/stem/stem.0/Conv"
+    with pytest.raises(tolva.ConfigError, match="'precision'"):
+        tolva.testing.compare(tolva.Model(DIGITS), precision="float16")

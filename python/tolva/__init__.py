@@ -91,12 +91,15 @@ else:
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
-            raise AttributeError(f"module 'tolva' has no attribute {name!r}")
+            hint = "; ONNX Runtime's names are in tolva.ort" if name == "InferenceSession" else ""
+            raise AttributeError(f"module 'tolva' has no attribute {name!r}{hint}")
         module = _import_module(f"tolva.{_LAZY[name] or name}")
         return getattr(module, name) if _LAZY[name] else module
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_LAZY.keys() - {"dask"}})  # Listing must not need an extra.
+        return sorted(
+            {*globals(), *__all__}
+        )  # Without the modules that need an extra, which help() would load.
 
 
 __all__ = [

@@ -121,7 +121,8 @@ def _by_value(value: object, array: Array, dtype: DType) -> Array:
 
 def _check_number(number: object, dtype: DType) -> None:
     if not isinstance(number, int | float | np.integer | np.floating | np.bool_):
-        raise InputError(f"expected {dtype}, but got {type(number).__name__}")
+        hint = "; a feed by name goes to model.run(feed)" if isinstance(number, dict) else ""
+        raise InputError(f"expected {dtype}, but got {type(number).__name__}{hint}")
     if (
         _family(dtype) in ("bool", "integer")
         and not isinstance(number, int)

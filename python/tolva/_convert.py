@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -113,6 +114,10 @@ def convert(
         raise InputError(f"shapes map the names of inputs to shapes, and are no {type(shapes).__name__}")
     if not isinstance(weights, str | None):
         raise ConfigError(f"weights must be a string such as 'int8', not {type(weights).__name__}")
+    if path.lower().endswith(".onnx"):
+        warnings.warn(
+            f"{path!r} will be in tolva's format; for ONNX, use tolva.load(source).save(path)", stacklevel=2
+        )
     packs = weights is None if packed is None else packed
     chosen = {
         name: tuple(shape) if isinstance(shape, list) else shape for name, shape in (shapes or {}).items()

@@ -27,8 +27,9 @@ def by_name(feed: Feed, inputs: Sequence[str], optional: Collection[str]) -> dic
         return dict(feed.items())
     if not isinstance(feed, Sequence) or isinstance(feed, str | bytes):
         example = f", such as {{{inputs[0]!r}: array}} or [array]" if len(inputs) == 1 else ""
+        hint = "; unlike in ONNX Runtime, it comes before the outputs" if feed is None else ""
         raise InputError(
-            f"a feed is a dict by name or a list by position{example}, not {type(feed).__name__}"
+            f"a feed is a dict by name or a list by position{example}, not {type(feed).__name__}{hint}"
         )
     if len(feed) > len(inputs) or any(name not in optional for name in inputs[len(feed) :]):
         raise InputError(f"the model takes {_count(inputs)}, but got {len(feed)}")

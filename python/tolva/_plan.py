@@ -54,6 +54,9 @@ class Plan(Tabular):
     def __len__(self) -> int:
         return len(self.steps)
 
+    def __getitem__(self, index: int) -> Step:
+        return self.steps[index]
+
     def __iter__(self) -> Iterator[Step]:
         return iter(self.steps)
 

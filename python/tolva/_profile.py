@@ -94,6 +94,9 @@ class Profile(Tabular):
     def __len__(self) -> int:
         return len(self.steps)
 
+    def __getitem__(self, index: int) -> TimedStep:
+        return self.steps[index]
+
     def __iter__(self) -> Iterator[TimedStep]:
         return iter(self.steps)
 

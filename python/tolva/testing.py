@@ -146,7 +146,7 @@ def compare(
     atol: float | None = None,
     **model_options: Any,
 ) -> Report:
-    """Runs `Model(source, **model_options)` and a reference on one feed, by default a random one.
+    """Runs `Model(source, **model_options)`, or a Model, and a reference on one feed, by default random.
 
     The reference is "unoptimized", the graph run node by node on the CPU in its own types; "onnxruntime";
     "onnx", the standard's evaluator; or a mapping from names of any tensors to the values that they must have.
@@ -154,7 +154,11 @@ def compare(
     the model computes in, and `atol` is `rtol` times the tensor's largest magnitude.
     """
     _check_arguments(reference, rtol, atol)
-    model = Model(source, **model_options)
+    if isinstance(source, Model) and model_options:
+        raise ConfigError(
+            f"a Model is already built, so give its source to use {listing(list(model_options))}"
+        )
+    model = source if isinstance(source, Model) else Model(source, **model_options)
     graph = load(model._variants.native)
     named = (
         random_feed(model.inputs)
@@ -165,7 +169,7 @@ def compare(
     tolerance = Tolerance(
         rtol,
         atol,
-        _default_tolerance(model, graph, model_options.get("weights") or model._header.get("weights")),
+        _default_tolerance(model, graph, model._options["weights"] or model._header.get("weights")),
     )
     everything = list(comparison.makers)
     if isinstance(reference, Mapping):
