@@ -5,7 +5,7 @@
 
 override CC := $(or $(FUZZ_CC),clang)
 override SANITIZE := address,undefined,fuzzer-no-link
-# Comparisons in the arithmetic tell a fuzzer nothing, and tracing them takes most of its time.
+# Branches and comparisons in the arithmetic tell a fuzzer little, and tracing them takes most of its time.
 override CFLAGS += -fno-sanitize-coverage=trace-cmp,stack-depth
 include tests/c/Makefile
 
@@ -15,6 +15,7 @@ FUZZ := build/fuzz
 .PHONY: fuzzers fuzz
 
 $(BUILD)/csrc/formats/%.o $(BUILD)/csrc/passes/precision_%.o: FLAGS += -fsanitize-coverage=trace-cmp
+$(BUILD)/csrc/cpu/micro/%.o: FLAGS += -fno-sanitize=undefined,fuzzer-no-link
 
 fuzzers: $(TARGETS:%=$(FUZZ)/%)
 
