@@ -233,7 +233,10 @@ static tv_status fold_now(tv_node *node, size_t *allowance) {
   evaluation work = {.max_flops = (double)*allowance * FLOPS_PER_BYTE};
   tv_status status = evaluate(node, &work);
   if (status == TV_OK && work.flops <= work.max_flops) {
-    *allowance -= (size_t)(work.flops / FLOPS_PER_BYTE);
+    // How long strings are is known only now.
+    const bool makes_strings = node->output_count > 0 && work.outputs[0].dtype == TV_STRING;
+    const size_t cost = (size_t)(work.flops / FLOPS_PER_BYTE) + (makes_strings ? work.region.reserved : 0);
+    *allowance -= cost < *allowance ? cost : *allowance;
     status = store_results(node, work.outputs);
   } else if (status != TV_OK &&
              (tv_status_code(status) == TV_RUN_ERROR || tv_status_code(status) == TV_SHAPE_ERROR)) {

@@ -169,7 +169,7 @@ CASES = {
         REFUSED,
     ),
     "doubling past any size": (lambda: doubling("Concat<axis=0>({0}, {0})", 100), REFUSED),
-    "doubling strings": (doubling_strings, REFUSED + "|run Stopped"),
+    "doubling strings": (doubling_strings, "run (LimitError|Stopped)"),
     "many large constants": (many_large_constants, REFUSED),
     "costly folding": (
         lambda: text(
