@@ -10,6 +10,7 @@ import statistics
 import time
 
 import numpy as np
+import onnx.version_converter
 import onnxruntime
 from onnxruntime import quantization
 
@@ -18,6 +19,7 @@ from benchmarks import cache, engines, samples
 from benchmarks.cases import CASES, MINILM
 
 CALIBRATION_SAMPLES = 16
+PER_CHANNEL_OPSET = 13
 PAUSE_SECONDS = 0.03  # Until the last engine's threads have stopped spinning.
 FORMS = {
     "QDQ int8": {},
@@ -61,8 +63,12 @@ def peer_file(name, form):
         if form == "dynamic":
             quantization.quantize_dynamic(CASES[name].model(), target, per_channel=True)
         else:
+            model = onnx.load(CASES[name].model())
+            if model.opset_import[0].version < PER_CHANNEL_OPSET:
+                model = onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET)
+                model.ir_version = max(model.ir_version, 7)
             reader = Reader(feeds_of(name)[0])
-            quantization.quantize_static(CASES[name].model(), target, reader, per_channel=True, **FORMS[form])
+            quantization.quantize_static(model, target, reader, per_channel=True, **FORMS[form])
 
     return str(cache.ensure(cache.folder("quantized") / f"{name} {form}.onnx", write))
 

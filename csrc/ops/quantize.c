@@ -86,6 +86,11 @@ static tv_status infer_dynamic(tv_infer *infer) {
   return TV_OK;
 }
 
+static tv_status infer_lookup(tv_infer *infer) {
+  TV_TRY(tv_infer_check_dim(infer, 1, 0, tv_dim_of(UINT8_MAX + 1)));
+  return tv_infer_same(infer);
+}
+
 static tv_status infer_packed(tv_infer *infer) {
   const char *name = tv_node_text(infer->node, "format");
   const tv_block_format *format = tv_block_format_find(name);
@@ -154,6 +159,13 @@ static const tv_op ops[] = {
      .attributes = TV_ATTRIBUTES({TV_REQUIRED("format", STRING)}, {TV_INT("output_dtype", TV_FLOAT32)},
                                  {TV_REQUIRED("shape", INTS)}),
      .infer = infer_packed},
+    {.name = "ByteLookup",
+     .domain = TV_DOMAIN,
+     .since = 1,
+     .summary = "Replaces each byte by the entry of a table that its bits count to.",
+     .inputs = TV_PORTS(TV_PORT("x", BYTES, 0, 0), TV_PORT("table", BYTES, 'T', 0)),
+     .outputs = TV_PORTS(TV_PORT("y", BYTES, 'T', 0)),
+     .infer = infer_lookup},
 };
 
 TV_DEFINE_OPS(quantize, ops);

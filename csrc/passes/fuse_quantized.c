@@ -257,5 +257,6 @@ static const tv_fusion FUSIONS[] = {
 
 tv_status tv_fuse_quantized(tv_graph *graph) {
   TV_TRY(tv_simplify_quantized(graph));
-  return tv_fuse(graph, FUSIONS, TV_COUNT_OF(FUSIONS));
+  TV_TRY(tv_fuse(graph, FUSIONS, TV_COUNT_OF(FUSIONS)));
+  return tv_tabulate_quantized(graph);
 }

@@ -19,3 +19,5 @@ bool tv_quantization_of(const tv_node *node, tv_quantization *out_quantization);
 
 // Runs operators that only move or select elements on the bytes themselves, and makes activations unsigned.
 TV_MUST_USE tv_status tv_simplify_quantized(tv_graph *graph);
+// Elementwise operators between one DequantizeLinear's bytes and a QuantizeLinear become a ByteLookup.
+TV_MUST_USE tv_status tv_tabulate_quantized(tv_graph *graph);

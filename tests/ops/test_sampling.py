@@ -9,8 +9,9 @@ from tests.support import check_node, random, run_node
 @pytest.mark.parametrize("mode", ["linear", "nearest", "cubic"])
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
 @pytest.mark.parametrize("corners", [0, 1])
-def test_grid_sample(mode, padding, corners):
-    inputs = [random(2, 19, 7, 9), random(2, 11, 13, 2)]
+@pytest.mark.parametrize("channels", [3, 19])
+def test_grid_sample(mode, padding, corners, channels):
+    inputs = [random(2, channels, 7, 9), random(2, 11, 13, 2)]
     check_layouts(
         "GridSample", inputs, mode=mode, padding_mode=padding, align_corners=corners, tolerance=3e-5
     )

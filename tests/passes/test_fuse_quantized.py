@@ -93,3 +93,13 @@ def test_a_dynamic_convolution_fuses_too():
     text = """q, qs, qz = DynamicQuantizeLinear(x)  both = Mul(qs, s)  i = ConvInteger(q, w, qz)
         f = Cast<to=1>(i)  p = Mul(f, both)  y = Relu(p)"""
     assert steps_of(text, IMAGE, tolerance=1e-5) == ["DynamicQuantizeLinear", "QuantizedConv"]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_a_function_of_one_tensor_of_bytes_is_a_table(dtype):
+    text = """d = DequantizeLinear(x, s, z)  g = Sigmoid(d)  gq = QuantizeLinear(g, s, z)
+        gd = DequantizeLinear(gq, s, z)  p = Mul(d, gd)  a = Add(p, low)  y = QuantizeLinear(a, s, z)"""
+    x = np.arange(3 * 257).reshape(3, 257).astype(dtype)
+    assert steps_of(text, x, dtype) == ["ByteLookup"]
+    assert "ByteLookup" in steps_of(text.replace("low", "b"), x[:, :24], dtype)[:2]
+    assert steps_of(text.replace("low", "b"), x[:, :24], dtype)[-1] == "QuantizeLinear"

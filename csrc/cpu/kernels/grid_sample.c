@@ -7,7 +7,7 @@
 #include "cpu/kernels/sampler.h"
 
 // Coordinates are read this many points at a time.
-enum { POINTS = 32, POINT_COST = 32 };
+enum { POINTS = 32, POINT_COST = 32, FEW_CHANNELS = 16 };
 
 // Further out than any image reaches, and still a whole number that can be counted from.
 #define FAR_AWAY 0x1p50
@@ -61,11 +61,14 @@ static double cubic_weight(double distance) {
                        : CUBIC_A * (((distance - 5) * distance + 8) * distance - 4);
 }
 
+static double position_of(const grid_plan *plan, double coordinate, int64_t size) {
+  const double length = (double)size;
+  return plan->aligns_corners ? (coordinate + 1) / 2 * (length - 1) : ((coordinate + 1) * length - 1) / 2;
+}
+
 static tv_sampler_axis taps_at(const grid_plan *plan, double coordinate, bool narrow, int64_t size,
                                int64_t stride) {
-  const double length = (double)size;
-  double position =
-      plan->aligns_corners ? (coordinate + 1) / 2 * (length - 1) : ((coordinate + 1) * length - 1) / 2;
+  double position = position_of(plan, coordinate, size);
   position = position > FAR_AWAY ? FAR_AWAY : position > -FAR_AWAY ? position : -FAR_AWAY;
   if (plan->taps == 1) {
     position = rint(narrow ? (float)position : position);  // A tie in float32 stays one.
@@ -83,6 +86,28 @@ static tv_sampler_axis taps_at(const grid_plan *plan, double coordinate, bool na
   return axis;
 }
 
+// The common case by itself: a few channels of float32, between four pixels that are all inside. False if the
+// point is elsewhere.
+static bool sample_inside(const grid_plan *plan, const tv_tensor *x, int64_t origin, const double *point,
+                          float *y) {
+  const double column = position_of(plan, point[0], x->dims[3]);
+  const double row = position_of(plan, point[1], x->dims[2]);
+  if (!(column >= 0 && row >= 0 && column < (double)(x->dims[3] - 1) && row < (double)(x->dims[2] - 1))) {
+    return false;
+  }
+  const int64_t channels = x->dims[1];
+  const float *above =
+      (const float *)x->data + origin + (int64_t)row * x->strides[2] + (int64_t)column * channels;
+  const float *below = above + x->strides[2];
+  const float right = (float)(column - (double)(int64_t)column);
+  const float down = (float)(row - (double)(int64_t)row);
+  for (int64_t i = 0; i < channels; i++) {
+    y[i] = (above[i] * (1 - right) + above[channels + i] * right) * (1 - down) +
+           (below[i] * (1 - right) + below[channels + i] * right) * down;
+  }
+  return true;
+}
+
 static void sample_points(void *context, int64_t begin, int64_t end, int worker) {
   const tv_call *call = context;
   const grid_plan *plan = call->plan;
@@ -94,6 +119,7 @@ static void sample_points(void *context, int64_t begin, int64_t end, int worker)
   const size_t pixel_bytes = (size_t)x->dims[1] * size;
   tv_sampler sampler = {.offsets = tv_call_worker_scratch(call, worker)};
   sampler.weights = (double *)(sampler.offsets + plan->capacity);
+  const bool is_common = plan->taps == 2 && axes == 2 && x->dtype == TV_FLOAT32 && x->dims[1] <= FEW_CHANNELS;
   double coordinates[POINTS * TV_MAX_RANK];
   for (int64_t point = begin; point < end; point++) {
     const int64_t slot = (point - begin) % POINTS;
@@ -102,14 +128,18 @@ static void sample_points(void *context, int64_t begin, int64_t end, int worker)
                        (const char *)grid->data + (size_t)(point * axes) * tv_dtype_size(grid->dtype), 1,
                        TV_FLOAT64, coordinates, 1);
     }
-    tv_sampler_start(&sampler, point / points * x->strides[0], 1);
+    char *y = (char *)call->outputs[0]->data + (size_t)point * pixel_bytes;
+    const int64_t origin = point / points * x->strides[0];
+    if (is_common && sample_inside(plan, x, origin, coordinates + slot * axes, (float *)y)) {
+      continue;
+    }
+    tv_sampler_start(&sampler, origin, 1);
     for (int axis = 2; axis < x->rank; axis++) {
       // The grid lists the last axis first.
       const tv_sampler_axis taps = taps_at(plan, coordinates[slot * axes + x->rank - 1 - axis],
                                            grid->dtype != TV_FLOAT64, x->dims[axis], x->strides[axis]);
       tv_sampler_extend(&sampler, &taps);
     }
-    char *y = (char *)call->outputs[0]->data + (size_t)point * pixel_bytes;
     if (plan->taps == 1 && sampler.count == 1) {
       tv_move_block(y, (const char *)x->data + (size_t)sampler.offsets[0] * size, pixel_bytes);
     } else {

@@ -6,6 +6,7 @@
 
 // 255 times a larger sum of two weights does not fit 16 bits.
 enum { LARGEST_SAFE_PAIR = 128 };
+enum { COLUMN_CHUNK = 16 };
 
 static int64_t segment_bytes(const tv_integer_filter *filter) {
   return tv_round_up(filter->segment_taps * filter->inputs, TV_DOT_STEP);
@@ -46,6 +47,38 @@ static void pack_column(const tv_integer_filter *filter, const uint8_t *source, 
   ((uint32_t *)panel)[column] = sum;
 }
 
+// One step of some columns of a row-major matrix. A constant count makes this vector code.
+static void pack_step(const uint8_t *restrict rows, int64_t stride, uint8_t flip, uint8_t *restrict target,
+                      uint32_t *restrict sums) {
+  for (int64_t column = 0; column < COLUMN_CHUNK; column++) {
+    const uint8_t four[TV_DOT_STEP] = {rows[column] ^ flip, rows[stride + column] ^ flip,
+                                       rows[2 * stride + column] ^ flip, rows[3 * stride + column] ^ flip};
+    target[TV_DOT_STEP * column] = four[0];
+    target[TV_DOT_STEP * column + 1] = four[1];
+    target[TV_DOT_STEP * column + 2] = four[2];
+    target[TV_DOT_STEP * column + 3] = four[3];
+    sums[column] += (uint32_t)((int8_t)four[0] + (int8_t)four[1] + (int8_t)four[2] + (int8_t)four[3]);
+  }
+}
+
+// Packs as many of a panel's columns as it can row by row, and returns their number.
+static int64_t pack_rows(const tv_integer_filter *filter, const uint8_t *source, int64_t columns,
+                         uint8_t *panel) {
+  if (filter->output_stride != 1 || filter->taps != 1 || filter->inputs % TV_DOT_STEP != 0) {
+    return 0;
+  }
+  columns -= columns % COLUMN_CHUNK;
+  for (int64_t step = 0; step < filter->steps; step++) {
+    for (int64_t column = 0; column < columns; column += COLUMN_CHUNK) {
+      pack_step(source + step * TV_DOT_STEP * filter->input_stride + column, filter->input_stride,
+                filter->is_unsigned ? 0x80 : 0,
+                panel + filter->weights_offset + (step * filter->width + column) * TV_DOT_STEP,
+                (uint32_t *)panel + column);
+    }
+  }
+  return columns;
+}
+
 // Two weights of opposite signs are always safe, and their sum is too small to be marked.
 static void mark_large_steps(const tv_integer_filter *filter, uint8_t *panel) {
   const int64_t step_bytes = filter->width * TV_DOT_STEP;
@@ -66,7 +99,8 @@ void tv_integer_filter_pack(const tv_integer_filter *filter, const uint8_t *sour
     const int64_t start = index % filter->panels * filter->width;
     const int64_t output = index / filter->panels * filter->outputs + start;
     memset(panel, 0, (size_t)filter->panel_bytes);
-    for (int64_t column = 0; column < tv_min(filter->width, filter->outputs - start); column++) {
+    const int64_t columns = tv_min(filter->width, filter->outputs - start);
+    for (int64_t column = pack_rows(filter, source + output, columns, panel); column < columns; column++) {
       pack_column(filter, source + (output + column) * filter->output_stride, column, panel);
     }
     if (filter->has_marks) {

@@ -68,14 +68,15 @@ static const tv_window_axis *last_axis(const pool_plan *plan) {
   return &plan->pooling.window.axes[plan->pooling.window.rank - 1];
 }
 
+// Enough channels to fill a vector repay a copy to channels-last, unless each has only one long row.
 static void choose_layout(tv_resize *resize, pool_plan *plan) {
   tv_tensor *x = resize->inputs[0];
   const tv_window_axis *last = last_axis(plan);
   plan->padded_width = tv_max((last->output - 1) * last->stride + (last->kernel - 1) * last->dilation + 1,
                               last->pad_begin + last->input);
   plan->planar = x->dtype == TV_FLOAT32 && (x->dims[1] == 1 || x->strides[1] != 1) &&
-                 last->stride <= MAX_PLANAR_STRIDE && plan->padded_width <= 2 * last->input &&
-                 last->input >= 2 * tv_micro_get()->width;
+                 (x->dims[1] < tv_micro_get()->width || x->rank == 3) && last->stride <= MAX_PLANAR_STRIDE &&
+                 plan->padded_width <= 2 * last->input && last->input >= 2 * tv_micro_get()->width;
   const tv_order order = plan->planar ? tv_order_row_major() : tv_order_channels_last(x->rank);
   tv_tensor_set_order(x, order);
   tv_tensor_set_order(resize->outputs[0], order);

@@ -1,111 +1,140 @@
-// The pools that pool.c leaves: LpPool, MaxPool with indices, and float64. One output at a time, in any
-// layout.
+// The pools that pool.c leaves: LpPool, MaxPool with indices, and float64. One element at a time.
 #include <math.h>
 
+#include "base/checked.h"
 #include "cpu/kernels/pool.h"
 #include "cpu/kernels/real.h"
 
 typedef struct plain_plan {
   tv_pooling pooling;
   double exponent;
-  bool column_major;  // How the indices count the spatial axes.
-  int64_t cost;
+  int64_t index_strides[TV_MAX_SPATIAL_RANK];  // How the indices count the spatial axes.
+  int64_t most_taps;
 } plain_plan;
 
-// The part of one window that lies inside the input.
-typedef struct box {
-  tv_window_taps taps[TV_MAX_SPATIAL_RANK];
-  int64_t count;
-  int64_t plane;  // Counting samples and channels.
-  double divisor;
-} box;
+// A pixel of a window.
+typedef struct tap {
+  int64_t offset;
+  int64_t index;
+} tap;
 
 static tv_status resize_plain(tv_resize *resize) {
   plain_plan *plan = resize->plan;
+  const tv_window *window = &plan->pooling.window;
   TV_TRY(tv_pooling_describe(resize, &plan->pooling));
   plan->exponent = (double)tv_node_int(resize->node, "p");
-  plan->column_major = tv_node_int(resize->node, "storage_order") != 0;
-  plan->cost =
-      (int64_t)fmin(8 * resize->flops / fmax((double)tv_tensor_count(resize->outputs[0]), 1), INT32_MAX);
+  plan->most_taps = 1;
+  int64_t size = 1;
+  for (int place = 0; place < window->rank; place++) {
+    const int axis = tv_node_int(resize->node, "storage_order") != 0 ? place : window->rank - 1 - place;
+    plan->index_strides[axis] = size;
+    size *= window->axes[axis].input;
+    plan->most_taps *= tv_clamp(window->axes[axis].input, 1, window->axes[axis].kernel);
+  }
+  for (int output = 0; output < resize->output_count; output++) {
+    if (resize->outputs[output] != NULL) {
+      tv_tensor_set_order(resize->outputs[output], tv_order_channels_last(window->rank + 2));
+    }
+  }
+  tv_tensor_set_order(resize->inputs[0], tv_order_channels_last(window->rank + 2));
+  resize->worker_scratch_bytes = (size_t)plan->most_taps * sizeof(tap);
   return TV_OK;
 }
 
-static void find_box(const tv_pooling *pooling, int64_t output, box *out_box) {
-  out_box->count = 1;
-  out_box->divisor = 1;
-  for (int axis = pooling->window.rank - 1; axis >= 0; axis--) {
-    const tv_window_axis *along = &pooling->window.axes[axis];
-    out_box->taps[axis] = tv_window_taps_at(along, output % along->output);
-    out_box->count *= out_box->taps[axis].count;
-    if (pooling->kind == TV_POOL_AVERAGE) {
-      out_box->divisor *= (double)tv_pooling_divisor(pooling, axis, output % along->output);
-    }
-    output /= along->output;
-  }
-  out_box->plane = output;
-}
-
-// The offset of the box's `tap`-th element, under these strides of the spatial axes.
-static int64_t offset_of(const tv_window *window, const box *inside, int64_t tap, const int64_t *strides) {
-  int64_t offset = 0;
-  for (int axis = window->rank - 1; axis >= 0; axis--) {
-    const tv_window_taps *taps = &inside->taps[axis];
-    offset += (taps->position + tap % taps->count * window->axes[axis].dilation) * strides[axis];
-    tap /= taps->count;
-  }
-  return offset;
-}
-
-static int64_t index_of(const plain_plan *plan, const box *inside, int64_t tap) {
-  const tv_window *window = &plan->pooling.window;
-  int64_t strides[TV_MAX_SPATIAL_RANK] = {0};
-  int64_t size = 1;
-  for (int place = 0; place < window->rank; place++) {
-    const int axis = plan->column_major ? place : window->rank - 1 - place;
-    strides[axis] = size;
-    size *= window->axes[axis].input;
-  }
-  return inside->count > 0 ? inside->plane * size + offset_of(window, inside, tap, strides) : -1;
-}
-
-static void pool_outputs(void *context, int64_t begin, int64_t end, int worker) {
-  (void)worker;
-  const tv_call *call = context;
-  const plain_plan *plan = call->plan;
-  const tv_pool_kind kind = plan->pooling.kind;
-  const tv_tensor *x = call->inputs[0];
-  const tv_tensor *indices = tv_call_output(call, 1);
-  for (int64_t output = begin; output < end; output++) {
-    box inside;
-    find_box(&plan->pooling, output, &inside);
-    const int64_t plane =
-        inside.plane / x->dims[1] * x->strides[0] + inside.plane % x->dims[1] * x->strides[1];
-    double total = kind == TV_POOL_MAX ? -INFINITY : 0;
-    int64_t chosen = 0;
-    for (int64_t tap = 0; tap < inside.count; tap++) {
-      const double value = tv_real_load(
-          x->data, x->dtype, plane + offset_of(&plan->pooling.window, &inside, tap, x->strides + 2));
-      if (kind == TV_POOL_AVERAGE) {
-        total += value;
-      } else if (kind == TV_POOL_NORM) {
-        total += plan->exponent == 2 ? value * value : pow(fabs(value), plan->exponent);
-      } else if (value > total || (isnan(value) && !isnan(total))) {
-        total = value;
-        chosen = tap;
+// Lists the taps of one output pixel that lie inside the input, in row-major order, and returns their number.
+static int64_t find_taps(const plain_plan *plan, const tv_tensor *x, int64_t pixel, tap *taps,
+                         double *out_divisor) {
+  int64_t count = 1;
+  taps[0] = (tap){0, 0};
+  *out_divisor = 1;
+  for (int axis = plan->pooling.window.rank - 1; axis >= 0; axis--) {
+    const tv_window_axis *along = &plan->pooling.window.axes[axis];
+    const tv_window_taps inside = tv_window_taps_at(along, pixel % along->output);
+    for (int64_t step = inside.count - 1; step >= 0; step--) {
+      const int64_t position = inside.position + step * along->dilation;
+      for (int64_t i = 0; i < count; i++) {
+        taps[step * count + i] = (tap){taps[i].offset + position * x->strides[axis + 2],
+                                       taps[i].index + position * plan->index_strides[axis]};
       }
     }
-    tv_real_store(call->outputs[0]->data, x->dtype, output,
-                  kind == TV_POOL_NORM ? pow(total, 1 / plan->exponent) : total / inside.divisor);
-    if (indices != NULL) {
-      const int64_t index = index_of(plan, &inside, chosen);
-      tv_dtype_convert(1, TV_INT64, &index, 1, indices->dtype, (int64_t *)indices->data + output, 1);
+    if (plan->pooling.kind == TV_POOL_AVERAGE) {
+      *out_divisor *= (double)tv_pooling_divisor(&plan->pooling, axis, pixel % along->output);
+    }
+    count *= inside.count;
+    pixel /= along->output;
+  }
+  return count;
+}
+
+// The first largest of a channel's taps, or its first NaN.
+static int64_t choose_tap(const void *x, tv_dtype dtype, const tap *taps, int64_t count) {
+  int64_t chosen = 0;
+  double best = -INFINITY;
+  for (int64_t i = 0; i < count; i++) {
+    const double value = tv_real_load(x, dtype, taps[i].offset);
+    if (isnan(value)) {
+      return i;
+    }
+    chosen += (i - chosen) * (value > best);  // No branch, which could not be predicted.
+    best = value > best ? value : best;
+  }
+  return chosen;
+}
+
+static double sum_taps(const plain_plan *plan, const void *x, tv_dtype dtype, const tap *taps,
+                       int64_t count) {
+  const bool is_norm = plan->pooling.kind == TV_POOL_NORM;
+  double total = 0;
+  for (int64_t i = 0; i < count; i++) {
+    const double value = tv_real_load(x, dtype, taps[i].offset);
+    total += !is_norm ? value : plan->exponent == 2 ? value * value : pow(fabs(value), plan->exponent);
+  }
+  return !is_norm ? total : plan->exponent == 2 ? sqrt(total) : pow(total, 1 / plan->exponent);
+}
+
+static void store_index(const tv_tensor *indices, int64_t place, int64_t index) {
+  if (indices->dtype == TV_INT64) {
+    ((int64_t *)indices->data)[place] = index;
+  } else {
+    ((double *)indices->data)[place] = (double)index;
+  }
+}
+
+static void pool_pixels(void *context, int64_t begin, int64_t end, int worker) {
+  const tv_call *call = context;
+  const plain_plan *plan = call->plan;
+  const tv_tensor *x = call->inputs[0];
+  const tv_tensor *y = call->outputs[0];
+  const tv_tensor *indices = tv_call_output(call, 1);
+  const int64_t channels = x->dims[1];
+  const int64_t plane = tv_dims_product(x->dims, 2, x->rank);
+  tap *taps = tv_call_worker_scratch(call, worker);
+  for (int64_t pixel = begin; pixel < end; pixel++) {
+    const int64_t sample = pixel / tv_dims_product(y->dims, 2, y->rank);
+    double divisor = 1;
+    const int64_t count = find_taps(plan, x, pixel, taps, &divisor);
+    for (int64_t channel = 0; channel < channels; channel++) {
+      const void *first =
+          tv_real_address(x->data, x->dtype, count > 0 ? sample * x->strides[0] + channel : 0);
+      const int64_t place = pixel * channels + channel;
+      if (plan->pooling.kind != TV_POOL_MAX) {
+        tv_real_store(y->data, x->dtype, place, sum_taps(plan, first, x->dtype, taps, count) / divisor);
+        continue;
+      }
+      const tap chosen = taps[choose_tap(first, x->dtype, taps, count)];
+      tv_real_store(y->data, x->dtype, place,
+                    count > 0 ? tv_real_load(first, x->dtype, chosen.offset) : -INFINITY);
+      if (indices != NULL) {
+        store_index(indices, place, count > 0 ? (sample * channels + channel) * plane + chosen.index : -1);
+      }
     }
   }
 }
 
 static tv_status run_plain(const tv_call *call) {
-  tv_parallel_range(call->team, tv_tensor_count(call->outputs[0]), ((const plain_plan *)call->plan)->cost,
-                    pool_outputs, (void *)call);
+  const tv_tensor *y = call->outputs[0];
+  const int64_t cost = 4 * y->dims[1] * ((const plain_plan *)call->plan)->most_taps;
+  tv_parallel_range(call->team, tv_tensor_count(y) / y->dims[1], cost, pool_pixels, (void *)call);
   return TV_OK;
 }
 

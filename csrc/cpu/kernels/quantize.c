@@ -1,19 +1,21 @@
-// QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear.
+// QuantizeLinear, DequantizeLinear, DynamicQuantizeLinear and ByteLookup.
 //
 // The input is seen as (outer, length, inner) around the quantised axis. Between float32 and bytes, runs that
-// share one scale go to the microkernels. All else is converted to float64, a piece at a time.
+// share one scale go to the microkernels. All else is converted a piece at a time.
 #include "cpu/kernels/quantize.h"
 
 #include <math.h>
 
 #include "base/checked.h"
+#include "base/memory.h"
 #include "cpu/kernels/families.h"
+#include "cpu/micro/normalize.h"
 #include "ops/movement.h"
 #include "tensor/minifloat.h"
 
 enum { SCALE_INPUT = 1, ZERO_POINT_INPUT = 2 };
 enum { SCALE_OUTPUT = 1, ZERO_POINT_OUTPUT = 2 };
-enum { PIECE = 256, PLAIN_COST = 8 };
+enum { PIECE = 512, PLAIN_COST = 8 };
 
 typedef struct quantize_plan {
   bool quantizes;
@@ -76,8 +78,9 @@ static tv_status resize_quantize(tv_resize *resize) {
   } else {
     keep_layout(resize);
   }
-  plan->on_vectors = plan->quantizes ? x->dtype == TV_FLOAT32 && plan->precision == TV_FLOAT32 && is_byte(y)
-                                     : is_byte(x->dtype) && y == TV_FLOAT32;
+  plan->on_vectors = plan->quantizes
+                         ? x->dtype == TV_FLOAT32 && plan->precision == TV_FLOAT32 && tv_dtype_is_integer(y)
+                         : is_byte(x->dtype) && y == TV_FLOAT32;
   return TV_OK;
 }
 
@@ -100,17 +103,14 @@ static void *element_at(const tv_tensor *tensor, int64_t index) {
   return (char *)tensor->data + (size_t)index * tv_dtype_size(tensor->dtype);
 }
 
-static void load_parameters(const tv_tensor *tensor, run part, int64_t count, double *out_values) {
+// Converts to float32 or to float64.
+static void load_parameters(const tv_tensor *tensor, run part, int64_t count, tv_dtype dtype,
+                            void *out_values) {
+  static const uint8_t zero = 0;
   const bool single = tensor == NULL || tv_tensor_count(tensor) == 1;
-  const int64_t read = single || part.step == 0 ? 1 : count;
-  out_values[0] = 0;
-  if (tensor != NULL) {
-    tv_dtype_convert(read, tensor->dtype, element_at(tensor, single ? 0 : part.parameter), 1, TV_FLOAT64,
-                     out_values, 1);
-  }
-  for (int64_t i = read; i < count; i++) {
-    out_values[i] = out_values[0];
-  }
+  tv_dtype_convert(count, tensor != NULL ? tensor->dtype : TV_UINT8,
+                   tensor != NULL ? element_at(tensor, single ? 0 : part.parameter) : &zero,
+                   single ? 0 : part.step, dtype, out_values, 1);
 }
 
 static void round_to(tv_dtype dtype, double *values, int64_t count) {
@@ -139,7 +139,26 @@ void tv_quantized_store(double *steps, const double *zero_points, int64_t count,
   tv_dtype_convert(count, TV_FLOAT64, steps, 1, dtype, target, 1);
 }
 
-static void convert_piece(const tv_call *call, int64_t index, run part) {
+static void dequantize_piece(const tv_call *call, int64_t index, run part) {
+  static const float zeros[PIECE];
+  const tv_tensor *x = call->inputs[0];
+  const tv_tensor *y = call->outputs[0];
+  const int64_t width = part.step == 0 ? 1 : part.count;
+  float values[PIECE];
+  float scales[PIECE];
+  float zero_points[PIECE];
+  float *target = y->dtype == TV_FLOAT32 ? element_at(y, index) : values;
+  tv_dtype_convert(part.count, x->dtype, element_at(x, index), 1, TV_FLOAT32, target, 1);
+  load_parameters(call->inputs[SCALE_INPUT], part, width, TV_FLOAT32, scales);
+  load_parameters(tv_call_input(call, ZERO_POINT_INPUT), part, width, TV_FLOAT32, zero_points);
+  tv_micro_get()->normalize->affine(target, target, (tv_columns){part.count / width, width, width},
+                                    &(tv_column_affine){zero_points, scales, zeros});
+  if (target == values) {
+    tv_dtype_convert(part.count, TV_FLOAT32, values, 1, y->dtype, element_at(y, index), 1);
+  }
+}
+
+static void quantize_piece(const tv_call *call, int64_t index, run part) {
   const quantize_plan *plan = call->plan;
   const tv_tensor *x = call->inputs[0];
   const tv_tensor *y = call->outputs[0];
@@ -147,16 +166,8 @@ static void convert_piece(const tv_call *call, int64_t index, run part) {
   double scales[PIECE];
   double zero_points[PIECE];
   tv_dtype_convert(part.count, x->dtype, element_at(x, index), 1, TV_FLOAT64, values, 1);
-  load_parameters(call->inputs[SCALE_INPUT], part, part.count, scales);
-  load_parameters(tv_call_input(call, ZERO_POINT_INPUT), part, part.count, zero_points);
-  if (!plan->quantizes) {
-    float products[PIECE];
-    for (int64_t i = 0; i < part.count; i++) {
-      products[i] = (float)(values[i] - zero_points[i]) * (float)scales[i];
-    }
-    tv_dtype_convert(part.count, TV_FLOAT32, products, 1, y->dtype, element_at(y, index), 1);
-    return;
-  }
+  load_parameters(call->inputs[SCALE_INPUT], part, part.count, TV_FLOAT64, scales);
+  load_parameters(tv_call_input(call, ZERO_POINT_INPUT), part, part.count, TV_FLOAT64, zero_points);
   round_to(plan->precision, values, part.count);
   round_to(plan->precision, scales, part.count);
   for (int64_t i = 0; i < part.count; i++) {
@@ -166,17 +177,33 @@ static void convert_piece(const tv_call *call, int64_t index, run part) {
   tv_quantized_store(values, zero_points, part.count, plan->saturates, y->dtype, element_at(y, index));
 }
 
+// To integers of other widths than a byte's.
+static void quantize_through_steps(const float *x, int64_t count, float scale, const tv_byte_range *range,
+                                   tv_dtype dtype, char *y) {
+  float stored[PIECE];
+  for (int64_t done = 0; done < count; done += PIECE) {
+    tv_micro_get()->quantize->round(x + done, tv_min(count - done, PIECE), scale, range, stored);
+    tv_dtype_convert(tv_min(count - done, PIECE), TV_FLOAT32, stored, 1, dtype,
+                     y + (size_t)done * tv_dtype_size(dtype), 1);
+  }
+}
+
 static void convert_on_vectors(const tv_call *call, int64_t index, run part) {
   const tv_micro_quantize *micro = tv_micro_get()->quantize;
   const tv_tensor *x = call->inputs[0];
   const tv_tensor *y = call->outputs[0];
   double scale = 0;
   double zero_point = 0;
-  load_parameters(call->inputs[SCALE_INPUT], part, 1, &scale);
-  load_parameters(tv_call_input(call, ZERO_POINT_INPUT), part, 1, &zero_point);
+  load_parameters(call->inputs[SCALE_INPUT], part, 1, TV_FLOAT64, &scale);
+  load_parameters(tv_call_input(call, ZERO_POINT_INPUT), part, 1, TV_FLOAT64, &zero_point);
   if (x->dtype == TV_FLOAT32) {
     const tv_byte_range range = tv_quantized_range(y->dtype, (int32_t)zero_point);
-    micro->quantize(element_at(x, index), part.count, (float)scale, &range, element_at(y, index));
+    if (is_byte(y->dtype)) {
+      micro->quantize(element_at(x, index), part.count, (float)scale, &range, element_at(y, index));
+    } else {
+      quantize_through_steps(element_at(x, index), part.count, (float)scale, &range, y->dtype,
+                             element_at(y, index));
+    }
   } else {
     micro->dequantize(element_at(x, index), x->dtype == TV_INT8, part.count, (float)scale, (float)zero_point,
                       element_at(y, index));
@@ -191,7 +218,9 @@ static void convert_range(void *context, int64_t begin, int64_t end, int worker)
     run part = run_at(plan, index);
     const bool on_vectors = plan->on_vectors && part.step == 0;
     part.count = tv_min(part.count, on_vectors ? end - index : tv_min(end - index, PIECE));
-    (on_vectors ? convert_on_vectors : convert_piece)(call, index, part);
+    (on_vectors        ? convert_on_vectors
+     : plan->quantizes ? quantize_piece
+                       : dequantize_piece)(call, index, part);
     index += part.count;
   }
 }
@@ -257,6 +286,28 @@ static tv_status run_dynamic(const tv_call *call) {
   return TV_OK;
 }
 
+static tv_status resize_lookup(tv_resize *resize) {
+  keep_layout(resize);
+  tv_resize_may_overwrite(resize, 0, 0);
+  return TV_OK;
+}
+
+static void look_up_lines(void *context, int64_t begin, int64_t end, int worker) {
+  (void)worker;
+  const tv_call *call = context;
+  const int64_t first = begin * TV_ALIGNMENT;
+  tv_dot_get()->look_up(call->inputs[1]->data, element_at(call->inputs[0], first),
+                        tv_min(end * TV_ALIGNMENT, tv_tensor_count(call->inputs[0])) - first,
+                        element_at(call->outputs[0], first));
+}
+
+static tv_status run_lookup(const tv_call *call) {
+  enum { LINE_COST = 16 };
+  tv_parallel_range(call->team, tv_divide_up(tv_tensor_count(call->inputs[0]), TV_ALIGNMENT), LINE_COST,
+                    look_up_lines, (void *)call);
+  return TV_OK;
+}
+
 #define LINEAR(name)                   \
   {.op = (name),                       \
    .strided_inputs = 1,                \
@@ -267,6 +318,11 @@ static tv_status run_dynamic(const tv_call *call) {
 static const tv_kernel kernels[] = {
     LINEAR("QuantizeLinear"),
     LINEAR("DequantizeLinear"),
+    {.op = "ByteLookup",
+     .domain = TV_DOMAIN,
+     .strided_inputs = 1,
+     .resize = resize_lookup,
+     .run = run_lookup},
     {.op = "DynamicQuantizeLinear", .strided_inputs = 1, .resize = resize_dynamic, .run = run_dynamic},
 };
 

@@ -28,29 +28,44 @@ static tv_status resize_col2im(tv_resize *resize) {
   return TV_OK;
 }
 
-static void add_element(const tv_tensor *x, int64_t from, const tv_tensor *y, int64_t to) {
-  if (x->dtype == TV_INT64) {
-    ((uint64_t *)y->data)[to] += ((const uint64_t *)x->data)[from];
-  } else {
-    tv_real_store(y->data, y->dtype, to,
-                  tv_real_load(y->data, y->dtype, to) + tv_real_load(x->data, x->dtype, from));
+static void add_run(const tv_call *call, int64_t from, int64_t count, int64_t to, int64_t step) {
+  typedef float four __attribute__((vector_size(16), aligned(4), may_alias));
+  const tv_dtype dtype = call->inputs[0]->dtype;
+  const void *x = call->inputs[0]->data;
+  void *y = call->outputs[0]->data;
+  int64_t i = 0;
+  for (; dtype == TV_FLOAT32 && step == 1 && i + 4 <= count; i += 4) {
+    *(four *)((float *)y + to + i) += *(const four *)((const float *)x + from + i);
+  }
+  for (; i < count; i++) {
+    const int64_t place = to + i * step;
+    if (dtype == TV_INT64) {
+      ((uint64_t *)y)[place] += ((const uint64_t *)x)[from + i];
+    } else {
+      tv_real_store(y, dtype, place, tv_real_load(y, dtype, place) + tv_real_load(x, dtype, from + i));
+    }
   }
 }
 
 // Adds one tap of every window from `axis` inwards. `taps` has that tap's place on each axis.
 static void add_tap(const tv_call *call, const int64_t *taps, int axis, int64_t from, int64_t to) {
   const tv_window *window = call->plan;
-  const tv_window_axis along = window->axes[axis];
-  for (int64_t output = 0; output < along.output; output++) {
-    const int64_t place = output * along.stride + taps[axis] * along.dilation - along.pad_begin;
-    if (place < 0 || place >= along.input) {
-      continue;
-    }
-    if (axis == window->rank - 1) {
-      add_element(call->inputs[0], from * along.output + output, call->outputs[0], to * along.input + place);
-    } else {
-      add_tap(call, taps, axis + 1, from * along.output + output, to * along.input + place);
-    }
+  const tv_window_axis *along = &window->axes[axis];
+  // One tap of all windows lies as all taps of one window do, with stride and dilation swapped.
+  const tv_window_axis swapped = {.input = along->input,
+                                  .kernel = along->output,
+                                  .stride = along->dilation,
+                                  .dilation = along->stride,
+                                  .pad_begin = along->pad_begin};
+  const tv_window_taps inside = tv_window_taps_at(&swapped, taps[axis]);
+  from = from * along->output + inside.first;
+  to = to * along->input + inside.position;
+  if (axis == window->rank - 1) {
+    add_run(call, from, inside.count, to, along->stride);
+    return;
+  }
+  for (int64_t i = 0; i < inside.count; i++) {
+    add_tap(call, taps, axis + 1, from + i, to + i * along->stride);
   }
 }
 

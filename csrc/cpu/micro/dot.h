@@ -51,6 +51,8 @@ typedef struct tv_dot {
   // sums[r][c] -= row_factors[r] * column_factors[c]
   void (*subtract_outer)(const tv_dot_block *block, const int32_t *row_factors,
                          const int32_t *column_factors);
+  // y[i] = table[x[i]]. `y` may be `x`.
+  void (*look_up)(const uint8_t *table, const uint8_t *x, int64_t count, uint8_t *y);
 } tv_dot;
 
 // The best table that goes with tv_micro_get().

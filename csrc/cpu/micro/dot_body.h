@@ -8,6 +8,7 @@
 //                                      only if DOT_MAY_SATURATE
 //   dot_widen(bytes)                   one byte in each lane
 //   dot_add_wide(sums, x, w)           adds x * w, for a widened byte and a weight that fits 16 bits
+//   dot_look_up_vectors(...)           does as much of `look_up` as it can do fast, and returns that count
 #pragma once
 
 #include <string.h>
@@ -200,6 +201,12 @@ static void dot_subtract_outer(const tv_dot_block *block, const int32_t *row_fac
   }
 }
 
+static void dot_look_up(const uint8_t *table, const uint8_t *x, int64_t count, uint8_t *y) {
+  for (int64_t i = dot_look_up_vectors(table, x, count, y); i < count; i++) {
+    y[i] = table[x[i]];
+  }
+}
+
 const tv_dot DOT_TABLE = {.name = DOT_NAME,
                           .lanes = DOT_LANES,
                           .panel_width = DOT_TILE_VECTORS * DOT_LANES,
@@ -207,5 +214,6 @@ const tv_dot DOT_TABLE = {.name = DOT_NAME,
                           .may_saturate = DOT_MAY_SATURATE,
                           .multiply = dot_multiply,
                           .depthwise = dot_depthwise,
+                          .look_up = dot_look_up,
                           .sum_rows = dot_sum_rows,
                           .subtract_outer = dot_subtract_outer};

@@ -34,4 +34,12 @@ TV_INLINE dot_vec dot_add_wide(dot_vec sums, dot_vec x, dot_vec w) {
   return sums + x * w;
 }
 
+TV_INLINE int64_t dot_look_up_vectors(const uint8_t *table, const uint8_t *x, int64_t count, uint8_t *y) {
+  (void)table;
+  (void)x;
+  (void)count;
+  (void)y;
+  return 0;
+}
+
 #include "cpu/micro/dot_body.h"

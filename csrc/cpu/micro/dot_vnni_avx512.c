@@ -1,6 +1,6 @@
 // Byte products with AVX-512 VNNI.
 //
-// The two instructions are written out. That needs no flag for this file, and gcc would copy each sum to
+// Its instructions are written out. That needs no flag for this file, and gcc would copy each sum to
 // another register and back around its own intrinsics.
 #ifndef TV_AVX512_EMULATED
 #include <immintrin.h>
@@ -31,6 +31,24 @@ TV_INLINE dot_vec dot_widen(const uint8_t *bytes) {
 TV_INLINE dot_vec dot_add_wide(dot_vec sums, dot_vec x, dot_vec w) {
   __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(w));
   return sums;
+}
+
+// With VBMI, one instruction looks 64 bytes up in half of the table.
+TV_INLINE int64_t dot_look_up_vectors(const uint8_t *table, const uint8_t *x, int64_t count, uint8_t *y) {
+  int64_t done = 0;
+  for (const bool can = __builtin_cpu_supports("avx512vbmi"); can && done + 64 <= count; done += 64) {
+    const __m512i bytes = _mm512_loadu_si512(x + done);
+    __m512i halves[2] = {bytes, bytes};
+    TV_UNROLL
+    for (int64_t half = 0; half < 2; half++) {
+      __asm__ volatile("vpermi2b %2, %1, %0"
+                       : "+v"(halves[half])
+                       : "v"(_mm512_loadu_si512(table + 128 * half)),
+                         "v"(_mm512_loadu_si512(table + 128 * half + 64)));
+    }
+    _mm512_storeu_si512(y + done, _mm512_mask_blend_epi8(_mm512_movepi8_mask(bytes), halves[0], halves[1]));
+  }
+  return done;
 }
 
 #include "cpu/micro/dot_body.h"

@@ -35,6 +35,12 @@ static inline void normalize_add_power(tv_vec power, bool logarithm, tv_vec *sum
 }
 
 static void normalize_softmax_row(const float *x, float *y, int64_t length, bool logarithm) {
+  if (length <= TV_VEC_WIDTH && !logarithm) {
+    const tv_vec all = reduce_load_filled(x, length, tv_vec_broadcast(-INFINITY));
+    const tv_vec powers = tv_vec_exp(tv_vec_sub(all, tv_vec_broadcast(tv_vec_max_lane(all))));
+    tv_vec_store_partial(y, tv_vec_div(powers, tv_vec_broadcast(tv_vec_sum(powers))), (int)length);
+    return;
+  }
   const tv_vec largest = tv_vec_broadcast(normalize_row_max(x, length));
   const int64_t whole = length - length % TV_VEC_WIDTH;
   const int rest = (int)(length - whole);

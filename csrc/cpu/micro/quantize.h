@@ -39,6 +39,8 @@ typedef struct tv_rescale {
 typedef struct tv_micro_quantize {
   // The steps are x / scale; a NaN gives the lowest.
   void (*quantize)(const float *x, int64_t count, float scale, const tv_byte_range *range, uint8_t *y);
+  // The same for a range of any width, with the stored numbers left as floats.
+  void (*round)(const float *x, int64_t count, float scale, const tv_byte_range *range, float *y);
   void (*dequantize)(const void *x, bool is_signed, int64_t count, float scale, float zero_point, float *y);
   // Widens [bounds[0], bounds[1]] to take in the numbers. Ignores NaNs.
   void (*extend_bounds)(const float *x, int64_t count, float *bounds);

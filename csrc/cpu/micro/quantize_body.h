@@ -42,13 +42,26 @@ TV_INLINE void quantize_store(uint8_t *target, tv_vec steps, tv_byte_range range
   }
 }
 
+TV_INLINE tv_vec quantize_divide(const float *x, int64_t count, float scale, tv_byte_range range) {
+  const tv_vec steps = tv_vec_div(tv_vec_load_up_to(x, count), tv_vec_broadcast(scale));
+  return tv_vec_select(tv_vec_is_number(steps), steps, tv_vec_broadcast(range.low));
+}
+
 static void quantize_floats(const float *x, int64_t count, float scale, const tv_byte_range *given,
                             uint8_t *y) {
   const tv_byte_range range = *given;
   for (int64_t i = 0; i < count; i += TV_VEC_WIDTH) {
-    const tv_vec steps = tv_vec_div(tv_vec_load_up_to(x + i, count - i), tv_vec_broadcast(scale));
-    quantize_store(y + i, tv_vec_select(tv_vec_is_number(steps), steps, tv_vec_broadcast(range.low)), range,
-                   count - i);
+    quantize_store(y + i, quantize_divide(x + i, count - i, scale, range), range, count - i);
+  }
+}
+
+static void quantize_round(const float *x, int64_t count, float scale, const tv_byte_range *given, float *y) {
+  const tv_byte_range range = *given;
+  for (int64_t i = 0; i < count; i += TV_VEC_WIDTH) {
+    const tv_vec steps = tv_vec_clamp(quantize_divide(x + i, count - i, scale, range),
+                                      tv_vec_broadcast(range.low), tv_vec_broadcast(range.high));
+    tv_vec_store_up_to(y + i, tv_vec_add(tv_vec_round(steps), tv_vec_broadcast((float)range.zero_point)),
+                       count - i);
   }
 }
 
@@ -165,6 +178,7 @@ static void quantize_to_bytes(const tv_rescale *job) {
 }
 
 static const tv_micro_quantize quantize_table = {.quantize = quantize_floats,
+                                                 .round = quantize_round,
                                                  .dequantize = quantize_restore,
                                                  .extend_bounds = quantize_extend_bounds,
                                                  .to_floats = quantize_to_floats,
