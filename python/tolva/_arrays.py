@@ -90,7 +90,8 @@ def _by_dtype(value: object, array: Array, dtype: DType) -> Array:
     family = _family(array.dtype)
     if family is None:
         got = f"an array of {array.dtype}" if array.ndim else type(value).__name__
-        raise InputError(f"expected {dtype}, but got {got}")
+        hint = "; a feed by name goes to model.run(feed)" if isinstance(value, dict) else ""
+        raise InputError(f"expected {dtype}, but got {got}{hint}")
     if family != _family(dtype):
         raise InputError(
             f"expected {dtype}, but got {array.dtype.name}; if that is meant, use .astype({dtype.name!r})"
@@ -121,8 +122,7 @@ def _by_value(value: object, array: Array, dtype: DType) -> Array:
 
 def _check_number(number: object, dtype: DType) -> None:
     if not isinstance(number, int | float | np.integer | np.floating | np.bool_):
-        hint = "; a feed by name goes to model.run(feed)" if isinstance(number, dict) else ""
-        raise InputError(f"expected {dtype}, but got {type(number).__name__}{hint}")
+        raise InputError(f"expected {dtype}, but got {type(number).__name__}")
     if (
         _family(dtype) in ("bool", "integer")
         and not isinstance(number, int)
