@@ -67,14 +67,46 @@ def load_onnxruntime(path, threads):
     return start
 
 
+def openvino_request(model, threads):
+    import openvino
+
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "KV_CACHE_PRECISION": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+    }
+    return openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+
+
 def load_openvino(path, threads):
+    """The model as it is, with each present fed back as the next past."""
+    request = openvino_request(path, threads)
+    pasts = {port.any_name: port.partial_shape for port in request.model_inputs if "past" in port.any_name}
+
+    def start():
+        memory = {
+            name: np.zeros((1, shape[1].min_length, 0, shape[3].min_length), np.float32)
+            for name, shape in pasts.items()
+        }
+
+        def step(feed):
+            results = request.infer(feed | memory, share_inputs=True)
+            memory.update({name: results[present_of(name)] for name in pasts})
+            return results["logits"]
+
+        return step
+
+    return start
+
+
+def load_stateful_openvino(path, threads):
     """In its stateful form, with the reordering of beams that its fused attention looks for."""
     import openvino
     from openvino import opset13
     from openvino._offline_transformations import apply_make_stateful_transformation
 
-    core = openvino.Core()
-    model = core.read_model(path)
+    model = openvino.Core().read_model(path)
     pasts = [port for port in model.inputs if port.any_name.startswith("past")]
     beams = opset13.parameter([-1], np.int32, name="beams")
     beams.output(0).set_names({"beams"})
@@ -92,13 +124,7 @@ def load_openvino(path, threads):
             shape = opset13.concat([batch, opset13.constant(rest)], axis=0)
             node.set_arguments([opset13.broadcast(opset13.constant(np.float32(0)), shape)])
     model.validate_nodes_and_infer_types()
-    settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "KV_CACHE_PRECISION": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": threads,
-    }
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    request = openvino_request(model, threads)
 
     def start():
         request.reset_state()
@@ -131,6 +157,7 @@ DECODERS = {
     "tolva": load_tolva,
     "onnxruntime": load_onnxruntime,
     "openvino": load_openvino,
+    "openvino:stateful": load_stateful_openvino,
     **{f"tolva:{form}": functools.partial(load_tolva, weights=form) for form in ("float16", "int8", "int4")},
     "tolva:nbits": on_matmul_nbits(load_tolva, 0),
     "onnxruntime:nbits": on_matmul_nbits(load_onnxruntime, 0),

@@ -50,6 +50,7 @@ typedef enum tv_op_flag {
   TV_OP_ELEMENTWISE = 1 << 1,  // Each output element depends on the broadcast inputs' at its place alone.
   TV_OP_SPATIAL = 1 << 2,      // Reads its first input as (N, C, ...).
   TV_OP_SENSITIVE = 1 << 3,    // Loses too much in 16 bits: large sums, exponentials, variances.
+  TV_OP_WIDENS = 1 << 4,       // Computes in its first input's type, though its result is wider.
 } tv_op_flag;
 
 struct tv_infer;

@@ -111,6 +111,16 @@ static const tv_op ops[] = {
                         FLOAT_OPERAND("Residual", TV_OPTIONAL)),
      .outputs = TV_PORTS(FLOAT_OPERAND("Y", 0)),
      .attributes = TV_ATTRIBUTES(TV_FUSED_ATTRIBUTES, {TV_INT("transB", 0)})},
+    {.name = "WideningMatMul",
+     .domain = TV_DOMAIN,
+     .since = 1,
+     .summary = "FusedMatMul on 16-bit operands, with its residual and its result in float32.",
+     .flags = TV_OP_WIDENS,
+     .infer = infer_fused_matmul,
+     .inputs = TV_PORTS(FLOAT_OPERAND("A", 0), FLOAT_OPERAND("B", 0), FLOAT_OPERAND("Bias", TV_OPTIONAL),
+                        TV_PORT("Residual", TV_ONLY(TV_FLOAT32), 0, TV_OPTIONAL)),
+     .outputs = TV_PORTS(TV_PORT("Y", TV_ONLY(TV_FLOAT32), 0, 0)),
+     .attributes = TV_ATTRIBUTES(TV_FUSED_ATTRIBUTES, {TV_INT("transB", 0)})},
 };
 
 TV_DEFINE_OPS(matmul, ops);

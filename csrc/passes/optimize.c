@@ -21,6 +21,7 @@ static const pass PIPELINE[] = {
     tv_fuse_epilogues,
     tv_merge_projections,
     tv_convert_precision,
+    tv_absorb_casts,
     tv_fuse_conv_chains,
     tv_fuse_elementwise,
 };

@@ -9,9 +9,6 @@
 #include "passes/precision_hazards.h"
 #include "passes/query.h"
 
-// Nodes that keep the file's types, and the casts between groups. Every other group is a dtype.
-enum { FILE_GROUP = 0, BORDER_GROUP = -1 };
-
 static tv_dtypes floats_in(const tv_graph *graph) {
   tv_dtypes found = 0;
   for (size_t index = 0; index < graph->inputs.count; index++) {
@@ -32,7 +29,7 @@ static tv_dtypes floats_in(const tv_graph *graph) {
 void tv_group_by_precision(tv_graph *graph) {
   const tv_dtypes present = floats_in(graph);
   TV_FOR_EACH_NODE (node, graph) {
-    node->group = present == TV_ONLY(node->precision) ? FILE_GROUP : (int)node->precision;
+    node->group = present == TV_ONLY(node->precision) ? TV_FILE_GROUP : (int)node->precision;
     for (tv_source *source = node->sources; source; source = source->next) {
       source->insists = node->precision_named;
       source->objects = !node->precision_named && (node->op->flags & TV_OP_SENSITIVE);
@@ -73,7 +70,7 @@ static tv_status add_cast(tv_graph *graph, tv_value *value, tv_dtype dtype, tv_n
   tv_node *cast = NULL;
   TV_TRY(spec.name ? tv_graph_add_value(graph, spec.name, out_cast) : tv_out_of_memory());
   TV_TRY(tv_graph_add_node(graph, &spec, &cast));
-  cast->group = BORDER_GROUP;
+  cast->group = TV_BORDER_GROUP;
   cast->sources = NULL;
   tv_node_set_input(cast, 0, value);
   tv_node_set_output(cast, 0, *out_cast);
@@ -243,7 +240,7 @@ static tv_status convert_graph(converter *work) {
 tv_status tv_convert_precision(tv_graph *graph) {
   bool asked = false;
   TV_FOR_EACH_NODE (node, graph) {
-    asked |= node->group != FILE_GROUP;
+    asked |= node->group != TV_FILE_GROUP;
   }
   if (!asked) {
     return TV_OK;

@@ -10,6 +10,11 @@
 
 #include "graph/graph.h"
 
+// Nodes that keep the file's types, and the casts between groups. Every other group is a dtype.
+enum { TV_FILE_GROUP = 0, TV_BORDER_GROUP = -1 };
+
 void tv_group_by_precision(tv_graph *graph);
 // For an inferred graph. Its inputs and outputs keep their types.
 TV_MUST_USE tv_status tv_convert_precision(tv_graph *graph);
+// Afterwards, lets products read and write across those borders themselves.
+TV_MUST_USE tv_status tv_absorb_casts(tv_graph *graph);

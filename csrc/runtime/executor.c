@@ -10,7 +10,8 @@
 
 tv_step_info tv_step_describe(const tv_schedule *schedule, int index, const tv_action *action) {
   const tv_step *step = &schedule->steps[index];
-  const tv_value *result = tv_node_output(step->node, 0);
+  const tv_value *result =
+      step->node->op->flags & TV_OP_WIDENS ? tv_node_input(step->node, 0) : tv_node_output(step->node, 0);
   tv_step_info info = {.index = index,
                        .node = step->node,
                        .device = step->backend->name,

@@ -1,5 +1,6 @@
 """Attention and what surrounds it, in the spellings that exporters use."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -167,3 +168,35 @@ def test_a_gated_feed_forward_block_has_one_product(activation, gate):
     text = f"g = MatMul(x, wg)  {activation}  u = MatMul(x, wu)  y = Mul(a, u)"
     steps = steps_of(text, {"x": random(2, 9, 24)}, {"wg": random(24, 40), "wu": random(24, 40, seed=1)})
     assert computing(steps) == ["FusedMatMul", gate]
+
+
+def as_bfloat16(array):
+    return array.astype(ml_dtypes.bfloat16).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "depth"), [(1, 40, 32), (50, 131, 16), (20, 300, 64), (20, 33, 10)]
+)
+@pytest.mark.parametrize("hiding", [-1e4, -np.inf])
+def test_bfloat16_operands_are_multiplied_as_they_are(queries, keys, depth, hiding):
+    feed = {
+        name: as_bfloat16(random(2, 3, length, depth, seed=ord(name)))
+        for name, length in zip("abd", (queries, keys, keys), strict=True)
+    }
+    feed["mask"] = np.where(np.arange(keys) < keys - 20, random(keys), hiding).astype(np.float32)
+    text = "q = Neg(a)  k = Neg(b)  v = Neg(d) " + PRODUCT + "u = Mul(s, c)  t = Add(u, mask)" + FINISH
+    source = parse_model(text, feed, constants=CONSTANTS)
+    model = tolva.Model(source, precision="bfloat16")
+    assert "WideningAttention" in [step.type for step in model.plan.steps]
+    assert_close(model.run(feed)[0], run_oracle(source, feed)[0], 2**-8)
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_a_residual_stream_stays_in_float32(precision):
+    block = "n{0} = LayerNormalization(x{0}, g)  p{0} = MatMul(n{0}, w)  x{1} = Add(p{0}, x{0}) "
+    text = block.format(0, 1) + block.format(1, 2) + "y = LayerNormalization(x2, g)"
+    feed = {"x0": random(5, 32) + 1000}  # Rounded, it would lose nearly all that the norms look at.
+    source = parse_model(text, feed, constants={"g": np.ones(32, np.float32), "w": random(32, 32) / 8})
+    model = tolva.Model(source, precision=precision)
+    assert [str(step.dtype) for step in model.plan.steps if "MatMul" in step.type] == [precision] * 2
+    assert_close(model.run(feed)[0], run_oracle(source, feed)[0], 1e-2)

@@ -10,6 +10,22 @@ static bool goes_by_rows(const tv_micro *micro, int64_t queries) {
   return queries * LANES_PER_ROW <= micro->width;
 }
 
+static bool has_whole_pairs(const tv_micro *micro, const tv_tensor *tensor) {
+  for (int place = 2; place <= tensor->rank; place++) {
+    if (tv_stride_from_end(tensor, place) % 2 != 0) {
+      return false;
+    }
+  }
+  return tensor->dtype == TV_BFLOAT16 && tv_stride_from_end(tensor, 1) == 1 &&
+         tv_size_from_end(tensor, 1) % micro->width == 0;
+}
+
+bool tv_attend_takes_pairs(const tv_tensor *query, const tv_tensor *key, const tv_tensor *value) {
+  const tv_micro *micro = tv_micro_get();
+  return tv_gemm_has_pairs(micro) && !goes_by_rows(micro, tv_size_from_end(query, 2)) &&
+         has_whole_pairs(micro, query) && has_whole_pairs(micro, key) && has_whole_pairs(micro, value);
+}
+
 size_t tv_attend_resize(tv_resize *resize, const tv_attention *attention) {
   const tv_micro *micro = tv_micro_get();
   const tv_tensor *output = attention->output;
@@ -27,8 +43,11 @@ size_t tv_attend_resize(tv_resize *resize, const tv_attention *attention) {
   } else {
     const int64_t rows = micro->attention->block_keys + tv_round_up(depth, micro->width) +
                          tv_round_up(value_depth, micro->width);
-    resize->worker_scratch_bytes = (size_t)(rows * micro->attention->panel_queries) * sizeof(float);
-    resize->algorithm = "tiled attention";
+    const bool in_pairs = attention->query->dtype == TV_BFLOAT16;
+    const int64_t paired_values = in_pairs ? micro->attention->block_keys / 2 * value_depth : 0;
+    resize->worker_scratch_bytes =
+        (size_t)(rows * micro->attention->panel_queries + paired_values) * sizeof(float);
+    resize->algorithm = in_pairs ? "tiled attention, native bfloat16" : "tiled attention";
   }
   resize->flops = 2 * (double)tv_dims_product(output->dims, 0, output->rank - 1) * (double)keys *
                   (double)(depth + value_depth);
@@ -99,8 +118,12 @@ typedef struct attend_job {
 } attend_job;
 
 static float *head_row(const tv_attention *attention, const tv_tensor *tensor, int64_t head, int64_t row) {
-  return (float *)tensor->data + tv_attention_offset(attention, tensor, head) +
-         row * tv_stride_from_end(tensor, 2);
+  const int64_t offset = tv_attention_offset(attention, tensor, head) + row * tv_stride_from_end(tensor, 2);
+  return (float *)((char *)tensor->data + offset * (int64_t)tv_dtype_size(tensor->dtype));
+}
+
+static int64_t row_floats(const tv_tensor *tensor) {
+  return tv_stride_from_end(tensor, 2) / (tensor->dtype == TV_BFLOAT16 ? 2 : 1);
 }
 
 tv_attention_head tv_attention_describe(const tv_attention *attention, int64_t head, int64_t first,
@@ -109,16 +132,17 @@ tv_attention_head tv_attention_describe(const tv_attention *attention, int64_t h
   tv_attention_head result = {
       .query_count = end - first,
       .key_count = extent.count,
+      .in_pairs = attention->query->dtype == TV_BFLOAT16,
       .depth = tv_size_from_end(attention->query, 1),
       .value_depth = tv_size_from_end(attention->output, 1),
       .queries = head_row(attention, attention->query, head, first),
       .keys = head_row(attention, attention->key, head, 0),
       .values = head_row(attention, attention->value, head, 0),
       .output = head_row(attention, attention->output, head, first),
-      .query_stride = tv_stride_from_end(attention->query, 2),
-      .key_stride = tv_stride_from_end(attention->key, 2),
-      .value_stride = tv_stride_from_end(attention->value, 2),
-      .output_stride = tv_stride_from_end(attention->output, 2),
+      .query_stride = row_floats(attention->query),
+      .key_stride = row_floats(attention->key),
+      .value_stride = row_floats(attention->value),
+      .output_stride = row_floats(attention->output),
       .band_first = extent.position + first - attention->options.left_window,
       .band_end = extent.position + first + attention->options.right_window + 1,
       .scale = (float)attention->options.scale,

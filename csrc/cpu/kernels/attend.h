@@ -60,7 +60,11 @@ size_t tv_attend_resize(tv_resize *resize, const tv_attention *attention);
 // Asks for a copy of an input unless its last axis is dense.
 void tv_resize_ask_dense_rows(tv_resize *resize, int input);
 
-// Tiled, for float32 tensors. Masks are float32 or bool, and their last axes dense or broadcast.
+// Whether these operands are bfloat16 that tv_attend can multiply natively.
+bool tv_attend_takes_pairs(const tv_tensor *query, const tv_tensor *key, const tv_tensor *value);
+
+// Tiled, for float32 tensors or such operands. Masks are float32 or bool, and their last axes dense or
+// broadcast.
 void tv_attend(const tv_call *call, const tv_attention *attention);
 // Straight from the definition, for float64 tensors.
 void tv_attend_plain(const tv_call *call, const tv_attention *attention);

@@ -36,6 +36,21 @@ static void interleave_heads(const tv_resize *resize) {
   }
 }
 
+// Asks for float32 unless the operands can be multiplied as the bfloat16 that they are.
+static void choose_dtypes(tv_resize *resize) {
+  const bool in_pairs =
+      tv_attend_takes_pairs(resize->inputs[TV_ATTENTION_QUERY], resize->inputs[TV_ATTENTION_KEY],
+                            resize->inputs[TV_ATTENTION_VALUE]);
+  for (int input = 0; input < resize->input_count; input++) {
+    tv_tensor *tensor = resize->inputs[input];
+    if (tensor->dtype != TV_FLOAT32 && tensor->dtype != TV_BOOL &&
+        (input >= TV_ATTENTION_MASK || !in_pairs)) {
+      tensor->dtype = TV_FLOAT32;
+      tv_tensor_set_order(tensor, tv_tensor_order(tensor));
+    }
+  }
+}
+
 static tv_status resize_fused(tv_resize *resize) {
   tv_attention *plan = resize->plan;
   const tv_node *node = resize->node;
@@ -44,6 +59,7 @@ static tv_status resize_fused(tv_resize *resize) {
                              TV_NO_WINDOW, (tv_attention_guard)tv_node_int(node, "guard")};
   plan->extent.count = TV_MAX_ELEMENTS;
   plan->mask_count = resize->input_count - TV_ATTENTION_MASK;
+  choose_dtypes(resize);
   for (int input = TV_ATTENTION_QUERY; input <= TV_ATTENTION_VALUE; input++) {
     tv_resize_ask_dense_rows(resize, input);
   }
@@ -210,17 +226,15 @@ static bool can_tile(const tv_node *node) {
   .op = "Attention", .strided_inputs = TV_ALL_INPUTS, .plan_size = sizeof(attention_plan), \
   .resize = resize_attention, .run = run_attention
 
+#define FUSED                                                                              \
+  .domain = TV_DOMAIN, .strided_inputs = TV_ALL_INPUTS, .plan_size = sizeof(tv_attention), \
+  .resize = resize_fused, .run = run_fused
+
 static const tv_kernel kernels[] = {
     {ATTENTION, .dtypes = TV_FLOATS_TO_32, .supports = can_tile, .floats_as = TV_FLOAT32},
     {ATTENTION, .floats_as = TV_FLOAT64},
-    {.op = "FusedAttention",
-     .domain = TV_DOMAIN,
-     .dtypes = TV_FLOATS_TO_32,
-     .floats_as = TV_FLOAT32,
-     .strided_inputs = TV_ALL_INPUTS,
-     .plan_size = sizeof(tv_attention),
-     .resize = resize_fused,
-     .run = run_fused},
+    {.op = "FusedAttention", FUSED, .dtypes = TV_FLOATS_TO_32, .floats_as = TV_FLOAT32},
+    {.op = "WideningAttention", FUSED},
 };
 
 TV_DEFINE_KERNELS(attention, kernels);

@@ -268,6 +268,7 @@ static const tv_kernel kernels[] = {
     {.op = "MatMul", FLOAT_PRODUCT},
     {.op = "Gemm", FLOAT_PRODUCT},
     {.op = "FusedMatMul", .domain = TV_DOMAIN, FLOAT_PRODUCT},
+    {.op = "WideningMatMul", .domain = TV_DOMAIN, FLOAT_PRODUCT},
 };
 
 TV_DEFINE_KERNELS(matmul, kernels);

@@ -27,6 +27,9 @@ typedef struct tv_attention_head {
   int64_t key_count;
   int64_t depth;
   int64_t value_depth;
+  // For a panel, where gemm.h has pairs: each float of Q, K and V is two bfloat16. Both depths are then whole
+  // vectors, and still count elements.
+  bool in_pairs;
   const float *queries;
   const float *keys;
   const float *values;
@@ -68,6 +71,7 @@ typedef struct tv_micro_attention {
   int block_keys;     // how many keys it scores at a time
   // For many queries. Its scratch memory is aligned, and holds `panel_queries` floats for each of a block's
   // keys, each step of the depth and each of the values' depth, both rounded up to whole vectors.
+  // In pairs, it also holds half a block of values.
   void (*attend_panel)(const tv_attention_head *head, float *scratch);
   // For `count` single queries that have the same keys and values. For each, its scratch memory holds a float
   // for each key, and a vector more.

@@ -6,109 +6,15 @@
 // raises the rows' highest scores, and scales down what the blocks before it have summed.
 #pragma once
 
+#include "cpu/micro/attention_product_body.h"
 #include "cpu/micro/attention_row_body.h"
 
 enum {
-  ATTENTION_ROWS = TV_VEC_REGISTERS / 4,
-  ATTENTION_VECTORS = 3,
-  ATTENTION_LANES = ATTENTION_VECTORS * TV_VEC_WIDTH,
   ATTENTION_KEYS = 128,
   ATTENTION_INTERLEAVED = TV_VEC_REGISTERS /
       4,  // exponentials that are computed in step, since each is one long chain
 
 };
-
-// C = A B, or C * rescale + A B. The rows of B and C are ATTENTION_LANES apart, and C has whole tiles.
-typedef struct attention_product {
-  const float *a;
-  int64_t row_stride;
-  int64_t step_stride;
-  int64_t rows;
-  int64_t steps;
-  const float *b;
-  float *c;
-  const float *rescale;  // or NULL
-  // Optional. Each tile fetches one cache line of each of as many rows as it has steps: of these values, and
-  // after them of these keys.
-  const tv_attention_head *head;
-  const float *next_values;
-  const float *next_keys;
-} attention_product;
-
-typedef struct attention_prefetch {
-  uintptr_t address;
-  uintptr_t step;
-} attention_prefetch;
-
-TV_INLINE attention_prefetch attention_plan_prefetch(const attention_product *product, int64_t row) {
-  const tv_attention_head *head = product->head;
-  const int64_t column = row / ATTENTION_ROWS * ATTENTION_LINE_FLOATS;
-  const int64_t key_column =
-      column - (product->rows + ATTENTION_LINE_FLOATS - 1) / ATTENTION_LINE_FLOATS * ATTENTION_LINE_FLOATS;
-  if (head == NULL || key_column >= head->depth) {
-    return (attention_prefetch){(uintptr_t)product->b, 0};
-  }
-  return key_column < 0 ? (attention_prefetch){(uintptr_t)(product->next_values + column),
-                                               head->value_stride * sizeof(float)}
-                        : (attention_prefetch){(uintptr_t)(product->next_keys + key_column),
-                                               head->key_stride * sizeof(float)};
-}
-
-TV_INLINE void attention_tile(const attention_product *product, int64_t row, int vectors) {
-  attention_prefetch prefetch = attention_plan_prefetch(product, row);
-  const float *a[ATTENTION_ROWS];
-  tv_vec sums[ATTENTION_ROWS][ATTENTION_VECTORS];
-  float *c = product->c + row * ATTENTION_LANES;
-  TV_UNROLL
-  for (int64_t r = 0; r < ATTENTION_ROWS; r++) {
-    a[r] = product->a + tv_min(row + r, product->rows - 1) * product->row_stride;
-    TV_UNROLL
-    for (int64_t v = 0; v < vectors; v++) {
-      sums[r][v] = tv_vec_zero();
-    }
-  }
-  const int64_t step_stride = product->step_stride;
-  const float *end = product->b + product->steps * ATTENTION_LANES;
-  int64_t offset = 0;
-  for (const float *b = product->b; b != end; b += ATTENTION_LANES) {
-    tv_prefetch(prefetch.address);
-    prefetch.address += prefetch.step;
-    tv_vec lanes[ATTENTION_VECTORS];
-    TV_UNROLL
-    for (int64_t v = 0; v < vectors; v++) {
-      lanes[v] = tv_vec_load(b + v * TV_VEC_WIDTH);
-    }
-    TV_UNROLL
-    for (int r = 0; r < ATTENTION_ROWS; r++) {
-      const tv_vec value = tv_vec_broadcast(a[r][offset]);
-      TV_UNROLL
-      for (int v = 0; v < vectors; v++) {
-        sums[r][v] = tv_vec_fma(value, lanes[v], sums[r][v]);
-      }
-    }
-    offset += step_stride;
-    TV_OPAQUE(offset);
-  }
-  const float *rescale = product->rescale;
-  TV_UNROLL
-  for (int64_t i = 0; i < (int64_t)ATTENTION_ROWS * vectors; i++) {
-    float *target = c + i / vectors * ATTENTION_LANES + i % vectors * TV_VEC_WIDTH;
-    tv_vec sum = sums[i / vectors][i % vectors];
-    if (rescale != NULL) {
-      sum = tv_vec_fma(tv_vec_load(target), tv_vec_load(rescale + i % vectors * TV_VEC_WIDTH), sum);
-    }
-    tv_vec_store(target, sum);
-  }
-}
-
-TV_NOINLINE void attention_multiply(const attention_product *product, int64_t vectors) {
-  TV_UNROLL
-  for (int count = 1; count <= ATTENTION_VECTORS; count++) {
-    for (int64_t row = 0; count == vectors && row < product->rows; row += ATTENTION_ROWS) {
-      attention_tile(product, row, count);
-    }
-  }
-}
 
 typedef struct attention_panel {
   float highest[ATTENTION_LANES];
@@ -119,23 +25,32 @@ typedef struct attention_panel {
   float *queries;  // these three are transposed
   float *scores;
   float *sums;
+  float *paired_values;  // of two keys in each row
 } attention_panel;
 
+// The floats that so many elements of Q, K or V fill.
+TV_INLINE int64_t attention_floats(const tv_attention_head *head, int64_t count) {
+  return head->in_pairs ? count / 2 : count;
+}
+
+// Pairs cannot be scaled, so their scores are.
 static void attention_transpose_queries(const attention_panel *panel) {
   const tv_attention_head *head = panel->head;
+  const int64_t depth = attention_floats(head, head->depth);
+  const tv_vec scale = tv_vec_broadcast(head->scale);
   for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
-    for (int64_t step = 0; step < head->depth; step += TV_VEC_WIDTH) {
+    for (int64_t step = 0; step < depth; step += TV_VEC_WIDTH) {
       tv_vec square[TV_VEC_WIDTH];
       TV_UNROLL
       for (int i = 0; i < TV_VEC_WIDTH; i++) {
         const float *query = head->queries + tv_min(lane + i, head->query_count - 1) * head->query_stride;
-        square[i] = tv_vec_load_up_to(query + step, head->depth - step);
+        square[i] = tv_vec_load_up_to(query + step, depth - step);
       }
       tv_vec_transpose(square);
       TV_UNROLL
       for (int i = 0; i < TV_VEC_WIDTH; i++) {
         tv_vec_store(panel->queries + (step + i) * ATTENTION_LANES + lane,
-                     tv_vec_mul(square[i], tv_vec_broadcast(head->scale)));
+                     head->in_pairs ? square[i] : tv_vec_mul(square[i], scale));
       }
     }
   }
@@ -268,13 +183,48 @@ TV_NOINLINE void attention_weigh_block(attention_panel *panel, int64_t lane, int
   tv_vec_store(panel->total + lane, tv_vec_fma(tv_vec_load(panel->total + lane), rescale, total));
 }
 
+// Rounds the weights of each two keys into one row, and joins their values likewise. An odd last key is
+// paired with the weight of zero that follows it. Meanwhile the next block is fetched.
+static void attention_pair_keys(const attention_panel *panel, attention_product *product) {
+  const tv_attention_head *head = panel->head;
+  const int64_t count = product->steps;
+  for (int64_t key = 0; key < count; key += 2) {
+    const float *weights = panel->scores + key * ATTENTION_LANES;
+    for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
+      tv_vec_store(panel->scores + key / 2 * ATTENTION_LANES + lane,
+                   tv_vec_make_bfloat16_pairs(tv_vec_load(weights + lane),
+                                              tv_vec_load(weights + ATTENTION_LANES + lane)));
+    }
+    const uint16_t *low = (const uint16_t *)(product->a + key * head->value_stride);
+    const uint16_t *high = (const uint16_t *)(product->a + tv_min(key + 1, count - 1) * head->value_stride);
+    for (int64_t step = 0; step < head->value_depth; step += TV_VEC_WIDTH) {
+      tv_vec_store(
+          panel->paired_values + key / 2 * head->value_depth + step,
+          tv_vec_make_bfloat16_pairs(tv_vec_load_bfloat16(low + step), tv_vec_load_bfloat16(high + step)));
+    }
+    attention_prefetch_rows(product->next_keys, head->key_stride, key, 2, head->depth / 2);
+    attention_prefetch_rows(product->next_values, head->value_stride, key, 2, head->value_depth / 2);
+  }
+  product->a = panel->paired_values;
+  product->step_stride = head->value_depth;
+  product->steps = (count + 1) / 2;
+  product->head = NULL;
+}
+
 static void attention_add_block(attention_panel *panel, attention_range range, int64_t first) {
   const tv_attention_head *head = panel->head;
   const int64_t count = tv_min(ATTENTION_KEYS, range.end - first);
   const int64_t next = first + count;
   const int64_t vectors = panel->lanes / TV_VEC_WIDTH;
-  attention_multiply(&(attention_product){head->keys + first * head->key_stride, head->key_stride, 1, count,
-                                          head->depth, panel->queries, panel->scores, NULL, NULL, NULL, NULL},
+  attention_multiply(&(attention_product){.a = head->keys + first * head->key_stride,
+                                          .row_stride = head->key_stride,
+                                          .step_stride = 1,
+                                          .rows = count,
+                                          .steps = attention_floats(head, head->depth),
+                                          .b = panel->queries,
+                                          .c = panel->scores,
+                                          .in_pairs = head->in_pairs,
+                                          .scale = head->scale},
                      vectors);
   for (int64_t key = 0; head->softcap != 0 && key < count; key++) {
     for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
@@ -289,13 +239,25 @@ static void attention_add_block(attention_panel *panel, attention_range range, i
   for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
     attention_weigh_block(panel, lane, count);
   }
-  attention_multiply(
-      &(attention_product){head->values + first * head->value_stride, 1, head->value_stride,
-                           head->value_depth, count, panel->scores, panel->sums,
-                           first == range.first ? NULL : panel->rescale, head,
-                           next < range.end ? head->values + next * head->value_stride : head->next_values,
-                           next < range.end ? head->keys + next * head->key_stride : head->next_keys},
-      vectors);
+  attention_product sums = {
+      .a = head->values + first * head->value_stride,
+      .row_stride = 1,
+      .step_stride = head->value_stride,
+      .rows = head->value_depth,
+      .steps = count,
+      .b = panel->scores,
+      .c = panel->sums,
+      .rescale = first == range.first ? NULL : panel->rescale,
+      .head = head,
+      .next_values = next < range.end ? head->values + next * head->value_stride : head->next_values,
+      .next_keys = next < range.end ? head->keys + next * head->key_stride : head->next_keys,
+      .in_pairs = head->in_pairs,
+      .scale = 1,
+  };
+  if (TV_VEC_BFLOAT16_PAIRS && head->in_pairs) {
+    attention_pair_keys(panel, &sums);
+  }
+  attention_multiply(&sums, vectors);
 }
 
 // Returns whether the range held all the keys that count.
@@ -348,9 +310,11 @@ static void attention_attend_panel(const tv_attention_head *head, float *scratch
   panel.scores = scratch;
   panel.queries = panel.scores + (int64_t)ATTENTION_KEYS * ATTENTION_LANES;
   panel.sums = panel.queries + tv_round_up(head->depth, TV_VEC_WIDTH) * ATTENTION_LANES;
+  panel.paired_values = panel.sums + tv_round_up(head->value_depth, TV_VEC_WIDTH) * ATTENTION_LANES;
   attention_transpose_queries(&panel);
   attention_prefetch_rows(head->output, head->output_stride, 0, head->query_count, head->value_depth);
-  attention_prefetch_rows(head->next_queries, head->query_stride, 0, head->next_query_count, head->depth);
+  attention_prefetch_rows(head->next_queries, head->query_stride, 0, head->next_query_count,
+                          attention_floats(head, head->depth));
   if (!attention_sum_panel(&panel, attention_trim(head))) {
     (void)attention_sum_panel(&panel, attention_band(head));
   }

@@ -121,12 +121,15 @@ static bool attention_hides(const tv_attention_head *head, int64_t key, int64_t 
 }
 
 // The largest magnitude in some rows, or infinity if there is a NaN.
-static float attention_magnitude(const float *rows, int64_t stride, int64_t first, int64_t end,
-                                 int64_t depth) {
+static float attention_magnitude(const tv_attention_head *head, const float *rows, int64_t stride,
+                                 int64_t first, int64_t end) {
+  const int64_t depth = head->depth;
   tv_vec highest = tv_vec_zero();
   for (int64_t row = first; row < end; row++) {
     for (int64_t i = 0; i < depth; i += TV_VEC_WIDTH) {
-      const tv_vec x = tv_vec_abs(tv_vec_load_up_to(rows + row * stride + i, depth - i));
+      const tv_vec x =
+          tv_vec_abs(head->in_pairs ? tv_vec_load_bfloat16((const uint16_t *)(rows + row * stride) + i)
+                                    : tv_vec_load_up_to(rows + row * stride + i, depth - i));
       highest = tv_vec_max(highest, tv_vec_select(tv_vec_is_number(x), x, tv_vec_broadcast(INFINITY)));
     }
   }
@@ -151,11 +154,9 @@ static attention_range attention_trim(const tv_attention_head *head) {
     range.ceiling /= 2;
     return range;
   }
-  const float query =
-      attention_magnitude(head->queries, head->query_stride, 0, head->query_count, head->depth);
-  const float key =
-      fmaxf(attention_magnitude(head->keys, head->key_stride, band.first, range.first, head->depth),
-            attention_magnitude(head->keys, head->key_stride, range.end, band.end, head->depth));
+  const float query = attention_magnitude(head, head->queries, head->query_stride, 0, head->query_count);
+  const float key = fmaxf(attention_magnitude(head, head->keys, head->key_stride, band.first, range.first),
+                          attention_magnitude(head, head->keys, head->key_stride, range.end, band.end));
   range.ceiling += fabsf(head->scale) * (float)head->depth * query * key;
   range.ceiling = isnan(range.ceiling) ? INFINITY : range.ceiling;
   return range;

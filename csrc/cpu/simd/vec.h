@@ -33,6 +33,7 @@
 // Where TV_VEC_BFLOAT16_PAIRS is defined, and the processor reports `bfloat16`, there is also:
 //
 //   fma_bfloat16_pairs(a, b, c)  each lane of a and b holds two bfloat16; adds both products to c
+//   make_bfloat16_pairs(a, b)    such lanes, rounded to nearest; ties go away from zero
 //
 // Every name starts with tv_vec_. What can be written in terms of those is below, and in vec_math.h.
 #pragma once
@@ -44,6 +45,7 @@
 #ifndef TV_VEC_BFLOAT16_PAIRS
 #define TV_VEC_BFLOAT16_PAIRS 0
 #define tv_vec_fma_bfloat16_pairs(a, b, c) (c)
+#define tv_vec_make_bfloat16_pairs(a, b) ((void)(b), (a))
 #endif
 
 static inline tv_mask tv_vec_is_number(tv_vec x) {

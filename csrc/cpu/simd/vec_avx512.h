@@ -120,6 +120,13 @@ static inline tv_vec tv_vec_fma_bfloat16_pairs(tv_vec a, tv_vec b, tv_vec c) {
   __asm__("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
   return c;
 }
+
+static inline tv_vec tv_vec_make_bfloat16_pairs(tv_vec low, tv_vec high) {
+  const __m512i half = _mm512_set1_epi32(0x8000);
+  const __m512i lows = _mm512_srli_epi32(_mm512_add_epi32(_mm512_castps_si512(low), half), 16);
+  return _mm512_castsi512_ps(
+      _mm512_mask_blend_epi16(0xAAAAAAAA, lows, _mm512_add_epi32(_mm512_castps_si512(high), half)));
+}
 #endif
 
 static inline tv_mask tv_vec_less(tv_vec a, tv_vec b) {
