@@ -71,15 +71,19 @@ test-avx512-emulated: ## the microkernels' C tests on the AVX-512 table, emulate
 sanitized = $(C_TESTS) SANITIZE=$(2) PYTHON=$(BIN)python PACKAGE=build/sanitize/$(1) package && \
             PYTHONPATH=$(CURDIR)/build/sanitize/$(1) setarch --addr-no-randomize \
             env LD_PRELOAD="$$($(CC) -print-file-name=$(3)) $$($(CC) -print-file-name=libstdc++.so.6)" \
-            $(BIN)python -m pytest --capture=sys
+            $(BIN)python -m pytest --capture=sys -m "not all_models and not measures_memory"
 
 sanitize: sanitize-address sanitize-thread ## the tests under ASan and UBSan, and those of threads under TSan
+
+# These spend their time in other programs: compilers, OpenCL drivers, installers and other engines.
+UNSANITIZED := devices integrations models test_docs.py test_package.py
 
 sanitize-address: export ASAN_OPTIONS := allocator_may_return_null=1:malloc_context_size=8
 sanitize-address: export UBSAN_OPTIONS := print_stacktrace=1
 sanitize-address: $(call needs,test)
 	@$(C_TESTS) SANITIZE=address,undefined
-	@ASAN_OPTIONS=$$ASAN_OPTIONS:detect_leaks=0; $(call sanitized,address,address$(comma)undefined,libasan.so) $(ARGS)
+	@ASAN_OPTIONS=$$ASAN_OPTIONS:detect_leaks=0; $(call sanitized,address,address$(comma)undefined,libasan.so) \
+	  $(addprefix --ignore=tests/,$(UNSANITIZED)) $(ARGS)
 
 sanitize-thread: export TSAN_OPTIONS := halt_on_error=1:die_after_fork=0:allocator_may_return_null=1
 sanitize-thread: $(call needs,test)

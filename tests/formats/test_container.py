@@ -216,6 +216,7 @@ print(model(np.ones((1, 2048), np.float32)).sum(), private() - before)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.measures_memory
 def test_the_weights_of_a_large_file_are_shared_pages(path):
     w = np.full((2048, 2048), 0.5, np.float32)
     tolva.convert(parse_model("y = MatMul(x, w)", {"x": w[:1]}, constants={"w": w}), path)

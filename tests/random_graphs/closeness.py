@@ -15,13 +15,15 @@ import tolva
 
 # Relative to a tensor's largest magnitude.
 TOLERANCES = {"float64": 2e-6, "float32": 2e-5, "float16": 4e-3}
+# The data is of order 1. Where all results are far smaller, as in the tail of a GELU, the oracles cancel.
+LEAST_MAGNITUDE = 0.02
 NOISE = {"float64": 1e-6, "float32": 3e-6, "float16": 2e-3}
 NOISY_RUNS = (8, 200)  # The second number is tried only if the first explains too little.
 NOISE_MARGIN = 4
 
 
 def largest(array):
-    return np.abs(array[np.isfinite(array)]).max(initial=0)
+    return np.abs(array[np.isfinite(array)]).max(initial=LEAST_MAGNITUDE)
 
 
 def beyond(actual, expected, allowance):

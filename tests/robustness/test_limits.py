@@ -3,7 +3,6 @@
 Each model is tried in a process of its own, which the kernel ends past 2 GB or 10 seconds of CPU.
 """
 
-import os
 import re
 import subprocess
 import sys
@@ -184,7 +183,7 @@ CASES = {
 }
 
 
-@pytest.mark.skipif("LD_PRELOAD" in os.environ, reason="a sanitizer reserves terabytes of address space")
+@pytest.mark.measures_memory
 @pytest.mark.parametrize("name", CASES)
 def test_a_small_file_gets_a_quick_and_clear_answer(name):
     make, answer = CASES[name]

@@ -72,6 +72,7 @@ def test_the_memory_of_a_dropped_result_serves_the_next():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.measures_memory
 def test_ten_thousand_shapes_need_no_more_than_the_largest(tmp_path):
     script = """
         resident = lambda: int(open("/proc/self/statm").read().split()[1]) * 4096
