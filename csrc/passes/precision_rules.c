@@ -28,7 +28,9 @@ tv_status tv_precision_parse_dtype(const char *word, tv_dtype *out_dtype) {
 }
 
 tv_status tv_precision_add_rule(tv_precision_rules *rules, tv_precision_rule rule) {
-  if (rule.key && !(rule.key = tv_region_text(&rules->region, rule.key, strlen(rule.key)))) {
+  const char *key = rule.key;
+  rule.key = key ? tv_region_text(&rules->region, key, strlen(key)) : NULL;
+  if (key && !rule.key) {
     return tv_out_of_memory();
   }
   return TV_ARRAY_PUSH_IN(&rules->region, &rules->rules, rule);

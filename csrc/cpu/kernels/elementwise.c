@@ -76,8 +76,8 @@ static tv_status run_long_fold(const tv_call *call) {
     tv_evaluator evaluator = {.formula.input_count = count - 1};
     tv_formula *formula = &evaluator.formula;
     uint8_t result = 0;
-    for (uint8_t input = 1; input < formula->input_count; input++) {
-      result = tv_formula_append(formula, (tv_term){.function = fold, .operands = {result, input}});
+    for (int input = 1; input < formula->input_count; input++) {
+      result = tv_formula_append(formula, (tv_term){.function = fold, .operands = {result, (uint8_t)input}});
     }
     if (done == call->input_count && tv_op_is(call->node->op, NULL, "Mean")) {
       const uint8_t total =

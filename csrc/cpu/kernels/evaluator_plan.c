@@ -53,18 +53,18 @@ static void find_passes(tv_evaluator *evaluator, const int *reader_counts) {
   const tv_formula *formula = &evaluator->formula;
   tv_pass *last = NULL;
   uint8_t move_count = 0;
-  for (uint8_t index = 0; index < formula->term_count; index++) {
+  for (int index = 0; index < formula->term_count; index++) {
     const tv_term *term = &formula->terms[index];
     tv_move *move = &evaluator->moves[move_count];
     const int held = last && last->move_count > 0 ? formula->input_count + last->term : -1;
     if (held >= 0 && reader_counts[held] == 1 && find_move(term, held, move)) {
-      last->term = index;
+      last->term = (uint8_t)index;
       last->move_count++;
       move_count++;
     } else if (term->function != TV_FUNCTION_CONSTANT) {
       const bool simple = evaluator->dtype == TV_FLOAT32 && find_move(term, term->operands[0], move);
       last = &evaluator->passes[evaluator->pass_count++];
-      *last = (tv_pass){index, term->operands[0], move_count, simple};
+      *last = (tv_pass){(uint8_t)index, term->operands[0], move_count, simple};
       move_count += simple;
     }
   }

@@ -83,8 +83,8 @@ TV_INLINE tv_vec tv_vec_log1p(tv_vec x) {
 // multiples of pi's parts are exact, it is the C library's.
 TV_INLINE tv_vec tv_vec_wave(tv_vec x, float phase) {
   static const float pi_parts[] = {0x1.92p1F, 0x1.fbp-11F, 0x1.51p-21F, 0x1.0b4612p-33F};
-  static const float series[] = {1.0F / 6227020800.0F, -1.0F / 39916800, 1.0F / 362880, -1.0F / 5040,
-                                 1.0F / 120,           -1.0F / 6,        1.0F};
+  static const float series[] = {1.0F / 6227020800.0F, -1.0F / 39916800.0F, 1.0F / 362880, -1.0F / 5040,
+                                 1.0F / 120,           -1.0F / 6,           1.0F};
   const float limit = 30000;
   const tv_vec turns = tv_vec_round(tv_vec_fma(x, tv_vec_broadcast(0.318309886F), tv_vec_broadcast(phase)));
   const tv_vec multiple = tv_vec_sub(tv_vec_broadcast(phase), turns);
@@ -143,9 +143,7 @@ TV_INLINE tv_vec tv_vec_mish(tv_vec x) {
   return tv_vec_mul(x, tv_vec_div(n, tv_vec_add(n, two)));
 }
 
-// Give it a constant `function`.
-TV_INLINE tv_vec tv_vec_function(tv_function function, float first, float second, tv_vec x, tv_vec y,
-                                 tv_vec z) {
+TV_INLINE tv_vec tv_vec_function_of_one(tv_function function, float first, float second, tv_vec x) {
   const tv_vec zero = tv_vec_zero();
   const tv_vec one = tv_vec_broadcast(1.0F);
   const tv_vec alpha = tv_vec_broadcast(first);
@@ -220,6 +218,16 @@ TV_INLINE tv_vec tv_vec_function(tv_function function, float first, float second
       return tv_vec_falsity(tv_vec_equal(x, zero));
     case TV_FUNCTION_NOT:
       return tv_vec_truth(tv_vec_equal(x, zero));
+    default:
+      return x;
+  }
+}
+
+// Give it a constant `function`.
+TV_INLINE tv_vec tv_vec_function(tv_function function, float alpha, float beta, tv_vec x, tv_vec y,
+                                 tv_vec z) {
+  const tv_vec zero = tv_vec_zero();
+  switch (function) {
     case TV_FUNCTION_ADD:
       return tv_vec_add(x, y);
     case TV_FUNCTION_SUB:
@@ -247,6 +255,6 @@ TV_INLINE tv_vec tv_vec_function(tv_function function, float first, float second
     case TV_FUNCTION_WHERE:
       return tv_vec_select(tv_vec_equal(x, zero), z, y);
     default:
-      return x;
+      return tv_vec_function_of_one(function, alpha, beta, x);
   }
 }
