@@ -7,6 +7,8 @@ override CC := $(or $(FUZZ_CC),clang)
 override SANITIZE := address,undefined,fuzzer-no-link
 # Branches and comparisons in the arithmetic tell a fuzzer little, and tracing them takes most of its time.
 override CFLAGS += -fno-sanitize-coverage=trace-cmp,stack-depth
+# Unlike gcc, clang also reports NULL + 0, which is what a pointer to no scratch comes to.
+override CFLAGS += -fno-sanitize=pointer-overflow
 include tests/c/Makefile
 
 SECONDS ?= 20
