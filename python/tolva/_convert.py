@@ -82,7 +82,7 @@ def _channels_first(shape: Any, declared: TensorInfo) -> Any:
 
 
 def _plan_likely_shapes(model: Model) -> None:
-    """Some weights are packed only for known shapes. If the guess is wrong, they are when the file is used."""
+    """Some weights are packed only for known shapes. After a wrong guess, they are packed at load."""
     if any(not isinstance(size, int) or size < 0 for info in model.inputs for size in info.shape or ()):
         with contextlib.suppress(ShapeError, LimitError):
             model.resize({info.name: guess_shape(info) for info in model.inputs if info.shape is not None})

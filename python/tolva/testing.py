@@ -149,7 +149,7 @@ def compare(
     """Runs `Model(source, **model_options)`, or a Model, and a reference on one feed, by default random.
 
     The reference is "unoptimized", the graph run node by node on the CPU in its own types; "onnxruntime";
-    "onnx", the standard's evaluator; or a mapping from names of any tensors to the values that they must have.
+    "onnx", the standard's evaluator; or a mapping from names of any tensors to their expected values.
     An element may be off by `atol + rtol * abs(expected)`. By default `rtol` follows the narrowest type that
     the model computes in, and `atol` is `rtol` times the tensor's largest magnitude.
     """

@@ -20,10 +20,10 @@ HEADER = struct.Struct("<8s7Q")
 
 
 def network(channels=32, **options):
-    text = """a = Conv<pads=[1, 1, 1, 1]>(x, w1) b = BatchNormalization(a, gain, shift, shift, gain) r = Relu(b)
-        c = Conv<pads=[1, 1, 1, 1]>(r, w2) same = Identity(c) pooled = GlobalAveragePool(same) n = Shape<end=1>(x)
-        rest = Neg(one) shape = Concat<axis=0>(n, rest) flat = Reshape(pooled, shape) t = Transpose(w3)
-        y = MatMul(flat, t) dead = Exp(y)"""
+    text = """a = Conv<pads=[1, 1, 1, 1]>(x, w1) b = BatchNormalization(a, gain, shift, shift, gain)
+        r = Relu(b) c = Conv<pads=[1, 1, 1, 1]>(r, w2) same = Identity(c) pooled = GlobalAveragePool(same)
+        n = Shape<end=1>(x) rest = Neg(one) shape = Concat<axis=0>(n, rest) flat = Reshape(pooled, shape)
+        t = Transpose(w3) y = MatMul(flat, t) dead = Exp(y)"""
     constants = {
         "w1": random(channels, 3, 3, 3),
         "w2": random(channels, channels, 3, 3),
@@ -208,7 +208,7 @@ def test_another_process_writes_the_same_bytes_and_another_isa_reads_them(path, 
 
 PRIVATE_GROWTH = """
 def private():
-    return next(int(line.split()[1]) << 10 for line in open("/proc/self/status") if line.startswith("RssAnon"))
+    return int(open("/proc/self/status").read().partition("RssAnon:")[2].split()[0]) << 10
 before = private()
 model = tolva.Model(sys.argv[1])
 print(model(np.ones((1, 2048), np.float32)).sum(), private() - before)

@@ -79,7 +79,8 @@ def test_norms_in_the_default_domain_load_at_old_opsets(op):
 
 
 def test_a_foreign_node_inside_a_body_is_adapted():
-    text = """y = If(c) < then_branch = a () => (t) { t = com.microsoft.FusedMatMul<transB=1, alpha=2.0>(x, x) },
+    text = """y = If(c) <
+        then_branch = a () => (t) { t = com.microsoft.FusedMatMul<transB=1, alpha=2.0>(x, x) },
         else_branch = b () => (e) { e = com.microsoft.QuickGelu(x) } >"""
     for condition in (True, False):
         feed = {"x": X, "c": np.array(condition)}

@@ -127,9 +127,11 @@ FUNCTIONS = """
 <ir_version: 10, opset_import: ["": 21, "f": 1]>
 main (float[2, 3] x) => (y, z, same) { y = f.Twice<slope = 0.5>(x)  z, same = f.Leaky(x) }
 <domain: "f", opset_import: ["": 21, "f": 1]>
-Twice <slope> (a) => (b) { t, unused = f.Leaky<slope: float = @slope>(a)  b, more = f.Leaky<slope: float = @slope>(t) }
+Twice <slope> (a) => (b) {
+    t, unused = f.Leaky<slope: float = @slope>(a)  b, more = f.Leaky<slope: float = @slope>(t) }
 <domain: "f", opset_import: ["": 21]>
-Leaky <slope: float = 0.25> (a, bound) => (b, a) { t = LeakyRelu<alpha: float = @slope>(a)  b = Clip(t, bound) }
+Leaky <slope: float = 0.25> (a, bound) => (b, a) {
+    t = LeakyRelu<alpha: float = @slope>(a)  b = Clip(t, bound) }
 """
 
 

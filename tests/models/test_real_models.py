@@ -124,5 +124,6 @@ def test_kokoro_speaks_as_in_onnxruntime(name, run_tolva, tmp_path):
     path = tmp_path / "probed.onnx"
     onnx.save(model, path)
     ours, theirs = assert_within_spread(run_tolva, path, case.feed(), [nudged(model)])
-    assert 0.5 < ours.std() / theirs.std() < 2
+    # The median, since a few exponentials that overshoot decide the deviation, differently in every run.
+    assert 0.75 < np.median(np.abs(ours)) / np.median(np.abs(theirs)) < 1.33
     path.unlink()

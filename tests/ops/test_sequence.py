@@ -33,8 +33,8 @@ def test_a_part_of_a_split_is_read(split, attributes, position, known):
 
 @pytest.mark.parametrize(("axis", "new_axis"), [(0, 0), (-1, 0), (0, 1), (2, 1), (-1, 1)])
 def test_inserting_and_erasing_leave_the_old_sequence_alone(axis, new_axis):
-    text = f"""n = Neg(x) e = Exp(x) a = SequenceConstruct(x, n) b = SequenceInsert(a, e, p) c = SequenceErase(b)
-        y = ConcatFromSequence<axis={axis}, new_axis={new_axis}>(c) z = SequenceLength(b)
+    text = f"""n = Neg(x) e = Exp(x) a = SequenceConstruct(x, n) b = SequenceInsert(a, e, p)
+        c = SequenceErase(b) y = ConcatFromSequence<axis={axis}, new_axis={new_axis}>(c) z = SequenceLength(b)
         w = ConcatFromSequence<axis={axis}, new_axis={new_axis}>(a)"""
     feed = {"x": X, "p": np.array(-2, np.int32)}
     check_model(parse_model(text, feed, ("y", "z", "w")), feed)
@@ -73,7 +73,8 @@ def test_a_returned_sequence_belongs_to_the_caller():
 
 def test_an_optional_may_be_empty():
     header = '<ir_version: 10, opset_import: ["": 18]> g (optional(float[2]) x)'
-    either = """has = OptionalHasElement(x) y = If(has) < then_branch = a () => (t) { t = OptionalGetElement(x) },
+    either = """has = OptionalHasElement(x) y = If(has) <
+        then_branch = a () => (t) { t = OptionalGetElement(x) },
         else_branch = b () => (e) { e = Constant<value_floats=[0.0]>() } >"""
     model = tolva.Model(onnx.parser.parse_model(f"{header} => (y) {{ {either} }}"))
     assert (model(None).tolist(), model(np.float32([1, 2])).tolist()) == ([0], [1, 2])

@@ -76,7 +76,8 @@ def test_strings_outlive_the_branch_that_made_them():
 
 
 def loop(inputs, outputs, body, carried="v", results="next"):
-    return f"{outputs} = Loop({inputs}) < body = b (int64 i, bool go, {carried}) => (on, {results}) {{ {body} }} >"
+    return f"""{outputs} = Loop({inputs}) <
+        body = b (int64 i, bool go, {carried}) => (on, {results}) {{ {body} }} >"""
 
 
 RECURRENCE = loop(
@@ -214,7 +215,8 @@ def test_a_body_that_does_not_fit_its_node_is_refused(text, message):
 
 def scan(attributes, inputs="s, x, u"):
     return f"""y, all = Scan< num_scan_inputs=2, {attributes}
-        body = b (state, a, b) => (next, row) {{ p = Mul(a, b) next = Add(state, p) row = Sin(next) }} >({inputs})"""
+        body = b (state, a, b) => (next, row) {{
+            p = Mul(a, b) next = Add(state, p) row = Sin(next) }} >({inputs})"""
 
 
 @pytest.mark.parametrize("input_axis", [0, 1, -1])

@@ -1,4 +1,4 @@
-"""The command line. `arguments` says what it takes, `commands` does the work, and `files` reads and writes arrays."""
+"""The command line. `arguments` says what it takes, `commands` does the work, and `files` stores arrays."""
 
 import json
 import math

@@ -102,7 +102,7 @@ def _named_paths(arguments: Sequence[str], stem: str) -> Iterator[tuple[str | No
 def read_values(
     arguments: Sequence[str], infos: Mapping[str, TensorInfo], stem: str, dtypes: Mapping[str | None, str]
 ) -> dict[str, Any]:
-    """Reads arguments of the form [NAME=]FILE. Those without a name take, in order, the names that are left."""
+    """Reads arguments of the form [NAME=]FILE. Those without a name take the names that are left."""
     paths = list(_named_paths(arguments, stem))
     archives: dict[Path, Any] = {path: _read_numpy(path) for _, path in paths if path.suffix == ".npz"}
     values: list[tuple[str, Any]] = []
