@@ -11,7 +11,7 @@
 #include "ops/ml.h"
 
 enum {
-  WALKS = 8,
+  WALKS = 128,
   WALK_COST = 32,
 };
 
@@ -38,15 +38,21 @@ static bool is_member(const tv_forest *forest, int32_t node, double value) {
   return false;
 }
 
-// Takes each walk, over the features at its offset, from its node down to a leaf.
+// Takes each walk, over the features at its offset, from its node down to a leaf. Those that have arrived
+// drop out of `going`, so a round costs only as much as there are walks under way.
 static inline __attribute__((always_inline)) void descend(const tv_forest *forest, const void *x,
-                                                          bool doubles, bool tests_membership,
+                                                          bool doubles, bool tests_membership, int count,
                                                           const int64_t *offsets, int32_t *places) {
-  for (uint32_t tests = 1; tests != 0;) {
-    tests = 0;
-#pragma GCC unroll 8
-    for (int walk = 0; walk < WALKS; walk++) {
-      const tv_tree_node *node = &forest->nodes[places[walk]];
+  const tv_tree_node *nodes = forest->nodes;
+  int going[WALKS];
+  for (int walk = 0; walk < count; walk++) {
+    going[walk] = walk;
+  }
+  while (count > 0) {
+    int kept = 0;
+    for (int index = 0; index < count; index++) {
+      const int walk = going[index];
+      const tv_tree_node *node = &nodes[places[walk]];
       const int64_t at = offsets[walk] + node->feature;
       const double value = doubles ? ((const double *)x)[at] : ((const float *)x)[at];
       bool passes = node->test >> ((value <= node->threshold) + 2 * (value >= node->threshold)) & 1;
@@ -54,20 +60,24 @@ static inline __attribute__((always_inline)) void descend(const tv_forest *fores
         passes = isnan(value) ? node->test & TV_UNORDERED : is_member(forest, places[walk], value);
       }
       places[walk] = node->next[passes];
-      tests |= node->test;
+      going[kept] = walk;
+      kept += nodes[places[walk]].test != 0;
     }
+    count = kept;
   }
 }
 
 static void add_leaf(const tree_state *state, int32_t leaf, double *scores) {
   const tv_forest *forest = &state->forest;
-  for (int64_t index = forest->starts[leaf]; index < forest->starts[leaf + 1]; index++) {
-    const tv_tree_entry entry = forest->entries[index];
-    if (state->aggregate <= SUM) {
-      scores[entry.target] += entry.value;
-    } else {
-      scores[entry.target] = (state->aggregate == MINIMUM ? fmin : fmax)(scores[entry.target], entry.value);
+  const tv_tree_entry *entry = forest->entries + forest->starts[leaf];
+  const tv_tree_entry *end = forest->entries + forest->starts[leaf + 1];
+  if (state->aggregate <= SUM) {
+    for (; entry < end; entry++) {
+      scores[entry->target] += entry->value;
     }
+  }
+  for (; entry < end; entry++) {
+    scores[entry->target] = (state->aggregate == MINIMUM ? fmin : fmax)(scores[entry->target], entry->value);
   }
 }
 
@@ -101,18 +111,17 @@ static void score_trees(const void *context, const tv_prediction *block) {
     int64_t offsets[WALKS];
     int32_t places[WALKS];
     int count = 0;
-    for (int walk = 0; walk < WALKS; walk++) {
-      count += tree < forest->tree_count;
-      places[walk] = forest->roots[tv_min(tree, forest->tree_count - 1)];
-      rows[walk] = row;
-      offsets[walk] = row * block->features;
+    for (; count < WALKS && tree < forest->tree_count; count++) {
+      places[count] = forest->roots[tree];
+      rows[count] = row;
+      offsets[count] = row * block->features;
       row = row + 1 < block->rows ? row + 1 : 0;
       tree += row == 0;
     }
     if (state->tests_membership || doubles) {
-      descend(forest, block->x, doubles, state->tests_membership, offsets, places);
+      descend(forest, block->x, doubles, state->tests_membership, count, offsets, places);
     } else {
-      descend(forest, block->x, false, false, offsets, places);
+      descend(forest, block->x, false, false, count, offsets, places);
     }
     for (int walk = 0; walk < count; walk++) {
       add_leaf(state, places[walk], block->scores + rows[walk] * width);
