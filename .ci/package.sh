@@ -54,6 +54,10 @@ check_sdist() {
 }
 
 check_git() {
+  if [ ! -e "$root/.git" ]; then
+    echo "not checked: this copy of the source is no git repository"
+    return
+  fi
   install --no-cache-dir "git+file://$root"
   try_installed
 }
