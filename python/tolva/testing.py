@@ -195,7 +195,7 @@ def compare(
 
 
 def assert_matches(source: object, feed: _feed.Feed | None = None, **options: Any) -> Report:
-    """As `compare`, but a mismatch is an AssertionError. Its message is the report, and so is its `report`."""
+    """As `compare`, but a mismatch is an AssertionError. Its message shows its `report`."""
     __tracebackhide__ = True
     report = compare(source, feed, **options)
     if not report.ok:

@@ -55,7 +55,8 @@ def test_a_converted_model_gives_the_same_bits(packed, path):
 
 
 def test_content_and_not_the_name_tells_the_format(tmp_path):
-    tolva.convert(network(), tmp_path / "model.onnx")
+    tolva.convert(network(), tmp_path / "model.tolva")
+    (tmp_path / "model.tolva").rename(tmp_path / "model.onnx")
     check_model(tmp_path / "model.onnx", FEED, expected=run_oracle(network(), FEED))
 
 
