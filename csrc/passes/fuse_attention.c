@@ -271,9 +271,10 @@ static tv_value *add_operand(tv_edit *edit, const operand *found) {
   if (!found->reshaped) {
     return value;
   }
-  const tv_node *widening = value != NULL ? value->producer : NULL;
-  return tv_edit_reshape(edit, tv_node_is(widening, "Unsqueeze") ? tv_node_input(widening, 0) : value,
-                         &found->shape);
+  if (value != NULL && value->producer != NULL && tv_node_is(value->producer, "Unsqueeze")) {
+    value = tv_node_input(value->producer, 0);
+  }
+  return tv_edit_reshape(edit, value, &found->shape);
 }
 
 static bool has_same_matrix_count(tv_dims *dims, const tv_shape *a, const tv_shape *b) {

@@ -76,7 +76,7 @@ static void attend_parts(void *context, int64_t begin, int64_t end, int worker) 
     const int64_t part = task % cut->parts;
     const tv_span rows = rows_of(cut, task / cut->parts);
     const tv_span keys = tv_span_part(cut->keys, PART_UNIT, cut->parts, part);
-    const int count = (int)(rows.end - rows.first);
+    const int count = (int)tv_clamp(rows.end - rows.first, 1, TV_ATTENTION_MAX_ROWS);
     tv_attention_head heads[TV_ATTENTION_MAX_ROWS];
     tv_attention_partial *partials[TV_ATTENTION_MAX_ROWS];
     for (int index = 0; index < count; index++) {
