@@ -14,10 +14,10 @@ PEER_TOLERANCE = 1e-3
 TOLVA_TOLERANCE = 1e-4
 
 
-def load_tolva(path, feed, _outputs, threads):
+def load_tolva(path, feed, _outputs, threads, precision=None):
     import tolva
 
-    model = tolva.Model(path, tolva.Context(threads=threads))
+    model = tolva.Model(path, tolva.Context(threads=threads), precision=precision)
     return lambda: model.run(feed)
 
 
@@ -30,7 +30,7 @@ def load_onnxruntime(path, feed, outputs, threads):
     return lambda: session.run(outputs, feed)
 
 
-def load_openvino(path, feed, _outputs, threads):
+def load_openvino(path, feed, _outputs, threads, precision="f32"):
     import openvino
 
     core = openvino.Core()
@@ -39,7 +39,7 @@ def load_openvino(path, feed, _outputs, threads):
     if not any(name.startswith("past") for name in feed):
         model.reshape({name: openvino.PartialShape(value.shape) for name, value in feed.items()})
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",  # Otherwise it takes bfloat16 where the processor has it.
+        "INFERENCE_PRECISION_HINT": precision,  # Left alone, it takes bfloat16 where the processor has it.
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
     }

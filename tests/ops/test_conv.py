@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import tolva
-from tests.support import check_model, check_node, node_model, parse_model, random, run_oracle
+from tests.support import assert_close, check_model, check_node, node_model, parse_model, random, run_oracle
 
 # Name: input, weights, attributes.
 CONVOLUTIONS = {
@@ -19,6 +19,8 @@ CONVOLUTIONS = {
     "1x7": ((1, 48, 17, 17), (48, 48, 1, 7), {"pads": [0, 3, 0, 3]}),
     "7x1": ((1, 48, 17, 17), (48, 48, 7, 1), {"pads": [3, 0, 3, 0]}),
     "dilated": ((1, 24, 33, 33), (16, 24, 3, 3), {"pads": [18] * 4, "dilations": [18, 18]}),
+    "dilated, mostly padding": ((1, 20, 21, 21), (70, 20, 3, 3), {"pads": [12] * 4, "dilations": [12, 12]}),
+    "dilated Winograd": ((1, 48, 31, 33), (48, 48, 3, 3), {"pads": [2] * 4, "dilations": [2, 2]}),
     "grouped": ((1, 128, 14, 14), (128, 4, 3, 3), {"pads": [1] * 4, "group": 32}),
     "depthwise": ((2, 72, 28, 28), (72, 1, 3, 3), {"pads": [1] * 4, "group": 72}),
     "depthwise 5x5": (
@@ -82,6 +84,15 @@ def test_sixteen_bits_are_summed_in_float32(op, case, dtype, tolerance):
     check_model(model, feed, expected=[expected.astype(dtype)], tolerance=tolerance)
 
 
+@pytest.mark.parametrize("storage", ["float16", "bfloat16", "int8"])
+def test_narrow_weights_halve_the_memory(storage):
+    weights = random(256, 256, 1, 1)
+    model, feed = node_model("Conv", [random(1, 256, 5, 5), weights], constant=(1,))
+    narrow = tolva.Model(model, weights=storage)
+    assert_close(narrow.run(feed)[0], run_oracle(model, feed)[0], 3e-3)
+    assert narrow.plan.weight_bytes == weights.nbytes // 2
+
+
 def test_same_padding_counts_the_dilation():
     x, w = random(1, 2, 22), random(3, 2, 3)
     expected = run_oracle(*node_model("Conv", [x, w], dilations=[2], pads=[2, 2]))
@@ -122,6 +133,13 @@ def test_residual_and_activation_follow_every_method(op, weights, activation):
     feed = {"x": random(1, 48, 18, 18)}
     text = f"c = {op}(x, w, b)  s = Add(c, x)  y = {activation}(s)"
     check_model(parse_model(text, feed, constants={"w": random(*weights), "b": random(48)}), feed)
+
+
+def test_winograd_on_a_small_image_keeps_weights_as_small_as_the_source():
+    weights = random(333, 450, 3, 3)
+    model = check_model(*node_model("Conv", [random(1, 450, 7, 8), weights], constant=(1,), pads=[1] * 4))
+    assert "winograd" in model.plan.steps[0].kernel
+    assert model.plan.weight_bytes < 1.05 * weights.nbytes
 
 
 def test_without_winograd_a_nan_stays_under_its_windows():

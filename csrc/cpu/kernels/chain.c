@@ -198,12 +198,16 @@ static void place_lines(piece *work) {
   work->held[0].pixels = skip(job->x, work->image * job->x_image_stride + first_input);
   for (int index = 0; index < pass->count - 1; index++) {
     const tv_span channels = channels_of(work, index);
+    // Pixels start on whole vectors, except around a change of dtype, which is faster as one unbroken run.
+    const bool converts = (pass->stages[index].kind == TV_STAGE_CONVERT && !pass->stages[index].gated) ||
+                          pass->stages[index + 1].kind == TV_STAGE_CONVERT;
     if (index >= pass->first_sliced) {
       work->held[index + 1].lines = (tv_span){0, 0};
     }
     work->held[index + 1].pixels =
         (tv_pixels){pass->stages[index].y_dtype, work->scratch + pass->buffers[index],
-                    tv_gemm_padded_width(work->micro, channels.end - channels.first)};
+                    converts ? channels.end - channels.first
+                             : tv_gemm_padded_width(work->micro, channels.end - channels.first)};
   }
   work->held[pass->count].pixels = skip(
       job->y, work->image * last->down.output * last->along.output * job->y.stride + work->channels.first);

@@ -202,6 +202,14 @@ static void multiply_points(const winograd_job *job, const winograd_block *block
                   .a_rows = {block->input_width, NULL},
                   .format = tv_winograd_format(&convolver->filter),
                   .c_rows = {block->product_width, NULL}};
+  if (convolver->filter.compact) {
+    gemm.a = block->inputs;
+    gemm.b = job->operands->packed;
+    gemm.c = block->products;
+    tv_compact_multiply(convolver->micro, &gemm, block->panels, block->input_stride, block->product_stride,
+                        block->discarded + tv_max(block->input_width, block->product_width));
+    return;
+  }
   const int64_t first_panel =
       tv_gemm_packed_count_as(convolver->micro, gemm.format, gemm.depth, block->columns.first);
   for (int64_t point = 0; point < job->tiling.points; point++) {

@@ -33,6 +33,26 @@ static inline tv_gemm_format tv_winograd_format(const tv_conv_filter *filter) {
   return filter->format == TV_GEMM_FLOAT16 ? TV_GEMM_FLOAT16 : TV_GEMM_FLOAT32;
 }
 
+// Compact weights, for F(2x2,3x3) on so few tiles that reading the weights is what takes the time. Along each
+// axis the four points are made from three taps, and the third point is the last less the first two.
+// So nine of the sixteen are stored, no more than the direct method reads, and seven are derived in
+// the cache as they are needed. The layout is [panel][chunk of depth][stored point][step][column].
+enum {
+  TV_COMPACT_STORED = 9,
+  TV_COMPACT_CHUNK = 64,
+  TV_COMPACT_SCRATCH = 4 * TV_COMPACT_CHUNK * TV_GEMM_MAX_COLUMNS
+};
+
+// The point that is stored at this place.
+static inline int tv_compact_point(int stored) {
+  return (stored / 3 + (stored / 3 == 2)) * 4 + stored % 3 + (stored % 3 == 2);
+}
+
+// The sixteen products, for some panels. `first` is that of point 0, with all the weights as its B; from one
+// point to the next, A and C move on by these strides. `scratch` has TV_COMPACT_SCRATCH floats.
+void tv_compact_multiply(const tv_micro *micro, const tv_gemm *first, tv_span panels, int64_t a_stride,
+                         int64_t c_stride, float *scratch);
+
 // The floats from one point's matrix to the next. An odd number of lines spreads a tile's points over the
 // cache's sets.
 static inline int64_t tv_winograd_point_stride(int64_t tiles, int64_t channels) {

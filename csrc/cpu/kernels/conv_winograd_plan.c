@@ -4,9 +4,11 @@
 
 enum {
   MAX_TAPS = 25,
+  DERIVING_TILES = 4,
   TILE_UNIT = 6,         // the rows that the product takes at once
   MIN_BLOCK_TILES = 24,  // each block reads all the weights, which rarely fit in the second-level cache
   MAX_BLOCK_TILES = 96,
+  MAX_COMPACT_TILES = 30,  // with more, the multiplies hide the reading of whole weights
 };
 
 // The cost model counts cycles of a core that multiplies two vectors in each.
@@ -56,6 +58,14 @@ static double product_cycles(const tv_convolver *convolver, tv_gemm_format forma
   return fmax(multiplying, reading) + fmin(multiplying, reading) / 4;
 }
 
+static bool is_compact(const tv_convolver *convolver, const tv_winograd_tiling *tiling) {
+  const tv_conv_channels *channels = &convolver->conv.channels;
+  const int64_t bytes =
+      tiling->points * tiling->outer_taps * channels->inputs * channels->outputs * (int64_t)sizeof(float);
+  return tiling->form->points[0] == 4 && tv_winograd_format(&convolver->filter) == TV_GEMM_FLOAT32 &&
+         tiling->tile_count <= MAX_COMPACT_TILES && bytes > (int64_t)tv_cpu_get()->l2_bytes;
+}
+
 static double tiling_cycles(const tv_convolver *convolver, const tv_winograd_tiling *tiling) {
   const tv_conv_channels *channels = &convolver->conv.channels;
   const int64_t vectors = tiling->outer_taps * tv_divide_up(channels->inputs, convolver->micro->width) +
@@ -65,10 +75,13 @@ static double tiling_cycles(const tv_convolver *convolver, const tv_winograd_til
   const double converting = tv_is_narrow(convolver->conv.dtype)
                                 ? (double)(tv_conv_pixels(&convolver->conv) * vectors) * CONVERT_CYCLES
                                 : 0;
-  return converting +
-         product_cycles(convolver, TV_GEMM_FLOAT32, tiling->tile_count, tiling->points,
-                        tiling->outer_taps * channels->inputs) +
-         (double)tiling->tile_count * per_tile;
+  // Deriving a point takes about as long as multiplying a few more tiles by it.
+  const bool compact = is_compact(convolver, tiling);
+  const int64_t rows = compact ? (tiling->tile_count + DERIVING_TILES) * tiling->points / TV_COMPACT_STORED
+                               : tiling->tile_count;
+  return converting + (double)tiling->tile_count * per_tile +
+         product_cycles(convolver, TV_GEMM_FLOAT32, rows, compact ? TV_COMPACT_STORED : tiling->points,
+                        tiling->outer_taps * channels->inputs);
 }
 
 static bool choose_tiling(const tv_convolver *convolver, tv_winograd_tiling *out_tiling) {
@@ -108,15 +121,16 @@ bool tv_conv_winograd_init(tv_convolver *convolver) {
   convolver->filter.method = TV_CONV_WINOGRAD;
   convolver->filter.variant = tiling.form - micro->winograd->forms;
   convolver->name = tiling.form->name;
+  convolver->filter.compact = is_compact(convolver, &tiling);
   convolver->packed_count =
-      tiling.points *
+      (convolver->filter.compact ? TV_COMPACT_STORED : tiling.points) *
       tv_gemm_packed_count_as(micro, tv_winograd_format(&convolver->filter), depth, channels->outputs);
   // A few tiles over go into the blocks that there are, and not into one more.
   convolver->block =
       tv_min(tv_clamp(fitting, MIN_BLOCK_TILES, MAX_BLOCK_TILES) + TILE_UNIT, tiling.tile_count);
   const int64_t floats = tiling.points * (tv_winograd_point_stride(convolver->block, inputs) +
                                           tv_winograd_point_stride(convolver->block, outputs)) +
-                         2 * tv_max(inputs, outputs);
+                         2 * tv_max(inputs, outputs) + (convolver->filter.compact ? TV_COMPACT_SCRATCH : 0);
   convolver->scratch_bytes = floats * (int64_t)sizeof(float);
   return true;
 }
@@ -145,13 +159,13 @@ void tv_conv_winograd_pack(const tv_micro *micro, const tv_conv_filter *filter, 
                            float *packed) {
   const tv_winograd_form *form = &micro->winograd->forms[filter->variant];
   const tv_conv_channels *channels = &filter->channels;
-  const int points = form->points[0] * form->points[1];
+  const int points = filter->compact ? TV_COMPACT_STORED : form->points[0] * form->points[1];
   const int line = form->points[1] - form->outputs[1] + 1;
   const int taps = line * (form->points[0] - form->outputs[0] + 1);
   const int64_t depth = tv_conv_taps(filter) / taps * channels->inputs;
   float factors[TV_WINOGRAD_MAX_TILE * MAX_TAPS];
   for (int i = 0; i < points * taps; i++) {
-    const int point = i / taps;
+    const int point = filter->compact ? tv_compact_point(i / taps) : i / taps;
     const int tap = i % taps;
     factors[i] = (float)(tap_factor(form, 0, point / form->points[1], tap / line) *
                          tap_factor(form, 1, point % form->points[1], tap % line));
@@ -173,6 +187,12 @@ void tv_conv_winograd_pack(const tv_micro *micro, const tv_conv_filter *filter, 
       micro->gemm->pack(
           source + step / channels->inputs * taps + step % channels->inputs * channels->w_input_stride, 1,
           channels->w_output_stride, taps, columns.end - columns.first, window, gemm.columns);
+      if (filter->compact) {
+        const int64_t chunk = step - step % TV_COMPACT_CHUNK;
+        gemm.c = packed + TV_COMPACT_STORED * (columns.first * depth + chunk * gemm.columns) +
+                 (step - chunk) * gemm.columns;
+        gemm.c_rows.stride = tv_min(depth - chunk, TV_COMPACT_CHUNK) * gemm.columns;
+      }
       tv_gemm_run(micro, &gemm);
       gemm.c = tv_conv_advance(gemm.c, gemm.columns, gemm.c_dtype);
     }

@@ -65,6 +65,7 @@ typedef struct tv_conv_filter {
   int64_t method;
   int64_t format;   // a tv_gemm_format
   int64_t fold;     // direct: as in tv_gemm
+  int64_t compact;  // Winograd: whether some points are derived from the others
   int64_t variant;  // direct: whether by planes; Winograd: the index of the form
 } tv_conv_filter;
 

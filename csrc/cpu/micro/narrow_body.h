@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/cpu.h"
 #include "cpu/micro/activation_body.h"
 #include "cpu/micro/narrow.h"
 
@@ -27,10 +28,16 @@ TV_INLINE tv_vec narrow_load(tv_dtype dtype, const uint16_t *source, int64_t cou
   return dtype == TV_FLOAT16 ? tv_vec_load_float16(rest) : tv_vec_load_bfloat16(rest);
 }
 
-TV_INLINE void narrow_store(tv_dtype dtype, uint16_t *target, tv_vec x, int64_t count) {
+static bool narrow_is_native(tv_dtype dtype) {
+  return TV_VEC_BFLOAT16_PAIRS && dtype == TV_BFLOAT16 && tv_cpu_get()->bfloat16;
+}
+
+TV_INLINE void narrow_store(tv_dtype dtype, bool native, uint16_t *target, tv_vec x, int64_t count) {
   uint16_t rest[TV_VEC_WIDTH];
   uint16_t *place = TV_LIKELY(count >= TV_VEC_WIDTH) ? target : rest;
-  if (dtype == TV_FLOAT16) {
+  if (TV_VEC_BFLOAT16_PAIRS && native) {
+    tv_vec_store_bfloat16_natively(place, x);
+  } else if (dtype == TV_FLOAT16) {
     tv_vec_store_float16(place, x);
   } else {
     tv_vec_store_bfloat16(place, x);
@@ -41,30 +48,56 @@ TV_INLINE void narrow_store(tv_dtype dtype, uint16_t *target, tv_vec x, int64_t 
 }
 
 static void narrow_widen(tv_dtype dtype, const void *source, float *target, int64_t count) {
-  for (int64_t i = 0; i < count; i += TV_VEC_WIDTH) {
+  int64_t i = 0;
+  for (; i + TV_VEC_WIDTH <= count; i += TV_VEC_WIDTH) {
+    tv_vec_store(target + i, narrow_load(dtype, (const uint16_t *)source + i, TV_VEC_WIDTH));
+  }
+  if (i < count) {
     tv_vec_store_up_to(target + i, narrow_load(dtype, (const uint16_t *)source + i, count - i), count - i);
   }
 }
 
 static void narrow_narrow(tv_dtype dtype, const float *source, void *target, int64_t count) {
-  for (int64_t i = 0; i < count; i += TV_VEC_WIDTH) {
-    narrow_store(dtype, (uint16_t *)target + i, tv_vec_load_up_to(source + i, count - i), count - i);
+  const bool native = narrow_is_native(dtype);
+  int64_t i = 0;
+  for (; i + TV_VEC_WIDTH <= count; i += TV_VEC_WIDTH) {
+    narrow_store(dtype, native, (uint16_t *)target + i, tv_vec_load(source + i), TV_VEC_WIDTH);
+  }
+  if (i < count) {
+    narrow_store(dtype, native, (uint16_t *)target + i, tv_vec_load_up_to(source + i, count - i), count - i);
   }
 }
 
-TV_INLINE void narrow_rows(tv_narrow_block block, tv_dtype dtype, float low, float high) {
-  const float *sums = block.sums;
-  for (int64_t row = block.first_row; row < block.end_row; row++, sums += block.sum_stride) {
-    uint16_t *y = block.y + tv_row_map_at(block.y_rows, row);
-    const uint16_t *residual =
-        block.residual != NULL ? block.residual + tv_row_map_at(block.residual_rows, row) : NULL;
-    for (int64_t i = 0; i < block.columns; i += TV_VEC_WIDTH) {
-      tv_vec value = tv_vec_load_up_to(sums + i, block.columns - i);
-      if (residual != NULL) {
-        value = tv_vec_add(value, narrow_load(dtype, residual + i, block.columns - i));
-      }
-      value = tv_vec_clamp(value, tv_vec_broadcast(low), tv_vec_broadcast(high));
-      narrow_store(dtype, y + i, value, block.columns - i);
+typedef struct narrow_row {
+  tv_dtype dtype;
+  bool native;
+  const float *sums;
+  const uint16_t *residual;
+  uint16_t *y;
+  float low;
+  float high;
+} narrow_row;
+
+TV_INLINE void narrow_vector(narrow_row row, int64_t i, int64_t lanes) {
+  tv_vec value = tv_vec_load_up_to(row.sums + i, lanes);
+  if (row.residual != NULL) {
+    value = tv_vec_add(value, narrow_load(row.dtype, row.residual + i, lanes));
+  }
+  value = tv_vec_clamp(value, tv_vec_broadcast(row.low), tv_vec_broadcast(row.high));
+  narrow_store(row.dtype, row.native, row.y + i, value, lanes);
+}
+
+TV_INLINE void narrow_rows(tv_narrow_block block, tv_dtype dtype, bool native, float low, float high) {
+  narrow_row row = {.dtype = dtype, .native = native, .sums = block.sums, .low = low, .high = high};
+  for (int64_t index = block.first_row; index < block.end_row; index++, row.sums += block.sum_stride) {
+    row.y = block.y + tv_row_map_at(block.y_rows, index);
+    row.residual = block.residual != NULL ? block.residual + tv_row_map_at(block.residual_rows, index) : NULL;
+    int64_t i = 0;
+    for (; i + TV_VEC_WIDTH <= block.columns; i += TV_VEC_WIDTH) {
+      narrow_vector(row, i, TV_VEC_WIDTH);
+    }
+    if (i < block.columns) {
+      narrow_vector(row, i, (block.columns - i) & (TV_VEC_WIDTH - 1));
     }
   }
 }
@@ -116,10 +149,12 @@ static void narrow_deliver(const tv_narrow_block *given) {
     }
     activation_finish(block.finish, block.sums, rows, block.columns, block.sum_stride);
   }
-  if (block.dtype == TV_FLOAT16) {
-    narrow_rows(block, TV_FLOAT16, low, high);
+  if (narrow_is_native(block.dtype)) {
+    narrow_rows(block, TV_BFLOAT16, true, low, high);
+  } else if (block.dtype == TV_FLOAT16) {
+    narrow_rows(block, TV_FLOAT16, false, low, high);
   } else {
-    narrow_rows(block, TV_BFLOAT16, low, high);
+    narrow_rows(block, TV_BFLOAT16, false, low, high);
   }
 }
 

@@ -9,8 +9,8 @@ TV_INLINE tv_vec pixels_load(tv_dtype dtype, const void *data, int64_t offset, i
                              : narrow_load(dtype, (const uint16_t *)data + offset, count);
 }
 
-TV_INLINE void pixels_convert_vector(tv_pixels x, const float *gate, tv_pixels y, int64_t pixel, int64_t i,
-                                     int64_t lanes) {
+TV_INLINE void pixels_convert_vector(tv_pixels x, const float *gate, tv_pixels y, bool native, int64_t pixel,
+                                     int64_t i, int64_t lanes) {
   tv_vec value = pixels_load(x.dtype, x.data, pixel * x.stride + i, lanes);
   if (gate != NULL) {
     value = tv_vec_mul(value, tv_vec_load_up_to(gate + i, lanes));
@@ -18,19 +18,20 @@ TV_INLINE void pixels_convert_vector(tv_pixels x, const float *gate, tv_pixels y
   if (y.dtype == TV_FLOAT32) {
     tv_vec_store_up_to((float *)y.data + pixel * y.stride + i, value, lanes);
   } else {
-    narrow_store(y.dtype, (uint16_t *)y.data + pixel * y.stride + i, value, lanes);
+    narrow_store(y.dtype, native, (uint16_t *)y.data + pixel * y.stride + i, value, lanes);
   }
 }
 
 TV_INLINE void pixels_convert_all(tv_pixels x, const float *gate, tv_pixels y, int64_t count,
                                   int64_t channels) {
+  const bool native = narrow_is_native(y.dtype);
   for (int64_t pixel = 0; pixel < count; pixel++) {
     int64_t i = 0;
     for (; i + TV_VEC_WIDTH <= channels; i += TV_VEC_WIDTH) {
-      pixels_convert_vector(x, gate, y, pixel, i, TV_VEC_WIDTH);
+      pixels_convert_vector(x, gate, y, native, pixel, i, TV_VEC_WIDTH);
     }
     if (i < channels) {
-      pixels_convert_vector(x, gate, y, pixel, i, (channels - i) & (TV_VEC_WIDTH - 1));
+      pixels_convert_vector(x, gate, y, native, pixel, i, (channels - i) & (TV_VEC_WIDTH - 1));
     }
   }
 }
@@ -41,7 +42,11 @@ static void pixels_convert(const tv_pixels *x, const float *gate, const tv_pixel
     channels *= count;
     count = 1;
   }
-  if (gate != NULL && x->dtype == TV_FLOAT32 && y->dtype == TV_FLOAT32) {
+  if (gate == NULL && count == 1 && x->dtype == TV_FLOAT32 && y->dtype != TV_FLOAT32) {
+    narrow_narrow(y->dtype, x->data, y->data, channels);
+  } else if (gate == NULL && count == 1 && x->dtype != TV_FLOAT32 && y->dtype == TV_FLOAT32) {
+    narrow_widen(x->dtype, x->data, y->data, channels);
+  } else if (gate != NULL && x->dtype == TV_FLOAT32 && y->dtype == TV_FLOAT32) {
     pixels_convert_all((tv_pixels){TV_FLOAT32, x->data, x->stride}, gate,
                        (tv_pixels){TV_FLOAT32, y->data, y->stride}, count, channels);
   } else {

@@ -46,4 +46,6 @@ typedef struct tv_winograd_form {
 typedef struct tv_micro_winograd {
   const tv_winograd_form *forms;
   int form_count;
+  // out = a - b - c, for whole vectors.
+  void (*derive)(const float *a, const float *b, const float *c, float *out, int64_t count);
 } tv_micro_winograd;

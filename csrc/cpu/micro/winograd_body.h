@@ -190,5 +190,11 @@ static const tv_winograd_form winograd_forms[] = {
     {"winograd F(2,7)", {1, 8}, {1, 2}, winograd_input_1x8, winograd_output_1x8_to_1x2},
 };
 
-static const tv_micro_winograd winograd_table = {winograd_forms,
-                                                 sizeof winograd_forms / sizeof *winograd_forms};
+static void winograd_derive(const float *a, const float *b, const float *c, float *out, int64_t count) {
+  for (int64_t i = 0; i < count; i += TV_VEC_WIDTH) {
+    tv_vec_store(out + i, tv_vec_sub(tv_vec_sub(tv_vec_load(a + i), tv_vec_load(b + i)), tv_vec_load(c + i)));
+  }
+}
+
+static const tv_micro_winograd winograd_table = {
+    winograd_forms, sizeof winograd_forms / sizeof *winograd_forms, winograd_derive};

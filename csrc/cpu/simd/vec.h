@@ -34,6 +34,7 @@
 //
 //   fma_bfloat16_pairs(a, b, c)  each lane of a and b holds two bfloat16; adds both products to c
 //   make_bfloat16_pairs(a, b)    such lanes, rounded to nearest; ties go away from zero
+//   store_bfloat16_natively(p, v)  as store_bfloat16, but a subnormal number becomes zero
 //
 // Every name starts with tv_vec_. What can be written in terms of those is below, and in vec_math.h.
 #pragma once
@@ -46,6 +47,7 @@
 #define TV_VEC_BFLOAT16_PAIRS 0
 #define tv_vec_fma_bfloat16_pairs(a, b, c) (c)
 #define tv_vec_make_bfloat16_pairs(a, b) ((void)(b), (a))
+#define tv_vec_store_bfloat16_natively tv_vec_store_bfloat16
 #endif
 
 static inline tv_mask tv_vec_is_number(tv_vec x) {

@@ -127,6 +127,12 @@ static inline tv_vec tv_vec_make_bfloat16_pairs(tv_vec low, tv_vec high) {
   return _mm512_castsi512_ps(
       _mm512_mask_blend_epi16(0xAAAAAAAA, lows, _mm512_add_epi32(_mm512_castps_si512(high), half)));
 }
+
+static inline void tv_vec_store_bfloat16_natively(uint16_t *target, tv_vec x) {
+  __m256i halves;
+  __asm__("vcvtneps2bf16 %1, %0" : "=v"(halves) : "v"(x));
+  _mm256_storeu_si256((__m256i *)target, halves);
+}
 #endif
 
 static inline tv_mask tv_vec_less(tv_vec a, tv_vec b) {
