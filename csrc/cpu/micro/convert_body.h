@@ -63,7 +63,7 @@ TV_INLINE void convert_narrow(tv_dtype dtype, int64_t count, const float *source
   for (; done + CONVERT_GROUP <= count; done += CONVERT_GROUP) {
     TV_UNROLL
     for (int i = 0; i < CONVERT_GROUP; i += TV_VEC_WIDTH) {
-      narrow_store(dtype, target + done + i, tv_vec_load(source + done + i), TV_VEC_WIDTH);
+      narrow_store(dtype, false, target + done + i, tv_vec_load(source + done + i), TV_VEC_WIDTH);
     }
   }
   narrow_narrow(dtype, source + done, target + done, count - done);

@@ -1,5 +1,5 @@
 // How kernels that sum in float32 read and write tensors of float16 and bfloat16. A processor that multiplies
-// bfloat16 natively takes subnormal numbers for zero, and there they are rounded to zero too.
+// bfloat16 natively takes subnormal numbers for zero, and there `deliver` rounds them to zero too.
 #pragma once
 
 #include <stdint.h>

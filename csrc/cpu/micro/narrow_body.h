@@ -57,8 +57,7 @@ static void narrow_widen(tv_dtype dtype, const void *source, float *target, int6
   }
 }
 
-static void narrow_narrow(tv_dtype dtype, const float *source, void *target, int64_t count) {
-  const bool native = narrow_is_native(dtype);
+static void narrow_round(tv_dtype dtype, bool native, const float *source, void *target, int64_t count) {
   int64_t i = 0;
   for (; i + TV_VEC_WIDTH <= count; i += TV_VEC_WIDTH) {
     narrow_store(dtype, native, (uint16_t *)target + i, tv_vec_load(source + i), TV_VEC_WIDTH);
@@ -66,6 +65,10 @@ static void narrow_narrow(tv_dtype dtype, const float *source, void *target, int
   if (i < count) {
     narrow_store(dtype, native, (uint16_t *)target + i, tv_vec_load_up_to(source + i, count - i), count - i);
   }
+}
+
+static void narrow_narrow(tv_dtype dtype, const float *source, void *target, int64_t count) {
+  narrow_round(dtype, false, source, target, count);
 }
 
 typedef struct narrow_row {

@@ -43,7 +43,7 @@ static void pixels_convert(const tv_pixels *x, const float *gate, const tv_pixel
     count = 1;
   }
   if (gate == NULL && count == 1 && x->dtype == TV_FLOAT32 && y->dtype != TV_FLOAT32) {
-    narrow_narrow(y->dtype, x->data, y->data, channels);
+    narrow_round(y->dtype, narrow_is_native(y->dtype), x->data, y->data, channels);
   } else if (gate == NULL && count == 1 && x->dtype != TV_FLOAT32 && y->dtype == TV_FLOAT32) {
     narrow_widen(x->dtype, x->data, y->data, channels);
   } else if (gate != NULL && x->dtype == TV_FLOAT32 && y->dtype == TV_FLOAT32) {
