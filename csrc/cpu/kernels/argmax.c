@@ -1,5 +1,4 @@
 // ArgMax, ArgMin and Hardmax. A NaN beats every number, as in NumPy.
-#include <math.h>
 #include <string.h>
 
 #include "cpu/kernels/families.h"
@@ -31,26 +30,6 @@ static inline uint64_t key_of(const search_plan *plan, const tv_tensor *x, int64
   return value != value ? UINT64_MAX : bits ^ (-(bits >> 63) | sign) ^ reverse;
 }
 
-// Finds the extremes on vectors, and then where they are; the place that is met last stays.
-static void search_float_columns(const search_plan *plan, const float *x, int64_t width,
-                                 int64_t *out_places) {
-  const int64_t length = plan->slab.length;
-  const int64_t start = 0;
-  float best[TV_SLAB_STRIP_WIDTH];
-  tv_micro_get()->reduce->windows(&(tv_reduce_windows){plan->smallest ? TV_REDUCE_MIN : TV_REDUCE_MAX, x,
-                                                       &start, 1, &(tv_reduce_taps){0, length, 1}, 1,
-                                                       plan->slab.inner, width, 1, best});
-  for (int64_t column = 0; column < width; column++) {
-    int64_t found = 0;
-    for (int64_t turn = 0; turn < length; turn++) {
-      const int64_t place = plan->last ? turn : length - 1 - turn;
-      const float value = x[place * plan->slab.inner + column];
-      found = islessgreater(value, best[column]) || (isnan(best[column]) && !isnan(value)) ? found : place;
-    }
-    out_places[column] = found;
-  }
-}
-
 static void search_strip(const search_plan *plan, const tv_tensor *x, tv_slab_strip strip,
                          int64_t *out_places) {
   const int64_t length = plan->slab.length;
@@ -62,8 +41,9 @@ static void search_strip(const search_plan *plan, const tv_tensor *x, tv_slab_st
     *out_places = micro->find(row, length, best, plan->last);
     return;
   }
-  if (x->dtype == TV_FLOAT32 && strip.width >= LEAST_VECTOR_ROW) {
-    search_float_columns(plan, (const float *)x->data + strip.offset, strip.width, out_places);
+  if (x->dtype == TV_FLOAT32 && plan->slab.inner > 1 && length <= TV_REDUCE_MAX_PLACES) {
+    tv_micro_get()->reduce->locate((const float *)x->data + strip.offset, length, plan->slab.inner,
+                                   strip.width, plan->smallest, plan->last, out_places);
     return;
   }
   uint64_t best[TV_SLAB_STRIP_WIDTH];

@@ -195,5 +195,30 @@ static int64_t reduce_find(const float *x, int64_t length, float value, bool las
   return last ? length - 1 - passed : passed;
 }
 
-static const tv_micro_reduce reduce_table = {
-    .rows = reduce_rows, .windows = reduce_windows, .blend = reduce_blend, .find = reduce_find};
+static void reduce_locate(const float *x, int64_t length, int64_t stride, int64_t width, bool smallest,
+                          bool last, int64_t *out_places) {
+  const tv_vec sign = tv_vec_broadcast(smallest ? -1 : 1);
+  for (int64_t done = 0; done < width; done += TV_VEC_WIDTH) {
+    tv_vec best = tv_vec_broadcast(-INFINITY);
+    tv_vec places = tv_vec_broadcast(last ? (float)(length - 1) : 0);
+    for (int64_t turn = 0; turn < length; turn++) {
+      const int64_t row = last ? length - 1 - turn : turn;
+      const tv_vec value = tv_vec_mul(tv_vec_load_up_to(x + row * stride + done, width - done), sign);
+      const tv_vec moved =
+          tv_vec_select(tv_vec_less_equal(value, best), places, tv_vec_broadcast((float)row));
+      places = tv_vec_select(tv_vec_is_number(best), moved, places);
+      best = tv_vec_max_nan(value, best);
+    }
+    float found[TV_VEC_WIDTH];
+    tv_vec_store(found, places);
+    for (int lane = 0; lane < TV_VEC_WIDTH && done + lane < width; lane++) {
+      out_places[done + lane] = (int64_t)found[lane];
+    }
+  }
+}
+
+static const tv_micro_reduce reduce_table = {.rows = reduce_rows,
+                                             .windows = reduce_windows,
+                                             .blend = reduce_blend,
+                                             .find = reduce_find,
+                                             .locate = reduce_locate};
