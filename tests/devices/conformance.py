@@ -98,6 +98,13 @@ case("softmax", "y = Softmax(x)  z = Softmax<axis=0>(x)  u = LogSoftmax(x)", {"x
 case("layer norm", "y = LayerNormalization<axis=-2>(x, g, b)", IMAGE, {"g": (9, 11), "b": (11,)})
 case("rms norm", "y = RMSNormalization(x, g)", IMAGE, {"g": (11,)})
 case("instance norm", "y = InstanceNormalization(x, g, b)", IMAGE, {"g": (6,), "b": (6,)})
+case("group norm", "y = GroupNormalization<num_groups=2>(x, g, b)", IMAGE, {"g": (6,), "b": (6,)})
+case(
+    "group norm of a convolution",
+    "c = Conv(x, w)  y = GroupNormalization<num_groups=4>(c, g, b)",
+    IMAGE,
+    {"w": (12, 6, 1, 1), "g": (12,), "b": (12,)},
+)
 case("batch norm", "y = BatchNormalization(x, g, g, g, v)", IMAGE, {"g": (6,), "v": random(6) ** 2})
 case(
     "chain",

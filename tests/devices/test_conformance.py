@@ -8,6 +8,7 @@ from tests.devices.conformance import CASES
 from tests.support import assert_close
 
 IN_HALF = ["matmul", "conv", "depthwise", "chain", "layer norm", "attention", "resize"]
+IN_HALF += ["batch norm", "rms norm", "group norm"]
 
 
 def check(name, context, tolerance, **options):

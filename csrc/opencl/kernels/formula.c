@@ -94,8 +94,16 @@ static tv_cl_formula uniform_formula(const tv_node *node, int input_count) {
   return typed;
 }
 
+// The statistics of a float16 node stay float32, so each operand has its own dtype.
 static bool supports_batch_norm(const tv_node *node) {
-  return tv_cl_is_uniform(node) && tv_node_int(node, "training_mode") == 0 &&
+  bool usable = tv_node_output(node, 0) != NULL;
+  for (int output = 1; output < node->output_count; output++) {
+    usable &= node->outputs[output] == NULL;
+  }
+  for (int input = 0; input < node->input_count; input++) {
+    usable &= tv_dtypes_have(TV_CL_FLOATS, tv_node_input(node, input)->fact.type.dtype);
+  }
+  return usable && tv_node_int(node, "training_mode") == 0 &&
          tv_node_input(node, 0)->fact.type.shape.rank >= 2 &&
          tv_node_input(node, 1)->fact.type.shape.rank == 1;
 }
@@ -103,6 +111,9 @@ static bool supports_batch_norm(const tv_node *node) {
 static tv_status prepare_batch_norm(tv_prepare *prepare) {
   enum { X, SCALE, BIAS, MEAN, VARIANCE, INPUT_COUNT };
   tv_cl_formula typed = uniform_formula(prepare->node, INPUT_COUNT);
+  for (int input = SCALE; input < INPUT_COUNT; input++) {
+    typed.dtypes[1 + input] = tv_node_input(prepare->node, input)->fact.type.dtype;
+  }
   const uint8_t epsilon = tv_formula_append(
       &typed.formula,
       (tv_term){.function = TV_FUNCTION_CONSTANT, .alpha = tv_node_float(prepare->node, "epsilon")});

@@ -106,6 +106,33 @@ static tv_status resize_norm(tv_resize *resize) {
   return plan_rows(resize, operands, UINT32_MAX << (per_channel ? 2 : tv_node_axis(resize->node, x->rank)));
 }
 
+static bool supports_group_norm(const tv_node *node) {
+  const int rank = tv_node_input(node, 0)->fact.type.shape.rank;
+  return rank >= 2 && rank < TV_MAX_RANK && tv_cl_is_uniform(node);
+}
+
+// Makes two axes of the channels: the groups, and the channels of each.
+static void split_channels(tv_tensor *view, int64_t groups) {
+  for (int axis = view->rank++; axis > 1; axis--) {
+    view->dims[axis] = view->dims[axis - 1];
+    view->strides[axis] = view->strides[axis - 1];
+  }
+  view->dims[1] = groups;
+  view->dims[2] /= groups;
+  view->strides[1] *= view->dims[2];
+}
+
+static tv_status resize_group_norm(tv_resize *resize) {
+  tv_tensor_set_order(resize->outputs[0], tv_tensor_order(resize->inputs[0]));
+  tv_tensor views[OPERAND_COUNT] = {[Y] = *resize->outputs[0], [X] = *resize->inputs[0]};
+  const tv_tensor *operands[] = {&views[Y], &views[X], align(resize, 1, 1, &views[SCALE]),
+                                 align(resize, 2, 1, &views[BIAS])};
+  for (int operand = 0; operand < OPERAND_COUNT; operand++) {
+    split_channels(&views[operand], tv_node_int(resize->node, "num_groups"));
+  }
+  return plan_rows(resize, operands, UINT32_MAX << 2);
+}
+
 static tv_status run_rows(const tv_call *call) {
   const tv_cl_rows_arguments *rows = call->plan;
   const tv_cl_kernel *kernel = ((const rows_state *)call->state)->base.kernel;
@@ -125,11 +152,12 @@ static tv_status run_rows(const tv_call *call) {
 }
 
 // clang-format off
-#define ROWS(operator, source_definitions, resize_function)                                                   \
-  {.op = (operator), .name = "rows", .dtypes = TV_CL_FLOATS, .supports = tv_cl_is_uniform,                    \
+#define ROWS_IF(supports_function, operator, source_definitions, resize_function)                             \
+  {.op = (operator), .name = "rows", .dtypes = TV_CL_FLOATS, .supports = (supports_function),                 \
    .strided_inputs = TV_ALL_INPUTS, .state_size = sizeof(rows_state), .plan_size = sizeof(tv_cl_rows_arguments), \
    .data = &(const rows_state){.definitions = (source_definitions)}, .prepare = prepare_rows,                 \
    .resize = (resize_function), .run = run_rows}
+#define ROWS(...) ROWS_IF(tv_cl_is_uniform, __VA_ARGS__)
 #define REDUCTION(operator, start, term, combine, conclusion)                                            \
   ROWS(operator, "#define START " start "\n#define COMBINE(a, b) " combine "\n"                         \
                  "#define ACCUMULATE(total, x) COMBINE(total, " term ")\n"                              \
@@ -154,6 +182,8 @@ static const tv_kernel kernels[] = {
     ROWS("LogSoftmax", "#define LOG_SOFTMAX\n", resize_softmax),
     ROWS("LayerNormalization", "#define NORMALIZE\n#define CENTRED\n", resize_norm),
     ROWS("InstanceNormalization", "#define NORMALIZE\n#define CENTRED\n", resize_norm),
+    ROWS_IF(supports_group_norm, "GroupNormalization", "#define NORMALIZE\n#define CENTRED\n",
+            resize_group_norm),
     ROWS("RMSNormalization", "#define NORMALIZE\n", resize_norm),
 };
 
