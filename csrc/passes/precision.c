@@ -103,10 +103,19 @@ static bool is_float(const tv_value *value) {
          tv_dtypes_have(TV_FLOATS, tv_value_dtype(value));
 }
 
-// Whether the input has the type of the node's result, and so changes with it.
+// ONNX lets these inputs differ in type from the result, though they are the data that the node works on.
+static bool is_untied_data(const tv_node *node, int input) {
+  const char *port = tv_op_input(node->op, input)->name;
+  if (tv_op_is(node->op, NULL, "Attention")) {
+    return strcmp(port, "V") == 0 || strcmp(port, "past_value") == 0;
+  }
+  return tv_op_is(node->op, NULL, "RMSNormalization");
+}
+
+// Whether the input changes its type with the node's result.
 static bool is_tied(const tv_node *node, int input) {
   return input < node->input_count && is_float(node->inputs[input].value) &&
-         tv_op_input(node->op, input)->group == node->op->outputs[0].group;
+         (tv_op_input(node->op, input)->group == node->op->outputs[0].group || is_untied_data(node, input));
 }
 
 static const char *find_obstacle(const converter *work, const tv_node *node, tv_dtype dtype) {

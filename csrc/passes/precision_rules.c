@@ -162,6 +162,11 @@ static tv_status refuse_key(const resolver *work, const char *key) {
                      "no node is called '%s'; did you mean '%s', or all of that type, 'type:%s'?", key,
                      item->node->name, item->node->op->name);
     }
+    // The call of a function, for one, has given way to nodes with its name as a prefix.
+    if (strncmp(item->name, key, strlen(key)) == 0 && item->name[strlen(key)] == '/') {
+      return tv_fail(TV_CONFIG_ERROR, "no node is called '%s'; did you mean '%s/*', which matches '%s'?", key,
+                     key, item->name);
+    }
     tv_suggestion_offer(&nearest, item->name);
   }
   return tv_fail(TV_CONFIG_ERROR, "no node %s '%s'%s", strpbrk(key, "*?") ? "matches" : "is called", key,

@@ -236,3 +236,25 @@ def test_a_mean_narrows_only_where_it_pools_a_convolution(axes, expected):
     steps = [("conv", "Conv", ["x", "w"]), ("mean", "ReduceMean", ["conv", "axes"])]
     source = named_model(steps, {"x": random(1, 8, 9, 9)}, {"w": random(16, 8, 1, 1), "axes": axes})
     assert dtypes(tolva.Model(source, precision="float16"))["mean"] == expected
+
+
+@pytest.mark.parametrize("text", ["y = RMSNormalization(x, g)", "y = Attention(x, x, x)"])
+def test_a_named_node_narrows_all_its_data(text):
+    feed = {"x": random(1, 2, 3, 4)}
+    source = parse_model(text, feed, constants={"g": random(4)}, opset=23)
+    model = tolva.Model(source, precision={f"type:{source.graph.node[0].op_type}": "float16"}, optimize=False)
+    seen = set()
+
+    def note(inputs, outputs, step):
+        seen.update(array.dtype.name for array in inputs if step.nodes)
+
+    result = model.run(feed, after=note)[0]
+    assert seen == {"float16"}
+    np.testing.assert_allclose(result, tolva.Model(source).run(feed)[0], atol=1e-2)
+
+
+def test_a_prefix_of_names_suggests_its_glob():
+    x = tolva.ops.Data("x", [2])
+    graph = tolva.Graph("g", [x], [tolva.ops.Relu(x, name="block/relu")])
+    with pytest.raises(tolva.ConfigError, match=r"did you mean 'block/\*'"):
+        tolva.Model(graph, precision={"block": "float16"})
