@@ -19,6 +19,11 @@ tv_step_info tv_step_describe(const tv_schedule *schedule, int index, const tv_a
                        .kernel = step->kernel->name ? step->kernel->name : step->kernel->op,
                        .reason = step->node->reason ? step->node->reason : "",
                        .late = action && action->kind == TV_ACTION_LATE};
+  const tv_dtype users_dtype = step->node->sealed ? step->kernel->floats_as : TV_UNDEFINED;
+  if (users_dtype != TV_UNDEFINED && tv_dtype_is_float(info.dtype) && users_dtype != info.dtype) {
+    info.dtype = users_dtype;
+    info.reason = *info.reason ? info.reason : "no kernel is registered for the node's own type";
+  }
   if (action && !info.late) {
     info.kernel = action->algorithm;
     info.flops = action->flops;

@@ -325,3 +325,11 @@ def test_a_providers_kernel_serves_only_a_device_that_names_it():
     tolva.kernel("Neg")(lambda x: x * 3)
     assert_close(model_of(ops.Neg, context=tolva.Context(devices=[tolva.CPU(provider="acme")]))(X), X * 2)
     assert_close(model_of(ops.Neg)(X), X * 3)
+
+
+def test_the_plan_shows_the_type_that_a_kernel_really_gets():
+    narrow = tolva.register_op("Narrow")
+    tolva.kernel(narrow, dtype="float16")(lambda x: x)
+    step = model_of(lambda x: narrow(x, name="n")).plan["n"]
+    assert step.dtype == "float16"
+    assert "no kernel is registered" in step.reason
