@@ -24,6 +24,14 @@ def whole_number(value: Any, what: str, low: int, high: int) -> int:
     return operator.index(value)
 
 
+def _byte_limit(value: Any, what: str) -> int:
+    """0 stands for the default. A float such as 2e9 is a usual way to write a size."""
+    if value is None:
+        return 0
+    is_whole_float = isinstance(value, float) and value.is_integer()
+    return whole_number(int(value) if is_whole_float else value, what, 1, sys.maxsize)
+
+
 class Allocator:
     """Working memory. Models that share one, and run in turn, need the largest of their arenas, not the sum.
 
@@ -33,10 +41,7 @@ class Allocator:
 
     def __init__(self, limit: int | None = None, max_block: int | None = None) -> None:
         self._limits = (limit, max_block)
-        self._native = _core.Allocator(
-            0 if limit is None else whole_number(limit, "limit", 1, sys.maxsize),
-            0 if max_block is None else whole_number(max_block, "max_block", 1, sys.maxsize),
-        )
+        self._native = _core.Allocator(_byte_limit(limit, "limit"), _byte_limit(max_block, "max_block"))
 
     @property
     def limit(self) -> int:

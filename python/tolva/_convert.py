@@ -12,7 +12,7 @@ from tolva._context import Context
 from tolva._errors import ConfigError, InputError, LimitError, ShapeError
 from tolva._info import TensorInfo
 from tolva._model import Model, Shapes
-from tolva._precision import Config, Precision, with_precision
+from tolva._precision import Config, Precision, storage_name, with_precision
 from tolva._progress import Progress
 from tolva._samples import guess_shape
 from tolva._text import Table, Tabular, byte_size, listing
@@ -112,8 +112,7 @@ def convert(
     path = os.fsdecode(output)
     if not isinstance(shapes, Mapping | None):
         raise InputError(f"shapes map the names of inputs to shapes, and are no {type(shapes).__name__}")
-    if not isinstance(weights, str | None):
-        raise ConfigError(f"weights must be a string such as 'int8', not {type(weights).__name__}")
+    weights = storage_name(weights)
     if path.lower().endswith(".onnx"):
         warnings.warn(
             f"{path!r} will be in tolva's format; for ONNX, use tolva.load(source).save(path)", stacklevel=2

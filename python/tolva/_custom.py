@@ -196,8 +196,8 @@ def _add_adapter(span: tuple[int, int], adapter: Adapter) -> None:
 
 def register_adapter(
     op: Operator | None = None,
-    *,
     origin: str | Iterable[str] | None = None,
+    *,
     opsets: int | Iterable[int] | None = None,
     parse: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
     expand: Callable[[list[Any], dict[str, Any]], Any] | None = None,

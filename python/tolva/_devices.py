@@ -4,6 +4,7 @@ import abc
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from tolva import _core
@@ -45,8 +46,8 @@ class OpenCL:
     def __post_init__(self) -> None:
         if (
             isinstance(self.device_id, bool)
-            or not isinstance(self.device_id, int)
-            or not 0 <= self.device_id < 1 << 31
+            or not isinstance(self.device_id, Integral)
+            or not 0 <= int(self.device_id) < 1 << 31
         ):
             raise ConfigError(f"device_id must be a whole number from 0 up, not {self.device_id!r}")
 
@@ -117,7 +118,7 @@ Device = CPU | OpenCL | Delegate | _PluginDelegate
 
 @dataclass(frozen=True)
 class DeviceInfo:
-    """A device that is present. `device` is what a context takes to use it."""
+    """A device that is present. A context takes it, or its `device`."""
 
     type: str
     name: str
@@ -185,6 +186,7 @@ def checked(listed: object) -> list[Device | str]:
     entries: list[Any] = (
         list(listed) if isinstance(listed, Iterable) and not isinstance(listed, str) else [listed]
     )
+    entries = [entry.device if isinstance(entry, DeviceInfo) else entry for entry in entries]
     for entry in entries:
         if not (_is_name(entry) if isinstance(entry, str) else isinstance(entry, Device)):
             names = ", ".join(map(repr, _NAMED)) + ", or the name of a plugin's delegate"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tolva._errors import InputError
-from tolva._info import Named
+from tolva._info import Named, TensorInfo
 from tolva._plan import Step
 from tolva._text import listing, suggestion
 
@@ -60,10 +60,18 @@ def in_order(feed: Mapping[str, Any], needed: Sequence[str], optional: Collectio
     return [feed.get(name) for name in needed]
 
 
+def _name_of(output: Any) -> Any:
+    """A description, a graph's tensor and a node with one output stand for their tensor's name."""
+    if isinstance(output, TensorInfo):
+        return output.name
+    return output._tensor().name if hasattr(type(output), "_tensor") else output
+
+
 def output_names(outputs: Iterable[str] | str | None) -> tuple[str, ...] | None:
     if outputs is None:
         return None
-    names = tuple(outputs) if isinstance(outputs, Iterable) and not isinstance(outputs, str) else (outputs,)
+    is_one = isinstance(outputs, str | TensorInfo) or not isinstance(outputs, Iterable)
+    names = tuple(map(_name_of, [outputs] if is_one else outputs))
     for name in names:
         if not isinstance(name, str) or "\0" in name:
             raise InputError(f"outputs= takes the names of tensors, not {name!r}")

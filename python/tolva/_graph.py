@@ -36,6 +36,15 @@ class Contents(NamedTuple):
 class Nodes(Named[Node]):
     """A graph's nodes in an order in which they can run, by position or by name."""
 
+    def __init__(self, nodes: Sequence[Node], sources: Sequence[Node]) -> None:
+        super().__init__([node.name for node in nodes], nodes)
+        self._sources = sources
+
+    def _missing(self, name: str) -> Node:
+        """Data and Const do not run, so they are found by name alone."""
+        found = [node for node in self._sources if node.name == name]
+        return found[0] if found else super()._missing(name)
+
     def __repr__(self) -> str:
         return f"<{len(self)} nodes: {listing(self.keys())}>"
 
@@ -129,9 +138,9 @@ class Graph:
 
     @property
     def nodes(self) -> Nodes:
-        """The nodes that run, in order, by position or by name. `tensors` leads to Data and Const."""
-        nodes = self._contents().nodes
-        return Nodes([node.name for node in nodes], nodes)
+        """The nodes that run, in order, by position or by name. A name also finds a Data or a Const."""
+        contents = self._contents()
+        return Nodes(contents.nodes, [*self._inputs, *contents.constants])
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -217,7 +226,12 @@ class Graph:
 
     def _find_each(self, items: Any) -> list[tuple[str, Tensor]]:
         tensors = self.tensors
-        found = [(item, self._find(item, tensors)) for item in _each(items)]
+        listed = [
+            part
+            for item in _each(items)
+            for part in (self._find_all(item) if isinstance(item, Node) else [item])
+        ]
+        found = [(item, self._find(item, tensors)) for item in listed]
         return [(item if isinstance(item, str) else tensor.name, tensor) for item, tensor in found]
 
     def _find_all(self, item: Any) -> Sequence[Tensor]:

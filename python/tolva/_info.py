@@ -31,6 +31,9 @@ class TensorInfo:
     def __iter__(self) -> Iterator[Any]:
         return iter((self.name, self.dtype, self.shape, self.format))
 
+    def __getitem__(self, index: int | slice) -> Any:
+        return tuple(self)[index]
+
     def __repr__(self) -> str:
         fields = f"name={self.name!r}, dtype={self.dtype}, shape={self.shape}, format={self.format!r}"
         kind = "" if self.kind == "tensor" else f", kind={self.kind!r}"
@@ -61,12 +64,10 @@ class Named(Sequence[Item]):
     def __getitem__(self, key: int | str | slice) -> Item | tuple[Item, ...]:
         if not isinstance(key, str):
             return self._items[key]
-        try:
-            return self._items[self._names.index(key)]
-        except ValueError:
-            raise KeyError(
-                f"{key!r} is not among {listing(self._names)}{suggestion(key, self._names)}"
-            ) from None
+        return self._items[self._names.index(key)] if key in self._names else self._missing(key)
+
+    def _missing(self, name: str) -> Item:
+        raise KeyError(f"{name!r} is not among {listing(self._names)}{suggestion(name, self._names)}")
 
     def __len__(self) -> int:
         return len(self._items)
@@ -76,6 +77,9 @@ class Named(Sequence[Item]):
 
     def __contains__(self, key: object) -> bool:
         return key in self._names if isinstance(key, str) else key in self._items
+
+    def __repr__(self) -> str:
+        return repr(dict(self.items()))
 
     def keys(self) -> list[str]:
         return list(self._names)

@@ -13,7 +13,7 @@ from tolva._context import Context, default_context, whole_number
 from tolva._errors import ConfigError, InputError, ModelError
 from tolva._info import TensorInfos
 from tolva._plan import Plan
-from tolva._precision import Config, Precision, with_precision
+from tolva._precision import Config, Precision, storage_name, with_precision
 from tolva._result import Result
 from tolva._text import Table, Tabular, printable
 
@@ -83,8 +83,7 @@ class Model(Tabular):
     ) -> None:
         if not isinstance(context, Context | None):
             raise ConfigError(f"context must be a tolva.Context, not {type(context).__name__}")
-        if not isinstance(weights, str | None):
-            raise ConfigError(f"weights must be a string such as 'int8', not {type(weights).__name__}")
+        weights = storage_name(weights)
         self._context: Context | None = context or default_context()
         self._given_context = context
         if precision is None and config is None:

@@ -95,6 +95,9 @@ class Operand:
     def __neg__(self) -> "Node":
         return _apply("Neg", self)
 
+    def __pos__(self) -> "Node":
+        return _apply("Identity", self)
+
     def __abs__(self) -> "Node":
         return _apply("Abs", self)
 

@@ -1,12 +1,12 @@
 """How a model runs: its steps and its memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tolva._text import Table, Tabular, byte_size
+from tolva._text import Table, Tabular, byte_size, suggestion
 
 _SHOWN_NODES = 3
 
@@ -38,9 +38,22 @@ class Step:
         return (str(self.index), self.name, self.type, self.device, dtype, self.kernel, covered, self.reason)
 
 
+AnyStep = TypeVar("AnyStep", bound=Step)
+
+
+def find_step(steps: Sequence[AnyStep], key: int | str) -> AnyStep:
+    """By position, by its own name, or by that of a source node that it covers."""
+    if not isinstance(key, str):
+        return steps[key]
+    by_name = {node: step for step in steps for node in step.nodes} | {step.name: step for step in steps}
+    if key not in by_name:
+        raise KeyError(f"no step is called {key!r} or covers a node of that name{suggestion(key, by_name)}")
+    return by_name[key]
+
+
 @dataclass(frozen=True, repr=False)
 class Plan(Tabular):
-    """A model's steps for the shapes that it ran last, or for its fixed ones.
+    """A model's steps for the shapes that it ran last, or for its fixed ones. `plan["conv1"]` is that node's.
 
     `arena_bytes` is the working memory of one run, and `live_bytes` the most of it that holds tensors at one
     time. Both are 0 until shapes are known. `weight_bytes` counts the weights as the kernels keep them.
@@ -54,8 +67,8 @@ class Plan(Tabular):
     def __len__(self) -> int:
         return len(self.steps)
 
-    def __getitem__(self, index: int) -> Step:
-        return self.steps[index]
+    def __getitem__(self, key: int | str) -> Step:
+        return find_step(self.steps, key)
 
     def __iter__(self) -> Iterator[Step]:
         return iter(self.steps)

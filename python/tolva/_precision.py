@@ -27,10 +27,22 @@ class _Planned:
         return self._capsule
 
 
+def _spelled(dtype: Any) -> Any:
+    is_numpys = isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic))
+    return np.dtype(dtype).name if is_numpys else dtype
+
+
+def storage_name(weights: Any) -> str | None:
+    """The `weights` argument as the engine takes it."""
+    name = _spelled(weights)
+    if not isinstance(name, str | None):
+        raise ConfigError(f"weights must be a string such as 'int8', not {type(weights).__name__}")
+    return name
+
+
 def dtype_name(dtype: Any) -> str:
     """NumPy's name for a precision, which may be given by any usual name or as a NumPy type."""
-    if isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic)):
-        dtype = np.dtype(dtype).name
+    dtype = _spelled(dtype)
     if not isinstance(dtype, str):
         raise ConfigError(f"a precision is 'float32', 'float16' or 'bfloat16', not {dtype!r}")
     return _core.precision_name(printable(dtype.strip()))

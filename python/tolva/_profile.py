@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tolva._info import Shape
-from tolva._plan import Step
+from tolva._plan import Step, find_step
 from tolva._text import Table, Tabular, byte_size, plot_label, printable
 
 if TYPE_CHECKING:
@@ -94,8 +94,8 @@ class Profile(Tabular):
     def __len__(self) -> int:
         return len(self.steps)
 
-    def __getitem__(self, index: int) -> TimedStep:
-        return self.steps[index]
+    def __getitem__(self, key: int | str) -> TimedStep:
+        return find_step(self.steps, key)
 
     def __iter__(self) -> Iterator[TimedStep]:
         return iter(self.steps)

@@ -89,21 +89,38 @@ class Data(Source):
 class Const(Source):
     """A constant: a copy of `value`. Python's floats become float32 and its integers int64.
 
-    A shape that is shorter than `format` is padded as `infershape.expand_to_format` does.
+    The value comes first, or the name does, as for Data. `shape` reshapes the value. A shape that is shorter
+    than `format` is padded as `infershape.expand_to_format` does.
     """
 
     _prototype = _source_prototype("Const")
 
     def __init__(
-        self, value: Any = None, name: str | None = None, dtype: Any = None, format: str = "ND"
+        self,
+        first: Any = None,
+        /,
+        name: str | None = None,
+        dtype: Any = None,
+        format: str = "ND",
+        *,
+        value: Any = None,
+        shape: Any = None,
     ) -> None:
-        if isinstance(value, str) and name is not None and not isinstance(name, str):
-            name, value = value, name  # Const("w", array), as Data takes its name.
+        if isinstance(first, str) and not isinstance(name, str | None) and value is None:
+            name, value = first, name
+        elif value is None:
+            value = first
+        elif isinstance(first, str) and name is None:
+            name = first
+        elif first is not None:
+            raise ModelError("a Const's value is given twice")
         self._start(name)
         self._site = _caller()
         self._wanted = dtype, format
         if value is not None:
             self.set_attr_value(value)
+        if shape is not None:
+            self.update_output_desc_y(shape=shape)
 
     @property
     def value(self) -> Any:

@@ -65,6 +65,7 @@ def _add_model_options(parser: Parser) -> None:
 
 
 def _add_inputs(parser: Parser) -> None:
+    parser.add_argument("input", nargs="*", action="extend", default=[], help="files, as for --input")
     parser.add_argument(
         "-i",
         "--input",
