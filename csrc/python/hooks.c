@@ -57,15 +57,23 @@ static PyObject *copy_operand(tv_py_state *state, const tv_tensor *tensor, const
   return copy;
 }
 
-// `uses` is NULL for outputs.
-static PyObject *copy_operands(tv_py_state *state, const tv_tensor *const *tensors, int count,
-                               const tv_use *uses) {
-  PyObject *list = PyList_New(count);
+// None keeps the place of an absent operand, but not in the engine's own operators: no user knows their
+// places.
+static PyObject *copy_operands(tv_py_state *state, const tv_node *node, const tv_tensor *const *tensors,
+                               bool are_inputs) {
+  const bool keeps_places = strcmp(tv_op_domain(node->op), TV_DOMAIN) != 0;
+  const int count = are_inputs ? node->input_count : node->output_count;
+  PyObject *list = PyList_New(0);
   for (int index = 0; list && index < count; index++) {
-    PyObject *copy = copy_operand(state, tensors[index], uses ? tv_value_constant(uses[index].value) : NULL);
-    if (!copy || PyList_SetItem(list, index, copy) < 0) {
+    const tv_value *value = are_inputs ? node->inputs[index].value : node->outputs[index];
+    if (!value && !keeps_places) {
+      continue;
+    }
+    PyObject *copy = copy_operand(state, tensors[index], are_inputs ? tv_value_constant(value) : NULL);
+    if (!copy || PyList_Append(list, copy) < 0) {
       Py_CLEAR(list);
     }
+    Py_XDECREF(copy);
   }
   return list;
 }
@@ -73,7 +81,7 @@ static PyObject *copy_operands(tv_py_state *state, const tv_tensor *const *tenso
 static tv_status call_hook(const tv_py_call *call, PyObject *hook, const char *moment, const tv_node *node,
                            const tv_tensor *const *outputs) {
   PyObject *inputs = PySequence_List(call->step_inputs);
-  PyObject *results = inputs ? copy_operands(call->state, outputs, node->output_count, NULL) : NULL;
+  PyObject *results = inputs ? copy_operands(call->state, node, outputs, false) : NULL;
   PyObject *verdict = results ? PyObject_CallFunctionObjArgs(hook, inputs, results, call->step, NULL) : NULL;
   tv_status status = verdict ? TV_OK : tv_py_catch();
   if (verdict == Py_False || (verdict && PyArray_IsScalar(verdict, Bool) && PyObject_Not(verdict))) {
@@ -95,7 +103,7 @@ static tv_status before_step(void *context, const tv_step_info *step, const tv_t
   Py_CLEAR(call->step);
   Py_CLEAR(call->step_inputs);
   call->step = tv_py_step(call->state, step);
-  call->step_inputs = call->step ? copy_operands(call->state, inputs, node->input_count, node->inputs) : NULL;
+  call->step_inputs = call->step ? copy_operands(call->state, node, inputs, true) : NULL;
   tv_status status = call->step_inputs ? TV_OK : tv_py_catch();
   if (!status && call->before) {
     status = call_hook(call, call->before, "before", node, outputs);

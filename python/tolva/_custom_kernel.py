@@ -142,6 +142,8 @@ class Runner:
     def _checked(self, returned: Any, expected: Sequence[TensorInfo | None]) -> list[Any]:
         results = list(returned) if isinstance(returned, list | tuple) else [returned]
         ports = self._prototype.outputs
+        if ports[-1].dynamic and len(results) == len(ports) and isinstance(results[-1], list | tuple):
+            results[-1:] = results[-1]  # A dynamic output may be one list, as a dynamic input is.
         most = len(expected) if ports[-1].dynamic else len(ports)
         if not len(expected) <= len(results) <= most:
             raise RunError(

@@ -333,3 +333,11 @@ def test_the_plan_shows_the_type_that_a_kernel_really_gets():
     step = model_of(lambda x: narrow(x, name="n")).plan["n"]
     assert step.dtype == "float16"
     assert "no kernel is registered" in step.reason
+
+
+def test_a_dynamic_output_may_be_returned_as_one_list():
+    spread = tolva.register_op("Spread", outputs=["first", tolva.dynamic("rest")])
+    tolva.kernel(spread)(lambda x: (x, [x + 1, x + 2]))
+    x = ops.Data("x", X.shape)
+    graph = tolva.Graph("g", [x], [spread(x).create_dynamic_output_rest(2)])
+    assert_close(np.stack(tolva.Model(graph)(X)), np.stack([X, X + 1, X + 2]))

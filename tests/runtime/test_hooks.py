@@ -44,6 +44,14 @@ def test_hooks_see_the_source_graphs_layout():
     assert after[1][0][0].flags.c_contiguous
 
 
+def test_a_fused_step_shows_only_the_operands_that_it_has():
+    feed, constants = {"x": random(1, 8, 5, 6)}, {"w": random(8, 8, 1, 1)}
+    proto = parse_model("t = Conv(x, w)  y = Add(t, x)", feed, ["y"], constants)
+    _, after = watch(tolva.Model(proto), feed)
+    (fused,) = (inputs for inputs, _, step in after if len(step.nodes) == 2)
+    assert [array.shape for array in fused] == [(1, 8, 5, 6), (8, 8, 1, 1), (1, 8, 5, 6)]
+
+
 def test_an_output_that_data_sizes_is_none_before():
     x = np.float32([0, 2, 0, 3])
     before, after = watch(tolva.Model(parse_model("i = NonZero(x)  y = Neg(i)", {"x": x})), [x])
