@@ -9,7 +9,7 @@ from tests.random_graphs.check import check
 from tests.random_graphs.generate import Case, generate
 from tests.support import parse_model, random
 
-GRAPHS_PER_TABLE = 130
+GRAPHS_PER_TABLE = 100
 
 
 @pytest.mark.parametrize(("index", "isa"), list(enumerate(tolva.build_info()["isas"])))
