@@ -29,7 +29,7 @@ fuzz: $(TARGETS:%=fuzz-%)
 
 fuzz-%: $(FUZZ)/%
 	@$< $(FUZZ)/corpus/$* $(FUZZ)/seeds/$(subst onnx,model,$*) -max_total_time=$(SECONDS) -timeout=30 -max_len=32768 \
-	  -malloc_limit_mb=-1 -artifact_prefix=$(FUZZ)/found/$*- > $<.log 2>&1 || { tail -n 80 $<.log; exit 1; }
+	  -entropic=0 -malloc_limit_mb=-1 -artifact_prefix=$(FUZZ)/found/$*- > $<.log 2>&1 || { tail -n 80 $<.log; exit 1; }
 	@echo "$*: $$(tail -n 1 $<.log)"
 
 -include $(wildcard $(BUILD)/tests/fuzz/*.d)

@@ -17,13 +17,19 @@ from tolva import _core, ops
 
 # Set it to a range, such as 0:500, for a longer search.
 SEEDS = range(*map(int, os.environ.get("TOLVA_FAILURE_SEEDS", "0:12").split(":")))
+# Under ASan every small request is an allocation of its own, so there are too many to try all.
+MOST_TRIES = 60 if "LD_PRELOAD" in os.environ else 10**6
+PLENTY = 10**9
 
 
 def fail_each_allocation(task, live_blocks):
     """`task` returns a list of arrays."""
     expected = [array.copy() for array in task()]
+    _core.fail_allocation(PLENTY)
+    task()
+    allocations = PLENTY - _core.fail_allocation(-1)
     blocks = live_blocks()
-    for count in itertools.count():
+    for count in itertools.count(step=1 + allocations // MOST_TRIES):
         _core.fail_allocation(count)
         try:
             results = task()
