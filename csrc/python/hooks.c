@@ -3,6 +3,8 @@
 #include "python/runtime.h"
 #include "python/values.h"
 
+#include <string.h>
+
 static PyObject *source_names(const tv_node *node) {
   Py_ssize_t count = 0;
   for (const tv_source *source = node->sources; source; source = source->next) {
