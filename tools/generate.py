@@ -121,8 +121,8 @@ def table():
         "These are the built-in operators, with the inputs, outputs and attributes of their newest opset.",
         "`?` marks an optional input or output, `…` one that takes any number, bold a required attribute.",
         "`help(tolva.ops.Conv)` adds dtypes, defaults and allowed values. Some other operators of",
-        "`com.microsoft` are rewritten into these when a file is read. To add one, see",
-        "[Custom operators](custom-operators.md).",
+        "`com.microsoft` are [rewritten](format.md#onnx-runtimes-operators) into these when a file is read.",
+        "To add one, see [Custom operators](custom-operators.md).",
     ]
     for domain, prototypes in groupby(_prototype.built_in(), lambda found: found.domain):
         rows = [table_row(list(versions)) for _, versions in groupby(prototypes, lambda found: found.name)]

@@ -6,14 +6,6 @@ static int rank_of(const tv_value *value) {
   return value != NULL ? value->fact.type.shape.rank : TV_UNKNOWN_RANK;
 }
 
-// The sizes of some axes, as a vector.
-static tv_value *sizes(tv_expansion *to, tv_value *value, int first, int end) {
-  tv_value *result = TV_EMIT(to, "Shape", value);
-  tv_expand_set_int(to, "start", first);
-  tv_expand_set_int(to, "end", end);
-  return result;
-}
-
 static tv_value *join(tv_expansion *to, tv_value *first, tv_value *second) {
   tv_value *result = TV_EMIT(to, "Concat", first, second);
   tv_expand_set_int(to, "axis", 0);
@@ -76,9 +68,10 @@ static tv_value *additive_mask(tv_expansion *to, const operands *given) {
                     tv_shape_phrase(&given->padding->fact.type.shape).text));
     return NULL;
   }
-  tv_value *keys = sizes(to, given->key, 2, 3);
-  keys = given->past_key != NULL ? TV_EMIT(to, "Add", sizes(to, given->past_key, 2, 3), keys) : keys;
-  tv_value *kept = rank == 1 ? keys_within(to, given->padding, sizes(to, given->query, 0, 1), keys)
+  tv_value *keys = tv_expand_sizes(to, given->key, 2, 3);
+  keys =
+      given->past_key != NULL ? TV_EMIT(to, "Add", tv_expand_sizes(to, given->past_key, 2, 3), keys) : keys;
+  tv_value *kept = rank == 1 ? keys_within(to, given->padding, tv_expand_sizes(to, given->query, 0, 1), keys)
                              : TV_EMIT(to, "Greater", given->padding, tv_expand_scalar(to, TV_INT32, 0));
   tv_value *hiding = tv_expand_scalar(to, given->dtype, tv_node_float(to->node, "mask_filter_value"));
   tv_value *mask = TV_EMIT(to, "Where", kept, tv_expand_scalar(to, given->dtype, 0), hiding);
@@ -174,7 +167,7 @@ static tv_value *multi_head_operand(tv_expansion *to, int which) {
   }
   if (tv_expand_input(to, BIAS) != NULL) {
     // The parts of Q and K are equally wide, and that of V ends the vector.
-    tv_value *width = sizes(to, value, 2, 3);
+    tv_value *width = tv_expand_sizes(to, value, 2, 3);
     tv_value *start = TV_EMIT(to, "Mul", width, TV_INTS(to, which == VALUE ? -1 : which));
     tv_value *end = which == VALUE ? TV_INTS(to, INT64_MAX) : TV_EMIT(to, "Add", start, width);
     value = TV_EMIT(to, "Add", value, TV_EMIT(to, "Slice", tv_expand_input(to, BIAS), start, end));
@@ -212,13 +205,13 @@ static tv_status adapt_rotary(tv_expansion *to) {
   if (rank_of(positions) == 0 || rank_of(positions) == 1) {
     // One number is where every sequence goes on.
     tv_value *start = TV_EMIT(to, "Reshape", positions, TV_INTS(to, 1, 1));
-    positions = TV_EMIT(to, "Add", start, count_to(to, sizes(to, x, -2, -1)));
+    positions = TV_EMIT(to, "Add", start, count_to(to, tv_expand_sizes(to, x, -2, -1)));
   }
   // Without a count of heads, the tables' width tells how wide one is.
   const bool finds_heads = tv_node_int(to->node, "num_heads") == 0 && rank_of(x) == 3;
   tv_value *heads = x;
   if (finds_heads) {
-    tv_value *depth = TV_EMIT(to, "Mul", sizes(to, tv_expand_input(to, COS), 1, 2), TV_INTS(to, 2));
+    tv_value *depth = TV_EMIT(to, "Mul", tv_expand_sizes(to, tv_expand_input(to, COS), 1, 2), TV_INTS(to, 2));
     heads = swap_heads_and_tokens(to, TV_EMIT(to, "Reshape", x, join(to, TV_INTS(to, 0, 0, -1), depth)));
   }
   tv_value *y =
@@ -255,10 +248,11 @@ static tv_value *modify(tv_expansion *to, const char *attribute, tv_value *value
 }
 
 static tv_value *repeat_heads(tv_expansion *to, tv_value *shared, tv_value *query) {
-  tv_value *repeats = TV_EMIT(to, "Div", sizes(to, query, 1, 2), sizes(to, shared, 1, 2));
+  tv_value *repeats = TV_EMIT(to, "Div", tv_expand_sizes(to, query, 1, 2), tv_expand_sizes(to, shared, 1, 2));
   tv_value *wide = TV_EMIT(to, "Expand", TV_EMIT(to, "Unsqueeze", shared, TV_INTS(to, 2)),
                            join(to, repeats, TV_INTS(to, 1, 1)));
-  tv_value *result = TV_EMIT(to, "Reshape", wide, join(to, sizes(to, query, 0, 2), sizes(to, shared, 2, 4)));
+  tv_value *result = TV_EMIT(to, "Reshape", wide,
+                             join(to, tv_expand_sizes(to, query, 0, 2), tv_expand_sizes(to, shared, 2, 4)));
   tv_expand_set_int(to, "allowzero", 1);
   return result;
 }
@@ -278,7 +272,7 @@ static tv_status adapt_flex_attention(tv_expansion *to) {
     scores = TV_EMIT(to, "Mul", scores, tv_expand_scalar(to, precision, tv_node_float(to->node, "scale")));
   } else {
     scores = TV_EMIT(to, "Div", scores,
-                     TV_EMIT(to, "Sqrt", tv_expand_cast(to, sizes(to, query, 3, 4), precision)));
+                     TV_EMIT(to, "Sqrt", tv_expand_cast(to, tv_expand_sizes(to, query, 3, 4), precision)));
   }
   tv_value *weights = modify(to, "prob_mod", TV_EMIT(to, "Softmax", modify(to, "score_mod", scores)));
   tv_value *value = tv_expand_cast(to, repeat_heads(to, tv_expand_input(to, 2), query), precision);

@@ -97,40 +97,56 @@ static tv_status adapt_skip_rms_norm(tv_expansion *to) {
   return TV_OK;
 }
 
-static tv_value *size_of_axis(tv_expansion *to, tv_value *value, int axis) {
-  tv_value *size = TV_EMIT(to, "Shape", value);
-  tv_expand_set_int(to, "start", axis);
-  tv_expand_set_int(to, "end", axis + 1);
-  return size;
+tv_value *tv_expand_sizes(tv_expansion *to, tv_value *value, int first, int end) {
+  tv_value *result = TV_EMIT(to, "Shape", value);
+  tv_expand_set_int(to, "start", first);
+  tv_expand_set_int(to, "end", end);
+  return result;
 }
 
 static tv_value *count_unmasked(tv_expansion *to, tv_value *ids, tv_value *mask) {
   if (!mask) {
     tv_value *zero = tv_expand_scalar(to, TV_INT32, 0);
-    return TV_EMIT(to, "Expand", zero, size_of_axis(to, ids, 0));
+    return TV_EMIT(to, "Expand", zero, tv_expand_sizes(to, ids, 0, 1));
   }
   tv_value *count = TV_EMIT(to, "ReduceSum", mask, TV_INTS(to, 1));
   tv_expand_set_int(to, "keepdims", 0);
   return count;
 }
 
+// The inputs of EmbedLayerNormalization. In its quantised form, which has a context, the mask is followed by
+// a scale for each of the five weights, and then by a zero point for each.
+enum { IDS, SEGMENT_IDS, WORDS, POSITIONS, SEGMENTS, GAMMA, BETA, MASK, POSITION_IDS };
+
+// `part` is taken from that weight.
+static tv_value *as_floats(tv_expansion *to, int weight, tv_value *part) {
+  const int scale = MASK + 1 + weight - WORDS;
+  return to->context ? TV_EMIT(to, "DequantizeLinear", part, tv_expand_input(to, scale),
+                               tv_expand_input(to, scale + MASK - WORDS))
+                     : part;
+}
+
+static tv_value *look_up(tv_expansion *to, int weight, int ids) {
+  return as_floats(to, weight, TV_EMIT(to, "Gather", tv_expand_input(to, weight), tv_expand_input(to, ids)));
+}
+
 static tv_status adapt_embed_layer_norm(tv_expansion *to) {
-  enum { IDS, SEGMENT_IDS, WORDS, POSITIONS, SEGMENTS, GAMMA, BETA, MASK, POSITION_IDS };
   tv_value *ids = tv_expand_input(to, IDS);
   tv_value *positions = tv_expand_input(to, POSITIONS);
-  if (tv_expand_input(to, POSITION_IDS)) {
-    positions = TV_EMIT(to, "Gather", positions, tv_expand_input(to, POSITION_IDS));
+  if (!to->context && tv_expand_input(to, POSITION_IDS)) {
+    positions = look_up(to, POSITIONS, POSITION_IDS);
   } else {
     tv_value *start = TV_INTS(to, 0);
-    positions = TV_EMIT(to, "Slice", positions, start, size_of_axis(to, ids, 1));
+    positions =
+        as_floats(to, POSITIONS, TV_EMIT(to, "Slice", positions, start, tv_expand_sizes(to, ids, 1, 2)));
   }
-  tv_value *sum = TV_EMIT(to, "Add", TV_EMIT(to, "Gather", tv_expand_input(to, WORDS), ids), positions);
+  tv_value *sum = TV_EMIT(to, "Add", look_up(to, WORDS, IDS), positions);
   if (tv_expand_input(to, SEGMENT_IDS)) {
-    sum = TV_EMIT(to, "Add", sum,
-                  TV_EMIT(to, "Gather", tv_expand_input(to, SEGMENTS), tv_expand_input(to, SEGMENT_IDS)));
+    sum = TV_EMIT(to, "Add", sum, look_up(to, SEGMENTS, SEGMENT_IDS));
   }
   sum = tv_expand_output(to, 2, sum);
-  normalize_layer(to, sum, tv_expand_input(to, GAMMA), tv_expand_input(to, BETA), false);
+  tv_value *gamma = as_floats(to, GAMMA, tv_expand_input(to, GAMMA));
+  normalize_layer(to, sum, gamma, as_floats(to, BETA, tv_expand_input(to, BETA)), false);
   if (tv_expand_wants(to, 1)) {
     tv_expand_output(to, 1, count_unmasked(to, ids, tv_expand_input(to, MASK)));
   }
@@ -222,6 +238,7 @@ static tv_status adapt_fused_gemm(tv_expansion *to) {
 #define IN(name) TV_PORT(name, TV_FLOATS, 0, 0)
 #define MAYBE(name) TV_PORT(name, TV_FLOATS, 0, TV_OPTIONAL)
 #define IDS(name, flags) TV_PORT(name, TV_INDICES, 0, flags)
+#define BYTES(name, flags) TV_PORT(name, TV_ONLY(TV_INT8) | TV_ONLY(TV_UINT8), 0, flags)
 #define ONE_OUTPUT .outputs = TV_PORTS(IN("Y"))
 #define SKIP_OUTPUTS \
   .outputs = TV_PORTS(IN("output"), MAYBE("mean"), MAYBE("inv_std_var"), MAYBE("input_skip_bias_sum"))
@@ -268,6 +285,19 @@ static const tv_adapter adapters[] = {
       .outputs = TV_PORTS(IN("output"), IDS("mask_index", TV_OPTIONAL), MAYBE("embedding_sum")),
       .attributes = TV_ATTRIBUTES(EPSILON, {TV_MAYBE("mask_index_type", INT)})},
      .adapt = adapt_embed_layer_norm},
+    {{TV_FOREIGN("QEmbedLayerNormalization"),
+      .inputs = TV_PORTS(
+          IDS("input_ids", 0), IDS("segment_ids", TV_OPTIONAL), BYTES("word_embedding_quant", 0),
+          BYTES("position_embedding_quant", 0), BYTES("segment_embedding", TV_OPTIONAL),
+          BYTES("gamma_quant", 0), BYTES("beta_quant", 0), IDS("mask", TV_OPTIONAL),
+          IN("word_embedding_scale"), IN("position_embedding_scale"), MAYBE("segment_embedding_scale"),
+          IN("gamma_scale"), IN("beta_scale"), BYTES("word_embedding_zero_point", 0),
+          BYTES("position_embedding_zero_point", 0), BYTES("segment_embedding_zero_point", TV_OPTIONAL),
+          BYTES("gamma_zero_point", 0), BYTES("beta_zero_point", 0)),
+      .outputs = TV_PORTS(IN("layernorm_out"), IDS("mask_index_out", TV_OPTIONAL)),
+      .attributes = TV_ATTRIBUTES(EPSILON, {TV_MAYBE("mask_index_type", INT)})},
+     adapt_embed_layer_norm,
+     "quantised"},
     {{TV_FOREIGN("FusedMatMul"), .inputs = TV_PORTS(IN("A"), IN("B")), ONE_OUTPUT,
       .attributes =
           TV_ATTRIBUTES(PRODUCT_ATTRIBUTES, {TV_INT("transBatchA", 0)}, {TV_INT("transBatchB", 0)})},

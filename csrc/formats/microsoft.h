@@ -14,4 +14,6 @@
 #define TV_CONV_ATTRIBUTE_SPECS TV_WINDOW_ATTRIBUTE_SPECS, {TV_MAYBE("dilations", INTS)}, {TV_MAYBE("group", INT)}
 // clang-format on
 
+// The sizes of some axes, as a vector.
+tv_value *tv_expand_sizes(tv_expansion *to, tv_value *value, int first, int end);
 tv_value *tv_expand_transpose(tv_expansion *to, tv_value *value, const tv_order *order, int rank);

@@ -110,6 +110,13 @@ static tv_status adapt_pool(tv_expansion *to) {
   return TV_OK;
 }
 
+static tv_status adapt_max_pool(tv_expansion *to) {
+  tv_value *result = TV_EMIT(to, "MaxPool", move_channels(to, tv_expand_input(to, 0), false));
+  tv_expand_copy(to, TV_WINDOW_ATTRIBUTE_NAMES " ceil_mode dilations");
+  tv_expand_output(to, 0, move_channels(to, result, true));
+  return TV_OK;
+}
+
 static tv_status adapt_conv(tv_expansion *to) {
   enum { INPUTS = 9 };
   tv_value *inputs[INPUTS] = {move_channels(to, tv_expand_input(to, 0), false)};
@@ -204,56 +211,6 @@ static tv_status adapt_lstm(tv_expansion *to) {
   return TV_OK;
 }
 
-// Gives each of the numbers that a byte holds, lowest first, a place of its own on the last axis.
-static tv_value *unpack(tv_expansion *to, tv_value *bytes, int bits) {
-  if (bits == 8) {
-    return bytes;
-  }
-  uint8_t shifts[] = {0, (uint8_t)bits, 4, 6};
-  tv_value *amounts = tv_expand_constant(
-      to, &(tv_tensor){.dtype = TV_UINT8, .rank = 1, .data = shifts, .dims = {8 / bits}, .strides = {1}});
-  tv_value *shifted = TV_EMIT(to, "BitShift", TV_EMIT(to, "Unsqueeze", bytes, TV_INTS(to, -1)), amounts);
-  tv_expand_set_text(to, "direction", "RIGHT");
-  tv_value *numbers = TV_EMIT(to, "BitwiseAnd", shifted, tv_expand_scalar(to, TV_UINT8, (1 << bits) - 1));
-  tv_value *outer = TV_EMIT(to, "Shape", bytes);
-  tv_expand_set_int(to, "end", -1);
-  tv_value *shape = TV_EMIT(to, "Concat", outer, TV_INTS(to, -1));
-  tv_expand_set_int(to, "axis", 0);
-  return TV_EMIT(to, "Reshape", numbers, shape);
-}
-
-// Only the rows that are looked up are ever widened.
-static tv_status adapt_block_gather(tv_expansion *to) {
-  const tv_type *table = &tv_expand_input(to, 0)->fact.type;
-  int64_t axis = tv_node_int(to->node, "quantize_axis");
-  if (tv_node_int(to->node, "gather_axis") != 0 || table->shape.rank < 2 ||
-      (axis != -1 && axis != table->shape.rank - 1)) {
-    return tv_fail(TV_UNSUPPORTED,
-                   "only a table that is gathered on its first axis and quantised on its last is supported");
-  }
-  int bits = table->dtype == TV_UINT8 ? (int)tv_node_int(to->node, "bits") : 8;
-  tv_value *indices = tv_expand_input(to, 1);
-  tv_value *rows = unpack(to, TV_EMIT(to, "Gather", tv_expand_input(to, 0), indices), bits);
-  tv_value *scales = TV_EMIT(to, "Gather", tv_expand_input(to, 2), indices);
-  tv_value *zero_points = NULL;
-  if (tv_expand_input(to, 3)) {
-    // Packed zero points may end in padding.
-    zero_points = unpack(to, TV_EMIT(to, "Gather", tv_expand_input(to, 3), indices), bits);
-    tv_value *blocks = TV_EMIT(to, "Shape", scales);
-    tv_expand_set_int(to, "start", -1);
-    tv_value *start = TV_INTS(to, 0);
-    zero_points = TV_EMIT(to, "Slice", zero_points, start, blocks, TV_INTS(to, -1));
-  } else if (table->dtype == TV_UINT8) {
-    tv_value *middle = tv_expand_scalar(to, TV_UINT8, 1 << (bits - 1));
-    zero_points = TV_EMIT(to, "Expand", middle, TV_EMIT(to, "Shape", scales));
-  }
-  tv_value *result = TV_EMIT(to, "DequantizeLinear", rows, scales, zero_points);
-  tv_expand_set_int(to, "axis", -1);
-  tv_expand_copy(to, "block_size");
-  tv_expand_output(to, 0, result);
-  return TV_OK;
-}
-
 // The standard operators check the dtypes.
 #define IN(name) TV_PORT(name, TV_ANY, 0, 0)
 #define MAYBE(name) TV_PORT(name, TV_ANY, 0, TV_OPTIONAL)
@@ -298,6 +255,10 @@ static const tv_adapter adapters[] = {
                                   {TV_MAYBE("count_include_pad", INT)})},
      adapt_pool,
      "AveragePool"},
+    {{TV_FOREIGN("NhwcMaxPool"), .inputs = TV_PORTS(IN("x")), ONE_OUTPUT,
+      .attributes = TV_ATTRIBUTES(TV_WINDOW_ATTRIBUTE_SPECS, {TV_INT("channels_last", 1), .choices = "1"},
+                                  {TV_MAYBE("ceil_mode", INT)}, {TV_MAYBE("dilations", INTS)})},
+     .adapt = adapt_max_pool},
     {{TV_FOREIGN("QLinearConv"), .inputs = TV_PORTS(OPERAND("x"), OPERAND("w"), SCALE("y"), MAYBE("B")),
       ONE_OUTPUT, .attributes = TV_ATTRIBUTES(TV_CONV_ATTRIBUTE_SPECS, CHANNELS_LAST)},
      .adapt = adapt_conv},
@@ -324,11 +285,6 @@ static const tv_adapter adapters[] = {
                                   {TV_MAYBE("clip", FLOAT)}, {TV_MAYBE("direction", STRING)},
                                   {TV_MAYBE("hidden_size", INT)}, {TV_MAYBE("input_forget", INT)})},
      .adapt = adapt_lstm},
-    {{TV_FOREIGN("GatherBlockQuantized"),
-      .inputs = TV_PORTS(IN("data"), IN("indices"), IN("scales"), MAYBE("zero_points")), ONE_OUTPUT,
-      .attributes = TV_ATTRIBUTES({TV_INT("bits", 4), .choices = "2|4|8"}, {TV_INT("block_size", 128)},
-                                  {TV_INT("gather_axis", 0)}, {TV_INT("quantize_axis", 1)})},
-     .adapt = adapt_block_gather},
 };
 
 TV_DEFINE_ADAPTERS(microsoft_quantized, adapters);

@@ -1,5 +1,6 @@
 """ONNX Runtime's own operators, against ONNX Runtime."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx import helper
@@ -39,6 +40,7 @@ EMBEDDINGS = [random(5, 48), random(7, 48), random(2, 48), VECTOR, random(48, se
         ),
         ("FusedMatMul", [X, X], {"transB": 1, "alpha": 0.5}),
         ("FusedMatMul", [X, X], {"transA": 1}),
+        ("TransposeMatMul", [X, X], {"transB": 1, "alpha": 0.5}),
         (
             "FusedMatMul",
             [random(3, 2, 2, 4), random(5, 2, 2, 4)],
@@ -63,6 +65,28 @@ EMBEDDINGS = [random(5, 48), random(7, 48), random(2, 48), VECTOR, random(48, se
 )
 def test_a_float_operator_matches(op, inputs, options):
     check_node(op, inputs, **MICROSOFT, **options)
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "meaning"),
+    [
+        ("GemmFastGelu", [X, random(48, 7)], "p = MatMul(x0, x1)  y0 = com.microsoft.FastGelu(p)"),
+        (
+            "GemmFastGelu",
+            [X, random(48, 7), random(7)],
+            "p = MatMul(x0, x1)  y0 = com.microsoft.FastGelu(p, x2)",
+        ),
+        ("BiasAdd", [X, VECTOR, X**2], "y0 = Sum(x0, x1, x2)"),
+        (
+            "BiasSplitGelu",
+            [X, VECTOR],
+            "s = Add(x0, x1)  a, b = Split<axis=2, num_outputs=2>(s)  g = Gelu(b)  y0 = Mul(a, g)",
+        ),
+    ],
+)
+def test_an_operator_that_onnx_runtime_has_only_for_gpus_means_what_its_schema_says(op, inputs, meaning):
+    feed = node_model(op, inputs, **MICROSOFT)[1]
+    check_node(op, inputs, **MICROSOFT, expected=run_oracle(parse_model(meaning, feed, ["y0"]), feed))
 
 
 @pytest.mark.parametrize("op", ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"])
@@ -93,6 +117,13 @@ def test_a_foreign_node_inside_a_body_is_adapted():
         ("BiasGelu", [X], {}, tolva.ModelError, "BiasGelu.*'B' is missing"),
         ("QuickGelu", [X], {"alpa": 1.0}, tolva.ModelError, "did you mean 'alpha'"),
         ("QuickGelu", [IDS], {}, tolva.ModelError, "int32"),
+        (
+            "GatherBlockQuantized",
+            [np.uint8(IDS), IDS, X],
+            {"gather_axis": 2},
+            tolva.ModelError,
+            "gather_axis is 2",
+        ),
         (
             "SkipSimplifiedLayerNormalization",
             [X, X, VECTOR],
@@ -167,6 +198,75 @@ def test_a_quantised_result_is_at_most_one_step_off(op, inputs, options):
             assert steps.mean() < 0.1
 
 
+@pytest.mark.parametrize(("axes", "keepdims"), [([1], 1), ([0, -1], 0)])
+def test_a_quantised_mean_is_the_mean_of_the_real_numbers(axes, keepdims):
+    inputs = [*operand(3, 7, 41), *OUT]  # ONNX Runtime has its schema, but no kernel.
+    text = f"""r = DequantizeLinear(x0, x1, x2)  m = ReduceMean<axes={axes}, keepdims={keepdims}>(r)
+               y0 = QuantizeLinear(m, x3, x4)"""
+    feed = node_model("QLinearReduceMean", inputs)[1]
+    expected = run_oracle(parse_model(text, feed, ["y0"], opset=17), feed)
+    check_node("QLinearReduceMean", inputs, **MICROSOFT, axes=axes, keepdims=keepdims, expected=expected)
+
+
+def test_max_pooling_with_the_channels_last_matches():
+    check_node("NhwcMaxPool", [integers(2, 8, 7, 19)], **MICROSOFT, **POOL)
+
+
+@pytest.mark.parametrize("segments", [True, False])
+def test_quantised_embeddings_match(segments):
+    weights = [integers(5, 48), integers(7, 48), integers(2, 48), integers(48), integers(48, seed=1)]
+    scales, zero_points = (
+        list(np.float32([0.01, 0.02, 0.03, 0.04, 0.05])),
+        list(np.uint8([50, 55, 60, 65, 70])),
+    )
+    inputs = [IDS, IDS % 2, *weights, np.int32([[1, 1, 0], [1, 0, 0]]), *scales, *zero_points]
+    inputs = [None if not segments and place in (1, 4, 10, 15) else x for place, x in enumerate(inputs)]
+    check_node(
+        "QEmbedLayerNormalization", inputs, **MICROSOFT, outputs=2, epsilon=1e-5, constant=range(8, 18)
+    )
+
+
+@pytest.mark.parametrize("quant_type", [0, 1])
+@pytest.mark.parametrize(
+    ("depth", "columns", "transposed"), [(64, 70, 1), (19, 7, 1), (24, 5, 1), (24, 5, 0)]
+)
+def test_a_product_with_bitsandbytes_weights_matches(quant_type, depth, columns, transposed):
+    count = depth * columns
+    packed = np.random.default_rng(0).integers(0, 256, (count + 1) // 2, np.uint8)
+    inputs = [random(2, 3, depth if transposed else columns), packed, random(-(-count // 32)) ** 2]
+    options = {"K": depth, "N": columns, "block_size": 32, "quant_type": quant_type, "constant": (1, 2)}
+    # On the CPU, ONNX Runtime always transposes, so an identity matrix has it give the weights.
+    (weights,) = run_oracle(
+        *node_model("MatMulBnb4", [np.eye(depth, dtype=np.float32), *inputs[1:]], **MICROSOFT, **options)
+    )
+    expected = [inputs[0] @ (weights if transposed else weights.T)]
+    check_node("MatMulBnb4", inputs, **MICROSOFT, **options, transB=transposed, expected=expected)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
+@pytest.mark.parametrize("gather_axis", [0, 1, -1])
+@pytest.mark.parametrize("quantize_axis", [0, -2, 2])
+def test_blocks_are_gathered_along_any_axis(dtype, gather_axis, quantize_axis):
+    shape = [20, 18, 34]
+    table = (integers(*shape) % 8).astype(dtype)
+    shape[quantize_axis] = -(-shape[quantize_axis] // 16)
+    inputs = [
+        table,
+        np.int64([[1, 17, -1], [0, 3, 16]]),
+        random(*shape),
+        (integers(*shape) % 7).astype(dtype),
+    ]
+    options = {"block_size": 16, "gather_axis": gather_axis, "quantize_axis": quantize_axis}
+    for count in (3, 4):
+        check_node("GatherBlockQuantized", inputs[:count], **MICROSOFT, **options, constant=(0, 2, 3))
+
+
+@pytest.mark.parametrize(("block_size", "scales"), [(16, (5, 2)), (16, (1, 2)), (0, (5, 1)), (0, (1, 1))])
+def test_the_scales_of_a_float8_table_may_broadcast(block_size, scales):
+    inputs = [random(5, 32).astype(ml_dtypes.float8_e4m3fn), IDS, random(*scales)]
+    check_node("GatherBlockQuantized", inputs, **MICROSOFT, block_size=block_size, constant=(0, 2))
+
+
 COLUMN_SCALES = (random(7) ** 2 + 1) / 100
 
 
@@ -183,7 +283,12 @@ COLUMN_SCALES = (random(7) ** 2 + 1) / 100
             [integers(2, 5, 48), integers(48, 7), OUT[0], COLUMN_SCALES, OUT[1], integers(7), random(7)],
             {},
         ),
-        ("DynamicQuantizeMatMul", [X, integers(48, 7, dtype=np.int8), COLUMN_SCALES], {"constant": (1, 2)}),
+        # Six bits and a sign, since X takes all eight.
+        (
+            "DynamicQuantizeMatMul",
+            [X, integers(48, 7, dtype=np.int8) - np.int8(64), COLUMN_SCALES],
+            {"constant": (1, 2)},
+        ),
         ("DequantizeLinear", [integers(3, 7, dtype=np.int16), COLUMN_SCALES], {"axis": 1}),
         ("GatherBlockQuantized", [2 * integers(5, 24) + 1, IDS, random(5, 3)], {"block_size": 16}),
         (
