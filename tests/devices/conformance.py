@@ -42,6 +42,22 @@ case(
     {"a": (7, 5), "b": (9, 7), "c": (5, 1)},
 )
 case(
+    "gemm of a vector",
+    "y = Gemm<transA=1>(a, b, c)  z = Gemm(a, b, s)  u = Gemm<beta=0.0>(a, b, n)",
+    {"a": (7,), "b": (7, 9), "c": (9,), "s": np.array(HALF), "n": np.float32([np.nan])},
+    None,
+    "yzu",
+    opset=29,
+)
+case(
+    "gemm of stacks",
+    "y = Gemm<transA=1>(a, b, c)  z = Gemm<transB=1, alpha=2.0, beta=2.0>(a, w, r)  u = Gemm(a, v, d)",
+    {"a": (2, 3, 2, 2, 7, 5), "b": (7, 9), "c": (3, 1, 1, 5, 1), "r": (2, 1, 2, 1, 7, 4), "d": (6,)},
+    {"w": (4, 5), "v": (5, 6)},
+    "yzu",
+    opset=29,
+)
+case(
     "linear",
     "p = Gemm<transB=1>(x, w, b)  s = Add(p, r)  y = Relu(s)",
     {"x": (6, 8), "r": (6, 20)},

@@ -75,9 +75,13 @@ static bool is_gemm(const tv_node *node) {
   return tv_op_is(node->op, NULL, "Gemm");
 }
 
+// With a beta of 0, not even a NaN in C counts.
+static bool adds_c(const tv_node *gemm) {
+  return tv_node_input(gemm, 2) != NULL && tv_node_float(gemm, "beta") != 0;
+}
+
 static bool supports_matrices(const tv_node *node) {
-  if (is_gemm(node) && tv_node_input(node, 2) != NULL &&
-      tv_node_float(node, "alpha") != tv_node_float(node, "beta")) {
+  if (is_gemm(node) && adds_c(node) && tv_node_float(node, "alpha") != tv_node_float(node, "beta")) {
     return false;
   }
   return tv_cl_is_uniform(node);
@@ -157,10 +161,14 @@ static tv_status resize_matrices(tv_resize *resize) {
   if (!is_gemm(node) && operand_at(resize, TV_FUSED_BIAS) != NULL) {
     tv_tensor_set_order(resize->inputs[TV_FUSED_BIAS], tv_order_row_major());
   }
-  tv_tensor a = as_matrices(resize->inputs[TV_FUSED_DATA], tv_node_int(node, "transA") != 0);
+  const tv_tensor *data = resize->inputs[TV_FUSED_DATA];
+  tv_tensor a = as_matrices(data, data->rank > 1 && tv_node_int(node, "transA") != 0);
   tv_tensor b = weights_as_matrices(resize);
   tv_tensor y = result_as_matrices(resize, resize->outputs[0]);
-  tv_tensor residual = addend != NULL ? result_as_matrices(resize, addend) : y;
+  tv_tensor residual = y;
+  if (addend != NULL) {
+    residual = is_gemm(node) ? as_matrices(addend, false) : result_as_matrices(resize, addend);
+  }
   // If all matrices of the stack share B, their rows make one tall matrix.
   const int row_axes = b.rank == 2 ? (int)tv_min(y.rank - 1, 1 + TV_CL_SPATIAL_RANK) : 1;
   tv_window window = {.rank = (int)tv_min(row_axes, TV_CL_SPATIAL_RANK)};
@@ -190,9 +198,10 @@ static tv_status run_product(const tv_call *call) {
   const product_state *state = call->state;
   const tv_cl_product_arguments *product = call->plan;
   const bool gemm = is_gemm(call->node);
+  const tv_tensor *c = gemm && adds_c(call->node) ? call->inputs[2] : NULL;
   const tv_tensor *operands[] = {
       call->outputs[0], call->inputs[TV_FUSED_DATA], call->inputs[TV_FUSED_WEIGHTS],
-      gemm ? NULL : tv_call_input(call, TV_FUSED_BIAS), tv_call_input(call, gemm ? 2 : TV_FUSED_RESIDUAL)};
+      gemm ? NULL : tv_call_input(call, TV_FUSED_BIAS), gemm ? c : tv_call_input(call, TV_FUSED_RESIDUAL)};
   return tv_cl_product_enqueue(product->rows <= MAX_THIN_ROWS ? &state->thin : &state->wide, product,
                                operands);
 }
