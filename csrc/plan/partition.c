@@ -191,6 +191,9 @@ static tv_status replace_members(cutter *work, tv_graph *body, const member *mem
   partition->sealed = true;
   partition->sources = NULL;
   for (size_t index = 0; index < count; index++) {
+    if (members[index].node->group > 0) {
+      partition->reason = "not the asked precision: a delegate gets its nodes in the file's types";
+    }
     tv_node_take_sources(partition, members[index].node);
     tv_graph_remove_node(work->graph, members[index].node);
   }

@@ -22,9 +22,12 @@ __all__ = ["NPU", "ExecutionProvider", "OpenVINO"]
 
 def _runtime(name: str) -> ModuleType:
     try:
-        return importlib.import_module(name)
+        runtime = importlib.import_module(name)
     except ImportError as error:
         raise DeviceError(f"it needs the package {name}: pip install 'tolva[{name}]'") from error
+    if runtime.__name__ == "tolva.ort":
+        raise DeviceError("after tolva.ort.install(), onnxruntime is tolva itself")
+    return runtime
 
 
 class _OnnxDelegate(Delegate):

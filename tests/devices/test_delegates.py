@@ -1,10 +1,12 @@
 import importlib.util
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tolva
+import tolva.ort
 from tests.devices.requirements import require
 from tests.support import assert_close, parse_model, random
 from tolva.delegates import ExecutionProvider, OpenVINO
@@ -59,6 +61,16 @@ def test_the_first_delegate_that_wants_a_node_gets_it():
     assert (first.partitions, second.partitions) == ([["Relu"]], [["Neg"]])
     with pytest.raises(tolva.DeviceError, match="strict"):
         run("a = Relu(x)  y = Neg(a)", first, second, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("precision", "said"),
+    [("float16", True), ({"Neg_1": "float16"}, True), ("float32", False), (None, False)],
+)
+def test_the_plan_says_that_a_delegate_does_not_take_the_asked_precision(precision, said):
+    source = parse_model("a = Relu(x)  y = Neg(a)", FEED)
+    (step,) = tolva.Model(source, tolva.Context([Taking("Relu", "Neg")]), precision=precision).plan.steps
+    assert (step.dtype, "not the asked precision" in step.reason) == (np.float32, said)
 
 
 def test_weights_reach_a_delegate_as_constants():
@@ -125,3 +137,9 @@ def test_hardware_that_is_missing_is_named():
         tolva.Context([OpenVINO("NPU.7")], strict=True)
     with pytest.raises(tolva.DeviceError, match="no NoSuchExecutionProvider"):
         tolva.Context([ExecutionProvider("NoSuch")], strict=True)
+
+
+def test_tolva_does_not_pass_for_onnx_runtime(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", tolva.ort)
+    with pytest.raises(tolva.DeviceError, match="tolva itself"):
+        tolva.Context([ExecutionProvider("CPU")], strict=True)
