@@ -130,6 +130,13 @@ def test_io_binding(ort):
     assert_close(session.run_with_ort_values(["logits"], {"x": value})[0].numpy(), logits_of(-X))
 
 
+def test_a_value_shares_its_memory_through_dlpack(ort):
+    array = X.copy()
+    view = np.from_dlpack(ort.OrtValue.from_dlpack(array))
+    array += 1
+    np.testing.assert_array_equal(view, X + 1)
+
+
 def test_terminate_ends_a_run_from_another_thread():
     session, options = tolva.ort.InferenceSession(long_loop().SerializeToString()), tolva.ort.RunOptions()
     threading.Timer(0.02, setattr, (options, "terminate", True)).start()

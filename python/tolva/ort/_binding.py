@@ -55,6 +55,16 @@ class OrtValue:
         _check_device(device_type)
         return cls(np.zeros(shape, element_dtype(element_type)))
 
+    @classmethod
+    def from_dlpack(cls, data: Any, /) -> "OrtValue":
+        return cls(np.from_dlpack(data))
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._value.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._value.__dlpack_device__()
+
     def numpy(self) -> Any:
         return self._value
 
