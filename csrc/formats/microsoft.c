@@ -235,6 +235,25 @@ static tv_status adapt_fused_gemm(tv_expansion *to) {
   return TV_OK;
 }
 
+// Between all rows of A and of B, which skl2onnx writes with optim="cdist". As in ONNX Runtime, the square is
+// multiplied out, so that the work is one matrix product.
+static tv_status adapt_distances(tv_expansion *to) {
+  tv_value *a = tv_expand_input(to, 0);
+  tv_value *b = tv_expand_input(to, 1);
+  tv_value *columns = TV_INTS(to, 1);
+  tv_value *of_a = TV_EMIT(to, "ReduceSumSquare", a, columns);
+  tv_value *of_b = TV_EMIT(to, "ReduceSumSquare", b, columns);
+  tv_expand_set_int(to, "keepdims", 0);
+  tv_value *sums = TV_EMIT(to, "Gemm", a, b, of_b);
+  tv_expand_set_int(to, "transB", 1);
+  tv_expand_set_float(to, "alpha", -2);
+  // Rounding may take a distance of 0 below it.
+  tv_value *squares = TV_EMIT(to, "Relu", TV_EMIT(to, "Add", sums, of_a));
+  const bool takes_root = strcmp(tv_node_text(to->node, "metric"), "euclidean") == 0;
+  tv_expand_output(to, 0, takes_root ? TV_EMIT(to, "Sqrt", squares) : squares);
+  return TV_OK;
+}
+
 #define IN(name) TV_PORT(name, TV_FLOATS, 0, 0)
 #define MAYBE(name) TV_PORT(name, TV_FLOATS, 0, TV_OPTIONAL)
 #define IDS(name, flags) TV_PORT(name, TV_INDICES, 0, flags)
@@ -319,6 +338,9 @@ static const tv_adapter adapters[] = {
                                    .choices = "Clip|HardSigmoid|HardSwish|LeakyRelu|Relu|Sigmoid|Tanh"},
                                   {TV_MAYBE("activation_params", FLOATS)})},
      .adapt = adapt_fused_conv},
+    {{TV_FOREIGN("CDist"), .inputs = TV_PORTS(IN("A"), IN("B")), ONE_OUTPUT,
+      .attributes = TV_ATTRIBUTES({TV_TEXT("metric", "sqeuclidean"), .choices = "euclidean|sqeuclidean"})},
+     .adapt = adapt_distances},
 };
 
 TV_DEFINE_ADAPTERS(microsoft, adapters);

@@ -40,6 +40,8 @@ EMBEDDINGS = [random(5, 48), random(7, 48), random(2, 48), VECTOR, random(48, se
         ),
         ("FusedMatMul", [X, X], {"transB": 1, "alpha": 0.5}),
         ("FusedMatMul", [X, X], {"transA": 1}),
+        ("CDist", [X[0], random(70, 48)], {"metric": "euclidean", "constant": (1,)}),
+        ("CDist", [np.float64(X[0]), np.float64(X[1])], {"metric": "sqeuclidean"}),
         ("TransposeMatMul", [X, X], {"transB": 1, "alpha": 0.5}),
         (
             "FusedMatMul",
