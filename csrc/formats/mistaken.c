@@ -10,6 +10,8 @@ static const struct {
   const char *magic;
   const char *description;
 } signatures[] = {
+    // First, since it starts with a length, which may look like any other signature.
+    {8, "{\"", "a safetensors file, which holds weights but no graph; export the model to ONNX"},
     {0, "version https://git-lfs", "a Git LFS pointer, not the model itself; fetch it with 'git lfs pull'"},
     {0, "PK\x03\x04", PYTORCH "zip archive" EXPORT_IT},
     {0, "\x80\x02", PYTORCH "Python pickle" EXPORT_IT},
@@ -18,7 +20,6 @@ static const struct {
     {0, "\x80\x05", PYTORCH "Python pickle" EXPORT_IT},
     {4, "TFL3", "a TFLite model, not an ONNX model; convert it with tf2onnx"},
     {4, "ORTM", "in ONNX Runtime's own .ort format; use the .onnx file that it was made from"},
-    {8, "{\"", "a safetensors file, which holds weights but no graph; export the model to ONNX"},
     {0, "GGUF", "a GGUF model, not an ONNX model"},
     {0, "\x89HDF", "an HDF5 file, perhaps a Keras model, not an ONNX model; convert it with tf2onnx"},
     {0, "\x93NUMPY", "a NumPy array, not an ONNX model"},

@@ -82,6 +82,8 @@ class Backend(base.Backend):
     ) -> tuple[Any, ...]:
         """Runs one node, at the newest opset or at `opset_version`."""
         names = [name for name in node.input if name]
+        if not isinstance(inputs, Mapping) and len(inputs) != len(names):
+            raise tolva.InputError(f"the node takes the inputs {names}, but the list has {len(inputs)}")
         feed = dict(inputs) if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=True))
         graph = helper.make_graph(
             [node],

@@ -58,6 +58,8 @@ def test_one_node_runs_and_its_outputs_have_names():
     node = helper.make_node("Split", ["x"], ["left", "right"], num_outputs=2)
     outputs = tolva.backend.run_node(node, [np.arange(4)])
     assert (outputs[0].tolist(), outputs["right"].tolist()) == ([0, 1], [2, 3])
+    with pytest.raises(tolva.InputError, match="the list has 2"):
+        tolva.backend.run_node(node, [np.arange(4)] * 2)
 
 
 def test_only_the_cpu_and_known_operators_are_compatible():

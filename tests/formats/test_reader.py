@@ -194,6 +194,7 @@ def zipped():
         (pickle.dumps({}, 4), "pickle"),
         (gzip.compress(b"model", mtime=0), "gzip"),
         (b'\x08\0\0\0\0\0\0\0{"a": 1}', "safetensors"),
+        (b'\x80\x02\0\0\0\0\0\0{"a": 1}'.ljust(648), "safetensors"),  # Its length looks like a pickle.
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
