@@ -36,7 +36,7 @@ tv_status tv_precision_add_rule(tv_precision_rules *rules, tv_precision_rule rul
   return TV_ARRAY_PUSH_IN(&rules->region, &rules->rules, rule);
 }
 
-typedef enum level { UNSET, BLANKET, TYPE, GLOB, NAME } level;
+typedef enum level { UNSET, BLANKET, TYPE, GLOB, PART, NAME } level;
 
 // A node, under its own name or under that of a source node that it stands for.
 typedef struct entry {
@@ -51,7 +51,8 @@ typedef struct resolver {
   tv_region region;
   entry *entries;
   tv_map by_name;
-  tv_map by_key;  // The config file's rules so far.
+  tv_map by_whole;  // The parts of a foreign node that an adapter expanded, under that node's name.
+  tv_map by_key;    // The config file's rules so far.
 } resolver;
 
 static tv_status add_entry(resolver *work, const char *name, tv_node *node, level *so_far) {
@@ -64,12 +65,33 @@ static tv_status add_entry(resolver *work, const char *name, tv_node *node, leve
   return tv_map_put_name(&work->by_name, name, added);
 }
 
+// An expansion names its parts "<foreign node>/<operator>_<number>".
+static tv_status add_if_part(resolver *work, tv_node *node, level *so_far) {
+  const char *slash = strrchr(node->name, '/');
+  const size_t length = strlen(node->op->name);
+  if (!slash || strncmp(slash + 1, node->op->name, length) != 0 || slash[1 + length] != '_') {
+    return TV_OK;
+  }
+  const char *number = slash + length + 2;
+  if (*number == '\0' || number[strspn(number, "0123456789")] != '\0') {
+    return TV_OK;
+  }
+  const char *whole = tv_region_text(&work->region, node->name, (size_t)(slash - node->name));
+  entry *added = TV_REGION_NEW(&work->region, entry, 1);
+  if (!whole || !added) {
+    return tv_out_of_memory();
+  }
+  *added = (entry){whole, node, so_far, tv_map_get_name(&work->by_whole, whole), NULL};
+  return tv_map_put_name(&work->by_whole, whole, added);
+}
+
 static tv_status list_nodes(resolver *work, tv_graph *graph) {
   TV_FOR_EACH_NODE (node, graph) {
     node->precision = TV_UNDEFINED;
     node->precision_named = false;
     level *so_far = TV_REGION_NEW(&work->region, level, 1);
     TV_TRY(add_entry(work, node->name, node, so_far));
+    TV_TRY(add_if_part(work, node, so_far));
     for (const tv_source *source = node->sources; source; source = source->next) {
       TV_TRY(strcmp(source->name, node->name) != 0 ? add_entry(work, source->name, node, so_far) : TV_OK);
     }
@@ -85,7 +107,7 @@ static void assign(const entry *target, level specificity, tv_dtype dtype) {
   if (specificity >= *target->level) {
     *target->level = specificity;
     target->node->precision = dtype;
-    target->node->precision_named = specificity == NAME || specificity == TYPE;
+    target->node->precision_named = specificity != GLOB && specificity != BLANKET;
   }
 }
 
@@ -178,6 +200,10 @@ static tv_status apply_rule(resolver *work, const tv_precision_rule *rule) {
   for (const entry *item = named; item; item = item->namesake) {
     assign(item, NAME, rule->dtype);
   }
+  const entry *parts = named ? tv_map_get_name(&work->by_whole, rule->key) : NULL;
+  for (const entry *item = parts; item; item = item->namesake) {
+    assign(item, PART, rule->dtype);
+  }
   for (const entry *item = rule->key ? NULL : work->entries; item; item = item->next) {
     assign(item, BLANKET, rule->dtype);
   }
@@ -229,6 +255,7 @@ tv_status tv_precision_apply(const tv_precision_rules *rules, tv_graph *graph) {
     }
   }
   tv_map_free(&work.by_name);
+  tv_map_free(&work.by_whole);
   tv_map_free(&work.by_key);
   tv_region_free(&work.region);
   return status;

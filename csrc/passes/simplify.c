@@ -3,6 +3,7 @@
 
 #include "passes/edit.h"
 #include "passes/passes.h"
+#include "passes/precision_hazards.h"
 #include "passes/query.h"
 
 // Returns what gives the same as the node's first output, or NULL.
@@ -179,12 +180,24 @@ static const struct {
     {"Where", simplify_where},
 };
 
+// A node that changes nothing in the file's type still rounds, if it is where a narrower precision begins.
+static bool would_round(const tv_node *node, const tv_value *input) {
+  const tv_dtype dtype = tv_value_dtype(input);
+  const bool narrows = node->precision != TV_UNDEFINED && node->precision != dtype &&
+                       tv_dtypes_have(TV_FLOATS, dtype) &&
+                       tv_dtype_size(node->precision) <= tv_dtype_size(dtype);
+  const bool begins =
+      input->producer != NULL ? input->producer->precision != node->precision : input->is_input;
+  const bool is_cast = tv_node_is(node, "Cast") || tv_node_is(node, "CastLike");
+  return narrows && begins && !is_cast && (node->precision_named || !tv_node_only_moves(node));
+}
+
 tv_status tv_simplify(tv_node *node) {
   for (size_t index = 0; index < TV_COUNT_OF(RULES); index++) {
     if (tv_node_is(node, RULES[index].op) && tv_node_output(node, 0) != NULL) {
       tv_edit edit = tv_edit_begin(node);
       tv_value *simpler = RULES[index].simplify(&edit, node);
-      if (simpler != NULL) {
+      if (simpler != NULL && (simpler->id >= edit.first_new_value || !would_round(node, simpler))) {
         tv_edit_replace_root(&edit, simpler);
       }
       return tv_edit_finish(&edit);

@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 
 import tolva
 from tests.precision.networks import classifier, distance, dtypes, named_model, narrowed
-from tests.support import parse_model, random, run_oracle
+from tests.support import node_model, parse_model, random, run_oracle
 
 both_ways = pytest.mark.parametrize("optimize", [True, False])
 
@@ -258,3 +258,31 @@ def test_a_prefix_of_names_suggests_its_glob():
     graph = tolva.Graph("g", [x], [tolva.ops.Relu(x, name="block/relu")])
     with pytest.raises(tolva.ConfigError, match=r"did you mean 'block/\*'"):
         tolva.Model(graph, precision={"block": "float16"})
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("make", "precision"),
+    [
+        (tolva.ops.Identity, {"idle": "float16"}),
+        (lambda x, name: tolva.ops.Mul(x, 1, name=name), {"idle": "float16"}),
+        (lambda x, name: tolva.ops.Sub(x, 0, name=name), "float16"),
+    ],
+)
+def test_a_node_that_changes_nothing_else_still_rounds(make, precision, optimize):
+    x = tolva.ops.Data("x", [2])
+    graph = tolva.Graph("g", [x], [make(x, name="idle")])
+    assert tolva.Model(graph, precision=precision, optimize=optimize)([2049, 70000]).tolist() == [
+        2048,
+        np.inf,
+    ]
+
+
+def test_an_expanded_nodes_name_covers_its_parts():
+    x = random(4, 4)
+    source = node_model("FusedMatMul", [x, x], domain="com.microsoft", opset=1, alpha=2.0)[0]
+    source.graph.node[0].name = "fc"
+    both = {"fc", "fc/MatMul_0"}
+    assert narrowed(tolva.Model(source, precision={"fc": "float16"})) == both
+    assert narrowed(tolva.Model(source, precision={"*": "float16", "fc": "float32"})) == set()
+    assert narrowed(tolva.Model(source, precision={"fc/MatMul_0": "float32", "fc": "float16"})) == {"fc"}
