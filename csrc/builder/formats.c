@@ -7,10 +7,12 @@
 // Operators that are not elementwise, yet whose outputs have the axes of their first input if they have its
 // rank. Each name stands between spaces.
 static const char KEEP_AXES[] =
-    " ArgMax ArgMin Cast CastLike CenterCropPad Clip Concat CumSum DequantizeLinear Dropout "
-    "DynamicQuantizeLinear Expand Hardmax Identity LayerNormalization LogSoftmax LpNormalization PRelu Pad "
-    "QuantizeLinear RMSNormalization ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean "
-    "ReduceMin ReduceProd ReduceSum ReduceSumSquare Resize Slice Softmax Split Tile TopK ";
+    " ArgMax ArgMin Cast CastLike CenterCropPad Clip Compress Concat CumProd CumSum DequantizeLinear Dropout "
+    "DynamicQuantizeLinear Expand Gather GatherElements Hardmax Identity LayerNormalization LogSoftmax "
+    "LpNormalization MatMul MatMulInteger PRelu Pad QLinearMatMul QuantizeLinear RMSNormalization ReduceL1 "
+    "ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum "
+    "ReduceSumSquare "
+    "Resize ReverseSequence ScatterElements ScatterND Slice Softmax Split Tile TopK Trilu ";
 // The inputs of a spatial operator, after the first, that are channels-first too.
 static const char SPATIAL_PORTS[] = " W w offset mask ";
 

@@ -21,7 +21,16 @@ def expected():
 
 
 @pytest.mark.parametrize(
-    "between", [lambda x: x, lambda x: x * 1, lambda x: x[:, :4], lambda x: ops.Concat(x[:1], x[1:], axis=0)]
+    "between",
+    [
+        lambda x: x,
+        lambda x: x * 1,
+        lambda x: x[:, :4],
+        lambda x: ops.Concat(x[:1], x[1:], axis=0),
+        lambda x: x[..., [0, 1, 2, 3]],
+        lambda x: x @ np.eye(4, dtype=np.float32),
+        lambda x: ops.ScatterND(x, [[0]], x[:1]),
+    ],
 )
 def test_channels_last_operands_are_transposed(expected, between):
     x = ops.Data("x", LAST.shape, format="NHWC")
