@@ -9,6 +9,7 @@
 #include "cpu/backend.h"
 #include "passes/equivalence.h"
 #include "passes/query.h"
+#include "tensor/strings.h"
 
 // A recipe recomputes its inputs each time, so these two bound the work behind any one constant.
 #define MAX_RECIPE_DEPTH 5
@@ -18,6 +19,8 @@
 // A build cannot be interrupted, so the work of folding comes out of the allowance too, at these rates.
 #define LOADED_BYTES_PER_BYTE 8
 #define FLOPS_PER_BYTE 256
+// A result's text is about as long as the inputs' together, and is copied on its way into a constant.
+#define TEXT_COPIES 8
 // A recipe's work is not counted, so it must be about that of a copy. The product of two thin matrices is.
 #define MAX_RECIPE_PRODUCT_DEPTH 256
 
@@ -250,10 +253,20 @@ static tv_status fold_now(tv_node *node, size_t *allowance) {
 typedef struct operands {
   size_t input_bytes;
   size_t loaded_bytes;  // With what their recipes load in turn, roughly.
+  size_t text_bytes;    // Of the inputs' strings.
   size_t output_bytes;
   int depth;  // That a recipe for the result would have.
   bool has_strings;
 } operands;
+
+static size_t count_text(const tv_tensor *tensor) {
+  const tv_string *const *strings = tensor->dtype == TV_STRING ? tensor->data : NULL;
+  size_t bytes = 0;
+  for (int64_t index = 0; strings != NULL && index < tv_tensor_count(tensor); index++) {
+    bytes += tv_string_length(strings[index]);
+  }
+  return bytes;
+}
 
 static bool has_constant_inputs(const tv_node *node, operands *sizes) {
   for (int input = 0; input < node->input_count; input++) {
@@ -265,6 +278,7 @@ static bool has_constant_inputs(const tv_node *node, operands *sizes) {
     if (constant != NULL) {
       sizes->input_bytes += tv_tensor_bytes(&constant->tensor);
       sizes->loaded_bytes += tv_tensor_bytes(&constant->tensor) * (size_t)(1 + constant->recipe.depth);
+      sizes->text_bytes += count_text(&constant->tensor);
       sizes->depth = constant->recipe.depth >= sizes->depth ? constant->recipe.depth + 1 : sizes->depth;
     }
   }
@@ -312,7 +326,8 @@ static tv_status fold_constants(tv_node *node, size_t *allowance) {
   // A lazy result takes its inputs' place. Any other stays in memory beside them.
   const size_t replaced = lazy ? sizes.input_bytes : 0;
   const size_t growth = sizes.output_bytes > replaced ? sizes.output_bytes - replaced : 0;
-  const size_t cost = growth + (lazy ? 0 : sizes.loaded_bytes / LOADED_BYTES_PER_BYTE);
+  const size_t cost =
+      growth + sizes.text_bytes * TEXT_COPIES + (lazy ? 0 : sizes.loaded_bytes / LOADED_BYTES_PER_BYTE);
   if (cost > *allowance || (growth > MAX_EXPANDED_BYTES && tv_node_is(node, "Expand"))) {
     return TV_OK;
   }

@@ -73,7 +73,9 @@ static bool can_settle(const step_plan *work) {
     }
   }
   for (int output = 0; output < step->node->output_count; output++) {
-    if (work->fit.outputs[output] && tv_tensor_bytes(work->fit.outputs[output]) > MAX_SETTLED_BYTES) {
+    const tv_tensor *result = work->fit.outputs[output];
+    // Few strings may still be long ones.
+    if (result && (tv_tensor_bytes(result) > MAX_SETTLED_BYTES || result->dtype == TV_STRING)) {
       return false;
     }
   }

@@ -111,7 +111,7 @@ JOINS = {
         ["y", "z"],
         1,
     ),
-    "interleaved": ("a = Neg(x)  b = Abs(x)  y = Concat<axis=1>(a, b)", ["y"], 0),
+    "interleaved": ("a = Neg(x)  b = Abs(x)  y = Concat<axis=1>(a, b)", ["y"], 1),
     "a transposed part": ("a = Neg(x)  b = Abs(x)  t = Transpose(b)  y = Concat<axis=0>(a, t)", ["y"], 0),
 }
 
@@ -145,7 +145,7 @@ CHANNEL_JOINS = {
     "a part outlives it": (
         "p = Conv(x, one)  t = Concat<axis=1>(p, x)  a = Exp(t)  b = Abs(p)",
         "a, b",
-        False,
+        True,
     ),
 }
 

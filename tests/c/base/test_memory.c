@@ -62,7 +62,8 @@ static void test_containers_keep_their_contents_when_they_cannot_grow(void) {
     tv_memory_fail_after(0);
     if (is_limit_error(TV_ARRAY_PUSH(&array, index))) {
       failures++;
-      CHECK(TV_ARRAY_PUSH(&array, index) == TV_OK);
+      const tv_status again = TV_ARRAY_PUSH(&array, index);
+      CHECK(again == TV_OK);
     }
     tv_memory_fail_after(0);
     if (is_limit_error(tv_map_put(&map, &keys[index], sizeof(int), &keys[index]))) {
