@@ -14,42 +14,52 @@ typedef struct activation_block {
   int64_t columns;
 } activation_block;
 
-// Mobile networks spend a tenth of their time here.
-TV_INLINE void activation_swish(const float *x, float *y, float alpha) {
-  tv_vec values[TV_VEC_GATES];
+// The narrowest panel of a product has only half the vectors that go together, so they come from two runs.
+enum { ACTIVATION_RUN_VECTORS = TV_VEC_TOGETHER / 2, ACTIVATION_RUN = ACTIVATION_RUN_VECTORS * TV_VEC_WIDTH };
+
+TV_INLINE void activation_runs(tv_activation_kind kind, tv_finish finish, const float *x, float *y,
+                               int64_t second) {
+  tv_vec values[TV_VEC_TOGETHER];
+  int64_t offsets[TV_VEC_TOGETHER];
   TV_UNROLL
-  for (int64_t v = 0; v < TV_VEC_GATES; v++) {
-    values[v] = tv_vec_keep(tv_vec_load(x + v * TV_VEC_WIDTH));
+  for (int64_t v = 0; v < TV_VEC_TOGETHER; v++) {
+    offsets[v] = v / ACTIVATION_RUN_VECTORS * second + v % ACTIVATION_RUN_VECTORS * TV_VEC_WIDTH;
+    values[v] = tv_vec_keep(tv_vec_load(x + offsets[v]));
   }
-  tv_vec_gates(values, values, alpha, TV_VEC_GATES);
+  tv_vec_activate_together(values, kind, finish.activation.alpha, finish.activation.beta);
+  if (finish.scale != 1 || finish.shift != 0) {
+    TV_UNROLL
+    for (int v = 0; v < TV_VEC_TOGETHER; v++) {
+      values[v] = tv_vec_fma(values[v], tv_vec_broadcast(finish.scale), tv_vec_broadcast(finish.shift));
+    }
+  }
   TV_UNROLL
-  for (int64_t v = 0; v < TV_VEC_GATES; v++) {
-    tv_vec_store(y + v * TV_VEC_WIDTH, values[v]);
+  for (int v = 0; v < TV_VEC_TOGETHER; v++) {
+    tv_vec_store(y + offsets[v], values[v]);
   }
 }
 
 TV_INLINE void activation_loop(tv_activation_kind kind, tv_finish finish, activation_block block) {
-  const float alpha = finish.activation.alpha;
-  const float beta = finish.activation.beta;
-  const tv_vec scale = tv_vec_broadcast(finish.scale);
-  // Adding -0 changes nothing, not even the sign of a zero.
-  const tv_vec shift = tv_vec_broadcast(finish.shift == 0 ? -0.0F : finish.shift);
-  const bool plain = finish.scale == 1 && finish.shift == 0;
-  const int64_t several = (int64_t)TV_VEC_GATES * TV_VEC_WIDTH;
-  for (int64_t row = block.first_row; row < block.end_row; row++) {
-    const float *x = block.x + tv_row_map_at(block.rows, row);
-    float *y = block.y + tv_row_map_at(block.rows, row);
-    int64_t i = 0;
-    for (; kind == TV_ACTIVATION_SWISH && plain && i + several <= block.columns; i += several) {
-      activation_swish(x + i, y + i, alpha);
+  finish.shift = finish.shift == 0 ? -0.0F : finish.shift;  // changes nothing, not even the sign of a zero
+  for (int64_t row = block.first_row; row < block.end_row; row += 2) {
+    // The runs are of two rows, or else side by side in the last.
+    const int64_t rows = row + 1 < block.end_row ? 2 : 1;
+    const int64_t first = tv_row_map_at(block.rows, row);
+    const int64_t second = rows == 2 ? tv_row_map_at(block.rows, row + 1) - first : ACTIVATION_RUN;
+    const int64_t step = (int64_t)ACTIVATION_RUN * (3 - rows);
+    int64_t done = 0;
+    for (; done + step <= block.columns; done += step) {
+      activation_runs(kind, finish, block.x + first + done, block.y + first + done, second);
     }
-    for (; i + TV_VEC_WIDTH <= block.columns; i += TV_VEC_WIDTH) {
-      tv_vec_store(y + i, tv_vec_fma(tv_vec_activate(tv_vec_load(x + i), kind, alpha, beta), scale, shift));
-    }
-    if (i < block.columns) {
-      int rest = (int)(block.columns - i);
-      tv_vec value = tv_vec_activate(tv_vec_load_partial(x + i, rest), kind, alpha, beta);
-      tv_vec_store_partial(y + i, tv_vec_fma(value, scale, shift), rest);
+    for (; done < block.columns; done += TV_VEC_WIDTH) {
+      for (int64_t index = 0; index < rows; index++) {
+        const int64_t at = first + index * second + done;
+        const tv_vec value = tv_vec_activate(tv_vec_load_up_to(block.x + at, block.columns - done), kind,
+                                             finish.activation.alpha, finish.activation.beta);
+        tv_vec_store_up_to(block.y + at,
+                           tv_vec_fma(value, tv_vec_broadcast(finish.scale), tv_vec_broadcast(finish.shift)),
+                           block.columns - done);
+      }
     }
   }
 }

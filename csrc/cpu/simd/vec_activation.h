@@ -9,13 +9,8 @@ TV_INLINE tv_vec tv_vec_hard_sigmoid(tv_vec x, float alpha, float beta) {
   return tv_vec_clamp(line, tv_vec_zero(), tv_vec_broadcast(1.0F));
 }
 
-TV_INLINE tv_vec tv_vec_gelu_erf(tv_vec x) {
-  const float root_half = 0.707106781F;
-  tv_vec half = tv_vec_mul(x, tv_vec_broadcast(0.5F));
-  return tv_vec_fma(half, tv_vec_erf(tv_vec_mul(x, tv_vec_broadcast(root_half))), half);
-}
-
-enum { TV_VEC_GATES = TV_VEC_REGISTERS / 8 };
+// The costly activations are long chains, so this many vectors go through them step by step together.
+enum { TV_VEC_TOGETHER = 4 };
 
 // A statement for each of `count` vectors, whose result is pinned so that the compiler keeps this order.
 #define TV_VEC_EACH(target, value)    \
@@ -24,17 +19,16 @@ enum { TV_VEC_GATES = TV_VEC_REGISTERS / 8 };
     (target)[i] = tv_vec_keep(value); \
   }
 
-// x[i] *= sigmoid(rate * u[i]), for up to TV_VEC_GATES vectors. They go step by step together, since one
-// alone would wait on its own latency. The argument is a rounded product anyway, so it is scaled straight to
-// a power of two, which takes half the multiplies of tv_vec_exp. Relative error below 4e-7 + 1.2e-7 |rate *
-// u|.
+// x[i] *= sigmoid(rate * u[i]), for up to TV_VEC_TOGETHER vectors. The argument is a rounded product anyway,
+// so it is scaled straight to a power of two, which takes half the multiplies of tv_vec_exp.
+// Relative error below 4e-7 + 1.2e-7 |rate * u|.
 TV_INLINE void tv_vec_gates(tv_vec *x, const tv_vec *u, float rate, int count) {
   static const float two_to_the[] = {1.326467765e-03F, 9.671551748e-03F, 5.550734215e-02F,
                                      2.402224149e-01F, 6.931469771e-01F, 1.0F};
   const tv_vec rounder = tv_vec_broadcast(0x1.8p23F + 127);
-  tv_vec rest[TV_VEC_GATES];
-  tv_vec biased[TV_VEC_GATES];
-  tv_vec sum[TV_VEC_GATES];
+  tv_vec rest[TV_VEC_TOGETHER];
+  tv_vec biased[TV_VEC_TOGETHER];
+  tv_vec sum[TV_VEC_TOGETHER];
   TV_VEC_EACH(rest, tv_vec_mul(u[i], tv_vec_broadcast(rate * -1.442695041F)))
   TV_VEC_EACH(rest, tv_vec_clamp(rest[i], tv_vec_broadcast(-127.0F), tv_vec_broadcast(128.0F)))
   TV_VEC_EACH(biased, tv_vec_add(rest[i], rounder))
@@ -48,17 +42,34 @@ TV_INLINE void tv_vec_gates(tv_vec *x, const tv_vec *u, float rate, int count) {
   TV_VEC_EACH(x, tv_vec_div(x[i], sum[i]))
 }
 
-TV_INLINE tv_vec tv_vec_gate(tv_vec x, tv_vec u, float rate) {
-  tv_vec_gates(&x, &u, rate, 1);
-  return x;
+// The normal distribution's tail beyond |x| is fitted as the inverse fourth power of a polynomial, which
+// needs no clamp. Error below 4e-7 |x|.
+TV_INLINE void tv_vec_gelus_erf(tv_vec *x, int count) {
+  static const float fit[] = {2.257198321e-05F, -1.669203193e-04F, 7.288239431e-04F, -1.090161153e-03F,
+                              3.382661846e-03F, 5.256096367e-03F,  3.171326593e-02F, 1.182068884e-01F,
+                              2.372184247e-01F, 1.189207077e+00F};
+  const tv_vec half = tv_vec_broadcast(0.5F);
+  tv_vec size[TV_VEC_TOGETHER];
+  tv_vec sum[TV_VEC_TOGETHER];
+  TV_VEC_EACH(size, tv_vec_abs(x[i]))
+  TV_VEC_EACH(sum, tv_vec_fma(size[i], tv_vec_broadcast(fit[0]), tv_vec_broadcast(fit[1])))
+  TV_UNROLL
+  for (int term = 2; term < 10; term++) {
+    TV_VEC_EACH(sum, tv_vec_fma(sum[i], size[i], tv_vec_broadcast(fit[term])))
+  }
+  TV_VEC_EACH(sum, tv_vec_mul(sum[i], sum[i]))
+  TV_VEC_EACH(sum, tv_vec_div(tv_vec_broadcast(1.0F), tv_vec_mul(sum[i], sum[i])))
+  TV_VEC_EACH(x, tv_vec_fma(size[i], tv_vec_sub(half, sum[i]), tv_vec_mul(x[i], half)))
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u), which keeps its relative accuracy for negative x.
-TV_INLINE tv_vec tv_vec_gelu_tanh(tv_vec x) {
+TV_INLINE void tv_vec_gelus_tanh(tv_vec *x, int count) {
   const float linear = 1.595769122F;  // 2 sqrt(2 / pi)
-  tv_vec factor =
-      tv_vec_fma(tv_vec_mul(x, x), tv_vec_broadcast(linear * 0.044715F), tv_vec_broadcast(linear));
-  return tv_vec_gate(x, tv_vec_mul(x, factor), 1.0F);
+  tv_vec u[TV_VEC_TOGETHER];
+  TV_VEC_EACH(
+      u, tv_vec_fma(tv_vec_mul(x[i], x[i]), tv_vec_broadcast(linear * 0.044715F), tv_vec_broadcast(linear)))
+  TV_VEC_EACH(u, tv_vec_mul(x[i], u[i]))
+  tv_vec_gates(x, u, 1.0F, count);
 }
 
 // Give it a constant `kind` in a hot loop, so that the choice is made outside. Where the kind is not known,
@@ -78,14 +89,33 @@ TV_INLINE tv_vec tv_vec_activate(tv_vec x, tv_activation_kind kind, float alpha,
     case TV_ACTIVATION_HARD_SWISH:
       return tv_vec_mul(x, tv_vec_hard_sigmoid(x, alpha, beta));
     case TV_ACTIVATION_SWISH:
-      return tv_vec_gate(x, x, alpha);
+      tv_vec_gates(&x, &x, alpha, 1);
+      return x;
     case TV_ACTIVATION_TANH:
       return tv_vec_tanh(x);
     case TV_ACTIVATION_GELU_ERF:
-      return tv_vec_gelu_erf(x);
+      tv_vec_gelus_erf(&x, 1);
+      return x;
     case TV_ACTIVATION_GELU_TANH:
-      return tv_vec_gelu_tanh(x);
+      tv_vec_gelus_tanh(&x, 1);
+      return x;
     default:
       return x;
+  }
+}
+
+// The same on TV_VEC_TOGETHER vectors.
+TV_INLINE void tv_vec_activate_together(tv_vec *x, tv_activation_kind kind, float alpha, float beta) {
+  if (kind == TV_ACTIVATION_SWISH) {
+    tv_vec_gates(x, x, alpha, TV_VEC_TOGETHER);
+  } else if (kind == TV_ACTIVATION_GELU_ERF) {
+    tv_vec_gelus_erf(x, TV_VEC_TOGETHER);
+  } else if (kind == TV_ACTIVATION_GELU_TANH) {
+    tv_vec_gelus_tanh(x, TV_VEC_TOGETHER);
+  } else {
+    TV_UNROLL
+    for (int i = 0; i < TV_VEC_TOGETHER; i++) {
+      x[i] = tv_vec_activate(x[i], kind, alpha, beta);
+    }
   }
 }
