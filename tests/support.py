@@ -16,7 +16,7 @@ def random(*shape, dtype=np.float32, seed=0):
 
 
 def make_model(nodes, feed, outputs, constants=None, *, opset=21, shapes=None):
-    """A model whose inputs are those of `feed`. `shapes` declares some otherwise, for example with symbols."""
+    """A model whose inputs are those of `feed`. `shapes` declares some otherwise, as with symbols."""
     inputs = [
         helper.make_tensor_value_info(
             name, helper.np_dtype_to_tensor_dtype(array.dtype), (shapes or {}).get(name, array.shape)
@@ -40,7 +40,7 @@ def parse_model(text, feed, outputs=("y",), constants=None, **options):
 
 
 def node_model(op, inputs, *, constant=(), outputs=1, opset=21, domain="", symbolic=False, **attributes):
-    """A model of one node, and its feed. An input may be None; those at the `constant` positions are stored."""
+    """A model of one node, and its feed. An input may be None; those listed in `constant` are stored."""
     names = ["" if array is None else f"x{index}" for index, array in enumerate(inputs)]
     arrays = {name: np.asarray(array) for name, array in zip(names, inputs, strict=True) if name}
     constants = {name: array for name, array in arrays.items() if names.index(name) in constant}

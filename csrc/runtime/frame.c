@@ -81,6 +81,30 @@ static tv_status check_memory(const tv_plan *plan, const tv_run *run, const tv_t
   return TV_OK;
 }
 
+// Points a lack of memory at the node with the largest result.
+static tv_status blame_largest(const tv_plan *plan, tv_status status) {
+  if (status == TV_OK || tv_status_code(status) != TV_LIMIT_ERROR) {
+    return status;
+  }
+  const tv_node *node = NULL;
+  const tv_tensor *largest = NULL;
+  for (int index = 0; index < plan->schedule->step_count; index++) {
+    const tv_step *step = &plan->schedule->steps[index];
+    const int *outputs = plan->operands.items + plan->actions[index].values + step->input_count;
+    for (int output = 0; output < step->node->output_count; output++) {
+      const tv_slot *slot = outputs[output] != TV_NO_SLOT ? &plan->slots.items[outputs[output]] : NULL;
+      if (slot && slot->home != TV_LATE &&
+          (!largest || tv_tensor_bytes(&slot->tensor) > tv_tensor_bytes(largest))) {
+        node = step->node;
+        largest = &slot->tensor;
+      }
+    }
+  }
+  return largest ? tv_node_context(node, tv_status_context(status, "its result, %s, is the largest",
+                                                           tv_tensor_phrase(largest).text))
+                 : status;
+}
+
 static tv_status allocate_results(const tv_frame *frame, const tv_run *run, const tv_tensor *outputs) {
   const tv_plan *plan = frame->plan;
   for (size_t index = 0; index < plan->schedule->graph->outputs.count; index++) {
@@ -201,7 +225,7 @@ tv_status tv_frame_run(tv_frame *frame, tv_run *run, const tv_tensor *inputs, tv
   // Where empty tensors point if there is no arena.
   static _Alignas(TV_ALIGNMENT) char nowhere[TV_ALIGNMENT];
   const tv_plan *plan = frame->plan;
-  TV_TRY(check_memory(plan, run, outputs));
+  TV_TRY(blame_largest(plan, check_memory(plan, run, outputs)));
   tv_blob *arena = NULL;
   if (plan->arena.bytes) {
     TV_TRY(tv_allocator_lease(run->allocator, plan->arena.bytes, &arena));

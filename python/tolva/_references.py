@@ -28,9 +28,12 @@ def _unoptimized(source: object, model: Model, feed: Mapping[str, Any], names: S
 
 def _package(name: str) -> ModuleType:
     try:
-        return importlib.import_module(name)
+        package = importlib.import_module(name)
     except ImportError as error:
         raise ConfigError(f"this reference needs the package {name!r}: pip install {name}") from error
+    if package.__name__ == "tolva.ort":
+        raise ConfigError(f"after tolva.ort.install(), {name!r} is tolva itself, and so is no reference")
+    return package
 
 
 def _model_proto(source: object, model: Model) -> Any:

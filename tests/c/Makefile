@@ -20,7 +20,7 @@ $(BUILD)/csrc/cpu/micro/%.o: FLAGS += -fno-sanitize=null,alignment,pointer-overf
 endif
 
 ifeq ($(EMULATED),avx512)
-%_avx512.o: FLAGS += -mno-avx512f -isystem tests/c/emulated -DTV_AVX512_EMULATED
+%_avx512.o: FLAGS += -mno-avx512f -Wno-psabi -isystem tests/c/emulated -DTV_AVX512_EMULATED
 %/micro.o %/dot.o: FLAGS += -DTV_AVX512_EMULATED
 endif
 

@@ -137,7 +137,7 @@ def test_residual_and_activation_follow_every_method(op, weights, activation):
 
 def test_winograd_on_a_small_image_keeps_weights_as_small_as_the_source():
     weights = random(333, 450, 3, 3)
-    model = check_model(*node_model("Conv", [random(1, 450, 7, 8), weights], constant=(1,), pads=[1] * 4))
+    model = check_model(*node_model("Conv", [random(1, 450, 6, 6), weights], constant=(1,), pads=[1] * 4))
     assert "winograd" in model.plan.steps[0].kernel
     assert model.plan.weight_bytes < 1.05 * weights.nbytes
 

@@ -175,3 +175,14 @@ def test_install_makes_onnxruntime_this_module(tmp_path):
         in_new_process(script, parse_model("y = Neg(x)", {"x": random(1)}), tmp_path)
         == "Model True\n[-1.] tolva.ort\n"
     )
+
+
+def test_the_stand_in_is_no_reference(tmp_path):
+    script = """
+        tolva.ort.install()
+        try:
+            tolva.testing.compare(path, reference="onnxruntime")
+        except tolva.ConfigError as error:
+            print(error)
+    """
+    assert "is tolva itself" in in_new_process(script, parse_model("y = Neg(x)", {"x": random(1)}), tmp_path)

@@ -18,7 +18,8 @@ TANH_GATES = [
     f"p = Pow(x, three)  c = Mul(p, cubic) {TANH_GATE}",
     f"p = Mul(x, x)  q = Mul(x, p)  c = Mul(cubic, q) {TANH_GATE}",
     f"p = Mul(cubic, x)  q = Mul(x, p)  c = Mul(x, q) {TANH_GATE}",
-    "l = Mul(x, slope)  p = Mul(x, cubic)  q = Mul(p, x)  s = Add(one, q)  a = Mul(l, s)  t = Tanh(a)  g = Add(t, one)",
+    "l = Mul(x, slope)  p = Mul(x, cubic)  q = Mul(p, x)  s = Add(one, q)  a = Mul(l, s)"
+    "  t = Tanh(a)  g = Add(t, one)",
 ]
 HALVES = [
     "m = Mul(x, g)  y = Mul(m, half)",

@@ -10,7 +10,8 @@ CONSTANTS |= floats(two=2, one=1, epsilon=1e-3)
 
 def layer_norm(options="axes=[-1]", variance_options=None):
     return f"""m = ReduceMean<{options}>(x)  d = Sub(x, m)  p = Pow(d, two)
-               v = ReduceMean<{variance_options or options}>(p)  e = Add(v, epsilon)  s = Sqrt(e)  n = Div(d, s)"""
+               v = ReduceMean<{variance_options or options}>(p)
+               e = Add(v, epsilon)  s = Sqrt(e)  n = Div(d, s)"""
 
 
 def steps(text, **options):
@@ -55,5 +56,6 @@ def test_without_keepdims_a_square_input_is_no_layer_norm():
     "division", ["n = Div(x, s)", "r = Reciprocal(s)  n = Mul(x, r)", "r = Div(one, s)  n = Mul(r, x)"]
 )
 def test_rms_norm_is_found(division):
-    text = f"p = Mul(x, x)  v = ReduceMean<axes=[-1]>(p)  e = Add(v, epsilon)  s = Sqrt(e) {division} y = Mul(gain, n)"
+    text = "p = Mul(x, x)  v = ReduceMean<axes=[-1]>(p)  e = Add(v, epsilon)  s = Sqrt(e)"
+    text += f"  {division}  y = Mul(gain, n)"
     assert steps(text) == ["RMSNormalization"]

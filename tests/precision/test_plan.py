@@ -29,7 +29,10 @@ def test_a_blanket_narrows_all_but_the_sensitive(dtype, bound, optimize):
     assert dtypes(model) == dict.fromkeys(dtypes(model), dtype) | {"head/softmax": "float32"}
     assert "sensitive" in reason_of(model, "head/softmax")
     assert [step.nodes for step in model.plan if step.type == "Cast"] == [(), ()]
-    assert model.plan.weight_bytes < 0.55 * tolva.Model(source, optimize=optimize).plan.weight_bytes
+    # Winograd's weights would lose too much in bfloat16, and stay float32.
+    options = {"optimize": optimize, "winograd": dtype == "float16"}
+    narrow, wide = (tolva.Model(source, precision=each, **options).plan for each in (dtype, "float32"))
+    assert narrow.weight_bytes < 0.55 * wide.weight_bytes
 
 
 def test_float32_changes_nothing():

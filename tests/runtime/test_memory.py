@@ -172,3 +172,10 @@ def test_late_steps_overwrite_only_what_nobody_needs():
     kept = feed["x"][feed["keep"]]
     assert_close(with_allocator(chain, pool, optimize=False)(**feed), np.abs(kept).max(keepdims=True))
     assert pool.peak < 1.5 * kept.nbytes
+
+
+def test_a_lack_of_memory_names_the_largest_result():
+    feed = {"x": random(1)}
+    proto = parse_model("a = Neg(x)  y = Expand(a, shape)", feed, ["y"], {"shape": np.int64([1 << 20] * 2)})
+    with pytest.raises(tolva.LimitError, match=r"\(Expand\).*1048576, 1048576.*bytes are needed"):
+        tolva.Model(proto).run(feed)
