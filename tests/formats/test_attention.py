@@ -87,6 +87,16 @@ def test_cross_attention_to_keys_that_are_in_heads_already():
     check_node("MultiHeadAttention", [rows(), *cache()], num_heads=HEADS, **FOREIGN)
 
 
+def test_many_queries_read_each_heads_own_keys_in_every_run():
+    proto, feed = node_model(
+        "MultiHeadAttention", [rows(301), rows(150, seed=1), rows(150, seed=2)], num_heads=HEADS, **FOREIGN
+    )
+    model = check_model(proto, feed)
+    model.run(feed)
+    feed["x1"] *= -1  # The same address, and other keys.
+    assert_close(model.run(feed)[0], run_oracle(proto, feed)[0])
+
+
 def test_multi_head_attention_with_packed_inputs():
     parts = [rows(seed=seed) for seed in range(3)]
     expected = run_oracle(*node_model("MultiHeadAttention", parts, num_heads=HEADS, **FOREIGN))

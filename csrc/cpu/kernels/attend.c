@@ -1,10 +1,55 @@
 // Cuts attention into tasks for cpu/micro/attention.h: for each head, panels of queries.
+#include <string.h>
+
+#include "base/memory.h"
 #include "cpu/kernels/attend_tasks.h"
 #include "cpu/kernels/movement.h"
 #include "cpu/kernels/product.h"
+#include "cpu/simd/compiler.h"
 
-// A single query takes about as long as this many lanes of a panel.
-enum { LANES_PER_ROW = 3 };
+enum {
+  LANES_PER_ROW = 3,       // a single query takes about as long as this many lanes of a panel
+  MIN_STAGED_PANELS = 6,   // fewer would not repay the copy
+  STAGING_ROWS_AHEAD = 8,  // are prefetched
+  LINE_FLOATS = TV_ALIGNMENT / sizeof(float),
+};
+
+// Heads that lie side by side have rows far apart, which fall into few of the caches' sets. Where many panels
+// read a head, a thread first copies its keys and values into rows of an odd number of lines.
+typedef struct staged_head {
+  const float *keys;  // where they came from, or NULL
+  const float *values;
+  int64_t key_count;
+  _Alignas(TV_ALIGNMENT) float rows[];
+} staged_head;
+
+static int64_t staged_stride(int64_t floats) {
+  return (tv_divide_up(floats, LINE_FLOATS) | 1) * LINE_FLOATS;
+}
+
+static bool stages_heads(const tv_micro *micro, const tv_attention *attention) {
+  return attention->query->dtype != TV_BFLOAT16 &&
+         tv_size_from_end(attention->output, 2) >=
+             (int64_t)MIN_STAGED_PANELS * micro->attention->panel_queries;
+}
+
+// It follows the microkernel's part of a thread's scratch.
+static size_t staged_bytes(const tv_attention *attention) {
+  const int64_t strides = staged_stride(tv_size_from_end(attention->query, 1)) +
+                          staged_stride(tv_size_from_end(attention->output, 1));
+  return sizeof(staged_head) + (size_t)(tv_size_from_end(attention->value, 2) * strides) * sizeof(float);
+}
+
+static size_t panel_bytes(const tv_micro *micro, const tv_attention *attention) {
+  const int64_t value_depth = tv_size_from_end(attention->output, 1);
+  const int64_t rows = micro->attention->block_keys +
+                       tv_round_up(tv_size_from_end(attention->query, 1), micro->width) +
+                       tv_round_up(value_depth, micro->width);
+  const int64_t paired_values =
+      attention->query->dtype == TV_BFLOAT16 ? micro->attention->block_keys / 2 * value_depth : 0;
+  return (size_t)tv_round_up(rows * micro->attention->panel_queries + paired_values, LINE_FLOATS) *
+         sizeof(float);
+}
 
 static bool goes_by_rows(const tv_micro *micro, int64_t queries) {
   return queries * LANES_PER_ROW <= micro->width;
@@ -41,12 +86,9 @@ size_t tv_attend_resize(tv_resize *resize, const tv_attention *attention) {
     tv_attend_rows_resize(resize, attention);
     resize->algorithm = "attention by rows";
   } else {
-    const int64_t rows = micro->attention->block_keys + tv_round_up(depth, micro->width) +
-                         tv_round_up(value_depth, micro->width);
     const bool in_pairs = attention->query->dtype == TV_BFLOAT16;
-    const int64_t paired_values = in_pairs ? micro->attention->block_keys / 2 * value_depth : 0;
     resize->worker_scratch_bytes =
-        (size_t)(rows * micro->attention->panel_queries + paired_values) * sizeof(float);
+        panel_bytes(micro, attention) + (stages_heads(micro, attention) ? staged_bytes(attention) : 0);
     resize->algorithm = in_pairs ? "tiled attention, native bfloat16" : "tiled attention";
   }
   resize->flops = 2 * (double)tv_dims_product(output->dims, 0, output->rank - 1) * (double)keys *
@@ -115,6 +157,7 @@ typedef struct attend_job {
   int64_t queries;
   int64_t parts;  // of each head's queries
   int64_t tasks;
+  bool stages;
 } attend_job;
 
 static float *head_row(const tv_attention *attention, const tv_tensor *tensor, int64_t head, int64_t row) {
@@ -164,9 +207,37 @@ tv_attention_head tv_attention_describe(const tv_attention *attention, int64_t h
 }
 
 static tv_attention_head describe_task(const attend_job *job, int64_t task) {
-  const int64_t size = job->micro->attention->panel_queries;
-  const int64_t first = task % job->parts * size;
-  return tv_attention_describe(job->attention, task / job->parts, first, tv_min(first + size, job->queries));
+  // Equal panels, since one of a single vector would wait on its few sums.
+  const tv_span queries = tv_span_part(job->queries, job->micro->width, job->parts, task % job->parts);
+  return tv_attention_describe(job->attention, task / job->parts, queries.first, queries.end);
+}
+
+static staged_head *staged_by(const attend_job *job, int worker) {
+  return (staged_head *)((char *)tv_call_worker_scratch(job->call, worker) +
+                         panel_bytes(job->micro, job->attention));
+}
+
+static void stage_rows(const float *source, int64_t stride, int64_t count, int64_t floats, float *target) {
+  for (int64_t row = 0; row < count; row++) {
+    for (int64_t line = 0; line < floats; line += LINE_FLOATS) {
+      tv_prefetch((uintptr_t)source +
+                  (uintptr_t)((row + STAGING_ROWS_AHEAD) * stride + line) * sizeof(float));
+    }
+    memcpy(target + row * staged_stride(floats), source + row * stride, (size_t)floats * sizeof(float));
+  }
+}
+
+static void stage_head(tv_attention_head *head, staged_head *staged) {
+  float *values = staged->rows + head->key_count * staged_stride(head->depth);
+  if (staged->keys != head->keys || staged->values != head->values || staged->key_count != head->key_count) {
+    stage_rows(head->keys, head->key_stride, head->key_count, head->depth, staged->rows);
+    stage_rows(head->values, head->value_stride, head->key_count, head->value_depth, values);
+    *staged = (staged_head){head->keys, head->values, head->key_count};
+  }
+  head->keys = head->next_keys = staged->rows;
+  head->values = head->next_values = values;
+  head->key_stride = staged_stride(head->depth);
+  head->value_stride = staged_stride(head->value_depth);
 }
 
 static void attend_parts(void *context, int64_t begin, int64_t end, int worker) {
@@ -180,6 +251,9 @@ static void attend_parts(void *context, int64_t begin, int64_t end, int worker) 
     head.next_query_count = next.query_count;
     head.next_keys = next.keys;
     head.next_values = next.values;
+    if (job->stages) {
+      stage_head(&head, staged_by(job, worker));
+    }
     kernels->attend_panel(&head, tv_call_worker_scratch(job->call, worker));
   }
 }
@@ -197,6 +271,10 @@ void tv_attend(const tv_call *call, const tv_attention *attention) {
   }
   job.parts = tv_divide_up(job.queries, job.micro->attention->panel_queries);
   job.tasks = tv_dims_product(output->dims, 0, output->rank - 2) * job.parts;
+  job.stages = stages_heads(job.micro, attention);
+  for (int worker = 0; job.stages && worker < tv_team_size(call->team); worker++) {
+    *staged_by(&job, worker) = (staged_head){0};
+  }
   const int64_t depths = tv_size_from_end(attention->query, 1) + tv_size_from_end(output, 1);
   const int64_t cost = tv_min(tv_size_from_end(attention->value, 2), INT32_MAX) * tv_min(depths, INT16_MAX) *
                        tv_divide_up(job.queries / job.parts, job.micro->width / 2);
