@@ -66,6 +66,41 @@ def test_raw_files_may_hold_another_type(cli):
     assert_close(np.load("y.npy"), Y, 1e-3)
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "m.onnx --threads 1 x.npy b.npy",
+        "-i x.npy b.npy m.onnx",
+        "m.onnx HALF.BIN b.npy --input-dtype x=FP16",
+        "m.onnx x.bin b.bin --input-dtype float --weights fp16",
+        "m.onnx feed.npz --shape x=Nx80",
+        "m.onnx feed.npz --shape x=?,80",
+    ],
+)
+def test_usual_orders_and_spellings_are_taken(line, cli):
+    X.astype(np.float16).tofile("HALF.BIN")
+    cli(f"run {line} -o out.npy")
+    assert_close(np.load("out.npy"), Y, 1e-3)
+
+
+def test_the_converters_output_may_follow_its_options(cli):
+    assert cli("convert m.onnx --precision half out.tolva --json")["path"] == "out.tolva"
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_warning_is_one_line(cli, folder):
+    (folder / "plan.ini").write_text("[other]")
+    warning = cli("run m.onnx --config plan.ini").splitlines()[-1]
+    assert warning.startswith("tolva: warning: config, line 1: section [other]")
+
+
+def test_tune_reads_raw_samples_in_their_own_type(cli):
+    onnx.save(parse_model("[double] y = Add(x, x)", {"x": X}, shapes={"x": ["n", 80]}), "double.onnx")
+    np.full((2, 80), 60000, np.int32).tofile("large.bin")
+    found = cli("tune double.onnx --samples large.bin --input-dtype int32 --dtype fp16 -o plan.ini --json")
+    assert found["precision"]["double"] == "float32"
+
+
 def test_run_makes_up_inputs_and_gives_any_tensor(cli):
     text = cli("run m.onnx --shape x=5,80 --outputs p,y --threads 1")
     assert "random" in text
@@ -177,11 +212,17 @@ def test_a_plugin_supplies_an_operator_and_the_converter_names_it(cli, folder):
         ("convert m.onnx m.onnx", "would replace"),
         ("check m.onnx --rtol -1", "rtol"),
         ("tune m.onnx -o plan.ini", "--samples"),
+        ("tune m.onnx --random -o nowhere/plan.ini", "nowhere: No such"),
+        ("run m.onnx -i xx=x.bin b.npy", "did you mean 'x'"),
+        ("run m.onnx -i empty.bin b.npy", "empty.bin is empty"),
+        ("run m.onnx -o y.json", ".npz"),
+        ("check m.onnx -e y.npy", "--input"),
     ],
 )
 def test_a_mistake_gets_one_line_and_status_1(line, message, cli, folder):
     for suffix in ("npy", "npz", "pb", "py", "so"):
         (folder / f"junk.{suffix}").write_text("this is no such file")
+    (folder / "empty.bin").touch()
     np.save("pickled.npy", np.array([{}]))
     (complaint,) = cli(line, 1).splitlines()
     assert complaint.startswith("tolva: error: ")

@@ -96,3 +96,11 @@ def test_integers_shapes_and_nans_must_agree_exactly(expected, problem):
 def test_a_comparison_that_could_not_fail_is_refused(options, error, message):
     with pytest.raises(error, match=message):
         compare(MODEL, FEED, **options)
+
+
+def test_another_runs_result_serves_as_the_reference():
+    x = tolva.ops.Data("x", [2])
+    graph = tolva.Graph("g", [x], [tolva.ops.Neg(x, name="neg")])
+    expected = tolva.Model(graph).run({"x": [1, 2]})
+    assert tolva.testing.compare(graph, {"x": [1, 2]}, reference=expected).ok
+    assert tolva.testing.compare(graph, {"x": [1, 3]}, reference=expected).first_divergence == "neg"

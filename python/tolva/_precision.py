@@ -1,5 +1,6 @@
 """The `precision` and `config` arguments. The engine parses the file and matches the rules to the nodes."""
 
+import contextlib
 import os
 import warnings
 from collections.abc import Mapping
@@ -37,7 +38,9 @@ def storage_name(weights: Any) -> str | None:
     name = _spelled(weights)
     if not isinstance(name, str | None):
         raise ConfigError(f"weights must be a string such as 'int8', not {type(weights).__name__}")
-    return name
+    with contextlib.suppress(ConfigError):
+        return name and dtype_name(name)
+    return name and name.lower()
 
 
 def dtype_name(dtype: Any) -> str:

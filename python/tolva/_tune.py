@@ -17,7 +17,7 @@ import numpy as np
 
 from tolva._context import Context
 from tolva._difference import Tolerance, is_inexact, measure
-from tolva._errors import ConfigError, RunError, ShapeError
+from tolva._errors import ConfigError, InputError, RunError, ShapeError
 from tolva._log import logger
 from tolva._model import Model
 from tolva._plan import Step
@@ -43,6 +43,11 @@ def _exceeds(value: Any, largest: float) -> bool:
         return not float(magnitudes.max(initial=0)) <= largest and bool(
             np.isfinite(magnitudes[magnitudes.astype(np.float64) > largest]).any()
         )
+
+
+def _is_all_nan(value: Any) -> bool:
+    is_float = isinstance(value, np.ndarray) and is_inexact(value.dtype)
+    return is_float and value.size > 0 and bool(np.isnan(value).all())
 
 
 def _survey(model: Model, feeds: list[Any], largest: float) -> tuple[dict[str, Step], dict[str, None]]:
@@ -116,6 +121,11 @@ class _Trials:
         with Model(source, context, precision={}) as model:
             self.expected = [list(model.run(feed)) for feed in feeds]
             self.steps = model.plan.steps
+        for index, outputs in enumerate(self.expected):
+            if outputs and all(map(_is_all_nan, outputs)):
+                raise InputError(
+                    f"sample {index} gives only NaN as the model is, so no error can be measured"
+                )
 
     def plan(self, layers: Iterable[Layer], narrow: Iterable[Layer]) -> dict[str, str]:
         narrowed = {layer.name for layer in narrow}

@@ -85,10 +85,13 @@ class Tuning(Tabular):
         if target.exists() and not target.is_file():  # A pipe or a device cannot be replaced.
             target.write_text(text, "utf-8")
             return
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            draft = Path(folder, target.name)
-            draft.write_text(text, "utf-8")
-            draft.replace(target)
+        try:
+            with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+                draft = Path(folder, target.name)
+                draft.write_text(text, "utf-8")
+                draft.replace(target)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
 
     def plot(self, top: int = 30, ax: "Axes | None" = None) -> "Axes":
         """A bar for each of the `top` most sensitive layers, coloured by its precision. Needs matplotlib."""

@@ -14,6 +14,7 @@ from tolva._difference import TOLERANCES, Difference, Tolerance, has_nonfinite, 
 from tolva._errors import ConfigError
 from tolva._graph import Graph, load
 from tolva._model import Model
+from tolva._result import Result
 from tolva._samples import random_feed
 from tolva._text import Table, Tabular, listing, suggestion
 
@@ -141,7 +142,7 @@ def compare(
     source: object,
     feed: _feed.Feed | None = None,
     *,
-    reference: str | Mapping[str, Any] = "unoptimized",
+    reference: str | Mapping[str, Any] | Result = "unoptimized",
     rtol: float | None = None,
     atol: float | None = None,
     **model_options: Any,
@@ -153,6 +154,7 @@ def compare(
     An element may be off by `atol + rtol * abs(expected)`. By default `rtol` follows the narrowest type that
     the model computes in, and `atol` is `rtol` times the tensor's largest magnitude.
     """
+    reference = dict(reference.items()) if isinstance(reference, Result) else reference
     _check_arguments(reference, rtol, atol)
     if isinstance(source, Model) and model_options:
         raise ConfigError(

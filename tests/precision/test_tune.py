@@ -99,3 +99,9 @@ def test_the_plot_has_a_bar_for_each_layer():
 def test_wrong_arguments_are_explained(samples, options, error, message):
     with pytest.raises(error, match=message):
         tolva.tune_precision(perceptron([1]), samples, **options)
+
+
+def test_samples_that_give_only_nan_are_refused():
+    x = tolva.ops.Data("x", [2])
+    with pytest.raises(tolva.InputError, match="sample 1 gives only NaN"):
+        tolva.tune_precision(tolva.Graph("g", [x], [tolva.ops.Sqrt(x)]), [{"x": [1, -1]}, {"x": [-1, -1]}])

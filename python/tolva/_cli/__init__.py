@@ -5,11 +5,12 @@ import math
 import os
 import runpy
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import tolva
-from tolva._cli.arguments import make_parser
+from tolva._cli.arguments import parse
 from tolva._text import printable
 
 _FAILED = 1
@@ -44,13 +45,20 @@ def _complain(error: BaseException) -> None:
     print("tolva: error:", *map(printable, (message or type(error).__name__).split("\n")), file=sys.stderr)
 
 
+def _warn(message: Warning | str, *origin: Any, **more: Any) -> None:
+    """Python would add a line of our own source, which tells the user nothing."""
+    print("tolva: warning:", printable(str(message)), file=sys.stderr)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 for success, 1 for an error or a mismatch, and 2 for wrong usage."""
-    options = make_parser().parse_args(arguments)
+    options = parse(sys.argv[1:] if arguments is None else arguments)
     try:
-        for plugin in options.plugin:
-            _load_plugin(plugin)
-        outcome = options.command(options)
+        with warnings.catch_warnings():
+            warnings.showwarning = _warn
+            for plugin in options.plugin:
+                _load_plugin(plugin)
+            outcome = options.command(options)
         text = json.dumps(_strict_json(outcome.data), indent=2) if options.json else outcome.text
         encoding = sys.stdout.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)

@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import tolva
 from tolva._cli import commands
@@ -12,8 +12,9 @@ Parser = argparse.ArgumentParser
 
 def _shape(text: str) -> tuple[str | None, tuple[int | str, ...]]:
     name, _, sizes = text.rpartition("=" if "=" in text else ":")
-    sizes = sizes.strip("()[] ")
-    parts = sizes.split("x") if re.fullmatch(r"\d+(x\d+)+", sizes) else sizes.split(",")
+    sizes = sizes.strip("()[] ").replace("?", "-1")
+    crossed = re.fullmatch(r"(\d+|-1|\w|batch)((?:x\d+)+)", sizes)
+    parts = [crossed[1], *crossed[2].split("x")] if crossed else sizes.split(",")
     parts = [part.strip() for part in parts if part.strip()]
     if not all(part.isdecimal() or part == "-1" or part.isidentifier() for part in parts):
         raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as x=1,3,224,224 or x=batch,128")
@@ -176,9 +177,7 @@ def _tune(parser: Parser) -> None:
     parser.add_argument(
         "--max-error", type=float, default=1e-2, help="relative, on any output (default: 0.01)"
     )
-    parser.add_argument(
-        "--dtype", choices=["float16", "bfloat16"], default="float16", help="default: float16"
-    )
+    parser.add_argument("--dtype", metavar="TYPE", default="float16", help="float16 (default) or bfloat16")
     _add_context(parser)
 
 
@@ -195,7 +194,7 @@ _COMMANDS: list[
 ]
 
 
-def make_parser() -> Parser:
+def _make_parser() -> Parser:
     parser = Parser(
         prog="tolva",
         description="Run, convert and examine ONNX models.",
@@ -221,3 +220,26 @@ def make_parser() -> Parser:
         )
         own.add_argument("--json", action="store_true", help="print the result as JSON")
     return parser
+
+
+def _model_first(arguments: Sequence[str]) -> list[str]:
+    """An option that takes several values would swallow a model that follows it."""
+    words = list(arguments)
+    models = [place for place, word in enumerate(words) if word.lower().endswith((".onnx", ".tolva"))]
+    if len(models) == 1 and words[0] != "convert" and len(words) > 1 and words[1].startswith("-"):
+        words.insert(1, words.pop(models[0]))
+    return words
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    """Unlike argparse alone, this takes files both before and after the options."""
+    parser = _make_parser()
+    options, rest = parser.parse_known_args(_model_first(arguments))
+    are_files = not any(word.startswith("-") for word in rest)
+    if rest and are_files and getattr(options, "input", None) == []:
+        options.input = rest
+    elif len(rest) == 1 and are_files and getattr(options, "target", "") is None:
+        options.target = rest[0]
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return options

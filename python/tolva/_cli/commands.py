@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import time
 from argparse import Namespace
 from collections import Counter
@@ -64,12 +65,12 @@ def _model_options(options: Namespace) -> dict[str, Any]:
     return fixed | _given(options, "precision", "config", "weights")
 
 
-def _read_feed(options: Namespace, model: tolva.Model) -> dict[str, Any]:
+def _read_feed(options: Namespace, model: tolva.Model, files: list[str]) -> dict[str, Any]:
     dtypes = _by_name(options.input_dtype)
     _feed.check_names(dtypes.keys() - {None}, model.inputs.keys())
-    feed = read_values(options.input, dict(model.inputs.items()), "input", dtypes)
+    feed = read_values(files, dict(model.inputs.items()), "input", dtypes)
     _feed.check_names(feed, model.inputs.keys(), model._defaults)
-    if options.random or not options.input:
+    if options.random or not files:
         feed |= random_feed((info for info in model.inputs if info.name not in feed), options.seed)
     return feed
 
@@ -103,7 +104,7 @@ def _summary_cells(summary: dict[str, Any]) -> tuple[str, ...]:
 def run(options: Namespace) -> Outcome:
     """Run a model once, and print or save its outputs."""
     model = tolva.Model(options.model, **_model_options(options))
-    results = dict(model.run(_read_feed(options, model), _outputs(options)).items())
+    results = dict(model.run(_read_feed(options, model, options.input), _outputs(options)).items())
     saved = save_values(Path(options.save), results) if options.save else []
     summaries = [_summary(name, value, options.show) for name, value in results.items()]
     notes = [] if options.input or not model.inputs else ["the inputs were random"]
@@ -118,7 +119,7 @@ def convert(options: Namespace) -> Outcome:
     target = options.output or options.target or Path(options.model).with_suffix(".tolva")
     if Path(target).suffix != ".tolva" and Path(target).exists() and Path(target).samefile(options.model):
         raise ConfigError(f"the output would replace the model {options.model}; give it another name")
-    formats: Any = _by_name(options.input_format)
+    formats: Any = {name: given.upper() for name, given in _by_name(options.input_format).items()}
     if None in formats and len(formats) > 1:
         raise ConfigError("give --input-format either once for all inputs, or by name for each")
     done = tolva.convert(
@@ -214,7 +215,7 @@ def bench(options: Namespace) -> Outcome:
     start = time.perf_counter()
     model = tolva.Model(options.model, **settings)
     load_ms = 1e3 * (time.perf_counter() - start)
-    feed = _read_feed(options, model)
+    feed = _read_feed(options, model, options.input)
     for _ in range(options.warmup):
         model.run(feed)
     times = 1e3 * np.array(_time_runs(model, feed, options.loops))
@@ -250,9 +251,13 @@ def check(options: Namespace) -> Outcome:
     """Compare a model with expected outputs or another engine, and name the first node that differs."""
     settings = _model_options(options)
     with tolva.Model(options.model, **settings) as model:
-        feed = _read_feed(options, model)
+        feed = _read_feed(options, model, options.input)
         reference = options.reference
         if options.expected:
+            if model.inputs and not (options.input or options.random):
+                raise InputError(
+                    "--expected needs the inputs that gave those values: give --input, or --random"
+                )
             results = model.run(feed).items()
             infos = {
                 name: TensorInfo(name, value.dtype, value.shape)
@@ -268,11 +273,12 @@ def check(options: Namespace) -> Outcome:
 
 def tune(options: Namespace) -> Outcome:
     """Find the nodes that can run in 16 bits within an error, and write that as a config."""
+    os.stat(Path(options.output).parent)  # A missing folder should not come to light after all the work.
     context = _context(options)
     with tolva.Model(options.model, context) as model:
-        samples = [read_values([path], dict(model.inputs.items()), "input", {}) for path in options.samples]
-        if options.input or options.random:
-            samples.append(_read_feed(options, model))
+        samples = [_read_feed(options, model, [path]) for path in options.samples]
+        if options.input or (options.random and not samples):
+            samples.append(_read_feed(options, model, options.input))
     if not samples:
         raise InputError("tuning needs real inputs: give --samples or --input, or else --random")
     result = tolva.tune_precision(

@@ -16,7 +16,11 @@ from numpy.typing import NDArray
 import tolva
 from tolva._errors import InputError
 from tolva._info import TensorInfo
-from tolva._text import listing
+from tolva._precision import dtype_name
+from tolva._text import listing, suggestion
+
+# Whoever asks for one of these expects a file, and not a folder of that name.
+_UNWRITTEN_FORMATS = (".csv", ".json", ".pb", ".txt")
 
 
 def _field(number: int, content: bytes) -> bytes:
@@ -41,6 +45,9 @@ def _read_tensor_proto(path: Path) -> Any:
 def _dtype(name: str) -> np.dtype[Any]:
     import ml_dtypes
 
+    name = name.lower()
+    with contextlib.suppress(tolva.ConfigError):
+        name = dtype_name(name)
     with contextlib.suppress(TypeError, ValueError, SyntaxError):
         dtype = np.dtype(getattr(ml_dtypes, name, name))
         if dtype.kind in "biufc" or hasattr(ml_dtypes, name):
@@ -48,9 +55,9 @@ def _dtype(name: str) -> np.dtype[Any]:
     raise InputError(f"{name!r} is not a type of number, such as float32, float16 or uint8")
 
 
-def _read_raw(path: Path, info: TensorInfo | None, stored: str | None) -> NDArray[Any]:
+def _read_raw(path: Path, info: TensorInfo, stored: str | None) -> NDArray[Any]:
     """The model gives the shape. The file's size may settle one size that it leaves free."""
-    if info is None or info.shape is None or info.dtype is None or info.dtype.hasobject:
+    if info.shape is None or info.dtype is None or info.dtype.hasobject:
         raise InputError(
             f"{path} is raw, so it needs a numeric tensor of known shape; give --shape, or an .npy"
         )
@@ -60,6 +67,8 @@ def _read_raw(path: Path, info: TensorInfo | None, stored: str | None) -> NDArra
         raise InputError(f"{path} is raw, and {info.name!r} has the shape {info.shape}; fix it with --shape")
     shape = [-1 if axis in free else int(size) for axis, size in enumerate(info.shape)]
     unit, size = abs(math.prod(shape)) * dtype.itemsize, path.stat().st_size
+    if size == 0 < unit:
+        raise InputError(f"{path} is empty")
     if (unit == 0 or size % unit) if free else size != unit:
         raise InputError(
             f"{path} has {size} bytes, but {info.name!r} as {dtype} {info.shape} takes "
@@ -104,7 +113,9 @@ def read_values(
 ) -> dict[str, Any]:
     """Reads arguments of the form [NAME=]FILE. Those without a name take the names that are left."""
     paths = list(_named_paths(arguments, stem))
-    archives: dict[Path, Any] = {path: _read_numpy(path) for _, path in paths if path.suffix == ".npz"}
+    archives: dict[Path, Any] = {
+        path: _read_numpy(path) for _, path in paths if path.suffix.lower() == ".npz"
+    }
     values: list[tuple[str, Any]] = []
     files: list[tuple[str | None, Path]] = []
     for name, path in paths:
@@ -126,12 +137,15 @@ def read_values(
         name = given if given is not None else next(left, None)
         if name is None:
             raise InputError(f"{path} is one file too many: the model's {stem}s are {listing(list(infos))}")
-        if path.suffix in (".npy", ".npz"):
+        if path.suffix.lower() in (".npy", ".npz"):
             values.append((name, _read_numpy(path)))
-        elif path.suffix == ".pb":
+        elif path.suffix.lower() == ".pb":
             values.append((name, _read_tensor_proto(path)))
-        elif path.suffix in (".bin", ".raw", ".dat"):
-            values.append((name, _read_raw(path, infos.get(name), dtypes.get(name, dtypes.get(None)))))
+        elif path.suffix.lower() in (".bin", ".raw", ".dat"):
+            if name not in infos:
+                known = f"{listing(list(infos))}{suggestion(name, infos)}"
+                raise InputError(f"{path} is raw, so {name!r} must be one of the {stem}s, {known}")
+            values.append((name, _read_raw(path, infos[name], dtypes.get(name, dtypes.get(None)))))
         else:
             raise InputError(f"cannot tell what {path} holds; it must end in .npy, .npz, .pb or .bin")
     names = [name for name, _ in values]
@@ -173,18 +187,20 @@ def _new_file(path: Path) -> Iterator[IO[bytes]]:
 def save_values(target: Path, values: Mapping[str, Any]) -> list[str]:
     """Writes an .npz, one .npy or .bin, or else a folder of .npy files. Returns their paths."""
     arrays = dict(pair for name, value in values.items() for pair in _flat_arrays(name, value))
-    if target.suffix == ".npz":
+    if target.suffix.lower() == ".npz":
         with _new_file(target) as file, zipfile.ZipFile(file, "w") as archive:
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array)
         return [str(target)]
-    if target.suffix in (".npy", ".bin"):
+    if target.suffix.lower() in (".npy", ".bin"):
         if len(arrays) != 1:
             raise InputError(
                 f"{target} can hold one array, but there are {len(arrays)}; give an .npz or a folder"
             )
         paths = {target: next(iter(arrays.values()))}
+    elif target.suffix.lower() in _UNWRITTEN_FORMATS and not target.is_dir():
+        raise InputError(f"cannot write {target}; outputs are saved as .npz, .npy or .bin, or into a folder")
     else:
         target.mkdir(parents=True, exist_ok=True)
         paths = {}
@@ -196,7 +212,7 @@ def save_values(target: Path, values: Mapping[str, Any]) -> list[str]:
             paths[target / f"{stem}.npy"] = array
     for path, array in paths.items():
         with _new_file(path) as file:
-            if path.suffix == ".bin":
+            if path.suffix.lower() == ".bin":
                 file.write(array.tobytes())
             else:
                 np.save(file, array)
