@@ -79,6 +79,8 @@ class Graph:
         *,
         captures: Iterable[Operand] = (),
     ) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"a graph's name comes first, as in Graph('net', inputs, outputs), not {name!r}")
         self.name = name
         self.metadata: dict[str, str] = {}
         self._header: dict[str, str] = {}
@@ -221,6 +223,9 @@ class Graph:
             return as_tensor(item)
         tensors = tensors or self.tensors
         if item not in tensors:
+            made = [name for name, tensor in tensors.items() if tensor.node.name == item]
+            if made:
+                raise ModelError(f"{item!r} is a node and not a tensor; it makes {listing(made)}")
             raise ModelError(f"graph {self.name!r} has no tensor {item!r}{suggestion(item, tensors)}")
         return tensors[item]
 

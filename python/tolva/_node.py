@@ -159,7 +159,7 @@ class Node(Operand):
             raise TypeError(f"a control input is a node, not {type(earlier).__name__}")
         if self._is_source:
             raise ModelError(f"{self._context} does not run, so it cannot wait for another node")
-        node = earlier.node if isinstance(earlier, Tensor) else earlier
+        node = earlier if isinstance(earlier, Node) else earlier._tensor().node
         if node not in self._controls:
             self._controls.append(node)
         clock.edits += 1

@@ -73,6 +73,14 @@ class Operand:
     __or__ = __ror__ = _logical("Or")
     __xor__ = __rxor__ = _logical("Xor")
 
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: Any) -> Any:
+        return _Equality(self, other, True) if isinstance(other, _COMPARABLE) else NotImplemented
+
+    def __ne__(self, other: Any) -> Any:
+        return _Equality(self, other, False) if isinstance(other, _COMPARABLE) else NotImplemented
+
     def __pow__(self, exponent: Any) -> "Node":
         return _apply("Pow", self, exponent)
 
@@ -110,6 +118,32 @@ class Operand:
     def __getitem__(self, key: Any) -> "Node":
         """NumPy's integers, slices, `...` and None, and one tensor, array or list of indices."""
         return _index(self._tensor(), key if isinstance(key, tuple) else (key,))
+
+
+_COMPARABLE = (Operand, int, float, np.ndarray, np.number, np.bool_)
+
+
+class _Equality(Operand):
+    """`a == b` or `a != b`. As an input it compares elements; to `if` and `in` it compares identities."""
+
+    __slots__ = ("_equal", "_made", "_sides")
+
+    def __init__(self, a: Operand, b: Any, equal: bool) -> None:
+        self._sides = a, b
+        self._equal = equal
+        self._made: Tensor | None = None
+
+    def __bool__(self) -> bool:
+        return (self._sides[0] is self._sides[1]) == self._equal
+
+    def _tensor(self) -> "Tensor":
+        if self._made is None:
+            node = _apply("Equal", *self._sides)
+            self._made = (node if self._equal else ~node)._tensor()
+        return self._made
+
+    def __repr__(self) -> str:
+        return f"({self._sides[0]!r} {'==' if self._equal else '!='} {self._sides[1]!r})"
 
 
 def _is_integer(item: object) -> bool:

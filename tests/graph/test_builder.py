@@ -55,6 +55,7 @@ def test_unnamed_nodes_are_named_by_position():
         lambda a: np.ones((2, 3), np.float32) @ a @ np.ones((4, 2), np.float32),
         lambda a: ((a > 0) & (a <= 1)) | ~(a >= -1) ^ (a < 0.5),
         lambda a: (a * 9).astype("int32") // -2 + (a * 9).astype(np.int32) % 4,
+        lambda a: ((a * 2).astype("int32") == 0) ^ (abs(a) != a) ^ (np.float32(1) == a // 1),
         lambda a: a.astype("float16") * np.float16(2),
     ],
 )
@@ -74,6 +75,22 @@ def test_brackets_slice_as_numpy_does(key):
     x, array = ops.Data("x", [3, 4, 5]), random(3, 4, 5)
     assert x[key].shape == array[key].shape
     assert_close(run([x], [x[key]], array)[0], array[key])
+
+
+def test_equality_is_a_tensor_to_operators_and_identity_to_python():
+    a, b = ops.Data("a", [2]), ops.Data("b", [2])
+    feed = np.array([[1, 2], [1, 3]], np.float32)
+    assert run([a, b], [ops.Where(a == b, a, 0)], *feed)[0].tolist() == [1, 0]
+    assert ([a, b].index(b), a in [b, 0], bool(a != b), len({a, b, a})) == (1, False, True, 2)
+
+
+def test_a_graphs_arguments_are_explained():
+    x = ops.Data("x", [2])
+    top = ops.TopK(x, 1, name="top")
+    with pytest.raises(TypeError, match="name comes first"):
+        tolva.Graph([x], [top])
+    with pytest.raises(tolva.ModelError, match="'top' is a node and not a tensor; it makes 'top:Values'"):
+        tolva.Graph("g", [x], [top]).extract(["x"], ["top"])
 
 
 def test_a_slice_may_end_at_a_tensor():
