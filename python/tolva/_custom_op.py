@@ -187,7 +187,17 @@ class Definition:
                 self.check_attribute(name, value)
             if self.infer is None:
                 return None
-            results = self.infer([for_user(info) for info in inputs], all_attributes(prototype, given))
+            infos = [for_user(info) for info in inputs]
+            try:
+                results = self.infer(infos, all_attributes(prototype, given))
+            except TypeError as error:
+                for info in filter(None, infos):
+                    if info.shape is None or any(isinstance(size, str) for size in info.shape):
+                        raise ModelError(
+                            f"its inference raised TypeError: {printable(str(error))}; {info.name!r} has the "
+                            f"shape {info.shape} so far, so return -1 or None for what cannot be told yet"
+                        ) from error
+                raise
             return _read_results(results, count)
 
 

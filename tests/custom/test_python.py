@@ -341,3 +341,10 @@ def test_a_dynamic_output_may_be_returned_as_one_list():
     x = ops.Data("x", X.shape)
     graph = tolva.Graph("g", [x], [spread(x).create_dynamic_output_rest(2)])
     assert_close(np.stack(tolva.Model(graph)(X)), np.stack([X, X + 1, X + 2]))
+
+
+def test_inference_that_computes_with_a_symbol_is_told_the_fix():
+    shorten = tolva.register_op("Shorten", infer=lambda inputs, _: [("float32", (inputs[0].shape[0] - 1,))])
+    assert shorten(ops.Data("x", [3])).shape == (2,)
+    with pytest.raises(tolva.ModelError, match=r"'cut'.*'x' has the shape \('n',\) so far, so return -1"):
+        shorten(ops.Data("x", ["n"]), name="cut")
