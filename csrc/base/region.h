@@ -12,7 +12,8 @@ typedef struct tv_region {
   size_t reserved;  // Bytes taken from the heap.
 } tv_region;
 
-// A region that uses up `buffer`, typically on the stack and aligned to 16 bytes, before it turns to the heap.
+// A region that uses up `buffer`, typically on the stack and aligned to 16 bytes, before it turns to the
+// heap.
 tv_region tv_region_over(void *buffer, size_t size);
 
 // These return NULL only when memory runs out. Results are aligned to 16 bytes.

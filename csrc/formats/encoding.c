@@ -26,9 +26,10 @@ static role role_in_bodies(const tv_node *node, int capture) {
   bool first = true;
   for (size_t index = 0; index < node->attributes.count; index++) {
     const tv_attribute *body = &node->attributes.items[index];
-    const tv_value *input = body->type == TV_ATTRIBUTE_GRAPH
-                                ? body->graph->inputs.items[body->graph->inputs.count - (size_t)(node->capture_count - capture)]
-                                : NULL;
+    const tv_value *input =
+        body->type == TV_ATTRIBUTE_GRAPH
+            ? body->graph->inputs.items[body->graph->inputs.count - (size_t)(node->capture_count - capture)]
+            : NULL;
     if (input && input->uses) {
       found = first ? role_of(input) : combine(found, role_of(input));
       first = false;
@@ -41,7 +42,8 @@ static role role_in(const tv_use *use) {
   static const struct {
     const char *op;
     int input;
-  } OTHERS[] = {{"Conv", 1}, {"ConvTranspose", 1}, {"Gather", 0}, {"GRU", 1}, {"GRU", 2}, {"LSTM", 1}, {"LSTM", 2}};
+  } OTHERS[] = {{"Conv", 1}, {"ConvTranspose", 1}, {"Gather", 0}, {"GRU", 1},
+                {"GRU", 2},  {"LSTM", 1},          {"LSTM", 2}};
   const tv_node *node = use->node;
   int input = (int)(use - node->inputs);
   if (input >= node->input_count) {
@@ -70,7 +72,8 @@ static role role_of(const tv_value *value) {
 
 tv_encoding tv_encoding_choose(tv_encoding asked, const tv_value *constant) {
   const tv_tensor *tensor = &constant->constant->tensor;
-  bool large = tensor->dtype == TV_FLOAT32 && tensor->rank >= 2 && tv_tensor_count(tensor) >= MIN_NARROWED_COUNT;
+  bool large =
+      tensor->dtype == TV_FLOAT32 && tensor->rank >= 2 && tv_tensor_count(tensor) >= MIN_NARROWED_COUNT;
   role found = asked.dtype != TV_UNDEFINED && large ? role_of(constant) : NO_WEIGHT;
   if (found == NO_WEIGHT) {
     return (tv_encoding){0};
@@ -90,22 +93,27 @@ tv_phrase tv_encoding_phrase(tv_encoding encoding) {
   const char *name = tv_dtype_name(encoding.dtype);
   return tv_dtype_is_float(encoding.dtype)
              ? tv_phrase_format("%s", name)
-             : tv_phrase_format("%s %" PRId64 " %" PRId64 " %" PRId64, name, encoding.block, encoding.length, encoding.inner);
+             : tv_phrase_format("%s %" PRId64 " %" PRId64 " %" PRId64, name, encoding.block, encoding.length,
+                                encoding.inner);
 }
 
 tv_status tv_encoding_parse(tv_bytes text, const tv_tensor *description, tv_encoding *out_encoding) {
   tv_phrase words = tv_phrase_format("%.*s", TV_SHOW(text));
   char *rest = words.text + strcspn(words.text, " ");
-  tv_encoding encoding = {tv_dtype_from_name(tv_phrase_format("%.*s", (int)(rest - words.text), words.text).text), 0, 0, 0};
+  tv_encoding encoding = {
+      tv_dtype_from_name(tv_phrase_format("%.*s", (int)(rest - words.text), words.text).text), 0, 0, 0};
   encoding.block = strtoll(rest, &rest, 10);
   encoding.length = strtoll(rest, &rest, 10);
   encoding.inner = strtoll(rest, &rest, 10);
   int64_t slab = 0;
   bool in_blocks = (encoding.dtype == TV_INT8 || encoding.dtype == TV_INT4) && encoding.block > 0 &&
                    encoding.block <= TV_MAX_ELEMENTS && encoding.length > 0 && encoding.inner > 0 &&
-                   tv_checked_multiply(encoding.length, encoding.inner, &slab) && tv_tensor_count(description) % slab == 0;
-  if (description->dtype != TV_FLOAT32 || !(in_blocks || encoding.dtype == TV_FLOAT16 || encoding.dtype == TV_BFLOAT16)) {
-    return tv_fail(TV_MODEL_ERROR, "a tensor of %s cannot have the encoding '%s'", tv_tensor_phrase(description).text, words.text);
+                   tv_checked_multiply(encoding.length, encoding.inner, &slab) &&
+                   tv_tensor_count(description) % slab == 0;
+  if (description->dtype != TV_FLOAT32 ||
+      !(in_blocks || encoding.dtype == TV_FLOAT16 || encoding.dtype == TV_BFLOAT16)) {
+    return tv_fail(TV_MODEL_ERROR, "a tensor of %s cannot have the encoding '%s'",
+                   tv_tensor_phrase(description).text, words.text);
   }
   *out_encoding = encoding;
   return TV_OK;
@@ -117,18 +125,21 @@ static int64_t block_count(tv_encoding encoding, const tv_tensor *tensor) {
 
 size_t tv_encoding_bytes(tv_encoding encoding, const tv_tensor *description) {
   size_t elements = (size_t)tv_divide_up(tv_tensor_count(description) * tv_dtype_bits(encoding.dtype), 8);
-  return elements + (tv_dtype_is_float(encoding.dtype) ? 0 : (size_t)block_count(encoding, description) * (sizeof(float) + 1));
+  return elements + (tv_dtype_is_float(encoding.dtype)
+                         ? 0
+                         : (size_t)block_count(encoding, description) * (sizeof(float) + 1));
 }
 
 // The first of the `inner` blocks that a row of that many elements lies in.
 static int64_t first_block(tv_encoding encoding, int64_t row) {
-  return (row / encoding.length * tv_divide_up(encoding.length, encoding.block) + row % encoding.length / encoding.block) *
+  return (row / encoding.length * tv_divide_up(encoding.length, encoding.block) +
+          row % encoding.length / encoding.block) *
          encoding.inner;
 }
 
 // One block, whose elements are `inner` apart. Its levels span its values and zero.
-static bool quantize_block(tv_encoding encoding, const float *weights, int64_t first, int64_t count, float *out_scale,
-                           uint8_t *out_zero, uint8_t *levels) {
+static bool quantize_block(tv_encoding encoding, const float *weights, int64_t first, int64_t count,
+                           float *out_scale, uint8_t *out_zero, uint8_t *levels) {
   float top = (float)((1 << tv_dtype_bits(encoding.dtype)) - 1);
   int64_t end = first + count * encoding.inner;
   float low = 0;
@@ -164,7 +175,8 @@ static bool quantize(tv_encoding encoding, const tv_tensor *source, void *bytes)
   for (int64_t row = 0, count = 0; row < tv_tensor_count(source) / encoding.inner; row += count) {
     count = tv_min(encoding.block, encoding.length - row % encoding.length);
     for (int64_t column = 0; column < encoding.inner; column++) {
-      finite &= quantize_block(encoding, source->data, row * encoding.inner + column, count, scales++, zeros++, levels);
+      finite &= quantize_block(encoding, source->data, row * encoding.inner + column, count, scales++,
+                               zeros++, levels);
     }
   }
   return finite;
@@ -189,12 +201,13 @@ tv_status tv_encode(tv_encoding encoding, const tv_tensor *source, void *bytes) 
     fits = quantize(encoding, source, bytes);
   }
   return fits ? TV_OK
-              : tv_fail(TV_CONFIG_ERROR, "it has values that %s cannot hold; store the weights as bfloat16", tv_dtype_name(encoding.dtype));
+              : tv_fail(TV_CONFIG_ERROR, "it has values that %s cannot hold; store the weights as bfloat16",
+                        tv_dtype_name(encoding.dtype));
 }
 
 // `count` elements from `first` on. Their scales and zero points are `step` apart, which is 0 or 1.
-static inline void restore(const uint8_t *levels, bool halves, int64_t first, int64_t count, const float *scales,
-                           const uint8_t *zeros, int64_t step, float *weights) {
+static inline void restore(const uint8_t *levels, bool halves, int64_t first, int64_t count,
+                           const float *scales, const uint8_t *zeros, int64_t step, float *weights) {
   for (int64_t done = 0; done < count; done++) {
     int64_t index = first + done;
     int level = halves ? (levels[index >> 1] >> ((index & 1) * 4)) & 15 : levels[index];
@@ -214,7 +227,7 @@ void tv_decode(tv_encoding encoding, const void *bytes, const tv_tensor *target)
   for (int64_t row = 0, rows = 1, end = tv_tensor_count(target) / encoding.inner; row < end; row += rows) {
     rows = along ? tv_min(encoding.block, encoding.length - row % encoding.length) : 1;
     int64_t block = first_block(encoding, row);
-    restore(levels, encoding.dtype == TV_INT4, row * encoding.inner, rows * encoding.inner, scales + block, zeros + block,
-            !along, target->data);
+    restore(levels, encoding.dtype == TV_INT4, row * encoding.inner, rows * encoding.inner, scales + block,
+            zeros + block, !along, target->data);
   }
 }

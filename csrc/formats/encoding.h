@@ -19,7 +19,8 @@ typedef struct tv_encoding {
 tv_encoding tv_encoding_choose(tv_encoding asked, const tv_value *constant);
 
 tv_phrase tv_encoding_phrase(tv_encoding encoding);  // "float16", "int4 32 384 1536"
-TV_MUST_USE tv_status tv_encoding_parse(tv_bytes text, const tv_tensor *description, tv_encoding *out_encoding);
+TV_MUST_USE tv_status tv_encoding_parse(tv_bytes text, const tv_tensor *description,
+                                        tv_encoding *out_encoding);
 
 size_t tv_encoding_bytes(tv_encoding encoding, const tv_tensor *description);
 // Both tensors are dense float32, and the bytes are aligned for a float. Encoding refuses a value that it

@@ -24,7 +24,7 @@ typedef struct tv_exporter {
   tv_writer data;             // For external data,
   const char *data_location;  // if this is not NULL.
   bool container;             // For a .tolva file, whose nodes keep their own opsets.
-  tv_encoding narrow;  // What its weights are to be stored as.
+  tv_encoding narrow;         // What its weights are to be stored as.
 } tv_exporter;
 
 // Adds an Identity wherever an output is not the result of a node, or shares it with another output.

@@ -74,7 +74,8 @@ static void write_strings(tv_writer *writer, const tv_constant *constant) {
   tv_tensor_release(&tensor);
 }
 
-static tv_status write_encoded(tv_writer *writer, const tv_constant *constant, tv_encoding encoding, size_t size) {
+static tv_status write_encoded(tv_writer *writer, const tv_constant *constant, tv_encoding encoding,
+                               size_t size) {
   tv_tensor tensor;
   tv_blob *bytes = NULL;
   TV_TRY(tv_constant_load(constant, &tensor));
@@ -88,7 +89,8 @@ static tv_status write_encoded(tv_writer *writer, const tv_constant *constant, t
   return status;
 }
 
-static void write_external(tv_exporter *exporter, const char *name, const tv_constant *constant, size_t size, tv_encoding encoding) {
+static void write_external(tv_exporter *exporter, const char *name, const tv_constant *constant, size_t size,
+                           tv_encoding encoding) {
   static const char zeros[EXTERNAL_ALIGNMENT] = {0};
   tv_writer *data = &exporter->data;
   size_t alignment = exporter->container ? TV_CONTAINER_ALIGNMENT : EXTERNAL_ALIGNMENT;
@@ -107,13 +109,14 @@ static void write_external(tv_exporter *exporter, const char *name, const tv_con
   if (encoding.dtype == TV_UNDEFINED || tv_writer_is_measuring(data)) {
     write_elements(data, constant, size);
   } else {
-    tv_writer_check(data, tv_status_context(write_encoded(data, constant, encoding, size), "weight '%s'", name));
+    tv_writer_check(data,
+                    tv_status_context(write_encoded(data, constant, encoding, size), "weight '%s'", name));
   }
   tv_writer_check(model, tv_writer_finish(data));
 }
 
 void tv_export_tensor(tv_exporter *exporter, int field, const char *name, const tv_constant *constant,
-tv_format format, tv_encoding encoding) {
+                      tv_format format, tv_encoding encoding) {
   tv_writer *writer = &exporter->model;
   const tv_tensor *description = &constant->tensor;
   size_t tensor = tv_write_begin(writer, field);

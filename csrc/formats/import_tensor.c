@@ -164,7 +164,8 @@ static tv_status locate_in_container(const tv_importer *importer, stored_tensor 
 }
 
 // `stored` comes with the size that the tensor needs, which holds unless the file gives another.
-static tv_status locate_external(tv_importer *importer, const tv_message *tensor, const tv_tensor *description, stored_tensor *stored) {
+static tv_status locate_external(tv_importer *importer, const tv_message *tensor,
+                                 const tv_tensor *description, stored_tensor *stored) {
   tv_bytes location = {0};
   for (tv_cursor entry = tv_message_each(tensor, ONNX_TENSOR_EXTERNAL_DATA); tv_cursor_next(&entry);) {
     tv_bytes key;
@@ -208,7 +209,8 @@ static tv_status locate(tv_importer *importer, const tv_message *tensor, const t
   if (tv_message_int(tensor, ONNX_TENSOR_DATA_LOCATION) == ONNX_LOCATION_EXTERNAL) {
     *out_stored = (stored_tensor){.size = needed, .raw = true};
     TV_TRY(locate_external(importer, tensor, description, out_stored));
-    needed = out_stored->encoding.dtype != TV_UNDEFINED ? tv_encoding_bytes(out_stored->encoding, description) : needed;
+    needed = out_stored->encoding.dtype != TV_UNDEFINED ? tv_encoding_bytes(out_stored->encoding, description)
+                                                        : needed;
   } else if (raw.size > 0 || !tv_message_has(tensor, field.number)) {
     *out_stored = within_model(importer, raw, true);
   } else if (field.type != TV_WIRE_VARINT && tv_message_count(tensor, field.number) == 1 && packed.size > 0) {

@@ -9,7 +9,8 @@
 static tv_status read_weight_format(const tv_graph *source, tv_weight_format *format) {
   for (size_t index = 0; format->dtype == TV_UNDEFINED && index < source->header.count; index++) {
     if (strcmp(source->header.items[index].key, TV_WEIGHTS_KEY) == 0) {
-      TV_TRY(tv_status_recode(tv_weight_format_parse(source->header.items[index].value, format), TV_CONFIG_ERROR, TV_MODEL_ERROR));
+      TV_TRY(tv_status_recode(tv_weight_format_parse(source->header.items[index].value, format),
+                              TV_CONFIG_ERROR, TV_MODEL_ERROR));
     }
   }
   return TV_OK;

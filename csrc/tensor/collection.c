@@ -34,8 +34,8 @@ static tv_status wrap(tv_kind kind, tv_dtype dtype, owned_collection *owned, tv_
   return TV_OK;
 }
 
-static tv_status create(tv_kind kind, tv_dtype dtype, tv_collection items, int64_t capacity, tv_allocator *allocator,
-                        tv_tensor *out_value) {
+static tv_status create(tv_kind kind, tv_dtype dtype, tv_collection items, int64_t capacity,
+                        tv_allocator *allocator, tv_tensor *out_value) {
   owned_collection *owned = tv_allocate(1, size_with(capacity));
   if (owned == NULL) {
     return tv_out_of_memory();
@@ -68,11 +68,13 @@ static tv_blob *claim_next_place(const tv_tensor *sequence) {
   tv_blob *list = owned->lender != NULL ? owned->lender : sequence->storage;
   owned_collection *holder = list->data;
   int64_t count = owned->collection.count;
-  return count < holder->capacity && atomic_compare_exchange_strong(&holder->filled, &count, count + 1) ? list : NULL;
+  return count < holder->capacity && atomic_compare_exchange_strong(&holder->filled, &count, count + 1)
+             ? list
+             : NULL;
 }
 
-static tv_status extend(tv_blob *list, const tv_tensor *sequence, const tv_tensor *item, tv_allocator *allocator,
-                        tv_tensor *out_value) {
+static tv_status extend(tv_blob *list, const tv_tensor *sequence, const tv_tensor *item,
+                        tv_allocator *allocator, tv_tensor *out_value) {
   owned_collection *holder = list->data;
   int64_t count = tv_collection_of(sequence)->count;
   TV_TRY(tv_tensor_keep(item, allocator, &holder->items[count]));

@@ -15,7 +15,8 @@ TV_MUST_USE tv_status tv_collection_create(tv_kind kind, tv_dtype dtype, const t
                                            int64_t count, tv_allocator *allocator, tv_tensor *out_value);
 
 // The sequence with one more item, in constant time on average.
-TV_MUST_USE tv_status tv_sequence_append(const tv_tensor *sequence, const tv_tensor *item, tv_allocator *allocator, tv_tensor *out_value);
+TV_MUST_USE tv_status tv_sequence_append(const tv_tensor *sequence, const tv_tensor *item,
+                                         tv_allocator *allocator, tv_tensor *out_value);
 
 static inline const tv_collection *tv_collection_of(const tv_tensor *value) {
   return value->data;

@@ -8,9 +8,10 @@
 #include "cpu/simd/compiler.h"
 
 enum {
-  LANES_PER_ROW = 3,       // a single query takes about as long as this many lanes of a panel
-  MIN_STAGED_PANELS = 6,   // fewer would not repay the copy
-  STAGING_ROWS_AHEAD = 8,  // are prefetched
+  LANES_PER_ROW = 3,           // a single query takes about as long as this many lanes of a panel
+  MIN_STAGED_PANELS = 6,       // fewer would not repay the copy
+  MAX_STAGED_BYTES = 4 << 20,  // for each thread
+  STAGING_ROWS_AHEAD = 8,      // are prefetched
   LINE_FLOATS = TV_ALIGNMENT / sizeof(float),
 };
 
@@ -27,17 +28,22 @@ static int64_t staged_stride(int64_t floats) {
   return (tv_divide_up(floats, LINE_FLOATS) | 1) * LINE_FLOATS;
 }
 
-static bool stages_heads(const tv_micro *micro, const tv_attention *attention) {
-  return attention->query->dtype != TV_BFLOAT16 &&
-         tv_size_from_end(attention->output, 2) >=
-             (int64_t)MIN_STAGED_PANELS * micro->attention->panel_queries;
-}
-
 // It follows the microkernel's part of a thread's scratch.
 static size_t staged_bytes(const tv_attention *attention) {
   const int64_t strides = staged_stride(tv_size_from_end(attention->query, 1)) +
                           staged_stride(tv_size_from_end(attention->output, 1));
   return sizeof(staged_head) + (size_t)(tv_size_from_end(attention->value, 2) * strides) * sizeof(float);
+}
+
+static bool has_gaps(const tv_tensor *tensor) {
+  return tv_stride_from_end(tensor, 2) > tv_size_from_end(tensor, 1);
+}
+
+static bool stages_heads(const tv_micro *micro, const tv_attention *attention) {
+  return attention->query->dtype != TV_BFLOAT16 && (has_gaps(attention->key) || has_gaps(attention->value)) &&
+         tv_size_from_end(attention->output, 2) >=
+             (int64_t)MIN_STAGED_PANELS * micro->attention->panel_queries &&
+         staged_bytes(attention) <= MAX_STAGED_BYTES;
 }
 
 static size_t panel_bytes(const tv_micro *micro, const tv_attention *attention) {
@@ -271,7 +277,9 @@ void tv_attend(const tv_call *call, const tv_attention *attention) {
   }
   job.parts = tv_divide_up(job.queries, job.micro->attention->panel_queries);
   job.tasks = tv_dims_product(output->dims, 0, output->rank - 2) * job.parts;
-  job.stages = stages_heads(job.micro, attention);
+  // A cache may lie otherwise now than when the scratch was sized.
+  job.stages = stages_heads(job.micro, attention) &&
+               call->worker_scratch_stride >= panel_bytes(job.micro, attention) + staged_bytes(attention);
   for (int worker = 0; job.stages && worker < tv_team_size(call->team); worker++) {
     *staged_by(&job, worker) = (staged_head){0};
   }
