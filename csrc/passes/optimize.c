@@ -19,6 +19,7 @@ static const pass PIPELINE[] = {
     tv_fuse_rotary_and_gates,
     tv_fuse_prologues,
     tv_fuse_epilogues,
+    tv_cancel_transposes,
     tv_merge_projections,
     tv_convert_precision,
     tv_absorb_casts,

@@ -12,6 +12,8 @@ TV_MUST_USE tv_status tv_clean_without_growth(tv_graph *graph);
 void tv_remove_unused(tv_graph *graph);
 // Replaces an inferred node by something simpler, if there is such a thing.
 TV_MUST_USE tv_status tv_simplify(tv_node *node);
+// Fusing through a transpose moves it, often up against the one that undoes it.
+TV_MUST_USE tv_status tv_cancel_transposes(tv_graph *graph);
 // The same for an If whose condition is known, and for reading a sequence whose making can be seen.
 TV_MUST_USE tv_status tv_simplify_control(tv_node *node);
 

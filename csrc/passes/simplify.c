@@ -205,3 +205,10 @@ tv_status tv_simplify(tv_node *node) {
   }
   return TV_OK;
 }
+
+tv_status tv_cancel_transposes(tv_graph *graph) {
+  TV_FOR_EACH_NODE (node, graph) {
+    TV_TRY(tv_node_is(node, "Transpose") ? tv_simplify(node) : TV_OK);
+  }
+  return TV_OK;
+}

@@ -125,6 +125,7 @@ def test_the_input_may_be_a_transposed_view(order, channels):
     [
         ("Conv", (48, 48, 1, 1)),
         ("Conv<pads=[1,1,1,1]>", (48, 48, 3, 3)),
+        ("Conv<pads=[1,1,1,1], group=2>", (48, 24, 3, 3)),
         ("Conv<pads=[1,1,1,1], group=48>", (48, 1, 3, 3)),
         ("ConvTranspose<pads=[1,1,1,1]>", (48, 48, 3, 3)),
     ],
@@ -140,6 +141,13 @@ def test_winograd_on_a_small_image_keeps_weights_as_small_as_the_source():
     model = check_model(*node_model("Conv", [random(1, 450, 6, 6), weights], constant=(1,), pads=[1] * 4))
     assert "winograd" in model.plan.steps[0].kernel
     assert model.plan.weight_bytes < 1.05 * weights.nbytes
+
+
+@pytest.mark.parametrize("groups", [2, 3, 9])
+def test_winograd_takes_wide_groups(groups):
+    inputs = [random(2, 37 * groups, 19, 22), random(50 * groups, 37, 3, 3), random(50 * groups)]
+    model = check_model(*node_model("Conv", inputs, constant=(1, 2), pads=[1] * 4, group=groups))
+    assert "winograd" in model.plan.steps[0].kernel
 
 
 def test_without_winograd_a_nan_stays_under_its_windows():

@@ -175,3 +175,15 @@ def test_float16_overflows_inside_a_chain_too():
     model = tolva.Model(parse_model("t = Conv(x, up)  y = Conv(t, down)", feed, constants=constants))
     assert chains(step.type for step in model.plan.steps) == 1
     assert np.isposinf(model.run(feed)[0]).all()
+
+
+def test_transposes_around_each_convolution_do_not_break_a_chain():
+    network = Network(1, 24, 24, 24)
+
+    def channels_last(x, make):
+        return network.add("Transpose<perm=[0,2,3,1]>", make(network.add("Transpose<perm=[0,3,1,2]>", x)))
+
+    t = network.add("Relu", channels_last("x", lambda x: network.conv(x, 72)))
+    t = network.add("Relu", channels_last(t, network.depthwise))
+    t = network.add("Add", channels_last(t, lambda x: network.conv(x, 24)), "x")
+    assert [step for step in network.check(t) if step != "Transpose"] == ["ConvChain"]

@@ -3,7 +3,10 @@
 
 #include <string.h>
 
-enum { MIN_SHARED_TILES = 18 };  // with fewer for each thread, the threads share out the weights instead
+enum {
+  MIN_SHARED_TILES = 18,  // with fewer for each thread, the threads share out the weights instead
+  MANY_PARTS = 4,         // with so many for each thread, one more or less does not matter
+};
 
 typedef struct winograd_job {
   const tv_convolver *convolver;
@@ -195,7 +198,8 @@ static void transform_outputs(const winograd_job *job, const winograd_block *blo
 
 static void multiply_points(const winograd_job *job, const winograd_block *block) {
   const tv_convolver *convolver = job->convolver;
-  const int64_t matrix_floats = convolver->packed_count / job->tiling.points;
+  const int64_t matrix_floats =
+      convolver->packed_count / convolver->conv.channels.groups / job->tiling.points;
   tv_gemm gemm = {.rows = block->tiles.end - block->tiles.first,
                   .columns = block->product_width,
                   .depth = job->tiling.outer_taps * convolver->conv.channels.inputs,
@@ -222,8 +226,8 @@ static void multiply_points(const winograd_job *job, const winograd_block *block
   }
 }
 
-static void run_task(void *context, int64_t task, int worker) {
-  const winograd_job *job = context;
+// For one group, to which the job's operands point.
+static void run_block(const winograd_job *job, int64_t task, int worker) {
   const tv_micro *micro = job->convolver->micro;
   const tv_conv_channels *channels = &job->convolver->conv.channels;
   winograd_block block = {
@@ -250,13 +254,36 @@ static void run_task(void *context, int64_t task, int worker) {
   transform_outputs(job, &block);
 }
 
+static void run_task(void *context, int64_t task, int worker) {
+  winograd_job job = *(const winograd_job *)context;
+  const tv_conv_channels *channels = &job.convolver->conv.channels;
+  const int64_t group = task % channels->groups;
+  tv_conv_operands operands = *job.operands;
+  operands.x = tv_conv_advance(operands.x, group * channels->inputs, TV_FLOAT32);
+  operands.packed += job.convolver->packed_count / channels->groups * group;
+  operands.bias = tv_conv_advance(operands.bias, group * channels->outputs, TV_FLOAT32);
+  operands.residual = tv_conv_advance(operands.residual, group * channels->outputs, TV_FLOAT32);
+  operands.y = tv_conv_advance(operands.y, group * channels->outputs, TV_FLOAT32);
+  job.operands = &operands;
+  run_block(&job, task / channels->groups, worker);
+}
+
+// The fewest parts of each group that come out even over the threads.
+static int64_t parts_of_group(int64_t groups, int64_t threads) {
+  int64_t parts = 1;
+  while (groups * parts % threads != 0 && groups * parts < MANY_PARTS * threads) {
+    parts++;
+  }
+  return parts;
+}
+
 void tv_conv_winograd_run(const tv_convolver *convolver, const tv_conv_operands *operands) {
   const tv_conv *conv = &convolver->conv;
   winograd_job job = {.convolver = convolver, .operands = operands};
   tv_winograd_lay_tiles(conv, &convolver->micro->winograd->forms[convolver->filter.variant], &job.tiling);
-  const int64_t threads = tv_team_size(operands->team);
-  const int64_t sharing = tv_clamp(job.tiling.tile_count / MIN_SHARED_TILES, 1, threads);
+  const int64_t parts = parts_of_group(conv->channels.groups, tv_team_size(operands->team));
+  const int64_t sharing = tv_clamp(job.tiling.tile_count / MIN_SHARED_TILES, 1, parts);
   job.blocks = tv_round_up(tv_divide_up(job.tiling.tile_count, convolver->block), sharing);
-  job.panel_parts = tv_min(threads / sharing, tv_gemm_panel_count(convolver->micro, conv->channels.outputs));
-  tv_parallel_for(operands->team, job.blocks * job.panel_parts, run_task, &job);
+  job.panel_parts = tv_min(parts / sharing, tv_gemm_panel_count(convolver->micro, conv->channels.outputs));
+  tv_parallel_for(operands->team, job.blocks * job.panel_parts * conv->channels.groups, run_task, &job);
 }

@@ -108,7 +108,7 @@ bool tv_conv_winograd_init(tv_convolver *convolver) {
   const tv_conv *conv = &convolver->conv;
   const tv_conv_channels *channels = &conv->channels;
   tv_winograd_tiling tiling;
-  if (channels->groups > 1 || channels->phases > 1 || conv->x_channel_stride != 1 ||
+  if (channels->phases > 1 || conv->x_channel_stride != 1 ||
       tv_min(channels->inputs, channels->outputs) < micro->width || tv_conv_taps(&convolver->filter) == 1 ||
       !tv_conv_taps_are_dense(&convolver->filter) || !choose_tiling(convolver, &tiling)) {
     return false;
@@ -123,7 +123,7 @@ bool tv_conv_winograd_init(tv_convolver *convolver) {
   convolver->name = tiling.form->name;
   convolver->filter.compact = is_compact(convolver, &tiling);
   convolver->packed_count =
-      (convolver->filter.compact ? TV_COMPACT_STORED : tiling.points) *
+      channels->groups * (convolver->filter.compact ? TV_COMPACT_STORED : tiling.points) *
       tv_gemm_packed_count_as(micro, tv_winograd_format(&convolver->filter), depth, channels->outputs);
   // A few tiles over go into the blocks that there are, and not into one more.
   convolver->block =
@@ -154,9 +154,9 @@ static double tap_factor(const tv_winograd_form *form, int axis, int index, int 
 }
 
 // Transforming the weights is itself a product: (points x taps) times (taps x output channels), for each
-// step of depth.
-void tv_conv_winograd_pack(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,
-                           float *packed) {
+// step of depth. Returns the end of what it has packed.
+static float *pack_group(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,
+                         float *packed) {
   const tv_winograd_form *form = &micro->winograd->forms[filter->variant];
   const tv_conv_channels *channels = &filter->channels;
   const int points = filter->compact ? TV_COMPACT_STORED : form->points[0] * form->points[1];
@@ -196,5 +196,14 @@ void tv_conv_winograd_pack(const tv_micro *micro, const tv_conv_filter *filter, 
       tv_gemm_run(micro, &gemm);
       gemm.c = tv_conv_advance(gemm.c, gemm.columns, gemm.c_dtype);
     }
+  }
+  return packed +
+         points * tv_gemm_packed_count_as(micro, tv_winograd_format(filter), depth, channels->outputs);
+}
+
+void tv_conv_winograd_pack(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,
+                           float *packed) {
+  for (int64_t group = 0; group < filter->channels.groups; group++) {
+    packed = pack_group(micro, filter, weights + group * filter->channels.w_group_stride, packed);
   }
 }

@@ -196,6 +196,19 @@ TV_INLINE void gemm_store(const gemm_state *state, gemm_sums sums, int64_t row, 
   }
 }
 
+// A residual was made several layers ago, and its rows are too far apart for the processor to foresee.
+TV_INLINE void gemm_prefetch_residual(const tv_gemm_panel *panel, int64_t row, int rows, int vectors) {
+  int64_t offsets[GEMM_ROWS];
+  gemm_locate(panel->residual_rows, row, rows, offsets);
+  TV_UNROLL
+  for (int r = 0; r < rows; r++) {
+    TV_UNROLL
+    for (int64_t v = 0; v < vectors; v += GEMM_LINE_BYTES / sizeof(tv_vec)) {
+      __builtin_prefetch(panel->residual + offsets[r] + v * TV_VEC_WIDTH);
+    }
+  }
+}
+
 // Multiplies the rows from `row` to `end`, a whole number of tiles.
 TV_INLINE void gemm_tiles(gemm_state *state, int64_t row, int64_t end, int rows, int vectors) {
   if (vectors > GEMM_WIDE_VECTORS || (vectors == GEMM_WIDE_VECTORS && rows > GEMM_WIDE_ROWS)) {
@@ -203,6 +216,9 @@ TV_INLINE void gemm_tiles(gemm_state *state, int64_t row, int64_t end, int rows,
   }
   const int lanes = state->panel->columns - (vectors - 1) * TV_VEC_WIDTH;
   for (; row < end; row += rows) {
+    if (state->panel->residual != NULL) {
+      gemm_prefetch_residual(state->panel, row, rows, vectors);
+    }
     gemm_sums sums;
     gemm_start(state->panel, sums, row, rows, vectors, lanes);
     gemm_sum(state, sums, row, rows, vectors);
