@@ -114,8 +114,8 @@ bench: $(call needs,test models bench) ## time tolva beside other engines; ARGS=
 bench-decoding: $(call needs,test models bench) ## time decoding with a cache, and narrow weights with their perplexity
 	$(BIN)python -m benchmarks.decoding $(ARGS)
 
-bench-architectures: $(call needs,test models bench) ## the same on convolutional networks of other kinds
-	$(BIN)python -m benchmarks --case "$$($(BIN)python -m benchmarks.architectures)" $(ARGS)
+bench-architectures: $(call needs,test models bench) ## time convolutional networks, and then transformers, of other kinds
+	for cases in $$($(BIN)python -m benchmarks.architectures); do $(BIN)python -m benchmarks --case $$cases $(ARGS) || exit; done
 
 C_FILES = $(shell find csrc tests benchmarks -name '*.[ch]')
 

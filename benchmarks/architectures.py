@@ -1,4 +1,4 @@
-"""Convolutional networks of other kinds than the benchmark's, to show whether its gains are general.
+"""Networks of other kinds than the benchmark's, to show whether its gains are general.
 
 `make bench-architectures` times them all.
 """
@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from benchmarks.cases import Case, by_name
+from benchmarks import samples
+from benchmarks.cases import GPT2, Case, by_name, decoder_feed, image_feed
 from benchmarks.sources import Source, exported
 
 TO_CHANNELS_FIRST = [0, 3, 1, 2]
@@ -60,9 +61,17 @@ def network(name: str, title: str, model: str, shape: tuple[int, ...], form: str
     )
 
 
+def text_encoder(name: str, title: str, repository: str, attention: str, exporter: str) -> Case:
+    def make_feed(_model, batch=1, length=128):
+        ids = samples.tokens(repository, batch, length)
+        return {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+
+    return Case(name, title, exported("text_encoder", f"{repository}@{attention}", exporter), make_feed)
+
+
 IMAGE = (1, 3, 224, 224)
 
-ARCHITECTURES = by_name(
+CONVOLUTIONAL = by_name(
     network("densenet", "DenseNet-121", "timm/densenet121", IMAGE, "torchscript"),
     network("resnext", "ResNeXt-26", "timm/resnext26ts", (1, 3, 256, 256), "torchscript"),
     network("regnet", "RegNetY-400MF", "timm/regnety_004", IMAGE, "dynamo"),
@@ -70,6 +79,7 @@ ARCHITECTURES = by_name(
     network("inception", "Inception-v3", "timm/inception_v3", (1, 3, 299, 299), "torchscript"),
     network("ghostnet", "GhostNet, odd size", "timm/ghostnet_100", (1, 3, 199, 251), "torchscript"),
     network("mnasnet", "MnasNet, channels-last", "timm/mnasnet_100", IMAGE, "channels-last"),
+    network("convnext", "ConvNeXt-Nano", "timm/convnext_nano", IMAGE, "torchscript"),
     network("unet", "U-Net", "unet", (1, 3, 200, 264), "dynamo"),
     network("detector", "YOLO-style detector", "detector", (1, 3, 480, 640), "torchscript"),
     network("deeplab", "DeepLabV3", "deeplab", (1, 3, 321, 321), "torchscript"),
@@ -78,5 +88,29 @@ ARCHITECTURES = by_name(
     network("video3d", "R3D-18", "torchvision/r3d_18", (1, 3, 8, 64, 64), "dynamo"),
 )
 
+TRANSFORMERS = by_name(
+    text_encoder("distilbert", "DistilBERT", "distilbert/distilbert-base-uncased", "sdpa", "dynamo"),
+    text_encoder("mpnet", "MPNet", "sentence-transformers/all-mpnet-base-v2", "eager", "torchscript"),
+    text_encoder("t5", "Flan-T5-small encoder", "google/flan-t5-small", "eager", "torchscript"),
+    Case(
+        "dinov2",
+        "DINOv2-small",
+        exported("signal_encoder", "facebook/dinov2-small@1x3x224x224", "dynamo"),
+        image_feed,
+    ),
+    Case(
+        "wav2vec2",
+        "wav2vec 2.0",
+        exported("signal_encoder", f"facebook/wav2vec2-base-960h@1x{2 * samples.SPEECH_RATE}"),
+        lambda _model: {"input": samples.speech()[None, : 2 * samples.SPEECH_RATE]},
+    ),
+    network("swin", "Swin-T", "timm/swin_tiny_patch4_window7_224", IMAGE, "torchscript"),
+    Case(
+        "distilgpt2", "DistilGPT-2 prompt", exported("decoder", "distilbert/distilgpt2"), decoder_feed(GPT2)
+    ).resized(past=0, length=64),
+)
+
+ARCHITECTURES = CONVOLUTIONAL | TRANSFORMERS
+
 if __name__ == "__main__":
-    print(",".join(ARCHITECTURES))
+    print(",".join(CONVOLUTIONAL), ",".join(TRANSFORMERS))

@@ -100,6 +100,29 @@ def whisper_decoder(name: str) -> Export:
     return Export(model, call, inputs, ["logits"], free_axes)
 
 
+def text_encoder(described: str) -> Export:
+    """The encoder of a text model, with "eager" or "sdpa" attention, as in "google/flan-t5-small@eager"."""
+    from transformers import AutoModel
+
+    name, _, attention = described.partition("@")
+    model = AutoModel.from_pretrained(name, attn_implementation=attention)
+    model = model.encoder if model.config.is_encoder_decoder else model
+    inputs = {name: torch.ones(2, 5, dtype=torch.int64) for name in ("input_ids", "attention_mask")}
+    free_axes = {name: {0: "batch", 1: "length"} for name in inputs}
+    return Export(
+        model, lambda model, ids, mask: model(ids, attention_mask=mask)[0], inputs, ["hidden"], free_axes
+    )
+
+
+def signal_encoder(described: str) -> Export:
+    """An encoder of images or sound for one shape, as in "facebook/dinov2-small@1x3x224x224"."""
+    from transformers import AutoModel
+
+    name, _, sizes = described.partition("@")
+    inputs = {"input": torch.zeros([int(size) for size in sizes.split("x")])}
+    return Export(AutoModel.from_pretrained(name), lambda model, x: model(x)[0], inputs, ["hidden"])
+
+
 def call_decoder(model, ids, mask, positions, *past):
     from transformers import DynamicCache
 
@@ -140,5 +163,16 @@ def decoder(name: str) -> Export:
 
 RECIPES = {
     recipe.__name__: recipe
-    for recipe in (timm_trained, timm_seeded, network, vit, detr, whisper_encoder, whisper_decoder, decoder)
+    for recipe in (
+        timm_trained,
+        timm_seeded,
+        network,
+        vit,
+        detr,
+        whisper_encoder,
+        whisper_decoder,
+        text_encoder,
+        signal_encoder,
+        decoder,
+    )
 }

@@ -42,24 +42,28 @@ TV_INLINE void tv_vec_gates(tv_vec *x, const tv_vec *u, float rate, int count) {
   TV_VEC_EACH(x, tv_vec_div(x[i], sum[i]))
 }
 
-// The normal distribution's tail beyond |x| is fitted as the inverse fourth power of a polynomial, which
-// needs no clamp. Error below 4e-7 |x|.
+// The normal distribution's tail beyond |x| is fitted as the inverse eighth power of a polynomial, which
+// needs no clamp. Error below 5e-7 |x|, and relative error below 2e-4 from -4 up.
 TV_INLINE void tv_vec_gelus_erf(tv_vec *x, int count) {
-  static const float fit[] = {2.257198321e-05F, -1.669203193e-04F, 7.288239431e-04F, -1.090161153e-03F,
-                              3.382661846e-03F, 5.256096367e-03F,  3.171326593e-02F, 1.182068884e-01F,
-                              2.372184247e-01F, 1.189207077e+00F};
-  const tv_vec half = tv_vec_broadcast(0.5F);
+  static const float fit[] = {2.871281140e-06F, -1.416482792e-05F, 8.594756218e-05F,
+                              1.736530539e-04F, 9.968195809e-04F,  9.423278272e-03F,
+                              4.882309958e-02F, 1.087615415e-01F,  1.090507746e+00F};
+  const tv_vec one = tv_vec_broadcast(1.0F);
   tv_vec size[TV_VEC_TOGETHER];
-  tv_vec sum[TV_VEC_TOGETHER];
+  tv_vec tail[TV_VEC_TOGETHER];
   TV_VEC_EACH(size, tv_vec_abs(x[i]))
-  TV_VEC_EACH(sum, tv_vec_fma(size[i], tv_vec_broadcast(fit[0]), tv_vec_broadcast(fit[1])))
+  TV_VEC_EACH(tail, tv_vec_fma(size[i], tv_vec_broadcast(fit[0]), tv_vec_broadcast(fit[1])))
   TV_UNROLL
-  for (int term = 2; term < 10; term++) {
-    TV_VEC_EACH(sum, tv_vec_fma(sum[i], size[i], tv_vec_broadcast(fit[term])))
+  for (int term = 2; term < 9; term++) {
+    TV_VEC_EACH(tail, tv_vec_fma(tail[i], size[i], tv_vec_broadcast(fit[term])))
   }
-  TV_VEC_EACH(sum, tv_vec_mul(sum[i], sum[i]))
-  TV_VEC_EACH(sum, tv_vec_div(tv_vec_broadcast(1.0F), tv_vec_mul(sum[i], sum[i])))
-  TV_VEC_EACH(x, tv_vec_fma(size[i], tv_vec_sub(half, sum[i]), tv_vec_mul(x[i], half)))
+  TV_UNROLL
+  for (int squaring = 0; squaring < 3; squaring++) {
+    TV_VEC_EACH(tail, tv_vec_mul(tail[i], tail[i]))
+  }
+  TV_VEC_EACH(tail, tv_vec_div(one, tail[i]))
+  TV_VEC_EACH(
+      x, tv_vec_mul(x[i], tv_vec_select(tv_vec_less(x[i], tv_vec_zero()), tail[i], tv_vec_sub(one, tail[i]))))
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u), which keeps its relative accuracy for negative x.
