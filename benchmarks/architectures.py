@@ -103,6 +103,8 @@ TRANSFORMERS = by_name(
         "wav2vec 2.0",
         exported("signal_encoder", f"facebook/wav2vec2-base-960h@1x{2 * samples.SPEECH_RATE}"),
         lambda _model: {"input": samples.speech()[None, : 2 * samples.SPEECH_RATE]},
+        # It amplifies rounding: ONNX Runtime's own optimised and unoptimised runs differ by 6e-5.
+        tolerance=2e-4,
     ),
     network("swin", "Swin-T", "timm/swin_tiny_patch4_window7_224", IMAGE, "torchscript"),
     Case(

@@ -142,13 +142,18 @@ static void finish_block(const tv_call *call, const tv_prediction *block, int64_
   }
 }
 
+// Few rows still make a block for each thread. No score depends on its block.
+static int64_t block_rows(const tv_call *call) {
+  return tv_clamp(tv_divide_up(row_count(call->inputs[0]), tv_team_size(call->team)), 1, TV_PREDICTOR_ROWS);
+}
+
 static void predict_blocks(void *context, int64_t begin, int64_t end, int worker) {
   const tv_call *call = context;
   const tv_predictor *predictor = call->state;
   const tv_tensor *input = call->inputs[0];
-  for (int64_t first = begin * TV_PREDICTOR_ROWS; first < end * TV_PREDICTOR_ROWS;
-       first += TV_PREDICTOR_ROWS) {
-    tv_prediction block = {.rows = tv_min(TV_PREDICTOR_ROWS, row_count(input) - first),
+  const int64_t rows = block_rows(call);
+  for (int64_t first = begin * rows; first < end * rows; first += rows) {
+    tv_prediction block = {.rows = tv_min(rows, row_count(input) - first),
                            .features = feature_count(input),
                            .work = tv_call_worker_scratch(call, worker)};
     block.x = (const char *)input->data + (size_t)(first * block.features) * tv_dtype_size(input->dtype);
@@ -168,8 +173,8 @@ static void predict_blocks(void *context, int64_t begin, int64_t end, int worker
 
 tv_status tv_predictor_run(const tv_call *call) {
   const tv_predictor *predictor = call->state;
-  tv_parallel_range(call->team, tv_divide_up(row_count(call->inputs[0]), TV_PREDICTOR_ROWS),
-                    TV_PREDICTOR_ROWS * (predictor->row_cost + 8 * predictor->width), predict_blocks,
+  tv_parallel_range(call->team, tv_divide_up(row_count(call->inputs[0]), block_rows(call)),
+                    block_rows(call) * (predictor->row_cost + 8 * predictor->width), predict_blocks,
                     (void *)call);
   return TV_OK;
 }

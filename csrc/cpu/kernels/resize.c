@@ -2,13 +2,17 @@
 //
 // The innermost axis that changes is the row; the axes inside it, such as the channels of a channels-last
 // image, move as one block. For each output row, the lines of the input under it are blended into one line,
-// which is then sampled. Nearest sampling only copies, so it serves every dtype.
+// which is then sampled. Sampling single elements is slow, so where planes grow the order is the other: each
+// line is sampled once, and kept for the rows that blend it. Nearest sampling only copies, so it serves every
+// dtype.
 #include <math.h>
 
 #include "base/checked.h"
 #include "cpu/kernels/movement.h"
 #include "cpu/kernels/real.h"
 #include "cpu/kernels/resize_taps.h"
+
+enum { MAX_KEPT_LINES = 4 };
 
 typedef struct resize_axis {
   int64_t stride;       // The input's.
@@ -23,6 +27,7 @@ typedef struct resize_plan {
   int64_t line_length;  // In elements.
   int64_t line_count;   // Under one row.
   int64_t rows;
+  bool keeps_lines;
   bool rounds;  // The elements stand for integers, between these bounds.
   double lowest;
   double highest;
@@ -92,8 +97,11 @@ static tv_status resize_resize(tv_resize *resize) {
                              plan->axes[plan->rank - 1].taps.outside == NULL;
   plan->pitch = copies_pixels ? tv_resize_allow_gaps(resize, order.axes[plan->rank]) : plan->block;
   describe_values(resize, plan);
+  plan->keeps_lines = plan->block == 1 && plan->line_count > 1 && plan->line_count <= MAX_KEPT_LINES &&
+                      plan->rows * plan->line_length > tv_tensor_count(x);
+  const int64_t blended = plan->keeps_lines ? plan->line_count * (count / plan->rows) : plan->line_length;
   resize->worker_scratch_bytes =
-      (size_t)(2 * plan->line_count + (is_nearest(resize->node) ? 0 : plan->line_length)) * sizeof(double);
+      (size_t)(2 * plan->line_count + (is_nearest(resize->node) ? 0 : blended)) * sizeof(double);
   return TV_OK;
 }
 
@@ -123,17 +131,54 @@ static bool find_lines(const resize_plan *plan, int64_t row, int64_t *lines, dou
   return true;
 }
 
-static void blend_row(const resize_plan *plan, const tv_tensor *x, const int64_t *lines, double *weights,
-                      void *y) {
+static void sample_line(const resize_plan *plan, tv_dtype dtype, const void *line, void *y) {
   const tv_resize_taps *taps = &plan->axes[plan->rank - 1].taps;
-  void *line = tv_real_address(x->data, x->dtype, lines[0]);
-  if (plan->line_count > 1) {
-    line = weights + plan->line_count;
-    tv_real_blend(x->dtype,
-                  &(tv_reduce_blend){x->data, lines, weights, plan->line_count, 1, plan->line_length, line});
+  tv_real_blend(dtype, &(tv_reduce_blend){line, taps->offsets, taps->weights, taps->count, taps->outputs,
+                                          plan->block, y});
+}
+
+static int64_t place_among(const int64_t *lines, int64_t count, int64_t line) {
+  int64_t place = 0;
+  while (place < count && lines[place] != line) {
+    place++;
   }
-  tv_real_blend(x->dtype, &(tv_reduce_blend){line, taps->offsets, taps->weights, taps->count, taps->outputs,
-                                             plan->block, y});
+  return place;
+}
+
+// `kept` says which line of the input each of the `sampled` lines is.
+static void blend_kept_lines(const resize_plan *plan, const tv_tensor *x, const int64_t *lines,
+                             const double *weights, int64_t *kept, void *sampled, void *y) {
+  const int64_t count = plan->line_count;
+  const int64_t length = plan->axes[plan->rank - 1].taps.outputs;
+  int64_t offsets[MAX_KEPT_LINES];
+  for (int64_t index = 0; index < count; index++) {
+    int64_t place = place_among(kept, count, lines[index]);
+    if (place == count) {
+      for (place = 0; place_among(lines, count, kept[place]) < count;) {
+        place++;
+      }
+      kept[place] = lines[index];
+      sample_line(plan, x->dtype, tv_real_address(x->data, x->dtype, lines[index]),
+                  tv_real_address(sampled, x->dtype, place * length));
+    }
+    offsets[index] = place * length;
+  }
+  tv_real_blend(x->dtype, &(tv_reduce_blend){sampled, offsets, weights, count, 1, length, y});
+}
+
+static void blend_row(const resize_plan *plan, const tv_tensor *x, const int64_t *lines, double *weights,
+                      int64_t *kept, void *y) {
+  const tv_resize_taps *taps = &plan->axes[plan->rank - 1].taps;
+  void *blended = weights + plan->line_count;
+  if (plan->keeps_lines) {
+    blend_kept_lines(plan, x, lines, weights, kept, blended, y);
+  } else if (plan->line_count > 1) {
+    tv_real_blend(x->dtype, &(tv_reduce_blend){x->data, lines, weights, plan->line_count, 1,
+                                               plan->line_length, blended});
+    sample_line(plan, x->dtype, blended, y);
+  } else {
+    sample_line(plan, x->dtype, tv_real_address(x->data, x->dtype, lines[0]), y);
+  }
   for (int64_t i = 0; plan->rounds && i < taps->outputs * plan->block; i++) {
     tv_real_store(y, x->dtype, i,
                   fmin(fmax(rint(tv_real_load(y, x->dtype, i)), plan->lowest), plan->highest));
@@ -167,11 +212,12 @@ static void resize_rows(void *context, int64_t begin, int64_t end, int worker) {
   int64_t *lines = tv_call_worker_scratch(call, worker);
   double *weights = (double *)(lines + plan->line_count);
   int64_t previous_line = -1;
+  int64_t kept[MAX_KEPT_LINES] = {-1, -1, -1, -1};
   for (int64_t row = begin; row < end; row++) {
     char *y = (char *)call->outputs[0]->data + (size_t)row * row_bytes;
     const bool inside = find_lines(plan, row, lines, weights);
     if (inside && taps->weights != NULL) {
-      blend_row(plan, x, lines, weights, y);
+      blend_row(plan, x, lines, weights, kept, y);
     } else if (inside && lines[0] == previous_line && plan->pitch == plan->block) {
       memcpy(y, y - row_bytes, row_bytes);
     } else if (inside) {

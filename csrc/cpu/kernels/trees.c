@@ -49,7 +49,6 @@ static inline __attribute__((always_inline)) void descend(const tv_forest *fores
     going[walk] = walk;
   }
   while (count > 0) {
-    int kept = 0;
     for (int index = 0; index < count; index++) {
       const int walk = going[index];
       const tv_tree_node *node = &nodes[places[walk]];
@@ -60,6 +59,11 @@ static inline __attribute__((always_inline)) void descend(const tv_forest *fores
         passes = isnan(value) ? node->test & TV_UNORDERED : is_member(forest, places[walk], value);
       }
       places[walk] = node->next[passes];
+    }
+    // In the loop above, each load would wait to learn where the store before it goes.
+    int kept = 0;
+    for (int index = 0; index < count; index++) {
+      const int walk = going[index];
       going[kept] = walk;
       kept += nodes[places[walk]].test != 0;
     }
