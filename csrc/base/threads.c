@@ -62,7 +62,8 @@ struct tv_pool {
   void *memory;     // Of `shares`.
   share *shares;    // The first is the caller's.
   worker *workers;  // The first is unused.
-  atomic_uint alarm;
+
+  _Alignas(TV_ALIGNMENT) atomic_uint alarm;
 
   // The rest belongs to whoever holds `owner`.
   _Alignas(TV_ALIGNMENT) tv_lock owner;
@@ -311,9 +312,7 @@ static void hand_over(tv_pool *pool, loop job, int64_t count) {
     atomic_store_explicit(&to->number, pool->loop_number, memory_order_release);
     begin = end;
   }
-  atomic_thread_fence(memory_order_seq_cst);
-  if (atomic_load(&pool->alarm) == SOME_ASLEEP) {
-    atomic_store(&pool->alarm, ALL_AWAKE);
+  if (atomic_exchange(&pool->alarm, ALL_AWAKE) == SOME_ASLEEP) {
     tv_wake_all(&pool->alarm);
   }
 }

@@ -184,7 +184,11 @@ static tv_status move_node(const tv_exporter *exporter, tv_node *node, const sur
     }
     return TV_OK;
   }
-  return tv_status_context(tv_export_upgrade(node, target),
+  tv_status status = tv_export_upgrade(node, target);
+  if (survey->neediest == NULL) {
+    return status;
+  }
+  return tv_status_context(status,
                            "it cannot be converted from opset %d to opset %d, which node '%s' (%s) needs",
                            node->opset, target, survey->neediest->name, survey->neediest->op->name);
 }

@@ -195,7 +195,7 @@ static bool fuse_quantize(const tv_match *match, tv_edit *edit) {
 // The bounds of a product's bytes, less their zero point. False if its activation is more than a clamp.
 static bool read_steps(const tv_node *node, tv_quantization sum, float *out_low, float *out_high) {
   const tv_finish finish = tv_fused_finish(node);
-  const float lowest = (sum.dtype == TV_INT8 ? INT8_MIN : 0) - sum.zero_point;
+  const float lowest = (sum.dtype == TV_INT8 ? (float)INT8_MIN : 0.0F) - sum.zero_point;
   const bool clamps = tv_finish_as_clamp(&finish, out_low, out_high);
   *out_low = fminf(fmaxf(*out_low / sum.scale, lowest), lowest + UINT8_MAX);
   *out_high = fminf(fmaxf(*out_high / sum.scale, lowest), lowest + UINT8_MAX);

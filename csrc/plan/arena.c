@@ -89,7 +89,8 @@ static tv_status measure_live_peak(const tv_block *blocks, int count, size_t *ou
   size_t total = 0;
   for (int block = 0; block < count; block++) {
     end = (int)tv_max(end, blocks[block].last);
-    if (blocks[block].bytes > MAX_ARENA_BYTES || (total += blocks[block].bytes) > MAX_ARENA_BYTES) {
+    total += blocks[block].bytes;
+    if (blocks[block].bytes > MAX_ARENA_BYTES || total > MAX_ARENA_BYTES) {
       return tv_fail(TV_LIMIT_ERROR, "these shapes need more working memory than any machine has");
     }
   }
@@ -121,6 +122,7 @@ static int compare_spans(const void *left, const void *right) {
 static size_t tightest_gap(const placer *work, int block) {
   size_t count = 0;
   for (int link = work->first_rival[block]; link >= 0; link = work->rivals.items[link].next) {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): without rivals there are no links
     int other = work->rivals.items[link].block;
     if (work->offsets[other] != SIZE_MAX) {
       work->taken[count++] = (span){work->offsets[other], work->offsets[other] + work->blocks[other].bytes};

@@ -14,7 +14,7 @@ static void set_slot(const tv_frame *frame, int slot, bool open) {
     first += reach < 0 ? reach : 0;
     end += reach > 0 ? reach : 0;
   }
-  if (open) {
+  if (open) {  // NOLINT(bugprone-branch-clone): they are alike only without a sanitizer
     tv_unpoison(first, (size_t)(end - first));
   } else {
     tv_poison(first, (size_t)(end - first));

@@ -167,6 +167,7 @@ tv_status tv_program_foresee(tv_program *program, const tv_tensor *inputs, tv_te
     *output = slot->tensor;
     output->data = NULL;
     output->storage = NULL;
+    output->device = NULL;  // Results come back to the host.
     if (slot->home == TV_LATE || output->dtype == TV_STRING) {
       output->rank = TV_UNKNOWN_RANK;
     }

@@ -218,3 +218,12 @@ def test_a_mistake_in_a_users_kernel_is_explained(opencl, source, error, message
     tolva.opencl_kernel("AddCustom", source, entry="add")
     with pytest.raises(error, match=message):
         tolva.Model(graph, opencl)
+
+
+@pytest.mark.parametrize("condition", [False, True])
+def test_a_branch_on_the_device_hands_its_result_to_the_host(opencl, condition):
+    branches = (
+        "then_branch = a () => (float[] t) { t = Tanh(x) }, else_branch = b () => (float[] u) { u = Neg(x) }"
+    )
+    feed = {"x": random(5), "which": np.array(condition)}
+    build(f"c = If<{branches}>(which)  y = Mul(c, x)", opencl, feed, {})

@@ -7,7 +7,8 @@
 enum {
   STREAMED_ROWS = 3,    // with more, widening the weights once is cheaper than decoding them for each row
   MAX_WIDTH = 16,       // of any table's vectors
-  STRIPS_AT_ONCE = 16,  // are finished together
+  STRIPS_AT_ONCE = 64,  // are finished together
+  SHARED_STRIPS = 4,
 };
 
 int64_t tv_block_strip_bytes(const tv_block_layout *layout) {
@@ -85,17 +86,16 @@ static void stream_part(void *context, int64_t part, int worker) {
     job->micro->blocks->prepare(layout, gemm->a + row * gemm->a_rows.stride, prepared + row * row_floats);
   }
   const tv_span all = tv_span_part(gemm->columns, width, job->split.panel_parts, part);
-  const char *strip = job->matrix->strips + all.first / width * job->strip_bytes;
-  for (int64_t first = all.first; first < all.end; first += STRIPS_AT_ONCE * width) {
-    const tv_span columns = {first, tv_min(first + STRIPS_AT_ONCE * width, all.end)};
-    float sums[STREAMED_ROWS][STRIPS_AT_ONCE * MAX_WIDTH];
-    for (int64_t offset = 0; first + offset < columns.end; offset += width, strip += job->strip_bytes) {
-      for (int64_t row = 0; row < gemm->rows; row++) {
-        job->micro->blocks->multiply(layout, prepared + row * row_floats, strip, sums[row] + offset);
-      }
-    }
+  // Further rows find the strips in the cache, if those are few.
+  const int64_t step = (gemm->rows > 1 ? SHARED_STRIPS : STRIPS_AT_ONCE) * width;
+  for (int64_t first = all.first; first < all.end; first += step) {
+    const tv_span columns = {first, tv_min(first + step, all.end)};
     for (int64_t row = 0; row < gemm->rows; row++) {
-      finish_row(job, row, columns, sums[row]);
+      float sums[STRIPS_AT_ONCE * MAX_WIDTH];
+      job->micro->blocks->multiply(layout, prepared + row * row_floats,
+                                   job->matrix->strips + first / width * job->strip_bytes,
+                                   tv_divide_up(columns.end - first, width), sums);
+      finish_row(job, row, columns, sums);
     }
   }
 }

@@ -49,6 +49,22 @@ static const void *locate_column(const tv_micro *micro, const tv_gemm *gemm, int
   return locate_b(micro, gemm, tv_gemm_panel_around(micro, gemm->columns, column), column, step);
 }
 
+// From column `first` on, one call takes what is left of a panel, or for one row several whole ones.
+static inline int64_t end_of_call(const tv_micro *micro, const tv_gemm *gemm, tv_span rows, tv_span panel,
+                                  int64_t first, int64_t end) {
+  const int64_t width = tv_gemm_panel_width(micro);
+  if (rows.end - rows.first == 1 && first == panel.first && gemm->fold <= 1 && gemm->b_stride == 0) {
+    // The last panel may be of another width.
+    const tv_span last = tv_gemm_panel_around(micro, gemm->columns, gemm->columns - 1);
+    const int64_t whole =
+        (tv_min(end, last.end - last.first == width ? last.end : last.first) - first) / width;
+    if (whole > 1) {
+      return first + tv_min(whole, TV_GEMM_STREAMS) * width;
+    }
+  }
+  return tv_min(panel.end, end);
+}
+
 // Some columns of a block of rows. `c` and `residual` are at the first of those columns.
 typedef struct gemm_block {
   tv_span rows;
@@ -76,25 +92,31 @@ static void run_pass(const tv_micro *micro, const tv_gemm *gemm, const gemm_bloc
   call->finish = last ? block->finish : NULL;
   tv_span panel = tv_gemm_panel_around(micro, gemm->columns, columns.first);
   for (int64_t column = columns.first; column < columns.end; column += call->columns) {
-    call->columns = (int)(tv_min(panel.end, columns.end) - column);
+    const int64_t end = end_of_call(micro, gemm, block->rows, panel, column, columns.end);
+    const bool streams = end > panel.end;
+    call->columns = (int)(end - column);
     call->b = locate_b(micro, gemm, panel, column, step);
     call->b_stride = panel_stride(micro, gemm, panel);
     call->c = block->c + (column - columns.first);
     call->bias = gemm->bias != NULL ? gemm->bias + column : NULL;
     call->residual = last && block->residual != NULL ? block->residual + (column - columns.first) : NULL;
-    if (panel.end < columns.end) {
-      panel = tv_gemm_panel_around(micro, gemm->columns, panel.end);
+    if (end < columns.end) {
+      panel = tv_gemm_panel_around(micro, gemm->columns, end);
       call->next_b = locate_b(micro, gemm, panel, panel.first, step);
     } else {
       call->next_b = last ? block->next_b : locate_column(micro, gemm, columns.first, end_step);
     }
-    if (block->upcoming_rate > 0) {
+    if (block->upcoming != NULL) {
       const int64_t multiplies = (call->end_row - call->first_row) * call->columns * (end_step - step);
       call->next_b = (const void *)*block->upcoming;  // NOLINT(performance-no-int-to-ptr): only prefetched
       call->next_bytes = (int64_t)((double)multiplies * block->upcoming_rate);
       *block->upcoming += (uintptr_t)call->next_bytes;
     }
-    micro->gemm->multiply(call);
+    if (streams) {
+      micro->gemm->multiply_row(call, call->b_stride * gemm->depth * tv_gemm_element_bytes(gemm->format));
+    } else {
+      micro->gemm->multiply(call);
+    }
   }
 }
 
@@ -160,8 +182,8 @@ TV_NOINLINE void run_narrow_block(const tv_micro *micro, const tv_gemm *gemm, co
                       .upcoming_rate = whole->upcoming_rate};
   while (block.columns.end < whole->columns.end) {
     const int64_t first = block.columns.end;
-    block.columns =
-        (tv_span){first, tv_min(tv_gemm_panel_around(micro, gemm->columns, first).end, whole->columns.end)};
+    const tv_span panel = tv_gemm_panel_around(micro, gemm->columns, first);
+    block.columns = (tv_span){first, end_of_call(micro, gemm, rows, panel, first, whole->columns.end)};
     block.c_rows.stride = block.columns.end - first;
     block.next_b = block.columns.end < whole->columns.end ? locate_column(micro, gemm, block.columns.end, 0)
                                                           : whole->next_b;

@@ -43,7 +43,7 @@ int64_t tv_gemm_narrow_panel(const tv_micro *micro, tv_gemm_format format, const
   }
   for (int64_t row = 0; row < depth; row += 2) {
     uint16_t halves[2 * TV_GEMM_MAX_COLUMNS] = {0};
-    uint32_t pairs[TV_GEMM_MAX_COLUMNS];
+    uint32_t pairs[TV_GEMM_MAX_COLUMNS] = {0};
     micro->narrow->narrow(TV_BFLOAT16, panel + row * width, halves, tv_min(depth - row, 2) * width);
     for (int64_t i = 0; i < width; i++) {
       pairs[i] = halves[i] | (uint32_t)halves[width + i] << 16;

@@ -14,8 +14,9 @@ static void *part_of(const tv_cell_setting *setting, const void *row, int gate) 
 }
 
 // y = c + sign * a * b, over one gate. Without `b` the factor is 1, and without `c` the addend is 0.
-static void multiply_add(const tv_cell_setting *setting, void *y, const void *c, float sign, const void *a,
-                         const void *b) {
+__attribute__((nonnull(2, 5))) static void multiply_add(const tv_cell_setting *setting, void *y,
+                                                        const void *c, float sign, const void *a,
+                                                        const void *b) {
   typedef float four __attribute__((vector_size(16), aligned(4), may_alias));
   const tv_dtype dtype = setting->dtype;
   const int64_t fours = dtype == TV_FLOAT32 ? setting->hidden / 4 : 0;

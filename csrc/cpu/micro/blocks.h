@@ -45,8 +45,9 @@ typedef struct tv_micro_blocks {
   void (*widen)(const tv_block_layout *layout, const char *strip, float *target, int64_t stride);
   // Makes a row of A into the `block + 1` floats for each block that `multiply` reads.
   void (*prepare)(const tv_block_layout *layout, const float *row, float *prepared);
-  // Writes the row's products with a strip: one whole vector.
-  void (*multiply)(const tv_block_layout *layout, const float *prepared, const char *strip, float *y);
+  // Writes the row's products with `count` strips that follow each other: one whole vector for each.
+  void (*multiply)(const tv_block_layout *layout, const float *prepared, const char *strips, int64_t count,
+                   float *y);
   // y = sums + bias + residual, where the last two may be NULL.
   void (*deliver)(const float *sums, const float *bias, const float *residual, float *y, int64_t count);
 

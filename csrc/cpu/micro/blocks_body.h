@@ -18,6 +18,7 @@ enum {
   BLOCKS_HALF_BITS = 16,  // the upper half is shifted down, since the conversion is of signed integers
   BLOCKS_GROUP = 8,       // codes to a turn of the loops
   BLOCKS_SUMS = 4,
+  BLOCKS_TOGETHER = 2,        // strips: memory delivers two streams faster than one
   BLOCKS_AHEAD_BYTES = 4096,  // enough lines in flight to cover the latency of memory
   BLOCKS_NARROWINGS = 6,      // ranges that the quantiser tries for 4 bits, each a twentieth narrower
 };
@@ -45,6 +46,10 @@ TV_INLINE tv_vec blocks_load_zero(const tv_block_layout *layout, const char *blo
   return tv_vec_add(stored, tv_vec_broadcast((float)(1 << (bits - 1))));
 }
 
+TV_INLINE int64_t blocks_strip_bytes(const tv_block_layout *layout) {
+  return tv_block_count(layout) * tv_block_bytes(layout) * TV_VEC_WIDTH;
+}
+
 static void blocks_prepare(const tv_block_layout *layout, const float *row, float *prepared) {
   float factors[TV_VEC_WIDTH];
   for (int lane = 0; lane < TV_VEC_WIDTH; lane++) {
@@ -63,40 +68,75 @@ static void blocks_prepare(const tv_block_layout *layout, const float *row, floa
   }
 }
 
-TV_INLINE void blocks_multiply_as(const tv_block_layout *layout, const float *x, const char *strip, float *y,
-                                  int bits) {
+// The strips are `gap` bytes apart.
+TV_INLINE void blocks_multiply_together(const tv_block_layout *layout, const float *x, const char *strip,
+                                        int64_t gap, float *y, int strips, int bits) {
   const int64_t header = tv_block_header_bytes(layout) * TV_VEC_WIDTH;
   const int64_t group_bytes = (int64_t)bits * TV_VEC_WIDTH;
-  tv_vec total = tv_vec_zero();
+  const uintptr_t ahead = BLOCKS_AHEAD_BYTES / strips;
+  tv_vec totals[BLOCKS_TOGETHER] = {0};
   for (int64_t first = 0; first < layout->depth; first += layout->block) {
     const float *end = x + layout->block;
-    const tv_vec scale = tv_vec_load((const float *)strip);
-    tv_vec sums[BLOCKS_SUMS] = {tv_vec_mul(blocks_load_zero(layout, strip, bits), tv_vec_broadcast(*end))};
-    tv_prefetch((uintptr_t)strip + BLOCKS_AHEAD_BYTES);
-    tv_prefetch((uintptr_t)strip + BLOCKS_AHEAD_BYTES + TV_ALIGNMENT);
+    const char *block = strip;
+    tv_vec sums[BLOCKS_TOGETHER][BLOCKS_SUMS] = {0};
+    TV_UNROLL
+    for (int s = 0; s < strips; s++) {
+      sums[s][0] = tv_vec_mul(blocks_load_zero(layout, block + s * gap, bits), tv_vec_broadcast(*end));
+      tv_prefetch((uintptr_t)(block + s * gap) + ahead);
+      tv_prefetch((uintptr_t)(block + s * gap) + ahead + TV_ALIGNMENT);
+    }
     for (strip += header; x != end; x += BLOCKS_GROUP, strip += group_bytes) {
       TV_UNROLL
-      for (int64_t line = 0; line < group_bytes; line += TV_ALIGNMENT) {
-        tv_prefetch((uintptr_t)(strip + line) + BLOCKS_AHEAD_BYTES);
+      for (int s = 0; s < strips; s++) {
+        TV_UNROLL
+        for (int64_t line = 0; line < group_bytes; line += TV_ALIGNMENT) {
+          tv_prefetch((uintptr_t)(strip + s * gap + line) + ahead);
+        }
       }
       TV_UNROLL
       for (int i = 0; i < BLOCKS_GROUP; i++) {
-        sums[i % BLOCKS_SUMS] =
-            tv_vec_fma(blocks_load_code(strip, i, bits), tv_vec_broadcast(x[i]), sums[i % BLOCKS_SUMS]);
+        TV_UNROLL
+        for (int s = 0; s < strips; s++) {
+          tv_vec *sum = &sums[s][i % BLOCKS_SUMS];
+          *sum = tv_vec_fma(blocks_load_code(strip + s * gap, i, bits), tv_vec_broadcast(x[i]), *sum);
+        }
       }
     }
-    total = tv_vec_fma(scale, tv_vec_add(tv_vec_add(sums[0], sums[1]), tv_vec_add(sums[2], sums[3])), total);
+    TV_UNROLL
+    for (int s = 0; s < strips; s++) {
+      totals[s] = tv_vec_fma(
+          tv_vec_load((const float *)(block + s * gap)),
+          tv_vec_add(tv_vec_add(sums[s][0], sums[s][1]), tv_vec_add(sums[s][2], sums[s][3])), totals[s]);
+    }
     x++;
   }
-  tv_vec_store(y, total);
+  TV_UNROLL
+  for (int s = 0; s < strips; s++) {
+    tv_vec_store(y + s * (gap / blocks_strip_bytes(layout)) * TV_VEC_WIDTH, totals[s]);
+  }
 }
 
-static void blocks_multiply(const tv_block_layout *layout, const float *prepared, const char *strip,
-                            float *y) {
+// With 8 bits each half of the strips is one long stream. With 4 the time goes on decoding, whose masks leave
+// no registers for a second.
+TV_INLINE void blocks_multiply_as(const tv_block_layout *layout, const float *x, const char *strips,
+                                  int64_t count, float *y, int bits) {
+  const int64_t bytes = blocks_strip_bytes(layout);
+  const int64_t each = bits == 8 ? count / BLOCKS_TOGETHER : 0;
+  for (int64_t index = 0; index < each; index++) {
+    blocks_multiply_together(layout, x, strips + index * bytes, each * bytes, y + index * TV_VEC_WIDTH,
+                             BLOCKS_TOGETHER, bits);
+  }
+  for (int64_t index = each * BLOCKS_TOGETHER; index < count; index++) {
+    blocks_multiply_together(layout, x, strips + index * bytes, 0, y + index * TV_VEC_WIDTH, 1, bits);
+  }
+}
+
+static void blocks_multiply(const tv_block_layout *layout, const float *prepared, const char *strips,
+                            int64_t count, float *y) {
   if (layout->bits == 4) {
-    blocks_multiply_as(layout, prepared, strip, y, 4);
+    blocks_multiply_as(layout, prepared, strips, count, y, 4);
   } else {
-    blocks_multiply_as(layout, prepared, strip, y, 8);
+    blocks_multiply_as(layout, prepared, strips, count, y, 8);
   }
 }
 

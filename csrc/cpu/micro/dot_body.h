@@ -60,7 +60,7 @@ TV_INLINE void dot_tile(int rows, int vectors, const tv_dot_block *block, int64_
     }
   }
   const int8_t *b = block->b;
-  const uint8_t *large = block->large_steps;
+  int64_t step = 0;
   const int64_t b_stride = block->b_width * TV_DOT_STEP;
   uintptr_t ahead = *prefetch;
   int64_t segment = 0;
@@ -70,11 +70,12 @@ TV_INLINE void dot_tile(int rows, int vectors, const tv_dot_block *block, int64_
     do {
       tv_prefetch(ahead);
       ahead += DOT_LINE_BYTES;
-      if (DOT_MAY_SATURATE && *large++) {
+      if (DOT_MAY_SATURATE && block->large_steps[step]) {
         dot_step(rows, vectors, true, a, offset, b, sums);
       } else {
         dot_step(rows, vectors, false, a, offset, b, sums);
       }
+      step++;
       b += b_stride;
       offset += TV_DOT_STEP;
     } while (offset < end);

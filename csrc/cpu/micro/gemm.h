@@ -11,7 +11,10 @@
 #include "cpu/micro/activation.h"
 #include "cpu/micro/row_map.h"
 
-enum { TV_GEMM_MAX_COLUMNS = 80 };  // of a panel, on any table
+enum {
+  TV_GEMM_MAX_COLUMNS = 80,  // of a panel, on any table
+  TV_GEMM_STREAMS = 4,
+};
 
 // What the operands hold. Sums are float32 in every format.
 typedef enum tv_gemm_format {
@@ -74,6 +77,9 @@ typedef struct tv_micro_gemm {
   int panel_vectors;  // the panel's width at which the tile fills the registers
   bool has_pairs;     // whether TV_GEMM_BFLOAT16_PAIRS is compiled in
   void (*multiply)(const tv_gemm_panel *panel);
+  // One row times 2 to TV_GEMM_STREAMS panels of `panel_vectors`, which are not folded and lie `panel_bytes`
+  // apart. Memory delivers several streams faster than one.
+  void (*multiply_row)(const tv_gemm_panel *panels, int64_t panel_bytes);
   // Copies a strided matrix into dense rows `target_stride` floats apart, each padded with zeros to whole
   // vectors.
   void (*pack)(const float *source, int64_t row_stride, int64_t column_stride, int64_t rows, int64_t columns,

@@ -307,6 +307,60 @@ static void gemm_multiply(const tv_gemm_panel *panel) {
   }
 }
 
+TV_INLINE void gemm_stream_as(const tv_gemm_panel *panel, gemm_sums sums, int64_t panel_bytes, int streams,
+                              tv_gemm_format format) {
+  const float *a = panel->a + tv_row_map_at(panel->a_rows, panel->first_row);
+  const char *b = panel->b;
+  const int64_t b_step = panel->b_stride * tv_gemm_element_bytes(format);
+  for (int64_t segment = 0; segment < panel->segment_count; segment++) {
+    const int64_t end = panel->segments[segment] + panel->segment_length;
+    for (int64_t k = panel->segments[segment]; k != end; k++, b += b_step) {
+      TV_UNROLL
+      for (int stream = 0; stream < streams; stream++) {
+        tv_prefetch((uintptr_t)(b + stream * panel_bytes) + GEMM_STREAM_AHEAD_BYTES / 2);
+        gemm_step(sums + stream, &a, k, b + stream * panel_bytes, 1, GEMM_VECTORS, format);
+      }
+    }
+  }
+}
+
+// The row is started and stored as a tile that has a row for each panel.
+static void gemm_multiply_row(const tv_gemm_panel *panels, int64_t panel_bytes) {
+  const int width = GEMM_VECTORS * TV_VEC_WIDTH;
+  tv_gemm_panel tile = {.c = panels->c + tv_row_map_at(panels->c_rows, panels->first_row),
+                        .c_rows = {width, NULL},
+                        .residual_rows = {width, NULL}};
+  if (panels->residual != NULL) {
+    tile.residual = panels->residual + tv_row_map_at(panels->residual_rows, panels->first_row);
+  }
+  const tv_gemm_panel start = {.c = panels->accumulate ? tile.c : (float *)panels->bias,
+                               .c_rows = {width, NULL},
+                               .accumulate = panels->accumulate || panels->bias != NULL};
+  gemm_state state = {.panel = &tile};
+  state.clamps = panels->finish != NULL && tv_finish_as_clamp(panels->finish, &state.low, &state.high);
+  TV_UNROLL
+  for (int streams = 2; streams <= TV_GEMM_STREAMS; streams++) {
+    if (streams * width != panels->columns) {
+      continue;
+    }
+    gemm_sums sums;
+    gemm_start(&start, sums, 0, streams, GEMM_VECTORS, TV_VEC_WIDTH);
+    if (panels->format == TV_GEMM_FLOAT32) {
+      gemm_stream_as(panels, sums, panel_bytes, streams, TV_GEMM_FLOAT32);
+    } else if (TV_VEC_BFLOAT16_PAIRS && panels->format == TV_GEMM_BFLOAT16_PAIRS) {
+      gemm_stream_as(panels, sums, panel_bytes, streams, TV_GEMM_BFLOAT16_PAIRS);
+    } else if (panels->format == TV_GEMM_FLOAT16) {
+      gemm_stream_as(panels, sums, panel_bytes, streams, TV_GEMM_FLOAT16);
+    } else {
+      gemm_stream_as(panels, sums, panel_bytes, streams, TV_GEMM_BFLOAT16);
+    }
+    gemm_store(&state, sums, 0, streams, GEMM_VECTORS, TV_VEC_WIDTH);
+  }
+  if (panels->finish != NULL && !state.clamps) {
+    activation_finish(panels->finish, tile.c, 1, panels->columns, 0);
+  }
+}
+
 // For a source whose columns are dense: up to a square of it, through the registers.
 static void gemm_pack_square(const float *source, int64_t column_stride, int64_t rows, int64_t columns,
                              float *target, int64_t target_stride) {
@@ -355,5 +409,6 @@ static const tv_micro_gemm gemm_table = {
     .panel_vectors = GEMM_VECTORS,
     .has_pairs = TV_VEC_BFLOAT16_PAIRS,
     .multiply = gemm_multiply,
+    .multiply_row = gemm_multiply_row,
     .pack = gemm_pack,
 };

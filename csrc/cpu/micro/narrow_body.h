@@ -35,10 +35,10 @@ static bool narrow_is_native(tv_dtype dtype) {
 TV_INLINE void narrow_store(tv_dtype dtype, bool native, uint16_t *target, tv_vec x, int64_t count) {
   uint16_t rest[TV_VEC_WIDTH];
   uint16_t *place = TV_LIKELY(count >= TV_VEC_WIDTH) ? target : rest;
-  if (TV_VEC_BFLOAT16_PAIRS && native) {
-    tv_vec_store_bfloat16_natively(place, x);
-  } else if (dtype == TV_FLOAT16) {
+  if (dtype == TV_FLOAT16) {
     tv_vec_store_float16(place, x);
+  } else if (TV_VEC_BFLOAT16_PAIRS && native) {
+    tv_vec_store_bfloat16_natively(place, x);
   } else {
     tv_vec_store_bfloat16(place, x);
   }

@@ -47,7 +47,7 @@
 #define TV_VEC_BFLOAT16_PAIRS 0
 #define tv_vec_fma_bfloat16_pairs(a, b, c) (c)
 #define tv_vec_make_bfloat16_pairs(a, b) ((void)(b), (a))
-#define tv_vec_store_bfloat16_natively tv_vec_store_bfloat16
+#define tv_vec_store_bfloat16_natively(target, x) ((void)(target), (void)(x))
 #endif
 
 static inline tv_mask tv_vec_is_number(tv_vec x) {

@@ -24,14 +24,18 @@ static tv_status prepare_lstm(tv_prepare *prepare) {
   return tv_cl_prepare(prepare, tv_cl_lstm_source, tv_phrase_format("#define HIDDEN %d\n", MAX_HIDDEN).text);
 }
 
-static tv_status resize_lstm(tv_resize *resize) {
-  const int64_t *x = resize->inputs[X]->dims;
-  const int64_t *r = resize->inputs[R]->dims;
+static void order_operands(tv_resize *resize) {
   for (int input = 0; input < resize->input_count; input++) {
-    if (resize->inputs[input] != NULL) {
+    if (tv_node_input(resize->node, input) != NULL) {
       tv_tensor_set_order(resize->inputs[input], weight_order(resize->node, input));
     }
   }
+}
+
+static tv_status resize_lstm(tv_resize *resize) {
+  order_operands(resize);
+  const int64_t *x = resize->inputs[X]->dims;
+  const int64_t *r = resize->inputs[R]->dims;
   *(tv_cl_lstm_arguments *)resize->plan =
       (tv_cl_lstm_arguments){.steps = (int)x[0],
                              .batch = (int)x[1],

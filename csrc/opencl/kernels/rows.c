@@ -27,7 +27,7 @@ static tv_cl_space space_along(const tv_tensor *const *operands, uint32_t mask) 
   const tv_tensor *present[OPERAND_COUNT] = {0};
   const tv_tensor *x = operands[X];
   for (int operand = 0; operand < OPERAND_COUNT; operand++) {
-    if (operands[operand] == NULL) {
+    if (operand != X && operands[operand] == NULL) {
       continue;
     }
     tv_tensor *view = &views[operand];

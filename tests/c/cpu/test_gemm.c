@@ -108,6 +108,20 @@ static void test_every_tile_size(void) {
   }
 }
 
+static void test_one_row_across_several_panels(void) {
+  const int panel = micro->gemm->panel_vectors * micro->width;
+  const tv_finish finishes[] = {{{TV_ACTIVATION_RELU, 0, 0}, 1, 0}, {{TV_ACTIVATION_TANH, 0, 0}, 2, 1}};
+  for (int columns = 2 * panel; columns <= 2 * TV_GEMM_STREAMS * panel; columns++) {
+    check_product((product){.rows = 1,
+                            .columns = columns,
+                            .depth = 6,
+                            .segments = columns % 4,
+                            .extras = columns % 3 != 0,
+                            .accumulate = columns % 5 == 0,
+                            .finish = &finishes[columns % 2]});
+  }
+}
+
 static void test_every_layout_of_b(void) {
   for (int depth = 0; depth <= 2 * micro->width + 1; depth++) {
     for (b_form form = B_ROWS; form <= B_IN_PLACE; form++) {
@@ -206,6 +220,7 @@ static void test_every_format_of_sixteen_bits(void) {
                              vectors * micro->width - rows % 3, 6);
       }
     }
+    check_narrow_product(format, TV_FLOAT16, 1, 471, 6);
     check_narrow_product(format, TV_BFLOAT16, 143, 90, 2);
     check_narrow_product(format, TV_FLOAT16, 8, 21, 9000);
   }
@@ -215,6 +230,7 @@ static void run_tests(void) {
   RUN(test_shares_cover_each_result_once);
   RUN(test_every_format_of_sixteen_bits);
   RUN(test_every_tile_size);
+  RUN(test_one_row_across_several_panels);
   RUN(test_every_layout_of_b);
   RUN(test_every_finish);
   RUN(test_products_larger_than_a_block);
