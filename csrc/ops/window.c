@@ -147,7 +147,8 @@ static tv_dim transposed_size(tv_dims *dims, const window_spec *spec, int axis, 
 
 static tv_status output_size(tv_dims *dims, const window_spec *spec, int axis, tv_dim input,
                              tv_dim *out_size) {
-  if (spec->transposed && tv_dim_is_known(input) && input.value > TV_MAX_ELEMENTS / spec->strides[axis]) {
+  if (tv_dim_is_known(input) &&
+      input.value > TV_MAX_ELEMENTS / (spec->transposed ? spec->strides[axis] : 1)) {
     return tv_fail(TV_LIMIT_ERROR, "%" PRId64 " inputs at a stride of %" PRId64 " make too large an output",
                    input.value, spec->strides[axis]);
   }

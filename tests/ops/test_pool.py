@@ -3,7 +3,7 @@ import pytest
 
 import tolva
 from tests.ops.layouts import check_layouts
-from tests.support import check_node, random, run_node
+from tests.support import check_node, parse_model, random, run_node
 
 WINDOWS = [
     ((2, 70, 19, 41), {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1]}),
@@ -70,6 +70,12 @@ def test_max_pool_keeps_a_nan(dtype):
 
 def test_an_empty_batch_stays_empty():
     assert run_node("MaxPool", [random(0, 3, 8, 8)], kernel_shape=[2, 2])[0].shape == (0, 3, 7, 7)
+
+
+def test_a_declared_size_that_no_tensor_can_have_is_refused():
+    text = 'y = MaxPool<auto_pad="SAME_UPPER", kernel_shape=[33], strides=[2]>(x)'
+    with pytest.raises(tolva.LimitError, match="too large"):
+        tolva.Model(parse_model(text, {"x": random(1, 1, 2)}, shapes={"x": ["n", 1, 2**63 - 1]}))
 
 
 def test_a_window_larger_than_the_input_is_refused():

@@ -44,6 +44,14 @@ def opinions(node, feed, actual, opset):
     """Who says what the results are, and in which precision at best."""
     model = alone(node, feed, actual, opset)
     yield "onnxruntime", ask("onnxruntime", model, feed), "float64"
+    if node.op_type in ("QLinearConv", "QLinearMatMul") and feed[node.input[3]].dtype == np.int8:
+        # With signed weights its sums saturate on AVX2.
+        unsigned = feed | {name: feed[name].view(np.uint8) ^ 128 for name in (node.input[3], node.input[5])}
+        yield (
+            "onnxruntime, unsigned",
+            ask("onnxruntime", alone(node, unsigned, actual, opset), unsigned),
+            "float64",
+        )
     if any(array.dtype in (np.float16, np.float64) for array in actual):  # It has few kernels for those.
         narrow = {name: single(array) for name, array in feed.items()}
         expected = ask("onnxruntime", alone(node, narrow, map(single, actual), opset), narrow)

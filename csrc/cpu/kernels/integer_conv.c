@@ -143,6 +143,8 @@ typedef struct band {
   int64_t pixels;
   int32_t *row_sums;
   int64_t summed_group;  // Whose sums those are.
+  int16_t *wide;         // Room for `x` in 16 bits.
+  bool widened;
 } band;
 
 // They are small, but have long left the cache.
@@ -184,6 +186,11 @@ static void run_panel(const conv_job *job, band *part, int64_t index, bool more_
     job->dot->sum_rows(&block, part->row_sums);
     part->summed_group = group;
   }
+  const bool wide = block.large_steps[filter->steps];
+  if (wide && !part->widened) {
+    job->dot->wide->widen(part->x, tv_integer_conv_reach(conv, part->pixels), part->wide);
+    part->widened = true;
+  }
   for (int64_t first = 0; first < part->pixels; first += TV_DOT_ROWS) {
     block.rows = conv->pixels + first;
     block.row_count = tv_min(TV_DOT_ROWS, part->pixels - first);
@@ -194,6 +201,8 @@ static void run_panel(const conv_job *job, band *part, int64_t index, bool more_
       }
     } else if (filter->depthwise) {
       job->dot->depthwise(&block, terms->zero_points);
+    } else if (wide) {
+      job->dot->wide->multiply(&block, part->wide + (block.a - part->x));
     } else {
       job->dot->multiply(&block);
     }
@@ -222,7 +231,8 @@ static void run_task(void *context, int64_t task, int worker) {
                .first_pixel = (sample * axis->output + rows.first) * conv->row_pixels,
                .pixels = (rows.end - rows.first) * conv->row_pixels,
                .row_sums = (int32_t *)scratch,
-               .summed_group = -1};
+               .summed_group = -1,
+               .wide = (int16_t *)(scratch + conv->wide_offset)};
   if (conv->staged) {
     uint8_t *staged = (uint8_t *)scratch + tv_round_up(part.pixels * (int64_t)sizeof(int32_t), TV_ALIGNMENT);
     const int64_t width = conv->filter.width;

@@ -30,11 +30,16 @@ typedef struct tv_integer_conv {
   int64_t band_rows;                     // At most.
   int64_t *pixels;                       // Where each output of a band starts to read.
   int64_t *segments;
+  size_t wide_offset;    // In the scratch, of the band in 16 bits, where some panel may need that.
   size_t scratch_bytes;  // For each worker.
 } tv_integer_conv;
 
 // The output must not be empty.
 TV_MUST_USE tv_status tv_integer_conv_settle(tv_integer_conv *conv, tv_region *region);
+
+// The bytes from where the first of so many pixels starts to read to where the last ends, if no stride is
+// negative.
+int64_t tv_integer_conv_reach(const tv_integer_conv *conv, int64_t pixels);
 
 // See ops/quantized_product.h. A pointer is NULL where its input is absent; without scales, `y` takes the
 // sums.

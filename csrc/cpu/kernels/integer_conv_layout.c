@@ -57,9 +57,13 @@ static bool needs_staging(const tv_integer_conv *conv) {
                                            : filter->segment_taps * filter->inputs % TV_DOT_STEP != 0;
   bool staged = overreads || conv->x_is_signed || conv->channel_stride != 1 ||
                 (filter->segment_taps > 1 && conv->x_strides[conv->window.rank - 1] != conv->channels);
-  for (int index = 0; index < conv->window.rank; index++) {
+  int64_t dense = conv->channels;
+  for (int index = conv->window.rank - 1; index >= 0; index--) {
     const tv_window_axis *axis = &conv->window.axes[index];
     staged |= axis->pad_begin > 0 || span_of(axis, axis->output) > axis->input;
+    // A band is widened as one run.
+    staged |= filter->may_be_wide && axis->input > 1 && conv->x_strides[index] != dense;
+    dense *= axis->input;
   }
   return staged;
 }
@@ -125,7 +129,20 @@ tv_status tv_integer_conv_settle(tv_integer_conv *conv, tv_region *region) {
   }
   fill_offsets(rank, sizes[0], steps[0], conv->pixels);
   fill_offsets(rank, sizes[1], steps[1], conv->segments);
+  if (conv->filter.may_be_wide) {
+    conv->wide_offset = (size_t)tv_round_up((int64_t)conv->scratch_bytes, TV_ALIGNMENT);
+    conv->scratch_bytes =
+        conv->wide_offset +
+        (size_t)tv_integer_conv_reach(conv, conv->band_rows * conv->row_pixels) * sizeof(int16_t);
+  }
   return TV_OK;
+}
+
+int64_t tv_integer_conv_reach(const tv_integer_conv *conv, int64_t pixels) {
+  const tv_integer_filter *filter = &conv->filter;
+  return conv->pixels[pixels - 1] + conv->segments[filter->taps / filter->segment_taps - 1] +
+         (filter->groups - 1) * filter->inputs +
+         tv_round_up(filter->segment_taps * filter->inputs, TV_DOT_STEP);
 }
 
 static void copy_flipped(uint8_t *restrict target, const uint8_t *restrict source, int64_t count) {

@@ -7,6 +7,10 @@
 // 255 times a larger sum of two weights does not fit 16 bits.
 enum { LARGEST_SAFE_PAIR = 128 };
 enum { COLUMN_CHUNK = 16 };
+// Widened pixels of a multiple of this many channels contend for the first-level cache's banks.
+enum { CONTENDING_CHANNELS = 512 };
+// A large step takes nearly twice as long as a small one, and a wide step a third longer.
+static const double MOST_LARGE_STEPS = 0.4;
 
 static int64_t segment_bytes(const tv_integer_filter *filter) {
   return tv_round_up(filter->segment_taps * filter->inputs, TV_DOT_STEP);
@@ -14,14 +18,15 @@ static int64_t segment_bytes(const tv_integer_filter *filter) {
 
 void tv_integer_filter_settle(tv_integer_filter *filter) {
   const tv_dot *dot = tv_dot_get();
-  filter->has_marks = dot->may_saturate && !filter->depthwise;
+  filter->has_marks = dot->wide != NULL && !filter->depthwise;
+  filter->may_be_wide = filter->has_marks && filter->groups * filter->inputs % CONTENDING_CHANNELS != 0;
   filter->steps = filter->taps / filter->segment_taps * segment_bytes(filter) / TV_DOT_STEP;
   filter->width =
       tv_min(filter->depthwise ? TV_DOT_COLUMNS : dot->panel_width, tv_round_up(filter->outputs, dot->lanes));
   filter->panels = tv_divide_up(filter->outputs, filter->width);
   filter->weights_offset = tv_round_up(filter->width * (int64_t)sizeof(int32_t), TV_ALIGNMENT);
   filter->marks_offset = filter->weights_offset + filter->steps * filter->width * TV_DOT_STEP;
-  filter->panel_bytes = tv_round_up(filter->marks_offset + filter->steps, TV_ALIGNMENT);
+  filter->panel_bytes = tv_round_up(filter->marks_offset + filter->steps + 1, TV_ALIGNMENT);
 }
 
 static void pack_column(const tv_integer_filter *filter, const uint8_t *source, int64_t column,
@@ -79,8 +84,10 @@ static int64_t pack_rows(const tv_integer_filter *filter, const uint8_t *source,
   return columns;
 }
 
-// Two weights of opposite signs are always safe, and their sum is too small to be marked.
-static void mark_large_steps(const tv_integer_filter *filter, uint8_t *panel) {
+// Two weights of opposite signs are always safe, and their sum is too small to be marked. Returns the number
+// of marks.
+static int64_t mark_large_steps(const tv_integer_filter *filter, uint8_t *panel) {
+  int64_t count = 0;
   const int64_t step_bytes = filter->width * TV_DOT_STEP;
   for (int64_t step = 0; step < filter->steps; step++) {
     const int8_t *weights = (const int8_t *)panel + filter->weights_offset + step * step_bytes;
@@ -89,7 +96,19 @@ static void mark_large_steps(const tv_integer_filter *filter, uint8_t *panel) {
       large |= (unsigned)(weights[i] + weights[i + 1] + LARGEST_SAFE_PAIR) > 2 * LARGEST_SAFE_PAIR;
     }
     panel[filter->marks_offset + step] = large;
+    count += large;
   }
+  return count;
+}
+
+static void make_wide(const tv_integer_filter *filter, uint8_t *panel) {
+  for (uint8_t *four = panel + filter->weights_offset; four < panel + filter->marks_offset;
+       four += TV_DOT_STEP) {
+    const uint8_t second = four[1];
+    four[1] = four[2];
+    four[2] = second;
+  }
+  panel[filter->marks_offset + filter->steps] = true;
 }
 
 void tv_integer_filter_pack(const tv_integer_filter *filter, const uint8_t *source, int64_t first,
@@ -103,8 +122,9 @@ void tv_integer_filter_pack(const tv_integer_filter *filter, const uint8_t *sour
     for (int64_t column = pack_rows(filter, source + output, columns, panel); column < columns; column++) {
       pack_column(filter, source + (output + column) * filter->output_stride, column, panel);
     }
-    if (filter->has_marks) {
-      mark_large_steps(filter, panel);
+    const int64_t large = filter->has_marks ? mark_large_steps(filter, panel) : 0;
+    if (filter->may_be_wide && (double)large > MOST_LARGE_STEPS * (double)filter->steps) {
+      make_wide(filter, panel);
     }
   }
 }

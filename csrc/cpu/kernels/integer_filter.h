@@ -1,7 +1,8 @@
 // Quantised weights, packed for cpu/micro/dot.h: group after group, and in each, panel after panel.
 //
-// A panel holds each column's sum, then its weights, then the marks of its large steps. Unsigned weights are
-// stored 128 lower, and so must their zero points be.
+// A panel holds each column's sum, then its weights, then the marks of its large steps, and one more that
+// says whether it is packed for `dot->wide`. Unsigned weights are stored 128 lower, and so must their zero
+// points be.
 #pragma once
 
 #include "base/checked.h"
@@ -21,6 +22,7 @@ typedef struct tv_integer_filter {
 
   // Set by tv_integer_filter_settle.
   int64_t has_marks;
+  int64_t may_be_wide;
   int64_t steps;
   int64_t width;
   int64_t panels;  // Of one group.

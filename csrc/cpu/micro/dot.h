@@ -6,7 +6,6 @@
 // The depth goes in steps of four bytes. A panel of B holds, for each step, four bytes of each column.
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 enum {
@@ -36,12 +35,20 @@ typedef struct tv_dot_block {
   int32_t *sums;          // TV_DOT_ROWS by TV_DOT_COLUMNS.
 } tv_dot_block;
 
+// Multiplies in 16-bit lanes, which is faster for a panel that has many large steps. Such a panel has the
+// middle two bytes of each column's step swapped, and the byte before it must be readable.
+typedef struct tv_dot_wide {
+  void (*widen)(const uint8_t *a, int64_t count, int16_t *wide);
+  // Reads `wide` in place of the block's A, at the same offsets.
+  void (*multiply)(const tv_dot_block *block, const int16_t *wide);
+} tv_dot_wide;
+
 typedef struct tv_dot {
   const char *name;
   int lanes;
   int panel_width;
-  int a_offset;       // What `multiply` subtracts from each byte of A.
-  bool may_saturate;  // Whether `multiply` reads `large_steps`.
+  int a_offset;             // What `multiply` subtracts from each byte of A.
+  const tv_dot_wide *wide;  // NULL unless `multiply` reads `large_steps`.
   void (*multiply)(const tv_dot_block *block);
   // Column c reads byte c of each segment. B has a row of int32 for each segment, from which the columns'
   // zero points are subtracted.

@@ -1,13 +1,17 @@
 // Byte products with AVX2.
 //
-// Its multiply adds two neighbouring products in 16 bits, and saturates. Few pairs of weights are large
-// enough for that, and packing marks their steps. There the even and the odd bytes are multiplied apart.
+// Its multiply adds two neighbouring products in 16 bits, and saturates. Packing marks the steps whose
+// weights are large enough for that, and there the even and the odd bytes are multiplied apart.
 #include <immintrin.h>
 #include <stdbool.h>
 
+#include "cpu/micro/dot.h"
 #include "cpu/simd/compiler.h"
 
+extern const tv_dot_wide tv_dot_wide_avx2;
+
 #define DOT_TABLE tv_dot_avx2
+#define DOT_WIDE (&tv_dot_wide_avx2)
 #define DOT_NAME "int8 avx2"
 enum { DOT_LANES = 8, DOT_TILE_ROWS = 4, DOT_TILE_VECTORS = 2, DOT_A_OFFSET = 0, DOT_MAY_SATURATE = 1 };
 

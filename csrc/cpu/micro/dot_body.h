@@ -3,9 +3,8 @@
 //   dot_vec                            DOT_LANES lanes of uint32_t, as a vector type of the compiler's
 //   DOT_TILE_ROWS, DOT_TILE_VECTORS    the tile whose sums fill the registers
 //   dot_spread(four)                   four bytes of A in every lane
-//   dot_add(sums, a, b, large)         adds the four products in each lane; `large` is a constant, and
-//   matters
-//                                      only if DOT_MAY_SATURATE
+//   dot_add(sums, a, b, large)         adds the four products in each lane; `large` is a constant
+//   DOT_MAY_SATURATE                   whether `large` matters, and DOT_WIDE is then the table's `wide`
 //   dot_widen(bytes)                   one byte in each lane
 //   dot_add_wide(sums, x, w)           adds x * w, for a widened byte and a weight that fits 16 bits
 //   dot_look_up_vectors(...)           does as much of `look_up` as it can do fast, and returns that count
@@ -15,6 +14,10 @@
 
 #include "cpu/micro/dot.h"
 #include "cpu/simd/compiler.h"
+
+#ifndef DOT_WIDE
+#define DOT_WIDE NULL
+#endif
 
 enum { DOT_VECTOR_BYTES = sizeof(dot_vec), DOT_LINE_BYTES = 64, DOT_DEPTHWISE_ROWS = 4 };
 
@@ -212,7 +215,7 @@ const tv_dot DOT_TABLE = {.name = DOT_NAME,
                           .lanes = DOT_LANES,
                           .panel_width = DOT_TILE_VECTORS * DOT_LANES,
                           .a_offset = DOT_A_OFFSET,
-                          .may_saturate = DOT_MAY_SATURATE,
+                          .wide = DOT_WIDE,
                           .multiply = dot_multiply,
                           .depthwise = dot_depthwise,
                           .look_up = dot_look_up,

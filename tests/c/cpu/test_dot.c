@@ -39,20 +39,28 @@ static tv_dot_block random_block(const void *b, int64_t width) {
                         .sums = sums};
 }
 
-static void test_products_are_exact_in_every_tile(void) {
+static void check_every_tile(bool wide) {
   static int8_t b[STEPS * TV_DOT_COLUMNS * TV_DOT_STEP];
   uint8_t large[STEPS];
+  static int8_t swapped[1 + sizeof b];
+  static int16_t widened[sizeof a];
   const int width = dot->panel_width;
   for (int i = 0; i < STEPS * width * TV_DOT_STEP; i++) {
     const int step = i / width / TV_DOT_STEP;
     large[step] = step % 2 == 1;
     b[i] = (int8_t)(large[step] ? random_byte() : random_byte() / 2);
+    swapped[1 + (i % 4 == 1 || i % 4 == 2 ? i ^ 3 : i)] = b[i];
   }
-  tv_dot_block block = random_block(b, width);
+  tv_dot_block block = random_block(wide ? swapped + 1 : b, width);
   block.large_steps = large;
   for (block.row_count = 1; block.row_count <= TV_DOT_ROWS; block.row_count++) {
     for (block.columns = dot->lanes - 1; block.columns <= width; block.columns += dot->lanes) {
-      dot->multiply(&block);
+      if (wide) {
+        dot->wide->widen(a, sizeof a - 1, widened);
+        dot->wide->multiply(&block, widened);
+      } else {
+        dot->multiply(&block);
+      }
       for (int64_t i = 0; i < block.row_count * block.columns; i++) {
         const int64_t row = i / block.columns;
         const int64_t column = i % block.columns;
@@ -64,6 +72,13 @@ static void test_products_are_exact_in_every_tile(void) {
         CHECK_EQUAL(sums[row * TV_DOT_COLUMNS + column], expected);
       }
     }
+  }
+}
+
+static void test_products_are_exact_in_every_tile(void) {
+  check_every_tile(false);
+  if (dot->wide != NULL) {
+    check_every_tile(true);
   }
 }
 
