@@ -289,3 +289,15 @@ def test_an_expanded_nodes_name_covers_its_parts():
     assert narrowed(tolva.Model(source, precision={"fc": "float16"})) == both
     assert narrowed(tolva.Model(source, precision={"*": "float16", "fc": "float32"})) == set()
     assert narrowed(tolva.Model(source, precision={"fc/MatMul_0": "float32", "fc": "float16"})) == {"fc"}
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("rows", [1, 40, 1500])
+def test_a_residual_stream_in_float32_has_all_its_rows(dtype, rows):
+    feed = {"x": random(rows, 48)}
+    constants = {"w": random(48, 48) / 7, "b": random(48), "gain": random(48, seed=1)}
+    text = "p = MatMul(x, w)  q = Add(p, b)  r = Add(q, x)  y = LayerNormalization(r, gain)"
+    source = parse_model(text, feed, ["y"], constants)
+    model = tolva.Model(source, precision=dtype)
+    assert "WideningMatMul" in [step.type for step in model.plan]
+    assert distance(model(**feed), run_oracle(source, feed)[0]) < (2e-3 if dtype == "float16" else 2e-2)

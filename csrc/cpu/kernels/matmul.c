@@ -168,9 +168,9 @@ static void run_slab(const matmul_job *job, tv_gemm gemm, int64_t task, float *w
   gemm.rows = rows.end - rows.first;
   gemm.a = widened;
   gemm.a_rows.stride = gemm.depth;
-  gemm.c = (float *)((uint16_t *)gemm.c + rows.first * gemm.columns);
-  gemm.residual =
-      gemm.residual ? (const float *)((const uint16_t *)gemm.residual + rows.first * gemm.columns) : NULL;
+  const int64_t skipped = rows.first * gemm.columns * (int64_t)tv_dtype_size(gemm.c_dtype);
+  gemm.c = (float *)((char *)gemm.c + skipped);
+  gemm.residual = gemm.residual ? (const float *)((const char *)gemm.residual + skipped) : NULL;
   tv_gemm_run(job->micro, &gemm);
 }
 
