@@ -16,6 +16,7 @@ from onnx import defs, helper, numpy_helper, shape_inference
 MAX_ELEMENTS = 120_000
 # A few graphs are this many times larger, to pass the kernels' block sizes and the threads' thresholds.
 LARGE = 5
+FIRST_LARGE_SEED = 1_000_000  # From here on, all are.
 IR_VERSION = 10
 SIBLINGS = [
     ("Add", "Sub", "Mul"),
@@ -66,7 +67,7 @@ class Builder(random.Random):
         self.opset = self.choice([11, 13, 13, 14, 17, 17, 18, 20, 21, 23, 24])
         self.float = np.dtype(self.choices(["float32", "float16", "float64"], [88, 7, 5])[0])
         self.empties = self.chance(0.06)
-        self.growth = LARGE if self.chance(0.04) else 1
+        self.growth = LARGE if self.chance(0.04) or seed >= FIRST_LARGE_SEED else 1
         self.slip = 0.0
         self.nodes = []
         self.inputs = []

@@ -10,6 +10,7 @@ import numpy as np
 from onnx import TensorProto
 
 import tolva
+from tests.random_graphs.builder import FIRST_LARGE_SEED
 from tests.random_graphs.closeness import differences, unexplained
 from tests.random_graphs.oracles import check_against_oracles
 
@@ -118,7 +119,8 @@ def check(case, counts, opencl=False):
     trial.other_sizes()
     trial.threads()
     ways = ["inner_outputs", "hooked", "into_arrays", "pinned", "saved", "pickled", "converted", "narrowed"]
-    for way in trial.random.sample(ways, 2) + ["on_opencl"] * opencl:
+    ways = trial.random.sample(ways, 2) if case.seed < FIRST_LARGE_SEED else ways
+    for way in ways + ["on_opencl"] * opencl:
         getattr(trial, way)()
     written = {node.op_type for node in case.model.graph.node}
     steps = trial.optimized.plan.steps
