@@ -76,7 +76,7 @@ def version(engine: str) -> str:
     try:
         return importlib.metadata.version(ENGINES[engine].package)
     except importlib.metadata.PackageNotFoundError:
-        return "(source tree)"
+        return importlib.import_module(ENGINES[engine].package).__version__
 
 
 def measure_case(case: Case, settings: Settings) -> dict:

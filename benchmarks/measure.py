@@ -1,13 +1,14 @@
-"""Times engines on a case: in rounds, taking turns, so that a slow spell of the machine hits them all."""
+"""Times engines on a case: in many short turns, so that a slow spell of the machine hits them all."""
 
+import contextlib
 import dataclasses
 import json
 import os
-import statistics
+import select
+import signal
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 from benchmarks import cache, convert
 from benchmarks.cases import Case
@@ -26,8 +27,8 @@ class EngineError(Exception):
 class Settings:
     engines: tuple[str, ...]
     threads: int = 2
-    rounds: int = 3
-    seconds: float = 0.5  # Of timed runs in each round.
+    rounds: int = 8
+    seconds: float = 0.15  # Of timed runs in each round.
     isa: str | None = None
 
     def environment(self) -> dict:
@@ -39,37 +40,40 @@ class Settings:
         return environment
 
 
-def run_round(job: dict, settings: Settings) -> dict:
-    with tempfile.TemporaryDirectory() as scratch:
-        file = Path(scratch) / "result.json"
-        done = subprocess.run(
-            [sys.executable, "-m", "benchmarks.worker", json.dumps(job | {"result": file}, default=str)],
+class Worker(contextlib.AbstractContextManager):
+    """An engine's process. It is stopped between its turns, so that its threads cannot spin."""
+
+    def __init__(self, job: dict, settings: Settings):
+        self.log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", "benchmarks.worker", json.dumps(job, default=str)],
             cwd=cache.REPOSITORY,
             env=settings.environment(),
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=WORKER_SECONDS,
-            check=False,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self.log,
+            bufsize=0,
         )
-        if not file.exists():
-            last_line = done.stderr.strip().rpartition("\n")[2]
-            raise EngineError(f"ended by signal {-done.returncode}" if done.returncode < 0 else last_line)
-        result = json.loads(file.read_text())
-    if result["error"] > job["tolerance"]:
-        raise EngineError(f"wrong: relative error {result['error']:.1e}, above {job['tolerance']:.1e}")
-    return result
 
+    def __exit__(self, *_):
+        with self.log, self.process:
+            self.process.kill()
 
-def summarise(rounds: list[dict]) -> dict:
-    """Noise only ever adds time, so the best of the rounds' medians is the steadiest figure."""
-    return {
-        "seconds": min(result["seconds"] for result in rounds),
-        "round_seconds": [result["seconds"] for result in rounds],
-        "first_seconds": statistics.median(result["first_seconds"] for result in rounds),
-        "peak_bytes": max(result["peak_bytes"] for result in rounds),
-        "error": max(result["error"] for result in rounds),
-    }
+    def take_turn(self) -> dict:
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.write(b"\n")
+        self.process.send_signal(signal.SIGCONT)
+        if not select.select([self.process.stdout], [], [], WORKER_SECONDS)[0]:
+            self.process.kill()
+            raise EngineError(f"no result in {WORKER_SECONDS} s")
+        if answer := self.process.stdout.readline():
+            self.process.send_signal(signal.SIGSTOP)
+            return json.loads(answer)
+        status = self.process.wait()
+        self.log.seek(0)
+        raise EngineError(
+            f"ended by signal {-status}" if status < 0 else self.log.read().strip().rpartition("\n")[2]
+        )
 
 
 def measure(case: Case, reference: Reference, settings: Settings) -> dict[str, dict]:
@@ -81,20 +85,24 @@ def measure(case: Case, reference: Reference, settings: Settings) -> dict[str, d
         "threads": settings.threads,
         "seconds": settings.seconds,
     }
-    rounds = {engine: [] for engine in settings.engines}
-    failures = {}
-    for engine in settings.engines * settings.rounds:
-        if engine in failures:
-            continue
-        try:
-            job = common | {
-                "engine": engine,
-                "model": convert.model_for(engine, case),
-                "tolerance": reference.tolerance or ENGINES[engine].tolerance,
-            }
-            rounds[engine].append(run_round(job, settings))
-        except (EngineError, convert.ConversionError) as error:
-            failures[engine] = {"failure": str(error)}
-        except subprocess.TimeoutExpired:
-            failures[engine] = {"failure": f"no result in {WORKER_SECONDS} s"}
-    return {engine: failures.get(engine) or summarise(rounds[engine]) for engine in settings.engines}
+    results, workers = {}, {}
+    with contextlib.ExitStack() as stack:
+        for engine in settings.engines:
+            try:
+                job = common | {"engine": engine, "model": convert.model_for(engine, case)}
+                worker = stack.enter_context(Worker(job, settings))
+                first = worker.take_turn()
+                tolerance = reference.tolerance or ENGINES[engine].tolerance
+                if not first["error"] <= tolerance:
+                    raise EngineError(f"wrong: relative error {first['error']:.1e}, above {tolerance:.1e}")
+                results[engine], workers[engine] = first | {"round_seconds": []}, worker
+            except (EngineError, convert.ConversionError) as error:
+                results[engine] = {"failure": str(error)}
+        for engine in [*workers] * settings.rounds:
+            try:
+                if "failure" not in (result := results[engine]):
+                    result["round_seconds"].append(workers[engine].take_turn()["seconds"])
+                    result["seconds"] = min(result["round_seconds"])  # Noise only ever adds time.
+            except EngineError as error:
+                results[engine] = {"failure": str(error)}
+    return results

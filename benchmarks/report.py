@@ -82,8 +82,9 @@ def start_table(rows: list[dict], titles: list[str]) -> str:
 
 def describe_machine(results: dict) -> str:
     limits = results["limits"]
+    threads = "1 thread" if results["threads"] == 1 else f"{results['threads']} threads"
     return (
-        f"{results['processor']}, {results['isa']}, {results['threads']} thread(s): "
+        f"{results['processor']}, {results['isa']}, {threads}: "
         f"{limits['flops'] / 1e9:.0f} GFLOP/s, reads {limits['read_bytes'] / 1e9:.0f} GB/s"
     )
 

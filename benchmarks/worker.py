@@ -1,13 +1,15 @@
-"""One round of one engine on one case, in a process of its own: ``python -m benchmarks.worker JOB``.
+"""One engine on one case, in a process of its own: ``python -m benchmarks.worker JOB``.
 
 Engines cannot share a process: their thread pools spin after a run, and their memory would add up.
 """
 
 import json
+import os
 import resource
 import statistics
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,7 @@ import numpy as np
 from benchmarks.accuracy import worst_error
 from benchmarks.engines import ENGINES
 
-FEWEST_RUNS = 5
+FEWEST_RUNS = 3
 WARM_UP_SHARE = 0.25  # Of the time that is measured.
 
 
@@ -37,23 +39,29 @@ def peak_bytes() -> int:
     return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
 
-def work(job: dict) -> dict:
+def work(job: dict) -> Iterator[dict]:
+    """Reports on the first result, and then on each round."""
     feed = dict(np.load(job["feed"]))
     start = time.perf_counter()
     run = ENGINES[job["engine"]].load(job["model"], feed, job["outputs"], job["threads"])
     outputs = run()
-    result = {"first_seconds": time.perf_counter() - start, "peak_bytes": peak_bytes()}
+    first = {"first_seconds": time.perf_counter() - start, "peak_bytes": peak_bytes()}
     expected = list(np.load(job["expected"]).values())
-    result["error"] = worst_error(outputs, expected)
-    if result["error"] <= job["tolerance"]:
+    first_error = worst_error(outputs, expected)
+    # Later runs take other paths than the first: cached plans, reused memory.
+    yield first | {"error": max(first_error, worst_error(run(), expected))}
+    while True:
         time_runs(run, job["seconds"] * WARM_UP_SHARE, fewest=1)
-        result["seconds"] = statistics.median(time_runs(run, job["seconds"], FEWEST_RUNS))
-        # Later runs take other paths than the first: cached plans, reused memory.
-        result["error"] = max(result["error"], worst_error(run(), expected))
-    return result
+        yield {"seconds": statistics.median(time_runs(run, job["seconds"], FEWEST_RUNS))}
+
+
+def main() -> None:
+    """Answers each line of its input with a line of JSON."""
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Some engines print.
+    for _, report in zip(sys.stdin, work(json.loads(sys.argv[1])), strict=False):
+        print(json.dumps(report), file=answers, flush=True)
 
 
 if __name__ == "__main__":
-    # The result goes to a file because some engines print.
-    order = json.loads(sys.argv[1])
-    Path(order["result"]).write_text(json.dumps(work(order)))
+    main()
