@@ -85,10 +85,12 @@ sanitize-address: $(call needs,test)
 	@ASAN_OPTIONS=$$ASAN_OPTIONS:detect_leaks=0; $(call sanitized,address,address$(comma)undefined,libasan.so) \
 	  $(addprefix --ignore=tests/,$(UNSANITIZED)) $(ARGS)
 
+# TSan cannot follow a forked child that starts threads. That test runs under ASan.
 sanitize-thread: export TSAN_OPTIONS := halt_on_error=1:die_after_fork=0:allocator_may_return_null=1
 sanitize-thread: $(call needs,test)
 	@$(C_TESTS) SANITIZE=thread ONLY=threads RUNNER="setarch --addr-no-randomize"
-	@$(call sanitized,thread,thread,libtsan.so) tests/runtime/test_concurrency.py tests/robustness/test_soak.py
+	@$(call sanitized,thread,thread,libtsan.so) tests/runtime/test_concurrency.py tests/robustness/test_soak.py \
+	  -k "not forked_child"
 
 fuzz: build/fuzz/seeds ## run each fuzzer for SECONDS=20; TARGETS="onnx container config model" picks some
 	@$(MAKE) --no-print-directory -f tests/fuzz/Makefile -j$(JOBS) --keep-going fuzz
