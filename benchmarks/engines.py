@@ -30,7 +30,7 @@ def load_onnxruntime(path, feed, outputs, threads):
     return lambda: session.run(outputs, feed)
 
 
-def load_openvino(path, feed, _outputs, threads, precision="f32"):
+def load_openvino(path, feed, _outputs, threads, precision="float32"):
     import openvino
 
     core = openvino.Core()
@@ -39,7 +39,8 @@ def load_openvino(path, feed, _outputs, threads, precision="f32"):
     if not any(name.startswith("past") for name in feed):
         model.reshape({name: openvino.PartialShape(value.shape) for name, value in feed.items()})
     settings = {
-        "INFERENCE_PRECISION_HINT": precision,  # Left alone, it takes bfloat16 where the processor has it.
+        # Left alone, it takes bfloat16 where the processor has it.
+        "INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16"}[precision],
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
     }

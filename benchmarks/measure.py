@@ -30,6 +30,7 @@ class Settings:
     rounds: int = 8
     seconds: float = 0.15  # Of timed runs in each round.
     isa: str | None = None
+    precision: str | None = None  # Only tolva and OpenVINO take one.
 
     def environment(self) -> dict:
         environment = dict(os.environ)
@@ -84,25 +85,39 @@ def measure(case: Case, reference: Reference, settings: Settings) -> dict[str, d
         "outputs": reference.names,
         "threads": settings.threads,
         "seconds": settings.seconds,
+        "options": {"precision": settings.precision} if settings.precision else {},
     }
     results, workers = {}, {}
+
+    def checked_turn(engine: str) -> dict:
+        turn = workers[engine].take_turn()
+        tolerance = reference.tolerance or ENGINES[engine].tolerance
+        if not turn["error"] <= tolerance:
+            raise EngineError(f"wrong: relative error {turn['error']:.1e}, above {tolerance:.1e}")
+        return turn
+
     with contextlib.ExitStack() as stack:
         for engine in settings.engines:
             try:
                 job = common | {"engine": engine, "model": convert.model_for(engine, case)}
-                worker = stack.enter_context(Worker(job, settings))
-                first = worker.take_turn()
-                tolerance = reference.tolerance or ENGINES[engine].tolerance
-                if not first["error"] <= tolerance:
-                    raise EngineError(f"wrong: relative error {first['error']:.1e}, above {tolerance:.1e}")
-                results[engine], workers[engine] = first | {"round_seconds": []}, worker
+                workers[engine] = stack.enter_context(Worker(job, settings))
+                results[engine] = checked_turn(engine) | {"round_seconds": []}
             except (EngineError, convert.ConversionError) as error:
                 results[engine] = {"failure": str(error)}
         for engine in [*workers] * settings.rounds:
             try:
                 if "failure" not in (result := results[engine]):
-                    result["round_seconds"].append(workers[engine].take_turn()["seconds"])
+                    result["round_seconds"].append(checked_turn(engine)["seconds"])
                     result["seconds"] = min(result["round_seconds"])  # Noise only ever adds time.
             except EngineError as error:
                 results[engine] = {"failure": str(error)}
+    return results
+
+
+def measure_all(case: Case, reference: Reference, settings: Settings) -> dict[str, dict]:
+    """The same, but ends the program if an engine fails."""
+    results = measure(case, reference, settings)
+    for engine, result in results.items():
+        if "failure" in result:
+            raise SystemExit(f"{engine} fails on {case.name}: {result['failure']}")
     return results

@@ -5,9 +5,9 @@ python -m benchmarks.quantized error [case ...]
 """
 
 import argparse
+import dataclasses
 import logging
-import statistics
-import time
+import shutil
 
 import numpy as np
 import onnx.version_converter
@@ -15,12 +15,13 @@ import onnxruntime
 from onnxruntime import quantization
 
 import tolva
-from benchmarks import cache, engines, samples
+from benchmarks import cache, samples
 from benchmarks.cases import CASES, MINILM
+from benchmarks.measure import Settings, measure
+from benchmarks.reference import reference_for
 
 CALIBRATION_SAMPLES = 16
 PER_CHANNEL_OPSET = 13
-PAUSE_SECONDS = 0.03  # Until the last engine's threads have stopped spinning.
 FORMS = {
     "QDQ int8": {},
     "QDQ uint8": {"activation_type": quantization.QuantType.QUInt8},
@@ -29,11 +30,7 @@ FORMS = {
         "quant_format": quantization.QuantFormat.QOperator,
     },
 }
-LOADERS = {
-    "tolva": engines.load_tolva,
-    "onnxruntime": engines.load_onnxruntime,
-    "openvino": engines.load_openvino,
-}
+ENGINES = ("tolva", "onnxruntime", "openvino")
 
 
 class Reader(quantization.CalibrationDataReader):
@@ -73,26 +70,23 @@ def peer_file(name, form):
     return str(cache.ensure(cache.folder("quantized") / f"{name} {form}.onnx", write))
 
 
-def time_in_turns(runs, rounds, seconds):
-    times = {engine: [] for engine in runs}
-    for _ in range(rounds):
-        for engine, run in runs.items():
-            time.sleep(PAUSE_SECONDS)
-            run()
-            end = time.perf_counter() + seconds
-            while (start := time.perf_counter()) < end:
-                run()
-                times[engine].append(time.perf_counter() - start)
-    return {engine: statistics.median(own) for engine, own in times.items()}
+def quantized_case(name, form):
+    return dataclasses.replace(
+        CASES[name],
+        name=f"{name}_{form.replace(' ', '_')}",
+        source=lambda target: shutil.copy(peer_file(name, form), target),
+        float_twin=name,
+    )
 
 
 def speed(name, options):
+    settings = Settings(ENGINES, options.threads, options.rounds)
     for form in FORMS:
-        runs = {}
-        for engine, load in LOADERS.items():
-            if (engine, form) != ("openvino", "operators"):  # It cannot read that form.
-                runs[engine] = load(peer_file(name, form), CASES[name].feed(), None, options.threads)
-        times = time_in_turns(runs, options.rounds, options.seconds)
+        case = quantized_case(name, form)
+        results = measure(case, reference_for(case), settings)
+        times = {engine: result["seconds"] for engine, result in results.items() if "seconds" in result}
+        if "tolva" not in times:
+            raise SystemExit(f"tolva fails on {case.name}: {results['tolva']['failure']}")
         best = min(seconds for engine, seconds in times.items() if engine != "tolva")
         cells = "  ".join(f"{engine} {seconds * 1e3:.2f} ms" for engine, seconds in times.items())
         print(f"{name:12} {form:10} {best / times['tolva']:.2f}x  {cells}")
@@ -125,14 +119,13 @@ def main():
     parser.add_argument("measure", choices=["speed", "error"])
     parser.add_argument("cases", nargs="*")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=6)
-    parser.add_argument("--seconds", type=float, default=0.1)
+    parser.add_argument("--rounds", type=int, default=Settings.rounds)
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     onnxruntime.set_default_logger_severity(3)
-    measure, usual = (speed, "mobilenetv2") if options.measure == "speed" else (error, "minilm_short")
+    report, usual = (speed, "mobilenetv2") if options.measure == "speed" else (error, "minilm_short")
     for name in options.cases or ["resnet50", usual]:
-        measure(name, options)
+        report(name, options)
 
 
 if __name__ == "__main__":

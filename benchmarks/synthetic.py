@@ -5,7 +5,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from benchmarks.cases import Case
-from benchmarks.measure import Settings, measure
+from benchmarks.measure import Settings, measure_all
 from benchmarks.reference import reference_for
 
 OPSET = 17
@@ -36,8 +36,5 @@ def synthetic_case(name: str, shape: tuple[int, ...], make_graph) -> Case:
 
 def time_case(case: Case, settings: Settings) -> dict[str, float]:
     """Gives each engine's seconds, and ends the program if one fails."""
-    results = measure(case, reference_for(case), settings)
-    for engine, result in results.items():
-        if "failure" in result:
-            raise SystemExit(f"{engine} fails on {case.name}: {result['failure']}")
+    results = measure_all(case, reference_for(case), settings)
     return {engine: result["seconds"] for engine, result in results.items()}

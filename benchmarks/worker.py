@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks.accuracy import worst_error
 from benchmarks.engines import ENGINES
 
-FEWEST_RUNS = 3
+FEWEST_RUNS = 5
 WARM_UP_SHARE = 0.25  # Of the time that is measured.
 
 
@@ -43,16 +43,16 @@ def work(job: dict) -> Iterator[dict]:
     """Reports on the first result, and then on each round."""
     feed = dict(np.load(job["feed"]))
     start = time.perf_counter()
-    run = ENGINES[job["engine"]].load(job["model"], feed, job["outputs"], job["threads"])
+    run = ENGINES[job["engine"]].load(job["model"], feed, job["outputs"], job["threads"], **job["options"])
     outputs = run()
     first = {"first_seconds": time.perf_counter() - start, "peak_bytes": peak_bytes()}
     expected = list(np.load(job["expected"]).values())
-    first_error = worst_error(outputs, expected)
-    # Later runs take other paths than the first: cached plans, reused memory.
-    yield first | {"error": max(first_error, worst_error(run(), expected))}
+    yield first | {"error": worst_error(outputs, expected)}
     while True:
         time_runs(run, job["seconds"] * WARM_UP_SHARE, fewest=1)
-        yield {"seconds": statistics.median(time_runs(run, job["seconds"], FEWEST_RUNS))}
+        seconds = statistics.median(time_runs(run, job["seconds"], FEWEST_RUNS))
+        # Timed runs take other paths than the first: cached plans, reused memory.
+        yield {"seconds": seconds, "error": worst_error(run(), expected)}
 
 
 def main() -> None:
