@@ -1,6 +1,5 @@
 """The engines that a model can be checked against. Each gives as many of the named tensors as it can."""
 
-import importlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
@@ -12,6 +11,7 @@ from tolva._context import Context
 from tolva._errors import ConfigError, Error, UnsupportedError
 from tolva._graph import load
 from tolva._model import Model
+from tolva._peers import import_peer
 
 Values = dict[str, Any]
 _CONTAINER_MAGIC = b"\x89TOLVA"
@@ -27,13 +27,7 @@ def _unoptimized(source: object, model: Model, feed: Mapping[str, Any], names: S
 
 
 def _package(name: str) -> ModuleType:
-    try:
-        package = importlib.import_module(name)
-    except ImportError as error:
-        raise ConfigError(f"this reference needs the package {name!r}: pip install {name}") from error
-    if package.__name__ == "tolva.ort":
-        raise ConfigError(f"after tolva.ort.install(), {name!r} is tolva itself, and so is no reference")
-    return package
+    return import_peer(name, name.partition(".")[0], ConfigError)
 
 
 def _model_proto(source: object, model: Model) -> Any:

@@ -3,7 +3,6 @@
 Both runtimes report usage to their makers unless told not to: see docs/devices.md.
 """
 
-import importlib
 import threading
 from collections.abc import Callable, Mapping
 from types import ModuleType
@@ -16,18 +15,13 @@ from tolva._errors import ConfigError, DeviceError, Error
 if TYPE_CHECKING:
     from tolva._graph import Graph
     from tolva._node import Node
+from tolva._peers import import_peer
 
 __all__ = ["NPU", "ExecutionProvider", "OpenVINO"]
 
 
 def _runtime(name: str) -> ModuleType:
-    try:
-        runtime = importlib.import_module(name)
-    except ImportError as error:
-        raise DeviceError(f"it needs the package {name}: pip install 'tolva[{name}]'") from error
-    if runtime.__name__ == "tolva.ort":
-        raise DeviceError("after tolva.ort.install(), onnxruntime is tolva itself")
-    return runtime
+    return import_peer(name, f"'tolva[{name}]'", DeviceError)
 
 
 class _OnnxDelegate(Delegate):
