@@ -20,3 +20,12 @@ void tv_cpu_copy(const tv_tensor *source, const tv_tensor *target, tv_team *team
   }
   tv_tensor_copy(source, target, team);
 }
+
+void tv_cpu_convert(int64_t count, tv_dtype from, const void *source, tv_dtype to, void *target) {
+  tv_converter converter = tv_micro_get()->convert->find(from, to);
+  if (converter) {
+    converter(count, source, target);
+  } else {
+    tv_dtype_convert(count, from, source, 1, to, target, 1);
+  }
+}

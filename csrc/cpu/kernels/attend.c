@@ -5,6 +5,7 @@
 #include "cpu/kernels/attend_tasks.h"
 #include "cpu/kernels/movement.h"
 #include "cpu/kernels/product.h"
+#include "cpu/micro/row_map.h"
 #include "cpu/simd/compiler.h"
 
 enum {
@@ -24,14 +25,10 @@ typedef struct staged_head {
   _Alignas(TV_ALIGNMENT) float rows[];
 } staged_head;
 
-static int64_t staged_stride(int64_t floats) {
-  return (tv_divide_up(floats, LINE_FLOATS) | 1) * LINE_FLOATS;
-}
-
 // It follows the microkernel's part of a thread's scratch.
 static size_t staged_bytes(const tv_attention *attention) {
-  const int64_t strides = staged_stride(tv_size_from_end(attention->query, 1)) +
-                          staged_stride(tv_size_from_end(attention->output, 1));
+  const int64_t strides = tv_spread_stride(tv_size_from_end(attention->query, 1)) +
+                          tv_spread_stride(tv_size_from_end(attention->output, 1));
   return sizeof(staged_head) + (size_t)(tv_size_from_end(attention->value, 2) * strides) * sizeof(float);
 }
 
@@ -229,12 +226,12 @@ static void stage_rows(const float *source, int64_t stride, int64_t count, int64
       tv_prefetch((uintptr_t)source +
                   (uintptr_t)((row + STAGING_ROWS_AHEAD) * stride + line) * sizeof(float));
     }
-    memcpy(target + row * staged_stride(floats), source + row * stride, (size_t)floats * sizeof(float));
+    memcpy(target + row * tv_spread_stride(floats), source + row * stride, (size_t)floats * sizeof(float));
   }
 }
 
 static void stage_head(tv_attention_head *head, staged_head *staged) {
-  float *values = staged->rows + head->key_count * staged_stride(head->depth);
+  float *values = staged->rows + head->key_count * tv_spread_stride(head->depth);
   if (staged->keys != head->keys || staged->values != head->values || staged->key_count != head->key_count) {
     stage_rows(head->keys, head->key_stride, head->key_count, head->depth, staged->rows);
     stage_rows(head->values, head->value_stride, head->key_count, head->value_depth, values);
@@ -242,8 +239,8 @@ static void stage_head(tv_attention_head *head, staged_head *staged) {
   }
   head->keys = head->next_keys = staged->rows;
   head->values = head->next_values = values;
-  head->key_stride = staged_stride(head->depth);
-  head->value_stride = staged_stride(head->value_depth);
+  head->key_stride = tv_spread_stride(head->depth);
+  head->value_stride = tv_spread_stride(head->value_depth);
 }
 
 static void attend_parts(void *context, int64_t begin, int64_t end, int worker) {

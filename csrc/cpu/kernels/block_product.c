@@ -11,18 +11,15 @@ enum {
   SHARED_STRIPS = 4,
 };
 
-int64_t tv_block_strip_bytes(const tv_block_layout *layout) {
-  return tv_block_count(layout) * tv_block_bytes(layout) * tv_micro_get()->width;
-}
-
 int64_t tv_block_matrix_bytes(const tv_block_matrix *matrix) {
-  return tv_divide_up(matrix->columns, tv_micro_get()->width) * tv_block_strip_bytes(&matrix->layout);
+  const int64_t width = tv_micro_get()->width;
+  return tv_divide_up(matrix->columns, width) * tv_block_strip_bytes(&matrix->layout, width);
 }
 
 void tv_block_matrix_quantize(const tv_block_matrix *matrix, tv_matrix source, char *strips) {
   const tv_micro *micro = tv_micro_get();
   const tv_block_layout *layout = &matrix->layout;
-  const int64_t strip_bytes = tv_block_strip_bytes(layout);
+  const int64_t strip_bytes = tv_block_strip_bytes(layout, micro->width);
   float weights[TV_MAX_WEIGHT_BLOCK * MAX_WIDTH];
   for (int64_t block = 0; block < tv_block_count(layout); block++) {
     const int64_t first = block * layout->block;
@@ -122,7 +119,8 @@ static void widen_part(void *context, int64_t part, int worker) {
 }
 
 void tv_block_product_run(const tv_call *call, const tv_block_matrix *matrix, const tv_gemm *gemm) {
-  block_job job = {call, tv_micro_get(), matrix, gemm, tv_block_strip_bytes(&matrix->layout), {1, 1}};
+  const tv_micro *micro = tv_micro_get();
+  block_job job = {call, micro, matrix, gemm, tv_block_strip_bytes(&matrix->layout, micro->width), {1, 1}};
   const int threads = tv_team_size(call->team);
   if (gemm->rows <= STREAMED_ROWS) {
     job.split.panel_parts =

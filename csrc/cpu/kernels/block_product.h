@@ -16,7 +16,6 @@ typedef struct tv_block_matrix {
 } tv_block_matrix;
 
 // In bytes.
-int64_t tv_block_strip_bytes(const tv_block_layout *layout);
 int64_t tv_block_matrix_bytes(const tv_block_matrix *matrix);
 
 // Fills the strips of a matrix whose blocks are at most TV_MAX_WEIGHT_BLOCK deep, and whose zeros are int8.

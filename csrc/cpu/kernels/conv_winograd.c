@@ -240,8 +240,8 @@ static void run_block(const winograd_job *job, int64_t task, int worker) {
   };
   block.columns.first = tv_gemm_panel_columns(micro, channels->outputs, block.panels.first).first;
   block.columns.end = tv_gemm_panel_columns(micro, channels->outputs, block.panels.end - 1).end;
-  block.input_stride = tv_winograd_point_stride(job->convolver->block, block.input_width);
-  block.product_stride = tv_winograd_point_stride(job->convolver->block, block.product_width);
+  block.input_stride = tv_spread_stride(job->convolver->block * block.input_width);
+  block.product_stride = tv_spread_stride(job->convolver->block * block.product_width);
   block.products = block.inputs + job->tiling.points * block.input_stride;
   block.zeros = block.products + job->tiling.points * block.product_stride;
   block.discarded = block.zeros + tv_max(block.input_width, block.product_width);

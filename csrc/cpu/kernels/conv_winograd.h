@@ -52,10 +52,3 @@ static inline int tv_compact_point(int stored) {
 // point to the next, A and C move on by these strides. `scratch` has TV_COMPACT_SCRATCH floats.
 void tv_compact_multiply(const tv_micro *micro, const tv_gemm *first, tv_span panels, int64_t a_stride,
                          int64_t c_stride, float *scratch);
-
-// The floats from one point's matrix to the next. An odd number of lines spreads a tile's points over the
-// cache's sets.
-static inline int64_t tv_winograd_point_stride(int64_t tiles, int64_t channels) {
-  const int64_t line_floats = 16;
-  return (tv_divide_up(tiles * channels, line_floats) | 1) * line_floats;
-}

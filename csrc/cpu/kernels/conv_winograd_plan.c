@@ -128,8 +128,8 @@ bool tv_conv_winograd_init(tv_convolver *convolver) {
   // A few tiles over go into the blocks that there are, and not into one more.
   convolver->block =
       tv_min(tv_clamp(fitting, MIN_BLOCK_TILES, MAX_BLOCK_TILES) + TILE_UNIT, tiling.tile_count);
-  const int64_t floats = tiling.points * (tv_winograd_point_stride(convolver->block, inputs) +
-                                          tv_winograd_point_stride(convolver->block, outputs)) +
+  const int64_t floats = tiling.points * (tv_spread_stride(convolver->block * inputs) +
+                                          tv_spread_stride(convolver->block * outputs)) +
                          2 * tv_max(inputs, outputs) + (convolver->filter.compact ? TV_COMPACT_SCRATCH : 0);
   convolver->scratch_bytes = floats * (int64_t)sizeof(float);
   return true;

@@ -134,6 +134,7 @@ tv_status tv_integer_conv_settle(tv_integer_conv *conv, tv_region *region) {
     conv->scratch_bytes =
         conv->wide_offset +
         (size_t)tv_integer_conv_reach(conv, conv->band_rows * conv->row_pixels) * sizeof(int16_t);
+    TV_TRY(tv_memory_check(conv->scratch_bytes));
   }
   return TV_OK;
 }

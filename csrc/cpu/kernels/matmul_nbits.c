@@ -58,7 +58,7 @@ static void fill_strips(const nbits_state *state, const tv_tensor *const *parts,
   const uint8_t *codes = parts[0]->data;
   memset(strips, 0, (size_t)tv_block_matrix_bytes(&state->matrix));
   for (int64_t column = 0; column < state->matrix.columns; column++) {
-    char *target = strips + column / width * tv_block_strip_bytes(layout);
+    char *target = strips + column / width * tv_block_strip_bytes(layout, width);
     for (int64_t block = 0; block < tv_block_count(layout);
          block++, target += tv_block_bytes(layout) * width) {
       store_header(state, parts, column, block, target);

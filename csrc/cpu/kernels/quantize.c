@@ -8,6 +8,7 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
+#include "cpu/convert.h"
 #include "cpu/kernels/families.h"
 #include "cpu/micro/normalize.h"
 #include "ops/movement.h"
@@ -15,7 +16,7 @@
 
 enum { SCALE_INPUT = 1, ZERO_POINT_INPUT = 2 };
 enum { SCALE_OUTPUT = 1, ZERO_POINT_OUTPUT = 2 };
-enum { PIECE = 512, CHUNK = 16, PLAIN_COST = 8 };
+enum { PIECE = 512, PLAIN_COST = 8 };
 
 typedef struct quantize_plan {
   bool quantizes;
@@ -139,35 +140,6 @@ void tv_quantized_store(double *steps, const double *zero_points, int64_t count,
   tv_dtype_convert(count, TV_FLOAT64, steps, 1, dtype, target, 1);
 }
 
-static bool has_16_bits(tv_dtype dtype) {
-  return dtype == TV_INT16 || dtype == TV_UINT16;
-}
-
-// tv_dtype_convert to float32, with vector code for the whole chunks of 16-bit integers.
-static void widen(tv_dtype dtype, const void *source, int64_t count, float *restrict target) {
-  const int32_t flip = dtype == TV_INT16 ? 0x8000 : 0;
-  int64_t done = 0;
-  for (; has_16_bits(dtype) && done + CHUNK <= count; done += CHUNK) {
-    for (int i = 0; i < CHUNK; i++) {
-      target[done + i] = (float)((((const uint16_t *)source)[done + i] ^ flip) - flip);
-    }
-  }
-  tv_dtype_convert(count - done, dtype, (const char *)source + (size_t)done * tv_dtype_size(dtype), 1,
-                   TV_FLOAT32, target + done, 1);
-}
-
-// The reverse, for whole numbers that the type holds.
-static void narrow(const float *source, int64_t count, tv_dtype dtype, void *restrict target) {
-  int64_t done = 0;
-  for (; has_16_bits(dtype) && done + CHUNK <= count; done += CHUNK) {
-    for (int i = 0; i < CHUNK; i++) {
-      ((uint16_t *)target)[done + i] = (uint16_t)(int32_t)source[done + i];
-    }
-  }
-  tv_dtype_convert(count - done, TV_FLOAT32, source + done, 1, dtype,
-                   (char *)target + (size_t)done * tv_dtype_size(dtype), 1);
-}
-
 static void dequantize_piece(const tv_call *call, int64_t index, run part) {
   static const float zeros[PIECE];
   const tv_tensor *x = call->inputs[0];
@@ -177,7 +149,7 @@ static void dequantize_piece(const tv_call *call, int64_t index, run part) {
   float scales[PIECE];
   float zero_points[PIECE];
   float *target = y->dtype == TV_FLOAT32 ? element_at(y, index) : values;
-  widen(x->dtype, element_at(x, index), part.count, target);
+  tv_cpu_convert(part.count, x->dtype, element_at(x, index), TV_FLOAT32, target);
   load_parameters(call->inputs[SCALE_INPUT], part, width, TV_FLOAT32, scales);
   load_parameters(tv_call_input(call, ZERO_POINT_INPUT), part, width, TV_FLOAT32, zero_points);
   tv_micro_get()->normalize->affine(target, target, (tv_columns){part.count / width, width, width},
@@ -212,7 +184,8 @@ static void quantize_through_steps(const float *x, int64_t count, float scale, c
   float stored[PIECE];
   for (int64_t done = 0; done < count; done += PIECE) {
     tv_micro_get()->quantize->round(x + done, tv_min(count - done, PIECE), scale, range, stored);
-    narrow(stored, tv_min(count - done, PIECE), dtype, y + (size_t)done * tv_dtype_size(dtype));
+    tv_cpu_convert(tv_min(count - done, PIECE), TV_FLOAT32, stored, dtype,
+                   y + (size_t)done * tv_dtype_size(dtype));
   }
 }
 

@@ -22,13 +22,17 @@ static inline int64_t tv_block_count(const tv_block_layout *layout) {
   return (layout->depth + layout->block - 1) / layout->block;
 }
 
-// These count bytes for one column; multiply by the vector's width.
+// These two count bytes for one column.
 static inline int64_t tv_block_header_bytes(const tv_block_layout *layout) {
   return (int64_t)(sizeof(float) + (layout->float_zeros ? sizeof(float) : sizeof(int8_t)));
 }
 
 static inline int64_t tv_block_bytes(const tv_block_layout *layout) {
   return tv_block_header_bytes(layout) + layout->block * layout->bits / 8;
+}
+
+static inline int64_t tv_block_strip_bytes(const tv_block_layout *layout, int64_t vector_width) {
+  return tv_block_count(layout) * tv_block_bytes(layout) * vector_width;
 }
 
 // A table that is read by rows has blocks along each row instead: weight = scale * code.

@@ -46,10 +46,6 @@ TV_INLINE tv_vec blocks_load_zero(const tv_block_layout *layout, const char *blo
   return tv_vec_add(stored, tv_vec_broadcast((float)(1 << (bits - 1))));
 }
 
-TV_INLINE int64_t blocks_strip_bytes(const tv_block_layout *layout) {
-  return tv_block_count(layout) * tv_block_bytes(layout) * TV_VEC_WIDTH;
-}
-
 static void blocks_prepare(const tv_block_layout *layout, const float *row, float *prepared) {
   float factors[TV_VEC_WIDTH];
   for (int lane = 0; lane < TV_VEC_WIDTH; lane++) {
@@ -68,9 +64,10 @@ static void blocks_prepare(const tv_block_layout *layout, const float *row, floa
   }
 }
 
-// The strips are `gap` bytes apart.
+// Each of the strips is so many `apart` from the one before.
 TV_INLINE void blocks_multiply_together(const tv_block_layout *layout, const float *x, const char *strip,
-                                        int64_t gap, float *y, int strips, int bits) {
+                                        int64_t apart, float *y, int strips, int bits) {
+  const int64_t gap = apart * tv_block_strip_bytes(layout, TV_VEC_WIDTH);
   const int64_t header = tv_block_header_bytes(layout) * TV_VEC_WIDTH;
   const int64_t group_bytes = (int64_t)bits * TV_VEC_WIDTH;
   const uintptr_t ahead = BLOCKS_AHEAD_BYTES / strips;
@@ -112,7 +109,7 @@ TV_INLINE void blocks_multiply_together(const tv_block_layout *layout, const flo
   }
   TV_UNROLL
   for (int s = 0; s < strips; s++) {
-    tv_vec_store(y + s * (gap / blocks_strip_bytes(layout)) * TV_VEC_WIDTH, totals[s]);
+    tv_vec_store(y + s * apart * TV_VEC_WIDTH, totals[s]);
   }
 }
 
@@ -120,10 +117,10 @@ TV_INLINE void blocks_multiply_together(const tv_block_layout *layout, const flo
 // no registers for a second.
 TV_INLINE void blocks_multiply_as(const tv_block_layout *layout, const float *x, const char *strips,
                                   int64_t count, float *y, int bits) {
-  const int64_t bytes = blocks_strip_bytes(layout);
+  const int64_t bytes = tv_block_strip_bytes(layout, TV_VEC_WIDTH);
   const int64_t each = bits == 8 ? count / BLOCKS_TOGETHER : 0;
   for (int64_t index = 0; index < each; index++) {
-    blocks_multiply_together(layout, x, strips + index * bytes, each * bytes, y + index * TV_VEC_WIDTH,
+    blocks_multiply_together(layout, x, strips + index * bytes, each, y + index * TV_VEC_WIDTH,
                              BLOCKS_TOGETHER, bits);
   }
   for (int64_t index = each * BLOCKS_TOGETHER; index < count; index++) {

@@ -30,12 +30,14 @@ TV_INLINE float convert_within(float x, float limit) {
 
 CONVERT_LOOP(uint8_float32, uint8_t, float, x)
 CONVERT_LOOP(int8_float32, int8_t, float, x)
+CONVERT_LOOP(uint16_float32, uint16_t, float, x)
 CONVERT_LOOP(int16_float32, int16_t, float, x)
 CONVERT_LOOP(int32_float32, int32_t, float, x)
 CONVERT_LOOP(int64_float32, int64_t, float, x)
 CONVERT_LOOP(float64_float32, double, float, x)
 CONVERT_LOOP(float32_bool, float, uint8_t, x != 0)
 CONVERT_LOOP(float32_byte, float, uint8_t, (int32_t)convert_within(x, 0x1p31F))
+CONVERT_LOOP(float32_short, float, uint16_t, (int32_t)convert_within(x, 0x1p31F))
 CONVERT_LOOP(float32_int32, float, int32_t, convert_within(x, 0x1p31F))
 CONVERT_LOOP(float32_int64, float, int64_t, convert_within(x, 0x1p63F))
 CONVERT_LOOP(float32_float64, float, double, x)
@@ -96,7 +98,8 @@ static tv_converter convert_find(tv_dtype from, tv_dtype to) {
       [TV_BOOL] = {convert_uint8_float32, convert_float32_bool, convert_uint8_int64, convert_int64_bool},
       [TV_UINT8] = {convert_uint8_float32, convert_float32_byte, convert_uint8_int64, convert_int64_byte},
       [TV_INT8] = {convert_int8_float32, convert_float32_byte, convert_int8_int64, convert_int64_byte},
-      [TV_INT16] = {convert_int16_float32, NULL, NULL, NULL},
+      [TV_UINT16] = {convert_uint16_float32, convert_float32_short, NULL, NULL},
+      [TV_INT16] = {convert_int16_float32, convert_float32_short, NULL, NULL},
       [TV_INT32] = {convert_int32_float32, convert_float32_int32, convert_int32_int64, convert_int64_int32},
       [TV_INT64] = {convert_int64_float32, convert_float32_int64, NULL, NULL},
   };
