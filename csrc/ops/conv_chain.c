@@ -113,7 +113,8 @@ static const tv_op ops[] = {
      .inputs = TV_PORTS(NEEDED("X"), OPTIONAL("Gate"), OPTIONAL("Residual"), LINK(1), LINK(2), LINK(3),
                         LINK(4), LINK(5)),
      .outputs = TV_PORTS(NEEDED("Y"), OPTIONAL("Mean")),
-     .attributes = TV_ATTRIBUTES({TV_REQUIRED("links", INTS)}, {TV_REQUIRED("numbers", FLOATS)})},
+     .attributes = TV_ATTRIBUTES({TV_REQUIRED("links", INTS)}, {TV_REQUIRED("numbers", FLOATS)},
+                                 {TV_REQUIRED("shortcut", INT)})},
 };
 
 TV_DEFINE_OPS(conv_chain, ops);

@@ -4,12 +4,15 @@
 //   Y = last link(... first link(X * Gate) ..., Residual)      Mean = the average of each channel of Y
 //
 // Gate has the shape (N, C, 1, 1). With Mean, it lets squeeze-and-excite cost no pass over the image.
+//
+// In place of Residual, the attribute `shortcut` may name a link, counted from 0, whose input is added. That
+// link and those after it keep the image's size, and the input is not X itself.
 #pragma once
 
 #include "ops/window.h"
 #include "tensor/activation.h"
 
-enum { TV_CHAIN_MAX_LINKS = 5 };
+enum { TV_CHAIN_MAX_LINKS = 5, TV_NO_SHORTCUT = -1 };
 
 // Inputs. Link i has its weights at TV_CHAIN_WEIGHTS + 2 i, and then its bias.
 enum { TV_CHAIN_DATA, TV_CHAIN_GATE, TV_CHAIN_RESIDUAL, TV_CHAIN_WEIGHTS };

@@ -2,7 +2,8 @@
 //
 // A chain ends where its tensor is narrow, since that is the cheapest place to go through memory. So an
 // inverted residual block becomes one chain, or two if squeeze-and-excite stands in its middle; and so does a
-// stem with its pooling. Windows that suit Winograd's method stay outside.
+// stem with its pooling. A tensor inside may also be added to the chain's result. Windows that suit
+// Winograd's method stay outside.
 #include "ops/conv_chain.h"
 #include "passes/passes.h"
 #include "passes/product.h"
@@ -24,6 +25,9 @@ typedef struct member {
 typedef struct chain {
   member members[TV_CHAIN_MAX_LINKS];
   int count;
+  tv_value *data;
+  tv_value *gate;  // or NULL
+  int shortcut;
 } chain;
 
 static bool is_image(const tv_value *value) {
@@ -119,30 +123,73 @@ static bool is_widened(const member *read) {
          (read->link.kind == TV_LINK_DEPTHWISE || read->link.kind == TV_LINK_MAX_POOL);
 }
 
+static bool keeps_size(const tv_window_axis *axis) {
+  return axis->stride == 1 && axis->pad_begin >= 0 && axis->pad_end >= 0 &&
+         axis->pad_begin + axis->pad_end == (axis->kernel - 1) * axis->dilation;
+}
+
+// Whether that member's input is used once more, as the chain's residual, and nowhere else.
+static bool is_shortcut(const chain *found, int index) {
+  const member *last = &found->members[found->count - 1];
+  const tv_value *value = tv_node_input(found->members[index].node, 0);
+  bool fits = value == last->product.residual && value->use_count == 2 && value->output_count == 0 &&
+              tv_dim_is(tv_value_shape(value)->dims[1], last->product.channels);
+  for (const member *each = &found->members[index]; each <= last; each++) {
+    fits &= keeps_size(&each->link.axes[0]) && keeps_size(&each->link.axes[1]);
+  }
+  return fits;
+}
+
+// The one node that takes the value as its first input, if it has at most so many uses.
+static tv_node *find_reader(const tv_value *value, int most_uses) {
+  if (value->use_count > most_uses || value->output_count > 0) {
+    return NULL;
+  }
+  tv_node *reader = NULL;
+  for (const tv_use *use = value->uses; use != NULL; use = use->next) {
+    if (use == use->node->inputs) {
+      if (reader != NULL) {
+        return NULL;
+      }
+      reader = use->node;
+    }
+  }
+  return reader;
+}
+
 // A second window over each channel would multiply the lines that neighbouring bands both compute.
 static void extend(chain *found) {
   bool has_channelwise =
       found->members[0].link.kind == TV_LINK_DEPTHWISE || found->members[0].link.kind == TV_LINK_MAX_POOL;
+  int fork = 0;  // the member whose input has another use, which may prove to be a shortcut
   for (; found->count < TV_CHAIN_MAX_LINKS; found->count++) {
     const member *last = &found->members[found->count - 1];
+    const tv_value *result = last->node->outputs[0];
     member *next = &found->members[found->count];
     if (last->narrows || last->product.residual != NULL ||
-        !read_member(tv_value_only_user(last->node->outputs[0]), next) ||
-        !tv_nodes_can_fuse(next->node, last->node) ||
-        tv_node_input(next->node, 0) != last->node->outputs[0] || next->link.kind == TV_LINK_DENSE ||
+        !read_member(find_reader(result, fork == 0 ? 2 : 1), next) ||
+        !tv_nodes_can_fuse(next->node, last->node) || next->link.kind == TV_LINK_DENSE ||
         (has_channelwise && next->link.kind != TV_LINK_POINTWISE)) {
-      return;
+      break;
     }
     has_channelwise |= next->link.kind != TV_LINK_POINTWISE;
+    fork = result->use_count > 1 ? found->count : fork;
+  }
+  if (fork > 0 && is_shortcut(found, fork)) {
+    found->shortcut = fork;
+  } else if (fork > 0) {
+    found->count = fork;
   }
 }
 
 // Looks through a Mul of the image by one factor for each of its channels.
-static void find_gate(const member *first, tv_draft *draft) {
+static void find_gate(chain *found) {
+  const member *first = &found->members[0];
   const tv_value *data = tv_node_input(first->node, 0);
   const tv_node *product = data->producer;
+  const bool forks = is_shortcut(found, 0);
   if (first->link.kind != TV_LINK_POINTWISE || !tv_node_is(product, "Mul") ||
-      !tv_nodes_can_fuse(product, first->node) || tv_value_only_user(data) == NULL) {
+      !tv_nodes_can_fuse(product, first->node) || (tv_value_only_user(data) == NULL && !forks)) {
     return;
   }
   tv_shape expected = *tv_value_shape(data);
@@ -150,8 +197,9 @@ static void find_gate(const member *first, tv_draft *draft) {
   for (int side = 0; side < 2; side++) {
     if (tv_shape_equal(tv_value_shape(tv_node_input(product, side)), tv_value_shape(data)) &&
         tv_shape_equal(tv_value_shape(tv_node_input(product, 1 - side)), &expected)) {
-      draft->inputs[TV_CHAIN_DATA] = tv_node_input(product, side);
-      draft->inputs[TV_CHAIN_GATE] = tv_node_input(product, 1 - side);
+      found->data = tv_node_input(product, side);
+      found->gate = tv_node_input(product, 1 - side);
+      found->shortcut = forks ? 0 : found->shortcut;
     }
   }
 }
@@ -183,17 +231,18 @@ static tv_status fuse(const chain *found) {
   const tv_node *mean = find_mean(last->node);
   int64_t integers[TV_CHAIN_MAX_LINKS * TV_LINK_INTEGERS];
   float numbers[TV_CHAIN_MAX_LINKS * TV_LINK_NUMBERS];
-  tv_draft draft = {.op = "ConvChain",
-                    .inputs = {tv_node_input(found->members[0].node, 0), NULL, last->product.residual},
-                    .attributes = {TV_SET_INTS("links", integers, (int64_t)found->count * TV_LINK_INTEGERS),
-                                   {.name = "numbers",
-                                    .type = TV_ATTRIBUTE_FLOATS,
-                                    .count = (int64_t)found->count * TV_LINK_NUMBERS,
-                                    .numbers = numbers}},
-                    .like = found->members[0].node,
-                    .output_count = mean != NULL ? 2 : 1};
-  find_gate(&found->members[0], &draft);
-  if (found->count == 1 && mean == NULL && draft.inputs[TV_CHAIN_GATE] == NULL && !is_widened(last)) {
+  tv_draft draft = {
+      .op = "ConvChain",
+      .inputs = {found->data, found->gate, found->shortcut == TV_NO_SHORTCUT ? last->product.residual : NULL},
+      .attributes = {TV_SET_INTS("links", integers, (int64_t)found->count * TV_LINK_INTEGERS),
+                     {.name = "numbers",
+                      .type = TV_ATTRIBUTE_FLOATS,
+                      .count = (int64_t)found->count * TV_LINK_NUMBERS,
+                      .numbers = numbers},
+                     TV_SET_INT("shortcut", found->shortcut)},
+      .like = found->members[0].node,
+      .output_count = mean != NULL ? 2 : 1};
+  if (found->count == 1 && mean == NULL && found->gate == NULL && !is_widened(last)) {
     return TV_OK;
   }
   for (ptrdiff_t index = 0; index < found->count; index++) {
@@ -215,10 +264,12 @@ static tv_status fuse(const chain *found) {
 
 tv_status tv_fuse_conv_chains(tv_graph *graph) {
   TV_FOR_EACH_NODE (node, graph) {
-    chain found = {.count = 1};
+    chain found = {.count = 1, .shortcut = TV_NO_SHORTCUT};
     if (read_member(node, &found.members[0]) &&
         (found.members[0].link.kind != TV_LINK_MAX_POOL || is_widened(&found.members[0]))) {
+      found.data = tv_node_input(node, 0);
       extend(&found);
+      find_gate(&found);
       TV_TRY(fuse(&found));
     }
   }

@@ -47,6 +47,22 @@ class Network:
         t = self.conv(self.excite(t) if excites else t, outputs or self.channels["x"])
         return t if outputs else self.add("Add", t, "x")
 
+    def mixer(self, x):
+        """Two pointwise layers, and a shortcut around them."""
+        wide = self.add("Relu", self.conv(x, 2 * self.channels[x]))
+        return self.add("Add", self.conv(wide, self.channels[x]), x)
+
+    def shortcuts(self):
+        """Blocks that add their own tensor: from a depthwise layer, a stem, a gate and a pointwise layer."""
+        stem = self.add("HardSwish", self.conv("x", 20, 3, 2))
+        wide = self.conv("x", 50)
+        return (
+            self.mixer(self.depthwise("x")),
+            self.add("Add", self.conv(self.depthwise(stem, 5), 20), stem),
+            self.mixer(self.excite("x")),
+            self.add("Add", self.conv(self.depthwise(self.conv(wide, 70), dilation=2), 50), wide),
+        )
+
     def model(self, *outputs, dtype=np.float32, **options):
         feed = {"x": self.feed["x"].astype(dtype)}
         constants = {name: array.astype(dtype) for name, array in self.constants.items()}
@@ -86,6 +102,24 @@ def test_bands_meet_under_every_window(kernel, stride, dilation):
     network = Network(1, 8, 75, 83)
     output = network.block(200, outputs=19, kernel=kernel, stride=stride, dilation=dilation)
     assert chains(network.check(output)) == 1
+
+
+@pytest.mark.parametrize("shape", [(1, 24, 150, 70), (3, 21, 7, 5), (1, 48, 14, 14), (2, 8, 1, 40)])
+def test_a_shortcut_from_inside_does_not_end_a_chain(shape):
+    network = Network(*shape)
+    outputs = network.shortcuts()
+    types = network.check(*outputs)
+    assert (chains(types), "Mul" in types, "Add" in types) == (4, False, False)
+    model, feed = network.model(*outputs)
+    teams = [tolva.Model(model, tolva.Context(threads=threads)).run(feed) for threads in (1, 2, 7)]
+    assert len({b"".join(array.tobytes() for array in results) for results in teams}) == 1
+
+
+def test_a_tensor_that_is_wanted_beyond_the_shortcut_ends_a_chain():
+    network = Network(1, 8, 12, 12)
+    filtered, other = network.depthwise("x"), network.depthwise("x", 5)
+    outputs = network.mixer(filtered), network.add("Neg", filtered), network.mixer(other), other
+    assert network.check(*outputs).count("ConvChain") == 2
 
 
 @pytest.mark.parametrize("pool", ["pads=[1,1,1,1]", "ceil_mode=1", 'auto_pad="SAME_LOWER"'])
@@ -161,7 +195,7 @@ def test_chains_run_in_sixteen_bits(shape, dtype, tolerance):
     network = Network(*shape)
     stem = network.conv(network.depthwise(network.conv("x", 40, 3, 2)), 18)
     alone = network.add("MaxPool<kernel_shape=[2,2]>", "x"), network.depthwise("x", 5)
-    outputs = network.block(100, excites=True), network.block(75), stem, *alone
+    outputs = network.block(100, excites=True), network.block(75), stem, *alone, *network.shortcuts()
     expected = [array.astype(dtype) for array in run_oracle(*network.model(*outputs))]
     check_model(*network.model(*outputs, dtype=dtype), expected=expected, tolerance=tolerance)
 

@@ -11,7 +11,8 @@ typedef struct pass_job {
   tv_pixels x;
   int64_t x_image_stride;
   tv_pixels y;
-  float *line_sums;  // [image][line][channel], or NULL
+  tv_pixels residual;  // of all images, unless the pass has a shortcut
+  float *line_sums;    // [image][line][channel], or NULL
 } pass_job;
 
 // Some lines of some channels of a stage's input or output, and where they are.
@@ -48,12 +49,23 @@ static tv_span channels_of(const piece *work, int index) {
   return index >= pass->first_sliced ? work->channels : (tv_span){0, pass->stages[index].outputs};
 }
 
+static tv_pixels find_residual(const piece *work, const tv_stage *stage, int64_t line) {
+  const pass_job *job = work->job;
+  if (!stage->has_residual) {
+    return (tv_pixels){0};
+  }
+  if (job->pass->shortcut >= 0) {
+    return line_of(&work->held[job->pass->shortcut + 1], stage->along.output, line);
+  }
+  return skip(job->residual,
+              (work->image * stage->down.output + line) * stage->along.output * job->residual.stride);
+}
+
 static void run_pointwise(const piece *work, const tv_stage *stage, tv_span lines, tv_span channels,
                           tv_pixels x, tv_pixels y) {
   const tv_gemm_format format = (tv_gemm_format)stage->convolver->filter.format;
   const int64_t packing = format == TV_GEMM_BFLOAT16_PAIRS ? 2 : 1;
-  const int64_t first_pixel = (work->image * stage->down.output + lines.first) * stage->along.output;
-  const void *residual = stage->has_residual ? work->job->operands->residual : NULL;
+  const tv_pixels residual = find_residual(work, stage, lines.first);
   tv_gemm gemm = {.rows = (lines.end - lines.first) * stage->along.output,
                   .columns = stage->outputs,
                   .depth = stage->inputs / packing,
@@ -67,8 +79,9 @@ static void run_pointwise(const piece *work, const tv_stage *stage, tv_span line
                   .c_first_column = channels.first,
                   .c_rows = {y.stride, NULL},
                   .bias = stage->bias,
-                  .residual = tv_conv_advance(residual, first_pixel * stage->outputs, y.dtype),
-                  .residual_rows = {stage->outputs, NULL},
+                  .residual = residual.data,
+                  .residual_rows = {residual.stride, NULL},
+                  .wide_residual = residual.dtype == TV_FLOAT32,
                   .finish = &stage->finish};
   if (stage == work->job->pass->fetcher) {
     gemm.upcoming = work->upcoming;
@@ -162,7 +175,13 @@ static void run_band(piece *work, tv_span band) {
   lines[pass->count - 1] = band;
   for (int index = pass->count - 1; index > 0; index--) {
     const tv_stage *stage = &pass->stages[index];
-    lines[index - 1] = slide(&work->held[index], stage->along.input, tv_stage_reach(stage, lines[index]));
+    tv_span wanted = tv_stage_reach(stage, lines[index]);
+    if (index - 1 == pass->shortcut) {
+      // The stages between run ahead of the band, and may be done.
+      wanted = (tv_span){wanted.first < wanted.end ? tv_min(wanted.first, band.first) : band.first,
+                         tv_max(wanted.end, band.end)};
+    }
+    lines[index - 1] = slide(&work->held[index], stage->along.input, wanted);
   }
   if (pass->fetcher != NULL) {
     look_ahead(work, lines[0]);
@@ -270,10 +289,12 @@ static void run_pass(pass_job *job) {
 void tv_chain_run(const tv_chain *chain, const tv_chain_operands *operands) {
   tv_chain_grid grids[TV_CHAIN_MAX_STAGES];
   const tv_chain_schedule *schedule = tv_chain_choose(chain, tv_team_size(operands->team), grids);
+  const tv_stage *end = &chain->joined.passes->stages[chain->joined.passes->count - 1];
   pass_job job = {.chain = chain,
                   .operands = operands,
                   .x = {schedule->passes->stages->x_dtype, (void *)operands->x, chain->x_pixel_stride},
-                  .x_image_stride = chain->x_image_stride};
+                  .x_image_stride = chain->x_image_stride,
+                  .residual = {end->y_dtype, (void *)operands->residual, end->outputs}};
   for (int index = 0; index < schedule->count; index++) {
     job.pass = &schedule->passes[index];
     job.grid = grids[index];
@@ -286,6 +307,7 @@ void tv_chain_run(const tv_chain *chain, const tv_chain_operands *operands) {
       job.line_sums = chain->has_mean ? (float *)(operands->scratch + chain->sums_offset) : NULL;
     }
     run_pass(&job);
+    job.residual = last->is_residual ? job.y : job.residual;
     job.x = job.y;
     job.x_image_stride =
         job.pass->images * last->down.output * last->along.output / chain->images * job.y.stride;

@@ -32,6 +32,7 @@ typedef struct tv_stage {
   bool gated;
   bool rounds;                    // its float32 results stand for float16 ones, and must overflow as those do
   bool has_residual;              // only a pointwise stage at the end
+  bool is_residual;               // its results are that residual, in place of the operand
   const tv_convolver *convolver;  // for convolutions
   const float *packed;
   const float *bias;
@@ -50,6 +51,7 @@ typedef struct tv_chain_pass {
   int64_t images;
   int first_sliced;  // the stage from which on the channels are independent, or `count` if threads cannot use
                      // that
+  int shortcut;      // the stage that gives the residual, if the pass also adds it, or -1
   const tv_stage *fetcher;  // the product during which the next band's input is prefetched, or NULL
   int64_t band;             // lines of the last stage's output
   int64_t buffers[TV_CHAIN_MAX_STAGES];  // each stage's output, in bytes from the start of a thread's scratch

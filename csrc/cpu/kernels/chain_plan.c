@@ -124,6 +124,10 @@ static void plan_pass(tv_chain *chain, tv_chain_pass *pass, bool reads_x, bool w
   if (flat) {
     flatten(chain, pass, reads_x);
   }
+  pass->shortcut = -1;
+  for (int index = 0; index < pass->count - 1; index++) {
+    pass->shortcut = pass->stages[index].is_residual ? index : pass->shortcut;
+  }
   pass->first_sliced = find_first_sliced(pass);
   chain->worker_scratch_bytes = tv_max(chain->worker_scratch_bytes, choose_band(chain->micro, pass));
   pass->fetcher = find_fetcher(pass);
@@ -139,6 +143,11 @@ static bool can_begin_pass(const tv_stage *stages, int index) {
   return stages[index].kind == TV_STAGE_POINTWISE && (index > 1 || stages->kind != TV_STAGE_CONVERT);
 }
 
+// Where a chain is cut, a residual outlives its pass, and so must be the output of one.
+static bool is_cut_at(const tv_stage *stages, int index) {
+  return can_begin_pass(stages, index) || stages[index - 1].is_residual;
+}
+
 static tv_status plan_schedule(tv_chain *chain, const tv_stage *given, int count, bool cuts,
                                tv_region *region) {
   tv_chain_schedule *schedule = cuts ? &chain->cut : &chain->joined;
@@ -148,7 +157,7 @@ static tv_status plan_schedule(tv_chain *chain, const tv_stage *given, int count
     return tv_out_of_memory();
   }
   for (int first = 0, end = 1; end <= count; end++) {
-    if (end == count || (cuts && can_begin_pass(given, end))) {
+    if (end == count || (cuts && is_cut_at(given, end))) {
       tv_chain_pass *pass = &schedule->passes[schedule->count++];
       *pass = (tv_chain_pass){.stages = stages + first, .count = end - first};
       plan_pass(chain, pass, first == 0, end == count);

@@ -109,16 +109,18 @@ tv_box tv_box_find(const tv_box_layout *layout, int64_t index) {
   return box;
 }
 
-// Lists the offsets of a grid's points, in row-major order.
 int64_t *tv_box_list_offsets(const int64_t sizes[TV_BOX_AXES], const int64_t steps[TV_BOX_AXES],
                              int64_t *offsets) {
-  int64_t count = 1;
-  offsets[0] = 0;
-  for (int axis = LAST; axis >= 0; axis--) {
-    for (int64_t i = count; i < count * sizes[axis]; i++) {
-      offsets[i] = offsets[i - count] + steps[axis];
+  int64_t count = sizes[LAST];
+  for (int64_t i = 0, step = steps[LAST]; i < count; i++) {
+    offsets[i] = i * step;
+  }
+  for (int axis = LAST - 1; axis >= 0; axis--) {
+    const int64_t end = count * sizes[axis];
+    for (int64_t i = count, step = steps[axis]; i < end; i++) {
+      offsets[i] = offsets[i - count] + step;
     }
-    count *= sizes[axis];
+    count = end;
   }
   return offsets;
 }

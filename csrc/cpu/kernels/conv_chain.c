@@ -124,6 +124,9 @@ static tv_status add_link(stage_list *list, int index) {
     TV_TRY(plan_convolution(list, index, &window, &y, &stage));
   }
   provide_dtype(list, stage.x_dtype, index == 0 && optional_input(resize, TV_CHAIN_GATE) != NULL);
+  if (index == tv_node_int(resize->node, "shortcut")) {
+    list->stages[list->count - 1].is_residual = true;
+  }
   list->stages[list->count++] = stage;
   list->image = y;
   return TV_OK;
@@ -159,7 +162,8 @@ static tv_status resize_chain(tv_resize *resize) {
     TV_TRY(add_link(&list, link));
   }
   provide_dtype(&list, list.dtype, false);
-  list.stages[list.count - 1].has_residual = optional_input(resize, TV_CHAIN_RESIDUAL) != NULL;
+  list.stages[list.count - 1].has_residual = optional_input(resize, TV_CHAIN_RESIDUAL) != NULL ||
+                                             tv_node_int(resize->node, "shortcut") != TV_NO_SHORTCUT;
 
   tv_chain *chain = resize->plan;
   *chain = (tv_chain){.micro = tv_micro_get(),

@@ -171,6 +171,7 @@ static void run_block(const tv_micro *micro, const tv_gemm *gemm, const gemm_blo
 TV_NOINLINE void run_narrow_block(const tv_micro *micro, const tv_gemm *gemm, const gemm_block *whole) {
   _Alignas(TV_ALIGNMENT) float sums[(MAX_BLOCK_ROWS * 3 / 2 + TV_GEMM_ROW_UNIT) * TV_GEMM_MAX_COLUMNS];
   const tv_span rows = whole->rows;
+  const bool adds_floats = gemm->residual != NULL && gemm->wide_residual;
   gemm_block block = {.rows = {0, rows.end - rows.first},
                       .columns = {0, whole->columns.first},
                       .max_depth = whole->max_depth,
@@ -187,6 +188,9 @@ TV_NOINLINE void run_narrow_block(const tv_micro *micro, const tv_gemm *gemm, co
     block.c_rows.stride = block.columns.end - first;
     block.next_b = block.columns.end < whole->columns.end ? locate_column(micro, gemm, block.columns.end, 0)
                                                           : whole->next_b;
+    if (adds_floats) {
+      block.residual = gemm->residual + rows.first * gemm->residual_rows.stride + first;
+    }
     run_block(micro, gemm, &block);
     micro->narrow->deliver(&(tv_narrow_block){
         .dtype = gemm->c_dtype,
@@ -197,7 +201,7 @@ TV_NOINLINE void run_narrow_block(const tv_micro *micro, const tv_gemm *gemm, co
         .columns = block.columns.end - first,
         .y = (uint16_t *)gemm->c + (first - gemm->c_first_column),
         .y_rows = gemm->c_rows,
-        .residual = gemm->residual != NULL ? (const uint16_t *)gemm->residual + first : NULL,
+        .residual = gemm->residual != NULL && !adds_floats ? (const uint16_t *)gemm->residual + first : NULL,
         .residual_rows = gemm->residual_rows,
         .finish = whole->finish,
     });

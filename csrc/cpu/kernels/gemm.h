@@ -57,6 +57,7 @@ typedef struct tv_gemm {
   const float *bias;       // optional, one for each column
   const float *residual;   // optional; must not overlap C
   tv_row_map residual_rows;
+  bool wide_residual;       // it is float32 even if C is not; only with a stride for its map
   const tv_finish *finish;  // optional
 } tv_gemm;
 

@@ -25,6 +25,7 @@ typedef struct pool_plan {
   tv_pooling pooling;
   bool planar;
   int64_t channels;    // That lie side by side.
+  int64_t y_pitch;     // From one pixel of the output to the next.
   int64_t image_size;  // In elements, of a sample or a plane.
   int64_t line_count;  // At most.
   int64_t rows;
@@ -123,6 +124,8 @@ static tv_status resize_pool(tv_resize *resize) {
       (size_t)plan->line_count * sizeof(int64_t) +
       (plan->planar ? 2 * PLANAR_ROWS * (size_t)plan->padded_width * sizeof(float) : 0);
   keep_narrow(resize, plan);
+  const bool takes_gaps = !plan->planar && resize->outputs[0]->dtype == TV_FLOAT32;
+  plan->y_pitch = takes_gaps ? tv_resize_allow_gaps(resize, 1) : plan->channels;
   return TV_OK;
 }
 
@@ -164,7 +167,7 @@ static void pool_planar_rows(void *context, int64_t begin, int64_t end, int work
   float *padded = (float *)(lines + plan->line_count);
   float *dense = padded + PLANAR_ROWS * width;
   tv_reduce_windows down = {
-      kind, call->inputs[0]->data, lines, 0, &(tv_reduce_taps){0, 1, 1}, 1, 0, last.input, 1, NULL};
+      kind, call->inputs[0]->data, lines, 0, &(tv_reduce_taps){0, 1, 1}, 1, 0, last.input, 1, NULL, 0};
   for (int64_t i = 0; i < tv_min(PLANAR_ROWS, end - begin) * width; i++) {
     padded[i] = kind == TV_REDUCE_MAX ? -INFINITY : 0;
   }
@@ -177,7 +180,7 @@ static void pool_planar_rows(void *context, int64_t begin, int64_t end, int work
     }
     const int64_t count = (rows - 1) * width + (last.output - 1) * last.stride + 1;
     micro->windows(&(tv_reduce_windows){kind, padded, &start, 1, &(tv_reduce_taps){0, last.kernel, 1}, 1,
-                                        last.dilation, count, 1, dense});
+                                        last.dilation, count, 1, dense, 0});
     for (int64_t row = 0; row < rows; row++) {
       float *y = (float *)call->outputs[0]->data + (first + row) * last.output;
       for (int64_t output = 0; output < last.output; output++) {
@@ -248,9 +251,10 @@ static void pool_rows(void *context, int64_t begin, int64_t end, int worker) {
                                .taps = plan->taps,
                                .output_count = last->output,
                                .step = tv_min(last->dilation, last->input) * plan->channels,
-                               .width = plan->channels};
+                               .width = plan->channels,
+                               .y_gap = plan->y_pitch - plan->channels};
   for (int64_t row = begin; row < end; row++) {
-    const int64_t offset = row * last->output * plan->channels;
+    const int64_t offset = row * last->output * plan->y_pitch;
     find_lines(plan, row, lines, &windows);
     if (call->inputs[0]->dtype == TV_FLOAT32) {
       windows.y = (float *)call->outputs[0]->data + offset;

@@ -87,7 +87,7 @@ static void reduce_items(void *context, int64_t begin, int64_t end, int worker) 
     } else {
       const int64_t width = tv_min(taken * TV_SLAB_STRIP_WIDTH, slab->inner - column);
       micro->windows(
-          &(tv_reduce_windows){job->kind, job->x, &line, 1, &taps, 1, slab->inner, width, job->scale, y});
+          &(tv_reduce_windows){job->kind, job->x, &line, 1, &taps, 1, slab->inner, width, job->scale, y, 0});
     }
   }
 }

@@ -5,6 +5,37 @@
 #include "cpu/micro/row_map.h"
 #include "cpu/simd/vec_activation.h"
 
+// A finish that is cheap enough for a kernel to apply in its own registers: a clamp, or a hard swish.
+typedef struct activation_light {
+  bool gates;  // the clamp is of alpha x + beta, and then multiplies x
+  float alpha;
+  float beta;
+  float low;
+  float high;
+} activation_light;
+
+#define ACTIVATION_NONE ((activation_light){.low = -INFINITY, .high = INFINITY})
+
+// False for any other finish, which gives ACTIVATION_NONE.
+TV_INLINE bool activation_as_light(const tv_finish *finish, activation_light *out_light) {
+  const tv_activation *activation = &finish->activation;
+  if (activation->kind == TV_ACTIVATION_HARD_SWISH && finish->scale == 1 && finish->shift == 0) {
+    *out_light = (activation_light){true, activation->alpha, activation->beta, 0, 1};
+    return true;
+  }
+  out_light->gates = false;
+  return tv_finish_as_clamp(finish, &out_light->low, &out_light->high);
+}
+
+TV_INLINE tv_vec activation_clamp(activation_light light, tv_vec x) {
+  return tv_vec_clamp(x, tv_vec_broadcast(light.low), tv_vec_broadcast(light.high));
+}
+
+TV_INLINE tv_vec activation_gate(activation_light light, tv_vec x) {
+  const tv_vec line = tv_vec_fma(x, tv_vec_broadcast(light.alpha), tv_vec_broadcast(light.beta));
+  return tv_vec_mul(x, activation_clamp(light, line));
+}
+
 typedef struct activation_block {
   const float *x;
   float *y;

@@ -49,8 +49,7 @@ typedef struct depthwise_tile {
   int64_t line_step;
   const float *weights;  // of that line
   float *y;
-  float low;  // the clamp to apply, which may be no clamp
-  float high;
+  activation_light light;
 } depthwise_tile;
 
 TV_INLINE void depthwise_start(const depthwise_tile *tile, tv_vec *sums, int64_t channel, int64_t lanes) {
@@ -62,16 +61,25 @@ TV_INLINE void depthwise_start(const depthwise_tile *tile, tv_vec *sums, int64_t
   }
 }
 
-TV_INLINE void depthwise_store(const depthwise_tile *tile, const tv_vec *sums, int64_t channel,
-                               int64_t pixels, int64_t lanes) {
-  const tv_vec low = tv_vec_broadcast(tile->low);
-  const tv_vec high = tv_vec_broadcast(tile->high);
+TV_INLINE void depthwise_store(const depthwise_tile *tile, tv_vec *sums, int64_t channel, int64_t pixels,
+                               int64_t lanes) {
+  if (tile->light.gates) {
+    TV_UNROLL
+    for (int p = 0; p < DEPTHWISE_PIXELS; p++) {
+      sums[p] = activation_gate(tile->light, sums[p]);
+    }
+  } else {
+    TV_UNROLL
+    for (int p = 0; p < DEPTHWISE_PIXELS; p++) {
+      sums[p] = activation_clamp(tile->light, sums[p]);
+    }
+  }
   const int64_t step = tile->block->along.y_stride;
   float *y = tile->y;
   TV_UNROLL
   for (int p = 0; p < DEPTHWISE_PIXELS; p++) {
     if (TV_LIKELY(p < pixels)) {
-      tv_vec_store_up_to(y + channel, tv_vec_clamp(sums[p], low, high), lanes);
+      tv_vec_store_up_to(y + channel, sums[p], lanes);
       channel += step;
       TV_OPAQUE(channel);
     }
@@ -241,8 +249,8 @@ static void depthwise_convolve(const tv_depthwise_block *block) {
   const tv_depthwise_axis *down = &block->down;
   const tv_depthwise_axis *along = &block->along;
   depthwise_tile tile = {
-      .block = block, .line_step = down->dilation * down->x_stride, .low = -INFINITY, .high = INFINITY};
-  const bool clamps = block->residual == NULL && tv_finish_as_clamp(block->finish, &tile.low, &tile.high);
+      .block = block, .line_step = down->dilation * down->x_stride, .light = ACTIVATION_NONE};
+  const bool finished = block->residual == NULL && activation_as_light(block->finish, &tile.light);
   for (; tile.first_channel < block->channels; tile.first_channel = tile.end_channel) {
     const bool last = block->channels - tile.first_channel < DEPTHWISE_CHUNK * 3 / 2;
     tile.end_channel = last ? block->channels : tile.first_channel + DEPTHWISE_CHUNK;
@@ -256,7 +264,7 @@ static void depthwise_convolve(const tv_depthwise_block *block) {
             block->weights + tile.first_channel * block->taps + lines.first * along->kernel * TV_VEC_WIDTH;
         tile.y = block->y + row * down->y_stride + pixel * along->y_stride;
         run(&tile);
-        if (!clamps) {
+        if (!finished) {
           depthwise_finish(&tile);
         }
       }

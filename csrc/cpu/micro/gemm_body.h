@@ -4,7 +4,7 @@
 // broadcasts one value from each row of A. Six rows keep the row pointers in registers too, and the panel is
 // as wide as the vector registers then allow. A panel may be one vector wider, under a tile of four rows, so
 // that no product ends on a panel of a single vector, whose few sums could not hide the latency of a
-// multiply-add.
+// multiply-add. For that reason too, a product of only one vector takes a tile of eight rows.
 #pragma once
 
 #include "cpu/micro/activation_body.h"
@@ -14,13 +14,15 @@
 enum {
   GEMM_ROWS = 6,
   GEMM_WIDE_ROWS = 4,
+  GEMM_MAX_ROWS = 8,
   GEMM_VECTORS = TV_VEC_REGISTERS / 8,
   GEMM_WIDE_VECTORS = GEMM_VECTORS + 1,
+  GEMM_TRIPLE = 3,
   GEMM_LINE_BYTES = 64,
   GEMM_STREAM_AHEAD_BYTES = 2048,  // enough lines in flight to cover the latency of memory
 };
 
-typedef tv_vec gemm_sums[GEMM_ROWS][GEMM_WIDE_VECTORS];
+typedef tv_vec gemm_sums[GEMM_MAX_ROWS][GEMM_WIDE_VECTORS];
 
 // What the tiles of one call share.
 typedef struct gemm_state {
@@ -28,9 +30,9 @@ typedef struct gemm_state {
   uintptr_t prefetch;  // moves on with each step of depth, so that the tiles together cover the next panel
   uintptr_t prefetch_step;
   int64_t b_step;  // in bytes
-  bool clamps;
-  float low;
-  float high;
+  bool triples;
+  bool finishes;  // in registers
+  activation_light light;
 } gemm_state;
 
 // Vector `v` of a row of `vectors` vectors, the last of which has `lanes` lanes.
@@ -57,7 +59,7 @@ TV_INLINE void gemm_locate(tv_row_map map, int64_t row, int rows, int64_t *out_o
 TV_INLINE void gemm_start(const tv_gemm_panel *panel, gemm_sums sums, int64_t row, int rows, int vectors,
                           int lanes) {
   if (panel->accumulate) {
-    int64_t offsets[GEMM_ROWS];
+    int64_t offsets[GEMM_MAX_ROWS];
     gemm_locate(panel->c_rows, row, rows, offsets);
     TV_UNROLL
     for (int r = 0; r < rows; r++) {
@@ -141,17 +143,33 @@ TV_INLINE void gemm_sum_as(gemm_state *state, gemm_sums sums, const float *const
   state->prefetch = prefetch;
 }
 
+// The same for the lines of a 3x3 window over planes, which are too short to pay for a loop.
+TV_INLINE void gemm_sum_triples(gemm_state *state, gemm_sums sums, const float *const *a, int rows,
+                                int vectors) {
+  const tv_gemm_panel *panel = state->panel;
+  const float *b = panel->b;
+  const int64_t *const end = panel->segments + panel->segment_count;
+  for (const int64_t *segment = panel->segments; segment != end; segment++) {
+    TV_UNROLL
+    for (int tap = 0; tap < GEMM_TRIPLE; tap++, b += (ptrdiff_t)vectors * TV_VEC_WIDTH) {
+      gemm_step(sums, a, *segment + tap, b, rows, vectors, TV_GEMM_FLOAT32);
+    }
+  }
+}
+
 // The formats differ only in this loop, and share the larger code around it.
 TV_INLINE void gemm_sum(gemm_state *state, gemm_sums sums, int64_t row, int rows, int vectors) {
   const tv_gemm_panel *panel = state->panel;
-  int64_t offsets[GEMM_ROWS];
+  int64_t offsets[GEMM_MAX_ROWS];
   gemm_locate(panel->a_rows, row, rows, offsets);
-  const float *a[GEMM_ROWS];
+  const float *a[GEMM_MAX_ROWS];
   TV_UNROLL
   for (int r = 0; r < rows; r++) {
     a[r] = panel->a + offsets[r];
   }
-  if (panel->format == TV_GEMM_FLOAT32) {
+  if (rows >= GEMM_ROWS && vectors <= 2 && state->triples) {
+    gemm_sum_triples(state, sums, a, rows, vectors);
+  } else if (panel->format == TV_GEMM_FLOAT32) {
     gemm_sum_as(state, sums, a, rows, vectors, TV_GEMM_FLOAT32);
   } else if (TV_VEC_BFLOAT16_PAIRS && panel->format == TV_GEMM_BFLOAT16_PAIRS) {
     gemm_sum_as(state, sums, a, rows, vectors, TV_GEMM_BFLOAT16_PAIRS);
@@ -165,7 +183,7 @@ TV_INLINE void gemm_sum(gemm_state *state, gemm_sums sums, int64_t row, int rows
 TV_INLINE void gemm_store(const gemm_state *state, gemm_sums sums, int64_t row, int rows, int vectors,
                           int lanes) {
   const tv_gemm_panel *panel = state->panel;
-  int64_t offsets[GEMM_ROWS];
+  int64_t offsets[GEMM_MAX_ROWS];
   if (panel->residual != NULL) {
     gemm_locate(panel->residual_rows, row, rows, offsets);
     TV_UNROLL
@@ -177,11 +195,15 @@ TV_INLINE void gemm_store(const gemm_state *state, gemm_sums sums, int64_t row, 
       }
     }
   }
-  if (state->clamps) {
+  if (state->light.gates) {
     TV_UNROLL
     for (int i = 0; i < rows * vectors; i++) {
-      tv_vec *sum = &sums[i / vectors][i % vectors];
-      *sum = tv_vec_clamp(*sum, tv_vec_broadcast(state->low), tv_vec_broadcast(state->high));
+      sums[i / vectors][i % vectors] = activation_gate(state->light, sums[i / vectors][i % vectors]);
+    }
+  } else if (state->finishes) {
+    TV_UNROLL
+    for (int i = 0; i < rows * vectors; i++) {
+      sums[i / vectors][i % vectors] = activation_clamp(state->light, sums[i / vectors][i % vectors]);
     }
   }
   float *const base = panel->c;
@@ -198,7 +220,7 @@ TV_INLINE void gemm_store(const gemm_state *state, gemm_sums sums, int64_t row, 
 
 // A residual was made several layers ago, and its rows are too far apart for the processor to foresee.
 TV_INLINE void gemm_prefetch_residual(const tv_gemm_panel *panel, int64_t row, int rows, int vectors) {
-  int64_t offsets[GEMM_ROWS];
+  int64_t offsets[GEMM_MAX_ROWS];
   gemm_locate(panel->residual_rows, row, rows, offsets);
   TV_UNROLL
   for (int r = 0; r < rows; r++) {
@@ -239,6 +261,8 @@ TV_INLINE void gemm_tiles(gemm_state *state, int64_t row, int64_t end, int rows,
   X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
 
 GEMM_EACH_HEIGHT(GEMM_TILE, 1)
+GEMM_TILE(7, 1)
+GEMM_TILE(8, 1)
 GEMM_EACH_HEIGHT(GEMM_TILE, 2)
 GEMM_EACH_HEIGHT(GEMM_TILE, 3)
 GEMM_EACH_HEIGHT(GEMM_TILE, 4)
@@ -246,9 +270,11 @@ GEMM_EACH_HEIGHT(GEMM_TILE, 5)
 
 typedef void gemm_tiles_function(gemm_state *state, int64_t row, int64_t end);
 
-static gemm_tiles_function *const gemm_tiles_by_size[][GEMM_ROWS] = {
-    {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 1)}, {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 2)},
-    {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 3)}, {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 4)},
+static gemm_tiles_function *const gemm_tiles_by_size[][GEMM_MAX_ROWS] = {
+    {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 1) gemm_tiles_7x1, gemm_tiles_8x1},
+    {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 2)},
+    {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 3)},
+    {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 4)},
     {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 5)},
 };
 
@@ -277,13 +303,15 @@ static void gemm_multiply(const tv_gemm_panel *panel) {
   }
   const int vectors = (panel->columns + TV_VEC_WIDTH - 1) / TV_VEC_WIDTH;
   const int64_t rows = panel->end_row - panel->first_row;
-  const bool wide = vectors == GEMM_WIDE_VECTORS;
-  const int64_t height = wide ? GEMM_WIDE_ROWS : GEMM_ROWS;
-  const int64_t tiles =
-      wide ? (rows + GEMM_WIDE_ROWS - 1) / GEMM_WIDE_ROWS : (rows + GEMM_ROWS - 1) / GEMM_ROWS;
+  const int64_t height = vectors == GEMM_WIDE_VECTORS ? GEMM_WIDE_ROWS
+                         : vectors == 1               ? GEMM_MAX_ROWS
+                                                      : GEMM_ROWS;
+  const int64_t tiles = (uint32_t)(rows + height - 1) / (uint32_t)height;
   const int64_t element_bytes = tv_gemm_element_bytes(panel->format);
   gemm_state state = {.panel = panel, .b_step = panel->b_stride * element_bytes};
-  state.clamps = panel->finish != NULL && tv_finish_as_clamp(panel->finish, &state.low, &state.high);
+  state.finishes = panel->finish != NULL && activation_as_light(panel->finish, &state.light);
+  state.triples = panel->segment_length == GEMM_TRIPLE && panel->format == TV_GEMM_FLOAT32 &&
+                  panel->b_stride == (int64_t)vectors * TV_VEC_WIDTH;
   gemm_plan_prefetch(&state, (uint32_t)tiles, (uint32_t)(element_bytes * vectors * TV_VEC_WIDTH));
 
   // A very short tile waits on its own sums, so the last two tiles share what is left evenly.
@@ -301,7 +329,7 @@ static void gemm_multiply(const tv_gemm_panel *panel) {
   }
 
   // Any other activation needs the registers for itself, and takes the results from the first-level cache.
-  if (panel->finish != NULL && !state.clamps) {
+  if (panel->finish != NULL && !state.finishes) {
     activation_run(panel->finish, &(activation_block){panel->c, panel->c, panel->c_rows, panel->first_row,
                                                       panel->end_row, panel->columns});
   }
@@ -337,7 +365,7 @@ static void gemm_multiply_row(const tv_gemm_panel *panels, int64_t panel_bytes) 
                                .c_rows = {width, NULL},
                                .accumulate = panels->accumulate || panels->bias != NULL};
   gemm_state state = {.panel = &tile};
-  state.clamps = panels->finish != NULL && tv_finish_as_clamp(panels->finish, &state.low, &state.high);
+  state.finishes = panels->finish != NULL && activation_as_light(panels->finish, &state.light);
   TV_UNROLL
   for (int streams = 2; streams <= TV_GEMM_STREAMS; streams++) {
     if (streams * width != panels->columns) {
@@ -356,7 +384,7 @@ static void gemm_multiply_row(const tv_gemm_panel *panels, int64_t panel_bytes) 
     }
     gemm_store(&state, sums, 0, streams, GEMM_VECTORS, TV_VEC_WIDTH);
   }
-  if (panels->finish != NULL && !state.clamps) {
+  if (panels->finish != NULL && !state.finishes) {
     activation_finish(panels->finish, tile.c, 1, panels->columns, 0);
   }
 }

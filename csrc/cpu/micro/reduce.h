@@ -24,8 +24,8 @@ typedef struct tv_reduce_taps {
 
 // For each output o and each i below `width`:
 //
-//   y[o * width + i] = scale * taps[o].scale * reduction over l, t of x[lines[l] + taps[o].offset + t * step
-//   + i]
+//   y[o * (width + y_gap) + i] =
+//       scale * taps[o].scale * reduction over l, t of x[lines[l] + taps[o].offset + t * step + i]
 //
 // That is a row of channels-last pooling; with one line and one output, it reduces a matrix's columns.
 typedef struct tv_reduce_windows {
@@ -39,6 +39,7 @@ typedef struct tv_reduce_windows {
   int64_t width;
   float scale;
   float *y;
+  int64_t y_gap;
 } tv_reduce_windows;
 
 // y[o * width + i] = sum over t of weights[o * tap_count + t] * x[offsets[o * tap_count + t] + i]

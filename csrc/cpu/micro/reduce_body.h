@@ -92,7 +92,7 @@ TV_INLINE void reduce_each_row(tv_reduce_kind kind, const float *x, int64_t rows
 static void reduce_rows(tv_reduce_kind kind, const float *x, int64_t rows, int64_t length, float scale,
                         float *y){REDUCE_SPECIALISE(kind, reduce_each_row, x, rows, length, scale, y)}
 
-// `vectors` whole vectors of one output; or if that is 1, the `count` floats that may be fewer.
+// So many vectors of one output, the last of which has `count` floats, or is whole.
 TV_INLINE void reduce_window(tv_reduce_kind kind, int vectors, const tv_reduce_windows *windows,
                              tv_reduce_taps taps, int64_t count, float *y) {
   tv_vec totals[REDUCE_CHAINS];
@@ -107,7 +107,7 @@ TV_INLINE void reduce_window(tv_reduce_kind kind, int vectors, const tv_reduce_w
       TV_UNROLL
       for (int v = 0; v < vectors; v++) {
         totals[v] = reduce_step(
-            kind, totals[v], vectors == 1 ? tv_vec_load_up_to(x, count) : tv_vec_load(x + v * TV_VEC_WIDTH));
+            kind, totals[v], tv_vec_load_up_to(x + v * TV_VEC_WIDTH, v + 1 < vectors ? TV_VEC_WIDTH : count));
       }
     }
   }
@@ -115,23 +115,25 @@ TV_INLINE void reduce_window(tv_reduce_kind kind, int vectors, const tv_reduce_w
   TV_UNROLL
   for (int v = 0; v < vectors; v++) {
     tv_vec_store_up_to(y + v * TV_VEC_WIDTH, tv_vec_mul(totals[v], scale),
-                       vectors == 1 ? count : TV_VEC_WIDTH);
+                       v + 1 < vectors ? TV_VEC_WIDTH : count);
   }
 }
 
 TV_INLINE void reduce_each_window(tv_reduce_kind kind, const tv_reduce_windows *windows) {
+  const int64_t several = (int64_t)REDUCE_CHAINS * TV_VEC_WIDTH;
+  const int64_t pair = (int64_t)2 * TV_VEC_WIDTH;
   for (int64_t output = 0; output < windows->output_count; output++) {
-    float *y = windows->y + output * windows->width;
+    float *y = windows->y + output * (windows->width + windows->y_gap);
     tv_reduce_taps taps = windows->taps[output];
-    for (int64_t done = 0, count = 0; done < windows->width; done += count, taps.offset += count) {
-      count = windows->width - done;
-      if (count >= REDUCE_CHAINS * TV_VEC_WIDTH) {
-        count = REDUCE_CHAINS * TV_VEC_WIDTH;
-        reduce_window(kind, REDUCE_CHAINS, windows, taps, count, y + done);
-      } else {
-        count = count < TV_VEC_WIDTH ? count : TV_VEC_WIDTH;
-        reduce_window(kind, 1, windows, taps, count, y + done);
-      }
+    int64_t left = windows->width;
+    for (; left >= several; left -= several, y += several, taps.offset += several) {
+      reduce_window(kind, REDUCE_CHAINS, windows, taps, TV_VEC_WIDTH, y);
+    }
+    for (; left > TV_VEC_WIDTH; left -= pair, y += pair, taps.offset += pair) {
+      reduce_window(kind, 2, windows, taps, left - TV_VEC_WIDTH, y);
+    }
+    if (left > 0) {
+      reduce_window(kind, 1, windows, taps, left, y);
     }
   }
 }

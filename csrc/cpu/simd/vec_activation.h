@@ -19,27 +19,47 @@ enum { TV_VEC_TOGETHER = 4 };
     (target)[i] = tv_vec_keep(value); \
   }
 
+TV_INLINE void tv_vec_polynomials(tv_vec *sum, const tv_vec *x, const float *coefficients, int terms,
+                                  int count) {
+  TV_VEC_EACH(sum, tv_vec_fma(x[i], tv_vec_broadcast(coefficients[0]), tv_vec_broadcast(coefficients[1])))
+  TV_UNROLL
+  for (int term = 2; term < terms; term++) {
+    TV_VEC_EACH(sum, tv_vec_fma(sum[i], x[i], tv_vec_broadcast(coefficients[term])))
+  }
+}
+
+// x[i] = 1 + 2^x[i]
+TV_INLINE void tv_vec_one_plus_powers(tv_vec *x, int count) {
+  const tv_vec one = tv_vec_broadcast(1.0F);
+  tv_vec sum[TV_VEC_TOGETHER];
+#ifdef TV_VEC_SCALES
+  static const float two_to_the[] = {1.867145896e-03F, 9.016996790e-03F, 5.579993712e-02F,
+                                     2.401644435e-01F, 6.931513124e-01F, 1.0F};
+  tv_vec rest[TV_VEC_TOGETHER];
+  TV_VEC_EACH(rest, tv_vec_fraction(x[i]))
+  tv_vec_polynomials(sum, rest, two_to_the, 6, count);
+  TV_VEC_EACH(x, tv_vec_add(tv_vec_scale(sum[i], x[i]), one))
+#else
+  static const float two_to_the[] = {1.326467765e-03F, 9.671551748e-03F, 5.550734215e-02F,
+                                     2.402224149e-01F, 6.931469771e-01F, 1.0F};
+  const tv_vec rounder = tv_vec_broadcast(0x1.8p23F + 127);
+  tv_vec biased[TV_VEC_TOGETHER];
+  TV_VEC_EACH(x, tv_vec_clamp(x[i], tv_vec_broadcast(-127.0F), tv_vec_broadcast(128.0F)))
+  TV_VEC_EACH(biased, tv_vec_add(x[i], rounder))
+  TV_VEC_EACH(x, tv_vec_sub(x[i], tv_vec_sub(biased[i], rounder)))
+  tv_vec_polynomials(sum, x, two_to_the, 6, count);
+  TV_VEC_EACH(x, tv_vec_fma(sum[i], tv_vec_shift_to_exponent(biased[i]), one))
+#endif
+}
+
 // x[i] *= sigmoid(rate * u[i]), for up to TV_VEC_TOGETHER vectors. The argument is a rounded product anyway,
 // so it is scaled straight to a power of two, which takes half the multiplies of tv_vec_exp.
 // Relative error below 4e-7 + 1.2e-7 |rate * u|.
 TV_INLINE void tv_vec_gates(tv_vec *x, const tv_vec *u, float rate, int count) {
-  static const float two_to_the[] = {1.326467765e-03F, 9.671551748e-03F, 5.550734215e-02F,
-                                     2.402224149e-01F, 6.931469771e-01F, 1.0F};
-  const tv_vec rounder = tv_vec_broadcast(0x1.8p23F + 127);
-  tv_vec rest[TV_VEC_TOGETHER];
-  tv_vec biased[TV_VEC_TOGETHER];
-  tv_vec sum[TV_VEC_TOGETHER];
-  TV_VEC_EACH(rest, tv_vec_mul(u[i], tv_vec_broadcast(rate * -1.442695041F)))
-  TV_VEC_EACH(rest, tv_vec_clamp(rest[i], tv_vec_broadcast(-127.0F), tv_vec_broadcast(128.0F)))
-  TV_VEC_EACH(biased, tv_vec_add(rest[i], rounder))
-  TV_VEC_EACH(rest, tv_vec_sub(rest[i], tv_vec_sub(biased[i], rounder)))
-  TV_VEC_EACH(sum, tv_vec_fma(rest[i], tv_vec_broadcast(two_to_the[0]), tv_vec_broadcast(two_to_the[1])))
-  TV_UNROLL
-  for (int term = 2; term < 6; term++) {
-    TV_VEC_EACH(sum, tv_vec_fma(sum[i], rest[i], tv_vec_broadcast(two_to_the[term])))
-  }
-  TV_VEC_EACH(sum, tv_vec_fma(sum[i], tv_vec_shift_to_exponent(biased[i]), tv_vec_broadcast(1.0F)))
-  TV_VEC_EACH(x, tv_vec_div(x[i], sum[i]))
+  tv_vec divisor[TV_VEC_TOGETHER];
+  TV_VEC_EACH(divisor, tv_vec_mul(u[i], tv_vec_broadcast(rate * -1.442695041F)))
+  tv_vec_one_plus_powers(divisor, count);
+  TV_VEC_EACH(x, tv_vec_div(x[i], divisor[i]))
 }
 
 // The normal distribution's tail beyond |x| is fitted as the inverse eighth power of a polynomial, which
@@ -52,11 +72,7 @@ TV_INLINE void tv_vec_gelus_erf(tv_vec *x, int count) {
   tv_vec size[TV_VEC_TOGETHER];
   tv_vec tail[TV_VEC_TOGETHER];
   TV_VEC_EACH(size, tv_vec_abs(x[i]))
-  TV_VEC_EACH(tail, tv_vec_fma(size[i], tv_vec_broadcast(fit[0]), tv_vec_broadcast(fit[1])))
-  TV_UNROLL
-  for (int term = 2; term < 9; term++) {
-    TV_VEC_EACH(tail, tv_vec_fma(tail[i], size[i], tv_vec_broadcast(fit[term])))
-  }
+  tv_vec_polynomials(tail, size, fit, 9, count);
   TV_UNROLL
   for (int squaring = 0; squaring < 3; squaring++) {
     TV_VEC_EACH(tail, tv_vec_mul(tail[i], tail[i]))

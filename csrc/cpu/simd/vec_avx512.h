@@ -195,6 +195,18 @@ static inline tv_vec tv_vec_shift_to_exponent(tv_vec x) {
   return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_castps_si512(x), 23));
 }
 
+#ifndef TV_AVX512_EMULATED
+#define TV_VEC_SCALES 1
+
+static inline tv_vec tv_vec_fraction(tv_vec x) {
+  return _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+}
+
+static inline tv_vec tv_vec_scale(tv_vec x, tv_vec exponent) {
+  return _mm512_scalef_ps(x, exponent);
+}
+#endif
+
 static inline float tv_vec_sum(tv_vec x) {
   return _mm512_reduce_add_ps(x);
 }
