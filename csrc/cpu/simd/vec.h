@@ -36,9 +36,11 @@
 //   make_bfloat16_pairs(a, b)    such lanes, rounded to nearest; ties go away from zero
 //   store_bfloat16_natively(p, v)  as store_bfloat16, but a subnormal number becomes zero
 //
-// Where TV_VEC_SCALES is defined:
+// Where TV_VEC_EXTRAS is defined, there are 16 lanes, and these take one instruction each:
 //
 //   fraction(v)                v - floor(v); zero for an infinity
+//   remainder(v)               v - round(v)
+//   look_up(table, v)          the lane of `table` that the low four bits of v name
 //   scale(v, e)                v * 2^floor(e), for any e
 //
 // Every name starts with tv_vec_. What can be written in terms of those is below, and in vec_math.h.

@@ -196,10 +196,18 @@ static inline tv_vec tv_vec_shift_to_exponent(tv_vec x) {
 }
 
 #ifndef TV_AVX512_EMULATED
-#define TV_VEC_SCALES 1
+#define TV_VEC_EXTRAS 1
 
 static inline tv_vec tv_vec_fraction(tv_vec x) {
   return _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+}
+
+static inline tv_vec tv_vec_remainder(tv_vec x) {
+  return _mm512_reduce_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+
+static inline tv_vec tv_vec_look_up(tv_vec table, tv_vec index) {
+  return _mm512_permutexvar_ps(_mm512_castps_si512(index), table);
 }
 
 static inline tv_vec tv_vec_scale(tv_vec x, tv_vec exponent) {
