@@ -104,6 +104,13 @@ def test_bands_meet_under_every_window(kernel, stride, dilation):
     assert chains(network.check(output)) == 1
 
 
+@pytest.mark.parametrize("outputs", [1, 4, 12, 24, 40, 70, 150])
+def test_each_image_has_its_own_gate_where_that_goes_into_the_weights(outputs):
+    network = Network(3, 48, 30, 25)
+    network.feed["x"] += 3 * random(3, 48, 1, 1, seed=1)
+    assert "Mul" not in network.check(network.conv(network.excite("x"), outputs))
+
+
 @pytest.mark.parametrize("shape", [(1, 24, 150, 70), (3, 21, 7, 5), (1, 48, 14, 14), (2, 8, 1, 40)])
 def test_a_shortcut_from_inside_does_not_end_a_chain(shape):
     network = Network(*shape)

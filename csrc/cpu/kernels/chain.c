@@ -73,7 +73,7 @@ static void run_pointwise(const piece *work, const tv_stage *stage, tv_span line
                   .a_rows = {x.stride / packing, NULL},
                   .format = format,
                   .fold = (int)stage->convolver->filter.fold,
-                  .b = stage->packed,
+                  .b = stage->gated ? (const float *)(work->scratch + TV_CHAIN_NOTE_BYTES) : stage->packed,
                   .c_dtype = y.dtype,
                   .c = y.data,
                   .c_first_column = channels.first,
@@ -261,6 +261,12 @@ static void run_task(void *context, int64_t task, int worker) {
       (piece *)(job->operands->worker_scratch + (size_t)worker * job->operands->worker_scratch_stride);
   if (work->job == NULL || work->image != image) {
     *work = (piece){.job = job, .micro = job->chain->micro, .image = image, .scratch = (char *)work};
+    const tv_stage *first = job->pass->stages;
+    if (tv_stage_gates_weights(first)) {
+      tv_gemm_scale_depth(work->micro, (int)first->convolver->filter.fold, first->packed, first->inputs,
+                          first->outputs, job->operands->gate + image * first->inputs,
+                          (float *)(work->scratch + TV_CHAIN_NOTE_BYTES));
+    }
   }
   if (work->channels.first != channels.first || work->channels.end != channels.end) {
     work->channels = channels;

@@ -29,10 +29,10 @@ typedef struct tv_stage {
   int64_t outputs;
   tv_dtype x_dtype;
   tv_dtype y_dtype;
-  bool gated;
-  bool rounds;                    // its float32 results stand for float16 ones, and must overflow as those do
-  bool has_residual;              // only a pointwise stage at the end
-  bool is_residual;               // its results are that residual, in place of the operand
+  bool gated;         // only the first; a pointwise stage puts the gate into a copy of its weights
+  bool rounds;        // its float32 results stand for float16 ones, and must overflow as those do
+  bool has_residual;  // only a pointwise stage at the end
+  bool is_residual;   // its results are that residual, in place of the operand
   const tv_convolver *convolver;  // for convolutions
   const float *packed;
   const float *bias;
@@ -107,6 +107,10 @@ typedef struct tv_chain_operands {
 } tv_chain_operands;
 
 void tv_chain_run(const tv_chain *chain, const tv_chain_operands *operands);
+
+static inline bool tv_stage_gates_weights(const tv_stage *stage) {
+  return stage->gated && stage->kind == TV_STAGE_POINTWISE;
+}
 
 // The lines of its input that a stage reads for some lines of output.
 static inline tv_span tv_stage_reach(const tv_stage *stage, tv_span lines) {

@@ -9,7 +9,7 @@ enum {
   MIN_BAND_PIXELS = 96,   // each band reads all the weights
   MAX_CUT_LINES = 64,     // an image with more gives every thread a band that is worth its halo
   MIN_FETCHED_BANDS = 4,  // with fewer, the first band's wait for its weights matters more
-  MAX_STEPS = 4,          // tasks in one part, unless it has more bands
+  MAX_STEPS = 6,          // tasks in one part, unless it has more bands
 };
 
 // In cycles of a core that multiplies two vectors in each.
@@ -19,7 +19,7 @@ static const double CONVERT_CYCLES = 2;
 static const double BYTES_PER_CYCLE =
     32;  // of what comes from beyond the core's caches, behind the multiplies
 static const double HAND_OVER_CYCLES = 4000;
-static const double MIN_TASK_CYCLES = 3e4;
+static const double MIN_TASK_CYCLES = 1e4;
 
 static bool mixes_channels(const tv_stage *stage) {
   return stage->kind == TV_STAGE_POINTWISE || stage->kind == TV_STAGE_DENSE;
@@ -39,11 +39,17 @@ static int64_t line_bytes(const tv_micro *micro, const tv_stage *stage) {
          tv_conv_element_bytes(stage->y_dtype);
 }
 
+// A window's staged input, or weights with the gate in them.
+static int64_t own_scratch_bytes(const tv_stage *first) {
+  if (first->kind == TV_STAGE_DENSE) {
+    return first->convolver->scratch_bytes;
+  }
+  return tv_stage_gates_weights(first) ? first->convolver->packed_count * (int64_t)sizeof(float) : 0;
+}
+
 // Places the buffers for the pass's band, and returns their end.
 static int64_t place_buffers(const tv_micro *micro, tv_chain_pass *pass) {
-  const tv_stage *first = pass->stages;
-  int64_t end = TV_CHAIN_NOTE_BYTES;
-  end += first->kind == TV_STAGE_DENSE ? tv_round_up(first->convolver->scratch_bytes, TV_ALIGNMENT) : 0;
+  int64_t end = TV_CHAIN_NOTE_BYTES + tv_round_up(own_scratch_bytes(pass->stages), TV_ALIGNMENT);
   int64_t lines = pass->band;
   for (int index = pass->count - 2; index >= 0; index--) {
     lines = lines_under(&pass->stages[index + 1], lines);
@@ -58,7 +64,7 @@ static int64_t choose_band(const tv_micro *micro, tv_chain_pass *pass) {
   const tv_stage *last = &pass->stages[pass->count - 1];
   const int64_t least = tv_divide_up(MIN_BAND_PIXELS, tv_max(last->along.output, 1));
   const int64_t budget = (int64_t)tv_cpu_get()->l2_bytes / BANDS_PER_CACHE;
-  const int64_t fixed = pass->stages->kind == TV_STAGE_DENSE ? pass->stages->convolver->scratch_bytes : 0;
+  const int64_t fixed = own_scratch_bytes(pass->stages);
   for (pass->band = tv_max(last->down.output, 1); pass->band > least;) {
     // The output counts too, since a mean reads it again.
     if (place_buffers(micro, pass) - fixed + pass->band * line_bytes(micro, last) <= budget) {

@@ -88,6 +88,14 @@ static tv_status plan_convolution(stage_list *list, int index, const tv_window *
   return tv_conv_pack_constant(resize->weights, state->weights[index], convolver, &stage->packed);
 }
 
+// Each thread then scales all the weights, and nobody the image.
+static bool should_gate_weights(const stage_list *list, const tv_stage *stage) {
+  const int64_t pixels_for_each_output = 4;
+  return list->dtype == TV_FLOAT32 && stage->convolver->filter.format == TV_GEMM_FLOAT32 &&
+         tv_node_int(list->resize->node, "shortcut") != 0 &&
+         stage->down.input * stage->along.input >= pixels_for_each_output * stage->outputs;
+}
+
 static tv_status add_link(stage_list *list, int index) {
   static const tv_stage_kind kinds[] = {[TV_LINK_POINTWISE] = TV_STAGE_POINTWISE,
                                         [TV_LINK_DENSE] = TV_STAGE_DENSE,
@@ -123,7 +131,9 @@ static tv_status add_link(stage_list *list, int index) {
   if (link.kind != TV_LINK_MAX_POOL) {
     TV_TRY(plan_convolution(list, index, &window, &y, &stage));
   }
-  provide_dtype(list, stage.x_dtype, index == 0 && optional_input(resize, TV_CHAIN_GATE) != NULL);
+  const bool gated = index == 0 && optional_input(resize, TV_CHAIN_GATE) != NULL;
+  stage.gated = gated && should_gate_weights(list, &stage);
+  provide_dtype(list, stage.x_dtype, gated && !stage.gated);
   if (index == tv_node_int(resize->node, "shortcut")) {
     list->stages[list->count - 1].is_residual = true;
   }

@@ -112,6 +112,10 @@ int tv_gemm_choose_fold(const tv_micro *micro, int64_t depth, int64_t columns, i
 void tv_gemm_fold(const tv_micro *micro, int fold, const float *packed, int64_t depth, int64_t columns,
                   float *target);
 
+// Copies a packed float32 B, which may be folded, with each step of its depth multiplied by a factor.
+void tv_gemm_scale_depth(const tv_micro *micro, int fold, const float *packed, int64_t depth, int64_t columns,
+                         const float *factors, float *target);
+
 // Packs B in any format, into tv_gemm_packed_count_as floats.
 void tv_gemm_pack_as(const tv_micro *micro, tv_gemm_format format, tv_matrix b, int64_t depth,
                      int64_t columns, float *packed);

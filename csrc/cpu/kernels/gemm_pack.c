@@ -106,3 +106,12 @@ void tv_gemm_fold(const tv_micro *micro, int fold, const float *packed, int64_t 
     }
   }
 }
+
+void tv_gemm_scale_depth(const tv_micro *micro, int fold, const float *packed, int64_t depth, int64_t columns,
+                         const float *factors, float *target) {
+  for (int64_t panel = 0; panel < tv_gemm_panel_count(micro, columns * fold); panel++) {
+    const tv_span span = tv_gemm_panel_columns(micro, columns * fold, panel);
+    micro->gemm->scale(packed + span.first * depth, factors, fold, depth / fold,
+                       tv_gemm_padded_width(micro, span.end - span.first), target + span.first * depth);
+  }
+}

@@ -84,4 +84,7 @@ typedef struct tv_micro_gemm {
   // vectors.
   void (*pack)(const float *source, int64_t row_stride, int64_t column_stride, int64_t rows, int64_t columns,
                float *target, int64_t target_stride);
+  // Copies the rows of a panel, whole vectors wide, each multiplied by its `fold` factors.
+  void (*scale)(const float *panel, const float *factors, int fold, int64_t rows, int64_t width,
+                float *target);
 } tv_micro_gemm;

@@ -432,6 +432,22 @@ static void gemm_pack(const float *source, int64_t row_stride, int64_t column_st
   }
 }
 
+static void gemm_scale(const float *panel, const float *factors, int fold, int64_t rows, int64_t width,
+                       float *target) {
+  for (int64_t row = 0; row < rows; row++, factors += fold) {
+    tv_vec factor = tv_vec_broadcast(*factors);
+    TV_UNROLL
+    for (int power = 1; power <= 3; power++) {
+      if (fold == 1 << power && 1 << power <= TV_VEC_WIDTH) {
+        factor = tv_vec_broadcast_run(factors, 1 << power);
+      }
+    }
+    for (int64_t i = row * width; i < (row + 1) * width; i += TV_VEC_WIDTH) {
+      tv_vec_store(target + i, tv_vec_mul(tv_vec_load(panel + i), factor));
+    }
+  }
+}
+
 static const tv_micro_gemm gemm_table = {
     .tile_rows = GEMM_ROWS,
     .panel_vectors = GEMM_VECTORS,
@@ -439,4 +455,5 @@ static const tv_micro_gemm gemm_table = {
     .multiply = gemm_multiply,
     .multiply_row = gemm_multiply_row,
     .pack = gemm_pack,
+    .scale = gemm_scale,
 };

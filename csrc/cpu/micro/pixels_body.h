@@ -65,23 +65,44 @@ static void pixels_round_to_float16(const tv_pixels *x, int64_t count, int64_t c
   }
 }
 
-TV_INLINE void pixels_sum_vector(tv_pixels x, int64_t count, int64_t i, int64_t lanes, float *out_sums) {
-  tv_vec even = tv_vec_zero();
-  tv_vec odd = count % 2 == 1 ? pixels_load(x.dtype, x.data, i, lanes) : tv_vec_zero();
-  for (int64_t pixel = count % 2; pixel < count; pixel += 2) {
-    even = tv_vec_add(even, pixels_load(x.dtype, x.data, pixel * x.stride + i, lanes));
-    odd = tv_vec_add(odd, pixels_load(x.dtype, x.data, (pixel + 1) * x.stride + i, lanes));
+enum { PIXELS_SUMMED = 4 };  // vectors side by side
+
+// So many whole vectors from channel `first`, or one of so many lanes.
+TV_INLINE void pixels_sum_vectors(tv_pixels x, int64_t count, int64_t first, int vectors, int64_t lanes,
+                                  float *out_sums) {
+  tv_vec even[PIXELS_SUMMED];
+  tv_vec odd[PIXELS_SUMMED];
+  TV_UNROLL
+  for (int64_t v = 0; v < vectors; v++) {
+    even[v] = tv_vec_zero();
+    odd[v] = count % 2 == 1 ? pixels_load(x.dtype, x.data, first + v * TV_VEC_WIDTH, lanes) : tv_vec_zero();
   }
-  tv_vec_store_up_to(out_sums + i, tv_vec_add(even, odd), lanes);
+  for (int64_t pixel = count % 2; pixel < count; pixel += 2) {
+    TV_UNROLL
+    for (int64_t v = 0; v < vectors; v++) {
+      const int64_t offset = pixel * x.stride + first + v * TV_VEC_WIDTH;
+      even[v] = tv_vec_add(even[v], pixels_load(x.dtype, x.data, offset, lanes));
+      odd[v] = tv_vec_add(odd[v], pixels_load(x.dtype, x.data, offset + x.stride, lanes));
+    }
+  }
+  TV_UNROLL
+  for (int64_t v = 0; v < vectors; v++) {
+    tv_vec_store_up_to(out_sums + first + v * TV_VEC_WIDTH, tv_vec_add(even[v], odd[v]), lanes);
+  }
 }
 
 static void pixels_sum(const tv_pixels *x, int64_t count, int64_t channels, float *out_sums) {
+  const tv_pixels floats = {TV_FLOAT32, x->data, x->stride};
+  const int64_t several = (int64_t)PIXELS_SUMMED * TV_VEC_WIDTH;
   int64_t i = 0;
+  for (; i + several <= channels && x->dtype == TV_FLOAT32; i += several) {
+    pixels_sum_vectors(floats, count, i, PIXELS_SUMMED, TV_VEC_WIDTH, out_sums);
+  }
   for (; i + TV_VEC_WIDTH <= channels && x->dtype == TV_FLOAT32; i += TV_VEC_WIDTH) {
-    pixels_sum_vector((tv_pixels){TV_FLOAT32, x->data, x->stride}, count, i, TV_VEC_WIDTH, out_sums);
+    pixels_sum_vectors(floats, count, i, 1, TV_VEC_WIDTH, out_sums);
   }
   for (; i < channels; i += TV_VEC_WIDTH) {
-    pixels_sum_vector(*x, count, i, channels - i, out_sums);
+    pixels_sum_vectors(*x, count, i, 1, channels - i, out_sums);
   }
 }
 
