@@ -7,6 +7,7 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
+#include "ops/fused.h"
 #include "passes/query.h"
 #include "tensor/half.h"
 
@@ -183,6 +184,18 @@ static bool pools_a_layer(const tv_node *node) {
   return spatial;
 }
 
+// A transformer's layers each read a normalised copy of this, and add their results to it.
+static bool is_running_sum(const tv_value *value) {
+  bool normalised = false;
+  bool added = false;
+  for (const tv_use *use = value->uses; use; use = use->next) {
+    normalised |= is_among(use->node, " LayerNormalization RMSNormalization ") && use == use->node->inputs;
+    added |= is_among(use->node, " Add ") ||
+             (is_among(use->node, " FusedMatMul ") && use - use->node->inputs == TV_FUSED_RESIDUAL);
+  }
+  return normalised && added;
+}
+
 static const char *find_reason(const tv_hazards *hazards, const tv_node *node, tv_dtype dtype,
                                unsigned incoming) {
   if ((node->op->flags & TV_OP_SENSITIVE) && !pools_a_layer(node)) {
@@ -196,6 +209,9 @@ static const char *find_reason(const tv_hazards *hazards, const tv_node *node, t
   }
   if (has_output_with(hazards, node, MUST_BE_EXACT) && !has_weights(node)) {
     return "its result becomes an index, a size, an angle or an exponent";
+  }
+  if (dtype == TV_BFLOAT16 && is_among(node, " Add ") && is_running_sum(node->outputs[0])) {
+    return "it is a running sum, whose rounding errors would add up";
   }
   return NULL;
 }

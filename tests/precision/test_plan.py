@@ -301,3 +301,13 @@ def test_a_residual_stream_in_float32_has_all_its_rows(dtype, rows):
     model = tolva.Model(source, precision=dtype)
     assert "WideningMatMul" in [step.type for step in model.plan]
     assert distance(model(**feed), run_oracle(source, feed)[0]) < (2e-3 if dtype == "float16" else 2e-2)
+
+
+def test_the_sum_that_starts_a_residual_stream_is_not_rounded_to_bfloat16():
+    feed = {"x": random(20, 48)}
+    constants = {"w": random(48, 48) / 7, "gain": random(48), "positions": 300 + random(20, 48, seed=1)}
+    text = "s = Add(x, positions)  n = LayerNormalization(s, gain)  p = MatMul(n, w)  r = Add(p, s)"
+    source = parse_model(f"{text}  y = LayerNormalization(r, gain)", feed, ["y"], constants)
+    model = tolva.Model(source, precision="bfloat16")
+    assert any("running sum" in step.reason for step in model.plan if step.reason)
+    assert distance(model(**feed), run_oracle(source, feed)[0]) < 1e-2
