@@ -92,7 +92,24 @@ static PyObject *copy_sequence(tv_py_state *state, const tv_collection *sequence
   return list;
 }
 
+static PyObject *list_numbers(const tv_tensor *vector) {
+  PyObject *list = PyList_New((Py_ssize_t)vector->dims[0]);
+  for (Py_ssize_t i = 0; list && i < vector->dims[0]; i++) {
+    const int64_t at = i * vector->strides[0];
+    PyObject *item = vector->dtype == TV_INT64 ? PyLong_FromLongLong(((const int64_t *)vector->data)[at])
+                                               : PyFloat_FromDouble(((const float *)vector->data)[at]);
+    if (!item || PyList_SetItem(list, i, item) < 0) {
+      Py_CLEAR(list);
+    }
+  }
+  return list;
+}
+
 static PyObject *copy_as_list(tv_py_state *state, const tv_tensor *vector) {
+  // A classifier gives a short map for each row, for which making arrays would take longer than the model.
+  if ((vector->dtype == TV_INT64 || vector->dtype == TV_FLOAT32) && vector->rank == 1 && !vector->device) {
+    return list_numbers(vector);
+  }
   PyObject *array = copy_tensor(state, vector);
   PyObject *list = array ? PyArray_ToList((PyArrayObject *)array) : NULL;
   Py_XDECREF(array);

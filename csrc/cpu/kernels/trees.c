@@ -160,6 +160,18 @@ static void find_lone_target(tree_state *state) {
   }
 }
 
+// Most of a classifier's leaves vote for one class, and list the others with a weight of zero.
+static void drop_zero_weights(tv_forest *forest) {
+  int64_t kept = 0;
+  for (int64_t node = 0, entry = 0; node < forest->node_count; node++) {
+    for (; entry < forest->starts[node + 1]; entry++) {
+      forest->entries[kept] = forest->entries[entry];
+      kept += forest->nodes[node].test != 0 || forest->entries[entry].value != 0;
+    }
+    forest->starts[node + 1] = kept;
+  }
+}
+
 static tv_status prepare_trees(tv_prepare *prepare) {
   tree_state *state = prepare->state;
   tv_predictor *predictor = &state->predictor;
@@ -172,6 +184,9 @@ static tv_status prepare_trees(tv_prepare *prepare) {
   state->aggregate = aggregate_of(prepare->node);
   state->tests_membership = tv_ml_list(prepare->node, "membership_values") != NULL;
   find_lone_target(state);
+  if (state->aggregate <= SUM) {
+    drop_zero_weights(&state->forest);
+  }
   const tv_attribute *base = tv_ml_list(prepare->node, "base_values");
   if (predictor->labels.dims[0] != 2 || tv_ml_count(base) != 1) {
     return tv_predictor_numbers(prepare, "base_values", predictor->width, true, TV_FLOAT64, prepare->region,
