@@ -340,12 +340,19 @@ TV_INLINE void gemm_stream_as(const tv_gemm_panel *panel, gemm_sums sums, int64_
   const float *a = panel->a + tv_row_map_at(panel->a_rows, panel->first_row);
   const char *b = panel->b;
   const int64_t b_step = panel->b_stride * tv_gemm_element_bytes(format);
+  // Fetching only some lines of a stream misleads the processor's own prefetcher. The loads of wide rows run
+  // far enough ahead without help.
+  const int64_t row_bytes = tv_gemm_element_bytes(format) * GEMM_VECTORS * TV_VEC_WIDTH;
+  const int64_t fetched_bytes = row_bytes > (int64_t)2 * GEMM_LINE_BYTES ? 0 : row_bytes;
   for (int64_t segment = 0; segment < panel->segment_count; segment++) {
     const int64_t end = panel->segments[segment] + panel->segment_length;
     for (int64_t k = panel->segments[segment]; k != end; k++, b += b_step) {
       TV_UNROLL
       for (int stream = 0; stream < streams; stream++) {
-        tv_prefetch((uintptr_t)(b + stream * panel_bytes) + GEMM_STREAM_AHEAD_BYTES / 2);
+        TV_UNROLL
+        for (int64_t line = 0; line < fetched_bytes; line += GEMM_LINE_BYTES) {
+          tv_prefetch((uintptr_t)(b + stream * panel_bytes) + GEMM_STREAM_AHEAD_BYTES + line);
+        }
         gemm_step(sums + stream, &a, k, b + stream * panel_bytes, 1, GEMM_VECTORS, format);
       }
     }
