@@ -19,6 +19,8 @@ static const pass PIPELINE[] = {
     tv_fuse_rotary_and_gates,
     tv_fuse_prologues,
     tv_fuse_epilogues,
+    tv_merge_branches,
+    tv_fuse_epilogues,  // again, for what a residual had stood in the way of
     tv_cancel_transposes,
     tv_merge_projections,
     tv_convert_precision,

@@ -28,6 +28,8 @@ TV_MUST_USE tv_status tv_fuse_lookups(tv_graph *graph);
 // A convolution or a matrix product takes over what stands before it, and then what follows it.
 TV_MUST_USE tv_status tv_fuse_prologues(tv_graph *graph);
 TV_MUST_USE tv_status tv_fuse_epilogues(tv_graph *graph);
+// Convolutions of one image that are added up become one.
+TV_MUST_USE tv_status tv_merge_branches(tv_graph *graph);
 // Transformers: spelled-out attention, the steps on single rows around it, and products of one input.
 TV_MUST_USE tv_status tv_fuse_attention(tv_graph *graph);
 TV_MUST_USE tv_status tv_fuse_rotary_and_gates(tv_graph *graph);

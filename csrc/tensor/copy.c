@@ -261,6 +261,19 @@ static int innermost_source_axis(const tv_walk *walk) {
   return best;
 }
 
+// Where the two axes that suit memory best have only a few elements, each would be a block of its own. A
+// longer axis then makes the rows. -1 if there is no need, or no such axis.
+static int find_longer_axis(const tv_walk *walk, int row_axis) {
+  const int last = walk->rank - 1;
+  const int second = row_axis < last ? row_axis : last - 1;
+  for (int axis = last - 1; axis >= 0 && walk->dims[last] * walk->dims[second] < VECTOR; axis--) {
+    if (walk->dims[axis] >= VECTOR / 2) {
+      return axis;
+    }
+  }
+  return -1;
+}
+
 static void copy_by_tiles(copy_job *job, tv_team *team) {
   const tv_walk *walk = &job->walk;
   int last = walk->rank - 1;
@@ -286,6 +299,8 @@ void tv_tensor_copy(const tv_tensor *source, const tv_tensor *target, tv_team *t
   job.dtypes[TARGET] = target->dtype;
   job.dtypes[SOURCE] = source->dtype;
   job.row_axis = innermost_source_axis(&job.walk);
+  const int longer = find_longer_axis(&job.walk, job.row_axis);
+  job.row_axis = longer >= 0 ? longer : job.row_axis;
   if (job.row_axis == job.walk.rank - 1) {
     tv_walk_run_blocks(&job.walk, job.data, team, 1, copy_block, &job);
   } else {

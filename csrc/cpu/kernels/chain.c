@@ -99,6 +99,8 @@ static void run_channelwise(const piece *work, const tv_stage *stage, tv_span li
                               .down = tv_conv_axis_part(&stage->down, lines, x->lines.first),
                               .along = tv_conv_axis_part(&stage->along, (tv_span){0, stage->along.output}, 0),
                               .planes = 1,
+                              .group_inputs = 1,
+                              .group_outputs = 1,
                               .weights = tv_conv_advance(stage->packed, channels.first * taps, TV_FLOAT32),
                               .taps = taps,
                               .bias = tv_conv_advance(stage->bias, channels.first, TV_FLOAT32),

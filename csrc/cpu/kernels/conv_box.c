@@ -59,7 +59,8 @@ static tv_box_layout describe_source(const tv_convolver *convolver, const tv_con
     layout.unit = 1;
   }
   bool reads = layout.unit > 0;
-  layout.staged = tv_is_narrow(layout.source_dtype);
+  // A window over planes would read many short streams, which the processor does not foresee.
+  layout.staged = tv_is_narrow(layout.source_dtype) || convolver->filter.variant;
   for (int axis = 0; axis < TV_BOX_AXES; axis++) {
     const tv_conv_axis *a = &layout.axes[axis];
     layout.staged |= a->pad > 0 || covered_extent(a, a->output) - a->pad > a->input;

@@ -1,5 +1,5 @@
 // Depthwise convolution: each channel has its own window, so the work is one microkernel call for each
-// rectangle of output pixels.
+// rectangle of output pixels. Groups of a few channels go the same way.
 #include "cpu/kernels/convolver.h"
 
 enum {
@@ -7,30 +7,43 @@ enum {
   PIECE_PIXELS = 256,  // a long line is cut, so that threads can share it
 };
 
+// A product of one group would leave most lanes empty, or have hardly any depth.
+static bool has_narrow_groups(const tv_micro *micro, const tv_conv_channels *channels) {
+  return channels->inputs > 0 && channels->inputs <= tv_min(channels->outputs, micro->width / 2) &&
+         micro->width % channels->outputs == 0 && channels->groups * channels->outputs >= micro->width;
+}
+
 bool tv_conv_depthwise_init(tv_convolver *convolver) {
   const tv_conv *conv = &convolver->conv;
   const tv_conv_channels *channels = &conv->channels;
-  if (channels->groups == 1 || channels->inputs != 1 || channels->outputs != 1 ||
+  const bool single = channels->inputs == 1 && channels->outputs == 1;
+  if (channels->groups == 1 || !(single || has_narrow_groups(convolver->micro, channels)) ||
       conv->x_channel_stride != 1 || tv_conv_taps(&convolver->filter) == 0) {
     return false;
   }
   convolver->filter.method = TV_CONV_DEPTHWISE;
-  convolver->name = "depthwise";
-  convolver->packed_count =
-      tv_conv_taps(&convolver->filter) * tv_round_up(channels->groups, convolver->micro->width);
+  convolver->name = single ? "depthwise" : "narrow groups";
+  convolver->packed_count = tv_conv_taps(&convolver->filter) * channels->inputs *
+                            tv_round_up(channels->groups * channels->outputs, convolver->micro->width);
   return true;
 }
 
 void tv_conv_depthwise_pack(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,
                             float *packed) {
-  const int64_t channels = filter->channels.groups;
-  for (int64_t tap = 0; tap < tv_conv_taps(filter); tap++) {
-    const float *source = weights + tv_conv_tap_offset(filter, tap);
+  const tv_conv_channels *group = &filter->channels;
+  const int64_t channels = group->groups * group->outputs;
+  const int64_t steps = tv_conv_taps(filter) * group->inputs;
+  const int shift = __builtin_ctzll((uint64_t)group->outputs);
+  for (int64_t step = 0; step < steps; step++) {
+    const float *source = weights + tv_conv_tap_offset(filter, step / group->inputs) +
+                          step % group->inputs * group->w_input_stride;
     for (int64_t next = 0; next < channels; next += micro->width) {
       const int64_t first = tv_clamp(channels - micro->width, 0, next);
-      float *target = packed + next * tv_conv_taps(filter) + tap * micro->width;
-      for (int64_t lane = 0; lane < micro->width; lane++) {
-        target[lane] = first + lane < channels ? source[(first + lane) * filter->channels.w_group_stride] : 0;
+      float *target = packed + next * steps + step * micro->width;
+      for (int64_t channel = first; channel < first + micro->width; channel++) {
+        const int64_t offset = (channel >> shift) * group->w_group_stride +
+                               (channel & (group->outputs - 1)) * group->w_output_stride;
+        *target++ = channel < channels ? source[offset] : 0;
       }
     }
   }
@@ -57,7 +70,8 @@ static int64_t select_plane(const tv_convolver *convolver, int64_t plane, tv_dep
     block->planes = end - first;
     block->plane_stride = depth->dilation * depth->x_stride;
     block->x += plane / depth->output * batch->x_stride + (start + first * depth->dilation) * depth->x_stride;
-    block->weights += first * block->down.kernel * block->along.kernel * convolver->micro->width;
+    block->weights +=
+        first * block->down.kernel * block->along.kernel * block->group_inputs * convolver->micro->width;
   }
   return plane / depth->output * batch->y_stride + plane % depth->output * depth->y_stride;
 }
@@ -70,7 +84,8 @@ static void run_pieces(void *context, int64_t begin, int64_t end, int worker) {
   const tv_conv *conv = &job->convolver->conv;
   const tv_conv_axis *down = &conv->axes[TV_CONV_HEIGHT];
   const tv_conv_axis *along = &conv->axes[TV_CONV_WIDTH];
-  const int64_t taps = tv_conv_taps(&job->convolver->filter);
+  const tv_conv_channels *group = &conv->channels;
+  const int64_t taps = tv_conv_taps(&job->convolver->filter) * group->inputs;
   for (int64_t index = begin; index < end; index++) {
     const int64_t band = index / job->pieces_along;
     const int64_t plane = band / job->pieces_down;
@@ -78,15 +93,18 @@ static void run_pieces(void *context, int64_t begin, int64_t end, int worker) {
         tv_span_part(along->output, PIECE_PIXELS, job->pieces_along, index % job->pieces_along);
     const tv_span rows = tv_span_part(down->output, 1, job->pieces_down, band % job->pieces_down);
     const tv_span channels =
-        tv_conv_channel_part(micro, conv->channels.groups, job->channel_parts, plane / job->planes);
-    tv_depthwise_block block = {.x = (const float *)operands->x + channels.first,
-                                .channels = channels.end - channels.first,
-                                .down = tv_conv_axis_part(down, rows, 0),
-                                .along = tv_conv_axis_part(along, pixels, 0),
-                                .weights = operands->packed + channels.first * taps,
-                                .taps = taps,
-                                .bias = operands->bias != NULL ? operands->bias + channels.first : NULL,
-                                .finish = operands->finish};
+        tv_conv_channel_part(micro, group->groups * group->outputs, job->channel_parts, plane / job->planes);
+    tv_depthwise_block block = {
+        .x = (const float *)operands->x + channels.first / group->outputs * group->inputs,
+        .channels = channels.end - channels.first,
+        .down = tv_conv_axis_part(down, rows, 0),
+        .along = tv_conv_axis_part(along, pixels, 0),
+        .group_inputs = group->inputs,
+        .group_outputs = group->outputs,
+        .weights = operands->packed + channels.first * taps,
+        .taps = taps,
+        .bias = operands->bias != NULL ? operands->bias + channels.first : NULL,
+        .finish = operands->finish};
     const int64_t y_offset = select_plane(job->convolver, plane % job->planes, &block) +
                              rows.first * down->y_stride + pixels.first * along->y_stride + channels.first;
     block.y = (float *)operands->y + y_offset;
@@ -98,7 +116,7 @@ static void run_pieces(void *context, int64_t begin, int64_t end, int worker) {
 void tv_conv_depthwise_run(const tv_convolver *convolver, const tv_conv_operands *operands) {
   const tv_conv *conv = &convolver->conv;
   const int64_t pixels = tv_conv_pixels(conv);
-  const int64_t channels = conv->channels.groups;
+  const int64_t channels = conv->channels.groups * conv->channels.outputs;
   const int64_t height = conv->axes[TV_CONV_HEIGHT].output;
   const int64_t threads = tv_team_size(operands->team);
   depthwise_job job = {.convolver = convolver, .operands = operands};
@@ -109,6 +127,7 @@ void tv_conv_depthwise_run(const tv_convolver *convolver, const tv_conv_operands
       tv_min(tv_round_up(tv_divide_up(height, PIECE_ROWS), threads / job.channel_parts), height);
   job.pieces_along = tv_divide_up(conv->axes[TV_CONV_WIDTH].output, PIECE_PIXELS);
   const int64_t count = job.channel_parts * job.planes * job.pieces_down * job.pieces_along;
-  const int64_t cost = pixels * channels / count * tv_divide_up(tv_conv_taps(&convolver->filter), 4);
+  const int64_t cost =
+      pixels * channels / count * tv_divide_up(tv_conv_taps(&convolver->filter) * conv->channels.inputs, 4);
   tv_parallel_range(operands->team, count, cost, run_pieces, &job);
 }

@@ -89,8 +89,12 @@ typedef struct direct_job {
 
 static tv_row_map map_pixels(const tv_box *box, const int64_t steps[TV_BOX_AXES], int64_t *offsets) {
   const int last = TV_BOX_AXES - 1;
-  return (tv_row_map){steps[last],
-                      box->pixels == box->size[last] ? NULL : tv_box_list_offsets(box->size, steps, offsets)};
+  bool even = true;
+  int64_t inner_pixels = 1;
+  for (int axis = last; axis >= 0; inner_pixels *= box->size[axis--]) {
+    even &= box->size[axis] == 1 || steps[axis] == inner_pixels * steps[last];
+  }
+  return (tv_row_map){steps[last], even ? NULL : tv_box_list_offsets(box->size, steps, offsets)};
 }
 
 static const float *repeat_bias(const tv_conv_channels *channels, const float *bias, float *target) {

@@ -1,4 +1,5 @@
-// Windows that keep the channels apart, on channels-last pixels, with the channels across the vector's lanes.
+// Windows that keep the channels, or small groups of them, apart, on channels-last pixels, with the channels
+// across the vector's lanes.
 #pragma once
 
 #include <stdint.h>
@@ -20,19 +21,24 @@ typedef struct tv_depthwise_axis {
 // A rectangle of output pixels.
 //
 // Channels go a vector at a time. If some are left over, the last vector overlaps the one before it; only
-// where there is less than one vector in all is it partial. The weights are [vector][tap][lane] to match.
+// where there is less than one vector in all is it partial. The weights are [vector][tap][input][lane] to
+// match.
 typedef struct tv_depthwise_block {
   const float *x;
   float *y;
-  int64_t channels;
+  int64_t channels;  // of the output
   tv_depthwise_axis down;
   tv_depthwise_axis along;
 
   // The rest is for `convolve` alone. A window of three dimensions covers several planes of the input.
   int64_t planes;
   int64_t plane_stride;
+  // Of one group. Where they are not both 1, the outputs divide the vector's width and are no fewer than the
+  // inputs, and there is a whole vector of channels.
+  int64_t group_inputs;
+  int64_t group_outputs;
   const float *weights;   // at the first plane's first tap
-  int64_t taps;           // from one vector's weights to the next's
+  int64_t taps;           // times the group's inputs: from one vector's weights to the next's
   const float *bias;      // or NULL
   const float *residual;  // laid out as y, or NULL
   const tv_finish *finish;

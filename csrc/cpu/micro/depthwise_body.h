@@ -203,6 +203,58 @@ static void depthwise_any(const depthwise_tile *tile) {
   }
 }
 
+// One line of a window over groups. A load brings the inputs of all the groups in a vector, and for each
+// input of a group, `lanes` and its successors hand every lane its own.
+TV_INLINE void depthwise_groups_line(const depthwise_tile *tile, tv_vec *sums, int64_t offset, const float *w,
+                                     tv_vec lanes, int64_t loaded) {
+  const tv_depthwise_axis *along = &tile->block->along;
+  for (int64_t tap = 0; tap < along->kernel; tap++) {
+    tv_vec pixels[DEPTHWISE_PIXELS];
+    TV_UNROLL
+    for (int p = 0; p < DEPTHWISE_PIXELS; p++) {
+      const int64_t ahead = tap * along->dilation + p * along->stride;
+      pixels[p] = (uint64_t)(tile->start + ahead) < (uint64_t)along->input
+                      ? tv_vec_load_up_to(tile->block->x + (offset + ahead * along->x_stride), loaded)
+                      : tv_vec_zero();
+    }
+    tv_vec index = lanes;
+    for (int64_t input = tile->block->group_inputs; input > 0; input--, w += TV_VEC_WIDTH) {
+      const tv_vec weight = tv_vec_load(w);
+      TV_UNROLL
+      for (int p = 0; p < DEPTHWISE_PIXELS; p++) {
+        sums[p] = tv_vec_fma(tv_vec_look_up(pixels[p], index), weight, sums[p]);
+      }
+      index = tv_vec_add(index, tv_vec_broadcast(1));
+    }
+  }
+}
+
+static void depthwise_groups(const depthwise_tile *tile) {
+  const tv_depthwise_block *block = tile->block;
+  const int shift = __builtin_ctzll((uint64_t)block->group_outputs);
+  const tv_vec groups =
+      tv_vec_floor(tv_vec_div(tv_vec_lanes(), tv_vec_broadcast((float)block->group_outputs)));
+  const tv_vec lanes =
+      tv_vec_fma(groups, tv_vec_broadcast((float)block->group_inputs), tv_vec_broadcast(0x1p23F));
+  const int64_t line_floats = block->along.kernel * block->group_inputs * TV_VEC_WIDTH;
+  const float *weights = tile->weights;
+  for (int64_t next = tile->first_channel; next < tile->end_channel; next += TV_VEC_WIDTH) {
+    const int64_t channel = tv_min(next, tile->end_channel - TV_VEC_WIDTH);
+    const int64_t offset = tile->x_offset + (channel >> shift) * block->group_inputs;
+    tv_vec sums[DEPTHWISE_PIXELS];
+    depthwise_start(tile, sums, channel, TV_VEC_WIDTH);
+    for (int64_t plane = 0; plane < block->planes; plane++) {
+      for (int64_t line = 0; line < tile->lines; line++) {
+        depthwise_groups_line(tile, sums, offset + plane * block->plane_stride + line * tile->line_step,
+                              weights + (plane * block->down.kernel + line) * line_floats, lanes,
+                              (TV_VEC_WIDTH >> shift) * block->group_inputs);
+      }
+    }
+    depthwise_store(tile, sums, channel, tile->pixels, TV_VEC_WIDTH);
+    weights += block->taps * TV_VEC_WIDTH;
+  }
+}
+
 typedef void depthwise_function(const depthwise_tile *tile);
 
 static depthwise_function *depthwise_choose(const tv_depthwise_block *block) {
@@ -210,6 +262,9 @@ static depthwise_function *depthwise_choose(const tv_depthwise_block *block) {
       [3] = {depthwise_3_by_1, depthwise_3_by_2},
       [5] = {depthwise_5_by_1, depthwise_5_by_2},
       [7] = {depthwise_7_by_1}};
+  if (block->group_outputs > 1) {
+    return depthwise_groups;
+  }
   const tv_depthwise_axis *along = &block->along;
   const bool listed = along->kernel <= DEPTHWISE_MAX_KERNEL && along->stride <= 2 && along->dilation == 1 &&
                       block->planes == 1 && block->channels >= TV_VEC_WIDTH &&
@@ -260,8 +315,8 @@ static void depthwise_convolve(const tv_depthwise_block *block) {
         const depthwise_taps lines = depthwise_find_taps(down, row);
         tile.lines = lines.count;
         tile.x_offset = lines.offset + tile.start * along->x_stride;
-        tile.weights =
-            block->weights + tile.first_channel * block->taps + lines.first * along->kernel * TV_VEC_WIDTH;
+        tile.weights = block->weights + tile.first_channel * block->taps +
+                       lines.first * along->kernel * block->group_inputs * TV_VEC_WIDTH;
         tile.y = block->y + row * down->y_stride + pixel * along->y_stride;
         run(&tile);
         if (!finished) {

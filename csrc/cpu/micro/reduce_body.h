@@ -20,8 +20,7 @@ enum { REDUCE_CHAINS = 4 };
 
 // The first `count` floats, and `fill` in the other lanes.
 TV_INLINE tv_vec reduce_load_filled(const float *x, int64_t count, tv_vec fill) {
-  static const float lanes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  const tv_mask inside = tv_vec_less(tv_vec_load(lanes), tv_vec_broadcast((float)count));
+  const tv_mask inside = tv_vec_less(tv_vec_lanes(), tv_vec_broadcast((float)count));
   return tv_vec_select(inside, tv_vec_load_partial(x, (int)count), fill);
 }
 

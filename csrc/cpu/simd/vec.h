@@ -25,6 +25,7 @@
 //   any(mask)
 //   copysign(magnitude, sign)
 //   shift_to_exponent(v)       moves the low nine bits of each lane into its sign and exponent
+//   look_up(table, v)          in each lane, the lane of `table` that the low bits of v name: i for 2^23 + i
 //   sum(v) max_lane(v)         across lanes, in a fixed order; max_lane may or may not ignore a NaN
 //   broadcast_run(p, n)        repeats n floats; n is a constant 2, 4 or 8, and at most the width
 //   add_neighbours(a, b)       a0 + a1, a2 + a3 and so on, and then the same of b
@@ -40,7 +41,6 @@
 //
 //   fraction(v)                v - floor(v); zero for an infinity
 //   remainder(v)               v - round(v)
-//   look_up(table, v)          the lane of `table` that the low four bits of v name
 //   scale(v, e)                v * 2^floor(e), for any e
 //
 // Every name starts with tv_vec_. What can be written in terms of those is below, and in vec_math.h.
@@ -56,6 +56,12 @@
 #define tv_vec_make_bfloat16_pairs(a, b) ((void)(b), (a))
 #define tv_vec_store_bfloat16_natively(target, x) ((void)(target), (void)(x))
 #endif
+
+// 0, 1, 2 and so on.
+static inline tv_vec tv_vec_lanes(void) {
+  static const float lanes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return tv_vec_load(lanes);
+}
 
 static inline tv_mask tv_vec_is_number(tv_vec x) {
   return tv_vec_equal(x, x);

@@ -193,6 +193,10 @@ static inline tv_vec tv_vec_shift_to_exponent(tv_vec x) {
   return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(x), 23));
 }
 
+static inline tv_vec tv_vec_look_up(tv_vec table, tv_vec index) {
+  return _mm256_permutevar8x32_ps(table, _mm256_castps_si256(index));
+}
+
 static inline float tv_vec_sum(tv_vec x) {
   __m128 four = _mm_add_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
   __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));

@@ -44,7 +44,13 @@ static inline tv_vec tv_vec_load_partial(const float *source, int count) {
   return _mm512_maskz_loadu_ps((tv_mask)((1U << count) - 1), source);
 }
 
+// A load must wait for a masked store that it overlaps, even in lanes that are not written: so must each row
+// of a tensor that is changed in place. Half a vector is by far the commonest remainder.
 static inline void tv_vec_store_partial(float *target, tv_vec x, int count) {
+  if (count == TV_VEC_WIDTH / 2) {
+    _mm256_storeu_ps(target, _mm512_castps512_ps256(x));
+    return;
+  }
   _mm512_mask_storeu_ps(target, (tv_mask)((1U << count) - 1), x);
 }
 
@@ -195,7 +201,10 @@ static inline tv_vec tv_vec_shift_to_exponent(tv_vec x) {
   return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_castps_si512(x), 23));
 }
 
-#ifndef TV_AVX512_EMULATED
+static inline tv_vec tv_vec_look_up(tv_vec table, tv_vec index) {
+  return _mm512_permutexvar_ps(_mm512_castps_si512(index), table);
+}
+
 #define TV_VEC_EXTRAS 1
 
 static inline tv_vec tv_vec_fraction(tv_vec x) {
@@ -206,14 +215,9 @@ static inline tv_vec tv_vec_remainder(tv_vec x) {
   return _mm512_reduce_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 }
 
-static inline tv_vec tv_vec_look_up(tv_vec table, tv_vec index) {
-  return _mm512_permutexvar_ps(_mm512_castps_si512(index), table);
-}
-
 static inline tv_vec tv_vec_scale(tv_vec x, tv_vec exponent) {
   return _mm512_scalef_ps(x, exponent);
 }
-#endif
 
 static inline float tv_vec_sum(tv_vec x) {
   return _mm512_reduce_add_ps(x);

@@ -180,6 +180,12 @@ static inline tv_vec tv_vec_shift_to_exponent(tv_vec x) {
   return vreinterpretq_f32_u32(vshlq_n_u32(vreinterpretq_u32_f32(x), 23));
 }
 
+static inline tv_vec tv_vec_look_up(tv_vec table, tv_vec index) {
+  const uint32x4_t lanes = vandq_u32(vreinterpretq_u32_f32(index), vdupq_n_u32(TV_VEC_WIDTH - 1));
+  const uint32x4_t bytes = vmlaq_n_u32(vdupq_n_u32(0x03020100), lanes, 0x04040404);
+  return vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(table), vreinterpretq_u8_u32(bytes)));
+}
+
 static inline float tv_vec_sum(tv_vec x) {
   return vaddvq_f32(x);
 }

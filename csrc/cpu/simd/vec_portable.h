@@ -209,6 +209,11 @@ static inline tv_vec tv_vec_shift_to_exponent(tv_vec x) {
   return (tv_vec)((tv_vec_bits)x << 23);
 }
 
+static inline tv_vec tv_vec_look_up(tv_vec table, tv_vec index) {
+  const tv_vec_bits lanes = (tv_vec_bits)index % TV_VEC_WIDTH;
+  return (tv_vec){table[lanes[0]], table[lanes[1]], table[lanes[2]], table[lanes[3]]};
+}
+
 static inline float tv_vec_sum(tv_vec x) {
   return (x[0] + x[2]) + (x[1] + x[3]);
 }

@@ -196,6 +196,22 @@ static void test_depthwise_convolution_of_any_geometry(void) {
   }
 }
 
+static void test_narrow_groups_of_any_geometry(void) {
+  for (int outputs = 2; outputs <= micro->width; outputs *= 2) {
+    for (int inputs = 1; inputs <= tv_min(outputs, micro->width / 2); inputs++) {
+      conv_case c = pick_case(false);
+      c.groups = micro->width / outputs + pick(1, 4) + (inputs == 2 ? 200 / outputs : 0);
+      c.inputs = inputs;
+      c.outputs = outputs;
+      c.planar = false;
+      CHECK_TEXT(check_conv(c), "narrow groups");
+      c = (conv_case){
+          1, {{0}, {4, 3, 2, 1, 1}, {5, 4, 2, 1, 1}}, c.groups, inputs, outputs, .transposed = true};
+      check_conv(c);
+    }
+  }
+}
+
 static void test_depthwise_tiles_at_every_edge(void) {
   for (int kernel = 3; kernel <= 7; kernel += 2) {
     for (int width = 1; width <= 40; width += 3) {
@@ -305,6 +321,7 @@ static void run_tests(void) {
   RUN(test_direct_convolution_of_any_geometry);
   RUN(test_transposed_convolution_of_any_geometry);
   RUN(test_depthwise_convolution_of_any_geometry);
+  RUN(test_narrow_groups_of_any_geometry);
   RUN(test_depthwise_tiles_at_every_edge);
   RUN(test_large_outputs_are_cut_into_boxes);
   RUN(test_few_outputs_fold_their_depth);

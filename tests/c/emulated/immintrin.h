@@ -114,6 +114,25 @@ static inline __m256i emulated_narrow(__m512 a, bool to_float16) {
   return out.whole;
 }
 
+static inline __m256 emulated_low_half(__m512 a) {
+  return _mm256_loadu_ps(a.f);
+}
+
+static inline __m512 emulated_reduce_ps(__m512 a, int mode) {
+  const __m512 whole = emulated_roundscale_ps(a, mode);
+  for (int i = 0; i < 16; i++) {
+    a.f[i] = isinf(a.f[i]) ? 0 : a.f[i] - whole.f[i];
+  }
+  return a;
+}
+
+static inline __m512 emulated_scalef_ps(__m512 a, __m512 b) {
+  for (int i = 0; i < 16; i++) {
+    a.f[i] = (float)(a.f[i] * exp2(floor(b.f[i])));
+  }
+  return a;
+}
+
 static inline float emulated_reduce(__m512 a, __m512 (*combine)(__m512, __m512)) {
   for (int half = 8; half > 0; half /= 2) {
     __m512 upper = a;
@@ -133,6 +152,7 @@ static inline float emulated_reduce(__m512 a, __m512 (*combine)(__m512, __m512))
 #define _mm512_broadcast_f32x4(a) emulated_repeat((__m128[]){a}, 4)
 #define _mm512_broadcast_f32x8(a) emulated_repeat((__m256[]){a}, 8)
 #define _mm512_castpd_ps(a) (a)
+#define _mm512_castps512_ps256 emulated_low_half
 #define _mm512_castps_si512(a) (a)
 #define _mm512_castsi512_ps(a) (a)
 #define _mm512_cmp_ps_mask emulated_cmp_ps_mask
@@ -160,9 +180,13 @@ static inline float emulated_reduce(__m512 a, __m512 (*combine)(__m512, __m512))
 #define _mm512_or_ps emulated_or_ps
 #define _mm512_or_si512 emulated_or_ps
 #define _mm512_permutex2var_ps emulated_permutex2var_ps
+#define _mm512_permutexvar_ps(index, table) emulated_permutex2var_ps(table, index, table)
 #define _mm512_reduce_add_ps(a) emulated_reduce(a, emulated_add_ps)
 #define _mm512_reduce_max_ps(a) emulated_reduce(a, emulated_max_ps)
+#undef _mm512_reduce_ps
+#define _mm512_reduce_ps emulated_reduce_ps
 #define _mm512_roundscale_ps emulated_roundscale_ps
+#define _mm512_scalef_ps emulated_scalef_ps
 #define _mm512_set1_epi32 emulated_set1_epi32
 #define _mm512_set1_pd(x) emulated_repeat((emulated_pair){.both = (x)}.each, 2)
 #define _mm512_set_epi32(...) emulated_set_epi32((const int[]){__VA_ARGS__})
