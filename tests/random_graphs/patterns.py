@@ -185,6 +185,58 @@ def convolution_chain(b, x):
     return y
 
 
+def centred_convolution(b, x, channels, groups, sizes=(1, 3, 3, 5), stride=1):
+    """Without a stride it keeps the image's size."""
+    kernel = [b.choice(sizes)] * (x.rank - 2) if b.chance(0.8) else [b.choice(sizes) for _ in x.shape[2:]]
+    dilation = b.usually(1, 2)
+    before = [b.usually(size // 2, 0, size - 1) * dilation for size in kernel]
+    pads = before + [(size - 1) * dilation - pad for size, pad in zip(kernel, before, strict=True)]
+    shape = (channels, x.shape[1] // groups, *kernel)
+    weights = b.weights(shape, x, math.prod(shape[1:]) ** -0.5)
+    options = {"pads": pads, "strides": [stride] * len(kernel), "dilations": [dilation] * len(kernel)}
+    return b.Conv(x, weights, b.weights([channels], x) if b.chance(0.6) else None, group=groups, **options)
+
+
+@recipe
+def parallel_branches(b, x):
+    x = operators.image(b, x)
+    require(x.size > 0)
+    groups = b.choice([1, x.shape[1], *(x.shape[1] // size for size in (2, 4, 8) if x.shape[1] % size == 0)])
+    channels, stride = b.choice([(x.shape[1], 1), (x.shape[1], 1), (2 * x.shape[1], b.choice([1, 2]))])
+    branches = [centred_convolution(b, x, channels, groups, stride=stride) for _ in range(b.randint(1, 3))]
+    if channels == x.shape[1]:
+        branches += b.sample([x, b.attempt(operators.batch_norm, x) or x], b.randint(0, 2))
+    return epilogue(b, functools.reduce(b.Add, b.sample(branches, len(branches))), 1)
+
+
+@recipe
+def shortcut_inside_a_chain(b, x):
+    x = operators.with_rank(b, x, 4, 30)
+    require(x.size > 0)
+    kind = b.choice(["dense", "depthwise", "pointwise", "gate"])
+    y = start = b.Mul(x, b.Sigmoid(b.GlobalAveragePool(x))) if kind == "gate" else convolution(b, x, kind)
+    for kind in b.choice(["", "depthwise", "pointwise", "pointwise depthwise"]).split():
+        if kind == "depthwise":
+            y = centred_convolution(b, y, y.shape[1], y.shape[1])
+        else:
+            y = convolution(b, y, kind, y.shape[1] + b.size(40))
+        y = b.attempt(any_activation, y) or y
+    return b.Add(convolution(b, y, "pointwise", start.shape[1]), start)
+
+
+@recipe
+def joined_channels(b, x):
+    x = convolution(b, operators.with_rank(b, x, 4, 30), "pointwise")
+    require(x.size > 0)
+    window = {"kernel_shape": [3, 3], "pads": [1] * 4}
+    makers = [
+        lambda: b.node(b.choice(["MaxPool", "AveragePool"]), x, **window),
+        lambda: b.Resize(convolution(b, x, "dense", x.shape[1]), None, None, list(x.shape), mode="linear"),
+        lambda: centred_convolution(b, x, b.size(40) or 1, 1),
+    ]
+    return b.Concat(*(b.choice(makers)() for _ in range(b.randint(2, 3))), axis=1)
+
+
 def linear(b, x, columns):
     y = b.MatMul(x, b.weights((x.shape[-1], columns), x, max(x.shape[-1], 1) ** -0.5))
     return b.Add(y, b.weights([columns], y)) if b.chance(0.5) else y

@@ -139,6 +139,17 @@ CHANNEL_JOINS = {
         "b, a",
         True,
     ),
+    "a blended part": (
+        'a = Conv(x, one)  t = Conv<strides=[2,2]>(x, other)  b = Resize<mode="linear">(t, "", double)',
+        "b, a",
+        True,
+    ),
+    "pooled parts": (
+        "a = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(x)  t = Conv(x, one)"
+        "  b = AveragePool<kernel_shape=[2,2], pads=[0,0,1,1]>(t)",
+        "b, a",
+        True,
+    ),
     "a part is copied": ("a = Conv(x, one)  b = Neg(x)", "x, a, b", False),
     "a part twice": ("a = Conv(x, one)", "a, a", False),
     "another order wins": ("a = Conv(x, one)  b = Tile(x, twice)", "a, b", False),

@@ -102,7 +102,7 @@ void tv_real_blend(tv_dtype dtype, const tv_reduce_blend *blend) {
       for (int64_t tap = output * blend->tap_count; tap < (output + 1) * blend->tap_count; tap++) {
         sum += blend->weights[tap] * x[blend->offsets[tap] + i];
       }
-      y[output * blend->width + i] = sum;
+      y[output * (blend->width + blend->y_gap) + i] = sum;
     }
   }
 }

@@ -93,10 +93,10 @@ static tv_status resize_resize(tv_resize *resize) {
     tv_resize_view(resize, 0, 0, 0);
     return TV_OK;
   }
-  const bool copies_pixels = is_nearest(resize->node) && plan->rank == x->rank - 1 &&
-                             plan->axes[plan->rank - 1].taps.outside == NULL;
-  plan->pitch = copies_pixels ? tv_resize_allow_gaps(resize, order.axes[plan->rank]) : plan->block;
   describe_values(resize, plan);
+  const bool writes_pixels =
+      plan->rank == x->rank - 1 && plan->axes[plan->rank - 1].taps.outside == NULL && !plan->rounds;
+  plan->pitch = writes_pixels ? tv_resize_allow_gaps(resize, order.axes[plan->rank]) : plan->block;
   plan->keeps_lines = plan->block == 1 && plan->line_count > 1 && plan->line_count <= MAX_KEPT_LINES &&
                       plan->rows * plan->line_length > tv_tensor_count(x);
   const int64_t blended = plan->keeps_lines ? plan->line_count * (count / plan->rows) : plan->line_length;
@@ -134,7 +134,7 @@ static bool find_lines(const resize_plan *plan, int64_t row, int64_t *lines, dou
 static void sample_line(const resize_plan *plan, tv_dtype dtype, const void *line, void *y) {
   const tv_resize_taps *taps = &plan->axes[plan->rank - 1].taps;
   tv_real_blend(dtype, &(tv_reduce_blend){line, taps->offsets, taps->weights, taps->count, taps->outputs,
-                                          plan->block, y});
+                                          plan->block, y, plan->pitch - plan->block});
 }
 
 static int64_t place_among(const int64_t *lines, int64_t count, int64_t line) {
@@ -163,7 +163,7 @@ static void blend_kept_lines(const resize_plan *plan, const tv_tensor *x, const 
     }
     offsets[index] = place * length;
   }
-  tv_real_blend(x->dtype, &(tv_reduce_blend){sampled, offsets, weights, count, 1, length, y});
+  tv_real_blend(x->dtype, &(tv_reduce_blend){sampled, offsets, weights, count, 1, length, y, 0});
 }
 
 static void blend_row(const resize_plan *plan, const tv_tensor *x, const int64_t *lines, double *weights,
@@ -174,7 +174,7 @@ static void blend_row(const resize_plan *plan, const tv_tensor *x, const int64_t
     blend_kept_lines(plan, x, lines, weights, kept, blended, y);
   } else if (plan->line_count > 1) {
     tv_real_blend(x->dtype, &(tv_reduce_blend){x->data, lines, weights, plan->line_count, 1,
-                                               plan->line_length, blended});
+                                               plan->line_length, blended, 0});
     sample_line(plan, x->dtype, blended, y);
   } else {
     sample_line(plan, x->dtype, tv_real_address(x->data, x->dtype, lines[0]), y);

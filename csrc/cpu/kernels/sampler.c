@@ -10,5 +10,5 @@ void tv_sampler_read(const tv_sampler *sampler, const tv_tensor *image, int64_t 
     return;
   }
   tv_real_blend(image->dtype, &(tv_reduce_blend){image->data, sampler->offsets, sampler->weights,
-                                                 sampler->count, 1, width, target});
+                                                 sampler->count, 1, width, target, 0});
 }

@@ -11,9 +11,8 @@
 
 enum {
   ATTENTION_KEYS = 128,
-  ATTENTION_INTERLEAVED = TV_VEC_REGISTERS /
-      4,  // exponentials that are computed in step, since each is one long chain
-
+  // Exponentials that are computed in step, since each is one long chain.
+  ATTENTION_INTERLEAVED = TV_VEC_REGISTERS / 4,
 };
 
 typedef struct attention_panel {
@@ -107,7 +106,7 @@ static void attention_band_block(const attention_panel *panel, int64_t first, in
     const int64_t end = first + key - head->band_first + 1;
     for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
       float *target = panel->scores + key * ATTENTION_LANES + lane;
-      const tv_mask early = tv_vec_less(attention_lane_numbers(), tv_vec_broadcast((float)(low - lane)));
+      const tv_mask early = tv_vec_less(tv_vec_lanes(), tv_vec_broadcast((float)(low - lane)));
       const tv_vec scores = attention_hide_from(tv_vec_load(target), end - lane);
       tv_vec_store(target, tv_vec_select(early, tv_vec_broadcast(-INFINITY), scores));
     }

@@ -26,14 +26,9 @@ static void attention_prefetch_rows(const float *rows, int64_t stride, int64_t f
   }
 }
 
-TV_INLINE tv_vec attention_lane_numbers(void) {
-  static const float numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  return tv_vec_load(numbers);
-}
-
 // Keeps the first `count` lanes, and fills the others with -inf.
 TV_INLINE tv_vec attention_hide_from(tv_vec x, int64_t count) {
-  const tv_mask kept = tv_vec_less(attention_lane_numbers(), tv_vec_broadcast((float)count));
+  const tv_mask kept = tv_vec_less(tv_vec_lanes(), tv_vec_broadcast((float)count));
   return tv_vec_select(kept, x, tv_vec_broadcast(-INFINITY));
 }
 

@@ -1,115 +1,8 @@
-// The body of depthwise.h.
-//
-// A tile is eight neighbouring pixels of one vector of channels. For the common windows, each input is loaded
-// once a line and goes into every sum that needs it. Padding is skipped rather than stored. Tiles are taken
-// down a column, so that the lines that one shares with the next are still in the first-level cache.
+// The body of depthwise.h. Tiles are taken down a column, so that the lines that one shares with the next are
+// still in the first-level cache.
 #pragma once
 
-#include "base/checked.h"
-#include "cpu/micro/activation_body.h"
-#include "cpu/micro/depthwise.h"
-
-enum {
-  DEPTHWISE_PIXELS = 8,
-  DEPTHWISE_MAX_KERNEL = 7,
-  DEPTHWISE_CHUNK = 128,  // channels: a tile of these, with its inputs and weights, fits that cache
-  DEPTHWISE_POOLED = 4,   // vectors whose maxima are sought side by side
-};
-
-// The taps of one output that are not padding.
-typedef struct depthwise_taps {
-  int64_t first;
-  int64_t count;
-  int64_t offset;  // of the first one's input
-} depthwise_taps;
-
-TV_INLINE depthwise_taps depthwise_find_taps(const tv_depthwise_axis *axis, int64_t output) {
-  const int64_t start = output * axis->stride - axis->pad;
-  int64_t first = tv_max(-start, 0);
-  int64_t end = tv_max(axis->input - start, 0);
-  if (axis->dilation > 1) {
-    first = tv_divide_up(first, axis->dilation);
-    end = tv_divide_up(end, axis->dilation);
-  }
-  const int64_t count = tv_min(end, axis->kernel) - first;
-  return count > 0 ? (depthwise_taps){first, count, (start + first * axis->dilation) * axis->x_stride}
-                   : (depthwise_taps){0, 0, 0};
-}
-
-// The tiles of some channels at one place.
-typedef struct depthwise_tile {
-  const tv_depthwise_block *block;
-  int64_t first_channel;
-  int64_t end_channel;
-  int64_t start;  // the input pixel under the first tap, which may be padding
-  int64_t pixels;
-  uint32_t inside;   // bit i says that input pixel `start + i` is wanted and is not padding
-  int64_t lines;     // of the window in one plane, less those in the padding
-  int64_t x_offset;  // of the first of those lines, at pixel `start`
-  int64_t line_step;
-  const float *weights;  // of that line
-  float *y;
-  activation_light light;
-} depthwise_tile;
-
-TV_INLINE void depthwise_start(const depthwise_tile *tile, tv_vec *sums, int64_t channel, int64_t lanes) {
-  const float *bias = tile->block->bias;
-  const tv_vec first = bias != NULL ? tv_vec_load_up_to(bias + channel, lanes) : tv_vec_zero();
-  TV_UNROLL
-  for (int p = 0; p < DEPTHWISE_PIXELS; p++) {
-    sums[p] = first;
-  }
-}
-
-TV_INLINE void depthwise_store(const depthwise_tile *tile, tv_vec *sums, int64_t channel, int64_t pixels,
-                               int64_t lanes) {
-  if (tile->light.gates) {
-    TV_UNROLL
-    for (int p = 0; p < DEPTHWISE_PIXELS; p++) {
-      sums[p] = activation_gate(tile->light, sums[p]);
-    }
-  } else {
-    TV_UNROLL
-    for (int p = 0; p < DEPTHWISE_PIXELS; p++) {
-      sums[p] = activation_clamp(tile->light, sums[p]);
-    }
-  }
-  const int64_t step = tile->block->along.y_stride;
-  float *y = tile->y;
-  TV_UNROLL
-  for (int p = 0; p < DEPTHWISE_PIXELS; p++) {
-    if (TV_LIKELY(p < pixels)) {
-      tv_vec_store_up_to(y + channel, sums[p], lanes);
-      channel += step;
-      TV_OPAQUE(channel);
-    }
-  }
-}
-
-// Adds one line of the window. Its input i is at x[offset + i * step].
-TV_INLINE void depthwise_slide(tv_vec *sums, const float *x, int64_t offset, int64_t step, const float *w,
-                               uint32_t inside, int kernel, int stride) {
-  tv_vec weights[DEPTHWISE_MAX_KERNEL];
-  TV_UNROLL
-  for (int64_t tap = 0; tap < kernel; tap++) {
-    weights[tap] = tv_vec_keep(tv_vec_load(w + tap * TV_VEC_WIDTH));
-  }
-  TV_UNROLL
-  for (int i = 0; i < (DEPTHWISE_PIXELS - 1) * stride + kernel; i++) {
-    TV_OPAQUE(offset);
-    if (TV_LIKELY(inside >> i & 1)) {
-      const tv_vec value = tv_vec_keep(tv_vec_load(x + offset));
-      TV_UNROLL
-      for (int tap = 0; tap < kernel; tap++) {
-        const int p = (i - tap) / stride;
-        if (i >= tap && (i - tap) % stride == 0 && p < DEPTHWISE_PIXELS) {
-          sums[p] = tv_vec_fma(value, weights[tap], sums[p]);
-        }
-      }
-    }
-    offset += step;
-  }
-}
+#include "cpu/micro/depthwise_groups_body.h"
 
 TV_INLINE void depthwise_fixed(const depthwise_tile *tile, bool whole, int kernel, int stride) {
   const tv_depthwise_block *block = tile->block;
@@ -124,7 +17,7 @@ TV_INLINE void depthwise_fixed(const depthwise_tile *tile, bool whole, int kerne
       uint32_t inside = tile->inside;
       TV_OPAQUE(inside);
       depthwise_slide(sums, block->x, offset, block->along.x_stride, w, whole ? UINT32_MAX : inside, kernel,
-                      stride);
+                      stride, NULL);
       offset += tile->line_step;
       w += (ptrdiff_t)kernel * TV_VEC_WIDTH;
     }
@@ -203,58 +96,6 @@ static void depthwise_any(const depthwise_tile *tile) {
   }
 }
 
-// One line of a window over groups. A load brings the inputs of all the groups in a vector, and for each
-// input of a group, `lanes` and its successors hand every lane its own.
-TV_INLINE void depthwise_groups_line(const depthwise_tile *tile, tv_vec *sums, int64_t offset, const float *w,
-                                     tv_vec lanes, int64_t loaded) {
-  const tv_depthwise_axis *along = &tile->block->along;
-  for (int64_t tap = 0; tap < along->kernel; tap++) {
-    tv_vec pixels[DEPTHWISE_PIXELS];
-    TV_UNROLL
-    for (int p = 0; p < DEPTHWISE_PIXELS; p++) {
-      const int64_t ahead = tap * along->dilation + p * along->stride;
-      pixels[p] = (uint64_t)(tile->start + ahead) < (uint64_t)along->input
-                      ? tv_vec_load_up_to(tile->block->x + (offset + ahead * along->x_stride), loaded)
-                      : tv_vec_zero();
-    }
-    tv_vec index = lanes;
-    for (int64_t input = tile->block->group_inputs; input > 0; input--, w += TV_VEC_WIDTH) {
-      const tv_vec weight = tv_vec_load(w);
-      TV_UNROLL
-      for (int p = 0; p < DEPTHWISE_PIXELS; p++) {
-        sums[p] = tv_vec_fma(tv_vec_look_up(pixels[p], index), weight, sums[p]);
-      }
-      index = tv_vec_add(index, tv_vec_broadcast(1));
-    }
-  }
-}
-
-static void depthwise_groups(const depthwise_tile *tile) {
-  const tv_depthwise_block *block = tile->block;
-  const int shift = __builtin_ctzll((uint64_t)block->group_outputs);
-  const tv_vec groups =
-      tv_vec_floor(tv_vec_div(tv_vec_lanes(), tv_vec_broadcast((float)block->group_outputs)));
-  const tv_vec lanes =
-      tv_vec_fma(groups, tv_vec_broadcast((float)block->group_inputs), tv_vec_broadcast(0x1p23F));
-  const int64_t line_floats = block->along.kernel * block->group_inputs * TV_VEC_WIDTH;
-  const float *weights = tile->weights;
-  for (int64_t next = tile->first_channel; next < tile->end_channel; next += TV_VEC_WIDTH) {
-    const int64_t channel = tv_min(next, tile->end_channel - TV_VEC_WIDTH);
-    const int64_t offset = tile->x_offset + (channel >> shift) * block->group_inputs;
-    tv_vec sums[DEPTHWISE_PIXELS];
-    depthwise_start(tile, sums, channel, TV_VEC_WIDTH);
-    for (int64_t plane = 0; plane < block->planes; plane++) {
-      for (int64_t line = 0; line < tile->lines; line++) {
-        depthwise_groups_line(tile, sums, offset + plane * block->plane_stride + line * tile->line_step,
-                              weights + (plane * block->down.kernel + line) * line_floats, lanes,
-                              (TV_VEC_WIDTH >> shift) * block->group_inputs);
-      }
-    }
-    depthwise_store(tile, sums, channel, tile->pixels, TV_VEC_WIDTH);
-    weights += block->taps * TV_VEC_WIDTH;
-  }
-}
-
 typedef void depthwise_function(const depthwise_tile *tile);
 
 static depthwise_function *depthwise_choose(const tv_depthwise_block *block) {
@@ -262,10 +103,14 @@ static depthwise_function *depthwise_choose(const tv_depthwise_block *block) {
       [3] = {depthwise_3_by_1, depthwise_3_by_2},
       [5] = {depthwise_5_by_1, depthwise_5_by_2},
       [7] = {depthwise_7_by_1}};
-  if (block->group_outputs > 1) {
-    return depthwise_groups;
-  }
   const tv_depthwise_axis *along = &block->along;
+  if (block->group_outputs > 1) {
+    const bool slides = block->group_inputs == block->group_outputs && along->kernel == 3 &&
+                        along->stride <= 2 && along->dilation == 1;
+    return !slides              ? depthwise_groups_any
+           : along->stride == 1 ? depthwise_groups_3_by_1
+                                : depthwise_groups_3_by_2;
+  }
   const bool listed = along->kernel <= DEPTHWISE_MAX_KERNEL && along->stride <= 2 && along->dilation == 1 &&
                       block->planes == 1 && block->channels >= TV_VEC_WIDTH &&
                       fixed[along->kernel][along->stride - 1] != NULL;

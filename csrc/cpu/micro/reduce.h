@@ -42,7 +42,7 @@ typedef struct tv_reduce_windows {
   int64_t y_gap;
 } tv_reduce_windows;
 
-// y[o * width + i] = sum over t of weights[o * tap_count + t] * x[offsets[o * tap_count + t] + i]
+// y[o * (width + y_gap) + i] = sum over t of weights[o * tap_count + t] * x[offsets[o * tap_count + t] + i]
 typedef struct tv_reduce_blend {
   const void *x;
   const int64_t *offsets;
@@ -51,6 +51,7 @@ typedef struct tv_reduce_blend {
   int64_t output_count;
   int64_t width;
   void *y;
+  int64_t y_gap;
 } tv_reduce_blend;
 
 // `locate` counts rows in floats.

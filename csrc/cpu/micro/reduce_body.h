@@ -148,7 +148,7 @@ TV_INLINE void reduce_blend_taps(tv_reduce_blend blend, int64_t taps) {
   const int64_t *offsets = blend.offsets;
   const double *weights = blend.weights;
   for (int64_t output = 0; output < blend.output_count;
-       output++, offsets += taps, weights += taps, y += blend.width) {
+       output++, offsets += taps, weights += taps, y += blend.width + blend.y_gap) {
     if (blend.width == 1) {
       double sum = weights[0] * x[offsets[0]];
       for (int64_t tap = 1; tap < taps; tap++) {

@@ -205,6 +205,8 @@ static void test_narrow_groups_of_any_geometry(void) {
       c.outputs = outputs;
       c.planar = false;
       CHECK_TEXT(check_conv(c), "narrow groups");
+      const window line = {pick(1, 30), 3, pick(1, 2), 1, 1};
+      check_conv((conv_case){1, {{0}, {3, 3, 1, 1, 1}, line}, c.groups, inputs, outputs, .residual = true});
       c = (conv_case){
           1, {{0}, {4, 3, 2, 1, 1}, {5, 4, 2, 1, 1}}, c.groups, inputs, outputs, .transposed = true};
       check_conv(c);
