@@ -1,7 +1,8 @@
-// Layer and RMS normalisation. The core is matched first, with a scale of ones. The factor and the offset
-// that follow it, if any do, then move into the new node.
+// Layer, RMS and group normalisation. The core is matched first, with a scale of ones. The factor and the
+// offset that follow it, if any do, then move into the new node.
 #include "passes/passes.h"
 #include "passes/pattern.h"
+#include "passes/product_weights.h"
 
 // Whether the node averages over the last axes of its input, and keeps them.
 static bool averages_last_axes(const tv_node *mean, int *out_first_axis) {
@@ -102,6 +103,60 @@ static bool fuse_parameter(const tv_match *match, tv_edit *edit) {
   return true;
 }
 
+// One number for each group becomes one for each channel.
+static tv_value *spread_over_groups(tv_edit *edit, tv_value *numbers, int64_t groups, int64_t channels) {
+  const tv_shape column = {.rank = 2, .dims = {tv_dim_of(groups), tv_dim_of(1)}};
+  const tv_shape table = {.rank = 2, .dims = {tv_dim_of(groups), tv_dim_of(channels / groups)}};
+  const tv_shape flat = {.rank = 1, .dims = {tv_dim_of(channels)}};
+  return tv_edit_reshape(edit, expand(edit, tv_edit_reshape(edit, numbers, &column), &table), &flat);
+}
+
+// PyTorch makes each group one long channel, which would take a change of layout there and back.
+static bool fuse_groups(const tv_match *match, tv_edit *edit) {
+  tv_value *x = tv_match_value(match, "x");
+  const tv_shape *shape = tv_value_shape(x);
+  const tv_shape *grouped = tv_value_shape(tv_match_value(match, "grouped"));
+  if (shape->rank < 3 || grouped->rank < 3 ||
+      !tv_shape_equal(shape, tv_value_shape(edit->root->outputs[0])) ||
+      !tv_dim_equal(shape->dims[0], grouped->dims[0]) || !tv_dim_is_known(shape->dims[1]) ||
+      !tv_dim_is_known(grouped->dims[1])) {
+    return false;
+  }
+  const int64_t channels = shape->dims[1].value;
+  const int64_t groups = grouped->dims[1].value;
+  if (groups < 1 || channels < groups || channels % groups != 0) {
+    return false;
+  }
+  tv_value *scale = spread_over_groups(edit, tv_match_value(match, "scale"), groups, channels);
+  tv_value *bias = spread_over_groups(edit, tv_match_value(match, "bias"), groups, channels);
+  const float epsilon = tv_node_float(tv_match_node(match, "norm"), "epsilon");
+  tv_edit_replace_root(edit, TV_ADD(edit, "GroupNormalization", {x, scale, bias},
+                                    {TV_SET_INT("num_groups", groups), TV_SET_FLOAT("epsilon", epsilon)}));
+  return true;
+}
+
+static bool fuse_group_parameter(const tv_match *match, tv_edit *edit) {
+  const tv_node *norm = tv_match_node(match, "norm");
+  tv_value *constant = tv_match_value(match, "c");
+  tv_value *scale = tv_match_value(match, "scale");
+  tv_value *bias = tv_match_value(match, "bias");
+  const tv_shape *shape = tv_value_shape(norm->outputs[0]);
+  const int channel_axis = tv_value_shape(constant)->rank - shape->rank + 1;
+  if (shape->rank < 2 || channel_axis < 0 || channel_axis > 1 || !tv_is_safe_factor(constant, false) ||
+      !tv_dim_is(shape->dims[1], tv_fact_count(&constant->fact)) ||
+      !tv_dim_equal(shape->dims[1], tv_value_shape(constant)->dims[channel_axis]) ||
+      !tv_dim_is(shape->dims[1], tv_fact_count(&scale->fact))) {
+    return false;
+  }
+  tv_value *vector = tv_edit_reshape(edit, constant, tv_value_shape(scale));
+  bias = TV_ADD(edit, edit->root->op->name, {bias, vector});
+  scale = tv_node_is(edit->root, "Mul") ? TV_ADD(edit, "Mul", {scale, vector}) : scale;
+  tv_edit_replace_root(edit,
+                       TV_ADD(edit, norm->op->name, {tv_node_input(norm, 0), scale, bias}, .like = norm));
+  return true;
+}
+
+#define GROUP_NORM "norm=GroupNormalization(_, #scale, #bias)"
 #define DEVIATION(of) "Sqrt(Add(variance=ReduceMean(Pow(" of ", 2) | Mul(" of ", " of ")), #epsilon))"
 #define DIVIDED(dividend, of) \
   "Div(" dividend ", " DEVIATION(of) ") | Mul(" dividend ", Reciprocal(" DEVIATION(of) ")" \
@@ -112,6 +167,8 @@ static const tv_fusion FUSIONS[] = {
     {DIVIDED("x", "x"), fuse_core},
     {"Mul(norm=(LayerNormalization(_, #scale) | RMSNormalization(_, #scale)), #c)", fuse_parameter},
     {"Add(norm=LayerNormalization(_, #scale), #c)", fuse_parameter},
+    {"Reshape(norm=InstanceNormalization(grouped=Reshape(x), #scale, #bias))", fuse_groups},
+    {"Mul(" GROUP_NORM ", #c) | Add(" GROUP_NORM ", #c)", fuse_group_parameter},
 };
 
 tv_status tv_fuse_normalizations(tv_graph *graph) {

@@ -29,12 +29,19 @@ def test_old_softmax_spans_all_trailing_axes():
     check_node("Softmax", [x], expected=[x + np.float32(1 / 12)], opset=11)
 
 
-def test_softmax_with_masks_and_nans():
-    x = np.zeros((3, 21), np.float32)
-    x[0, 1:] = x[1] = -np.inf
-    x[2, 20] = np.nan
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
+@pytest.mark.parametrize("length", [1, 2, 3, 8, 16, 19, 32, 33])
+def test_softmax_of_many_short_rows(op, length):
+    check_layouts(op, [random(1003, length) * 20])
+
+
+@pytest.mark.parametrize(("length", "repeats"), [(21, 1), (7, 11)])
+def test_softmax_with_masks_and_nans(length, repeats):
+    x = np.zeros((3 * repeats, length), np.float32)
+    x[0::3, 1:] = x[1::3] = -np.inf
+    x[2::3, -1] = np.nan
     expected = np.full_like(x, np.nan)
-    expected[0] = np.eye(21)[0]
+    expected[0::3] = np.eye(length)[0]
     check_node("Softmax", [x], expected=[expected])
     check_node("Softmax", [x.T], expected=[expected.T], axis=0)
 

@@ -9,6 +9,8 @@ WINDOWS = [
     ((2, 70, 19, 41), {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1]}),
     ((1, 5, 40, 67), {"kernel_shape": [2, 3], "strides": [2, 2], "ceil_mode": 1}),
     ((1, 3, 12, 50), {"kernel_shape": [3, 2], "dilations": [2, 3], "pads": [1, 0, 2, 1]}),
+    ((2, 24, 11, 9), {"kernel_shape": [9, 5], "pads": [4, 2, 4, 1]}),
+    ((1, 20, 4, 9, 13), {"kernel_shape": [2, 3, 6], "strides": [1, 1, 2], "pads": [1, 1, 0, 0, 1, 3]}),
     ((3, 4, 100), {"kernel_shape": [5], "strides": [7], "auto_pad": "SAME_LOWER"}),
     ((2, 1, 90), {"kernel_shape": [4], "auto_pad": "SAME_UPPER"}),
     ((1, 6, 5, 6, 7), {"kernel_shape": [2, 3, 2], "strides": [1, 2, 2], "pads": [1, 1, 0, 0, 1, 1]}),

@@ -30,6 +30,12 @@ def test_a_grid_far_outside_reads_the_padding():
     check_node("GridSample", [x, grid], expected=[np.float32([[[3, 1, 1]]])], padding_mode="border")
 
 
+def test_a_grid_far_outside_an_image_reads_zeros():
+    grid = np.float32([[np.inf, 0], [0, -1e30], [np.nan, 0], [-1.7, 0]]).reshape(1, 1, 4, 2)
+    image = np.full((1, 2, 2, 2), np.nan, np.float32)
+    check_node("GridSample", [image, grid], expected=[np.zeros((1, 2, 1, 4), np.float32)])
+
+
 @pytest.mark.parametrize("size", [(2, 3, 5, 6), (2, 1, 3, 4, 5)])
 @pytest.mark.parametrize("corners", [0, 1])
 def test_affine_grid(size, corners):

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from tests.passes.rewriting import floats, steps_of
@@ -59,3 +60,33 @@ def test_rms_norm_is_found(division):
     text = "p = Mul(x, x)  v = ReduceMean<axes=[-1]>(p)  e = Add(v, epsilon)  s = Sqrt(e)"
     text += f"  {division}  y = Mul(gain, n)"
     assert steps(text) == ["RMSNormalization"]
+
+
+def group_norm_steps(tail, grouped=(0, 4, -1), back="shape"):
+    constants = {"gain": random(12, 1, 1), "offset": random(1, 12, 1, 1, seed=1), "along": random(12)}
+    constants |= {"grouped": np.int64(grouped), "other": np.int64([0, 6, -1, 12])}
+    constants |= {"scale": random(grouped[1]), "bias": random(grouped[1], seed=1)}
+    text = f"""g = Reshape(x, grouped)  i = InstanceNormalization<epsilon=0.1>(g, scale, bias)
+               shape = Shape(x)  n = Reshape(i, {back})  {tail}"""
+    found = steps_of(
+        text, {"x": random(2, 12, 5, 12) + 3}, constants, opset=17, shapes={"x": ["n", 12, "h", 12]}
+    )
+    return [step for step in found if step != "Reshape"]
+
+
+@pytest.mark.parametrize(
+    "tail",
+    ["y = Identity(n)", "m = Mul(n, gain)  y = Add(m, offset)", "a = Add(gain, n)  y = Mul(a, offset)"],
+)
+@pytest.mark.parametrize("groups", [1, 4, 12])
+def test_instance_norm_between_reshapes_is_a_group_norm(tail, groups):
+    assert group_norm_steps(tail, (0, groups, -1)) == ["GroupNormalization"]
+
+
+def test_a_factor_that_is_not_by_channel_stays_outside_a_group_norm():
+    assert group_norm_steps("y = Mul(n, along)") == ["GroupNormalization", "Mul"]
+
+
+@pytest.mark.parametrize("options", [{"grouped": (0, 8, -1)}, {"grouped": (1, 4, -1)}, {"back": "other"}])
+def test_other_reshapes_make_no_group_norm(options):
+    assert group_norm_steps("y = Identity(n)", **options) == ["InstanceNormalization"]

@@ -102,6 +102,16 @@ def spelled_normalization(b, x):
 
 
 @recipe
+def spelled_group_norm(b, x):
+    x = operators.image(b, x)
+    require(x.size >= 8 * x.shape[0] * x.shape[1] > 0)
+    groups = b.choice([count for count in range(1, x.shape[1] + 1) if x.shape[1] % count == 0])
+    grouped = b.Reshape(x, [0, groups, -1])
+    y = b.InstanceNormalization(grouped, b.weights([groups], x), b.weights([groups], x), epsilon=0.1)
+    return epilogue(b, b.Reshape(y, b.Shape(x)), 1)
+
+
+@recipe
 def spelled_softmax(b, x):
     x = maybe_square(b, x)
     axes = [b.axis(x)]

@@ -5,6 +5,7 @@
 #include "cpu/kernels/movement.h"
 #include "cpu/kernels/real.h"
 #include "cpu/kernels/sampler.h"
+#include "cpu/simd/compiler.h"
 
 // Coordinates are read this many points at a time.
 enum { POINTS = 32, POINT_COST = 32, FEW_CHANNELS = 16 };
@@ -86,24 +87,43 @@ static tv_sampler_axis taps_at(const grid_plan *plan, double coordinate, bool na
   return axis;
 }
 
-// The common case by itself: a few channels of float32, between four pixels that are all inside. False if the
-// point is elsewhere.
-static bool sample_inside(const grid_plan *plan, const tv_tensor *x, int64_t origin, const double *point,
-                          float *y) {
-  const double column = position_of(plan, point[0], x->dims[3]);
-  const double row = position_of(plan, point[1], x->dims[2]);
-  if (!(column >= 0 && row >= 0 && column < (double)(x->dims[3] - 1) && row < (double)(x->dims[2] - 1))) {
-    return false;
-  }
+// The common case by itself: a few channels of float32, between four pixels that are inside or else zeros.
+// False if the point needs other padding.
+static bool sample_few_channels(const grid_plan *plan, const tv_tensor *x, int64_t origin,
+                                const double *point, float *y) {
+  static const float zeros[FEW_CHANNELS];
   const int64_t channels = x->dims[1];
-  const float *above =
-      (const float *)x->data + origin + (int64_t)row * x->strides[2] + (int64_t)column * channels;
-  const float *below = above + x->strides[2];
-  const float right = (float)(column - (double)(int64_t)column);
-  const float down = (float)(row - (double)(int64_t)row);
+  const int64_t height = x->dims[2];
+  const int64_t width = x->dims[3];
+  const double column = position_of(plan, point[0], width);
+  const double row = position_of(plan, point[1], height);
+  const double margin = plan->padding == ZEROS ? 2 : 0;
+  if (!(column >= -margin && row >= -margin && column < (double)(width - 1) + margin &&
+        row < (double)(height - 1) + margin)) {
+    for (int64_t i = 0; i < channels; i++) {
+      y[i] = 0;
+    }
+    return plan->padding == ZEROS;
+  }
+  const int64_t left = (int64_t)column - ((double)(int64_t)column > column);
+  const int64_t top = (int64_t)row - ((double)(int64_t)row > row);
+  const float *corners[2][2];
+  TV_UNROLL
+  for (int64_t down = 0; down < 2; down++) {
+    TV_UNROLL
+    for (int64_t right = 0; right < 2; right++) {
+      const int64_t line = top + down;
+      const int64_t pixel = left + right;
+      const bool inside = ((uint64_t)line < (uint64_t)height) & ((uint64_t)pixel < (uint64_t)width);
+      corners[down][right] =
+          inside ? (const float *)x->data + origin + line * x->strides[2] + pixel * channels : zeros;
+    }
+  }
+  const float right = (float)(column - (double)left);
+  const float down = (float)(row - (double)top);
   for (int64_t i = 0; i < channels; i++) {
-    y[i] = (above[i] * (1 - right) + above[channels + i] * right) * (1 - down) +
-           (below[i] * (1 - right) + below[channels + i] * right) * down;
+    y[i] = (corners[0][0][i] * (1 - right) + corners[0][1][i] * right) * (1 - down) +
+           (corners[1][0][i] * (1 - right) + corners[1][1][i] * right) * down;
   }
   return true;
 }
@@ -130,7 +150,7 @@ static void sample_points(void *context, int64_t begin, int64_t end, int worker)
     }
     char *y = (char *)call->outputs[0]->data + (size_t)point * pixel_bytes;
     const int64_t origin = point / points * x->strides[0];
-    if (is_common && sample_inside(plan, x, origin, coordinates + slot * axes, (float *)y)) {
+    if (is_common && sample_few_channels(plan, x, origin, coordinates + slot * axes, (float *)y)) {
       continue;
     }
     tv_sampler_start(&sampler, origin, 1);

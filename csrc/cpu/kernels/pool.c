@@ -17,6 +17,8 @@
 enum { MAX_PLANAR_STRIDE = 4 };
 // Reduced along their length together, as one long line.
 enum { PLANAR_ROWS = 16 };
+// Reducing the lines first must save more than this many loads for each output.
+enum { SEPARATED_TAPS = 10 };
 enum { BYTE_CHUNK = 16 };
 // The lines of a row that are widened from 16 bits must stay in the cache.
 enum { MAX_WIDENED_FLOATS = 1 << 16 };
@@ -24,6 +26,7 @@ enum { MAX_WIDENED_FLOATS = 1 << 16 };
 typedef struct pool_plan {
   tv_pooling pooling;
   bool planar;
+  bool separates;      // Channels-last too, the lines are first reduced into one.
   int64_t channels;    // That lie side by side.
   int64_t y_pitch;     // From one pixel of the output to the next.
   int64_t image_size;  // In elements, of a sample or a plane.
@@ -124,6 +127,10 @@ static tv_status resize_pool(tv_resize *resize) {
       (size_t)plan->line_count * sizeof(int64_t) +
       (plan->planar ? 2 * PLANAR_ROWS * (size_t)plan->padded_width * sizeof(float) : 0);
   keep_narrow(resize, plan);
+  plan->separates = !plan->planar && resize->outputs[0]->dtype == TV_FLOAT32 &&
+                    plan->line_count * (tv_min(last->kernel, last->input) - last->stride) > SEPARATED_TAPS;
+  resize->worker_scratch_bytes +=
+      plan->separates ? (size_t)(last->input * plan->channels) * sizeof(float) : 0;
   const bool takes_gaps = !plan->planar && resize->outputs[0]->dtype == TV_FLOAT32;
   plan->y_pitch = takes_gaps ? tv_resize_allow_gaps(resize, 1) : plan->channels;
   return TV_OK;
@@ -240,6 +247,18 @@ static void pool_halves(const pool_plan *plan, tv_reduce_windows row, int64_t *l
   micro->convert->find(TV_FLOAT32, input->dtype)(row.output_count * row.width, row.y, y);
 }
 
+// The reduced line follows `lines` in the scratch memory.
+static void pool_separately(const pool_plan *plan, tv_reduce_windows row, int64_t *lines) {
+  const tv_micro_reduce *micro = tv_micro_get()->reduce;
+  float *reduced = (float *)(lines + plan->line_count);
+  micro->windows(&(tv_reduce_windows){row.kind, row.x, lines, row.line_count, &(tv_reduce_taps){0, 1, 1}, 1,
+                                      0, last_axis(plan)->input * plan->channels, 1, reduced, 0});
+  lines[0] = 0;
+  row.x = reduced;
+  row.line_count = 1;
+  micro->windows(&row);
+}
+
 static void pool_rows(void *context, int64_t begin, int64_t end, int worker) {
   const tv_call *call = context;
   const pool_plan *plan = call->plan;
@@ -258,7 +277,11 @@ static void pool_rows(void *context, int64_t begin, int64_t end, int worker) {
     find_lines(plan, row, lines, &windows);
     if (call->inputs[0]->dtype == TV_FLOAT32) {
       windows.y = (float *)call->outputs[0]->data + offset;
-      tv_micro_get()->reduce->windows(&windows);
+      if (plan->separates) {
+        pool_separately(plan, windows, lines);
+      } else {
+        tv_micro_get()->reduce->windows(&windows);
+      }
     } else if (tv_is_narrow(call->inputs[0]->dtype)) {
       pool_halves(plan, windows, lines, call->inputs[0], (uint16_t *)call->outputs[0]->data + offset);
     } else {

@@ -85,7 +85,8 @@ static void affine(const void *source, void *target, tv_columns columns, const t
 }
 
 const tv_micro_normalize *tv_normalize_functions(tv_dtype dtype) {
-  static const tv_micro_normalize doubles = {softmax, layer_norm, moments, affine};
+  static const tv_micro_normalize doubles = {
+      .softmax = softmax, .layer_norm = layer_norm, .moments = moments, .affine = affine};
   return dtype == TV_FLOAT64 ? &doubles : tv_micro_get()->normalize;
 }
 

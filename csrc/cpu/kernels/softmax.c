@@ -29,11 +29,20 @@ static void softmax_strips(void *context, int64_t begin, int64_t end, int worker
   const softmax_plan *plan = call->plan;
   const tv_dtype dtype = call->inputs[0]->dtype;
   const tv_micro_normalize *functions = tv_normalize_functions(dtype);
+  const tv_slab *slab = &plan->slab;
+  const int64_t width = tv_micro_get()->width;
+  if (dtype == TV_FLOAT32 && slab->inner == 1 && slab->length <= TV_SHORT_ROW_VECTORS * width &&
+      slab->outer >= width) {
+    functions->softmax_short_rows((const float *)call->inputs[0]->data + begin * slab->length,
+                                  (float *)call->outputs[0]->data + begin * slab->length, end - begin,
+                                  slab->length, plan->logarithm);
+    return;
+  }
   for (int64_t index = begin; index < end; index++) {
-    const tv_slab_strip strip = tv_slab_strip_at(&plan->slab, index);
+    const tv_slab_strip strip = tv_slab_strip_at(slab, index);
     functions->softmax(tv_real_address(call->inputs[0]->data, dtype, strip.offset),
                        tv_real_address(call->outputs[0]->data, dtype, strip.offset),
-                       (tv_columns){plan->slab.length, strip.width, plan->slab.inner}, plan->logarithm);
+                       (tv_columns){slab->length, strip.width, slab->inner}, plan->logarithm);
   }
 }
 

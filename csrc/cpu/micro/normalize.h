@@ -37,9 +37,13 @@ typedef struct tv_column_affine {
   const void *shifts;
 } tv_column_affine;
 
+enum { TV_SHORT_ROW_VECTORS = 2 };
+
 // The elements are floats here. cpu/kernels/real.h has the same functions on doubles.
 typedef struct tv_micro_normalize {
   void (*softmax)(const void *x, void *y, tv_columns columns, bool logarithm);
+  // For many dense rows of at most TV_SHORT_ROW_VECTORS. Only on floats.
+  void (*softmax_short_rows)(const float *x, float *y, int64_t rows, int64_t length, bool logarithm);
   void (*layer_norm)(const tv_layer_norm *norm);
   // Each column's mean, and the sum of its squared deviations from that.
   void (*moments)(const void *x, tv_columns columns, double *out_means, double *out_squares);

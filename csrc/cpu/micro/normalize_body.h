@@ -1,6 +1,7 @@
 // The body of normalize.h.
 #pragma once
 
+#include "base/checked.h"
 #include "cpu/micro/normalize.h"
 #include "cpu/micro/reduce_body.h"
 #include "cpu/simd/vec_math.h"
@@ -107,6 +108,41 @@ static void normalize_softmax(const void *x, void *y, tv_columns columns, bool l
   for (int64_t done = 0; done < columns.width; done += TV_VEC_WIDTH) {
     const tv_columns rest = {columns.length, columns.width - done, columns.stride};
     normalize_softmax_columns((const float *)x + done, (float *)y + done, rest, logarithm);
+  }
+}
+
+// A vector's worth of rows at a time becomes columns, so that nothing is reduced across lanes.
+static void normalize_softmax_short_rows(const float *x, float *y, int64_t rows, int64_t length,
+                                         bool logarithm) {
+  float columns[TV_SHORT_ROW_VECTORS * TV_VEC_WIDTH * TV_VEC_WIDTH];
+  for (int64_t first = 0; first < rows; first += TV_VEC_WIDTH) {
+    const int64_t count = tv_min(rows - first, TV_VEC_WIDTH);
+    tv_vec square[TV_VEC_WIDTH];
+    for (int64_t done = 0; done < length; done += TV_VEC_WIDTH) {
+      TV_UNROLL
+      for (int i = 0; i < TV_VEC_WIDTH; i++) {
+        square[i] = tv_vec_load_up_to(x + (first + tv_min(i, count - 1)) * length + done, length - done);
+      }
+      tv_vec_transpose(square);
+      TV_UNROLL
+      for (int i = 0; i < TV_VEC_WIDTH; i++) {
+        tv_vec_store(columns + (done + i) * TV_VEC_WIDTH, square[i]);
+      }
+    }
+    normalize_softmax_columns(columns, columns, (tv_columns){length, TV_VEC_WIDTH, TV_VEC_WIDTH}, logarithm);
+    for (int64_t done = 0; done < length; done += TV_VEC_WIDTH) {
+      TV_UNROLL
+      for (int i = 0; i < TV_VEC_WIDTH; i++) {
+        square[i] = tv_vec_load(columns + (done + i) * TV_VEC_WIDTH);
+      }
+      tv_vec_transpose(square);
+      TV_UNROLL
+      for (int i = 0; i < TV_VEC_WIDTH; i++) {
+        if (i < count) {
+          tv_vec_store_up_to(y + (first + i) * length + done, square[i], length - done);
+        }
+      }
+    }
   }
 }
 
@@ -225,6 +261,7 @@ static void normalize_affine(const void *source, void *target, tv_columns column
 }
 
 static const tv_micro_normalize normalize_table = {.softmax = normalize_softmax,
+                                                   .softmax_short_rows = normalize_softmax_short_rows,
                                                    .layer_norm = normalize_layer,
                                                    .moments = normalize_moments,
                                                    .affine = normalize_affine};
