@@ -311,3 +311,11 @@ def test_the_sum_that_starts_a_residual_stream_is_not_rounded_to_bfloat16():
     model = tolva.Model(source, precision="bfloat16")
     assert any("running sum" in step.reason for step in model.plan if step.reason)
     assert distance(model(**feed), run_oracle(source, feed)[0]) < 1e-2
+
+
+def test_float16_halves_the_weights_of_a_wide_layer_on_a_small_image():
+    feed = {"x": random(1, 300, 7, 7)}
+    source = parse_model("y = Conv<pads=[1,1,1,1]>(x, w)", feed, ["y"], {"w": random(290, 300, 3, 3) / 50})
+    wide, narrow = tolva.Model(source), tolva.Model(source, precision="float16")
+    assert distance(narrow(**feed), wide(**feed)) < 2e-3
+    assert narrow.plan.weight_bytes < 0.55 * wide.plan.weight_bytes

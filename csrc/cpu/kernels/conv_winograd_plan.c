@@ -62,8 +62,8 @@ static bool is_compact(const tv_convolver *convolver, const tv_winograd_tiling *
   const tv_conv_channels *channels = &convolver->conv.channels;
   const int64_t bytes =
       tiling->points * tiling->outer_taps * channels->inputs * channels->outputs * (int64_t)sizeof(float);
-  return tiling->form->points[0] == 4 && tv_winograd_format(&convolver->filter) == TV_GEMM_FLOAT32 &&
-         tiling->tile_count <= MAX_COMPACT_TILES && bytes > (int64_t)tv_cpu_get()->l2_bytes;
+  return tiling->form->points[0] == 4 && tiling->tile_count <= MAX_COMPACT_TILES &&
+         bytes > (int64_t)tv_cpu_get()->l2_bytes;
 }
 
 static double tiling_cycles(const tv_convolver *convolver, const tv_winograd_tiling *tiling) {
@@ -189,8 +189,8 @@ static float *pack_group(const tv_micro *micro, const tv_conv_filter *filter, co
           channels->w_output_stride, taps, columns.end - columns.first, window, gemm.columns);
       if (filter->compact) {
         const int64_t chunk = step - step % TV_COMPACT_CHUNK;
-        gemm.c = packed + TV_COMPACT_STORED * (columns.first * depth + chunk * gemm.columns) +
-                 (step - chunk) * gemm.columns;
+        const int64_t start = TV_COMPACT_STORED * (columns.first * depth + chunk * gemm.columns);
+        gemm.c = tv_conv_advance(packed, start + (step - chunk) * gemm.columns, gemm.c_dtype);
         gemm.c_rows.stride = tv_min(depth - chunk, TV_COMPACT_CHUNK) * gemm.columns;
       }
       tv_gemm_run(micro, &gemm);

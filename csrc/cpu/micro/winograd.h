@@ -5,6 +5,7 @@
 // cpu/kernels/conv_winograd.h has the rest of the method.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "cpu/micro/micro.h"
@@ -46,6 +47,6 @@ typedef struct tv_winograd_form {
 typedef struct tv_micro_winograd {
   const tv_winograd_form *forms;
   int form_count;
-  // out = a - b - c, for whole vectors.
-  void (*derive)(const float *a, const float *b, const float *c, float *out, int64_t count);
+  // out = a - b - c, for whole vectors of float32 or of float16.
+  void (*derive)(bool halves, const void *a, const void *b, const void *c, float *out, int64_t count);
 } tv_micro_winograd;

@@ -190,9 +190,26 @@ static const tv_winograd_form winograd_forms[] = {
     {"winograd F(2,7)", {1, 8}, {1, 2}, winograd_input_1x8, winograd_output_1x8_to_1x2},
 };
 
-static void winograd_derive(const float *a, const float *b, const float *c, float *out, int64_t count) {
+TV_INLINE tv_vec winograd_load_weights(bool halves, const void *weights, int64_t offset) {
+  return halves ? tv_vec_load_float16((const uint16_t *)weights + offset)
+                : tv_vec_load((const float *)weights + offset);
+}
+
+TV_INLINE void winograd_derive_as(bool halves, const void *a, const void *b, const void *c, float *out,
+                                  int64_t count) {
   for (int64_t i = 0; i < count; i += TV_VEC_WIDTH) {
-    tv_vec_store(out + i, tv_vec_sub(tv_vec_sub(tv_vec_load(a + i), tv_vec_load(b + i)), tv_vec_load(c + i)));
+    const tv_vec difference =
+        tv_vec_sub(winograd_load_weights(halves, a, i), winograd_load_weights(halves, b, i));
+    tv_vec_store(out + i, tv_vec_sub(difference, winograd_load_weights(halves, c, i)));
+  }
+}
+
+static void winograd_derive(bool halves, const void *a, const void *b, const void *c, float *out,
+                            int64_t count) {
+  if (halves) {
+    winograd_derive_as(true, a, b, c, out, count);
+  } else {
+    winograd_derive_as(false, a, b, c, out, count);
   }
 }
 
