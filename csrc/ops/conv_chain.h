@@ -1,4 +1,4 @@
-// ConvChain: a few convolutions and poolings of an image, each feeding only the next, as one operator. That
+// ConvChain: a few convolutions and poolings of an image, one after another, as one operator. That
 // lets a kernel take a band of the image through all of them while it is in the cache.
 //
 //   Y = last link(... first link(X * Gate) ..., Residual)      Mean = the average of each channel of Y
@@ -6,7 +6,7 @@
 // Gate has the shape (N, C, 1, 1). With Mean, it lets squeeze-and-excite cost no pass over the image.
 //
 // In place of Residual, the attribute `shortcut` may name a link, counted from 0, whose input is added. That
-// link and those after it keep the image's size, and the input is not X itself.
+// link and those after it keep the image's size. Link 0 is named only behind a Gate.
 #pragma once
 
 #include "ops/window.h"

@@ -66,6 +66,7 @@ static bool merge_convolution(const tv_match *match, tv_edit *edit) {
   tv_product branch;
   if (!read_branch(edit->root, &root) || !read_branch(tv_match_node(match, "branch"), &branch) ||
       !tv_finish_is_none(&branch.finish) || root.channels != branch.channels ||
+      weights_of(&root)->dims[1] != weights_of(&branch)->dims[1] ||
       tv_node_int(root.node, "group") != tv_node_int(branch.node, "group")) {
     return false;
   }

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 from tolva._devices import Delegate
 from tolva._editing import alone
 from tolva._errors import ConfigError, DeviceError, Error
+from tolva._peers import import_peer
 
 if TYPE_CHECKING:
     from tolva._graph import Graph
     from tolva._node import Node
-from tolva._peers import import_peer
 
 __all__ = ["NPU", "ExecutionProvider", "OpenVINO"]
 

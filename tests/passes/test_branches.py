@@ -2,8 +2,9 @@
 
 import pytest
 
+import tolva
 from tests.passes.rewriting import steps_of
-from tests.support import random
+from tests.support import parse_model, random
 
 FEED = {"x": random(2, 8, 13, 12), "other": random(2, 8, 13, 12, seed=1)}
 CONSTANTS = {
@@ -73,6 +74,13 @@ def test_a_norm_after_a_depthwise_shortcut_folds_too():
 )
 def test_other_branches_stay_apart(pair):
     assert len(steps_of_sum(*pair)) == 2
+
+
+def test_a_branch_for_other_channels_is_still_refused():
+    text = f"p = {LARGE}  q = Conv<pads=[2,2,2,2]>(x, each)  y = Add(p, q)"
+    source = parse_model(text, FEED, ["y"], CONSTANTS, shapes={"x": ["n", "c", 13, 12]})
+    with pytest.raises(tolva.ShapeError, match="channel"):
+        tolva.Model(source).run(FEED)
 
 
 def test_a_branch_that_is_activated_or_wanted_stays_apart():

@@ -90,3 +90,14 @@ def test_a_factor_that_is_not_by_channel_stays_outside_a_group_norm():
 @pytest.mark.parametrize("options", [{"grouped": (0, 8, -1)}, {"grouped": (1, 4, -1)}, {"back": "other"}])
 def test_other_reshapes_make_no_group_norm(options):
     assert group_norm_steps("y = Identity(n)", **options) == ["InstanceNormalization"]
+
+
+@pytest.mark.parametrize(
+    "norm", ["GroupNormalization<num_groups=2>(x, large, zeros)", "LayerNormalization(x, large)"]
+)
+def test_two_factors_do_not_overflow_float16_together(norm):
+    constants = {"large": np.full(4, 300), "zeros": np.zeros(4), "again": np.full((4, 1), 300)}
+    constants = {name: array.astype(np.float16) for name, array in constants.items()}
+    x = np.ones((1, 4, 4), np.float16)
+    factor = "again" if "Group" in norm else "large"
+    steps_of(f"n = {norm}  y = Mul(n, {factor})", {"x": x}, constants, expected=[0 * x], opset=21)

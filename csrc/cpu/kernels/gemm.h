@@ -67,7 +67,7 @@ typedef struct tv_span {
   int64_t end;
 } tv_span;
 
-enum { TV_GEMM_ROW_UNIT = 12 };  // whole tiles of either height
+enum { TV_GEMM_ROW_UNIT = 12 };  // whole tiles of four or six rows
 
 static inline int64_t tv_gemm_panel_width(const tv_micro *micro) {
   return (int64_t)micro->gemm->panel_vectors * micro->width;

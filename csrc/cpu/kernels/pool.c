@@ -2,7 +2,8 @@
 //
 // The unit of work is one output row along the last axis. Its windows cover some lines of the input, the
 // same for the whole row. Channels-last, the vectors run over the channels. In planes they run along the
-// row: the lines are first reduced into one, which is then reduced against shifted copies of itself.
+// row: the lines are first reduced into one, which is then reduced against shifted copies of itself. Under
+// a large window, channels-last lines are first reduced into one too.
 #include "cpu/kernels/pool.h"
 
 #include <math.h>

@@ -97,7 +97,7 @@ static tv_status resize_resize(tv_resize *resize) {
   const bool writes_pixels =
       plan->rank == x->rank - 1 && plan->axes[plan->rank - 1].taps.outside == NULL && !plan->rounds;
   plan->pitch = writes_pixels ? tv_resize_allow_gaps(resize, order.axes[plan->rank]) : plan->block;
-  plan->keeps_lines = plan->block == 1 && plan->line_count > 1 && plan->line_count <= MAX_KEPT_LINES &&
+  plan->keeps_lines = plan->pitch == 1 && plan->line_count > 1 && plan->line_count <= MAX_KEPT_LINES &&
                       plan->rows * plan->line_length > tv_tensor_count(x);
   const int64_t blended = plan->keeps_lines ? plan->line_count * (count / plan->rows) : plan->line_length;
   resize->worker_scratch_bytes =
