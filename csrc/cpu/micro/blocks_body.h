@@ -18,7 +18,8 @@ enum {
   BLOCKS_HALF_BITS = 16,  // the upper half is shifted down, since the conversion is of signed integers
   BLOCKS_GROUP = 8,       // codes to a turn of the loops
   BLOCKS_SUMS = 4,
-  BLOCKS_TOGETHER = 2,        // strips: memory delivers two streams faster than one
+  // Strips. Memory delivers two streams faster than one, unless each load is a whole line.
+  BLOCKS_TOGETHER = sizeof(tv_vec) < TV_ALIGNMENT ? 2 : 1,
   BLOCKS_AHEAD_BYTES = 4096,  // enough lines in flight to cover the latency of memory
   BLOCKS_NARROWINGS = 6,      // ranges that the quantiser tries for 4 bits, each a twentieth narrower
 };
@@ -113,8 +114,8 @@ TV_INLINE void blocks_multiply_together(const tv_block_layout *layout, const flo
   }
 }
 
-// With 8 bits each half of the strips is one long stream. With 4 the time goes on decoding, whose masks leave
-// no registers for a second.
+// With 8 bits each share of the strips is one long stream. With 4 the time goes on decoding, whose masks
+// leave no registers for a second.
 TV_INLINE void blocks_multiply_as(const tv_block_layout *layout, const float *x, const char *strips,
                                   int64_t count, float *y, int bits) {
   const int64_t bytes = tv_block_strip_bytes(layout, TV_VEC_WIDTH);
