@@ -91,10 +91,12 @@ def measure_case(case: Case, settings: Settings) -> dict:
 
 
 def run(cases: list[Case], settings: Settings) -> dict:
-    # A shared machine's speed drifts, so its limits are the better of those before and after.
-    before = limits.measure_limits(settings.threads, settings.isa)
-    rows = [measure_case(case, settings) for case in cases]
-    machine = before.best_with(limits.measure_limits(settings.threads, settings.isa))
+    # A shared machine's speed drifts, so its limits are the best of those around every case.
+    machine = limits.measure_limits(settings.threads, settings.isa)
+    rows = []
+    for case in cases:
+        rows.append(measure_case(case, settings))
+        machine = machine.best_with(limits.measure_limits(settings.threads, settings.isa))
     for row in rows:
         row["limit_seconds"] = machine.least_seconds(row["operations"], row["weight_bytes"])
         row |= report.ratios(row)
