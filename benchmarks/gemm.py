@@ -14,6 +14,7 @@ from benchmarks.measure import Settings
 from benchmarks.synthetic import synthetic_case, time_case
 
 # Rows, depth and columns: a square product, and a transformer's feed-forward block.
+PEAK_TRIES = 6
 SHAPES = [(1024, 1024, 1024), (197, 768, 3072)]
 CACHES_OF_WEIGHTS = 3  # With this much, a weight has left the cache before its next use.
 
@@ -42,7 +43,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=Settings.rounds)
     arguments = parser.parse_args()
     engines = tuple(arguments.engines.split(","))
-    peak = limits.measure_limits(1, os.environ.get("TOLVA_ISA")).flops
+    # A shared machine's speed drifts, and its peak is the best that it shows.
+    peak = max(limits.measure_limits(1, os.environ.get("TOLVA_ISA")).flops for _ in range(PEAK_TRIES))
     lines = []
     for shape in SHAPES:
         case, operations = chain(*shape)
