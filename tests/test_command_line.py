@@ -247,3 +247,15 @@ def test_the_package_runs_as_a_module():
         [sys.executable, "-m", "tolva", "run", "absent.onnx"], capture_output=True, check=False
     )
     assert (done.returncode, done.stdout, done.stderr.count(b"\n")) == (1, b"", 1)
+
+
+def test_a_guessed_size_that_an_index_does_not_fit_stops_nothing():
+    x = np.arange(2700, dtype=np.float32).reshape(900, 3) % 251
+    constants = {"start": np.int64([500]), "end": np.int64([900]), "last": np.int64([-1])}
+    constants["s"] = np.float32(1)
+    text = """q = QuantizeLinear(x, s)  d = DequantizeLinear(q, s)  r = Slice(d, start, end)
+              p = QuantizeLinear(r, s)  rest = DequantizeLinear(p, s)  y = Gather(rest, last)"""
+    onnx.save(parse_model(text, {"x": x}, constants=constants, shapes={"x": ["n", 3]}), "far.onnx")
+    assert main(["inspect", "far.onnx"]) == 0
+    assert main(["convert", "far.onnx", "-o", "far.tolva"]) == 0
+    assert_close(tolva.Model("far.tolva")(x), x[-1:])

@@ -9,7 +9,7 @@ from typing import Any
 
 from tolva import _core, _feed
 from tolva._context import Context
-from tolva._errors import ConfigError, InputError, LimitError, ShapeError
+from tolva._errors import ConfigError, InputError, LimitError, RunError, ShapeError
 from tolva._info import TensorInfo
 from tolva._model import Model, Shapes
 from tolva._precision import Config, Precision, storage_name, with_precision
@@ -84,7 +84,7 @@ def _channels_first(shape: Any, declared: TensorInfo) -> Any:
 def _plan_likely_shapes(model: Model) -> None:
     """Some weights are packed only for known shapes. After a wrong guess, they are packed at load."""
     if any(not isinstance(size, int) or size < 0 for info in model.inputs for size in info.shape or ()):
-        with contextlib.suppress(ShapeError, LimitError):
+        with contextlib.suppress(ShapeError, RunError, LimitError):
             model.resize({info.name: guess_shape(info) for info in model.inputs if info.shape is not None})
 
 

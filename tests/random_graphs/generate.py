@@ -22,11 +22,15 @@ class Case:
     other_feeds: list
 
 
-def grow(b):
+def first_input(b, _):
     most = b.choice([6, 20, 20, 70])
-    x = b.fed(
-        b.normal([b.size(most if axis < 2 else 12) for axis in range(b.choice([0, 1, 2, 2, 3, 3, 4]))][::-1])
-    )
+    sizes = [b.size(most if axis < 2 else 12) for axis in range(b.choice([0, 1, 2, 2, 3, 3, 4]))]
+    return b.fed(b.normal(sizes[::-1]))
+
+
+def grow(b):
+    while (x := b.attempt(first_input, None)) is None:
+        pass  # It came out too large.
     tips = [x]
     wanted = b.choice([1, 2, 3, 5, 8])
     while len(tips) <= wanted:

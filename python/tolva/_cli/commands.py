@@ -145,7 +145,7 @@ def _plan_likely_shapes(model: tolva.Model) -> dict[str, Any]:
     """FLOPs and memory need sizes. Returns the shapes that were assumed for that, if any."""
     guesses = {info.name: guess_shape(info) for info in model.inputs if info.shape is not None}
     assumed = {name: shape for name, shape in guesses.items() if shape != model.inputs[name].shape}
-    with contextlib.suppress(tolva.ShapeError, tolva.LimitError):
+    with contextlib.suppress(tolva.ShapeError, tolva.RunError, tolva.LimitError):
         if assumed:
             model.resize(assumed)
         return assumed
