@@ -1,11 +1,13 @@
 #include "formats/save.h"
 
 #include <errno.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/checked.h"
 #include "formats/atomic_file.h"
 #include "formats/container.h"
+#include "formats/data_file.h"
 #include "formats/export.h"
 #include "graph/infer.h"
 
@@ -76,41 +78,56 @@ tv_status tv_save_bytes(const tv_graph *graph, tv_blob **out_bytes) {
   return TV_OK;
 }
 
-static tv_status move_weights_out(tv_exporter *exporter, const char *path, tv_new_file *data) {
-  TV_TRY(tv_new_file_open_unused(data, path, "data"));
-  exporter->data_location = tv_path_name(data->path);
+// The weights come first, so that their file has its name only for a moment before a model refers to it.
+static tv_status move_weights_out(tv_exporter *exporter, const tv_new_file *model, tv_data_file *data) {
+  if (!model->draft.bytes) {
+    return tv_fail(TV_LIMIT_ERROR, "the model needs a second file for its weights, so it cannot go to '%s'",
+                   model->path);
+  }
+  tv_new_file draft = {0};
+  tv_status status = tv_new_file_open(&draft, model->path);
+  exporter->data_location = "";
   tv_writer_restart(&exporter->model, NULL, NULL, NULL);
+  tv_writer_restart(&exporter->data, NULL, draft.stream, model->path);
+  status = status ? status : tv_export_write(exporter);
+  status = status ? status : tv_data_file_add(model, &draft, data);
+  tv_new_file_discard(&draft);
+  TV_TRY(status);
+  exporter->data_location = tv_path_name(data->path.bytes);
+  tv_writer_restart(&exporter->model, NULL, NULL, NULL);
+  tv_writer_restart(&exporter->data, NULL, NULL, NULL);
   TV_TRY(tv_export_write(exporter));
-  tv_writer_restart(&exporter->data, NULL, data->stream, data->path);
+  tv_writer_restart(&exporter->data, NULL, NULL, NULL);
   return check_size(exporter, ", even without its weights");
 }
 
-static tv_status write_files(tv_exporter *exporter, const char *path, size_t max_bytes, tv_new_file *model,
-                             tv_new_file *data) {
-  TV_TRY(tv_new_file_open_beside(model, path));
+static tv_status write_files(tv_exporter *exporter, size_t max_bytes, tv_new_file *model, tv_data_file *data,
+                             tv_data_file *old_data) {
   if (exporter->model.size > max_bytes) {
-    TV_TRY(move_weights_out(exporter, path, data));
+    TV_TRY(move_weights_out(exporter, model, data));
   }
-  tv_writer_restart(&exporter->model, NULL, model->stream, path);
+  tv_writer_restart(&exporter->model, NULL, model->stream, model->path);
   TV_TRY(tv_export_write(exporter));
-  if (data->stream) {
-    TV_TRY(tv_new_file_close(data, data->path));
-  }
-  TV_TRY(tv_new_file_commit(model, path));
-  tv_new_file_keep(data);
-  return TV_OK;
+  TV_TRY(tv_new_file_close(model));
+  TV_TRY(tv_data_file_find(model, old_data));
+  return tv_new_file_commit(model);
 }
 
 tv_status tv_save_file(const tv_graph *graph, const char *path, size_t max_bytes) {
   tv_exporter exporter = {0};
   tv_new_file model = {0};
-  tv_new_file data = {0};
+  tv_data_file data = {0};
+  tv_data_file old_data = {0};
   tv_status status = prepare(&exporter, graph);
-  if (!status) {
-    status = write_files(&exporter, path, max_bytes, &model, &data);
+  status = status ? status : tv_new_file_open(&model, path);
+  status = status ? status : write_files(&exporter, max_bytes, &model, &data, &old_data);
+  // If the old model had lost its weights, the new ones may have taken their name.
+  if (status || strcmp(tv_text_get(&data.path), tv_text_get(&old_data.path)) != 0) {
+    tv_data_file_remove(status ? &data : &old_data);
   }
+  tv_data_file_free(&data);
+  tv_data_file_free(&old_data);
   tv_new_file_discard(&model);
-  tv_new_file_discard(&data);
   free_exporter(&exporter);
   return status;
 }
@@ -150,13 +167,13 @@ static tv_status write_sections(tv_exporter *exporter, FILE *stream, const char 
 static tv_status write_container(tv_exporter *exporter, const char *path, tv_new_file *file,
                                  tv_container_packer pack, void *context) {
   tv_container_header header = {0};
-  TV_TRY(tv_new_file_open_beside(file, path));
+  TV_TRY(tv_new_file_open_seekable(file, path));
   TV_TRY(write_sections(exporter, file->stream, path, &header));
-  TV_TRY(tv_container_seal(file->stream, file->path, &header));
+  TV_TRY(tv_container_seal(file->stream, file->draft.bytes, &header));
   TV_TRY(seek(file->stream, header.packed_offset, path));
-  TV_TRY(pack ? pack(context, file->path, file->stream) : TV_OK);
-  TV_TRY(tv_container_seal(file->stream, file->path, &header));
-  return tv_new_file_commit(file, path);
+  TV_TRY(pack ? pack(context, file->draft.bytes, file->stream) : TV_OK);
+  TV_TRY(tv_container_seal(file->stream, file->draft.bytes, &header));
+  return tv_new_file_commit(file);
 }
 
 tv_status tv_container_save(const tv_graph *graph, const char *path, tv_encoding narrow,

@@ -13,6 +13,5 @@
 // A model past TV_MAX_PROTOBUF_BYTES is a TV_LIMIT_ERROR.
 TV_MUST_USE tv_status tv_save_bytes(const tv_graph *graph, tv_blob **out_bytes);
 // Whatever happens, `path` holds either its old contents or the whole new model. If that would be larger than
-// `max_bytes`, normally TV_MAX_PROTOBUF_BYTES, the weights go into a new file beside it: "<path>.data", or
-// "<path>.2.data" and so on if that exists, since the old model may still need it.
+// `max_bytes`, normally TV_MAX_PROTOBUF_BYTES, the weights go into a file beside it; see data_file.h.
 TV_MUST_USE tv_status tv_save_file(const tv_graph *graph, const char *path, size_t max_bytes);

@@ -1,6 +1,7 @@
 #include "opencl/cache.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -62,16 +63,18 @@ static void make_folders(char *path) {
 
 void tv_cl_cache_write(uint64_t key, const void *bytes, size_t size) {
   char path[PATH_MAX];
-  if (!entry_path(key, path)) {
+  struct stat old;
+  // Opening a pipe would wait for a reader.
+  if (!entry_path(key, path) || (stat(path, &old) == 0 && !S_ISREG(old.st_mode))) {
     return;
   }
   make_folders(path);
   const uint64_t checksum = tv_hash(key, bytes, size);
   tv_new_file file = {0};
-  tv_status status = tv_new_file_open_beside(&file, path);
+  tv_status status = tv_new_file_open(&file, path);
   if (status == TV_OK && fwrite(&checksum, sizeof checksum, 1, file.stream) == 1 &&
       fwrite(bytes, size, 1, file.stream) == 1) {
-    status = tv_new_file_commit(&file, path);
+    status = tv_new_file_commit(&file);
   }
   tv_status_free(status);
   tv_new_file_discard(&file);

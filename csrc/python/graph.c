@@ -1,4 +1,5 @@
 // _core.Graph: reading, describing and writing a finished graph.
+#include "formats/atomic_file.h"
 #include "formats/container.h"
 #include "formats/save.h"
 #include "python/builder.h"
@@ -41,13 +42,14 @@ static PyObject *graph_to_onnx(PyObject *self, PyObject *Py_UNUSED(unused)) {
 static PyObject *graph_save(PyObject *self, PyObject *arguments) {
   PyObject *encoded = NULL;
   int as_container;
-  if (!PyArg_ParseTuple(arguments, "O&p", PyUnicode_FSConverter, &encoded, &as_container)) {
+  Py_ssize_t max_bytes = TV_MAX_PROTOBUF_BYTES;
+  if (!PyArg_ParseTuple(arguments, "O&p|n", PyUnicode_FSConverter, &encoded, &as_container, &max_bytes)) {
     return NULL;
   }
   const char *text = PyBytes_AsString(encoded);
   PyThreadState *thread = PyEval_SaveThread();
   tv_status status = as_container ? tv_container_save(graph_of(self), text, (tv_encoding){0}, NULL, NULL)
-                                  : tv_save_file(graph_of(self), text, TV_MAX_PROTOBUF_BYTES);
+                                  : tv_save_file(graph_of(self), text, (size_t)max_bytes);
   PyEval_RestoreThread(thread);
   Py_DECREF(encoded);
   return status ? tv_py_raise(tv_py_state_of(Py_TYPE(self)), status) : Py_NewRef(Py_None);
@@ -164,7 +166,9 @@ static PyObject *graph_describe(PyObject *self, PyObject *Py_UNUSED(unused)) {
 static PyMethodDef graph_methods[] = {
     {"capsule", graph_capsule, METH_NOARGS, "capsule($self, /)\n--\n\nThe graph, as a model's source."},
     {"to_onnx", graph_to_onnx, METH_NOARGS, "to_onnx($self, /)\n--\n\nThe graph as a serialised ONNX model."},
-    {"save", graph_save, METH_VARARGS, "save($self, path, as_container, /)\n--\n\nWrites .onnx or .tolva."},
+    {"save", graph_save, METH_VARARGS,
+     "save($self, path, as_container, max_bytes=2147483647, /)\n--\n\n"
+     "Writes .onnx or .tolva. Past `max_bytes`, the weights of an .onnx go into a second file."},
     {"infos", graph_infos, METH_NOARGS,
      "infos($self, /)\n--\n\nA TensorInfo for each value, then each output."},
     {"describe", graph_describe, METH_NOARGS,
@@ -193,7 +197,24 @@ static PyObject *load_graph(PyObject *module, PyObject *source) {
   return result;
 }
 
+static PyObject *write_file(PyObject *module, PyObject *arguments) {
+  PyObject *path = NULL;
+  Py_buffer content;
+  if (!PyArg_ParseTuple(arguments, "O&y*", PyUnicode_FSConverter, &path, &content)) {
+    return NULL;
+  }
+  const char *text = PyBytes_AsString(path);
+  PyThreadState *thread = PyEval_SaveThread();
+  tv_status status = tv_write_file(text, content.buf, (size_t)content.len);
+  PyEval_RestoreThread(thread);
+  PyBuffer_Release(&content);
+  Py_DECREF(path);
+  return status ? tv_py_raise(PyModule_GetState(module), status) : Py_NewRef(Py_None);
+}
+
 PyMethodDef tv_py_graph_functions[] = {
+    {"write_file", write_file, METH_VARARGS,
+     "write_file(path, content, /)\n--\n\nReplaces a file in one step, and through any links."},
     {"load_graph", load_graph, METH_O, "load_graph(source, /)\n--\n\nReads any source that a Model takes."},
     {0},
 };

@@ -6,9 +6,9 @@ at which node the model began to differ.
 """
 
 import hashlib
+import io
 import json
 import re
-import tempfile
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 import tolva
 from pytest_tolva._checks import made_up
-from tolva import _feed
+from tolva import _core, _feed
 from tolva.testing import Report, compare
 
 _SAMPLES = 64  # Of each inner tensor: half a kilobyte, and a changed weight rarely misses them all.
@@ -62,9 +62,9 @@ def _write(path: Path, content: dict[str, Any]) -> None:
     arrays: list[NDArray[Any]] = []
     index = json.dumps(_encode(content, arrays))
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # Whole or not at all, also under xdist.
-        np.savez_compressed(Path(folder, path.name), *arrays, index=np.frombuffer(index.encode(), np.uint8))
-        Path(folder, path.name).replace(path)
+    archive = io.BytesIO()
+    np.savez_compressed(archive, *arrays, index=np.frombuffer(index.encode(), np.uint8))
+    _core.write_file(path, archive.getbuffer())
 
 
 def _read(path: Path) -> Any:

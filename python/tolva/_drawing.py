@@ -16,6 +16,7 @@ from itertools import groupby, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tolva import _core
 from tolva._errors import ConfigError, Error, UnsupportedError
 from tolva._info import TensorInfo
 from tolva._text import Table, printable
@@ -207,7 +208,7 @@ class Drawing:
             raise ConfigError(
                 f"cannot tell the format of {os.fspath(path)!r}; end it with .svg, .png, .pdf or .dot"
             )
-        Path(path).write_bytes(self.dot().encode() if format == "dot" else self._render(format))
+        _core.write_file(path, self.dot().encode() if format == "dot" else self._render(format))
 
     def _table(self) -> Table:
         header = ["node", "operator", "inputs", "shape", *([self._heading] if self._heading else [])]

@@ -195,9 +195,6 @@ class Model(Tabular):
         self._variants.close()
         self._context = self._given_context = None
 
-    def _serialized(self) -> bytes:
-        return self._variants.native.to_onnx()
-
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the whole graph, so it needs no file. Loading it compiles the model again."""
         from tolva._pickling import frozen

@@ -4,11 +4,11 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tolva import _core
 from tolva._info import Shape
 from tolva._plan import Step, find_step
 from tolva._text import Table, Tabular, byte_size, plot_label, printable
@@ -154,4 +154,4 @@ class Profile(Tabular):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes every run in Chrome's trace format, which Perfetto opens."""
-        Path(path).write_text(json.dumps({"traceEvents": list(self._events())}), "ascii")
+        _core.write_file(path, json.dumps({"traceEvents": list(self._events())}).encode())

@@ -3,11 +3,10 @@
 import math
 import os
 import re
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tolva import _core
 from tolva._text import Table, Tabular, listing, plot_label
 
 if TYPE_CHECKING:
@@ -81,17 +80,7 @@ class Tuning(Tabular):
         """Writes the plan as a file for `Model(config=...)`, whole or not at all."""
         rules = (f"{_config_key(name)}=data_type:{dtype}" for name, dtype in self.precision.items())
         text = "\n".join([f"# {self._summary()}", "[execution_plan]", *rules, ""])
-        target = Path(os.path.realpath(path))
-        if target.exists() and not target.is_file():  # A pipe or a device cannot be replaced.
-            target.write_text(text, "utf-8")
-            return
-        try:
-            with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-                draft = Path(folder, target.name)
-                draft.write_text(text, "utf-8")
-                draft.replace(target)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        _core.write_file(path, text.encode())
 
     def plot(self, top: int = 30, ax: "Axes | None" = None) -> "Axes":
         """A bar for each of the `top` most sensitive layers, coloured by its precision. Needs matplotlib."""

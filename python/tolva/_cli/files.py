@@ -1,6 +1,7 @@
 """Arrays in files. Nothing here unpickles, so a file cannot run code."""
 
 import contextlib
+import io
 import math
 import os
 import re
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tolva
+from tolva import _core
 from tolva._errors import InputError
 from tolva._info import TensorInfo
 from tolva._precision import dtype_name
@@ -172,16 +174,10 @@ def _flat_arrays(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
 
 @contextlib.contextmanager
 def _new_file(path: Path) -> Iterator[IO[bytes]]:
-    """The file appears whole or not at all."""
-    draft = path.with_name(f".tolva-{os.getpid()}.tmp")
-    try:
-        with draft.open("wb") as file:
-            yield file
-        draft.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        draft.unlink(missing_ok=True)
+    """The file appears whole or not at all. Its content waits in memory: NumPy cannot write to a pipe."""
+    content = io.BytesIO()
+    yield content
+    _core.write_file(path, content.getbuffer())
 
 
 def save_values(target: Path, values: Mapping[str, Any]) -> list[str]:

@@ -6,10 +6,9 @@ import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from tolva import _feed
+from tolva import _core, _feed
 from tolva._context import Context
 from tolva._errors import ConfigError, InputError, Stopped
 from tolva._info import TensorInfo
@@ -91,7 +90,7 @@ class InferenceSession:
         self._profiling = options.enable_profiling
         self._last_feed: Mapping[str, Any] | None = None
         if options.optimized_model_filepath:
-            Path(options.optimized_model_filepath).write_bytes(self.model._serialized())
+            _core.load_graph(self.model._variants.native).save(options.optimized_model_filepath, False)
 
     def _pin(self, sizes: Mapping[Any, int]) -> None:
         shapes = {info.name: info.shape or () for info in self.model.inputs}
