@@ -44,15 +44,20 @@ static void release_partition(void *context) {
   }
 }
 
+#define PARTITION(alone)                  \
+  {.op = "Partition",                     \
+   .domain = TV_DOMAIN,                   \
+   .name = "delegate",                    \
+   .runs_alone = (alone),                 \
+   .state_size = sizeof(partition_state), \
+   .prepare = prepare_partition,          \
+   .run = run_partition,                  \
+   .release = release_partition}
+
 static const tv_kernel *find_kernel(const tv_backend *backend, const tv_node *node) {
-  static const tv_kernel PARTITION = {.op = "Partition",
-                                      .domain = TV_DOMAIN,
-                                      .name = "delegate",
-                                      .state_size = sizeof(partition_state),
-                                      .prepare = prepare_partition,
-                                      .run = run_partition,
-                                      .release = release_partition};
-  return node->device == backend && tv_op_is(node->op, PARTITION.domain, PARTITION.op) ? &PARTITION : NULL;
+  static const tv_kernel KERNELS[] = {PARTITION(false), PARTITION(true)};
+  const tv_kernel *kernel = &KERNELS[((const tv_delegate *)backend)->functions->runs_alone];
+  return node->device == backend && tv_op_is(node->op, kernel->domain, kernel->op) ? kernel : NULL;
 }
 
 void tv_delegate_init(tv_delegate *delegate, const char *name, const tv_delegate_functions *functions) {

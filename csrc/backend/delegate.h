@@ -15,6 +15,7 @@ typedef struct tv_delegate_functions {
   void (*release)(tv_delegate *delegate, void *compiled);
   void (*destroy)(
       tv_delegate *delegate);  // Frees the struct too. Only for one that can lose its last reference.
+  bool runs_alone;             // As for a kernel.
 } tv_delegate_functions;
 
 // An implementation puts this first in its own struct.

@@ -1,5 +1,8 @@
 #include "backend/kernel.h"
 
+// Making a string, in simple operations and apart from its bytes.
+#define STRING_COST 16
+
 tv_constant *tv_prepare_take(tv_prepare *prepare, int input) {
   tv_constant *constant = tv_value_constant(tv_node_input(prepare->node, input));
   if (!constant || input > TV_LAST_INPUT_BIT) {
@@ -64,8 +67,14 @@ tv_status tv_call_allocate(const tv_call *call, int output, int rank, const int6
 
 tv_status tv_call_adopt_strings(const tv_call *call, const tv_tensor *dense) {
   const tv_string **strings = (const tv_string **)dense->data;
-  for (int64_t index = 0; dense->dtype == TV_STRING && index < tv_tensor_count(dense); index++) {
+  const int64_t count = dense->dtype == TV_STRING ? tv_tensor_count(dense) : 0;
+  TV_TRY(tv_team_outcome(call->team));  // An interrupted copy has left pointers unwritten.
+  tv_pace pace = {.team = call->team};
+  for (int64_t index = 0; index < count; index++) {
     if (strings[index]) {
+      if (tv_pace_stops(&pace, STRING_COST + (int64_t)strings[index]->length)) {
+        return tv_team_outcome(call->team);
+      }
       strings[index] = tv_string_create(call->strings, strings[index]->bytes, strings[index]->length);
       TV_TRY(strings[index] ? TV_OK : tv_out_of_memory());
     }

@@ -8,7 +8,8 @@
 //
 // The first two are optional. By default a kernel gets dense row-major inputs and outputs that do not
 // overlap, of shapes that the operator's `infer` has accepted. It must write every element of its outputs. It
-// is not run if all its outputs are views or empty, but must expect empty inputs.
+// is not run if all its outputs are views or empty, but must expect empty inputs. Whatever the sizes, it must
+// notice an interruption within some milliseconds: see base/threads.h.
 #pragma once
 
 #include "backend/weight_format.h"
@@ -61,6 +62,7 @@ typedef struct tv_resize {
   const tv_kernel_options *options;
   tv_weights *weights;
   tv_region *region;  // For tables that live as long as `plan`.
+  tv_team *team;  // Of the run that waits for the plan, if one does. A plan that it interrupts is dropped.
   const void *state;
   void *plan;  // `plan_size` zeroed bytes.
 
@@ -158,6 +160,8 @@ typedef struct tv_kernel {
   tv_dtype integers_as;
   // A bit for each input that may come with any strides; the last bit stands for all later inputs too.
   uint32_t strided_inputs;
+  // It runs Python, which may move the caller's stack, so no other step may run beside it.
+  bool runs_alone;
 
   // For a device with memory of its own. Likewise, the inputs that stay on the host, as TV_SHAPING ones do;
   // and optionally the order in which to keep a constant input on the device, if that is not row-major.

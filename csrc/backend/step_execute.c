@@ -85,8 +85,10 @@ static tv_status compute(const tv_step *step, const tv_fit *fit, const tv_tensor
   for (int output = 0; output < node->output_count; output++) {
     TV_TRY(fill_output(step, fit, output, place));
   }
+  TV_TRY(tv_team_outcome(place->team));
   if (!fit->idle) {
     TV_TRY(run_kernel(step, fit, place));
+    TV_TRY(tv_team_outcome(place->team));
   }
   for (int output = 0; output < node->output_count; output++) {
     tv_tensor *tensor = fit->outputs[output];

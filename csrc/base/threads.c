@@ -6,11 +6,14 @@
 // is asleep, descheduled, never started or lost in a fork delays nobody: its share is stolen. A thread reads
 // the task only after it has claimed an index. The loop cannot end before that index is finished, so what it
 // reads is current, however long ago it began to look.
+//
+// Only the caller polls. What it finds reaches the workers as an order, which they read between tasks and
+// whenever a long task asks whether to stop.
 #include "base/threads.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <string.h>
 
 #include "base/checked.h"
 #include "base/clock.h"
@@ -21,11 +24,13 @@
 
 // Bridges the serial steps of a run and the gap between two runs in a loop; an idle model soon uses no CPU.
 static const double SPIN_SECONDS = 0.8e-3;
+// Reading the affinity takes a system call, which a short run would feel.
+static const double SECONDS_BETWEEN_AFFINITY_READS = 0.5e-3;
 
 enum {
   // Some microseconds. Then the core is offered to whoever else wants it: perhaps the thread waited for.
   SPINS_PER_YIELD = 256,
-  TASKS_PER_POLL = 8,
+  MOST_TASKS_PER_POLL = 8,
   // In simple operations. The least pays for a hand-over; the most keeps polls some milliseconds apart.
   LEAST_PIECE_COST = 1 << 14,
   MOST_PIECE_COST = 1 << 21,
@@ -36,6 +41,7 @@ enum {
 };
 
 typedef enum alarm_state { ALL_AWAKE, SOME_ASLEEP, CLOSING } alarm_state;
+typedef enum order { GO_ON, PAUSE, STOP } order;
 
 typedef struct loop {
   tv_task task;
@@ -47,6 +53,7 @@ typedef struct share {
   _Alignas(2 * TV_ALIGNMENT) _Atomic uint64_t range;  // Processors fetch cache lines in pairs.
   atomic_uint number;
   loop loop;
+  _Alignas(TV_ALIGNMENT) atomic_bool is_busy;  // The owner may be reading the caller's stack.
 } share;
 
 typedef struct worker {
@@ -59,17 +66,24 @@ struct tv_pool {
   int size;
   bool pins;
   tv_core_set cores;
+  // These two change only while there are no workers.
+  int members;  // At most `size`.
+  tv_core_set worker_cores;
   void *memory;     // Of `shares`.
   share *shares;    // The first is the caller's.
   worker *workers;  // The first is unused.
 
   _Alignas(TV_ALIGNMENT) atomic_uint alarm;
 
+  _Alignas(TV_ALIGNMENT) atomic_uint order;
+  atomic_int paused;  // Of the busy workers.
+
   // The rest belongs to whoever holds `owner`.
   _Alignas(TV_ALIGNMENT) tv_lock owner;
   unsigned loop_number;
   unsigned generation;  // The fork generation in which the workers were started.
   int started;
+  double next_affinity_read;
 
   _Alignas(TV_ALIGNMENT) _Atomic int64_t unfinished;
 };
@@ -99,30 +113,79 @@ static bool is_interrupted(const tv_team *team) {
 }
 
 static void poll_team(tv_team *team) {
-  if (team != NULL && team->poll != NULL && team->interruption == TV_OK) {
+  if (team->poll != NULL && team->interruption == TV_OK) {
     team->interruption = team->poll(team->poll_context);
+    if (team->interruption != TV_OK && team->is_sharing) {
+      atomic_store(&team->pool->order, STOP);
+    }
   }
 }
 
-// Runs tasks until no share has any left. Only the caller has a team; once that is interrupted, it claims the
-// remaining tasks without running them.
-static void work(tv_pool *pool, int self, tv_team *team) {
-  int64_t finished = 0;
-  for (int offset = 0; offset < pool->size; offset++) {
-    int owner = self + offset;
-    share *from = &pool->shares[owner < pool->size ? owner : owner - pool->size];
-    int64_t index = 0;
-    while (claim(from, offset == 0, &index)) {
-      if (!is_interrupted(team)) {
-        from->loop.task(from->loop.context, index, self);
-      }
-      if (++finished % TASKS_PER_POLL == 0) {
-        poll_team(team);
-      }
-    }
+// Tells whether some milliseconds have passed since the last time.
+static bool poll_if_due(tv_team *team) {
+  if (team == NULL || team->poll == NULL) {
+    return false;
   }
+  const int64_t tick = tv_clock_tick();
+  const bool due = tick != team->polled_tick;
+  if (due) {
+    team->polled_tick = tick;
+    poll_team(team);
+  }
+  return due;
+}
+
+// Reads the clock after every long task, and less often while tasks are short.
+typedef struct task_meter {
+  int interval;
+  int done;
+} task_meter;
+
+static void count_task(task_meter *meter, tv_team *team) {
+  if (++meter->done >= meter->interval) {
+    meter->interval = poll_if_due(team) ? 1 : (int)tv_min(meter->done + 1, MOST_TASKS_PER_POLL);
+    meter->done = 0;
+  }
+}
+
+// For a busy worker: waits out a pause, and tells whether to go on.
+static bool obey(tv_pool *pool) {
+  unsigned given = atomic_load(&pool->order);
+  for (; given == PAUSE; given = atomic_load(&pool->order)) {
+    atomic_fetch_add(&pool->paused, 1);
+    tv_wait_while(&pool->order, PAUSE);
+    atomic_fetch_sub(&pool->paused, 1);
+  }
+  return given == GO_ON;
+}
+
+static void count_finished(tv_pool *pool, int64_t finished) {
   if (finished > 0) {
     atomic_fetch_sub(&pool->unfinished, finished);
+  }
+}
+
+// Runs tasks until no share has any left, or the run is interrupted. Only the caller has a team.
+static void work(tv_pool *pool, int self, tv_team *team) {
+  int64_t finished = 0;
+  task_meter meter = {0};
+  for (int offset = 0; offset < pool->members; offset++) {
+    int owner = self + offset;
+    share *from = &pool->shares[owner < pool->members ? owner : owner - pool->members];
+    int64_t index = 0;
+    while ((team != NULL ? !is_interrupted(team) : obey(pool)) && claim(from, offset == 0, &index)) {
+      from->loop.task(from->loop.context, index, self);
+      finished++;
+      count_task(&meter, team);
+    }
+  }
+  count_finished(pool, finished);
+}
+
+static void drop_unclaimed(tv_pool *pool) {
+  for (int i = 0; i < pool->members; i++) {
+    uint64_t range = atomic_exchange(&pool->shares[i].range, 0);
+    count_finished(pool, (int64_t)(range >> 32) - (uint32_t)range);
   }
 }
 
@@ -160,15 +223,18 @@ static void sleep_for_loop(tv_pool *pool, const share *own, unsigned seen) {
 static void *run_worker(void *argument) {
   const worker *self = argument;
   tv_pool *pool = self->pool;
-  const share *own = &pool->shares[self->index];
-  tv_affinity_set(&pool->cores);
+  share *own = &pool->shares[self->index];
+  tv_affinity_set(&pool->worker_cores);
   tv_float_mode_set(TV_STANDARD_FLOAT_MODE);
   for (;;) {
     unsigned seen = atomic_load(&own->number);
     if (atomic_load(&pool->alarm) == CLOSING) {
       return NULL;
     }
+    // Either the worker sees an order to pause, or the caller that gave it sees the worker busy.
+    atomic_store(&own->is_busy, true);
     work(pool, self->index, NULL);
+    atomic_store_explicit(&own->is_busy, false, memory_order_release);
     if (!spin_for_loop(own, seen)) {
       sleep_for_loop(pool, own, seen);
     }
@@ -176,11 +242,17 @@ static void *run_worker(void *argument) {
 }
 
 // If the system refuses a thread, the others do its share.
-static void start_workers(tv_pool *pool) {
+static void start_workers(tv_pool *pool, const tv_core_set *cores) {
+  const bool had_a_core_each = pool->size <= tv_core_set_count(&pool->cores);
+  pool->members = had_a_core_each ? (int)tv_min(pool->size, tv_core_set_count(cores)) : pool->size;
+  pool->worker_cores = *cores;
   pool->generation = tv_fork_generation();
   atomic_store(&pool->alarm, ALL_AWAKE);
+  atomic_store(&pool->order, GO_ON);
+  atomic_store(&pool->paused, 0);
   for (int i = 0; i < pool->size; i++) {
     atomic_store(&pool->shares[i].range, 0);
+    atomic_store(&pool->shares[i].is_busy, false);
   }
   // Workers inherit this mask, so that signals go to the program's own threads. Faults must get through.
   sigset_t blocked;
@@ -191,7 +263,7 @@ static void start_workers(tv_pool *pool) {
     (void)sigdelset(&blocked, faults[i]);
   }
   (void)pthread_sigmask(SIG_SETMASK, &blocked, &before);
-  for (pool->started = 0; pool->started < pool->size - 1; pool->started++) {
+  for (pool->started = 0; pool->started < pool->members - 1; pool->started++) {
     worker *next = &pool->workers[pool->started + 1];
     *next = (worker){.pool = pool, .index = pool->started + 1};
     if (pthread_create(&next->thread, NULL, run_worker, next) != 0) {
@@ -210,6 +282,24 @@ static void stop_workers(tv_pool *pool) {
   for (int i = 1; i <= pool->started; i++) {
     (void)pthread_join(pool->workers[i].thread, NULL);
   }
+}
+
+// Sees to it that the workers are this process's, and on cores that it still has.
+static void muster_workers(tv_pool *pool) {
+  const bool exist = pool->generation == tv_fork_generation();
+  const double now = tv_clock_now();
+  if (exist && now < pool->next_affinity_read) {
+    return;
+  }
+  pool->next_affinity_read = now + SECONDS_BETWEEN_AFFINITY_READS;
+  const tv_core_set cores = tv_affinity_narrow(&pool->cores);
+  if (exist && memcmp(&cores, &pool->worker_cores, sizeof cores) == 0) {
+    return;
+  }
+  if (exist) {
+    stop_workers(pool);
+  }
+  start_workers(pool, &cores);
 }
 
 static tv_status choose_cores(const int *cores, int core_count, tv_core_set *out_cores) {
@@ -266,12 +356,12 @@ tv_thread_settings tv_team_enter(tv_team *team, tv_pool *pool) {
     tv_float_mode_set(TV_STANDARD_FLOAT_MODE);
   }
   if (saved.pinned) {
-    saved.cores = tv_affinity_get();
-    tv_affinity_set(&pool->cores);
+    saved.cores = tv_affinity_pin(&pool->cores);
   }
   bool has_workers = pool != NULL && pool->size > 1 && tv_lock_try_acquire(&pool->owner);
   team->pool = has_workers ? pool : NULL;
   team->size = has_workers ? pool->size : 1;
+  team->caller = pthread_self();
   return saved;
 }
 
@@ -282,11 +372,44 @@ void tv_team_leave(tv_team *team, tv_thread_settings saved) {
   team->pool = NULL;
   team->size = 1;
   if (saved.pinned) {
-    tv_affinity_set(&saved.cores);
+    tv_affinity_unpin(&saved.cores);
   }
   if (saved.float_mode != TV_STANDARD_FLOAT_MODE) {
     tv_float_mode_set(saved.float_mode);
   }
+}
+
+static bool workers_stand_still(tv_pool *pool) {
+  // In this order, those that are counted as paused are also counted as busy.
+  int moving = -atomic_load(&pool->paused);
+  for (int i = 1; i < pool->members; i++) {
+    moving += atomic_load(&pool->shares[i].is_busy);
+  }
+  return moving == 0;
+}
+
+void tv_team_pause(tv_team *team) {
+  if (team->is_sharing) {
+    atomic_store(&team->pool->order, PAUSE);
+    while (!workers_stand_still(team->pool)) {
+      (void)sched_yield();
+    }
+  }
+}
+
+void tv_team_resume(tv_team *team) {
+  if (team->is_sharing) {
+    atomic_store(&team->pool->order, GO_ON);
+    tv_wake_all(&team->pool->order);
+  }
+}
+
+bool tv_team_stops(tv_team *team) {
+  if (team != NULL && team->pool != NULL && !pthread_equal(pthread_self(), team->caller)) {
+    return !obey(team->pool);
+  }
+  (void)poll_if_due(team);
+  return is_interrupted(team);
 }
 
 tv_status tv_team_check(tv_team *team) {
@@ -304,8 +427,8 @@ static void hand_over(tv_pool *pool, loop job, int64_t count) {
   pool->loop_number++;
   // Rounding up gives the caller, which starts first, any odd task.
   uint64_t begin = 0;
-  for (int i = 0; i < pool->size; i++) {
-    uint64_t end = (uint64_t)tv_divide_up(count * (i + 1), pool->size);
+  for (int i = 0; i < pool->members; i++) {
+    uint64_t end = (uint64_t)tv_divide_up(count * (i + 1), pool->members);
     share *to = &pool->shares[i];
     to->loop = job;
     atomic_store_explicit(&to->range, make_range(begin, end), memory_order_release);
@@ -317,28 +440,41 @@ static void hand_over(tv_pool *pool, loop job, int64_t count) {
   }
 }
 
-static void run_together(tv_team *team, loop job, int64_t count) {
+static void wait_for_workers(tv_team *team, unsigned generation) {
   tv_pool *pool = team->pool;
-  unsigned generation = tv_fork_generation();
-  if (pool->generation != generation) {
-    start_workers(pool);
-  }
-  hand_over(pool, job, count);
-  work(pool, 0, team);
-  for (uint64_t spin = 1; atomic_load_explicit(&pool->unfinished, memory_order_acquire) > 0; spin++) {
-    tv_wait_pause();
-    if (spin % SPINS_PER_YIELD != 0) {
-      continue;
-    }
-    // A signal handler that the poll ran may have forked, and in the child the workers' tasks never finish.
-    if (tv_fork_generation() != generation) {
-      if (team->interruption == TV_OK) {
-        team->interruption = tv_fail(TV_STOPPED, "the process forked in the middle of a step");
-      }
+  // A signal handler that the poll ran may have forked, and in the child the workers' tasks never finish.
+  for (uint64_t spin = 1; tv_fork_generation() == generation; spin++) {
+    if (atomic_load_explicit(&pool->unfinished, memory_order_acquire) == 0) {
       return;
     }
-    (void)sched_yield();
+    tv_wait_pause();
+    if (spin % SPINS_PER_YIELD == 0) {
+      (void)poll_if_due(team);
+      (void)sched_yield();
+    }
   }
+  if (team->interruption == TV_OK) {
+    team->interruption = tv_fail(TV_STOPPED, "the process forked in the middle of a step");
+  }
+}
+
+static void run_together(tv_team *team, loop job, int64_t count) {
+  tv_pool *pool = team->pool;
+  const unsigned generation = tv_fork_generation();
+  if (!team->has_shared || pool->generation != generation) {
+    muster_workers(pool);
+  }
+  team->has_shared = team->is_sharing = true;
+  hand_over(pool, job, count);
+  work(pool, 0, team);
+  if (is_interrupted(team)) {
+    drop_unclaimed(pool);
+  }
+  wait_for_workers(team, generation);
+  if (is_interrupted(team)) {
+    atomic_store(&pool->order, GO_ON);
+  }
+  team->is_sharing = false;
 }
 
 void tv_parallel_for(tv_team *team, int64_t count, tv_task task, void *context) {
@@ -348,11 +484,10 @@ void tv_parallel_for(tv_team *team, int64_t count, tv_task task, void *context) 
     }
     return;
   }
+  task_meter meter = {0};
   for (int64_t index = 0; index < count && !is_interrupted(team); index++) {
     task(context, index, 0);
-    if ((index + 1) % TASKS_PER_POLL == 0) {
-      poll_team(team);
-    }
+    count_task(&meter, team);
   }
 }
 

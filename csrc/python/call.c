@@ -11,7 +11,9 @@
 #include "python/values.h"
 
 // Prompt for a person who pressed Ctrl-C, and rare enough that waiting for the GIL costs a run little.
-#define SECONDS_BETWEEN_SIGNAL_CHECKS 0.05
+#define SECONDS_BETWEEN_SIGNAL_CHECKS 0.04
+// A check in the middle of a parallel loop holds up the workers, so it waits this long for the loop's end.
+#define SECONDS_OF_GRACE 0.01
 
 PyObject *tv_py_raise_closed(tv_py_state *state) {
   return tv_py_raise(state, tv_fail(TV_MODEL_ERROR, "the model is closed"));
@@ -69,10 +71,13 @@ static bool is_main_thread(void) {
 #endif
 }
 
+// A handler is any Python code: it may switch greenlets, which lends this stack to another.
 static tv_status check_signals(tv_py_call *call) {
+  tv_team_pause(&call->session.team);
   PyEval_RestoreThread(call->thread);
   tv_status status = PyErr_CheckSignals() < 0 ? tv_py_catch() : TV_OK;
   call->thread = PyEval_SaveThread();
+  tv_team_resume(&call->session.team);
   return status;
 }
 
@@ -85,13 +90,16 @@ static tv_status poll_call(void *context) {
   if (call->timeout >= 0 && now >= call->deadline) {
     return tv_fail(TV_STOPPED, "the run took longer than its timeout of %g seconds", call->timeout);
   }
-  if (now < call->next_signal_check) {
+  // The first poll only starts the clock, which a short run then never reads.
+  if (call->next_signal_check == 0) {
+    call->next_signal_check = now + SECONDS_BETWEEN_SIGNAL_CHECKS;
+  }
+  if (now < call->next_signal_check + (call->session.team.is_sharing ? SECONDS_OF_GRACE : 0)) {
     return TV_OK;
   }
-  // The first poll only starts the clock, which a short run then never reads.
-  bool due = call->next_signal_check > 0;
-  call->next_signal_check = now + SECONDS_BETWEEN_SIGNAL_CHECKS;
-  return due && is_main_thread() ? check_signals(call) : TV_OK;
+  tv_status status = is_main_thread() ? check_signals(call) : TV_OK;
+  call->next_signal_check = tv_clock_now() + SECONDS_BETWEEN_SIGNAL_CHECKS;
+  return status;
 }
 
 void tv_py_call_enter(tv_py_call *call) {

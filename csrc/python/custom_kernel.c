@@ -116,7 +116,8 @@ static int add_kernel(tv_py_state *state, PyObject *arguments, tv_region *region
   PyObject *name;
   PyObject *dtypes;
   PyObject *provider_object;
-  tv_kernel kernel = {.name = "python", .prepare = prepare, .run = run, .release = release};
+  tv_kernel kernel = {
+      .name = "python", .runs_alone = true, .prepare = prepare, .run = run, .release = release};
   callback->state = state;
   if (!PyArg_ParseTuple(arguments, "OO!OO", &name, &PyList_Type, &dtypes, &provider_object,
                         &callback->function) ||

@@ -92,7 +92,7 @@ static void destroy(tv_delegate *delegate) {
 
 tv_status tv_py_delegate_create(tv_py_state *state, const char *name, PyObject *object,
                                 tv_delegate **out_delegate) {
-  static const tv_delegate_functions FUNCTIONS = {choose, compile, run, release, destroy};
+  static const tv_delegate_functions FUNCTIONS = {choose, compile, run, release, destroy, .runs_alone = true};
   python_delegate *delegate = tv_allocate(1, sizeof *delegate);
   if (!delegate) {
     return tv_out_of_memory();

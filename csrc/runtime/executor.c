@@ -7,6 +7,8 @@
 #define PASSING_BYTES 8192
 // Between steps, the caller looks for a deadline or a signal after about this much work.
 #define COST_BETWEEN_CHECKS 1e6
+// A step counts for this much more, since its cost may lie in what it reads of its model or its strings.
+#define LEAST_STEP_COST (COST_BETWEEN_CHECKS / 16)
 
 tv_step_info tv_step_describe(const tv_schedule *schedule, int index, const tv_action *action) {
   const tv_step *step = &schedule->steps[index];
@@ -43,7 +45,8 @@ static tv_status run_planned(const tv_frame *frame, int index, tv_run *run, tv_t
   const tv_step *step = &frame->plan->schedule->steps[index];
   const tv_action *action = &frame->plan->actions[index];
   TV_TRY(run_copies(frame, step, action->copies_before, team));
-  if (action->kind == TV_ACTION_RUN && !(team && team->interruption)) {
+  TV_TRY(tv_team_outcome(team));
+  if (action->kind == TV_ACTION_RUN) {
     char *scratch = action->scratch == TV_NO_SLOT ? NULL : frame->tensors[action->scratch].data;
     tv_tensor *const *arguments = &frame->operands[action->arguments];
     tv_call call = {.node = step->node,
@@ -152,11 +155,17 @@ typedef struct wave {
   _Atomic(tv_status) failure;
 } wave;
 
+static tv_status poll_whole_team(void *team) {
+  return tv_team_stops(team) ? tv_fail(TV_STOPPED, "the run was interrupted") : TV_OK;
+}
+
 static void run_wave_member(void *context, int64_t member, int worker) {
   (void)worker;
   wave *shared = context;
   int index = shared->first + (int)member;
-  tv_status status = run_planned(shared->frame, index, shared->run, NULL);
+  tv_team alone = {.size = 1, .poll = poll_whole_team, .poll_context = shared->run->team};
+  tv_status status = run_planned(shared->frame, index, shared->run, &alone);
+  tv_status_free(alone.interruption);
   if (status) {
     status = tv_node_context(shared->frame->plan->schedule->steps[index].node, status);
     tv_status_free(atomic_exchange(&shared->failure, status));
@@ -190,8 +199,9 @@ tv_status tv_frame_execute(const tv_frame *frame, tv_run *run) {
     const tv_action *action = &plan->actions[index];
     int count = action->side_by_side > 1 && !run->observer ? action->side_by_side : 1;
     tv_status status = run_steps(frame, index, count, run);
-    unchecked += action->flops + action->bytes;
-    if (!status && run->team && (run->team->interruption || unchecked > COST_BETWEEN_CHECKS)) {
+    unchecked += action->flops + action->bytes + LEAST_STEP_COST;
+    if (run->team && (run->team->interruption || (!status && unchecked > COST_BETWEEN_CHECKS))) {
+      tv_status_free(status);  // What an interrupted step says of its unfinished work means nothing.
       status = tv_team_check(run->team);
       unchecked = 0;
     }

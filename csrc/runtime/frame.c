@@ -218,7 +218,7 @@ static tv_status run_in(tv_frame *frame, tv_run *run, const tv_tensor *inputs, c
     TV_TRY(collect_result(frame, run, index, &outputs[index]));
   }
   // An interrupted copy is incomplete.
-  return run->team && run->team->interruption ? tv_team_check(run->team) : TV_OK;
+  return tv_team_outcome(run->team);
 }
 
 tv_status tv_frame_run(tv_frame *frame, tv_run *run, const tv_tensor *inputs, tv_tensor *outputs) {

@@ -10,9 +10,6 @@
 #include "runtime/control.h"
 #include "runtime/stack.h"
 
-// A body too small to look for a deadline itself takes microseconds, so the loop looks this often.
-#define PASSES_BETWEEN_CHECKS 64
-
 typedef struct loop {
   const tv_call *call;
   const tv_body *body;
@@ -152,7 +149,7 @@ static tv_status make_pass(loop *state, int64_t number) {
     return tv_status_context(status, "pass %" PRId64, number);
   }
   TV_TRY(take_results(state));
-  return (number + 1) % PASSES_BETWEEN_CHECKS == 0 ? tv_team_check(state->call->team) : TV_OK;
+  return tv_team_stops(state->call->team) ? tv_team_outcome(state->call->team) : TV_OK;
 }
 
 // After no pass at all, a scan output has the shape that a pass would have given it, with 0 for any size that
@@ -270,6 +267,7 @@ static tv_status walk_tracks(loop *state, const track *tracks, int64_t length) {
         fed->data = slice.data;
       }
     }
+    TV_TRY(tv_team_outcome(state->call->team));
     TV_TRY(make_pass(state, number));
   }
   return TV_OK;
