@@ -1,5 +1,7 @@
 // Other domains' attention operators, spelled out around ONNX's Attention and RotaryEmbedding.
 // GroupQueryAttention, whose cache follows rules of its own, is a built-in operator instead.
+#include <float.h>
+
 #include "formats/microsoft.h"
 
 static int rank_of(const tv_value *value) {
@@ -33,13 +35,19 @@ static tv_value *split_heads(tv_expansion *to, tv_value *value) {
       to, TV_EMIT(to, "Reshape", value, TV_INTS(to, 0, 0, tv_node_int(to->node, "num_heads"), -1)));
 }
 
-// Which keys each batch entry keeps, from where they end and perhaps also where they start.
+// Which keys each batch entry keeps. `bounds` has where they end, and then either nothing, or where they
+// start, or 2 * batch + 2 offsets that only packed kernels need. Any other length fails in the Reshape.
 static tv_value *keys_within(tv_expansion *to, tv_value *bounds, tv_value *batch, tv_value *keys) {
-  tv_value *zeros = TV_EMIT(to, "Expand", TV_INTS(to, 0), batch);
-  tv_value *column =
-      TV_EMIT(to, "Unsqueeze", join(to, tv_expand_cast(to, bounds, TV_INT64), zeros), TV_INTS(to, 1));
-  tv_value *ends = TV_EMIT(to, "Slice", column, TV_INTS(to, 0), batch);
-  tv_value *starts = TV_EMIT(to, "Slice", column, batch, TV_EMIT(to, "Add", batch, batch));
+  tv_value *length = TV_EMIT(to, "Shape", bounds);
+  tv_value *twice = TV_EMIT(to, "Add", batch, batch);
+  tv_value *with_offsets = TV_EMIT(to, "Add", TV_EMIT(to, "Add", twice, batch), TV_INTS(to, 2));
+  tv_value *wanted = TV_EMIT(to, "Where", TV_EMIT(to, "Equal", length, with_offsets), batch, length);
+  tv_value *rows = TV_EMIT(to, "Where", TV_EMIT(to, "Equal", length, twice), TV_INTS(to, 2), TV_INTS(to, 1));
+  tv_value *numbers = TV_EMIT(to, "Slice", tv_expand_cast(to, bounds, TV_INT64), TV_INTS(to, 0), wanted);
+  tv_value *table = TV_EMIT(to, "Reshape", numbers, join(to, rows, join(to, batch, TV_INTS(to, 1))));
+  table = TV_EMIT(to, "Pad", table, TV_INTS(to, 0, 0, 0, 1, 0, 0));
+  tv_value *ends = pick(to, table, 0, 0);
+  tv_value *starts = pick(to, table, 0, 1);
   tv_value *positions = count_to(to, keys);
   return TV_EMIT(to, "And", TV_EMIT(to, "Less", positions, ends),
                  TV_EMIT(to, "GreaterOrEqual", positions, starts));
@@ -55,12 +63,20 @@ typedef struct operands {
   tv_value *past_key;
   tv_value *past_value;
   tv_dtype dtype;
+  bool has_key_per_query;  // for certain, whatever the sizes
 } operands;
 
-static tv_value *additive_mask(tv_expansion *to, const operands *given) {
+static tv_value *count_keys(tv_expansion *to, const operands *given) {
+  tv_value *keys = tv_expand_sizes(to, given->key, 2, 3);
+  return given->past_key != NULL ? TV_EMIT(to, "Add", tv_expand_sizes(to, given->past_key, 2, 3), keys)
+                                 : keys;
+}
+
+// To be added to the scores. NULL if there is no padding.
+static tv_value *padding_mask(tv_expansion *to, const operands *given) {
   const int rank = rank_of(given->padding);
   if (given->padding == NULL) {
-    return given->bias;
+    return NULL;
   }
   if (rank < 1 || rank > 3) {
     tv_expand_check(
@@ -68,24 +84,58 @@ static tv_value *additive_mask(tv_expansion *to, const operands *given) {
                     tv_shape_phrase(&given->padding->fact.type.shape).text));
     return NULL;
   }
-  tv_value *keys = tv_expand_sizes(to, given->key, 2, 3);
-  keys =
-      given->past_key != NULL ? TV_EMIT(to, "Add", tv_expand_sizes(to, given->past_key, 2, 3), keys) : keys;
+  tv_value *keys = count_keys(to, given);
   tv_value *kept = rank == 1 ? keys_within(to, given->padding, tv_expand_sizes(to, given->query, 0, 1), keys)
                              : TV_EMIT(to, "Greater", given->padding, tv_expand_scalar(to, TV_INT32, 0));
   tv_value *hiding = tv_expand_scalar(to, given->dtype, tv_node_float(to->node, "mask_filter_value"));
   tv_value *mask = TV_EMIT(to, "Where", kept, tv_expand_scalar(to, given->dtype, 0), hiding);
-  mask = TV_EMIT(to, "Unsqueeze", TV_EMIT(to, "Expand", mask, keys),
+  return TV_EMIT(to, "Unsqueeze", TV_EMIT(to, "Expand", mask, keys),
                  rank == 3 ? TV_INTS(to, 1) : TV_INTS(to, 1, 2));
-  return given->bias != NULL ? TV_EMIT(to, "Add", mask, given->bias) : mask;
+}
+
+// ONNX Runtime's causal mask: query i sees the past and the new keys up to i, and the last query sees all
+// keys.
+static tv_value *keys_seen(tv_expansion *to, const operands *given) {
+  tv_value *count = tv_expand_sizes(to, given->query, 2, 3);
+  tv_value *keys = count_keys(to, given);
+  tv_value *ends = TV_EMIT(to, "Add", count_to(to, count), TV_INTS(to, 1));
+  tv_value *is_last = TV_EMIT(to, "Equal", ends, count);
+  ends =
+      given->past_key != NULL ? TV_EMIT(to, "Add", ends, tv_expand_sizes(to, given->past_key, 2, 3)) : ends;
+  ends = TV_EMIT(to, "Unsqueeze", TV_EMIT(to, "Where", is_last, keys, ends), TV_INTS(to, 1));
+  return TV_EMIT(to, "Less", count_to(to, keys), ends);
+}
+
+// ONNX's is_causal means the same if there is a new key for each query, and padding hides less than the
+// future.
+static bool is_plainly_causal(const tv_expansion *to, const operands *given) {
+  return given->has_key_per_query &&
+         (given->padding == NULL || tv_node_float(to->node, "mask_filter_value") > -FLT_MAX);
+}
+
+static tv_value *whole_mask(tv_expansion *to, const operands *given, bool hides_future) {
+  tv_value *mask = padding_mask(to, given);
+  if (hides_future && mask == NULL && given->bias == NULL) {
+    return keys_seen(to, given);
+  }
+  if (hides_future) {
+    tv_value *present = mask != NULL ? mask : tv_expand_scalar(to, given->dtype, 0);
+    mask = TV_EMIT(to, "Where", keys_seen(to, given), present, tv_expand_scalar(to, given->dtype, -FLT_MAX));
+  }
+  if (mask == NULL || given->bias == NULL) {
+    return mask != NULL ? mask : given->bias;
+  }
+  return TV_EMIT(to, "Add", mask, given->bias);
 }
 
 // Gives the foreign node's first output, and the present keys and values if there is room for them.
 static void attend(tv_expansion *to, const operands *given, tv_value *out_present[2]) {
-  tv_value *mask = additive_mask(to, given);
+  const bool causal = tv_node_int(to->node, "unidirectional") == 1;
+  const bool by_attribute = causal && is_plainly_causal(to, given);
+  tv_value *mask = whole_mask(to, given, causal && !by_attribute);
   tv_value *heads = TV_EMIT_MANY(to, "Attention", out_present != NULL ? 3 : 1, given->query, given->key,
                                  given->value, mask, given->past_key, given->past_value);
-  tv_expand_set_int(to, "is_causal", tv_node_int(to->node, "unidirectional") == 1);
+  tv_expand_set_int(to, "is_causal", by_attribute);
   if (tv_node_float(to->node, "scale") != 0) {
     tv_expand_copy(to, "scale");
   }
@@ -114,6 +164,7 @@ static tv_status attend_to_projection(tv_expansion *to, tv_value *projected, ope
     tv_expand_set_int(to, "num_outputs", 3);
   }
   tv_value *parts[] = {tv_expand_result(to, 0), tv_expand_result(to, 1), tv_expand_result(to, 2)};
+  given.has_key_per_query = true;
   given.query = split_heads(to, parts[0]);
   given.key = split_heads(to, parts[1]);
   given.value = split_heads(to, parts[2]);
@@ -175,6 +226,25 @@ static tv_value *multi_head_operand(tv_expansion *to, int which) {
   return split_heads(to, value);
 }
 
+static bool keeps_rows(const tv_node *node) {
+  return node != NULL &&
+         (tv_op_is(node->op, NULL, "MatMul") || tv_op_is(node->op, TV_MICROSOFT, "MatMulNBits") ||
+          tv_op_is(node->op, NULL, "RotaryEmbedding") || tv_op_is(node->op, NULL, "Identity")) &&
+         rank_of(tv_node_input(node, 0)) == 3;
+}
+
+// Goes back through the operators by which a decoder projects its queries and keys.
+static const tv_value *origin_of_rows(const tv_value *value) {
+  while (rank_of(value) == 3 && keeps_rows(value->producer)) {
+    value = tv_node_input(value->producer, 0);
+  }
+  return value;
+}
+
+static bool have_same_rows(const tv_value *query, const tv_value *key) {
+  return key == NULL || origin_of_rows(query) == origin_of_rows(key);
+}
+
 static tv_status adapt_multi_head_attention(tv_expansion *to) {
   enum { PADDING = 4, SCORE_BIAS, PAST_KEY, PAST_VALUE, PAST_LENGTH, CACHE_INDIRECTION };
   TV_TRY(check_heads(to));
@@ -188,6 +258,7 @@ static tv_status adapt_multi_head_attention(tv_expansion *to) {
                     .past_key = tv_expand_input(to, PAST_KEY),
                     .past_value = tv_expand_input(to, PAST_VALUE),
                     .dtype = tv_expand_input(to, 0)->fact.type.dtype};
+  given.has_key_per_query = have_same_rows(tv_expand_input(to, 0), tv_expand_input(to, 1));
   given.query = multi_head_operand(to, 0);
   given.key = multi_head_operand(to, 1);
   given.value = multi_head_operand(to, 2);

@@ -109,7 +109,9 @@ static tv_value *count_unmasked(tv_expansion *to, tv_value *ids, tv_value *mask)
     tv_value *zero = tv_expand_scalar(to, TV_INT32, 0);
     return TV_EMIT(to, "Expand", zero, tv_expand_sizes(to, ids, 0, 1));
   }
-  tv_value *count = TV_EMIT(to, "ReduceSum", mask, TV_INTS(to, 1));
+  const tv_dtype dtype = mask->fact.type.dtype;
+  tv_value *kept = tv_expand_cast(to, TV_EMIT(to, "Equal", mask, tv_expand_scalar(to, dtype, 1)), dtype);
+  tv_value *count = TV_EMIT(to, "ReduceSum", kept, TV_INTS(to, 1));
   tv_expand_set_int(to, "keepdims", 0);
   return count;
 }

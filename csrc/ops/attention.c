@@ -223,7 +223,8 @@ static tv_status infer_fused_attention(tv_infer *infer) {
   TV_PORT("attn_mask", TV_NUMBERS | TV_ONLY(TV_BOOL), 0, TV_OPTIONAL),                            \
   TV_PORT("past_key", TV_FLOATS, 'T', TV_OPTIONAL), TV_PORT("past_value", TV_FLOATS, 'V', TV_OPTIONAL)
 #define ATTENTION_ATTRIBUTES                                                                      \
-  {TV_INT("is_causal", 0)}, {TV_MAYBE("kv_num_heads", INT)}, {TV_MAYBE("q_num_heads", INT)},      \
+  {TV_INT("is_causal", 0), .choices = "0|1"},                                                     \
+  {TV_MAYBE("kv_num_heads", INT)}, {TV_MAYBE("q_num_heads", INT)},                                \
   {TV_INT("qk_matmul_output_mode", 0), .choices = "0|1|2|3"}, {TV_MAYBE("scale", FLOAT)},         \
   {TV_FLOAT("softcap", 0.0F)}, {TV_MAYBE("softmax_precision", INT)}
 #define ATTENTION                                                                                 \

@@ -23,8 +23,9 @@ static tv_status infer_cumulative(tv_infer *infer) {
 #define CUMULATIVE(dtypes)                                                                                 \
   .inputs = TV_PORTS(TV_PORT("x", dtypes, 'T', 0), TV_PORT("axis", TV_INDICES, 'I', TV_SHAPING)),          \
   .outputs = TV_PORTS(TV_PORT("y", dtypes, 'T', 0)),                                                       \
-  .attributes = TV_ATTRIBUTES({TV_INT("exclusive", 0)}, {TV_INT("reverse", 0)}), .flags = TV_OP_SENSITIVE, \
-  .infer = infer_cumulative
+  .attributes =                                                                                            \
+      TV_ATTRIBUTES({TV_INT("exclusive", 0), .choices = "0|1"}, {TV_INT("reverse", 0), .choices = "0|1"}), \
+  .flags = TV_OP_SENSITIVE, .infer = infer_cumulative
 
 static const tv_op ops[] = {
     {.name = "CumSum", .since = 11, .summary = "Adds elements up along an axis.", CUMULATIVE(WIDE_NUMBERS)},

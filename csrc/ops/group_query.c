@@ -26,6 +26,9 @@ static tv_status check_presence(const tv_infer *infer) {
       has(infer, TV_GROUP_PAST_KEY) != has(infer, TV_GROUP_PAST_VALUE)) {
     return tv_fail(TV_MODEL_ERROR, "keys and values must be given together, both new and past");
   }
+  if (tv_node_int(infer->node, "local_window_size") == 0) {
+    return tv_fail(TV_MODEL_ERROR, "local_window_size is 0, which hides every key; -1 stands for no window");
+  }
   if (tv_node_int(infer->node, "do_rotary") == 1 && !(has(infer, TV_GROUP_COS) && has(infer, TV_GROUP_SIN))) {
     return tv_fail(TV_MODEL_ERROR, "do_rotary needs the inputs cos_cache and sin_cache");
   }
@@ -124,13 +127,15 @@ static const tv_op ops[] = {
                   REFUSED("q_norm_weight"), REFUSED("k_norm_weight"), REFUSED("query_seqlens")),
      .outputs =
          TV_PORTS(NEEDED("output"), NEEDED("present_key"), NEEDED("present_value"), MAYBE("output_qk")),
-     .attributes = TV_ATTRIBUTES(
-         {TV_REQUIRED("num_heads", INT)}, {TV_REQUIRED("kv_num_heads", INT)}, {TV_FLOAT("scale", 0.0F)},
-         {TV_FLOAT("softcap", 0.0F)}, {TV_INT("causal", 1)}, {TV_INT("local_window_size", -1)},
-         {TV_INT("do_rotary", 0)}, {TV_INT("rotary_interleaved", 0)}, {TV_INT("smooth_softmax", 0)},
-         {TV_INT("qk_output", 0), .choices = "0"}, {TV_INT("sliding_window_cache", 0), .choices = "0"},
-         {TV_TEXT("k_quant_type", "NONE"), .choices = "NONE"},
-         {TV_TEXT("v_quant_type", "NONE"), .choices = "NONE"}, {TV_INT("kv_cache_bit_width", 0)})},
+     .attributes = TV_ATTRIBUTES({TV_REQUIRED("num_heads", INT)}, {TV_REQUIRED("kv_num_heads", INT)},
+                                 {TV_FLOAT("scale", 0.0F)}, {TV_FLOAT("softcap", 0.0F)},
+                                 {TV_INT("causal", 1), .choices = "0|1"}, {TV_INT("local_window_size", -1)},
+                                 {TV_INT("do_rotary", 0)}, {TV_INT("rotary_interleaved", 0)},
+                                 {TV_INT("smooth_softmax", 0)}, {TV_INT("qk_output", 0), .choices = "0"},
+                                 {TV_INT("sliding_window_cache", 0), .choices = "0"},
+                                 {TV_TEXT("k_quant_type", "NONE"), .choices = "NONE"},
+                                 {TV_TEXT("v_quant_type", "NONE"), .choices = "NONE"},
+                                 {TV_INT("kv_cache_bit_width", 0), .choices = "0"})},
 };
 
 TV_DEFINE_OPS(group_query, ops);

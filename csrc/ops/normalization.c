@@ -188,7 +188,7 @@ static const tv_op ops[] = {
                         REAL("input_var", 'U')),
      .outputs = TV_PORTS(REAL("Y", 'T'), TV_PORT("running_mean", TV_FLOATS, 'U', TV_OPTIONAL),
                          TV_PORT("running_var", TV_FLOATS, 'U', TV_OPTIONAL)),
-     .attributes = TV_ATTRIBUTES(EPSILON, MOMENTUM, {TV_INT("training_mode", 0)})},
+     .attributes = TV_ATTRIBUTES(EPSILON, MOMENTUM, {TV_INT("training_mode", 0), .choices = "0|1"})},
     {.name = "InstanceNormalization",
      .since = 6,
      .summary = "Normalises each channel of each sample, then scales and shifts it.",

@@ -36,7 +36,7 @@ static tv_status infer_global_pool(tv_infer *infer) {
 // clang-format off
 #define FLOAT_PORTS .inputs = TV_PORTS(TV_PORT("X", TV_FLOATS, 'T', 0)), .outputs = TV_PORTS(TV_PORT("Y", TV_FLOATS, 'T', 0))
 #define WINDOW TV_WINDOW_ATTRIBUTES, {TV_REQUIRED("kernel_shape", INTS)}
-#define CEIL_MODE(opset) {TV_INT("ceil_mode", 0), .since = (opset)}
+#define CEIL_MODE(opset) {TV_INT("ceil_mode", 0), .choices = "0|1", .since = (opset)}
 #define DILATIONS(opset) {TV_MAYBE("dilations", INTS), .since = (opset)}
 #define ORDERED (TV_FLOATS | TV_ONLY(TV_INT8) | TV_ONLY(TV_UINT8))
 // clang-format on

@@ -21,18 +21,19 @@ static const struct {
   int parameters;
   float alpha;
   float beta;
+  bool lacks_defaults;  // ONNX Runtime takes zeros for these, and other engines do not.
 } gate_kinds[TV_GATE_KIND_COUNT] = {
-    {"Sigmoid", 0, 0, 0},
-    {"Tanh", 0, 0, 0},
-    {"Relu", 0, 0, 0},
-    {"LeakyRelu", 1, 0.01F, 0},
-    {"HardSigmoid", 2, 0.2F, 0.5F},
-    {"Affine", 2, 1, 0},
-    {"ThresholdedRelu", 1, 1, 0},
-    {"ScaledTanh", 2, 1, 1},
-    {"Elu", 1, 1, 0},
-    {"Softsign", 0, 0, 0},
-    {"Softplus", 0, 0, 0},
+    {"Sigmoid", 0, 0, 0, false},
+    {"Tanh", 0, 0, 0, false},
+    {"Relu", 0, 0, 0, false},
+    {"LeakyRelu", 1, 0.01F, 0, false},
+    {"HardSigmoid", 2, 0.2F, 0.5F, false},
+    {"Affine", 2, .lacks_defaults = true},
+    {"ThresholdedRelu", 1, .lacks_defaults = true},
+    {"ScaledTanh", 2, .lacks_defaults = true},
+    {"Elu", 1, 1, 0, false},
+    {"Softsign", 0, 0, 0, false},
+    {"Softplus", 0, 0, 0, false},
 };
 
 static tv_status find_gate_kind(const tv_string *name, tv_gate_kind *out_kind) {
@@ -71,6 +72,11 @@ tv_status tv_recurrent_functions(const tv_node *node, tv_gate_functions *out_fun
     if (given != 0) {
       TV_TRY(find_gate_kind(names->strings[index], &kind));
     }
+    if (gate_kinds[kind].lacks_defaults &&
+        (alphas.count == 0 || (betas.count == 0 && gate_kinds[kind].parameters > 1))) {
+      return tv_fail(TV_MODEL_ERROR, "the activation %s needs its value in activation_%s",
+                     gate_kinds[kind].name, alphas.count == 0 ? "alpha" : "beta");
+    }
     const float alpha = next_parameter(&alphas, gate_kinds[kind].parameters > 0, gate_kinds[kind].alpha);
     const float beta = next_parameter(&betas, gate_kinds[kind].parameters > 1, gate_kinds[kind].beta);
     out_functions->of[index / each][index % each] = (tv_gate_function){kind, alpha, beta};
@@ -84,6 +90,16 @@ static tv_status check_shape(const tv_infer *infer, int input, const tv_shape *e
     TV_TRY(tv_infer_check_dim(infer, input, axis, expected->dims[axis]));
   }
   return TV_OK;
+}
+
+// A negative one is ONNX Runtime's way to say "none" for RNN alone.
+static tv_status check_clip(const tv_node *node) {
+  const tv_attribute *clip = tv_node_attribute(node, "clip");
+  if (clip == NULL || clip->number > 0 || (clip->number < 0 && tv_recurrent_cell(node) == TV_CELL_PLAIN)) {
+    return TV_OK;
+  }
+  return tv_fail(TV_MODEL_ERROR, "clip is %g, but must be positive; leave it out for no clipping",
+                 (double)clip->number);
 }
 
 static tv_status infer_recurrent(tv_infer *infer) {
@@ -102,6 +118,7 @@ static tv_status infer_recurrent(tv_infer *infer) {
   const tv_dim gates = tv_dim_multiply(infer->dims, hidden, tv_dim_of(tv_recurrent_cell(infer->node)));
   const tv_shape state = {3, {batch_first ? batch : directions, batch_first ? directions : batch, hidden}};
   tv_gate_functions functions;
+  TV_TRY(check_clip(infer->node));
   TV_TRY(tv_recurrent_functions(infer->node, &functions));
   TV_TRY(tv_infer_check_rank(infer, TV_RECURRENT_X, 3, 3));
   TV_TRY(check_shape(infer, TV_RECURRENT_W, &(tv_shape){3, {directions, gates, tv_shape_dim(x, 2)}}));

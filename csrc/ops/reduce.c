@@ -97,24 +97,25 @@ static tv_status infer_arg(tv_infer *infer) {
 
 // Each takes its axes as an attribute at first, and from some opset on as an input.
 // clang-format off
+#define KEEP {TV_INT("keepdims", 1), .choices = "0|1"}
 #define REDUCE(op, input_since, dtypes, later_dtypes, op_flags, tracker, text)                         \
   {.name = (op), .since = 1, .summary = (text), .flags = (op_flags),                                   \
    .inputs = TV_PORTS(TV_PORT("data", dtypes, 'T', 0)),                                                \
    .outputs = TV_PORTS(TV_PORT("reduced", dtypes, 'T', 0)),                                            \
-   .attributes = TV_ATTRIBUTES({TV_MAYBE("axes", INTS)}, {TV_INT("keepdims", 1)}),                     \
+   .attributes = TV_ATTRIBUTES({TV_MAYBE("axes", INTS)}, KEEP),                                        \
    .infer = infer_reduce, .track = (tracker)},                                                         \
   {.name = (op), .since = (input_since), .summary = (text), .flags = (op_flags),                       \
    .inputs = TV_PORTS(TV_PORT("data", later_dtypes, 'T', 0),                                           \
                       TV_PORT("axes", TV_ONLY(TV_INT64), 0, TV_OPTIONAL | TV_SHAPING)),                \
    .outputs = TV_PORTS(TV_PORT("reduced", later_dtypes, 'T', 0)),                                      \
-   .attributes = TV_ATTRIBUTES({TV_INT("keepdims", 1)}, {TV_INT("noop_with_empty_axes", 0)}),          \
+   .attributes = TV_ATTRIBUTES(KEEP, {TV_INT("noop_with_empty_axes", 0), .choices = "0|1"}),           \
    .infer = infer_reduce, .track = (tracker)}
 #define SUM_OF(op, text) REDUCE(op, 18, SUMMABLE, SUMMABLE, TV_OP_SENSITIVE, NULL, text)
 #define ARG(op, text)                                                                                  \
   {.name = (op), .since = 1, .summary = (text),                                                        \
    .inputs = TV_PORTS(TV_PORT("data", TV_NUMBERS, 'T', 0)),                                            \
    .outputs = TV_PORTS(TV_PORT("reduced", TV_ONLY(TV_INT64), 0, 0)),                                   \
-   .attributes = TV_ATTRIBUTES({TV_INT("axis", 0)}, {TV_INT("keepdims", 1)},                           \
+   .attributes = TV_ATTRIBUTES({TV_INT("axis", 0)}, KEEP,                                              \
                                {TV_INT("select_last_index", 0), .since = 12}),                         \
    .infer = infer_arg}
 // clang-format on

@@ -133,7 +133,7 @@ static tv_status infer_squeeze(tv_infer *infer) {
                : TV_OK;
   }
   uint32_t dropped = 0;
-  if (axes.given) {
+  if (axes.given && axes.count > 0) {  // An empty list is as none, as in ONNX Runtime.
     TV_TRY(tv_axes_normalize(axes.values, axes.count, input->rank, &dropped));
   } else if (!find_unit_axes(input, &dropped)) {
     return TV_OK;
@@ -249,7 +249,7 @@ static const tv_op ops[] = {
      .summary = "Gives the same elements another shape.",
      .inputs = TV_PORTS(TV_PORT("data", TV_MOVABLE, 'T', 0), SIZES("shape", 0)),
      .outputs = TV_PORTS(TV_PORT("reshaped", TV_MOVABLE, 'T', 0)),
-     .attributes = TV_ATTRIBUTES({TV_INT("allowzero", 0), .since = 14}),
+     .attributes = TV_ATTRIBUTES({TV_INT("allowzero", 0), .choices = "0|1", .since = 14}),
      .infer = infer_reshape,
      .track = track_same},
     {.name = "Flatten",

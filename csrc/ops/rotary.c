@@ -50,7 +50,7 @@ static const tv_op ops[] = {
      .inputs = TV_PORTS(NARROW("X"), NARROW("cos_cache"), NARROW("sin_cache"),
                         TV_PORT("position_ids", TV_ONLY(TV_INT64), 0, TV_OPTIONAL)),
      .outputs = TV_PORTS(NARROW("Y")),
-     .attributes = TV_ATTRIBUTES({TV_INT("interleaved", 0)}, {TV_MAYBE("num_heads", INT)},
+     .attributes = TV_ATTRIBUTES({TV_INT("interleaved", 0), .choices = "0|1"}, {TV_MAYBE("num_heads", INT)},
                                  {TV_INT("rotary_embedding_dim", 0)})},
     {.name = "FusedRotary",
      .domain = TV_DOMAIN,

@@ -6,7 +6,16 @@ import pytest
 from onnx import helper
 
 import tolva
-from tests.support import assert_close, check_model, check_node, make_model, node_model, random, run_oracle
+from tests.support import (
+    assert_close,
+    check_model,
+    check_node,
+    make_model,
+    node_model,
+    random,
+    run_node,
+    run_oracle,
+)
 
 FOREIGN = {"domain": "com.microsoft", "opset": 1}
 BATCH, LENGTH, PAST, HEADS, DEPTH = 2, 7, 11, 4, 16
@@ -83,6 +92,47 @@ def test_multi_head_attention(form, causal):
     check_node("MultiHeadAttention", inputs, outputs=3, num_heads=HEADS, unidirectional=causal, **FOREIGN)
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(1, 5), (3, 5), (3, 2), (3, 3)])
+@pytest.mark.parametrize("past", [None, 4])
+@pytest.mark.parametrize("padded", [False, True])
+def test_the_last_causal_query_sees_every_key(queries, keys, past, padded):
+    padding = int32([keys + (past or 0), 2]) if padded else None
+    inputs = [rows(queries), rows(keys, seed=1), rows(keys, seed=2), None, padding]
+    inputs += [None, *cache(past)] if past else []
+    check_node("MultiHeadAttention", inputs, outputs=3, num_heads=HEADS, unidirectional=1, **FOREIGN)
+
+
+def test_a_decoder_that_projects_its_own_keys_needs_no_mask():
+    feed, weights = {"x": rows()}, {name: random(WIDTH, WIDTH, seed=ord(name)) / 8 for name in "abc"}
+    nodes = [helper.make_node("MatMul", ["x", name], [f"x{name}"]) for name in weights]
+    options = {"domain": "com.microsoft", "num_heads": HEADS, "unidirectional": 1}
+    nodes.append(helper.make_node("MultiHeadAttention", ["xa", "xb", "xc"], ["y"], "attend", **options))
+    model = make_model(nodes, feed, ["y"], weights)
+    check_model(model, feed)
+    assert [node.attrs["is_causal"] for node in tolva.load(model).nodes if node.type == "Attention"] == [1]
+
+
+@pytest.mark.parametrize(
+    ("mask", "options"),
+    [
+        (int32([2, 3, 1, 7, 14, 0, 7, 14]), {}),
+        (int32([[0, 0, 1, 1, 1, 1, 1], [0] * 7]), {"mask_filter_value": float(np.finfo(np.float32).min)}),
+    ],
+    ids=["ends and offsets", "padding as low as the future"],
+)
+def test_rarer_masks(mask, options):
+    options = options | {"num_heads": HEADS, "unidirectional": 1, **FOREIGN}
+    check_node("MultiHeadAttention", [rows(), rows(seed=1), rows(seed=2), None, mask], **options)
+    check_node("Attention", [rows(), random(WIDTH, 3 * WIDTH) / 8, random(3 * WIDTH), mask], **options)
+
+
+@pytest.mark.parametrize("length", [1, 3, 6])
+def test_bounds_of_another_length_are_refused(length):
+    inputs = [rows(), rows(), rows(), None, int32([3] * length)]
+    with pytest.raises(tolva.ShapeError):
+        run_node("MultiHeadAttention", inputs, num_heads=HEADS, **FOREIGN)
+
+
 def test_cross_attention_to_keys_that_are_in_heads_already():
     check_node("MultiHeadAttention", [rows(), *cache()], num_heads=HEADS, **FOREIGN)
 
@@ -152,6 +202,18 @@ def test_group_query_attention_goes_on_with_a_bias_sinks_and_positions():
     inputs = [array[:1] if array.ndim else array for array in group_inputs(LENGTH, PAST, [17, 17], 18)]
     inputs += [*ANGLES, np.arange(LENGTH)[None] * 2, random(1, HEADS, LENGTH, 18), random(HEADS)]
     check_node("GroupQueryAttention", inputs, do_rotary=1, **GROUPS)
+
+
+@pytest.mark.parametrize(("length", "past"), [(3, 0), (1, 0), (1, PAST)])
+def test_a_first_prompt_counts_on_from_its_first_position(length, past):
+    inputs = group_inputs(length, past, [past + length - 1] * BATCH, past + length)
+    positions = np.array([[3, 9, 5], [7, 1, 2]])[:, :length].copy()
+    check_node("GroupQueryAttention", [*inputs, *ANGLES, positions], do_rotary=1, **GROUPS)
+
+
+def test_a_window_of_no_keys_is_refused():
+    with pytest.raises(tolva.ModelError, match="local_window_size is 0"):
+        run_node("GroupQueryAttention", group_inputs(1, PAST, [11, 11], 12), local_window_size=0, **GROUPS)
 
 
 @pytest.mark.parametrize("last", [-5, 12, 2**31 - 1])

@@ -81,10 +81,12 @@ static tv_status resize_group(tv_resize *resize) {
   return TV_OK;
 }
 
-// A first prompt starts at 0 in every batch entry, and may be padded at its end.
+// A first prompt starts at 0 in every batch entry, and may be padded at its end. Of its position_ids only the
+// very first is read, and all entries count on from that.
 static tv_status find_extents(const tv_call *call, tv_key_extent *extents, int64_t *positions) {
   const tv_tensor *query = call->inputs[TV_GROUP_QUERY];
   const tv_tensor *bias = tv_call_input(call, TV_GROUP_BIAS);
+  const tv_tensor *given = tv_call_input(call, TV_GROUP_POSITIONS);
   const int64_t fresh = query->dims[1];
   const int64_t past = call->inputs[TV_GROUP_PAST_KEY] != NULL ? call->inputs[TV_GROUP_PAST_KEY]->dims[2] : 0;
   const int64_t room = call->outputs[TV_ATTENTION_PRESENT_KEY]->dims[2];
@@ -104,7 +106,10 @@ static tv_status find_extents(const tv_call *call, tv_key_extent *extents, int64
     }
     extents[batch] = (tv_key_extent){start, count};
     for (int64_t token = 0; token < fresh; token++) {
-      positions[batch * fresh + token] = start + token;
+      const int64_t index = batch * fresh + token;
+      positions[index] = given == NULL ? start + token
+                         : is_prompt   ? tv_min(tv_tensor_get_int(given, 0), TV_MAX_ELEMENTS) + token
+                                       : tv_tensor_get_int(given, index);
     }
   }
   return TV_OK;
@@ -155,20 +160,18 @@ static const float *find_sinks(const tv_call *call) {
 static tv_status run_group(const tv_call *call) {
   const group_plan *plan = call->plan;
   const tv_tensor output = tv_heads_view(call->outputs[TV_ATTENTION_Y], plan->heads);
-  const tv_tensor counted = {.dtype = TV_INT64,
-                             .rank = 2,
-                             .data = (char *)call->scratch + plan->positions_offset,
-                             .dims = {output.dims[0], output.dims[2]},
-                             .strides = {output.dims[2], 1}};
-  const tv_tensor *given = tv_call_input(call, TV_GROUP_POSITIONS);
-  const tv_tensor *positions = given != NULL ? given : &counted;
-  TV_TRY(find_extents(call, call->scratch, counted.data));
-  TV_TRY(append(call, TV_GROUP_KEY, call->scratch, plan->rotates ? positions : NULL));
+  const tv_tensor positions = {.dtype = TV_INT64,
+                               .rank = 2,
+                               .data = (char *)call->scratch + plan->positions_offset,
+                               .dims = {output.dims[0], output.dims[2]},
+                               .strides = {output.dims[2], 1}};
+  TV_TRY(find_extents(call, call->scratch, positions.data));
+  TV_TRY(append(call, TV_GROUP_KEY, call->scratch, plan->rotates ? &positions : NULL));
   TV_TRY(append(call, TV_GROUP_VALUE, call->scratch, NULL));
   const tv_tensor query = fresh_heads(plan, call->inputs, TV_GROUP_QUERY);
   tv_tensor rotated = output;
   rotated.data = (char *)call->scratch + plan->rotated_offset;
-  TV_TRY(plan->rotates ? rotate(call, &query, positions, &rotated) : TV_OK);
+  TV_TRY(plan->rotates ? rotate(call, &query, &positions, &rotated) : TV_OK);
   const tv_tensor *bias = tv_call_input(call, TV_GROUP_BIAS);
   tv_attend(call, &(tv_attention){.query = plan->rotates ? &rotated : &query,
                                   .key = call->outputs[TV_ATTENTION_PRESENT_KEY],

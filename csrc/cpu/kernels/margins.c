@@ -32,6 +32,7 @@ typedef struct margin_state {
   double *biases;
   bool shares_bias;
   bool gives_sign;
+  bool scores_probability;  // A lone score s stands for (1 - s, s), and not for (-s, s).
   // Only with support vectors.
   double *weights;
   int64_t classes;
@@ -215,7 +216,8 @@ static void score_margins(const void *context, const tv_prediction *block) {
     // Two classes with one score between them.
     if (width == 2 && (state->starts ? !state->slopes : state->count == 1)) {
       scores[1] = scores[0];
-      scores[0] = -scores[0];
+      block->classes[row] = state->scores_probability ? scores[1] > 0 : block->classes[row];
+      scores[0] = state->scores_probability - scores[1];
     }
   }
 }
@@ -253,6 +255,7 @@ static tv_status prepare_linear(tv_prepare *prepare) {
   margin_state *state = prepare->state;
   TV_TRY(tv_predictor_prepare(prepare));
   const bool lone = state->predictor.labels.dims[0] == 2 && length_of(prepare, "intercepts") == 1;
+  state->scores_probability = lone && state->predictor.transform == TV_NO_TRANSFORM;
   TV_TRY(read_vectors(prepare, "coefficients", lone ? 1 : state->predictor.width));
   return read_reals(prepare, "intercepts", state->count, true, &state->biases);
 }

@@ -1,0 +1,87 @@
+"""Zero, empty and other edge values of attributes give ONNX Runtime's result, or are refused."""
+
+import numpy as np
+import pytest
+
+import tolva
+from tests.support import check_node, random, run_node
+
+GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+
+
+def recurrent_inputs(op):
+    return [random(3, 2, 4), random(1, GATES[op] * 5, 4), random(1, GATES[op] * 5, 5)]
+
+
+@pytest.mark.parametrize(
+    ("op", "clip"), [(op, clip) for op in GATES for clip in (0.0, np.nan)] + [("GRU", -1.0), ("LSTM", -1.0)]
+)
+def test_a_clip_that_leaves_nothing_is_refused(op, clip):
+    with pytest.raises(tolva.ModelError, match="must be positive"):
+        run_node(op, recurrent_inputs(op), hidden_size=5, clip=clip)
+
+
+def test_a_quantized_lstm_refuses_it_too():
+    weights = [np.ones((1, size, 20), np.int8) for size in (4, 5)]
+    inputs = [random(3, 2, 4), *weights, *[None] * 5, *[np.float32([0.1]), np.int8([0])] * 2]
+    with pytest.raises(tolva.ModelError, match="clip is 0"):
+        run_node("DynamicQuantizeLSTM", inputs, hidden_size=5, clip=0.0, domain="com.microsoft", opset=1)
+
+
+@pytest.mark.parametrize("function", ["Affine", "ScaledTanh", "ThresholdedRelu"])
+def test_activations_whose_defaults_are_disputed_need_their_parameters(function):
+    options = {"hidden_size": 5, "activations": [function]}
+    with pytest.raises(tolva.ModelError, match=f"{function} needs its value in activation_alpha"):
+        run_node("RNN", recurrent_inputs("RNN"), **options)
+    check_node("RNN", recurrent_inputs("RNN"), activation_alpha=[0.5], activation_beta=[0.2], **options)
+
+
+@pytest.mark.parametrize(
+    ("op", "more", "flag"),
+    [
+        ("ReduceSum", [], "keepdims"),
+        ("ReduceMax", [], "noop_with_empty_axes"),
+        ("ArgMax", [], "keepdims"),
+        ("MaxPool", [], "ceil_mode"),
+        ("TopK", [np.array([2])], "largest"),
+        ("Unique", [], "sorted"),
+        ("CumSum", [np.array(0)], "reverse"),
+        ("Reshape", [np.array([0, -1])], "allowzero"),
+        ("Attention", [random(1, 2, 3, 4)] * 2, "is_causal"),
+    ],
+)
+def test_a_flag_is_zero_or_one(op, more, flag):
+    """Some engines take any other number for true, and ONNX Runtime takes it for false."""
+    options = {"MaxPool": {"kernel_shape": [2, 2]}, "TopK": {"outputs": 2}}.get(op, {})
+    with pytest.raises(tolva.ModelError, match=f"'{flag}'.*0, 1"):
+        run_node(op, [random(1, 2, 3, 4), *more], opset=23, **options, **{flag: 2})
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+def test_a_convolution_has_pads_or_auto_pad(op):
+    inputs = [random(1, 1, 8), random(1, 1, 3)]
+    with pytest.raises(tolva.ModelError, match="auto_pad is VALID, so pads would be ignored"):
+        run_node(op, inputs, auto_pad="VALID", pads=[1, 1])
+    assert run_node(op, inputs, auto_pad="SAME_UPPER", pads=[0, 0])[0].shape == (1, 1, 8)
+
+
+def test_squeeze_takes_an_empty_list_of_axes_for_none():
+    check_node("Squeeze", [random(1, 3, 1), np.array([], np.int64)], constant=[1])
+
+
+@pytest.mark.parametrize("transform", ["NONE", "LOGISTIC"])
+def test_a_linear_classifier_with_one_score_for_two_classes(transform):
+    weights = {"coefficients": [0.3, -0.2], "intercepts": [0.1], "classlabels_ints": [4, 7]}
+    options = {"post_transform": transform, "outputs": 2, "domain": "ai.onnx.ml", "opset": 1}
+    check_node("LinearClassifier", [random(20, 2)], **weights, **options)
+
+
+def test_an_embedding_counts_only_the_ones_of_its_mask():
+    inputs = [np.int32([[1, 2, 3]]), None, random(5, 4), random(6, 4), None, random(4), random(4)]
+    check_node(
+        "EmbedLayerNormalization",
+        [*inputs, np.int32([[2, 1, 0]])],
+        outputs=2,
+        domain="com.microsoft",
+        opset=1,
+    )
