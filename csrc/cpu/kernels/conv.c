@@ -2,6 +2,7 @@
 // computes.
 #include "cpu/kernels/conv.h"
 
+#include "cpu/kernels/conv_winograd.h"
 #include "cpu/kernels/families.h"
 #include "ops/conv.h"
 #include "ops/fused.h"
@@ -17,6 +18,8 @@ typedef struct conv_state {
 typedef struct conv_part {
   tv_convolver convolver;
   const float *packed;
+  const float *direct_packed;  // these two are for Winograd's method
+  const float *importance;
 } conv_part;
 
 typedef struct conv_plan {
@@ -116,12 +119,36 @@ tv_conv tv_conv_describe(const tv_tensor *x, const tv_tensor *w, const tv_tensor
   return conv;
 }
 
+static void survey_filter(const tv_tensor *source, const void *parameters, void *target) {
+  tv_winograd_survey_filter(parameters, source->data, target);
+}
+
+// Gets what the guard needs, or changes to the direct method if the filter does not suit Winograd's.
+static tv_status plan_guard(tv_resize *resize, const tv_conv *conv, conv_part *part) {
+  const conv_state *state = resize->state;
+  const tv_convolver direct = tv_winograd_direct_packing(&part->convolver);
+  const tv_packing packing = {survey_filter, &direct.filter, sizeof direct.filter, TV_FLOAT32,
+                              (size_t)tv_winograd_survey_bytes(&direct.filter)};
+  const void *packed = NULL;
+  TV_TRY(tv_weights_pack(resize->weights, state->weights, &packing, &packed));
+  const tv_winograd_survey *survey = packed;
+  if (!survey->suits || (part->convolver.filter.halves && !survey->fits_halves)) {
+    tv_convolver_init(&part->convolver, direct.micro, conv, false);
+    return TV_OK;
+  }
+  part->importance = survey->importance;
+  return tv_conv_pack_constant(resize->weights, state->weights, &direct, &part->direct_packed);
+}
+
 static tv_status plan_part(tv_resize *resize, const tv_conv *conv, conv_part *part) {
   const conv_state *state = resize->state;
   // Fed weights are packed on every run, and transforming them too would cost more than it saves.
-  const bool winograd = resize->options->winograd && state->weights != NULL &&
-                        !(tv_is_narrow(conv->dtype) && tv_conv_is_transposed(resize->node));
+  const bool winograd =
+      resize->options->winograd && state->weights != NULL && !tv_conv_is_transposed(resize->node);
   tv_convolver_init(&part->convolver, tv_micro_get(), conv, winograd);
+  if (part->convolver.filter.method == TV_CONV_WINOGRAD) {
+    TV_TRY(plan_guard(resize, conv, part));
+  }
   resize->algorithm = part->convolver.name;
   resize->worker_scratch_bytes =
       (size_t)tv_max((int64_t)resize->worker_scratch_bytes, part->convolver.scratch_bytes);
@@ -194,6 +221,8 @@ static tv_status run_conv(const tv_call *call) {
   };
   for (const conv_part *part = plan->parts; part < plan->parts + plan->part_count; part++) {
     operands.packed = part->packed;
+    operands.direct_packed = part->direct_packed;
+    operands.importance = part->importance;
     if (state->weights == NULL) {
       tv_conv_filter_pack(part->convolver.micro, &part->convolver.filter,
                           call->inputs[TV_FUSED_WEIGHTS]->data, call->scratch);

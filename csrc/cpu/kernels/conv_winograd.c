@@ -1,169 +1,52 @@
 // Takes blocks of tiles through Winograd's three stages. conv_winograd.h has the design.
-#include "cpu/kernels/conv_winograd.h"
-
 #include <string.h>
+
+#include "cpu/kernels/conv_winograd_tiles.h"
 
 enum {
   MIN_SHARED_TILES = 18,  // with fewer for each thread, the threads share out the weights instead
   MANY_PARTS = 4,         // with so many for each thread, one more or less does not matter
 };
 
-typedef struct winograd_job {
-  const tv_convolver *convolver;
-  const tv_conv_operands *operands;
-  tv_winograd_tiling tiling;
-  int64_t blocks;
-  int64_t panel_parts;
-} winograd_job;
-
-// A thread's scratch memory, and the output channels that it computes.
-typedef struct winograd_block {
-  tv_span tiles;
-  tv_span panels;
-  tv_span columns;
-  float *inputs;  // [point][tile][channel]
-  int64_t input_width;
-  int64_t input_stride;
-  float *products;  // likewise
-  int64_t product_width;
-  int64_t product_stride;
-  float *zeros;      // stands for a pixel of padding
-  float *discarded;  // stands for a pixel beyond the output
-} winograd_block;
-
-// Walks over the tiles without dividing.
-typedef struct tile_cursor {
-  int64_t index[TV_CONV_AXES];
-  int64_t phase[TV_CONV_AXES];  // among the tiles that interleave
-  int64_t at[TV_CONV_AXES];     // the first output
-} tile_cursor;
-
-static int64_t phase_count(const winograd_job *job, int axis) {
-  return job->tiling.outputs[axis] > 1 ? job->convolver->conv.axes[axis].dilation : 1;
-}
-
-static tile_cursor find_tile(const winograd_job *job, int64_t tile) {
-  tile_cursor cursor;
-  for (int axis = TV_CONV_AXES - 1; axis >= 0; axis--) {
-    cursor.index[axis] = tile % job->tiling.tiles[axis];
-    cursor.phase[axis] = cursor.index[axis] % phase_count(job, axis);
-    cursor.at[axis] =
-        (cursor.index[axis] - cursor.phase[axis]) * job->tiling.outputs[axis] + cursor.phase[axis];
-    tile /= job->tiling.tiles[axis];
-  }
-  return cursor;
-}
-
-static void next_tile(const winograd_job *job, tile_cursor *cursor) {
-  for (int axis = TV_CONV_AXES - 1; axis >= 0; axis--) {
-    if (++cursor->index[axis] < job->tiling.tiles[axis]) {
-      cursor->phase[axis] = cursor->phase[axis] + 1 < phase_count(job, axis) ? cursor->phase[axis] + 1 : 0;
-      cursor->at[axis] =
-          (cursor->index[axis] - cursor->phase[axis]) * job->tiling.outputs[axis] + cursor->phase[axis];
-      return;
+// Also lists the guarded tiles. The next tile's transform takes the place of such a one's.
+static void transform_inputs(const tv_winograd_job *job, tv_winograd_block *block) {
+  const tv_winograd_form *form = job->tiling.form;
+  const int64_t channels = job->convolver->conv.channels.inputs;
+  float *target = block->inputs;
+  tv_pixel_list list = {.whole = false};
+  const float *const *pixels = (const float *const *)list.pixels;
+  int64_t tap[TV_CONV_AXES] = {0};
+  tv_tile_cursor cursor = tv_tile_find(job, block->tiles.first);
+  for (int64_t tile = block->tiles.first; tile < block->tiles.end; tile++, tv_tile_next(job, &cursor)) {
+    float energies[TV_WINOGRAD_MAX_TILE] = {0};
+    for (int64_t outer = 0; outer < job->tiling.outer_taps; outer++, tv_tile_next_tap(job, tap)) {
+      const tv_tile_extent extent = tv_tile_inputs(job, &cursor, tap);
+      const int64_t shift = tv_tile_list_pixels(&list, &extent, job->operands->x, block->zeros);
+      form->transform_input(pixels, shift, channels, target + outer * channels, block->input_stride);
+      form->measure(pixels, shift, channels, job->operands->importance, energies);
     }
-    cursor->index[axis] = cursor->phase[axis] = cursor->at[axis] = 0;
-  }
-}
-
-// The pixels of a tile. Most tiles lie wholly inside their image, and one list serves all of those, with a
-// shift.
-typedef struct pixel_list {
-  float *pixels[TV_WINOGRAD_MAX_TILE];
-  int64_t offset;  // of the tile that it was made for
-  bool whole;
-} pixel_list;
-
-// A tile's pixels along the form's two axes.
-typedef struct tile_extent {
-  const int *sizes;
-  int64_t steps[2];    // in memory
-  int64_t offset;      // of the first
-  unsigned inside[2];  // a bit for each
-} tile_extent;
-
-static unsigned find_inside(int64_t start, int64_t step, int count, int64_t size) {
-  if (start >= 0 && start + (count - 1) * step < size) {
-    return (1U << count) - 1;
-  }
-  unsigned inside = 0;
-  for (int i = 0; i < count; i++) {
-    inside |= (unsigned)((uint64_t)(start + i * step) < (uint64_t)size) << i;
-  }
-  return inside;
-}
-
-// Brings the list up to date, and returns the shift.
-static int64_t list_pixels(pixel_list *list, const tile_extent *tile, const float *image, float *outside) {
-  const bool whole =
-      tile->inside[0] + 1 == 1U << tile->sizes[0] && tile->inside[1] + 1 == 1U << tile->sizes[1];
-  if (whole && list->whole) {
-    return tile->offset - list->offset;
-  }
-  float **pixel = list->pixels;
-  for (int y = 0; y < tile->sizes[0]; y++) {
-    const unsigned inside = tile->inside[0] >> y & 1 ? tile->inside[1] : 0;
-    for (int x = 0; x < tile->sizes[1]; x++) {
-      *pixel++ = inside >> x & 1 ? (float *)image + (tile->offset + y * tile->steps[0] + x * tile->steps[1])
-                                 : outside;
+    if (tv_winograd_passes_guard(job, &cursor, energies)) {
+      target += block->input_width;
+    } else {
+      block->guarded[block->guarded_count++] = tile;
     }
-  }
-  list->offset = tile->offset;
-  list->whole = whole;
-  return 0;
-}
-
-// Transforms what all the block's tiles see through one of the outer taps.
-static void transform_inputs(const winograd_job *job, const winograd_block *block, int64_t outer_tap) {
-  const tv_conv *conv = &job->convolver->conv;
-  const tv_winograd_tiling *tiling = &job->tiling;
-  float *target = block->inputs + outer_tap * conv->channels.inputs;
-  int64_t reach[TV_CONV_AXES];
-  for (int axis = TV_CONV_AXES - 1; axis >= 0; axis--) {
-    const tv_conv_axis *a = &conv->axes[axis];
-    const int64_t taps = tiling->outputs[axis] > 1 ? 1 : a->kernel;
-    reach[axis] = outer_tap % taps * a->dilation - a->pad;
-    outer_tap /= taps;
-  }
-  pixel_list list = {.whole = false};
-  tile_cursor cursor = find_tile(job, block->tiles.first);
-  for (int64_t tile = block->tiles.first; tile < block->tiles.end; tile++, next_tile(job, &cursor)) {
-    tile_extent extent = {.sizes = tiling->form->points};
-    int64_t start[TV_CONV_AXES];
-    bool present = true;
-    for (int axis = 0; axis < TV_CONV_AXES; axis++) {
-      start[axis] = cursor.at[axis] * conv->axes[axis].stride + reach[axis];
-      extent.offset += start[axis] * conv->axes[axis].x_stride;
-      present &= tiling->outputs[axis] > 1 || (uint64_t)start[axis] < (uint64_t)conv->axes[axis].input;
-    }
-    for (int own = 0; own < 2; own++) {
-      const tv_conv_axis *a = &conv->axes[tiling->axes[own]];
-      extent.steps[own] = a->dilation * a->x_stride;
-      extent.inside[own] =
-          present ? find_inside(start[tiling->axes[own]], a->dilation, extent.sizes[own], a->input) : 0;
-    }
-    const int64_t shift = list_pixels(&list, &extent, job->operands->x, block->zeros);
-    tiling->form->transform_input((const float *const *)list.pixels, shift, conv->channels.inputs, target,
-                                  block->input_stride);
-    target += block->input_width;
   }
 }
 
 // An activation that the transform has no registers for, a line of the tile at a time.
-static void finish_tile(const winograd_job *job, const tile_extent *extent, int64_t channels) {
-  for (int y = 0; y < __builtin_popcount(extent->inside[0]) && extent->inside[1] != 0; y++) {
+static void finish_tile(const tv_winograd_job *job, const tv_tile_extent *extent, int64_t channels) {
+  for (int y = 0; y < tv_tile_count(extent, 0) && extent->inside[1] != 0; y++) {
     job->convolver->micro->activation->finish(
         job->operands->finish, (float *)job->operands->y + extent->offset + y * extent->steps[0],
-        __builtin_popcount(extent->inside[1]), channels, extent->steps[1]);
+        tv_tile_count(extent, 1), channels, extent->steps[1]);
   }
 }
 
-static void transform_outputs(const winograd_job *job, const winograd_block *block) {
-  const tv_conv *conv = &job->convolver->conv;
+static void transform_outputs(const tv_winograd_job *job, const tv_winograd_block *block) {
   const tv_conv_operands *operands = job->operands;
   const tv_winograd_tiling *tiling = &job->tiling;
-  pixel_list results = {.whole = false};
-  pixel_list residuals = {.whole = false};
+  tv_pixel_list results = {.whole = false};
+  tv_pixel_list residuals = {.whole = false};
   tv_winograd_output output = {
       .products = block->products + block->columns.first,
       .point_stride = block->product_stride,
@@ -172,21 +55,18 @@ static void transform_outputs(const winograd_job *job, const winograd_block *blo
       .pixels = results.pixels,
       .residuals = operands->residual != NULL ? (const float *const *)residuals.pixels : NULL};
   const bool clamps = tv_finish_as_clamp(operands->finish, &output.low, &output.high);
-  tile_cursor cursor = find_tile(job, block->tiles.first);
-  for (int64_t tile = block->tiles.first; tile < block->tiles.end; tile++, next_tile(job, &cursor)) {
-    tile_extent extent = {.sizes = tiling->form->outputs, .offset = block->columns.first};
-    for (int axis = 0; axis < TV_CONV_AXES; axis++) {
-      extent.offset += cursor.at[axis] * conv->axes[axis].y_stride;
+  int64_t skipped = 0;
+  tv_tile_cursor cursor = tv_tile_find(job, block->tiles.first);
+  for (int64_t tile = block->tiles.first; tile < block->tiles.end; tile++, tv_tile_next(job, &cursor)) {
+    if (skipped < block->guarded_count && block->guarded[skipped] == tile) {
+      skipped++;
+      continue;
     }
-    for (int own = 0; own < 2; own++) {
-      const tv_conv_axis *a = &conv->axes[tiling->axes[own]];
-      extent.steps[own] = a->dilation * a->y_stride;
-      extent.inside[own] =
-          find_inside(cursor.at[tiling->axes[own]], a->dilation, extent.sizes[own], a->output);
-    }
-    output.shift = list_pixels(&results, &extent, operands->y, block->discarded);
+    tv_tile_extent extent = tv_tile_outputs(job, &cursor);
+    extent.offset += block->columns.first;
+    output.shift = tv_tile_list_pixels(&results, &extent, operands->y, block->discarded);
     if (operands->residual != NULL) {
-      list_pixels(&residuals, &extent, operands->residual, block->zeros);
+      tv_tile_list_pixels(&residuals, &extent, operands->residual, block->zeros);
     }
     tiling->form->transform_output(&output);
     if (!clamps) {
@@ -196,11 +76,11 @@ static void transform_outputs(const winograd_job *job, const winograd_block *blo
   }
 }
 
-static void multiply_points(const winograd_job *job, const winograd_block *block) {
+static void multiply_points(const tv_winograd_job *job, const tv_winograd_block *block) {
   const tv_convolver *convolver = job->convolver;
   const int64_t matrix_floats =
       convolver->packed_count / convolver->conv.channels.groups / job->tiling.points;
-  tv_gemm gemm = {.rows = block->tiles.end - block->tiles.first,
+  tv_gemm gemm = {.rows = block->tiles.end - block->tiles.first - block->guarded_count,
                   .columns = block->product_width,
                   .depth = job->tiling.outer_taps * convolver->conv.channels.inputs,
                   .a_rows = {block->input_width, NULL},
@@ -227,10 +107,10 @@ static void multiply_points(const winograd_job *job, const winograd_block *block
 }
 
 // For one group, to which the job's operands point.
-static void run_block(const winograd_job *job, int64_t task, int worker) {
+static void run_block(const tv_winograd_job *job, int64_t task, int worker) {
   const tv_micro *micro = job->convolver->micro;
   const tv_conv_channels *channels = &job->convolver->conv.channels;
-  winograd_block block = {
+  tv_winograd_block block = {
       .tiles = tv_span_part(job->tiling.tile_count, 1, job->blocks, task % job->blocks),
       .panels = tv_span_part(tv_gemm_panel_count(micro, channels->outputs), 1, job->panel_parts,
                              task / job->blocks),
@@ -246,21 +126,32 @@ static void run_block(const winograd_job *job, int64_t task, int worker) {
   block.zeros = block.products + job->tiling.points * block.product_stride;
   block.discarded = block.zeros + tv_max(block.input_width, block.product_width);
   memset(block.zeros, 0, (size_t)(block.discarded - block.zeros) * sizeof(float));
+  block.tables = (int64_t *)((char *)block.inputs + job->convolver->scratch_bytes) -
+                 tv_winograd_table_count(&job->tiling, job->convolver->block);
+  block.guarded = block.tables - job->convolver->block;
 
-  for (int64_t tap = 0; tap < job->tiling.outer_taps; tap++) {
-    transform_inputs(job, &block, tap);
+  transform_inputs(job, &block);
+  if (block.guarded_count < block.tiles.end - block.tiles.first) {
+    multiply_points(job, &block);
+    transform_outputs(job, &block);
   }
-  multiply_points(job, &block);
-  transform_outputs(job, &block);
+  if (block.guarded_count > 0) {
+    tv_winograd_convolve_guarded(job, &block);
+  }
 }
 
 static void run_task(void *context, int64_t task, int worker) {
-  winograd_job job = *(const winograd_job *)context;
+  tv_winograd_job job = *(const tv_winograd_job *)context;
   const tv_conv_channels *channels = &job.convolver->conv.channels;
   const int64_t group = task % channels->groups;
   tv_conv_operands operands = *job.operands;
   operands.x = tv_conv_advance(operands.x, group * channels->inputs, TV_FLOAT32);
   operands.packed += job.convolver->packed_count / channels->groups * group;
+  operands.direct_packed +=
+      group * tv_conv_direct_packed_count(job.convolver->micro, &job.convolver->filter,
+                                          tv_conv_taps(&job.convolver->filter) * channels->inputs,
+                                          channels->outputs);
+  operands.importance += group * channels->inputs;
   operands.bias = tv_conv_advance(operands.bias, group * channels->outputs, TV_FLOAT32);
   operands.residual = tv_conv_advance(operands.residual, group * channels->outputs, TV_FLOAT32);
   operands.y = tv_conv_advance(operands.y, group * channels->outputs, TV_FLOAT32);
@@ -279,7 +170,7 @@ static int64_t parts_of_group(int64_t groups, int64_t threads) {
 
 void tv_conv_winograd_run(const tv_convolver *convolver, const tv_conv_operands *operands) {
   const tv_conv *conv = &convolver->conv;
-  winograd_job job = {.convolver = convolver, .operands = operands};
+  tv_winograd_job job = {.convolver = convolver, .operands = operands};
   tv_winograd_lay_tiles(conv, &convolver->micro->winograd->forms[convolver->filter.variant], &job.tiling);
   const int64_t parts = parts_of_group(conv->channels.groups, tv_team_size(operands->team));
   const int64_t sharing = tv_clamp(job.tiling.tile_count / MIN_SHARED_TILES, 1, parts);

@@ -9,7 +9,11 @@
 // which is how a volume is convolved. Under a dilation, a tile's pixels lie that far apart, and tiles
 // interleave.
 //
-// Every output of a tile depends on all of the tile's inputs, so a NaN or an infinity spreads over the tile.
+// Every output of a tile is computed from all of the tile's inputs, and those outside its window cancel only
+// to within their rounding. So a guard measures each tile as it is read. One that is not finite, or has a
+// window far weaker than the whole, is computed by the direct method, from a second packing of the weights.
+// The verdict depends on nothing but the tile's own inputs. Filters that this would not protect are refused
+// by a survey of their weights.
 #pragma once
 
 #include "cpu/kernels/convolver.h"
@@ -28,9 +32,32 @@ typedef struct tv_winograd_tiling {
 // False if the form does not suit the window.
 bool tv_winograd_lay_tiles(const tv_conv *conv, const tv_winograd_form *form, tv_winograd_tiling *out_tiling);
 
-// Transformed weights magnify their rounding errors, which is more than bfloat16 can afford.
+// Once transformed weights are rounded, the inputs outside a window cancel only to within that rounding. So
+// they are float32, unless the results are rounded to float16 anyway. Bfloat16 is too coarse even then.
 static inline tv_gemm_format tv_winograd_format(const tv_conv_filter *filter) {
-  return filter->format == TV_GEMM_FLOAT16 ? TV_GEMM_FLOAT16 : TV_GEMM_FLOAT32;
+  return filter->halves ? TV_GEMM_FLOAT16 : TV_GEMM_FLOAT32;
+}
+
+typedef struct tv_winograd_survey {
+  int32_t suits;
+  int32_t fits_halves;  // whether the transformed weights lie well within float16's range
+  // For each input channel: the square of its weights' magnitude, relative to the largest in its group. A
+  // channel of large numbers under small weights must not hide an outlier in another. Working memory follows.
+  float importance[];
+} tv_winograd_survey;
+
+int64_t tv_winograd_survey_bytes(const tv_conv_filter *filter);
+// An output channel's weights must lie together. The survey serves every form.
+void tv_winograd_survey_filter(const tv_conv_filter *filter, const float *weights,
+                               tv_winograd_survey *out_survey);
+
+// Has the filter and the count by which to pack the weights for guarded tiles. It cannot be run.
+tv_convolver tv_winograd_direct_packing(const tv_convolver *convolver);
+
+// The offsets by which the product of so many guarded tiles finds its rows and segments.
+static inline int64_t tv_winograd_table_count(const tv_winograd_tiling *tiling, int64_t tiles) {
+  const tv_winograd_form *form = tiling->form;
+  return 2 * tiles * form->outputs[0] * form->outputs[1] + tiling->outer_taps * form->points[0];
 }
 
 // Compact weights, for F(2x2,3x3) on so few tiles that reading the weights is what takes the time. Along each

@@ -120,6 +120,11 @@ bool tv_conv_winograd_init(tv_convolver *convolver) {
   const int64_t fitting = (int64_t)tv_cpu_get()->l2_bytes / 2 / tile_bytes / TILE_UNIT * TILE_UNIT;
   convolver->filter.method = TV_CONV_WINOGRAD;
   convolver->filter.variant = tiling.form - micro->winograd->forms;
+  if (convolver->filter.format == TV_GEMM_BFLOAT16_PAIRS) {
+    convolver->filter.format = TV_GEMM_BFLOAT16;  // the input is float32
+  }
+  convolver->filter.fold = 1;
+  convolver->filter.halves = conv->dtype == TV_FLOAT16 && convolver->filter.format == TV_GEMM_FLOAT16;
   convolver->name = tiling.form->name;
   convolver->filter.compact = is_compact(convolver, &tiling);
   convolver->packed_count =
@@ -131,8 +136,22 @@ bool tv_conv_winograd_init(tv_convolver *convolver) {
   const int64_t floats = tiling.points * (tv_spread_stride(convolver->block * inputs) +
                                           tv_spread_stride(convolver->block * outputs)) +
                          2 * tv_max(inputs, outputs) + (convolver->filter.compact ? TV_COMPACT_SCRATCH : 0);
-  convolver->scratch_bytes = floats * (int64_t)sizeof(float);
+  convolver->scratch_bytes =
+      floats * (int64_t)sizeof(float) +
+      (convolver->block + tv_winograd_table_count(&tiling, convolver->block)) * (int64_t)sizeof(int64_t);
   return true;
+}
+
+tv_convolver tv_winograd_direct_packing(const tv_convolver *convolver) {
+  tv_convolver direct = *convolver;
+  tv_conv_filter *filter = &direct.filter;
+  const tv_conv_channels *channels = &filter->channels;
+  filter->method = TV_CONV_DIRECT;
+  filter->compact = filter->halves = filter->variant = 0;
+  direct.packed_count = channels->groups *
+                        tv_conv_direct_packed_count(
+                            direct.micro, filter, tv_conv_taps(filter) * channels->inputs, channels->outputs);
+  return direct;
 }
 
 static double point_value(int points, int index) {
@@ -154,7 +173,8 @@ static double tap_factor(const tv_winograd_form *form, int axis, int index, int 
 }
 
 // Transforming the weights is itself a product: (points x taps) times (taps x output channels), for each
-// step of depth. Returns the end of what it has packed.
+// step of depth. Narrow weights are rounded first, so that guarded tiles see the same filter. Returns the end
+// of what it has packed.
 static float *pack_group(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,
                          float *packed) {
   const tv_winograd_form *form = &micro->winograd->forms[filter->variant];
@@ -171,12 +191,15 @@ static float *pack_group(const tv_micro *micro, const tv_conv_filter *filter, co
                          tap_factor(form, 1, point % form->points[1], tap % line));
   }
   float window[MAX_TAPS * TV_GEMM_MAX_COLUMNS];
+  float rounded[MAX_TAPS * TV_GEMM_MAX_COLUMNS / 2];
+  const bool rounds = filter->format != TV_GEMM_FLOAT32;
   tv_gemm gemm = {.rows = points,
                   .depth = taps,
                   .a = factors,
                   .a_rows = {taps, NULL},
-                  .b = window,
-                  .c_dtype = tv_winograd_format(filter) == TV_GEMM_FLOAT16 ? TV_FLOAT16 : TV_FLOAT32,
+                  .format = (tv_gemm_format)filter->format,
+                  .b = rounds ? rounded : window,
+                  .c_dtype = filter->halves ? TV_FLOAT16 : TV_FLOAT32,
                   .c_rows = {tv_gemm_packed_count(micro, depth, channels->outputs), NULL}};
   gemm.c = packed;
   for (int64_t panel = 0; panel < tv_gemm_panel_count(micro, channels->outputs); panel++) {
@@ -187,6 +210,9 @@ static float *pack_group(const tv_micro *micro, const tv_conv_filter *filter, co
       micro->gemm->pack(
           source + step / channels->inputs * taps + step % channels->inputs * channels->w_input_stride, 1,
           channels->w_output_stride, taps, columns.end - columns.first, window, gemm.columns);
+      if (rounds) {
+        tv_gemm_narrow_panel(micro, gemm.format, window, taps, gemm.columns, rounded);
+      }
       if (filter->compact) {
         const int64_t chunk = step - step % TV_COMPACT_CHUNK;
         const int64_t start = TV_COMPACT_STORED * (columns.first * depth + chunk * gemm.columns);

@@ -66,6 +66,7 @@ typedef struct tv_conv_filter {
   int64_t format;   // a tv_gemm_format
   int64_t fold;     // direct: as in tv_gemm
   int64_t compact;  // Winograd: whether some points are derived from the others
+  int64_t halves;   // Winograd: whether the transformed weights are float16
   int64_t variant;  // direct: whether by planes; Winograd: the index of the form
 } tv_conv_filter;
 
@@ -84,6 +85,9 @@ typedef struct tv_convolver {
 typedef struct tv_conv_operands {
   const void *x;
   const float *packed;
+  // Winograd: the weights as the direct method packs them, and the survey's importance of each input channel.
+  const float *direct_packed;
+  const float *importance;
   const float *bias;     // or NULL
   const void *residual;  // laid out as y, or NULL
   void *y;
@@ -93,7 +97,7 @@ typedef struct tv_conv_operands {
   size_t scratch_stride;  // from one thread's scratch to the next
 } tv_conv_operands;
 
-// The output must not be empty.
+// The output must not be empty. If it takes Winograd's method, conv_winograd.h says what else it needs.
 void tv_convolver_init(tv_convolver *convolver, const tv_micro *micro, const tv_conv *conv,
                        bool allow_winograd);
 void tv_conv_filter_pack(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,

@@ -42,6 +42,10 @@ typedef struct tv_winograd_form {
   void (*transform_input)(const float *const *pixels, int64_t shift, int64_t channels, float *target,
                           int64_t point_stride);
   void (*transform_output)(const tv_winograd_output *output);
+  // Reads the same inputs, and adds to each pixel's energy the sum of importance[channel] * input^2. That is
+  // infinite or NaN if any input is, or if its square overflows.
+  void (*measure)(const float *const *pixels, int64_t shift, int64_t channels, const float *importance,
+                  float *energies);
 } tv_winograd_form;
 
 typedef struct tv_micro_winograd {

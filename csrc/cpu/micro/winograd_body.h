@@ -159,10 +159,40 @@ TV_INLINE void winograd_output(tv_winograd_output output, const int points[2], c
   }
 }
 
+// Channels under the last vector's overlap count twice, which the guard can afford.
+TV_INLINE void winograd_measure(const float *const *pixels, int64_t shift, int64_t channels,
+                                const float *importance, float *energies, int height, int width) {
+  for (int y = 0; y < height; y++, pixels += width, energies += width) {
+    tv_vec sums[TV_WINOGRAD_MAX_POINTS];
+    TV_UNROLL
+    for (int x = 0; x < width; x++) {
+      sums[x] = tv_vec_zero();
+    }
+    for (int64_t next = 0; next < channels; next += TV_VEC_WIDTH) {
+      const int64_t channel = winograd_channel(next, channels);
+      const tv_vec factor = tv_vec_load(importance + channel);
+      TV_UNROLL
+      for (int x = 0; x < width; x++) {
+        const tv_vec value = tv_vec_keep(tv_vec_load(pixels[x] + (shift + channel)));
+        sums[x] = tv_vec_fma(tv_vec_mul(value, value), factor, sums[x]);
+      }
+    }
+    TV_UNROLL
+    for (int x = 0; x < width; x++) {
+      energies[x] += tv_vec_sum(sums[x]);
+    }
+  }
+}
+
 #define WINOGRAD_INPUT(height, width)                                                                        \
   static void winograd_input_##height##x##width(const float *const *pixels, int64_t shift, int64_t channels, \
                                                 float *target, int64_t point_stride) {                       \
     winograd_input(pixels, shift, channels, target, point_stride, height, width);                            \
+  }                                                                                                          \
+  static void winograd_measure_##height##x##width(const float *const *pixels, int64_t shift,                 \
+                                                  int64_t channels, const float *importance,                 \
+                                                  float *energies) {                                         \
+    winograd_measure(pixels, shift, channels, importance, energies, height, width);                          \
   }
 
 #define WINOGRAD_OUTPUT(height, width, rows, columns)                                                        \
@@ -182,12 +212,27 @@ WINOGRAD_OUTPUT(1, 8, 1, 4)
 WINOGRAD_OUTPUT(1, 8, 1, 2)
 
 static const tv_winograd_form winograd_forms[] = {
-    {"winograd F(4x4,3x3)", {6, 6}, {4, 4}, winograd_input_6x6, winograd_output_6x6_to_4x4},
-    {"winograd F(2x2,3x3)", {4, 4}, {2, 2}, winograd_input_4x4, winograd_output_4x4_to_2x2},
-    {"winograd F(2x2,5x5)", {6, 6}, {2, 2}, winograd_input_6x6, winograd_output_6x6_to_2x2},
-    {"winograd F(4,3)", {1, 6}, {1, 4}, winograd_input_1x6, winograd_output_1x6_to_1x4},
-    {"winograd F(4,5)", {1, 8}, {1, 4}, winograd_input_1x8, winograd_output_1x8_to_1x4},
-    {"winograd F(2,7)", {1, 8}, {1, 2}, winograd_input_1x8, winograd_output_1x8_to_1x2},
+    {"winograd F(4x4,3x3)",
+     {6, 6},
+     {4, 4},
+     winograd_input_6x6,
+     winograd_output_6x6_to_4x4,
+     winograd_measure_6x6},
+    {"winograd F(2x2,3x3)",
+     {4, 4},
+     {2, 2},
+     winograd_input_4x4,
+     winograd_output_4x4_to_2x2,
+     winograd_measure_4x4},
+    {"winograd F(2x2,5x5)",
+     {6, 6},
+     {2, 2},
+     winograd_input_6x6,
+     winograd_output_6x6_to_2x2,
+     winograd_measure_6x6},
+    {"winograd F(4,3)", {1, 6}, {1, 4}, winograd_input_1x6, winograd_output_1x6_to_1x4, winograd_measure_1x6},
+    {"winograd F(4,5)", {1, 8}, {1, 4}, winograd_input_1x8, winograd_output_1x8_to_1x4, winograd_measure_1x8},
+    {"winograd F(2,7)", {1, 8}, {1, 2}, winograd_input_1x8, winograd_output_1x8_to_1x2, winograd_measure_1x8},
 };
 
 TV_INLINE tv_vec winograd_load_weights(bool halves, const void *weights, int64_t offset) {

@@ -1,5 +1,6 @@
 #include "base/memory.h"
 #include "cpu/kernels/conv.h"
+#include "cpu/kernels/conv_winograd.h"
 #include "micro_check.h"
 
 // A window along one axis. The padding is the same at both ends.
@@ -93,6 +94,20 @@ static void check_values(const conv_case *c, const tv_conv *conv, const float *w
   }
 }
 
+static void run_with_guard(const tv_convolver *convolver, const float *w, tv_conv_operands operands) {
+  const tv_convolver direct = tv_winograd_direct_packing(convolver);
+  float *packed = random_floats(direct.packed_count);
+  tv_winograd_survey *survey = tv_allocate(1, (size_t)tv_winograd_survey_bytes(&direct.filter));
+  tv_conv_filter_pack(micro, &direct.filter, w, packed);
+  tv_winograd_survey_filter(&direct.filter, w, survey);
+  CHECK(survey->suits);
+  operands.direct_packed = packed;
+  operands.importance = survey->importance;
+  tv_convolver_run(convolver, &operands);
+  tv_free(survey);
+  free(packed);
+}
+
 // Returns the name of the last part's method.
 static const char *convolve(const conv_case *c, tv_conv whole, const float *w, tv_conv_operands operands) {
   tv_region region = {0};
@@ -107,7 +122,11 @@ static const char *convolve(const conv_case *c, tv_conv whole, const float *w, t
     operands.packed = packed;
     operands.scratch_stride = (size_t)tv_round_up(convolver.scratch_bytes, TV_ALIGNMENT);
     operands.scratch = tv_allocate_aligned(operands.scratch_stride * (size_t)tv_team_size(operands.team));
-    tv_convolver_run(&convolver, &operands);
+    if (convolver.filter.method == TV_CONV_WINOGRAD) {
+      run_with_guard(&convolver, w, operands);
+    } else {
+      tv_convolver_run(&convolver, &operands);
+    }
     tv_free(operands.scratch);
     free(packed);
   }
@@ -128,6 +147,10 @@ static const char *check_conv(conv_case c) {
                      random_floats(count),
                      random_floats(count),
                      random_floats(count)};
+  if (c.winograd) {
+    // A third of the first image is empty, so that some tiles are guarded.
+    memset(arrays[0], 0, (size_t)(conv.axes[TV_CONV_BATCH].x_stride / 3) * sizeof(float));
+  }
   tv_conv_operands operands = {.x = arrays[0],
                                .bias = arrays[2],
                                .residual = c.residual ? arrays[3] : NULL,

@@ -1,0 +1,49 @@
+#include "tensor/numbers.h"
+
+#include <math.h>
+
+#define MAX_MULTIPLE 1024
+// For the quotient of two floats that have each been rounded twice.
+#define TOLERANCE 0x1p-22
+
+static bool is_nearly_whole(double x) {
+  return fabs(x - rint(x)) <= x * TOLERANCE;
+}
+
+// The least factor that makes a positive number whole, by continued fractions, or one beyond MAX_MULTIPLE.
+static double find_denominator(double x) {
+  double previous = 0;
+  double denominator = 1;
+  for (double rest = x; denominator <= MAX_MULTIPLE && !is_nearly_whole(x * denominator);) {
+    rest = 1 / (rest - floor(rest));
+    const double next = floor(rest) * denominator + previous;
+    previous = denominator;
+    denominator = next;
+  }
+  return denominator;
+}
+
+static bool are_small_multiples(const float *numbers, int64_t count) {
+  double unit = 0;
+  double largest = 0;
+  for (int64_t index = 0; index < count; index++) {
+    const double magnitude = fabsf(numbers[index]);
+    if (magnitude == 0) {
+      continue;
+    }
+    unit = unit == 0 ? magnitude : unit / find_denominator(magnitude / unit);
+    largest = fmax(largest, magnitude);
+    if (!(largest / unit <= MAX_MULTIPLE)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool tv_are_scaled_integers(const float *numbers, int64_t count) {
+  int64_t whole = 0;
+  while (whole < count && numbers[whole] == truncf(numbers[whole])) {
+    whole++;
+  }
+  return whole == count || are_small_multiples(numbers, count);
+}
