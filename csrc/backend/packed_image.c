@@ -72,14 +72,31 @@ static int compare_forms(const void *left, const void *right) {
   return order ? order : (a->packing > b->packing) - (a->packing < b->packing);
 }
 
+static bool lies_within(const tv_blob *image, const tv_packed_form *form) {
+  return form->offset % TV_ALIGNMENT == 0 && form->offset <= image->size &&
+         form->bytes <= image->size - form->offset;
+}
+
 const void *tv_packed_image_find(const tv_blob *image, uint64_t identity, const tv_packing *packing) {
   const image_header *header = image->data;
   const tv_packed_form wanted = {.identity = identity, .packing = packing ? tv_packed_key(packing) : 0};
   const tv_packed_form *form = bsearch(&wanted, header + 1, header->count, sizeof wanted,
                                        packing ? compare_forms : compare_identities);
-  bool usable = form && form->offset % TV_ALIGNMENT == 0 && form->offset <= image->size &&
-                form->bytes <= image->size - form->offset && (!packing || form->bytes == packing->bytes);
+  bool usable = form && lies_within(image, form) && (!packing || form->bytes == packing->bytes);
   return usable ? (const char *)image->data + form->offset : NULL;
+}
+
+void tv_packed_image_trim(tv_blob *image,
+                          bool (*in_use)(void *context, uint64_t identity, const void *contents),
+                          void *context) {
+  const image_header *header = image->data;
+  const tv_packed_form *forms = (const tv_packed_form *)(header + 1);
+  for (uint64_t index = 0; index < header->count; index++) {
+    char *contents = lies_within(image, &forms[index]) ? (char *)image->data + forms[index].offset : NULL;
+    if (contents && !in_use(context, forms[index].identity, contents)) {
+      tv_pages_discard(contents, forms[index].bytes);
+    }
+  }
 }
 
 static size_t aligned(size_t bytes) {

@@ -204,12 +204,12 @@ static bool can_resize(const tv_step *step) {
   return step->kernel->resize != NULL;
 }
 
-static tv_status resize_kernel(const tv_step *step, const tv_infer *infer, const tv_offer *offer,
-                               tv_region *lasting, tv_fit *fit) {
+static tv_status resize_kernel(const tv_step *step, const tv_infer *infer, tv_weights *weights,
+                               const tv_offer *offer, tv_region *lasting, tv_fit *fit) {
   tv_resize resize = {.node = step->node,
                       .infer = infer,
                       .options = step->setting->options,
-                      .weights = step->setting->weights,
+                      .weights = weights,
                       .region = lasting,
                       .state = step->state,
                       .plan = tv_region_allocate(lasting, 1, step->kernel->plan_size),
@@ -238,17 +238,18 @@ static tv_status resize_kernel(const tv_step *step, const tv_infer *infer, const
 
 tv_status tv_step_fit(const tv_step *step, const tv_tensor *const *inputs, tv_region *lasting,
                       tv_region *passing, tv_fit *out_fit) {
-  return tv_step_fit_offering(step, inputs, NULL, lasting, passing, out_fit);
+  return tv_step_fit_in_plan(step, inputs, step->setting->weights, NULL, lasting, passing, out_fit);
 }
 
-tv_status tv_step_fit_offering(const tv_step *step, const tv_tensor *const *inputs, const tv_offer *offer,
-                               tv_region *lasting, tv_region *passing, tv_fit *out_fit) {
+tv_status tv_step_fit_in_plan(const tv_step *step, const tv_tensor *const *inputs, tv_weights *weights,
+                              const tv_offer *offer, tv_region *lasting, tv_region *passing,
+                              tv_fit *out_fit) {
   *out_fit = (tv_fit){.algorithm = step->kernel->name ? step->kernel->name : step->kernel->op};
   tv_infer infer;
   TV_TRY(infer_step(step, inputs, passing, &infer));
   TV_TRY(describe_operands(step, inputs, &infer, passing, out_fit));
   if (can_resize(step)) {
-    TV_TRY(resize_kernel(step, &infer, offer, lasting, out_fit));
+    TV_TRY(resize_kernel(step, &infer, weights, offer, lasting, out_fit));
   }
   out_fit->sized = true;
   for (int output = 0; output < step->node->output_count; output++) {

@@ -5,58 +5,100 @@
 
 #include "backend/packed_image.h"
 #include "backend/transfer.h"
+#include "backend/unpack.h"
+#include "backend/weight_memory.h"
 #include "base/array.h"
-#include "base/checked.h"
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/map.h"
 
-// Below this, a packed form comes from the heap, so that a tiny model does not occupy a huge page.
-#define SMALL_FORM_BYTES ((size_t)64 << 10)
-#define HUGE_PAGE_BYTES ((int64_t)2 << 20)
-// Chunks double up to this size. Their unused ends are never touched, and so cost only address space.
-#define LARGEST_CHUNK_BYTES ((int64_t)64 << 20)
-
+// It stays on record after its contents are dropped.
 typedef struct form {
   struct form *next;
+  struct form *self;   // Its key in leases.
   tv_packing packing;  // Without a `pack` function for a plain tensor.
-  const void *packed;
-  tv_tensor tensor;
+  tv_blob *packed;     // Either this,
+  tv_tensor tensor;    // or this, if it is made.
+  size_t bytes;
+  bool is_made;
+  bool is_pinned;  // It is a keeper, or lies in the image: dropping it would free nothing.
+  int lease_count;
+  int times_made;
 } form;
 
 typedef struct weight {
   struct weight *next;
   uint64_t identity;
   form *forms;
-  tv_tensor held;
-  bool is_companion;  // It is part of another weight's form.
+  size_t expected_bytes;  // Until it has a form, or is part of another weight's.
+  bool is_companion;
 } weight;
 
-typedef struct chunk {
-  char *memory;
-  size_t mapped_bytes;  // 0 for the heap.
-} chunk;
-
-struct tv_weights {
+typedef struct store {
   atomic_long references;
-  tv_lock lock;  // Held while packing too, so that no form is made twice.
+  tv_lock lock;  // Held while packing too, so that no form is made twice. It also guards the leases.
+  bool lasting;
   tv_region region;
   tv_map by_identity;
   weight *all;  // The newest first.
   tv_blob *image;
-  TV_ARRAY(chunk) chunks;
-  char *next;
-  size_t available;
-  size_t bytes;
+  tv_weight_memory memory;
+} store;
+
+struct tv_weights {
+  atomic_long references;
+  store *store;
+  TV_ARRAY(form *) forms;
+  tv_map has_form;
 };
 
-tv_status tv_weights_create(tv_weights **out_weights) {
+static void drop_contents(form *made) {
+  tv_blob_release(made->packed);
+  made->packed = NULL;
+  tv_tensor_release(&made->tensor);
+  made->is_made = false;
+}
+
+static void store_release(store *shared) {
+  if (atomic_fetch_sub(&shared->references, 1) != 1) {
+    return;
+  }
+  for (weight *each = shared->all; each; each = each->next) {
+    for (form *made = each->forms; made; made = made->next) {
+      drop_contents(made);
+    }
+  }
+  tv_weight_memory_free(&shared->memory);
+  tv_blob_release(shared->image);
+  tv_map_free(&shared->by_identity);
+  tv_region_free(&shared->region);
+  tv_free(shared);
+}
+
+static tv_status lease_store(store *shared, tv_weights **out_weights) {
+  atomic_fetch_add(&shared->references, 1);
   *out_weights = tv_allocate(1, sizeof(tv_weights));
   if (!*out_weights) {
+    store_release(shared);
     return tv_out_of_memory();
   }
   atomic_init(&(*out_weights)->references, 1);
+  (*out_weights)->store = shared;
   return TV_OK;
+}
+
+tv_status tv_weights_create(bool lasting, tv_weights **out_weights) {
+  *out_weights = NULL;
+  store *shared = tv_allocate(1, sizeof *shared);
+  if (!shared) {
+    return tv_out_of_memory();
+  }
+  shared->lasting = lasting;
+  return lease_store(shared, out_weights);
+}
+
+tv_status tv_weights_lease(const tv_weights *weights, tv_weights **out_weights) {
+  return lease_store(weights->store, out_weights);
 }
 
 tv_weights *tv_weights_retain(tv_weights *weights) {
@@ -64,82 +106,55 @@ tv_weights *tv_weights_retain(tv_weights *weights) {
   return weights;
 }
 
-static void chunk_free(chunk freed) {
-  if (freed.mapped_bytes) {
-    tv_pages_unmap(freed.memory, freed.mapped_bytes);
-  } else {
-    tv_free(freed.memory);
-  }
-}
-
 void tv_weights_release(tv_weights *weights) {
   if (!weights || atomic_fetch_sub(&weights->references, 1) != 1) {
     return;
   }
-  for (weight *each = weights->all; each; each = each->next) {
-    tv_tensor_release(&each->held);
-    for (form *made = each->forms; made; made = made->next) {
-      tv_tensor_release(&made->tensor);
+  for (size_t index = 0; index < weights->forms.count; index++) {
+    form *made = weights->forms.items[index];
+    tv_lock_acquire(&weights->store->lock);
+    if (--made->lease_count == 0 && !made->is_pinned) {
+      drop_contents(made);
     }
+    tv_lock_release(&weights->store->lock);
   }
-  for (size_t index = 0; index < weights->chunks.count; index++) {
-    chunk_free(weights->chunks.items[index]);
-  }
-  tv_blob_release(weights->image);
-  tv_free(weights->chunks.items);
-  tv_map_free(&weights->by_identity);
-  tv_region_free(&weights->region);
+  store_release(weights->store);
+  tv_free((void *)weights->forms.items);
+  tv_map_free(&weights->has_form);
   tv_free(weights);
 }
 
-static tv_status add_chunk(tv_weights *weights, chunk added) {
-  if (!added.memory) {
-    return tv_out_of_memory();
-  }
-  tv_status status = TV_ARRAY_PUSH(&weights->chunks, added);
-  if (status) {
-    chunk_free(added);
-  }
-  return status;
+static bool lease_has(const tv_weights *weights, const form *made) {
+  return tv_map_get(&weights->has_form, (const void *)&made->self, sizeof(form *)) != NULL;
 }
 
-static tv_status allocate_zeroed(tv_weights *weights, size_t bytes, void **out_memory) {
-  TV_TRY(tv_allocator_check(NULL, bytes));
-  bytes = (size_t)tv_round_up((int64_t)bytes, TV_ALIGNMENT);
-  if (bytes < SMALL_FORM_BYTES && bytes >= weights->available) {
-    chunk small = {tv_allocate_aligned(bytes), 0};
-    TV_TRY(add_chunk(weights, small));
-    *out_memory = memset(small.memory, 0, bytes);
+static tv_status add_to_lease(tv_weights *weights, form *made) {
+  if (lease_has(weights, made)) {
     return TV_OK;
   }
-  if (bytes > weights->available) {
-    int64_t wanted = tv_max((int64_t)bytes, tv_min((int64_t)weights->bytes, LARGEST_CHUNK_BYTES));
-    size_t size = (size_t)tv_round_up(wanted, HUGE_PAGE_BYTES);
-    chunk large = {tv_pages_map(size), size};
-    TV_TRY(add_chunk(weights, large));
-    weights->next = large.memory;
-    weights->available = size;
-  }
-  *out_memory = weights->next;
-  weights->next += bytes;
-  weights->available -= bytes;
-  return TV_OK;
+  TV_TRY(TV_ARRAY_PUSH(&weights->forms, made));
+  made->lease_count++;
+  return tv_map_put(&weights->has_form, (const void *)&made->self, sizeof(form *), made);
 }
 
-static tv_status find_weight(tv_weights *weights, const tv_constant *constant, weight **out_weight) {
-  *out_weight = tv_map_get(&weights->by_identity, &constant->identity, sizeof constant->identity);
+static tv_status find_weight(store *shared, const tv_constant *constant, weight **out_weight) {
+  *out_weight = tv_map_get(&shared->by_identity, &constant->identity, sizeof constant->identity);
   if (*out_weight) {
     return TV_OK;
   }
-  weight *added = TV_REGION_NEW(&weights->region, weight, 1);
+  weight *added = TV_REGION_NEW(&shared->region, weight, 1);
   if (!added) {
     return tv_out_of_memory();
   }
   added->identity = constant->identity;
-  added->next = weights->all;
-  weights->all = added;
+  added->next = shared->all;
+  shared->all = added;
   *out_weight = added;
-  return tv_map_put(&weights->by_identity, &added->identity, sizeof added->identity, added);
+  return tv_map_put(&shared->by_identity, &added->identity, sizeof added->identity, added);
+}
+
+static bool is_waiting(const weight *entry) {
+  return entry->expected_bytes > 0 && !entry->forms && !entry->is_companion;
 }
 
 static bool same_packing(const tv_packing *a, const tv_packing *b) {
@@ -148,43 +163,37 @@ static bool same_packing(const tv_packing *a, const tv_packing *b) {
          (a->parameter_bytes == 0 || memcmp(a->parameters, b->parameters, a->parameter_bytes) == 0);
 }
 
-// Takes the contents from memory if they are there, since loading may mean reading a file.
-static tv_status load_source(const weight *entry, const tv_constant *constant, tv_tensor *out_tensor) {
-  const tv_tensor *resident = entry->held.data ? &entry->held : NULL;
-  for (const form *made = entry->forms; made; made = made->next) {
-    if (made->tensor.data && !made->tensor.device && made->tensor.dtype == constant->tensor.dtype) {
-      resident = &made->tensor;
+static tv_status find_record(store *shared, weight *entry, tv_packing packing, form **out_form) {
+  for (*out_form = entry->forms; *out_form; *out_form = (*out_form)->next) {
+    if (same_packing(&(*out_form)->packing, &packing)) {
+      return TV_OK;
     }
   }
-  return resident ? tv_tensor_keep(resident, NULL, out_tensor) : tv_constant_load(constant, out_tensor);
+  form *added = TV_REGION_NEW(&shared->region, form, 1);
+  if (packing.parameter_bytes) {
+    packing.parameters = tv_region_copy(&shared->region, packing.parameters, 1, packing.parameter_bytes);
+  }
+  if (!added || (packing.parameter_bytes && !packing.parameters)) {
+    return tv_out_of_memory();
+  }
+  *added = (form){.next = entry->forms, .self = added, .packing = packing};
+  entry->forms = *out_form = added;
+  return TV_OK;
 }
 
-static tv_status load_as(const weight *entry, const tv_constant *constant, tv_dtype dtype,
-                         tv_tensor *out_tensor) {
+static tv_status load_as(const tv_constant *constant, tv_dtype dtype, tv_tensor *out_tensor) {
   if (dtype == constant->tensor.dtype) {
-    return load_source(entry, constant, out_tensor);
+    return tv_constant_load(constant, out_tensor);
   }
   TV_TRY(tv_tensor_init(out_tensor, dtype, constant->tensor.rank, constant->tensor.dims));
   tv_tensor source = {0};
-  TV_TRY(load_source(entry, constant, &source));
+  TV_TRY(tv_constant_load(constant, &source));
   tv_status status = tv_tensor_allocate(out_tensor, NULL);
   if (!status) {
     tv_tensor_copy(&source, out_tensor, NULL);
   }
   tv_tensor_release(&source);
   return status;
-}
-
-// Without `out_tensors`, only notes that they need not be held.
-static tv_status load_companions(tv_weights *weights, const tv_constant *const *companions,
-                                 tv_tensor *out_tensors) {
-  for (int index = 0; index < TV_MAX_COMPANIONS && companions[index]; index++) {
-    weight *entry = NULL;
-    TV_TRY(find_weight(weights, companions[index], &entry));
-    TV_TRY(out_tensors ? load_source(entry, companions[index], &out_tensors[index]) : TV_OK);
-    entry->is_companion = true;
-  }
-  return TV_OK;
 }
 
 // The parameters of a plain form that is in a device's memory.
@@ -210,30 +219,33 @@ static tv_status move_to_device(tv_tensor *tensor, const residence *place) {
   return status;
 }
 
-static tv_status make_form(tv_weights *weights, const weight *entry, const tv_constant *constant,
-                           const tv_constant *const *companions, form *made) {
+static tv_status make_plain(const tv_constant *constant, form *made) {
   const tv_packing *packing = &made->packing;
-  made->packed =
-      weights->image && packing->pack ? tv_packed_image_find(weights->image, entry->identity, packing) : NULL;
-  if (made->packed) {
-    weights->bytes += packing->bytes;
-    return load_companions(weights, companions, NULL);
-  }
-  if (!packing->pack) {
-    TV_TRY(load_as(entry, constant, packing->dtype, &made->tensor));
-    TV_TRY(packing->parameter_bytes ? move_to_device(&made->tensor, packing->parameters) : TV_OK);
-    weights->bytes += tv_tensor_bytes(&made->tensor);
+  TV_TRY(load_as(constant, packing->dtype, &made->tensor));
+  made->bytes = tv_tensor_bytes(&made->tensor);
+  return packing->parameter_bytes ? move_to_device(&made->tensor, packing->parameters) : TV_OK;
+}
+
+static tv_status make_packed(store *shared, const tv_constant *constant, const tv_constant *const *companions,
+                             form *made) {
+  const tv_packing *packing = &made->packing;
+  made->bytes = packing->bytes;
+  const char *in_image =
+      shared->image ? tv_packed_image_find(shared->image, constant->identity, packing) : NULL;
+  if (in_image) {
+    const size_t offset = (size_t)(in_image - (const char *)shared->image->data);
+    TV_TRY(tv_blob_slice(shared->image, offset, packing->bytes, &made->packed));
+    made->is_pinned = true;
     return TV_OK;
   }
   tv_tensor sources[1 + TV_MAX_COMPANIONS] = {0};
-  void *target = NULL;
-  tv_status status = load_as(entry, constant, packing->dtype, &sources[0]);
-  status = status ? status : load_companions(weights, companions, &sources[1]);
-  status = status ? status : allocate_zeroed(weights, packing->bytes, &target);
+  tv_status status = load_as(constant, packing->dtype, &sources[0]);
+  for (int index = 0; !status && index < TV_MAX_COMPANIONS && companions[index]; index++) {
+    status = tv_constant_load(companions[index], &sources[1 + index]);
+  }
+  status = status ? status : tv_weight_memory_allocate(&shared->memory, packing->bytes, &made->packed);
   if (!status) {
-    packing->pack(sources, packing->parameters, target);
-    made->packed = target;
-    weights->bytes += packing->bytes;
+    packing->pack(sources, packing->parameters, made->packed->data);
   }
   for (size_t index = 0; index < TV_COUNT_OF(sources); index++) {
     tv_tensor_release(&sources[index]);
@@ -241,40 +253,53 @@ static tv_status make_form(tv_weights *weights, const weight *entry, const tv_co
   return status;
 }
 
+static tv_status offer_as_keeper(const tv_constant *constant, form *made) {
+  const bool is_reversible = made->packed
+                                 ? tv_packing_is_reversible(&made->packing, constant)
+                                 : !made->tensor.device && tv_constant_fits(constant, made->tensor.dtype);
+  if (!is_reversible || !tv_constant_needs_keeper(constant)) {
+    return TV_OK;
+  }
+  tv_constant *keeper = NULL;
+  TV_TRY(made->packed ? tv_unpacked_constant(constant, &made->packing, made->packed, &keeper)
+                      : tv_constant_create(&made->tensor, 0, &keeper));
+  made->is_pinned = true;
+  tv_status status = tv_constant_entrust(constant, keeper);
+  tv_constant_release(keeper);
+  return status;
+}
+
 static tv_status find_form_locked(tv_weights *weights, const tv_constant *constant,
                                   const tv_constant *const *companions, tv_packing packing,
                                   const form **out_form) {
+  store *shared = weights->store;
   weight *entry = NULL;
-  TV_TRY(find_weight(weights, constant, &entry));
+  for (int index = 0; companions && index < TV_MAX_COMPANIONS && companions[index]; index++) {
+    TV_TRY(find_weight(shared, companions[index], &entry));
+    entry->is_companion = true;
+  }
   if (packing.dtype == TV_UNDEFINED) {
     packing.dtype = constant->tensor.dtype;
   }
-  for (*out_form = entry->forms; *out_form; *out_form = (*out_form)->next) {
-    if (same_packing(&(*out_form)->packing, &packing)) {
-      return TV_OK;
-    }
+  form *found = NULL;
+  TV_TRY(find_weight(shared, constant, &entry));
+  TV_TRY(find_record(shared, entry, packing, &found));
+  TV_TRY(add_to_lease(weights, found));
+  *out_form = found;
+  if (found->is_made) {
+    return TV_OK;
   }
-  form *made = TV_REGION_NEW(&weights->region, form, 1);
-  if (packing.parameter_bytes) {
-    packing.parameters = tv_region_copy(&weights->region, packing.parameters, 1, packing.parameter_bytes);
-  }
-  if (!made || (packing.parameter_bytes && !packing.parameters)) {
-    return tv_out_of_memory();
-  }
-  made->packing = packing;
-  made->next = entry->forms;
-  TV_TRY(make_form(weights, entry, constant, companions, made));
-  entry->forms = made;
-  tv_tensor_release(&entry->held);
-  *out_form = made;
-  return TV_OK;
+  TV_TRY(packing.pack ? make_packed(shared, constant, companions, found) : make_plain(constant, found));
+  found->times_made++;
+  found->is_made = true;
+  return shared->lasting ? offer_as_keeper(constant, found) : TV_OK;
 }
 
 static tv_status find_form(tv_weights *weights, const tv_constant *constant,
                            const tv_constant *const *companions, tv_packing packing, const form **out_form) {
-  tv_lock_acquire(&weights->lock);
+  tv_lock_acquire(&weights->store->lock);
   tv_status status = find_form_locked(weights, constant, companions, packing, out_form);
-  tv_lock_release(&weights->lock);
+  tv_lock_release(&weights->store->lock);
   return status;
 }
 
@@ -289,7 +314,7 @@ tv_status tv_weights_pack_with(tv_weights *weights, const tv_constant *constant,
                                const tv_packing *packing, const void **out_packed) {
   const form *found = NULL;
   TV_TRY(find_form(weights, constant, companions, *packing, &found));
-  *out_packed = found->packed;
+  *out_packed = found->packed->data;
   return TV_OK;
 }
 
@@ -311,56 +336,99 @@ tv_status tv_weights_upload(tv_weights *weights, const tv_constant *constant, co
   return TV_OK;
 }
 
-tv_status tv_weights_hold(tv_weights *weights, const tv_constant *constant) {
-  tv_lock_acquire(&weights->lock);
+tv_status tv_weights_expect(tv_weights *weights, const tv_constant *constant) {
+  tv_lock_acquire(&weights->store->lock);
   weight *entry = NULL;
-  tv_status status = find_weight(weights, constant, &entry);
-  bool in_image = weights->image && tv_packed_image_find(weights->image, constant->identity, NULL);
-  if (!status && !entry->forms && !entry->is_companion && !entry->held.data && !in_image) {
-    status = tv_constant_load(constant, &entry->held);
+  tv_status status = find_weight(weights->store, constant, &entry);
+  if (!status) {
+    entry->expected_bytes = tv_tensor_bytes(&constant->tensor);
   }
-  tv_lock_release(&weights->lock);
+  tv_lock_release(&weights->store->lock);
   return status;
 }
 
-size_t tv_weights_packed_bytes(tv_weights *weights, const tv_constant *constant) {
-  tv_lock_acquire(&weights->lock);
-  const weight *found = tv_map_get(&weights->by_identity, &constant->identity, sizeof constant->identity);
-  size_t bytes = found && found->forms ? found->forms->packing.bytes : 0;
-  tv_lock_release(&weights->lock);
+size_t tv_weights_bytes(tv_weights *weights) {
+  tv_lock_acquire(&weights->store->lock);
+  size_t bytes = 0;
+  for (const weight *each = weights->store->all; each; each = each->next) {
+    bytes += is_waiting(each) ? each->expected_bytes : 0;
+    for (const form *made = each->forms; made; made = made->next) {
+      bytes += made->is_made ? made->bytes : 0;
+    }
+  }
+  tv_lock_release(&weights->store->lock);
   return bytes;
 }
 
-size_t tv_weights_bytes(tv_weights *weights) {
-  tv_lock_acquire(&weights->lock);
-  size_t bytes = weights->bytes;
-  for (const weight *each = weights->all; each; each = each->next) {
-    bytes += each->held.data ? tv_tensor_bytes(&each->held) : 0;
+size_t tv_weights_packed_bytes(tv_weights *weights, const tv_constant *constant) {
+  store *shared = weights->store;
+  tv_lock_acquire(&shared->lock);
+  const weight *found = tv_map_get(&shared->by_identity, &constant->identity, sizeof constant->identity);
+  size_t bytes = found && found->forms ? found->forms->packing.bytes : 0;
+  tv_lock_release(&shared->lock);
+  return bytes;
+}
+
+// What this reads of a form is written only while it is made, and a leased form is not made again.
+size_t tv_weights_spare_bytes(const tv_weights *older, const tv_weights *newer) {
+  size_t bytes = 0;
+  for (size_t index = 0; index < older->forms.count; index++) {
+    const form *made = older->forms.items[index];
+    bytes += made->is_pinned || made->times_made > 1 || lease_has(newer, made) ? 0 : made->bytes;
   }
-  tv_lock_release(&weights->lock);
   return bytes;
 }
 
 void tv_weights_use_image(tv_weights *weights, tv_blob *image, const char *isa) {
   if (image && tv_packed_image_fits(image, isa)) {
-    weights->image = tv_blob_retain(image);
+    weights->store->image = tv_blob_retain(image);
   } else if (image) {
-    tv_log(TV_LOG_INFO,
-           "the file's packed weights are for another build or processor, or not aligned in memory");
+    tv_log(TV_LOG_INFO, "the file's packed weights are for another build or processor");
   }
+}
+
+bool tv_weights_awaits_image(tv_weights *weights) {
+  store *shared = weights->store;
+  tv_lock_acquire(&shared->lock);
+  const weight *each = shared->image ? shared->all : NULL;
+  while (each && !(is_waiting(each) && tv_packed_image_find(shared->image, each->identity, NULL))) {
+    each = each->next;
+  }
+  tv_lock_release(&shared->lock);
+  return each != NULL;
+}
+
+static bool has_taken(void *context, uint64_t identity, const void *contents) {
+  const weight *entry = tv_map_get(&((store *)context)->by_identity, &identity, sizeof identity);
+  const form *made = entry ? entry->forms : NULL;
+  while (made && !(made->packed && made->packed->data == contents)) {
+    made = made->next;
+  }
+  return made != NULL;
+}
+
+void tv_weights_trim_image(tv_weights *weights) {
+  store *shared = weights->store;
+  tv_lock_acquire(&shared->lock);
+  if (shared->image) {
+    tv_packed_image_trim(shared->image, has_taken, shared);
+  }
+  tv_blob_release(shared->image);
+  shared->image = NULL;
+  tv_lock_release(&shared->lock);
 }
 
 // Fills the lists from their ends, which puts the forms in the order in which they are read. NULL only
 // counts.
-static size_t list_packed(const tv_weights *weights, tv_packed_form *forms_end, const void **contents_end) {
+static size_t list_packed(const store *shared, tv_packed_form *forms_end, const void **contents_end) {
   size_t count = 0;
-  for (const weight *each = weights->all; each; each = each->next) {
+  for (const weight *each = shared->all; each; each = each->next) {
     for (const form *made = each->forms; made; made = made->next) {
       count += made->packed != NULL;
       if (made->packed && forms_end) {
         *--forms_end =
             (tv_packed_form){each->identity, tv_packed_key(&made->packing), 0, made->packing.bytes};
-        *--contents_end = made->packed;
+        *--contents_end = made->packed->data;
       }
     }
   }
@@ -368,16 +436,17 @@ static size_t list_packed(const tv_weights *weights, tv_packed_form *forms_end, 
 }
 
 tv_status tv_weights_write_image(tv_weights *weights, const char *isa, FILE *stream, const char *path) {
-  tv_lock_acquire(&weights->lock);
-  size_t count = list_packed(weights, NULL, NULL);
+  store *shared = weights->store;
+  tv_lock_acquire(&shared->lock);
+  size_t count = list_packed(shared, NULL, NULL);
   tv_packed_form *forms = tv_allocate(count, sizeof *forms);
   const void **contents = (const void **)tv_allocate(count, sizeof *contents);
   tv_status status = forms && contents ? TV_OK : tv_out_of_memory();
   if (!status) {
-    list_packed(weights, forms + count, contents + count);
+    list_packed(shared, forms + count, contents + count);
     status = tv_packed_image_write(stream, isa, forms, contents, count) ? TV_OK : tv_fail_os(errno, path);
   }
-  tv_lock_release(&weights->lock);
+  tv_lock_release(&shared->lock);
   tv_free(forms);
   tv_free((void *)contents);
   return status;

@@ -1,5 +1,7 @@
 #include "base/blob.h"
 
+#include <string.h>
+
 #include "base/memory.h"
 
 _Static_assert(sizeof(tv_blob) <= TV_ALIGNMENT, "a small blob's bytes follow it after one cache line");
@@ -42,9 +44,9 @@ static tv_blob *allocate_small(size_t size) {
   return blob;
 }
 
-static tv_blob *allocate_mapped(size_t size) {
+static tv_blob *allocate_mapped(size_t size, void *(*map)(size_t bytes)) {
   tv_blob *blob = tv_allocate(1, sizeof *blob);
-  void *pages = blob != NULL ? tv_pages_map(size) : NULL;
+  void *pages = blob != NULL ? map(size) : NULL;
   if (pages == NULL) {
     tv_free(blob);
     return NULL;
@@ -56,8 +58,18 @@ static tv_blob *allocate_mapped(size_t size) {
 tv_status tv_blob_allocate(size_t size, tv_blob **out_blob) {
   *out_blob = NULL;
   TV_TRY(tv_memory_check(size));
-  *out_blob = size < TV_HUGE_PAGE ? allocate_small(size) : allocate_mapped(size);
+  *out_blob = size < TV_HUGE_PAGE ? allocate_small(size) : allocate_mapped(size, tv_pages_map);
   return *out_blob != NULL ? TV_OK : tv_fail(TV_LIMIT_ERROR, "out of memory for %zu bytes", size);
+}
+
+tv_status tv_blob_allocate_sparse(size_t size, tv_blob **out_blob) {
+  if (size >= TV_HUGE_PAGE) {
+    *out_blob = allocate_mapped(size, tv_pages_map_sparse);
+    return *out_blob != NULL ? TV_OK : tv_out_of_memory();
+  }
+  TV_TRY(tv_blob_allocate(size, out_blob));
+  memset((*out_blob)->data, 0, size);
+  return TV_OK;
 }
 
 tv_status tv_blob_wrap(void *data, size_t size, void (*release)(void *owner), void *owner,
@@ -75,6 +87,14 @@ tv_status tv_blob_wrap(void *data, size_t size, void (*release)(void *owner), vo
   wrapped->owner = owner;
   *out_blob = &wrapped->blob;
   return TV_OK;
+}
+
+static void release_whole(void *whole) {
+  tv_blob_release(whole);
+}
+
+tv_status tv_blob_slice(tv_blob *whole, size_t offset, size_t size, tv_blob **out_blob) {
+  return tv_blob_wrap((char *)whole->data + offset, size, release_whole, tv_blob_retain(whole), out_blob);
 }
 
 tv_blob *tv_blob_retain(tv_blob *blob) {

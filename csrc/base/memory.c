@@ -97,6 +97,29 @@ void *tv_pages_map(size_t bytes) {
   return start + before;
 }
 
+void *tv_pages_map_sparse(size_t bytes) {
+  if (!may_allocate(1, bytes)) {
+    return NULL;
+  }
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+  void *pages = mmap(NULL, whole_pages(bytes), PROT_READ | PROT_WRITE, flags, -1, 0);
+  if (pages == MAP_FAILED) {
+    return NULL;
+  }
+#ifdef MADV_NOHUGEPAGE
+  (void)madvise(pages, whole_pages(bytes), MADV_NOHUGEPAGE);
+#endif
+  return pages;
+}
+
+void tv_pages_discard(void *memory, size_t bytes) {
+  const size_t page = whole_pages(1);
+  const size_t before = -(uintptr_t)memory % page;
+  if (bytes >= before + page) {
+    (void)madvise((char *)memory + before, (bytes - before) / page * page, MADV_DONTNEED);
+  }
+}
+
 void tv_pages_unmap(void *pages, size_t bytes) {
   if (pages != NULL) {
     (void)munmap(pages, whole_pages(bytes));

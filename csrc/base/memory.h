@@ -20,7 +20,11 @@ void tv_free(void *memory);
 
 // Zeroed pages straight from the kernel, huge ones where the size allows. Unmapping gives them back at once.
 void *tv_pages_map(size_t bytes);
+// The same, for a range of which little is ever touched: small pages, with no memory set aside for them.
+void *tv_pages_map_sparse(size_t bytes);
 void tv_pages_unmap(void *pages, size_t bytes);
+// Gives back the whole pages within any range of the process's own memory. Their contents are lost.
+void tv_pages_discard(void *memory, size_t bytes);
 
 // The memory that this process may use: the least of RAM plus swap, its cgroup's limit and RLIMIT_AS.
 size_t tv_memory_limit(void);

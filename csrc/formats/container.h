@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "formats/encoding.h"
+#include "formats/file.h"
 
 #define TV_CONTAINER_VERSION 1
 // Of the sections after the graph, and of each tensor within them.
@@ -28,10 +29,12 @@ typedef struct tv_container_header {
 
 // Whether the bytes begin as a .tolva file does, however few they are.
 bool tv_container_is(tv_bytes bytes);
-// Checks the version, the sizes and both checksums. `mapped` says that the bytes are a file's pages.
-TV_MUST_USE tv_status tv_container_open(tv_bytes bytes, bool mapped, tv_container_header *out_header);
+// Checks the version, the sizes and both checksums. Gives the packed section, or NULL if there is none.
+TV_MUST_USE tv_status tv_container_open(const tv_file *file, tv_container_header *out_header,
+                                        tv_blob **out_packed);
 // Sets the magic, the version, the size and the checksums in a file whose header has the rest.
 TV_MUST_USE tv_status tv_container_seal(FILE *stream, const char *path, tv_container_header *header);
+TV_MUST_USE tv_status tv_container_seal_bytes(tv_blob *bytes, tv_container_header *header);
 
 // Called once the file at `draft` is a whole model. It may append the packed section to `stream`.
 typedef tv_status (*tv_container_packer)(void *context, const char *draft, FILE *stream);

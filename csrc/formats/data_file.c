@@ -9,8 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "formats/file.h"
 #include "formats/onnx.h"
+#include "formats/outline.h"
 #include "formats/wire_writer.h"
 
 #define SIGNATURE "\ntolva wrote these weights for %s\n"
@@ -120,8 +120,8 @@ static tv_status refers_to(const char *model_path, const char *name, bool *out_r
   tv_write_text(&writer, ONNX_ENTRY_VALUE, name);
   tv_file *file = NULL;
   tv_blob *bytes = NULL;
-  TV_TRY(tv_file_open(model_path, TV_SMALL_FILE_BYTES, &file));
-  tv_status status = tv_file_map(file, &bytes);
+  TV_TRY(tv_file_open(model_path, TV_FILE_HELD, &file));
+  tv_status status = tv_outline_read(file, 0, tv_file_size(file), &bytes);
   *out_refers = !status && memmem(bytes->data, bytes->size, entry, writer.size) != NULL;
   tv_blob_release(bytes);
   tv_file_release(file);

@@ -6,7 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tensor/constant.h"
+// Some exporters write a file for each tensor, and a process has only about a thousand descriptors.
+enum { MAX_HELD_FILES = 4 };
 
 static bool climbs(tv_bytes location) {
   size_t start = 0;
@@ -87,13 +88,12 @@ tv_status tv_external_files_open(tv_external_files *files, tv_bytes location, tv
   }
   char path[PATH_MAX];
   TV_TRY(resolve(files, location, path));
-  // Some exporters write a file for each tensor. Reading all those whole would be a second copy of the model.
-  size_t whole_below =
-      files->opened_bytes < TV_SMALL_FILE_BYTES ? TV_SMALL_FILE_BYTES : TV_SMALL_CONSTANT_BYTES;
+  const tv_file_access access = files->mapped                          ? TV_FILE_MAPPED
+                                : files->opened.count < MAX_HELD_FILES ? TV_FILE_HELD
+                                                                       : TV_FILE_REOPENED;
   TV_TRY(TV_ARRAY_PUSH(&files->opened, NULL));
   tv_file **file = &files->opened.items[files->opened.count - 1];
-  TV_TRY(tv_file_open(path, whole_below, file));
-  files->opened_bytes += tv_file_size(*file);
+  TV_TRY(tv_file_open(path, access, file));
   *out_file = *file;
   return tv_map_put(&files->by_location, location.data, location.size, *file);
 }

@@ -10,13 +10,13 @@
 #include "formats/file.h"
 #include "formats/wire.h"
 
-// Zero-initialise it, and set what is known of the first two.
+// Zero-initialise it, and set what is known of the first three.
 typedef struct tv_external_files {
   const char *folder;
   const char *model_path;
+  bool mapped;
   tv_map by_location;
   TV_ARRAY(tv_file *) opened;
-  size_t opened_bytes;
 } tv_external_files;
 
 // Opens each location once. The file is borrowed from `files`, which borrows the location.

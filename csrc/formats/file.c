@@ -16,9 +16,10 @@
 struct tv_file {
   atomic_long references;
   size_t size;
-  tv_blob *bytes;  // Either this,
-  int descriptor;  // or this is not negative.
-  struct timespec modified;
+  tv_blob *bytes;  // If it is mapped or wrapped.
+  bool is_mapped;
+  int descriptor;      // If it is held; otherwise negative.
+  struct stat opened;  // What it was then.
   char path[];
 };
 
@@ -42,25 +43,26 @@ static tv_file *create(const char *path) {
 }
 
 static tv_status fail_changed(const tv_file *file) {
-  return tv_fail(TV_MODEL_ERROR, "the file '%s' has been changed or cut since it was opened; load it again",
+  return tv_fail(TV_MODEL_ERROR, "the file '%s' was changed or cut while it was being read; load it again",
                  file->path);
 }
 
-static tv_status check_unchanged(const tv_file *file) {
-  struct stat info;
-  if (fstat(file->descriptor, &info) != 0) {
+static tv_status check_unchanged(const tv_file *file, int descriptor) {
+  struct stat now;
+  if (fstat(descriptor, &now) != 0) {
     return tv_fail_os(errno, file->path);
   }
-  struct timespec modified = modification_time(&info);
-  bool same = (size_t)info.st_size == file->size && modified.tv_sec == file->modified.tv_sec &&
-              modified.tv_nsec == file->modified.tv_nsec;
+  const struct stat *then = &file->opened;
+  bool same = now.st_dev == then->st_dev && now.st_ino == then->st_ino && now.st_size == then->st_size &&
+              modification_time(&now).tv_sec == modification_time(then).tv_sec &&
+              modification_time(&now).tv_nsec == modification_time(then).tv_nsec;
   return same ? TV_OK : fail_changed(file);
 }
 
-static tv_status read_exactly(const tv_file *file, size_t offset, size_t size, char *target) {
+static tv_status read_exactly(const tv_file *file, int descriptor, size_t offset, size_t size, char *target) {
   for (size_t done = 0; done < size;) {
     size_t wanted = (size_t)tv_min((int64_t)(size - done), MAX_READ_BYTES);
-    ssize_t got = pread(file->descriptor, target + done, wanted, (off_t)(offset + done));
+    ssize_t got = pread(descriptor, target + done, wanted, (off_t)(offset + done));
     if (got == 0) {
       return fail_changed(file);
     }
@@ -70,37 +72,63 @@ static tv_status read_exactly(const tv_file *file, size_t offset, size_t size, c
     done += got > 0 ? (size_t)got : 0;
   }
   // Afterwards, so that a write during the read shows too.
-  return check_unchanged(file);
+  return check_unchanged(file, descriptor);
 }
 
-static tv_status open_descriptor(tv_file *file, size_t whole_below) {
+static tv_status open_descriptor(const tv_file *file, int *out_descriptor) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-  file->descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  struct stat info;
-  if (file->descriptor < 0 || fstat(file->descriptor, &info) != 0) {
+  *out_descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  return *out_descriptor >= 0 ? TV_OK : tv_fail_os(errno, file->path);
+}
+
+static void unmap(tv_blob *mapping) {
+  munmap(mapping->data, mapping->size);
+  tv_free(mapping);
+}
+
+static tv_status map(tv_file *file) {
+  tv_blob *mapping = tv_allocate(1, sizeof *mapping);
+  if (!mapping) {
+    return tv_out_of_memory();
+  }
+  mapping->data = mmap(NULL, file->size, PROT_READ, MAP_PRIVATE, file->descriptor, 0);
+  if (mapping->data == MAP_FAILED) {
+    tv_status status = errno == ENOMEM ? tv_out_of_memory() : tv_fail_os(errno, file->path);
+    tv_free(mapping);
+    return status;
+  }
+  atomic_init(&mapping->references, 1);
+  mapping->size = file->size;
+  mapping->destroy = unmap;
+  file->bytes = mapping;
+  file->is_mapped = true;
+  return TV_OK;
+}
+
+static tv_status open_as(tv_file *file, tv_file_access access) {
+  TV_TRY(open_descriptor(file, &file->descriptor));
+  if (fstat(file->descriptor, &file->opened) != 0) {
     return tv_fail_os(errno, file->path);
   }
-  if (!S_ISREG(info.st_mode)) {
+  if (!S_ISREG(file->opened.st_mode)) {
     return tv_fail(TV_MODEL_ERROR, "'%s' is %s, not a file", file->path,
-                   S_ISDIR(info.st_mode) ? "a folder" : "a pipe or a device");
+                   S_ISDIR(file->opened.st_mode) ? "a folder" : "a pipe or a device");
   }
-  file->size = (size_t)info.st_size;
-  file->modified = modification_time(&info);
-  if (file->size < whole_below) {
-    TV_TRY(tv_blob_allocate(file->size, &file->bytes));
-    TV_TRY(read_exactly(file, 0, file->size, file->bytes->data));
+  file->size = (size_t)file->opened.st_size;
+  TV_TRY(access == TV_FILE_MAPPED && file->size > 0 ? map(file) : TV_OK);
+  if (access != TV_FILE_HELD) {
     close(file->descriptor);
     file->descriptor = -1;
   }
   return TV_OK;
 }
 
-tv_status tv_file_open(const char *path, size_t whole_below, tv_file **out_file) {
+tv_status tv_file_open(const char *path, tv_file_access access, tv_file **out_file) {
   tv_file *file = create(path);
   if (!file) {
     return tv_out_of_memory();
   }
-  tv_status status = open_descriptor(file, whole_below);
+  tv_status status = open_as(file, access);
   if (status) {
     tv_file_release(file);
     return status;
@@ -140,55 +168,39 @@ size_t tv_file_size(const tv_file *file) {
   return file->size;
 }
 
-bool tv_file_is_resident(const tv_file *file) {
-  return file->bytes != NULL;
+bool tv_file_is_mapped(const tv_file *file) {
+  return file->is_mapped;
 }
 
-static void unmap(tv_blob *mapping) {
-  munmap(mapping->data, mapping->size);
-  tv_free(mapping);
+const char *tv_file_memory(const tv_file *file) {
+  return file->bytes ? file->bytes->data : NULL;
 }
 
-tv_status tv_file_map(const tv_file *file, tv_blob **out_bytes) {
+tv_status tv_file_copy(const tv_file *file, size_t offset, size_t size, void *target) {
   if (file->bytes) {
-    *out_bytes = tv_blob_retain(file->bytes);
+    memcpy(target, tv_file_memory(file) + offset, size);
     return TV_OK;
   }
-  tv_blob *mapping = tv_allocate(1, sizeof *mapping);
-  if (!mapping) {
-    return tv_out_of_memory();
+  if (file->descriptor >= 0) {
+    return read_exactly(file, file->descriptor, offset, size, target);
   }
-  mapping->data = mmap(NULL, file->size, PROT_READ, MAP_PRIVATE, file->descriptor, 0);
-  if (mapping->data == MAP_FAILED) {
-    tv_status status = errno == ENOMEM ? tv_out_of_memory() : tv_fail_os(errno, file->path);
-    tv_free(mapping);
-    return status;
-  }
-  atomic_init(&mapping->references, 1);
-  mapping->size = file->size;
-  mapping->destroy = unmap;
-  *out_bytes = mapping;
-  return TV_OK;
+  int descriptor = -1;
+  TV_TRY(open_descriptor(file, &descriptor));
+  tv_status status = read_exactly(file, descriptor, offset, size, target);
+  close(descriptor);
+  return status;
 }
 
 tv_status tv_file_read(const tv_file *file, size_t offset, size_t size, size_t alignment,
-                       tv_file_range *out_range) {
-  char *resident = file->bytes ? (char *)file->bytes->data + offset : NULL;
-  if (resident && (uintptr_t)resident % alignment == 0) {
-    *out_range = (tv_file_range){tv_blob_retain(file->bytes), resident};
-    return TV_OK;
+                       tv_blob **out_bytes) {
+  if (file->is_mapped && offset % alignment == 0) {
+    return tv_blob_slice(file->bytes, offset, size, out_bytes);
   }
-  tv_blob *copy = NULL;
-  TV_TRY(tv_blob_allocate(size, &copy));
-  if (resident) {
-    memcpy(copy->data, resident, size);
-  } else {
-    tv_status status = read_exactly(file, offset, size, copy->data);
-    if (status) {
-      tv_blob_release(copy);
-      return status;
-    }
+  TV_TRY(tv_blob_allocate(size, out_bytes));
+  tv_status status = tv_file_copy(file, offset, size, (*out_bytes)->data);
+  if (status) {
+    tv_blob_release(*out_bytes);
+    *out_bytes = NULL;
   }
-  *out_range = (tv_file_range){copy, copy->data};
-  return TV_OK;
+  return status;
 }

@@ -26,7 +26,7 @@ typedef struct tv_unknown_op {
 
 typedef struct tv_importer {
   tv_file *file;
-  tv_bytes bytes;                        // All of the file.
+  tv_bytes bytes;                        // The file's outline.
   const tv_container_header *container;  // NULL for an ONNX file.
   uint64_t constant_count;
   tv_external_files external;

@@ -59,6 +59,12 @@ static tv_status load_sparse(void *context, const tv_tensor *description, tv_ten
   return status;
 }
 
+static tv_status detach_sparse(void *context, size_t *bytes) {
+  const sparse_tensor *sparse = context;
+  TV_TRY(tv_constant_detach(sparse->values, bytes));
+  return sparse->indices ? tv_constant_detach(sparse->indices, bytes) : TV_OK;
+}
+
 static void release_sparse(void *context) {
   sparse_tensor *sparse = context;
   tv_constant_release(sparse->values);
@@ -106,6 +112,7 @@ tv_status tv_import_sparse_tensor(tv_importer *importer, const tv_message *spars
     release_sparse(parts);
     return status;
   }
-  tv_recipe recipe = {.load = load_sparse, .release = release_sparse, .context = parts, .depth = 1};
+  tv_recipe recipe = {
+      .load = load_sparse, .release = release_sparse, .context = parts, .depth = 1, .detach = detach_sparse};
   return tv_constant_create_lazy(&description, recipe, 0, out_constant);
 }

@@ -7,7 +7,8 @@
 #include "formats/import.h"
 
 typedef struct stored_tensor {
-  tv_file *file;
+  tv_file *file;   // Until it is detached,
+  tv_blob *bytes;  // and afterwards.
   size_t offset;
   size_t size;
   bool raw;  // Whether the range is the elements themselves, or else the whole TensorProto.
@@ -62,18 +63,18 @@ static void unpack(const uint8_t *stream, int bits, const tv_tensor *target) {
   }
 }
 
-// Takes over the range.
-static tv_status finish(tv_file_range range, int bits, tv_tensor *tensor) {
+// Takes over the bytes.
+static tv_status finish(tv_blob *bytes, int bits, tv_tensor *tensor) {
   if (tensor->dtype != TV_BOOL && tv_onnx_bits(tensor->dtype) >= 8) {
-    tensor->storage = range.storage;
-    tensor->data = range.data;
+    tensor->storage = bytes;
+    tensor->data = bytes->data;
     return TV_OK;
   }
   tv_status status = tv_tensor_allocate(tensor, NULL);
   if (!status) {
-    unpack((const uint8_t *)range.data, bits, tensor);
+    unpack((const uint8_t *)bytes->data, bits, tensor);
   }
-  tv_blob_release(range.storage);
+  tv_blob_release(bytes);
   return status;
 }
 
@@ -102,16 +103,16 @@ static tv_status decode_typed(tv_bytes bytes, tv_tensor *tensor) {
     return numbers.damaged ? tv_fail(TV_MODEL_ERROR, "a tensor's stored values are damaged")
                            : fail_typed_count(tensor, wanted, found);
   }
-  return finish((tv_file_range){stream, stream->data}, typed_bits(tensor->dtype), tensor);
+  return finish(stream, typed_bits(tensor->dtype), tensor);
 }
 
-// Takes over the range.
-static tv_status decode_narrow(tv_file_range range, tv_encoding encoding, tv_tensor *tensor) {
+// Takes over the bytes.
+static tv_status decode_narrow(tv_blob *bytes, tv_encoding encoding, tv_tensor *tensor) {
   tv_status status = tv_tensor_allocate(tensor, NULL);
   if (!status) {
-    tv_decode(encoding, range.data, tensor);
+    tv_decode(encoding, bytes->data, tensor);
   }
-  tv_blob_release(range.storage);
+  tv_blob_release(bytes);
   return status;
 }
 
@@ -119,21 +120,33 @@ static tv_status load_stored(void *context, const tv_tensor *description, tv_ten
   const stored_tensor *stored = context;
   *out_tensor = *description;
   size_t alignment = stored->raw ? tv_dtype_size(description->dtype) : 1;
-  tv_file_range range;
-  TV_TRY(tv_file_read(stored->file, stored->offset, stored->size, alignment, &range));
+  tv_blob *bytes = tv_blob_retain(stored->bytes);
+  TV_TRY(bytes ? TV_OK : tv_file_read(stored->file, stored->offset, stored->size, alignment, &bytes));
   if (stored->encoding.dtype != TV_UNDEFINED) {
-    return decode_narrow(range, stored->encoding, out_tensor);
+    return decode_narrow(bytes, stored->encoding, out_tensor);
   }
   if (stored->raw) {
-    return finish(range, tv_onnx_bits(description->dtype), out_tensor);
+    return finish(bytes, tv_onnx_bits(description->dtype), out_tensor);
   }
-  tv_status status = decode_typed((tv_bytes){range.data, stored->size}, out_tensor);
-  tv_blob_release(range.storage);
+  tv_status status = decode_typed((tv_bytes){bytes->data, stored->size}, out_tensor);
+  tv_blob_release(bytes);
   return status;
+}
+
+static tv_status detach_stored(void *context, size_t *bytes) {
+  stored_tensor *stored = context;
+  if (!stored->bytes) {
+    TV_TRY(tv_file_read(stored->file, stored->offset, stored->size, TV_ALIGNMENT, &stored->bytes));
+    tv_file_release(stored->file);
+    stored->file = NULL;
+  }
+  *bytes += stored->size;
+  return TV_OK;
 }
 
 static void release_stored(void *context) {
   stored_tensor *stored = context;
+  tv_blob_release(stored->bytes);
   tv_file_release(stored->file);
   tv_free(stored);
 }
@@ -310,6 +323,9 @@ tv_status tv_import_tensor(tv_importer *importer, const tv_message *tensor, tv_c
   }
   *stored = located;
   tv_file_retain(stored->file);
-  tv_recipe recipe = {.load = load_stored, .release = release_stored, .context = stored};
+  tv_recipe recipe = {.load = load_stored,
+                      .release = release_stored,
+                      .context = stored,
+                      .detach = tv_file_is_mapped(stored->file) ? NULL : detach_stored};
   return tv_constant_create_lazy(&description, recipe, next_identity(importer), out_constant);
 }

@@ -2,51 +2,53 @@
 
 #include <string.h>
 
+#include "base/checked.h"
 #include "formats/import.h"
+#include "formats/outline.h"
 
-static void release_mapping(void *mapping) {
-  tv_blob_release(mapping);
-}
-
-// Unlike an ONNX file, a container stays mapped, so that processes share its pages.
-static tv_status import_container(tv_importer *importer, tv_blob *mapping, tv_graph **out_graph) {
-  tv_container_header *header = TV_REGION_NEW(&importer->scratch, tv_container_header, 1);
-  TV_TRY(header ? tv_container_open(importer->bytes, !tv_file_is_resident(importer->file), header)
-                : tv_out_of_memory());
-  importer->container = header;
-  tv_file_release(importer->file);
-  importer->file = NULL;
-  TV_TRY(tv_file_wrap(mapping, &importer->file));
-  TV_TRY(tv_import_model(importer, out_graph));
-  if (header->packed_offset == mapping->size) {
-    return TV_OK;
+static tv_status read_outline(tv_importer *importer, tv_blob **out_packed, tv_blob **out_outline) {
+  const tv_file *file = importer->file;
+  char magic[sizeof importer->container->magic];
+  const size_t known = (size_t)tv_min((int64_t)tv_file_size(file), sizeof magic);
+  TV_TRY(tv_file_copy(file, 0, known, magic));
+  if (!tv_container_is((tv_bytes){magic, known})) {
+    return tv_outline_read(file, 0, tv_file_size(file), out_outline);
   }
-  return tv_blob_wrap((char *)mapping->data + header->packed_offset, mapping->size - header->packed_offset,
-                      release_mapping, tv_blob_retain(mapping), &(*out_graph)->packed_weights);
+  tv_container_header *header = TV_REGION_NEW(&importer->scratch, tv_container_header, 1);
+  if (!header) {
+    return tv_out_of_memory();
+  }
+  importer->container = header;
+  TV_TRY(tv_container_open(file, header, out_packed));
+  return tv_outline_read(file, sizeof *header, sizeof *header + header->graph_bytes, out_outline);
 }
 
 // Takes over the importer.
 static tv_status load(tv_importer *importer, tv_graph **out_graph) {
-  tv_blob *mapping = NULL;
+  tv_blob *packed = NULL;
+  tv_blob *outline = NULL;
   tv_graph *graph = NULL;
-  tv_status status = tv_file_map(importer->file, &mapping);
-  if (!status) {
-    importer->bytes = (tv_bytes){mapping->data, mapping->size};
-    status = tv_container_is(importer->bytes) ? import_container(importer, mapping, &graph)
-                                              : tv_import_model(importer, &graph);
+  tv_status status = read_outline(importer, &packed, &outline);
+  if (!status && outline) {
+    importer->bytes = (tv_bytes){outline->data, outline->size};
+    status = tv_import_model(importer, &graph);
+  }
+  if (graph) {
+    graph->packed_weights = tv_blob_retain(packed);
   }
   tv_importer_free(importer);
-  tv_blob_release(mapping);
-  if (status && graph) {
+  tv_blob_release(outline);
+  tv_blob_release(packed);
+  if (status) {
     tv_graph_release(graph);
   }
   *out_graph = status ? NULL : graph;
   return status;
 }
 
-tv_status tv_load_file(const char *path, tv_graph **out_graph) {
-  tv_importer importer = {.external.model_path = path};
-  TV_TRY(tv_file_open(path, TV_SMALL_FILE_BYTES, &importer.file));
+tv_status tv_load_file(const char *path, bool mapped, tv_graph **out_graph) {
+  tv_importer importer = {.external = {.model_path = path, .mapped = mapped}};
+  TV_TRY(tv_file_open(path, mapped ? TV_FILE_MAPPED : TV_FILE_HELD, &importer.file));
   const char *slash = strrchr(path, '/');
   importer.external.folder =
       slash ? tv_region_text(&importer.scratch, path, slash == path ? 1 : (size_t)(slash - path)) : ".";

@@ -57,25 +57,11 @@ static tv_status check_size(const tv_exporter *exporter, const char *advice) {
   return TV_OK;
 }
 
-static tv_status write_bytes(tv_exporter *exporter, const tv_graph *graph, tv_blob **out_bytes) {
-  TV_TRY(prepare(exporter, graph));
+static tv_status write_bytes(tv_exporter *exporter, tv_blob **out_bytes) {
   TV_TRY(check_size(exporter, "; save it to a path, and its weights go into a second file"));
   TV_TRY(tv_blob_allocate(exporter->model.size, out_bytes));
   tv_writer_restart(&exporter->model, (*out_bytes)->data, NULL, NULL);
   return tv_export_write(exporter);
-}
-
-tv_status tv_save_bytes(const tv_graph *graph, tv_blob **out_bytes) {
-  tv_exporter exporter = {0};
-  tv_blob *bytes = NULL;
-  tv_status status = write_bytes(&exporter, graph, &bytes);
-  free_exporter(&exporter);
-  if (status) {
-    tv_blob_release(bytes);
-    return status;
-  }
-  *out_bytes = bytes;
-  return TV_OK;
 }
 
 // The weights come first, so that their file has its name only for a moment before a model refers to it.
@@ -144,12 +130,17 @@ static uint64_t whole_pages(uint64_t bytes) {
   return (uint64_t)tv_round_up((int64_t)bytes, TV_CONTAINER_PAGE);
 }
 
+// After the measuring pass.
+static tv_container_header lay_out(const tv_exporter *exporter) {
+  tv_container_header header = {.graph_bytes = exporter->model.size};
+  header.weights_offset = whole_pages(sizeof header + header.graph_bytes);
+  header.packed_offset = whole_pages(header.weights_offset + exporter->data.size);
+  return header;
+}
+
 // One pass writes the graph into memory, and the weights straight to their place in the file.
 static tv_status write_sections(tv_exporter *exporter, FILE *stream, const char *path,
-                                tv_container_header *header) {
-  header->graph_bytes = exporter->model.size;
-  header->weights_offset = whole_pages(sizeof *header + header->graph_bytes);
-  header->packed_offset = whole_pages(header->weights_offset + exporter->data.size);
+                                const tv_container_header *header) {
   tv_blob *graph = NULL;
   TV_TRY(seek(stream, header->weights_offset, path));
   TV_TRY(tv_blob_allocate(exporter->model.size, &graph));
@@ -166,7 +157,7 @@ static tv_status write_sections(tv_exporter *exporter, FILE *stream, const char 
 
 static tv_status write_container(tv_exporter *exporter, const char *path, tv_new_file *file,
                                  tv_container_packer pack, void *context) {
-  tv_container_header header = {0};
+  tv_container_header header = lay_out(exporter);
   TV_TRY(tv_new_file_open_seekable(file, path));
   TV_TRY(write_sections(exporter, file->stream, path, &header));
   TV_TRY(tv_container_seal(file->stream, file->draft.bytes, &header));
@@ -187,4 +178,30 @@ tv_status tv_container_save(const tv_graph *graph, const char *path, tv_encoding
   tv_new_file_discard(&file);
   free_exporter(&exporter);
   return status;
+}
+
+static tv_status write_container_bytes(tv_exporter *exporter, tv_blob **out_bytes) {
+  tv_container_header header = lay_out(exporter);
+  TV_TRY(tv_blob_allocate_sparse(header.packed_offset, out_bytes));
+  char *bytes = (*out_bytes)->data;
+  tv_writer_restart(&exporter->model, bytes + sizeof header, NULL, NULL);
+  tv_writer_restart(&exporter->data, bytes + header.weights_offset, NULL, NULL);
+  TV_TRY(tv_export_write(exporter));
+  return tv_container_seal_bytes(*out_bytes, &header);
+}
+
+tv_status tv_save_bytes(const tv_graph *graph, bool as_container, tv_blob **out_bytes) {
+  tv_exporter exporter = {.container = as_container};
+  tv_blob *bytes = NULL;
+  tv_status status = prepare(&exporter, graph);
+  if (!status) {
+    status = as_container ? write_container_bytes(&exporter, &bytes) : write_bytes(&exporter, &bytes);
+  }
+  free_exporter(&exporter);
+  if (status) {
+    tv_blob_release(bytes);
+    return status;
+  }
+  *out_bytes = bytes;
+  return TV_OK;
 }

@@ -10,8 +10,8 @@
 // The most that protobuf, and so any other tool, reads.
 #define TV_MAX_PROTOBUF_BYTES ((size_t)INT32_MAX)
 
-// A model past TV_MAX_PROTOBUF_BYTES is a TV_LIMIT_ERROR.
-TV_MUST_USE tv_status tv_save_bytes(const tv_graph *graph, tv_blob **out_bytes);
+// In ONNX, a model past TV_MAX_PROTOBUF_BYTES is a TV_LIMIT_ERROR. A .tolva file gets no packed weights.
+TV_MUST_USE tv_status tv_save_bytes(const tv_graph *graph, bool as_container, tv_blob **out_bytes);
 // Whatever happens, `path` holds either its old contents or the whole new model. If that would be larger than
 // `max_bytes`, normally TV_MAX_PROTOBUF_BYTES, the weights go into a file beside it; see data_file.h.
 TV_MUST_USE tv_status tv_save_file(const tv_graph *graph, const char *path, size_t max_bytes);

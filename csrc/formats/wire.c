@@ -83,6 +83,10 @@ static outcome read_field(tv_bytes *rest, uint64_t *out_number, tv_field *out_fi
   return READ;
 }
 
+bool tv_field_next(tv_bytes *rest, uint64_t *out_number, tv_field *out_field) {
+  return read_field(rest, out_number, out_field) == READ;
+}
+
 tv_status tv_message_parse(tv_bytes bytes, const char *what, tv_message *out_message) {
   *out_message = (tv_message){.bytes = bytes};
   for (tv_bytes rest = bytes; rest.size > 0;) {
@@ -123,7 +127,7 @@ tv_cursor tv_message_each(const tv_message *message, int number) {
 bool tv_cursor_next(tv_cursor *cursor) {
   uint64_t number = 0;
   tv_field field;
-  while (cursor->remaining > 0 && read_field(&cursor->rest, &number, &field) == READ) {
+  while (cursor->remaining > 0 && tv_field_next(&cursor->rest, &number, &field)) {
     if (number == (uint64_t)cursor->number) {
       cursor->field = field;
       cursor->remaining--;

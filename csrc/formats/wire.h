@@ -41,6 +41,11 @@ typedef struct tv_field {
   tv_bytes bytes;    // Empty for a number.
 } tv_field;
 
+// Reads one field, and moves past it. Of one that has a length, it touches only the tag and that length.
+// False if the field is damaged or runs past the end.
+#define TV_MAX_FIELD_HEAD_BYTES (2 * TV_MAX_VARINT_BYTES)
+bool tv_field_next(tv_bytes *rest, uint64_t *out_number, tv_field *out_field);
+
 // ONNX's field numbers are below this. Higher ones are skipped, as any unknown field is.
 #define TV_FIELD_NUMBERS 27
 

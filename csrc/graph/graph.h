@@ -102,7 +102,8 @@ struct tv_graph {
   TV_ARRAY(tv_value *) initializers;  // Every value that was ever given a constant.
   tv_properties metadata;             // The file's own pairs.
   tv_properties header;               // "producer_name", "doc_string" and the file's other fixed fields.
-  tv_blob *packed_weights;  // The image that its file has, or NULL; see backend/packed_image.h. Not cloned.
+  // The image that its file has, until a model takes it; see backend/packed_image.h. Not cloned.
+  _Atomic(tv_blob *) packed_weights;
   TV_ARRAY(tv_constant *) held_constants;
   TV_ARRAY(tv_graph *) held_graphs;
 };
@@ -116,6 +117,8 @@ tv_node *tv_node_next(const tv_node *node);
 TV_MUST_USE tv_status tv_graph_create(const char *name, tv_dims *dims, tv_graph **out_graph);
 tv_graph *tv_graph_retain(tv_graph *graph);
 void tv_graph_release(tv_graph *graph);
+// Detaches its constants, and its bodies'; see tensor/constant.h. Adds the size of their copies to `bytes`.
+TV_MUST_USE tv_status tv_graph_detach(const tv_graph *graph, size_t *bytes);
 // A deep copy with a table of dimensions of its own, sharing only constants. It keeps the inputs' types, but
 // nothing that was inferred. Only reads `graph`.
 TV_MUST_USE tv_status tv_graph_clone(const tv_graph *graph, tv_graph **out_graph);

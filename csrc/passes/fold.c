@@ -8,6 +8,7 @@
 #include "base/map.h"
 #include "cpu/backend.h"
 #include "passes/equivalence.h"
+#include "passes/fold_parts.h"
 #include "passes/query.h"
 #include "tensor/strings.h"
 
@@ -43,7 +44,7 @@ static tv_status evaluate(const tv_node *node, evaluation *work) {
     return tv_out_of_memory();
   }
   work->output_count = node->output_count;
-  TV_TRY(tv_weights_create(&work->setting.weights));
+  TV_TRY(tv_weights_create(false, &work->setting.weights));
   const tv_kernel *kernel = tv_cpu_backend.find_kernel(&tv_cpu_backend, node);
   TV_TRY(tv_step_prepare(&work->step, node, &tv_cpu_backend, kernel, &work->setting));
   for (int input = 0; input < node->input_count; input++) {
@@ -207,12 +208,18 @@ static tv_status fold_lazily(tv_node *node, int depth) {
   tv_graph *private_graph = NULL;
   TV_TRY(describe(result, &description));
   TV_TRY(tv_graph_create(node->name, NULL, &private_graph));
-  tv_status status = copy_node(node, private_graph);
+  tv_recipe_part *parts = TV_REGION_NEW(&private_graph->region, tv_recipe_part, node->input_count);
+  tv_status status = parts != NULL ? copy_node(node, private_graph) : tv_out_of_memory();
   if (status != TV_OK) {
     tv_graph_release(private_graph);
     return status;
   }
-  const tv_recipe recipe = {load_result, release_graph, private_graph, depth};
+  const tv_recipe recipe = {.load = load_result,
+                            .release = release_graph,
+                            .context = private_graph,
+                            .depth = depth,
+                            .parts = parts,
+                            .part_count = tv_fold_find_parts(node, &description, parts)};
   tv_constant *constant = NULL;
   TV_TRY(tv_constant_create_lazy(&description, recipe, identity_of_result(node, 0), &constant));
   tv_graph_remove_node(node->graph, node);

@@ -225,7 +225,8 @@ tv_status tv_plan_create(const tv_schedule *schedule, const tv_tensor *inputs, c
   }
   planner.plan->schedule = schedule;
   tv_region passing = {0};
-  tv_status status = build(&planner, inputs, loose_axes, &passing);
+  tv_status status = tv_weights_lease(schedule->setting.weights, &planner.plan->weights);
+  status = status ? status : build(&planner, inputs, loose_axes, &passing);
   tv_region_free(&passing);
   tv_free(planner.buffers.items);
   tv_free(planner.notes.items);
@@ -244,6 +245,7 @@ void tv_plan_destroy(tv_plan *plan) {
   for (size_t index = 0; index < plan->known.count; index++) {
     tv_blob_release(plan->known.items[index]);
   }
+  tv_weights_release(plan->weights);
   tv_free(plan->known.items);
   tv_free(plan->slots.items);
   tv_free(plan->operands.items);

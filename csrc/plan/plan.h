@@ -76,6 +76,7 @@ typedef struct tv_device_arena {
 
 typedef struct tv_plan {
   const tv_schedule *schedule;
+  tv_weights *weights;  // Its lease on the forms that suit these shapes.
   tv_region region;
   TV_ARRAY(tv_slot) slots;
   TV_ARRAY(int) operands;

@@ -131,7 +131,8 @@ tv_status tv_schedule_create(tv_graph *graph, const tv_schedule_options *options
   schedule->setting.region = &schedule->region;
   schedule->threads = options->threads;
   tv_region passing = {0};
-  tv_status status = build(schedule, options, &passing);
+  tv_status status = tv_weights_lease(options->setting.weights, &schedule->setting.weights);
+  status = status ? status : build(schedule, options, &passing);
   tv_region_free(&passing);
   if (status) {
     tv_schedule_destroy(schedule);
@@ -148,6 +149,7 @@ void tv_schedule_destroy(tv_schedule *schedule) {
   for (int index = 0; index < schedule->step_count; index++) {
     tv_step_release(&schedule->steps[index]);
   }
+  tv_weights_release(schedule->setting.weights);
   tv_graph_release(schedule->graph);
   tv_region_free(&schedule->region);
   tv_free(schedule);

@@ -143,7 +143,7 @@ const void *tv_plugin_partition_onnx(tolva_context *context, size_t *out_bytes) 
     return NULL;
   }
   tv_blob **bytes = &context->held.items[context->held.count - 1];
-  if (tv_plugin_check(context, tv_save_bytes(body, bytes)) != TOLVA_OK) {
+  if (tv_plugin_check(context, tv_save_bytes(body, false, bytes)) != TOLVA_OK) {
     return NULL;
   }
   *out_bytes = (*bytes)->size;

@@ -36,7 +36,11 @@ static PyObject *graph_capsule(PyObject *self, PyObject *Py_UNUSED(unused)) {
 }
 
 static PyObject *graph_to_onnx(PyObject *self, PyObject *Py_UNUSED(unused)) {
-  return tv_py_serialize(tv_py_state_of(Py_TYPE(self)), graph_of(self));
+  return tv_py_serialize(tv_py_state_of(Py_TYPE(self)), graph_of(self), false);
+}
+
+static PyObject *graph_to_container(PyObject *self, PyObject *Py_UNUSED(unused)) {
+  return tv_py_serialize(tv_py_state_of(Py_TYPE(self)), graph_of(self), true);
 }
 
 static PyObject *graph_save(PyObject *self, PyObject *arguments) {
@@ -164,8 +168,10 @@ static PyObject *graph_describe(PyObject *self, PyObject *Py_UNUSED(unused)) {
 }
 
 static PyMethodDef graph_methods[] = {
-    {"capsule", graph_capsule, METH_NOARGS, "capsule($self, /)\n--\n\nThe graph, as a model's source."},
+    {"_snapshot", graph_capsule, METH_NOARGS, "_snapshot($self, /)\n--\n\nThe graph, as a model's source."},
     {"to_onnx", graph_to_onnx, METH_NOARGS, "to_onnx($self, /)\n--\n\nThe graph as a serialised ONNX model."},
+    {"to_container", graph_to_container, METH_NOARGS,
+     "to_container($self, /)\n--\n\nThe bytes of a .tolva file."},
     {"save", graph_save, METH_VARARGS,
      "save($self, path, as_container, max_bytes=2147483647, /)\n--\n\n"
      "Writes .onnx or .tolva. Past `max_bytes`, the weights of an .onnx go into a second file."},
@@ -186,13 +192,20 @@ PyType_Spec tv_py_graph_spec = {
                              {0}},
 };
 
-static PyObject *load_graph(PyObject *module, PyObject *source) {
+static PyObject *load_graph(PyObject *module, PyObject *arguments) {
   tv_py_state *state = PyModule_GetState(module);
+  PyObject *source = NULL;
+  int mapped = 0;
   tv_graph *graph = NULL;
-  if (tv_py_load_source(state, source, &graph) < 0) {
+  if (!PyArg_ParseTuple(arguments, "O|p", &source, &mapped) ||
+      (mapped ? tv_py_load_path(state, source, true, &graph) : tv_py_load_source(state, source, &graph)) <
+          0) {
     return NULL;
   }
-  PyObject *result = tv_py_graph_new(state, graph);
+  PyThreadState *thread = PyEval_SaveThread();
+  tv_status status = tv_graph_detach(graph, &(size_t){0});
+  PyEval_RestoreThread(thread);
+  PyObject *result = status ? tv_py_raise(state, status) : tv_py_graph_new(state, graph);
   tv_graph_release(graph);
   return result;
 }
@@ -213,8 +226,10 @@ static PyObject *write_file(PyObject *module, PyObject *arguments) {
 }
 
 PyMethodDef tv_py_graph_functions[] = {
+    {"load_graph", load_graph, METH_VARARGS,
+     "load_graph(source, mapped=False, /)\n--\n\nReads any source that a Model takes, whole; or maps a "
+     "path."},
     {"write_file", write_file, METH_VARARGS,
      "write_file(path, content, /)\n--\n\nReplaces a file in one step, and through any links."},
-    {"load_graph", load_graph, METH_O, "load_graph(source, /)\n--\n\nReads any source that a Model takes."},
     {0},
 };

@@ -98,9 +98,27 @@ static PyObject *model_to_onnx(const py_model *self, PyObject *Py_UNUSED(unused)
     return tv_py_raise_closed(self->state);
   }
   tv_graph *graph = tv_graph_retain(self->model->source);
-  PyObject *bytes = tv_py_serialize(self->state, graph);
+  PyObject *bytes = tv_py_serialize(self->state, graph, false);
   tv_graph_release(graph);
   return bytes;
+}
+
+static PyObject *model_awaits_image(const py_model *self, PyObject *Py_UNUSED(unused)) {
+  return self->model ? PyBool_FromLong(tv_weights_awaits_image(self->model->options.weights))
+                     : tv_py_raise_closed(self->state);
+}
+
+static PyObject *model_detach(const py_model *self, PyObject *Py_UNUSED(unused)) {
+  if (!self->model) {
+    return tv_py_raise_closed(self->state);
+  }
+  tv_model *model = tv_model_retain(self->model);
+  size_t bytes = 0;
+  PyThreadState *thread = PyEval_SaveThread();
+  tv_status status = tv_model_detach(model, &bytes);
+  PyEval_RestoreThread(thread);
+  tv_model_release(model);
+  return status ? tv_py_raise(self->state, status) : PyLong_FromSize_t(bytes);
 }
 
 static PyObject *model_snapshot(const py_model *self, PyObject *Py_UNUSED(unused)) {
@@ -221,6 +239,12 @@ static PyMethodDef model_methods[] = {
      "compile(outputs, fed, shapes, /)\n--\n\nA variant with these outputs, fed initializers and shapes."},
     {"derive", TV_PY_METHOD(model_derive), METH_VARARGS,
      "derive(outputs, fed, shapes, /)\n--\n\nThe capsule of the graph that such a variant would compile."},
+    {"awaits_image", TV_PY_METHOD(model_awaits_image), METH_NOARGS,
+     "awaits_image()\n--\n\nWhether its file has packed weights that only a plan for known shapes would "
+     "take."},
+    {"detach", TV_PY_METHOD(model_detach), METH_NOARGS,
+     "detach()\n--\n\nLets go of the file. Gives the bytes of the weights that are kept as the file had "
+     "them."},
     {"_snapshot", TV_PY_METHOD(model_snapshot), METH_NOARGS,
      "_snapshot()\n--\n\nThe source graph's capsule."},
     {"to_onnx", TV_PY_METHOD(model_to_onnx), METH_NOARGS, "to_onnx()\n--\n\nThe source graph, serialised."},

@@ -37,13 +37,13 @@ static void release_graph(PyObject *capsule) {
   tv_graph_release(PyCapsule_GetPointer(capsule, TV_PY_GRAPH_CAPSULE));
 }
 
-static PyObject *apply_to_copy(tv_py_state *state, const tv_precision_rules *rules, const tv_graph *source) {
+static PyObject *apply_to_copy(tv_py_state *state, const tv_precision_rules *rules, tv_graph *source) {
   tv_graph *copy = NULL;
   tv_status status = tv_graph_clone(source, &copy);
   if (status) {
     return tv_py_raise(state, status);
   }
-  copy->packed_weights = source->packed_weights ? tv_blob_retain(source->packed_weights) : NULL;
+  copy->packed_weights = atomic_exchange(&source->packed_weights, NULL);
   status = tv_precision_apply(rules, copy);
   PyObject *capsule =
       status ? tv_py_raise(state, status) : PyCapsule_New(copy, TV_PY_GRAPH_CAPSULE, release_graph);

@@ -3,17 +3,21 @@
 #include "formats/load.h"
 #include "formats/save.h"
 
-static int load_path(tv_py_state *state, PyObject *path, tv_graph **out_graph) {
+int tv_py_load_path(tv_py_state *state, PyObject *path, bool mapped, tv_graph **out_graph) {
   PyObject *encoded = NULL;
   if (!PyUnicode_FSConverter(path, (void *)&encoded)) {
     return -1;
   }
   const char *text = PyBytes_AsString(encoded);
   PyThreadState *thread = PyEval_SaveThread();
-  tv_status status = tv_load_file(text, out_graph);
+  tv_status status = tv_load_file(text, mapped, out_graph);
   PyEval_RestoreThread(thread);
   Py_DECREF(encoded);
   return tv_py_check(state, status);
+}
+
+static int load_path(tv_py_state *state, PyObject *path, tv_graph **out_graph) {
+  return tv_py_load_path(state, path, false, out_graph);
 }
 
 // The graph goes on referring to the bytes, so a buffer that could change is copied.
@@ -80,10 +84,10 @@ PyObject *tv_py_graph_capsule(tv_graph *graph) {
   return capsule;
 }
 
-PyObject *tv_py_serialize(tv_py_state *state, const tv_graph *graph) {
+PyObject *tv_py_serialize(tv_py_state *state, const tv_graph *graph, bool as_container) {
   tv_blob *bytes = NULL;
   PyThreadState *thread = PyEval_SaveThread();
-  tv_status status = tv_save_bytes(graph, &bytes);
+  tv_status status = tv_save_bytes(graph, as_container, &bytes);
   PyEval_RestoreThread(thread);
   if (status) {
     return tv_py_raise(state, status);

@@ -37,22 +37,13 @@ static void name_input_sizes(tv_graph *graph, tv_temper temper) {
   }
 }
 
-static bool has_static_inputs(const tv_graph *graph) {
-  for (size_t index = 0; index < graph->inputs.count; index++) {
-    if (!tv_shape_is_static(&graph->inputs.items[index]->fact.type.shape)) {
-      return false;
-    }
-  }
-  return true;
-}
-
-// Some weights are packed only once shapes are known. If that is not now, they wait in memory.
-static tv_status hold_unpacked_weights(const tv_schedule *schedule) {
+// Some weights are packed only once shapes are known.
+static tv_status expect_taken_weights(const tv_schedule *schedule) {
   for (int index = 0; index < schedule->step_count; index++) {
     const tv_step *step = &schedule->steps[index];
     for (int input = 0; input < step->input_count; input++) {
       if (tv_step_has_taken(step, input)) {
-        TV_TRY(tv_weights_hold(schedule->setting.weights, step->node->inputs[input].value->constant));
+        TV_TRY(tv_weights_expect(schedule->setting.weights, step->node->inputs[input].value->constant));
       }
     }
   }
@@ -94,7 +85,7 @@ static tv_status compile_copy(tv_graph *graph, const tv_compile_options *options
       .parallel = options->parallel,
       .threads = options->threads};
   TV_TRY(tv_schedule_create(graph, &scheduling, out_schedule));
-  return has_static_inputs(graph) ? TV_OK : hold_unpacked_weights(*out_schedule);
+  return expect_taken_weights(*out_schedule);
 }
 
 tv_status tv_compile(const tv_graph *source, const tv_compile_options *options, tv_temper temper,

@@ -32,7 +32,7 @@ tv_status tv_model_create(tv_graph *source, tv_context *context, const tv_compil
   model->options.user_kernels = tv_user_kernels_now(context->provider.text);
   model->options.devices = &context->devices;
   model->options.weights = NULL;
-  tv_status status = tv_weights_create(&model->options.weights);
+  tv_status status = tv_weights_create(true, &model->options.weights);
   status = status ? status : read_weight_format(source, &model->options.kernels.weights);
   if (!status && !model->allocator) {
     status = tv_allocator_create(0, 0, &model->allocator);
@@ -41,9 +41,17 @@ tv_status tv_model_create(tv_graph *source, tv_context *context, const tv_compil
     tv_model_release(model);
     return status;
   }
-  tv_weights_use_image(model->options.weights, source->packed_weights, tv_micro_get()->name);
+  tv_blob *image = atomic_exchange(&source->packed_weights, NULL);
+  tv_weights_use_image(model->options.weights, image, tv_micro_get()->name);
+  tv_blob_release(image);
   *out_model = model;
   return TV_OK;
+}
+
+tv_status tv_model_detach(const tv_model *model, size_t *out_bytes) {
+  tv_weights_trim_image(model->options.weights);
+  *out_bytes = 0;
+  return tv_graph_detach(model->source, out_bytes);
 }
 
 tv_model *tv_model_retain(tv_model *model) {

@@ -5,6 +5,10 @@
 // A step of a plan and its frame takes about a kilobyte, so a cache is some megabytes.
 enum { CACHED_STEPS = 8192, LEAST_CACHED_PLANS = 8 };
 
+// A plan that alone keeps more packed weights than this makes way for the next. Should its shapes come back,
+// those weights are packed once more, and then stay.
+#define MOST_SPARE_BYTES ((size_t)4 << 20)
+
 typedef struct tv_cached_plan {
   tv_plan *plan;
   bool cautious;  // As in its request.
@@ -111,13 +115,24 @@ tv_status tv_plan_cache_add(tv_plan_cache *cache, const tv_plan_request *request
   *added = (cached_plan){.plan = plan, .cautious = request->cautious, .references = 2};  // The lease's too.
   *out_lease = (tv_plan_lease){.cached = added, .plan = plan};
   uint64_t hash = hash_of(request);
+  cached_plan *evicted[TV_MAX_CACHED_PLANS];
+  int evicted_count = 0;
   tv_lock_acquire(&cache->lock);
   int place = oldest_place(cache);
-  cached_plan *evicted = cache->plans[place];
+  for (int index = 0; index < cache->capacity; index++) {
+    cached_plan *older = cache->plans[index];
+    if (older &&
+        (index == place || tv_weights_spare_bytes(older->plan->weights, plan->weights) > MOST_SPARE_BYTES)) {
+      evicted[evicted_count++] = older;
+      cache->plans[index] = NULL;
+    }
+  }
   added->last_used = ++cache->clock;
   cache->hashes[place] = hash;
   cache->plans[place] = added;
   tv_lock_release(&cache->lock);
-  tv_plan_cache_return(cache, (tv_plan_lease){.cached = evicted});
+  for (int index = 0; index < evicted_count; index++) {
+    tv_plan_cache_return(cache, (tv_plan_lease){.cached = evicted[index]});
+  }
   return TV_OK;
 }

@@ -1,5 +1,7 @@
 #include "tensor/constant.h"
 
+#include <string.h>
+
 #include "base/map.h"
 #include "base/memory.h"
 
@@ -78,15 +80,124 @@ void tv_constant_release(tv_constant *constant) {
   if (constant != NULL && atomic_fetch_sub_explicit(&constant->references, 1, memory_order_acq_rel) == 1) {
     tv_tensor_release(&constant->tensor);
     drop_recipe(&constant->recipe);
+    tv_constant_release(constant->keeper);
     tv_free(constant);
   }
 }
 
+// Who holds the lock may change where the contents come from, though the constant is immutable to all others.
+static tv_constant *lock(const tv_constant *constant) {
+  tv_constant *locked = (tv_constant *)constant;
+  tv_lock_acquire(&locked->lock);
+  return locked;
+}
+
 tv_status tv_constant_load(const tv_constant *constant, tv_tensor *out_tensor) {
-  if (constant->recipe.load != NULL) {
-    return constant->recipe.load(constant->recipe.context, &constant->tensor, out_tensor);
+  if (constant->recipe.load == NULL) {
+    *out_tensor = constant->tensor;
+    tv_blob_retain(out_tensor->storage);
+    return TV_OK;
   }
-  *out_tensor = constant->tensor;
-  tv_blob_retain(out_tensor->storage);
+  tv_constant *locked = lock(constant);
+  tv_status status = locked->keeper != NULL
+                         ? tv_constant_load(locked->keeper, out_tensor)
+                         : locked->recipe.load(locked->recipe.context, &locked->tensor, out_tensor);
+  tv_lock_release(&locked->lock);
+  return status;
+}
+
+bool tv_constant_fits(const tv_constant *constant, tv_dtype dtype) {
+  const tv_dtype own = constant->tensor.dtype;
+  return own == dtype || (tv_dtypes_have(TV_FLOATS, own) && tv_dtypes_have(TV_FLOATS, dtype) &&
+                          tv_dtype_size(own) < tv_dtype_size(dtype));
+}
+
+bool tv_constant_needs_keeper(const tv_constant *constant) {
+  tv_constant *locked = lock(constant);
+  const bool is_kept = locked->keeper != NULL;
+  tv_lock_release(&locked->lock);
+  bool needed = constant->recipe.detach != NULL;
+  for (int index = 0; !is_kept && !needed && index < constant->recipe.part_count; index++) {
+    needed = tv_constant_needs_keeper(constant->recipe.parts[index].operand);
+  }
+  return needed && !is_kept;
+}
+
+// Its `operand` is the whole that the part lies in.
+static tv_status load_part(void *context, const tv_tensor *description, tv_tensor *out_tensor) {
+  const tv_recipe_part *part = context;
+  tv_tensor view = {0};
+  TV_TRY(tv_constant_load(part->operand, &view));
+  view.data = (char *)view.data + (size_t)part->offset * tv_dtype_size(view.dtype);
+  view.rank = description->rank;
+  memcpy(view.dims, description->dims, sizeof view.dims);
+  memcpy(view.strides, part->strides, sizeof view.strides);
+  if (view.dtype == description->dtype && tv_tensor_is_dense(&view) &&
+      tv_tensor_count(&view) == tv_tensor_count(&part->operand->tensor)) {
+    *out_tensor = view;
+    return TV_OK;
+  }
+  *out_tensor = *description;
+  tv_status status = tv_tensor_allocate(out_tensor, NULL);
+  if (status == TV_OK) {
+    tv_tensor_copy(&view, out_tensor, NULL);
+  }
+  tv_tensor_release(&view);
+  return status;
+}
+
+static void release_part(void *context) {
+  tv_constant_release(((tv_recipe_part *)context)->operand);
+  tv_free(context);
+}
+
+static tv_status entrust_part(const tv_recipe_part *part, tv_constant *whole) {
+  if (!tv_constant_needs_keeper(part->operand)) {
+    return TV_OK;
+  }
+  tv_recipe_part *place = tv_allocate(1, sizeof *place);
+  if (place == NULL) {
+    return tv_out_of_memory();
+  }
+  *place = *part;
+  place->operand = tv_constant_retain(whole);
+  const tv_recipe recipe = {.load = load_part, .release = release_part, .context = place};
+  tv_constant *keeper = NULL;
+  TV_TRY(tv_constant_create_lazy(&part->operand->tensor, recipe, 0, &keeper));
+  tv_status status = tv_constant_entrust(part->operand, keeper);
+  tv_constant_release(keeper);
+  return status;
+}
+
+tv_status tv_constant_entrust(const tv_constant *constant, tv_constant *keeper) {
+  if (keeper->tensor.dtype != constant->tensor.dtype) {
+    tv_recipe_part all = {.operand = (tv_constant *)constant};
+    memcpy(all.strides, constant->tensor.strides, sizeof all.strides);
+    return entrust_part(&all, keeper);
+  }
+  for (int index = 0; index < constant->recipe.part_count; index++) {
+    TV_TRY(entrust_part(&constant->recipe.parts[index], keeper));
+  }
+  tv_recipe replaced = {0};
+  tv_constant *locked = lock(constant);
+  if (locked->keeper == NULL) {
+    locked->keeper = tv_constant_retain(keeper);
+    if (locked->recipe.detach != NULL) {
+      replaced = locked->recipe;
+      locked->recipe.release = NULL;
+    }
+  }
+  tv_lock_release(&locked->lock);
+  drop_recipe(&replaced);
   return TV_OK;
+}
+
+tv_status tv_constant_detach(const tv_constant *constant, size_t *bytes) {
+  if (constant->recipe.detach == NULL) {
+    return TV_OK;
+  }
+  tv_constant *locked = lock(constant);
+  tv_status status = locked->keeper == NULL ? locked->recipe.detach(locked->recipe.context, bytes) : TV_OK;
+  tv_lock_release(&locked->lock);
+  return status;
 }

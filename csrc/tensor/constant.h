@@ -3,12 +3,25 @@
 // A large weight is only a recipe: a range of the model's file, or an operator applied to other constants.
 // It is loaded for as long as packing takes, so a built model holds each weight once, in the form that its
 // kernel reads.
+//
+// Yet a built model must not need its file. So a form that can be turned back into the weight becomes the
+// weight's *keeper*, from which it is loaded ever after. What has no keeper when the build ends is
+// *detached*: its stored bytes are read into memory.
 #pragma once
 
+#include "base/lock.h"
 #include "tensor/tensor.h"
 
 // Constants up to this size are always resident, so inference and fusions can read them.
 #define TV_SMALL_CONSTANT_BYTES 16384
+
+// An operand that lies whole and unchanged in a recipe's result, as those of Transpose and Concat do. The
+// offset and the strides count the dense result's elements.
+typedef struct tv_recipe_part {
+  struct tv_constant *operand;
+  int64_t offset;
+  int64_t strides[TV_MAX_RANK];
+} tv_recipe_part;
 
 typedef struct tv_recipe {
   // Makes a dense row-major tensor that owns its memory. Any thread may call it, any number of times.
@@ -16,6 +29,11 @@ typedef struct tv_recipe {
   void (*release)(void *context);
   void *context;
   int depth;  // How many recipes deep loading goes: 0 for a file.
+  // Set if loading reads a file. Makes it read memory instead, and adds that memory's size to `bytes`. It may
+  // be called again. A keeper takes the place of such a recipe.
+  tv_status (*detach)(void *context, size_t *bytes);
+  const tv_recipe_part *parts;  // They belong to the context.
+  int part_count;
 } tv_recipe;
 
 typedef struct tv_constant {
@@ -24,6 +42,8 @@ typedef struct tv_constant {
   uint64_t identity;
   tv_tensor tensor;  // Dense and row-major. `data` is NULL unless the constant is resident.
   tv_recipe recipe;
+  tv_lock lock;  // For the keeper, and for the context of a recipe that can be detached.
+  struct tv_constant *keeper;
 } tv_constant;
 
 // Keeps `tensor`, as tv_tensor_keep does. An `identity` of 0 asks for a new, unique one.
@@ -38,3 +58,16 @@ void tv_constant_release(tv_constant *constant);
 
 // The caller releases the tensor, and does not write to it.
 TV_MUST_USE tv_status tv_constant_load(const tv_constant *constant, tv_tensor *out_tensor);
+
+// Whether converting it to that dtype is known to lose nothing.
+bool tv_constant_fits(const tv_constant *constant, tv_dtype dtype);
+
+// The three below change where the contents come from, and never the contents. They are thread-safe.
+
+// Whether a keeper would spare this constant, or one that lies in it, a file or a copy of its own.
+bool tv_constant_needs_keeper(const tv_constant *constant);
+// Gives those constants their keeper. It has this constant's shape and values, in any dtype that holds them,
+// and refers to none of them.
+TV_MUST_USE tv_status tv_constant_entrust(const tv_constant *constant, tv_constant *keeper);
+// Afterwards loading needs no file. Adds the size of the copy that this takes, if any, to `bytes`.
+TV_MUST_USE tv_status tv_constant_detach(const tv_constant *constant, size_t *bytes);

@@ -1,6 +1,5 @@
 """Writing .tolva files."""
 
-import contextlib
 import os
 import warnings
 from collections.abc import Iterable, Mapping
@@ -9,12 +8,11 @@ from typing import Any
 
 from tolva import _core, _feed
 from tolva._context import Context
-from tolva._errors import ConfigError, InputError, LimitError, RunError, ShapeError
+from tolva._errors import ConfigError, InputError
 from tolva._info import TensorInfo
 from tolva._model import Model, Shapes
 from tolva._precision import Config, Precision, storage_name, with_precision
 from tolva._progress import Progress
-from tolva._samples import guess_shape
 from tolva._text import Table, Tabular, byte_size, listing
 
 _CHANNELS_LAST = {"NHWC": 4, "NDHWC": 5}
@@ -81,13 +79,6 @@ def _channels_first(shape: Any, declared: TensorInfo) -> Any:
     return (shape[0], shape[-1], *shape[1:-1])
 
 
-def _plan_likely_shapes(model: Model) -> None:
-    """Some weights are packed only for known shapes. After a wrong guess, they are packed at load."""
-    if any(not isinstance(size, int) or size < 0 for info in model.inputs for size in info.shape or ()):
-        with contextlib.suppress(ShapeError, RunError, LimitError):
-            model.resize({info.name: guess_shape(info) for info in model.inputs if info.shape is not None})
-
-
 def convert(
     source: object,
     output: str | os.PathLike[str],
@@ -145,9 +136,9 @@ def convert(
             stored.append(os.path.getsize(draft))
             if not packs:
                 return None
-            _plan_likely_shapes(model)
+            variant = model._variants.at_likely_shapes()
             progress.stage = "writing packed weights"
-            return model._variants.main
+            return variant
 
         progress.stage = "writing weights"
         _core.save_container(graph, path, channels_last, weights, check)

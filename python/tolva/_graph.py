@@ -8,6 +8,7 @@ from tolva import _assembly, _attributes, _core
 from tolva._assembly import Assembly, clock
 from tolva._errors import ConfigError, Error, InputError, ModelError
 from tolva._info import Named, TensorInfo, TensorInfos
+from tolva._model import mapped
 from tolva._node import Node, as_tensor
 from tolva._operand import Operand
 from tolva._sources import Const, Data
@@ -206,12 +207,11 @@ class Graph:
         return f"<Graph {self.name!r}: {len(self._contents().nodes)} nodes; {sides}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from tolva._pickling import frozen
-
-        return load, (frozen(self),)
+        # Reading ONNX would pass the nodes through the users' adapters again, and would stop at 2 GB.
+        return load, (_core.load_graph(self).to_container(),)
 
     def _snapshot(self) -> object:
-        return self._assemble(self._captures).capsule()
+        return self._assemble(self._captures)._snapshot()
 
     def _output_names(self) -> list[str]:
         return [output.name or output.tensor.name for output in self._outputs]
@@ -365,8 +365,11 @@ class Graph:
         return self._assemble(captures)
 
 
-def load(source: Any) -> Graph:
-    """Reads a model without compiling it: a path, bytes or an `onnx.ModelProto`, in ONNX or `.tolva`."""
+def load(source: Any, *, mmap: bool = False) -> Graph:
+    """Reads a model without compiling it: a path, bytes or an `onnx.ModelProto`, in ONNX or `.tolva`.
+
+    The weights are read into memory, unless `mmap` leaves them in a file that nobody may then write into.
+    """
     from tolva import _editing
 
-    return _editing.unpack(_core.load_graph(source), [])
+    return _editing.unpack(mapped(source) if mmap else _core.load_graph(source), [])

@@ -4,13 +4,14 @@ What runs is a variant, compiled by the extension for one choice of shapes, outp
 ordinary call goes straight to the main one. All else is sorted out here, and may compile another.
 """
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from tolva import _core, _feed
 from tolva._context import Context, default_context, whole_number
-from tolva._errors import ConfigError, InputError, ModelError
+from tolva._errors import ConfigError, InputError, LimitError, ModelError, RunError, ShapeError
 from tolva._info import TensorInfos
 from tolva._plan import Plan
 from tolva._precision import Config, Precision, storage_name, with_precision
@@ -26,6 +27,13 @@ Shapes = Mapping[str, Sequence[int | str | None] | None]
 # Besides the main one. Each holds its steps and plans, and shares the weights.
 _CACHED_VARIANTS = 8
 _MAX_PROFILED_RUNS = 1_000_000
+
+
+def mapped(source: object) -> _core.Graph:
+    """The graph of a file that stays mapped."""
+    if not isinstance(source, str | os.PathLike):
+        raise ConfigError(f"mmap=True needs the path of a file, not {type(source).__name__}")
+    return _core.load_graph(source, True)
 
 
 class _Variants:
@@ -50,6 +58,16 @@ class _Variants:
             self._others.pop(unused, None)
         return variant
 
+    def at_likely_shapes(self) -> _core.Variant:
+        """Some weights are packed only for known shapes, so this guesses the sizes that are free."""
+        from tolva._samples import guess_shape
+
+        likely = {info.name: guess_shape(info) for info in self.inputs if info.shape is not None}
+        if any(self.inputs[name].shape != shape for name, shape in likely.items()):
+            with contextlib.suppress(ShapeError, RunError, LimitError):
+                return self.native.compile(None, (), self.shapes | likely)
+        return self.main
+
     def close(self) -> None:
         self.closed = True
         self.native.close()
@@ -67,6 +85,9 @@ class Model(Tabular):
 
     `precision` is "float32", "float16", "bfloat16", or a mapping from node names, globs or "type:Conv" to
     those. `config` is the path of a file whose `[execution_plan]` says the same.
+
+    Once the model is built, anything may happen to its files. With `mmap=True` they stay mapped instead, so
+    that processes share their pages, and nobody may write into them.
     """
 
     def __init__(
@@ -80,6 +101,7 @@ class Model(Tabular):
         weights: str | None = None,
         optimize: bool = True,
         winograd: bool = True,
+        mmap: bool = False,
     ) -> None:
         if not isinstance(context, Context | None):
             raise ConfigError(f"context must be a tolva.Context, not {type(context).__name__}")
@@ -89,6 +111,7 @@ class Model(Tabular):
         if precision is None and config is None:
             precision = self.context._default_precision
         self._options: dict[str, Any] = {"optimize": optimize, "winograd": winograd, "weights": weights}
+        source = mapped(source) if mmap else source
         native = _core.Model(with_precision(source, precision, config), self.context._native, **self._options)
         self._name, declared, self._metadata, self._header = native.describe()
         self._input_names = tuple(info.name for info, has_default in declared if not has_default)
@@ -96,6 +119,10 @@ class Model(Tabular):
         self._known_names = frozenset(info.name for info, _ in declared)
         self._optional = frozenset(info.name for info, _ in declared if info.optional)
         self._variants = _Variants(native, {} if shapes is None else self._checked_shapes(shapes))
+        if native.awaits_image():
+            # The converter packed for the same guess. What is taken now need not also be read unpacked.
+            self._variants.at_likely_shapes()
+        native.detach()
 
     @property
     def inputs(self) -> TensorInfos:
@@ -120,7 +147,7 @@ class Model(Tabular):
     @property
     def plan(self) -> Plan:
         """The steps and the memory, for the shapes that ran last."""
-        return Plan(*self._variants.main.plan())
+        return Plan(*self._variants.main.plan(), self._variants.native.detach())
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Runs on inputs given by position or by keyword. Gives the one output, or a tuple of several."""
@@ -197,10 +224,8 @@ class Model(Tabular):
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the whole graph, so it needs no file. Loading it compiles the model again."""
-        from tolva._pickling import frozen
-
         settings = {"context": self._given_context, "shapes": self._variants.shapes, **self._options}
-        return {"source": frozen(self._variants.native), **settings}
+        return {"source": _core.load_graph(self._variants.native).to_container(), **settings}
 
     def __setstate__(self, arguments: dict[str, Any]) -> None:
         Model.__init__(self, **arguments)

@@ -56,13 +56,15 @@ class Plan(Tabular):
     """A model's steps for the shapes that it ran last, or for its fixed ones. `plan["conv1"]` is that node's.
 
     `arena_bytes` is the working memory of one run, and `live_bytes` the most of it that holds tensors at one
-    time. Both are 0 until shapes are known. `weight_bytes` counts the weights as the kernels keep them.
+    time. Both are 0 until shapes are known. `weight_bytes` counts the weights as the kernels keep them, and
+    `original_bytes` those that are kept as their file had them, since no kernel's form gives them back.
     """
 
     steps: tuple[Step, ...]
     arena_bytes: int
     live_bytes: int
     weight_bytes: int
+    original_bytes: int
 
     def __len__(self) -> int:
         return len(self.steps)

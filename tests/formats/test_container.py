@@ -211,14 +211,14 @@ PRIVATE_GROWTH = """
 def private():
     return int(open("/proc/self/status").read().partition("RssAnon:")[2].split()[0]) << 10
 before = private()
-model = tolva.Model(sys.argv[1])
+model = tolva.Model(sys.argv[1], mmap=True)
 print(model(np.ones((1, 2048), np.float32)).sum(), private() - before)
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.measures_memory
-def test_the_weights_of_a_large_file_are_shared_pages(path):
+def test_the_weights_of_a_mapped_file_are_shared_pages(path):
     w = np.full((2048, 2048), 0.5, np.float32)
     tolva.convert(parse_model("y = MatMul(x, w)", {"x": w[:1]}, constants={"w": w}), path)
     total, growth = in_another_process(PRIVATE_GROWTH, path).split()
@@ -228,7 +228,7 @@ def test_the_weights_of_a_large_file_are_shared_pages(path):
         file.seek(w.nbytes // 2)
         file.write(b"\1")
     with pytest.raises(tolva.ModelError, match="checksum"):
-        tolva.Model(path)
+        tolva.Model(path, mmap=True)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """Weights in files beside the model, which must not reach any others."""
 
 import os
+import resource
 
+import numpy as np
 import onnx
 import pytest
 
@@ -88,3 +90,19 @@ def test_a_model_outlives_its_large_data_file(tmp_path):
     model = tolva.Model(path, shapes={"x": ("n", 100)})
     (tmp_path / "weights.bin").write_bytes(b"")
     assert_close(model(X), X @ W)
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_there_may_be_more_data_files_than_descriptors(mmap, tmp_path):
+    count = 80
+    text = " ".join(f"t{index + 1} = MatMul(t{index}, w{index})" for index in range(count))
+    constants = {f"w{index}": np.roll(np.eye(100, dtype=np.float32), 1, 1) for index in range(count)}
+    model = parse_model(text, {"t0": X}, [f"t{count}"], constants)
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, all_tensors_to_one_file=False)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + count // 4, limits[1]))
+    try:
+        loaded = tolva.Model(tmp_path / "model.onnx", mmap=mmap)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert_close(loaded(X), np.roll(X, count, 1), 0)

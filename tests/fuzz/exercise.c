@@ -70,7 +70,7 @@ void fuzz_inspect(const tv_graph *graph) {
     tv_graph_release(copy);
   }
   tv_blob *saved = NULL;
-  if (succeeded(tv_save_bytes(graph, &saved))) {
+  if (succeeded(tv_save_bytes(graph, false, &saved))) {
     check_reload(saved);
     tv_blob_release(saved);
   }

@@ -45,10 +45,28 @@ static void pack_filter(const tv_tensor *source, const void *parameters, void *t
   tv_conv_filter_pack(tv_micro_get(), parameters, source->data, target);
 }
 
+// Winograd's method transforms the weights, and a part of a transposed convolution may have only some.
+static tv_dtype moved_dtype(const tv_conv_filter *filter, const tv_constant *constant) {
+  const tv_conv_channels *channels = &filter->channels;
+  const int64_t count =
+      tv_conv_taps(filter) * channels->groups * channels->inputs * channels->outputs * channels->phases;
+  if (filter->method == TV_CONV_WINOGRAD || count != tv_tensor_count(&constant->tensor)) {
+    return TV_UNDEFINED;
+  }
+  if (filter->method == TV_CONV_DEPTHWISE || filter->format == TV_GEMM_FLOAT32) {
+    return TV_FLOAT32;
+  }
+  return filter->format == TV_GEMM_FLOAT16 ? TV_FLOAT16 : TV_BFLOAT16;
+}
+
 tv_status tv_conv_pack_constant(tv_weights *weights, const tv_constant *constant,
                                 const tv_convolver *convolver, const float **out_packed) {
-  const tv_packing packing = {pack_filter, &convolver->filter, sizeof convolver->filter, TV_FLOAT32,
-                              (size_t)tv_max(convolver->packed_count, 1) * sizeof(float)};
+  const tv_packing packing = {pack_filter,
+                              &convolver->filter,
+                              sizeof convolver->filter,
+                              TV_FLOAT32,
+                              (size_t)tv_max(convolver->packed_count, 1) * sizeof(float),
+                              .moves_as = moved_dtype(&convolver->filter, constant)};
   const void *packed = NULL;
   TV_TRY(tv_weights_pack(weights, constant, &packing, &packed));
   *out_packed = packed;

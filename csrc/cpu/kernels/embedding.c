@@ -38,8 +38,9 @@ tv_status tv_embedding_prepare(tv_prepare *prepare, tv_embedding *out_embedding)
     return TV_OK;
   }
   const tv_dtype dtype = format.dtype == TV_INT4 ? TV_INT8 : format.dtype;
-  const tv_packing packing = {pack_rows, &dtype, sizeof dtype, TV_FLOAT32,
-                              (size_t)(table->tensor.dims[0] * row_bytes(dtype, table->tensor.dims[1]))};
+  const tv_packing packing = {
+      pack_rows, &dtype, sizeof dtype, TV_FLOAT32,
+      .bytes = (size_t)(table->tensor.dims[0] * row_bytes(dtype, table->tensor.dims[1]))};
   const void *rows = NULL;
   TV_TRY(tv_weights_pack(prepare->weights, tv_prepare_take(prepare, 0), &packing, &rows));
   *out_embedding = (tv_embedding){dtype, rows};

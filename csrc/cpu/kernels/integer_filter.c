@@ -29,6 +29,15 @@ void tv_integer_filter_settle(tv_integer_filter *filter) {
   filter->panel_bytes = tv_round_up(filter->marks_offset + filter->steps + 1, TV_ALIGNMENT);
 }
 
+static size_t depth_of_tap(const tv_integer_filter *filter, int64_t tap) {
+  return (size_t)(tap / filter->segment_taps * segment_bytes(filter) +
+                  tap % filter->segment_taps * filter->inputs);
+}
+
+static size_t place_of(const tv_integer_filter *filter, size_t depth, int64_t column) {
+  return (depth / TV_DOT_STEP * (size_t)filter->width + (size_t)column) * TV_DOT_STEP + depth % TV_DOT_STEP;
+}
+
 static void pack_column(const tv_integer_filter *filter, const uint8_t *source, int64_t column,
                         uint8_t *panel) {
   const tv_integer_filter own = *filter;  // A copy, which the stores cannot alias.
@@ -36,16 +45,14 @@ static void pack_column(const tv_integer_filter *filter, const uint8_t *source, 
   uint8_t *weights = panel + own.weights_offset;
   uint32_t sum = 0;
   for (int64_t tap = 0; tap < own.taps; tap++) {
-    size_t depth =
-        (size_t)(tap / own.segment_taps * segment_bytes(&own) + tap % own.segment_taps * own.inputs);
+    size_t depth = depth_of_tap(&own, tap);
     for (int64_t input = 0; input < own.inputs; input++, depth++) {
       const int32_t weight = (source[input * own.input_stride + tap] ^ flip ^ 0x80) - 0x80;
       sum += (uint32_t)weight;
       if (own.depthwise) {
         ((int32_t *)weights)[tap * own.width + column] = weight;
       } else {
-        weights[(depth / TV_DOT_STEP * (size_t)own.width + (size_t)column) * TV_DOT_STEP +
-                depth % TV_DOT_STEP] = (uint8_t)weight;
+        weights[place_of(&own, depth, column)] = (uint8_t)weight;
       }
     }
   }
@@ -126,5 +133,31 @@ void tv_integer_filter_pack(const tv_integer_filter *filter, const uint8_t *sour
     if (filter->may_be_wide && (double)large > MOST_LARGE_STEPS * (double)filter->steps) {
       make_wide(filter, panel);
     }
+  }
+}
+
+static void unpack_column(const tv_integer_filter *filter, const uint8_t *panel, int64_t column,
+                          uint8_t *source) {
+  static const size_t WIDE_ORDER[TV_DOT_STEP] = {0, 2, 1, 3};
+  const bool is_wide = panel[filter->marks_offset + filter->steps];
+  const uint8_t *weights = panel + filter->weights_offset;
+  for (int64_t tap = 0; tap < filter->taps; tap++) {
+    size_t depth = depth_of_tap(filter, tap);
+    for (int64_t input = 0; input < filter->inputs; input++, depth++) {
+      const size_t stored = is_wide ? depth - depth % TV_DOT_STEP + WIDE_ORDER[depth % TV_DOT_STEP] : depth;
+      const uint8_t weight = filter->depthwise
+                                 ? (uint8_t)((const int32_t *)weights)[tap * filter->width + column]
+                                 : weights[place_of(filter, stored, column)];
+      source[input * filter->input_stride + tap] = weight ^ (filter->is_unsigned ? 0x80 : 0);
+    }
+  }
+}
+
+void tv_integer_filter_unpack(const tv_integer_filter *filter, const void *packed, uint8_t *source) {
+  for (int64_t output = 0; output < filter->groups * filter->outputs; output++) {
+    const int64_t column = output % filter->outputs;
+    const int64_t panel = output / filter->outputs * filter->panels + column / filter->width;
+    unpack_column(filter, (const uint8_t *)packed + panel * filter->panel_bytes, column % filter->width,
+                  source + output * filter->output_stride);
   }
 }

@@ -40,3 +40,4 @@ static inline size_t tv_integer_filter_bytes(const tv_integer_filter *filter) {
 // Packs the panels from `first` up to `end`, counted through all groups, into their places in `packed`.
 void tv_integer_filter_pack(const tv_integer_filter *filter, const uint8_t *source, int64_t first,
                             int64_t end, void *packed);
+void tv_integer_filter_unpack(const tv_integer_filter *filter, const void *packed, uint8_t *source);

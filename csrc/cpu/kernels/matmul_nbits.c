@@ -80,13 +80,49 @@ static void pack_strips(const tv_tensor *sources, const void *parameters, void *
   fill_strips(&((const packing_parameters *)parameters)->state, parts, target);
 }
 
+static void write_word(const nbits_state *state, uint32_t word, uint8_t **codes) {
+  if (state->file_bits == state->matrix.layout.bits) {
+    memcpy(*codes, &word, sizeof word);
+    *codes += sizeof word;
+    return;
+  }
+  uint16_t pairs = 0;
+  for (int index = 0; index < 8; index++) {
+    pairs |= (uint16_t)((word >> (4 * index) & 3) << (2 * index));
+  }
+  memcpy(*codes, &pairs, sizeof pairs);
+  *codes += sizeof pairs;
+}
+
+static void unpack_codes(const void *strips, const void *parameters, const tv_tensor *source) {
+  const nbits_state *state = &((const packing_parameters *)parameters)->state;
+  const tv_block_layout *layout = &state->matrix.layout;
+  const int64_t width = tv_micro_get()->width;
+  uint8_t *codes = source->data;
+  for (int64_t column = 0; column < state->matrix.columns; column++) {
+    const char *block = (const char *)strips + column / width * tv_block_strip_bytes(layout, width);
+    for (int64_t index = 0; index < tv_block_count(layout);
+         index++, block += tv_block_bytes(layout) * width) {
+      const uint32_t *words =
+          (const uint32_t *)(block + tv_block_header_bytes(layout) * width) + column % width;
+      for (int64_t word = 0; word < layout->block * layout->bits / 32; word++) {
+        write_word(state, words[word * width], &codes);
+      }
+    }
+  }
+}
+
 static tv_status pack_constants(tv_prepare *prepare, nbits_state *state) {
   const tv_constant *companions[] = {tv_prepare_take(prepare, TV_NBITS_SCALES),
                                      tv_prepare_take(prepare, TV_NBITS_ZEROS)};
   const packing_parameters parameters = {
       *state, {companions[0]->identity, companions[1] != NULL ? companions[1]->identity : 0}};
-  const tv_packing packing = {pack_strips, &parameters, sizeof parameters, TV_UINT8,
-                              (size_t)tv_block_matrix_bytes(&state->matrix)};
+  const tv_packing packing = {pack_strips,
+                              &parameters,
+                              sizeof parameters,
+                              TV_UINT8,
+                              (size_t)tv_block_matrix_bytes(&state->matrix),
+                              .unpack = unpack_codes};
   const void *packed = NULL;
   TV_TRY(tv_weights_pack_with(prepare->weights, tv_prepare_take(prepare, TV_NBITS_CODES), companions,
                               &packing, &packed));

@@ -62,11 +62,12 @@ tv_status tv_matmul_weights_prepare(tv_prepare *prepare, tv_matmul_weights *out_
     packing.pack = pack_blocks;
     packing.bytes = (size_t)tv_block_matrix_bytes(&out_weights->blocks);
   } else {
-    p.format = out_weights->format =
-        panel_format(stored.block > 0 ? b->tensor.dtype : stored.dtype, b->tensor.dtype, p.depth);
+    const tv_dtype dtype = stored.block > 0 ? b->tensor.dtype : stored.dtype;
+    p.format = out_weights->format = panel_format(dtype, b->tensor.dtype, p.depth);
     out_weights->packed_count =
         tv_gemm_packed_count_as(tv_micro_get(), out_weights->format, p.depth, p.columns);
     packing.pack = pack_panels;
+    packing.moves_as = tv_is_narrow(dtype) ? dtype : TV_FLOAT32;
     packing.bytes = (size_t)(matrices * out_weights->packed_count) * sizeof(float);
   }
   const void *packed = NULL;

@@ -124,6 +124,10 @@ static void pack_constant(const tv_tensor *source, const void *parameters, void 
   tv_integer_filter_pack(filter, source->data, 0, filter->groups * filter->panels, target);
 }
 
+static void unpack_constant(const void *packed, const void *parameters, const tv_tensor *source) {
+  tv_integer_filter_unpack(parameters, packed, source->data);
+}
+
 static tv_status resize_product(tv_resize *resize) {
   const product_state *state = resize->state;
   product_plan *plan = resize->plan;
@@ -149,9 +153,10 @@ static tv_status resize_product(tv_resize *resize) {
     resize->scratch_bytes = plan->batches > 1 ? 0 : bytes;
     return TV_OK;
   }
-  return tv_weights_pack(resize->weights, state->weights,
-                         &(tv_packing){pack_constant, filter, sizeof *filter, TV_UNDEFINED, bytes},
-                         &plan->packed);
+  return tv_weights_pack(
+      resize->weights, state->weights,
+      &(tv_packing){pack_constant, filter, sizeof *filter, TV_UNDEFINED, bytes, .unpack = unpack_constant},
+      &plan->packed);
 }
 
 static const tv_tensor *input_of(const tv_call *call, tv_quantized_role role) {

@@ -114,8 +114,9 @@ static tv_status resize_recurrent(tv_resize *resize) {
                         (int64_t[]){directions, plan->steps, plan->batch, plan->width}));
   for (int which = 0; which < 2; which++) {
     const matrices *weights = &plan->weights[which];
-    const tv_packing packing = {pack_matrices, weights, sizeof *weights, x->dtype,
-                                packed_offset(weights, directions, 0)};
+    const tv_packing packing = {
+        pack_matrices,       weights, sizeof *weights, x->dtype, packed_offset(weights, directions, 0),
+        .moves_as = x->dtype};
     if (state->constants[which] != NULL) {
       TV_TRY(tv_weights_pack(resize->weights, state->constants[which], &packing, &plan->packed[which]));
     } else {
