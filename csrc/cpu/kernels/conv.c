@@ -146,7 +146,7 @@ static tv_status plan_guard(tv_resize *resize, const tv_conv *conv, conv_part *p
   const conv_state *state = resize->state;
   const tv_convolver direct = tv_winograd_direct_packing(&part->convolver);
   const tv_packing packing = {survey_filter, &direct.filter, sizeof direct.filter, TV_FLOAT32,
-                              (size_t)tv_winograd_survey_bytes(&direct.filter)};
+                              .bytes = (size_t)tv_winograd_survey_bytes(&direct.filter)};
   const void *packed = NULL;
   TV_TRY(tv_weights_pack(resize->weights, state->weights, &packing, &packed));
   const tv_winograd_survey *survey = packed;
