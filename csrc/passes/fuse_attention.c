@@ -89,6 +89,12 @@ static bool find_masked(attention *found, const tv_value *scores, found_mask mas
       !tv_shape_has_rank(tv_value_shape(mask.value))) {
     return false;
   }
+  // A later factor goes into each mask, so a sum of two would no longer overflow, or cancel, as it does.
+  for (int index = 0; index < found->mask_count; index++) {
+    if (found->masks[index].kind == TV_MASK_ADD && found->masks[index].factor != 1) {
+      return false;
+    }
+  }
   attention attempt = *found;
   mask.factor = found->scale;
   attempt.masks[attempt.mask_count++] = mask;

@@ -3,7 +3,8 @@
 //   activation(product + bias + residual) * post_scale + post_shift
 //
 // Factors that vary by channel, a batch norm's among them, go into the weights. A transpose or a reshape in
-// between is no obstacle: it moves behind the fused node.
+// between is no obstacle: it moves behind the fused node. Constants are combined only where magnitudes.h
+// allows it.
 #include "passes/passes.h"
 #include "passes/pattern.h"
 #include "passes/product_weights.h"
@@ -34,8 +35,9 @@ static bool replace_root(const tv_match *match, tv_edit *edit, const tv_product 
   return true;
 }
 
-static bool can_scale_weights(const tv_product *product) {
-  return is_unfinished(product) && product->residual == NULL && tv_product_can_change_weights(product);
+static bool can_scale_weights(tv_edit *edit, const tv_product *product, tv_magnitudes factors) {
+  return is_unfinished(product) && product->residual == NULL && tv_product_can_change_weights(product) &&
+         tv_product_can_scale(edit, product, factors);
 }
 
 static tv_value *as_vector(tv_edit *edit, const tv_product *product, tv_value *value) {
@@ -55,18 +57,46 @@ static bool fuse_factor(const tv_match *match, tv_edit *edit) {
       !tv_is_safe_factor(factor, divides)) {
     return false;
   }
-  if (can_scale_weights(&product)) {
+  const tv_magnitudes given = tv_value_magnitudes(edit, factor);
+  const tv_magnitudes factors = divides ? (tv_magnitudes){1 / given.largest, 1 / given.least} : given;
+  if (can_scale_weights(edit, &product, factors)) {
     tv_product_scale(edit, &product, edit->root->op->name, as_vector(edit, &product, factor));
     return replace_root(match, edit, &product);
   }
   double number = 0;
-  if (!tv_value_number(factor, &number)) {
+  // Times its reciprocal, a multiple of the divisor need not give a whole number.
+  if (!tv_value_number(factor, &number) || (divides && !tv_is_power_of_two(factors))) {
+    return false;
+  }
+  const bool is_first = product.finish.scale == 1 && product.finish.shift == 0;
+  if (!is_first && !(tv_can_merge_factors(tv_magnitudes_of(product.finish.scale), factors, TV_FLOAT32) &&
+                     tv_can_move_offset(tv_magnitudes_of(product.finish.shift)))) {
     return false;
   }
   number = divides ? 1 / number : number;
   product.finish.scale = (float)(product.finish.scale * number);
   product.finish.shift = (float)(product.finish.shift * number);
   return isnormal(product.finish.scale) && replace_root(match, edit, &product);
+}
+
+// A sum starts from its bias, and so is rounded to the bias's last place at every step. Where the next node
+// may take the bias away again, it is added after the sum instead.
+static bool detach_bias(const tv_match *match, tv_edit *edit) {
+  const tv_node *view = tv_match_node(match, "view");
+  tv_product product;
+  if (!tv_product_read(tv_match_node(match, "product"), &product)) {
+    return false;
+  }
+  tv_shape along_channels = {.rank = product.shape->rank - product.channel_axis};
+  for (int axis = 0; axis < along_channels.rank; axis++) {
+    along_channels.dims[axis] = tv_dim_of(axis == 0 ? product.channels : 1);
+  }
+  tv_value *bias = tv_edit_reshape(edit, product.bias, &along_channels);
+  product.bias = NULL;
+  tv_value *sum = TV_ADD(edit, "Add", {tv_product_add(edit, &product), bias});
+  sum = view != NULL ? tv_view_apply(edit, view, sum) : sum;
+  tv_edit_replace_root(edit, TV_ADD(edit, edit->root->op->name, {sum, tv_match_value(match, "c")}));
+  return true;
 }
 
 static bool fuse_offset(const tv_match *match, tv_edit *edit) {
@@ -76,13 +106,23 @@ static bool fuse_offset(const tv_match *match, tv_edit *edit) {
   if (!read_product(match, &product) || !tv_product_fits_channels(&product, offset)) {
     return false;
   }
+  const tv_contents offsets = tv_value_contents(edit, offset);
   if (is_unfinished(&product) && (product.bias == NULL || tv_value_constant(product.bias) != NULL)) {
-    tv_value *vector = as_vector(edit, &product, offset);
-    tv_product_shift(edit, &product, subtracts ? TV_ADD(edit, "Neg", {vector}) : vector);
-    return replace_root(match, edit, &product);
+    const tv_contents bias = tv_value_contents(edit, product.bias);
+    if (tv_can_merge_offsets(bias, offsets, subtracts)) {
+      tv_value *vector = as_vector(edit, &product, offset);
+      tv_product_shift(edit, &product, subtracts ? TV_ADD(edit, "Neg", {vector}) : vector);
+      return replace_root(match, edit, &product);
+    }
+    const bool bias_objects = !tv_can_move_offset(bias.magnitudes) || tv_can_move_offset(offsets.magnitudes);
+    if (bias_objects && product.residual == NULL) {
+      return detach_bias(match, edit);
+    }
   }
   double number = 0;
-  if (!tv_value_number(offset, &number)) {
+  if (!tv_value_number(offset, &number) ||
+      (product.finish.shift != 0 &&
+       !tv_can_merge_offsets(tv_contents_of(product.finish.shift), offsets, subtracts))) {
     return false;
   }
   product.finish.shift += (float)(subtracts ? -number : number);
@@ -91,8 +131,8 @@ static bool fuse_offset(const tv_match *match, tv_edit *edit) {
 
 static bool fuse_batch_norm(const tv_match *match, tv_edit *edit) {
   tv_product product;
-  if (!read_product(match, &product) || !can_scale_weights(&product) ||
-      !tv_product_fits_norm(&product, edit->root)) {
+  if (!read_product(match, &product) || !tv_product_fits_norm(&product, edit->root) ||
+      !can_scale_weights(edit, &product, tv_norm_factors(edit->root))) {
     return false;
   }
   tv_product_fold_norm(edit, &product, edit->root);

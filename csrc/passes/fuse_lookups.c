@@ -1,7 +1,6 @@
 // A product with one-hot rows only picks rows of a table. And arithmetic on picked rows can be done on the
 // table instead, once.
-#include <math.h>
-
+#include "passes/magnitudes.h"
 #include "passes/passes.h"
 #include "passes/pattern.h"
 
@@ -15,13 +14,7 @@ static bool is_small_table(const tv_value *table) {
 
 // In a product, zero times an infinity in any row would spoil all the others.
 static bool is_finite(tv_edit *edit, const tv_value *table) {
-  tv_tensor data = {0};
-  bool finite = tv_edit_check(edit, tv_constant_load(table->constant, &data));
-  for (int64_t index = 0; finite && index < tv_tensor_count(&data); index++) {
-    finite = isfinite(tv_tensor_get_float(&data, index));
-  }
-  tv_tensor_release(&data);
-  return finite;
+  return isfinite(tv_value_magnitudes(edit, table).largest);
 }
 
 static bool counts_from_zero(const tv_value *keys, int64_t count) {

@@ -85,15 +85,10 @@ static tv_value *as_parameter(tv_edit *edit, tv_value *constant, const tv_shape 
   return expand(edit, tv_edit_reshape(edit, constant, &shape), normalized);
 }
 
-// Whether the parameter's product with any other constant of its type is finite. Only float16 is so narrow
-// that real models could overflow it.
-static bool can_multiply(const tv_value *parameter) {
-  const tv_tensor *data = parameter->fact.data;
-  bool small = data != NULL;
-  for (int64_t index = 0; small && index < tv_tensor_count(data); index++) {
-    small = fabs(tv_tensor_get_float(data, index)) <= 1;
-  }
-  return small || tv_value_dtype(parameter) != TV_FLOAT16;
+static bool can_multiply(tv_edit *edit, const tv_value *parameter, const tv_value *factor) {
+  const tv_magnitudes own = tv_value_magnitudes(edit, parameter);
+  return (own.least == 1 && own.largest == 1) ||
+         tv_can_merge_factors(own, tv_value_magnitudes(edit, factor), tv_value_dtype(parameter));
 }
 
 static bool fuse_parameter(const tv_match *match, tv_edit *edit) {
@@ -102,7 +97,7 @@ static bool fuse_parameter(const tv_match *match, tv_edit *edit) {
   tv_value *scale = tv_match_value(match, "scale");
   tv_shape shape;
   if (tv_node_input(norm, 2) != NULL || !fits_parameters(norm, constant, &shape) ||
-      (tv_node_is(edit->root, "Mul") && !can_multiply(scale))) {
+      (tv_node_is(edit->root, "Mul") && !can_multiply(edit, scale, constant))) {
     return false;
   }
   tv_value *bias = as_parameter(edit, constant, &shape);
@@ -157,8 +152,14 @@ static bool fuse_group_parameter(const tv_match *match, tv_edit *edit) {
   if (shape->rank < 2 || channel_axis < 0 || channel_axis > 1 || !tv_is_safe_factor(constant, false) ||
       !tv_dim_is(shape->dims[1], tv_fact_count(&constant->fact)) ||
       !tv_dim_equal(shape->dims[1], tv_value_shape(constant)->dims[channel_axis]) ||
-      !tv_dim_is(shape->dims[1], tv_fact_count(&scale->fact)) ||
-      (tv_node_is(edit->root, "Mul") && !(can_multiply(scale) && can_multiply(bias)))) {
+      !tv_dim_is(shape->dims[1], tv_fact_count(&scale->fact))) {
+    return false;
+  }
+  const tv_contents offsets = tv_value_contents(edit, bias);
+  if (tv_node_is(edit->root, "Mul")
+          ? !(can_multiply(edit, scale, constant) && can_multiply(edit, bias, constant) &&
+              tv_can_move_offset(offsets.magnitudes))
+          : !tv_can_merge_offsets(offsets, tv_value_contents(edit, constant), false)) {
     return false;
   }
   tv_value *vector = tv_edit_reshape(edit, constant, tv_value_shape(scale));

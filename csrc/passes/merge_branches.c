@@ -3,6 +3,8 @@
 // branch too, with a window of one.
 //
 // By now the sums are residuals, so each convolution takes over the one that is its residual.
+#include <float.h>
+
 #include "passes/passes.h"
 #include "passes/pattern.h"
 #include "passes/product_weights.h"
@@ -51,6 +53,12 @@ static bool find_margins(const tv_product *large, const tv_product *small, int64
   return true;
 }
 
+// For a branch with such weights and such a bias.
+static bool can_add(tv_edit *edit, const tv_product *root, tv_magnitudes weights, tv_magnitudes bias) {
+  return tv_value_magnitudes(edit, root->weights).largest + weights.largest <= FLT_MAX &&
+         tv_can_move_offset(tv_value_magnitudes(edit, root->bias)) && tv_can_move_offset(bias);
+}
+
 static bool replace_by_sum(tv_edit *edit, tv_product large, const tv_product *small, const int64_t *margins) {
   tv_value *pads = tv_edit_ints(edit, margins, 2 * weights_of(&large)->rank);
   large.weights = TV_ADD(edit, "Add", {large.weights, TV_ADD(edit, "Pad", {small->weights, pads})});
@@ -67,7 +75,9 @@ static bool merge_convolution(const tv_match *match, tv_edit *edit) {
   if (!read_branch(edit->root, &root) || !read_branch(tv_match_node(match, "branch"), &branch) ||
       !tv_finish_is_none(&branch.finish) || root.channels != branch.channels ||
       weights_of(&root)->dims[1] != weights_of(&branch)->dims[1] ||
-      tv_node_int(root.node, "group") != tv_node_int(branch.node, "group")) {
+      tv_node_int(root.node, "group") != tv_node_int(branch.node, "group") ||
+      !can_add(edit, &root, tv_value_magnitudes(edit, branch.weights),
+               tv_value_magnitudes(edit, branch.bias))) {
     return false;
   }
   root.residual = branch.residual;
@@ -100,6 +110,11 @@ static bool merge_image(const tv_match *match, tv_edit *edit) {
   if (!read_branch(edit->root, &root) || weights_of(&root)->dims[1] * groups != root.channels ||
       !(norm != NULL ? tv_product_fits_norm(&root, norm) : groups == root.channels) ||
       !find_margins(&root, NULL, margins)) {
+    return false;
+  }
+  const tv_magnitudes factors = norm != NULL ? tv_norm_factors(norm) : tv_magnitudes_of(1);
+  if (!tv_can_merge_factors(tv_magnitudes_of(1), factors, TV_FLOAT32) ||
+      !can_add(edit, &root, factors, tv_magnitudes_of(0))) {
     return false;
   }
   tv_product image = root;

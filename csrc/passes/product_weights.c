@@ -1,5 +1,7 @@
 #include "passes/product_weights.h"
 
+#include <float.h>
+
 #include "passes/query.h"
 
 // The inputs of a BatchNormalization.
@@ -20,6 +22,18 @@ bool tv_is_safe_factor(const tv_value *factor, bool divides) {
     }
   }
   return data != NULL;
+}
+
+bool tv_is_power_of_two(tv_magnitudes factors) {
+  int exponent = 0;
+  return factors.least == factors.largest && frexp(factors.largest, &exponent) == 0.5;
+}
+
+bool tv_product_can_scale(tv_edit *edit, const tv_product *product, tv_magnitudes factors) {
+  const tv_contents weights = tv_value_contents(edit, product->weights);
+  return tv_can_merge_factors(weights.magnitudes, factors, TV_FLOAT32) &&
+         tv_can_move_offset(tv_value_magnitudes(edit, product->bias)) &&
+         (!weights.scaled_integers || tv_is_power_of_two(factors));
 }
 
 void tv_product_scale(tv_edit *edit, tv_product *product, const char *op, tv_value *vector) {
@@ -51,6 +65,20 @@ bool tv_product_fits_norm(const tv_product *product, const tv_node *norm) {
     }
   }
   return product->channel_axis == 1 && norm->output_count == 1 && tv_node_int(norm, "training_mode") == 0;
+}
+
+tv_magnitudes tv_norm_factors(const tv_node *norm) {
+  tv_magnitudes factors = tv_magnitudes_of(0);
+  for (int64_t channel = 0; channel < tv_fact_count(&tv_node_input(norm, SCALE)->fact); channel++) {
+    double numbers[VARIANCE + 1];
+    for (int input = SCALE; input <= VARIANCE; input++) {
+      numbers[input] = tv_tensor_get_float(tv_node_input(norm, input)->fact.data, channel);
+    }
+    const double factor = numbers[SCALE] / sqrt(numbers[VARIANCE] + tv_node_float(norm, "epsilon"));
+    const bool overflows = fabs(numbers[MEAN] * factor) + fabs(numbers[OFFSET]) > FLT_MAX / 2;
+    factors = tv_join_magnitudes(factors, tv_magnitudes_of(overflows ? INFINITY : factor));
+  }
+  return factors;
 }
 
 void tv_product_fold_norm(tv_edit *edit, tv_product *product, const tv_node *norm) {

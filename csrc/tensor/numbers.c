@@ -1,10 +1,38 @@
 #include "tensor/numbers.h"
 
-#include <math.h>
-
 #define MAX_MULTIPLE 1024
 // For the quotient of two floats that have each been rounded twice.
 #define TOLERANCE 0x1p-22
+
+enum { LANES = 16 };  // Loops of a known length become vector instructions.
+
+tv_magnitudes tv_find_magnitudes(const float *numbers, int64_t count) {
+  float least[LANES];
+  float largest[LANES] = {0};
+  float spoilt[LANES] = {0};
+  for (int lane = 0; lane < LANES; lane++) {
+    least[lane] = INFINITY;
+  }
+  int64_t index = 0;
+  for (; index + LANES <= count; index += LANES) {
+    for (int lane = 0; lane < LANES; lane++) {
+      const float magnitude = fabsf(numbers[index + lane]);
+      const float above_zero = magnitude + (magnitude == 0 ? INFINITY : 0);
+      least[lane] = above_zero < least[lane] ? above_zero : least[lane];
+      largest[lane] = magnitude > largest[lane] ? magnitude : largest[lane];
+      spoilt[lane] += magnitude * 0;
+    }
+  }
+  tv_magnitudes found = tv_magnitudes_of(0);
+  for (int lane = 0; lane < LANES; lane++) {
+    found =
+        tv_join_magnitudes(found, (tv_magnitudes){least[lane], spoilt[lane] == 0 ? largest[lane] : INFINITY});
+  }
+  for (; index < count; index++) {
+    found = tv_join_magnitudes(found, tv_magnitudes_of(numbers[index]));
+  }
+  return found;
+}
 
 static bool is_nearly_whole(double x) {
   return fabs(x - rint(x)) <= x * TOLERANCE;

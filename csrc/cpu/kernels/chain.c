@@ -1,6 +1,7 @@
 // Takes bands of lines through the stages of a pass. chain.h has the design.
 #include "cpu/kernels/chain.h"
 
+#include <float.h>
 #include <string.h>
 
 typedef struct pass_job {
@@ -28,6 +29,7 @@ typedef struct piece {
   int64_t image;
   tv_span channels;  // of the stages that are sliced
   char *scratch;
+  bool gate_is_in_weights;
   const void *upcoming;  // the next band's input
   int64_t upcoming_bytes;
   held_lines held[TV_CHAIN_MAX_STAGES + 1];  // the pass's input, and then each stage's output
@@ -61,6 +63,42 @@ static tv_pixels find_residual(const piece *work, const tv_stage *stage, int64_t
               (work->image * stage->down.output + line) * stage->along.output * job->residual.stride);
 }
 
+// In the place of the gated weights, or else of some gated pixels.
+static float *gated_copy(const piece *work) {
+  return (float *)(work->scratch + TV_CHAIN_NOTE_BYTES);
+}
+
+// Puts the image's gate into a copy of the weights, unless one of them might overflow or underflow there.
+static bool gate_weights(const piece *work, const tv_stage *stage) {
+  const float *gate = work->job->operands->gate + work->image * stage->inputs;
+  const tv_magnitudes factors = tv_find_magnitudes(gate, stage->inputs);
+  if (!(factors.largest * stage->magnitudes.largest <= FLT_MAX) ||
+      factors.least * stage->magnitudes.least < FLT_MIN) {
+    return false;
+  }
+  tv_gemm_scale_depth(work->micro, (int)stage->convolver->filter.fold, stage->packed, stage->inputs,
+                      stage->outputs, gate, gated_copy(work));
+  return true;
+}
+
+// Gates the pixels instead, as many at a time as there is room for.
+static void multiply_gated_pixels(const piece *work, const tv_stage *stage, tv_gemm gemm, tv_span channels,
+                                  tv_pixels x) {
+  const tv_pixels gated = {TV_FLOAT32, gated_copy(work), stage->inputs};
+  const float *gate = work->job->operands->gate + work->image * stage->inputs;
+  gemm.a = gated.data;
+  gemm.a_rows.stride = gated.stride;
+  gemm.upcoming_bytes = 0;
+  for (int64_t left = gemm.rows; left > 0; left -= gemm.rows) {
+    gemm.rows = tv_min(left, stage->outputs);
+    work->micro->pixels->convert(&x, gate, &gated, gemm.rows, stage->inputs);
+    tv_gemm_run_columns(work->micro, &gemm, (tv_span){0, gemm.rows}, channels);
+    x = skip(x, gemm.rows * x.stride);
+    gemm.c += gemm.rows * gemm.c_rows.stride;
+    gemm.residual = tv_conv_advance(gemm.residual, gemm.rows * gemm.residual_rows.stride, TV_FLOAT32);
+  }
+}
+
 static void run_pointwise(const piece *work, const tv_stage *stage, tv_span lines, tv_span channels,
                           tv_pixels x, tv_pixels y) {
   const tv_gemm_format format = (tv_gemm_format)stage->convolver->filter.format;
@@ -73,7 +111,7 @@ static void run_pointwise(const piece *work, const tv_stage *stage, tv_span line
                   .a_rows = {x.stride / packing, NULL},
                   .format = format,
                   .fold = (int)stage->convolver->filter.fold,
-                  .b = stage->gated ? (const float *)(work->scratch + TV_CHAIN_NOTE_BYTES) : stage->packed,
+                  .b = stage->gated && work->gate_is_in_weights ? gated_copy(work) : stage->packed,
                   .c_dtype = y.dtype,
                   .c = y.data,
                   .c_first_column = channels.first,
@@ -87,7 +125,11 @@ static void run_pointwise(const piece *work, const tv_stage *stage, tv_span line
     gemm.upcoming = work->upcoming;
     gemm.upcoming_bytes = work->upcoming_bytes;
   }
-  tv_gemm_run_columns(work->micro, &gemm, (tv_span){0, gemm.rows}, channels);
+  if (stage->gated && !work->gate_is_in_weights) {
+    multiply_gated_pixels(work, stage, gemm, channels, x);
+  } else {
+    tv_gemm_run_columns(work->micro, &gemm, (tv_span){0, gemm.rows}, channels);
+  }
 }
 
 static void run_channelwise(const piece *work, const tv_stage *stage, tv_span lines, tv_span channels,
@@ -264,11 +306,7 @@ static void run_task(void *context, int64_t task, int worker) {
   if (work->job == NULL || work->image != image) {
     *work = (piece){.job = job, .micro = job->chain->micro, .image = image, .scratch = (char *)work};
     const tv_stage *first = job->pass->stages;
-    if (tv_stage_gates_weights(first)) {
-      tv_gemm_scale_depth(work->micro, (int)first->convolver->filter.fold, first->packed, first->inputs,
-                          first->outputs, job->operands->gate + image * first->inputs,
-                          (float *)(work->scratch + TV_CHAIN_NOTE_BYTES));
-    }
+    work->gate_is_in_weights = tv_stage_gates_weights(first) && gate_weights(work, first);
   }
   if (work->channels.first != channels.first || work->channels.end != channels.end) {
     work->channels = channels;

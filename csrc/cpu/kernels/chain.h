@@ -12,6 +12,7 @@
 #include "base/region.h"
 #include "cpu/kernels/convolver.h"
 #include "cpu/micro/pixels.h"
+#include "tensor/numbers.h"
 
 typedef enum tv_stage_kind {
   TV_STAGE_CONVERT,  // changes the dtype, applies the gate, or both
@@ -35,6 +36,7 @@ typedef struct tv_stage {
   bool is_residual;   // its results are that residual, in place of the operand
   const tv_convolver *convolver;  // for convolutions
   const float *packed;
+  tv_magnitudes magnitudes;  // of those weights, if they take the gate
   const float *bias;
   tv_finish finish;
 } tv_stage;

@@ -133,6 +133,9 @@ static tv_status add_link(stage_list *list, int index) {
   }
   const bool gated = index == 0 && optional_input(resize, TV_CHAIN_GATE) != NULL;
   stage.gated = gated && should_gate_weights(list, &stage);
+  if (stage.gated) {
+    stage.magnitudes = tv_find_magnitudes(stage.packed, stage.convolver->packed_count);
+  }
   provide_dtype(list, stage.x_dtype, gated && !stage.gated);
   if (index == tv_node_int(resize->node, "shortcut")) {
     list->stages[list->count - 1].is_residual = true;
