@@ -47,7 +47,7 @@ static size_t panel_bytes(const tv_micro *micro, const tv_attention *attention) 
   const int64_t value_depth = tv_size_from_end(attention->output, 1);
   const int64_t rows = micro->attention->block_keys +
                        tv_round_up(tv_size_from_end(attention->query, 1), micro->width) +
-                       tv_round_up(value_depth, micro->width);
+                       2 * tv_round_up(value_depth, micro->width);
   const int64_t paired_values =
       attention->query->dtype == TV_BFLOAT16 ? micro->attention->block_keys / 2 * value_depth : 0;
   return (size_t)tv_round_up(rows * micro->attention->panel_queries + paired_values, LINE_FLOATS) *

@@ -34,7 +34,7 @@ static row_cut cut_rows(const tv_attention *attention) {
   cut.bundles = tv_max(cut.rows / cut.sharing_rows * cut.bundles_each, 1);
   cut.parts = tv_clamp(keys / MIN_PART_KEYS, 1, tv_divide_up(WANTED_TASKS, cut.bundles));
   cut.partial_bytes = (int64_t)sizeof(tv_attention_partial) +
-                      tv_round_up(tv_size_from_end(output, 1) * (int64_t)sizeof(float), TV_ALIGNMENT);
+                      2 * tv_round_up(tv_size_from_end(output, 1) * (int64_t)sizeof(float), TV_ALIGNMENT);
   return cut;
 }
 

@@ -9,6 +9,7 @@
 #include "cpu/kernels/families.h"
 #include "cpu/kernels/real.h"
 #include "cpu/kernels/slab.h"
+#include "cpu/micro/sum.h"
 
 enum { SCALE_INPUT = 1, BIAS_INPUT, MEAN_INPUT, VARIANCE_INPUT };
 enum { RUNNING_MEAN_OUTPUT = 1, RUNNING_VARIANCE_OUTPUT, SAVED_MEAN_OUTPUT, SAVED_VARIANCE_OUTPUT };
@@ -16,6 +17,7 @@ enum { RUNNING_MEAN_OUTPUT = 1, RUNNING_VARIANCE_OUTPUT, SAVED_MEAN_OUTPUT, SAVE
 enum {
   PIECE_ELEMENTS = 8192,
   LEAST_PIECE_PIXELS = 32,  // So that a piece's moments stay small beside the piece.
+  STAGED_CHANNELS = PIECE_ELEMENTS / LEAST_PIECE_PIXELS,
 };
 
 typedef enum source { STORED, OF_BATCH, OF_GROUP, OF_AXES } source;
@@ -37,8 +39,8 @@ typedef struct norm_plan {
 typedef struct norm_job {
   const tv_call *call;
   const norm_plan *plan;
-  tv_dtype dtype;
-  double *means;  // Both are (samples, pieces, channels).
+  tv_dtype dtype;  // To compute in.
+  double *means;   // Both are (samples, pieces, channels).
   double *squares;
   void *maps;  // All means, then all scales, then all shifts.
 } norm_job;
@@ -63,6 +65,9 @@ static tv_status finish_plan(tv_resize *resize, norm_plan *plan) {
   plan->map_count =
       plan->channels * (plan->statistics == STORED || plan->statistics == OF_BATCH ? 1 : plan->samples);
   resize->scratch_bytes = (size_t)(2 * moment_count(plan) + 3 * plan->map_count) * sizeof(double);
+  const tv_tensor *x = resize->inputs[0];
+  resize->worker_scratch_bytes =
+      tv_stage_bytes(x, tv_real_dtype(x->dtype), tv_min(tv_tensor_count(x), PIECE_ELEMENTS));
   tv_resize_may_overwrite(resize, 0, 0);
   return TV_OK;
 }
@@ -142,29 +147,49 @@ static piece piece_at(const norm_plan *plan, int64_t item) {
                  .map = (sample * plan->channels + channel) % plan->map_count};
 }
 
+// The columns of a piece from `first` on that are taken at once.
+static tv_columns columns_from(const norm_job *job, const piece *part, int64_t first) {
+  tv_columns columns = part->columns;
+  columns.width = job->call->inputs[0]->dtype == job->dtype ? columns.width
+                                                            : tv_min(columns.width - first, STAGED_CHANNELS);
+  return columns;
+}
+
 static void measure_pieces(void *context, int64_t begin, int64_t end, int worker) {
-  (void)worker;
   const norm_job *job = context;
+  const tv_stage stage = {job->dtype, tv_call_worker_scratch(job->call, worker)};
   for (int64_t item = begin; item < end; item++) {
     const piece part = piece_at(job->plan, item);
-    tv_normalize_functions(job->dtype)
-        ->moments(tv_real_address(job->call->inputs[0]->data, job->dtype, part.offset), part.columns,
-                  job->means + part.moment, job->squares + part.moment);
+    for (int64_t first = 0; first < part.columns.width;) {
+      const tv_columns columns = columns_from(job, &part, first);
+      const tv_staged x = tv_stage_read(stage, job->call->inputs[0], part.offset + first, columns);
+      tv_normalize_functions(job->dtype)
+          ->moments(x.data, (tv_columns){columns.length, columns.width, x.stride},
+                    job->means + part.moment + first, job->squares + part.moment + first);
+      first += columns.width;
+    }
   }
 }
 
 static void map_pieces(void *context, int64_t begin, int64_t end, int worker) {
-  (void)worker;
   const norm_job *job = context;
+  const tv_stage stage = {job->dtype, tv_call_worker_scratch(job->call, worker)};
+  const tv_tensor *y = job->call->outputs[0];
   const int64_t count = job->plan->map_count;
   for (int64_t item = begin; item < end; item++) {
     const piece part = piece_at(job->plan, item);
-    const tv_column_affine map = {tv_real_address(job->maps, job->dtype, part.map),
-                                  tv_real_address(job->maps, job->dtype, count + part.map),
-                                  tv_real_address(job->maps, job->dtype, 2 * count + part.map)};
-    tv_normalize_functions(job->dtype)
-        ->affine(tv_real_address(job->call->inputs[0]->data, job->dtype, part.offset),
-                 tv_real_address(job->call->outputs[0]->data, job->dtype, part.offset), part.columns, &map);
+    for (int64_t first = 0; first < part.columns.width;) {
+      const tv_column_affine map = {tv_real_address(job->maps, job->dtype, part.map + first),
+                                    tv_real_address(job->maps, job->dtype, count + part.map + first),
+                                    tv_real_address(job->maps, job->dtype, 2 * count + part.map + first)};
+      const tv_columns columns = columns_from(job, &part, first);
+      const tv_staged x = tv_stage_read(stage, job->call->inputs[0], part.offset + first, columns);
+      tv_normalize_functions(job->dtype)
+          ->affine(x.data, tv_stage_room(stage, y, part.offset + first, columns).data,
+                   (tv_columns){columns.length, columns.width, x.stride}, &map);
+      tv_stage_write(stage, y, part.offset + first, columns);
+      first += columns.width;
+    }
   }
 }
 
@@ -176,28 +201,21 @@ typedef struct moments {
 // Of the group that starts at that channel, over `samples` samples from `sample` on.
 static moments merge_pieces(const norm_job *job, int64_t sample, int64_t samples, int64_t channel) {
   const norm_plan *plan = job->plan;
-  const double origin =
-      plan->pieces * samples > 0 ? job->means[sample * plan->pieces * plan->channels + channel] : 0;
-  double sum = 0;
-  double squares = 0;
+  tv_moments all = {0};
   for (int64_t current = sample; current < sample + samples; current++) {
     for (int64_t index = 0; index < plan->pieces; index++) {
       const double length = (double)piece_length(plan, index);
       const int64_t first = (current * plan->pieces + index) * plan->channels + channel;
       for (int64_t moment = first; moment < first + plan->group_size; moment++) {
-        const double mean = job->means[moment] - origin;
-        sum += length * mean;
-        squares += job->squares[moment] + length * mean * mean;
+        tv_moments_add(&all, length, job->means[moment], job->squares[moment]);
       }
     }
   }
-  const double count = (double)(samples * plan->pixels * plan->group_size);
-  const double variance = squares / count - (sum / count) * (sum / count);
-  return (moments){origin + sum / count, variance < 0 ? 0 : variance};
+  return (moments){tv_moments_mean(&all), tv_moments_variance(&all)};
 }
 
 static double parameter(const norm_job *job, int input, int64_t channel) {
-  return tv_real_load(job->call->inputs[input]->data, job->dtype, channel);
+  return tv_real_load(job->call->inputs[input]->data, job->call->inputs[input]->dtype, channel);
 }
 
 static void report_training(const norm_job *job, int64_t channel, moments batch) {
@@ -210,7 +228,8 @@ static void report_training(const norm_job *job, int64_t channel, moments batch)
       [SAVED_VARIANCE_OUTPUT] = batch.variance};
   for (int output = RUNNING_MEAN_OUTPUT; output <= SAVED_VARIANCE_OUTPUT; output++) {
     if (tv_call_output(job->call, output) != NULL) {
-      tv_real_store(job->call->outputs[output]->data, job->dtype, channel, values[output]);
+      tv_real_store(job->call->outputs[output]->data, job->call->outputs[output]->dtype, channel,
+                    values[output]);
     }
   }
 }
@@ -249,7 +268,8 @@ static tv_status run_norm(const tv_call *call) {
   const norm_plan *plan = call->plan;
   double *scratch = call->scratch;
   const int64_t measured = moment_count(plan);
-  norm_job job = {call, plan, call->inputs[0]->dtype, scratch, scratch + measured, scratch + 2 * measured};
+  norm_job job = {
+      call, plan, tv_real_dtype(call->inputs[0]->dtype), scratch, scratch + measured, scratch + 2 * measured};
   const int64_t items = plan->samples * plan->pieces * (plan->channels_last ? 1 : plan->channels);
   const int64_t cost = tv_tensor_count(call->inputs[0]) / tv_max(items, 1);
   const int64_t groups = plan->map_count / plan->group_size;
@@ -261,9 +281,8 @@ static tv_status run_norm(const tv_call *call) {
   return TV_OK;
 }
 
-#define NORM(name, function)                                                                               \
-  TV_REAL_KERNELS(.op = (name), .strided_inputs = 1, .plan_size = sizeof(norm_plan), .resize = (function), \
-                  .run = run_norm)
+#define NORM(name, function) \
+  {.op = (name), .strided_inputs = 1, .plan_size = sizeof(norm_plan), .resize = (function), .run = run_norm}
 
 static const tv_kernel kernels[] = {
     NORM("BatchNormalization", resize_batch_norm),

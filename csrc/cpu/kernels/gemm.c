@@ -40,6 +40,9 @@ static int64_t panel_stride(const tv_micro *micro, const tv_gemm *gemm, tv_span 
 // Where B has this column at this step of depth.
 static const void *locate_b(const tv_micro *micro, const tv_gemm *gemm, tv_span panel, int64_t column,
                             int64_t step) {
+  if (gemm->fold > 1) {
+    return gemm->b + step / gemm->fold * tv_gemm_padded_width(micro, gemm->columns * gemm->fold);
+  }
   const int64_t start = gemm->b_stride != 0 ? column : panel.first * gemm->depth + column - panel.first;
   return (const char *)gemm->b +
          (start + step * panel_stride(micro, gemm, panel)) * tv_gemm_element_bytes(gemm->format);
@@ -69,6 +72,7 @@ static inline int64_t end_of_call(const tv_micro *micro, const tv_gemm *gemm, tv
 typedef struct gemm_block {
   tv_span rows;
   tv_span columns;
+  tv_span steps;
   int64_t max_depth;  // of one pass
   const float *a;
   tv_row_map a_rows;
@@ -126,15 +130,21 @@ static void run_block(const tv_micro *micro, const tv_gemm *gemm, const gemm_blo
   static const int64_t whole_row = 0;
   const int64_t *segments = gemm->segments != NULL ? gemm->segments : &whole_row;
   const int64_t count = gemm->segments != NULL ? gemm->segment_count : 1;
-  const int64_t length = count > 1 ? gemm->depth / count : gemm->depth;
+  const int64_t whole = count > 1 ? gemm->depth / count : gemm->depth;
   tv_span present = {0, gemm->depth > 0 ? count : 0};
-  while (present.end > 0 && segments[present.end - 1] == TV_GEMM_SKIP) {
+  tv_span within = {0, whole};  // each segment
+  if (block->steps.end - block->steps.first < gemm->depth) {
+    present = (tv_span){block->steps.first / whole, tv_divide_up(block->steps.end, whole)};
+    within = (tv_span){block->steps.first % whole, block->steps.end - (present.end - 1) * whole};
+  }
+  const int64_t length = within.end - within.first;
+  while (present.end > present.first && segments[present.end - 1] == TV_GEMM_SKIP) {
     present.end--;
   }
   while (present.first < present.end && segments[present.first] == TV_GEMM_SKIP) {
     present.first++;
   }
-  const tv_span steps = {present.first * length, present.end * length};
+  const tv_span steps = {present.first * whole + within.first, (present.end - 1) * whole + within.end};
   tv_gemm_panel call = {.first_row = block->rows.first,
                         .end_row = block->rows.end,
                         .a = block->a,
@@ -143,8 +153,8 @@ static void run_block(const tv_micro *micro, const tv_gemm *gemm, const gemm_blo
                         .fold = gemm->fold,
                         .c_rows = block->c_rows,
                         .residual_rows = gemm->residual_rows};
-  if (present.end == 0) {
-    run_pass(micro, gemm, block, &call, 0, steps);
+  if (present.first == present.end) {
+    run_pass(micro, gemm, block, &call, 0, (tv_span){0, 0});
   }
   const int64_t pieces = length > block->max_depth ? tv_divide_up(length, block->max_depth) : 1;
   for (int64_t first = present.first, end = 0; first < present.end; first = end) {
@@ -158,11 +168,11 @@ static void run_block(const tv_micro *micro, const tv_gemm *gemm, const gemm_blo
     }
     for (int64_t index = 0; index < pieces; index++) {
       const tv_span piece = pieces > 1 ? tv_span_part(length, 1, pieces, index) : (tv_span){0, length};
-      call.a = block->a + piece.first;
+      call.a = block->a + within.first + piece.first;
       call.segments = segments + first;
       call.segment_count = end - first;
       call.segment_length = piece.end - piece.first;
-      run_pass(micro, gemm, block, &call, first * length + piece.first, steps);
+      run_pass(micro, gemm, block, &call, first * whole + within.first + piece.first, steps);
     }
   }
 }
@@ -174,6 +184,7 @@ TV_NOINLINE void run_narrow_block(const tv_micro *micro, const tv_gemm *gemm, co
   const bool adds_floats = gemm->residual != NULL && gemm->wide_residual;
   gemm_block block = {.rows = {0, rows.end - rows.first},
                       .columns = {0, whole->columns.first},
+                      .steps = whole->steps,
                       .max_depth = whole->max_depth,
                       .a = gemm->a + (gemm->a_rows.offsets != NULL ? 0 : rows.first * gemm->a_rows.stride),
                       .a_rows = {gemm->a_rows.stride,
@@ -220,14 +231,32 @@ static const void *guess_next_b(const tv_micro *micro, const tv_gemm *gemm, tv_s
   return (const char *)gemm->b + elements * tv_gemm_element_bytes(gemm->format);
 }
 
+void tv_gemm_run_steps(const tv_micro *micro, const tv_gemm *gemm, tv_span columns, tv_span steps) {
+  run_block(micro, gemm,
+            &(gemm_block){.rows = {0, gemm->rows},
+                          .columns = columns,
+                          .steps = steps,
+                          .max_depth = gemm->depth,
+                          .a = gemm->a,
+                          .a_rows = gemm->a_rows,
+                          .c = gemm->c,
+                          .c_rows = gemm->c_rows,
+                          .next_b = locate_column(micro, gemm, columns.first, steps.end)});
+}
+
 void tv_gemm_run_columns(const tv_micro *micro, const tv_gemm *gemm, tv_span rows, tv_span columns) {
   const int64_t count = rows.end - rows.first;
   if (count <= 0 || columns.first >= columns.end) {
     return;
   }
+  if (gemm->depth > TV_GEMM_LONGEST_CHAIN) {
+    tv_gemm_run_deep(micro, gemm, rows, columns);
+    return;
+  }
   const bool narrow = tv_is_narrow(gemm->c_dtype);
   gemm_block block = {
       .columns = columns,
+      .steps = {0, gemm->depth},
       .max_depth = gemm->depth,  // one tile reads nothing twice
       .a = gemm->a,
       .a_rows = gemm->a_rows,

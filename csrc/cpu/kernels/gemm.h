@@ -9,6 +9,7 @@
 #pragma once
 
 #include "base/checked.h"
+#include "base/threads.h"
 #include "cpu/micro/gemm.h"
 #include "cpu/micro/narrow.h"
 
@@ -59,6 +60,7 @@ typedef struct tv_gemm {
   tv_row_map residual_rows;
   bool wide_residual;       // it is float32 even if C is not; only with a stride for its map
   const tv_finish *finish;  // optional
+  tv_team *team;            // optional: lets an interruption end a deep product within a task
 } tv_gemm;
 
 // The indices from `first` up to, but not including, `end`.
@@ -67,7 +69,10 @@ typedef struct tv_span {
   int64_t end;
 } tv_span;
 
-enum { TV_GEMM_ROW_UNIT = 12 };  // whole tiles of four or six rows
+enum {
+  TV_GEMM_ROW_UNIT = 12,         // whole tiles of four or six rows
+  TV_GEMM_LONGEST_CHAIN = 8192,  // a deeper product is summed in blocks
+};
 
 static inline int64_t tv_gemm_panel_width(const tv_micro *micro) {
   return (int64_t)micro->gemm->panel_vectors * micro->width;
@@ -129,6 +134,13 @@ void tv_gemm_run_part(const tv_micro *micro, const tv_gemm *gemm, tv_span rows, 
 
 // The same for some columns, which start at a multiple of the vector's width.
 void tv_gemm_run_columns(const tv_micro *micro, const tv_gemm *gemm, tv_span rows, tv_span columns);
+
+// What that does past TV_GEMM_LONGEST_CHAIN.
+void tv_gemm_run_deep(const tv_micro *micro, const tv_gemm *gemm, tv_span rows, tv_span columns);
+
+// One chain over some steps of the depth, which are whole segments or lie within one. It is for a few rows,
+// and a float32 C that starts at the first of these columns. There is no residual and no finish.
+void tv_gemm_run_steps(const tv_micro *micro, const tv_gemm *gemm, tv_span columns, tv_span steps);
 
 // One of `shares` equal shares of the work. Unlike the parts below they need not be rectangles, so a few
 // shares of a small product still come out even.

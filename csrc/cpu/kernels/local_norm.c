@@ -5,7 +5,7 @@
 #include "cpu/kernels/families.h"
 #include "cpu/kernels/real.h"
 #include "cpu/kernels/slab.h"
-#include "cpu/micro/reduce.h"
+#include "cpu/micro/sum.h"
 #include "ops/movement.h"
 
 // About what a power costs, in simple operations.
@@ -20,50 +20,48 @@ static tv_status resize_local(tv_resize *resize) {
   return TV_OK;
 }
 
-// Each column's sum of magnitudes, or of squares.
-static void sum_columns(const void *x, tv_dtype dtype, tv_columns columns, bool squares, double *out_sums) {
-  if (dtype == TV_FLOAT32 && columns.stride == 1) {
-    float sum = 0;
-    tv_micro_get()->reduce->rows(squares ? TV_REDUCE_SQUARES : TV_REDUCE_MAGNITUDES, x, 1, columns.length, 1,
-                                 &sum);
-    *out_sums = sum;
-    return;
-  }
-  for (int64_t column = 0; column < columns.width; column++) {
-    out_sums[column] = 0;
-  }
-  for (int64_t row = 0; row < columns.length; row++) {
-    for (int64_t column = 0; column < columns.width; column++) {
-      const double value = tv_real_load(x, dtype, row * columns.stride + column);
-      out_sums[column] += squares ? value * value : fabs(value);
+static tv_status resize_lp_norm(tv_resize *resize) {
+  const tv_tensor *x = resize->inputs[0];
+  TV_TRY(resize_local(resize));
+  resize->worker_scratch_bytes = tv_stage_bytes(x, tv_real_dtype(x->dtype), tv_slab_block_size(resize->plan));
+  return TV_OK;
+}
+
+// A column of zeros stays zero.
+static void find_scales(const tv_call *call, tv_stage stage, int64_t strip, tv_strip_reals *out_scales) {
+  const bool squares = tv_node_int(call->node, "p") == 2;
+  tv_sum totals[TV_SLAB_STRIP_WIDTH];
+  for (tv_slab_walk walk = tv_slab_begin(call->plan, strip, strip + 1, call->team); tv_slab_next(&walk);) {
+    const tv_slab_block *block = &walk.block;
+    const tv_staged x = tv_stage_read(stage, call->inputs[0], block->offset, block->whole);
+    double sums[TV_SLAB_STRIP_WIDTH];
+    tv_real_magnitudes(stage.dtype, x.data, (tv_columns){block->length, block->whole.width, x.stride},
+                       squares, sums);
+    for (int64_t column = 0; column < block->whole.width; column++) {
+      totals[column] = block->piece > 0 ? totals[column] : (tv_sum){0};
+      tv_sum_add(&totals[column], sums[column]);
+      const double norm = squares ? sqrt(tv_sum_value(totals[column])) : tv_sum_value(totals[column]);
+      tv_real_store(out_scales, stage.dtype, column, norm == 0 ? 0 : 1 / norm);
     }
   }
 }
 
-// A column of zeros stays zero.
 static void normalize_strips(void *context, int64_t begin, int64_t end, int worker) {
-  (void)worker;
-  static const double zeros[TV_SLAB_STRIP_WIDTH];
+  static const tv_strip_reals zeros;
   const tv_call *call = context;
-  const tv_slab *slab = call->plan;
-  const tv_dtype dtype = call->inputs[0]->dtype;
-  const bool squares = tv_node_int(call->node, "p") == 2;
-  double sums[TV_SLAB_STRIP_WIDTH] = {0};
-  union {
-    float narrow[TV_SLAB_STRIP_WIDTH];
-    double wide[TV_SLAB_STRIP_WIDTH];
-  } scales;
-  for (int64_t index = begin; index < end; index++) {
-    const tv_slab_strip strip = tv_slab_strip_at(slab, index);
-    const tv_columns columns = {slab->length, strip.width, slab->inner};
-    const void *x = tv_real_address(call->inputs[0]->data, dtype, strip.offset);
-    sum_columns(x, dtype, columns, squares, sums);
-    for (int64_t column = 0; column < strip.width; column++) {
-      const double norm = squares ? sqrt(sums[column]) : sums[column];
-      tv_real_store(&scales, dtype, column, norm == 0 ? 0 : 1 / norm);
+  const tv_stage stage = {tv_real_dtype(call->inputs[0]->dtype), tv_call_worker_scratch(call, worker)};
+  tv_strip_reals scales;
+  for (int64_t strip = begin; strip < end; strip++) {
+    find_scales(call, stage, strip, &scales);
+    for (tv_slab_walk walk = tv_slab_begin(call->plan, strip, strip + 1, call->team); tv_slab_next(&walk);) {
+      const tv_slab_block *block = &walk.block;
+      const tv_staged x = tv_stage_read(stage, call->inputs[0], block->offset, block->whole);
+      tv_normalize_functions(stage.dtype)
+          ->affine(x.data, tv_stage_room(stage, call->outputs[0], block->offset, block->whole).data,
+                   (tv_columns){block->length, block->whole.width, x.stride},
+                   &(tv_column_affine){&zeros, &scales, &zeros});
+      tv_stage_write(stage, call->outputs[0], block->offset, block->whole);
     }
-    tv_normalize_functions(dtype)->affine(x, tv_real_address(call->outputs[0]->data, dtype, strip.offset),
-                                          columns, &(tv_column_affine){zeros, &scales, zeros});
   }
 }
 
@@ -77,9 +75,11 @@ static void respond_strips(void *context, int64_t begin, int64_t end, int worker
   const double alpha = tv_node_float(call->node, "alpha") / (double)size;
   const double beta = tv_node_float(call->node, "beta");
   const double bias = tv_node_float(call->node, "bias");
+  tv_pace pace = {.team = call->team};
   for (int64_t index = begin; index < end; index++) {
     const tv_slab_strip strip = tv_slab_strip_at(slab, index);
-    for (int64_t channel = 0; channel < slab->length; channel++) {
+    const int64_t cost = strip.width * (POWER_COST + tv_min(size, slab->length));
+    for (int64_t channel = 0; channel < slab->length && !tv_pace_stops(&pace, cost); channel++) {
       const int64_t first = tv_max(channel - (size - 1) / 2, 0);
       const int64_t last = tv_min(channel + size / 2, slab->length - 1);
       for (int64_t start = strip.offset; start < strip.offset + strip.width; start++) {
@@ -110,10 +110,11 @@ static tv_status run_local_response(const tv_call *call) {
   return TV_OK;
 }
 
-#define LOCAL(name, function)                                                                  \
-  TV_REAL_KERNELS(.op = (name), .strided_inputs = TV_ALL_INPUTS, .plan_size = sizeof(tv_slab), \
-                  .resize = resize_local, .run = (function))
+#define LOCAL(name) .op = (name), .strided_inputs = TV_ALL_INPUTS, .plan_size = sizeof(tv_slab)
 
-static const tv_kernel kernels[] = {LOCAL("LpNormalization", run_lp_norm), LOCAL("LRN", run_local_response)};
+static const tv_kernel kernels[] = {
+    {LOCAL("LpNormalization"), .resize = resize_lp_norm, .run = run_lp_norm},
+    {LOCAL("LRN"), .resize = resize_local, .run = run_local_response},
+};
 
 TV_DEFINE_KERNELS(local_norm, kernels);

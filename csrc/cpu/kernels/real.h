@@ -1,27 +1,45 @@
-// Lets one kernel serve float32, through the microkernels, and float64, through plain loops.
+// Lets one kernel serve float32, through the microkernels, and float64, through plain loops. Other
+// types are staged (see staging.h), or read and written an element at a time.
 #pragma once
 
 #include "cpu/micro/normalize.h"
 #include "cpu/micro/reduce.h"
 #include "tensor/tensor.h"
 
-// The functions for elements of `dtype`, which is one of those two.
-const tv_micro_normalize *tv_normalize_functions(tv_dtype dtype);
-void tv_real_blend(tv_dtype dtype, const tv_reduce_blend *blend);
-
-static inline void *tv_real_address(const void *data, tv_dtype dtype, int64_t index) {
-  return dtype == TV_FLOAT64 ? (void *)((double *)data + index) : (void *)((float *)data + index);
+// The type to compute in for a tensor of `dtype`.
+static inline tv_dtype tv_real_dtype(tv_dtype dtype) {
+  return dtype == TV_FLOAT32 || tv_dtype_size(dtype) < sizeof(float) ? TV_FLOAT32 : TV_FLOAT64;
 }
 
+// The functions for elements of `dtype`, which is one of those two.
+const tv_micro_normalize *tv_normalize_functions(tv_dtype dtype);
+// Each column's sum of magnitudes, or of squares.
+void tv_real_magnitudes(tv_dtype dtype, const void *x, tv_columns columns, bool squares, double *out_sums);
+void tv_real_blend(tv_dtype dtype, const tv_reduce_blend *blend);
+
+// These three take any real number or bool. A value is stored as Cast does it, by way of float32 if it
+// becomes a narrower float.
+static inline void *tv_real_address(const void *data, tv_dtype dtype, int64_t index) {
+  return (char *)data + index * (int64_t)(dtype == TV_FLOAT32 ? sizeof(float) : tv_dtype_size(dtype));
+}
+
+double tv_real_load_other(const void *data, tv_dtype dtype, int64_t index) __attribute__((pure));
+void tv_real_store_other(void *data, tv_dtype dtype, int64_t index, double value);
+
 static inline double tv_real_load(const void *data, tv_dtype dtype, int64_t index) {
-  return dtype == TV_FLOAT64 ? ((const double *)data)[index] : ((const float *)data)[index];
+  if (dtype == TV_FLOAT32) {
+    return ((const float *)data)[index];
+  }
+  return dtype == TV_FLOAT64 ? ((const double *)data)[index] : tv_real_load_other(data, dtype, index);
 }
 
 static inline void tv_real_store(void *data, tv_dtype dtype, int64_t index, double value) {
-  if (dtype == TV_FLOAT64) {
+  if (dtype == TV_FLOAT32) {
+    ((float *)data)[index] = (float)value;
+  } else if (dtype == TV_FLOAT64) {
     ((double *)data)[index] = value;
   } else {
-    ((float *)data)[index] = (float)value;
+    tv_real_store_other(data, dtype, index, value);
   }
 }
 

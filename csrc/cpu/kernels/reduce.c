@@ -1,7 +1,8 @@
 // The common reductions and global pools, in float32.
 //
-// A long reduction takes two stages: pieces of it, and then their results. The pieces depend on the shape
-// alone. They give the threads work where there are few outputs, and keep the rounding error small.
+// A long reduction takes several rounds: pieces of it, then pieces of their results, until one is left. The
+// pieces depend on the shape alone. They give the threads work where there are few outputs, and keep the
+// rounding error small.
 #include "cpu/kernels/reduce.h"
 
 #include <math.h>
@@ -10,32 +11,26 @@
 #include "cpu/micro/reduce.h"
 #include "ops/reduce.h"
 
-enum {
-  ROW_PIECE = 8192,    // Elements of a dense row, which are spread over many lanes.
-  COLUMN_PIECE = 256,  // Rows of a block of columns.
-  // Elements that a vector instruction handles in the time of one simple operation, roughly.
-  ELEMENTS_PER_OPERATION = 4,
-};
+// Elements that a vector instruction handles in the time of one simple operation, roughly.
+enum { ELEMENTS_PER_OPERATION = 4 };
+
+typedef enum ending { AS_IT_IS, MEAN, ROOT, LOGARITHM } ending;
 
 typedef struct reduce_state {
   tv_reduce_kind kind;
-  enum { AS_IT_IS, MEAN, ROOT, LOGARITHM } ending;
+  ending ending;
 } reduce_state;
 
-typedef struct reduce_plan {
-  tv_slab slab;
-  int64_t piece_length;
-  int64_t pieces;
-} reduce_plan;
-
 // Reduces (outer, length, inner) to (outer, pieces, inner).
-typedef struct stage {
-  reduce_plan plan;
+typedef struct round_job {
+  const tv_call *call;
+  tv_slab slab;
+  int64_t pieces;
   tv_reduce_kind kind;
-  float scale;
-  const float *x;
-  float *y;
-} stage;
+  ending ending;
+  const tv_tensor *x;
+  const tv_tensor *y;
+} round_job;
 
 bool tv_reduce_is_tuned(const tv_node *node) {
   return tv_dtypes_have(TV_FLOATS_TO_32, tv_node_input(node, 0)->fact.type.dtype) &&
@@ -51,81 +46,94 @@ tv_slab tv_reduce_lay_out(tv_resize *resize) {
   return slab;
 }
 
+// A worker's buffer for results follows it.
+static size_t input_buffer_bytes(const tv_slab *slab, const tv_tensor *x) {
+  return tv_stage_bytes(x, TV_FLOAT32, tv_slab_block_size(slab));
+}
+
 static tv_status resize_reduce(tv_resize *resize) {
-  reduce_plan *plan = resize->plan;
-  plan->slab = tv_reduce_lay_out(resize);
-  plan->piece_length = plan->slab.inner == 1 ? ROW_PIECE : COLUMN_PIECE;
-  plan->pieces = tv_max(tv_divide_up(plan->slab.length, plan->piece_length), 1);
-  if (plan->pieces > 1) {
-    resize->scratch_bytes = (size_t)(plan->slab.outer * plan->pieces * plan->slab.inner) * sizeof(float);
+  tv_slab slab = *(tv_slab *)resize->plan = tv_reduce_lay_out(resize);
+  // No block has more results than elements.
+  resize->worker_scratch_bytes = 2 * input_buffer_bytes(&slab, resize->inputs[0]);
+  while ((slab.length = tv_slab_piece_count(&slab)) > 1) {
+    resize->scratch_bytes += (size_t)(slab.outer * slab.length * slab.inner) * sizeof(float);
   }
   return TV_OK;
+}
+
+static void finish(const round_job *job, tv_stage results, int64_t offset, int64_t count) {
+  float *y = tv_stage_room(results, job->y, offset, tv_dense_run(count)).data;
+  const float length = (float)((const tv_slab *)job->call->plan)->length;
+  for (int64_t i = 0; job->ending != AS_IT_IS && i < count; i++) {
+    y[i] = job->ending == MEAN ? y[i] / length : job->ending == ROOT ? sqrtf(y[i]) : logf(y[i]);
+  }
+  tv_stage_write(results, job->y, offset, tv_dense_run(count));
 }
 
 // An item is one strip of one piece of one outer index.
 static void reduce_items(void *context, int64_t begin, int64_t end, int worker) {
-  (void)worker;
-  const stage *job = context;
+  const round_job *job = context;
   const tv_micro_reduce *micro = tv_micro_get()->reduce;
-  const tv_slab *slab = &job->plan.slab;
-  if (slab->inner == 1 && job->plan.pieces == 1) {
-    micro->rows(job->kind, job->x + begin * slab->length, end - begin, slab->length, job->scale,
-                job->y + begin);
-    return;
-  }
+  const tv_slab *slab = &job->slab;
+  const bool staged = job->call->inputs[0]->dtype != TV_FLOAT32;
+  const tv_stage operands = {TV_FLOAT32, tv_call_worker_scratch(job->call, worker)};
+  const tv_stage results = {
+      TV_FLOAT32, (char *)operands.buffer + input_buffer_bytes(job->call->plan, job->call->inputs[0])};
   const int64_t strips = tv_divide_up(slab->inner, TV_SLAB_STRIP_WIDTH);
   for (int64_t item = begin, taken = 0; item < end; item += taken) {
     const int64_t piece = item / strips;
     const int64_t column = item % strips * TV_SLAB_STRIP_WIDTH;
-    const int64_t first = piece % job->plan.pieces * job->plan.piece_length;
-    const int64_t line = (piece / job->plan.pieces * slab->length + first) * slab->inner + column;
-    const tv_reduce_taps taps = {0, tv_min(job->plan.piece_length, slab->length - first), 1};
-    float *y = job->y + piece * slab->inner + column;
-    taken = tv_min(strips - item % strips, end - item);
+    const int64_t first = piece % job->pieces * tv_slab_piece_length(slab);
+    const int64_t length = tv_min(tv_slab_piece_length(slab), slab->length - first);
+    const int64_t source =
+        length > 0 ? (piece / job->pieces * slab->length + first) * slab->inner + column : 0;
+    const int64_t target = piece * slab->inner + column;
+    float *y = tv_stage_room(results, job->y, target, tv_dense_run(1)).data;
     if (slab->inner == 1) {
-      micro->rows(job->kind, job->x + line, 1, taps.count, job->scale, y);
+      const int64_t most = staged ? tv_slab_block_size(job->call->plan) / tv_max(length, 1) : end;
+      taken = job->pieces > 1 ? 1 : tv_min(most, end - item);
+      const tv_staged x = tv_stage_read(operands, job->x, source, tv_dense_run(taken * length));
+      micro->rows(job->kind, x.data, taken, length, 1, y);
+      finish(job, results, target, taken);
     } else {
+      taken = staged ? 1 : tv_min(strips - item % strips, end - item);
       const int64_t width = tv_min(taken * TV_SLAB_STRIP_WIDTH, slab->inner - column);
-      micro->windows(
-          &(tv_reduce_windows){job->kind, job->x, &line, 1, &taps, 1, slab->inner, width, job->scale, y, 0});
+      const tv_staged x = tv_stage_read(operands, job->x, source, (tv_columns){length, width, slab->inner});
+      micro->windows(&(tv_reduce_windows){job->kind, x.data, &(int64_t){0}, 1,
+                                          &(tv_reduce_taps){0, length, 1}, 1, x.stride, width, 1, y, 0});
+      finish(job, results, target, width);
     }
   }
 }
 
-static void run_stage(stage *job, tv_team *team) {
-  const reduce_plan *plan = &job->plan;
-  tv_parallel_range(team, tv_slab_strip_count(&plan->slab) * plan->pieces,
-                    tv_slab_strip_size(&plan->slab) / plan->pieces / ELEMENTS_PER_OPERATION + 4, reduce_items,
-                    job);
-}
-
 static tv_status run_reduce(const tv_call *call) {
   const reduce_state *state = call->state;
-  const reduce_plan *plan = call->plan;
-  float *y = call->outputs[0]->data;
-  stage job = {*plan, state->kind, 1, call->inputs[0]->data, plan->pieces > 1 ? call->scratch : y};
-  run_stage(&job, call->team);
-  if (plan->pieces > 1) {
+  round_job job = {.call = call, .slab = *(const tv_slab *)call->plan, .kind = state->kind};
+  tv_tensor x = *call->inputs[0];
+  tv_tensor partial = {.dtype = TV_FLOAT32, .data = call->scratch};
+  for (;;) {
+    job.pieces = tv_slab_piece_count(&job.slab);
+    job.ending = job.pieces > 1 ? AS_IT_IS : state->ending;
+    job.x = &x;
+    job.y = job.pieces > 1 ? &partial : call->outputs[0];
+    tv_parallel_range(call->team, tv_slab_strip_count(&job.slab) * job.pieces,
+                      tv_slab_strip_size(&job.slab) / job.pieces / ELEMENTS_PER_OPERATION + 4, reduce_items,
+                      &job);
+    if (job.pieces == 1) {
+      return TV_OK;
+    }
     job.kind = state->kind == TV_REDUCE_MAX || state->kind == TV_REDUCE_MIN ? state->kind : TV_REDUCE_SUM;
-    job.plan.slab.length = plan->pieces;
-    job.plan.piece_length = plan->pieces;
-    job.plan.pieces = 1;
-    job.x = call->scratch;
-    job.y = y;
-    run_stage(&job, call->team);
+    job.slab.length = job.pieces;
+    x = partial;
+    partial.data = (float *)partial.data + job.slab.outer * job.pieces * job.slab.inner;
   }
-  const float length = (float)plan->slab.length;
-  for (int64_t i = 0; state->ending != AS_IT_IS && i < plan->slab.outer * plan->slab.inner; i++) {
-    y[i] = state->ending == MEAN ? y[i] / length : state->ending == ROOT ? sqrtf(y[i]) : logf(y[i]);
-  }
-  return TV_OK;
 }
 
 // clang-format off
 #define REDUCE(name, kind, ending)                                                                     \
-  {.op = (name), .supports = tv_reduce_is_tuned, .floats_as = TV_FLOAT32, .strided_inputs = TV_ALL_INPUTS, \
+  {.op = (name), .supports = tv_reduce_is_tuned, .strided_inputs = TV_ALL_INPUTS,               \
    .data = &(const reduce_state){kind, ending}, .state_size = sizeof(reduce_state),                    \
-   .plan_size = sizeof(reduce_plan), .resize = resize_reduce, .run = run_reduce}
+   .plan_size = sizeof(tv_slab)    , .resize = resize_reduce, .run = run_reduce}
 // clang-format on
 
 static const tv_kernel kernels[] = {

@@ -2,17 +2,27 @@
 #include <math.h>
 
 #include "cpu/kernels/reduce.h"
+#include "cpu/micro/sum.h"
 
+// From L2 on, integers too are reduced in float64.
 typedef enum operation { SUM, MEAN, PRODUCT, MAX, MIN, L1, SQUARES, L2, LP, LOG_SUM, LOG_SUM_EXP } operation;
 
 typedef struct plain_plan {
   tv_slab slab;
-  tv_dtype dtype;  // The node's own.
+  operation kind;
+  tv_dtype own;    // The node's.
+  tv_dtype dtype;  // To compute in.
   double exponent;
 } plain_plan;
 
-static double extreme(bool largest, const double *x, int64_t length, int64_t stride) {
-  double best = largest ? -INFINITY : INFINITY;
+// What a column has come to so far.
+typedef struct tally {
+  tv_sum sum;
+  double real;  // The product, or the extreme.
+  uint64_t integer;
+} tally;
+
+static double extreme(bool largest, double best, const double *x, int64_t length, int64_t stride) {
   for (int64_t i = 0; i < length; i++) {
     const double value = x[i * stride];
     best = isnan(value) || (largest ? value > best : value < best) ? value : best;
@@ -36,108 +46,153 @@ static double term(operation kind, double x, double parameter) {
   }
 }
 
-static double reduce_doubles(operation kind, const plain_plan *plan, const double *x) {
-  const int64_t length = plan->slab.length;
-  const int64_t stride = plan->slab.inner;
-  if (kind == MAX || kind == MIN) {
-    return extreme(kind == MAX, x, length, stride);
+static void add_doubles(const plain_plan *plan, const double *x, int64_t length, int64_t stride,
+                        tally *column) {
+  const operation kind = plan->kind;
+  tally own = *column;
+  if (kind == MAX || kind == MIN || kind == LOG_SUM_EXP) {
+    own.real = extreme(kind != MIN, own.real, x, length, stride);
   }
-  const double parameter = kind == LOG_SUM_EXP ? extreme(true, x, length, stride) : plan->exponent;
-  if (!isfinite(parameter)) {
-    return parameter;
+  if (kind == LOG_SUM_EXP && own.real > column->real && own.sum.rounded != 0) {
+    own.sum = (tv_sum){tv_sum_value(own.sum) * exp(column->real - own.real), 0};
   }
-  double total = kind == PRODUCT ? 1 : 0;
-  for (int64_t i = 0; i < length; i++) {
-    total = kind == PRODUCT ? total * x[i * stride] : total + term(kind, x[i * stride], parameter);
+  for (int64_t i = 0; kind == PRODUCT && i < length; i++) {
+    own.real *= x[i * stride];
   }
-  switch (kind) {
+  const double parameter = kind == LOG_SUM_EXP ? own.real : plan->exponent;
+  for (int64_t i = 0; kind != PRODUCT && kind != MAX && kind != MIN && isfinite(parameter) && i < length;
+       i++) {
+    tv_sum_add(&own.sum, term(kind, x[i * stride], parameter));
+  }
+  *column = own;
+}
+
+static double finish_doubles(const plain_plan *plan, const tally *column) {
+  const double total = tv_sum_value(column->sum);
+  switch (plan->kind) {
+    case PRODUCT:
+    case MAX:
+    case MIN:
+      return column->real;
     case MEAN:
-      return total / (double)length;
+      return total / (double)plan->slab.length;
     case L2:
       return sqrt(total);
     case LP:
-      return pow(total, 1 / parameter);
+      return pow(total, 1 / plan->exponent);
     case LOG_SUM:
       return log(total);
     case LOG_SUM_EXP:
-      return log(total) + parameter;
+      return isfinite(column->real) ? log(total) + column->real : column->real;
     default:
       return total;
   }
 }
 
-// Flipping the sign bit, and for a minimum all bits, makes every case the largest of unsigned numbers.
-static uint64_t integer_extreme(bool largest, const plain_plan *plan, const uint64_t *x) {
-  const bool is_signed = tv_dtype_is_signed(plan->dtype);
-  const uint64_t highest = UINT64_MAX >> (64 - tv_dtype_bits(plan->dtype) + is_signed);
-  const uint64_t lowest = is_signed ? ~highest : 0;
-  const uint64_t flip = (is_signed ? (uint64_t)1 << 63 : 0) ^ (largest ? 0 : UINT64_MAX);
-  uint64_t best = (largest ? lowest : highest) ^ flip;
-  for (int64_t i = 0; i < plan->slab.length; i++) {
-    const uint64_t key = x[i * plan->slab.inner] ^ flip;
-    best = key > best ? key : best;
-  }
-  return best ^ flip;
-}
-
-static uint64_t reduce_integers(operation kind, const plain_plan *plan, const uint64_t *x) {
+static uint64_t add_integers(const plain_plan *plan, const uint64_t *x, int64_t length, int64_t stride,
+                             uint64_t total) {
+  const operation kind = plan->kind;
+  const bool is_signed = plan->dtype == TV_INT64;
   if (kind == MAX || kind == MIN) {
-    return integer_extreme(kind == MAX, plan, x);
+    // Flipping the sign bit, and for a minimum all bits, makes every case the largest of unsigned numbers.
+    const uint64_t flip = (is_signed ? (uint64_t)1 << 63 : 0) ^ (kind == MAX ? 0 : UINT64_MAX);
+    uint64_t best = total ^ flip;
+    for (int64_t i = 0; i < length; i++) {
+      const uint64_t key = x[i * stride] ^ flip;
+      best = key > best ? key : best;
+    }
+    return best ^ flip;
   }
-  const bool is_signed = tv_dtype_is_signed(plan->dtype);
-  const int64_t length = plan->slab.length;
-  uint64_t total = kind == PRODUCT;
   for (int64_t i = 0; i < length; i++) {
-    const uint64_t value = x[i * plan->slab.inner];
+    const uint64_t value = x[i * stride];
     const bool negates = kind == L1 && is_signed && (int64_t)value < 0;
     total = kind == PRODUCT ? total * value
                             : total + (kind == SQUARES ? value * value
                                        : negates       ? -value
                                                        : value);
   }
-  if (kind == MEAN && length > 0) {
-    return is_signed ? (uint64_t)((int64_t)total / length) : total / (uint64_t)length;
-  }
   return total;
 }
 
-static uint8_t reduce_bools(bool any, const tv_slab *slab, const uint8_t *x) {
-  for (int64_t i = 0; i < slab->length; i++) {
-    if ((x[i * slab->inner] != 0) == any) {
-      return any;
-    }
+// The mean of nothing is 0.
+static uint64_t finish_integers(const plain_plan *plan, uint64_t total) {
+  const int64_t length = plan->slab.length;
+  if (plan->kind != MEAN || length == 0) {
+    return total;
   }
-  return !any;
+  return plan->dtype == TV_INT64 ? (uint64_t)((int64_t)total / length) : total / (uint64_t)length;
+}
+
+static tally empty_tally(const plain_plan *plan) {
+  const bool is_signed = tv_dtype_is_signed(plan->own);
+  const uint64_t highest = UINT64_MAX >> (64 - tv_dtype_bits(plan->own) + is_signed);
+  switch (plan->kind) {
+    case PRODUCT:
+      return (tally){.real = 1, .integer = 1};
+    case MAX:
+    case LOG_SUM_EXP:
+      return (tally){.real = -INFINITY, .integer = is_signed ? ~highest : 0};
+    case MIN:
+      return (tally){.real = INFINITY, .integer = highest};
+    default:
+      return (tally){0};
+  }
+}
+
+// A worker's buffer for results follows it.
+static size_t input_buffer_bytes(const plain_plan *plan, const tv_tensor *x) {
+  return tv_stage_bytes(x, plan->dtype, tv_slab_block_size(&plan->slab));
 }
 
 static void reduce_strips(void *context, int64_t begin, int64_t end, int worker) {
-  (void)worker;
   const tv_call *call = context;
-  const operation kind = *(const operation *)call->state;
   const plain_plan *plan = call->plan;
-  const tv_dtype dtype = call->inputs[0]->dtype;
-  const void *x = call->inputs[0]->data;
-  void *y = call->outputs[0]->data;
-  for (int64_t index = begin; index < end; index++) {
-    const tv_slab_strip strip = tv_slab_strip_at(&plan->slab, index);
-    for (int64_t column = 0; column < strip.width; column++) {
-      const int64_t from = plan->slab.length > 0 ? strip.offset + column : 0;
-      const int64_t to = strip.reduced + column;
-      if (dtype == TV_FLOAT64) {
-        ((double *)y)[to] = reduce_doubles(kind, plan, (const double *)x + from);
-      } else if (dtype == TV_BOOL) {
-        ((uint8_t *)y)[to] = reduce_bools(kind == MAX, &plan->slab, (const uint8_t *)x + from);
-      } else {
-        ((uint64_t *)y)[to] = reduce_integers(kind, plan, (const uint64_t *)x + from);
+  const tv_stage operands = {plan->dtype, tv_call_worker_scratch(call, worker)};
+  const tv_stage results = {plan->dtype, (char *)operands.buffer + input_buffer_bytes(plan, call->inputs[0])};
+  const tally empty = empty_tally(plan);
+  tally tallies[TV_SLAB_STRIP_WIDTH];
+  for (tv_slab_walk walk = tv_slab_begin(&plan->slab, begin, end, call->team); tv_slab_next(&walk);) {
+    const tv_slab_block block = walk.block;
+    const tv_columns run = tv_dense_run(block.strips * block.whole.width);
+    const tv_staged x = tv_stage_read(operands, call->inputs[0], block.offset, block.whole);
+    void *y = tv_stage_room(results, call->outputs[0], block.reduced, run).data;
+    for (int64_t strip = 0, to = 0; strip < block.strips; strip++) {
+      for (int64_t column = 0; column < block.whole.width; column++, to++) {
+        const int64_t from = block.length > 0 ? strip * block.length * x.stride + column : 0;
+        tally *own = &tallies[column];
+        *own = block.piece > 0 ? *own : empty;
+        if (plan->dtype == TV_FLOAT64) {
+          add_doubles(plan, (const double *)x.data + from, block.length, x.stride, own);
+          ((double *)y)[to] = finish_doubles(plan, own);
+        } else {
+          own->integer =
+              add_integers(plan, (const uint64_t *)x.data + from, block.length, x.stride, own->integer);
+          ((uint64_t *)y)[to] = finish_integers(plan, own->integer);
+        }
       }
+    }
+    if (block.is_last) {
+      tv_stage_write(results, call->outputs[0], block.reduced, run);
     }
   }
 }
 
 static tv_status resize_plain(tv_resize *resize) {
-  *(plain_plan *)resize->plan =
-      (plain_plan){tv_reduce_lay_out(resize), tv_node_input(resize->node, 0)->fact.type.dtype,
-                   (double)tv_node_int(resize->node, "p")};
+  plain_plan *plan = resize->plan;
+  const tv_dtype own = resize->inputs[0]->dtype;
+  const operation kind = *(const operation *)resize->state;
+  const bool is_real = tv_dtype_is_float(own) || kind >= L2;
+  *plan = (plain_plan){.slab = tv_reduce_lay_out(resize),
+                       .kind = kind,
+                       .own = own,
+                       .dtype = is_real            ? TV_FLOAT64
+                                : own == TV_UINT64 ? TV_UINT64
+                                                   : TV_INT64,
+                       .exponent = (double)tv_node_int(resize->node, "p")};
+  const int64_t results =
+      tv_slab_block_size(&plan->slab) / tv_clamp(plan->slab.length, 1, tv_slab_piece_length(&plan->slab));
+  resize->worker_scratch_bytes =
+      input_buffer_bytes(plan, resize->inputs[0]) + tv_stage_bytes(resize->outputs[0], plan->dtype, results);
   return TV_OK;
 }
 
@@ -153,26 +208,19 @@ static bool is_plain(const tv_node *node) {
 }
 
 // clang-format off
-#define PLAIN(op_name, kind, integer_dtype)                                                            \
-  {.op = (op_name), .supports = is_plain, .floats_as = TV_FLOAT64, .integers_as = (integer_dtype),     \
-   .strided_inputs = TV_ALL_INPUTS, .data = &(const operation){kind}, .state_size = sizeof(operation), \
-   .plan_size = sizeof(plain_plan), .resize = resize_plain, .run = run_plain}
+#define PLAIN(op_name, kind)                                                                                \
+  {.op = (op_name), .supports = is_plain, .strided_inputs = TV_ALL_INPUTS, .data = &(const operation){kind}, \
+   .state_size = sizeof(operation), .plan_size = sizeof(plain_plan), .resize = resize_plain, .run = run_plain}
 // clang-format on
 
 static const tv_kernel kernels[] = {
-    PLAIN("ReduceSum", SUM, TV_INT64),
-    PLAIN("ReduceMean", MEAN, TV_INT64),
-    PLAIN("ReduceProd", PRODUCT, TV_INT64),
-    PLAIN("ReduceMax", MAX, TV_INT64),
-    PLAIN("ReduceMin", MIN, TV_INT64),
-    PLAIN("ReduceL1", L1, TV_INT64),
-    PLAIN("ReduceSumSquare", SQUARES, TV_INT64),
-    PLAIN("ReduceL2", L2, TV_FLOAT64),
-    PLAIN("ReduceLogSum", LOG_SUM, TV_FLOAT64),
-    PLAIN("ReduceLogSumExp", LOG_SUM_EXP, TV_FLOAT64),
-    PLAIN("GlobalAveragePool", MEAN, TV_UNDEFINED),
-    PLAIN("GlobalMaxPool", MAX, TV_UNDEFINED),
-    PLAIN("GlobalLpPool", LP, TV_UNDEFINED),
+    PLAIN("ReduceSum", SUM),           PLAIN("ReduceMean", MEAN),
+    PLAIN("ReduceProd", PRODUCT),      PLAIN("ReduceMax", MAX),
+    PLAIN("ReduceMin", MIN),           PLAIN("ReduceL1", L1),
+    PLAIN("ReduceSumSquare", SQUARES), PLAIN("ReduceL2", L2),
+    PLAIN("ReduceLogSum", LOG_SUM),    PLAIN("ReduceLogSumExp", LOG_SUM_EXP),
+    PLAIN("GlobalAveragePool", MEAN),  PLAIN("GlobalMaxPool", MAX),
+    PLAIN("GlobalLpPool", LP),
 };
 
 TV_DEFINE_KERNELS(reduce_plain, kernels);

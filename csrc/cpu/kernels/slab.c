@@ -1,7 +1,5 @@
 #include "cpu/kernels/slab.h"
 
-#include "base/checked.h"
-
 static bool is_chosen(uint32_t axes, int axis) {
   return (axes >> axis) & 1;
 }
@@ -70,4 +68,38 @@ tv_slab_strip tv_slab_strip_at(const tv_slab *slab, int64_t index) {
 
 int64_t tv_slab_strip_size(const tv_slab *slab) {
   return slab->length * tv_min(slab->inner, TV_SLAB_STRIP_WIDTH);
+}
+
+static int64_t strips_per_block(const tv_slab *slab) {
+  const bool joins = slab->inner <= TV_SLAB_STRIP_WIDTH && slab->length <= tv_slab_piece_length(slab);
+  return joins ? tv_clamp(TV_SLAB_ROW_PIECE / tv_max(tv_max(slab->length, 1) * slab->inner, 1), 1,
+                          tv_max(slab->outer, 1))
+               : 1;
+}
+
+int64_t tv_slab_block_size(const tv_slab *slab) {
+  return strips_per_block(slab) * tv_clamp(slab->length, 1, tv_slab_piece_length(slab)) *
+         tv_min(slab->inner, TV_SLAB_STRIP_WIDTH);
+}
+
+bool tv_slab_next(tv_slab_walk *walk) {
+  const tv_slab *slab = walk->slab;
+  tv_slab_block *block = &walk->block;
+  walk->strip += block->is_last ? block->strips : 0;
+  if (walk->strip >= walk->end || tv_pace_stops(&walk->pace, block->whole.length * block->whole.width)) {
+    return false;
+  }
+  const tv_slab_strip strip = tv_slab_strip_at(slab, walk->strip);
+  const int64_t piece = block->is_last ? 0 : block->piece + 1;
+  const int64_t first = piece * tv_slab_piece_length(slab);
+  const int64_t length = tv_min(tv_slab_piece_length(slab), slab->length - first);
+  const int64_t strips = tv_min(strips_per_block(slab), walk->end - walk->strip);
+  *block = (tv_slab_block){.offset = length > 0 ? strip.offset + first * slab->inner : 0,
+                           .reduced = strip.reduced,
+                           .strips = strips,
+                           .piece = piece,
+                           .length = length,
+                           .whole = {strips * length, strip.width, slab->inner},
+                           .is_last = first + length == slab->length};
+  return true;
 }

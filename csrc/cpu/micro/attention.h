@@ -63,14 +63,14 @@ typedef struct tv_attention_partial {
   float highest;              // score
   float total;                // of the weights, each relative to the highest
   float ceiling;              // on the scores of the keys that were skipped
-  _Alignas(64) float sums[];  // of the weighted values, in whole vectors
+  _Alignas(64) float sums[];  // of the weighted values, in whole vectors; then as many to work in
 } tv_attention_partial;
 
 typedef struct tv_micro_attention {
   int panel_queries;  // the most that `attend_panel` takes
   int block_keys;     // how many keys it scores at a time
   // For many queries. Its scratch memory is aligned, and holds `panel_queries` floats for each of a block's
-  // keys, each step of the depth and each of the values' depth, both rounded up to whole vectors.
+  // keys, each step of the depth and two for each of the values' depth, both rounded up to whole vectors.
   // In pairs, it also holds half a block of values.
   void (*attend_panel)(const tv_attention_head *head, float *scratch);
   // For `count` single queries that have the same keys and values. For each, its scratch memory holds a float

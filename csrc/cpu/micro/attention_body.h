@@ -11,6 +11,7 @@
 
 enum {
   ATTENTION_KEYS = 128,
+  ATTENTION_STRETCH_BLOCKS = 64,  // after which the sums are set aside, and start from zero again
   // Exponentials that are computed in step, since each is one long chain.
   ATTENTION_INTERLEAVED = TV_VEC_REGISTERS / 4,
 };
@@ -19,11 +20,14 @@ typedef struct attention_panel {
   float highest[ATTENTION_LANES];
   float total[ATTENTION_LANES];
   float rescale[ATTENTION_LANES];
+  float earlier_highest[ATTENTION_LANES];  // these two and `earlier_sums` are what has been set aside
+  float earlier_total[ATTENTION_LANES];
   const tv_attention_head *head;
   int64_t lanes;   // the queries, rounded up to whole vectors by repeating the last
-  float *queries;  // these three are transposed
+  float *queries;  // these four are transposed
   float *scores;
   float *sums;
+  float *earlier_sums;
   float *paired_values;  // of two keys in each row
 } attention_panel;
 
@@ -113,7 +117,7 @@ static void attention_band_block(const attention_panel *panel, int64_t first, in
   }
 }
 
-// tv_vec_exp for numbers that are not positive, to the base 2 and so in fewer steps.
+// tv_vec_exp_flushed for numbers that are not positive, to the base 2 and so in fewer steps.
 TV_INLINE void attention_exponentials(tv_vec x[ATTENTION_INTERLEAVED]) {
   static const float twice_power[] = {2.652935530e-03F, 1.934310350e-02F, 1.110146843e-01F,
                                       4.804448298e-01F, 1.386293954e+00F, 2.0F};
@@ -176,7 +180,7 @@ TV_NOINLINE void attention_weigh_block(attention_panel *panel, int64_t lane, int
       total = tv_vec_add(total, x[i]);
     }
   }
-  const tv_vec rescale = tv_vec_exp(tv_vec_sub(before, highest));
+  const tv_vec rescale = tv_vec_exp_flushed(tv_vec_sub(before, highest));
   tv_vec_store(panel->highest + lane, highest);
   tv_vec_store(panel->rescale + lane, rescale);
   tv_vec_store(panel->total + lane, tv_vec_fma(tv_vec_load(panel->total + lane), rescale, total));
@@ -259,6 +263,28 @@ static void attention_add_block(attention_panel *panel, attention_range range, i
   attention_multiply(&sums, vectors);
 }
 
+TV_INLINE void attention_merge_stretch(float *current, float *earlier, tv_vec rescale, bool first,
+                                       bool last) {
+  const tv_vec sum =
+      first ? tv_vec_load(current) : tv_vec_fma(tv_vec_load(earlier), rescale, tv_vec_load(current));
+  tv_vec_store(earlier, sum);
+  tv_vec_store(current, last ? sum : tv_vec_zero());
+}
+
+// Adds a stretch of blocks to those before it. After the last, the panel holds the sums of all.
+TV_NOINLINE void attention_end_stretch(attention_panel *panel, bool first, bool last) {
+  for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
+    const tv_vec highest = tv_vec_load(panel->highest + lane);
+    const tv_vec earlier = first ? highest : tv_vec_load(panel->earlier_highest + lane);
+    const tv_vec rescale = tv_vec_exp_flushed(tv_vec_sub(earlier, highest));
+    tv_vec_store(panel->earlier_highest + lane, highest);
+    attention_merge_stretch(panel->total + lane, panel->earlier_total + lane, rescale, first, last);
+    for (int64_t at = lane; at < panel->head->value_depth * ATTENTION_LANES; at += ATTENTION_LANES) {
+      attention_merge_stretch(panel->sums + at, panel->earlier_sums + at, rescale, first, last);
+    }
+  }
+}
+
 // Returns whether the range held all the keys that count.
 static bool attention_sum_panel(attention_panel *panel, attention_range range) {
   const tv_attention_head *head = panel->head;
@@ -266,10 +292,14 @@ static bool attention_sum_panel(attention_panel *panel, attention_range range) {
     tv_vec_store(panel->highest + lane, tv_vec_broadcast(attention_first_highest(head)));
     tv_vec_store(panel->total + lane, tv_vec_broadcast(head->sink > -INFINITY ? 1.0F : 0.0F));
   }
+  const int64_t stretch = (int64_t)ATTENTION_STRETCH_BLOCKS * ATTENTION_KEYS;
   int64_t key = range.first;
   do {
     attention_add_block(panel, range, key);
     key += ATTENTION_KEYS;
+    if (range.end - range.first > stretch && (key >= range.end || (key - range.first) % stretch == 0)) {
+      attention_end_stretch(panel, key - range.first == stretch, key >= range.end);
+    }
   } while (key < range.end);
   for (int64_t query = 0; range.ceiling != -INFINITY && query < head->query_count; query++) {
     if (!attention_skipped_safely(range, panel->highest[query])) {
@@ -309,7 +339,8 @@ static void attention_attend_panel(const tv_attention_head *head, float *scratch
   panel.scores = scratch;
   panel.queries = panel.scores + (int64_t)ATTENTION_KEYS * ATTENTION_LANES;
   panel.sums = panel.queries + tv_round_up(head->depth, TV_VEC_WIDTH) * ATTENTION_LANES;
-  panel.paired_values = panel.sums + tv_round_up(head->value_depth, TV_VEC_WIDTH) * ATTENTION_LANES;
+  panel.earlier_sums = panel.sums + tv_round_up(head->value_depth, TV_VEC_WIDTH) * ATTENTION_LANES;
+  panel.paired_values = panel.earlier_sums + tv_round_up(head->value_depth, TV_VEC_WIDTH) * ATTENTION_LANES;
   attention_transpose_queries(&panel);
   attention_prefetch_rows(head->output, head->output_stride, 0, head->query_count, head->value_depth);
   attention_prefetch_rows(head->next_queries, head->query_stride, 0, head->next_query_count,

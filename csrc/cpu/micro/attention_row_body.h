@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cpu/micro/attention_mask_body.h"
+#include "cpu/micro/sum.h"
 
 enum {
   ATTENTION_TURN_KEYS = 16,
@@ -57,11 +58,14 @@ static void attention_weigh_row(float *scores, int64_t count, tv_attention_parti
   }
   partial->highest = tv_vec_max_lane(highest);
   tv_vec total = tv_vec_zero();
-  for (int64_t i = 0; i < count; i += TV_VEC_WIDTH) {
-    const tv_vec weights =
-        tv_vec_exp(tv_vec_sub(tv_vec_load(scores + i), tv_vec_broadcast(partial->highest)));
-    tv_vec_store(scores + i, weights);
-    total = tv_vec_add(total, weights);
+  tv_vec block = tv_vec_zero();
+  for (int64_t i = 0; i < count; block = tv_vec_carry(&total, block)) {
+    for (const int64_t end = tv_min(i + TV_SUM_BLOCK, count); i < end; i += TV_VEC_WIDTH) {
+      const tv_vec weights =
+          tv_vec_exp_flushed(tv_vec_sub(tv_vec_load(scores + i), tv_vec_broadcast(partial->highest)));
+      tv_vec_store(scores + i, weights);
+      block = tv_vec_add(block, weights);
+    }
   }
   partial->total = tv_vec_sum(total);
 }
@@ -99,6 +103,16 @@ static void attention_sum_turn(const tv_attention_head *head, int64_t first, int
   for (; step < head->value_depth; step += TV_VEC_WIDTH) {
     attention_add_values(values + step, head->value_stride, weights, end - first, sums + step, 1,
                          head->value_depth - step);
+  }
+}
+
+// Moves a block's sums to the totals that follow them; or, after the last block, the totals back.
+static void attention_carry_sums(float *sums, int64_t count, bool first, bool last) {
+  for (float *block = sums; block < sums + count; block += TV_VEC_WIDTH) {
+    tv_vec total = first ? tv_vec_zero() : tv_vec_load(block + count);
+    const tv_vec lost = tv_vec_carry(&total, tv_vec_load(block));
+    tv_vec_store(block + count, total);
+    tv_vec_store(block, last ? total : lost);
   }
 }
 
@@ -147,6 +161,12 @@ static void attention_attend_rows(const tv_attention_head *heads, int count, boo
       attention_sum_turn(&heads[row], first, tv_min(key + ATTENTION_TURN_KEYS, ranges[row].end),
                          scratch + row * stride + first - ranges[row].first, partials[row]->sums);
     }
+    const int64_t done = key + ATTENTION_TURN_KEYS - all.first;
+    const bool last = all.first + done >= all.end;
+    for (int row = 0; (last ? done > TV_SUM_BLOCK : done % TV_SUM_BLOCK == 0) && row < count; row++) {
+      attention_carry_sums(partials[row]->sums, tv_round_up(heads->value_depth, TV_VEC_WIDTH),
+                           done == TV_SUM_BLOCK, last);
+    }
   }
 }
 
@@ -159,9 +179,9 @@ static bool attention_merge_row(const tv_attention_head *head, tv_attention_part
     skipped.ceiling = partials[part]->ceiling > skipped.ceiling ? partials[part]->ceiling : skipped.ceiling;
   }
   tv_vec factors[TV_ATTENTION_MAX_PARTS];
-  tv_vec total = tv_vec_exp(tv_vec_broadcast(head->sink - highest));
+  tv_vec total = tv_vec_exp_flushed(tv_vec_broadcast(head->sink - highest));
   for (int part = 0; part < count; part++) {
-    factors[part] = tv_vec_exp(tv_vec_broadcast(partials[part]->highest - highest));
+    factors[part] = tv_vec_exp_flushed(tv_vec_broadcast(partials[part]->highest - highest));
     total = tv_vec_fma(factors[part], tv_vec_broadcast(partials[part]->total), total);
   }
   const tv_vec inverse = tv_vec_div(tv_vec_broadcast(1.0F), total);

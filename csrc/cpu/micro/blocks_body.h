@@ -11,6 +11,7 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "cpu/micro/blocks.h"
+#include "cpu/micro/sum.h"
 #include "cpu/simd/vec.h"
 
 enum {
@@ -73,6 +74,11 @@ TV_INLINE void blocks_multiply_together(const tv_block_layout *layout, const flo
   const int64_t group_bytes = (int64_t)bits * TV_VEC_WIDTH;
   const uintptr_t ahead = BLOCKS_AHEAD_BYTES / strips;
   tv_vec totals[BLOCKS_TOGETHER] = {0};
+  TV_UNROLL
+  for (int s = 0; s < strips; s++) {
+    tv_vec_store(y + s * apart * TV_VEC_WIDTH, tv_vec_zero());
+  }
+  int blocks = 0;  // since the totals were last carried to y
   for (int64_t first = 0; first < layout->depth; first += layout->block) {
     const float *end = x + layout->block;
     const char *block = strip;
@@ -107,10 +113,21 @@ TV_INLINE void blocks_multiply_together(const tv_block_layout *layout, const flo
           tv_vec_add(tv_vec_add(sums[s][0], sums[s][1]), tv_vec_add(sums[s][2], sums[s][3])), totals[s]);
     }
     x++;
+    if (TV_LIKELY(++blocks < TV_SUM_BLOCK)) {
+      continue;
+    }
+    blocks = 0;
+    TV_UNROLL
+    for (int s = 0; s < strips; s++) {
+      tv_vec earlier = tv_vec_load(y + s * apart * TV_VEC_WIDTH);
+      totals[s] = tv_vec_carry(&earlier, totals[s]);
+      tv_vec_store(y + s * apart * TV_VEC_WIDTH, earlier);
+    }
   }
   TV_UNROLL
   for (int s = 0; s < strips; s++) {
-    tv_vec_store(y + s * apart * TV_VEC_WIDTH, totals[s]);
+    float *target = y + s * apart * TV_VEC_WIDTH;
+    tv_vec_store(target, tv_vec_add(tv_vec_load(target), totals[s]));
   }
 }
 

@@ -1,6 +1,7 @@
 // Softmax and the normalisations. Everywhere, `y` may be `x`.
 //
-// Variances take two passes, the second about the mean, so that a large offset loses nothing.
+// Variances take two passes, the second about the mean, so that a large offset loses nothing. Sums are plain
+// chains, so a caller cuts a long axis into pieces, and merges their `powers` or `moments`.
 #pragma once
 
 #include <stdbool.h>
@@ -28,6 +29,7 @@ typedef struct tv_layer_norm {
   const void *bias;
   void *means;  // These two get one element for each row, or are NULL.
   void *inverse_deviations;
+  bool measured;  // Those two are given, since each row is a piece of a longer one.
 } tv_layer_norm;
 
 // y = (x - mean) * scale + shift, with one of each for every column.
@@ -37,6 +39,13 @@ typedef struct tv_column_affine {
   const void *shifts;
 } tv_column_affine;
 
+// A column's sum of exp(x - largest) is peaks + rest. For a logarithm, `peaks` has the terms that are 1.
+typedef struct tv_power_sum {
+  double largest;  // Never minus infinity.
+  double peaks;
+  double rest;
+} tv_power_sum;
+
 enum { TV_SHORT_ROW_VECTORS = 2 };
 
 // The elements are floats here. cpu/kernels/real.h has the same functions on doubles.
@@ -44,6 +53,8 @@ typedef struct tv_micro_normalize {
   void (*softmax)(const void *x, void *y, tv_columns columns, bool logarithm);
   // For many dense rows of at most TV_SHORT_ROW_VECTORS. Only on floats.
   void (*softmax_short_rows)(const float *x, float *y, int64_t rows, int64_t length, bool logarithm);
+  // The first half of a softmax: y = exp(x - largest), or for a logarithm y = x - largest.
+  void (*powers)(const void *x, void *y, tv_columns columns, bool logarithm, tv_power_sum *out_sums);
   void (*layer_norm)(const tv_layer_norm *norm);
   // Each column's mean, and the sum of its squared deviations from that.
   void (*moments)(const void *x, tv_columns columns, double *out_means, double *out_squares);

@@ -1,6 +1,8 @@
 // The body of normalize.h.
 #pragma once
 
+#include <float.h>
+
 #include "base/checked.h"
 #include "cpu/micro/normalize.h"
 #include "cpu/micro/reduce_body.h"
@@ -23,9 +25,10 @@ TV_INLINE float normalize_row_max(const float *x, int64_t length) {
   return tv_vec_max_lane(tv_vec_max(tv_vec_max(even, odd), reduce_load_filled(x + i, length - i, lowest)));
 }
 
-// The logarithm of a sum just above 1 needs what is above it exactly, so there the largest values, whose
-// powers are 1, are counted apart.
-static inline void normalize_add_power(tv_vec power, bool logarithm, tv_vec *sums, tv_vec *peaks) {
+// Returns what to keep of a value less the largest. The logarithm of a sum just above 1 needs what is above
+// it exactly, so there the largest values, whose powers are 1, are counted apart.
+TV_INLINE tv_vec normalize_add_power(tv_vec shifted, bool logarithm, tv_vec *sums, tv_vec *peaks) {
+  tv_vec power = tv_vec_exp(shifted);
   if (logarithm) {
     const tv_vec one = tv_vec_broadcast(1);
     const tv_vec peak = tv_vec_select(tv_vec_equal(power, one), one, tv_vec_zero());
@@ -33,6 +36,63 @@ static inline void normalize_add_power(tv_vec power, bool logarithm, tv_vec *sum
     power = tv_vec_sub(power, peak);
   }
   *sums = tv_vec_add(*sums, power);
+  return logarithm ? shifted : power;
+}
+
+// Stores the row's whole vectors, and returns the rest.
+TV_INLINE tv_vec normalize_row_powers(const float *x, float *y, int64_t length, float largest, bool logarithm,
+                                      tv_vec *sums, tv_vec *peaks) {
+  const tv_vec shift = tv_vec_broadcast(largest);
+  int64_t i = 0;
+  for (; i + TV_VEC_WIDTH <= length; i += TV_VEC_WIDTH) {
+    tv_vec_store(y + i, normalize_add_power(tv_vec_sub(tv_vec_load(x + i), shift), logarithm, sums, peaks));
+  }
+  if (i == length) {
+    return tv_vec_zero();
+  }
+  const tv_vec rest = reduce_load_filled(x + i, length - i, tv_vec_broadcast(-INFINITY));
+  return normalize_add_power(tv_vec_sub(rest, shift), logarithm, sums, peaks);
+}
+
+// For up to a vector's worth of columns, side by side. Returns the largest value of each.
+TV_INLINE tv_vec normalize_column_powers(const float *x, float *y, tv_columns columns, bool logarithm,
+                                         tv_vec *sums, tv_vec *peaks) {
+  const int64_t end = columns.length * columns.stride;
+  tv_vec largest = tv_vec_broadcast(-FLT_MAX);
+  for (int64_t i = 0; i < end; i += columns.stride) {
+    largest = tv_vec_max(largest, tv_vec_load_up_to(x + i, columns.width));
+  }
+  for (int64_t i = 0; i < end; i += columns.stride) {
+    const tv_vec shifted = tv_vec_sub(tv_vec_load_up_to(x + i, columns.width), largest);
+    tv_vec_store_up_to(y + i, normalize_add_power(shifted, logarithm, sums, peaks), columns.width);
+  }
+  return largest;
+}
+
+static void normalize_powers(const void *source, void *target, tv_columns columns, bool logarithm,
+                             tv_power_sum *out_sums) {
+  for (int64_t done = 0; done < columns.width; done += TV_VEC_WIDTH) {
+    const float *x = (const float *)source + done;
+    float *y = (float *)target + done;
+    tv_vec sums = tv_vec_zero();
+    tv_vec peaks = tv_vec_zero();
+    if (columns.stride == 1) {
+      const float largest = fmaxf(normalize_row_max(x, columns.length), -FLT_MAX);
+      const int rest = (int)(columns.length % TV_VEC_WIDTH);
+      const tv_vec tail = normalize_row_powers(x, y, columns.length, largest, logarithm, &sums, &peaks);
+      tv_vec_store_partial(y + columns.length - rest, tail, rest);
+      *out_sums = (tv_power_sum){largest, tv_vec_sum(peaks), tv_vec_sum(sums)};
+      return;
+    }
+    const tv_columns rest = {columns.length, columns.width - done, columns.stride};
+    float found[3][TV_VEC_WIDTH];
+    tv_vec_store(found[0], normalize_column_powers(x, y, rest, logarithm, &sums, &peaks));
+    tv_vec_store(found[1], peaks);
+    tv_vec_store(found[2], sums);
+    for (int lane = 0; lane < TV_VEC_WIDTH && lane < rest.width; lane++) {
+      out_sums[done + lane] = (tv_power_sum){found[0][lane], found[1][lane], found[2][lane]};
+    }
+  }
 }
 
 static void normalize_softmax_row(const float *x, float *y, int64_t length, bool logarithm) {
@@ -42,25 +102,12 @@ static void normalize_softmax_row(const float *x, float *y, int64_t length, bool
     tv_vec_store_partial(y, tv_vec_div(powers, tv_vec_broadcast(tv_vec_sum(powers))), (int)length);
     return;
   }
-  const tv_vec largest = tv_vec_broadcast(normalize_row_max(x, length));
   const int64_t whole = length - length % TV_VEC_WIDTH;
   const int rest = (int)(length - whole);
   tv_vec sums = tv_vec_zero();
   tv_vec peaks = tv_vec_zero();
-  for (int64_t i = 0; i < whole; i += TV_VEC_WIDTH) {
-    const tv_vec shifted = tv_vec_sub(tv_vec_load(x + i), largest);
-    const tv_vec power = tv_vec_exp(shifted);
-    normalize_add_power(power, logarithm, &sums, &peaks);
-    tv_vec_store(y + i, logarithm ? shifted : power);
-  }
-  tv_vec tail = tv_vec_zero();
-  if (rest > 0) {
-    const tv_vec shifted =
-        tv_vec_sub(reduce_load_filled(x + whole, rest, tv_vec_broadcast(-INFINITY)), largest);
-    const tv_vec power = tv_vec_exp(shifted);
-    normalize_add_power(power, logarithm, &sums, &peaks);
-    tail = logarithm ? shifted : power;
-  }
+  const tv_vec tail =
+      normalize_row_powers(x, y, length, normalize_row_max(x, length), logarithm, &sums, &peaks);
   const float sum = tv_vec_sum(sums);
   const tv_vec scale = tv_vec_broadcast(logarithm ? 1 : 1 / sum);
   const tv_vec shift = tv_vec_broadcast(logarithm ? -log1pf(tv_vec_sum(peaks) - 1 + sum) : 0);
@@ -75,18 +122,9 @@ static void normalize_softmax_row(const float *x, float *y, int64_t length, bool
 // Up to a vector's worth of columns, side by side.
 static void normalize_softmax_columns(const float *x, float *y, tv_columns columns, bool logarithm) {
   const int64_t end = columns.length * columns.stride;
-  tv_vec largest = tv_vec_broadcast(-INFINITY);
-  for (int64_t i = 0; i < end; i += columns.stride) {
-    largest = tv_vec_max(largest, tv_vec_load_up_to(x + i, columns.width));
-  }
   tv_vec sums = tv_vec_zero();
   tv_vec peaks = tv_vec_zero();
-  for (int64_t i = 0; i < end; i += columns.stride) {
-    const tv_vec shifted = tv_vec_sub(tv_vec_load_up_to(x + i, columns.width), largest);
-    const tv_vec power = tv_vec_exp(shifted);
-    normalize_add_power(power, logarithm, &sums, &peaks);
-    tv_vec_store_up_to(y + i, logarithm ? shifted : power, columns.width);
-  }
+  normalize_column_powers(x, y, columns, logarithm, &sums, &peaks);
   float shifts[TV_VEC_WIDTH];
   tv_vec_store(shifts, tv_vec_add(tv_vec_sub(peaks, tv_vec_broadcast(1)), sums));
   for (int lane = 0; logarithm && lane < TV_VEC_WIDTH; lane++) {
@@ -168,6 +206,21 @@ TV_INLINE float normalize_deviations(const float *x, int64_t length, float cente
   return tv_vec_sum(tv_vec_add(tv_vec_add(sums[0], sums[1]), tv_vec_add(sums[2], sums[3])));
 }
 
+// Returns the sum of the squared deviations from the mean. Where the mean is far larger than those, its own
+// rounding matters, and a third pass finds that.
+TV_INLINE float normalize_row_moments(const float *x, int64_t length, double *out_mean) {
+  const float far = 64;
+  const float mean = normalize_deviations(x, length, 0, false) / (float)length;
+  const float squares = normalize_deviations(x, length, mean, true);
+  *out_mean = mean;
+  if (TV_LIKELY(!(mean * mean * (float)length > far * squares))) {
+    return squares;
+  }
+  const float error = normalize_deviations(x, length, mean, false) / (float)length;
+  *out_mean += error;
+  return fmaxf(squares - error * error * (float)length, 0);
+}
+
 static void normalize_layer(const tv_layer_norm *given) {
   const tv_layer_norm norm = *given;
   const float *scale = norm.scale;
@@ -175,10 +228,18 @@ static void normalize_layer(const tv_layer_norm *given) {
   for (int64_t row = 0; row < norm.rows; row++) {
     const float *x = (const float *)norm.x + row * norm.length;
     float *y = (float *)norm.y + row * norm.length;
-    const float mean =
-        norm.centered ? normalize_deviations(x, norm.length, 0, false) / (float)norm.length : 0;
-    const float inverse =
-        1 / sqrtf(normalize_deviations(x, norm.length, mean, true) / (float)norm.length + norm.epsilon);
+    float mean = 0;
+    float inverse = 0;
+    if (norm.measured) {
+      mean = ((const float *)norm.means)[row];
+      inverse = ((const float *)norm.inverse_deviations)[row];
+    } else {
+      double center = 0;
+      const float squares = norm.centered ? normalize_row_moments(x, norm.length, &center)
+                                          : normalize_deviations(x, norm.length, 0, true);
+      mean = (float)center;
+      inverse = 1 / sqrtf(squares / (float)norm.length + norm.epsilon);
+    }
     for (int64_t i = 0; i < norm.length; i += TV_VEC_WIDTH) {
       const int64_t count = norm.length - i;
       tv_vec value = tv_vec_mul(tv_vec_sub(tv_vec_load_up_to(x + i, count), tv_vec_broadcast(mean)),
@@ -199,9 +260,7 @@ static void normalize_layer(const tv_layer_norm *given) {
 static void normalize_moments(const void *data, tv_columns columns, double *out_means, double *out_squares) {
   const float *x = data;
   if (columns.stride == 1) {
-    const float mean = normalize_deviations(x, columns.length, 0, false) / (float)columns.length;
-    *out_means = mean;
-    *out_squares = normalize_deviations(x, columns.length, mean, true);
+    *out_squares = normalize_row_moments(x, columns.length, out_means);
     return;
   }
   const int64_t end = columns.length * columns.stride;
@@ -262,6 +321,7 @@ static void normalize_affine(const void *source, void *target, tv_columns column
 
 static const tv_micro_normalize normalize_table = {.softmax = normalize_softmax,
                                                    .softmax_short_rows = normalize_softmax_short_rows,
+                                                   .powers = normalize_powers,
                                                    .layer_norm = normalize_layer,
                                                    .moments = normalize_moments,
                                                    .affine = normalize_affine};

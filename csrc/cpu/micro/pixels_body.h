@@ -1,8 +1,10 @@
 // The body of pixels.h.
 #pragma once
 
+#include "base/checked.h"
 #include "cpu/micro/narrow_body.h"
 #include "cpu/micro/pixels.h"
+#include "cpu/micro/sum.h"
 
 TV_INLINE tv_vec pixels_load(tv_dtype dtype, const void *data, int64_t offset, int64_t count) {
   return dtype == TV_FLOAT32 ? tv_vec_load_up_to((const float *)data + offset, count)
@@ -91,7 +93,24 @@ TV_INLINE void pixels_sum_vectors(tv_pixels x, int64_t count, int64_t first, int
   }
 }
 
+static void pixels_sum_in_blocks(const tv_pixels *x, int64_t count, int64_t channels, float *out_sums) {
+  for (int64_t i = 0; i < channels; i += TV_VEC_WIDTH) {
+    tv_vec total = tv_vec_zero();
+    tv_vec block = tv_vec_zero();
+    for (int64_t pixel = 0; pixel < count; block = tv_vec_carry(&total, block)) {
+      for (const int64_t end = tv_min(pixel + TV_SUM_BLOCK, count); pixel < end; pixel++) {
+        block = tv_vec_add(block, pixels_load(x->dtype, x->data, pixel * x->stride + i, channels - i));
+      }
+    }
+    tv_vec_store_up_to(out_sums + i, total, channels - i);
+  }
+}
+
 static void pixels_sum(const tv_pixels *x, int64_t count, int64_t channels, float *out_sums) {
+  if (count > (int64_t)4 * TV_SUM_BLOCK) {
+    pixels_sum_in_blocks(x, count, channels, out_sums);
+    return;
+  }
   const tv_pixels floats = {TV_FLOAT32, x->data, x->stride};
   const int64_t several = (int64_t)PIXELS_SUMMED * TV_VEC_WIDTH;
   int64_t i = 0;

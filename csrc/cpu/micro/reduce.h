@@ -54,9 +54,6 @@ typedef struct tv_reduce_blend {
   int64_t y_gap;
 } tv_reduce_blend;
 
-// `locate` counts rows in floats.
-enum { TV_REDUCE_MAX_PLACES = 1 << 24 };
-
 typedef struct tv_micro_reduce {
   // y[r] = scale * reduction of the r-th of `rows` dense rows.
   void (*rows)(tv_reduce_kind kind, const float *x, int64_t rows, int64_t length, float scale, float *y);
@@ -64,7 +61,8 @@ typedef struct tv_micro_reduce {
   void (*blend)(const tv_reduce_blend *blend);  // on floats
   // The first or last place of `value`, which must be there. A NaN matches a NaN.
   int64_t (*find)(const float *x, int64_t length, float value, bool last);
-  // For each of `width` columns, the row of its first or last extreme. A NaN beats every number.
+  // For each of `width` columns, the row of its first or last extreme. A NaN beats every number. It
+  // counts rows in floats, so there are at most 2^24.
   void (*locate)(const float *x, int64_t length, int64_t stride, int64_t width, bool smallest, bool last,
                  int64_t *out_places);
 } tv_micro_reduce;

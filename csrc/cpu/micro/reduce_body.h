@@ -4,10 +4,12 @@
 #include <math.h>
 
 #include "cpu/micro/reduce.h"
+#include "cpu/micro/sum.h"
 #include "cpu/simd/vec.h"
 
 // Independent vectors in flight, to hide an addition's latency.
 enum { REDUCE_CHAINS = 4 };
+enum { REDUCE_LONGEST_CHAIN = 8 * TV_SUM_BLOCK };
 
 // Calls `function` with `variable` as a constant first argument, so that each kind has a loop of its own.
 #define REDUCE_SPECIALISE(variable, function, ...)                      \
@@ -118,12 +120,37 @@ TV_INLINE void reduce_window(tv_reduce_kind kind, int vectors, const tv_reduce_w
   }
 }
 
+// One output, whose window is too large for one chain of additions.
+TV_NOINLINE void reduce_large_window(const tv_reduce_windows *windows, tv_reduce_taps taps, float *y) {
+  for (int64_t i = 0; i < windows->width; i += TV_VEC_WIDTH) {
+    tv_vec total = tv_vec_zero();
+    tv_vec block = tv_vec_zero();
+    int64_t terms = 0;
+    for (int64_t line = 0; line < windows->line_count; line++) {
+      const float *x = windows->x + windows->lines[line] + taps.offset + i;
+      for (int64_t tap = 0; tap < taps.count; tap++) {
+        block =
+            reduce_step(windows->kind, block, tv_vec_load_up_to(x + tap * windows->step, windows->width - i));
+        if (++terms % TV_SUM_BLOCK == 0) {
+          block = tv_vec_carry(&total, block);
+        }
+      }
+    }
+    const tv_vec scale = tv_vec_broadcast(windows->scale * taps.scale);
+    tv_vec_store_up_to(y + i, tv_vec_mul(tv_vec_add(total, block), scale), windows->width - i);
+  }
+}
+
 TV_INLINE void reduce_each_window(tv_reduce_kind kind, const tv_reduce_windows *windows) {
   const int64_t several = (int64_t)REDUCE_CHAINS * TV_VEC_WIDTH;
   const int64_t pair = (int64_t)2 * TV_VEC_WIDTH;
   for (int64_t output = 0; output < windows->output_count; output++) {
     float *y = windows->y + output * (windows->width + windows->y_gap);
     tv_reduce_taps taps = windows->taps[output];
+    if (reduce_is_sum(kind) && windows->line_count * taps.count > REDUCE_LONGEST_CHAIN) {
+      reduce_large_window(windows, taps, y);
+      continue;
+    }
     int64_t left = windows->width;
     for (; left >= several; left -= several, y += several, taps.offset += several) {
       reduce_window(kind, REDUCE_CHAINS, windows, taps, TV_VEC_WIDTH, y);

@@ -46,6 +46,8 @@
 // Every name starts with tv_vec_. What can be written in terms of those is below, and in vec_math.h.
 #pragma once
 
+#include <math.h>
+
 #ifndef TV_VEC_WIDTH
 #include "cpu/simd/vec_portable.h"
 #endif
@@ -99,6 +101,15 @@ TV_INLINE void tv_vec_store_up_to(float *target, tv_vec x, int64_t count) {
   } else {
     tv_vec_store_partial(target, x, (int)count);
   }
+}
+
+// Ends a block of a long sum: adds it to the total, and returns what the rounding lost, from which the next
+// block starts.
+TV_INLINE tv_vec tv_vec_carry(tv_vec *total, tv_vec block) {
+  const tv_vec before = *total;
+  *total = tv_vec_add(before, block);
+  const tv_vec lost = tv_vec_sub(block, tv_vec_sub(*total, before));
+  return tv_vec_select(tv_vec_less(tv_vec_abs(lost), tv_vec_broadcast(INFINITY)), lost, tv_vec_zero());
 }
 
 // Lane i is the sum of rows[i], which are lost.

@@ -27,7 +27,7 @@ TV_INLINE tv_vec tv_vec_expm1(tv_vec x) {
                                  1.0F / 24,    1.0F / 6,    1.0F / 2,   1.0F};
   const tv_mask small = tv_vec_less(tv_vec_abs(x), tv_vec_broadcast(0.6F));
   return tv_vec_select(small, tv_vec_mul(x, tv_vec_polynomial(x, series, 8)),
-                       tv_vec_sub(tv_vec_exp(x), tv_vec_broadcast(1.0F)));
+                       tv_vec_sub(tv_vec_exp_flushed(x), tv_vec_broadcast(1.0F)));
 }
 
 // log(1 + x) for x in [-0.3, 1], as 2 atanh(x / (2 + x)).
@@ -130,17 +130,17 @@ TV_INLINE tv_vec tv_vec_angle(tv_vec y, tv_vec x) {
 
 // Relative error below 6e-7.
 TV_INLINE tv_vec tv_vec_softplus(tv_vec x) {
-  const tv_vec tail = tv_vec_log1p_near_zero(tv_vec_exp(tv_vec_neg(tv_vec_abs(x))));
-  return tv_vec_add(tv_vec_max(tv_vec_zero(), x), tail);
+  const tv_vec tail = tv_vec_log1p_near_zero(tv_vec_exp_flushed(tv_vec_neg(tv_vec_abs(x))));
+  return tv_vec_with_exp_tail(x, tv_vec_broadcast(1.0F), tv_vec_add(tv_vec_max(tv_vec_zero(), x), tail));
 }
 
 // Relative error below 6e-7. With e = exp(x), tanh(log(1 + e)) is n / (n + 2) for n = e (e + 2).
 TV_INLINE tv_vec tv_vec_mish(tv_vec x) {
   const tv_vec two = tv_vec_broadcast(2.0F);
   const tv_vec saturated = tv_vec_broadcast(20.0F);
-  const tv_vec e = tv_vec_exp(tv_vec_min(saturated, x));
+  const tv_vec e = tv_vec_exp_flushed(tv_vec_min(saturated, x));
   const tv_vec n = tv_vec_mul(e, tv_vec_add(e, two));
-  return tv_vec_mul(x, tv_vec_div(n, tv_vec_add(n, two)));
+  return tv_vec_with_exp_tail(x, x, tv_vec_mul(x, tv_vec_div(n, tv_vec_add(n, two))));
 }
 
 TV_INLINE tv_vec tv_vec_function_of_one(tv_function function, float first, float second, tv_vec x) {

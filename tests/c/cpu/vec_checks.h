@@ -152,9 +152,8 @@ static double sigmoid(double x) {
 }
 
 static void check_function(float x, double actual, double expected, double bound) {
-  const double flushed = 1.7e-38;
   expected = expected > FLT_MAX ? INFINITY : expected;
-  if (!CHECK_NEAR(actual, expected, fabs(expected) < flushed ? flushed : fabs(expected) * bound)) {
+  if (!CHECK_NEAR(actual, expected, fabs(expected) * bound + FLT_TRUE_MIN)) {
     check_context("after x = %.9g", x);
   }
 }
@@ -172,7 +171,7 @@ static void test_functions_keep_their_bounds(void) {
     check_functions(float_from_bits((uint32_t)bits));
   }
   for (int i = 0; i < 50000; i++) {
-    check_functions(check_random() * (i % 2 ? 10.0F : 90.0F));
+    check_functions(check_random() * (i % 2 ? 10.0F : 112.0F));
   }
 }
 
