@@ -1,12 +1,17 @@
 """tolva.testing."""
 
+from importlib.resources import files
+
 import numpy as np
 import pytest
 
 import tolva
+from tests.mutations import check_mutants
 from tests.support import parse_model, random
+from tolva import ops
 from tolva.testing import assert_matches, compare
 
+DATA = files("tolva") / "data"
 X = random(4, 80)
 W = random(80, 80)
 FEED = {"x": X}
@@ -41,6 +46,106 @@ def test_the_tolerance_follows_the_tensors_scale():
     tiny = parse_model(f"{TEXT} z = Mul(y, k)", FEED, ["z"], {"w": W, "k": np.float32(1e-12)})
     assert compare(tiny, FEED, reference={"z": y * 1e-12}).ok
     assert not compare(tiny, FEED, reference={"z": y * 1.01e-12}).ok
+
+
+NARROW = [{}, {"precision": "float16"}, {"precision": "bfloat16"}, {"weights": "int8"}, {"weights": "int4"}]
+every_precision = pytest.mark.parametrize("options", NARROW, ids=str)
+LAYOUTS = {
+    "rows": lambda rows: rows,
+    "channels": lambda rows: rows.T[None].copy(),
+    "flat": lambda rows: rows.ravel(),
+    "one row": lambda rows: rows[:1],
+}
+
+
+def scaled(values, factors):
+    x = ops.Data("x", values.shape)
+    return tolva.Graph("scaled", [x], {"y": x * factors.astype(np.float32)})
+
+
+@every_precision
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("sparse", [False, True])
+def test_zeroed_scores_fail_beside_large_boxes(options, layout, sparse):
+    generator = np.random.default_rng(0)
+    rows = np.hstack([generator.uniform(0, 640, (100, 4)), generator.uniform(0.5, 1, (100, 2))])
+    rows[1:, 4:] *= 1e-3 if sparse else 1
+    keep = LAYOUTS[layout](np.broadcast_to([1, 1, 1, 1, 0, 0], rows.shape))
+    rows = LAYOUTS[layout](rows.astype(np.float32))
+    assert not compare(scaled(rows, keep), [rows], reference={"y": rows}, **options).ok
+    assert_matches(scaled(rows, np.full(rows.shape, 1.1)), [rows], reference={"y": rows * 1.1}, **options)
+
+
+def detector(score_weights):
+    x = ops.Data("x", X.shape)
+    boxes = ops.Sigmoid(x @ (W[:, :64] / 9)) * 640
+    return tolva.Graph("detector", [x], {"y": ops.Concat(boxes, ops.Sigmoid(x @ score_weights), axis=1)})
+
+
+@pytest.mark.parametrize("options", NARROW[:4], ids=str)
+def test_a_detectors_swapped_scores_fail(options):
+    weights = W[:, -2:] / 4
+    expected = tolva.Model(detector(weights)).run(FEED)
+    assert_matches(detector(weights), FEED, reference=expected, **options)
+    assert not compare(detector(weights[:, ::-1]), FEED, reference=expected, **options).ok
+
+
+@every_precision
+@pytest.mark.parametrize("huge", [1, 200, 310])
+def test_small_outputs_count_beside_a_mask_or_an_outlier(options, huge):
+    def masked(weights):
+        x, mask = ops.Data("x", X.shape), ops.Data("mask", X.shape)
+        return tolva.Graph("masked", [x, mask], {"y": x @ weights + (1 - mask) * -1e4})
+
+    feed = [X, (np.random.default_rng(0).permutation(X.size) >= huge).reshape(X.shape).astype(np.float32)]
+    expected = tolva.Model(masked(W / 9)).run(feed)
+    assert not compare(masked(0 * W), feed, reference=expected, **options).ok
+    if options != {"weights": "int4"}:
+        assert_matches(masked(W / 9), feed, reference=expected, **options)
+
+
+@pytest.mark.parametrize("size", [1, 10, 1000])
+@pytest.mark.parametrize("factor", [0.76, 1.24])
+def test_a_quarter_of_error_fails_even_in_int4(size, factor):
+    values = random(size)
+    assert not compare(
+        scaled(values, np.full(size, factor)), [values], reference={"y": values}, weights="int4"
+    ).ok
+
+
+@pytest.mark.parametrize("options", NARROW[:4], ids=str)
+@pytest.mark.parametrize(
+    "text", ["y = MatMul(x, w)", "p = MatMul(x, w) y = Relu(p)", "p = MatMul(x, w) y = Tanh(p)"]
+)
+def test_sums_that_cancel_raise_no_alarm(options, text):
+    """Half of the columns are at right angles to every row of the input."""
+    weights = random(80, 80) / 9
+    weights[:, ::2] -= np.linalg.pinv(X) @ X @ weights[:, ::2]
+    assert_matches(
+        parse_model(text, FEED, constants={"w": weights}), FEED, reference="onnxruntime", **options
+    )
+    alone = parse_model(text, {"x": X[:1]}, constants={"w": weights[:, :1]})
+    assert_matches(alone, {"x": X[:1]}, reference="onnxruntime", **options)
+
+
+@pytest.mark.parametrize("op", ["Sigmoid", "Softmax", "Gelu", "Softplus", "Elu", "Exp", "LogSoftmax"])
+@pytest.mark.parametrize("shift", [0, -14])
+def test_another_engines_tails_raise_no_alarm(op, shift):
+    feed = {"x": X * (1 if shift else 20) + np.float32(shift)}
+    assert_matches(parse_model(f"y = {op}(x)", feed), feed, reference="onnxruntime")
+
+
+def test_the_precision_inside_a_branch_counts():
+    x, condition = ops.Data("x", X.shape), ops.Data("condition", [], "bool")
+    branches = {f"{name}_branch": tolva.Graph(name, [], [ops.Tanh(x @ (W / 9))]) for name in ("then", "else")}
+    graph = tolva.Graph("branching", [x, condition], [ops.If(condition, **branches)])
+    assert max(assert_matches(graph, precision="bfloat16").errors.values()) > 1e-3
+
+
+def test_every_mutation_of_the_digits_model_that_matters_is_caught():
+    feed = {"image": np.load(DATA / "digits.npz")["images"][:24]}
+    verdicts = check_mutants(DATA / "digits.onnx", feed)
+    assert sum(verdict.is_broken for verdict in verdicts) >= 3
 
 
 def test_a_wrong_kernel_is_named_and_not_the_nodes_after_it():

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 _AS_IN_THE_FILE = "file"
 _PRECISIONS = (_AS_IN_THE_FILE, "float32", "float16", "bfloat16")
+_USUAL_SETTING = ("cpu", _AS_IN_THE_FILE)
+_NEEDS_ONES = pytest.StashKey[bool]()  # Whether the golden files of the test that is running do.
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -64,7 +67,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 @pytest.fixture(scope="session")
 def _tolva_setting(request: pytest.FixtureRequest) -> Any:
-    return getattr(request, "param", ("cpu", _AS_IN_THE_FILE))
+    return getattr(request, "param", _USUAL_SETTING)
 
 
 @pytest.fixture(scope="session")
@@ -93,7 +96,11 @@ def tolva_inputs(pytestconfig: pytest.Config) -> Callable[..., dict[str, Any]]:
     """`tolva_inputs(model, batch=4)` is a seeded feed that fits the model, with its free sizes by name."""
     from pytest_tolva._checks import made_up
 
-    return partial(made_up, seed=pytestconfig.getoption("tolva_seed"))
+    def inputs(model: object, /, **options: int) -> dict[str, Any]:
+        options.setdefault("seed", pytestconfig.getoption("tolva_seed"))
+        return made_up(model, _ones=pytestconfig.stash.get(_NEEDS_ONES, False), **options)
+
+    return inputs
 
 
 @pytest.fixture
@@ -104,16 +111,28 @@ def tolva_check(tolva_context: Context, pytestconfig: pytest.Config) -> Callable
     return partial(check, context=tolva_context, seed=pytestconfig.getoption("tolva_seed"))
 
 
+def _golden_place(item: pytest.Item) -> tuple[Path, str]:
+    """The folder, and the test's name. All devices and precisions share a file, so their part is left out."""
+    test, _, parameters = item.nodeid.partition("::")[2].removesuffix("]").partition("[")
+    setting = item.callspec.params.get("_tolva_setting") if hasattr(item, "callspec") else None
+    parameters = f"-{parameters}-".replace(f"-{_label(setting or _USUAL_SETTING)}-", "-", 1)[1:-1]
+    name = test.replace("::", ".") + (f"[{parameters}]" if parameters else "")
+    return item.path.parent / "golden" / item.path.stem, name
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """A test or its fixtures may compute a feed from made-up inputs, so those must be what its files had."""
+    item.config.stash[_NEEDS_ONES] = False
+    if "tolva_golden" in getattr(item, "fixturenames", ()) and not item.config.getoption("tolva_update"):
+        from pytest_tolva._golden import lacks_inputs
+
+        item.config.stash[_NEEDS_ONES] = lacks_inputs(*_golden_place(item))
+
+
 @pytest.fixture
-def tolva_golden(
-    request: pytest.FixtureRequest, tolva_context: Context, _tolva_setting: tuple[str, str]
-) -> Callable[..., Report]:
+def tolva_golden(request: pytest.FixtureRequest, tolva_context: Context) -> Callable[..., Report]:
     """`tolva_golden(source, feed=None, ...)` checks against the outputs that --tolva-update stored."""
     from pytest_tolva._golden import Golden
 
-    # All devices and precisions share one file, so their part of the test's name is left out.
-    test, _, parameters = request.node.nodeid.partition("::")[2].removesuffix("]").partition("[")
-    parameters = f"-{parameters}-".replace(f"-{_label(_tolva_setting)}-", "-", 1)[1:-1]
-    name = test.replace("::", ".") + (f"[{parameters}]" if parameters else "")
-    folder = request.path.parent / "golden" / request.path.stem
-    return Golden(folder, name, tolva_context, request.config.getoption("tolva_update"))
+    return Golden(*_golden_place(request.node), tolva_context, request.config.getoption("tolva_update"))

@@ -3,13 +3,18 @@
 The file holds the outputs of the graph run node by node on the CPU, so one serves all devices and precisions.
 It also holds a few elements of every inner tensor. They decide nothing, but once an output is wrong they tell
 at which node the model began to differ.
+
+Inputs that were made up are in it too, so it does not matter how a later tolva would make them up. A file
+without that entry was written with ones for all made-up integers, and is checked with those.
 """
 
+import glob
 import hashlib
 import io
 import json
 import re
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +23,7 @@ import pytest
 from numpy.typing import NDArray
 
 import tolva
-from pytest_tolva._checks import made_up
+from pytest_tolva._checks import made_up, request_for, with_ones
 from tolva import _core, _feed
 from tolva.testing import Report, compare
 
@@ -26,9 +31,13 @@ _SAMPLES = 64  # Of each inner tensor: half a kilobyte, and a changed weight rar
 _LONGEST_NAME = 120
 
 
+def _safe(name: str) -> str:
+    return re.sub(r"[^\w.\[\]=+-]", "_", name, flags=re.ASCII)[:_LONGEST_NAME]
+
+
 def _file_name(name: str) -> str:
     """A name that any file system takes, and that no other test's name gives."""
-    safe = re.sub(r"[^\w.\[\]=+-]", "_", name, flags=re.ASCII)[:_LONGEST_NAME]
+    safe = _safe(name)
     return safe + ("" if safe == name else f"-{hashlib.sha256(name.encode()).hexdigest()[:8]}") + ".npz"
 
 
@@ -79,9 +88,31 @@ def _read(path: Path) -> Any:
     pytest.fail(f"{path} {problem}; write it with --tolva-update")
 
 
+def lacks_inputs(folder: Path, test: str) -> bool:
+    """Whether one of the test's files has no entry for inputs."""
+    for path in folder.glob(f"{glob.escape(_safe(test))}[.-]*"):
+        with suppress(pytest.fail.Exception):  # It fails when it is used.
+            if "inputs" not in _read(path):
+                return True
+    return False
+
+
 def _places(size: int) -> NDArray[np.intp]:
     """Scattered by the golden ratio, so that they do not keep to one row, column or channel."""
     return np.asarray(np.arange(_SAMPLES) * (5**0.5 - 1) / 2 % 1 * size, np.intp)
+
+
+def _in_dtype_of(stored: Any, made: Any) -> Any:
+    return [stored[0].astype(made[0].dtype)] if isinstance(made, list) else stored.astype(made.dtype)
+
+
+def _fits(stored: Any, declared: tuple[int | str, ...] | None) -> bool:
+    shape = np.shape(stored[0] if isinstance(stored, list) else stored)
+    if declared is None:
+        return True
+    return len(shape) == len(declared) and all(
+        isinstance(size, str) or size in (-1, found) for size, found in zip(declared, shape, strict=True)
+    )
 
 
 class _Run:
@@ -92,6 +123,18 @@ class _Run:
         self.feed = (
             made_up(model) if feed is None else _feed.by_name(feed, model.inputs.keys(), model._optional)
         )
+
+    def restore_feed(self, golden: dict[str, Any]) -> None:
+        """Puts the file's inputs in place of those that were made up for the same seed and sizes."""
+        for info in self.model.inputs:
+            value = self.feed.get(info.name)
+            request = request_for(value)
+            if request and "inputs" not in golden:
+                self.feed[info.name] = with_ones(value)
+            elif request and info.name in golden["inputs"]:
+                stored_request, stored = golden["inputs"][info.name]
+                if request == stored_request and _fits(stored, info.shape):
+                    self.feed[info.name] = _in_dtype_of(stored, value)
 
     def outputs(self) -> dict[str, Any]:
         return dict(self.model.run(self.feed).items())
@@ -107,7 +150,9 @@ class _Run:
 
     def record(self) -> dict[str, Any]:
         inner = self.inner()
+        requests = {name: request_for(value) for name, value in self.feed.items()}
         return {
+            "inputs": {name: [made, self.feed[name]] for name, made in requests.items() if made},
             "outputs": self.outputs(),
             "shapes": {name: list(value.shape) for name, value in inner.items()},
             "samples": np.array(
@@ -148,6 +193,7 @@ class Golden:
         if self._update:
             _write(path, run.record())
         golden = _read(path)
+        run.restore_feed(golden)
         advice = "If the change is intended, run pytest with --tolva-update."
         if (names := run.model.outputs.keys()) != list(golden["outputs"]):
             raise AssertionError(

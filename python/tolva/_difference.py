@@ -1,15 +1,25 @@
 """How far one value is from another."""
 
 import math
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-# What a whole network's rounding may add up to in each type, as a share of a tensor's largest magnitude.
-TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2, "int8": 1e-1, "int4": 3e-1}
+# What a whole network's rounding may add up to in each type, as a share of the magnitudes that it works on.
+TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2, "int8": 1e-1, "int4": 1e-1}
 _SMALL_FLOAT_TOLERANCE = 0.25
+# The worst of a million elements is off by several times as much as the average one.
+SLACK_PER_RTOL = 4
+# Of a whole tensor or a slice, the error in the L2 norm.
+_OVERALL_PER_RTOL = 2
+_MOST_OVERALL = 0.15
+_LEAST = {"float16": 2.0**-24, "float32": 2.0**-126, "bfloat16": 2.0**-126}
+_FEW = 4
+_LEAST_SLICE = 8
+_SAMPLES = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,20 +44,92 @@ class Difference:
 
 @dataclass(frozen=True)
 class Tolerance:
-    """`rtol` and `atol` as the user gave them, and the default that the model's precision implies."""
+    """`rtol` and `atol` as the user gave them, and the default that the model's precision implies.
+
+    `slack` gives what rounding may have done to each element of the tensor, or None if that is not known;
+    see tolva._slack.
+    """
 
     rtol: float | None
     atol: float | None
     default: float
+    least: float = 0  # Numbers below this may become zero.
+    slack: Callable[[], Any] = lambda: None
 
-    def bound(self, expected: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-        inexact = is_inexact(dtype)
+    @classmethod
+    def of(cls, rtol: float | None, atol: float | None, types: Collection[str]) -> "Tolerance":
+        """For a model that computes in or stores these types."""
+        default = max(TOLERANCES.get(name, 0.0) for name in types)
+        return cls(rtol, atol, default, max(_LEAST.get(name, 0.0) for name in types))
+
+    def relative(self, dtype: np.dtype[Any]) -> float:
+        if self.rtol is not None:
+            return self.rtol
         own = TOLERANCES.get(dtype.name, _SMALL_FLOAT_TOLERANCE if dtype.itemsize == 1 else 0.0)
-        rtol = self.rtol if self.rtol is not None else max(self.default, own) if inexact else 0.0
-        magnitudes = np.abs(expected)
-        atol = self.atol if self.atol is not None else rtol * magnitudes.max(initial=0) if inexact else 0.0
-        bound: NDArray[Any] = atol + rtol * magnitudes
-        return bound
+        return max(self.default, own) if is_inexact(dtype) else 0.0
+
+    def overall(self, dtype: np.dtype[Any]) -> float:
+        """The relative error that a whole tensor may have."""
+        rtol = self.relative(dtype)
+        return (
+            _OVERALL_PER_RTOL * rtol
+            if self.rtol is not None
+            else min(_OVERALL_PER_RTOL * rtol, _MOST_OVERALL)
+        )
+
+
+def magnitudes(values: NDArray[Any]) -> NDArray[Any]:
+    """With zeros for NaNs and infinities."""
+    return np.where(np.isfinite(values), np.abs(values), 0)
+
+
+def is_few(sizes: NDArray[Any]) -> bool:
+    """So few numbers may all be near zero by chance."""
+    return bool(np.count_nonzero(sizes) <= _FEW)
+
+
+def _ranked(sizes: NDArray[Any]) -> NDArray[Any]:
+    """Some of those that are not zero, sorted. Taken at a stride, they might all be of one column."""
+    some = sizes[sizes > 0]
+    if some.size > _SAMPLES:
+        some = some[np.random.default_rng(0).integers(some.size, size=_SAMPLES)]
+    return np.sort(some) if some.size else np.zeros(1)
+
+
+def ordinary_size(sizes: NDArray[Any]) -> float:
+    """One that only outliers pass."""
+    ranked = _ranked(sizes)
+    return float(ranked[ranked.size * 9 // 10])
+
+
+def _slices(array: NDArray[Any]) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """Each axis whose slices have enough elements to judge, and the other axes."""
+    for axis, size in enumerate(array.shape):
+        if size > 1 and array.size >= size * _LEAST_SLICE:
+            yield axis, tuple(other for other in range(array.ndim) if other != axis)
+
+
+def _spread(sizes: NDArray[Any]) -> Any:
+    """For each element, the width of the distribution that it may be a small member of.
+
+    Where numbers are small by cancellation, a tenth of them are below a tenth of that width. If more are,
+    they are small by nature, as are those of a slice that is small throughout.
+    """
+    ranked = _ranked(sizes)
+    shares = np.arange(1, ranked.size + 1) / ranked.size
+    width = (ranked / shares)[min(2, ranked.size - 1) :].min()
+    for _, others in _slices(sizes):
+        width = np.minimum(width, sizes.max(axis=others, keepdims=True))
+    return width
+
+
+def likely_magnitudes(sizes: NDArray[Any]) -> Any:
+    """What went into each element, as far as the elements themselves tell."""
+    width = _spread(sizes)
+    if sizes.max(initial=0) > 1:
+        return width
+    # They may be probabilities, whose errors are those of their logarithms.
+    return np.maximum(width, -sizes * np.log(np.where(sizes > 0, sizes, 1)))
 
 
 def is_inexact(dtype: np.dtype[Any]) -> bool:
@@ -68,6 +150,50 @@ def _worst_place(wrong: NDArray[np.bool_], errors: Any, actual: NDArray[Any], ex
     )
 
 
+def _drifting_slice(shares: NDArray[Any], limit: float) -> str:
+    """Each element is within its bound, but the errors of a row or a channel may be too large together."""
+    squares = shares**2
+    for axis, others in _slices(shares):
+        means = np.sqrt(squares.mean(axis=others))
+        if means.max() > limit:
+            return f"the slice {means.argmax()} of axis {axis} is off by {means.max():.3g} of its magnitude"
+    return ""
+
+
+def _judge_floats(
+    errors: NDArray[Any], sizes: NDArray[Any], rtol: float, overall: float, slack: Any
+) -> tuple[NDArray[np.bool_], str]:
+    """The elements that are wrong, and what is wrong with them all taken together."""
+    wrong = errors > slack + rtol * sizes
+    scales = np.maximum(sizes, slack / (SLACK_PER_RTOL * rtol))
+    # What cancels throughout is as good as float32 can make it. In a narrower type, it is lost.
+    forgiven = 1 if is_few(sizes) else min(1, TOLERANCES["float32"] / rtol)
+    relative = _norm(errors) / _norm(np.maximum(sizes, forgiven * scales))
+    if relative > overall:
+        return wrong, f"the relative error is {relative:.3g}, but may be {overall:.3g}"
+    return wrong, _drifting_slice(np.where(errors > 0, errors / scales, 0), overall)
+
+
+def _judge_without_atol(
+    actual: NDArray[Any], errors: NDArray[Any], sizes: NDArray[Any], tolerance: Tolerance
+) -> tuple[NDArray[np.bool_], str]:
+    rtol, overall = tolerance.relative(actual.dtype), tolerance.overall(actual.dtype)
+    # The reference was rounded too. That explains little, and hardly ever why an element is exactly zero.
+    noise = np.minimum(rtol, np.where(actual == 0, TOLERANCES["float32"], TOLERANCES["float16"]))
+    floor = np.maximum(noise * _spread(sizes) / 2, SLACK_PER_RTOL * tolerance.least)
+    wrong, problem = _judge_floats(errors, sizes, rtol, overall, floor)
+    if not (wrong.any() or problem):  # The slack takes long to find, and could only allow more.
+        return wrong, problem
+    slack = tolerance.slack()
+    slack = SLACK_PER_RTOL * rtol * likely_magnitudes(sizes) if slack is None else slack
+    return _judge_floats(errors, sizes, rtol, overall, np.maximum(floor, slack))
+
+
+def _norm(sizes: NDArray[Any]) -> Any:
+    largest = sizes.max(initial=0)
+    return largest * np.linalg.norm(sizes.ravel() / largest) if 0 < largest < math.inf else largest
+
+
 def _measure_arrays(
     actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance
 ) -> tuple[float, float, str]:
@@ -82,17 +208,20 @@ def _measure_arrays(
     ours, theirs = actual.astype(wide), expected.astype(wide)
     alike = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
     errors = np.where(alike, 0, np.nan_to_num(np.abs(ours - theirs), nan=math.inf, posinf=math.inf))
-    finite = np.where(np.isfinite(theirs), theirs, 0)
-    bound = tolerance.bound(finite, actual.dtype)
+    sizes = magnitudes(theirs)
+    rtol, problem = tolerance.relative(actual.dtype), ""
+    bound = (tolerance.atol or 0) + rtol * sizes
     wrong = errors > bound
     if actual.dtype.kind in "iu" and expected.dtype.kind in "iu":  # Doubles cannot tell large ones apart.
         wrong |= (actual != expected) & (bound == 0)
-    norm, distance = np.linalg.norm(finite.ravel()), np.linalg.norm(errors.ravel())
+    if tolerance.atol is None and is_inexact(actual.dtype) and rtol > 0 and wrong.any():
+        wrong, problem = _judge_without_atol(actual, errors, sizes, tolerance)
+    norm, distance = _norm(sizes), _norm(errors)
     relative = float(distance / norm) if norm > 0 else math.inf if distance > 0 else 0.0
     return (
         float(errors.max(initial=0)),
         relative,
-        _worst_place(wrong, errors, actual, expected) if wrong.any() else "",
+        _worst_place(wrong, errors, actual, expected) if wrong.any() else problem,
     )
 
 

@@ -1,6 +1,6 @@
 """Making graphs out of others: unpacking one that the engine has read, cutting, and replacing."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tolva import _assembly, _attributes, _core, _operator, _prototype
@@ -69,6 +69,14 @@ def unpack(source: _core.Graph, captures: Sequence[Tensor]) -> Graph:
     graph._loose_ends = [node for node in (*made[own:], *by_number.values()) if node not in needed]
     graph._cached = None
     return graph
+
+
+def all_nodes(graph: Graph) -> Iterator[Node]:
+    """Those of the bodies too."""
+    for node in graph.nodes:
+        yield node
+        for body in node._bodies():
+            yield from all_nodes(body)
 
 
 def _copy_nodes(nodes: Iterable[Node], tensors: dict[Tensor, Tensor]) -> dict[Node, Node]:
@@ -154,6 +162,17 @@ def alone(node: Node) -> Graph:
     tensors = {tensor: cut._tensor() for tensor, cut in zip(fed, cuts, strict=True)}
     _copy_nodes([*(tensor.node for tensor in sources if tensor not in tensors), node], tensors)
     return Graph(node.name, cuts, [tensors[tensor] for tensor in node._outputs if tensor._kept])
+
+
+def on_arrays(node: Node, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> Graph:
+    """A graph of one node, which has no bodies, that takes such arrays for each input that is present."""
+    cuts = [Data(f"input {place}", array.shape, array.dtype) for place, array in enumerate(inputs)]
+    tensors = {tensor: tensor for tensor in node._sources()}
+    copy = _copy_nodes([node], tensors)[node]
+    unused = iter(cuts)
+    copy._inputs = [tensor and next(unused)._tensor() for tensor in node._inputs]
+    copy._precision = (0, False)
+    return Graph(node.name, cuts, [tensors[tensor] for tensor in outputs])
 
 
 def _redirect(

@@ -60,7 +60,7 @@ def _probed(source: object, model: Model, names: Sequence[str]) -> Any:
     return proto
 
 
-def _typed_feed(model: Model, feed: Mapping[str, Any]) -> Values:
+def typed_feed(model: Model, feed: Mapping[str, Any]) -> Values:
     """Other engines convert nothing themselves."""
     infos = dict(model.inputs.items()) | model._defaults
     return {
@@ -78,14 +78,14 @@ def _onnxruntime(source: object, model: Model, feed: Mapping[str, Any], names: S
     options.log_severity_level = 3
     proto = _probed(source, model, names)
     session = runtime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
-    values = session.run(None, _typed_feed(model, feed))
+    values = session.run(None, typed_feed(model, feed))
     return dict(zip((output.name for output in proto.graph.output), values, strict=True))
 
 
 def _onnx(source: object, model: Model, feed: Mapping[str, Any], names: Sequence[str]) -> Values:
     proto = _probed(source, model, names)
     with np.errstate(all="ignore"):
-        values = _package("onnx.reference").ReferenceEvaluator(proto).run(None, _typed_feed(model, feed))
+        values = _package("onnx.reference").ReferenceEvaluator(proto).run(None, typed_feed(model, feed))
     return dict(zip((output.name for output in proto.graph.output), values, strict=True))
 
 

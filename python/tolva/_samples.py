@@ -1,12 +1,16 @@
 """Sample inputs: a user's list of real ones, or made-up ones for a model that is tried or timed without."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tolva._errors import InputError
+from tolva._graph import load
 from tolva._info import TensorInfo
+from tolva._integers import Integers
+from tolva._model import Model
 
 _FREE_SIZE = 64  # A fair length for text, and a side that image networks can halve five times.
 _IMAGE_SIDE = 224
@@ -31,23 +35,51 @@ def guess_shape(info: TensorInfo) -> tuple[int, ...]:
     return tuple(_guess_size(info, axis) for axis in range(len(info.shape or ())))
 
 
-def _random_value(info: TensorInfo, random: np.random.Generator) -> Any:
-    if info.kind == "map" or info.key_dtype is not None:
-        raise InputError(f"input {info.name!r} is a {info._type()}, for which no value can be made up")
-    shape, dtype = guess_shape(info), np.dtype(info.dtype)
-    if dtype.hasobject:
-        array = np.full(shape, "a", object)
-    elif dtype.kind in "iub" or "int" in dtype.name:
-        array = np.ones(shape, dtype)  # Mostly indices and masks, for which one is always valid.
-    else:
-        array = np.asarray(random.random(shape, np.float32)).astype(dtype, copy=False)
-    return [array] if info.kind == "sequence" else array
+def _symbols(inputs: Iterable[TensorInfo], shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
+    """The sizes that these shapes give to the symbols in the declared ones."""
+    pairs = (zip(info.shape or (), shapes.get(info.name, ()), strict=False) for info in inputs)
+    return {symbol: size for pair in pairs for symbol, size in pair if isinstance(symbol, str)}
 
 
-def random_feed(inputs: Iterable[TensorInfo], seed: int = 0) -> dict[str, Any]:
-    """Floats from 0 to 1, and ones for integers."""
-    random = np.random.default_rng(seed)
-    return {info.name: _random_value(info, random) for info in inputs}
+def _is_whole(info: TensorInfo) -> bool:
+    return info.dtype is not None and (info.dtype.kind == "b" or "int" in info.dtype.name)
+
+
+def random_feed(
+    model: Model,
+    seed: int = 0,
+    sizes: Mapping[str, int] | None = None,
+    given: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """The `given` inputs, and for the others floats from 0 to 1 and integers that suit the graph.
+
+    `sizes` sets symbols of the inputs' shapes. Those that neither it nor a given input sets are guessed.
+    """
+    feed = dict(given or {})
+    shapes = {name: value.shape for name, value in feed.items() if isinstance(value, np.ndarray)}
+    chosen = _symbols(model.inputs, shapes) | dict(sizes or {})
+    for info in model.inputs:
+        declared = tuple(chosen.get(str(size), size) for size in info.shape or ())
+        shapes.setdefault(info.name, guess_shape(replace(info, shape=declared)))
+    missing = [info for info in model.inputs if info.name not in feed]
+    # Golden files that hold no inputs rely on the floats, so the integers have a generator of their own.
+    floats, wholes = np.random.default_rng(seed), np.random.default_rng([seed, 1])
+    integers = None
+    for info in missing:
+        if info.kind == "map" or info.key_dtype is not None:
+            raise InputError(f"input {info.name!r} is a {info._type()}, for which no value can be made up")
+        dtype = np.dtype(info.dtype)
+        if dtype.hasobject:
+            array = np.full(shapes[info.name], "a", object)
+        elif _is_whole(info):
+            integers = integers or Integers(
+                load(model._variants.native), shapes, _symbols(model.inputs, shapes)
+            )
+            array = integers.value(info.name, dtype, wholes)
+        else:
+            array = np.asarray(floats.random(shapes[info.name], np.float32)).astype(dtype, copy=False)
+        feed[info.name] = [array] if info.kind == "sequence" else array
+    return feed
 
 
 def as_feeds(samples: Iterable[Any]) -> list[Any]:

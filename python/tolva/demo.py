@@ -58,7 +58,7 @@ def _print_values(heading: str, values: dict[str, Any]) -> None:
 
 def _run_on_random_input(path: Path) -> None:
     model = tolva.Model(path)
-    feed = random_feed(model.inputs)
+    feed = random_feed(model)
     _print_values("input", feed)
     _print_values("output", dict(model.run(feed).items()))
     _print_time_and_plan(model, feed)

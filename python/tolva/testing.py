@@ -5,17 +5,21 @@ print(report.ok, report.first_divergence, report.first_nonfinite)
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
-from tolva import _feed, _references
-from tolva._difference import TOLERANCES, Difference, Tolerance, has_nonfinite, measure
+from tolva import _core, _feed, _references
+from tolva._context import Context
+from tolva._difference import SLACK_PER_RTOL, Difference, Tolerance, has_nonfinite, measure
+from tolva._editing import all_nodes
 from tolva._errors import ConfigError
 from tolva._graph import Graph, load
 from tolva._model import Model
 from tolva._result import Result
 from tolva._samples import random_feed
+from tolva._slack import Slack
 from tolva._text import Table, Tabular, listing, suggestion
 
 __all__ = ["Difference", "Report", "assert_matches", "compare"]
@@ -69,13 +73,21 @@ class Report(Tabular):
         return Table(("tensor", "node", "max error", "relative error", "verdict"), "<<>><", rows, verdict)
 
 
-def _default_tolerance(model: Model, graph: Graph, weights: object) -> float:
-    """That of the narrowest type that the model computes in or stores."""
+def _types_in(model: Model, graph: Graph) -> set[str]:
+    """Those that the model computes in or stores."""
     types = {step.dtype.name for step in model.plan if step.dtype is not None and "float" in step.dtype.name}
-    types.add(str(weights).partition(":")[0])
-    if any(node.type in _QUANTIZING for node in graph.nodes):
+    types.add(str(model._options["weights"] or model._header.get("weights")).partition(":")[0])
+    nodes = list(all_nodes(graph))
+    if any(node.type in _QUANTIZING for node in nodes):
         types.add("int8")
-    return max(TOLERANCES.get(name, 0.0) for name in types)
+    # A plan does not show the steps of bodies.
+    asked = {node._precision[0] for node in nodes}
+    types |= {name for name in ("float16", "bfloat16") if _core.dtype_number(name) in asked}
+    if len(nodes) > len(graph.nodes) and any(
+        getattr(device, "fp16", False) for device in model.context.devices
+    ):
+        types.add("float16")
+    return types
 
 
 def _check_arguments(reference: object, rtol: object, atol: object) -> None:
@@ -120,14 +132,14 @@ class _Comparison:
         return [name for name, node in self.makers.items() if node in last]
 
     def differences(
-        self, actual: Mapping[str, Any], expected: Mapping[str, Any], tolerance: Tolerance
+        self, actual: Mapping[str, Any], expected: Mapping[str, Any], tolerance: Tolerance, slack: Slack
     ) -> dict[str, Difference]:
         return {
             name: Difference(
                 name,
                 self.makers.get(name),
                 name in self.outputs,
-                *measure(actual[name], expected[name], tolerance),
+                *measure(actual[name], expected[name], replace(tolerance, slack=partial(slack.of, name))),
             )
             for name in dict.fromkeys([*self.makers, *expected])
             if name in actual and name in expected
@@ -152,7 +164,8 @@ def compare(
     The reference is "unoptimized", the graph run node by node on the CPU in its own types; "onnxruntime";
     "onnx", the standard's evaluator; or a mapping from names of any tensors to their expected values.
     An element may be off by `atol + rtol * abs(expected)`. By default `rtol` follows the narrowest type that
-    the model computes in, and `atol` is `rtol` times the tensor's largest magnitude.
+    the model computes in, and `atol` is each element's own: it follows the magnitudes that went into that
+    element. Without an `atol`, the errors of a tensor and of each of its slices are also limited as a whole.
     """
     reference = dict(reference.items()) if isinstance(reference, Result) else reference
     _check_arguments(reference, rtol, atol)
@@ -162,17 +175,9 @@ def compare(
         )
     model = source if isinstance(source, Model) else Model(source, **model_options)
     graph = load(model._variants.native)
-    named = (
-        random_feed(model.inputs)
-        if feed is None
-        else _feed.by_name(feed, model.inputs.keys(), model._optional)
-    )
+    named = random_feed(model) if feed is None else _feed.by_name(feed, model.inputs.keys(), model._optional)
     comparison = _Comparison(model, graph, named)
-    tolerance = Tolerance(
-        rtol,
-        atol,
-        _default_tolerance(model, graph, model._options["weights"] or model._header.get("weights")),
-    )
+    tolerance = Tolerance.of(rtol, atol, _types_in(model, graph))
     everything = list(comparison.makers)
     if isinstance(reference, Mapping):
         expected, deciding, label = dict(reference), list(reference), "the expected values"
@@ -181,12 +186,19 @@ def compare(
         deciding, label = list(comparison.outputs), f"the reference {reference!r}"
 
     actual = comparison.values(list(dict.fromkeys([*everything, *expected])))
-    tensors = comparison.differences(actual, expected, tolerance)
+    values = (
+        _references.typed_feed(model, named) | actual | ({} if isinstance(reference, Mapping) else expected)
+    )
+    share = SLACK_PER_RTOL * (tolerance.default if rtol is None else rtol)
+    slack = Slack(graph, values, share, Context(threads=model.context.threads))
+    tensors = comparison.differences(actual, expected, tolerance, slack)
     ok = all(tensors[name].ok for name in deciding)
     first = None if ok else _first_wrong(tensors)
     if first is not None and first.is_output and not isinstance(reference, Mapping):
         # The nodes are right one by one, so look at them as they are fused.
-        fused = comparison.differences(comparison.values(comparison.step_results()), expected, tolerance)
+        fused = comparison.differences(
+            comparison.values(comparison.step_results()), expected, tolerance, slack
+        )
         first = _first_wrong(fused)
         tensors |= fused
 

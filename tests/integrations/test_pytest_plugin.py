@@ -1,6 +1,7 @@
 """The plugin as a user's project meets it: each test writes a small project, and runs pytest on it."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,10 +10,12 @@ import numpy as np
 import pytest
 
 import tolva
+from pytest_tolva import _checks
 from pytest_tolva._checks import made_up
 from pytest_tolva._golden import Golden
 from tests.support import parse_model, random
 from tolva import ops
+from tolva._samples import random_feed
 
 DIGITS = Path(tolva.__file__).parent / "data" / "digits.onnx"
 
@@ -87,6 +90,55 @@ def test_digits(tolva_golden, tolva_inputs, batch):
     assert status == 1
     assert "the first node that differs is" in output
     assert "_golden.py" not in output
+
+
+def reader(table=None):
+    ids, x = ops.Data("ids", ["batch", 12], "int64"), ops.Data("x", ["batch", 12, 3])
+    table = random(50, 3) if table is None else table
+    return tolva.Graph("reader", [ids, x], {"y": ops.Tanh(ops.Gather(table, ids) + x)})
+
+
+def test_files_without_inputs_are_checked_on_ones(tmp_path):
+    """The files in ones/ were written by these very tests when made-up integers were all ones."""
+    code = """
+import pytest
+def test_without_a_feed(tolva_golden):
+    tolva_golden("reader.onnx")
+@pytest.fixture(scope="module")
+def shared(tolva_inputs):
+    return tolva_inputs("reader.onnx", batch=2)
+def test_others_get_varied_inputs(shared, tolva_context):
+    assert shared["ids"].max() > 1
+def test_with_a_shared_feed(tolva_golden, shared):
+    tolva_golden("reader.onnx", shared)
+def test_with_a_computed_feed(tolva_golden, tolva_inputs):
+    feed = tolva_inputs("reader.onnx")
+    tolva_golden("reader.onnx", feed | {"ids": feed["ids"] * 7}, name="seven")
+"""
+    reader().save(tmp_path / "reader.onnx")
+    shutil.copytree(Path(__file__).with_name("ones"), tmp_path / "golden/test_net")
+    status, output = run_pytest(tmp_path, code)
+    assert (status, "4 passed" in output) == (0, True), output
+
+
+def test_a_golden_file_reads_all_over_an_embedding(tmp_path):
+    golden(tmp_path, update=True)(reader())
+    table = random(50, 3)
+    table[2:] = table[:1:-1].copy()
+    with pytest.raises(AssertionError, match="first node that differs is 'Gather"):
+        golden(tmp_path)(reader(table))
+
+
+def test_a_golden_file_outlasts_the_way_inputs_are_made_up(tmp_path, monkeypatch):
+    for update in (True, False):
+        check = golden(tmp_path, update)
+        check(reader())
+        check(reader(), made_up(reader(), batch=2) | {"x": random(2, 12, 3)})
+        monkeypatch.setattr(
+            _checks, "random_feed", lambda model, seed, sizes: random_feed(model, seed + 9, sizes)
+        )
+    with pytest.raises(AssertionError, match="differs"):
+        golden(tmp_path)(reader(), made_up(reader(), seed=1))
 
 
 def test_a_changed_weight_is_traced_to_its_node(tmp_path):

@@ -71,7 +71,7 @@ def _read_feed(options: Namespace, model: tolva.Model, files: list[str]) -> dict
     feed = read_values(files, dict(model.inputs.items()), "input", dtypes)
     _feed.check_names(feed, model.inputs.keys(), model._defaults)
     if options.random or not files:
-        feed |= random_feed((info for info in model.inputs if info.name not in feed), options.seed)
+        feed = random_feed(model, options.seed, given=feed)
     return feed
 
 
