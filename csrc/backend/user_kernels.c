@@ -82,13 +82,30 @@ tv_status tv_user_kernels_remove(const char *domain, const char *name, bool *out
 }
 
 tv_user_kernels tv_user_kernels_now(const char *provider) {
-  tv_user_kernels kernels = {.newest = atomic_load(&newest)};
-  for (const entry *item = kernels.newest; provider != NULL && item != NULL; item = item->next) {
-    if (item->provider != NULL && strcmp(item->provider, provider) == 0) {
-      kernels.provider = item->provider;
+  return (tv_user_kernels){atomic_load(&newest), provider != NULL && *provider != '\0' ? provider : NULL};
+}
+
+static bool is_removed(const tv_user_kernels *kernels, const entry *wanted) {
+  const tv_op op = {.domain = wanted->plain.kernel.domain, .name = wanted->plain.kernel.op};
+  const entry *item = next_for(kernels->newest, &op);
+  while (item != NULL && item != wanted) {
+    item = next_for(item->next, &op);
+  }
+  return item == NULL;
+}
+
+static tv_status check_provider(const tv_user_kernels *kernels) {
+  tv_suggestion suggestion = {.wanted = kernels->provider};
+  for (const entry *item = kernels->newest; item != NULL; item = item->next) {
+    if (item->provider != NULL && !is_removed(kernels, item)) {
+      if (strcmp(item->provider, kernels->provider) == 0) {
+        return TV_OK;
+      }
+      tv_suggestion_offer(&suggestion, item->provider);
     }
   }
-  return kernels;
+  return tv_fail(TV_CONFIG_ERROR, "no kernel is registered for the provider '%s'%s", kernels->provider,
+                 tv_suggestion_phrase(&suggestion).text);
 }
 
 // The chosen provider's kernel comes before one without a provider. A NULL device is any.
@@ -176,6 +193,7 @@ static bool seal(const tv_user_kernels *kernels, tv_graph *graph, bool inferred)
 }
 
 tv_status tv_user_kernels_bind(const tv_user_kernels *kernels, tv_graph *graph) {
+  TV_TRY(kernels->provider != NULL ? check_provider(kernels) : TV_OK);
   if (seal(kernels, graph, false)) {
     TV_TRY(tv_graph_infer(graph));
     seal(kernels, graph, true);

@@ -25,11 +25,11 @@ typedef struct tv_user_kernels {
   const char *provider;  // Kernels that name a provider serve only if it is this one.
 } tv_user_kernels;
 
-// The registrations so far. `provider` may be NULL, and need not outlive the call.
+// The registrations so far. `provider` is borrowed, and is NULL or empty for none.
 tv_user_kernels tv_user_kernels_now(const char *provider);
 
 // Seals each node that one of the kernels may compute, and each of a user's operator, in subgraphs too. The
-// graph need not be inferred, and `kernels` must outlive it.
+// graph need not be inferred, and `kernels` must outlive it. A provider without kernels is an error.
 TV_MUST_USE tv_status tv_user_kernels_bind(const tv_user_kernels *kernels, tv_graph *graph);
 // For a sealed node: its kernel on the device, or NULL. A user's operator that has kernels only for other
 // floats gets the nearest of those, with casts.

@@ -10,6 +10,7 @@ from tolva._arrays import name_of_dtype
 from tolva._errors import InputError, ModelError
 from tolva._info import TensorInfo
 from tolva._prototype import Attribute, AttributeType
+from tolva._read_only import read_only
 
 if TYPE_CHECKING:
     from tolva._node import Node
@@ -108,7 +109,7 @@ class View(MutableMapping[str, Any]):
         value = self._node._attributes.get(name, spec and spec.default)
         if value is None:
             raise KeyError(name)
-        return to_user(value)
+        return read_only(to_user(value))
 
     def __setitem__(self, name: str, value: Any) -> None:
         self._node._set_attribute(name, value)

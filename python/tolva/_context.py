@@ -9,6 +9,7 @@ from typing import Any
 
 from tolva import _core, _devices
 from tolva._errors import ConfigError
+from tolva._read_only import read_only
 from tolva._text import byte_size
 
 Affinity = str | int | Iterable[int] | None
@@ -165,7 +166,7 @@ class Context:
 
     @property
     def affinity(self) -> Affinity:
-        affinity: Affinity = self._settings["affinity"]
+        affinity: Affinity = read_only(self._settings["affinity"])
         return affinity
 
     @property

@@ -11,6 +11,7 @@ from tolva._info import Named, TensorInfo, TensorInfos
 from tolva._model import mapped
 from tolva._node import Node, as_tensor
 from tolva._operand import Operand
+from tolva._read_only import ReadOnlyDict
 from tolva._sources import Const, Data
 from tolva._tensor import Tensor
 from tolva._text import Table, Tabular, listing, suggestion
@@ -152,7 +153,7 @@ class Graph:
         used = {tensor for node in contents.nodes for tensor in node._sources()}
         nodes = (*self._inputs, *contents.strays, *contents.constants, *contents.nodes)
         found = {t.name: t for node in nodes for t in node._outputs if t._kept or t in used}
-        return found | dict(self.outputs.items())
+        return ReadOnlyDict(found | dict(self.outputs.items()))
 
     def infer_shapes(self, shapes: Mapping[str, Any] | None = None) -> dict[str, TensorInfo]:
         """What is known of every tensor, by name. `shapes` gives inputs other shapes than they declare."""

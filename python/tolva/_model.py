@@ -9,12 +9,15 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from tolva import _core, _feed
 from tolva._context import Context, default_context, whole_number
 from tolva._errors import ConfigError, InputError, LimitError, ModelError, RunError, ShapeError
 from tolva._info import TensorInfos
 from tolva._plan import Plan
 from tolva._precision import Config, Precision, storage_name, with_precision
+from tolva._read_only import ReadOnlyDict
 from tolva._result import Result
 from tolva._text import Table, Tabular, printable
 
@@ -135,8 +138,8 @@ class Model(Tabular):
 
     @property
     def metadata(self) -> dict[str, str]:
-        """The file's own key-value pairs."""
-        return dict(self._metadata)
+        """The file's own key-value pairs, read-only."""
+        return ReadOnlyDict(self._metadata)
 
     @property
     def context(self) -> Context:
@@ -208,7 +211,10 @@ class Model(Tabular):
         if not isinstance(shapes, Mapping):
             raise InputError(f"shapes is a dict from input names to shapes, not {type(shapes).__name__}")
         _feed.check_names(shapes, self._input_names, self._known_names)
-        return {name: tuple(shape) if isinstance(shape, list) else shape for name, shape in shapes.items()}
+        return {
+            name: tuple(shape) if isinstance(shape, list | np.ndarray) else shape
+            for name, shape in shapes.items()
+        }
 
     def resize(self, shapes: Shapes) -> None:
         """Declares other shapes for these inputs. Symbolic sizes need no call. Failure changes nothing."""

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _LITERALS = (bool, int, float, list, tuple, range, np.generic)
+_DEEPEST_LITERAL = 13  # One more than a tensor's rank can be.
 _serials = itertools.count()
 
 
@@ -238,7 +239,7 @@ class Node(Operand):
         if isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], Node):
             value, output = value
         if isinstance(value, _LITERALS):
-            self._literals[index] = value
+            self._literals[index] = _copied(value)
             return
         tensor = self._inputs[index] = None if value is None else as_tensor(value, output)
         fact = tensor and tensor._known_so_far()
@@ -357,6 +358,13 @@ class Node(Operand):
         )
         self._changed()
         return self
+
+
+def _copied(literal: Any, depth: int = 0) -> Any:
+    """A node reads its literals again after each edit, by when the user's lists may have changed."""
+    if isinstance(literal, list | tuple) and depth < _DEEPEST_LITERAL:
+        return [_copied(item, depth + 1) for item in literal]
+    return literal.copy() if isinstance(literal, np.ndarray) else literal
 
 
 def _is_list_of_tensors(value: object) -> bool:

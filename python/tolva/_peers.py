@@ -5,6 +5,16 @@ from types import ModuleType
 
 from tolva._errors import Error
 
+# What some build of ONNX Runtime has or had. One of these that is absent is missing hardware, and no mistake.
+EXECUTION_PROVIDERS = tuple(
+    f"{name}ExecutionProvider"
+    for names in (
+        "ACL ArmNN Azure CANN CoreML CPU CUDA Dml Dnnl Js MIGraphX Nnapi NvTensorRTRTX OpenVINO QNN Rknpu",
+        "ROCM SNPE Tensorrt Tvm VitisAI VSINPU WebGpu WebNN Xnnpack",
+    )
+    for name in names.split()
+)
+
 
 def import_peer(name: str, requirement: str, failure: type[Error]) -> ModuleType:
     """Raises `failure` unless `name` is there, and is really another engine."""

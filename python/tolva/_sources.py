@@ -8,6 +8,7 @@ from tolva import _attributes, _core
 from tolva._errors import Error, ModelError, ShapeError
 from tolva._node import Node, _caller
 from tolva._prototype import Port, Prototype
+from tolva._read_only import read_only
 
 
 def _source_prototype(name: str) -> Prototype:
@@ -124,8 +125,8 @@ class Const(Source):
 
     @property
     def value(self) -> Any:
-        """A copy of the array."""
-        return self._value and self._value.value()
+        """The array, read-only. `set_attr_value` gives the constant another."""
+        return self._value and read_only(self._value.value())
 
     @property
     def attrs(self) -> MutableMapping[str, Any]:

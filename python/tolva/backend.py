@@ -17,7 +17,8 @@ import tolva
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
-_MODEL_OPTIONS = ("context", "shapes", "precision", "config", "weights", "optimize", "winograd")
+# ONNX's test runner and `run_node` pass these along with the model's options.
+_OTHER_KEYWORDS = ("rtol", "atol", "opset_version")
 
 
 class BackendRep(base.BackendRep):
@@ -28,9 +29,12 @@ class BackendRep(base.BackendRep):
         self._outputs = base.namedtupledict("Outputs", model.outputs.keys())
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Takes a list, a mapping by name or one array. The outputs can be had by position or by name."""
+        """Takes a list, a mapping by name or one array. The outputs can be had by position or by name.
+
+        Keyword arguments, such as `timeout`, go to `Model.run`.
+        """
         feed = inputs if isinstance(inputs, Mapping | list | tuple) else [inputs]
-        return self._outputs(*self.model.run(feed))
+        return self._outputs(*self.model.run(feed, None, **kwargs))
 
 
 def _describe(name: str, value: Any) -> onnx.ValueInfoProto:
@@ -42,7 +46,7 @@ def _describe(name: str, value: Any) -> onnx.ValueInfoProto:
 
 
 class Backend(base.Backend):
-    """Keyword arguments that `tolva.Model` takes go to it, and others are ignored."""
+    """Keyword arguments go to `tolva.Model`."""
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
@@ -61,9 +65,8 @@ class Backend(base.Backend):
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
         if not cls.supports_device(device):
             raise tolva.DeviceError(f"the device must be 'CPU', not {device!r}; choose others with context=")
-        return BackendRep(
-            tolva.Model(model, **{name: kwargs[name] for name in _MODEL_OPTIONS if name in kwargs})
-        )
+        options = {name: value for name, value in kwargs.items() if name not in _OTHER_KEYWORDS}
+        return BackendRep(tolva.Model(model, **options))
 
     @classmethod
     def run_model(

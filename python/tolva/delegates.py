@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from tolva._devices import Delegate
 from tolva._editing import alone
 from tolva._errors import ConfigError, DeviceError, Error
-from tolva._peers import import_peer
+from tolva._peers import EXECUTION_PROVIDERS, import_peer
+from tolva._text import suggestion
 
 if TYPE_CHECKING:
     from tolva._graph import Graph
@@ -130,6 +131,14 @@ class ExecutionProvider(_OnnxDelegate):
     def __init__(self, name: str, /, **options: Any) -> None:
         super().__init__()
         self.provider = name.removesuffix("ExecutionProvider") + "ExecutionProvider"
+        # Otherwise a misspelt name would pass for missing hardware, and the CPU would do the work.
+        if (
+            self.provider not in EXECUTION_PROVIDERS
+            and self.provider not in _runtime("onnxruntime").get_available_providers()
+        ):
+            raise DeviceError(
+                f"ONNX Runtime has no {self.provider}{suggestion(self.provider, EXECUTION_PROVIDERS)}"
+            )
         self.options = options
         self.name = f"onnxruntime:{name.removesuffix('ExecutionProvider').lower()}"
 

@@ -68,5 +68,7 @@ def test_only_the_cpu_and_known_operators_are_compatible():
     assert not tolva.backend.supports_device("CUDA")
     with pytest.raises(tolva.DeviceError, match="CUDA"):
         tolva.backend.prepare(model, "CUDA")
+    with pytest.raises(TypeError, match="precison"):
+        tolva.backend.prepare(model, precison="float16", rtol=1e-3)
     model.graph.node[0].op_type = "Nonesuch"
     assert not tolva.backend.is_compatible(model)

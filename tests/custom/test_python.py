@@ -318,6 +318,7 @@ def test_precision_chooses_among_kernels():
 
 def test_a_providers_kernel_serves_only_a_device_that_names_it():
     tolva.kernel("Neg", provider="acme")(lambda x: x * 2)
+    tolva.kernel("Abs", provider="other")(lambda x: x * 2)
     for provider, factor in ((None, -1), ("other", -1), ("acme", 2)):
         assert_close(
             model_of(ops.Neg, context=tolva.Context(devices=[tolva.CPU(provider=provider)]))(X), X * factor
@@ -325,6 +326,17 @@ def test_a_providers_kernel_serves_only_a_device_that_names_it():
     tolva.kernel("Neg")(lambda x: x * 3)
     assert_close(model_of(ops.Neg, context=tolva.Context(devices=[tolva.CPU(provider="acme")]))(X), X * 2)
     assert_close(model_of(ops.Neg)(X), X * 3)
+
+
+def test_a_provider_without_kernels_is_an_error():
+    misspelt, right = (tolva.Context([tolva.CPU(provider=name)]) for name in ("acmee", "acme"))
+    tolva.kernel("Neg", provider="acme")(lambda x: x * 2)
+    assert_close(model_of(ops.Neg, context=right)(X), X * 2)
+    with pytest.raises(tolva.ConfigError, match="provider 'acmee'; did you mean 'acme'"):
+        model_of(ops.Neg, context=misspelt)
+    tolva.unregister("Neg")
+    with pytest.raises(tolva.ConfigError, match="no kernel is registered for the provider 'acme'"):
+        model_of(ops.Neg, context=right)
 
 
 def test_the_plan_shows_the_type_that_a_kernel_really_gets():

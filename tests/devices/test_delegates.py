@@ -135,8 +135,10 @@ def test_hardware_that_is_missing_is_named():
         tolva.NPU(5)
     with pytest.raises(tolva.DeviceError, match=r"no device 'NPU\.7'"):
         tolva.Context([OpenVINO("NPU.7")], strict=True)
-    with pytest.raises(tolva.DeviceError, match="no NoSuchExecutionProvider"):
-        tolva.Context([ExecutionProvider("NoSuch")], strict=True)
+    with pytest.raises(tolva.DeviceError, match="no CANNExecutionProvider, only"):
+        tolva.Context([ExecutionProvider("CANN")], strict=True)
+    with pytest.raises(tolva.DeviceError, match="did you mean 'TensorrtExecutionProvider'"):
+        tolva.Context([ExecutionProvider("TensorRT")])
 
 
 def test_tolva_does_not_pass_for_onnx_runtime(monkeypatch):

@@ -21,6 +21,10 @@ def test_a_clip_that_leaves_nothing_is_refused(op, clip):
         run_node(op, recurrent_inputs(op), hidden_size=5, clip=clip)
 
 
+def test_a_negative_clip_is_none_for_a_plain_cell():
+    check_node("RNN", recurrent_inputs("RNN"), hidden_size=5, clip=-1.0)
+
+
 def test_a_quantized_lstm_refuses_it_too():
     weights = [np.ones((1, size, 20), np.int8) for size in (4, 5)]
     inputs = [random(3, 2, 4), *weights, *[None] * 5, *[np.float32([0.1]), np.int8([0])] * 2]

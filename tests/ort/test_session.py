@@ -96,6 +96,15 @@ def test_session_options_reach_the_model(tmp_path):
     assert_close(tolva.Model(tmp_path / "saved.onnx")(X)[1], logits_of(X))
 
 
+@pytest.mark.parametrize(
+    ("options", "meant"),
+    [({"providers": ["CPUExecutionProvidr"]}, "CPUExecutionProvider"), ({"provider": ["CPU"]}, "providers")],
+)
+def test_an_unknown_provider_or_keyword_is_an_error(options, meant):
+    with pytest.raises(tolva.ConfigError, match=f"did you mean '{meant}'"):
+        tolva.ort.InferenceSession(CONTENT, **options)
+
+
 def test_a_missing_provider_is_a_warning(ort):
     with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
         session = ort.InferenceSession(CONTENT, providers=["CUDAExecutionProvider", "CPUExecutionProvider"])

@@ -82,7 +82,7 @@ static tv_status prepare_recurrent(tv_prepare *prepare) {
   *state = (recurrent_state){
       .constants = {tv_prepare_take(prepare, TV_RECURRENT_W), tv_prepare_take(prepare, TV_RECURRENT_R)},
       .cell = tv_recurrent_cell(node),
-      .setting = {.clip = clip != NULL ? clip->number : INFINITY,
+      .setting = {.clip = clip != NULL && clip->number > 0 ? clip->number : INFINITY,
                   .couples_gates = tv_node_int(node, "input_forget") != 0},
       .reverses = tv_node_text_is(node, "direction", "reverse"),
       .batch_first = tv_node_int(node, "layout") != 0,

@@ -13,11 +13,15 @@ from tolva._context import Context
 from tolva._errors import ConfigError, InputError, Stopped
 from tolva._info import TensorInfo
 from tolva._model import Model
+from tolva._peers import EXECUTION_PROVIDERS
+from tolva._text import suggestion
 from tolva.ort._binding import IOBinding, OrtValue
 from tolva.ort._options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
 from tolva.ort._types import type_name
 
 PROVIDERS = ("CPUExecutionProvider",)
+# ONNX Runtime reads these, for things that tolva does not have.
+_IDLE_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
 _NO_TIMEOUT = _feed.seconds(None)
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]] | None
@@ -47,7 +51,7 @@ def _describe(info: TensorInfo) -> NodeArg:
 
 
 def _check_providers(providers: Providers, options: Sequence[Mapping[str, Any]] | None) -> None:
-    """As in ONNX Runtime, a provider that is not there is a warning, and the CPU takes over."""
+    """As in ONNX Runtime, one of its providers that is not there is a warning, and the CPU takes over."""
     providers = [providers] if isinstance(providers, str) else providers or ()
     if options and len(options) != len(providers):
         raise ConfigError(f"there are {len(providers)} providers, but {len(options)} provider_options")
@@ -55,6 +59,8 @@ def _check_providers(providers: Providers, options: Sequence[Mapping[str, Any]] 
         name = provider[0] if isinstance(provider, tuple | list) and len(provider) == 2 else provider
         if not isinstance(name, str):
             raise ConfigError(f"a provider is a name, or a pair of a name and its options, not {provider!r}")
+        if name not in EXECUTION_PROVIDERS:
+            raise ConfigError(f"there is no provider {name!r}{suggestion(name, EXECUTION_PROVIDERS)}")
         if name not in PROVIDERS:
             warnings.warn(f"provider {name!r} is not available, so the model runs on the CPU", stacklevel=3)
 
@@ -78,6 +84,9 @@ class InferenceSession:
     ) -> None:
         if not isinstance(sess_options, SessionOptions | None):
             raise TypeError(f"sess_options must be a tolva.ort.SessionOptions, not {type(sess_options)}")
+        for name in kwargs.keys() - _IDLE_KEYWORDS:
+            known = ["sess_options", "providers", "provider_options", *_IDLE_KEYWORDS]
+            raise ConfigError(f"a session has no option {name!r}{suggestion(name, known)}")
         _check_providers(providers, provider_options)
         self._options = options = sess_options or SessionOptions()
         optimize = options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -184,7 +193,7 @@ class InferenceSession:
             domain=header.get("domain", ""),
             description=header.get("doc_string", ""),
             version=int(header.get("model_version", 0)),
-            custom_metadata_map=self.model.metadata,
+            custom_metadata_map=self.model.metadata.copy(),
         )
 
     def get_session_options(self) -> SessionOptions:

@@ -1,0 +1,37 @@
+"""Copies of what the engine holds. A write into one would change nothing, so it raises instead."""
+
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+Key = TypeVar("Key")
+Item = TypeVar("Item")
+
+
+def _refuse(self: object, *arguments: Any, **keywords: Any) -> NoReturn:
+    raise TypeError(
+        f"this {type(self).__mro__[1].__name__} is read-only; to have one of your own, use .copy()"
+    )
+
+
+class ReadOnlyList(list[Item]):
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+    append = clear = extend = insert = pop = remove = reverse = sort = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+class ReadOnlyDict(dict[Key, Item]):
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def read_only(value: Any) -> Any:
+    """A list is copied, and an array must be a copy already."""
+    if isinstance(value, np.ndarray):
+        value.flags.writeable = False
+    return ReadOnlyList(value) if isinstance(value, list) else value
