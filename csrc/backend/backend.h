@@ -12,6 +12,8 @@ typedef struct tv_device_memory {
   tv_status (*write)(const tv_tensor *target, const void *bytes);
   tv_status (*read)(const tv_tensor *source, void *bytes);
   tv_status (*copy)(const tv_tensor *source, const tv_tensor *target);  // With any strides.
+  // Returns when the device has done all that it was given, or with the team's interruption.
+  tv_status (*wait)(const struct tv_backend *backend, tv_team *team);
   // The seconds that the device spends on what this thread gives it between the two.
   void (*start_timing)(void);
   double (*stop_timing)(void);

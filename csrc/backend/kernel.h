@@ -175,6 +175,9 @@ typedef struct tv_kernel {
   tv_status (*prepare)(tv_prepare *prepare);
   tv_status (*resize)(tv_resize *resize);
   tv_status (*run)(const tv_call *call);
+  // For a kernel that may extend an input, but with some data also writes inside it: whether these inputs,
+  // which have any strides, are such. It then gets other memory for the output.
+  bool (*rewrites_past)(const tv_tensor *const *inputs);
   void (*release)(void *state);  // Also after a failed `prepare`.
 } tv_kernel;
 

@@ -205,12 +205,13 @@ static bool can_resize(const tv_step *step) {
 }
 
 static tv_status resize_kernel(const tv_step *step, const tv_infer *infer, tv_weights *weights,
-                               const tv_offer *offer, tv_region *lasting, tv_fit *fit) {
+                               const tv_offer *offer, tv_team *team, tv_region *lasting, tv_fit *fit) {
   tv_resize resize = {.node = step->node,
                       .infer = infer,
                       .options = step->setting->options,
                       .weights = weights,
                       .region = lasting,
+                      .team = team,
                       .state = step->state,
                       .plan = tv_region_allocate(lasting, 1, step->kernel->plan_size),
                       .input_count = step->node->input_count,
@@ -238,18 +239,18 @@ static tv_status resize_kernel(const tv_step *step, const tv_infer *infer, tv_we
 
 tv_status tv_step_fit(const tv_step *step, const tv_tensor *const *inputs, tv_region *lasting,
                       tv_region *passing, tv_fit *out_fit) {
-  return tv_step_fit_in_plan(step, inputs, step->setting->weights, NULL, lasting, passing, out_fit);
+  return tv_step_fit_in_plan(step, inputs, step->setting->weights, NULL, NULL, lasting, passing, out_fit);
 }
 
 tv_status tv_step_fit_in_plan(const tv_step *step, const tv_tensor *const *inputs, tv_weights *weights,
-                              const tv_offer *offer, tv_region *lasting, tv_region *passing,
+                              const tv_offer *offer, tv_team *team, tv_region *lasting, tv_region *passing,
                               tv_fit *out_fit) {
   *out_fit = (tv_fit){.algorithm = step->kernel->name ? step->kernel->name : step->kernel->op};
   tv_infer infer;
   TV_TRY(infer_step(step, inputs, passing, &infer));
   TV_TRY(describe_operands(step, inputs, &infer, passing, out_fit));
   if (can_resize(step)) {
-    TV_TRY(resize_kernel(step, &infer, weights, offer, lasting, out_fit));
+    TV_TRY(resize_kernel(step, &infer, weights, offer, team, lasting, out_fit));
   }
   out_fit->sized = true;
   for (int output = 0; output < step->node->output_count; output++) {

@@ -68,11 +68,11 @@ typedef struct tv_fit {
 TV_MUST_USE tv_status tv_step_fit(const tv_step *step, const tv_tensor *const *inputs, tv_region *lasting,
                                   tv_region *passing, tv_fit *out_fit);
 
-// The same for a shape plan, which has its own lease on the weights, and may have a place on offer for the
-// first output.
+// The same for a plan, which may have its own lease on the weights, a place on offer for the first output,
+// and the team of a run that may interrupt it.
 TV_MUST_USE tv_status tv_step_fit_in_plan(const tv_step *step, const tv_tensor *const *inputs,
-                                          tv_weights *weights, const tv_offer *offer, tv_region *lasting,
-                                          tv_region *passing, tv_fit *out_fit);
+                                          tv_weights *weights, const tv_offer *offer, tv_team *team,
+                                          tv_region *lasting, tv_region *passing, tv_fit *out_fit);
 
 // Whether the kernel can read `input` where it is.
 bool tv_fit_accepts(const tv_fit *fit, int index, const tv_tensor *input);

@@ -41,6 +41,8 @@ static tv_status cross(const tv_tensor *source, const tv_tensor *target, tv_team
     return transfer_through(NULL, remote, source, target, team);
   }
   const tv_device_memory *memory = remote->device->memory;
+  // Reading and writing wait for the device too, but nothing interrupts them.
+  TV_TRY(team != NULL ? memory->wait(remote->device, team) : TV_OK);
   return remote == source ? memory->read(source, target->data) : memory->write(target, source->data);
 }
 

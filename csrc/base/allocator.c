@@ -10,8 +10,7 @@ enum {
   // Bounds the search for a block, after a long sequence has released thousands.
   MAX_KEPT_BLOCKS = 256,
   // A block is larger than was asked for by up to its size over 2 to this power, so that a size which creeps
-  // up
-  // still finds one. Results get more, because a decoder's creep up in every run.
+  // up still finds one. Results get more, because a decoder's creep up in every run.
   WORKING_SLACK_SHIFT = 4,
   RESULT_SLACK_SHIFT = 2,
   // Below this the C library recycles as well, and sooner.
@@ -23,17 +22,21 @@ typedef struct block {
   tv_blob lease;  // Its size is what was asked for.
   tv_blob *memory;
   tv_allocator *allocator;
+  tv_allocator *payer;  // Of a result that is not yet handed over. Retained.
   struct block *next;
 } block;
 
 struct tv_allocator {
   atomic_long references;  // Each lease holds one.
   tv_allocator *results;   // NULL in the companion itself.
+  tv_allocator *working;   // Only in the companion, which may outlive it, but then lends nothing more.
+  size_t least_recycled;   // Smaller blobs come from the heap, uncounted.
   tv_lock lock;
   block *kept;  // The latest first, which the caches still hold.
   int kept_count;
   size_t kept_bytes;
   size_t max_kept_bytes;
+  size_t charged;  // With `usage.reserved`, at most the limit.
   tv_allocator_usage usage;
 };
 
@@ -49,7 +52,8 @@ static tv_allocator *create(size_t limit, size_t max_block, size_t max_kept_byte
 }
 
 tv_status tv_allocator_create(size_t limit, size_t max_block, tv_allocator **out_allocator) {
-  limit = limit > 0 ? limit : tv_memory_limit();
+  const bool is_limited = limit > 0;
+  limit = is_limited ? limit : tv_memory_limit();
   max_block = max_block > 0 ? max_block : limit;
   tv_allocator *allocator = create(limit, max_block, SIZE_MAX);
   tv_allocator *results = allocator != NULL ? create(limit, max_block, MAX_KEPT_RESULT_BYTES) : NULL;
@@ -59,6 +63,8 @@ tv_status tv_allocator_create(size_t limit, size_t max_block, tv_allocator **out
     return tv_out_of_memory();
   }
   allocator->results = results;
+  results->working = allocator;
+  results->least_recycled = is_limited ? TV_ALIGNMENT + 1 : LEAST_RECYCLED_RESULT;
   return TV_OK;
 }
 
@@ -95,7 +101,7 @@ void tv_allocator_release(tv_allocator *allocator) {
   }
 }
 
-tv_status tv_allocator_check(const tv_allocator *allocator, size_t size) {
+tv_status tv_allocator_check_total(const tv_allocator *allocator, size_t size) {
   if (allocator == NULL) {
     return tv_memory_check(size);
   }
@@ -103,14 +109,19 @@ tv_status tv_allocator_check(const tv_allocator *allocator, size_t size) {
     return tv_fail(TV_LIMIT_ERROR, "%zu bytes are needed, but the allocator's limit is %zu", size,
                    allocator->usage.limit);
   }
-  if (size > allocator->usage.max_block) {
+  return TV_OK;
+}
+
+tv_status tv_allocator_check(const tv_allocator *allocator, size_t size) {
+  TV_TRY(tv_allocator_check_total(allocator, size));
+  if (allocator != NULL && size > allocator->usage.max_block) {
     return tv_fail(TV_LIMIT_ERROR, "a block of %zu bytes is needed, but the allocator's max_block is %zu",
                    size, allocator->usage.max_block);
   }
   return TV_OK;
 }
 
-// From here to tv_allocator_lease, what touches the allocator does so with the lock held.
+// From here through create_block, the caller holds the lock.
 
 static void free_block(tv_allocator *allocator, block *unused) {
   allocator->usage.reserved -= unused->memory->size;
@@ -180,13 +191,23 @@ static size_t least(size_t a, size_t b) {
   return a < b ? a : b;
 }
 
+static tv_status refuse_more(const tv_allocator *allocator, size_t size, size_t taken) {
+  return tv_fail(TV_LIMIT_ERROR, "%zu bytes are needed on top of %zu, but the allocator's limit is %zu", size,
+                 taken, allocator->usage.limit);
+}
+
+// What the limit leaves for new blocks, once all that are kept have gone.
+static size_t room_left(const tv_allocator *allocator) {
+  const size_t taken = allocator->usage.reserved - allocator->kept_bytes + allocator->charged;
+  return allocator->usage.limit - least(taken, allocator->usage.limit);
+}
+
 static tv_status create_block(tv_allocator *allocator, size_t size, block **out_block) {
   tv_allocator_usage *usage = &allocator->usage;
   size_t lent = usage->reserved - allocator->kept_bytes;
-  size_t room = allocator->results != NULL ? usage->limit - lent : SIZE_MAX;
+  size_t room = allocator->results != NULL ? room_left(allocator) : SIZE_MAX;
   if (size > room) {
-    return tv_fail(TV_LIMIT_ERROR, "%zu bytes are needed on top of %zu, but the allocator's limit is %zu",
-                   size, lent, usage->limit);
+    return refuse_more(allocator, size, lent + allocator->charged);
   }
   size_t rounded = with_slack(allocator, size);
   size_t capacity = rounded <= least(room / 2, usage->max_block) ? rounded : size;
@@ -206,8 +227,39 @@ static tv_status create_block(tv_allocator *allocator, size_t size, block **out_
   return TV_OK;
 }
 
+tv_status tv_allocator_charge(tv_allocator *allocator, size_t size) {
+  if (allocator == NULL) {
+    return TV_OK;
+  }
+  tv_lock_acquire(&allocator->lock);
+  // The slack of blocks that are in use is no reason to refuse a run that was found to fit.
+  const size_t taken = allocator->usage.in_use + allocator->charged;
+  const bool fits = size <= allocator->usage.limit - least(taken, allocator->usage.limit);
+  if (fits) {
+    allocator->charged += size;
+    keep_at_most(allocator, room_left(allocator), MAX_KEPT_BLOCKS);
+  }
+  tv_lock_release(&allocator->lock);
+  return fits ? TV_OK : refuse_more(allocator, size, taken);
+}
+
+void tv_allocator_refund(tv_allocator *allocator, size_t size) {
+  if (allocator != NULL && size > 0) {
+    tv_lock_acquire(&allocator->lock);
+    allocator->charged -= size;
+    tv_lock_release(&allocator->lock);
+  }
+}
+
+static void settle(block *result) {
+  tv_allocator_refund(result->payer, result->lease.size);
+  tv_allocator_release(result->payer);
+  result->payer = NULL;
+}
+
 static void end_lease(tv_blob *lease) {
   block *returned = (block *)lease;
+  settle(returned);
   tv_allocator *allocator = returned->allocator;
   tv_poison(returned->memory->data, returned->memory->size);
   tv_lock_acquire(&allocator->lock);
@@ -233,6 +285,12 @@ static void fence_lease(const block *leased) {
   }
 }
 
+void tv_allocator_hand_over(tv_blob *result) {
+  if (result != NULL && result->destroy == end_lease) {
+    settle((block *)result);
+  }
+}
+
 bool tv_allocator_has_lent(const tv_allocator *allocator, const tv_blob *blob) {
   return blob->destroy == end_lease && ((const block *)blob)->allocator == allocator;
 }
@@ -243,9 +301,10 @@ tv_status tv_allocator_lease(tv_allocator *allocator, size_t size, tv_blob **out
   }
   *out_blob = NULL;
   TV_TRY(tv_allocator_check(allocator, size));
-  if (allocator->results == NULL && size < LEAST_RECYCLED_RESULT) {
+  if (size < allocator->least_recycled) {
     return tv_blob_allocate(size, out_blob);
   }
+  TV_TRY(tv_allocator_charge(allocator->working, size));
   tv_lock_acquire(&allocator->lock);
   block *leased = take_best_fit(allocator, size);
   tv_status status = leased != NULL ? TV_OK : create_block(allocator, size, &leased);
@@ -257,10 +316,14 @@ tv_status tv_allocator_lease(tv_allocator *allocator, size_t size, tv_blob **out
     leased->lease.data = leased->memory->data;
     leased->lease.size = size;
     leased->lease.destroy = end_lease;
+    leased->payer = tv_allocator_retain(allocator->working);
     *out_blob = &leased->lease;
     fence_lease(leased);
   }
   tv_lock_release(&allocator->lock);
+  if (leased == NULL) {
+    tv_allocator_refund(allocator->working, size);
+  }
   return status;
 }
 

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "base/array.h"
+#include "base/threads.h"
 
 typedef enum tv_regex_code {
   TV_REGEX_CHARACTER,  // Takes one code point of the `count` ranges from `first` on.
@@ -40,6 +41,6 @@ TV_MUST_USE tv_status tv_regex_compile(const char *pattern, size_t length, tv_re
 
 size_t tv_regex_scratch_bytes(const tv_regex *regex);
 // The end of the longest match that starts at `start`, within the text from `begin` to `end`; NULL if there
-// is none.
+// is none. If the pace stops, the answer means nothing.
 const char *tv_regex_match(const tv_regex *regex, const char *begin, const char *start, const char *end,
-                           void *scratch);
+                           void *scratch, tv_pace *pace);

@@ -78,7 +78,7 @@ size_t tv_regex_scratch_bytes(const tv_regex *regex) {
 }
 
 const char *tv_regex_match(const tv_regex *regex, const char *begin, const char *start, const char *end,
-                           void *scratch) {
+                           void *scratch, tv_pace *pace) {
   const size_t states = regex->program.count + 1;
   machine m = {.regex = regex, .begin = begin, .end = end, .visits = (const char **)scratch};
   m.pending = (int32_t *)(m.visits + states);
@@ -87,7 +87,8 @@ const char *tv_regex_match(const tv_regex *regex, const char *begin, const char 
   const char *place = start;
   reach(&m, 0, place);
   settle(&m, place);
-  while (m.waiting_count > 0 && place < end) {
+  const int64_t step_cost = (int64_t)(states + regex->ranges.count);
+  while (!tv_pace_stops(pace, step_cost) && m.waiting_count > 0 && place < end) {
     const int32_t point = tv_utf8_read(&place, end);
     for (int32_t index = 0; index < m.waiting_count; index++) {
       if (takes(regex, &regex->program.items[m.waiting[index]], point)) {

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/allocator.h"
 #include "base/checked.h"
 #include "base/memory.h"
 #include "base/poison.h"
@@ -20,8 +21,14 @@ struct tv_region_block {
 };
 
 static char *add_block(tv_region *region, size_t size) {
+  tv_status refusal = tv_allocator_charge(region->payer, sizeof(struct tv_region_block) + size);
+  if (refusal != TV_OK) {
+    tv_status_free(refusal);
+    return NULL;
+  }
   struct tv_region_block *block = tv_allocate(1, sizeof *block + size);
   if (block == NULL) {
+    tv_allocator_refund(region->payer, sizeof *block + size);
     return NULL;
   }
   block->previous = region->blocks;
@@ -92,7 +99,8 @@ char *tv_region_format(tv_region *region, const char *format, ...) {
 void tv_region_free(tv_region *region) {
   // The region may itself live in one of its blocks, so it is cleared first.
   struct tv_region_block *block = region->blocks;
-  *region = (tv_region){0};
+  tv_allocator_refund(region->payer, region->reserved);
+  *region = (tv_region){.payer = region->payer};
   while (block != NULL) {
     struct tv_region_block *previous = block->previous;
     tv_free(block);

@@ -412,6 +412,18 @@ bool tv_team_stops(tv_team *team) {
   return is_interrupted(team);
 }
 
+static tv_status poll_whole(void *whole) {
+  return tv_team_stops(whole) ? tv_fail(TV_STOPPED, "the run was interrupted") : TV_OK;
+}
+
+tv_team tv_team_of_one(tv_team *whole) {
+  return (tv_team){.size = 1, .poll = poll_whole, .poll_context = whole};
+}
+
+void tv_team_disband(tv_team *alone) {
+  tv_status_free(alone->interruption);
+}
+
 tv_status tv_team_check(tv_team *team) {
   if (team == NULL) {
     return TV_OK;

@@ -72,6 +72,11 @@ TV_MUST_USE static inline tv_status tv_team_outcome(tv_team *team) {
 // a task too, but with no lock held. The interruption stays with the team, where the engine finds it.
 bool tv_team_stops(tv_team *team);
 
+// For a task that runs loops of its own, on its own thread: a team of one, which is interrupted when `whole`
+// is. Disband it afterwards.
+tv_team tv_team_of_one(tv_team *whole);
+void tv_team_disband(tv_team *alone);
+
 // Lets one thread ask tv_team_stops once in so many simple operations, where asking every time would cost too
 // much. It starts as `tv_pace pace = {.team = team}`.
 typedef struct tv_pace {

@@ -31,6 +31,15 @@ static inline void tv_wait_while(atomic_uint *word, unsigned value) {
 #endif
 }
 
+// The same, but for no more than a few milliseconds.
+static inline void tv_wait_briefly_while(atomic_uint *word, unsigned value) {
+#ifdef __linux__
+  (void)syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, &(struct timespec){.tv_nsec = 5000000}, NULL, 0);
+#else
+  tv_wait_while(word, value);
+#endif
+}
+
 // Call it after changing the word.
 static inline void tv_wake_all(atomic_uint *word) {
 #ifdef __linux__

@@ -56,6 +56,7 @@ static const tv_device_memory MEMORY = {.allocate = tv_cl_allocate,
                                         .write = tv_cl_write,
                                         .read = tv_cl_read,
                                         .copy = tv_cl_copy,
+                                        .wait = tv_cl_wait,
                                         .start_timing = tv_cl_start_timing,
                                         .stop_timing = tv_cl_stop_timing};
 

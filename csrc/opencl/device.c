@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/wait.h"
+
 #define MAX_PLATFORMS 16
 #define MAX_DEVICES 64
 #define MAX_EXTENSIONS_BYTES 16384
@@ -155,6 +157,41 @@ tv_status tv_cl_device_connect(int index, tv_cl_device **out_device) {
 
 tv_status tv_cl_device_check(const tv_cl_device *device) {
   return check_generation(device->generation);
+}
+
+static void announce_completion(tv_cl_event event, int32_t state, void *completions) {
+  (void)event;
+  (void)state;
+  atomic_fetch_add((atomic_uint *)completions, 1);
+  tv_wake_all(completions);
+}
+
+static tv_status wait_for(tv_cl_device *device, tv_cl_event event, tv_team *team) {
+  TV_TRY(TV_CL(SetEventCallback, event, TV_CL_COMPLETE, announce_completion, &device->completions));
+  TV_TRY(TV_CL(Flush, device->queue));
+  while (!tv_team_stops(team)) {
+    TV_TRY(tv_cl_device_check(device));  // A signal handler may have forked.
+    const unsigned seen = atomic_load(&device->completions);
+    int32_t state = 0;
+    TV_TRY(TV_CL(GetEventInfo, event, TV_CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL));
+    if (state <= TV_CL_COMPLETE) {
+      return tv_cl_check(state, "EnqueueMarkerWithWaitList");
+    }
+    tv_wait_briefly_while(&device->completions, seen);
+  }
+  return tv_team_outcome(team);
+}
+
+tv_status tv_cl_wait(const tv_backend *backend, tv_team *team) {
+  tv_cl_device *device = tv_cl_device_of(backend);
+  TV_TRY(tv_cl_device_check(device));
+  tv_cl_event marker = NULL;
+  TV_TRY(TV_CL(EnqueueMarkerWithWaitList, device->queue, 0, NULL, &marker));
+  tv_status status = wait_for(device, marker, team);
+  if (device->generation == tv_fork_generation()) {
+    tv_status_free(TV_CL(ReleaseEvent, marker));  // The wait's own outcome is what matters.
+  }
+  return status;
 }
 
 void tv_cl_start_timing(void) {

@@ -42,6 +42,8 @@ typedef struct tv_cl_device {
   tv_lock lock;  // Guards these, and the kernels' arguments from setting them to enqueuing.
   struct tv_cl_buffer *spares[TV_CL_SPARE_BUFFERS];
   int next_spare;
+
+  atomic_uint completions;  // Of the commands that some thread waits for.
 } tv_cl_device;
 
 static inline tv_cl_device *tv_cl_device_of(const tv_backend *backend) {
@@ -52,6 +54,9 @@ static inline tv_cl_device *tv_cl_device_of(const tv_backend *backend) {
 TV_MUST_USE tv_status tv_cl_device_connect(int index, tv_cl_device **out_device);
 // An error in a forked child, where the driver's threads are gone.
 TV_MUST_USE tv_status tv_cl_device_check(const tv_cl_device *device);
+
+// As `wait` in tv_device_memory. OpenCL cannot cancel a command, so after an interruption the device goes on.
+TV_MUST_USE tv_status tv_cl_wait(const tv_backend *backend, tv_team *team);
 
 // Between these two, this thread waits for each of its commands and adds up the times that the device
 // reports.

@@ -335,8 +335,8 @@ static tv_status choose_action(step_plan *work, tv_region *passing) {
     inputs[input] = slot == TV_NO_SLOT ? NULL : &tv_planner_slot(work->planner, slot)->tensor;
   }
   tv_plan *plan = work->planner->plan;
-  TV_TRY(tv_step_fit_in_plan(step, inputs, plan->weights, work->whole ? work->offer : NULL, &plan->region,
-                             passing, &work->fit));
+  TV_TRY(tv_step_fit_in_plan(step, inputs, plan->weights, work->whole ? work->offer : NULL,
+                             work->planner->team, &plan->region, passing, &work->fit));
   if (!work->fit.sized) {
     return plan_late(work);
   }

@@ -48,6 +48,7 @@ static tv_status add_steps(tv_planner *planner) {
   const tv_schedule *schedule = planner->schedule;
   _Alignas(TV_ALIGNMENT) char buffer[PASSING_BYTES];
   for (int index = 0; index < schedule->step_count && !planner->contradicted; index++) {
+    TV_TRY(tv_team_stops(planner->team) ? tv_team_outcome(planner->team) : TV_OK);
     tv_region passing = tv_region_over(buffer, sizeof buffer);
     planner->wave = schedule->waves[index];
     tv_status status = tv_planner_add_step(planner, index, &passing);
@@ -161,13 +162,14 @@ static tv_status find_last_steps(tv_plan *plan) {
 
 // Late steps, bodies and new strings draw on the run's own state, which only the caller's thread may touch.
 static bool needs_the_caller(const tv_plan *plan, int index) {
-  const tv_node *node = plan->schedule->steps[index].node;
+  const tv_step *step = &plan->schedule->steps[index];
+  const tv_node *node = step->node;
   for (int output = 0; output < node->output_count; output++) {
     if (node->outputs[output] && node->outputs[output]->fact.type.dtype == TV_STRING) {
       return true;
     }
   }
-  return plan->actions[index].kind == TV_ACTION_LATE || plan->schedule->steps[index].has_subgraphs;
+  return plan->actions[index].kind == TV_ACTION_LATE || step->has_subgraphs || step->kernel->runs_alone;
 }
 
 // A wave runs side by side if its largest step, on one thread, is not much more than a fair share of the
@@ -217,16 +219,16 @@ static tv_status build(tv_planner *planner, const tv_tensor *inputs, const uint3
 }
 
 tv_status tv_plan_create(const tv_schedule *schedule, const tv_tensor *inputs, const uint32_t *loose_axes,
-                         tv_plan **out_plan) {
+                         tv_weights *weights, tv_team *team, tv_plan **out_plan) {
   *out_plan = NULL;
-  tv_planner planner = {.plan = tv_allocate(1, sizeof(tv_plan)), .schedule = schedule};
+  tv_planner planner = {.plan = tv_allocate(1, sizeof(tv_plan)), .schedule = schedule, .team = team};
   if (!planner.plan) {
     return tv_out_of_memory();
   }
   planner.plan->schedule = schedule;
+  planner.plan->weights = tv_weights_retain(weights);
   tv_region passing = {0};
-  tv_status status = tv_weights_lease(schedule->setting.weights, &planner.plan->weights);
-  status = status ? status : build(&planner, inputs, loose_axes, &passing);
+  tv_status status = build(&planner, inputs, loose_axes, &passing);
   tv_region_free(&passing);
   tv_free(planner.buffers.items);
   tv_free(planner.notes.items);

@@ -93,8 +93,11 @@ typedef struct tv_plan {
 
 // `inputs` need no data, and `loose_axes` may be NULL. Gives NULL and no error if the shapes contradict what
 // the graph's symbolic sizes say. With loose axes, checking that is left to tv_sizes_evaluate.
+// The plan retains `weights`, a lease that gets what its kernels pack. An interruption of the team, which may
+// be NULL, is an error.
 TV_MUST_USE tv_status tv_plan_create(const tv_schedule *schedule, const tv_tensor *inputs,
-                                     const uint32_t *loose_axes, tv_plan **out_plan);
+                                     const uint32_t *loose_axes, tv_weights *weights, tv_team *team,
+                                     tv_plan **out_plan);
 // Whether it is the plan for these.
 bool tv_plan_serves(const tv_plan *plan, const tv_tensor *inputs, const uint32_t *loose_axes);
 void tv_plan_destroy(tv_plan *plan);

@@ -26,6 +26,7 @@ typedef struct tv_slot_notes {
 typedef struct tv_planner {
   tv_plan *plan;
   const tv_schedule *schedule;
+  tv_team *team;
   int64_t *sizes;  // The values of the graph's symbolic dimensions.
   int *slot_of;    // By value id, plus one.
   TV_ARRAY(tv_buffer) buffers;

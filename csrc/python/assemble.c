@@ -13,6 +13,8 @@ typedef struct assembler {
   tv_node **nodes;
   const tv_declaration **declarations;
   bool has_formats;  // Or declarations: the graph is then not complete until it has been inferred.
+  bool checks_names;
+  int infers;
 } assembler;
 
 static int read_position(PyObject *list, Py_ssize_t index, Py_ssize_t lowest, Py_ssize_t count,
@@ -229,20 +231,21 @@ static int fill(assembler *self, PyObject *values, PyObject *nodes, PyObject *ou
   return result;
 }
 
-static tv_status finish(const assembler *self, bool check_names, bool infer) {
-  if (check_names) {
+static tv_status finish(void *context) {
+  const assembler *self = context;
+  if (self->checks_names) {
     TV_TRY(tv_builder_check_names(self->graph, self->values, (size_t)self->value_count));
   }
   TV_TRY(tv_graph_sort(self->graph));
   TV_TRY(tv_graph_verify(self->graph));
-  if (infer || self->has_formats) {
+  if (self->infers || self->has_formats) {
     TV_TRY(tv_builder_infer(self->graph, self->declarations));
   }
   return tv_dims_status(self->graph->dims);
 }
 
 static PyObject *assemble(PyObject *module, PyObject *arguments) {
-  assembler self = {.state = PyModule_GetState(module)};
+  assembler self = {.state = PyModule_GetState(module), .checks_names = true};
   PyObject *name;
   PyObject *values;
   PyObject *nodes;
@@ -250,10 +253,9 @@ static PyObject *assemble(PyObject *module, PyObject *arguments) {
   PyObject *outputs;
   PyObject *metadata;
   PyObject *header;
-  int infer;
   if (!PyArg_ParseTuple(arguments, "OO!O!O!O!O!O!p", &name, &PyList_Type, &values, &PyList_Type, &nodes,
                         &PyList_Type, &edges, &PyList_Type, &outputs, &PyDict_Type, &metadata, &PyDict_Type,
-                        &header, &infer)) {
+                        &header, &self.infers)) {
     return NULL;
   }
   const char *text = tv_py_name_in(&self.scratch, name);
@@ -261,7 +263,7 @@ static PyObject *assemble(PyObject *module, PyObject *arguments) {
                 fill(&self, values, nodes, outputs) < 0 || add_control_edges(&self, edges) < 0 ||
                 add_properties(&self, metadata, &self.graph->metadata) < 0 ||
                 add_properties(&self, header, &self.graph->header) < 0 ||
-                tv_py_check(self.state, finish(&self, true, infer)) < 0;
+                tv_py_check(self.state, tv_on_large_stack(finish, &self)) < 0;
   PyObject *result = failed ? NULL : tv_py_graph_new(self.state, self.graph);
   tv_graph_release(self.graph);
   tv_region_free(&self.scratch);
@@ -281,7 +283,7 @@ static tv_dims *shared_table(tv_py_state *state, PyObject *values) {
 }
 
 static PyObject *infer_values(PyObject *module, PyObject *arguments) {
-  assembler self = {.state = PyModule_GetState(module)};
+  assembler self = {.state = PyModule_GetState(module), .infers = true};
   PyObject *values;
   PyObject *nodes;
   if (!PyArg_ParseTuple(arguments, "O!O!", &PyList_Type, &values, &PyList_Type, &nodes)) {
@@ -290,7 +292,8 @@ static PyObject *infer_values(PyObject *module, PyObject *arguments) {
   PyObject *facts = PyList_New(0);
   if (!facts ||
       tv_py_check(self.state, tv_graph_create("", shared_table(self.state, values), &self.graph)) < 0 ||
-      fill(&self, values, nodes, facts) < 0 || tv_py_check(self.state, finish(&self, false, true)) < 0) {
+      fill(&self, values, nodes, facts) < 0 ||
+      tv_py_check(self.state, tv_on_large_stack(finish, &self)) < 0) {
     Py_CLEAR(facts);
   }
   for (Py_ssize_t index = 0; facts && index < self.value_count; index++) {

@@ -181,7 +181,14 @@ static int read_for_op(tv_py_state *state, const tv_op *op, int opset, PyObject 
   return tv_py_check(state, tv_op_check_attribute(op, opset, out_attribute));
 }
 
-static tv_status store(tv_node *node, tv_attribute *attribute) {
+typedef struct storing {
+  tv_node *node;
+  tv_attribute *attribute;
+} storing;
+
+static tv_status store(void *context) {
+  tv_node *node = ((storing *)context)->node;
+  tv_attribute *attribute = ((storing *)context)->attribute;
   tv_graph *body = NULL;
   if (attribute->type == TV_ATTRIBUTE_GRAPH) {
     TV_TRY(tv_graph_clone_sharing(attribute->graph, node->graph->dims, &body));
@@ -196,7 +203,7 @@ int tv_py_set_attribute(tv_py_state *state, tv_node *node, PyObject *name, PyObj
   tv_region region = {0};
   tv_attribute attribute;
   bool failed = read_for_op(state, node->op, node->opset, name, value, &region, &attribute) < 0 ||
-                tv_py_check(state, store(node, &attribute)) < 0;
+                tv_py_check(state, tv_on_large_stack(store, &(storing){node, &attribute})) < 0;
   tv_region_free(&region);
   return failed ? -1 : 0;
 }

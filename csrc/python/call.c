@@ -71,12 +71,14 @@ static bool is_main_thread(void) {
 #endif
 }
 
+static tv_status run_handlers(void *Py_UNUSED(context)) {
+  return PyErr_CheckSignals() < 0 ? tv_py_catch() : TV_OK;
+}
+
 // A handler is any Python code: it may switch greenlets, which lends this stack to another.
 static tv_status check_signals(tv_py_call *call) {
   tv_team_pause(&call->session.team);
-  PyEval_RestoreThread(call->thread);
-  tv_status status = PyErr_CheckSignals() < 0 ? tv_py_catch() : TV_OK;
-  call->thread = PyEval_SaveThread();
+  tv_status status = tv_py_call_back(run_handlers, NULL);
   tv_team_resume(&call->session.team);
   return status;
 }
@@ -102,18 +104,6 @@ static tv_status poll_call(void *context) {
   return status;
 }
 
-void tv_py_call_enter(tv_py_call *call) {
-  call->deadline = call->timeout >= 0 ? tv_clock_now() + call->timeout : 0;
-  call->next_signal_check = 0;
-  call->thread = PyEval_SaveThread();
-  tv_session_begin(&call->session, call->variant->model);
-  call->session.team.poll = poll_call;
-  call->session.team.poll_context = call;
-  if (call->before || call->after) {
-    tv_py_call_observe(call);
-  }
-}
-
 static void raise_stopped(const tv_py_call *call, tv_status status) {
   PyObject *step = tv_py_step(call->state, &call->session.run.failed_step);
   PyObject *error = step ? PyObject_CallFunction(call->state->make_error, "sN", "Stopped",
@@ -127,9 +117,30 @@ static void raise_stopped(const tv_py_call *call, tv_status status) {
   tv_status_free(status);
 }
 
-int tv_py_call_leave(tv_py_call *call, tv_status status) {
+typedef struct computation {
+  tv_py_call *call;
+  tv_work work;
+  void *context;
+} computation;
+
+static tv_status compute_in_session(void *context) {
+  const computation *job = context;
+  tv_py_call *call = job->call;
+  tv_session_begin(&call->session, call->variant->model);
+  call->session.team.poll = poll_call;
+  call->session.team.poll_context = call;
+  if (call->before || call->after) {
+    tv_py_call_observe(call);
+  }
+  tv_status status = job->work(job->context);
   tv_session_end(&call->session);
-  PyEval_RestoreThread(call->thread);
+  return status;
+}
+
+int tv_py_call_compute(tv_py_call *call, tv_work work, void *context) {
+  call->deadline = call->timeout >= 0 ? tv_clock_now() + call->timeout : 0;
+  call->next_signal_check = 0;
+  tv_status status = tv_py_compute(compute_in_session, &(computation){call, work, context});
   if (status && tv_status_code(status) == TV_STOPPED && call->session.run.failed_step.node) {
     raise_stopped(call, status);
     return -1;

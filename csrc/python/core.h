@@ -10,7 +10,7 @@
 
 #include <Python.h>
 
-#include "base/status.h"
+#include "base/call_stack.h"
 #include "tensor/dtype.h"
 
 // For tables of methods and slots, which take functions of any signature.
@@ -56,6 +56,12 @@ static inline int tv_py_check(tv_py_state *state, tv_status status) {
 TV_NEVER_OK tv_status tv_py_catch(void);
 // If the pending exception is a tolva.Error, puts "<text>: " before its message.
 void tv_py_error_context(tv_py_state *state, const char *format, ...) TV_PRINTF(2);
+
+// Lets go of the GIL for the work, and gives it a stack that is large enough. Work that recurses into bodies
+// or runs kernels, but needs the GIL, calls tv_on_large_stack itself.
+TV_MUST_USE tv_status tv_py_compute(tv_work work, void *context);
+// Every call from the engine into Python goes through this, from any thread, with or without the GIL.
+TV_MUST_USE tv_status tv_py_call_back(tv_work work, void *context);
 // Drops a reference from any thread, with or without the GIL: a `release` for blobs and statuses.
 void tv_py_release_object(void *object);
 

@@ -47,6 +47,18 @@ static int rename_node(tv_py_state *state, tv_expansion *to, PyObject *answer) {
   return 0;
 }
 
+typedef struct inlining {
+  tv_expansion *to;
+  const tv_graph *graph;
+  tv_value **inputs;
+} inlining;
+
+static tv_status inline_graph(void *context) {
+  const inlining *job = context;
+  tv_expand_graph(job->to, job->graph, job->inputs);
+  return TV_OK;
+}
+
 static int expand_node(tv_py_state *state, tv_expansion *to, PyObject *answer) {
   const tv_graph *graph = tv_py_as_graph(state, answer);
   tv_value **inputs =
@@ -63,14 +75,13 @@ static int expand_node(tv_py_state *state, tv_expansion *to, PyObject *answer) {
   if (count != graph->inputs.count) {
     return tv_py_check(state, tv_fail(TV_MODEL_ERROR, "an expansion cannot have inputs of its own"));
   }
-  tv_expand_graph(to, graph, inputs);
-  return 0;
+  return tv_py_check(state, tv_on_large_stack(inline_graph, &(inlining){to, graph, inputs}));
 }
 
-static tv_status adapt(tv_expansion *to) {
+static tv_status call_adapter(void *context) {
+  tv_expansion *to = context;
   const tv_py_callback *callback = &((const python_adapter *)to->context)->adapt;
   tv_py_state *state = callback->state;
-  PyGILState_STATE gil = PyGILState_Ensure();
   PyObject *inputs = input_facts(state, to->node);
   PyObject *answer = inputs ? PyObject_CallFunction(callback->function, "NNN", tv_py_text(to->node->name),
                                                     inputs, tv_py_node_attributes(state, to->node))
@@ -78,8 +89,11 @@ static tv_status adapt(tv_expansion *to) {
   bool failed = !answer || (PyTuple_Check(answer) ? rename_node : expand_node)(state, to, answer) < 0;
   tv_status status = failed ? tv_py_catch() : TV_OK;
   Py_XDECREF(answer);
-  PyGILState_Release(gil);
   return status;
+}
+
+static tv_status adapt(tv_expansion *to) {
+  return tv_py_call_back(call_adapter, to);
 }
 
 static void release(void *context) {

@@ -4,12 +4,12 @@
 #include "python/shapes.h"
 #include "python/values.h"
 
-static tv_status prepare(tv_prepare *prepare) {
+static tv_status make_runner(void *context) {
+  const tv_prepare *prepare = context;
   tv_user_state *user = prepare->state;
   const tv_py_callback *callback = user->context;
   tv_py_state *state = callback->state;
   const tv_node *node = prepare->node;
-  PyGILState_STATE gil = PyGILState_Ensure();
   PyObject *floats_as = tv_py_dtype(state, user->floats_as);
   PyObject *inputs = floats_as ? tv_py_node_inputs(state, node, NULL) : NULL;
   PyObject *outputs = inputs ? tv_py_node_outputs(state, node) : NULL;
@@ -22,8 +22,11 @@ static tv_status prepare(tv_prepare *prepare) {
   Py_XDECREF(inputs);
   Py_XDECREF(outputs);
   Py_XDECREF(attributes);
-  PyGILState_Release(gil);
   return status;
+}
+
+static tv_status prepare(tv_prepare *prepare) {
+  return tv_py_call_back(make_runner, prepare);
 }
 
 static PyObject *copy_inputs(tv_py_state *state, const tv_call *call) {
@@ -78,10 +81,10 @@ static tv_status store_result(tv_py_state *state, const tv_call *call, int index
   return status;
 }
 
-static tv_status run(const tv_call *call) {
+static tv_status call_runner(void *context) {
+  const tv_call *call = context;
   const tv_user_state *user = call->state;
   tv_py_state *state = ((const tv_py_callback *)user->context)->state;
-  PyGILState_STATE gil = PyGILState_Ensure();
   PyObject *inputs = copy_inputs(state, call);
   PyObject *results =
       inputs ? PyObject_CallMethod(user->instance, "run", "NN", inputs, output_shapes(call)) : NULL;
@@ -90,16 +93,15 @@ static tv_status run(const tv_call *call) {
     status = call->outputs[index] ? store_result(state, call, index, PyList_GetItem(results, index)) : TV_OK;
   }
   Py_XDECREF(results);
-  PyGILState_Release(gil);
   return status;
 }
 
-static void release(void *memory) {
-  PyObject *runner = ((tv_user_state *)memory)->instance;
-  if (!runner) {
-    return;
-  }
-  PyGILState_STATE gil = PyGILState_Ensure();
+static tv_status run(const tv_call *call) {
+  return tv_py_call_back(call_runner, (void *)call);
+}
+
+static tv_status close_runner(void *context) {
+  PyObject *runner = context;
   PyObject *pending[3];
   PyErr_Fetch(&pending[0], &pending[1], &pending[2]);
   PyObject *result = PyObject_CallMethod(runner, "close", NULL);
@@ -109,7 +111,12 @@ static void release(void *memory) {
   Py_XDECREF(result);
   Py_DECREF(runner);
   PyErr_Restore(pending[0], pending[1], pending[2]);
-  PyGILState_Release(gil);
+  return TV_OK;
+}
+
+static void release(void *memory) {
+  PyObject *runner = ((tv_user_state *)memory)->instance;
+  tv_status_free(runner ? tv_py_call_back(close_runner, runner) : TV_OK);
 }
 
 static int add_kernel(tv_py_state *state, PyObject *arguments, tv_region *region, tv_py_callback *callback) {

@@ -85,8 +85,10 @@ static int store_results(tv_py_state *state, tv_infer *infer, PyObject *results)
   return 0;
 }
 
-static tv_status call_inference(tv_infer *infer, const tv_py_callback *callback) {
+static tv_status call_inference(void *context) {
+  tv_infer *infer = context;
   const tv_node *node = infer->node;
+  const tv_py_callback *callback = &((const python_op *)node->op)->infer;
   PyObject *inputs = tv_py_node_inputs(callback->state, node, infer->inputs);
   PyObject *results =
       inputs
@@ -104,10 +106,8 @@ static tv_status call_inference(tv_infer *infer, const tv_py_callback *callback)
 }
 
 static tv_status infer_in_python(tv_infer *infer) {
-  PyGILState_STATE gil = PyGILState_Ensure();
-  tv_status status = call_inference(infer, &((const python_op *)infer->node->op)->infer);
-  PyGILState_Release(gil);
-  return status ? status : tv_custom_infer_check(infer);
+  TV_TRY(tv_py_call_back(call_inference, infer));
+  return tv_custom_infer_check(infer);
 }
 
 // Each is (name, dtypes, flags).

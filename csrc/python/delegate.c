@@ -11,41 +11,60 @@ typedef struct python_delegate {
   PyObject *object;
 } python_delegate;
 
-// Python gets a copy, since it may go on adding to the graph's table of dimensions.
-static tv_status call_with_graph(const python_delegate *delegate, const char *method, const tv_graph *graph,
-                                 PyObject **out_result) {
-  tv_graph *copy = NULL;
-  TV_TRY(tv_graph_clone(graph, &copy));
-  PyObject *argument = tv_py_graph_new(delegate->state, copy);
-  tv_graph_release(copy);
-  *out_result = argument ? PyObject_CallMethod(delegate->object, method, "N", argument) : NULL;
-  return *out_result ? TV_OK : tv_py_catch();
+typedef struct question {
+  const python_delegate *delegate;
+  tv_graph *graph;
+  void *answer;
+} question;
+
+static PyObject *call_with_graph(const question *asked, const char *method) {
+  PyObject *argument = tv_py_graph_new(asked->delegate->state, asked->graph);
+  return argument ? PyObject_CallMethod(asked->delegate->object, method, "N", argument) : NULL;
 }
 
-static tv_status choose(tv_delegate *delegate, const tv_graph *graph, bool *out_taken) {
-  PyGILState_STATE lock = PyGILState_Ensure();
-  PyObject *names = NULL;
-  tv_status status = call_with_graph((python_delegate *)delegate, "_choose", graph, &names);
-  for (const tv_node *node = graph->first; node && !status; node = node->next) {
+// Python gets a copy, since it may go on adding to the graph's table of dimensions.
+static tv_status ask(const tv_delegate *delegate, tv_work work, const tv_graph *graph, void *answer) {
+  question asked = {(const python_delegate *)delegate, NULL, answer};
+  TV_TRY(tv_graph_clone(graph, &asked.graph));
+  tv_status status = tv_py_call_back(work, &asked);
+  tv_graph_release(asked.graph);
+  return status;
+}
+
+typedef struct choice {
+  const tv_graph *graph;
+  bool *taken;
+} choice;
+
+static tv_status call_choose(void *context) {
+  const question *asked = context;
+  const choice *made = asked->answer;
+  PyObject *names = call_with_graph(asked, "_choose");
+  tv_status status = names ? TV_OK : tv_py_catch();
+  for (const tv_node *node = made->graph->first; node && !status; node = node->next) {
     PyObject *name = tv_py_text(node->name);
     const int found = name ? PySet_Contains(names, name) : -1;
-    out_taken[node->id] = found > 0;
+    made->taken[node->id] = found > 0;
     status = found < 0 ? tv_py_catch() : TV_OK;
     Py_XDECREF(name);
   }
   Py_XDECREF(names);
-  PyGILState_Release(lock);
   return status;
 }
 
+static tv_status choose(tv_delegate *delegate, const tv_graph *graph, bool *out_taken) {
+  return ask(delegate, call_choose, graph, &(choice){graph, out_taken});
+}
+
+static tv_status call_compile(void *context) {
+  const question *asked = context;
+  void **compiled = (void **)asked->answer;
+  *compiled = call_with_graph(asked, "_compile");
+  return *compiled ? TV_OK : tv_py_catch();
+}
+
 static tv_status compile(tv_delegate *delegate, const tv_node *partition, void **out_compiled) {
-  PyGILState_STATE lock = PyGILState_Ensure();
-  PyObject *compiled = NULL;
-  tv_status status =
-      call_with_graph((python_delegate *)delegate, "_compile", tv_partition_body(partition), &compiled);
-  PyGILState_Release(lock);
-  *out_compiled = compiled;
-  return status;
+  return ask(delegate, call_compile, tv_partition_body(partition), (void *)out_compiled);
 }
 
 static PyObject *copy_inputs(tv_py_state *state, const tv_call *call) {
@@ -66,19 +85,30 @@ static tv_status give_output(tv_py_state *state, const tv_call *call, int output
   return status;
 }
 
-static tv_status run(tv_delegate *delegate, void *compiled, const tv_call *call) {
-  tv_py_state *state = ((python_delegate *)delegate)->state;
-  PyGILState_STATE lock = PyGILState_Ensure();
+typedef struct partition_run {
+  tv_py_state *state;
+  PyObject *compiled;
+  const tv_call *call;
+} partition_run;
+
+static tv_status call_partition(void *context) {
+  const partition_run *job = context;
+  tv_py_state *state = job->state;
+  const tv_call *call = job->call;
   PyObject *inputs = copy_inputs(state, call);
-  PyObject *outputs = inputs ? PyObject_CallFunctionObjArgs(compiled, inputs, NULL) : NULL;
+  PyObject *outputs = inputs ? PyObject_CallFunctionObjArgs(job->compiled, inputs, NULL) : NULL;
   tv_status status = outputs ? TV_OK : tv_py_catch();
   for (int output = 0; !status && output < call->output_count; output++) {
     status = give_output(state, call, output, PyList_GetItem(outputs, output));
   }
   Py_XDECREF(outputs);
   Py_XDECREF(inputs);
-  PyGILState_Release(lock);
   return status;
+}
+
+static tv_status run(tv_delegate *delegate, void *compiled, const tv_call *call) {
+  return tv_py_call_back(call_partition,
+                         &(partition_run){((python_delegate *)delegate)->state, compiled, call});
 }
 
 static void release(tv_delegate *Py_UNUSED(delegate), void *compiled) {

@@ -9,11 +9,13 @@
 
 #define BACKEND_CAPSULE "tolva.backend"
 
+static tv_status count_devices(void *out_count) {
+  return tv_opencl_count(out_count);
+}
+
 static PyObject *opencl_devices(PyObject *module, PyObject *Py_UNUSED(unused)) {
   int count = 0;
-  PyThreadState *thread = PyEval_SaveThread();
-  tv_status status = tv_opencl_count(&count);
-  PyEval_RestoreThread(thread);
+  tv_status status = tv_py_compute(count_devices, &count);
   PyObject *list = tv_py_check(PyModule_GetState(module), status) < 0 ? NULL : PyList_New(0);
   for (int index = 0; list && index < count; index++) {
     const tv_opencl_info *info = tv_opencl_describe(index);
@@ -25,19 +27,24 @@ static PyObject *opencl_devices(PyObject *module, PyObject *Py_UNUSED(unused)) {
   return list;
 }
 
+typedef struct opening {
+  int index;
+  int tune;
+  const tv_backend *backend;
+} opening;
+
+static tv_status open_device(void *context) {
+  opening *job = context;
+  return tv_opencl_open(job->index, job->tune, &job->backend);
+}
+
 static PyObject *open_opencl(PyObject *module, PyObject *arguments) {
-  int index = 0;
-  int tune = 0;
-  if (!PyArg_ParseTuple(arguments, "ip", &index, &tune)) {
+  opening job = {0};
+  if (!PyArg_ParseTuple(arguments, "ip", &job.index, &job.tune) ||
+      tv_py_check(PyModule_GetState(module), tv_py_compute(open_device, &job)) < 0) {
     return NULL;
   }
-  const tv_backend *backend = NULL;
-  PyThreadState *thread = PyEval_SaveThread();
-  tv_status status = tv_opencl_open(index, tune, &backend);
-  PyEval_RestoreThread(thread);
-  return tv_py_check(PyModule_GetState(module), status) < 0
-             ? NULL
-             : PyCapsule_New((void *)backend, BACKEND_CAPSULE, NULL);
+  return PyCapsule_New((void *)job.backend, BACKEND_CAPSULE, NULL);
 }
 
 static PyObject *has_plugin_delegate(PyObject *Py_UNUSED(module), PyObject *arguments) {

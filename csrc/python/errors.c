@@ -70,12 +70,6 @@ PyObject *tv_py_no_memory(void) {
   return NULL;
 }
 
-void tv_py_release_object(void *object) {
-  PyGILState_STATE gil = PyGILState_Ensure();
-  Py_DECREF((PyObject *)object);
-  PyGILState_Release(gil);
-}
-
 tv_status tv_py_catch(void) {
   return tv_fail_foreign(take_exception(), tv_py_release_object);
 }

@@ -82,16 +82,7 @@ static PyObject *fact_info(PyObject *self, PyObject *name) {
 static PyObject *fact_value(PyObject *self, PyObject *Py_UNUSED(unused)) {
   tv_py_state *state = tv_py_state_of(Py_TYPE(self));
   const tv_constant *constant = ((tv_py_fact *)self)->constant;
-  if (!constant) {
-    return Py_NewRef(Py_None);
-  }
-  tv_tensor tensor;
-  if (tv_py_check(state, tv_constant_load(constant, &tensor)) < 0) {
-    return NULL;
-  }
-  PyObject *array = tv_py_copy_value(state, &tensor);
-  tv_tensor_release(&tensor);
-  return array;
+  return constant ? tv_py_copy_constant(state, constant) : Py_NewRef(Py_None);
 }
 
 static PyObject *fact_is_constant(PyObject *self, void *Py_UNUSED(closure)) {

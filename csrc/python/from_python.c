@@ -148,7 +148,7 @@ static int to_map(tv_py_state *state, PyObject *object, const tv_type *type, tv_
   if (!failed) {
     failed =
         tv_py_check(state, vectors[0].dims[0] == vectors[1].dims[0]
-                               ? tv_collection_create(TV_MAP, type->dtype, vectors, 2, NULL, out_value)
+                               ? tv_collection_create(TV_MAP, type->dtype, vectors, 2, NULL, NULL, out_value)
                                : tv_fail(TV_INPUT_ERROR, "the map's keys and values differ in number")) < 0;
   }
   tv_tensor_release(&vectors[0]);
@@ -182,8 +182,8 @@ static int to_sequence(tv_py_state *state, PyObject *object, const tv_type *type
   tv_tensor *items = tv_allocate((size_t)count, sizeof *items);
   int result = items ? to_items(state, tuple, type, items) : tv_py_check(state, tv_out_of_memory());
   if (result == 0) {
-    result =
-        tv_py_check(state, tv_collection_create(TV_SEQUENCE, type->dtype, items, count, NULL, out_value));
+    result = tv_py_check(state,
+                         tv_collection_create(TV_SEQUENCE, type->dtype, items, count, NULL, NULL, out_value));
   }
   for (Py_ssize_t i = 0; items && i < count; i++) {
     tv_tensor_release(&items[i]);

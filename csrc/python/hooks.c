@@ -46,13 +46,8 @@ static PyObject *copy_operand(tv_py_state *state, const tv_tensor *tensor, const
   if (!tensor || tensor->rank == TV_UNKNOWN_RANK) {
     return Py_NewRef(Py_None);
   }
-  tv_tensor loaded = {0};
-  bool packed = constant && !tensor->data;
-  if (packed && tv_py_check(state, tv_constant_load(constant, &loaded)) < 0) {
-    return NULL;
-  }
-  PyObject *copy = tv_py_copy_value(state, packed ? &loaded : tensor);
-  tv_tensor_release(&loaded);
+  PyObject *copy =
+      constant && !tensor->data ? tv_py_copy_constant(state, constant) : tv_py_copy_value(state, tensor);
   if (copy) {
     make_read_only(copy);
   }
@@ -96,31 +91,41 @@ static tv_status call_hook(const tv_py_call *call, PyObject *hook, const char *m
   return status;
 }
 
+typedef struct sighting {
+  tv_py_call *call;
+  const tv_step_info *step;
+  const tv_tensor *const *inputs;
+  const tv_tensor *const *outputs;
+} sighting;
+
 // A step may overwrite its inputs, so they are copied here for both hooks.
-static tv_status before_step(void *context, const tv_step_info *step, const tv_tensor *const *inputs,
-                             const tv_tensor *const *outputs) {
-  tv_py_call *call = context;
-  const tv_node *node = step->node;
-  PyEval_RestoreThread(call->thread);
+static tv_status call_before(void *context) {
+  const sighting *seen = context;
+  tv_py_call *call = seen->call;
+  const tv_node *node = seen->step->node;
   Py_CLEAR(call->step);
   Py_CLEAR(call->step_inputs);
-  call->step = tv_py_step(call->state, step);
-  call->step_inputs = call->step ? copy_operands(call->state, node, inputs, true) : NULL;
-  tv_status status = call->step_inputs ? TV_OK : tv_py_catch();
-  if (!status && call->before) {
-    status = call_hook(call, call->before, "before", node, outputs);
+  call->step = tv_py_step(call->state, seen->step);
+  call->step_inputs = call->step ? copy_operands(call->state, node, seen->inputs, true) : NULL;
+  if (!call->step_inputs) {
+    return tv_py_catch();
   }
-  call->thread = PyEval_SaveThread();
-  return status;
+  return call->before ? call_hook(call, call->before, "before", node, seen->outputs) : TV_OK;
 }
 
-static tv_status after_step(void *context, const tv_step_info *step,
-                            const tv_tensor *const *Py_UNUSED(inputs), const tv_tensor *const *outputs) {
-  tv_py_call *call = context;
-  PyEval_RestoreThread(call->thread);
-  tv_status status = call_hook(call, call->after, "after", step->node, outputs);
-  call->thread = PyEval_SaveThread();
-  return status;
+static tv_status call_after(void *context) {
+  const sighting *seen = context;
+  return call_hook(seen->call, seen->call->after, "after", seen->step->node, seen->outputs);
+}
+
+static tv_status before_step(void *call, const tv_step_info *step, const tv_tensor *const *inputs,
+                             const tv_tensor *const *outputs) {
+  return tv_py_call_back(call_before, &(sighting){call, step, inputs, outputs});
+}
+
+static tv_status after_step(void *call, const tv_step_info *step, const tv_tensor *const *inputs,
+                            const tv_tensor *const *outputs) {
+  return tv_py_call_back(call_after, &(sighting){call, step, inputs, outputs});
 }
 
 void tv_py_call_observe(tv_py_call *call) {

@@ -37,14 +37,22 @@ static void release_graph(PyObject *capsule) {
   tv_graph_release(PyCapsule_GetPointer(capsule, TV_PY_GRAPH_CAPSULE));
 }
 
+typedef struct application {
+  const tv_precision_rules *rules;
+  tv_graph *source;
+  tv_graph **out_copy;
+} application;
+
+static tv_status copy_and_apply(void *context) {
+  const application *job = context;
+  TV_TRY(tv_graph_clone(job->source, job->out_copy));
+  (*job->out_copy)->packed_weights = atomic_exchange(&job->source->packed_weights, NULL);
+  return tv_precision_apply(job->rules, *job->out_copy);
+}
+
 static PyObject *apply_to_copy(tv_py_state *state, const tv_precision_rules *rules, tv_graph *source) {
   tv_graph *copy = NULL;
-  tv_status status = tv_graph_clone(source, &copy);
-  if (status) {
-    return tv_py_raise(state, status);
-  }
-  copy->packed_weights = atomic_exchange(&source->packed_weights, NULL);
-  status = tv_precision_apply(rules, copy);
+  tv_status status = tv_on_large_stack(copy_and_apply, &(application){rules, source, &copy});
   PyObject *capsule =
       status ? tv_py_raise(state, status) : PyCapsule_New(copy, TV_PY_GRAPH_CAPSULE, release_graph);
   if (!capsule) {

@@ -35,7 +35,7 @@ PyObject *tv_py_step(tv_py_state *state, const tv_step_info *step);
 #define TV_PY_CALL_BYTES 4096
 
 // A call goes through tv_py_call_begin, tv_py_call_feed for each input, and tv_py_call_end. It computes
-// between tv_py_call_enter and tv_py_call_leave, without the GIL.
+// in tv_py_call_compute, without the GIL.
 typedef struct tv_py_call {
   tv_py_state *state;
   tv_variant *variant;  // A reference of the call's own, so the model may be closed meanwhile.
@@ -43,7 +43,6 @@ typedef struct tv_py_call {
   PyObject **owners;  // Of the inputs' memory.
   tv_tensor *outputs;
   tv_session session;
-  PyThreadState *thread;
 
   PyObject *before;
   PyObject *after;
@@ -63,9 +62,8 @@ int tv_py_call_begin(tv_py_call *call, const tv_py_variant *variant);
 int tv_py_call_feed(tv_py_call *call, size_t input, PyObject *object);
 // Optional. The hooks are borrowed, and may be None. The timeout is in seconds, and negative for none.
 void tv_py_call_watch(tv_py_call *call, PyObject *before, PyObject *after, double timeout);
-void tv_py_call_enter(tv_py_call *call);
-// Raises `status`, if it is an error.
-int tv_py_call_leave(tv_py_call *call, tv_status status);
+// The work has the call's session. Its error is raised.
+int tv_py_call_compute(tv_py_call *call, tv_work work, void *context);
 void tv_py_call_end(tv_py_call *call);
 
 // Sets the call's observer to one that calls its hooks.

@@ -3,15 +3,26 @@
 #include "formats/load.h"
 #include "formats/save.h"
 
+typedef struct loading {
+  const char *path;  // Or NULL, for the bytes.
+  bool mapped;
+  tv_blob *bytes;
+  tv_graph **out_graph;
+} loading;
+
+static tv_status load(void *context) {
+  const loading *job = context;
+  return job->path ? tv_load_file(job->path, job->mapped, job->out_graph)
+                   : tv_load_bytes(job->bytes, NULL, job->out_graph);
+}
+
 int tv_py_load_path(tv_py_state *state, PyObject *path, bool mapped, tv_graph **out_graph) {
   PyObject *encoded = NULL;
   if (!PyUnicode_FSConverter(path, (void *)&encoded)) {
     return -1;
   }
-  const char *text = PyBytes_AsString(encoded);
-  PyThreadState *thread = PyEval_SaveThread();
-  tv_status status = tv_load_file(text, mapped, out_graph);
-  PyEval_RestoreThread(thread);
+  tv_status status = tv_py_compute(
+      load, &(loading){.path = PyBytes_AsString(encoded), .mapped = mapped, .out_graph = out_graph});
   Py_DECREF(encoded);
   return tv_py_check(state, status);
 }
@@ -28,9 +39,7 @@ static int load_buffer(tv_py_state *state, PyObject *buffer, tv_graph **out_grap
                                                 tv_py_release_object, bytes, &blob)) < 0) {
     return -1;
   }
-  PyThreadState *thread = PyEval_SaveThread();
-  tv_status status = tv_load_bytes(blob, NULL, out_graph);
-  PyEval_RestoreThread(thread);
+  tv_status status = tv_py_compute(load, &(loading){.bytes = blob, .out_graph = out_graph});
   tv_blob_release(blob);
   return tv_py_check(state, status);
 }
@@ -84,11 +93,20 @@ PyObject *tv_py_graph_capsule(tv_graph *graph) {
   return capsule;
 }
 
+typedef struct serializing {
+  const tv_graph *graph;
+  bool as_container;
+  tv_blob **out_bytes;
+} serializing;
+
+static tv_status serialize(void *context) {
+  const serializing *job = context;
+  return tv_save_bytes(job->graph, job->as_container, job->out_bytes);
+}
+
 PyObject *tv_py_serialize(tv_py_state *state, const tv_graph *graph, bool as_container) {
   tv_blob *bytes = NULL;
-  PyThreadState *thread = PyEval_SaveThread();
-  tv_status status = tv_save_bytes(graph, as_container, &bytes);
-  PyEval_RestoreThread(thread);
+  tv_status status = tv_py_compute(serialize, &(serializing){graph, as_container, &bytes});
   if (status) {
     return tv_py_raise(state, status);
   }

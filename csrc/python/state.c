@@ -24,19 +24,21 @@ static PyObject *wrap(PyTypeObject *type, tv_state *state) {
 }
 
 static PyObject *state_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
+  tv_py_state *module = tv_py_state_of(type);
+  const tv_py_variant *variant = NULL;
+  PyObject *links = NULL;
   PyObject *axes = NULL;
-  tv_state *state = NULL;
-  if (!PyArg_ParseTuple(arguments, "O!", &PyTuple_Type, &axes) ||
-      tv_py_check(tv_py_state_of(type), tv_state_create((size_t)PyTuple_Size(axes), &state)) < 0) {
+  if (!PyArg_ParseTuple(arguments, "O!SS", module->variant_type, &variant, &links, &axes)) {
     return NULL;
   }
-  for (size_t index = 0; index < state->count; index++) {
-    if (!PyArg_Parse(PyTuple_GetItem(axes, (Py_ssize_t)index), "i", &state->items[index].axis)) {
-      tv_state_destroy(state);
-      return NULL;
-    }
+  if (!variant->variant) {
+    return tv_py_raise_closed(module);
   }
-  return wrap(type, state);
+  tv_state *state = NULL;
+  tv_status status =
+      tv_state_create(variant->variant, (size_t)PyBytes_Size(axes) / sizeof(int),
+                      (const tv_link *)PyBytes_AsString(links), (const int *)PyBytes_AsString(axes), &state);
+  return status ? tv_py_raise(module, status) : wrap(type, state);
 }
 
 static void state_dealloc(PyObject *self) {
@@ -83,12 +85,43 @@ static PyObject *shown_outputs(const py_state *self, const tv_py_call *call, con
   return values;
 }
 
-static PyObject *run_call(py_state *self, tv_py_call *call, const tv_link *links, PyObject *shown) {
+// The two objects trade their states, so that the caller can still go back.
+static int advance(py_state *self, py_state *next, PyObject *replaced) {
+  if (PyList_Append(replaced, (PyObject *)next) < 0) {
+    return -1;
+  }
+  tv_state *old = self->state;
+  self->state = next->state;
+  next->state = old;
+  return 0;
+}
+
+typedef struct stateful_call {
+  tv_py_call *call;
+  const tv_state *state;
+  const tv_link *links;
+  tv_state *next;
+} stateful_call;
+
+static tv_status run_state(void *context) {
+  stateful_call *job = context;
+  tv_py_call *call = job->call;
+  return tv_state_run(job->state, call->variant, job->links, &call->session.run, call->inputs, call->outputs,
+                      &job->next);
+}
+
+static PyObject *run_call(py_state *self, tv_py_call *call, const tv_link *links, PyObject *shown,
+                          PyObject *replaced) {
   self->running = true;
-  tv_py_call_enter(call);
-  tv_status status =
-      tv_state_run(self->state, call->variant, links, &call->session.run, call->inputs, call->outputs);
-  PyObject *values = tv_py_call_leave(call, status) < 0 ? NULL : shown_outputs(self, call, links, shown);
+  stateful_call job = {call, self->state, links, NULL};
+  py_state *next = tv_py_call_compute(call, run_state, &job) < 0
+                       ? NULL
+                       : (py_state *)wrap(self->module->state_type, job.next);
+  PyObject *values = next ? shown_outputs(next, call, links, shown) : NULL;
+  if (values && advance(self, next, replaced) < 0) {
+    Py_CLEAR(values);
+  }
+  Py_XDECREF((PyObject *)next);
   self->running = false;
   return values;
 }
@@ -101,15 +134,16 @@ static PyObject *state_run(py_state *self, PyObject *arguments) {
   PyObject *before = NULL;
   PyObject *after = NULL;
   double timeout = 0;
-  if (!PyArg_ParseTuple(arguments, "O!SO!O!OOd", self->module->variant_type, &variant, &links, &PyList_Type,
-                        &values, &PyTuple_Type, &shown, &before, &after, &timeout)) {
+  PyObject *replaced = NULL;
+  if (!PyArg_ParseTuple(arguments, "O!SO!O!OOdO!", self->module->variant_type, &variant, &links, &PyList_Type,
+                        &values, &PyTuple_Type, &shown, &before, &after, &timeout, &PyList_Type, &replaced)) {
     return NULL;
   }
   tv_py_call call;
   PyObject *result = NULL;
   if (tv_py_call_begin(&call, variant) == 0 && feed_given(&call, values) == 0 && check_idle(self) == 0) {
     tv_py_call_watch(&call, before, after, timeout);
-    result = run_call(self, &call, (const tv_link *)PyBytes_AsString(links), shown);
+    result = run_call(self, &call, (const tv_link *)PyBytes_AsString(links), shown, replaced);
   }
   tv_py_call_end(&call);
   return result;
@@ -139,24 +173,40 @@ static PyObject *state_copy(const py_state *self, PyObject *Py_UNUSED(unused)) {
   return wrap(self->module->state_type, copy);
 }
 
-static PyObject *state_truncate(const py_state *self, PyObject *argument) {
-  long long length = PyLong_AsLongLong(argument);
-  if (PyErr_Occurred() || check_idle(self) < 0 ||
-      tv_py_check(self->module, tv_state_truncate(self->state, length)) < 0) {
+static PyObject *state_axis(const py_state *self, PyObject *argument) {
+  size_t index = PyLong_AsSize_t(argument);
+  return PyErr_Occurred()
+             ? NULL
+             : PyLong_FromLong(index < self->state->count ? self->state->items[index].axis : TV_NO_AXIS);
+}
+
+static PyObject *state_truncate(const py_state *self, PyObject *arguments) {
+  long long length = 0;
+  PyObject *names = NULL;
+  if (!PyArg_ParseTuple(arguments, "LO!", &length, &PyList_Type, &names) || check_idle(self) < 0) {
     return NULL;
   }
-  Py_RETURN_NONE;
+  int culprit = -1;
+  tv_status status = tv_state_truncate(self->state, length, &culprit);
+  PyObject *name = culprit >= 0 ? tv_py_encode_name(PyList_GetItem(names, culprit)) : NULL;
+  if (name) {
+    status = tv_status_context(status, "carried value '%s'", PyBytes_AsString(name));
+    Py_DECREF(name);
+  }
+  return status ? tv_py_raise(self->module, status) : Py_NewRef(Py_None);
 }
 
 static PyMethodDef state_methods[] = {
     {"run", TV_PY_METHOD(state_run), METH_VARARGS,
-     "run(variant, links, values, shown, before, after, timeout, /)\n--\n\n"
+     "run(variant, links, values, shown, before, after, timeout, replaced, /)\n--\n\n"
      "The outputs at the places `shown`. `links` has two C ints for each carried value: its input and "
-     "output."},
+     "output. On success, the list `replaced` gets the state as it was."},
+    {"axis", TV_PY_METHOD(state_axis), METH_O, "axis(index, /)\n--\n\nWhere a value may grow, or -1."},
     {"get", TV_PY_METHOD(state_get), METH_O,
      "get(index, /)\n--\n\nA copy of a value, or None before any run."},
     {"copy", TV_PY_METHOD(state_copy), METH_NOARGS, "copy()\n--\n\nAn independent state."},
-    {"truncate", TV_PY_METHOD(state_truncate), METH_O, "truncate(length, /)\n--\n\nShortens what grows."},
+    {"truncate", TV_PY_METHOD(state_truncate), METH_VARARGS,
+     "truncate(length, names, /)\n--\n\nShortens the caches, or names the value that is in the way."},
     {0},
 };
 

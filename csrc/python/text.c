@@ -31,19 +31,24 @@ tv_phrase tv_py_type_phrase(PyObject *object) {
   return phrase;
 }
 
+typedef struct log_record {
+  tv_log_level level;
+  const char *message;
+} log_record;
+
 // The sink belongs to the process and not to one module object, so it looks its target up each time.
-static void forward_log(tv_log_level level, const char *message) {
-  PyGILState_STATE gil = PyGILState_Ensure();
+static tv_status emit(void *context) {
+  const log_record *record = context;
   // Until somebody imports `logging` nobody listens, and importing it takes longer than building a small
   // model.
   if (!PyDict_GetItemString(PyImport_GetModuleDict(), "logging")) {
-    PyGILState_Release(gil);
-    return;
+    return TV_OK;
   }
   PyObject *pending[3];
   PyErr_Fetch(&pending[0], &pending[1], &pending[2]);
   PyObject *module = PyImport_ImportModule("tolva._log");
-  PyObject *result = module ? PyObject_CallMethod(module, "emit", "iN", level, tv_py_text(message)) : NULL;
+  PyObject *result =
+      module ? PyObject_CallMethod(module, "emit", "iN", record->level, tv_py_text(record->message)) : NULL;
   if (!result && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) {
     PyErr_SetInterrupt();  // Logging cannot fail, so Ctrl-C is delivered again where something can.
   } else if (!result) {
@@ -52,7 +57,11 @@ static void forward_log(tv_log_level level, const char *message) {
   Py_XDECREF(result);
   Py_XDECREF(module);
   PyErr_Restore(pending[0], pending[1], pending[2]);
-  PyGILState_Release(gil);
+  return TV_OK;
+}
+
+static void forward_log(tv_log_level level, const char *message) {
+  tv_status_free(tv_py_call_back(emit, &(log_record){level, message}));
 }
 
 void tv_py_connect_log(void) {

@@ -46,6 +46,12 @@ static const tv_string *string_at(const tv_tensor *tensor, int64_t index) {
   return tensor->data ? ((const tv_string *const *)tensor->data)[offset] : NULL;
 }
 
+// Making millions of objects takes long enough for somebody to press Ctrl-C.
+static int check_signals_at(int64_t index) {
+  enum { OBJECTS_PER_CHECK = 4096 };
+  return (index + 1) % OBJECTS_PER_CHECK == 0 ? PyErr_CheckSignals() : 0;
+}
+
 static int fill_strings(const tv_tensor *tensor, PyObject **items) {
   int64_t count = tv_tensor_count(tensor);
   for (int64_t i = 0; i < count; i++) {
@@ -58,6 +64,9 @@ static int fill_strings(const tv_tensor *tensor, PyObject **items) {
     }
     Py_XDECREF(items[i]);
     items[i] = text;
+    if (check_signals_at(i) < 0) {
+      return -1;
+    }
   }
   return 0;
 }
@@ -85,7 +94,7 @@ static PyObject *copy_sequence(tv_py_state *state, const tv_collection *sequence
   PyObject *list = PyList_New((Py_ssize_t)sequence->count);
   for (Py_ssize_t i = 0; list && i < sequence->count; i++) {
     PyObject *item = tv_py_copy_value(state, &sequence->items[i]);
-    if (!item || PyList_SetItem(list, i, item) < 0) {
+    if (!item || PyList_SetItem(list, i, item) < 0 || check_signals_at(i) < 0) {
       Py_CLEAR(list);
     }
   }
@@ -139,6 +148,26 @@ PyObject *tv_py_copy_value(tv_py_state *state, const tv_tensor *value) {
   }
   const tv_collection *collection = tv_collection_of(value);
   return value->kind == TV_MAP ? copy_map(state, collection) : copy_sequence(state, collection);
+}
+
+typedef struct loading {
+  const tv_constant *constant;
+  tv_tensor tensor;
+} loading;
+
+static tv_status load_constant(void *context) {
+  loading *job = context;
+  return tv_constant_load(job->constant, &job->tensor);
+}
+
+PyObject *tv_py_copy_constant(tv_py_state *state, const tv_constant *constant) {
+  loading job = {.constant = constant};
+  if (tv_py_check(state, tv_on_large_stack(load_constant, &job)) < 0) {
+    return NULL;
+  }
+  PyObject *array = tv_py_copy_value(state, &job.tensor);
+  tv_tensor_release(&job.tensor);
+  return array;
 }
 
 static void release_storage(PyObject *capsule) {

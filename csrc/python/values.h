@@ -3,6 +3,7 @@
 
 #include "graph/fact.h"
 #include "python/core.h"
+#include "tensor/constant.h"
 
 // NumPy's dtype, borrowed from the state: object for strings, and None for TV_UNDEFINED.
 PyObject *tv_py_dtype(tv_py_state *state, tv_dtype dtype);
@@ -24,5 +25,8 @@ int tv_py_to_value(tv_py_state *state, PyObject *object, const tv_type *type, tv
 
 // A copy of a value with any strides: an array, a list, a dict or None. A tensor without data gives zeros.
 PyObject *tv_py_copy_value(tv_py_state *state, const tv_tensor *value);
-// The same without a copy, for a dense row-major value whose memory nothing else refers to. Releases it.
+// A copy of a constant's contents.
+PyObject *tv_py_copy_constant(tv_py_state *state, const tv_constant *constant);
+// As tv_py_copy_value, but without a copy, for a dense row-major value whose memory nothing else refers to.
+// Releases it.
 PyObject *tv_py_take_value(tv_py_state *state, tv_tensor *value);

@@ -129,14 +129,17 @@ static int aim_outputs(tv_py_call *call, PyObject *given) {
   return 0;
 }
 
+static tv_status run_program(void *context) {
+  tv_py_call *call = context;
+  return tv_program_run(call->variant->program, &call->session.run, call->inputs, call->outputs);
+}
+
 static PyObject *run_call(tv_py_call *call, const tv_py_variant *self, PyObject *feed, PyObject *given) {
   int fed = feed_all(call, self, feed);
   if (fed <= 0 || aim_outputs(call, given) < 0) {
     return fed == 0 ? Py_NewRef(Py_None) : NULL;
   }
-  tv_py_call_enter(call);
-  tv_status status = tv_program_run(call->variant->program, &call->session.run, call->inputs, call->outputs);
-  return tv_py_call_leave(call, status) < 0 ? NULL : tv_py_call_result(call, self, given);
+  return tv_py_call_compute(call, run_program, call) < 0 ? NULL : tv_py_call_result(call, self, given);
 }
 
 static PyObject *variant_run(const tv_py_variant *self, PyObject *feed) {
@@ -177,12 +180,22 @@ static PyObject *profiled_step(tv_py_state *state, const void *steps, size_t ind
   return described ? Py_BuildValue("NN", described, tv_py_shape(&shape)) : NULL;
 }
 
+typedef struct profiling {
+  tv_py_call *call;
+  int runs;
+  tv_profile *profile;
+} profiling;
+
+static tv_status profile_program(void *context) {
+  const profiling *job = context;
+  tv_py_call *call = job->call;
+  return tv_program_profile(call->variant->program, &call->session.run, call->inputs, job->runs,
+                            job->profile);
+}
+
 static PyObject *profile_call(tv_py_call *call, int runs) {
   tv_profile profile = {.weights = call->variant->model->options.weights};
-  tv_py_call_enter(call);
-  tv_status status =
-      tv_program_profile(call->variant->program, &call->session.run, call->inputs, runs, &profile);
-  PyObject *steps = tv_py_call_leave(call, status) < 0
+  PyObject *steps = tv_py_call_compute(call, profile_program, &(profiling){call, runs, &profile}) < 0
                         ? NULL
                         : tuple_of(call->state, profiled_step, profile.steps.items, profile.steps.count);
   PyObject *result = NULL;
@@ -230,9 +243,19 @@ static PyObject *planned_step(tv_py_state *state, const void *steps, size_t inde
   return tv_py_step(state, (const tv_step_info *)steps + index);
 }
 
+typedef struct summarizing {
+  tv_program *program;
+  tv_plan_summary *summary;
+} summarizing;
+
+static tv_status summarize(void *context) {
+  const summarizing *job = context;
+  return tv_program_describe(job->program, NULL, job->summary);
+}
+
 static PyObject *describe_plan(tv_py_state *state, const tv_variant *variant) {
   tv_plan_summary summary;
-  if (tv_py_check(state, tv_program_describe(variant->program, NULL, &summary)) < 0) {
+  if (tv_py_check(state, tv_on_large_stack(summarize, &(summarizing){variant->program, &summary})) < 0) {
     return NULL;
   }
   PyObject *steps = tuple_of(state, planned_step, summary.steps, (size_t)summary.step_count);
@@ -261,19 +284,6 @@ static PyObject *variant_plan(const tv_py_variant *self, PyObject *Py_UNUSED(unu
   return describe(self, describe_plan);
 }
 
-static PyObject *variant_growing_axis(const tv_py_variant *self, PyObject *arguments) {
-  int input = 0;
-  int output = 0;
-  if (!PyArg_ParseTuple(arguments, "ii", &input, &output)) {
-    return NULL;
-  }
-  if (!self->variant) {
-    return tv_py_raise_closed(self->state);
-  }
-  const tv_graph *graph = tv_program_graph(self->variant->program);
-  return PyLong_FromLong(tv_growing_axis(graph->inputs.items[input], graph->outputs.items[output].value));
-}
-
 static PyMethodDef variant_methods[] = {
     {"run", TV_PY_METHOD(variant_run), METH_O,
      "run(feed, /)\n--\n\nA Result; or None unless the feed is a dict, list or tuple of exactly the inputs."},
@@ -286,8 +296,6 @@ static PyMethodDef variant_methods[] = {
      "signature()\n--\n\nThe inputs and the outputs."},
     {"plan", TV_PY_METHOD(variant_plan), METH_NOARGS,
      "plan()\n--\n\nThe steps, and the bytes of the arena, of its live peak and of the weights."},
-    {"growing_axis", TV_PY_METHOD(variant_growing_axis), METH_VARARGS,
-     "growing_axis(input, output, /)\n--\n\nWhere the output is provably longer than the input, or -1."},
     {"close", TV_PY_METHOD(variant_close), METH_NOARGS, "close()\n--\n\nLets go of the program."},
     {0},
 };

@@ -23,12 +23,16 @@ static tv_status check_compiled(const tv_body *body) {
 
 tv_status tv_body_run(const tv_body *body, const tv_call *call, const tv_tensor *feed, tv_tensor *results) {
   TV_TRY(check_compiled(body));
-  return in_body(body, tv_program_run(body->program, call->run, feed, results));
+  call->run->depth++;
+  tv_status status = tv_program_run(body->program, call->run, feed, results);
+  call->run->depth--;
+  return in_body(body, status);
 }
 
-tv_status tv_body_foresee(const tv_body *body, const tv_tensor *feed, tv_tensor *out_results, double *flops) {
+tv_status tv_body_foresee(const tv_body *body, tv_team *team, const tv_tensor *feed, tv_tensor *out_results,
+                          double *flops) {
   TV_TRY(check_compiled(body));
-  return in_body(body, tv_program_foresee(body->program, feed, out_results, flops));
+  return in_body(body, tv_program_foresee(body->program, team, feed, out_results, flops));
 }
 
 void tv_release_all(tv_tensor *tensors, int count) {
@@ -48,7 +52,7 @@ static tv_status plan_if_static(const tv_body *body, const tv_graph *graph) {
     is_static = tv_fact_describe(&graph->inputs.items[index]->fact, &tensors[index]);
   }
   tv_status status =
-      is_static ? tv_program_foresee(body->program, tensors, tensors + body->input_count, NULL) : TV_OK;
+      is_static ? tv_program_foresee(body->program, NULL, tensors, tensors + body->input_count, NULL) : TV_OK;
   tv_free(tensors);
   return status;
 }
@@ -112,7 +116,7 @@ static tv_status size_outputs(tv_resize *resize, const tv_body *branch, tv_regio
   }
   tv_tensor *results = feed + branch->input_count;
   tv_body_feed_captures(branch, resize->node, (const tv_tensor *const *)resize->inputs, feed);
-  TV_TRY(tv_body_foresee(branch, feed, results, &resize->flops));
+  TV_TRY(tv_body_foresee(branch, resize->team, feed, results, &resize->flops));
   for (int output = 0; output < resize->output_count; output++) {
     if (resize->outputs[output] && !resize->node->outputs[output]->fact.type.optional &&
         results[output].rank != TV_UNKNOWN_RANK) {
@@ -190,7 +194,8 @@ static tv_status map_items(const tv_call *call, int64_t count, tv_tensor *feed, 
       column[item] = results[item * body->output_count + output];
     }
     tv_tensor *target = call->outputs[output];
-    TV_TRY(target ? tv_collection_create(TV_SEQUENCE, target->dtype, column, count, call->allocator, target)
+    TV_TRY(target ? tv_collection_create(TV_SEQUENCE, target->dtype, column, count, call->allocator,
+                                         call->team, target)
                   : TV_OK);
   }
   return TV_OK;

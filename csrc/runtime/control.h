@@ -26,8 +26,8 @@ void tv_body_feed_captures(const tv_body *body, const tv_node *node, const tv_te
 // As tv_program_run and tv_program_foresee, with errors that name the body.
 TV_MUST_USE tv_status tv_body_run(const tv_body *body, const tv_call *call, const tv_tensor *feed,
                                   tv_tensor *results);
-TV_MUST_USE tv_status tv_body_foresee(const tv_body *body, const tv_tensor *feed, tv_tensor *out_results,
-                                      double *flops);
+TV_MUST_USE tv_status tv_body_foresee(const tv_body *body, tv_team *team, const tv_tensor *feed,
+                                      tv_tensor *out_results, double *flops);
 void tv_release_all(tv_tensor *tensors, int count);
 
 // Their state is one tv_body.

@@ -113,8 +113,9 @@ static tv_status run_in_full(const tv_frame *frame, int index, tv_run *run, tv_r
   bool late = action->kind == TV_ACTION_LATE;
   tv_fit fit = {0};
   if (late) {
-    TV_TRY(tv_node_context(step->node,
-                           tv_step_fit(step, (const tv_tensor *const *)values, passing, passing, &fit)));
+    TV_TRY(tv_node_context(
+        step->node, tv_step_fit_in_plan(step, (const tv_tensor *const *)values, step->setting->weights, NULL,
+                                        run->team, passing, passing, &fit)));
     info.kernel = fit.idle ? "view" : fit.algorithm;
     info.flops = fit.flops;
   }
@@ -155,17 +156,13 @@ typedef struct wave {
   _Atomic(tv_status) failure;
 } wave;
 
-static tv_status poll_whole_team(void *team) {
-  return tv_team_stops(team) ? tv_fail(TV_STOPPED, "the run was interrupted") : TV_OK;
-}
-
 static void run_wave_member(void *context, int64_t member, int worker) {
   (void)worker;
   wave *shared = context;
   int index = shared->first + (int)member;
-  tv_team alone = {.size = 1, .poll = poll_whole_team, .poll_context = shared->run->team};
+  tv_team alone = tv_team_of_one(shared->run->team);
   tv_status status = run_planned(shared->frame, index, shared->run, &alone);
-  tv_status_free(alone.interruption);
+  tv_team_disband(&alone);
   if (status) {
     status = tv_node_context(shared->frame->plan->schedule->steps[index].node, status);
     tv_status_free(atomic_exchange(&shared->failure, status));

@@ -71,14 +71,18 @@ static bool is_computed_in_place(const tv_plan *plan, size_t output) {
 static tv_status check_memory(const tv_plan *plan, const tv_run *run, const tv_tensor *outputs) {
   const tv_graph *graph = plan->schedule->graph;
   TV_TRY(tv_allocator_check(run->allocator, plan->arena.bytes));
+  size_t total = plan->arena.bytes;
   for (size_t index = 0; index < graph->outputs.count; index++) {
     const tv_slot *slot = &plan->slots.items[plan->outputs[index]];
-    if (slot->home != TV_LATE) {
-      TV_TRY(outputs[index].data ? check_destination(graph, index, &slot->tensor, &outputs[index])
-                                 : tv_allocator_check(run->allocator, tv_tensor_bytes(&slot->tensor)));
+    if (slot->home != TV_LATE && outputs[index].data) {
+      TV_TRY(check_destination(graph, index, &slot->tensor, &outputs[index]));
+    } else if (slot->home != TV_LATE) {
+      const size_t bytes = tv_tensor_bytes(&slot->tensor);
+      TV_TRY(tv_allocator_check(run->allocator, bytes));
+      total = __builtin_add_overflow(total, tv_result_charge(bytes), &total) ? SIZE_MAX : total;
     }
   }
-  return TV_OK;
+  return tv_allocator_check_total(run->allocator, total);
 }
 
 // Points a lack of memory at the node with the largest result.
@@ -186,7 +190,7 @@ static tv_status collect_result(const tv_frame *frame, const tv_run *run, size_t
     return TV_OK;  // It was computed there.
   }
   if (value->kind != TV_TENSOR || value->dtype == TV_STRING) {
-    return tv_tensor_clone(value, NULL, result);
+    return tv_tensor_clone(value, tv_allocator_for_results(run->allocator), result);
   }
   // Working memory stays with the allocator.
   if (plan->slots.items[plan->outputs[index]].home == TV_LATE && tv_is_sole_owner(value) &&
@@ -201,7 +205,6 @@ static tv_status collect_result(const tv_frame *frame, const tv_run *run, size_t
 static tv_status run_in(tv_frame *frame, tv_run *run, const tv_tensor *inputs, const tv_tensor *outputs,
                         char *arena, tv_region *passing) {
   frame->destinations = outputs;
-  TV_TRY(allocate_results(frame, run, outputs));
   for (int index = 0; index < frame->plan->device_count; index++) {
     const tv_device_arena *wanted = &frame->plan->device_arenas[index];
     TV_TRY(
@@ -226,13 +229,15 @@ tv_status tv_frame_run(tv_frame *frame, tv_run *run, const tv_tensor *inputs, tv
   static _Alignas(TV_ALIGNMENT) char nowhere[TV_ALIGNMENT];
   const tv_plan *plan = frame->plan;
   TV_TRY(blame_largest(plan, check_memory(plan, run, outputs)));
+  // The results come first, so that the arena takes no larger block than they leave room for.
+  tv_status status = allocate_results(frame, run, outputs);
   tv_blob *arena = NULL;
-  if (plan->arena.bytes) {
-    TV_TRY(tv_allocator_lease(run->allocator, plan->arena.bytes, &arena));
+  if (!status && plan->arena.bytes) {
+    status = tv_allocator_lease(run->allocator, plan->arena.bytes, &arena);
   }
   _Alignas(TV_ALIGNMENT) char buffer[PASSING_BYTES];
   tv_region passing = tv_region_over(buffer, sizeof buffer);
-  tv_status status = run_in(frame, run, inputs, outputs, arena ? arena->data : nowhere, &passing);
+  status = status ? status : run_in(frame, run, inputs, outputs, arena ? arena->data : nowhere, &passing);
   tv_region_free(&passing);
   for (size_t index = frame->arena_binding_count; index < frame->binding_count; index++) {
     if (frame->bindings[index].home == TV_LATE) {
@@ -245,6 +250,7 @@ tv_status tv_frame_run(tv_frame *frame, tv_run *run, const tv_tensor *inputs, tv
     } else {
       outputs[index] = frame->results[index];
       frame->results[index].storage = NULL;
+      tv_allocator_hand_over(run->depth == 0 ? outputs[index].storage : NULL);
     }
   }
   for (int index = 0; index < plan->device_count; index++) {

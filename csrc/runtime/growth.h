@@ -14,8 +14,17 @@ typedef struct tv_cache {
   bool extended;     // Set by a run that gives the output in such memory. It has then updated `capacity`.
 } tv_cache;
 
-// In an inferred graph: the axis along which the output is provably longer than the input, or TV_NO_AXIS.
-int tv_growing_axis(const tv_value *input, const tv_value *output);
+// What a graph makes of a value that is carried from an output to an input. A branch of an If that does not
+// read the input at all starts it afresh, which leaves the kind to the other branch.
+typedef enum tv_succession {
+  TV_COMPUTED,  // Only the values can tell.
+  TV_APPENDED,
+  // It stays as it is, as an encoder's cache does. A branch may say so by giving an empty placeholder.
+  TV_PASSED_ALONG,
+} tv_succession;
+
+// `out_axis` gets the axis along which inference has proved the output longer, or TV_NO_AXIS.
+tv_succession tv_succession_of(const tv_value *input, const tv_value *output, int *out_axis);
 // Fills in an entry for each input, and returns how many of them a node appends to, to make an output.
 int tv_find_caches(const tv_graph *graph, tv_cache *out_caches);
 // Gives each input a bit for each of its axes that is expected to grow. Returns the longest cache's length.

@@ -109,6 +109,11 @@ static tv_status place_output(const late_step *work, int output, const tv_run *r
   }
   tv_cache *cache = extended_cache(work, output);
   if (cache) {
+    const tv_kernel *kernel = work->step->kernel;
+    tv_tensor *const *inputs = &work->frame->operands[plan->actions[work->index].values];
+    if (kernel->rewrites_past && kernel->rewrites_past((const tv_tensor *const *)inputs)) {
+      cache->capacity = 0;  // A run that then fails must leave the past as it was.
+    }
     return extend(&work->frame->tensors[work->slots[placement->input]], cache, result);
   }
   if (plan->last_steps[slot] == plan->schedule->step_count && tv_tensor_is_dense(result)) {

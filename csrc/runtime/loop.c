@@ -86,7 +86,7 @@ static tv_status provide_carried(const loop *state, const tv_tensor *foreseen, t
 // Results that are left without data are allocated by the body.
 static tv_status provide_results(loop *state) {
   if (!state->is_foreseen) {
-    TV_TRY(tv_body_foresee(state->body, state->feed, state->foreseen, NULL));
+    TV_TRY(tv_body_foresee(state->body, state->call->team, state->feed, state->foreseen, NULL));
     state->is_foreseen = true;
   }
   if (state->first_result && is_sized(state->foreseen) && tv_tensor_count(state->foreseen) == 1) {
@@ -158,7 +158,7 @@ static tv_status shape_empty_stacks(loop *state) {
   if (state->counts.stacked == 0 || state->stacks[0].count > 0) {
     return TV_OK;
   }
-  tv_status failure = tv_body_foresee(state->body, state->feed, state->foreseen, NULL);
+  tv_status failure = tv_body_foresee(state->body, NULL, state->feed, state->foreseen, NULL);
   if (failure && tv_status_code(failure) == TV_LIMIT_ERROR) {
     return failure;
   }

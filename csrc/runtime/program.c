@@ -17,6 +17,9 @@ struct tv_program {
   _Atomic(tv_schedule *) cautious;  // Compiled on first need.
   tv_cache *caches;                 // For each input of a decoder; otherwise NULL.
   tv_plan_cache plans;
+  // What was packed for a plan that a timeout cut short. The next attempt goes on from there, or else runs
+  // with that timeout would never get past their planning.
+  _Atomic(tv_weights *) unfinished;
 };
 
 static tv_status build(tv_program *program) {
@@ -55,6 +58,7 @@ void tv_program_destroy(tv_program *program) {
     return;
   }
   tv_plan_cache_free(&program->plans);
+  tv_weights_release(program->unfinished);
   tv_free(program->caches);
   tv_schedule_destroy(program->bold);
   tv_schedule_destroy(program->cautious);
@@ -83,34 +87,42 @@ static tv_status get_cautious(tv_program *program, const tv_schedule **out_sched
   return TV_OK;
 }
 
-static tv_status make_plan(tv_program *program, const tv_plan_request *wanted, tv_plan **out_plan) {
-  TV_TRY(wanted->cautious ? TV_OK
-                          : tv_plan_create(program->bold, wanted->inputs, wanted->loose_axes, out_plan));
+static tv_status make_plan(tv_program *program, const tv_plan_request *wanted, tv_weights *weights,
+                           tv_team *team, tv_plan **out_plan) {
+  TV_TRY(wanted->cautious
+             ? TV_OK
+             : tv_plan_create(program->bold, wanted->inputs, wanted->loose_axes, weights, team, out_plan));
   if (*out_plan) {
     return TV_OK;
   }
   const tv_schedule *cautious = NULL;
   TV_TRY(get_cautious(program, &cautious));
-  TV_TRY(tv_plan_create(cautious, wanted->inputs, wanted->loose_axes, out_plan));
+  TV_TRY(tv_plan_create(cautious, wanted->inputs, wanted->loose_axes, weights, team, out_plan));
   return *out_plan ? TV_OK
                    : tv_fail(TV_SHAPE_ERROR, "the inputs' shapes contradict sizes that the graph fixes");
 }
 
-static tv_status lease_plan(tv_program *program, tv_plan_request wanted, tv_plan_lease *out_lease) {
+static tv_status lease_plan(tv_program *program, tv_plan_request wanted, tv_team *team,
+                            tv_plan_lease *out_lease) {
   wanted.input_count = program->source->inputs.count;
   *out_lease = tv_plan_cache_find(&program->plans, &wanted);
   if (out_lease->plan) {
     return TV_OK;
   }
   tv_plan *plan = NULL;
-  TV_TRY(make_plan(program, &wanted, &plan));
+  tv_weights *weights = atomic_exchange(&program->unfinished, NULL);
+  TV_TRY(weights ? TV_OK : tv_weights_lease(program->options.weights, &weights));
+  tv_status status = make_plan(program, &wanted, weights, team, &plan);
+  tv_weights_release(tv_status_code(status) == TV_STOPPED ? atomic_exchange(&program->unfinished, weights)
+                                                          : weights);
+  TV_TRY(status);
   return tv_plan_cache_add(&program->plans, &wanted, plan, out_lease);
 }
 
 static tv_status run_request(tv_program *program, tv_run *run, tv_plan_request wanted, const int64_t *sizes,
                              tv_cache *caches, tv_tensor *outputs) {
   tv_plan_lease held;
-  TV_TRY(lease_plan(program, wanted, &held));
+  TV_TRY(lease_plan(program, wanted, run->team, &held));
   tv_status status = held.frame ? TV_OK : tv_frame_create(held.plan, &held.frame);
   if (!status) {
     held.frame->sizes = sizes;
@@ -156,10 +168,10 @@ tv_status tv_program_run(tv_program *program, tv_run *run, const tv_tensor *inpu
   return tv_program_run_growing(program, run, inputs, NULL, outputs);
 }
 
-tv_status tv_program_foresee(tv_program *program, const tv_tensor *inputs, tv_tensor *out_outputs,
-                             double *flops) {
+tv_status tv_program_foresee(tv_program *program, tv_team *team, const tv_tensor *inputs,
+                             tv_tensor *out_outputs, double *flops) {
   tv_plan_lease held;
-  TV_TRY(lease_plan(program, (tv_plan_request){.inputs = inputs}, &held));
+  TV_TRY(lease_plan(program, (tv_plan_request){.inputs = inputs}, team, &held));
   const tv_plan *plan = held.plan;
   for (size_t index = 0; index < plan->schedule->graph->outputs.count; index++) {
     const tv_slot *slot = &plan->slots.items[plan->outputs[index]];
@@ -183,7 +195,7 @@ tv_status tv_program_foresee(tv_program *program, const tv_tensor *inputs, tv_te
 tv_status tv_program_describe(tv_program *program, const tv_tensor *inputs, tv_plan_summary *out_summary) {
   tv_plan_lease held;
   if (inputs || program->source->inputs.count == 0) {
-    TV_TRY(lease_plan(program, (tv_plan_request){.inputs = inputs}, &held));
+    TV_TRY(lease_plan(program, (tv_plan_request){.inputs = inputs}, NULL, &held));
   } else {
     held = tv_plan_cache_find(&program->plans, NULL);
   }

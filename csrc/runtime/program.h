@@ -62,8 +62,9 @@ typedef struct tv_observer {
 typedef struct tv_run {
   tv_team *team;  // Already entered.
   tv_allocator *allocator;
-  tv_region strings;            // Zero-initialised, and freed by the caller afterwards.
+  tv_region strings;            // Empty at first, and freed by the caller afterwards.
   const tv_observer *observer;  // May be NULL.
+  int depth;                    // Of the body that is running; 0 in the main graph.
   tv_step_info failed_step;     // Where an error or a stop came. Without a node if not at a step.
 } tv_run;
 
@@ -81,9 +82,10 @@ TV_MUST_USE tv_status tv_program_run_growing(tv_program *program, tv_run *run, c
                                              tv_cache *caches, tv_tensor *outputs);
 
 // Describes the outputs that a run on such inputs, which need no data, would give. Those that only running
-// can tell, and strings, get a rank of TV_UNKNOWN_RANK. Adds the work to `flops`, unless that is NULL.
-TV_MUST_USE tv_status tv_program_foresee(tv_program *program, const tv_tensor *inputs, tv_tensor *out_outputs,
-                                         double *flops);
+// can tell, and strings, get a rank of TV_UNKNOWN_RANK. Adds the work to `flops`, unless that is NULL. The
+// team, if there is one, may interrupt the planning.
+TV_MUST_USE tv_status tv_program_foresee(tv_program *program, tv_team *team, const tv_tensor *inputs,
+                                         tv_tensor *out_outputs, double *flops);
 
 typedef struct tv_plan_summary {
   tv_step_info *steps;  // The caller frees it with tv_free.

@@ -1,19 +1,51 @@
 #include "runtime/state.h"
 
-#include <inttypes.h>
-
-#include "base/checked.h"
-
 // Enough for the caches of most models, which then never reach the heap.
 #define PASSING_BYTES 4096
 
-tv_status tv_state_create(size_t count, tv_state **out_state) {
-  *out_state = tv_allocate(1, sizeof(tv_state) + count * sizeof(tv_carried));
-  if (!*out_state) {
-    return tv_out_of_memory();
+static tv_state *allocate_state(size_t count) {
+  tv_state *state = tv_allocate(1, sizeof(tv_state) + count * sizeof(tv_carried));
+  if (state) {
+    state->count = count;
   }
-  (*out_state)->count = count;
-  return TV_OK;
+  return state;
+}
+
+static tv_succession succession_in(const tv_graph *graph, tv_link link, int *out_axis) {
+  return tv_succession_of(graph->inputs.items[link.input], graph->outputs.items[link.output].value, out_axis);
+}
+
+static void describe_carried(const tv_variant *variant, tv_link link, int guessed_axis, tv_carried *item) {
+  item->succession = succession_in(tv_program_graph(variant->program), link, &item->axis);
+  // The compiled graph has the shapes, but a delegate's partition may hide its branches.
+  int unproved = TV_NO_AXIS;
+  if (item->succession == TV_COMPUTED && succession_in(variant->graph, link, &unproved) == TV_PASSED_ALONG) {
+    item->succession = TV_PASSED_ALONG;
+  }
+  item->axis = item->axis != TV_NO_AXIS ? item->axis : guessed_axis;
+  item->is_cache = item->axis != TV_NO_AXIS && item->succession != TV_PASSED_ALONG;
+}
+
+tv_status tv_state_create(const tv_variant *variant, size_t count, const tv_link *links,
+                          const int *guessed_axes, tv_state **out_state) {
+  *out_state = allocate_state(count);
+  for (size_t index = 0; *out_state && index < count; index++) {
+    describe_carried(variant, links[index], guessed_axes[index], &(*out_state)->items[index]);
+  }
+  return *out_state ? TV_OK : tv_out_of_memory();
+}
+
+// The same record, for values that are yet to be given.
+static tv_status copy_record(const tv_state *state, tv_state **out_state) {
+  *out_state = allocate_state(state->count);
+  for (size_t index = 0; *out_state && index < state->count; index++) {
+    tv_carried *item = &(*out_state)->items[index];
+    *item = state->items[index];
+    item->value.data = NULL;
+    item->value.storage = NULL;
+    item->capacity = 0;
+  }
+  return *out_state ? TV_OK : tv_out_of_memory();
 }
 
 void tv_state_destroy(tv_state *state) {
@@ -25,11 +57,10 @@ void tv_state_destroy(tv_state *state) {
 
 tv_status tv_state_copy(const tv_state *state, tv_state **out_state) {
   tv_state *copy = NULL;
-  TV_TRY(tv_state_create(state->count, &copy));
+  TV_TRY(copy_record(state, &copy));
   tv_status status = TV_OK;
   for (size_t index = 0; !status && index < state->count; index++) {
     const tv_carried *item = &state->items[index];
-    copy->items[index].axis = item->axis;
     if (item->value.data) {
       // Only memory with room to spare is ever written again.
       status =
@@ -44,47 +75,28 @@ tv_status tv_state_copy(const tv_state *state, tv_state **out_state) {
   return TV_OK;
 }
 
-static int64_t length_of(const tv_carried *item) {
-  return item->value.data ? item->value.dims[item->axis] : 0;
-}
-
-tv_status tv_state_truncate(tv_state *state, int64_t length) {
-  int64_t shortest = INT64_MAX;
-  for (size_t index = 0; index < state->count; index++) {
-    if (state->items[index].axis != TV_NO_AXIS) {
-      shortest = tv_min(shortest, length_of(&state->items[index]));
-    }
-  }
-  if (shortest == INT64_MAX) {
-    return tv_fail(TV_INPUT_ERROR,
-                   "nothing in this state grows, so it cannot be truncated; use reset or copy");
-  }
-  if (length < 0 || length > shortest) {
-    return tv_fail(TV_INPUT_ERROR, "the state has length %" PRId64 ", so it cannot be truncated to %" PRId64,
-                   shortest, length);
-  }
-  for (size_t index = 0; index < state->count; index++) {
-    if (state->items[index].axis != TV_NO_AXIS) {
-      state->items[index].value.dims[state->items[index].axis] = length;
-    }
-  }
-  return TV_OK;
-}
-
 typedef struct stateful_run {
-  tv_state *state;
+  const tv_state *state;
   const tv_graph *graph;
   const tv_link *links;
   tv_tensor *inputs;
   tv_tensor *outputs;
   tv_cache *caches;
+  tv_past *pasts;
   bool grows;
 } stateful_run;
 
-static tv_status feed_carried(stateful_run *work, const tv_carried *item, tv_link link) {
+static bool may_grow(const tv_carried *item) {
+  return item->axis != TV_NO_AXIS && item->succession != TV_PASSED_ALONG;
+}
+
+static tv_status feed_carried(stateful_run *work, size_t index) {
+  const tv_carried *item = &work->state->items[index];
+  const tv_link link = work->links[index];
   const tv_value *declared = work->graph->inputs.items[link.input];
   tv_tensor *input = &work->inputs[link.input];
-  bool fed = input->data != NULL;
+  const bool fed = input->data != NULL;
+  work->pasts[index] = (tv_past){input, fed};
   if (!fed && !item->value.data) {
     return tv_fail(TV_INPUT_ERROR, "the state has no value for input '%s'", declared->name);
   }
@@ -93,7 +105,7 @@ static tv_status feed_carried(stateful_run *work, const tv_carried *item, tv_lin
     tv_blob_retain(input->storage);
     TV_TRY(tv_input_check(declared, input));  // The model may have been resized.
   }
-  if (item->axis != TV_NO_AXIS && item->axis < input->rank) {
+  if (may_grow(item) && item->axis < input->rank) {
     work->caches[link.input] = (tv_cache){item->axis, link.output, .capacity = fed ? 0 : item->capacity};
     work->grows = true;
   }
@@ -103,50 +115,55 @@ static tv_status feed_carried(stateful_run *work, const tv_carried *item, tv_lin
 static tv_status check_carried(const stateful_run *work, const tv_carried *item, tv_link link) {
   tv_tensor *output = &work->outputs[link.output];
   tv_status status = tv_input_check(work->graph->inputs.items[link.input], output);
-  if (!status && item->axis >= output->rank) {
+  if (!status && may_grow(item) && item->axis >= output->rank) {
     status = tv_fail(TV_INPUT_ERROR, "it is %s, without the axis that grows", tv_tensor_phrase(output).text);
   }
   return tv_status_context(status, "output '%s' cannot be carried",
                            work->graph->outputs.items[link.output].name);
 }
 
-static void commit(const stateful_run *work) {
-  for (size_t index = 0; index < work->state->count; index++) {
-    tv_carried *item = &work->state->items[index];
-    const tv_cache *cache = &work->caches[work->links[index].input];
-    tv_tensor *output = &work->outputs[work->links[index].output];
-    tv_tensor_release(&item->value);
-    item->value = *output;
-    item->capacity = cache->extended ? cache->capacity : 0;
-    output->data = NULL;
-    output->storage = NULL;
+static tv_status take_carried(const stateful_run *work, size_t index, tv_carried *item) {
+  const tv_link link = work->links[index];
+  const tv_cache *cache = &work->caches[link.input];
+  tv_tensor *output = &work->outputs[link.output];
+  if (item->succession == TV_PASSED_ALONG && tv_tensor_count(output) == 0) {
+    tv_tensor_release(output);
+    const tv_past *past = &work->pasts[index];
+    return (past->was_fed ? tv_tensor_clone : tv_tensor_keep)(past->value, NULL, &item->value);
   }
+  TV_TRY(check_carried(work, item, link));
+  item->value = *output;
+  item->capacity = cache->extended ? cache->capacity : 0;
+  output->data = NULL;
+  output->storage = NULL;
+  return TV_OK;
 }
 
-static tv_status run_and_commit(stateful_run *work, tv_program *program, tv_run *run) {
-  const tv_state *state = work->state;
+static tv_status run_into(stateful_run *work, tv_program *program, tv_run *run, tv_state *next) {
   for (size_t index = 0; index < work->graph->inputs.count; index++) {
     work->caches[index].axis = TV_NO_AXIS;
   }
-  for (size_t index = 0; index < state->count; index++) {
-    TV_TRY(feed_carried(work, &state->items[index], work->links[index]));
+  for (size_t index = 0; index < next->count; index++) {
+    TV_TRY(feed_carried(work, index));
   }
   TV_TRY(
       tv_program_run_growing(program, run, work->inputs, work->grows ? work->caches : NULL, work->outputs));
   tv_status status = TV_OK;
-  for (size_t index = 0; !status && index < state->count; index++) {
-    status = check_carried(work, &state->items[index], work->links[index]);
+  for (size_t index = 0; !status && index < next->count; index++) {
+    status = take_carried(work, index, &next->items[index]);
   }
   for (size_t index = 0; status && index < work->graph->outputs.count; index++) {
     tv_tensor_release(&work->outputs[index]);
   }
   TV_TRY(status);
-  commit(work);
+  tv_state_record(next, work->pasts);
   return TV_OK;
 }
 
-tv_status tv_state_run(tv_state *state, const tv_variant *variant, const tv_link *links, tv_run *run,
-                       tv_tensor *inputs, tv_tensor *outputs) {
+tv_status tv_state_run(const tv_state *state, const tv_variant *variant, const tv_link *links, tv_run *run,
+                       tv_tensor *inputs, tv_tensor *outputs, tv_state **out_next) {
+  tv_state *next = NULL;
+  TV_TRY(copy_record(state, &next));
   _Alignas(TV_ALIGNMENT) char buffer[PASSING_BYTES];
   tv_region passing = tv_region_over(buffer, sizeof buffer);
   stateful_run work = {.state = state,
@@ -154,8 +171,15 @@ tv_status tv_state_run(tv_state *state, const tv_variant *variant, const tv_link
                        .links = links,
                        .inputs = inputs,
                        .outputs = outputs,
-                       .caches = TV_REGION_NEW(&passing, tv_cache, variant->graph->inputs.count)};
-  tv_status status = work.caches ? run_and_commit(&work, variant->program, run) : tv_out_of_memory();
+                       .caches = TV_REGION_NEW(&passing, tv_cache, variant->graph->inputs.count),
+                       .pasts = TV_REGION_NEW(&passing, tv_past, state->count)};
+  tv_status status =
+      work.caches && work.pasts ? run_into(&work, variant->program, run, next) : tv_out_of_memory();
   tv_region_free(&passing);
-  return status;
+  if (status) {
+    tv_state_destroy(next);
+    return status;
+  }
+  *out_next = next;
+  return TV_OK;
 }

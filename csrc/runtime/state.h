@@ -1,9 +1,9 @@
 // Values that stay inside the engine from one run to the next: a cache of keys and values, or the hidden
-// state of a recurrent network. Each is fed to an input, and replaced by an output once the run has
-// succeeded.
+// state of a recurrent network. Each is fed to an input, and followed by an output.
 //
-// One that grows lies in memory with room to spare, and the step that extends it writes only the new part,
-// past its end. So a failed run changes nothing that can be seen, and truncating is just a shorter size.
+// A run makes a new state and leaves the old one as it was. A value that grows lies in memory with room to
+// spare, and the step that extends it writes only the new part, past its end. So the two states share that
+// memory, and only one of them may be run again. Truncating is just a shorter size.
 //
 // A state belongs to no variant, and serves one run at a time.
 #pragma once
@@ -12,8 +12,14 @@
 
 typedef struct tv_carried {
   tv_tensor value;   // Without data until a run has given it some.
-  int axis;          // Along which it grows, or TV_NO_AXIS.
   int64_t capacity;  // As in tv_cache.
+  int axis;          // Along which it may grow, or TV_NO_AXIS.
+  tv_succession succession;
+
+  // What the runs so far have done to it, which decides whether truncating can undo them.
+  bool is_cache;       // It has grown whenever another value did.
+  bool was_rewritten;  // A cache: its earlier positions have changed or gone.
+  int64_t changed_at;  // Any other value: the length of the caches when it last changed.
 } tv_carried;
 
 typedef struct tv_state {
@@ -27,15 +33,27 @@ typedef struct tv_link {
   int output;
 } tv_link;
 
-// The caller sets the axes.
-TV_MUST_USE tv_status tv_state_create(size_t count, tv_state **out_state);
+// A state without values. `guessed_axes` serve where the graph does not prove that a value grows.
+TV_MUST_USE tv_status tv_state_create(const tv_variant *variant, size_t count, const tv_link *links,
+                                      const int *guessed_axes, tv_state **out_state);
 void tv_state_destroy(tv_state *state);
 // A copy that shares nothing which either of the two could change.
 TV_MUST_USE tv_status tv_state_copy(const tv_state *state, tv_state **out_state);
-// Shortens every value that grows, or none.
-TV_MUST_USE tv_status tv_state_truncate(tv_state *state, int64_t length);
 
 // As tv_program_run, with a link for each carried value. Entries of `inputs` without data get theirs here,
-// and carried outputs move into the state, leaving their entries without data.
-TV_MUST_USE tv_status tv_state_run(tv_state *state, const tv_variant *variant, const tv_link *links,
-                                   tv_run *run, tv_tensor *inputs, tv_tensor *outputs);
+// and carried outputs move into the next state, leaving their entries without data.
+TV_MUST_USE tv_status tv_state_run(const tv_state *state, const tv_variant *variant, const tv_link *links,
+                                   tv_run *run, tv_tensor *inputs, tv_tensor *outputs, tv_state **out_next);
+
+// Shortens every cache, if the state is then what it was at that length. Otherwise it changes nothing, and
+// `out_culprit` gets the index of the value that is in the way, or -1.
+TV_MUST_USE tv_status tv_state_truncate(tv_state *state, int64_t length, int *out_culprit);
+
+// What a carried value was when a run began.
+typedef struct tv_past {
+  const tv_tensor *value;
+  bool was_fed;
+} tv_past;
+
+// For tv_state_run: updates the record of a state that has just been given a run's outputs.
+void tv_state_record(tv_state *state, const tv_past *pasts);

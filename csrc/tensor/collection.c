@@ -4,6 +4,9 @@
 
 #include "base/memory.h"
 
+// Keeping one item, in simple operations and apart from its elements.
+#define ITEM_COST 64
+
 typedef struct owned_collection {
   tv_collection collection;
   tv_blob *lender;  // The collection whose list this one shares; NULL if the list is its own, below.
@@ -34,8 +37,21 @@ static tv_status wrap(tv_kind kind, tv_dtype dtype, owned_collection *owned, tv_
   return TV_OK;
 }
 
+// As tv_tensor_keep, but numbers that have to be copied are copied by the team. Release the item in any case.
+static tv_status keep_item(const tv_tensor *item, tv_allocator *allocator, tv_team *team,
+                           tv_tensor *out_item) {
+  if (item->kind != TV_TENSOR || item->dtype == TV_STRING || item->device != NULL ||
+      (item->storage != NULL && tv_tensor_is_dense(item))) {
+    return tv_tensor_keep(item, allocator, out_item);
+  }
+  TV_TRY(tv_tensor_init(out_item, item->dtype, item->rank, item->dims));
+  TV_TRY(tv_tensor_allocate(out_item, allocator));
+  tv_tensor_copy(item, out_item, team);
+  return tv_team_outcome(team);
+}
+
 static tv_status create(tv_kind kind, tv_dtype dtype, tv_collection items, int64_t capacity,
-                        tv_allocator *allocator, tv_tensor *out_value) {
+                        tv_allocator *allocator, tv_team *team, tv_tensor *out_value) {
   owned_collection *owned = tv_allocate(1, size_with(capacity));
   if (owned == NULL) {
     return tv_out_of_memory();
@@ -43,9 +59,13 @@ static tv_status create(tv_kind kind, tv_dtype dtype, tv_collection items, int64
   owned->collection = (tv_collection){items.count, owned->items};
   owned->capacity = capacity;
   atomic_init(&owned->filled, items.count);
+  tv_pace pace = {.team = team};
   for (int64_t i = 0; i < items.count; i++) {
-    tv_status status = tv_tensor_keep(&items.items[i], allocator, &owned->items[i]);
+    tv_status status = tv_pace_stops(&pace, ITEM_COST + tv_tensor_count(&items.items[i]))
+                           ? tv_team_outcome(team)
+                           : keep_item(&items.items[i], allocator, team, &owned->items[i]);
     if (status != TV_OK) {
+      atomic_store(&owned->filled, i + 1);
       destroy_collection(owned);
       return status;
     }
@@ -54,8 +74,8 @@ static tv_status create(tv_kind kind, tv_dtype dtype, tv_collection items, int64
 }
 
 tv_status tv_collection_create(tv_kind kind, tv_dtype dtype, const tv_tensor *items, int64_t count,
-                               tv_allocator *allocator, tv_tensor *out_value) {
-  return create(kind, dtype, (tv_collection){count, items}, count, allocator, out_value);
+                               tv_allocator *allocator, tv_team *team, tv_tensor *out_value) {
+  return create(kind, dtype, (tv_collection){count, items}, count, allocator, team, out_value);
 }
 
 // Claims the place after the sequence's last item, unless there is none or a longer sequence has it. Returns
@@ -74,10 +94,10 @@ static tv_blob *claim_next_place(const tv_tensor *sequence) {
 }
 
 static tv_status extend(tv_blob *list, const tv_tensor *sequence, const tv_tensor *item,
-                        tv_allocator *allocator, tv_tensor *out_value) {
+                        tv_allocator *allocator, tv_team *team, tv_tensor *out_value) {
   owned_collection *holder = list->data;
   int64_t count = tv_collection_of(sequence)->count;
-  TV_TRY(tv_tensor_keep(item, allocator, &holder->items[count]));
+  TV_TRY(keep_item(item, allocator, team, &holder->items[count]));
   owned_collection *longer = tv_allocate(1, sizeof *longer);
   if (longer == NULL) {
     return tv_out_of_memory();
@@ -88,15 +108,15 @@ static tv_status extend(tv_blob *list, const tv_tensor *sequence, const tv_tenso
 }
 
 tv_status tv_sequence_append(const tv_tensor *sequence, const tv_tensor *item, tv_allocator *allocator,
-                             tv_tensor *out_value) {
+                             tv_team *team, tv_tensor *out_value) {
   tv_blob *list = claim_next_place(sequence);
   if (list != NULL) {
-    return extend(list, sequence, item, allocator, out_value);
+    return extend(list, sequence, item, allocator, team, out_value);
   }
   const tv_collection *items = tv_collection_of(sequence);
   tv_tensor roomy = {0};
-  TV_TRY(create(TV_SEQUENCE, sequence->dtype, *items, 2 * items->count + 1, allocator, &roomy));
-  tv_status status = tv_sequence_append(&roomy, item, allocator, out_value);
+  TV_TRY(create(TV_SEQUENCE, sequence->dtype, *items, 2 * items->count + 1, allocator, team, &roomy));
+  tv_status status = tv_sequence_append(&roomy, item, allocator, team, out_value);
   tv_tensor_release(&roomy);
   return status;
 }

@@ -209,7 +209,7 @@ tv_status tv_tensor_clone(const tv_tensor *source, tv_allocator *allocator, tv_t
   if (source->kind != TV_TENSOR) {
     const tv_collection *borrowed = tv_collection_of(source);
     return tv_collection_create(source->kind, source->dtype, borrowed->items, borrowed->count, allocator,
-                                out_tensor);
+                                NULL, out_tensor);
   }
   if (source->device != NULL) {
     return tv_fail(TV_DEVICE_ERROR, "%s is not in the host's memory", tv_tensor_phrase(source).text);

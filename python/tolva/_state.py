@@ -5,6 +5,7 @@ import operator
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -104,6 +105,10 @@ def _checked_pairs(model: "Model", carry: Mapping[str, str] | None) -> list[tupl
     return pairs
 
 
+def _c_ints(numbers: Iterable[int]) -> bytes:
+    return array.array("i", numbers).tobytes()
+
+
 class _Route:
     """How runs that want certain outputs go through a variant."""
 
@@ -112,7 +117,7 @@ class _Route:
         inputs = {name: place for place, name in enumerate(variant.input_names)}
         outputs = {name: place for place, name in enumerate(variant.output_names)}
         links = [(inputs[item.input.name], outputs[item.output.name]) for item in carried]
-        self.links = array.array("i", [place for link in links for place in link]).tobytes()
+        self.links = _c_ints(chain.from_iterable(links))
         self.places = inputs
         self.fed = inputs.keys() - {item.input.name for item in carried}
         self.names = tuple(dict.fromkeys(wanted))
@@ -139,11 +144,13 @@ class State:
             dim for name in self._input_names for dim in model.inputs[name].shape or ()
         }
         main = model._variants.main
-        self._carried = []
-        for past, present in pairs:
-            axis = main.growing_axis(main.input_names.index(past.name), main.output_names.index(present.name))
-            axis = _named_axis(past, present, fed_symbols) if axis == _NO_AXIS else axis
-            self._carried.append(_Carried(past, present, axis))
+        links = [
+            (main.input_names.index(past.name), main.output_names.index(present.name))
+            for past, present in pairs
+        ]
+        guesses = [_named_axis(past, present, fed_symbols) for past, present in pairs]
+        self._blank = _core.State(main, _c_ints(chain.from_iterable(links)), _c_ints(guesses))
+        self._carried = [_Carried(*pair, self._blank.axis(index)) for index, pair in enumerate(pairs)]
         self._variants = model._variants
         self._routes: dict[tuple[object, ...], _Route] = {}
         self.reset()
@@ -164,7 +171,7 @@ class State:
     ) -> Result:
         """As `Model.run`, but the result has carried outputs only if `outputs` asks for them.
 
-        A list feeds the inputs that are not carried. A failed run leaves the state as it was.
+        A list feeds the inputs that are not carried. A run that raises, for Ctrl-C too, leaves the state as it was.
         """
         route = (
             self._routes.get(_USUAL)
@@ -182,11 +189,19 @@ class State:
             values[route.places[name]] = None if value is ... else value
         if before is not None or after is not None:
             _feed.check_hooks(before, after)
-        items = self._native.run(
-            route.variant, route.links, values, route.shown, before, after, _feed.seconds(timeout)
-        )
-        self._started = True
-        return Result(route.names, items, route.producers)
+        started = self._started
+        replaced: list[_core.State] = []
+        try:
+            items = self._native.run(
+                route.variant, route.links, values, route.shown, before, after, _feed.seconds(timeout), replaced
+            )
+            self._started = True
+            return Result(route.names, items, route.producers)
+        except BaseException:
+            # A signal handler may raise after the engine has finished. None can run between these lines.
+            if replaced:
+                self._native, self._started = replaced[0], started
+            raise
 
     def _route(self, outputs: tuple[str, ...] | None, overridden: frozenset[str]) -> _Route:
         variants = self._model._variants
@@ -243,8 +258,7 @@ class State:
 
     def reset(self) -> None:
         """Forgets all runs."""
-        self._native = _core.State(tuple(item.axis for item in self._carried))
-        self._started = False
+        self._native, self._started = self._blank.copy(), False
 
     def copy(self) -> "State":
         """A state that goes on from here independently, as a beam of a search does."""
@@ -258,10 +272,14 @@ class State:
         return self.copy()
 
     def truncate(self, length: int) -> None:
-        """Keeps the first `length` positions of all that grows. Other carried values stay as they are."""
+        """Goes back to the state at that length, by keeping the first `length` positions of each cache.
+
+        It is an `InputError` if that would not undo the later runs: if they changed a recurrent value, or
+        moved a sliding window.
+        """
         if not hasattr(length, "__index__") or abs(operator.index(length)) >= 2**63:
             raise InputError(f"a length is a whole number, not {length!r}")
-        self._native.truncate(operator.index(length))
+        self._native.truncate(operator.index(length), self.keys())
 
     def __repr__(self) -> str:
         return f"<tolva.State carrying {listing(self.keys(), limit=4)}>"

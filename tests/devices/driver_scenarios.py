@@ -56,7 +56,7 @@ def traffic():
     return [count(name) - earlier for name, earlier in zip(names, before, strict=True)]
 
 
-def faults():
+def fail_each_call():
     """Fails the first call, then the second, and so on, until a whole round has none left to fail."""
     failed = set()
     for position in range(10_000):
@@ -67,9 +67,15 @@ def faults():
         except tolva.DeviceError as error:
             assert "CL_OUT_OF_RESOURCES" in str(error)
         if variable("calls_until_fault").value >= 0:
-            return {"failed": sorted(failed), "buffers": variable("live_buffers").value}
+            return failed
         failed.add(ctypes.c_char_p.in_dll(LOADER, "failed_function").value.decode())
     raise AssertionError("the calls never end")
+
+
+def faults():
+    """Programs and buffers are kept, so the first sweep's rounds grow shorter, and it jumps over some calls."""
+    failed = fail_each_call() | fail_each_call()
+    return {"failed": sorted(failed), "buffers": variable("live_buffers").value}
 
 
 def conforms():

@@ -151,6 +151,34 @@ def test_affinity_holds_during_a_run_and_no_longer():
 
 
 @linux_only
+@pytest.mark.parametrize("forks", [False, True])
+@pytest.mark.parametrize(
+    ("context", "workers"),
+    [("None", 0), ("tolva.Context(affinity=sorted(allowed))", 0), ("tolva.Context(threads=len(allowed) + 1)", None)],
+    ids=["default", "pinned", "more threads than cores"],
+)
+def test_workers_follow_a_process_that_narrows_its_affinity(context, workers, forks, tmp_path):
+    script = f"""
+        import os, time, warnings
+        warnings.simplefilter("ignore")
+        allowed, strangers = os.sched_getaffinity(0), set(os.listdir("/proc/self/task"))
+        model, x = tolva.Model(path, {context}), np.ones((2000, 64), np.float32)
+        expected = model(x)
+        if {forks} and os.fork():
+            raise SystemExit(os.waitstatus_to_exitcode(os.wait()[1]))
+        os.sched_setaffinity(0, [max(allowed)])
+        time.sleep(0.002)
+        same = model(x) == expected
+        time.sleep(0.05)  # A joined thread may be listed a moment longer.
+        tasks = set(os.listdir("/proc/self/task")) - strangers - {{str(os.getpid())}}
+        masks = [os.sched_getaffinity(int(task)) for task in [0, *tasks]]
+        print(same, len(tasks), all(mask == {{max(allowed)}} for mask in masks))
+    """
+    workers = len(os.sched_getaffinity(0)) if workers is None else workers
+    assert in_new_process(script, tower(), tmp_path) == f"True {workers} True\n"
+
+
+@linux_only
 def test_the_default_threads_follow_the_mask_and_the_quota(monkeypatch):
     for quota, expected in ((0, len(os.sched_getaffinity(0))), (1, 1), (5000, len(os.sched_getaffinity(0)))):
         monkeypatch.setattr(_core, "cpu_quota", lambda quota=quota: quota)

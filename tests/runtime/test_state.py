@@ -1,10 +1,16 @@
+import dis
+import itertools
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx.parser
 import pytest
+from onnx import helper
 
 import tolva
-from tests.support import assert_close, parse_model, random, run_oracle
+from tests.support import assert_close, make_model, parse_model, random, run_oracle
+from tolva import _core
 from tolva._state import usual_pairs
 
 TABLE = random(50, 2, 8)
@@ -133,6 +139,201 @@ def test_a_failed_run_leaves_the_state_as_it_was(model):
         state.run({"ids": [[1]]})
     np.testing.assert_equal(dict(state), saved)
     np.testing.assert_array_equal(decode(state, [3], start=2)[0], decode(model.stateful(), [1, 2, 3])[-1])
+
+
+def interrupt_at(instruction, call):
+    """Raises KeyboardInterrupt before that instruction of tolva's Python code. Tells whether there was one."""
+    left = [instruction]
+
+    def trace(frame, event, _):
+        frame.f_trace_opcodes = True
+        # Python runs no handler between a function's last instruction and its caller's next.
+        if event == "opcode" and frame.f_code.co_code[frame.f_lasti] != dis.opmap["RETURN_VALUE"]:
+            left[0] -= 1
+            if left[0] < 0:
+                raise KeyboardInterrupt
+        return trace if frame.f_globals["__name__"] in ("tolva._state", "tolva._result") else None
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        call()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(before)
+    return False
+
+
+@pytest.mark.parametrize("tokens", [[], [1, 2]], ids=["first run", "later run"])
+def test_ctrl_c_at_any_instant_leaves_the_state_as_it_was(tokens):
+    model = tolva.Model(decoder())
+    state = model.stateful()
+    decode(state, tokens)
+    saved, instruction = dict(state), 0
+    while interrupt_at(instruction, lambda: state.run(step_feed([[3]], len(tokens)))):
+        assert all(np.array_equal(state[name], saved[name]) for name in saved)
+        instruction += 1
+    assert instruction > 20
+    expected = decode(model.stateful(), [*tokens, 3, 4])[-1]
+    np.testing.assert_array_equal(decode(state, [4], start=len(tokens) + 1)[0], expected)
+
+
+def test_a_failed_allocation_leaves_the_state_as_it_was(model):
+    state = model.stateful()
+    decode(state, [1, 2])
+    saved = dict(state)
+    for failing in itertools.count():
+        _core.fail_allocation(failing)
+        try:
+            state.run(step_feed([[3]], 2), outputs=["y", "present_key"])
+            break
+        except tolva.LimitError:
+            pass
+        finally:
+            _core.fail_allocation(-1)
+        np.testing.assert_equal(dict(state), saved)
+    assert failing > 0
+    assert state["past_key"].shape[2] == 3
+
+
+def test_a_stopped_run_of_a_padded_batch_leaves_the_cache_as_it_was():
+    def step(lengths, new):
+        fresh = {name: random(2, new, 8, seed=ord(name)) for name in "qkv"}
+        return fresh | {"last": np.int32(lengths) - 1, "total": np.array(max(lengths), np.int32)}
+
+    inputs = ["q", "k", "v", "past_key", "past_value", "last", "total"]
+    outputs = ["y", "present_key", "present_value"]
+    node = helper.make_node("GroupQueryAttention", inputs, outputs, domain="com.microsoft", num_heads=1, kv_num_heads=1)
+    past = dict.fromkeys(inputs[3:5], random(2, 1, 0, 8))
+    shapes = dict.fromkeys(past, (2, 1, "past", 8)) | dict.fromkeys("qkv", (2, "new", 8))
+    source = make_model([node], step([1, 1], 1) | past, outputs, opset={"": 21}, shapes=shapes)
+    state = tolva.Model(source).stateful()
+    state.run(step([5, 2], 5))
+    saved = dict(state)
+    with pytest.raises(tolva.Stopped):
+        state.run(step([6, 3], 1), after=lambda *_: False)
+    np.testing.assert_equal(dict(state), saved)
+
+
+def beside_a_cache(text, shape):
+    """A state with the cache `past_kv` of the fed `new`, and `past_other`, which `text` carries on."""
+    feed = {"new": random(1), "past_kv": random(1), "past_other": random(1)}
+    shapes = {"new": ["count"], "past_kv": ["past"], "past_other": shape}
+    text += "  present_kv = Concat<axis=0>(past_kv, new)  y = ReduceSum(present_other)"
+    constants = {"minus_three": np.int64([-3]), "end": np.int64([2**60]), "two": np.float32(2)}
+    proto = parse_model(text, feed, ["y", "present_kv", "present_other"], constants, shapes=shapes)
+    return tolva.Model(proto).stateful()
+
+
+@pytest.mark.parametrize(
+    ("text", "shape", "reason"),
+    [
+        ("s = ReduceSum(new)  present_other = Add(past_other, s)", [1], "recurrent value"),
+        ("present_other = ReduceMax(new)", [1], "recurrent value"),
+        ("c = Concat<axis=0>(past_other, new)  present_other = Slice(c, minus_three, end)", ["past_2"], "window"),
+        ("k = Slice(past_other, minus_three, end)  present_other = Concat<axis=0>(k, new)", ["past_2"], "window"),
+        ("present_other = Concat<axis=0>(new, past_other)", ["past_2"], "earlier positions"),
+        ("h = Mul(past_other, two)  present_other = Concat<axis=0>(h, new)", ["past_2"], "earlier positions"),
+        ("present_other = Concat<axis=0>(past_other, new, new)", ["past_2"], "length 10 where another cache has 5"),
+    ],
+    ids=["a sum", "the last token", "a window", "a window cut first", "prepended", "decayed", "another rate"],
+)
+def test_truncate_refuses_what_it_cannot_undo(text, shape, reason):
+    state = beside_a_cache(text, shape)
+    for token in range(1, 6):
+        state.run({"new": [token]})
+    saved = dict(state)
+    with pytest.raises(tolva.InputError, match=f"'past_other'.*{reason}"):
+        state.truncate(3)
+    np.testing.assert_equal(dict(state), saved)
+
+
+def test_truncate_undoes_runs_that_only_appended():
+    window = beside_a_cache(
+        "c = Concat<axis=0>(past_other, new)  present_other = Slice(c, minus_three, end)", ["past_2"]
+    )
+    for token in (1, 2, 3):
+        window.run({"new": [token]})
+    window.truncate(1)
+    assert window.run({"new": [7]})["y"] == 8
+    window.run({"new": [1, 1]})
+    window.truncate(0)
+    assert window.run({"new": [5]})["y"] == 5
+
+    largest = beside_a_cache("m = ReduceMax(new)  present_other = Max(past_other, m)", [1])
+    for token in (1, 9, 2, 3):
+        largest.run({"new": [token]})
+    largest.truncate(2)
+    with pytest.raises(tolva.InputError, match="recurrent value"):
+        largest.truncate(1)
+
+
+def merged_decoder(cached_encoder, source_length):
+    """As Optimum merges T5's and Whisper's decoders. In its placeholder, the first free size is 0 and others 1."""
+    cache = 'float[batch_size, 2, "{}", 4]'.format
+    encoder = cache("encoder_sequence_length_out").replace('"encoder_sequence_length_out"', source_length)
+    names = {"past": "past_key_values.0", "present": "present.0"}
+    outputs = f"float[] logits, {cache('past_decoder_sequence_length + 1')} D, {encoder} E"
+    proto = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["" : 17]>
+        g (float[batch_size, 2, decoder_sequence_length, 4] new, float[batch_size, 2, encoder_sequence_length, 4] hidden,
+           {cache("past_decoder_sequence_length")} PD, {encoder} PE, bool[1] use_cache_branch) => ({outputs}) {{
+          logits, D, E = If (use_cache_branch) <
+            then_branch = cached () => (float[] a, float[] b, float[] c) {{
+              b = Concat<axis=2>(PD, new)  s = ReduceSum(b)  t = ReduceSum(PE)  a = Mul(s, t)  c = {cached_encoder}
+            }},
+            else_branch = first () => (float[] d, float[] e, float[] f) {{
+              e = Identity(new)  f = Neg(hidden)  u = ReduceSum(e)  v = ReduceSum(f)  d = Mul(u, v)
+            }}>
+        }}""")
+    real = {"PD": "{past}.decoder.key", "PE": "{past}.encoder.key", "D": "{present}.decoder.key", "E": "{present}.encoder.key"}
+    branches = [attribute.g for attribute in proto.graph.node[0].attribute]
+    for value in (*proto.graph.input, *proto.graph.output):
+        value.name = real.get(value.name, value.name).format(**names)
+    for node in (*proto.graph.node, *branches[0].node, *branches[1].node):
+        for operands in (node.input, node.output):
+            operands[:] = [real.get(name, name).format(**names) for name in operands]
+    return proto
+
+
+@pytest.mark.parametrize("options", [{}, {"optimize": False}, {"precision": "float16"}], ids=str)
+@pytest.mark.parametrize("dummies", [False, True])
+@pytest.mark.parametrize(
+    ("cached_encoder", "source_length"),
+    [
+        ("Constant<value = float[0, 2, 1, 4] {}>()", "encoder_sequence_length_out"),
+        ("Constant<value = float[0, 2, 7, 4] {}>()", "7"),
+        ("Identity(PE)", "encoder_sequence_length_out"),
+    ],
+    ids=["placeholder", "placeholder of a fixed length", "passed along"],
+)
+def test_a_merged_decoder_keeps_its_encoders_cache(cached_encoder, source_length, dummies, options):
+    state = tolva.Model(merged_decoder(cached_encoder, source_length), **options).stateful()
+    hidden = np.ones((1, 2, 7, 4), np.float32) / 8
+
+    def step(token, count=1, cached=True, **more):
+        new = np.full((1, 2, count, 4), token / 8, np.float32)
+        return state.run({"new": new, "hidden": hidden, "use_cache_branch": [cached], **more})["logits"].item()
+
+    first = dict(zip(state, (hidden[:, :, :1], hidden), strict=True)) if dummies else {}
+    assert step(1, count=3, cached=False, **first) == -7 * 3
+    state.truncate(2)
+    assert [step(2), step(3)] == [-7 * 4, -7 * 7]
+    state.truncate(1)
+    assert step(5) == -7 * 6
+    np.testing.assert_array_equal(state["past_key_values.0.encoder.key"], -hidden)
+    restored = dict(state)
+    state.reset()
+    assert [step(1, **restored), step(1)] == [-7 * 7, -7 * 8]
+
+
+def test_a_buffer_that_runs_empty_is_no_placeholder():
+    text = "all = Concat<axis=0>(past, x)  present = Slice(all, two, end)  y = Slice(all, zero, two)"
+    constants = {"zero": np.int64([0]), "two": np.int64([2]), "end": np.int64([2**60])}
+    feed, shapes = {"x": random(1), "past": random(1)}, {"x": ["new"], "past": ["past"]}
+    state = tolva.Model(parse_model(text, feed, ["y", "present"], constants, shapes=shapes)).stateful()
+    chunks = [state.run({"x": samples})["y"].tolist() for samples in ([1, 2, 3], [4], [5, 6])]
+    assert chunks == [[1, 2], [3, 4], [5, 6]]
 
 
 def test_sizes_that_break_an_assumption_still_run(model):

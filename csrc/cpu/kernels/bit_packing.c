@@ -32,11 +32,12 @@ static tv_status resize_packing(tv_resize *resize) {
   return tv_code_groups_read(resize->node, &plan->groups);
 }
 
-static void pack_line(const packing_plan *plan, const uint8_t *codes, uint8_t *bytes) {
+static void pack_line(const packing_plan *plan, const uint8_t *codes, uint8_t *bytes, tv_pace *pace) {
   const tv_code_groups *groups = &plan->groups;
-  memset(bytes, 0, (size_t)plan->bytes);
+  tv_paced_zero(pace, bytes, (size_t)plan->bytes);
   int64_t bit = 0;
-  for (int64_t first = 0; first < plan->codes; first += groups->size, bit += groups->bits) {
+  for (int64_t first = 0; first < plan->codes && !tv_pace_stops(pace, COST * groups->size);
+       first += groups->size, bit += groups->bits) {
     uint64_t number = 0;
     for (int64_t index = tv_min(first + groups->size, plan->codes) - 1; index >= first; index--) {
       number = number * (uint64_t)groups->radix + codes[index];
@@ -48,10 +49,11 @@ static void pack_line(const packing_plan *plan, const uint8_t *codes, uint8_t *b
   }
 }
 
-static void unpack_line(const packing_plan *plan, const uint8_t *bytes, uint8_t *codes) {
+static void unpack_line(const packing_plan *plan, const uint8_t *bytes, uint8_t *codes, tv_pace *pace) {
   const tv_code_groups *groups = &plan->groups;
   int64_t bit = 0;
-  for (int64_t first = 0; first < plan->codes; first += groups->size, bit += groups->bits) {
+  for (int64_t first = 0; first < plan->codes && !tv_pace_stops(pace, COST * groups->size);
+       first += groups->size, bit += groups->bits) {
     uint64_t number = 0;
     for (int64_t done = 0; done < groups->bits; done += 8 - (bit + done) % 8) {
       number |= (uint64_t)bytes[(bit + done) / 8] >> (bit + done) % 8 << done;
@@ -70,11 +72,12 @@ static void convert_lines(void *context, int64_t begin, int64_t end, int worker)
   const packing_plan *plan = call->plan;
   const uint8_t *input = call->inputs[0]->data;
   uint8_t *output = call->outputs[0]->data;
+  tv_pace pace = {.team = call->team};
   for (int64_t line = begin; line < end; line++) {
     if (plan->packs) {
-      pack_line(plan, input + line * plan->codes, output + line * plan->bytes);
+      pack_line(plan, input + line * plan->codes, output + line * plan->bytes, &pace);
     } else {
-      unpack_line(plan, input + line * plan->bytes, output + line * plan->codes);
+      unpack_line(plan, input + line * plan->bytes, output + line * plan->codes, &pace);
     }
   }
 }

@@ -178,36 +178,41 @@ static tv_status parse(const cast_plan *plan, const tv_string *text, void *targe
   return TV_OK;
 }
 
-static tv_status cast_texts(const tv_call *call) {
+static tv_status cast_text(const tv_call *call, const void *source, void *target) {
   const cast_plan *plan = call->plan;
-  const char *source = call->inputs[0]->data;
-  char *target = call->outputs[0]->data;
-  for (int64_t left = tv_tensor_count(call->outputs[0]); left > 0; left--) {
-    if (plan->from == TV_STRING) {
-      TV_TRY(parse(plan, *(const tv_string *const *)source, target));
-    } else {
-      const tv_phrase phrase = spell(plan->from, source);
-      const tv_string *text = tv_string_create(call->strings, phrase.text, strlen(phrase.text));
-      if (!text) {
-        return tv_out_of_memory();
-      }
-      *(const tv_string **)target = text;
-    }
-    source += tv_dtype_size(plan->from);
-    target += tv_dtype_size(plan->to);
+  if (plan->from == TV_STRING) {
+    return parse(plan, *(const tv_string *const *)source, target);
   }
-  return TV_OK;
+  const tv_phrase phrase = spell(plan->from, source);
+  const tv_string *text = tv_string_create(call->strings, phrase.text, strlen(phrase.text));
+  *(const tv_string **)target = text;
+  return text ? TV_OK : tv_out_of_memory();
 }
 
-// The host program's locale may have a decimal comma.
+// The host program's locale may have a decimal comma. It is back in force between elements, where a signal
+// handler may run.
 static tv_status run_cast_text(const tv_call *call) {
+  enum { TEXT_COST = 128 };
   locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
   if (plain == (locale_t)0) {
     return tv_out_of_memory();
   }
-  locale_t saved = uselocale(plain);
-  tv_status status = cast_texts(call);
-  uselocale(saved);
+  const cast_plan *plan = call->plan;
+  const char *source = call->inputs[0]->data;
+  char *target = call->outputs[0]->data;
+  tv_status status = TV_OK;
+  tv_pace pace = {.team = call->team};
+  for (int64_t left = tv_tensor_count(call->outputs[0]); !status && left > 0; left--) {
+    const tv_string *text = plan->from == TV_STRING ? *(const tv_string *const *)source : NULL;
+    if (tv_pace_stops(&pace, TEXT_COST + (text ? (int64_t)text->length : 0))) {
+      break;
+    }
+    locale_t saved = uselocale(plain);
+    status = cast_text(call, source, target);
+    uselocale(saved);
+    source += tv_dtype_size(plan->from);
+    target += tv_dtype_size(plan->to);
+  }
   freelocale(plain);
   return status;
 }

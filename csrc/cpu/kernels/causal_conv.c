@@ -6,6 +6,8 @@
 
 enum { INPUT, WEIGHTS, BIAS, PAST };
 enum { OUTPUT, PRESENT };
+// A long row is cut at multiples of this, which are whole vectors.
+enum { ROW_UNIT = 256 };
 
 typedef struct causal_plan {
   int64_t dilation;
@@ -37,21 +39,28 @@ static void convolve_channels(void *context, int64_t begin, int64_t end, int wor
   const int64_t taps = weights->dims[2];
   float *joined = tv_call_worker_scratch(call, worker);
   float *output = call->outputs[OUTPUT]->data;
-  for (int64_t row = begin; row < end; row++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t row = begin; row < end && !tv_pace_stops(&pace, 0); row++) {
     const int64_t channel = row % weights->dims[0];
     for (int64_t index = 0; index < plan->history; index++) {
       joined[index] = past != NULL ? ((const float *)past->data)[row * plan->history + index] : 0;
     }
-    memcpy(joined + plan->history, (const float *)call->inputs[INPUT]->data + row * length,
-           (size_t)length * sizeof(float));
+    tv_paced_copy(&pace, joined + plan->history, (const float *)call->inputs[INPUT]->data + row * length,
+                  (size_t)length * sizeof(float));
     memcpy((float *)call->outputs[PRESENT]->data + row * plan->history, joined + length,
            (size_t)plan->history * sizeof(float));
-    micro->token->combine((tv_token_matrix){joined, taps, length, plan->dilation},
-                          (const float *)weights->data + channel * taps, 1,
-                          bias != NULL ? ((const float *)bias->data)[channel] : 0, output + row * length);
+    TV_FOR_PIECES (unit, units, tv_divide_up(length, ROW_UNIT), taps * ROW_UNIT, &pace) {
+      const int64_t first = unit * ROW_UNIT;
+      micro->token->combine(
+          (tv_token_matrix){joined + first, taps, tv_min(units * ROW_UNIT, length - first), plan->dilation},
+          (const float *)weights->data + channel * taps, 1,
+          bias != NULL ? ((const float *)bias->data)[channel] : 0, output + row * length + first);
+    }
   }
-  micro->activation->apply(&plan->activation, output + begin * length, output + begin * length,
-                           (end - begin) * length);
+  TV_FOR_PIECES (first, count, (end - begin) * length, 1, &pace) {
+    float *piece = output + begin * length + first;
+    micro->activation->apply(&plan->activation, piece, piece, count);
+  }
 }
 
 static tv_status run_causal(const tv_call *call) {

@@ -23,8 +23,9 @@ void tv_chunks_multiply(const tv_gemm *gemm, tv_gemm_part part, tv_chunk_packer 
   const tv_micro *micro = tv_micro_get();
   const int64_t step = chunk_columns(gemm->depth);
   const int64_t end = tv_gemm_panel_columns(micro, gemm->columns, part.panels.end - 1).end;
-  for (int64_t first = tv_gemm_panel_columns(micro, gemm->columns, part.panels.first).first; first < end;
-       first += step) {
+  tv_pace pace = {.team = gemm->team};
+  for (int64_t first = tv_gemm_panel_columns(micro, gemm->columns, part.panels.first).first;
+       first < end && !tv_pace_stops(&pace, step * gemm->depth); first += step) {
     tv_gemm chunk = *gemm;
     chunk.columns = tv_min(step, end - first);
     chunk.b = scratch;

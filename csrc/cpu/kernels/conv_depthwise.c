@@ -5,6 +5,9 @@
 enum {
   PIECE_ROWS = 8,      // each piece reads its first lines again; more would hide them from the prefetchers
   PIECE_PIXELS = 256,  // a long line is cut, so that threads can share it
+  LEAST_PIECE_PIXELS = 8,
+  // Under a huge window pieces shrink towards this, since nothing interrupts one.
+  MOST_PIECE_MULTIPLIES = 1 << 26,
 };
 
 // A product of one group would leave most lanes empty, or have hardly any depth.
@@ -56,6 +59,7 @@ typedef struct depthwise_job {
   int64_t planes;  // of the output, through all images
   int64_t pieces_down;
   int64_t pieces_along;
+  int64_t piece_pixels;
 } depthwise_job;
 
 // Points the block at the input planes under one output plane, and returns that plane's offset.
@@ -90,7 +94,7 @@ static void run_pieces(void *context, int64_t begin, int64_t end, int worker) {
     const int64_t band = index / job->pieces_along;
     const int64_t plane = band / job->pieces_down;
     const tv_span pixels =
-        tv_span_part(along->output, PIECE_PIXELS, job->pieces_along, index % job->pieces_along);
+        tv_span_part(along->output, job->piece_pixels, job->pieces_along, index % job->pieces_along);
     const tv_span rows = tv_span_part(down->output, 1, job->pieces_down, band % job->pieces_down);
     const tv_span channels =
         tv_conv_channel_part(micro, group->groups * group->outputs, job->channel_parts, plane / job->planes);
@@ -123,11 +127,15 @@ void tv_conv_depthwise_run(const tv_convolver *convolver, const tv_conv_operands
   // Cut as the pointwise convolution before this one was, so that each thread reads what it wrote.
   job.channel_parts = channels < pixels ? 1 : tv_clamp(channels / convolver->micro->width, 1, threads);
   job.planes = conv->axes[TV_CONV_BATCH].output * conv->axes[TV_CONV_DEPTH].output;
+  const int64_t multiplies = tv_conv_taps(&convolver->filter) * conv->channels.inputs;
+  const int64_t fitting = MOST_PIECE_MULTIPLIES / multiplies / channels;
+  const int64_t piece_rows =
+      tv_clamp(fitting / tv_clamp(conv->axes[TV_CONV_WIDTH].output, 1, PIECE_PIXELS), 1, PIECE_ROWS);
+  job.piece_pixels = tv_clamp(fitting, LEAST_PIECE_PIXELS, PIECE_PIXELS);
   job.pieces_down =
-      tv_min(tv_round_up(tv_divide_up(height, PIECE_ROWS), threads / job.channel_parts), height);
-  job.pieces_along = tv_divide_up(conv->axes[TV_CONV_WIDTH].output, PIECE_PIXELS);
+      tv_min(tv_round_up(tv_divide_up(height, piece_rows), threads / job.channel_parts), height);
+  job.pieces_along = tv_divide_up(conv->axes[TV_CONV_WIDTH].output, job.piece_pixels);
   const int64_t count = job.channel_parts * job.planes * job.pieces_down * job.pieces_along;
-  const int64_t cost =
-      pixels * channels / count * tv_divide_up(tv_conv_taps(&convolver->filter) * conv->channels.inputs, 4);
+  const int64_t cost = pixels * channels / count * tv_divide_up(multiplies, 4);
   tv_parallel_range(operands->team, count, cost, run_pieces, &job);
 }

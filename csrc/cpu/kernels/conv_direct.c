@@ -118,7 +118,8 @@ static tv_gemm describe_product(const direct_job *job, const tv_box *box, int64_
       .c_dtype = convolver->y_dtype,
       .b = operands->packed,
       .bias = operands->bias,
-      .finish = operands->finish};
+      .finish = operands->finish,
+      .team = operands->team};
   bool reads = layout->unit > 0;
   int64_t x_offset = 0;
   int64_t y_offset = job->y_offset;
@@ -191,7 +192,9 @@ static void run_task(void *context, int64_t task, int worker) {
   const tv_span groups =
       by_groups ? tv_span_part(group_count, 1, job->shares, share) : (tv_span){0, group_count};
   const int64_t group_inputs = layout->unit * layout->axes[TV_BOX_PLANES].kernel * conv->x_channel_stride;
-  for (int64_t group = groups.first; group < groups.end; group++) {
+  tv_pace pace = {.team = job->operands->team};
+  for (int64_t group = groups.first; group < groups.end && !tv_pace_stops(&pace, first.rows * first.depth);
+       group++) {
     tv_gemm gemm = first;
     const int64_t source_group = layout->all_groups ? 0 : group;
     gemm.a = tv_conv_advance(gemm.a, source_group * group_inputs, layout->source_dtype);

@@ -5,6 +5,9 @@
 #include "ops/conv.h"
 #include "ops/fused.h"
 
+// Placing a tap along one axis, in simple operations.
+#define AXIS_COST 16
+
 typedef struct plain_plan {
   tv_window window;
   bool transposed;
@@ -47,7 +50,7 @@ static int64_t find_input(const plain_plan *plan, int64_t pixel, int64_t tap) {
   return input;
 }
 
-static double sum_window(const tv_call *call, int64_t image, int64_t channel, int64_t pixel) {
+static double sum_window(const tv_call *call, int64_t image, int64_t channel, int64_t pixel, tv_pace *pace) {
   const plain_plan *plan = call->plan;
   const tv_tensor *x = call->inputs[TV_FUSED_DATA];
   const tv_tensor *w = call->inputs[TV_FUSED_WEIGHTS];
@@ -57,7 +60,7 @@ static double sum_window(const tv_call *call, int64_t image, int64_t channel, in
   const int64_t plane = tv_dims_product(x->dims, 2, x->rank);
   const int64_t taps = inputs > 0 ? tv_dims_product(w->dims, 2, w->rank) : 0;
   double sum = 0;
-  for (int64_t tap = 0; tap < taps; tap++) {
+  for (int64_t tap = 0; tap < taps && !tv_pace_stops(pace, AXIS_COST * plan->window.rank + inputs); tap++) {
     const int64_t position = find_input(plan, pixel, tap);
     for (int64_t i = 0; i < inputs && position >= 0; i++) {
       const int64_t filter =
@@ -77,9 +80,10 @@ static void run_outputs(void *context, int64_t begin, int64_t end, int worker) {
   const tv_tensor *residual = tv_call_input(call, TV_FUSED_RESIDUAL);
   const tv_tensor *y = call->outputs[0];
   const int64_t plane = tv_dims_product(y->dims, 2, y->rank);
-  for (int64_t index = begin; index < end; index++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t index = begin; index < end && !tv_pace_stops(&pace, 1); index++) {
     const int64_t channel = index / plane % y->dims[1];
-    double sum = sum_window(call, index / plane / y->dims[1], channel, index % plane);
+    double sum = sum_window(call, index / plane / y->dims[1], channel, index % plane, &pace);
     sum += bias != NULL ? ((const double *)bias->data)[channel] : 0;
     sum += residual != NULL ? ((const double *)residual->data)[index] : 0;
     ((double *)y->data)[index] = tv_finish_apply(&plan->finish, sum);

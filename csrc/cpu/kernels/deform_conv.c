@@ -7,7 +7,7 @@
 #include "ops/window.h"
 
 enum { WEIGHTS_INPUT = 1, OFFSET_INPUT, BIAS_INPUT, MASK_INPUT };
-enum { TASK_PIXELS = 24, MAX_CORNERS = 1 << TV_MAX_SPATIAL_RANK };
+enum { TASK_PIXELS = 24, TAP_COST = 64, MAX_CORNERS = 1 << TV_MAX_SPATIAL_RANK };
 
 typedef struct deform_plan {
   tv_window window;
@@ -90,9 +90,12 @@ static void convolve_pixels(void *context, int64_t task, int worker) {
   const int64_t first = task * TASK_PIXELS;
   const int64_t count = tv_min(TASK_PIXELS, y->dims[0] * plan->pixels - first);
   void *rows = tv_call_worker_scratch(call, worker);
+  tv_team alone = tv_team_of_one(call->team);
+  tv_pace pace = {.team = &alone};
   for (int64_t group = 0; group < plan->groups; group++) {
     const int64_t output = group * plan->matrix.columns;
-    for (int64_t row = 0; row < count; row++) {
+    for (int64_t row = 0; row < count && !tv_pace_stops(&pace, TAP_COST * plan->taps + plan->matrix.depth);
+         row++) {
       sample_row(call, first + row, group, tv_real_address(rows, y->dtype, row * plan->matrix.depth));
     }
     const tv_dense_operands operands = {
@@ -103,8 +106,9 @@ static void convolve_pixels(void *context, int64_t task, int worker) {
         bias != NULL ? tv_real_address(bias->data, y->dtype, output) : NULL,
         tv_real_address(y->data, y->dtype, first * y->dims[1] + output),
         y->dims[1]};
-    tv_dense_run(&plan->matrix, &operands, NULL);
+    tv_dense_run(&plan->matrix, &operands, &alone);
   }
+  tv_team_disband(&alone);
 }
 
 static tv_status run_deform(const tv_call *call) {

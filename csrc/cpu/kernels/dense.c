@@ -64,7 +64,8 @@ void tv_dense_run(const tv_dense *dense, const tv_dense_operands *operands, tv_t
                        .b = operands->packed,
                        .c = operands->y,
                        .c_rows = {operands->y_stride, NULL},
-                       .bias = operands->bias};
+                       .bias = operands->bias,
+                       .team = team};
   job.shares =
       tv_gemm_share_count(operands->rows, (double)dense->depth * (double)dense->columns, tv_team_size(team));
   tv_parallel_for(team, job.shares, multiply_share, &job);

@@ -288,6 +288,7 @@ static void multiply_parts(void *context, int64_t begin, int64_t end, int worker
   const char *b = locate(job->call, step->factors[1].place);
   char *c = locate(job->call, step->result);
   tv_loose_product product = step->product;
+  tv_pace pace = {.team = job->call->team};
   for (int64_t task = begin; task < end; task++) {
     int64_t offsets[2] = {0};
     int64_t rest = task / parts;
@@ -299,7 +300,7 @@ static void multiply_parts(void *context, int64_t begin, int64_t end, int worker
     }
     product.a = a + offsets[0] * size;
     product.b = b + offsets[1] * size;
-    tv_loose_product_run(&product, task % parts, tv_call_worker_scratch(job->call, worker));
+    tv_loose_product_run(&product, task % parts, tv_call_worker_scratch(job->call, worker), &pace);
   }
 }
 

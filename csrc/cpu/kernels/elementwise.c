@@ -92,21 +92,29 @@ static tv_status run_long_fold(const tv_call *call) {
   return TV_OK;
 }
 
-static void compare_strings(void *context, int64_t count, void *const *data, const int64_t *strides) {
-  (void)context;
+static void compare_strings(void *pace, int64_t count, void *const *data, const int64_t *strides) {
   for (int64_t i = 0; i < count; i++) {
     const tv_string *a = ((const tv_string *const *)data[1])[i * strides[1]];
     const tv_string *b = ((const tv_string *const *)data[2])[i * strides[2]];
     const size_t length = a ? a->length : 0;
+    if (tv_pace_stops(pace, (int64_t)length)) {
+      return;
+    }
     ((uint8_t *)data[0])[i] =
         length == (b ? b->length : 0) && (length == 0 || memcmp(a->bytes, b->bytes, length) == 0);
   }
 }
 
+static void compare_piece(void *context, int64_t begin, int64_t end, int worker) {
+  (void)worker;
+  const tv_call *call = context;
+  void *const data[] = {call->outputs[0]->data, call->inputs[0]->data, call->inputs[1]->data};
+  tv_walk_range(call->plan, data, begin, end, compare_strings, &(tv_pace){.team = call->team});
+}
+
 static tv_status run_equal_strings(const tv_call *call) {
   enum { COST = 16 };
-  void *const data[] = {call->outputs[0]->data, call->inputs[0]->data, call->inputs[1]->data};
-  tv_walk_run(call->plan, data, call->team, COST, compare_strings, NULL);
+  tv_parallel_range(call->team, tv_tensor_count(call->outputs[0]), COST, compare_piece, (void *)call);
   return TV_OK;
 }
 

@@ -13,6 +13,9 @@
 
 enum { MAP_KEYS, MAP_VALUES };
 
+// Converting a value, perhaps to or from text, or making a map, in simple operations.
+enum { ENTRY_COST = 128 };
+
 typedef struct table_state {
   tv_tensor keys;  // Of no dtype if they are 0, 1, 2...; and so are the values.
   tv_tensor values;
@@ -57,7 +60,8 @@ static tv_status run_table(const tv_call *call) {
   const tv_tensor *output = call->outputs[0];
   const int64_t size = tv_max(tv_tensor_count(&state->keys), tv_tensor_count(&state->values));
   const int64_t count = tv_tensor_count(input);
-  for (int64_t index = 0; index < count; index++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t index = 0; index < count && !tv_vocabulary_stops(&pace, input, index); index++) {
     const int64_t position = state->keys.dtype ? tv_vocabulary_find(&state->vocabulary, input, index)
                                                : tv_tensor_get_int(input, index);
     const void *value = &state->fallback;
@@ -81,7 +85,8 @@ static tv_status run_one_hot(const tv_call *call) {
   int64_t number = 0;
   const tv_tensor whole = {.dtype = TV_INT64, .data = &number};
   tv_fill_with(call->outputs[0], NULL, call->team);
-  for (int64_t index = 0; index < count; index++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t index = 0; index < count && !tv_vocabulary_stops(&pace, input, index); index++) {
     int64_t position = 0;
     if (input->dtype == TV_STRING) {
       position = tv_vocabulary_find(&state->vocabulary, input, index);
@@ -113,7 +118,9 @@ static tv_status run_dict_vectorizer(const tv_call *call) {
   const tv_tensor *map = tv_collection_of(call->inputs[0])->items;
   const tv_tensor *output = call->outputs[0];
   tv_fill_with(output, NULL, call->team);
-  for (int64_t index = 0; index < map[MAP_KEYS].dims[0]; index++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t index = 0; index < map[MAP_KEYS].dims[0] && !tv_vocabulary_stops(&pace, &map[MAP_KEYS], index);
+       index++) {
     const int64_t position = tv_vocabulary_find(&state->vocabulary, &map[MAP_KEYS], index);
     if (position >= 0) {
       tv_move_block(element(output, position), element(&map[MAP_VALUES], index),
@@ -149,13 +156,14 @@ static tv_status cast_value(const tv_call *call, const tv_tensor *values, int64_
 
 static tv_status cast_in_order(const tv_call *call, const tv_tensor *map, tv_ranked *order) {
   const int64_t count = map[MAP_KEYS].dims[0];
-  for (int64_t index = 0; index < count; index++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t index = 0; index < count && !tv_pace_stops(&pace, 1); index++) {
     order[index].index = index;
     tv_ranking_keys(map[MAP_KEYS].dtype, element(&map[MAP_KEYS], index), 1, 1, &order[index].key);
   }
-  tv_ranking_sort(order, order + count, count);
+  tv_ranking_sort(order, order + count, count, &pace);
   TV_TRY(tv_call_allocate(call, 0, 2, (const int64_t[]){1, count}));
-  for (int64_t place = 0; place < count; place++) {
+  for (int64_t place = 0; place < count && !tv_pace_stops(&pace, ENTRY_COST); place++) {
     TV_TRY(cast_value(call, &map[MAP_VALUES], order[place].index, place));
   }
   return TV_OK;
@@ -168,7 +176,8 @@ static tv_status cast_at_keys(const tv_call *call, const tv_tensor *map) {
     return tv_out_of_memory();
   }
   tv_fill_with(output, output->dtype == TV_STRING ? (const void *)&zero : NULL, call->team);
-  for (int64_t index = 0; index < map[MAP_KEYS].dims[0]; index++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t index = 0; index < map[MAP_KEYS].dims[0] && !tv_pace_stops(&pace, ENTRY_COST); index++) {
     const int64_t key = tv_tensor_get_int(&map[MAP_KEYS], index);
     if (key < 0) {
       return tv_fail(TV_RUN_ERROR, "the key %" PRId64 " is negative, and so has no place in a sparse map",
@@ -210,17 +219,19 @@ static tv_status run_zip_map(const tv_call *call) {
   tv_status status = tv_tensor_clone(labels, call->allocator, &keys);
   status = status ? status : tv_tensor_clone(call->inputs[0], call->allocator, &scores);
   int64_t made = 0;
-  while (status == TV_OK && made < rows) {
+  tv_pace pace = {.team = call->team};
+  while (status == TV_OK && made < rows && !tv_pace_stops(&pace, ENTRY_COST)) {
     tv_tensor pair[] = {keys, *labels};
     pair[MAP_VALUES].dtype = TV_FLOAT32;
     pair[MAP_VALUES].data = element(&scores, made * labels->dims[0]);
     pair[MAP_VALUES].storage = scores.storage;
-    status = tv_collection_create(TV_MAP, TV_FLOAT32, pair, 2, call->allocator, &maps[made]);
+    status = tv_collection_create(TV_MAP, TV_FLOAT32, pair, 2, call->allocator, NULL, &maps[made]);
     made += status == TV_OK;
   }
-  status = status
-               ? status
-               : tv_collection_create(TV_SEQUENCE, TV_FLOAT32, maps, rows, call->allocator, call->outputs[0]);
+  status = status ? status : tv_team_outcome(call->team);
+  status = status ? status
+                  : tv_collection_create(TV_SEQUENCE, TV_FLOAT32, maps, rows, call->allocator, call->team,
+                                         call->outputs[0]);
   for (int64_t row = 0; row < made; row++) {
     tv_tensor_release(&maps[row]);
   }

@@ -17,7 +17,8 @@ typedef void (*piece_rule)(const tv_call *call, int64_t first, int64_t count, do
 static tv_status map_pieces(const tv_call *call, piece_rule rule) {
   const tv_tensor *input = call->inputs[0];
   const tv_tensor *output = call->outputs[0];
-  for (int64_t first = 0; first < tv_tensor_count(input); first += PIECE) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t first = 0; first < tv_tensor_count(input) && !tv_pace_stops(&pace, PIECE); first += PIECE) {
     const int64_t count = tv_min(PIECE, tv_tensor_count(input) - first);
     double values[PIECE];
     tv_dtype_convert(count, input->dtype, element(input, first), 1, TV_FLOAT64, values, 1);
@@ -90,7 +91,8 @@ static tv_status run_integer_imputer(const tv_call *call) {
   const int64_t *input = call->inputs[0]->data;
   int64_t *output = call->outputs[0]->data;
   const int64_t count = tv_tensor_count(call->inputs[0]);
-  for (int64_t index = 0; index < count; index++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t index = 0; index < count && !tv_pace_stops(&pace, 1); index++) {
     output[index] = input[index] == missing ? fillers.items[index % fillers.count] : input[index];
   }
   return TV_OK;
@@ -108,16 +110,17 @@ static tv_status run_normalizer(const tv_call *call) {
   const bool by_maximum = tv_node_text_is(call->node, "norm", "MAX");
   const bool squares = tv_node_text_is(call->node, "norm", "L2");
   double *values = call->scratch;
-  for (int64_t first = 0; first < tv_tensor_count(input); first += width) {
-    tv_dtype_convert(width, input->dtype, element(input, first), 1, TV_FLOAT64, values, 1);
+  tv_pace pace = {.team = call->team};
+  for (int64_t first = 0; first < tv_tensor_count(input) && !tv_pace_stops(&pace, 1); first += width) {
+    tv_paced_convert(&pace, width, input->dtype, element(input, first), 1, TV_FLOAT64, values, 1);
     double norm = by_maximum ? values[0] : 0;
-    for (int64_t index = 0; index < width; index++) {
+    for (int64_t index = 0; index < width && !tv_pace_stops(&pace, 1); index++) {
       const double size = squares ? values[index] * values[index] : fabs(values[index]);
       norm = by_maximum ? fmax(norm, values[index]) : norm + size;
     }
     norm = squares ? sqrt(norm) : norm;
     float *output = element(call->outputs[0], first);
-    for (int64_t index = 0; index < width; index++) {
+    for (int64_t index = 0; index < width && !tv_pace_stops(&pace, 1); index++) {
       output[index] = (float)(norm == 0 ? values[index] : values[index] / norm);
     }
   }

@@ -1,12 +1,16 @@
 #include "cpu/kernels/fft.h"
 
 #include <math.h>
-#include <string.h>
 
+#include "base/checked.h"
 #include "base/memory.h"
+#include "cpu/kernels/paced.h"
 
 // A pass of radix r costs r operations for each item; beyond this the convolution is cheaper.
 #define LARGEST_RADIX 31
+// In simple operations.
+#define ROOT_COST 32
+#define MULTIPLY_COST 4
 
 static inline tv_complex add(tv_complex a, tv_complex b) {
   return (tv_complex){a.real + b.real, a.imaginary + b.imaginary};
@@ -111,23 +115,31 @@ static inline void butterfly_odd(const pass *p, const tv_complex *x, tv_complex 
   }
 }
 
+static void run_butterflies(const pass *p, int64_t radix, int64_t first, int64_t end,
+                            const tv_complex *source, tv_complex *target) {
+  for (int64_t turn = first - first % p->stride; turn < end; turn += p->stride) {
+    const int64_t lanes = tv_min(p->stride, end - turn);
+    for (int64_t lane = tv_max(first - turn, 0); lane < lanes; lane++) {
+      const tv_complex *x = source + turn + lane;
+      tv_complex *y = target + radix * turn + lane;
+      if (radix == 4) {
+        butterfly_4(p, x, y, turn);
+      } else if (radix == 2) {
+        butterfly_2(p, x, y, turn);
+      } else {
+        butterfly_odd(p, x, y, turn, radix);
+      }
+    }
+  }
+}
+
 // The passes go back and forth between the two lists. Returns the one that holds the result.
-static tv_complex *run_passes(const tv_fft *fft, tv_complex *source, tv_complex *target) {
+static tv_complex *run_passes(const tv_fft *fft, tv_complex *source, tv_complex *target, tv_pace *pace) {
   for (int64_t stride = 1; stride < fft->padded;) {
     const int64_t radix = next_radix(fft->padded / stride);
     const pass p = {fft->roots, fft->padded / radix, stride};
-    for (int64_t turn = 0; turn < p.span; turn += stride) {
-      for (int64_t lane = 0; lane < stride; lane++) {
-        const tv_complex *x = source + turn + lane;
-        tv_complex *y = target + radix * turn + lane;
-        if (radix == 4) {
-          butterfly_4(&p, x, y, turn);
-        } else if (radix == 2) {
-          butterfly_2(&p, x, y, turn);
-        } else {
-          butterfly_odd(&p, x, y, turn, radix);
-        }
-      }
+    TV_FOR_PIECES (first, length, p.span, LARGEST_RADIX, pace) {
+      run_butterflies(&p, radix, first, first + length, source, target);
     }
     tv_complex *written = target;
     target = source;
@@ -139,25 +151,25 @@ static tv_complex *run_passes(const tv_fft *fft, tv_complex *source, tv_complex 
 
 // Since jk = (j^2 + k^2 - (k - j)^2) / 2, the transform is a convolution with the chirp's conjugate, between
 // two multiplications by the chirp.
-static tv_status prepare_convolution(tv_fft *fft, tv_region *region) {
+static tv_status prepare_convolution(tv_fft *fft, tv_region *region, tv_pace *pace) {
   tv_complex *chirp = TV_REGION_NEW(region, tv_complex, fft->length);
   tv_complex *work = TV_REGION_NEW(region, tv_complex, 2 * fft->padded);
   if (!chirp || !work) {
     return tv_out_of_memory();
   }
   int64_t square = 0;
-  for (int64_t k = 0; k < fft->length; k++) {
+  for (int64_t k = 0; k < fft->length && !tv_pace_stops(pace, ROOT_COST); k++) {
     chirp[k] = root_of_unity(square, 2 * fft->length);
     square = (square + 2 * k + 1) % (2 * fft->length);
     work[k] = scale(conjugate(chirp[k]), 1 / (double)fft->padded);
     work[(fft->padded - k) % fft->padded] = work[k];
   }
   fft->chirp = chirp;
-  fft->filter = run_passes(fft, work, work + fft->padded);
+  fft->filter = run_passes(fft, work, work + fft->padded, pace);
   return TV_OK;
 }
 
-tv_status tv_fft_create(int64_t length, tv_region *region, tv_fft *out_fft) {
+tv_status tv_fft_create(int64_t length, tv_region *region, tv_pace *pace, tv_fft *out_fft) {
   *out_fft = (tv_fft){.length = length, .padded = length};
   if (!is_smooth(length)) {
     out_fft->padded = 1;
@@ -170,28 +182,28 @@ tv_status tv_fft_create(int64_t length, tv_region *region, tv_fft *out_fft) {
   if (!roots) {
     return tv_out_of_memory();
   }
-  for (int64_t k = 0; k < out_fft->padded; k++) {
+  for (int64_t k = 0; k < out_fft->padded && !tv_pace_stops(pace, ROOT_COST); k++) {
     roots[k] = root_of_unity(k, out_fft->padded);
   }
   out_fft->roots = roots;
-  return out_fft->padded == length ? TV_OK : prepare_convolution(out_fft, region);
+  return out_fft->padded == length ? TV_OK : prepare_convolution(out_fft, region, pace);
 }
 
-tv_complex *tv_fft_run(const tv_fft *fft, tv_complex *work) {
+tv_complex *tv_fft_run(const tv_fft *fft, tv_complex *work, tv_pace *pace) {
   if (!fft->chirp) {
-    return run_passes(fft, work, work + fft->padded);
+    return run_passes(fft, work, work + fft->padded, pace);
   }
-  for (int64_t k = 0; k < fft->length; k++) {
+  for (int64_t k = 0; k < fft->length && !tv_pace_stops(pace, MULTIPLY_COST); k++) {
     work[k] = multiply(work[k], fft->chirp[k]);
   }
-  memset(work + fft->length, 0, (size_t)(fft->padded - fft->length) * sizeof *work);
-  const tv_complex *spectrum = run_passes(fft, work, work + fft->padded);
+  tv_paced_zero(pace, work + fft->length, (size_t)(fft->padded - fft->length) * sizeof *work);
+  const tv_complex *spectrum = run_passes(fft, work, work + fft->padded, pace);
   // The inverse transform is the forward one between two conjugations.
-  for (int64_t k = 0; k < fft->padded; k++) {
+  for (int64_t k = 0; k < fft->padded && !tv_pace_stops(pace, MULTIPLY_COST); k++) {
     work[k] = conjugate(multiply(spectrum[k], fft->filter[k]));
   }
-  tv_complex *result = run_passes(fft, work, work + fft->padded);
-  for (int64_t k = 0; k < fft->length; k++) {
+  tv_complex *result = run_passes(fft, work, work + fft->padded, pace);
+  for (int64_t k = 0; k < fft->length && !tv_pace_stops(pace, MULTIPLY_COST); k++) {
     result[k] = multiply(conjugate(result[k]), fft->chirp[k]);
   }
   return result;

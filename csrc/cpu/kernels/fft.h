@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #include "base/region.h"
-#include "base/status.h"
+#include "base/threads.h"
 
 typedef struct tv_complex {
   double real;
@@ -22,8 +22,9 @@ typedef struct tv_fft {
   const tv_complex *filter;  // The transform of the chirp's conjugate.
 } tv_fft;
 
-TV_MUST_USE tv_status tv_fft_create(int64_t length, tv_region *region, tv_fft *out_fft);
+// If the pace stops, this and tv_fft_run leave numbers of no meaning.
+TV_MUST_USE tv_status tv_fft_create(int64_t length, tv_region *region, tv_pace *pace, tv_fft *out_fft);
 
 // Transforms the first `length` items of `work`, which has room for 2 * padded. Returns where in it the
 // result is.
-tv_complex *tv_fft_run(const tv_fft *fft, tv_complex *work);
+tv_complex *tv_fft_run(const tv_fft *fft, tv_complex *work, tv_pace *pace);

@@ -15,6 +15,7 @@ typedef struct block_gather {
   int64_t offset_stride;  // 0 if all rows share their offsets.
   int64_t element_size;
   int64_t block_bytes;
+  tv_team *team;
 } block_gather;
 
 static inline void pick_sized(char *target, const char *source, const int64_t *offsets, int64_t count,
@@ -29,6 +30,12 @@ static void pick(const block_gather *job, char *target, const char *source, cons
                  int64_t count) {
   if (job->block_bytes == sizeof(float) && job->element_size == sizeof(float)) {
     pick_sized(target, source, offsets, count, sizeof(float), sizeof(float));
+  } else if (job->block_bytes > TV_PACE_COST) {
+    tv_pace pace = {.team = job->team};
+    for (int64_t index = 0; index < count; index++) {
+      tv_paced_copy(&pace, target + index * job->block_bytes, source + offsets[index] * job->element_size,
+                    (size_t)job->block_bytes);
+    }
   } else {
     pick_sized(target, source, offsets, count, job->element_size, job->block_bytes);
   }
@@ -64,6 +71,7 @@ static tv_status gather_tuples(const tv_call *call, const tv_tuples *tuples, boo
       .offset_stride = rows_share_tuples ? 0 : picks,
       .element_size = element_size,
       .block_bytes = block * element_size,
+      .team = call->team,
   };
   tv_parallel_range(call->team, rows * picks, block + 1, gather_blocks, &job);
   return TV_OK;

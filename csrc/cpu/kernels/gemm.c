@@ -68,6 +68,9 @@ static inline int64_t end_of_call(const tv_micro *micro, const tv_gemm *gemm, tv
   return tv_min(panel.end, end);
 }
 
+// Multiplies that take as long as one of a pace's simple operations, generously.
+enum { MULTIPLIES_PER_OPERATION = 64 };
+
 // Some columns of a block of rows. `c` and `residual` are at the first of those columns.
 typedef struct gemm_block {
   tv_span rows;
@@ -83,6 +86,7 @@ typedef struct gemm_block {
   const void *next_b;
   uintptr_t *upcoming;   // what is left of it
   double upcoming_rate;  // its bytes for each multiply
+  tv_pace *pace;         // optional
 } gemm_block;
 
 // Runs `call`, whose rows and segments are set, on each panel. Its depth starts at `step`, and all passes
@@ -97,6 +101,10 @@ static void run_pass(const tv_micro *micro, const tv_gemm *gemm, const gemm_bloc
   tv_span panel = tv_gemm_panel_around(micro, gemm->columns, columns.first);
   for (int64_t column = columns.first; column < columns.end; column += call->columns) {
     const int64_t end = end_of_call(micro, gemm, block->rows, panel, column, columns.end);
+    const int64_t multiplies = (call->end_row - call->first_row) * (end - column) * (end_step - step);
+    if (block->pace != NULL && tv_pace_stops(block->pace, multiplies / MULTIPLIES_PER_OPERATION)) {
+      return;
+    }
     const bool streams = end > panel.end;
     call->columns = (int)(end - column);
     call->b = locate_b(micro, gemm, panel, column, step);
@@ -111,7 +119,6 @@ static void run_pass(const tv_micro *micro, const tv_gemm *gemm, const gemm_bloc
       call->next_b = last ? block->next_b : locate_column(micro, gemm, columns.first, end_step);
     }
     if (block->upcoming != NULL) {
-      const int64_t multiplies = (call->end_row - call->first_row) * call->columns * (end_step - step);
       call->next_b = (const void *)*block->upcoming;  // NOLINT(performance-no-int-to-ptr): only prefetched
       call->next_bytes = (int64_t)((double)multiplies * block->upcoming_rate);
       *block->upcoming += (uintptr_t)call->next_bytes;
@@ -191,8 +198,9 @@ TV_NOINLINE void run_narrow_block(const tv_micro *micro, const tv_gemm *gemm, co
                                  gemm->a_rows.offsets != NULL ? gemm->a_rows.offsets + rows.first : NULL},
                       .c = sums,
                       .upcoming = whole->upcoming,
-                      .upcoming_rate = whole->upcoming_rate};
-  while (block.columns.end < whole->columns.end) {
+                      .upcoming_rate = whole->upcoming_rate,
+                      .pace = whole->pace};
+  while (block.columns.end < whole->columns.end && !tv_pace_stops(whole->pace, 0)) {
     const int64_t first = block.columns.end;
     const tv_span panel = tv_gemm_panel_around(micro, gemm->columns, first);
     block.columns = (tv_span){first, end_of_call(micro, gemm, rows, panel, first, whole->columns.end)};
@@ -254,7 +262,9 @@ void tv_gemm_run_columns(const tv_micro *micro, const tv_gemm *gemm, tv_span row
     return;
   }
   const bool narrow = tv_is_narrow(gemm->c_dtype);
+  tv_pace pace = {.team = gemm->team};
   gemm_block block = {
+      .pace = &pace,
       .columns = columns,
       .steps = {0, gemm->depth},
       .max_depth = gemm->depth,  // one tile reads nothing twice
@@ -283,7 +293,7 @@ void tv_gemm_run_columns(const tv_micro *micro, const tv_gemm *gemm, tv_span row
       blocks = tv_max((count + block_rows / 2) / block_rows, 1);
     }
   }
-  for (int64_t index = 0; index < blocks; index++) {
+  for (int64_t index = 0; index < blocks && !tv_pace_stops(&pace, 0); index++) {
     const tv_span part =
         blocks > 1 ? tv_span_part(count, TV_GEMM_ROW_UNIT, blocks, index) : (tv_span){0, count};
     block.rows = (tv_span){rows.first + part.first, rows.first + part.end};

@@ -106,7 +106,7 @@ void tv_gemm_run_deep(const tv_micro *micro, const tv_gemm *gemm, tv_span rows, 
     end = column + widest < columns.end ? tv_gemm_panel_around(micro, gemm->columns, column + widest).first
                                         : columns.end;
     work.columns = (tv_span){column, end};
-    for (int64_t first = rows.first; first < rows.end; first += TILE_ROWS) {
+    for (int64_t first = rows.first; first < rows.end && !tv_pace_stops(&pace, 0); first += TILE_ROWS) {
       work.rows = (tv_span){first, tv_min(first + TILE_ROWS, rows.end)};
       sum_tile(micro, gemm, &work, &pace);
       for (int64_t row = first; row < work.rows.end; row++) {

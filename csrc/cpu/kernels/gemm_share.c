@@ -52,8 +52,7 @@ void tv_gemm_run_share(const tv_micro *micro, const tv_gemm *gemm, int64_t share
   tv_gemm_run_columns(micro, gemm, (tv_span){0, end.row == gemm->rows ? 0 : end.row}, end.panel);
 }
 
-// A run looks for its deadline and for Ctrl-C only between tasks, so none may take more than some
-// milliseconds.
+// Threads that help each other at the end of a large product need tasks of some milliseconds.
 static int64_t least_tasks(double multiplies, int threads) {
   const double longest_task_multiplies = 1 << 30;
   return (int64_t)fmin(multiplies / longest_task_multiplies, INT16_MAX) / threads * threads;

@@ -79,7 +79,7 @@ static tv_status run_eye_like(const tv_call *call) {
   const int64_t column = tv_max(diagonal, 0);
   const int64_t count = tv_min(rows - row, columns - column);
   tv_fill_with(output, NULL, call->team);
-  if (count > 0) {
+  if (count > 0 && !tv_team_stops(call->team)) {
     const int64_t one = 1;
     char *first = (char *)output->data + (size_t)(row * columns + column) * tv_dtype_size(output->dtype);
     tv_dtype_convert(count, TV_INT64, &one, 0, output->dtype, first, columns + 1);
@@ -98,7 +98,8 @@ static tv_status run_one_hot(const tv_call *call) {
   // Before opset 11 a negative index was simply out of range.
   const int64_t lowest = call->node->opset >= 11 && indices->dtype != TV_UINT64 ? -depth : 0;
   tv_fill_with(output, values, call->team);
-  for (int64_t first = 0; first < tv_tensor_count(indices); first += PIECE) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t first = 0; first < tv_tensor_count(indices) && !tv_pace_stops(&pace, PIECE); first += PIECE) {
     const int64_t count = tv_min(PIECE, tv_tensor_count(indices) - first);
     int64_t hot[PIECE];
     tv_dtype_convert(count, indices->dtype,

@@ -141,7 +141,8 @@ static void sample_points(void *context, int64_t begin, int64_t end, int worker)
   sampler.weights = (double *)(sampler.offsets + plan->capacity);
   const bool is_common = plan->taps == 2 && axes == 2 && x->dtype == TV_FLOAT32 && x->dims[1] <= FEW_CHANNELS;
   double coordinates[POINTS * TV_MAX_RANK];
-  for (int64_t point = begin; point < end; point++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t point = begin; point < end && !tv_pace_stops(&pace, plan->capacity * x->dims[1]); point++) {
     const int64_t slot = (point - begin) % POINTS;
     if (slot == 0) {
       tv_dtype_convert(tv_min(POINTS, end - point) * axes, grid->dtype,

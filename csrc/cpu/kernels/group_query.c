@@ -115,6 +115,17 @@ static tv_status find_extents(const tv_call *call, tv_key_extent *extents, int64
   return TV_OK;
 }
 
+// A sequence that is shorter than the cache, as in a padded batch, goes on inside it.
+static bool rewrites_past(const tv_tensor *const *inputs) {
+  const tv_tensor *last = inputs[TV_GROUP_LAST_POSITIONS];
+  const int64_t total = inputs[TV_GROUP_PAST_KEY]->dims[2] + inputs[TV_GROUP_QUERY]->dims[1];
+  bool rewrites = last->device != NULL || tv_tensor_get_int(inputs[TV_GROUP_TOTAL_LENGTH], 0) != total;
+  for (int64_t batch = 0; !rewrites && batch < tv_tensor_count(last); batch++) {
+    rewrites = tv_tensor_get_int(last, batch) + 1 != total;
+  }
+  return rewrites;
+}
+
 static tv_status rotate(const tv_call *call, const tv_tensor *x, const tv_tensor *positions,
                         const tv_tensor *y) {
   return tv_rotate_at(&((const group_plan *)call->plan)->rotation, x, call->inputs[TV_GROUP_COS],
@@ -193,7 +204,8 @@ static const tv_kernel kernels[] = {
      .strided_inputs = (1U << TV_GROUP_LAST_POSITIONS) - 1,
      .plan_size = sizeof(group_plan),
      .resize = resize_group,
-     .run = run_group},
+     .run = run_group,
+     .rewrites_past = rewrites_past},
 };
 
 TV_DEFINE_KERNELS(group_query, kernels);

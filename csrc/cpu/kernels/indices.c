@@ -28,7 +28,9 @@ tv_status tv_tuples_locate(const tv_tuples *tuples, int64_t *out_offsets) {
   const tv_tensor *data = tuples->data;
   const bool wide = tuples->indices->dtype == TV_INT64;
   int64_t position = 0;
-  for (int64_t tuple = 0; tuple < tuples->count; tuple++) {
+  tv_team *team = NULL;
+  tv_pace pace = {.team = team};
+  for (int64_t tuple = 0; tuple < tuples->count && !tv_pace_stops(&pace, INDEX_COST); tuple++) {
     int64_t offset = 0;
     for (int axis = tuples->first_axis; axis < tuples->first_axis + tuples->depth; axis++) {
       const int64_t index = read_index(tuples->indices->data, wide, position++);
@@ -40,7 +42,7 @@ tv_status tv_tuples_locate(const tv_tuples *tuples, int64_t *out_offsets) {
     }
     out_offsets[tuple] = offset;
   }
-  return TV_OK;
+  return tv_team_outcome(team);
 }
 
 tv_tuples tv_tuples_of_last_axis(const tv_tensor *data, const tv_tensor *indices, int batch_rank) {

@@ -13,7 +13,7 @@ typedef struct tv_tuples {
   int64_t count;
 } tv_tuples;
 
-// Writes one offset for each tuple, in elements of `data`.
+// Writes one offset for each tuple, in elements of `data`. An interruption is an error.
 TV_MUST_USE tv_status tv_tuples_locate(const tv_tuples *tuples, int64_t *out_offsets);
 
 // The tuples of GatherND and ScatterND.
@@ -22,7 +22,7 @@ tv_tuples tv_tuples_of_last_axis(const tv_tensor *data, const tv_tensor *indices
 // Is given the offsets in `data` of `count` consecutive indices, starting with the one at `position`.
 typedef void (*tv_offsets_task)(void *context, int64_t position, int64_t count, const int64_t *offsets);
 
-// For GatherElements and ScatterElements, where each index replaces its own coordinate on `axis`. With a NULL
-// team, the indices come in row-major order.
+// For GatherElements and ScatterElements, where each index replaces its own coordinate on `axis`. With a team
+// of one, the indices come in row-major order.
 TV_MUST_USE tv_status tv_elements_locate(const tv_tensor *data, const tv_tensor *indices, int axis,
                                          tv_team *team, tv_offsets_task task, void *context);

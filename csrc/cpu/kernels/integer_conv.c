@@ -244,7 +244,10 @@ static void run_task(void *context, int64_t task, int worker) {
     part.x += rows.first * axis->stride * conv->strides[0];
   }
   column_terms terms = {0};
-  for (int64_t panel = panels.first; panel < panels.end; panel++) {
+  tv_pace pace = {.team = job->operands->team};
+  const int64_t panel_cost =
+      (rows.end - rows.first) * conv->row_pixels * conv->filter.taps * tv_max(conv->filter.inputs, 1);
+  for (int64_t panel = panels.first; panel < panels.end && !tv_pace_stops(&pace, panel_cost); panel++) {
     run_panel(job, &part, panel, panel + 1 < panel_count, &terms);
   }
 }

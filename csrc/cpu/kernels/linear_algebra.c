@@ -9,10 +9,10 @@
 
 // Gaussian elimination with partial pivoting, in place. The product's exponent is kept apart, so that only a
 // determinant that is itself out of range overflows.
-static double eliminate(double *matrix, int64_t side) {
+static double eliminate(double *matrix, int64_t side, tv_pace *pace) {
   double mantissa = 1;
   int64_t exponent = 0;
-  for (int64_t step = 0; step < side; step++) {
+  for (int64_t step = 0; step < side && !tv_pace_stops(pace, side); step++) {
     double *top = matrix + step * side;
     double *pivot = top;
     for (double *row = top + side; row < matrix + side * side; row += side) {
@@ -29,7 +29,8 @@ static double eliminate(double *matrix, int64_t side) {
     int shift = 0;
     mantissa = frexp(mantissa * (pivot == top ? top[step] : -top[step]), &shift);
     exponent += shift;
-    for (double *row = top + side; row < matrix + side * side; row += side) {
+    for (double *row = top + side; row < matrix + side * side && !tv_pace_stops(pace, side - step);
+         row += side) {
       const double factor = row[step] / top[step];
       for (int64_t column = step + 1; column < side; column++) {
         row[column] -= factor * top[column];
@@ -53,12 +54,13 @@ static void find_determinants(void *context, int64_t begin, int64_t end, int wor
   const tv_call *call = context;
   const int64_t side = side_of(call->inputs[0]);
   double *matrix = tv_call_worker_scratch(call, worker);
+  tv_pace pace = {.team = call->team};
   for (int64_t index = begin; index < end; index++) {
     if (side > 0) {
-      memcpy(matrix, (const double *)call->inputs[0]->data + index * side * side,
-             (size_t)(side * side) * sizeof *matrix);
+      tv_paced_copy(&pace, matrix, (const double *)call->inputs[0]->data + index * side * side,
+                    (size_t)(side * side) * sizeof *matrix);
     }
-    ((double *)call->outputs[0]->data)[index] = eliminate(matrix, side);
+    ((double *)call->outputs[0]->data)[index] = eliminate(matrix, side, &pace);
   }
 }
 
@@ -103,7 +105,8 @@ static tv_status resize_grouped(tv_resize *resize) {
 
 static void multiply_part(void *context, int64_t part, int worker) {
   const group_job *job = context;
-  tv_loose_product_run(&job->product, part, tv_call_worker_scratch(job->call, worker));
+  tv_loose_product_run(&job->product, part, tv_call_worker_scratch(job->call, worker),
+                       &(tv_pace){.team = job->call->team});
 }
 
 static void add_bias(const tv_tensor *bias, int64_t group, void *row) {
@@ -117,14 +120,15 @@ static void add_bias(const tv_tensor *bias, int64_t group, void *row) {
   }
 }
 
-static void multiply_group(const tv_call *call, const tv_ranked *members, int64_t count, char *work) {
+static void multiply_group(const tv_call *call, const tv_ranked *members, int64_t count, char *work,
+                           tv_pace *pace) {
   group_job job = {call, *(const tv_loose_product *)call->plan};
   const int64_t group = (int64_t)members[0].key;
   const int64_t size = (int64_t)tv_dtype_size(job.product.dtype);
   const int64_t token_bytes = job.product.depth * size;
   const int64_t result_bytes = job.product.columns * size;
   char *results = work + count * token_bytes;
-  for (int64_t row = 0; row < count && token_bytes > 0; row++) {
+  for (int64_t row = 0; row < count && token_bytes > 0 && !tv_pace_stops(pace, token_bytes); row++) {
     const int64_t token = members[row].index / call->outputs[0]->dims[1];
     memcpy(work + row * token_bytes, (const char *)call->inputs[0]->data + token * token_bytes,
            (size_t)token_bytes);
@@ -134,7 +138,7 @@ static void multiply_group(const tv_call *call, const tv_ranked *members, int64_
   job.product.b = (const char *)call->inputs[1]->data + group * job.product.depth * result_bytes;
   job.product.c = results;
   tv_parallel_for(call->team, tv_loose_product_parts(&job.product), multiply_part, &job);
-  for (int64_t row = 0; row < count; row++) {
+  for (int64_t row = 0; row < count && !tv_pace_stops(pace, result_bytes); row++) {
     char *target = (char *)call->outputs[0]->data + members[row].index * result_bytes;
     memcpy(target, results + row * result_bytes, (size_t)result_bytes);
     if (tv_call_input(call, 3)) {
@@ -147,18 +151,19 @@ static tv_status run_grouped(const tv_call *call) {
   const int64_t count = tv_tensor_count(call->inputs[2]);
   const int64_t groups = call->inputs[1]->dims[0];
   tv_ranked *selections = call->scratch;
-  for (int64_t index = 0; index < count; index++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t index = 0; index < count && !tv_pace_stops(&pace, 1); index++) {
     const int64_t group = ((const int64_t *)call->inputs[2]->data)[index];
     if (group < 0 || group >= groups) {
       return tv_fail(TV_RUN_ERROR, "group %" PRId64 " is chosen, but there are %" PRId64, group, groups);
     }
     selections[index] = (tv_ranked){(uint64_t)group, index};
   }
-  tv_ranking_sort(selections, selections + count, count);
+  tv_ranking_sort(selections, selections + count, count, &pace);
   int64_t first = 0;
-  for (int64_t end = 1; end <= count; end++) {
+  for (int64_t end = 1; end <= count && !tv_pace_stops(&pace, 1); end++) {
     if (end == count || selections[end].key != selections[first].key) {
-      multiply_group(call, selections + first, end - first, (char *)(selections + 2 * count));
+      multiply_group(call, selections + first, end - first, (char *)(selections + 2 * count), &pace);
       first = end;
     }
   }

@@ -8,6 +8,9 @@
 #include "cpu/micro/micro.h"
 #include "cpu/micro/token.h"
 
+// Of a token of the smallest head, in simple operations.
+#define TOKEN_COST 64
+
 typedef struct linear_plan {
   int64_t length;
   int64_t heads;  // of the state
@@ -81,12 +84,14 @@ static void run_heads(void *context, int64_t begin, int64_t end, int worker) {
   const tv_tensor *states = tv_call_output(call, TV_LINEAR_STATES);
   const int64_t size = plan->depth * plan->value_depth;
   const int64_t output_heads = plan->heads * plan->readers;
+  tv_pace pace = {.team = call->team};
   for (int64_t task = begin; task < end; task++) {
     const int64_t head = task % plan->heads;
     const int64_t first = task / plan->heads * plan->length;
     const tv_token_matrix memory = {(float *)call->outputs[TV_LINEAR_PRESENT]->data + task * size,
                                     plan->depth, plan->value_depth, plan->value_depth};
-    for (int64_t token = first; token < first + plan->length; token++) {
+    for (int64_t token = first;
+         token < first + plan->length && !tv_pace_stops(&pace, TOKEN_COST + size * plan->readers); token++) {
       write_token(call, memory, token, head, tv_call_worker_scratch(call, worker));
       for (int64_t reader = head * plan->readers; reader < (head + 1) * plan->readers; reader++) {
         const float *query = part_of(call->inputs[TV_LINEAR_QUERY], token, plan->query_heads,

@@ -1,6 +1,7 @@
 // C = A B where nothing is known in advance: for kernels that find their matrices while they run.
 #pragma once
 
+#include "base/threads.h"
 #include "tensor/dtype.h"
 
 // Strides count elements. The rows of A and of C are dense.
@@ -24,4 +25,4 @@ size_t tv_loose_product_scratch(const tv_loose_product *product);
 // A product falls into parts that threads may compute in any order.
 int64_t tv_loose_product_parts(const tv_loose_product *product);
 int64_t tv_loose_product_part_cost(const tv_loose_product *product);  // As for tv_parallel_range.
-void tv_loose_product_run(const tv_loose_product *product, int64_t part, void *scratch);
+void tv_loose_product_run(const tv_loose_product *product, int64_t part, void *scratch, tv_pace *pace);

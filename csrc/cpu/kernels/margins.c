@@ -20,6 +20,8 @@
 #define MOST_CLASSES 4096
 // Distances are summed in this many parts, which the compiler makes one vector.
 #define LANES 8
+// An exponential or a power, in simple operations.
+#define LIKENESS_COST 16
 
 typedef enum likeness { DOT, POLYNOMIAL, SIGMOID, RADIAL } likeness;
 
@@ -88,7 +90,8 @@ static void compare_row(const margin_state *state, const tv_prediction *block, i
   const int64_t features = block->features;
   const bool floats = state->predictor.dtype == TV_FLOAT32;
   const double *p = state->parameters;
-  for (int64_t index = 0; index < state->count; index++) {
+  for (int64_t index = 0; index < state->count && !tv_pace_stops(block->pace, LIKENESS_COST + features);
+       index++) {
     double value = 0;
     if (state->likeness == RADIAL && floats) {
       value =
@@ -117,11 +120,11 @@ static double weigh(const double *weights, const double *values, int64_t begin, 
 
 // Finds the probabilities p that fit those of all pairs best, by the second method of Wu, Lin and Weng
 // (2004): it minimises p'Qp, one coordinate at a time.
-static void couple_pairs(const double *q, int64_t classes, double *p, double *qp) {
+static void couple_pairs(const double *q, int64_t classes, double *p, double *qp, tv_pace *pace) {
   for (int64_t i = 0; i < classes; i++) {
     p[i] = 1 / (double)classes;
   }
-  for (int round = 0; round < COUPLING_ROUNDS; round++) {
+  for (int round = 0; round < COUPLING_ROUNDS && !tv_pace_stops(pace, classes * classes); round++) {
     for (int64_t i = 0; i < classes; i++) {
       qp[i] = weigh(q + i * classes, p, 0, classes);
     }
@@ -133,7 +136,7 @@ static void couple_pairs(const double *q, int64_t classes, double *p, double *qp
     if (error < COUPLING_TOLERANCE / (double)classes) {
       return;
     }
-    for (int64_t i = 0; i < classes; i++) {
+    for (int64_t i = 0; i < classes && !tv_pace_stops(pace, classes); i++) {
       const double change = (pqp - qp[i]) / q[i * classes + i];
       p[i] += change;
       pqp = (pqp + change * (change * q[i * classes + i] + 2 * qp[i])) / (1 + change) / (1 + change);
@@ -146,7 +149,7 @@ static void couple_pairs(const double *q, int64_t classes, double *p, double *qp
 }
 
 // Each pair of classes has a score, and votes by its sign. Returns the class with most votes.
-static int64_t vote(const margin_state *state, double *likenesses, double *scores) {
+static int64_t vote(const margin_state *state, double *likenesses, double *scores, tv_pace *pace) {
   const int64_t classes = state->classes;
   const int64_t *starts = state->starts;
   double *votes = likenesses + state->count;
@@ -155,7 +158,10 @@ static int64_t vote(const margin_state *state, double *likenesses, double *score
     votes[index] = 0;
   }
   int64_t pair = 0;
-  for (int64_t i = 0; i < classes; i++) {
+  for (int64_t i = 0;
+       i < classes &&
+       !tv_pace_stops(pace, classes * (LIKENESS_COST + starts[i + 1] - starts[i]) + state->count);
+       i++) {
     for (int64_t j = i + 1; j < classes; j++, pair++) {
       const double score =
           weigh(state->weights + (j - 1) * state->count, likenesses, starts[i], starts[i + 1]) +
@@ -178,7 +184,7 @@ static int64_t vote(const margin_state *state, double *likenesses, double *score
     winner = votes[i] > votes[winner] ? i : winner;
   }
   if (state->slopes) {
-    couple_pairs(q, classes, scores, votes);
+    couple_pairs(q, classes, scores, votes, pace);
   }
   return winner;
 }
@@ -191,17 +197,17 @@ static void score_margins(const void *context, const tv_prediction *block) {
   product.a = block->x;
   product.c = (char *)block->work + dots_offset(state);
   for (int64_t part = 0; state->likeness != RADIAL && part < tv_loose_product_parts(&product); part++) {
-    tv_loose_product_run(&product, part, block->work);
+    tv_loose_product_run(&product, part, block->work, block->pace);
   }
   if (!state->weights) {
     tv_dtype_convert(block->rows * state->count, product.dtype, product.c, 1, TV_FLOAT64, block->scores,
                      width / state->count);
   }
-  for (int64_t row = 0; row < block->rows; row++) {
+  for (int64_t row = 0; row < block->rows && !tv_pace_stops(block->pace, state->count); row++) {
     double *scores = block->scores + row * width;
     if (state->starts) {
       compare_row(state, block, row, product.c, likenesses);
-      block->classes[row] = vote(state, likenesses, scores);
+      block->classes[row] = vote(state, likenesses, scores, block->pace);
     } else if (state->weights) {
       compare_row(state, block, row, product.c, likenesses);
       scores[0] = weigh(state->weights, likenesses, 0, state->count) + state->biases[0];
@@ -244,7 +250,7 @@ static tv_status read_vectors(const tv_prepare *prepare, const char *name, int64
   state->count = count;
   predictor->score = score_margins;
   predictor->features = length / count;
-  predictor->row_cost = length / LANES + count * (state->likeness == DOT ? 1 : 16);
+  predictor->row_cost = length / LANES + count * (state->likeness == DOT ? 1 : LIKENESS_COST);
   predictor->work_bytes =
       row_offset(state) + (size_t)(count + state->classes * (state->classes + 1)) * sizeof(double);
   return tv_predictor_numbers(prepare, name, length, false, predictor->dtype, prepare->region,
@@ -357,7 +363,8 @@ static void regress_rows(void *context, int64_t begin, int64_t end, int worker) 
                                          .b = state->packed,
                                          .c = (float *)call->outputs[0]->data + begin * targets,
                                          .c_rows = {targets, NULL},
-                                         .bias = state->bias});
+                                         .bias = state->bias,
+                                         .team = call->team});
 }
 
 static tv_status run_plain(const tv_call *call) {

@@ -173,7 +173,8 @@ static tv_status run_nbits(const tv_call *call) {
                         .a_rows = {matrix.layout.depth, NULL},
                         .c = call->outputs[0]->data,
                         .c_rows = {matrix.columns, NULL},
-                        .bias = bias != NULL ? bias->data : NULL};
+                        .bias = bias != NULL ? bias->data : NULL,
+                        .team = call->team};
   tv_block_product_run(call, &matrix, &gemm);
   return TV_OK;
 }

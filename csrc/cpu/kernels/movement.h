@@ -4,7 +4,11 @@
 #include <string.h>
 
 #include "cpu/kernels/families.h"
+#include "cpu/kernels/paced.h"
 #include "ops/movement.h"
+
+// Setting up a tv_tensor_copy, in simple operations.
+#define TV_COPY_COST 64
 
 // Room for one element of any dtype. All zero bytes are 0, false or the empty string.
 typedef struct tv_any_element {
@@ -24,6 +28,16 @@ static inline void tv_move_block(void *target, const void *source, size_t bytes)
   } else {
     memcpy(target, source, bytes);
   }
+}
+
+// The same for blocks of any size and number. Tells whether to go on.
+static inline bool tv_paced_move(tv_pace *pace, void *target, const void *source, size_t bytes) {
+  if (bytes > TV_PACE_COST) {
+    tv_paced_copy(pace, target, source, bytes);
+  } else {
+    tv_move_block(target, source, bytes);
+  }
+  return !tv_pace_stops(pace, (int64_t)bytes);
 }
 
 // A view of `count` positions of an axis, from `first` on.

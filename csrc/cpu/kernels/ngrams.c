@@ -1,9 +1,9 @@
 // TfIdfVectorizer. The known n-grams form a trie, whose edges are the entries of one hash map.
 #include <inttypes.h>
-#include <string.h>
 
 #include "base/checked.h"
 #include "cpu/kernels/families.h"
+#include "cpu/kernels/paced.h"
 #include "cpu/kernels/vocabulary.h"
 
 // A hash lookup or two, in simple operations.
@@ -119,10 +119,13 @@ static tv_status resize_ngrams(tv_resize *resize) {
 
 // Counts the n-grams whose tokens are `step` apart. Single tokens count only once, for a step of 1.
 static void count_ngrams(const ngram_state *state, const int64_t *tokens, int64_t count, int64_t step,
-                         float *sums) {
+                         float *sums, tv_pace *pace) {
   for (int64_t start = 0; start < count; start++) {
     const trie_node *node = NULL;
     for (int64_t length = 1, at = start; length <= state->longest && at < count; length++, at += step) {
+      if (tv_pace_stops(pace, COST)) {
+        return;
+      }
       node = follow(state, node, tokens[at]);
       if (!node) {
         break;
@@ -140,14 +143,17 @@ static void count_rows(void *context, int64_t begin, int64_t end, int worker) {
   const int64_t count = last_size(call->inputs[0]);
   const int64_t width = last_size(call->outputs[0]);
   int64_t *tokens = tv_call_worker_scratch(call, worker);
+  tv_pace pace = {.team = call->team};
   for (int64_t row = begin; row < end; row++) {
     float *sums = (float *)call->outputs[0]->data + row * width;
-    memset(sums, 0, (size_t)width * sizeof *sums);
-    for (int64_t index = 0; index < count; index++) {
+    tv_paced_zero(&pace, sums, (size_t)width * sizeof *sums);
+    for (int64_t index = 0;
+         index < count && !tv_vocabulary_stops(&pace, call->inputs[0], row * count + index); index++) {
       tokens[index] = tv_vocabulary_find(&state->tokens, call->inputs[0], row * count + index);
     }
-    for (int64_t skips = 0; skips <= state->most_skips && skips < count; skips++) {
-      count_ngrams(state, tokens, count, skips + 1, sums);
+    for (int64_t skips = 0; skips <= state->most_skips && skips < count && !tv_pace_stops(&pace, 0);
+         skips++) {
+      count_ngrams(state, tokens, count, skips + 1, sums, &pace);
     }
   }
 }

@@ -21,6 +21,10 @@ enum { PLANAR_ROWS = 16 };
 // Reducing the lines first must save more than this many loads for each output.
 enum { SEPARATED_TAPS = 10 };
 enum { BYTE_CHUNK = 16 };
+// Finding an output's taps, in simple operations.
+enum { TAPS_COST = 16 };
+// A long line is cut at multiples of this, which are whole vectors.
+enum { LINE_UNIT = 256 };
 // The lines of a row that are widened from 16 bits must stay in the cache.
 enum { MAX_WIDENED_FLOATS = 1 << 16 };
 
@@ -119,7 +123,9 @@ static tv_status resize_pool(tv_resize *resize) {
   if (plan->taps == NULL) {
     return tv_out_of_memory();
   }
+  tv_pace pace = {.team = resize->team};
   for (int64_t output = 0; output < last->output; output++) {
+    TV_TRY(tv_pace_stops(&pace, TAPS_COST) ? tv_team_outcome(resize->team) : TV_OK);
     const tv_window_taps taps = tv_window_taps_at(last, output);
     plan->taps[output] = (tv_reduce_taps){taps.position * plan->channels, taps.count,
                                           scale_at(&plan->pooling, window->rank - 1, output)};
@@ -163,10 +169,35 @@ static void find_lines(const pool_plan *plan, int64_t row, int64_t *lines, tv_re
   windows->line_count = count;
 }
 
+// As the microkernel, but in pieces. No window has more than `most_taps` taps along a line.
+static void reduce_windows(const tv_reduce_windows *whole, int64_t most_taps, tv_pace *pace) {
+  const tv_micro_reduce *micro = tv_micro_get()->reduce;
+  const int64_t cost = tv_max(whole->line_count * most_taps, 1);
+  tv_reduce_windows piece = *whole;
+  if (whole->output_count == 1) {
+    TV_FOR_PIECES (first, length, tv_divide_up(whole->width, LINE_UNIT), cost * LINE_UNIT, pace) {
+      piece.x = whole->x + first * LINE_UNIT;
+      piece.y = whole->y + first * LINE_UNIT;
+      piece.width = tv_min(length * LINE_UNIT, whole->width - first * LINE_UNIT);
+      micro->windows(&piece);
+    }
+    return;
+  }
+  TV_FOR_PIECES (first, length, whole->output_count, cost * whole->width, pace) {
+    piece.taps = whole->taps + first;
+    piece.y = whole->y + first * (whole->width + whole->y_gap);
+    piece.output_count = length;
+    micro->windows(&piece);
+  }
+}
+
+static int64_t most_taps_of(const pool_plan *plan) {
+  return tv_min(last_axis(plan)->kernel, last_axis(plan)->input);
+}
+
 static void pool_planar_rows(void *context, int64_t begin, int64_t end, int worker) {
   const tv_call *call = context;
   const pool_plan *plan = call->plan;
-  const tv_micro_reduce *micro = tv_micro_get()->reduce;
   const tv_window_axis last = *last_axis(plan);
   const tv_reduce_kind kind = plan->pooling.kind == TV_POOL_MAX ? TV_REDUCE_MAX : TV_REDUCE_SUM;
   const int64_t width = plan->padded_width;
@@ -176,23 +207,29 @@ static void pool_planar_rows(void *context, int64_t begin, int64_t end, int work
   float *dense = padded + PLANAR_ROWS * width;
   tv_reduce_windows down = {
       kind, call->inputs[0]->data, lines, 0, &(tv_reduce_taps){0, 1, 1}, 1, 0, last.input, 1, NULL, 0};
-  for (int64_t i = 0; i < tv_min(PLANAR_ROWS, end - begin) * width; i++) {
-    padded[i] = kind == TV_REDUCE_MAX ? -INFINITY : 0;
+  tv_pace pace = {.team = call->team};
+  TV_FOR_PIECES (first, length, tv_min(PLANAR_ROWS, end - begin) * width, 1, &pace) {
+    for (int64_t i = first; i < first + length; i++) {
+      padded[i] = kind == TV_REDUCE_MAX ? -INFINITY : 0;
+    }
   }
-  for (int64_t first = begin; first < end; first += PLANAR_ROWS) {
+  for (int64_t first = begin; first < end && !tv_pace_stops(&pace, 0); first += PLANAR_ROWS) {
     const int64_t rows = tv_min(PLANAR_ROWS, end - first);
     for (int64_t row = 0; row < rows; row++) {
       find_lines(plan, first + row, lines, &down);
       down.y = padded + row * width + last.pad_begin;
-      micro->windows(&down);
+      reduce_windows(&down, 1, &pace);
     }
     const int64_t count = (rows - 1) * width + (last.output - 1) * last.stride + 1;
-    micro->windows(&(tv_reduce_windows){kind, padded, &start, 1, &(tv_reduce_taps){0, last.kernel, 1}, 1,
-                                        last.dilation, count, 1, dense, 0});
+    reduce_windows(&(tv_reduce_windows){kind, padded, &start, 1, &(tv_reduce_taps){0, last.kernel, 1}, 1,
+                                        last.dilation, count, 1, dense, 0},
+                   last.kernel, &pace);
     for (int64_t row = 0; row < rows; row++) {
       float *y = (float *)call->outputs[0]->data + (first + row) * last.output;
-      for (int64_t output = 0; output < last.output; output++) {
-        y[output] = dense[row * width + output * last.stride] * plan->taps[output].scale;
+      TV_FOR_PIECES (done, length, last.output, 1, &pace) {
+        for (int64_t output = done; output < done + length; output++) {
+          y[output] = dense[row * width + output * last.stride] * plan->taps[output].scale;
+        }
       }
     }
   }
@@ -217,10 +254,12 @@ TV_INLINE void max_of_bytes(int count, const tv_reduce_windows *row, tv_reduce_t
   }
 }
 
-static void pool_bytes(const tv_reduce_windows *row, const tv_tensor *input, uint8_t *y) {
+static void pool_bytes(const tv_reduce_windows *row, const tv_tensor *input, uint8_t *y, tv_pace *pace) {
   const uint8_t *x = input->data;
   const uint8_t flip = input->dtype == TV_INT8 ? 0x80 : 0;
-  for (int64_t output = 0; output < row->output_count; output++, y += row->width) {
+  for (int64_t output = 0; output < row->output_count &&
+                           !tv_pace_stops(pace, row->line_count * row->taps[output].count * row->width);
+       output++, y += row->width) {
     int64_t channel = 0;
     for (; channel + BYTE_CHUNK <= row->width; channel += BYTE_CHUNK) {
       max_of_bytes(BYTE_CHUNK, row, row->taps[output], x + channel, flip, y + channel);
@@ -233,7 +272,7 @@ static void pool_bytes(const tv_reduce_windows *row, const tv_tensor *input, uin
 
 // The widened lines and the row's result follow `lines` in the scratch memory.
 static void pool_halves(const pool_plan *plan, tv_reduce_windows row, int64_t *lines, const tv_tensor *input,
-                        uint16_t *y) {
+                        uint16_t *y, tv_pace *pace) {
   const tv_micro *micro = tv_micro_get();
   const int64_t length = last_axis(plan)->input * plan->channels;
   const tv_converter widen = micro->convert->find(input->dtype, TV_FLOAT32);
@@ -244,20 +283,20 @@ static void pool_halves(const pool_plan *plan, tv_reduce_windows row, int64_t *l
   }
   row.x = widened;
   row.y = widened + plan->line_count * length;
-  micro->reduce->windows(&row);
+  reduce_windows(&row, most_taps_of(plan), pace);
   micro->convert->find(TV_FLOAT32, input->dtype)(row.output_count * row.width, row.y, y);
 }
 
 // The reduced line follows `lines` in the scratch memory.
-static void pool_separately(const pool_plan *plan, tv_reduce_windows row, int64_t *lines) {
-  const tv_micro_reduce *micro = tv_micro_get()->reduce;
+static void pool_separately(const pool_plan *plan, tv_reduce_windows row, int64_t *lines, tv_pace *pace) {
   float *reduced = (float *)(lines + plan->line_count);
-  micro->windows(&(tv_reduce_windows){row.kind, row.x, lines, row.line_count, &(tv_reduce_taps){0, 1, 1}, 1,
-                                      0, last_axis(plan)->input * plan->channels, 1, reduced, 0});
+  reduce_windows(&(tv_reduce_windows){row.kind, row.x, lines, row.line_count, &(tv_reduce_taps){0, 1, 1}, 1,
+                                      0, last_axis(plan)->input * plan->channels, 1, reduced, 0},
+                 1, pace);
   lines[0] = 0;
   row.x = reduced;
   row.line_count = 1;
-  micro->windows(&row);
+  reduce_windows(&row, most_taps_of(plan), pace);
 }
 
 static void pool_rows(void *context, int64_t begin, int64_t end, int worker) {
@@ -273,20 +312,21 @@ static void pool_rows(void *context, int64_t begin, int64_t end, int worker) {
                                .step = tv_min(last->dilation, last->input) * plan->channels,
                                .width = plan->channels,
                                .y_gap = plan->y_pitch - plan->channels};
-  for (int64_t row = begin; row < end; row++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t row = begin; row < end && !tv_pace_stops(&pace, 0); row++) {
     const int64_t offset = row * last->output * plan->y_pitch;
     find_lines(plan, row, lines, &windows);
     if (call->inputs[0]->dtype == TV_FLOAT32) {
       windows.y = (float *)call->outputs[0]->data + offset;
       if (plan->separates) {
-        pool_separately(plan, windows, lines);
+        pool_separately(plan, windows, lines, &pace);
       } else {
-        tv_micro_get()->reduce->windows(&windows);
+        reduce_windows(&windows, most_taps_of(plan), &pace);
       }
     } else if (tv_is_narrow(call->inputs[0]->dtype)) {
-      pool_halves(plan, windows, lines, call->inputs[0], (uint16_t *)call->outputs[0]->data + offset);
+      pool_halves(plan, windows, lines, call->inputs[0], (uint16_t *)call->outputs[0]->data + offset, &pace);
     } else {
-      pool_bytes(&windows, call->inputs[0], (uint8_t *)call->outputs[0]->data + offset);
+      pool_bytes(&windows, call->inputs[0], (uint8_t *)call->outputs[0]->data + offset, &pace);
     }
   }
 }

@@ -11,6 +11,8 @@
 
 // To SOFTMAX_ZERO, as in ONNX Runtime, a score this small is a zero.
 #define NEGLIGIBLE_SCORE 1e-7
+// Transforming one, in simple operations.
+#define SCORE_COST 8
 
 tv_status tv_predictor_numbers(const tv_prepare *prepare, const char *name, int64_t count, bool optional,
                                tv_dtype dtype, tv_region *region, void *out_numbers) {
@@ -134,10 +136,10 @@ static void finish_block(const tv_call *call, const tv_prediction *block, int64_
   }
   const tv_tensor *scores = tv_call_output(call, classifies);
   if (scores) {
-    for (int64_t row = 0; row < block->rows; row++) {
+    for (int64_t row = 0; row < block->rows && !tv_pace_stops(block->pace, SCORE_COST * width); row++) {
       transform_scores(predictor->transform, block->scores + row * width, width);
     }
-    tv_dtype_convert(block->rows * width, TV_FLOAT64, block->scores, 1, scores->dtype,
+    tv_paced_convert(block->pace, block->rows * width, TV_FLOAT64, block->scores, 1, scores->dtype,
                      (char *)scores->data + (size_t)(first * width) * tv_dtype_size(scores->dtype), 1);
   }
 }
@@ -152,19 +154,21 @@ static void predict_blocks(void *context, int64_t begin, int64_t end, int worker
   const tv_predictor *predictor = call->state;
   const tv_tensor *input = call->inputs[0];
   const int64_t rows = block_rows(call);
-  for (int64_t first = begin * rows; first < end * rows; first += rows) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t first = begin * rows; first < end * rows && !tv_pace_stops(&pace, 0); first += rows) {
     tv_prediction block = {.rows = tv_min(rows, row_count(input) - first),
                            .features = feature_count(input),
-                           .work = tv_call_worker_scratch(call, worker)};
+                           .work = tv_call_worker_scratch(call, worker),
+                           .pace = &pace};
     block.x = (const char *)input->data + (size_t)(first * block.features) * tv_dtype_size(input->dtype);
     block.scores = (double *)((char *)block.work + work_bytes(predictor));
     block.classes = (int64_t *)(block.scores + block.rows * predictor->width);
     if (input->dtype != predictor->dtype) {
-      tv_dtype_convert(block.rows * block.features, input->dtype, block.x, 1, predictor->dtype,
+      tv_paced_convert(&pace, block.rows * block.features, input->dtype, block.x, 1, predictor->dtype,
                        block.classes + block.rows, 1);
       block.x = block.classes + block.rows;
     }
-    memset(block.scores, 0, (size_t)(block.rows * predictor->width) * sizeof *block.scores);
+    tv_paced_zero(&pace, block.scores, (size_t)(block.rows * predictor->width) * sizeof *block.scores);
     memset(block.classes, -1, (size_t)block.rows * sizeof *block.classes);
     predictor->score(predictor, &block);
     finish_block(call, &block, first);
@@ -174,7 +178,7 @@ static void predict_blocks(void *context, int64_t begin, int64_t end, int worker
 tv_status tv_predictor_run(const tv_call *call) {
   const tv_predictor *predictor = call->state;
   tv_parallel_range(call->team, tv_divide_up(row_count(call->inputs[0]), block_rows(call)),
-                    block_rows(call) * (predictor->row_cost + 8 * predictor->width), predict_blocks,
+                    block_rows(call) * (predictor->row_cost + SCORE_COST * predictor->width), predict_blocks,
                     (void *)call);
   return TV_OK;
 }

@@ -13,6 +13,7 @@ typedef struct tv_prediction {
   double *scores;    // `width` for each row; zeroed.
   int64_t *classes;  // For each row; -1 at first, which means the class with the highest score.
   void *work;
+  tv_pace *pace;  // If it stops, the scores may be left unfinished.
 } tv_prediction;
 
 // ONNX's numbers.

@@ -219,7 +219,10 @@ static void multiply_batch(void *context, int64_t batch, int worker) {
   operands.scratch = scratch + tv_integer_filter_bytes(filter);
   operands.x += tv_quantized_batch_offset(call->inputs[0], y->dims, plan->batch_rank, batch);
   operands.y = (char *)y->data + tv_tensor_bytes(y) / (size_t)plan->batches * (size_t)batch;
+  tv_team alone = tv_team_of_one(call->team);
+  operands.team = &alone;
   tv_integer_conv_run(&plan->conv, &operands);
+  tv_team_disband(&alone);
 }
 
 static void pack_panels(void *context, int64_t begin, int64_t end, int worker) {

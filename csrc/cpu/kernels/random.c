@@ -131,13 +131,13 @@ static tv_status resize_multinomial(tv_resize *resize) {
   return TV_OK;
 }
 
-static void accumulate_weights(const double *logits, int64_t count, double *out_sums) {
+static void accumulate_weights(const double *logits, int64_t count, double *out_sums, tv_pace *pace) {
   double largest = -INFINITY;
-  for (int64_t index = 0; index < count; index++) {
+  for (int64_t index = 0; index < count && !tv_pace_stops(pace, 1); index++) {
     largest = logits[index] > largest ? logits[index] : largest;
   }
   double sum = 0;
-  for (int64_t index = 0; index < count; index++) {
+  for (int64_t index = 0; index < count && !tv_pace_stops(pace, COST); index++) {
     sum += exp(logits[index] - largest);
     out_sums[index] = sum;
   }
@@ -163,13 +163,15 @@ static tv_status run_multinomial(const tv_call *call) {
   const int64_t samples = call->outputs[0]->dims[1];
   double *sums = call->scratch;
   int64_t *output = call->outputs[0]->data;
+  tv_pace pace = {.team = call->team};
   for (int64_t row = 0; row < call->inputs[0]->dims[0]; row++) {
-    accumulate_weights((const double *)call->inputs[0]->data + row * classes, classes, sums);
+    accumulate_weights((const double *)call->inputs[0]->data + row * classes, classes, sums, &pace);
+    TV_TRY(tv_team_outcome(call->team));
     if (isnan(sums[classes - 1])) {
       return tv_fail(TV_RUN_ERROR, "row %" PRId64 " is no distribution: it has a NaN, or no finite maximum",
                      row);
     }
-    for (int64_t at = row * samples; at < (row + 1) * samples; at++) {
+    for (int64_t at = row * samples; at < (row + 1) * samples && !tv_pace_stops(&pace, COST); at++) {
       output[at] = first_above(sums, classes, tv_random_unit(stream, at) * sums[classes - 1]);
     }
   }

@@ -1,4 +1,5 @@
 #include "cpu/kernels/ranking.h"
+#include "cpu/kernels/paced.h"
 
 #define SIGN_BIT ((uint64_t)1 << 63)
 
@@ -7,6 +8,7 @@ enum {
   SHORT_LIST = 48,
   DIGIT_BITS = 8,
   BUCKETS = 1 << DIGIT_BITS,
+  MOVE_COST = 4,
 };
 
 static uint64_t double_key(uint64_t bits) {
@@ -47,10 +49,13 @@ static void sort_by_insertion(tv_ranked *items, int64_t count) {
   }
 }
 
-static void sort_by_digit(const tv_ranked *source, tv_ranked *target, int64_t count, int shift) {
+static void sort_by_digit(const tv_ranked *source, tv_ranked *target, int64_t count, int shift,
+                          tv_pace *pace) {
   int64_t places[BUCKETS] = {0};
-  for (int64_t index = 0; index < count; index++) {
-    places[(source[index].key >> shift) % BUCKETS]++;
+  TV_FOR_PIECES (first, length, count, 1, pace) {
+    for (int64_t index = first; index < first + length; index++) {
+      places[(source[index].key >> shift) % BUCKETS]++;
+    }
   }
   int64_t total = 0;
   for (int bucket = 0; bucket < BUCKETS; bucket++) {
@@ -58,30 +63,34 @@ static void sort_by_digit(const tv_ranked *source, tv_ranked *target, int64_t co
     places[bucket] = total;
     total += size;
   }
-  for (int64_t index = 0; index < count; index++) {
-    target[places[(source[index].key >> shift) % BUCKETS]++] = source[index];
+  TV_FOR_PIECES (first, length, count, MOVE_COST, pace) {
+    for (int64_t index = first; index < first + length; index++) {
+      target[places[(source[index].key >> shift) % BUCKETS]++] = source[index];
+    }
   }
 }
 
 // A radix sort from the lowest digit up, which skips the digits that all keys share.
-void tv_ranking_sort(tv_ranked *items, tv_ranked *spare, int64_t count) {
+void tv_ranking_sort(tv_ranked *items, tv_ranked *spare, int64_t count, tv_pace *pace) {
   if (count <= SHORT_LIST) {
     sort_by_insertion(items, count);
     return;
   }
   uint64_t varying = 0;
-  for (int64_t index = 1; index < count; index++) {
-    varying |= items[index].key ^ items[0].key;
+  TV_FOR_PIECES (first, length, count, 1, pace) {
+    for (int64_t index = first; index < first + length; index++) {
+      varying |= items[index].key ^ items[0].key;
+    }
   }
   tv_ranked *lists[] = {items, spare};
   int current = 0;
   for (int shift = 0; shift < 64; shift += DIGIT_BITS) {
     if ((varying >> shift) % BUCKETS != 0) {
-      sort_by_digit(lists[current], lists[1 - current], count, shift);
+      sort_by_digit(lists[current], lists[1 - current], count, shift, pace);
       current = 1 - current;
     }
   }
   if (current != 0) {
-    memcpy(items, spare, (size_t)count * sizeof *items);
+    tv_paced_copy(pace, items, spare, (size_t)count * sizeof *items);
   }
 }

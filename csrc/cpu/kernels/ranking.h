@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/threads.h"
 #include "tensor/dtype.h"
 
 typedef struct tv_ranked {
@@ -22,5 +23,6 @@ static inline uint32_t tv_float_key(float value) {
 // The keys of `count` real numbers or bools that lie `stride` elements apart.
 void tv_ranking_keys(tv_dtype dtype, const void *source, int64_t stride, int64_t count, uint64_t *out_keys);
 
-// Sorts by rising key; equal keys keep their order. `spare` has room for `count` items too.
-void tv_ranking_sort(tv_ranked *items, tv_ranked *spare, int64_t count);
+// Sorts by rising key; equal keys keep their order. `spare` has room for `count` items too. If the pace
+// stops, some items may be there twice in place of others.
+void tv_ranking_sort(tv_ranked *items, tv_ranked *spare, int64_t count, tv_pace *pace);

@@ -12,12 +12,14 @@ typedef struct triangle {
   int64_t element_size;
   int64_t diagonal;
   bool upper;
+  tv_team *team;
 } triangle;
 
 static void keep_triangle(void *context, int64_t begin, int64_t end, int worker) {
   (void)worker;
   const triangle *job = context;
   const int64_t bytes = job->columns * job->element_size;
+  tv_pace pace = {.team = job->team};
   for (int64_t line = begin; line < end; line++) {
     const int64_t border = line % job->rows + job->diagonal + !job->upper;
     const size_t left = (size_t)(tv_clamp(border, 0, job->columns) * job->element_size);
@@ -25,11 +27,11 @@ static void keep_triangle(void *context, int64_t begin, int64_t end, int worker)
     const char *source = job->input + line * bytes;
     char *target = job->output + line * bytes;
     if (job->upper) {
-      memset(target, 0, left);
-      memcpy(target + left, source + left, right);
+      tv_paced_zero(&pace, target, left);
+      tv_paced_copy(&pace, target + left, source + left, right);
     } else {
-      memcpy(target, source, left);
-      memset(target + left, 0, right);
+      tv_paced_copy(&pace, target, source, left);
+      tv_paced_zero(&pace, target + left, right);
     }
   }
 }
@@ -45,6 +47,7 @@ static tv_status run_trilu(const tv_call *call) {
       .element_size = (int64_t)tv_dtype_size(input->dtype),
       .diagonal = shift ? tv_clamp(tv_tensor_get_int(shift, 0), -TV_MAX_ELEMENTS, TV_MAX_ELEMENTS) : 0,
       .upper = tv_node_int(call->node, "upper") != 0,
+      .team = call->team,
   };
   tv_parallel_range(call->team, tv_tensor_count(input) / job.columns, job.columns, keep_triangle, &job);
   return TV_OK;
@@ -54,7 +57,10 @@ static tv_status run_reverse_sequence(const tv_call *call) {
   const int batch_axis = (int)tv_node_int(call->node, "batch_axis");
   const int time_axis = 1 - batch_axis;
   const int64_t steps = call->inputs[0]->dims[time_axis];
-  for (int64_t entry = 0; entry < call->inputs[0]->dims[batch_axis]; entry++) {
+  const int64_t entries = call->inputs[0]->dims[batch_axis];
+  const int64_t cost = TV_COPY_COST + tv_tensor_count(call->inputs[0]) / entries;
+  tv_pace pace = {.team = call->team};
+  for (int64_t entry = 0; entry < entries && !tv_pace_stops(&pace, cost); entry++) {
     const int64_t length = tv_tensor_get_int(call->inputs[1], entry);
     if (length < 0 || length > steps) {
       return tv_fail(TV_RUN_ERROR,

@@ -83,7 +83,8 @@ static tv_status resize_resize(tv_resize *resize) {
          plan->line_count > TV_MAX_ELEMENTS)) {
       return tv_out_of_memory();
     }
-    TV_TRY(tv_resize_taps_make(resize->node, axis, planned->stride, resize->region, &planned->taps));
+    TV_TRY(tv_resize_taps_make(resize->node, axis, planned->stride, resize->region, resize->team,
+                               &planned->taps));
     plan->rank = place + 1;
     plan->block = planned->stride;
     plan->line_length = axis->input * plan->block;
@@ -131,10 +132,14 @@ static bool find_lines(const resize_plan *plan, int64_t row, int64_t *lines, dou
   return true;
 }
 
-static void sample_line(const resize_plan *plan, tv_dtype dtype, const void *line, void *y) {
+static void sample_line(const resize_plan *plan, tv_dtype dtype, const void *line, void *y, tv_pace *pace) {
   const tv_resize_taps *taps = &plan->axes[plan->rank - 1].taps;
-  tv_real_blend(dtype, &(tv_reduce_blend){line, taps->offsets, taps->weights, taps->count, taps->outputs,
-                                          plan->block, y, plan->pitch - plan->block});
+  TV_FOR_PIECES (first, length, taps->outputs, taps->count * plan->block, pace) {
+    tv_real_blend(
+        dtype, &(tv_reduce_blend){line, taps->offsets + first * taps->count,
+                                  taps->weights + first * taps->count, taps->count, length, plan->block,
+                                  tv_real_address(y, dtype, first * plan->pitch), plan->pitch - plan->block});
+  }
 }
 
 static int64_t place_among(const int64_t *lines, int64_t count, int64_t line) {
@@ -147,7 +152,7 @@ static int64_t place_among(const int64_t *lines, int64_t count, int64_t line) {
 
 // `kept` says which line of the input each of the `sampled` lines is.
 static void blend_kept_lines(const resize_plan *plan, const tv_tensor *x, const int64_t *lines,
-                             const double *weights, int64_t *kept, void *sampled, void *y) {
+                             const double *weights, int64_t *kept, void *sampled, void *y, tv_pace *pace) {
   const int64_t count = plan->line_count;
   const int64_t length = plan->axes[plan->rank - 1].taps.outputs;
   int64_t offsets[MAX_KEPT_LINES];
@@ -159,7 +164,7 @@ static void blend_kept_lines(const resize_plan *plan, const tv_tensor *x, const 
       }
       kept[place] = lines[index];
       sample_line(plan, x->dtype, tv_real_address(x->data, x->dtype, lines[index]),
-                  tv_real_address(sampled, x->dtype, place * length));
+                  tv_real_address(sampled, x->dtype, place * length), pace);
     }
     offsets[index] = place * length;
   }
@@ -167,38 +172,40 @@ static void blend_kept_lines(const resize_plan *plan, const tv_tensor *x, const 
 }
 
 static void blend_row(const resize_plan *plan, const tv_tensor *x, const int64_t *lines, double *weights,
-                      int64_t *kept, void *y) {
+                      int64_t *kept, void *y, tv_pace *pace) {
   const tv_resize_taps *taps = &plan->axes[plan->rank - 1].taps;
   void *blended = weights + plan->line_count;
   if (plan->keeps_lines) {
-    blend_kept_lines(plan, x, lines, weights, kept, blended, y);
+    blend_kept_lines(plan, x, lines, weights, kept, blended, y, pace);
   } else if (plan->line_count > 1) {
     tv_real_blend(x->dtype, &(tv_reduce_blend){x->data, lines, weights, plan->line_count, 1,
                                                plan->line_length, blended, 0});
-    sample_line(plan, x->dtype, blended, y);
+    sample_line(plan, x->dtype, blended, y, pace);
   } else {
-    sample_line(plan, x->dtype, tv_real_address(x->data, x->dtype, lines[0]), y);
+    sample_line(plan, x->dtype, tv_real_address(x->data, x->dtype, lines[0]), y, pace);
   }
-  for (int64_t i = 0; plan->rounds && i < taps->outputs * plan->block; i++) {
+  for (int64_t i = 0; plan->rounds && i < taps->outputs * plan->block && !tv_pace_stops(pace, 1); i++) {
     tv_real_store(y, x->dtype, i,
                   fmin(fmax(rint(tv_real_load(y, x->dtype, i)), plan->lowest), plan->highest));
   }
 }
 
-static void copy_row(const resize_plan *plan, const char *line, size_t size, char *y) {
+static void copy_row(const resize_plan *plan, const char *line, size_t size, char *y, tv_pace *pace) {
   const tv_resize_taps *taps = &plan->axes[plan->rank - 1].taps;
   const int64_t *offsets = taps->offsets;
-  const size_t outputs = (size_t)taps->outputs;
   const size_t bytes = (size_t)plan->block * size;
   const size_t pitch = (size_t)plan->pitch * size;
-  if (pitch == sizeof(float) && size == pitch) {
-    for (size_t output = 0; output < outputs; output++) {
-      memcpy(y + output * sizeof(float), line + (size_t)offsets[output] * sizeof(float), sizeof(float));
+  TV_FOR_PIECES (first, length, taps->outputs, plan->block, pace) {
+    const size_t end = (size_t)(first + length);
+    if (pitch == sizeof(float) && size == pitch) {
+      for (size_t output = (size_t)first; output < end; output++) {
+        memcpy(y + output * sizeof(float), line + (size_t)offsets[output] * sizeof(float), sizeof(float));
+      }
+      continue;
     }
-    return;
-  }
-  for (size_t output = 0; output < outputs; output++) {
-    tv_move_block(y + output * pitch, line + (size_t)offsets[output] * size, bytes);
+    for (size_t output = (size_t)first; output < end; output++) {
+      tv_move_block(y + output * pitch, line + (size_t)offsets[output] * size, bytes);
+    }
   }
 }
 
@@ -213,18 +220,20 @@ static void resize_rows(void *context, int64_t begin, int64_t end, int worker) {
   double *weights = (double *)(lines + plan->line_count);
   int64_t previous_line = -1;
   int64_t kept[MAX_KEPT_LINES] = {-1, -1, -1, -1};
-  for (int64_t row = begin; row < end; row++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t row = begin; row < end && !tv_pace_stops(&pace, plan->line_count * plan->line_length); row++) {
     char *y = (char *)call->outputs[0]->data + (size_t)row * row_bytes;
     const bool inside = find_lines(plan, row, lines, weights);
     if (inside && taps->weights != NULL) {
-      blend_row(plan, x, lines, weights, kept, y);
+      blend_row(plan, x, lines, weights, kept, y, &pace);
     } else if (inside && lines[0] == previous_line && plan->pitch == plan->block) {
-      memcpy(y, y - row_bytes, row_bytes);
+      tv_paced_copy(&pace, y, y - row_bytes, row_bytes);
     } else if (inside) {
-      copy_row(plan, (const char *)x->data + (size_t)lines[0] * size, size, y);
+      copy_row(plan, (const char *)x->data + (size_t)lines[0] * size, size, y, &pace);
     }
     previous_line = inside ? lines[0] : -1;
-    for (int64_t output = 0; taps->outside != NULL && output < taps->outputs; output++) {
+    for (int64_t output = 0;
+         taps->outside != NULL && output < taps->outputs && !tv_pace_stops(&pace, plan->block); output++) {
       for (int64_t i = 0; (!inside || taps->outside[output]) && i < plan->block; i++) {
         tv_move_block(y + (size_t)(output * plan->block + i) * size, &plan->extrapolation, size);
       }

@@ -138,7 +138,7 @@ static tv_status allocate(tv_region *region, bool weighted, bool crops, tv_resiz
 }
 
 tv_status tv_resize_taps_make(const tv_node *node, const tv_resize_axis *axis, int64_t stride,
-                              tv_region *region, tv_resize_taps *out_taps) {
+                              tv_region *region, tv_team *team, tv_resize_taps *out_taps) {
   const double scale = axis->scaled / axis->unscaled;
   const bool nearest = tv_node_text_is(node, "mode", "nearest");
   // The fallbacks are what the operators did before they had these attributes.
@@ -154,7 +154,9 @@ tv_status tv_resize_taps_make(const tv_node *node, const tv_resize_axis *axis, i
   const int64_t count = nearest ? 1 : 2 * (int64_t)ceil((shape.cubic ? 2 : 1) / shape.squeeze);
   *out_taps = (tv_resize_taps){.outputs = axis->output, .count = count};
   TV_TRY(allocate(region, !nearest, map.mode == CROP, out_taps));
-  for (int64_t output = 0; output < axis->output; output++) {
+  enum { TAP_COST = 8 };
+  tv_pace pace = {.team = team};
+  for (int64_t output = 0; output < axis->output && !tv_pace_stops(&pace, TAP_COST * count); output++) {
     const double position = source_of(&map, (double)output);
     int64_t *places = out_taps->offsets + output * count;
     if (map.mode == CROP && !(position >= 0 && position <= (double)(axis->input - 1))) {
@@ -168,5 +170,5 @@ tv_status tv_resize_taps_make(const tv_node *node, const tv_resize_axis *axis, i
       places[tap] *= stride;
     }
   }
-  return TV_OK;
+  return tv_team_outcome(team);
 }

@@ -1,6 +1,7 @@
 // Which inputs each output of a Resize reads along one axis, and with what weights.
 #pragma once
 
+#include "base/threads.h"
 #include "ops/resize.h"
 
 typedef struct tv_resize_taps {
@@ -14,6 +15,6 @@ typedef struct tv_resize_taps {
 // Whether every output is the input at its own place.
 bool tv_resize_axis_is_identity(const tv_resize_axis *axis);
 
-// `stride` is the input's along the axis, which must not be empty.
+// `stride` is the input's along the axis, which must not be empty. An interruption is an error.
 TV_MUST_USE tv_status tv_resize_taps_make(const tv_node *node, const tv_resize_axis *axis, int64_t stride,
-                                          tv_region *region, tv_resize_taps *out_taps);
+                                          tv_region *region, tv_team *team, tv_resize_taps *out_taps);

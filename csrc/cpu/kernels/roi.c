@@ -8,6 +8,8 @@
 
 enum { REGIONS_INPUT = 1, SAMPLES_INPUT = 2 };
 enum { HEIGHT = 2, WIDTH = 3 };
+// In simple operations.
+enum { CELL_COST = 256, SAMPLE_COST = 16, CHANNEL_COST = 4 };
 
 // More samples than this along one axis of one cell can only be a mistake, and would take hours.
 #define MAX_SAMPLES 65536
@@ -88,14 +90,15 @@ static void add_weight(strip *pixels, bool takes_max, int64_t place, double weig
 }
 
 // Bilinear weights are a product of the axes' own, so each axis sums its samples alone.
-static void align_strip(const tv_call *call, int64_t region, int axis, int64_t cell, strip *pixels) {
+static void align_strip(const tv_call *call, int64_t region, int axis, int64_t cell, strip *pixels,
+                        tv_pace *pace) {
   const roi_plan *plan = call->plan;
   const int64_t size = call->inputs[0]->dims[axis];
   const double width = cell_size(call, region, axis);
   const int64_t samples = (int64_t)fmax(samples_in(call, width), 0);
   const double start = corner_of(call, region, axis, 0) - (plan->half_pixel ? 0.5 : 0) + (double)cell * width;
   const double share = plan->takes_max ? 1 : 1 / (double)tv_max(samples, 1);
-  for (int64_t sample = 0; sample < samples; sample++) {
+  for (int64_t sample = 0; sample < samples && !tv_pace_stops(pace, SAMPLE_COST); sample++) {
     // From the lowest place upwards, also in a region whose corners are swapped.
     const double position =
         start + ((double)(width < 0 ? samples - 1 - sample : sample) + 0.5) * width / (double)samples;
@@ -111,24 +114,27 @@ static void align_strip(const tv_call *call, int64_t region, int axis, int64_t c
   }
 }
 
-static void pool_strip(const tv_call *call, int64_t region, int axis, int64_t cell, strip *pixels) {
+static void pool_strip(const tv_call *call, int64_t region, int axis, int64_t cell, strip *pixels,
+                       tv_pace *pace) {
   const int64_t size = call->inputs[0]->dims[axis];
   const double start = round(fmax(fmin(corner_of(call, region, axis, 0), FAR_AWAY), -FAR_AWAY));
   const double last = round(fmax(fmin(corner_of(call, region, axis, 1), FAR_AWAY), -FAR_AWAY));
   const double width = rounded(call, fmax(last - start + 1, 1) / (double)call->outputs[0]->dims[axis]);
   pixels->first = tv_clamp((int64_t)(start + floor(rounded(call, (double)cell * width))), 0, size);
   const int64_t end = tv_clamp((int64_t)(start + ceil(rounded(call, (double)(cell + 1) * width))), 0, size);
-  for (int64_t place = pixels->first; place < end; place++) {
+  for (int64_t place = pixels->first; place < end && !tv_pace_stops(pace, SAMPLE_COST); place++) {
     add_weight(pixels, true, place, 1);
   }
 }
 
-static void take_max(const tv_tensor *x, int64_t origin, const strip *rows, const strip *columns, void *y) {
+static void take_max(const tv_tensor *x, int64_t origin, const strip *rows, const strip *columns, void *y,
+                     tv_pace *pace) {
   const bool starts_at_zero = rows->has_outside || columns->has_outside || rows->count * columns->count == 0;
   for (int64_t channel = 0; channel < x->dims[1]; channel++) {
     tv_real_store(y, x->dtype, channel, starts_at_zero ? 0 : -INFINITY);
   }
-  for (int64_t row = 0; row < rows->count; row++) {
+  for (int64_t row = 0; row < rows->count && !tv_pace_stops(pace, CHANNEL_COST * columns->count * x->dims[1]);
+       row++) {
     for (int64_t column = 0; column < columns->count; column++) {
       const double most = rows->weights[row] * columns->weights[column];
       const double least = rows->least_weights[row] * columns->least_weights[column];
@@ -144,7 +150,10 @@ static void take_max(const tv_tensor *x, int64_t origin, const strip *rows, cons
 }
 
 static void take_mean(const tv_tensor *x, int64_t origin, const strip *rows, const strip *columns,
-                      double *scratch, void *y) {
+                      double *scratch, void *y, tv_pace *pace) {
+  if (tv_pace_stops(pace, rows->count * columns->count * (CHANNEL_COST + x->dims[1]))) {
+    return;
+  }
   tv_sampler sampler = {0, (int64_t *)(scratch + x->dims[HEIGHT] * x->dims[WIDTH]), scratch};
   for (int64_t row = 0; row < rows->count; row++) {
     for (int64_t column = 0; column < columns->count; column++) {
@@ -162,21 +171,22 @@ static void pool_cells(void *context, int64_t begin, int64_t end, int worker) {
   const tv_tensor *x = call->inputs[0];
   const tv_tensor *y = call->outputs[0];
   double *scratch = tv_call_worker_scratch(call, worker);
-  for (int64_t cell = begin; cell < end; cell++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t cell = begin; cell < end && !tv_pace_stops(&pace, CELL_COST); cell++) {
     const int64_t region = cell / y->dims[WIDTH] / y->dims[HEIGHT];
     strip rows = {.weights = scratch, .least_weights = scratch + x->dims[HEIGHT]};
     strip columns = {.weights = scratch + 2 * x->dims[HEIGHT],
                      .least_weights = scratch + 2 * x->dims[HEIGHT] + x->dims[WIDTH]};
     (plan->aligns ? align_strip : pool_strip)(call, region, HEIGHT, cell / y->dims[WIDTH] % y->dims[HEIGHT],
-                                              &rows);
-    (plan->aligns ? align_strip : pool_strip)(call, region, WIDTH, cell % y->dims[WIDTH], &columns);
+                                              &rows, &pace);
+    (plan->aligns ? align_strip : pool_strip)(call, region, WIDTH, cell % y->dims[WIDTH], &columns, &pace);
     const int64_t origin = (int64_t)sample_of(call, region) * x->strides[0] +
                            rows.first * x->strides[HEIGHT] + columns.first * x->strides[WIDTH];
     void *target = tv_real_address(y->data, y->dtype, cell * y->dims[1]);
     if (plan->takes_max) {
-      take_max(x, origin, &rows, &columns, target);
+      take_max(x, origin, &rows, &columns, target, &pace);
     } else {
-      take_mean(x, origin, &rows, &columns, columns.least_weights + x->dims[WIDTH], target);
+      take_mean(x, origin, &rows, &columns, columns.least_weights + x->dims[WIDTH], target, &pace);
     }
   }
 }
@@ -198,9 +208,9 @@ static tv_status check_region(const tv_call *call, int64_t region) {
 }
 
 static tv_status run_roi(const tv_call *call) {
-  enum { CELL_COST = 256, CHANNEL_COST = 4 };
   const tv_tensor *y = call->outputs[0];
-  for (int64_t region = 0; region < y->dims[0]; region++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t region = 0; region < y->dims[0] && !tv_pace_stops(&pace, CELL_COST); region++) {
     TV_TRY(check_region(call, region));
   }
   tv_parallel_range(call->team, tv_tensor_count(y) / y->dims[1], CELL_COST + CHANNEL_COST * y->dims[1],

@@ -73,7 +73,8 @@ void tv_rotate(const tv_rotation *rotation, const tv_tensor *x, const tv_tensor 
 
 tv_status tv_rotate_at(const tv_rotation *rotation, const tv_tensor *x, const tv_tensor *cos,
                        const tv_tensor *sin, const tv_tensor *positions, const tv_tensor *y, tv_team *team) {
-  for (int64_t index = 0; index < tv_tensor_count(positions); index++) {
+  tv_pace pace = {.team = team};
+  for (int64_t index = 0; index < tv_tensor_count(positions) && !tv_pace_stops(&pace, 1); index++) {
     const int64_t position = tv_tensor_get_int(positions, index);
     if (position < -cos->dims[0] || position >= cos->dims[0]) {
       return tv_fail(TV_RUN_ERROR,

@@ -9,6 +9,9 @@
 
 typedef enum reduction { REPLACE, ADD, MULTIPLY, MAXIMUM, MINIMUM, MEAN } reduction;
 
+// At a place of its own, in simple operations.
+#define UPDATE_COST 4
+
 // Wide enough that a sum of any number of doubles, or of 64-bit integers, does not overflow.
 __extension__ typedef __int128 wide_integer;
 
@@ -91,8 +94,8 @@ static void add_to_mean(tv_dtype dtype, mean_cell *cell, const void *numbers, in
   cell->count++;
 }
 
-static void finish_means(const scatter *job, int64_t count) {
-  for (int64_t index = 0; index < count; index++) {
+static void finish_means(const scatter *job, int64_t count, tv_pace *pace) {
+  for (int64_t index = 0; index < count && !tv_pace_stops(pace, UPDATE_COST); index++) {
     mean_cell *cell = &job->cells[index];
     if (cell->count == 0) {
       continue;
@@ -168,7 +171,7 @@ static scatter begin_scatter(const tv_call *call, int64_t block) {
   };
   copy_unless_in_place(call);
   if (job.reduction == MEAN) {
-    memset(job.cells, 0, cell_bytes(call->node, output));
+    tv_paced_zero(&(tv_pace){.team = call->team}, job.cells, cell_bytes(call->node, output));
   }
   return job;
 }
@@ -176,22 +179,43 @@ static scatter begin_scatter(const tv_call *call, int64_t block) {
 static tv_status run_scatter_elements(const tv_call *call) {
   const tv_tensor *output = call->outputs[0];
   scatter job = begin_scatter(call, 1);
-  TV_TRY(tv_elements_locate(output, call->inputs[1], tv_node_axis(call->node, output->rank), NULL,
-                            apply_updates, &job));
-  finish_means(&job, job.reduction == MEAN ? tv_tensor_count(output) : 0);
-  return TV_OK;
+  TV_TRY(tv_team_outcome(call->team));
+  tv_team alone = tv_team_of_one(call->team);
+  tv_status status = tv_elements_locate(output, call->inputs[1], tv_node_axis(call->node, output->rank),
+                                        &alone, apply_updates, &job);
+  tv_team_disband(&alone);
+  finish_means(&job, !status && job.reduction == MEAN ? tv_tensor_count(output) : 0,
+               &(tv_pace){.team = call->team});
+  return status;
+}
+
+// Applies one update of many elements a piece at a time.
+static void apply_in_pieces(const scatter *whole, int64_t position, int64_t offset, tv_pace *pace) {
+  scatter piece = *whole;
+  TV_FOR_PIECES (first, length, whole->block, UPDATE_COST, pace) {
+    piece.updates = whole->updates + (size_t)(position * whole->block + first) * tv_dtype_size(whole->dtype);
+    piece.block = length;
+    apply_updates(&piece, 0, 1, &(int64_t){offset + first});
+  }
 }
 
 static tv_status run_scatter_nd(const tv_call *call) {
   const tv_tensor *output = call->outputs[0];
   const tv_tuples tuples = tv_tuples_of_last_axis(output, call->inputs[1], 0);
   scatter job = begin_scatter(call, tv_dims_product(output->dims, tuples.depth, output->rank));
+  tv_pace pace = {.team = call->team};
   if (tuples.count > 0) {
     int64_t *offsets = (int64_t *)((char *)call->scratch + cell_bytes(call->node, output));
     TV_TRY(tv_tuples_locate(&tuples, offsets));
-    apply_updates(&job, 0, tuples.count, offsets);
+    TV_FOR_PIECES (first, length, tuples.count, UPDATE_COST * job.block, &pace) {
+      if (length == 1) {
+        apply_in_pieces(&job, first, offsets[first], &pace);
+      } else {
+        apply_updates(&job, first, length, offsets + first);
+      }
+    }
   }
-  finish_means(&job, job.reduction == MEAN ? tv_tensor_count(output) : 0);
+  finish_means(&job, job.reduction == MEAN ? tv_tensor_count(output) : 0, &pace);
   return TV_OK;
 }
 
@@ -210,7 +234,9 @@ static tv_status run_tensor_scatter(const tv_call *call) {
   const int64_t length = call->inputs[1]->dims[axis];
   const bool circular = tv_node_text_is(call->node, "mode", "circular");
   copy_unless_in_place(call);
-  for (int64_t entry = 0; entry < output->dims[0]; entry++) {
+  const int64_t cost = TV_COPY_COST + tv_tensor_count(call->inputs[1]) / output->dims[0];
+  tv_pace pace = {.team = call->team};
+  for (int64_t entry = 0; entry < output->dims[0] && !tv_pace_stops(&pace, cost); entry++) {
     int64_t start = starts ? tv_tensor_get_int(starts, entry) : 0;
     if (circular) {
       start = (start % capacity + capacity) % capacity;

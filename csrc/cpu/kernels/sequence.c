@@ -7,12 +7,16 @@
 #include "cpu/kernels/families.h"
 #include "tensor/collection.h"
 
+// Describing one item or setting up its copy, in simple operations.
+#define ITEM_COST 64
+
 // Frees `items`, which may be NULL for want of memory.
 static tv_status give_sequence(const tv_call *call, tv_tensor *items, int64_t count) {
   tv_tensor *output = call->outputs[0];
-  tv_status status =
-      items ? tv_collection_create(TV_SEQUENCE, output->dtype, items, count, call->allocator, output)
-            : tv_out_of_memory();
+  tv_status status = items ? tv_team_outcome(call->team) : tv_out_of_memory();
+  status = status ? status
+                  : tv_collection_create(TV_SEQUENCE, output->dtype, items, count, call->allocator,
+                                         call->team, output);
   tv_free(items);
   return status;
 }
@@ -43,10 +47,12 @@ static tv_status run_insert(const tv_call *call) {
   int64_t position = 0;
   TV_TRY(find_position(call, 2, old->count, &position));
   if (position == old->count) {
-    return tv_sequence_append(call->inputs[0], call->inputs[1], call->allocator, call->outputs[0]);
+    return tv_sequence_append(call->inputs[0], call->inputs[1], call->allocator, call->team,
+                              call->outputs[0]);
   }
   tv_tensor *items = tv_allocate((size_t)old->count + 1, sizeof(tv_tensor));
-  for (int64_t index = 0; items && index <= old->count; index++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t index = 0; items && index <= old->count && !tv_pace_stops(&pace, ITEM_COST); index++) {
     items[index] = index == position ? *call->inputs[1] : old->items[index - (index > position)];
   }
   return give_sequence(call, items, old->count + 1);
@@ -57,7 +63,8 @@ static tv_status run_erase(const tv_call *call) {
   int64_t position = 0;
   TV_TRY(find_position(call, 1, old->count - 1, &position));
   tv_tensor *items = tv_allocate((size_t)old->count, sizeof(tv_tensor));
-  for (int64_t index = 0; items && index < old->count - 1; index++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t index = 0; items && index < old->count - 1 && !tv_pace_stops(&pace, ITEM_COST); index++) {
     items[index] = old->items[index + (index >= position)];
   }
   return give_sequence(call, items, old->count - 1);
@@ -122,7 +129,8 @@ static tv_status run_split(const tv_call *call) {
   int64_t count = listed ? split->dims[0] : tv_divide_up(length, chunk);
   TV_TRY(tv_allocator_check(call->allocator, (size_t)count * sizeof(tv_tensor)));
   tv_tensor *items = tv_allocate((size_t)count, sizeof(tv_tensor));
-  for (int64_t index = 0, start = 0; items && index < count; index++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t index = 0, start = 0; items && index < count && !tv_pace_stops(&pace, ITEM_COST); index++) {
     int64_t size = listed ? tv_tensor_get_int(split, index) : tv_min(chunk, length - start);
     items[index] = part_of(input, cuts.axis, start, size);
     start += size;
@@ -166,8 +174,12 @@ static tv_status run_concat(const tv_call *call) {
   TV_TRY(tv_axis_normalize(tv_node_int(call->node, "axis"), rank, &axis));
   TV_TRY(joined_shape(sequence, axis, stacks, dims));
   TV_TRY(tv_call_allocate(call, 0, rank, dims));
+  tv_pace pace = {.team = call->team};
   for (int64_t index = 0, start = 0; index < sequence->count; index++) {
     const tv_tensor *item = &sequence->items[index];
+    if (tv_pace_stops(&pace, ITEM_COST + tv_tensor_count(item))) {
+      break;
+    }
     tv_tensor place = part_of(call->outputs[0], axis, start, stacks ? 1 : item->dims[axis]);
     start += place.dims[axis];
     if (stacks) {

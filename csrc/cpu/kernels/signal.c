@@ -3,11 +3,11 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 #include "base/checked.h"
 #include "cpu/kernels/families.h"
 #include "cpu/kernels/fft.h"
+#include "cpu/kernels/paced.h"
 
 // Of one item of a transform, in simple operations.
 #define COST 32
@@ -36,7 +36,8 @@ static tv_status plan_transform(tv_resize *resize, int64_t length) {
   if (tv_tensor_count(resize->outputs[0]) == 0) {
     return TV_OK;
   }
-  TV_TRY(tv_fft_create(length, resize->region, &plan->fft));
+  TV_TRY(tv_fft_create(length, resize->region, &(tv_pace){.team = resize->team}, &plan->fft));
+  TV_TRY(tv_team_outcome(resize->team));
   resize->worker_scratch_bytes = 2 * (size_t)plan->fft.padded * sizeof(tv_complex);
   resize->algorithm = plan->fft.chirp ? "bluestein" : "stockham";
   resize->flops = 5 * (double)plan->line_count * (double)length * log2((double)length);
@@ -87,27 +88,27 @@ static char *number_at(const tv_tensor *tensor, const transform_plan *plan, cons
   return (char *)tensor->data + (size_t)at * tv_dtype_size(tensor->dtype);
 }
 
-static void read_line(const tv_call *call, int64_t line, tv_complex *items) {
+static void read_line(const tv_call *call, int64_t line, tv_complex *items, tv_pace *pace) {
   const transform_plan *plan = call->plan;
   const tv_tensor *input = call->inputs[0];
   const int64_t length = plan->fft.length;
-  memset(items, 0, (size_t)length * sizeof *items);
+  tv_paced_zero(pace, items, (size_t)length * sizeof *items);
   for (int64_t part = 0; part < plan->input.parts && plan->input.count > 0; part++) {
-    tv_dtype_convert(plan->input.count, input->dtype, number_at(input, plan, &plan->input, line, part),
+    tv_paced_convert(pace, plan->input.count, input->dtype, number_at(input, plan, &plan->input, line, part),
                      plan->input.item, TV_FLOAT64, (double *)items + part, 2);
   }
   const double *window = call->scratch;
-  for (int64_t k = 0; plan->windowed && k < length; k++) {
+  for (int64_t k = 0; plan->windowed && k < length && !tv_pace_stops(pace, 1); k++) {
     items[k] = (tv_complex){items[k].real * window[k], items[k].imaginary * window[k]};
   }
   // The spectrum of a real signal mirrors its first half.
-  for (int64_t k = 1; plan->output.parts == 1 && k < length - k; k++) {
+  for (int64_t k = 1; plan->output.parts == 1 && k < length - k && !tv_pace_stops(pace, 1); k++) {
     items[length - k] = (tv_complex){items[k].real, -items[k].imaginary};
   }
 }
 
-static void conjugate_and_divide(tv_complex *items, int64_t count, double divisor) {
-  for (int64_t k = 0; k < count; k++) {
+static void conjugate_and_divide(tv_complex *items, int64_t count, double divisor, tv_pace *pace) {
+  for (int64_t k = 0; k < count && !tv_pace_stops(pace, 1); k++) {
     items[k] = (tv_complex){items[k].real / divisor, (0 - items[k].imaginary) / divisor};
   }
 }
@@ -118,13 +119,14 @@ static void transform_lines(void *context, int64_t begin, int64_t end, int worke
   const tv_tensor *output = call->outputs[0];
   const int64_t length = plan->fft.length;
   tv_complex *work = tv_call_worker_scratch(call, worker);
+  tv_pace pace = {.team = call->team};
   for (int64_t line = begin; line < end; line++) {
-    read_line(call, line, work);
-    conjugate_and_divide(work, plan->inverse ? length : 0, 1);
-    tv_complex *result = tv_fft_run(&plan->fft, work);
-    conjugate_and_divide(result, plan->inverse ? length : 0, (double)length);
+    read_line(call, line, work, &pace);
+    conjugate_and_divide(work, plan->inverse ? length : 0, 1, &pace);
+    tv_complex *result = tv_fft_run(&plan->fft, work, &pace);
+    conjugate_and_divide(result, plan->inverse ? length : 0, (double)length, &pace);
     for (int64_t part = 0; part < plan->output.parts; part++) {
-      tv_dtype_convert(plan->output.count, TV_FLOAT64, (double *)result + part, 2, output->dtype,
+      tv_paced_convert(&pace, plan->output.count, TV_FLOAT64, (double *)result + part, 2, output->dtype,
                        number_at(output, plan, &plan->output, line, part), plan->output.item);
     }
   }
@@ -134,7 +136,8 @@ static tv_status run_transform(const tv_call *call) {
   const transform_plan *plan = call->plan;
   if (plan->windowed) {
     const tv_tensor *window = call->inputs[2];
-    tv_dtype_convert(plan->fft.length, window->dtype, window->data, 1, TV_FLOAT64, call->scratch, 1);
+    tv_paced_convert(&(tv_pace){.team = call->team}, plan->fft.length, window->dtype, window->data, 1,
+                     TV_FLOAT64, call->scratch, 1);
   }
   tv_parallel_range(call->team, plan->line_count, COST * plan->fft.padded, transform_lines, (void *)call);
   return TV_OK;
@@ -159,7 +162,8 @@ static tv_status run_window(const tv_call *call) {
   }
   const int64_t size = call->outputs[0]->dims[0];
   const double period = (double)(size - (tv_node_int(call->node, "periodic") == 0));
-  for (int64_t index = 0; index < size; index++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t index = 0; index < size && !tv_pace_stops(&pace, COST); index++) {
     const double phase = 2 * M_PI * (double)index / period;
     store(call->outputs[0], index, terms.a - terms.b * cos(phase) + terms.c * cos(2 * phase));
   }
@@ -185,14 +189,16 @@ static tv_status run_mel_weights(const tv_call *call) {
   }
   const double first = log1p(lowest / MEL_CORNER_HERTZ);
   const double step = (log1p(highest / MEL_CORNER_HERTZ) - first) / (double)(bands + 2);
-  memset(output->data, 0, tv_tensor_bytes(output));
-  for (int64_t band = 0; band < bands; band++) {
+  tv_pace pace = {.team = call->team};
+  tv_paced_zero(&pace, output->data, tv_tensor_bytes(output));
+  for (int64_t band = 0; band < bands && !tv_pace_stops(&pace, COST); band++) {
     int64_t corners[3];
     for (int corner = 0; corner < 3; corner++) {
       const double hertz = MEL_CORNER_HERTZ * expm1(first + step * (double)(band + corner));
       corners[corner] = (int64_t)((length + 1) * hertz / rate);
     }
-    for (int64_t bin = corners[0]; bin <= tv_min(corners[2], output->dims[0] - 1); bin++) {
+    for (int64_t bin = corners[0];
+         bin <= tv_min(corners[2], output->dims[0] - 1) && !tv_pace_stops(&pace, COST); bin++) {
       const int64_t foot = corners[bin < corners[1] ? 0 : 2];
       store(output, bin * bands + band,
             bin == corners[1] ? 1 : fabs((double)(bin - foot) / (double)(corners[1] - foot)));

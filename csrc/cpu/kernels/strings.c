@@ -10,6 +10,8 @@
 
 typedef const tv_string *text;
 
+// Making a string, in simple operations and apart from its bytes.
+#define STRING_COST 16
 // Matching a string of some words, in simple operations.
 #define MATCH_COST 512
 
@@ -24,6 +26,7 @@ static tv_string *reserve(tv_region *region, size_t length) {
 
 typedef struct joining {
   tv_region *region;
+  tv_pace pace;
   tv_status status;
 } joining;
 
@@ -33,6 +36,9 @@ static void join_row(void *context, int64_t count, void *const *data, const int6
     text head = ((const text *)data[1])[index * strides[1]];
     text tail = ((const text *)data[2])[index * strides[2]];
     const size_t length = tv_string_length(head) + tv_string_length(tail);
+    if (tv_pace_stops(&job->pace, STRING_COST + (int64_t)length)) {
+      return;
+    }
     tv_string *joined = reserve(job->region, length);
     if (!joined) {
       job->status = tv_out_of_memory();
@@ -47,9 +53,11 @@ static void join_row(void *context, int64_t count, void *const *data, const int6
 static tv_status run_concat(const tv_call *call) {
   tv_walk walk;
   tv_walk_init(&walk, (const tv_tensor *[]){call->outputs[0], call->inputs[0], call->inputs[1]}, 3);
-  joining job = {call->strings, TV_OK};
+  joining job = {call->strings, {.team = call->team}, TV_OK};
   void *const data[] = {call->outputs[0]->data, call->inputs[0]->data, call->inputs[1]->data};
-  tv_walk_range(&walk, data, 0, walk.count, join_row, &job);
+  TV_FOR_PIECES (first, length, walk.count, 1, &job.pace) {
+    tv_walk_range(&walk, data, first, first + length, join_row, &job);
+  }
   return job.status;
 }
 
@@ -60,38 +68,43 @@ typedef struct splitter {
   int64_t splits_left;      // Negative if there is no limit.
   const char *cursor;       // NULL after the last piece.
   const char *end;
+  tv_pace *pace;
 } splitter;
 
-static splitter start_splitting(const tv_node *node, text string) {
+static splitter start_splitting(const tv_node *node, text string, tv_pace *pace) {
   const tv_attribute *delimiter = tv_node_attribute(node, "delimiter");
   const tv_attribute *most = tv_node_attribute(node, "maxsplit");
-  return (splitter){delimiter ? delimiter->text : "", delimiter ? (size_t)delimiter->count : 0,
-                    most ? tv_max(most->integer, -1) : -1, tv_string_bytes(string),
-                    tv_string_bytes(string) + tv_string_length(string)};
+  return (splitter){delimiter ? delimiter->text : "",
+                    delimiter ? (size_t)delimiter->count : 0,
+                    most ? tv_max(most->integer, -1) : -1,
+                    tv_string_bytes(string),
+                    tv_string_bytes(string) + tv_string_length(string),
+                    pace};
 }
 
-static const char *skip_while(const char *cursor, const char *end, bool space) {
-  for (const char *next = cursor; next < end && tv_unicode_is_space(tv_utf8_read(&next, end)) == space;) {
+static const char *skip_while(const splitter *s, const char *cursor, bool space) {
+  for (const char *next = cursor; next < s->end && !tv_pace_stops(s->pace, 1) &&
+                                  tv_unicode_is_space(tv_utf8_read(&next, s->end)) == space;) {
     cursor = next;
   }
   return cursor;
 }
 
-// NULL if there are no more.
+// NULL if there are no more, or the pace stops.
 static const char *next_piece(splitter *s, size_t *out_length) {
   const bool by_space = s->delimiter_length == 0;
-  const char *start = by_space && s->cursor ? skip_while(s->cursor, s->end, true) : s->cursor;
+  const char *start = by_space && s->cursor ? skip_while(s, s->cursor, true) : s->cursor;
   if (!start || (by_space && start == s->end)) {
     return NULL;
   }
   const char *stop = NULL;
   if (s->splits_left-- != 0) {
-    stop = by_space ? skip_while(start, s->end, false)
+    stop = by_space ? skip_while(s, start, false)
                     : memmem(start, (size_t)(s->end - start), s->delimiter, s->delimiter_length);
   }
   s->cursor = stop ? stop + s->delimiter_length : NULL;
   *out_length = (size_t)((stop ? stop : s->end) - start);
-  return start;
+  return tv_pace_stops(s->pace, STRING_COST + (int64_t)*out_length) ? NULL : start;
 }
 
 static tv_status run_split(const tv_call *call) {
@@ -99,9 +112,10 @@ static tv_status run_split(const tv_call *call) {
   const text *strings = (const text *)input->data;
   int64_t width = 0;
   size_t length = 0;
-  for (int64_t index = 0; index < tv_tensor_count(input); index++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t index = 0; index < tv_tensor_count(input) && !tv_pace_stops(&pace, STRING_COST); index++) {
     int64_t count = 0;
-    for (splitter s = start_splitting(call->node, strings[index]); next_piece(&s, &length);) {
+    for (splitter s = start_splitting(call->node, strings[index], &pace); next_piece(&s, &length);) {
       count++;
     }
     width = tv_max(width, count);
@@ -109,6 +123,7 @@ static tv_status run_split(const tv_call *call) {
       ((int64_t *)call->outputs[1]->data)[index] = count;
     }
   }
+  TV_TRY(tv_team_outcome(call->team));
   if (!tv_call_output(call, 0)) {
     return TV_OK;
   }
@@ -116,8 +131,9 @@ static tv_status run_split(const tv_call *call) {
   shape.dims[input->rank] = width;
   TV_TRY(tv_call_allocate(call, 0, input->rank + 1, shape.dims));
   text *pieces = (text *)call->outputs[0]->data;
-  for (int64_t index = 0; index < tv_tensor_count(input); index++) {
-    splitter s = start_splitting(call->node, strings[index]);
+  for (int64_t index = 0; index < tv_tensor_count(input) && !tv_pace_stops(&pace, STRING_COST + width);
+       index++) {
+    splitter s = start_splitting(call->node, strings[index], &pace);
     for (int64_t place = 0; place < width; place++, pieces++) {
       const char *piece = next_piece(&s, &length);
       *pieces = piece ? tv_string_create(call->strings, piece, length) : NULL;
@@ -132,7 +148,8 @@ static tv_status run_split(const tv_call *call) {
 typedef int32_t (*case_change)(int32_t point);
 
 // A NULL `change` copies the string.
-static tv_status change_case(text string, case_change change, tv_region *region, text *out_string) {
+static tv_status change_case(text string, case_change change, tv_region *region, tv_pace *pace,
+                             text *out_string) {
   // No letter's other case takes more than twice its bytes.
   tv_string *changed = reserve(region, 2 * tv_string_length(string));
   if (!changed) {
@@ -140,7 +157,7 @@ static tv_status change_case(text string, case_change change, tv_region *region,
   }
   char *target = changed->bytes;
   const char *end = tv_string_bytes(string) + tv_string_length(string);
-  for (const char *cursor = tv_string_bytes(string); cursor < end;) {
+  for (const char *cursor = tv_string_bytes(string); cursor < end && !tv_pace_stops(pace, 1);) {
     const int32_t point = tv_utf8_read(&cursor, end);
     if (change && point > INT8_MAX && !tv_unicode_knows_case()) {
       return tv_fail(TV_UNSUPPORTED,
@@ -170,7 +187,7 @@ static tv_status prepare_normalizer(tv_prepare *prepare) {
   state->folding = words && !tv_node_int(node, "is_case_sensitive") ? tv_unicode_lower : NULL;
   for (int64_t index = 0; words && index < words->count; index++) {
     text word = NULL;
-    TV_TRY(change_case(words->strings[index], state->folding, prepare->region, &word));
+    TV_TRY(change_case(words->strings[index], state->folding, prepare->region, &(tv_pace){0}, &word));
     TV_TRY(tv_map_put(&state->stop_words, tv_string_bytes(word), tv_string_length(word), state));
   }
   return TV_OK;
@@ -190,12 +207,16 @@ static tv_status run_normalizer(const tv_call *call) {
   const tv_tensor *input = call->inputs[0];
   text *kept = (text *)call->scratch;
   int64_t count = 0;
+  tv_pace pace = {.team = call->team};
   for (int64_t index = 0; index < tv_tensor_count(input); index++) {
     text word = ((const text *)input->data)[index];
+    if (tv_pace_stops(&pace, STRING_COST + (int64_t)tv_string_length(word))) {
+      return tv_team_outcome(call->team);
+    }
     text folded = word;
-    TV_TRY(state->folding ? change_case(word, state->folding, call->strings, &folded) : TV_OK);
+    TV_TRY(state->folding ? change_case(word, state->folding, call->strings, &pace, &folded) : TV_OK);
     if (!tv_map_get(&state->stop_words, tv_string_bytes(folded), tv_string_length(folded))) {
-      TV_TRY(change_case(word, state->change, call->strings, &kept[count++]));
+      TV_TRY(change_case(word, state->change, call->strings, &pace, &kept[count++]));
     }
   }
   if (count == 0) {
@@ -220,12 +241,13 @@ static tv_status resize_match(tv_resize *resize) {
 
 static void match_strings(void *context, int64_t begin, int64_t end, int worker) {
   const tv_call *call = context;
-  for (int64_t index = begin; index < end; index++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t index = begin; index < end && !tv_pace_stops(&pace, 1); index++) {
     text string = ((const text *)call->inputs[0]->data)[index];
     const char *start = tv_string_bytes(string);
     const char *stop = start + tv_string_length(string);
     ((uint8_t *)call->outputs[0]->data)[index] =
-        tv_regex_match(call->state, start, start, stop, tv_call_worker_scratch(call, worker)) == stop;
+        tv_regex_match(call->state, start, start, stop, tv_call_worker_scratch(call, worker), &pace) == stop;
   }
 }
 

@@ -65,20 +65,22 @@ static void suppress_classes(void *context, int64_t begin, int64_t end, int work
   const tv_tensor *all_scores = job->call->inputs[SCORES];
   tv_ranked *candidates = tv_call_worker_scratch(job->call, worker);
   box *kept = (box *)(candidates + 2 * job->box_count);
+  tv_pace pace = {.team = job->call->team};
   for (int64_t task = begin; task < end; task++) {
     const float *scores = (const float *)all_scores->data + task * job->box_count;
     const float *boxes =
         (const float *)job->call->inputs[BOXES]->data + task / all_scores->dims[1] * job->box_count * 4;
     int64_t count = 0;
-    for (int64_t index = 0; index < job->box_count; index++) {
+    for (int64_t index = 0; index < job->box_count && !tv_pace_stops(&pace, 1); index++) {
       if (!job->score_limit || scores[index] > *job->score_limit) {
         candidates[count++] = (tv_ranked){~tv_float_key(scores[index]), index};
       }
     }
-    tv_ranking_sort(candidates, candidates + count, count);
+    tv_ranking_sort(candidates, candidates + count, count, &pace);
     int64_t *picks = job->picks + task * (job->most + 1);
     int64_t picked = 0;
-    for (int64_t place = 0; place < count && picked < job->most; place++) {
+    for (int64_t place = 0; place < count && picked < job->most && !tv_pace_stops(&pace, COST + picked);
+         place++) {
       kept[picked] = read_box(boxes + candidates[place].index * 4, job->centered);
       if (!overlaps_any(&kept[picked], kept, picked, job->overlap_limit)) {
         picks[++picked] = candidates[place].index;
@@ -116,15 +118,17 @@ static tv_status run_suppression(const tv_call *call) {
   }
   const int64_t tasks = job.most > 0 ? scores->dims[0] * scores->dims[1] : 0;
   tv_parallel_range(call->team, tasks, COST * job.box_count + 1, suppress_classes, &job);
+  TV_TRY(tv_team_outcome(call->team));
   int64_t total = 0;
   for (int64_t task = 0; task < tasks; task++) {
     total += job.picks[task * (job.most + 1)];
   }
   TV_TRY(tv_call_allocate(call, 0, 2, (const int64_t[]){total, 3}));
   int64_t *triple = call->outputs[0]->data;
+  tv_pace pace = {.team = call->team};
   for (int64_t task = 0; task < tasks; task++) {
     const int64_t *picks = job.picks + task * (job.most + 1);
-    for (int64_t place = 1; place <= picks[0]; place++, triple += 3) {
+    for (int64_t place = 1; place <= picks[0] && !tv_pace_stops(&pace, COST); place++, triple += 3) {
       triple[0] = task / scores->dims[1];
       triple[1] = task % scores->dims[1];
       triple[2] = picks[place];

@@ -7,8 +7,8 @@
 #include "cpu/kernels/families.h"
 #include "tensor/strings.h"
 
-// Each attempt may read the rest of the text, so a long one must stay interruptible.
-#define ATTEMPTS_PER_CHECK 256
+// Listing a token or making its string, in simple operations and apart from its bytes.
+#define TOKEN_COST 16
 
 typedef struct tokenizer {
   tv_regex *patterns;
@@ -77,13 +77,11 @@ static tv_status keep_if_long(const tokenizer *state, token piece, tokens *list)
   return length == state->shortest ? TV_ARRAY_PUSH(list, piece) : TV_OK;
 }
 
-static tv_status cut(const tv_call *call, const tv_regex *pattern, token text, tokens *list) {
+static tv_status cut(const tv_call *call, const tv_regex *pattern, token text, tokens *list, tv_pace *pace) {
   const tokenizer *state = call->state;
   const char *gap = text.begin;
-  int64_t attempts = 0;
-  for (const char *cursor = text.begin; cursor < text.end;) {
-    TV_TRY(++attempts % ATTEMPTS_PER_CHECK == 0 ? tv_team_check(call->team) : TV_OK);
-    const char *stop = tv_regex_match(pattern, text.begin, cursor, text.end, call->scratch);
+  for (const char *cursor = text.begin; cursor < text.end && !tv_pace_stops(pace, TOKEN_COST);) {
+    const char *stop = tv_regex_match(pattern, text.begin, cursor, text.end, call->scratch, pace);
     if (!stop || stop == cursor) {
       tv_utf8_read(&cursor, text.end);
       continue;
@@ -95,7 +93,7 @@ static tv_status cut(const tv_call *call, const tv_regex *pattern, token text, t
   return state->separates ? keep_if_long(state, (token){gap, text.end, text.row}, list) : TV_OK;
 }
 
-static tv_status write_tokens(const tv_call *call, const tokens *list) {
+static tv_status write_tokens(const tv_call *call, const tokens *list, tv_pace *pace) {
   const tokenizer *state = call->state;
   const int64_t marks = state->marks[0] != NULL;
   int64_t width = 0;
@@ -107,12 +105,15 @@ static tv_status write_tokens(const tv_call *call, const tokens *list) {
   shape.dims[shape.rank] = width;
   TV_TRY(tv_call_allocate(call, 0, shape.rank + 1, shape.dims));
   size_t next = 0;
-  for (int64_t row = 0; row < tv_tensor_count(&shape) && width > 0; row++) {
+  for (int64_t row = 0; row < tv_tensor_count(&shape) && width > 0 && !tv_pace_stops(pace, width); row++) {
     const tv_string **strings = (const tv_string **)call->outputs[0]->data + row * width;
     int64_t place = marks;
     strings[0] = state->marks[0];
     for (; next < list->count && list->items[next].row == row; next++) {
       const token piece = list->items[next];
+      if (tv_pace_stops(pace, TOKEN_COST + (piece.end - piece.begin))) {
+        return TV_OK;
+      }
       strings[place] = tv_string_create(call->strings, piece.begin, (size_t)(piece.end - piece.begin));
       if (!strings[place++]) {
         return tv_out_of_memory();
@@ -128,19 +129,21 @@ static tv_status write_tokens(const tv_call *call, const tokens *list) {
 // Each pattern refines one list into the other.
 static tv_status tokenize(const tv_call *call, tokens lists[2]) {
   const tokenizer *state = call->state;
-  for (int64_t row = 0; row < tv_tensor_count(call->inputs[0]); row++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t row = 0; row < tv_tensor_count(call->inputs[0]) && !tv_pace_stops(&pace, TOKEN_COST); row++) {
     const tv_string *text = ((const tv_string *const *)call->inputs[0]->data)[row];
     TV_TRY(TV_ARRAY_PUSH(
         lists, (token){tv_string_bytes(text), tv_string_bytes(text) + tv_string_length(text), row}));
   }
   for (int64_t pass = 0; pass < state->pattern_count; pass++) {
     tokens *source = &lists[pass % 2];
-    for (size_t index = 0; index < source->count; index++) {
-      TV_TRY(cut(call, &state->patterns[pass], source->items[index], &lists[1 - pass % 2]));
+    for (size_t index = 0; index < source->count && !tv_pace_stops(&pace, TOKEN_COST); index++) {
+      TV_TRY(cut(call, &state->patterns[pass], source->items[index], &lists[1 - pass % 2], &pace));
     }
     source->count = 0;
   }
-  return write_tokens(call, &lists[state->pattern_count % 2]);
+  TV_TRY(tv_team_outcome(call->team));
+  return write_tokens(call, &lists[state->pattern_count % 2], &pace);
 }
 
 static tv_status run_tokenizer(const tv_call *call) {

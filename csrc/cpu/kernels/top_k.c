@@ -56,13 +56,14 @@ static int64_t keep_in_order(tv_ranked *best, int64_t kept, int64_t k, tv_ranked
   return tv_min(kept + 1, k);
 }
 
-static void rank_line(const top_k_plan *plan, tv_dtype dtype, const char *line, tv_ranked *best) {
+static void rank_line(const top_k_plan *plan, tv_dtype dtype, const char *line, tv_ranked *best,
+                      tv_pace *pace) {
   const int64_t step = plan->inner * (int64_t)tv_dtype_size(dtype);
   const uint64_t flip = plan->largest ? UINT64_MAX : 0;
   const float *floats = dtype == TV_FLOAT32 && plan->inner == 1 ? (const float *)line : NULL;
   tv_ranked bar = {0, -1};
   int64_t found = 0;
-  for (int64_t first = 0; first < plan->length; first += PIECE) {
+  for (int64_t first = 0; first < plan->length && !tv_pace_stops(pace, COST * PIECE); first += PIECE) {
     const int64_t count = tv_min(PIECE, plan->length - first);
     if (floats && bar.index >= 0 && count == PIECE &&
         !might_beat(floats + first, floats[bar.index], plan->largest)) {
@@ -82,13 +83,13 @@ static void rank_line(const top_k_plan *plan, tv_dtype dtype, const char *line, 
       found += bar.index < 0 || best[found].key < bar.key;
     }
     if (found >= plan->enough) {
-      tv_ranking_sort(best, best + found, found);
+      tv_ranking_sort(best, best + found, found, pace);
       found = plan->k;
       bar = best[found - 1];
     }
   }
   if (found > plan->k) {
-    tv_ranking_sort(best, best + found, found);
+    tv_ranking_sort(best, best + found, found, pace);
   }
 }
 
@@ -98,12 +99,16 @@ static void rank_lines(void *context, int64_t begin, int64_t end, int worker) {
   const tv_tensor *input = call->inputs[0];
   const int64_t size = (int64_t)tv_dtype_size(input->dtype);
   tv_ranked *best = tv_call_worker_scratch(call, worker);
+  tv_pace pace = {.team = call->team};
   for (int64_t index = begin; index < end; index++) {
     const int64_t outer = index / plan->inner;
     const int64_t lane = index % plan->inner;
     const char *line = (const char *)input->data + (outer * plan->length * plan->inner + lane) * size;
-    rank_line(plan, input->dtype, line, best);
+    rank_line(plan, input->dtype, line, best, &pace);
     for (int64_t place = 0; place < plan->k; place++) {
+      if (tv_pace_stops(&pace, COST)) {
+        return;
+      }
       const int64_t at = (outer * plan->k + place) * plan->inner + lane;
       if (tv_call_output(call, 0)) {
         tv_move_block((char *)call->outputs[0]->data + at * size,

@@ -42,13 +42,14 @@ static bool is_member(const tv_forest *forest, int32_t node, double value) {
 // drop out of `going`, so a round costs only as much as there are walks under way.
 static inline __attribute__((always_inline)) void descend(const tv_forest *forest, const void *x,
                                                           bool doubles, bool tests_membership, int count,
-                                                          const int64_t *offsets, int32_t *places) {
+                                                          const int64_t *offsets, int32_t *places,
+                                                          tv_pace *pace) {
   const tv_tree_node *nodes = forest->nodes;
   int going[WALKS];
   for (int walk = 0; walk < count; walk++) {
     going[walk] = walk;
   }
-  while (count > 0) {
+  while (count > 0 && !tv_pace_stops(pace, count)) {
     for (int index = 0; index < count; index++) {
       const int walk = going[index];
       const tv_tree_node *node = &nodes[places[walk]];
@@ -56,6 +57,7 @@ static inline __attribute__((always_inline)) void descend(const tv_forest *fores
       const double value = doubles ? ((const double *)x)[at] : ((const float *)x)[at];
       bool passes = node->test >> ((value <= node->threshold) + 2 * (value >= node->threshold)) & 1;
       if (tests_membership && (node->test & TV_MEMBERSHIP)) {
+        pace->spent += forest->starts[places[walk] + 1] - forest->starts[places[walk]];
         passes = isnan(value) ? node->test & TV_UNORDERED : is_member(forest, places[walk], value);
       }
       places[walk] = node->next[passes];
@@ -123,9 +125,12 @@ static void score_trees(const void *context, const tv_prediction *block) {
       tree += row == 0;
     }
     if (state->tests_membership || doubles) {
-      descend(forest, block->x, doubles, state->tests_membership, count, offsets, places);
+      descend(forest, block->x, doubles, state->tests_membership, count, offsets, places, block->pace);
     } else {
-      descend(forest, block->x, false, false, count, offsets, places);
+      descend(forest, block->x, false, false, count, offsets, places, block->pace);
+    }
+    if (tv_pace_stops(block->pace, count * width)) {
+      return;
     }
     for (int walk = 0; walk < count; walk++) {
       add_leaf(state, places[walk], block->scores + rows[walk] * width);

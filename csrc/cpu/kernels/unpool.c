@@ -3,6 +3,9 @@
 #include "cpu/kernels/real.h"
 #include "ops/sampling.h"
 
+// Of one element of the input, in simple operations.
+#define COST 4
+
 // Where indices repeat, the last one wins.
 static tv_status run_unpool(const tv_call *call) {
   const tv_tensor *x = call->inputs[0];
@@ -12,7 +15,8 @@ static tv_status run_unpool(const tv_call *call) {
   const int64_t places = tv_tensor_count(y);
   const size_t size = tv_dtype_size(x->dtype);
   tv_fill_with(y, NULL, call->team);
-  for (int64_t i = 0; i < count; i++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t i = 0; i < count && !tv_pace_stops(&pace, COST); i++) {
     if (indices[i] < 0 || indices[i] >= places) {
       return tv_fail(TV_RUN_ERROR, "index %lld is outside the output, %s", (long long)indices[i],
                      tv_tensor_phrase(y).text);
@@ -74,7 +78,9 @@ static void fold_planes(void *context, int64_t begin, int64_t end, int worker) {
   const tv_call *call = context;
   const tv_window *window = call->plan;
   const int64_t tap_count = call->inputs[0]->dims[1] / call->outputs[0]->dims[1];
-  for (int64_t row = begin * tap_count; row < end * tap_count; row++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t row = begin * tap_count;
+       row < end * tap_count && !tv_pace_stops(&pace, COST * call->inputs[0]->dims[2]); row++) {
     int64_t taps[TV_MAX_SPATIAL_RANK] = {0};
     int64_t plane = row;
     for (int axis = window->rank - 1; axis >= 0; axis--) {
@@ -90,7 +96,7 @@ static tv_status run_col2im(const tv_call *call) {
   const int64_t planes = y->dims[0] * y->dims[1];
   tv_fill_with(y, NULL, call->team);
   if (tv_tensor_count(call->inputs[0]) > 0) {
-    tv_parallel_range(call->team, planes, 4 * tv_tensor_count(call->inputs[0]) / planes, fold_planes,
+    tv_parallel_range(call->team, planes, COST * tv_tensor_count(call->inputs[0]) / planes, fold_planes,
                       (void *)call);
   }
   return TV_OK;

@@ -92,10 +92,11 @@ static tv_status resize_concat(tv_resize *resize) {
 static tv_status run_concat(const tv_call *call) {
   const int axis = *(const int *)call->plan;
   int64_t first = 0;
+  tv_pace pace = {.team = call->team};
   for (int index = 0; index < call->input_count; index++) {
     const tv_tensor *input = call->inputs[index];
     const tv_tensor part = tv_narrowed(call->outputs[0], axis, first, input->dims[axis]);
-    if (part.data != input->data) {
+    if (part.data != input->data && !tv_pace_stops(&pace, tv_tensor_count(input))) {
       tv_tensor_copy(input, &part, call->team);
     }
     first += input->dims[axis];

@@ -45,6 +45,13 @@ int64_t tv_vocabulary_find(const tv_vocabulary *vocabulary, const tv_tensor *ten
   return position ? *position : -1;
 }
 
+bool tv_vocabulary_stops(tv_pace *pace, const tv_tensor *tensor, int64_t index) {
+  enum { LOOKUP_COST = 32 };
+  const tv_string *string =
+      tensor->dtype == TV_STRING ? ((const tv_string *const *)tensor->data)[index] : NULL;
+  return tv_pace_stops(pace, LOOKUP_COST + (int64_t)tv_string_length(string));
+}
+
 tv_status tv_prepare_list(const tv_prepare *prepare, const tv_attribute *attribute, tv_tensor *out_list) {
   *out_list = (tv_tensor){.rank = 1};
   if (!attribute) {

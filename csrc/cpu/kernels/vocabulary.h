@@ -17,6 +17,8 @@ void tv_vocabulary_free(tv_vocabulary *vocabulary);
 // Looks up an element of a dense tensor of the keys' dtype; all signed integers count as one. -1 if it is
 // absent.
 int64_t tv_vocabulary_find(const tv_vocabulary *vocabulary, const tv_tensor *tensor, int64_t index);
+// Counts the work of finding that element, and tells whether to stop instead.
+bool tv_vocabulary_stops(tv_pace *pace, const tv_tensor *tensor, int64_t index);
 
 // A list or tensor attribute as a dense tensor in memory; an empty one of no dtype if `attribute` is NULL.
 TV_MUST_USE tv_status tv_prepare_list(const tv_prepare *prepare, const tv_attribute *attribute,

@@ -145,7 +145,7 @@ static tv_status resize_resize(tv_resize *resize) {
     const tv_resize_axis *axis = &axes[plan->order.axes[place]];
     tv_resize_taps taps;
     if (!tv_resize_axis_is_identity(axis)) {
-      TV_TRY(tv_resize_taps_make(resize->node, axis, 1, resize->region, &taps));
+      TV_TRY(tv_resize_taps_make(resize->node, axis, 1, resize->region, resize->team, &taps));
       TV_TRY(add_taps(resize, place, &taps));
     }
   }
