@@ -38,8 +38,28 @@ static tv_dim left_over(tv_dims *dims, tv_dim x, tv_dim y, tv_dim quotient) {
   return tv_dim_subtract(dims, x, tv_dim_multiply(dims, quotient, y));
 }
 
+// A quotient such as n * m / m needs no step, but must fail where the divisor is 0. For those sizes the
+// assumption breaks, and the compilation that assumes nothing knows too little to do without the step.
+static bool may_divide_by(tv_dims *dims, tv_dim y) {
+  const tv_dim one = tv_dim_of(1);
+  if (differ(dims, y, tv_dim_of(0))) {
+    return true;
+  }
+  if (tv_dim_is_known(y) || !tv_dim_is_determined(y)) {
+    return false;
+  }
+  const tv_dim magnitude = is_at_least(y, 0) ? y : negate(dims, y);
+  (void)tv_dim_assume_equal(dims, tv_dim_min(dims, magnitude, one), one);
+  return true;
+}
+
 static tv_dim apply(tv_dims *dims, const tv_term *term, tv_dim x, tv_dim y, tv_dim z) {
   const tv_dim zero = tv_dim_of(0);
+  const bool divides = term->function == TV_FUNCTION_DIV || term->function == TV_FUNCTION_MOD ||
+                       term->function == TV_FUNCTION_FMOD;
+  if (divides && !may_divide_by(dims, y)) {
+    return tv_dim_unknown();
+  }
   switch (term->function) {
     case TV_FUNCTION_COPY:
       return x;

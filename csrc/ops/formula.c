@@ -1,9 +1,12 @@
 #include "ops/formula.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/checked.h"
 #include "base/memory.h"
+#include "tensor/walk.h"
 
 typedef struct lowering {
   tv_formula *formula;
@@ -244,6 +247,39 @@ tv_dtype tv_formula_dtype(const tv_node *node) {
   const bool exact = exponent == dtype || tv_dtypes_have(TV_FLOATS_TO_32, exponent) ||
                      tv_formula_constant(node->inputs[1].value, &number);
   return dtype != TV_FLOAT64 && exact ? TV_FLOAT32 : TV_FLOAT64;
+}
+
+bool tv_node_divides_integers(const tv_node *node) {
+  return (tv_op_is(node->op, NULL, "Div") || tv_op_is(node->op, NULL, "Mod")) &&
+         tv_dtype_is_integer(input_dtype(node, 0));
+}
+
+typedef struct zero_search {
+  tv_dtype dtype;
+  atomic_bool found;
+} zero_search;
+
+static void look_for_zero(void *context, int64_t count, void *const *data, const int64_t *strides) {
+  enum { PIECE = 1024 };
+  zero_search *search = context;
+  const int64_t step = strides[0] * (int64_t)tv_dtype_size(search->dtype);
+  for (int64_t first = 0; first < count; first += PIECE) {
+    uint8_t truths[PIECE];
+    const int64_t length = tv_min(PIECE, count - first);
+    tv_dtype_convert(length, search->dtype, (const char *)data[0] + first * step, strides[0], TV_BOOL, truths,
+                     1);
+    if (memchr(truths, 0, (size_t)length) != NULL) {
+      atomic_store(&search->found, true);
+    }
+  }
+}
+
+tv_status tv_check_divisor(const tv_tensor *divisor, tv_team *team) {
+  zero_search search = {divisor->dtype, false};
+  tv_walk walk;
+  tv_walk_init(&walk, &divisor, 1);
+  tv_walk_run(&walk, &divisor->data, team, 1, look_for_zero, &search);
+  return atomic_load(&search.found) ? tv_fail(TV_RUN_ERROR, "integer division by zero") : TV_OK;
 }
 
 tv_function tv_formula_fold(const tv_node *node) {

@@ -25,6 +25,11 @@ void tv_formula_of_node(const tv_node *node, tv_formula *out_formula);
 uint8_t tv_formula_append_node(tv_formula *formula, const tv_node *node, const uint8_t *operands);
 // Whether the value is a constant of one element that float32 holds exactly.
 bool tv_formula_constant(const tv_value *value, float *out_number);
+// Whether the node is a Div or a Mod of integers. Its kernel must check the divisor, which is its second
+// input.
+bool tv_node_divides_integers(const tv_node *node);
+// Fails if the tensor, which is on the host, holds a zero.
+TV_MUST_USE tv_status tv_check_divisor(const tv_tensor *divisor, tv_team *team);
 // The function that Min, Max, Sum or Mean folds its inputs with.
 tv_function tv_formula_fold(const tv_node *node);
 

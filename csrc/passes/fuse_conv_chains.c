@@ -4,6 +4,7 @@
 // inverted residual block becomes one chain, or two if squeeze-and-excite stands in its middle; and so does a
 // stem with its pooling. A tensor inside may also be added to the chain's result. Windows that suit
 // Winograd's method stay outside.
+#include "cpu/kernels/gemm.h"
 #include "ops/conv_chain.h"
 #include "passes/passes.h"
 #include "passes/product.h"
@@ -94,7 +95,9 @@ static bool read_convolution(member *read) {
   read->link.finish = product->finish;
   if (groups > 1) {
     read->link.kind = TV_LINK_DEPTHWISE;
-    return weights->dims[0] == groups && weights->dims[1] == 1 && product->residual == NULL;
+    // A chain's depthwise stage does not sum in blocks.
+    return weights->dims[0] == groups && weights->dims[1] == 1 && product->residual == NULL &&
+           axes[0].kernel * axes[1].kernel <= TV_GEMM_LONGEST_CHAIN;
   }
   if (sees_one_pixel(&axes[0]) && sees_one_pixel(&axes[1])) {
     read->link.kind = TV_LINK_POINTWISE;

@@ -10,8 +10,8 @@ import pytest
 
 import tolva
 
-# Results below this may be flushed to zero.
-TINY = 2e-38
+# The step between subnormal numbers.
+TINY = 2.0**-149
 
 
 def softplus(x):
@@ -31,7 +31,7 @@ BOUNDS = {
     "Acos": (np.arccos, 4e-7, 0),
     "Tanh": (np.tanh, 5e-7, 0),
     "Softplus": (softplus, 6e-7, TINY),
-    "Mish": (lambda x: x * np.tanh(softplus(x)), 6e-7, 100 * TINY),
+    "Mish": (lambda x: x * np.tanh(softplus(x)), 6e-7, TINY),
     "Sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 4e-7, TINY),
     "Elu": (lambda x: np.where(x > 0, x, np.expm1(x)), 6e-7, 0),
 }
@@ -44,11 +44,12 @@ def check_bounds():
 
     across_all_floats = np.arange(0, 2**32, 40_009, dtype=np.uint32).view(np.float32)
     near_zero = np.linspace(-12, 12, 100_001)
+    vanishing = np.linspace(-112, -84, 20_001)
     turns = np.arange(-20_000, 20_000) * (np.pi / 2)
     with np.errstate(all="ignore"):
-        x = np.concatenate([across_all_floats, near_zero, turns, [-0.0, -1, np.inf, -np.inf]]).astype(
-            np.float32
-        )
+        x = np.concatenate(
+            [across_all_floats, near_zero, vanishing, turns, [-0.0, -1, np.inf, -np.inf]]
+        ).astype(np.float32)
         model = make_model([helper.make_node(op, ["x"], [op]) for op in BOUNDS], {"x": x}, BOUNDS, opset=29)
         for op, actual in tolva.Model(model).run([x]).items():
             function, relative, absolute = BOUNDS[op]
@@ -57,6 +58,12 @@ def check_bounds():
             np.testing.assert_allclose(actual, exact, rtol=relative, atol=absolute, err_msg=op)
             if op in ("Expm1", "Log1p", "Sin", "Tanh"):
                 assert np.signbit(actual[-4]), op
+    for shape in (1, 5), (40, 5), (1, 100), (1, 9000):
+        logits = np.resize(np.float32([-87.2, -95, -103, -200]), shape)
+        logits[:, -1] = 0
+        for axis, x in enumerate([logits.T.copy(), logits]):
+            model = make_model([helper.make_node("Softmax", ["x"], ["y"], axis=axis)], {"x": x}, ["y"])
+            np.testing.assert_allclose(tolva.Model(model)(x), np.exp(np.float64(x)), rtol=4e-7, atol=TINY)
 
 
 @pytest.mark.parametrize("isa", tolva.build_info()["isas"])

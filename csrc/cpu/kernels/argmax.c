@@ -80,11 +80,11 @@ static void search_strips(void *context, int64_t begin, int64_t end, int worker)
   const search_plan *plan = call->plan;
   const tv_slab *slab = &plan->slab;
   const tv_tensor *y = call->outputs[0];
-  const tv_stage stage = {plan->dtype, tv_call_worker_scratch(call, worker)};
+  const tv_staging stage = {plan->dtype, tv_call_worker_scratch(call, worker)};
   leaders best;
   for (tv_slab_walk walk = tv_slab_begin(slab, begin, end, call->team); tv_slab_next(&walk);) {
     const tv_slab_block block = walk.block;
-    const tv_staged x = tv_stage_read(stage, call->inputs[0], block.offset, block.whole);
+    const tv_staged x = tv_staging_read(stage, call->inputs[0], block.offset, block.whole);
     const tv_columns columns = {block.length, block.whole.width, x.stride};
     for (int64_t strip = 0; strip < block.strips; strip++) {
       const void *first = tv_real_address(x.data, plan->dtype, strip * block.length * x.stride);
@@ -122,7 +122,7 @@ static void choose_dtype(tv_resize *resize, search_plan *plan) {
   plan->dtype = tv_dtype_bits(x->dtype) <= 16                   ? TV_FLOAT32
                 : x->dtype == TV_INT32 || x->dtype == TV_UINT32 ? TV_INT64
                                                                 : x->dtype;
-  resize->worker_scratch_bytes = tv_stage_bytes(x, plan->dtype, tv_slab_block_size(&plan->slab));
+  resize->worker_scratch_bytes = tv_staging_bytes(x, plan->dtype, tv_slab_block_size(&plan->slab));
 }
 
 static tv_status resize_arg(tv_resize *resize) {

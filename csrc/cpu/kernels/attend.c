@@ -82,7 +82,7 @@ size_t tv_attend_resize(tv_resize *resize, const tv_attention *attention) {
   const int64_t value_depth = tv_size_from_end(output, 1);
   const size_t offset = resize->scratch_bytes =
       (size_t)tv_round_up((int64_t)resize->scratch_bytes, TV_ALIGNMENT);
-  if (output->dtype == TV_FLOAT64) {
+  if (attention->is_plain) {
     resize->worker_scratch_bytes = (size_t)keys * sizeof(double);
     resize->algorithm = "plain attention";
   } else if (goes_by_rows(micro, tv_size_from_end(output, 2))) {

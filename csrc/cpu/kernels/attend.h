@@ -49,8 +49,9 @@ typedef struct tv_attention {
   tv_key_extent extent;
   const tv_key_extent *extents;  // optional: one for each batch entry, in place of `extent`
   const float *sinks;            // optional: for each head, the score of one more key whose value is zero
-  const tv_tensor *scores;       // optional, dense, and only in float64
+  const tv_tensor *scores;       // optional, dense, and only if plain
   tv_score_stage score_stage;
+  bool is_plain;          // for tv_attend_plain, which takes operands of any type
   size_t scratch_offset;  // as tv_attend_resize gave it
 } tv_attention;
 

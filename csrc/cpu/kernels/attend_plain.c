@@ -1,10 +1,17 @@
-// Attention in float64, one query at a time. It alone can store the scores.
+// Attention computed in float64, one query at a time. It alone can store the scores.
 #include <math.h>
-#include <string.h>
 
 #include "base/checked.h"
+#include "cpu/convert.h"
 #include "cpu/kernels/attend.h"
 #include "cpu/kernels/product.h"
+#include "cpu/kernels/real.h"
+#include "cpu/micro/sum.h"
+
+// Of a result, summed side by side.
+enum { COLUMNS = 64 };
+// In simple operations.
+enum { POWER_COST = 16 };
 
 typedef struct plain_job {
   const tv_call *call;
@@ -17,29 +24,33 @@ typedef struct plain_row {
   int64_t query;
   int64_t keys;
   double *scores;
+  tv_pace *pace;
 } plain_row;
 
-static double *row_of(const plain_row *row, const tv_tensor *tensor, int64_t index) {
-  return (double *)tensor->data + tv_attention_offset(row->attention, tensor, row->head) +
-         index * tv_stride_from_end(tensor, 2);
+static void *row_of(const plain_row *row, const tv_tensor *tensor, int64_t index) {
+  return tv_real_address(
+      tensor->data, tensor->dtype,
+      tv_attention_offset(row->attention, tensor, row->head) + index * tv_stride_from_end(tensor, 2));
 }
 
 static void store_stage(const plain_row *row, tv_score_stage stage) {
   if (row->attention->scores != NULL && row->attention->score_stage == stage && row->keys > 0) {
-    memcpy(row_of(row, row->attention->scores, row->query), row->scores, (size_t)row->keys * sizeof(double));
+    const tv_tensor *scores = row->attention->scores;
+    tv_cpu_convert(row->keys, TV_FLOAT64, row->scores, scores->dtype, row_of(row, scores, row->query));
   }
 }
 
 static void score(const plain_row *row) {
   const tv_attention *attention = row->attention;
-  const double *query = row_of(row, attention->query, row->query);
-  const double *keys = row_of(row, attention->key, 0);
+  const void *query = row_of(row, attention->query, row->query);
+  const void *keys = row_of(row, attention->key, 0);
   const int64_t stride = tv_stride_from_end(attention->key, 2);
   const int64_t depth = tv_size_from_end(attention->query, 1);
-  for (int64_t key = 0; key < row->keys; key++) {
+  for (int64_t key = 0; key < row->keys && !tv_pace_stops(row->pace, depth); key++) {
     double sum = 0;
     for (int64_t step = 0; step < depth; step++) {
-      sum += query[step] * keys[key * stride + step];
+      sum += tv_real_load(query, attention->query->dtype, step) *
+             tv_real_load(keys, attention->key->dtype, key * stride + step);
     }
     row->scores[key] = sum * attention->options.scale;
   }
@@ -61,7 +72,7 @@ static void apply_masks(const plain_row *row) {
     for (int64_t key = 0; key < extent.count; key++) {
       const int64_t at = start + key * tv_stride_from_end(mask->tensor, 1);
       if (mask->kind == TV_MASK_ADD) {
-        row->scores[key] += ((const double *)mask->tensor->data)[at];
+        row->scores[key] += tv_real_load(mask->tensor->data, mask->tensor->dtype, at);
       } else if (((const bool *)mask->tensor->data)[at] == (mask->kind == TV_MASK_DROP)) {
         row->scores[key] = mask->fill;
       }
@@ -84,11 +95,12 @@ static void weigh(const plain_row *row) {
     highest = fmax(highest, row->scores[key]);
     empty &= row->scores[key] == -INFINITY;
   }
-  double total = 0;
-  for (int64_t key = 0; key < row->keys; key++) {
+  tv_sum sum = {0};
+  for (int64_t key = 0; key < row->keys && !tv_pace_stops(row->pace, POWER_COST); key++) {
     row->scores[key] = exp(row->scores[key] - highest);
-    total += row->scores[key];
+    tv_sum_add(&sum, row->scores[key]);
   }
+  const double total = tv_sum_value(sum);
   const tv_attention_guard guard = row->attention->options.guard;
   const bool zeroed = guard == TV_GUARD_ALL ? isnan(total) : guard == TV_GUARD_EMPTY_ROWS && empty;
   for (int64_t key = 0; key < row->keys; key++) {
@@ -99,17 +111,22 @@ static void weigh(const plain_row *row) {
 
 static void sum_values(const plain_row *row) {
   const tv_attention *attention = row->attention;
-  double *output = row_of(row, attention->output, row->query);
-  const double *values = row_of(row, attention->value, 0);
+  void *output = row_of(row, attention->output, row->query);
+  const void *values = row_of(row, attention->value, 0);
   const int64_t stride = tv_stride_from_end(attention->value, 2);
   const int64_t depth = tv_size_from_end(attention->output, 1);
   const int64_t keys = tv_attention_extent(attention, row->head).count;
-  for (int64_t step = 0; step < depth; step++) {
-    output[step] = 0;
-  }
-  for (int64_t key = 0; key < keys; key++) {
-    for (int64_t step = 0; step < depth; step++) {
-      output[step] += row->scores[key] * values[key * stride + step];
+  for (int64_t first = 0; first < depth; first += COLUMNS) {
+    const int64_t count = tv_min(COLUMNS, depth - first);
+    tv_sum sums[COLUMNS] = {0};
+    for (int64_t key = 0; key < keys && !tv_pace_stops(row->pace, count); key++) {
+      for (int64_t i = 0; i < count; i++) {
+        tv_sum_add(&sums[i], row->scores[key] *
+                                 tv_real_load(values, attention->value->dtype, key * stride + first + i));
+      }
+    }
+    for (int64_t i = 0; i < count; i++) {
+      tv_real_store(output, attention->output->dtype, first + i, tv_sum_value(sums[i]));
     }
   }
 }
@@ -117,10 +134,14 @@ static void sum_values(const plain_row *row) {
 static void attend_rows(void *context, int64_t begin, int64_t end, int worker) {
   const plain_job *job = context;
   const int64_t queries = tv_size_from_end(job->attention->output, 2);
-  for (int64_t index = begin; index < end; index++) {
-    const plain_row row = {job->attention, index / queries, index % queries,
+  tv_pace pace = {.team = job->call->team};
+  for (int64_t index = begin; index < end && !tv_pace_stops(&pace, 1); index++) {
+    const plain_row row = {job->attention,
+                           index / queries,
+                           index % queries,
                            tv_size_from_end(job->attention->value, 2),
-                           tv_call_worker_scratch(job->call, worker)};
+                           tv_call_worker_scratch(job->call, worker),
+                           &pace};
     score(&row);
     apply_masks(&row);
     weigh(&row);

@@ -9,14 +9,20 @@
 #include "cpu/kernels/product.h"
 
 static void attend(const tv_call *call, const tv_attention *attention) {
-  (attention->query->dtype == TV_FLOAT64 ? tv_attend_plain : tv_attend)(call, attention);
+  (attention->is_plain ? tv_attend_plain : tv_attend)(call, attention);
+}
+
+static bool is_plain(const tv_node *node) {
+  return tv_node_input(node, TV_ATTENTION_QUERY)->fact.type.dtype == TV_FLOAT64 ||
+         tv_node_input(node, TV_ATTENTION_VALUE)->fact.type.dtype == TV_FLOAT64 ||
+         tv_node_output(node, TV_ATTENTION_SCORES) != NULL;
 }
 
 // A mask that is broadcast along the keys can stay as it is.
 static void accept_mask(tv_resize *resize, int input) {
   tv_tensor *mask = resize->inputs[input];
-  if (tv_dtype_is_integer(mask->dtype)) {
-    mask->dtype = resize->inputs[TV_ATTENTION_QUERY]->dtype;
+  if (tv_dtype_is_integer(mask->dtype) && !is_plain(resize->node)) {
+    mask->dtype = TV_FLOAT32;
     tv_tensor_set_order(mask, tv_order_row_major());
   }
   if (tv_stride_from_end(mask, 1) != 0) {
@@ -104,6 +110,7 @@ typedef struct attention_plan {
   int64_t query_heads;
   int64_t key_heads;
   tv_score_stage score_stage;
+  bool is_plain;
   cache_plan keys;
   cache_plan values;
   size_t scratch_offset;
@@ -153,6 +160,7 @@ static tv_status resize_attention(tv_resize *resize) {
   attention_plan *plan = resize->plan;
   plan->query_heads = tv_node_int(node, "q_num_heads");
   plan->key_heads = tv_node_int(node, "kv_num_heads");
+  plan->is_plain = is_plain(node);
   plan->score_stage = (tv_score_stage)tv_node_int(node, "qk_matmul_output_mode");
   tv_resize_ask_dense_rows(resize, TV_ATTENTION_QUERY);
   const tv_tensor query = tv_heads_view(resize->inputs[TV_ATTENTION_QUERY], plan->query_heads);
@@ -178,10 +186,11 @@ static tv_status resize_attention(tv_resize *resize) {
   TV_TRY(plan_cache(resize, plan->key_heads, &plan->values));
   interleave_heads(resize);
   const tv_tensor output = tv_heads_view(resize->outputs[TV_ATTENTION_Y], plan->query_heads);
-  plan->scratch_offset = tv_attend_resize(
-      resize,
-      &(tv_attention){
-          .query = &query, .key = &plan->keys.joined, .value = &plan->values.joined, .output = &output});
+  plan->scratch_offset = tv_attend_resize(resize, &(tv_attention){.query = &query,
+                                                                  .key = &plan->keys.joined,
+                                                                  .value = &plan->values.joined,
+                                                                  .output = &output,
+                                                                  .is_plain = plan->is_plain});
   return TV_OK;
 }
 
@@ -206,6 +215,7 @@ static tv_status run_attention(const tv_call *call) {
       .extents = lengths != NULL ? call->scratch : NULL,
       .scores = tv_call_output(call, TV_ATTENTION_SCORES),
       .score_stage = plan->score_stage,
+      .is_plain = plan->is_plain,
       .scratch_offset = plan->scratch_offset,
   };
   for (int64_t batch = 0; lengths != NULL && batch < query.dims[0]; batch++) {
@@ -217,11 +227,6 @@ static tv_status run_attention(const tv_call *call) {
   return TV_OK;
 }
 
-static bool can_tile(const tv_node *node) {
-  return tv_node_input(node, TV_ATTENTION_VALUE)->fact.type.dtype != TV_FLOAT64 &&
-         tv_node_output(node, TV_ATTENTION_SCORES) == NULL;
-}
-
 #define ATTENTION                                                                          \
   .op = "Attention", .strided_inputs = TV_ALL_INPUTS, .plan_size = sizeof(attention_plan), \
   .resize = resize_attention, .run = run_attention
@@ -231,8 +236,8 @@ static bool can_tile(const tv_node *node) {
   .resize = resize_fused, .run = run_fused
 
 static const tv_kernel kernels[] = {
-    {ATTENTION, .dtypes = TV_FLOATS_TO_32, .supports = can_tile, .floats_as = TV_FLOAT32},
-    {ATTENTION, .floats_as = TV_FLOAT64},
+    {ATTENTION, .supports = is_plain},
+    {ATTENTION, .floats_as = TV_FLOAT32},
     {.op = "FusedAttention", FUSED, .dtypes = TV_FLOATS_TO_32, .floats_as = TV_FLOAT32},
     {.op = "WideningAttention", FUSED},
 };

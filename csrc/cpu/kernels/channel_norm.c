@@ -67,7 +67,7 @@ static tv_status finish_plan(tv_resize *resize, norm_plan *plan) {
   resize->scratch_bytes = (size_t)(2 * moment_count(plan) + 3 * plan->map_count) * sizeof(double);
   const tv_tensor *x = resize->inputs[0];
   resize->worker_scratch_bytes =
-      tv_stage_bytes(x, tv_real_dtype(x->dtype), tv_min(tv_tensor_count(x), PIECE_ELEMENTS));
+      tv_staging_bytes(x, tv_real_dtype(x->dtype), tv_min(tv_tensor_count(x), PIECE_ELEMENTS));
   tv_resize_may_overwrite(resize, 0, 0);
   return TV_OK;
 }
@@ -157,12 +157,12 @@ static tv_columns columns_from(const norm_job *job, const piece *part, int64_t f
 
 static void measure_pieces(void *context, int64_t begin, int64_t end, int worker) {
   const norm_job *job = context;
-  const tv_stage stage = {job->dtype, tv_call_worker_scratch(job->call, worker)};
+  const tv_staging stage = {job->dtype, tv_call_worker_scratch(job->call, worker)};
   for (int64_t item = begin; item < end; item++) {
     const piece part = piece_at(job->plan, item);
     for (int64_t first = 0; first < part.columns.width;) {
       const tv_columns columns = columns_from(job, &part, first);
-      const tv_staged x = tv_stage_read(stage, job->call->inputs[0], part.offset + first, columns);
+      const tv_staged x = tv_staging_read(stage, job->call->inputs[0], part.offset + first, columns);
       tv_normalize_functions(job->dtype)
           ->moments(x.data, (tv_columns){columns.length, columns.width, x.stride},
                     job->means + part.moment + first, job->squares + part.moment + first);
@@ -173,7 +173,7 @@ static void measure_pieces(void *context, int64_t begin, int64_t end, int worker
 
 static void map_pieces(void *context, int64_t begin, int64_t end, int worker) {
   const norm_job *job = context;
-  const tv_stage stage = {job->dtype, tv_call_worker_scratch(job->call, worker)};
+  const tv_staging stage = {job->dtype, tv_call_worker_scratch(job->call, worker)};
   const tv_tensor *y = job->call->outputs[0];
   const int64_t count = job->plan->map_count;
   for (int64_t item = begin; item < end; item++) {
@@ -183,11 +183,11 @@ static void map_pieces(void *context, int64_t begin, int64_t end, int worker) {
                                     tv_real_address(job->maps, job->dtype, count + part.map + first),
                                     tv_real_address(job->maps, job->dtype, 2 * count + part.map + first)};
       const tv_columns columns = columns_from(job, &part, first);
-      const tv_staged x = tv_stage_read(stage, job->call->inputs[0], part.offset + first, columns);
+      const tv_staged x = tv_staging_read(stage, job->call->inputs[0], part.offset + first, columns);
       tv_normalize_functions(job->dtype)
-          ->affine(x.data, tv_stage_room(stage, y, part.offset + first, columns).data,
+          ->affine(x.data, tv_staging_room(stage, y, part.offset + first, columns).data,
                    (tv_columns){columns.length, columns.width, x.stride}, &map);
-      tv_stage_write(stage, y, part.offset + first, columns);
+      tv_staging_write(stage, y, part.offset + first, columns);
       first += columns.width;
     }
   }

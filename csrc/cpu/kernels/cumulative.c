@@ -78,7 +78,7 @@ typedef struct scan_plan {
 
 // A worker has a buffer for the input, one for the output, and then the totals.
 static size_t buffer_bytes(const scan_rule *rule, const tv_tensor *input) {
-  return tv_stage_bytes(input, rule->dtype, tv_min(tv_tensor_count(input), BLOCK_ELEMENTS));
+  return tv_staging_bytes(input, rule->dtype, tv_min(tv_tensor_count(input), BLOCK_ELEMENTS));
 }
 
 static tv_status resize_scan(tv_resize *resize) {
@@ -102,8 +102,8 @@ static void scan_group(const tv_call *call, int64_t origin, int64_t lanes, char 
   const scan_plan *plan = call->plan;
   const tv_tensor *output = call->outputs[0];
   const size_t bytes = buffer_bytes(rule, output);
-  const tv_stage operands = {rule->dtype, scratch};
-  const tv_stage results = {rule->dtype, scratch + bytes};
+  const tv_staging operands = {rule->dtype, scratch};
+  const tv_staging results = {rule->dtype, scratch + bytes};
   void *totals = scratch + 2 * bytes;
   for (int64_t lane = 0; lane < lanes; lane++) {
     if (rule->dtype == TV_INT64) {
@@ -124,12 +124,12 @@ static void scan_group(const tv_call *call, int64_t origin, int64_t lanes, char 
     const tv_columns block = {tv_min(most, steps - done), lanes, plan->inner};
     const int64_t from = origin + (plan->reverse ? plan->length - done - block.length : done) * plan->inner;
     const int64_t to = from + (plan->reverse ? -plan->inner : plan->inner) * plan->exclusive;
-    const tv_staged x = tv_stage_read(operands, call->inputs[0], from, block);
-    const tv_staged y = tv_stage_room(results, output, to, block);
+    const tv_staged x = tv_staging_read(operands, call->inputs[0], from, block);
+    const tv_staged y = tv_staging_room(results, output, to, block);
     const int64_t first = plan->reverse ? (block.length - 1) * x.stride : 0;
     rule->scan(tv_real_address(x.data, rule->dtype, first), tv_real_address(y.data, rule->dtype, first),
                block.length, plan->reverse ? -x.stride : x.stride, lanes, totals);
-    tv_stage_write(results, output, to, block);
+    tv_staging_write(results, output, to, block);
   }
 }
 

@@ -72,6 +72,8 @@ typedef struct tv_span {
 enum {
   TV_GEMM_ROW_UNIT = 12,         // whole tiles of four or six rows
   TV_GEMM_LONGEST_CHAIN = 8192,  // a deeper product is summed in blocks
+  // A B that is packed on the way is taken in equal slices of at most this depth, to bound the copy.
+  TV_GEMM_SLICE = 8 * TV_GEMM_LONGEST_CHAIN,
 };
 
 static inline int64_t tv_gemm_panel_width(const tv_micro *micro) {

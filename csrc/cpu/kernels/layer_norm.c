@@ -42,13 +42,13 @@ static void place_buffers(tv_resize *resize, norm_plan *plan, const tv_tensor *b
   const tv_tensor *y = resize->outputs[0];
   const tv_tensor broadcast = {.dtype = TV_UNDEFINED};  // Always needs a buffer.
   const size_t bytes[BUFFER_COUNT] = {
-      tv_stage_bytes(y->dtype != plan->dtype ? y : resize->inputs[0], plan->dtype, rows * piece),
-      tv_stage_bytes(plan->by_rows ? resize->inputs[SCALE_INPUT] : &broadcast, plan->dtype, piece),
-      tv_stage_bytes(plan->by_rows ? bias : &broadcast, plan->dtype, piece),
-      tv_stage_bytes(resize->output_count > MEAN_OUTPUT ? resize->outputs[MEAN_OUTPUT] : NULL, plan->dtype,
-                     rows),
-      tv_stage_bytes(resize->output_count > INVERSE_OUTPUT ? resize->outputs[INVERSE_OUTPUT] : NULL,
-                     plan->dtype, rows)};
+      tv_staging_bytes(y->dtype != plan->dtype ? y : resize->inputs[0], plan->dtype, rows * piece),
+      tv_staging_bytes(plan->by_rows ? resize->inputs[SCALE_INPUT] : &broadcast, plan->dtype, piece),
+      tv_staging_bytes(plan->by_rows ? bias : &broadcast, plan->dtype, piece),
+      tv_staging_bytes(resize->output_count > MEAN_OUTPUT ? resize->outputs[MEAN_OUTPUT] : NULL, plan->dtype,
+                       rows),
+      tv_staging_bytes(resize->output_count > INVERSE_OUTPUT ? resize->outputs[INVERSE_OUTPUT] : NULL,
+                       plan->dtype, rows)};
   for (int buffer = 0; buffer < BUFFER_COUNT; buffer++) {
     plan->buffers[buffer] = resize->worker_scratch_bytes;
     resize->worker_scratch_bytes += bytes[buffer];
@@ -75,7 +75,7 @@ static tv_status resize_norm(tv_resize *resize) {
 typedef struct norm_work {
   const tv_call *call;
   const norm_plan *plan;
-  tv_stage stages[BUFFER_COUNT];
+  tv_staging stages[BUFFER_COUNT];
   int64_t gathered;  // Elements of the scale and the bias.
 } norm_work;
 
@@ -96,8 +96,8 @@ static void find_parameters(norm_work *work, int64_t offset, tv_layer_norm *norm
   if (work->plan->by_rows) {
     const int64_t first = offset % tv_max(work->plan->rows.length, 1);
     const tv_columns run = tv_dense_run(norm->length);
-    norm->scale = tv_stage_read(work->stages[FOR_SCALE], scale, first, run).data;
-    norm->bias = bias != NULL ? tv_stage_read(work->stages[FOR_BIAS], bias, first, run).data : NULL;
+    norm->scale = tv_staging_read(work->stages[FOR_SCALE], scale, first, run).data;
+    norm->bias = bias != NULL ? tv_staging_read(work->stages[FOR_BIAS], bias, first, run).data : NULL;
   } else if (norm->length > 0) {
     work->gathered = 0;
     tv_walk_range(&work->plan->walk,
@@ -110,16 +110,16 @@ static void find_parameters(norm_work *work, int64_t offset, tv_layer_norm *norm
 
 // `norm` has its statistics set.
 static void normalize_block(norm_work *work, const tv_slab_block *block, tv_layer_norm norm) {
-  const tv_stage stage = work->stages[FOR_DATA];
+  const tv_staging stage = work->stages[FOR_DATA];
   norm.rows = block->strips;
   norm.length = block->length;
   norm.centered = work->plan->centered;
   norm.epsilon = work->plan->epsilon;
-  norm.x = tv_stage_read(stage, work->call->inputs[0], block->offset, block->whole).data;
-  norm.y = tv_stage_room(stage, work->call->outputs[0], block->offset, block->whole).data;
+  norm.x = tv_staging_read(stage, work->call->inputs[0], block->offset, block->whole).data;
+  norm.y = tv_staging_room(stage, work->call->outputs[0], block->offset, block->whole).data;
   find_parameters(work, block->offset, &norm);
   tv_normalize_functions(stage.dtype)->layer_norm(&norm);
-  tv_stage_write(stage, work->call->outputs[0], block->offset, block->whole);
+  tv_staging_write(stage, work->call->outputs[0], block->offset, block->whole);
 }
 
 static void normalize_short_rows(norm_work *work, const tv_slab_block *block) {
@@ -127,15 +127,17 @@ static void normalize_short_rows(norm_work *work, const tv_slab_block *block) {
   const tv_tensor *inverses = tv_call_output(work->call, INVERSE_OUTPUT);
   const tv_columns run = tv_dense_run(block->strips);
   tv_layer_norm norm = {0};
-  norm.means = means != NULL ? tv_stage_room(work->stages[FOR_MEANS], means, block->reduced, run).data : NULL;
+  norm.means =
+      means != NULL ? tv_staging_room(work->stages[FOR_MEANS], means, block->reduced, run).data : NULL;
   norm.inverse_deviations =
-      inverses != NULL ? tv_stage_room(work->stages[FOR_INVERSES], inverses, block->reduced, run).data : NULL;
+      inverses != NULL ? tv_staging_room(work->stages[FOR_INVERSES], inverses, block->reduced, run).data
+                       : NULL;
   normalize_block(work, block, norm);
   if (means != NULL) {
-    tv_stage_write(work->stages[FOR_MEANS], means, block->reduced, run);
+    tv_staging_write(work->stages[FOR_MEANS], means, block->reduced, run);
   }
   if (inverses != NULL) {
-    tv_stage_write(work->stages[FOR_INVERSES], inverses, block->reduced, run);
+    tv_staging_write(work->stages[FOR_INVERSES], inverses, block->reduced, run);
   }
 }
 
@@ -146,7 +148,7 @@ static void normalize_long_row(norm_work *work, int64_t row) {
   for (tv_slab_walk walk = tv_slab_begin(&plan->rows, row, row + 1, team); tv_slab_next(&walk);) {
     const tv_slab_block *block = &walk.block;
     const void *x =
-        tv_stage_read(work->stages[FOR_DATA], work->call->inputs[0], block->offset, block->whole).data;
+        tv_staging_read(work->stages[FOR_DATA], work->call->inputs[0], block->offset, block->whole).data;
     double mean = 0;
     double squares = 0;
     if (plan->centered) {
@@ -180,7 +182,7 @@ static void normalize_rows(void *context, int64_t begin, int64_t end, int worker
   norm_work work = {.call = call, .plan = plan};
   for (int buffer = 0; buffer < BUFFER_COUNT; buffer++) {
     work.stages[buffer] =
-        (tv_stage){plan->dtype, (char *)tv_call_worker_scratch(call, worker) + plan->buffers[buffer]};
+        (tv_staging){plan->dtype, (char *)tv_call_worker_scratch(call, worker) + plan->buffers[buffer]};
   }
   const bool is_long = tv_slab_piece_count(&plan->rows) > 1;
   const int64_t step = is_long || !plan->by_rows ? 1 : end - begin;

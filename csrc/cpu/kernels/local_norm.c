@@ -23,17 +23,18 @@ static tv_status resize_local(tv_resize *resize) {
 static tv_status resize_lp_norm(tv_resize *resize) {
   const tv_tensor *x = resize->inputs[0];
   TV_TRY(resize_local(resize));
-  resize->worker_scratch_bytes = tv_stage_bytes(x, tv_real_dtype(x->dtype), tv_slab_block_size(resize->plan));
+  resize->worker_scratch_bytes =
+      tv_staging_bytes(x, tv_real_dtype(x->dtype), tv_slab_block_size(resize->plan));
   return TV_OK;
 }
 
 // A column of zeros stays zero.
-static void find_scales(const tv_call *call, tv_stage stage, int64_t strip, tv_strip_reals *out_scales) {
+static void find_scales(const tv_call *call, tv_staging stage, int64_t strip, tv_strip_reals *out_scales) {
   const bool squares = tv_node_int(call->node, "p") == 2;
   tv_sum totals[TV_SLAB_STRIP_WIDTH];
   for (tv_slab_walk walk = tv_slab_begin(call->plan, strip, strip + 1, call->team); tv_slab_next(&walk);) {
     const tv_slab_block *block = &walk.block;
-    const tv_staged x = tv_stage_read(stage, call->inputs[0], block->offset, block->whole);
+    const tv_staged x = tv_staging_read(stage, call->inputs[0], block->offset, block->whole);
     double sums[TV_SLAB_STRIP_WIDTH];
     tv_real_magnitudes(stage.dtype, x.data, (tv_columns){block->length, block->whole.width, x.stride},
                        squares, sums);
@@ -49,18 +50,18 @@ static void find_scales(const tv_call *call, tv_stage stage, int64_t strip, tv_s
 static void normalize_strips(void *context, int64_t begin, int64_t end, int worker) {
   static const tv_strip_reals zeros;
   const tv_call *call = context;
-  const tv_stage stage = {tv_real_dtype(call->inputs[0]->dtype), tv_call_worker_scratch(call, worker)};
+  const tv_staging stage = {tv_real_dtype(call->inputs[0]->dtype), tv_call_worker_scratch(call, worker)};
   tv_strip_reals scales;
   for (int64_t strip = begin; strip < end; strip++) {
     find_scales(call, stage, strip, &scales);
     for (tv_slab_walk walk = tv_slab_begin(call->plan, strip, strip + 1, call->team); tv_slab_next(&walk);) {
       const tv_slab_block *block = &walk.block;
-      const tv_staged x = tv_stage_read(stage, call->inputs[0], block->offset, block->whole);
+      const tv_staged x = tv_staging_read(stage, call->inputs[0], block->offset, block->whole);
       tv_normalize_functions(stage.dtype)
-          ->affine(x.data, tv_stage_room(stage, call->outputs[0], block->offset, block->whole).data,
+          ->affine(x.data, tv_staging_room(stage, call->outputs[0], block->offset, block->whole).data,
                    (tv_columns){block->length, block->whole.width, x.stride},
                    &(tv_column_affine){&zeros, &scales, &zeros});
-      tv_stage_write(stage, call->outputs[0], block->offset, block->whole);
+      tv_staging_write(stage, call->outputs[0], block->offset, block->whole);
     }
   }
 }

@@ -96,7 +96,8 @@ static tv_status resize_matmul(tv_resize *resize) {
   } else if (product->depth > 0) {
     plan->packs_chunks = product->rows > IN_PLACE_ROWS || product->b.column_stride != 1 ||
                          product->b.row_stride == 0 || product->columns % tv_micro_get()->width != 0;
-    resize->worker_scratch_bytes = plan->packs_chunks ? tv_chunk_bytes(product->depth, product->columns) : 0;
+    resize->worker_scratch_bytes =
+        plan->packs_chunks ? tv_chunk_bytes(tv_min(product->depth, TV_GEMM_SLICE), product->columns) : 0;
   }
   return TV_OK;
 }
@@ -125,6 +126,7 @@ static tv_gemm describe_matrix(const tv_call *call, int64_t batch) {
       .residual = residual != NULL ? element_at(residual, offset) : NULL,
       .residual_rows = {product->columns, NULL},
       .finish = &product->finish,
+      .team = call->team,
   };
   if (product->depth > 0) {
     gemm.a = element_at(call->inputs[TV_FUSED_DATA], tv_product_offset(product, &product->a, batch));
@@ -144,6 +146,7 @@ typedef struct matmul_job {
   const tv_micro *micro;
   int64_t tasks;        // for each matrix
   tv_gemm_split split;  // of those, where chunks are packed
+  tv_span steps;        // of the depth
 } matmul_job;
 
 typedef struct fed_matrix {
@@ -174,6 +177,18 @@ static void run_slab(const matmul_job *job, tv_gemm gemm, int64_t task, float *w
   tv_gemm_run(job->micro, &gemm);
 }
 
+// Leaves a product with a fed B only some steps of its depth, which it adds to those before.
+static void keep_steps(const tv_product *product, tv_span steps, tv_gemm *gemm) {
+  gemm->a += steps.first;
+  gemm->b += steps.first * product->b.row_stride;
+  gemm->depth = steps.end - steps.first;
+  gemm->accumulate = steps.first > 0;
+  if (steps.end < product->depth) {
+    gemm->residual = NULL;
+    gemm->finish = NULL;
+  }
+}
+
 static void run_task(const matmul_job *job, int64_t batch, int64_t task, int worker) {
   const tv_matmul_weights *weights = job->call->state;
   const matmul_plan *plan = job->call->plan;
@@ -187,6 +202,7 @@ static void run_task(const matmul_job *job, int64_t batch, int64_t task, int wor
   } else {
     gemm.b = element_at(job->call->inputs[TV_FUSED_WEIGHTS], offset);
     gemm.b_stride = plan->packs_chunks ? 0 : product->b.row_stride;
+    keep_steps(product, job->steps, &gemm);
   }
   if (plan->packs_chunks) {
     const fed_matrix fed = {{gemm.b, product->b.row_stride, product->b.column_stride}, gemm.depth};
@@ -210,11 +226,11 @@ static void run_whole_matrices(void *context, int64_t begin, int64_t end, int wo
   }
 }
 
-static void multiply(const tv_call *call) {
+static void multiply_steps(const tv_call *call, tv_span steps) {
   const matmul_plan *plan = call->plan;
   const tv_product *product = &plan->product;
   const int threads = tv_team_size(call->team);
-  matmul_job job = {call, tv_micro_get(), 1, {1, 1}};
+  matmul_job job = {call, tv_micro_get(), 1, {1, 1}, steps};
   if (!plan->widens_slabs && product->batch_count >= (int64_t)threads * BATCHES_PER_THREAD) {
     const int64_t cost =
         product->rows * product->columns * tv_clamp(product->depth / job.micro->width, 1, INT16_MAX);
@@ -231,6 +247,15 @@ static void multiply(const tv_call *call) {
         tv_gemm_share_count(product->rows, (double)product->depth * (double)product->columns, threads);
   }
   tv_parallel_for(call->team, product->batch_count * job.tasks, run_part, &job);
+}
+
+static void multiply(const tv_call *call) {
+  const matmul_plan *plan = call->plan;
+  const int64_t depth = plan->product.depth;
+  const int64_t slices = plan->packs_chunks ? tv_divide_up(depth, TV_GEMM_SLICE) : 1;
+  for (int64_t slice = 0; slice < slices; slice++) {
+    multiply_steps(call, tv_span_part(depth, 1, slices, slice));
+  }
 }
 
 static void add_scaled_c(const tv_product *product, const float *c, float *y) {

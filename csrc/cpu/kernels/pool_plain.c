@@ -2,8 +2,10 @@
 #include <math.h>
 
 #include "base/checked.h"
+#include "cpu/kernels/movement.h"
 #include "cpu/kernels/pool.h"
 #include "cpu/kernels/real.h"
+#include "cpu/micro/sum.h"
 
 typedef struct plain_plan {
   tv_pooling pooling;
@@ -84,20 +86,15 @@ static int64_t choose_tap(const void *x, tv_dtype dtype, const tap *taps, int64_
 static double sum_taps(const plain_plan *plan, const void *x, tv_dtype dtype, const tap *taps,
                        int64_t count) {
   const bool is_norm = plan->pooling.kind == TV_POOL_NORM;
-  double total = 0;
+  tv_sum sum = {0};
   for (int64_t i = 0; i < count; i++) {
     const double value = tv_real_load(x, dtype, taps[i].offset);
-    total += !is_norm ? value : plan->exponent == 2 ? value * value : pow(fabs(value), plan->exponent);
+    tv_sum_add(&sum, !is_norm              ? value
+                     : plan->exponent == 2 ? value * value
+                                           : pow(fabs(value), plan->exponent));
   }
+  const double total = tv_sum_value(sum);
   return !is_norm ? total : plan->exponent == 2 ? sqrt(total) : pow(total, 1 / plan->exponent);
-}
-
-static void store_index(const tv_tensor *indices, int64_t place, int64_t index) {
-  if (indices->dtype == TV_INT64) {
-    ((int64_t *)indices->data)[place] = index;
-  } else {
-    ((double *)indices->data)[place] = (double)index;
-  }
 }
 
 static void pool_pixels(void *context, int64_t begin, int64_t end, int worker) {
@@ -108,12 +105,14 @@ static void pool_pixels(void *context, int64_t begin, int64_t end, int worker) {
   const tv_tensor *indices = tv_call_output(call, 1);
   const int64_t channels = x->dims[1];
   const int64_t plane = tv_dims_product(x->dims, 2, x->rank);
+  const size_t size = tv_dtype_size(x->dtype);
   tap *taps = tv_call_worker_scratch(call, worker);
-  for (int64_t pixel = begin; pixel < end; pixel++) {
+  tv_pace pace = {.team = call->team};
+  for (int64_t pixel = begin; pixel < end && !tv_pace_stops(&pace, 0); pixel++) {
     const int64_t sample = pixel / tv_dims_product(y->dims, 2, y->rank);
     double divisor = 1;
     const int64_t count = find_taps(plan, x, pixel, taps, &divisor);
-    for (int64_t channel = 0; channel < channels; channel++) {
+    for (int64_t channel = 0; channel < channels && !tv_pace_stops(&pace, 4 * count + 1); channel++) {
       const void *first =
           tv_real_address(x->data, x->dtype, count > 0 ? sample * x->strides[0] + channel : 0);
       const int64_t place = pixel * channels + channel;
@@ -122,10 +121,15 @@ static void pool_pixels(void *context, int64_t begin, int64_t end, int worker) {
         continue;
       }
       const tap chosen = taps[choose_tap(first, x->dtype, taps, count)];
-      tv_real_store(y->data, x->dtype, place,
-                    count > 0 ? tv_real_load(first, x->dtype, chosen.offset) : -INFINITY);
+      if (count > 0) {
+        tv_move_block(tv_real_address(y->data, x->dtype, place),
+                      tv_real_address(first, x->dtype, chosen.offset), size);
+      } else {
+        tv_real_store(y->data, x->dtype, place, -INFINITY);
+      }
       if (indices != NULL) {
-        store_index(indices, place, count > 0 ? (sample * channels + channel) * plane + chosen.index : -1);
+        ((int64_t *)indices->data)[place] =
+            count > 0 ? (sample * channels + channel) * plane + chosen.index : -1;
       }
     }
   }
@@ -147,11 +151,9 @@ static bool is_plain(const tv_node *node) {
   .resize = resize_plain, .run = run_plain
 
 static const tv_kernel kernels[] = {
-    TV_REAL_KERNELS(PLAIN("MaxPool")),
-    {PLAIN("MaxPool"), .dtypes = TV_INTEGERS,
-     .integers_as = TV_FLOAT64},  // The indices too, which it holds exactly.
-    TV_REAL_KERNELS(PLAIN("AveragePool")),
-    TV_REAL_KERNELS(PLAIN("LpPool")),
+    {PLAIN("MaxPool")},
+    {PLAIN("AveragePool")},
+    {PLAIN("LpPool")},
 };
 
 TV_DEFINE_KERNELS(pool_plain, kernels);

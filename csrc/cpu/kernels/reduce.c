@@ -48,7 +48,7 @@ tv_slab tv_reduce_lay_out(tv_resize *resize) {
 
 // A worker's buffer for results follows it.
 static size_t input_buffer_bytes(const tv_slab *slab, const tv_tensor *x) {
-  return tv_stage_bytes(x, TV_FLOAT32, tv_slab_block_size(slab));
+  return tv_staging_bytes(x, TV_FLOAT32, tv_slab_block_size(slab));
 }
 
 static tv_status resize_reduce(tv_resize *resize) {
@@ -61,13 +61,13 @@ static tv_status resize_reduce(tv_resize *resize) {
   return TV_OK;
 }
 
-static void finish(const round_job *job, tv_stage results, int64_t offset, int64_t count) {
-  float *y = tv_stage_room(results, job->y, offset, tv_dense_run(count)).data;
+static void finish(const round_job *job, tv_staging results, int64_t offset, int64_t count) {
+  float *y = tv_staging_room(results, job->y, offset, tv_dense_run(count)).data;
   const float length = (float)((const tv_slab *)job->call->plan)->length;
   for (int64_t i = 0; job->ending != AS_IT_IS && i < count; i++) {
     y[i] = job->ending == MEAN ? y[i] / length : job->ending == ROOT ? sqrtf(y[i]) : logf(y[i]);
   }
-  tv_stage_write(results, job->y, offset, tv_dense_run(count));
+  tv_staging_write(results, job->y, offset, tv_dense_run(count));
 }
 
 // An item is one strip of one piece of one outer index.
@@ -76,8 +76,8 @@ static void reduce_items(void *context, int64_t begin, int64_t end, int worker) 
   const tv_micro_reduce *micro = tv_micro_get()->reduce;
   const tv_slab *slab = &job->slab;
   const bool staged = job->call->inputs[0]->dtype != TV_FLOAT32;
-  const tv_stage operands = {TV_FLOAT32, tv_call_worker_scratch(job->call, worker)};
-  const tv_stage results = {
+  const tv_staging operands = {TV_FLOAT32, tv_call_worker_scratch(job->call, worker)};
+  const tv_staging results = {
       TV_FLOAT32, (char *)operands.buffer + input_buffer_bytes(job->call->plan, job->call->inputs[0])};
   const int64_t strips = tv_divide_up(slab->inner, TV_SLAB_STRIP_WIDTH);
   for (int64_t item = begin, taken = 0; item < end; item += taken) {
@@ -88,17 +88,17 @@ static void reduce_items(void *context, int64_t begin, int64_t end, int worker) 
     const int64_t source =
         length > 0 ? (piece / job->pieces * slab->length + first) * slab->inner + column : 0;
     const int64_t target = piece * slab->inner + column;
-    float *y = tv_stage_room(results, job->y, target, tv_dense_run(1)).data;
+    float *y = tv_staging_room(results, job->y, target, tv_dense_run(1)).data;
     if (slab->inner == 1) {
       const int64_t most = staged ? tv_slab_block_size(job->call->plan) / tv_max(length, 1) : end;
       taken = job->pieces > 1 ? 1 : tv_min(most, end - item);
-      const tv_staged x = tv_stage_read(operands, job->x, source, tv_dense_run(taken * length));
+      const tv_staged x = tv_staging_read(operands, job->x, source, tv_dense_run(taken * length));
       micro->rows(job->kind, x.data, taken, length, 1, y);
       finish(job, results, target, taken);
     } else {
       taken = staged ? 1 : tv_min(strips - item % strips, end - item);
       const int64_t width = tv_min(taken * TV_SLAB_STRIP_WIDTH, slab->inner - column);
-      const tv_staged x = tv_stage_read(operands, job->x, source, (tv_columns){length, width, slab->inner});
+      const tv_staged x = tv_staging_read(operands, job->x, source, (tv_columns){length, width, slab->inner});
       micro->windows(&(tv_reduce_windows){job->kind, x.data, &(int64_t){0}, 1,
                                           &(tv_reduce_taps){0, length, 1}, 1, x.stride, width, 1, y, 0});
       finish(job, results, target, width);

@@ -141,21 +141,22 @@ static tally empty_tally(const plain_plan *plan) {
 
 // A worker's buffer for results follows it.
 static size_t input_buffer_bytes(const plain_plan *plan, const tv_tensor *x) {
-  return tv_stage_bytes(x, plan->dtype, tv_slab_block_size(&plan->slab));
+  return tv_staging_bytes(x, plan->dtype, tv_slab_block_size(&plan->slab));
 }
 
 static void reduce_strips(void *context, int64_t begin, int64_t end, int worker) {
   const tv_call *call = context;
   const plain_plan *plan = call->plan;
-  const tv_stage operands = {plan->dtype, tv_call_worker_scratch(call, worker)};
-  const tv_stage results = {plan->dtype, (char *)operands.buffer + input_buffer_bytes(plan, call->inputs[0])};
+  const tv_staging operands = {plan->dtype, tv_call_worker_scratch(call, worker)};
+  const tv_staging results = {plan->dtype,
+                              (char *)operands.buffer + input_buffer_bytes(plan, call->inputs[0])};
   const tally empty = empty_tally(plan);
   tally tallies[TV_SLAB_STRIP_WIDTH];
   for (tv_slab_walk walk = tv_slab_begin(&plan->slab, begin, end, call->team); tv_slab_next(&walk);) {
     const tv_slab_block block = walk.block;
     const tv_columns run = tv_dense_run(block.strips * block.whole.width);
-    const tv_staged x = tv_stage_read(operands, call->inputs[0], block.offset, block.whole);
-    void *y = tv_stage_room(results, call->outputs[0], block.reduced, run).data;
+    const tv_staged x = tv_staging_read(operands, call->inputs[0], block.offset, block.whole);
+    void *y = tv_staging_room(results, call->outputs[0], block.reduced, run).data;
     for (int64_t strip = 0, to = 0; strip < block.strips; strip++) {
       for (int64_t column = 0; column < block.whole.width; column++, to++) {
         const int64_t from = block.length > 0 ? strip * block.length * x.stride + column : 0;
@@ -172,7 +173,7 @@ static void reduce_strips(void *context, int64_t begin, int64_t end, int worker)
       }
     }
     if (block.is_last) {
-      tv_stage_write(results, call->outputs[0], block.reduced, run);
+      tv_staging_write(results, call->outputs[0], block.reduced, run);
     }
   }
 }
@@ -191,8 +192,8 @@ static tv_status resize_plain(tv_resize *resize) {
                        .exponent = (double)tv_node_int(resize->node, "p")};
   const int64_t results =
       tv_slab_block_size(&plan->slab) / tv_clamp(plan->slab.length, 1, tv_slab_piece_length(&plan->slab));
-  resize->worker_scratch_bytes =
-      input_buffer_bytes(plan, resize->inputs[0]) + tv_stage_bytes(resize->outputs[0], plan->dtype, results);
+  resize->worker_scratch_bytes = input_buffer_bytes(plan, resize->inputs[0]) +
+                                 tv_staging_bytes(resize->outputs[0], plan->dtype, results);
   return TV_OK;
 }
 

@@ -24,7 +24,7 @@ typedef struct softmax_job {
 
 // The sums of a strip's pieces follow it in a worker's scratch memory.
 static size_t buffer_bytes(const tv_slab *slab, const tv_tensor *x) {
-  return tv_stage_bytes(x, tv_real_dtype(x->dtype), tv_slab_block_size(slab));
+  return tv_staging_bytes(x, tv_real_dtype(x->dtype), tv_slab_block_size(slab));
 }
 
 void tv_softmax_resize(tv_resize *resize, const tv_slab *slab) {
@@ -33,12 +33,12 @@ void tv_softmax_resize(tv_resize *resize, const tv_slab *slab) {
   resize->worker_scratch_bytes = buffer_bytes(slab, resize->inputs[0]) + (size_t)sums * sizeof(tv_power_sum);
 }
 
-static void take_whole_strips(const softmax_job *job, tv_stage stage, const tv_slab_block *block) {
+static void take_whole_strips(const softmax_job *job, tv_staging stage, const tv_slab_block *block) {
   const tv_micro_normalize *functions = tv_normalize_functions(stage.dtype);
   const tv_slab *slab = job->slab;
   const int64_t width = tv_micro_get()->width;
-  const tv_staged x = tv_stage_read(stage, job->x, block->offset, block->whole);
-  const tv_staged y = tv_stage_room(stage, job->y, block->offset, block->whole);
+  const tv_staged x = tv_staging_read(stage, job->x, block->offset, block->whole);
+  const tv_staged y = tv_staging_room(stage, job->y, block->offset, block->whole);
   if (stage.dtype == TV_FLOAT32 && slab->inner == 1 && slab->length <= TV_SHORT_ROW_VECTORS * width &&
       slab->outer >= width) {
     functions->softmax_short_rows(x.data, y.data, block->strips, slab->length, job->logarithm);
@@ -50,13 +50,13 @@ static void take_whole_strips(const softmax_job *job, tv_stage stage, const tv_s
                          (tv_columns){slab->length, block->whole.width, x.stride}, job->logarithm);
     }
   }
-  tv_stage_write(stage, job->y, block->offset, block->whole);
+  tv_staging_write(stage, job->y, block->offset, block->whole);
 }
 
-static void take_powers(const softmax_job *job, tv_stage stage, const tv_slab_block *block,
+static void take_powers(const softmax_job *job, tv_staging stage, const tv_slab_block *block,
                         tv_power_sum *out_sums) {
-  const tv_staged x = tv_stage_read(stage, job->x, block->offset, block->whole);
-  const tv_staged y = tv_stage_room(stage, job->y, block->offset, block->whole);
+  const tv_staged x = tv_staging_read(stage, job->x, block->offset, block->whole);
+  const tv_staged y = tv_staging_room(stage, job->y, block->offset, block->whole);
   tv_normalize_functions(stage.dtype)
       ->powers(x.data, y.data, (tv_columns){block->length, block->whole.width, x.stride}, job->logarithm,
                out_sums);
@@ -79,7 +79,7 @@ static tv_power_sum merge_pieces(const tv_power_sum *sums, int64_t pieces, int64
   return all;
 }
 
-static void rescale_piece(const softmax_job *job, tv_stage stage, const tv_slab_block *block,
+static void rescale_piece(const softmax_job *job, tv_staging stage, const tv_slab_block *block,
                           const tv_power_sum *own, const tv_power_sum *all) {
   tv_strip_reals zeros = {0};
   tv_strip_reals scales;
@@ -90,14 +90,14 @@ static void rescale_piece(const softmax_job *job, tv_stage stage, const tv_slab_
     tv_real_store(&scales, stage.dtype, column, job->logarithm ? 1 : exp(gap) / (sum.peaks + sum.rest));
     tv_real_store(&shifts, stage.dtype, column, job->logarithm ? gap - log1p(sum.peaks - 1 + sum.rest) : 0);
   }
-  const tv_staged y = tv_stage_room(stage, job->y, block->offset, block->whole);
+  const tv_staged y = tv_staging_room(stage, job->y, block->offset, block->whole);
   tv_normalize_functions(stage.dtype)
       ->affine(y.data, y.data, (tv_columns){block->length, block->whole.width, y.stride},
                &(tv_column_affine){&zeros, &scales, &shifts});
-  tv_stage_write(stage, job->y, block->offset, block->whole);
+  tv_staging_write(stage, job->y, block->offset, block->whole);
 }
 
-static void take_long_strip(const softmax_job *job, tv_stage stage, int64_t strip) {
+static void take_long_strip(const softmax_job *job, tv_staging stage, int64_t strip) {
   const int64_t pieces = tv_slab_piece_count(job->slab);
   const int64_t width = tv_slab_strip_at(job->slab, strip).width;
   tv_power_sum *sums = (tv_power_sum *)((char *)stage.buffer + buffer_bytes(job->slab, job->x));
@@ -124,7 +124,7 @@ static void take_long_strip(const softmax_job *job, tv_stage stage, int64_t stri
 
 static void take_strips(void *context, int64_t begin, int64_t end, int worker) {
   const softmax_job *job = context;
-  const tv_stage stage = {tv_real_dtype(job->x->dtype), tv_call_worker_scratch(job->call, worker)};
+  const tv_staging stage = {tv_real_dtype(job->x->dtype), tv_call_worker_scratch(job->call, worker)};
   if (tv_slab_piece_count(job->slab) > 1) {
     for (int64_t strip = begin; strip < end; strip++) {
       take_long_strip(job, stage, strip);

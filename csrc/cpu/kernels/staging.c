@@ -5,14 +5,14 @@
 #include "cpu/convert.h"
 #include "cpu/kernels/real.h"
 
-size_t tv_stage_bytes(const tv_tensor *tensor, tv_dtype dtype, int64_t count) {
+size_t tv_staging_bytes(const tv_tensor *tensor, tv_dtype dtype, int64_t count) {
   if (tensor == NULL || tensor->dtype == dtype) {
     return 0;
   }
   return (size_t)tv_round_up(count * (int64_t)tv_dtype_size(dtype), TV_ALIGNMENT);
 }
 
-tv_staged tv_stage_room(tv_stage stage, const tv_tensor *tensor, int64_t offset, tv_columns block) {
+tv_staged tv_staging_room(tv_staging stage, const tv_tensor *tensor, int64_t offset, tv_columns block) {
   return tensor->dtype == stage.dtype
              ? (tv_staged){tv_real_address(tensor->data, stage.dtype, offset), block.stride}
              : (tv_staged){stage.buffer, block.width};
@@ -31,8 +31,8 @@ static void convert(tv_columns block, tv_dtype from, tv_staged source, tv_dtype 
   }
 }
 
-tv_staged tv_stage_read(tv_stage stage, const tv_tensor *tensor, int64_t offset, tv_columns block) {
-  const tv_staged room = tv_stage_room(stage, tensor, offset, block);
+tv_staged tv_staging_read(tv_staging stage, const tv_tensor *tensor, int64_t offset, tv_columns block) {
+  const tv_staged room = tv_staging_room(stage, tensor, offset, block);
   if (tensor->dtype != stage.dtype && block.length > 0) {
     const tv_staged own = {tv_real_address(tensor->data, tensor->dtype, offset), block.stride};
     convert(block, tensor->dtype, own, stage.dtype, room);
@@ -40,7 +40,7 @@ tv_staged tv_stage_read(tv_stage stage, const tv_tensor *tensor, int64_t offset,
   return room;
 }
 
-void tv_stage_write(tv_stage stage, const tv_tensor *tensor, int64_t offset, tv_columns block) {
+void tv_staging_write(tv_staging stage, const tv_tensor *tensor, int64_t offset, tv_columns block) {
   if (tensor->dtype != stage.dtype && block.length > 0) {
     const tv_staged own = {tv_real_address(tensor->data, tensor->dtype, offset), block.stride};
     convert(block, stage.dtype, (tv_staged){stage.buffer, block.width}, tensor->dtype, own);

@@ -5,10 +5,10 @@
 #include "cpu/micro/normalize.h"
 #include "tensor/tensor.h"
 
-typedef struct tv_stage {
+typedef struct tv_staging {
   tv_dtype dtype;  // To compute in.
   void *buffer;    // With room for a block, if any tensor is of another type.
-} tv_stage;
+} tv_staging;
 
 // A block, in the type to compute in.
 typedef struct tv_staged {
@@ -18,13 +18,13 @@ typedef struct tv_staged {
 
 // The bytes of a buffer for `count` elements of this tensor, a multiple of TV_ALIGNMENT. Zero if it needs
 // none, or is NULL.
-size_t tv_stage_bytes(const tv_tensor *tensor, tv_dtype dtype, int64_t count);
+size_t tv_staging_bytes(const tv_tensor *tensor, tv_dtype dtype, int64_t count);
 
 // These take the block whose first element is at `offset`. The first says where to compute a block of an
 // output, from where the last stores it.
-tv_staged tv_stage_room(tv_stage stage, const tv_tensor *tensor, int64_t offset, tv_columns block);
-tv_staged tv_stage_read(tv_stage stage, const tv_tensor *tensor, int64_t offset, tv_columns block);
-void tv_stage_write(tv_stage stage, const tv_tensor *tensor, int64_t offset, tv_columns block);
+tv_staged tv_staging_room(tv_staging stage, const tv_tensor *tensor, int64_t offset, tv_columns block);
+tv_staged tv_staging_read(tv_staging stage, const tv_tensor *tensor, int64_t offset, tv_columns block);
+void tv_staging_write(tv_staging stage, const tv_tensor *tensor, int64_t offset, tv_columns block);
 
 // The block of `count` neighbouring elements.
 static inline tv_columns tv_dense_run(int64_t count) {

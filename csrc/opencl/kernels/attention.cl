@@ -33,6 +33,7 @@ kernel void run(tv_cl_attention_arguments attention, OPERAND(STORED, y), OPERAND
   local float weights[QUERIES][GROUP_SIZE + 1];
   local float peaks[QUERIES];
   local float totals[QUERIES];
+  local float rests[QUERIES];  // What the totals have lost.
   local float rescales[QUERIES];
   const int item = get_local_id(0);
   const int column_tiles = (attention.value_depth + GROUP_SIZE - 1) / GROUP_SIZE;
@@ -48,9 +49,11 @@ kernel void run(tv_cl_attention_arguments attention, OPERAND(STORED, y), OPERAND
   at[V] += head / attention.head_shares[1] * attention.head_strides[1];
 
   float sums[QUERIES] = {0};
+  float blocks[QUERIES] = {0};
   for (int row = item; row < QUERIES; row += GROUP_SIZE) {
     peaks[row] = -INFINITY;
     totals[row] = 0;
+    rests[row] = 0;
   }
   for (int first_key = 0; first_key < attention.keys; first_key += GROUP_SIZE) {
     const int count = min(GROUP_SIZE, attention.keys - first_key);
@@ -82,24 +85,32 @@ kernel void run(tv_cl_attention_arguments attention, OPERAND(STORED, y), OPERAND
       const float base = peak == -INFINITY ? 0 : peak;
       rescales[row] = exp(peaks[row] - base);
       float total = totals[row] * rescales[row];
+      float block = rests[row] * rescales[row];
       for (int index = 0; index < count; index++) {
         weights[row][index] = exp(weights[row][index] - base);
-        total += weights[row][index];
+        block += weights[row][index];
       }
+      CARRY(float, total, block);
       peaks[row] = peak;
       totals[row] = total;
+      rests[row] = block;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 #pragma unroll
     for (int row = 0; row < QUERIES; row++) {
       sums[row] *= rescales[row];
+      blocks[row] *= rescales[row];
     }
     for (int index = 0; column < attention.value_depth && index < count; index++) {
       const float value = LOAD(v, AT(V, first_key + index, column));
 #pragma unroll
       for (int row = 0; row < QUERIES; row++) {
-        sums[row] += weights[row][index] * value;
+        blocks[row] += weights[row][index] * value;
       }
+    }
+#pragma unroll
+    for (int row = 0; row < QUERIES; row++) {
+      CARRY(float, sums[row], blocks[row]);
     }
   }
   barrier(CLK_LOCAL_MEM_FENCE);

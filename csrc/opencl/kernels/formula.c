@@ -2,6 +2,7 @@
 // inputs.
 #include "ops/formula.h"
 
+#include "opencl/buffer.h"
 #include "opencl/kernels/common.h"
 #include "opencl/kernels/formula_source.h"
 
@@ -53,7 +54,7 @@ static tv_status resize_formula(tv_resize *resize) {
   tv_tensor *y = resize->outputs[0];
   for (int input = inputs_read(resize->node) - 1; input >= 0; input--) {
     const tv_tensor *x = resize->inputs[input];
-    if (x != NULL && tv_tensor_same_shape(x, y)) {
+    if (x != NULL && x->device != NULL && tv_tensor_same_shape(x, y)) {
       tv_tensor_set_order(y, tv_tensor_order(x));
       tv_resize_may_overwrite(resize, 0, input);
     }
@@ -80,6 +81,21 @@ static tv_status run_formula(const tv_call *call) {
     }
   }
   return launch(((const tv_cl_state *)call->state)->kernel, operands, count);
+}
+
+static bool supports_integer_division(const tv_node *node) {
+  return tv_node_divides_integers(node) && supports_formula(node);
+}
+
+// The divisor is on the host, which checks it before the device gets it.
+static tv_status run_integer_division(const tv_call *call) {
+  const tv_cl_kernel *kernel = ((const tv_cl_state *)call->state)->kernel;
+  tv_tensor divisor;
+  TV_TRY(tv_check_divisor(call->inputs[1], call->team));
+  TV_TRY(tv_cl_upload(kernel->device, call->inputs[1], &divisor));
+  tv_status status = launch(kernel, (const tv_tensor *[]){call->outputs[0], call->inputs[0], &divisor}, 3);
+  tv_tensor_release(&divisor);
+  return status;
 }
 
 static uint8_t append(tv_cl_formula *typed, tv_function function, uint8_t x, uint8_t y) {
@@ -204,6 +220,14 @@ static const tv_kernel kernels[] = {
      .prepare = prepare_rotary,
      .resize = resize_like_input,
      .run = run_rotary},
+    {.name = "formula",
+     .supports = supports_integer_division,
+     .strided_inputs = 1U << 0,
+     .host_inputs = 1U << 1,
+     .state_size = sizeof(tv_cl_state),
+     .prepare = prepare_formula,
+     .resize = resize_formula,
+     .run = run_integer_division},
     {FORMULA, .supports = supports_formula, .state_size = sizeof(tv_cl_state), .prepare = prepare_formula,
      .resize = resize_formula, .run = run_formula},
 };

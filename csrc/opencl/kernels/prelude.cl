@@ -55,12 +55,28 @@ inline float clip(float x, float low, float high) {
   return LEAST(raised, high);
 }
 
+// Ends a block of a long sum: adds it to the total, and leaves in its place what the rounding lost, from
+// which the next block starts. A block may be a single term.
+#define CARRY(type, total, block)                     \
+  do {                                                \
+    const type before = (total);                      \
+    (total) = before + (block);                       \
+    const type lost = (block) - ((total) - before);   \
+    (block) = isfinite(lost) ? lost : (type)0;        \
+  } while (0)
+
+// Dividing by exp(-x) would overflow where the result is still a subnormal number.
+inline float sigmoid(float x) {
+  const float power = exp(-fabs(x));
+  return (x < 0 ? power : 1) / (1 + power);
+}
+
 // The activations, by tv_activation_kind's names.
 #define ACTIVATE_NONE(x, alpha, beta) (x)
 #define ACTIVATE_RELU(x, alpha, beta) GREATEST(x, 0.0f)
 #define ACTIVATE_CLIP(x, alpha, beta) clip(x, alpha, beta)
 #define ACTIVATE_LEAKY_RELU(x, alpha, beta) ((x) < 0 ? (alpha) * (x) : (x))
-#define ACTIVATE_SIGMOID(x, alpha, beta) (1 / (1 + exp(-(float)(x))))
+#define ACTIVATE_SIGMOID(x, alpha, beta) sigmoid(x)
 #define ACTIVATE_HARD_SIGMOID(x, alpha, beta) clip((alpha) * (x) + (beta), 0, 1)
 #define ACTIVATE_HARD_SWISH(x, alpha, beta) ((x) * ACTIVATE_HARD_SIGMOID(x, alpha, beta))
 #define ACTIVATE_SWISH(x, alpha, beta) ((x) / (1 + exp(-(alpha) * (x))))

@@ -4,13 +4,23 @@
 // A work-item keeps ROWS vectors of COLUMNS sums in registers. With a DEPTH, its group first brings that many
 // columns of A and rows of B into local memory, with neighbouring work-items reading neighbouring addresses.
 // Without one, it reads global memory itself, which suits CPUs, and products that use each weight only once.
-// Every tiling adds in the same order, so all give the same bits.
+// Every tiling adds in the same order, and ends its blocks at the same steps, so all give the same bits.
 
 #define VECTOR JOIN(float, COLUMNS)
 #define TILE_ROWS (GROUP_ROWS * ROWS)
 #define TILE_COLUMNS (GROUP_COLUMNS * COLUMNS)
 #define GROUP_SIZE (GROUP_ROWS * GROUP_COLUMNS)
 #define OUTSIDE INT_MIN
+#define BLOCK_STEPS 512  // A multiple of every DEPTH.
+
+// A block is a piece of a tap, or several shallow taps. This ends one if it ends with this step.
+#define END_STEP(tap, end)                                                                            \
+  if ((end) < product.depth ? (end) % BLOCK_STEPS == 0                                                \
+                            : ((tap) + 1) % max(BLOCK_STEPS / product.depth, 1) == 0) {               \
+    _Pragma("unroll") for (int row = 0; row < ROWS; row++) {                                          \
+      CARRY(VECTOR, totals[row], sums[row]);                                                          \
+    }                                                                                                 \
+  }
 
 #ifdef STORES_HALF
 #define LOAD_VECTOR(pointer) JOIN(vload_half, COLUMNS)(0, pointer)
@@ -67,9 +77,11 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void run(
   a += at[A];
 
   VECTOR sums[ROWS];
+  VECTOR totals[ROWS];
 #pragma unroll
   for (int row = 0; row < ROWS; row++) {
     sums[row] = 0;
+    totals[row] = 0;
   }
 
 #if DEPTH > 0
@@ -104,6 +116,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void run(
           sums[row] += a_tile[k][own_row + row] * factors;
         }
       }
+      END_STEP(tap, first + DEPTH)
     }
   }
 #else
@@ -118,20 +131,24 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void run(
       all_inside &= offsets[row] != OUTSIDE;
       any_inside |= offsets[row] != OUTSIDE;
     }
-    for (int k = 0; all_inside && k < product.depth; k++) {
-      const VECTOR factors = LOAD_VECTOR(weights + k * product.b_depth_stride + column);
-      global const STORED *channel = a + k * product.a.channel;
+    for (int first = 0; first < product.depth; first += BLOCK_STEPS) {
+      const int end = min(first + BLOCK_STEPS, product.depth);
+      for (int k = first; all_inside && k < end; k++) {
+        const VECTOR factors = LOAD_VECTOR(weights + k * product.b_depth_stride + column);
+        global const STORED *channel = a + k * product.a.channel;
 #pragma unroll
-      for (int row = 0; row < ROWS; row++) {
-        sums[row] += LOAD(channel, offsets[row]) * factors;
+        for (int row = 0; row < ROWS; row++) {
+          sums[row] += LOAD(channel, offsets[row]) * factors;
+        }
       }
-    }
-    for (int k = 0; any_inside && !all_inside && k < product.depth; k++) {
-      const VECTOR factors = load_columns(weights + k * product.b_depth_stride, column, product.columns);
+      for (int k = first; any_inside && !all_inside && k < end; k++) {
+        const VECTOR factors = load_columns(weights + k * product.b_depth_stride, column, product.columns);
 #pragma unroll
-      for (int row = 0; row < ROWS; row++) {
-        sums[row] += (offsets[row] != OUTSIDE ? LOAD(a, offsets[row] + k * product.a.channel) : 0) * factors;
+        for (int row = 0; row < ROWS; row++) {
+          sums[row] += (offsets[row] != OUTSIDE ? LOAD(a, offsets[row] + k * product.a.channel) : 0) * factors;
+        }
       }
+      END_STEP(tap, end)
     }
   }
 #endif
@@ -139,7 +156,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void run(
   float results[ROWS][COLUMNS];
 #pragma unroll
   for (int row = 0; row < ROWS; row++) {
-    JOIN(vstore, COLUMNS)(sums[row], 0, results[row]);
+    JOIN(vstore, COLUMNS)(totals[row] + sums[row], 0, results[row]);
   }
   for (int row = 0; row < ROWS && tile_row + own_row + row < product.rows; row++) {
     const pixel place = output_pixel(&product.window, tile_row + own_row + row);

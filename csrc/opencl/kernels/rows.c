@@ -158,12 +158,12 @@ static tv_status run_rows(const tv_call *call) {
    .data = &(const rows_state){.definitions = (source_definitions)}, .prepare = prepare_rows,                 \
    .resize = (resize_function), .run = run_rows}
 #define ROWS(...) ROWS_IF(tv_cl_is_uniform, __VA_ARGS__)
-#define REDUCTION(operator, start, term, combine, conclusion)                                            \
-  ROWS(operator, "#define START " start "\n#define COMBINE(a, b) " combine "\n"                         \
-                 "#define ACCUMULATE(total, x) COMBINE(total, " term ")\n"                              \
-                 "#define CONCLUDE(total, count) " conclusion "\n", resize_reduction)
-#define SUM(operator, term, conclusion) REDUCTION(operator, "0", term, "((a) + (b))", conclusion)
-#define MAXIMUM(operator) REDUCTION(operator, "-INFINITY", "x", "GREATEST(a, b)", "total")
+#define REDUCTION(operator, definitions, conclusion) \
+  ROWS(operator, definitions "\n#define CONCLUDE(total, count) " conclusion "\n", resize_reduction)
+#define SUM(operator, term, conclusion) REDUCTION(operator, "#define TERM(x) " term, conclusion)
+#define FOLD(operator, start, combine) \
+  REDUCTION(operator, "#define START " start "\n#define COMBINE(a, b) " combine, "total")
+#define MAXIMUM(operator) FOLD(operator, "-INFINITY", "GREATEST(a, b)")
 // clang-format on
 
 static const tv_kernel kernels[] = {
@@ -171,13 +171,13 @@ static const tv_kernel kernels[] = {
     SUM("ReduceMean", "x", "(total / count)"),
     SUM("GlobalAveragePool", "x", "(total / count)"),
     SUM("ReduceL1", "fabs(x)", "total"),
-    SUM("ReduceL2", "x * x", "sqrt(total)"),
-    SUM("ReduceSumSquare", "x * x", "total"),
+    SUM("ReduceL2", "square(x)", "sqrt(total)"),
+    SUM("ReduceSumSquare", "square(x)", "total"),
     SUM("ReduceLogSum", "x", "log(total)"),
     MAXIMUM("ReduceMax"),
     MAXIMUM("GlobalMaxPool"),
-    REDUCTION("ReduceMin", "INFINITY", "x", "LEAST(a, b)", "total"),
-    REDUCTION("ReduceProd", "1", "x", "((a) * (b))", "total"),
+    FOLD("ReduceMin", "INFINITY", "LEAST(a, b)"),
+    FOLD("ReduceProd", "1", "((a) * (b))"),
     ROWS("Softmax", "#define SOFTMAX\n", resize_softmax),
     ROWS("LogSoftmax", "#define LOG_SOFTMAX\n", resize_softmax),
     ROWS("LayerNormalization", "#define NORMALIZE\n#define CENTRED\n", resize_norm),

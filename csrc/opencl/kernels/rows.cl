@@ -1,8 +1,8 @@
 // Reductions, softmax and the normalisations. A row is all that is reduced together. Some lanes of a group
 // share each row, and combine what they have found through local memory.
 //
-// The host defines SOFTMAX, LOG_SOFTMAX, NORMALIZE (with or without CENTRED), or else a reduction's START,
-// ACCUMULATE(total, x), COMBINE(a, b) and CONCLUDE(total, count).
+// The host defines SOFTMAX, LOG_SOFTMAX, NORMALIZE (with or without CENTRED), or else a reduction's
+// CONCLUDE(total, count), with either the TERM(x) to sum or START and COMBINE(a, b).
 
 #define MAX_GROUP_SIZE 64
 #define SUM(a, b) ((a) + (b))
@@ -35,6 +35,22 @@ inline bool find_element(const tv_cl_space *row, int index, const int *starts, i
   barrier(CLK_LOCAL_MEM_FENCE);                                                     \
   value = shared[item - lane * lane_stride]
 
+// Sets `total` to the row's sum of a term, which may read `at`.
+#define SUM_ROW(total, term)     \
+  do {                           \
+    float rest = 0;              \
+    total = 0;                   \
+    FOR_EACH_ELEMENT(2) {        \
+      rest += term;              \
+      CARRY(float, total, rest); \
+    }                            \
+    ACROSS_LANES(total, SUM);    \
+  } while (0)
+
+inline float square(float x) {
+  return x * x;
+}
+
 kernel void run(tv_cl_rows_arguments rows, OPERAND(STORED, y), OPERAND(const STORED, x),
                 OPERAND(const STORED, scale), OPERAND(const STORED, bias)) {
   local float shared[MAX_GROUP_SIZE];
@@ -53,11 +69,8 @@ kernel void run(tv_cl_rows_arguments rows, OPERAND(STORED, y), OPERAND(const STO
     peak = fmax(peak, LOAD(x, at[X]));
   }
   ACROSS_LANES(peak, fmax);
-  float total = 0;
-  FOR_EACH_ELEMENT(2) {
-    total += exp(LOAD(x, at[X]) - peak);
-  }
-  ACROSS_LANES(total, SUM);
+  float total;
+  SUM_ROW(total, exp(LOAD(x, at[X]) - peak));
   FOR_EACH_ELEMENT(2) {
 #ifdef SOFTMAX
     STORE(y, at[Y], exp(LOAD(x, at[X]) - peak) / total);
@@ -69,18 +82,11 @@ kernel void run(tv_cl_rows_arguments rows, OPERAND(STORED, y), OPERAND(const STO
 #elif defined(NORMALIZE)
   float mean = 0;
 #ifdef CENTRED
-  FOR_EACH_ELEMENT(2) {
-    mean += LOAD(x, at[X]);
-  }
-  ACROSS_LANES(mean, SUM);
+  SUM_ROW(mean, LOAD(x, at[X]));
   mean /= rows.row.count;
 #endif
-  float squares = 0;
-  FOR_EACH_ELEMENT(2) {
-    const float deviation = LOAD(x, at[X]) - mean;
-    squares += deviation * deviation;
-  }
-  ACROSS_LANES(squares, SUM);
+  float squares;
+  SUM_ROW(squares, square(LOAD(x, at[X]) - mean));
   const float factor = rsqrt(squares / rows.row.count + rows.epsilon);
   FOR_EACH_ELEMENT(OPERAND_COUNT) {
     const float scaled = (LOAD(x, at[X]) - mean) * factor * LOAD(scale, at[SCALE]);
@@ -88,12 +94,17 @@ kernel void run(tv_cl_rows_arguments rows, OPERAND(STORED, y), OPERAND(const STO
   }
 
 #else
+#ifdef TERM
+  float total;
+  SUM_ROW(total, TERM(LOAD(x, at[X])));
+#else
   float total = START;
   FOR_EACH_ELEMENT(2) {
     const float value = LOAD(x, at[X]);
-    total = ACCUMULATE(total, value);
+    total = COMBINE(total, value);
   }
   ACROSS_LANES(total, COMBINE);
+#endif
   if (lane == 0 && row < rows.rows.count) {
     STORE(y, starts[Y], CONCLUDE(total, (float)rows.row.count));
   }

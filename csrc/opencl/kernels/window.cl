@@ -1,6 +1,8 @@
 // Windows that stay within a channel: DEPTHWISE convolution, and pooling by MAXIMUM or by AVERAGE. There is a
 // work-item for each output, and neighbours have neighbouring channels.
 
+#define BLOCK_TERMS 256
+
 kernel void run(tv_cl_window_arguments slide, OPERAND(STORED, y), OPERAND(const STORED, x),
                 OPERAND(const STORED, weights), OPERAND(const STORED, bias), OPERAND(const STORED, residual)) {
   const int position = get_global_id(0);
@@ -31,6 +33,8 @@ kernel void run(tv_cl_window_arguments slide, OPERAND(STORED, y), OPERAND(const 
   float result = -INFINITY;
 #else
   float result = 0;
+  float total = 0;
+  int terms = 0;
 #endif
   for (int i = first[0]; i < end[0]; i++) {
     for (int j = first[1]; j < end[1]; j++) {
@@ -46,9 +50,17 @@ kernel void run(tv_cl_window_arguments slide, OPERAND(STORED, y), OPERAND(const 
 #else
         result += value;
 #endif
+#ifndef MAXIMUM
+        if (++terms % BLOCK_TERMS == 0) {
+          CARRY(float, total, result);
+        }
+#endif
       }
     }
   }
+#ifndef MAXIMUM
+  result += total;
+#endif
 
 #if defined(DEPTHWISE)
   result += bias_start >= 0 ? LOAD(bias, bias_start + channel) : 0;
