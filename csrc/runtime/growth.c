@@ -74,9 +74,10 @@ static unsigned find_successions(const tv_value *input, const tv_value *output, 
       const tv_graph *branch = tv_node_body(node, tv_if_branch_name(condition));
       const tv_value *inner = reader_in(node, branch, input);
       const tv_value *result = branch->outputs.items[output->output_index].value;
-      found |= tv_fact_count(&origin_of(result)->fact) == 0
-                   ? 1U << TV_PASSED_ALONG
-                   : (inner ? find_successions(inner, result, axis) : 0);
+      if (inner) {
+        found |= tv_fact_count(&origin_of(result)->fact) == 0 ? 1U << TV_PLACEHOLDER
+                                                              : find_successions(inner, result, axis);
+      }
     }
     return found;
   }
@@ -89,8 +90,7 @@ static unsigned find_successions(const tv_value *input, const tv_value *output, 
 tv_succession tv_succession_of(const tv_value *input, const tv_value *output, int *out_axis) {
   *out_axis = growing_axis(input, output);
   const unsigned found = find_successions(input, output, out_axis);
-  return found == 1U << TV_APPENDED ? TV_APPENDED
-                                    : (found == 1U << TV_PASSED_ALONG ? TV_PASSED_ALONG : TV_COMPUTED);
+  return __builtin_popcount(found) == 1 ? (tv_succession)__builtin_ctz(found) : TV_COMPUTED;
 }
 
 int tv_find_caches(const tv_graph *graph, tv_cache *out_caches) {

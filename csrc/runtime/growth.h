@@ -19,9 +19,14 @@ typedef struct tv_cache {
 typedef enum tv_succession {
   TV_COMPUTED,  // Only the values can tell.
   TV_APPENDED,
-  // It stays as it is, as an encoder's cache does. A branch may say so by giving an empty placeholder.
-  TV_PASSED_ALONG,
+  TV_PASSED_ALONG,  // It stays as it is, as an encoder's cache does.
+  // The same, but the branch that reads it gives an empty tensor for it, as in Optimum's merged decoders.
+  TV_PLACEHOLDER,
 } tv_succession;
+
+static inline bool tv_succession_keeps(tv_succession succession) {
+  return succession == TV_PASSED_ALONG || succession == TV_PLACEHOLDER;
+}
 
 // `out_axis` gets the axis along which inference has proved the output longer, or TV_NO_AXIS.
 tv_succession tv_succession_of(const tv_value *input, const tv_value *output, int *out_axis);

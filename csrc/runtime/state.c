@@ -11,6 +11,10 @@ static tv_state *allocate_state(size_t count) {
   return state;
 }
 
+static bool may_grow(const tv_carried *item) {
+  return item->axis != TV_NO_AXIS && !tv_succession_keeps(item->succession);
+}
+
 static tv_succession succession_in(const tv_graph *graph, tv_link link, int *out_axis) {
   return tv_succession_of(graph->inputs.items[link.input], graph->outputs.items[link.output].value, out_axis);
 }
@@ -19,11 +23,12 @@ static void describe_carried(const tv_variant *variant, tv_link link, int guesse
   item->succession = succession_in(tv_program_graph(variant->program), link, &item->axis);
   // The compiled graph has the shapes, but a delegate's partition may hide its branches.
   int unproved = TV_NO_AXIS;
-  if (item->succession == TV_COMPUTED && succession_in(variant->graph, link, &unproved) == TV_PASSED_ALONG) {
-    item->succession = TV_PASSED_ALONG;
+  const tv_succession as_written = succession_in(variant->graph, link, &unproved);
+  if (item->succession == TV_COMPUTED && tv_succession_keeps(as_written)) {
+    item->succession = as_written;
   }
   item->axis = item->axis != TV_NO_AXIS ? item->axis : guessed_axis;
-  item->is_cache = item->axis != TV_NO_AXIS && item->succession != TV_PASSED_ALONG;
+  item->is_cache = may_grow(item);
 }
 
 tv_status tv_state_create(const tv_variant *variant, size_t count, const tv_link *links,
@@ -86,10 +91,6 @@ typedef struct stateful_run {
   bool grows;
 } stateful_run;
 
-static bool may_grow(const tv_carried *item) {
-  return item->axis != TV_NO_AXIS && item->succession != TV_PASSED_ALONG;
-}
-
 static tv_status feed_carried(stateful_run *work, size_t index) {
   const tv_carried *item = &work->state->items[index];
   const tv_link link = work->links[index];
@@ -126,7 +127,7 @@ static tv_status take_carried(const stateful_run *work, size_t index, tv_carried
   const tv_link link = work->links[index];
   const tv_cache *cache = &work->caches[link.input];
   tv_tensor *output = &work->outputs[link.output];
-  if (item->succession == TV_PASSED_ALONG && tv_tensor_count(output) == 0) {
+  if (item->succession == TV_PLACEHOLDER && tv_tensor_count(output) == 0) {
     tv_tensor_release(output);
     const tv_past *past = &work->pasts[index];
     return (past->was_fed ? tv_tensor_clone : tv_tensor_keep)(past->value, NULL, &item->value);

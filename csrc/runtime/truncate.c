@@ -76,7 +76,7 @@ void tv_state_record(tv_state *state, const tv_past *pasts) {
         item->is_cache = false;
         item->changed_at = past->was_fed ? after : before;
       }
-    } else if (item->succession == TV_PASSED_ALONG && (past->was_fed || (has_grown && before == 0))) {
+    } else if (tv_succession_keeps(item->succession) && (past->was_fed || (has_grown && before == 0))) {
       item->changed_at = 0;  // It was set before the first position.
     } else if (!is_continued || past->was_fed) {
       item->changed_at = moment;

@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -290,12 +291,20 @@ def test_concurrent_runs_get_instances_of_their_own():
     assert (first.tolist(), second.tolist()) == (X.tolist(), (-X).tolist())
 
 
-def test_python_kernels_run_on_parallel_branches():
-    shift = tolva.register_op("Shift", attrs={"by": 0})
-    tolva.kernel(shift)(lambda x, by: x + by)
+def test_python_kernels_on_parallel_branches_run_alone_on_the_callers_thread():
+    shift, threads = tolva.register_op("Shift", attrs={"by": 0}), set()
+
+    @tolva.kernel(shift)
+    def add(x, by):
+        threads.add(threading.get_ident())
+        time.sleep(0.002)  # Long enough for a worker to take another branch.
+        return x + by
+
     context = tolva.Context(threads=3, parallel=True)
-    model = model_of(lambda x: ops.Sum(*[shift(x, by=by) for by in range(6)]), context=context)
-    assert_close(model(X), X * 6 + 15)
+    x, large = ops.Data("x", [1 << 18]), np.ones(1 << 18, np.float32)
+    model = tolva.Model(tolva.Graph("g", [x], [ops.Sum(*[shift(x, by=by) for by in range(6)])]), context)
+    assert_close(model(large), large * 6 + 15)
+    assert threads == {threading.get_ident()}
 
 
 def test_converting_does_not_fold_a_replaced_kernel(tmp_path):

@@ -227,3 +227,14 @@ def test_a_branch_on_the_device_hands_its_result_to_the_host(opencl, condition):
     )
     feed = {"x": random(5), "which": np.array(condition)}
     build(f"c = If<{branches}>(which)  y = Mul(c, x)", opencl, feed, {})
+
+
+def test_a_timeout_ends_the_wait_for_the_device(opencl):
+    small, large = {"x": random(8, 8)}, {"x": random(768, 768) / 28}
+    text = "a = MatMul(x, x)  b = MatMul(a, x)  c = MatMul(b, x)  y = MatMul(c, x)"
+    model = tolva.Model(parse_model(text, small, shapes={"x": ["n", "n"]}), opencl)
+    expected, untouched = model.run(large)[0], np.zeros_like(large["x"])
+    with pytest.raises(tolva.Stopped):
+        model.run(large, out={"y": untouched}, timeout=0.005)
+    assert not untouched.any()
+    np.testing.assert_array_equal(model.run(large)[0], expected)

@@ -327,6 +327,18 @@ def test_a_merged_decoder_keeps_its_encoders_cache(cached_encoder, source_length
     assert [step(1, **restored), step(1)] == [-7 * 7, -7 * 8]
 
 
+def test_a_branch_that_clears_a_value_gives_no_placeholder():
+    text = """present = If<then_branch = clear () => (float[] a) { a = Constant<value = float[0] {}>() },
+                           else_branch = keep () => (float[] b) { b = Identity(past) }>(clears)
+              y = ReduceSum(past)"""
+    feed = {"clears": np.array(False), "past": random(2)}
+    state = tolva.Model(parse_model(text, feed, ["y", "present"], shapes={"past": ["n"]})).stateful()
+    state.run(feed)
+    assert state["past"].shape == (2,)
+    state.run({"clears": True})
+    assert state["past"].shape == (0,)
+
+
 def test_a_buffer_that_runs_empty_is_no_placeholder():
     text = "all = Concat<axis=0>(past, x)  present = Slice(all, two, end)  y = Slice(all, zero, two)"
     constants = {"zero": np.int64([0]), "two": np.int64([2]), "end": np.int64([2**60])}

@@ -60,7 +60,7 @@ typedef struct tv_gemm {
   tv_row_map residual_rows;
   bool wide_residual;       // it is float32 even if C is not; only with a stride for its map
   const tv_finish *finish;  // optional
-  tv_team *team;            // optional: lets an interruption end a deep product within a task
+  tv_team *team;            // optional: lets an interruption end a long product within a task
 } tv_gemm;
 
 // The indices from `first` up to, but not including, `end`.

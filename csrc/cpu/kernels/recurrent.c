@@ -15,8 +15,8 @@
 
 // A smaller slice of the batch would wait for the weights, rather than multiply.
 enum { LEAST_SLICE = 4 };
-// Keeps the polls for a deadline some milliseconds apart.
-enum { MULTIPLIES_PER_ROUND = 1 << 26 };
+// Of a step of one sequence, apart from its gates, in simple operations.
+enum { STEP_COST = 64 };
 
 // A direction's W or R. A GRU's third gate of R is a matrix of its own; otherwise the second one is empty.
 typedef struct matrices {
@@ -141,9 +141,6 @@ typedef struct recurrent_job {
   const char *packed[2];
   const int32_t *lengths;
   int64_t slices;
-  int64_t first_step;
-  int64_t end_step;
-  tv_team *team;  // For each step's products; NULL inside a parallel loop.
 } recurrent_job;
 
 static void *scratch_at(const recurrent_job *job, size_t offset, int64_t index) {
@@ -187,6 +184,7 @@ typedef struct slice {
   int64_t end;
   int64_t step;
   tv_cell_setting setting;
+  tv_pace *pace;  // Its team is for the step's products too.
 } slice;
 
 static void multiply_state(const recurrent_job *job, const slice *part, int matrix_part, size_t state_offset,
@@ -202,7 +200,7 @@ static void multiply_state(const recurrent_job *job, const slice *part, int matr
       bias,
       scratch_at(job, plan->gates_offset, row * plan->width + matrix_part * plan->weights[1].columns[0]),
       plan->width};
-  tv_dense_run(&matrix, &operands, job->team);
+  tv_dense_run(&matrix, &operands, part->pace->team);
 }
 
 // Past a sequence's end, its steps stand for the positions that get zeros.
@@ -241,7 +239,8 @@ static void advance(const recurrent_job *job, const slice *part) {
   const tv_tensor *y = tv_call_output(job->call, 0);
   multiply_state(job, part, 0, plan->h_offset, NULL);
   if (state->cell == TV_CELL_GRU) {
-    for (int64_t sequence = part->first; sequence < part->end; sequence++) {
+    for (int64_t sequence = part->first; sequence < part->end && !tv_pace_stops(part->pace, plan->width);
+         sequence++) {
       const tv_cell_row row = row_of(job, part, sequence);
       tv_cell_gru_gates(&part->setting, &row);
     }
@@ -249,7 +248,8 @@ static void advance(const recurrent_job *job, const slice *part) {
     multiply_state(job, part, 1, state->resets_late ? plan->h_offset : plan->c_offset,
                    state->resets_late ? bias : NULL);
   }
-  for (int64_t sequence = part->first; sequence < part->end; sequence++) {
+  for (int64_t sequence = part->first;
+       sequence < part->end && !tv_pace_stops(part->pace, STEP_COST + plan->width); sequence++) {
     const tv_cell_row row = row_of(job, part, sequence);
     const bool running = part->step < length_of(job, sequence);
     if (running && state->cell == TV_CELL_GRU) {
@@ -268,27 +268,39 @@ static void advance(const recurrent_job *job, const slice *part) {
   }
 }
 
-static void run_slice(void *context, int64_t task, int worker) {
-  (void)worker;
-  const recurrent_job *job = context;
+static void run_slice(const recurrent_job *job, int64_t task, tv_team *team) {
   const recurrent_plan *plan = job->plan;
   const int64_t index = task % job->slices;
-  slice part = {task / job->slices, plan->batch * index / job->slices,
-                plan->batch * (index + 1) / job->slices, job->first_step, job->state->setting};
+  tv_pace pace = {.team = team};
+  slice part = {task / job->slices,
+                plan->batch * index / job->slices,
+                plan->batch * (index + 1) / job->slices,
+                0,
+                job->state->setting,
+                &pace};
   part.setting.dtype = job->dtype;
   part.setting.hidden = plan->hidden;
   part.setting.functions = job->state->functions.of[part.direction];
   part.setting.peepholes = input_at(job, TV_RECURRENT_PEEPHOLES, part.direction * 3 * plan->hidden);
-  for (; part.step < job->end_step; part.step++) {
+  for (; part.step < plan->steps && !tv_pace_stops(&pace, plan->width * plan->hidden); part.step++) {
     advance(job, &part);
   }
+}
+
+static void run_slice_alone(void *context, int64_t task, int worker) {
+  (void)worker;
+  const recurrent_job *job = context;
+  tv_team alone = tv_team_of_one(job->call->team);
+  run_slice(job, task, &alone);
+  tv_team_disband(&alone);
 }
 
 // Reads the first states, or writes the last. An empty sequence ends with zeros.
 static void exchange_states(const recurrent_job *job, bool reads) {
   const recurrent_plan *plan = job->plan;
   const int64_t directions = plan->weights[0].directions;
-  for (int64_t row = 0; row < directions * plan->batch; row++) {
+  tv_pace pace = {.team = job->call->team};
+  for (int64_t row = 0; row < directions * plan->batch && !tv_pace_stops(&pace, plan->hidden); row++) {
     const int64_t sequence = row % plan->batch;
     const int64_t place =
         (job->state->batch_first ? sequence * directions + row / plan->batch : row) * plan->hidden;
@@ -332,13 +344,10 @@ static tv_status run_recurrent(const tv_call *call) {
   }
   exchange_states(&job, true);
   job.slices = tv_clamp(plan->batch / LEAST_SLICE, 1, tv_divide_up(tv_team_size(call->team), directions));
-  job.team = directions * job.slices == 1 ? call->team : NULL;
-  const int64_t round =
-      tv_max(MULTIPLIES_PER_ROUND / plan->batch / plan->width / (plan->hidden + TV_ALIGNMENT), 1);
-  for (; job.first_step < plan->steps; job.first_step = job.end_step) {
-    job.end_step = tv_min(job.first_step + round, plan->steps);
-    tv_parallel_for(job.team != NULL ? NULL : call->team, directions * job.slices, run_slice, &job);
-    TV_TRY(tv_team_check(call->team));
+  if (directions * job.slices == 1) {
+    run_slice(&job, 0, call->team);
+  } else {
+    tv_parallel_for(call->team, directions * job.slices, run_slice_alone, &job);
   }
   exchange_states(&job, false);
   return TV_OK;

@@ -165,6 +165,55 @@ static void test_a_poll_ends_a_loop_and_the_team_works_again(void) {
   tv_team_leave(&team, saved);
 }
 
+typedef struct watch {
+  tv_team team;
+  atomic_int arrived;
+  int64_t steps[THREADS];  // Plain, so that ThreadSanitizer reports a worker that moves during a pause.
+  int polls;
+  bool stood_still;
+} watch;
+
+static void work_until_stopped(void *context, int64_t index, int worker) {
+  (void)index;
+  watch *shared = context;
+  atomic_fetch_add(&shared->arrived, 1);
+  for (tv_pace pace = {.team = &shared->team}; !tv_pace_stops(&pace, 1000);) {
+    shared->steps[worker]++;
+  }
+}
+
+static int64_t count_steps(const watch *shared) {
+  int64_t total = 0;
+  for (int worker = 0; worker < THREADS; worker++) {
+    total += shared->steps[worker];
+  }
+  return total;
+}
+
+static tv_status pause_and_look(void *context) {
+  watch *shared = context;
+  tv_team_pause(&shared->team);
+  const int64_t before = count_steps(shared);
+  (void)nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+  shared->stood_still &= count_steps(shared) == before;
+  tv_team_resume(&shared->team);
+  shared->polls += atomic_load(&shared->arrived) == THREADS;
+  return shared->polls < 10 ? TV_OK : tv_fail(TV_STOPPED, "enough");
+}
+
+static void test_long_tasks_stand_still_in_a_pause_and_end_with_an_interruption(void) {
+  watch shared = {.stood_still = true};
+  const tv_thread_settings saved = tv_team_enter(&shared.team, pool);
+  shared.team.poll = pause_and_look;
+  shared.team.poll_context = &shared;
+  tv_parallel_for(&shared.team, THREADS, work_until_stopped, &shared);
+  CHECK(shared.stood_still);
+  tv_status status = tv_team_outcome(&shared.team);
+  CHECK_EQUAL(tv_status_code(status), TV_STOPPED);
+  tv_status_free(status);
+  tv_team_leave(&shared.team, saved);
+}
+
 int main(void) {
   if (tv_pool_create(THREADS, NULL, 0, &pool) != TV_OK) {
     return EXIT_FAILURE;
@@ -174,6 +223,7 @@ int main(void) {
   RUN(test_workers_wake_and_round_to_nearest_whatever_the_caller_does);
   RUN(test_many_callers_share_one_pool);
   RUN(test_a_poll_ends_a_loop_and_the_team_works_again);
+  RUN(test_long_tasks_stand_still_in_a_pause_and_end_with_an_interruption);
   tv_pool_destroy(pool);
   return check_report();
 }
