@@ -131,6 +131,10 @@ tv_key_extent tv_attention_extent(const tv_attention *attention, int64_t head) {
   return extent;
 }
 
+int64_t tv_attention_first_key(const tv_attention *attention, tv_key_extent extent) {
+  return tv_clamp(extent.position - attention->options.left_window, 0, extent.count);
+}
+
 tv_tensor tv_heads_view(const tv_tensor *tensor, int64_t heads) {
   tv_tensor view = *tensor;
   if (tensor->rank == 3) {
@@ -177,6 +181,7 @@ tv_attention_head tv_attention_describe(const tv_attention *attention, int64_t h
   const tv_key_extent extent = tv_attention_extent(attention, head);
   tv_attention_head result = {
       .query_count = end - first,
+      .first_key = tv_attention_first_key(attention, extent),
       .key_count = extent.count,
       .in_pairs = attention->query->dtype == TV_BFLOAT16,
       .depth = tv_size_from_end(attention->query, 1),
@@ -191,6 +196,7 @@ tv_attention_head tv_attention_describe(const tv_attention *attention, int64_t h
       .output_stride = row_floats(attention->output),
       .band_first = extent.position + first - attention->options.left_window,
       .band_end = extent.position + first + attention->options.right_window + 1,
+      .band_adds = attention->options.hides_by_adding,
       .scale = (float)attention->options.scale,
       .softcap = attention->options.softcap,
       .sink = attention->sinks ? attention->sinks[head % tv_size_from_end(attention->output, 3)] : -INFINITY,
@@ -204,7 +210,8 @@ tv_attention_head tv_attention_describe(const tv_attention *attention, int64_t h
     const int64_t offset = tv_attention_offset(attention, mask->tensor, head) + first * stride;
     const char *data = (char *)mask->tensor->data + offset * (int64_t)tv_dtype_size(mask->tensor->dtype);
     result.masks[index] =
-        (tv_attention_mask){mask->kind, mask->fill, data, stride, tv_stride_from_end(mask->tensor, 1)};
+        (tv_attention_mask){mask->kind, attention->options.hides_by_adding, mask->fill, data,
+                            stride,     tv_stride_from_end(mask->tensor, 1)};
   }
   return result;
 }
@@ -247,8 +254,12 @@ static void attend_parts(void *context, int64_t begin, int64_t end, int worker) 
   const attend_job *job = context;
   const tv_micro_attention *kernels = job->micro->attention;
   tv_attention_head next = describe_task(job, begin);
+  tv_attention_keys unchecked = {0, 0};
   for (int64_t task = begin; task < end; task++) {
     tv_attention_head head = next;
+    if (task == begin || task % job->parts == 0) {
+      unchecked = (tv_attention_keys){head.first_key, head.key_count};
+    }
     next = describe_task(job, tv_min(task + 1, job->tasks - 1));
     head.next_queries = next.queries;
     head.next_query_count = next.query_count;
@@ -257,7 +268,7 @@ static void attend_parts(void *context, int64_t begin, int64_t end, int worker) 
     if (job->stages) {
       stage_head(&head, staged_by(job, worker));
     }
-    kernels->attend_panel(&head, tv_call_worker_scratch(job->call, worker));
+    kernels->attend_panel(&head, &unchecked, tv_call_worker_scratch(job->call, worker));
   }
 }
 

@@ -34,6 +34,9 @@ typedef struct tv_attention_options {
   int64_t left_window;   // a query sees this many keys before its own position,
   int64_t right_window;  // and this many after it: 0 is causal
   tv_attention_guard guard;
+  // As in ONNX's Attention: a bool mask or a window adds -inf to a score, which leaves a NaN there, and does
+  // not replace it.
+  bool hides_by_adding;
 } tv_attention_options;
 
 typedef struct tv_attention {
@@ -74,6 +77,8 @@ void tv_attend_plain(const tv_call *call, const tv_attention *attention);
 // the output's leading axes.
 int64_t tv_attention_offset(const tv_attention *attention, const tv_tensor *tensor, int64_t head);
 tv_key_extent tv_attention_extent(const tv_attention *attention, int64_t head);
+// The keys before this one have left every query's window. Like padding, they and their values do not count.
+int64_t tv_attention_first_key(const tv_attention *attention, tv_key_extent extent);
 
 // (batch, length, heads * depth) seen as (batch, heads, length, depth). Rank 4 is returned as it is.
 tv_tensor tv_heads_view(const tv_tensor *tensor, int64_t heads);

@@ -62,6 +62,10 @@ static void score(const plain_row *row) {
   store_stage(row, TV_SCORES_CAPPED);
 }
 
+static void hide(const plain_row *row, int64_t key, double fill, bool counts) {
+  row->scores[key] = counts && row->attention->options.hides_by_adding ? row->scores[key] + fill : fill;
+}
+
 static void apply_masks(const plain_row *row) {
   const tv_attention *attention = row->attention;
   const tv_key_extent extent = tv_attention_extent(attention, row->head);
@@ -74,15 +78,16 @@ static void apply_masks(const plain_row *row) {
       if (mask->kind == TV_MASK_ADD) {
         row->scores[key] += tv_real_load(mask->tensor->data, mask->tensor->dtype, at);
       } else if (((const bool *)mask->tensor->data)[at] == (mask->kind == TV_MASK_DROP)) {
-        row->scores[key] = mask->fill;
+        hide(row, key, mask->fill, true);
       }
     }
   }
+  const int64_t first_key = tv_attention_first_key(attention, extent);
   const int64_t position = extent.position + row->query;
   for (int64_t key = 0; key < row->keys; key++) {
     if (key >= extent.count || key < position - attention->options.left_window ||
         key > position + attention->options.right_window) {
-      row->scores[key] = -INFINITY;
+      hide(row, key, -INFINITY, key >= first_key && key < extent.count);
     }
   }
   store_stage(row, TV_SCORES_MASKED);
@@ -115,11 +120,12 @@ static void sum_values(const plain_row *row) {
   const void *values = row_of(row, attention->value, 0);
   const int64_t stride = tv_stride_from_end(attention->value, 2);
   const int64_t depth = tv_size_from_end(attention->output, 1);
-  const int64_t keys = tv_attention_extent(attention, row->head).count;
+  const tv_key_extent extent = tv_attention_extent(attention, row->head);
   for (int64_t first = 0; first < depth; first += COLUMNS) {
     const int64_t count = tv_min(COLUMNS, depth - first);
     tv_sum sums[COLUMNS] = {0};
-    for (int64_t key = 0; key < keys && !tv_pace_stops(row->pace, count); key++) {
+    for (int64_t key = tv_attention_first_key(attention, extent);
+         key < extent.count && !tv_pace_stops(row->pace, count); key++) {
       for (int64_t i = 0; i < count; i++) {
         tv_sum_add(&sums[i], row->scores[key] *
                                  tv_real_load(values, attention->value->dtype, key * stride + first + i));

@@ -84,8 +84,8 @@ static void attend_parts(void *context, int64_t begin, int64_t end, int worker) 
         whole[index] = describe_row(job, rows.first + index);
       }
       heads[index] = whole[index];
-      heads[index].band_first = tv_max(heads[index].band_first, keys.first);
       heads[index].key_count = tv_min(heads[index].key_count, keys.end);
+      heads[index].first_key = tv_min(tv_max(heads[index].first_key, keys.first), heads[index].key_count);
       partials[index] = partial_of(job, rows.first + index, part);
     }
     heads[0].next_keys = part + 1 < cut->parts ? heads[0].keys + keys.end * heads[0].key_stride

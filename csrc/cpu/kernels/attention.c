@@ -62,7 +62,7 @@ static tv_status resize_fused(tv_resize *resize) {
   const tv_node *node = resize->node;
   plan->options =
       (tv_attention_options){tv_node_float(node, "scale"), tv_node_float(node, "softcap"), TV_NO_WINDOW,
-                             TV_NO_WINDOW, (tv_attention_guard)tv_node_int(node, "guard")};
+                             TV_NO_WINDOW, .guard = (tv_attention_guard)tv_node_int(node, "guard")};
   plan->extent.count = TV_MAX_ELEMENTS;
   plan->mask_count = resize->input_count - TV_ATTENTION_MASK;
   choose_dtypes(resize);
@@ -171,6 +171,7 @@ static tv_status resize_attention(tv_resize *resize) {
       .left_window = window_size(node, "left_window_size"),
       .right_window = tv_node_int(node, "is_causal") != 0 ? 0 : window_size(node, "right_window_size"),
       .guard = TV_GUARD_EMPTY_ROWS,
+      .hides_by_adding = true,
   };
   if (tv_node_input(node, TV_ATTENTION_MASK) != NULL) {
     accept_mask(resize, TV_ATTENTION_MASK);

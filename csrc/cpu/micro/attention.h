@@ -5,7 +5,8 @@
 // Keys at either end that the masks hide from all the call's queries are never multiplied. A mask hides with
 // a large negative number as often as with -inf, and a row that is hidden throughout then attends to every
 // key. So the kernel skips on suspicion, checks afterwards that the skipped weights would have been zero, and
-// starts again if they might not have been.
+// starts again if they might not have been. Zero times a NaN is NaN, so it also looks at the keys and values
+// that it would skip, and multiplies them all if any is huge or not finite.
 #pragma once
 
 #include <stdbool.h>
@@ -15,15 +16,23 @@
 
 typedef struct tv_attention_mask {
   tv_mask_kind kind;
+  bool adds_fill;        // to the score, instead of replacing it
   float fill;            // the score of a key that a boolean mask hides
   const void *data;      // at the first query and the first key: floats for TV_MASK_ADD, or else bools
   int64_t query_stride;  // in elements
   int64_t key_stride;    // 0 or 1
 } tv_attention_mask;
 
+// Some consecutive keys.
+typedef struct tv_attention_keys {
+  int64_t first;
+  int64_t end;
+} tv_attention_keys;
+
 // All rows are dense, and strides count floats.
 typedef struct tv_attention_head {
   int64_t query_count;
+  int64_t first_key;  // those before it are not read
   int64_t key_count;
   int64_t depth;
   int64_t value_depth;
@@ -48,6 +57,7 @@ typedef struct tv_attention_head {
   // Query i sees only the keys from band_first + i up to, but not including, band_end + i.
   int64_t band_first;
   int64_t band_end;
+  bool band_adds;  // -inf to the scores outside it, instead of replacing them
   float scale;
   float softcap;  // 0 for none
   float sink;     // the score of one more key, whose value is zero; -inf for none
@@ -72,7 +82,8 @@ typedef struct tv_micro_attention {
   // For many queries. Its scratch memory is aligned, and holds `panel_queries` floats for each of a block's
   // keys, each step of the depth and two for each of the values' depth, both rounded up to whole vectors.
   // In pairs, it also holds half a block of values.
-  void (*attend_panel)(const tv_attention_head *head, float *scratch);
+  // `unchecked` starts as all of a head's keys, and spares its later panels a second look at skipped ones.
+  void (*attend_panel)(const tv_attention_head *head, tv_attention_keys *unchecked, float *scratch);
   // For `count` single queries that have the same keys and values. For each, its scratch memory holds a float
   // for each key, and a vector more.
   void (*attend_rows)(const tv_attention_head *heads, int count, bool skips, float *scratch,

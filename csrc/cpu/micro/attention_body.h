@@ -72,7 +72,7 @@ static void attention_mask_square(const attention_panel *panel, const tv_attenti
   TV_UNROLL
   for (int64_t i = 0; i < TV_VEC_WIDTH; i++) {
     float *target = scores + i * ATTENTION_LANES;
-    tv_vec_store(target, attention_apply_mask(mask.kind, mask.fill, square[i], tv_vec_load(target)));
+    tv_vec_store(target, attention_apply_mask(&mask, square[i], tv_vec_load(target)));
   }
 }
 
@@ -92,8 +92,7 @@ static void attention_mask_block(const attention_panel *panel, const tv_attentio
     const float value = attention_mask_at(mask, (first + key) * mask->key_stride);
     for (int64_t lane = 0; value != neutral && lane < panel->lanes; lane += TV_VEC_WIDTH) {
       float *target = panel->scores + key * ATTENTION_LANES + lane;
-      tv_vec_store(
-          target, attention_apply_mask(mask->kind, mask->fill, tv_vec_broadcast(value), tv_vec_load(target)));
+      tv_vec_store(target, attention_apply_mask(mask, tv_vec_broadcast(value), tv_vec_load(target)));
     }
   }
 }
@@ -110,9 +109,7 @@ static void attention_band_block(const attention_panel *panel, int64_t first, in
     const int64_t end = first + key - head->band_first + 1;
     for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
       float *target = panel->scores + key * ATTENTION_LANES + lane;
-      const tv_mask early = tv_vec_less(tv_vec_lanes(), tv_vec_broadcast((float)(low - lane)));
-      const tv_vec scores = attention_hide_from(tv_vec_load(target), end - lane);
-      tv_vec_store(target, tv_vec_select(early, tv_vec_broadcast(-INFINITY), scores));
+      tv_vec_store(target, attention_apply_band(head, low - lane, end - lane, tv_vec_load(target)));
     }
   }
 }
@@ -332,7 +329,8 @@ static void attention_store_panel(const attention_panel *panel) {
   }
 }
 
-static void attention_attend_panel(const tv_attention_head *head, float *scratch) {
+static void attention_attend_panel(const tv_attention_head *head, tv_attention_keys *unchecked,
+                                   float *scratch) {
   attention_panel panel;
   panel.head = head;
   panel.lanes = tv_round_up(head->query_count, TV_VEC_WIDTH);
@@ -345,7 +343,7 @@ static void attention_attend_panel(const tv_attention_head *head, float *scratch
   attention_prefetch_rows(head->output, head->output_stride, 0, head->query_count, head->value_depth);
   attention_prefetch_rows(head->next_queries, head->query_stride, 0, head->next_query_count,
                           attention_floats(head, head->depth));
-  if (!attention_sum_panel(&panel, attention_trim(head))) {
+  if (!attention_sum_panel(&panel, attention_trim(head, unchecked))) {
     (void)attention_sum_panel(&panel, attention_band(head));
   }
   attention_store_panel(&panel);

@@ -10,8 +10,10 @@
 
 // A mask this low is meant to hide its key. Exporters use -10000, the lowest float, and -inf.
 #define ATTENTION_HIDING (-1000.0F)
-// Below this a mask swallows any score that is not itself about to overflow.
+// Below this a mask swallows the score of any key that may be skipped, unless the query is huge.
 #define ATTENTION_SWALLOWING (-1e30F)
+// No element of a skipped key or value reaches this.
+#define ATTENTION_HUGE 0x1p40F
 // A score this far below its row's highest has a weight of exactly zero.
 #define ATTENTION_UNDERFLOW 88.0F
 
@@ -59,20 +61,30 @@ TV_INLINE tv_vec attention_load_mask(const tv_attention_mask *mask, int64_t quer
   return attention_load_mask_edge(mask, index, count);
 }
 
-TV_INLINE tv_vec attention_apply_mask(tv_mask_kind kind, float fill, tv_vec mask, tv_vec scores) {
-  if (kind == TV_MASK_ADD) {
-    return tv_vec_add(scores, mask);
+TV_INLINE tv_vec attention_apply_mask(const tv_attention_mask *mask, tv_vec elements, tv_vec scores) {
+  if (mask->kind == TV_MASK_ADD) {
+    return tv_vec_add(scores, elements);
   }
-  const tv_vec keeping = tv_vec_broadcast(kind == TV_MASK_KEEP ? 1.0F : 0.0F);
-  return tv_vec_select(tv_vec_equal(mask, keeping), scores, tv_vec_broadcast(fill));
+  const tv_vec keeping = tv_vec_broadcast(mask->kind == TV_MASK_KEEP ? 1.0F : 0.0F);
+  const tv_vec fill = tv_vec_broadcast(mask->fill);
+  return tv_vec_select(tv_vec_equal(elements, keeping), scores,
+                       mask->adds_fill ? tv_vec_add(scores, fill) : fill);
+}
+
+// Hides the lanes before `first`, and those from `end` on.
+TV_INLINE tv_vec attention_apply_band(const tv_attention_head *head, int64_t first, int64_t end,
+                                      tv_vec scores) {
+  const tv_vec lowest = tv_vec_broadcast(-INFINITY);
+  const tv_vec hidden = head->band_adds ? tv_vec_add(scores, lowest) : lowest;
+  scores = tv_vec_select(tv_vec_less(tv_vec_lanes(), tv_vec_broadcast((float)end)), scores, hidden);
+  return tv_vec_select(tv_vec_less(tv_vec_lanes(), tv_vec_broadcast((float)first)), hidden, scores);
 }
 
 // All the masks on the scores of one query.
 TV_INLINE tv_vec attention_apply_masks(const tv_attention_head *head, int64_t query, int64_t key,
                                        int64_t count, tv_vec scores) {
   for (const tv_attention_mask *mask = head->masks; mask < head->masks + head->mask_count; mask++) {
-    scores =
-        attention_apply_mask(mask->kind, mask->fill, attention_load_mask(mask, query, key, count), scores);
+    scores = attention_apply_mask(mask, attention_load_mask(mask, query, key, count), scores);
   }
   return scores;
 }
@@ -89,8 +101,12 @@ typedef struct attention_range {
   float ceiling;  // no key that was skipped has a higher score
 } attention_range;
 
+static attention_range attention_all_keys(const tv_attention_head *head) {
+  return (attention_range){head->first_key, head->key_count, -INFINITY};
+}
+
 static attention_range attention_band(const tv_attention_head *head) {
-  const int64_t first = tv_clamp(head->band_first, 0, head->key_count);
+  const int64_t first = tv_clamp(head->band_first, head->first_key, head->key_count);
   return (attention_range){first, tv_clamp(head->band_end + head->query_count - 1, first, head->key_count),
                            -INFINITY};
 }
@@ -115,6 +131,49 @@ static bool attention_hides(const tv_attention_head *head, int64_t key, int64_t 
   return true;
 }
 
+TV_INLINE tv_vec attention_load_elements(const tv_attention_head *head, const float *row, int64_t first,
+                                         int64_t depth) {
+  return head->in_pairs ? tv_vec_load_bfloat16((const uint16_t *)row + first)
+                        : tv_vec_load_up_to(row + first, depth - first);
+}
+
+// Whether all the elements are below ATTENTION_HUGE. Any other overflows here, and leaves a NaN.
+static bool attention_are_tame(const tv_attention_head *head, const float *rows, int64_t stride,
+                               int64_t depth, tv_attention_keys keys) {
+  enum { AT_ONCE = 4 };
+  const tv_vec factor = tv_vec_broadcast((float)(0x1p128 / ATTENTION_HUGE));
+  tv_vec zeros[AT_ONCE] = {0};
+  for (int64_t row = keys.first; row < keys.end; row += AT_ONCE) {
+    for (int64_t step = 0; step < depth; step += TV_VEC_WIDTH) {
+      TV_UNROLL
+      for (int i = 0; i < AT_ONCE; i++) {
+        const tv_vec x =
+            attention_load_elements(head, rows + tv_min(row + i, keys.end - 1) * stride, step, depth);
+        zeros[i] = tv_vec_fma(tv_vec_mul(x, factor), tv_vec_zero(), zeros[i]);
+      }
+    }
+  }
+  return tv_vec_sum(tv_vec_add(tv_vec_add(zeros[0], zeros[1]), tv_vec_add(zeros[2], zeros[3]))) == 0;
+}
+
+// Whether the keys outside the range, and their values, are tame. The answer does not depend on what has been
+// checked before.
+static bool attention_can_skip(const tv_attention_head *head, attention_range range,
+                               tv_attention_keys *unchecked) {
+  const tv_attention_keys ends[] = {{unchecked->first, tv_min(range.first, unchecked->end)},
+                                    {tv_max(range.end, unchecked->first), unchecked->end}};
+  const bool scores_count = head->mask_count > 0 || head->band_adds;
+  for (int end = 0; end < 2; end++) {
+    if (ends[end].first < ends[end].end &&
+        (!attention_are_tame(head, head->values, head->value_stride, head->value_depth, ends[end]) ||
+         (scores_count && !attention_are_tame(head, head->keys, head->key_stride, head->depth, ends[end])))) {
+      return false;
+    }
+  }
+  *unchecked = (tv_attention_keys){tv_max(unchecked->first, range.first), tv_min(unchecked->end, range.end)};
+  return true;
+}
+
 // The largest magnitude in some rows, or infinity if there is a NaN.
 static float attention_magnitude(const tv_attention_head *head, const float *rows, int64_t stride,
                                  int64_t first, int64_t end) {
@@ -122,16 +181,14 @@ static float attention_magnitude(const tv_attention_head *head, const float *row
   tv_vec highest = tv_vec_zero();
   for (int64_t row = first; row < end; row++) {
     for (int64_t i = 0; i < depth; i += TV_VEC_WIDTH) {
-      const tv_vec x =
-          tv_vec_abs(head->in_pairs ? tv_vec_load_bfloat16((const uint16_t *)(rows + row * stride) + i)
-                                    : tv_vec_load_up_to(rows + row * stride + i, depth - i));
+      const tv_vec x = tv_vec_abs(attention_load_elements(head, rows + row * stride, i, depth));
       highest = tv_vec_max(highest, tv_vec_select(tv_vec_is_number(x), x, tv_vec_broadcast(INFINITY)));
     }
   }
   return tv_vec_max_lane(highest);
 }
 
-static attention_range attention_trim(const tv_attention_head *head) {
+static attention_range attention_trim(const tv_attention_head *head, tv_attention_keys *unchecked) {
   const attention_range band = attention_band(head);
   attention_range range = band;
   while (head->mask_count > 0 && range.first < range.end) {
@@ -145,13 +202,18 @@ static attention_range attention_trim(const tv_attention_head *head) {
          attention_hides(head, range.first, TV_VEC_WIDTH, &range.ceiling)) {
     range.first += TV_VEC_WIDTH;
   }
-  if (range.ceiling <= ATTENTION_SWALLOWING) {
-    range.ceiling /= 2;
+  if (!attention_can_skip(head, range, unchecked)) {
+    return attention_all_keys(head);
+  }
+  if (range.first == band.first && range.end == band.end) {
     return range;
   }
   const float query = attention_magnitude(head, head->queries, head->query_stride, 0, head->query_count);
-  const float key = fmaxf(attention_magnitude(head, head->keys, head->key_stride, band.first, range.first),
-                          attention_magnitude(head, head->keys, head->key_stride, range.end, band.end));
+  const float key =
+      range.ceiling <= ATTENTION_SWALLOWING
+          ? ATTENTION_HUGE
+          : fmaxf(attention_magnitude(head, head->keys, head->key_stride, band.first, range.first),
+                  attention_magnitude(head, head->keys, head->key_stride, range.end, band.end));
   range.ceiling += fabsf(head->scale) * (float)head->depth * query * key;
   range.ceiling = isnan(range.ceiling) ? INFINITY : range.ceiling;
   return range;
@@ -167,13 +229,13 @@ TV_INLINE float attention_first_highest(const tv_attention_head *head) {
   return head->sink > -FLT_MAX ? head->sink : -FLT_MAX;
 }
 
-// `sums` times `inverse`, which is one over the weights' total, or zero where the guard says so.
+// `sums` times `inverse`, which is one over the weights' total, or zero where the guard says so. The sums of
+// an empty row are zeros already, unless a value is not finite.
 TV_INLINE tv_vec attention_normalize(tv_attention_guard guard, tv_vec sums, tv_vec inverse) {
-  const tv_vec result = tv_vec_mul(sums, inverse);
-  const tv_vec infinity = tv_vec_broadcast(INFINITY);
-  if (guard == TV_GUARD_ALL) {
-    return tv_vec_select(tv_vec_less(inverse, infinity), result, tv_vec_zero());
+  const tv_vec product = tv_vec_mul(sums, inverse);
+  if (guard == TV_GUARD_NONE) {
+    return product;
   }
-  return guard == TV_GUARD_NONE ? result
-                                : tv_vec_select(tv_vec_equal(inverse, infinity), tv_vec_zero(), result);
+  const tv_vec result = tv_vec_select(tv_vec_equal(inverse, tv_vec_broadcast(INFINITY)), sums, product);
+  return guard == TV_GUARD_ALL ? tv_vec_select(tv_vec_is_number(inverse), result, tv_vec_zero()) : result;
 }

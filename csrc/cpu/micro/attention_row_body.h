@@ -46,7 +46,11 @@ TV_NOINLINE void attention_score_turn(const tv_attention_head *head, int64_t fir
   for (int64_t key = first; key < end; key += TV_VEC_WIDTH) {
     tv_vec x = tv_vec_mul(attention_score_keys(head, key, end - key), tv_vec_broadcast(head->scale));
     x = head->softcap != 0 ? attention_cap(x, head->softcap) : x;
-    tv_vec_store(scores + key - first, attention_apply_masks(head, 0, key, end - key, x));
+    x = attention_apply_masks(head, 0, key, end - key, x);
+    if (first < head->band_first || end > head->band_end) {
+      x = attention_apply_band(head, head->band_first - key, head->band_end - key, x);
+    }
+    tv_vec_store(scores + key - first, x);
   }
 }
 
@@ -135,8 +139,9 @@ static void attention_attend_rows(const tv_attention_head *heads, int count, boo
                                   tv_attention_partial *const *partials) {
   attention_range ranges[TV_ATTENTION_MAX_ROWS];
   attention_range all = {INT64_MAX, 0, 0};
+  tv_attention_keys unchecked = {heads->first_key, heads->key_count};
   for (int row = 0; row < count; row++) {
-    ranges[row] = skips ? attention_trim(&heads[row]) : attention_band(&heads[row]);
+    ranges[row] = skips ? attention_trim(&heads[row], &unchecked) : attention_all_keys(&heads[row]);
     all = (attention_range){tv_min(all.first, ranges[row].first), tv_max(all.end, ranges[row].end), 0};
     partials[row]->ceiling = ranges[row].ceiling;
     memset(partials[row]->sums, 0, (size_t)tv_round_up(heads->value_depth, TV_VEC_WIDTH) * sizeof(float));

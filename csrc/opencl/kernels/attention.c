@@ -45,7 +45,7 @@ static const char *mask_kind(const tv_node *node, int index) {
   if (is_fused(node)) {
     return NAMES[tv_node_ints(node, "mask_kinds").items[index]];
   }
-  return NAMES[mask->fact.type.dtype == TV_BOOL ? TV_MASK_KEEP : TV_MASK_ADD];
+  return mask->fact.type.dtype == TV_BOOL ? "KEEP_OR_ADD" : "ADD";
 }
 
 static tv_status prepare_attention(tv_prepare *prepare) {

@@ -13,6 +13,8 @@
 #define MASK_ADD_HALF(score, mask, offset, fill) ((score) + vload_half(offset, mask))
 #define TYPE_KEEP uchar
 #define MASK_KEEP(score, mask, offset, fill) ((mask)[offset] ? (score) : (fill))
+#define TYPE_KEEP_OR_ADD uchar
+#define MASK_KEEP_OR_ADD(score, mask, offset, fill) ((mask)[offset] ? (score) : (score) + (fill))
 #define TYPE_DROP uchar
 #define MASK_DROP(score, mask, offset, fill) ((mask)[offset] ? (fill) : (score))
 
@@ -74,7 +76,7 @@ kernel void run(tv_cl_attention_arguments attention, OPERAND(STORED, y), OPERAND
       score = APPLY_MASK(0, MASK0, score);
       score = APPLY_MASK(1, MASK1, score);
       score = APPLY_MASK(2, MASK2, score);
-      weights[row][item] = attention.causal && key > query ? -INFINITY : score;
+      weights[row][item] = attention.causal && key > query ? score - INFINITY : score;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     for (int row = item; row < QUERIES; row += GROUP_SIZE) {
@@ -118,6 +120,6 @@ kernel void run(tv_cl_attention_arguments attention, OPERAND(STORED, y), OPERAND
     const float total = totals[row];
     const bool empty = GUARD == GUARD_NONE ? attention.keys == 0 : total == 0;
     const bool spoiled = GUARD == GUARD_ALL ? isnan(total) : false;
-    STORE(y, AT(Y, first_query + row, column), empty || spoiled ? 0 : sums[row] / total);
+    STORE(y, AT(Y, first_query + row, column), spoiled ? 0 : empty ? sums[row] : sums[row] / total);
   }
 }
