@@ -110,6 +110,11 @@ static tv_status settle(const step_plan *work, const tv_tensor *const *inputs, t
   }
   tv_workplace place = {.strings = &work->planner->plan->region};
   tv_status status = tv_step_execute(work->step, &work->fit, inputs, &place, results);
+  if (status && tv_status_code(status) == TV_RUN_ERROR) {
+    // It is for a run to fail, if one ever comes here: the step may be in a branch that none takes.
+    tv_status_free(status);
+    return plan_late(work);
+  }
   for (int output = 0; output < node->output_count; output++) {
     if (!status && node->outputs[output]) {
       status = tv_planner_adopt(work->planner, &results[output],

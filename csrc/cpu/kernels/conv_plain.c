@@ -2,6 +2,8 @@
 // than three spatial axes.
 #include "cpu/kernels/conv.h"
 #include "cpu/kernels/families.h"
+#include "cpu/kernels/real.h"
+#include "cpu/micro/sum.h"
 #include "ops/conv.h"
 #include "ops/fused.h"
 
@@ -59,17 +61,18 @@ static double sum_window(const tv_call *call, int64_t image, int64_t channel, in
   const int64_t first_input = channel / outputs * inputs;
   const int64_t plane = tv_dims_product(x->dims, 2, x->rank);
   const int64_t taps = inputs > 0 ? tv_dims_product(w->dims, 2, w->rank) : 0;
-  double sum = 0;
+  tv_sum sum = {0};
   for (int64_t tap = 0; tap < taps && !tv_pace_stops(pace, AXIS_COST * plan->window.rank + inputs); tap++) {
     const int64_t position = find_input(plan, pixel, tap);
     for (int64_t i = 0; i < inputs && position >= 0; i++) {
       const int64_t filter =
           plan->transposed ? (first_input + i) * outputs + channel % outputs : channel * inputs + i;
-      sum += ((const double *)x->data)[(image * x->dims[1] + first_input + i) * plane + position] *
-             ((const double *)w->data)[filter * taps + tap];
+      tv_sum_add(&sum,
+                 tv_real_load(x->data, x->dtype, (image * x->dims[1] + first_input + i) * plane + position) *
+                     tv_real_load(w->data, w->dtype, filter * taps + tap));
     }
   }
-  return sum;
+  return tv_sum_value(sum);
 }
 
 static void run_outputs(void *context, int64_t begin, int64_t end, int worker) {
@@ -84,9 +87,9 @@ static void run_outputs(void *context, int64_t begin, int64_t end, int worker) {
   for (int64_t index = begin; index < end && !tv_pace_stops(&pace, 1); index++) {
     const int64_t channel = index / plane % y->dims[1];
     double sum = sum_window(call, index / plane / y->dims[1], channel, index % plane, &pace);
-    sum += bias != NULL ? ((const double *)bias->data)[channel] : 0;
-    sum += residual != NULL ? ((const double *)residual->data)[index] : 0;
-    ((double *)y->data)[index] = tv_finish_apply(&plan->finish, sum);
+    sum += bias != NULL ? tv_real_load(bias->data, bias->dtype, channel) : 0;
+    sum += residual != NULL ? tv_real_load(residual->data, residual->dtype, index) : 0;
+    tv_real_store(y->data, y->dtype, index, tv_finish_apply(&plan->finish, sum));
   }
 }
 
@@ -97,9 +100,8 @@ static tv_status run_plain(const tv_call *call) {
   return TV_OK;
 }
 
-#define PLAIN_CONV                                                                                        \
-  .supports = is_plain, .floats_as = TV_FLOAT64, .plan_size = sizeof(plain_plan), .resize = resize_plain, \
-  .run = run_plain
+#define PLAIN_CONV \
+  .supports = is_plain, .plan_size = sizeof(plain_plan), .resize = resize_plain, .run = run_plain
 
 static const tv_kernel kernels[] = {
     {.op = "Conv", PLAIN_CONV},

@@ -29,6 +29,12 @@ static tv_status resize_deform(tv_resize *resize) {
   plan->pixels = tv_dims_product(y->dims, 2, y->rank);
   plan->matrix = (tv_dense){y->dtype, plan->taps * w->dims[1], w->dims[0] / plan->groups};
   tv_tensor_set_order(resize->inputs[0], tv_order_channels_last(y->rank));
+  // These are read an element at a time, in any type.
+  for (int input = 0; input < resize->input_count; input++) {
+    if (resize->inputs[input] != NULL && input != WEIGHTS_INPUT && input != BIAS_INPUT) {
+      resize->inputs[input]->dtype = tv_node_input(resize->node, input)->fact.type.dtype;
+    }
+  }
   tv_tensor_set_order(w, tv_order_channels_last(y->rank));
   tv_tensor_set_order(y, tv_order_channels_last(y->rank));
   resize->scratch_bytes =
@@ -77,7 +83,8 @@ static void sample_row(const tv_call *call, int64_t pixel, int64_t group, void *
       const int64_t channel = group * channels + done;
       count = tv_min(channels - done, sharing - channel % sharing);
       place_tap(call, pixel, tap, channel, &sampler);
-      tv_sampler_read(&sampler, x, count, tv_real_address(row, x->dtype, tap * channels + done));
+      tv_sampler_read(&sampler, (tv_blend_types){x->dtype, plan->matrix.dtype, plan->matrix.dtype, false},
+                      x->data, count, tv_real_address(row, plan->matrix.dtype, tap * channels + done));
     }
   }
 }

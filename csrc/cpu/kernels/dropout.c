@@ -1,6 +1,7 @@
 // Dropout. Outside training it is a view, with a mask of ones.
 #include "cpu/kernels/movement.h"
 #include "cpu/kernels/random.h"
+#include "cpu/kernels/real.h"
 
 enum { DATA, RATIO, TRAINING };
 
@@ -42,14 +43,15 @@ typedef struct drop_job {
 static void drop(void *context, int64_t begin, int64_t end, int worker) {
   (void)worker;
   const drop_job *job = context;
-  const double *input = job->call->inputs[DATA]->data;
+  const tv_tensor *input = job->call->inputs[DATA];
   const tv_tensor *output = tv_call_output(job->call, 0);
   const tv_tensor *mask = tv_call_output(job->call, 1);
   const double scale = 1 / (1 - job->ratio);
   for (int64_t i = begin; i < end; i++) {
     const bool kept = tv_random_unit(job->stream, i) >= job->ratio;
     if (output) {
-      ((double *)output->data)[i] = input[i] * kept * scale;
+      tv_real_store(output->data, output->dtype, i,
+                    tv_real_load(input->data, input->dtype, i) * kept * scale);
     }
     if (mask) {
       ((uint8_t *)mask->data)[i] = kept;
@@ -77,11 +79,7 @@ static const tv_kernel kernels[] = {
      .strided_inputs = TV_ALL_INPUTS,
      .resize = resize_view,
      .run = keep_all},
-    {.op = "Dropout",
-     .floats_as = TV_FLOAT64,
-     .state_size = sizeof(tv_random_source),
-     .prepare = prepare_dropout,
-     .run = run_dropout},
+    {.op = "Dropout", .state_size = sizeof(tv_random_source), .prepare = prepare_dropout, .run = run_dropout},
 };
 
 TV_DEFINE_KERNELS(dropout, kernels);

@@ -10,6 +10,7 @@
 #include "base/memory.h"
 #include "cpu/kernels/loose_product.h"
 #include "cpu/kernels/movement.h"
+#include "cpu/kernels/real.h"
 
 typedef uint64_t label_set;
 
@@ -21,6 +22,7 @@ enum { IN_SCRATCH = -1, IN_OUTPUT = -2, IN_ONE = -3 };
 typedef struct location {
   int home;
   size_t offset;  // In bytes.
+  tv_dtype dtype;
 } location;
 
 typedef struct operand {
@@ -59,7 +61,7 @@ typedef struct einsum_plan {
 typedef struct planner {
   tv_resize *resize;
   einsum_plan *plan;
-  tv_dtype dtype;
+  tv_dtype dtype;  // Of partial results.
   int64_t sizes[TV_EINSUM_LABELS];
   group order;  // Of the labels within a group: as in the output, and then as in the inputs.
 } planner;
@@ -105,13 +107,15 @@ static bool find_run(const planner *p, const operand *x, label_set labels, int64
 }
 
 // Makes `x` dense over the list of labels, in scratch memory unless it is the output.
-static tv_status lay_out(planner *p, const group *list, bool is_output, operand *x, tv_tensor *out_tensor) {
+static tv_status lay_out(planner *p, const group *list, bool is_output, tv_dtype dtype, operand *x,
+                         tv_tensor *out_tensor) {
   int64_t dims[TV_EINSUM_LABELS];
   for (int axis = 0; axis < list->count; axis++) {
     dims[axis] = p->sizes[list->labels[axis]];
   }
-  TV_TRY(tv_status_context(tv_tensor_init(out_tensor, p->dtype, list->count, dims), "a partial result"));
-  *x = (operand){.place = {is_output ? IN_OUTPUT : IN_SCRATCH, is_output ? 0 : p->resize->scratch_bytes}};
+  TV_TRY(tv_status_context(tv_tensor_init(out_tensor, dtype, list->count, dims), "a partial result"));
+  *x = (operand){
+      .place = {is_output ? IN_OUTPUT : IN_SCRATCH, is_output ? 0 : p->resize->scratch_bytes, dtype}};
   for (int axis = 0; axis < list->count; axis++) {
     x->labels |= LABEL(list->labels[axis]);
     x->strides[list->labels[axis]] = out_tensor->strides[axis];
@@ -128,7 +132,7 @@ static tv_status place_factor(planner *p, operand x, const label_set groups[3], 
       (needs_dense_rows && out_strides[1] != 1)) {
     const operand original = x;
     const group list = list_labels(p, groups[0], groups[1], groups[2]);
-    TV_TRY(lay_out(p, &list, false, &x, &out_factor->source));
+    TV_TRY(lay_out(p, &list, false, original.place.dtype, &x, &out_factor->source));
     for (int axis = 0; axis < list.count; axis++) {
       out_factor->source.strides[axis] = original.strides[list.labels[axis]];
     }
@@ -161,7 +165,7 @@ static tv_status contract(planner *p, operand a, operand b, label_set kept, bool
   contraction *step = &p->plan->steps[p->plan->step_count++];
   const group list = list_labels(p, batch, rows, columns);
   tv_tensor result;
-  TV_TRY(lay_out(p, &list, is_last, out_result, &result));
+  TV_TRY(lay_out(p, &list, is_last, is_last ? p->resize->outputs[0]->dtype : p->dtype, out_result, &result));
   step->result = out_result->place;
   step->batch_rank = __builtin_popcountll(batch);
   memcpy(step->batch_dims, result.dims, sizeof result.dims);
@@ -169,14 +173,12 @@ static tv_status contract(planner *p, operand a, operand b, label_set kept, bool
   int64_t b_strides[2];
   TV_TRY(place_factor(p, a, (label_set[]){batch, rows, depth}, true, &step->factors[0], a_strides));
   TV_TRY(place_factor(p, b, (label_set[]){batch, depth, columns}, false, &step->factors[1], b_strides));
-  step->product = (tv_loose_product){.dtype = p->dtype,
-                                     .rows = size_of(p, rows),
+  step->product = (tv_loose_product){.rows = size_of(p, rows),
                                      .columns = size_of(p, columns),
                                      .depth = size_of(p, depth),
-                                     .a_row_stride = a_strides[0],
-                                     .b_row_stride = b_strides[0],
-                                     .b_column_stride = b_strides[1],
-                                     .c_row_stride = size_of(p, columns)};
+                                     .a = {a.place.dtype, NULL, a_strides[0], a_strides[1]},
+                                     .b = {b.place.dtype, NULL, b_strides[0], b_strides[1]},
+                                     .c = {step->result.dtype, NULL, size_of(p, columns), 1}};
   tv_resize *resize = p->resize;
   const size_t scratch = tv_loose_product_scratch(&step->product);
   resize->worker_scratch_bytes =
@@ -186,7 +188,8 @@ static tv_status contract(planner *p, operand a, operand b, label_set kept, bool
 }
 
 static tv_status sum_away(planner *p, label_set kept, bool is_last, operand *x) {
-  return x->labels & ~kept ? contract(p, *x, (operand){.place = {IN_ONE, 0}}, kept, is_last, x) : TV_OK;
+  return x->labels & ~kept ? contract(p, *x, (operand){.place = {IN_ONE, 0, p->dtype}}, kept, is_last, x)
+                           : TV_OK;
 }
 
 // Reads an input or, after the last of them, the output.
@@ -194,7 +197,7 @@ static operand read_operand(planner *p, int index, tv_einsum_term *out_term) {
   const tv_resize *resize = p->resize;
   const tv_tensor *tensor = index < resize->input_count ? resize->inputs[index] : resize->outputs[0];
   tv_status_free(tv_einsum_read_term(resize->infer, index, out_term));  // Inference has accepted it.
-  operand x = {.place = {index, 0}};
+  operand x = {.place = {index, 0, tensor->dtype}};
   group list = {0};
   for (int axis = 0; axis < out_term->rank; axis++) {
     const int label = out_term->labels[axis];
@@ -227,7 +230,7 @@ static tv_status plan_chain(planner *p, operand *operands, label_set output, ope
 static tv_status resize_einsum(tv_resize *resize) {
   const int count = resize->input_count;
   tv_tensor *output = resize->outputs[0];
-  planner p = {.resize = resize, .plan = resize->plan, .dtype = output->dtype};
+  planner p = {.resize = resize, .plan = resize->plan, .dtype = tv_loose_sum_dtype(output->dtype)};
   tv_einsum_term output_term;
   const label_set output_labels = read_operand(&p, count, &output_term).labels;
   operand *operands = TV_REGION_NEW(resize->region, operand, count);
@@ -258,7 +261,7 @@ static void *locate(const tv_call *call, location place) {
   static const float float_one = 1;
   static const double double_one = 1;
   static const int64_t integer_one = 1;
-  const tv_dtype dtype = call->outputs[0]->dtype;
+  const tv_dtype dtype = place.dtype;
   switch (place.home) {
     case IN_SCRATCH:
       return (char *)call->scratch + place.offset;
@@ -282,7 +285,6 @@ typedef struct contraction_job {
 static void multiply_parts(void *context, int64_t begin, int64_t end, int worker) {
   const contraction_job *job = context;
   const contraction *step = job->step;
-  const int64_t size = (int64_t)tv_dtype_size(step->product.dtype);
   const int64_t parts = tv_loose_product_parts(&step->product);
   const char *a = locate(job->call, step->factors[0].place);
   const char *b = locate(job->call, step->factors[1].place);
@@ -292,14 +294,14 @@ static void multiply_parts(void *context, int64_t begin, int64_t end, int worker
   for (int64_t task = begin; task < end; task++) {
     int64_t offsets[2] = {0};
     int64_t rest = task / parts;
-    product.c = c + rest * product.rows * product.columns * size;
+    product.c.data = tv_real_address(c, product.c.dtype, rest * product.rows * product.columns);
     for (int axis = step->batch_rank - 1; axis >= 0; axis--) {
       offsets[0] += rest % step->batch_dims[axis] * step->factors[0].batch_strides[axis];
       offsets[1] += rest % step->batch_dims[axis] * step->factors[1].batch_strides[axis];
       rest /= step->batch_dims[axis];
     }
-    product.a = a + offsets[0] * size;
-    product.b = b + offsets[1] * size;
+    product.a.data = tv_real_address(a, product.a.dtype, offsets[0]);
+    product.b.data = tv_real_address(b, product.b.dtype, offsets[1]);
     tv_loose_product_run(&product, task % parts, tv_call_worker_scratch(job->call, worker), &pace);
   }
 }
@@ -333,13 +335,12 @@ static tv_status run_einsum(const tv_call *call) {
   return TV_OK;
 }
 
-#define EINSUM                                                                       \
-  .op = "Einsum", .strided_inputs = TV_ALL_INPUTS, .plan_size = sizeof(einsum_plan), \
-  .resize = resize_einsum, .run = run_einsum
-
 static const tv_kernel kernels[] = {
-    {EINSUM, .dtypes = TV_FLOATS_TO_32, .floats_as = TV_FLOAT32},
-    {EINSUM, .integers_as = TV_INT64},
+    {.op = "Einsum",
+     .strided_inputs = TV_ALL_INPUTS,
+     .plan_size = sizeof(einsum_plan),
+     .resize = resize_einsum,
+     .run = run_einsum},
 };
 
 TV_DEFINE_KERNELS(einsum, kernels);

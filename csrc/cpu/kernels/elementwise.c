@@ -58,6 +58,11 @@ static tv_status run_formula(const tv_call *call) {
   return TV_OK;
 }
 
+static tv_status run_integer_division(const tv_call *call) {
+  TV_TRY(tv_check_divisor(call->inputs[1], call->team));
+  return run_formula(call);
+}
+
 static tv_status resize_long_fold(tv_resize *resize) {
   tv_resize_elementwise(resize, resize->input_count);
   resize->flops *= resize->input_count;
@@ -136,18 +141,20 @@ static tv_status run_select(const tv_call *call) {
   return TV_OK;
 }
 
-#define FORMULA_IN(domain_name, op_name) \
-  {.op = (op_name),                      \
-   .domain = (domain_name),              \
-   .name = "elementwise",                \
-   .supports = tv_node_is_formula,       \
-   .strided_inputs = TV_ALL_INPUTS,      \
-   .state_size = sizeof(tv_evaluator),   \
-   .plan_size = sizeof(tv_walk),         \
-   .prepare = prepare_formula,           \
-   .resize = resize_formula,             \
-   .run = run_formula}
+#define FORMULA_IF(condition, domain_name, op_name, function) \
+  {.op = (op_name),                                           \
+   .domain = (domain_name),                                   \
+   .name = "elementwise",                                     \
+   .supports = (condition),                                   \
+   .strided_inputs = TV_ALL_INPUTS,                           \
+   .state_size = sizeof(tv_evaluator),                        \
+   .plan_size = sizeof(tv_walk),                              \
+   .prepare = prepare_formula,                                \
+   .resize = resize_formula,                                  \
+   .run = (function)}
+#define FORMULA_IN(domain_name, op_name) FORMULA_IF(tv_node_is_formula, domain_name, op_name, run_formula)
 #define FORMULA(op_name) FORMULA_IN(NULL, op_name)
+#define INTEGER_DIVISION(op_name) FORMULA_IF(tv_node_divides_integers, NULL, op_name, run_integer_division)
 #define LONG_FOLD(op_name) \
   {.op = (op_name), .strided_inputs = TV_ALL_INPUTS, .resize = resize_long_fold, .run = run_long_fold}
 #define WALK(op_name, function)     \
@@ -160,6 +167,7 @@ static tv_status run_select(const tv_call *call) {
 // clang-format off
 static const tv_kernel kernels[] = {
     FORMULA_IN(TV_DOMAIN, "FusedElementwise"),
+    INTEGER_DIVISION("Div"), INTEGER_DIVISION("Mod"),
     FORMULA("Add"), FORMULA("Sub"), FORMULA("Mul"), FORMULA("Div"), FORMULA("Mod"), FORMULA("Pow"),
     FORMULA("Min"), FORMULA("Max"), FORMULA("Sum"), FORMULA("Mean"), FORMULA("Clip"),
     FORMULA("Neg"), FORMULA("Abs"), FORMULA("Sign"), FORMULA("Floor"), FORMULA("Ceil"), FORMULA("Round"),

@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "cpu/kernels/movement.h"
+#include "cpu/kernels/real.h"
 #include "ops/ml.h"
 
 // Numbers pass to and from doubles in pieces of this many, on the stack.
@@ -88,19 +89,18 @@ static tv_status run_float_imputer(const tv_call *call) {
 static tv_status run_integer_imputer(const tv_call *call) {
   const tv_ints fillers = tv_node_ints(call->node, "imputed_value_int64s");
   const int64_t missing = tv_node_int(call->node, "replaced_value_int64");
-  const int64_t *input = call->inputs[0]->data;
-  int64_t *output = call->outputs[0]->data;
-  const int64_t count = tv_tensor_count(call->inputs[0]);
+  const tv_tensor *input = call->inputs[0];
   tv_pace pace = {.team = call->team};
-  for (int64_t index = 0; index < count && !tv_pace_stops(&pace, 1); index++) {
-    output[index] = input[index] == missing ? fillers.items[index % fillers.count] : input[index];
+  for (int64_t first = 0; first < tv_tensor_count(input) && !tv_pace_stops(&pace, PIECE); first += PIECE) {
+    const int64_t count = tv_min(PIECE, tv_tensor_count(input) - first);
+    int64_t values[PIECE];
+    tv_dtype_convert(count, input->dtype, element(input, first), 1, TV_INT64, values, 1);
+    for (int64_t index = 0; index < count; index++) {
+      values[index] =
+          values[index] == missing ? fillers.items[(first + index) % fillers.count] : values[index];
+    }
+    tv_dtype_convert(count, TV_INT64, values, 1, input->dtype, element(call->outputs[0], first), 1);
   }
-  return TV_OK;
-}
-
-static tv_status resize_normalizer(tv_resize *resize) {
-  const tv_tensor *input = resize->inputs[0];
-  resize->scratch_bytes = (size_t)input->dims[input->rank - 1] * sizeof(double);
   return TV_OK;
 }
 
@@ -109,19 +109,18 @@ static tv_status run_normalizer(const tv_call *call) {
   const int64_t width = input->dims[input->rank - 1];
   const bool by_maximum = tv_node_text_is(call->node, "norm", "MAX");
   const bool squares = tv_node_text_is(call->node, "norm", "L2");
-  double *values = call->scratch;
   tv_pace pace = {.team = call->team};
   for (int64_t first = 0; first < tv_tensor_count(input) && !tv_pace_stops(&pace, 1); first += width) {
-    tv_paced_convert(&pace, width, input->dtype, element(input, first), 1, TV_FLOAT64, values, 1);
-    double norm = by_maximum ? values[0] : 0;
+    const void *row = element(input, first);
+    double norm = by_maximum ? tv_real_load(row, input->dtype, 0) : 0;
     for (int64_t index = 0; index < width && !tv_pace_stops(&pace, 1); index++) {
-      const double size = squares ? values[index] * values[index] : fabs(values[index]);
-      norm = by_maximum ? fmax(norm, values[index]) : norm + size;
+      const double value = tv_real_load(row, input->dtype, index);
+      norm = by_maximum ? fmax(norm, value) : norm + (squares ? value * value : fabs(value));
     }
     norm = squares ? sqrt(norm) : norm;
     float *output = element(call->outputs[0], first);
     for (int64_t index = 0; index < width && !tv_pace_stops(&pace, 1); index++) {
-      output[index] = (float)(norm == 0 ? values[index] : values[index] / norm);
+      output[index] = (float)(tv_real_load(row, input->dtype, index) / (norm == 0 ? 1 : norm));
     }
   }
   return TV_OK;
@@ -151,8 +150,8 @@ static const tv_kernel kernels[] = {
     {ML("Binarizer"), .run = run_binarizer},
     {ML("Scaler"), .run = run_scaler},
     {ML("Imputer"), .dtypes = TV_FLOATS, .run = run_float_imputer},
-    {ML("Imputer"), .integers_as = TV_INT64, .run = run_integer_imputer},
-    {ML("Normalizer"), .resize = resize_normalizer, .run = run_normalizer},
+    {ML("Imputer"), .run = run_integer_imputer},
+    {ML("Normalizer"), .run = run_normalizer},
     {ML("FeatureVectorizer"), .run = run_feature_vectorizer},
 };
 

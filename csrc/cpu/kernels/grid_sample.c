@@ -139,7 +139,10 @@ static void sample_points(void *context, int64_t begin, int64_t end, int worker)
   const size_t pixel_bytes = (size_t)x->dims[1] * size;
   tv_sampler sampler = {.offsets = tv_call_worker_scratch(call, worker)};
   sampler.weights = (double *)(sampler.offsets + plan->capacity);
-  const bool is_common = plan->taps == 2 && axes == 2 && x->dtype == TV_FLOAT32 && x->dims[1] <= FEW_CHANNELS;
+  const bool is_narrow = tv_dtypes_have(TV_FLOATS_TO_32, x->dtype) && grid->dtype != TV_FLOAT64;
+  const tv_blend_types types = {x->dtype, is_narrow ? TV_FLOAT32 : TV_FLOAT64, x->dtype, false};
+  const bool is_common =
+      plan->taps == 2 && axes == 2 && x->dtype == TV_FLOAT32 && is_narrow && x->dims[1] <= FEW_CHANNELS;
   double coordinates[POINTS * TV_MAX_RANK];
   tv_pace pace = {.team = call->team};
   for (int64_t point = begin; point < end && !tv_pace_stops(&pace, plan->capacity * x->dims[1]); point++) {
@@ -164,7 +167,7 @@ static void sample_points(void *context, int64_t begin, int64_t end, int worker)
     if (plan->taps == 1 && sampler.count == 1) {
       tv_move_block(y, (const char *)x->data + (size_t)sampler.offsets[0] * size, pixel_bytes);
     } else {
-      tv_sampler_read(&sampler, x, x->dims[1], y);
+      tv_sampler_read(&sampler, types, x->data, x->dims[1], y);
     }
   }
 }
@@ -213,19 +216,14 @@ static tv_status run_affine_grid(const tv_call *call) {
   return TV_OK;
 }
 
-static bool is_narrow(const tv_node *node) {
-  return tv_node_input(node, 1)->fact.type.dtype != TV_FLOAT64;
-}
-
 #define GRID_SAMPLE                                                                                      \
   .op = "GridSample", .strided_inputs = 1, .plan_size = sizeof(grid_plan), .resize = resize_grid_sample, \
   .run = run_grid_sample
 
 static const tv_kernel kernels[] = {
     {GRID_SAMPLE, .supports = is_nearest},
-    {GRID_SAMPLE, .supports = is_narrow, .dtypes = TV_FLOATS_TO_32, .floats_as = TV_FLOAT32},
-    {GRID_SAMPLE, .dtypes = TV_NUMBERS, .floats_as = TV_FLOAT64, .integers_as = TV_FLOAT64},
-    TV_REAL_KERNELS(.op = "AffineGrid", .run = run_affine_grid),
+    {GRID_SAMPLE, .dtypes = TV_NUMBERS},
+    {.op = "AffineGrid", .run = run_affine_grid},
 };
 
 TV_DEFINE_KERNELS(grid_sample, kernels);

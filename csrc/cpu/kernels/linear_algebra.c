@@ -6,6 +6,7 @@
 #include "cpu/kernels/loose_product.h"
 #include "cpu/kernels/movement.h"
 #include "cpu/kernels/ranking.h"
+#include "cpu/kernels/real.h"
 
 // Gaussian elimination with partial pivoting, in place. The product's exponent is kept apart, so that only a
 // determinant that is itself out of range overflows.
@@ -57,10 +58,11 @@ static void find_determinants(void *context, int64_t begin, int64_t end, int wor
   tv_pace pace = {.team = call->team};
   for (int64_t index = begin; index < end; index++) {
     if (side > 0) {
-      tv_paced_copy(&pace, matrix, (const double *)call->inputs[0]->data + index * side * side,
-                    (size_t)(side * side) * sizeof *matrix);
+      const tv_tensor *x = call->inputs[0];
+      tv_paced_convert(&pace, side * side, x->dtype, tv_real_address(x->data, x->dtype, index * side * side),
+                       1, TV_FLOAT64, matrix, 1);
     }
-    ((double *)call->outputs[0]->data)[index] = eliminate(matrix, side, &pace);
+    tv_real_store(call->outputs[0]->data, call->outputs[0]->dtype, index, eliminate(matrix, side, &pace));
   }
 }
 
@@ -75,7 +77,20 @@ static tv_status run_determinant(const tv_call *call) {
 typedef struct group_job {
   const tv_call *call;
   tv_loose_product product;
+  int64_t group;
 } group_job;
+
+static void add_bias(const void *context, int64_t row, int64_t column, int64_t count, void *sums) {
+  (void)row;
+  const group_job *job = context;
+  const tv_tensor *bias = job->call->inputs[3];
+  const tv_dtype dtype = tv_loose_sum_dtype(bias->dtype);
+  const int64_t first = job->group * bias->dims[1] + column;
+  for (int64_t i = 0; i < count; i++) {
+    tv_real_store(sums, dtype, i,
+                  tv_real_load(sums, dtype, i) + tv_real_load(bias->data, bias->dtype, first + i));
+  }
+}
 
 static tv_status resize_grouped(tv_resize *resize) {
   const bool transposed = tv_node_int(resize->node, "transB") != 0;
@@ -84,13 +99,13 @@ static tv_status resize_grouped(tv_resize *resize) {
   const int64_t columns = output->dims[2];
   const int64_t selections = output->dims[0] * output->dims[1];
   tv_loose_product *product = resize->plan;
-  *product = (tv_loose_product){.dtype = output->dtype,
+  *product = (tv_loose_product){.rows = selections,
                                 .columns = columns,
                                 .depth = depth,
-                                .a_row_stride = depth,
-                                .b_row_stride = transposed ? 1 : columns,
-                                .b_column_stride = transposed ? depth : 1,
-                                .c_row_stride = columns};
+                                .a = {output->dtype, NULL, depth, 1},
+                                .b = {output->dtype, NULL, transposed ? 1 : columns, transposed ? depth : 1},
+                                .c = {output->dtype, NULL, columns, 1},
+                                .finish = tv_node_input(resize->node, 3) != NULL ? add_bias : NULL};
   const int64_t row_bytes =
       2 * (int64_t)sizeof(tv_ranked) + (depth + columns) * (int64_t)tv_dtype_size(output->dtype);
   int64_t bytes = 0;
@@ -109,22 +124,11 @@ static void multiply_part(void *context, int64_t part, int worker) {
                        &(tv_pace){.team = job->call->team});
 }
 
-static void add_bias(const tv_tensor *bias, int64_t group, void *row) {
-  const int64_t first = group * bias->dims[1];
-  for (int64_t column = 0; column < bias->dims[1]; column++) {
-    if (bias->dtype == TV_FLOAT32) {
-      ((float *)row)[column] += ((const float *)bias->data)[first + column];
-    } else {
-      ((double *)row)[column] += ((const double *)bias->data)[first + column];
-    }
-  }
-}
-
 static void multiply_group(const tv_call *call, const tv_ranked *members, int64_t count, char *work,
                            tv_pace *pace) {
-  group_job job = {call, *(const tv_loose_product *)call->plan};
   const int64_t group = (int64_t)members[0].key;
-  const int64_t size = (int64_t)tv_dtype_size(job.product.dtype);
+  group_job job = {call, *(const tv_loose_product *)call->plan, group};
+  const int64_t size = (int64_t)tv_dtype_size(job.product.c.dtype);
   const int64_t token_bytes = job.product.depth * size;
   const int64_t result_bytes = job.product.columns * size;
   char *results = work + count * token_bytes;
@@ -134,16 +138,14 @@ static void multiply_group(const tv_call *call, const tv_ranked *members, int64_
            (size_t)token_bytes);
   }
   job.product.rows = count;
-  job.product.a = work;
-  job.product.b = (const char *)call->inputs[1]->data + group * job.product.depth * result_bytes;
-  job.product.c = results;
+  job.product.a.data = work;
+  job.product.b.data = (char *)call->inputs[1]->data + group * job.product.depth * result_bytes;
+  job.product.c.data = results;
+  job.product.context = &job;
   tv_parallel_for(call->team, tv_loose_product_parts(&job.product), multiply_part, &job);
   for (int64_t row = 0; row < count && !tv_pace_stops(pace, result_bytes); row++) {
     char *target = (char *)call->outputs[0]->data + members[row].index * result_bytes;
     memcpy(target, results + row * result_bytes, (size_t)result_bytes);
-    if (tv_call_input(call, 3)) {
-      add_bias(call->inputs[3], group, target);
-    }
   }
 }
 
@@ -153,7 +155,7 @@ static tv_status run_grouped(const tv_call *call) {
   tv_ranked *selections = call->scratch;
   tv_pace pace = {.team = call->team};
   for (int64_t index = 0; index < count && !tv_pace_stops(&pace, 1); index++) {
-    const int64_t group = ((const int64_t *)call->inputs[2]->data)[index];
+    const int64_t group = tv_tensor_get_int(call->inputs[2], index);
     if (group < 0 || group >= groups) {
       return tv_fail(TV_RUN_ERROR, "group %" PRId64 " is chosen, but there are %" PRId64, group, groups);
     }
@@ -170,14 +172,12 @@ static tv_status run_grouped(const tv_call *call) {
   return TV_OK;
 }
 
-#define GROUPED                                                                          \
-  .op = "GroupedMatMul", .integers_as = TV_INT64, .plan_size = sizeof(tv_loose_product), \
-  .resize = resize_grouped, .run = run_grouped
-
 static const tv_kernel kernels[] = {
-    {.op = "Det", .floats_as = TV_FLOAT64, .resize = resize_determinant, .run = run_determinant},
-    {GROUPED, .dtypes = TV_FLOATS_TO_32, .floats_as = TV_FLOAT32},
-    {GROUPED},
+    {.op = "Det", .resize = resize_determinant, .run = run_determinant},
+    {.op = "GroupedMatMul",
+     .plan_size = sizeof(tv_loose_product),
+     .resize = resize_grouped,
+     .run = run_grouped},
 };
 
 TV_DEFINE_KERNELS(linear_algebra, kernels);

@@ -64,15 +64,12 @@ DEFINE_DISTANCE(double_distance, double)
 
 static tv_loose_product describe_dots(const margin_state *state, int64_t rows) {
   const int64_t features = state->predictor.features;
-  return (tv_loose_product){.dtype = state->predictor.dtype,
-                            .rows = rows,
+  return (tv_loose_product){.rows = rows,
                             .columns = state->count,
                             .depth = features,
-                            .a_row_stride = features,
-                            .b = state->vectors,
-                            .b_row_stride = 1,
-                            .b_column_stride = features,
-                            .c_row_stride = state->count};
+                            .a = {state->predictor.dtype, NULL, features, 1},
+                            .b = {state->predictor.dtype, state->vectors, 1, features},
+                            .c = {state->predictor.dtype, NULL, state->count, 1}};
 }
 
 // The work area holds the product's scratch, a block's dot products, and then doubles for one row.
@@ -194,22 +191,22 @@ static void score_margins(const void *context, const tv_prediction *block) {
   const int64_t width = state->predictor.width;
   double *likenesses = (double *)((char *)block->work + row_offset(state));
   tv_loose_product product = describe_dots(state, block->rows);
-  product.a = block->x;
-  product.c = (char *)block->work + dots_offset(state);
+  product.a.data = (void *)block->x;
+  product.c.data = (char *)block->work + dots_offset(state);
   for (int64_t part = 0; state->likeness != RADIAL && part < tv_loose_product_parts(&product); part++) {
     tv_loose_product_run(&product, part, block->work, block->pace);
   }
   if (!state->weights) {
-    tv_dtype_convert(block->rows * state->count, product.dtype, product.c, 1, TV_FLOAT64, block->scores,
-                     width / state->count);
+    tv_dtype_convert(block->rows * state->count, product.c.dtype, product.c.data, 1, TV_FLOAT64,
+                     block->scores, width / state->count);
   }
   for (int64_t row = 0; row < block->rows && !tv_pace_stops(block->pace, state->count); row++) {
     double *scores = block->scores + row * width;
     if (state->starts) {
-      compare_row(state, block, row, product.c, likenesses);
+      compare_row(state, block, row, product.c.data, likenesses);
       block->classes[row] = vote(state, likenesses, scores, block->pace);
     } else if (state->weights) {
-      compare_row(state, block, row, product.c, likenesses);
+      compare_row(state, block, row, product.c.data, likenesses);
       scores[0] = weigh(state->weights, likenesses, 0, state->count) + state->biases[0];
     } else {
       for (int64_t index = 0; index < state->count; index++) {

@@ -4,8 +4,8 @@
 // or, under so few rows that packing would cost as much as multiplying, it is read where it lies.
 #include "cpu/kernels/chunks.h"
 #include "cpu/kernels/families.h"
+#include "cpu/kernels/matmul_plain.h"
 #include "cpu/kernels/matmul_weights.h"
-#include "cpu/kernels/product.h"
 #include "cpu/micro/convert.h"
 #include "ops/fused.h"
 
@@ -14,6 +14,7 @@ enum {
   BATCHES_PER_THREAD = 4,            // with this many, whole matrices balance well enough
   SLAB_ROWS = 8 * TV_GEMM_ROW_UNIT,  // of A, widened at a time: as many as a product takes at once anyway
   LEAST_SLABS = 8,                   // to share among threads
+  MOST_WIDENED = 1 << 18,            // elements of two fed operands; their copies stay in the cache
 };
 
 typedef struct matmul_plan {
@@ -23,6 +24,7 @@ typedef struct matmul_plan {
   // residual.
   bool adds_c;
   bool widens_slabs;  // A stays in 16 bits, and each task widens its rows just before their use.
+  bool is_plain;
 } matmul_plan;
 
 static tv_status prepare_matmul(tv_prepare *prepare) {
@@ -76,12 +78,35 @@ static void keep_data_narrow(tv_resize *resize, matmul_plan *plan) {
   }
 }
 
+static bool has_large_narrow_operands(const tv_resize *resize) {
+  const tv_matmul_weights *weights = resize->state;
+  return weights->packed == NULL && weights->blocks.strips == NULL &&
+         tv_is_narrow(tv_node_input(resize->node, TV_FUSED_DATA)->fact.type.dtype) &&
+         tv_tensor_count(resize->inputs[TV_FUSED_DATA]) + tv_tensor_count(resize->inputs[TV_FUSED_WEIGHTS]) >
+             MOST_WIDENED;
+}
+
+static void keep_all_narrow(tv_resize *resize) {
+  for (int input = 0; input < resize->input_count; input++) {
+    if (resize->inputs[input] != NULL) {
+      resize->inputs[input]->dtype = tv_node_input(resize->node, input)->fact.type.dtype;
+    }
+  }
+  resize->outputs[0]->dtype = resize->node->outputs[0]->fact.type.dtype;
+}
+
 static tv_status resize_matmul(tv_resize *resize) {
   static const char *const ALGORITHMS[] = {"packed weights", "float16 weights", "bfloat16 weights",
                                            "native bfloat16"};
   const tv_matmul_weights *weights = resize->state;
   matmul_plan *plan = resize->plan;
   const tv_product *product = &plan->product;
+  plan->is_plain = has_large_narrow_operands(resize);
+  if (plan->is_plain) {
+    keep_all_narrow(resize);
+    tv_matmul_plain_resize(resize, &plan->product);
+    return TV_OK;
+  }
   describe_product(resize, weights->format == TV_GEMM_BFLOAT16_PAIRS, &plan->product);
   plan->adds_c =
       product->alpha == 1 && product->beta == 1 && (product->c.column_stride == 1 || product->columns == 1);
@@ -271,6 +296,10 @@ static void add_scaled_c(const tv_product *product, const float *c, float *y) {
 static tv_status run_matmul(const tv_call *call) {
   const tv_block_matrix *blocks = &((const tv_matmul_weights *)call->state)->blocks;
   const matmul_plan *plan = call->plan;
+  if (plan->is_plain) {
+    tv_matmul_plain_run(call, &plan->product);
+    return TV_OK;
+  }
   if (blocks->strips == NULL) {
     multiply(call);
   }

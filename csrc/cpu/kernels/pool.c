@@ -16,8 +16,8 @@
 
 // In planes, a stride wastes lanes. Past this, a copy to channels-last is faster.
 enum { MAX_PLANAR_STRIDE = 4 };
-// Reduced along their length together, as one long line.
-enum { PLANAR_ROWS = 16 };
+// Reduced along their length together, as one long line; as many as stay in the cache.
+enum { PLANAR_ROWS = 16, PLANAR_FLOATS = 1 << 15 };
 // Reducing the lines first must save more than this many loads for each output.
 enum { SEPARATED_TAPS = 10 };
 enum { BYTE_CHUNK = 16 };
@@ -25,8 +25,9 @@ enum { BYTE_CHUNK = 16 };
 enum { TAPS_COST = 16 };
 // A long line is cut at multiples of this, which are whole vectors.
 enum { LINE_UNIT = 256 };
-// The lines of a row that are widened from 16 bits must stay in the cache.
-enum { MAX_WIDENED_FLOATS = 1 << 16 };
+// The lines of a row are widened from 16 bits by themselves if they stay in the cache, or are a small part of
+// all.
+enum { MAX_WIDENED_FLOATS = 1 << 16, LEAST_WIDENED_PARTS = 8 };
 
 typedef struct pool_plan {
   tv_pooling pooling;
@@ -38,6 +39,7 @@ typedef struct pool_plan {
   int64_t line_count;  // At most.
   int64_t rows;
   int64_t padded_width;  // What a row's windows span.
+  int64_t joined_rows;
   tv_reduce_taps *taps;  // For each output of a row.
 } pool_plan;
 
@@ -86,6 +88,9 @@ static void choose_layout(tv_resize *resize, pool_plan *plan) {
   plan->planar = x->dtype == TV_FLOAT32 && (x->dims[1] == 1 || x->strides[1] != 1) &&
                  (x->dims[1] < tv_micro_get()->width || x->rank == 3) && last->stride <= MAX_PLANAR_STRIDE &&
                  plan->padded_width <= 2 * last->input && last->input >= 2 * tv_micro_get()->width;
+  // The windows that straddle two joined rows are wasted.
+  const bool joins = last->output * last->stride * 4 >= plan->padded_width;
+  plan->joined_rows = joins ? tv_clamp(PLANAR_FLOATS / tv_max(plan->padded_width, 1), 1, PLANAR_ROWS) : 1;
   const tv_order order = plan->planar ? tv_order_row_major() : tv_order_channels_last(x->rank);
   tv_tensor_set_order(x, order);
   tv_tensor_set_order(resize->outputs[0], order);
@@ -98,7 +103,8 @@ static void keep_narrow(tv_resize *resize, const pool_plan *plan) {
   const tv_dtype dtype = tv_node_input(resize->node, 0)->fact.type.dtype;
   const int64_t floats =
       (plan->line_count * last_axis(plan)->input + last_axis(plan)->output) * plan->channels;
-  if (tv_is_narrow(dtype) && !plan->planar && floats <= MAX_WIDENED_FLOATS) {
+  if (tv_is_narrow(dtype) &&
+      floats <= tv_max(MAX_WIDENED_FLOATS, tv_tensor_count(resize->inputs[0]) / LEAST_WIDENED_PARTS)) {
     resize->inputs[0]->dtype = dtype;
     resize->outputs[0]->dtype = dtype;
     resize->worker_scratch_bytes += (size_t)floats * sizeof(float);
@@ -132,7 +138,7 @@ static tv_status resize_pool(tv_resize *resize) {
   }
   resize->worker_scratch_bytes =
       (size_t)plan->line_count * sizeof(int64_t) +
-      (plan->planar ? 2 * PLANAR_ROWS * (size_t)plan->padded_width * sizeof(float) : 0);
+      (plan->planar ? 2 * (size_t)(plan->joined_rows * plan->padded_width) * sizeof(float) : 0);
   keep_narrow(resize, plan);
   plan->separates = !plan->planar && resize->outputs[0]->dtype == TV_FLOAT32 &&
                     plan->line_count * (tv_min(last->kernel, last->input) - last->stride) > SEPARATED_TAPS;
@@ -195,6 +201,17 @@ static int64_t most_taps_of(const pool_plan *plan) {
   return tv_min(last_axis(plan)->kernel, last_axis(plan)->input);
 }
 
+// Points the windows at float32 copies of their lines, which are `length` long.
+static void widen_lines(const tv_tensor *input, int64_t length, int64_t *lines, float *widened,
+                        tv_reduce_windows *windows) {
+  const tv_converter widen = tv_micro_get()->convert->find(input->dtype, TV_FLOAT32);
+  for (int64_t line = 0; line < windows->line_count; line++) {
+    widen(length, (const uint16_t *)input->data + lines[line], widened + line * length);
+    lines[line] = line * length;
+  }
+  windows->x = widened;
+}
+
 static void pool_planar_rows(void *context, int64_t begin, int64_t end, int worker) {
   const tv_call *call = context;
   const pool_plan *plan = call->plan;
@@ -204,19 +221,25 @@ static void pool_planar_rows(void *context, int64_t begin, int64_t end, int work
   const int64_t start = 0;
   int64_t *lines = tv_call_worker_scratch(call, worker);
   float *padded = (float *)(lines + plan->line_count);
-  float *dense = padded + PLANAR_ROWS * width;
+  float *dense = padded + plan->joined_rows * width;
+  const tv_tensor *output = call->outputs[0];
+  const bool narrow = tv_is_narrow(output->dtype);
+  float *widened = dense + plan->joined_rows * width;
   tv_reduce_windows down = {
       kind, call->inputs[0]->data, lines, 0, &(tv_reduce_taps){0, 1, 1}, 1, 0, last.input, 1, NULL, 0};
   tv_pace pace = {.team = call->team};
-  TV_FOR_PIECES (first, length, tv_min(PLANAR_ROWS, end - begin) * width, 1, &pace) {
+  TV_FOR_PIECES (first, length, tv_min(plan->joined_rows, end - begin) * width, 1, &pace) {
     for (int64_t i = first; i < first + length; i++) {
       padded[i] = kind == TV_REDUCE_MAX ? -INFINITY : 0;
     }
   }
-  for (int64_t first = begin; first < end && !tv_pace_stops(&pace, 0); first += PLANAR_ROWS) {
-    const int64_t rows = tv_min(PLANAR_ROWS, end - first);
+  for (int64_t first = begin; first < end && !tv_pace_stops(&pace, 0); first += plan->joined_rows) {
+    const int64_t rows = tv_min(plan->joined_rows, end - first);
     for (int64_t row = 0; row < rows; row++) {
       find_lines(plan, first + row, lines, &down);
+      if (narrow) {
+        widen_lines(call->inputs[0], last.input, lines, widened, &down);
+      }
       down.y = padded + row * width + last.pad_begin;
       reduce_windows(&down, 1, &pace);
     }
@@ -225,11 +248,16 @@ static void pool_planar_rows(void *context, int64_t begin, int64_t end, int work
                                         last.dilation, count, 1, dense, 0},
                    last.kernel, &pace);
     for (int64_t row = 0; row < rows; row++) {
-      float *y = (float *)call->outputs[0]->data + (first + row) * last.output;
+      const int64_t offset = (first + row) * last.output;
+      float *y = narrow ? widened : (float *)output->data + offset;
       TV_FOR_PIECES (done, length, last.output, 1, &pace) {
-        for (int64_t output = done; output < done + length; output++) {
-          y[output] = dense[row * width + output * last.stride] * plan->taps[output].scale;
+        for (int64_t i = done; i < done + length; i++) {
+          y[i] = dense[row * width + i * last.stride] * plan->taps[i].scale;
         }
+      }
+      if (narrow) {
+        tv_micro_get()->convert->find(TV_FLOAT32, output->dtype)(last.output, y,
+                                                                 (uint16_t *)output->data + offset);
       }
     }
   }
@@ -275,13 +303,8 @@ static void pool_halves(const pool_plan *plan, tv_reduce_windows row, int64_t *l
                         uint16_t *y, tv_pace *pace) {
   const tv_micro *micro = tv_micro_get();
   const int64_t length = last_axis(plan)->input * plan->channels;
-  const tv_converter widen = micro->convert->find(input->dtype, TV_FLOAT32);
   float *widened = (float *)(lines + plan->line_count);
-  for (int64_t line = 0; line < row.line_count; line++) {
-    widen(length, (const uint16_t *)input->data + lines[line], widened + line * length);
-    lines[line] = line * length;
-  }
-  row.x = widened;
+  widen_lines(input, length, lines, widened, &row);
   row.y = widened + plan->line_count * length;
   reduce_windows(&row, most_taps_of(plan), pace);
   micro->convert->find(TV_FLOAT32, input->dtype)(row.output_count * row.width, row.y, y);

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/map.h"
 #include "cpu/kernels/families.h"
+#include "cpu/kernels/real.h"
 
 enum {
   PIECE = 256,  // Numbers are drawn as doubles, this many at a time. Even, since normal ones come in pairs.
@@ -126,20 +127,42 @@ static tv_status run_bernoulli(const tv_call *call) {
   return draw_all(call, (draw){.fill = fill_bernoulli});
 }
 
+// Of many classes, the running sum of the weights is kept only at the end of each group.
+enum { MOST_KEPT_SUMS = 1 << 15, CLASS_GROUP = 16 };
+
+static int64_t group_size(int64_t classes) {
+  return classes > MOST_KEPT_SUMS ? CLASS_GROUP : 1;
+}
+
 static tv_status resize_multinomial(tv_resize *resize) {
-  resize->scratch_bytes = (size_t)resize->inputs[0]->dims[1] * sizeof(double);
+  const int64_t classes = resize->inputs[0]->dims[1];
+  resize->scratch_bytes = (size_t)tv_divide_up(classes, group_size(classes)) * sizeof(double);
   return TV_OK;
 }
 
-static void accumulate_weights(const double *logits, int64_t count, double *out_sums, tv_pace *pace) {
-  double largest = -INFINITY;
-  for (int64_t index = 0; index < count && !tv_pace_stops(pace, 1); index++) {
-    largest = logits[index] > largest ? logits[index] : largest;
+typedef struct distribution {
+  const void *logits;
+  tv_dtype dtype;
+  int64_t classes;
+  double largest;
+  double *sums;
+} distribution;
+
+static double weight_of(const distribution *row, int64_t index) {
+  return exp(tv_real_load(row->logits, row->dtype, index) - row->largest);
+}
+
+static void accumulate_weights(distribution *row, tv_pace *pace) {
+  row->largest = -INFINITY;
+  for (int64_t index = 0; index < row->classes && !tv_pace_stops(pace, 1); index++) {
+    const double logit = tv_real_load(row->logits, row->dtype, index);
+    row->largest = logit > row->largest ? logit : row->largest;
   }
+  const int shift = __builtin_ctzll((uint64_t)group_size(row->classes));
   double sum = 0;
-  for (int64_t index = 0; index < count && !tv_pace_stops(pace, COST); index++) {
-    sum += exp(logits[index] - largest);
-    out_sums[index] = sum;
+  for (int64_t index = 0; index < row->classes && !tv_pace_stops(pace, COST); index++) {
+    sum += weight_of(row, index);
+    row->sums[index >> shift] = sum;
   }
 }
 
@@ -157,22 +180,43 @@ static int64_t first_above(const double *sums, int64_t count, double value) {
   return low;
 }
 
+// The first class whose running sum is above the value.
+static int64_t find_class(const distribution *row, double value) {
+  const int64_t size = group_size(row->classes);
+  const int64_t group = first_above(row->sums, tv_divide_up(row->classes, size), value);
+  double sum = group > 0 ? row->sums[group - 1] : 0;
+  int64_t index = group * size;
+  while (index + 1 < tv_min((group + 1) * size, row->classes) && !((sum += weight_of(row, index)) > value)) {
+    index++;
+  }
+  return index;
+}
+
 static tv_status run_multinomial(const tv_call *call) {
   const uint64_t stream = tv_random_next_stream(call->state);
   const int64_t classes = call->inputs[0]->dims[1];
   const int64_t samples = call->outputs[0]->dims[1];
-  double *sums = call->scratch;
-  int64_t *output = call->outputs[0]->data;
+  const tv_tensor *x = call->inputs[0];
+  const tv_tensor *y = call->outputs[0];
   tv_pace pace = {.team = call->team};
   for (int64_t row = 0; row < call->inputs[0]->dims[0]; row++) {
-    accumulate_weights((const double *)call->inputs[0]->data + row * classes, classes, sums, &pace);
+    distribution weights = {tv_real_address(x->data, x->dtype, row * classes), x->dtype, classes, 0,
+                            call->scratch};
+    accumulate_weights(&weights, &pace);
     TV_TRY(tv_team_outcome(call->team));
-    if (isnan(sums[classes - 1])) {
+    const double total = weights.sums[(classes - 1) / group_size(classes)];
+    if (isnan(total)) {
       return tv_fail(TV_RUN_ERROR, "row %" PRId64 " is no distribution: it has a NaN, or no finite maximum",
                      row);
     }
-    for (int64_t at = row * samples; at < (row + 1) * samples && !tv_pace_stops(&pace, COST); at++) {
-      output[at] = first_above(sums, classes, tv_random_unit(stream, at) * sums[classes - 1]);
+    for (int64_t at = row * samples;
+         at < (row + 1) * samples && !tv_pace_stops(&pace, COST * group_size(classes)); at++) {
+      const int64_t chosen = find_class(&weights, tv_random_unit(stream, at) * total);
+      if (y->dtype == TV_INT64) {
+        ((int64_t *)y->data)[at] = chosen;
+      } else {
+        ((int32_t *)y->data)[at] = (int32_t)chosen;
+      }
     }
   }
   return TV_OK;
@@ -190,12 +234,7 @@ static const tv_kernel kernels[] = {
     {.op = "RandomNormal", RANDOM, .run = run_normal},
     {.op = "RandomNormalLike", RANDOM, .run = run_normal},
     {.op = "Bernoulli", RANDOM, .run = run_bernoulli},
-    {.op = "Multinomial",
-     RANDOM,
-     .floats_as = TV_FLOAT64,
-     .integers_as = TV_INT64,
-     .resize = resize_multinomial,
-     .run = run_multinomial},
+    {.op = "Multinomial", RANDOM, .resize = resize_multinomial, .run = run_multinomial},
 };
 
 TV_DEFINE_KERNELS(random, kernels);

@@ -162,21 +162,3 @@ void tv_real_magnitudes(tv_dtype dtype, const void *x, tv_columns columns, bool 
     out_sums[column] = tv_sum_value(sum);
   }
 }
-
-void tv_real_blend(tv_dtype dtype, const tv_reduce_blend *blend) {
-  if (dtype == TV_FLOAT32) {
-    tv_micro_get()->reduce->blend(blend);
-    return;
-  }
-  const double *x = blend->x;
-  double *y = blend->y;
-  for (int64_t output = 0; output < blend->output_count; output++) {
-    for (int64_t i = 0; i < blend->width; i++) {
-      double sum = 0;
-      for (int64_t tap = output * blend->tap_count; tap < (output + 1) * blend->tap_count; tap++) {
-        sum += blend->weights[tap] * x[blend->offsets[tap] + i];
-      }
-      y[output * (blend->width + blend->y_gap) + i] = sum;
-    }
-  }
-}

@@ -15,7 +15,6 @@ static inline tv_dtype tv_real_dtype(tv_dtype dtype) {
 const tv_micro_normalize *tv_normalize_functions(tv_dtype dtype);
 // Each column's sum of magnitudes, or of squares.
 void tv_real_magnitudes(tv_dtype dtype, const void *x, tv_columns columns, bool squares, double *out_sums);
-void tv_real_blend(tv_dtype dtype, const tv_reduce_blend *blend);
 
 // These three take any real number or bool. A value is stored as Cast does it, by way of float32 if it
 // becomes a narrower float.

@@ -5,9 +5,8 @@
 // which is then sampled. Sampling single elements is slow, so where planes grow the order is the other: each
 // line is sampled once, and kept for the rows that blend it. Nearest sampling only copies, so it serves every
 // dtype.
-#include <math.h>
-
 #include "base/checked.h"
+#include "cpu/kernels/blend.h"
 #include "cpu/kernels/movement.h"
 #include "cpu/kernels/real.h"
 #include "cpu/kernels/resize_taps.h"
@@ -28,9 +27,7 @@ typedef struct resize_plan {
   int64_t line_count;   // Under one row.
   int64_t rows;
   bool keeps_lines;
-  bool rounds;  // The elements stand for integers, between these bounds.
-  double lowest;
-  double highest;
+  tv_dtype computed;
   tv_any_element extrapolation;
 } resize_plan;
 
@@ -38,24 +35,15 @@ static bool is_nearest(const tv_node *node) {
   return tv_node_text_is(node, "mode", "nearest");
 }
 
-static bool is_blended(const tv_node *node) {
-  return !is_nearest(node);
-}
-
 static void describe_values(const tv_resize *resize, resize_plan *plan) {
-  const tv_dtype own = tv_node_input(resize->node, 0)->fact.type.dtype;
-  const tv_dtype computed = resize->outputs[0]->dtype;
+  const tv_dtype dtype = resize->outputs[0]->dtype;
   const float value = tv_node_float(resize->node, "extrapolation_value");
-  if (computed != TV_STRING) {
-    const tv_dtype part = computed == TV_COMPLEX64    ? TV_FLOAT32
-                          : computed == TV_COMPLEX128 ? TV_FLOAT64
-                                                      : computed;
+  if (dtype != TV_STRING) {
+    const tv_dtype part = dtype == TV_COMPLEX64 ? TV_FLOAT32 : dtype == TV_COMPLEX128 ? TV_FLOAT64 : dtype;
     tv_dtype_convert(1, TV_FLOAT32, &value, 1, part, &plan->extrapolation, 1);
   }
-  plan->rounds = tv_dtype_is_integer(own) && own != computed;
-  const double range = ldexp(1, tv_dtype_bits(own) - tv_dtype_is_signed(own));
-  plan->lowest = tv_dtype_is_signed(own) ? -range : 0;
-  plan->highest = floor(nextafter(range, 0));
+  plan->computed =
+      tv_dtypes_have(TV_FLOATS_TO_32, dtype) || tv_dtype_size(dtype) == 1 ? TV_FLOAT32 : TV_FLOAT64;
 }
 
 static tv_status resize_resize(tv_resize *resize) {
@@ -95,12 +83,13 @@ static tv_status resize_resize(tv_resize *resize) {
     return TV_OK;
   }
   describe_values(resize, plan);
-  const bool writes_pixels =
-      plan->rank == x->rank - 1 && plan->axes[plan->rank - 1].taps.outside == NULL && !plan->rounds;
+  const bool writes_pixels = plan->rank == x->rank - 1 && plan->axes[plan->rank - 1].taps.outside == NULL;
   plan->pitch = writes_pixels ? tv_resize_allow_gaps(resize, order.axes[plan->rank]) : plan->block;
   plan->keeps_lines = plan->pitch == 1 && plan->line_count > 1 && plan->line_count <= MAX_KEPT_LINES &&
                       plan->rows * plan->line_length > tv_tensor_count(x);
-  const int64_t blended = plan->keeps_lines ? plan->line_count * (count / plan->rows) : plan->line_length;
+  const int64_t blended = plan->keeps_lines      ? plan->line_count * (count / plan->rows)
+                          : plan->line_count > 1 ? plan->line_length
+                                                 : 0;
   resize->worker_scratch_bytes =
       (size_t)(2 * plan->line_count + (is_nearest(resize->node) ? 0 : blended)) * sizeof(double);
   return TV_OK;
@@ -132,13 +121,18 @@ static bool find_lines(const resize_plan *plan, int64_t row, int64_t *lines, dou
   return true;
 }
 
-static void sample_line(const resize_plan *plan, tv_dtype dtype, const void *line, void *y, tv_pace *pace) {
+static tv_blend_types types_of(const resize_plan *plan, tv_dtype from, tv_dtype to) {
+  return (tv_blend_types){from, plan->computed, to, true};
+}
+
+static void sample_line(const resize_plan *plan, tv_blend_types types, const void *line, void *y,
+                        tv_pace *pace) {
   const tv_resize_taps *taps = &plan->axes[plan->rank - 1].taps;
   TV_FOR_PIECES (first, length, taps->outputs, taps->count * plan->block, pace) {
-    tv_real_blend(
-        dtype, &(tv_reduce_blend){line, taps->offsets + first * taps->count,
-                                  taps->weights + first * taps->count, taps->count, length, plan->block,
-                                  tv_real_address(y, dtype, first * plan->pitch), plan->pitch - plan->block});
+    tv_blend(types, &(tv_reduce_blend){line, taps->offsets + first * taps->count,
+                                       taps->weights + first * taps->count, taps->count, length, plan->block,
+                                       tv_real_address(y, types.to, first * plan->pitch),
+                                       plan->pitch - plan->block});
   }
 }
 
@@ -163,30 +157,28 @@ static void blend_kept_lines(const resize_plan *plan, const tv_tensor *x, const 
         place++;
       }
       kept[place] = lines[index];
-      sample_line(plan, x->dtype, tv_real_address(x->data, x->dtype, lines[index]),
-                  tv_real_address(sampled, x->dtype, place * length), pace);
+      sample_line(plan, types_of(plan, x->dtype, plan->computed),
+                  tv_real_address(x->data, x->dtype, lines[index]),
+                  tv_real_address(sampled, plan->computed, place * length), pace);
     }
     offsets[index] = place * length;
   }
-  tv_real_blend(x->dtype, &(tv_reduce_blend){sampled, offsets, weights, count, 1, length, y, 0});
+  tv_blend(types_of(plan, plan->computed, x->dtype),
+           &(tv_reduce_blend){sampled, offsets, weights, count, 1, length, y, 0});
 }
 
 static void blend_row(const resize_plan *plan, const tv_tensor *x, const int64_t *lines, double *weights,
                       int64_t *kept, void *y, tv_pace *pace) {
-  const tv_resize_taps *taps = &plan->axes[plan->rank - 1].taps;
   void *blended = weights + plan->line_count;
   if (plan->keeps_lines) {
     blend_kept_lines(plan, x, lines, weights, kept, blended, y, pace);
   } else if (plan->line_count > 1) {
-    tv_real_blend(x->dtype, &(tv_reduce_blend){x->data, lines, weights, plan->line_count, 1,
-                                               plan->line_length, blended, 0});
-    sample_line(plan, x->dtype, blended, y, pace);
+    tv_blend(types_of(plan, x->dtype, plan->computed),
+             &(tv_reduce_blend){x->data, lines, weights, plan->line_count, 1, plan->line_length, blended, 0});
+    sample_line(plan, types_of(plan, plan->computed, x->dtype), blended, y, pace);
   } else {
-    sample_line(plan, x->dtype, tv_real_address(x->data, x->dtype, lines[0]), y, pace);
-  }
-  for (int64_t i = 0; plan->rounds && i < taps->outputs * plan->block && !tv_pace_stops(pace, 1); i++) {
-    tv_real_store(y, x->dtype, i,
-                  fmin(fmax(rint(tv_real_load(y, x->dtype, i)), plan->lowest), plan->highest));
+    sample_line(plan, types_of(plan, x->dtype, x->dtype), tv_real_address(x->data, x->dtype, lines[0]), y,
+                pace);
   }
 }
 
@@ -248,16 +240,10 @@ static tv_status run_resize(const tv_call *call) {
   return TV_OK;
 }
 
-#define SMALL_INTEGERS (TV_ONLY(TV_INT8) | TV_ONLY(TV_UINT8))
-
 // clang-format off
 #define COMMON(name) \
   .op = (name), .strided_inputs = TV_ALL_INPUTS, .plan_size = sizeof(resize_plan), .resize = resize_resize, .run = run_resize
-#define RESIZE(name)                                                                                   \
-  {COMMON(name), .supports = is_nearest},                                                              \
-  {COMMON(name), .supports = is_blended, .dtypes = TV_FLOATS_TO_32 | SMALL_INTEGERS,                   \
-   .floats_as = TV_FLOAT32, .integers_as = TV_FLOAT32},                                                \
-  {COMMON(name), .supports = is_blended, .dtypes = TV_NUMBERS, .integers_as = TV_FLOAT64}
+#define RESIZE(name) {COMMON(name), .supports = is_nearest}, {COMMON(name), .dtypes = TV_NUMBERS}
 // clang-format on
 
 static const tv_kernel kernels[] = {RESIZE("Resize"), RESIZE("Upsample")};

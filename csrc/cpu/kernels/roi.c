@@ -50,7 +50,7 @@ static tv_status resize_roi(tv_resize *resize) {
 
 // Arithmetic on corners rounds as the node's own type would, so that a whole number of pixels stays whole.
 static double rounded(const tv_call *call, double value) {
-  return call->inputs[0]->dtype == TV_FLOAT32 ? (float)value : value;
+  return call->inputs[0]->dtype != TV_FLOAT64 ? (float)value : value;
 }
 
 // A region lists x before y, and MaxRoiPool's start with the sample.
@@ -162,7 +162,8 @@ static void take_mean(const tv_tensor *x, int64_t origin, const strip *rows, con
       sampler.count += sampler.weights[sampler.count] != 0;
     }
   }
-  tv_sampler_read(&sampler, x, x->dims[1], y);
+  tv_sampler_read(&sampler, (tv_blend_types){x->dtype, tv_real_dtype(x->dtype), x->dtype, false}, x->data,
+                  x->dims[1], y);
 }
 
 static void pool_cells(void *context, int64_t begin, int64_t end, int worker) {
@@ -218,9 +219,8 @@ static tv_status run_roi(const tv_call *call) {
   return TV_OK;
 }
 
-#define ROI(name)                                                                                         \
-  TV_REAL_KERNELS(.op = (name), .strided_inputs = 1, .plan_size = sizeof(roi_plan), .resize = resize_roi, \
-                  .run = run_roi)
+#define ROI(name) \
+  {.op = (name), .strided_inputs = 1, .plan_size = sizeof(roi_plan), .resize = resize_roi, .run = run_roi}
 
 static const tv_kernel kernels[] = {ROI("RoiAlign"), ROI("MaxRoiPool")};
 

@@ -2,13 +2,12 @@
 
 #include <string.h>
 
-#include "cpu/kernels/real.h"
-
-void tv_sampler_read(const tv_sampler *sampler, const tv_tensor *image, int64_t width, void *target) {
+void tv_sampler_read(const tv_sampler *sampler, tv_blend_types types, const void *image, int64_t width,
+                     void *target) {
   if (sampler->count == 0) {
-    memset(target, 0, (size_t)width * tv_dtype_size(image->dtype));
+    memset(target, 0, (size_t)width * tv_dtype_size(types.to));
     return;
   }
-  tv_real_blend(image->dtype, &(tv_reduce_blend){image->data, sampler->offsets, sampler->weights,
-                                                 sampler->count, 1, width, target, 0});
+  tv_blend(types, &(tv_reduce_blend){image, sampler->offsets, sampler->weights, sampler->count, 1, width,
+                                     target, 0});
 }

@@ -2,7 +2,7 @@
 // weighted pixels, and then all channels are blended at once.
 #pragma once
 
-#include "tensor/tensor.h"
+#include "cpu/kernels/blend.h"
 
 // The caller gives both lists room for the product of the axes' taps, and starts with one entry.
 typedef struct tv_sampler {
@@ -51,5 +51,6 @@ static inline tv_sampler_axis tv_sampler_linear(double position, int64_t size, i
   return axis;
 }
 
-// Writes `width` channels, in float32 or float64. Without any pixel they are zeros.
-void tv_sampler_read(const tv_sampler *sampler, const tv_tensor *image, int64_t width, void *target);
+// Writes `width` channels. Without any pixel they are zeros.
+void tv_sampler_read(const tv_sampler *sampler, tv_blend_types types, const void *image, int64_t width,
+                     void *target);

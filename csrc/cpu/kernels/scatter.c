@@ -1,16 +1,21 @@
 // ScatterElements, ScatterND and TensorScatter. The output starts as the data, in place where the engine
 // allows it. Updates are then applied in their own order, on one thread, so repeated indices are no race.
+//
+// Means, and 16-bit floats, are tallied in wider cells. Those cover a window of the output, no larger in
+// bytes than the inputs are, and the updates pass by once for each window.
 #include <inttypes.h>
 #include <math.h>
 
 #include "base/checked.h"
 #include "cpu/kernels/indices.h"
 #include "cpu/kernels/movement.h"
+#include "cpu/kernels/real.h"
 
 typedef enum reduction { REPLACE, ADD, MULTIPLY, MAXIMUM, MINIMUM, MEAN } reduction;
 
 // At a place of its own, in simple operations.
 #define UPDATE_COST 4
+#define LEAST_WINDOW 4096
 
 // Wide enough that a sum of any number of doubles, or of 64-bit integers, does not overflow.
 __extension__ typedef __int128 wide_integer;
@@ -28,8 +33,10 @@ typedef struct scatter {
   tv_dtype dtype;
   char *output;
   const char *updates;
-  int64_t block;     // Elements for each offset.
-  mean_cell *cells;  // For MEAN, one for each output element.
+  int64_t block;  // Elements for each offset.
+  void *cells;    // NULL, or a mean_cell or a float for each element of the window.
+  int64_t window_first;
+  int64_t window_length;
 } scatter;
 
 static reduction reduction_of(const tv_node *node) {
@@ -59,7 +66,7 @@ static reduction reduction_of(const tv_node *node) {
     if (job->reduction == ADD) {                                                                  \
       FOR_EACH_UPDATE(wrapping, *y += u)                                                          \
     } else if (job->reduction == MULTIPLY) {                                                      \
-      FOR_EACH_UPDATE(wrapping, *y *= u)                                                          \
+      FOR_EACH_UPDATE(wrapping, *y = (number)(1U * *y * u))                                       \
     } else if (job->reduction == MAXIMUM) {                                                       \
       FOR_EACH_UPDATE(type, *y = u > *y || isnan((double)u) ? u : *y)                             \
     } else {                                                                                      \
@@ -69,8 +76,20 @@ static reduction reduction_of(const tv_node *node) {
 
 DEFINE_REDUCER(reduce_floats, float, float)
 DEFINE_REDUCER(reduce_doubles, double, double)
-DEFINE_REDUCER(reduce_signed, int64_t, uint64_t)
-DEFINE_REDUCER(reduce_unsigned, uint64_t, uint64_t)
+DEFINE_REDUCER(reduce_int8, int8_t, uint8_t)
+DEFINE_REDUCER(reduce_uint8, uint8_t, uint8_t)
+DEFINE_REDUCER(reduce_int16, int16_t, uint16_t)
+DEFINE_REDUCER(reduce_uint16, uint16_t, uint16_t)
+DEFINE_REDUCER(reduce_int32, int32_t, uint32_t)
+DEFINE_REDUCER(reduce_uint32, uint32_t, uint32_t)
+DEFINE_REDUCER(reduce_int64, int64_t, uint64_t)
+DEFINE_REDUCER(reduce_uint64, uint64_t, uint64_t)
+
+static void (*const REDUCERS[TV_DTYPE_COUNT])(const scatter *, int64_t, int64_t, const int64_t *) = {
+    [TV_FLOAT32] = reduce_floats, [TV_FLOAT64] = reduce_doubles, [TV_INT8] = reduce_int8,
+    [TV_UINT8] = reduce_uint8,    [TV_INT16] = reduce_int16,     [TV_UINT16] = reduce_uint16,
+    [TV_INT32] = reduce_int32,    [TV_UINT32] = reduce_uint32,   [TV_INT64] = reduce_int64,
+    [TV_UINT64] = reduce_uint64};
 
 static void reduce_others(const scatter *job, int64_t position, int64_t count, const int64_t *offsets) {
   const bool grows = job->reduction == ADD || job->reduction == MAXIMUM;
@@ -84,30 +103,62 @@ static void reduce_others(const scatter *job, int64_t position, int64_t count, c
 }
 
 static void add_to_mean(tv_dtype dtype, mean_cell *cell, const void *numbers, int64_t index) {
-  if (dtype == TV_FLOAT32 || dtype == TV_FLOAT64) {
-    cell->real += dtype == TV_FLOAT32 ? ((const float *)numbers)[index] : ((const double *)numbers)[index];
+  if (tv_dtype_is_float(dtype)) {
+    cell->real += tv_real_load(numbers, dtype, index);
   } else if (dtype == TV_INT64) {
     cell->integer += ((const int64_t *)numbers)[index];
-  } else {
+  } else if (dtype == TV_UINT64) {
     cell->integer += ((const uint64_t *)numbers)[index];
+  } else {
+    cell->integer += (int64_t)tv_real_load(numbers, dtype, index);
   }
   cell->count++;
 }
 
-static void finish_means(const scatter *job, int64_t count, tv_pace *pace) {
-  for (int64_t index = 0; index < count && !tv_pace_stops(pace, UPDATE_COST); index++) {
-    mean_cell *cell = &job->cells[index];
+static void tally_updates(const scatter *job, int64_t position, int64_t count, const int64_t *offsets) {
+  for (int64_t index = 0; index < count; index++) {
+    const int64_t start = offsets[index] - job->window_first;
+    for (int64_t item = tv_max(-start, 0); item < tv_min(job->block, job->window_length - start); item++) {
+      const int64_t update = (position + index) * job->block + item;
+      if (job->reduction == MEAN) {
+        add_to_mean(job->dtype, (mean_cell *)job->cells + start + item, job->updates, update);
+        continue;
+      }
+      const float value = (float)tv_real_load(job->updates, job->dtype, update);
+      const scatter one = {
+          .reduction = job->reduction, .output = job->cells, .updates = (const char *)&value, .block = 1};
+      reduce_floats(&one, 0, 1, &(int64_t){start + item});
+    }
+  }
+}
+
+static void open_window(const scatter *job, tv_pace *pace) {
+  if (job->reduction == MEAN) {
+    tv_paced_zero(pace, job->cells, (size_t)job->window_length * sizeof(mean_cell));
+  } else if (job->cells != NULL) {
+    tv_paced_convert(pace, job->window_length, job->dtype,
+                     tv_real_address(job->output, job->dtype, job->window_first), 1, TV_FLOAT32, job->cells,
+                     1);
+  }
+}
+
+static void close_window(const scatter *job, tv_pace *pace) {
+  void *output = tv_real_address(job->output, job->dtype, job->window_first);
+  if (job->reduction != MEAN && job->cells != NULL) {
+    tv_paced_convert(pace, job->window_length, TV_FLOAT32, job->cells, 1, job->dtype, output, 1);
+  }
+  for (int64_t index = 0;
+       job->reduction == MEAN && index < job->window_length && !tv_pace_stops(pace, UPDATE_COST); index++) {
+    mean_cell *cell = (mean_cell *)job->cells + index;
     if (cell->count == 0) {
       continue;
     }
-    add_to_mean(job->dtype, cell, job->output, index);
-    if (job->dtype == TV_FLOAT32) {
-      ((float *)job->output)[index] = (float)(cell->real / (long double)cell->count);
-    } else if (job->dtype == TV_FLOAT64) {
-      ((double *)job->output)[index] = (double)(cell->real / (long double)cell->count);
+    add_to_mean(job->dtype, cell, output, index);
+    if (tv_dtype_is_float(job->dtype)) {
+      tv_real_store(output, job->dtype, index, (double)(cell->real / (long double)cell->count));
     } else {
-      ((uint64_t *)job->output)[index] =
-          (uint64_t)(cell->integer / cell->count - (cell->integer % cell->count < 0));
+      const uint64_t mean = (uint64_t)(cell->integer / cell->count - (cell->integer % cell->count < 0));
+      tv_dtype_convert(1, TV_UINT64, &mean, 1, job->dtype, tv_real_address(output, job->dtype, index), 1);
     }
   }
 }
@@ -121,32 +172,45 @@ static void apply_updates(void *context, int64_t position, int64_t count, const 
       tv_move_block(job->output + offsets[index] * size, job->updates + (position + index) * bytes,
                     (size_t)bytes);
     }
-  } else if (job->reduction == MEAN) {
-    for (int64_t index = 0; index < count * job->block; index++) {
-      add_to_mean(job->dtype, &job->cells[offsets[index / job->block] + index % job->block], job->updates,
-                  position * job->block + index);
-    }
-  } else if (job->dtype == TV_FLOAT32 || job->dtype == TV_FLOAT64) {
-    (job->dtype == TV_FLOAT32 ? reduce_floats : reduce_doubles)(job, position, count, offsets);
-  } else if (job->dtype == TV_INT64 || job->dtype == TV_UINT64) {
-    (job->dtype == TV_INT64 ? reduce_signed : reduce_unsigned)(job, position, count, offsets);
+  } else if (job->cells != NULL) {
+    tally_updates(job, position, count, offsets);
+  } else if (REDUCERS[job->dtype] != NULL) {
+    REDUCERS[job->dtype](job, position, count, offsets);
   } else {
     reduce_others(job, position, count, offsets);
   }
 }
 
-static size_t cell_bytes(const tv_node *node, const tv_tensor *output) {
-  return reduction_of(node) == MEAN ? (size_t)tv_tensor_count(output) * sizeof(mean_cell) : 0;
-}
+typedef struct scatter_plan {
+  int64_t window_length;
+  size_t cell_bytes;  // Of all cells.
+} scatter_plan;
 
 static tv_status resize_in_place(tv_resize *resize) {
   tv_resize_may_overwrite(resize, 0, 0);
-  resize->scratch_bytes = cell_bytes(resize->node, resize->outputs[0]);
   return TV_OK;
 }
 
+static tv_status resize_scatter(tv_resize *resize) {
+  scatter_plan *plan = resize->plan;
+  const tv_tensor *output = resize->outputs[0];
+  const reduction kind = reduction_of(resize->node);
+  const bool is_narrow = tv_dtype_is_float(output->dtype) && tv_dtype_size(output->dtype) < sizeof(float);
+  const size_t cell = kind == MEAN ? sizeof(mean_cell) : kind != REPLACE && is_narrow ? sizeof(float) : 0;
+  plan->window_length = tv_tensor_count(output);
+  if (cell > 0) {
+    const size_t room =
+        (tv_tensor_bytes(output) + tv_tensor_bytes(resize->inputs[1]) + tv_tensor_bytes(resize->inputs[2])) /
+        2;
+    plan->window_length = tv_min(plan->window_length, tv_max((int64_t)(room / cell), LEAST_WINDOW));
+  }
+  plan->cell_bytes = (size_t)tv_round_up(plan->window_length * (int64_t)cell, sizeof(int64_t));
+  resize->scratch_bytes = plan->cell_bytes;
+  return resize_in_place(resize);
+}
+
 static tv_status resize_scatter_nd(tv_resize *resize) {
-  TV_TRY(resize_in_place(resize));
+  TV_TRY(resize_scatter(resize));
   const tv_tuples tuples = tv_tuples_of_last_axis(resize->inputs[0], resize->inputs[1], 0);
   resize->scratch_bytes += (size_t)tuples.count * sizeof(int64_t);
   return TV_OK;
@@ -159,34 +223,37 @@ static void copy_unless_in_place(const tv_call *call) {
 }
 
 static scatter begin_scatter(const tv_call *call, int64_t block) {
-  const tv_tensor *output = call->outputs[0];
-  const scatter job = {
-      .reduction = reduction_of(call->node),
-      // As an int64, a uint64 keeps its bits but not its order.
-      .dtype = call->node->outputs[0]->fact.type.dtype == TV_UINT64 ? TV_UINT64 : output->dtype,
-      .output = output->data,
-      .updates = call->inputs[2]->data,
-      .block = block,
-      .cells = call->scratch,
-  };
   copy_unless_in_place(call);
-  if (job.reduction == MEAN) {
-    tv_paced_zero(&(tv_pace){.team = call->team}, job.cells, cell_bytes(call->node, output));
-  }
-  return job;
+  return (scatter){.reduction = reduction_of(call->node),
+                   .dtype = call->outputs[0]->dtype,
+                   .output = call->outputs[0]->data,
+                   .updates = call->inputs[2]->data,
+                   .block = block,
+                   .cells = ((const scatter_plan *)call->plan)->cell_bytes > 0 ? call->scratch : NULL};
+}
+
+// Stores the window's results, if there was one, and opens the next. False after the last.
+static bool next_window(const tv_call *call, scatter *job, tv_pace *pace) {
+  close_window(job, pace);
+  job->window_first += job->window_length;
+  job->window_length = tv_min(((const scatter_plan *)call->plan)->window_length,
+                              tv_tensor_count(call->outputs[0]) - job->window_first);
+  open_window(job, pace);
+  return job->window_length > 0 && !tv_team_stops(call->team);
 }
 
 static tv_status run_scatter_elements(const tv_call *call) {
   const tv_tensor *output = call->outputs[0];
   scatter job = begin_scatter(call, 1);
-  TV_TRY(tv_team_outcome(call->team));
-  tv_team alone = tv_team_of_one(call->team);
-  tv_status status = tv_elements_locate(output, call->inputs[1], tv_node_axis(call->node, output->rank),
-                                        &alone, apply_updates, &job);
-  tv_team_disband(&alone);
-  finish_means(&job, !status && job.reduction == MEAN ? tv_tensor_count(output) : 0,
-               &(tv_pace){.team = call->team});
-  return status;
+  tv_pace pace = {.team = call->team};
+  while (next_window(call, &job, &pace)) {
+    tv_team alone = tv_team_of_one(call->team);
+    tv_status status = tv_elements_locate(output, call->inputs[1], tv_node_axis(call->node, output->rank),
+                                          &alone, apply_updates, &job);
+    tv_team_disband(&alone);
+    TV_TRY(status);
+  }
+  return TV_OK;
 }
 
 // Applies one update of many elements a piece at a time.
@@ -204,9 +271,12 @@ static tv_status run_scatter_nd(const tv_call *call) {
   const tv_tuples tuples = tv_tuples_of_last_axis(output, call->inputs[1], 0);
   scatter job = begin_scatter(call, tv_dims_product(output->dims, tuples.depth, output->rank));
   tv_pace pace = {.team = call->team};
-  if (tuples.count > 0) {
-    int64_t *offsets = (int64_t *)((char *)call->scratch + cell_bytes(call->node, output));
-    TV_TRY(tv_tuples_locate(&tuples, offsets));
+  if (tuples.count == 0) {
+    return TV_OK;
+  }
+  int64_t *offsets = (int64_t *)((char *)call->scratch + ((const scatter_plan *)call->plan)->cell_bytes);
+  TV_TRY(tv_tuples_locate(&tuples, offsets));
+  while (next_window(call, &job, &pace)) {
     TV_FOR_PIECES (first, length, tuples.count, UPDATE_COST * job.block, &pace) {
       if (length == 1) {
         apply_in_pieces(&job, first, offsets[first], &pace);
@@ -215,7 +285,6 @@ static tv_status run_scatter_nd(const tv_call *call) {
       }
     }
   }
-  finish_means(&job, job.reduction == MEAN ? tv_tensor_count(output) : 0, &pace);
   return TV_OK;
 }
 
@@ -255,25 +324,12 @@ static tv_status run_tensor_scatter(const tv_call *call) {
   return TV_OK;
 }
 
-static bool replaces(const tv_node *node) {
-  return reduction_of(node) == REPLACE;
-}
-
-#define ELEMENTS .resize = resize_in_place, .run = run_scatter_elements
-#define SLICES .resize = resize_scatter_nd, .run = run_scatter_nd
-#define NARROW_FLOATS .dtypes = TV_FLOATS_TO_32, .floats_as = TV_FLOAT32
-#define INTEGERS .dtypes = TV_INTEGERS, .integers_as = TV_INT64
+#define SCATTER(name) .op = (name), .plan_size = sizeof(scatter_plan)
 
 static const tv_kernel kernels[] = {
-    {.op = "Scatter", ELEMENTS},
-    {.op = "ScatterElements", .supports = replaces, ELEMENTS},
-    {.op = "ScatterElements", NARROW_FLOATS, ELEMENTS},
-    {.op = "ScatterElements", INTEGERS, ELEMENTS},
-    {.op = "ScatterElements", ELEMENTS},
-    {.op = "ScatterND", .supports = replaces, SLICES},
-    {.op = "ScatterND", NARROW_FLOATS, SLICES},
-    {.op = "ScatterND", INTEGERS, SLICES},
-    {.op = "ScatterND", SLICES},
+    {SCATTER("Scatter"), .resize = resize_scatter, .run = run_scatter_elements},
+    {SCATTER("ScatterElements"), .resize = resize_scatter, .run = run_scatter_elements},
+    {SCATTER("ScatterND"), .resize = resize_scatter_nd, .run = run_scatter_nd},
     {.op = "TensorScatter",
      .strided_inputs = TV_ALL_INPUTS,
      .resize = resize_in_place,

@@ -1,6 +1,7 @@
 // MaxUnpool and Col2Im, which spread their input over an image of zeros.
 #include "cpu/kernels/movement.h"
 #include "cpu/kernels/real.h"
+#include "cpu/kernels/staging.h"
 #include "ops/sampling.h"
 
 // Of one element of the input, in simple operations.
@@ -27,32 +28,59 @@ static tv_status run_unpool(const tv_call *call) {
   return TV_OK;
 }
 
+// Integers wrap, so they add up in their own type. A plane of 16-bit floats is summed in float32.
+static tv_dtype sum_dtype(tv_dtype dtype) {
+  return tv_dtype_is_float(dtype) ? tv_real_dtype(dtype) : dtype;
+}
+
 static tv_status resize_col2im(tv_resize *resize) {
+  const tv_tensor *y = resize->outputs[0];
+  resize->worker_scratch_bytes =
+      tv_staging_bytes(y, sum_dtype(y->dtype), tv_dims_product(y->dims, 2, y->rank));
   tv_col2im_window(resize->infer, resize->plan);
   return TV_OK;
 }
 
-static void add_run(const tv_call *call, int64_t from, int64_t count, int64_t to, int64_t step) {
+#define ADD_RUN(type)                                          \
+  for (int64_t i = 0; i < count; i++) {                        \
+    ((type *)y)[to + i * step] += ((const type *)x)[from + i]; \
+  }
+
+static void add_integers(size_t size, const void *x, int64_t from, int64_t count, void *y, int64_t to,
+                         int64_t step) {
+  if (size == sizeof(uint8_t)) {
+    ADD_RUN(uint8_t)
+  } else if (size == sizeof(uint16_t)) {
+    ADD_RUN(uint16_t)
+  } else if (size == sizeof(uint32_t)) {
+    ADD_RUN(uint32_t)
+  } else {
+    ADD_RUN(uint64_t)
+  }
+}
+
+static void add_run(const tv_tensor *input, int64_t from, int64_t count, void *y, int64_t to, int64_t step) {
   typedef float four __attribute__((vector_size(16), aligned(4), may_alias));
-  const tv_dtype dtype = call->inputs[0]->dtype;
-  const void *x = call->inputs[0]->data;
-  void *y = call->outputs[0]->data;
+  const tv_dtype dtype = input->dtype;
+  const void *x = input->data;
+  if (dtype != TV_FLOAT32 && tv_dtype_is_integer(dtype)) {
+    add_integers(tv_dtype_size(dtype), x, from, count, y, to, step);
+    return;
+  }
+  const tv_dtype wide = tv_real_dtype(dtype);
   int64_t i = 0;
   for (; dtype == TV_FLOAT32 && step == 1 && i + 4 <= count; i += 4) {
     *(four *)((float *)y + to + i) += *(const four *)((const float *)x + from + i);
   }
   for (; i < count; i++) {
     const int64_t place = to + i * step;
-    if (dtype == TV_INT64) {
-      ((uint64_t *)y)[place] += ((const uint64_t *)x)[from + i];
-    } else {
-      tv_real_store(y, dtype, place, tv_real_load(y, dtype, place) + tv_real_load(x, dtype, from + i));
-    }
+    tv_real_store(y, wide, place, tv_real_load(y, wide, place) + tv_real_load(x, dtype, from + i));
   }
 }
 
 // Adds one tap of every window from `axis` inwards. `taps` has that tap's place on each axis.
-static void add_tap(const tv_call *call, const int64_t *taps, int axis, int64_t from, int64_t to) {
+static void add_tap(const tv_call *call, const int64_t *taps, int axis, int64_t from, void *plane,
+                    int64_t to) {
   const tv_window *window = call->plan;
   const tv_window_axis *along = &window->axes[axis];
   // One tap of all windows lies as all taps of one window do, with stride and dilation swapped.
@@ -65,29 +93,32 @@ static void add_tap(const tv_call *call, const int64_t *taps, int axis, int64_t 
   from = from * along->output + inside.first;
   to = to * along->input + inside.position;
   if (axis == window->rank - 1) {
-    add_run(call, from, inside.count, to, along->stride);
+    add_run(call->inputs[0], from, inside.count, plane, to, along->stride);
     return;
   }
   for (int64_t i = 0; i < inside.count; i++) {
-    add_tap(call, taps, axis + 1, from + i, to + i * along->stride);
+    add_tap(call, taps, axis + 1, from + i, plane, to + i * along->stride);
   }
 }
 
 static void fold_planes(void *context, int64_t begin, int64_t end, int worker) {
-  (void)worker;
   const tv_call *call = context;
   const tv_window *window = call->plan;
-  const int64_t tap_count = call->inputs[0]->dims[1] / call->outputs[0]->dims[1];
+  const tv_tensor *y = call->outputs[0];
+  const int64_t tap_count = call->inputs[0]->dims[1] / y->dims[1];
+  const tv_columns run = tv_dense_run(tv_dims_product(y->dims, 2, y->rank));
+  const tv_staging staging = {sum_dtype(y->dtype), tv_call_worker_scratch(call, worker)};
   tv_pace pace = {.team = call->team};
-  for (int64_t row = begin * tap_count;
-       row < end * tap_count && !tv_pace_stops(&pace, COST * call->inputs[0]->dims[2]); row++) {
-    int64_t taps[TV_MAX_SPATIAL_RANK] = {0};
-    int64_t plane = row;
-    for (int axis = window->rank - 1; axis >= 0; axis--) {
-      taps[axis] = plane % window->axes[axis].kernel;
-      plane /= window->axes[axis].kernel;
+  for (int64_t plane = begin; plane < end && !tv_pace_stops(&pace, run.length); plane++) {
+    void *sums = tv_staging_read(staging, y, plane * run.length, run).data;
+    for (int64_t tap = 0; tap < tap_count && !tv_pace_stops(&pace, COST * call->inputs[0]->dims[2]); tap++) {
+      int64_t taps[TV_MAX_SPATIAL_RANK] = {0};
+      for (int64_t axis = window->rank - 1, rest = tap; axis >= 0; rest /= window->axes[axis--].kernel) {
+        taps[axis] = rest % window->axes[axis].kernel;
+      }
+      add_tap(call, taps, 0, plane * tap_count + tap, sums, 0);
     }
-    add_tap(call, taps, 0, row, plane);
+    tv_staging_write(staging, y, plane * run.length, run);
   }
 }
 
@@ -102,12 +133,13 @@ static tv_status run_col2im(const tv_call *call) {
   return TV_OK;
 }
 
-#define COL2IM .op = "Col2Im", .plan_size = sizeof(tv_window), .resize = resize_col2im, .run = run_col2im
-
 static const tv_kernel kernels[] = {
     {.op = "MaxUnpool", .run = run_unpool},
-    TV_REAL_KERNELS(COL2IM),
-    {COL2IM, .dtypes = TV_INTEGERS, .integers_as = TV_INT64},
+    {.op = "Col2Im",
+     .dtypes = TV_NUMBERS,
+     .plan_size = sizeof(tv_window),
+     .resize = resize_col2im,
+     .run = run_col2im},
 };
 
 TV_DEFINE_KERNELS(unpool, kernels);

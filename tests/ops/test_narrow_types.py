@@ -1,0 +1,126 @@
+"""An operator works on narrow types a block at a time: with little memory, and to the same result."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tolva
+from tests.support import assert_close, node_model
+from tolva import _prototype
+
+WIDER = {"bool": "int64", "uint8": "int64", "int8": "int64", "int16": "int64", "int32": "int64"}
+WIDER |= {"float16": "float64", "bfloat16": "float64", "float32": "float64"}
+COUNT = 1 << 18
+ROW, TABLE, IMAGE = (COUNT,), (COUNT // 200, 200), (1, 4, 256, 256)
+ONE_THREAD = tolva.Context(threads=1)
+
+
+def values(shape, dtype):
+    numbers = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 100, shape, np.int8)
+    return (numbers / np.float32(64) if "float" in dtype else numbers).astype(
+        getattr(ml_dtypes, dtype, dtype)
+    )
+
+
+def along_each_axis(name, make):
+    return [(name, ROW, make(0)), (name, TABLE, make(0)), (name, TABLE, make(1))]
+
+
+def indices(*shape):
+    return np.random.default_rng(1).integers(0, 100, shape)
+
+
+# An operator, its first input's shape, and then its other inputs and its attributes. A shape among the inputs
+# stands for a tensor of the first one's type.
+CALLS = [
+    *along_each_axis("CumSum", lambda axis: [np.int64(axis), {"reverse": axis, "exclusive": 1}]),
+    *along_each_axis("ArgMax", lambda axis: [{"axis": axis, "select_last_index": 1}]),
+    *along_each_axis("ReduceSum", lambda axis: [np.int64([axis]), {}]),
+    *along_each_axis("ReduceMax", lambda axis: [np.int64([axis]), {}]),
+    *along_each_axis("ReduceLogSumExp", lambda axis: [np.int64([axis]), {}]),
+    *along_each_axis("LogSoftmax", lambda axis: [{"axis": axis}]),
+    *along_each_axis("Hardmax", lambda axis: [{"axis": axis}]),
+    *along_each_axis("LpNormalization", lambda axis: [{"axis": axis}]),
+    ("CumProd", TABLE, [np.int64(1), {}]),
+    ("TopK", ROW, [np.int64([3]), {"outputs": 2}]),
+    ("LayerNormalization", ROW, [ROW, ROW, {}]),
+    ("LayerNormalization", TABLE, [(TABLE[0], 1), {}]),
+    ("RMSNormalization", TABLE, [(200,), {}]),
+    ("InstanceNormalization", IMAGE, [(4,), (4,), {}]),
+    ("BatchNormalization", (COUNT // 300, 300), [(300,)] * 4 + [{}]),
+    ("LRN", IMAGE, [{"size": 3}]),
+    ("SoftmaxCrossEntropyLoss", TABLE, [indices(TABLE[0]).astype(np.int32), {}]),
+    ("MaxPool", IMAGE, [{"kernel_shape": [2, 2], "strides": [2, 2]}]),
+    ("MaxPool", IMAGE, [{"kernel_shape": [4, 4], "strides": [4, 4], "outputs": 2}]),
+    ("AveragePool", IMAGE, [{"kernel_shape": [3, 3]}]),
+    ("LpPool", IMAGE, [{"kernel_shape": [2, 2], "strides": [2, 2]}]),
+    ("Resize", IMAGE, [None, np.float32([1, 1, 0.5, 0.5]), {"mode": "linear"}]),
+    ("Resize", (1, 64, 64, 64), [None, np.float32([1, 2, 1, 1]), {"mode": "linear"}]),
+    ("GridSample", IMAGE, [np.float32([[[[0, 0.5], [-0.25, 0.125]]]]), {}]),
+    ("RoiAlign", (1, 64, 64, 64), [(2, 4), np.int64([0, 0]), {}]),
+    ("Col2Im", (1, 64, 63 * 63), [np.int64([64, 64]), np.int64([2, 2]), {}]),
+    ("MatMul", (500, 600), [(600, 70), {}]),
+    ("MatMul", (4 * COUNT,), [(4 * COUNT,), {}]),
+    ("Gemm", (600, 500), [(600, 300), (300,), {"transA": 1}]),
+    ("Einsum", (600, 500), [(600, 70), {"equation": "ki,kj->ij"}]),
+    ("Einsum", TABLE, [{"equation": "ij->j"}]),
+    ("Det", (COUNT // 4, 2, 2), [{}]),
+    ("Conv", (1, 1, 16, 16, 32, 32), [(1, 1, 1, 1, 2, 2), {"strides": [2] * 4}]),
+    ("Dropout", TABLE, [np.float32(0.5), np.array(True), {"seed": 1}]),
+    ("Multinomial", (1, COUNT), [{"seed": 1.0, "sample_size": 20}]),
+    ("ScatterElements", TABLE, [indices(50, 200), (50, 200), {"reduction": "add"}]),
+    ("ScatterND", TABLE, [13 * indices(90, 1), (90, 200), {"reduction": "max"}]),
+    ("ScatterND", TABLE, [13 * indices(90, 1), (90, 200), {"reduction": "mean"}]),
+]
+# These may need a copy in another layout, or the loss its logarithms, but in the input's own type.
+COPY_THEIR_OPERANDS = {"MaxPool", "LpPool", "GridSample", "RoiAlign", "Einsum", "SoftmaxCrossEntropyLoss"}
+NEWEST = {found.name: found for found in _prototype.built_in() if not found.domain}
+
+
+def run(op, inputs, **options):
+    source, feed = node_model(op, inputs, opset=NEWEST[op].opset, **options)
+    model = tolva.Model(source, ONE_THREAD)
+    return list(model.run(feed)), model.plan.arena_bytes
+
+
+def narrow_types(op):
+    return [dtype for dtype in WIDER if dtype in NEWEST[op].inputs[0].dtypes]
+
+
+@pytest.mark.parametrize(("op", "shape", "rest"), CALLS, ids=[f"{op}{list(shape)}" for op, shape, _ in CALLS])
+def test_a_narrow_type_needs_no_wide_copy_and_gives_the_wide_result(op, shape, rest):
+    *given, options = [shape, *rest]
+    for dtype in [dtype for dtype in narrow_types(op) if dtype != "bool" or op == "ReduceMax"]:
+        inputs = [values(item, dtype) if isinstance(item, tuple) else item for item in given]
+        results, arena_bytes = run(op, inputs, **options)
+        input_bytes = sum(item.nbytes for item in inputs if item is not None)
+        copies = input_bytes + sum(result.nbytes for result in results) if op in COPY_THEIR_OPERANDS else 0
+        assert arena_bytes < max(input_bytes, 1.5 * copies), dtype
+        if WIDER[dtype] not in NEWEST[op].inputs[0].dtypes and op != "MaxPool":
+            continue
+        wide = "float64" if op == "MaxPool" else WIDER[dtype]
+        widened = [a.astype(wide) if isinstance(b, tuple) else a for a, b in zip(inputs, given, strict=True)]
+        for actual, expected in zip(results, run(op, widened, **options)[0], strict=True):
+            with np.errstate(over="ignore"):
+                tolerance = {"float16": 2e-3, "bfloat16": 2e-2}.get(dtype, 1e-5)
+                assert_close(actual, expected.astype(actual.dtype), tolerance)
+
+
+def takes_one_tensor(found):
+    needs = [port for port in found.inputs if not port.optional]
+    return len(needs) == 1 and not any(attribute.required for attribute in found.attributes.values())
+
+
+def test_no_operator_of_one_input_widens_it():
+    tried = 0
+    for op in filter(lambda name: takes_one_tensor(NEWEST[name]), NEWEST):
+        # Det eliminates in a float64 copy of one matrix, and Unique sorts a key for each element.
+        for dtype in narrow_types(op)[::2] if op not in ("Det", "Unique") else []:
+            x = values(IMAGE if op.startswith(("Global", "MeanVariance")) else (1, COUNT), dtype)
+            try:
+                _, arena_bytes = run(op, [x])
+            except (tolva.ModelError, tolva.ShapeError):
+                continue  # It takes another rank, or a sequence.
+            tried += 1
+            assert arena_bytes <= x.nbytes, (op, dtype)
+    assert tried > 150
