@@ -6,6 +6,7 @@
 // through factors, transposes, such reshapes and the repetition of shared heads, none of which need to run.
 #include <math.h>
 
+#include "passes/magnitudes.h"
 #include "passes/passes.h"
 #include "passes/pattern.h"
 #include "tensor/attention.h"
@@ -46,6 +47,11 @@ static bool read_number(const tv_value *value, const tv_value *beside, double *o
   return tv_value_number(value, out_number) && tv_value_shape(value)->rank <= tv_value_shape(beside)->rank;
 }
 
+// The kernels apply the scale before the first product or after it, as suits them.
+static bool is_moderate(double scale) {
+  return scale <= TV_MAX_MOVED_FACTOR && scale >= 1 / TV_MAX_MOVED_FACTOR;
+}
+
 // The other operand, if the node multiplies or divides by a positive number.
 static tv_value *unscaled(const tv_node *node, double *scale) {
   const bool divides = tv_node_is(node, "Div");
@@ -53,7 +59,7 @@ static tv_value *unscaled(const tv_node *node, double *scale) {
     tv_value *operand = tv_node_input(node, side);
     double number = 0;
     if (read_number(tv_node_input(node, 1 - side), operand, &number) && number > 0 &&
-        isnormal((float)(divides ? *scale / number : *scale * number))) {
+        is_moderate(divides ? *scale / number : *scale * number)) {
       *scale = divides ? *scale / number : *scale * number;
       return operand;
     }

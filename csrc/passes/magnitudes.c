@@ -4,8 +4,6 @@
 
 #include "passes/query.h"
 
-// Under a larger factor, terms that cancel might overflow first.
-#define MAX_FACTOR 0x1p24
 // A sum that starts from such an offset is rounded to no more than 2^-16 at each step.
 #define MAX_OFFSET 256
 // Training leaves such crumbs in place of zeros. If they underflow, a term changes by less than 2^-149 times
@@ -39,7 +37,7 @@ bool tv_can_merge_factors(tv_magnitudes first, tv_magnitudes second, tv_dtype dt
   const double lowest = dtype == TV_FLOAT16 ? 0x1p-14 : FLT_MIN;
   const double highest = dtype == TV_FLOAT16 ? 0x1p15 : 0x1p127;
   const double least = first.largest > CRUMB / FLT_EPSILON ? fmax(first.least, CRUMB) : first.least;
-  return second.largest <= MAX_FACTOR && first.largest * second.largest <= highest &&
+  return second.largest <= TV_MAX_MOVED_FACTOR && first.largest * second.largest <= highest &&
          least * second.least >= lowest;
 }
 

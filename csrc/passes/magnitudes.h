@@ -7,6 +7,9 @@
 #include "passes/edit.h"
 #include "tensor/numbers.h"
 
+// Moving a larger factor across a sum could make terms overflow that would have cancelled.
+#define TV_MAX_MOVED_FACTOR 0x1p24
+
 typedef struct tv_contents {
   tv_magnitudes magnitudes;
   double leading;        // The first element.

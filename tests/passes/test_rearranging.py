@@ -1,4 +1,4 @@
-"""Fusions that combine constants cause no overflow or underflow, and keep the roundings that a graph is for."""
+"""Fusions that combine constants cause no overflow or underflow, and keep intended roundings."""
 
 import numpy as np
 import pytest
@@ -131,6 +131,21 @@ def test_an_extreme_gate_is_applied_to_the_image(size, weight, gate, outputs):
     assert "Mul" not in steps
     for image, wanted in zip(actual, expected, strict=True):
         np.testing.assert_allclose(image, wanted, atol=1e-5 * abs(wanted[np.isfinite(wanted)]).max())
+
+
+@pytest.mark.parametrize("queries", [1, 20])
+@pytest.mark.parametrize(
+    ("scores", "query", "key", "factor"),
+    [
+        ("a = Mul(q, c)  b = Mul(k, c)  s = MatMul(a, b)", 1e19, 1e19, 1e-18),
+        ("p = MatMul(q, k)  s = Mul(p, c)", 1e20, 1e-37, 1e19),
+    ],
+)
+def test_an_extreme_factor_keeps_its_place_in_attention(queries, scores, query, key, factor):
+    feed = {"q": random(queries, 16) * np.float32(query), "k": random(16, 9) * np.float32(key)}
+    text = f"{scores}  w = Softmax(s)  y = MatMul(w, v)"
+    actual, expected, _ = run_both(text, feed | {"v": random(9, 4)}, floats(c=factor))
+    np.testing.assert_allclose(actual, expected, atol=1e-3, equal_nan=False)
 
 
 def test_two_masks_before_a_factor_overflow_together():

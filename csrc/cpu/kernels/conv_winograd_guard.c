@@ -67,8 +67,11 @@ static void copy_inputs(const tv_winograd_job *job, const tv_winograd_block *blo
   for (int64_t outer = 0; outer < job->tiling.outer_taps; outer++, tv_tile_next_tap(job, tap)) {
     const tv_tile_extent extent = tv_tile_inputs(job, cursor, tap);
     const int64_t shift = tv_tile_list_pixels(&list, &extent, job->operands->x, block->zeros);
-    for (int64_t point = 0; point < job->tiling.points; point++, target += channels) {
-      memcpy(target, list.pixels[point] + shift, (size_t)channels * sizeof(float));
+    float *const *pixel = list.pixels;
+    for (int y = 0; y < extent.sizes[0]; y++) {
+      for (int x = 0; x < extent.sizes[1]; x++, target += channels) {
+        memcpy(target, *pixel++ + shift, (size_t)channels * sizeof(float));
+      }
     }
   }
 }
@@ -105,7 +108,8 @@ void tv_winograd_convolve_guarded(const tv_winograd_job *job, const tv_winograd_
                   .bias = operands->bias,
                   .residual = operands->residual,
                   .residual_rows = {0, results},
-                  .finish = operands->finish};
+                  .finish = operands->finish,
+                  .team = operands->team};
   for (int64_t index = 0; index < block->guarded_count; index++) {
     const tv_tile_cursor cursor = tv_tile_find(job, block->guarded[index]);
     const tv_tile_extent outputs = tv_tile_outputs(job, &cursor);
