@@ -28,41 +28,62 @@ static tv_status resize_lp_norm(tv_resize *resize) {
   return TV_OK;
 }
 
+typedef struct lp_work {
+  const tv_call *call;
+  tv_staging staging;
+  bool squares;
+  double sums[TV_SLAB_STRIP_WIDTH];  // Of the strip in hand.
+} lp_work;
+
 // A column of zeros stays zero.
-static void find_scales(const tv_call *call, tv_staging stage, int64_t strip, tv_strip_reals *out_scales) {
-  const bool squares = tv_node_int(call->node, "p") == 2;
-  tv_sum totals[TV_SLAB_STRIP_WIDTH];
+static void divide_columns(const lp_work *work, const void *x, void *y, tv_columns columns) {
+  static const tv_strip_reals zeros;
+  tv_strip_reals scales;
+  for (int64_t column = 0; column < columns.width; column++) {
+    const double norm = work->squares ? sqrt(work->sums[column]) : work->sums[column];
+    tv_real_store(&scales, work->staging.dtype, column, norm == 0 ? 0 : 1 / norm);
+  }
+  tv_normalize_functions(work->staging.dtype)
+      ->affine(x, y, columns, &(tv_column_affine){&zeros, &scales, &zeros});
+}
+
+static void sum_long_strip(lp_work *work, int64_t strip) {
+  const tv_call *call = work->call;
+  tv_sum totals[TV_SLAB_STRIP_WIDTH] = {0};
   for (tv_slab_walk walk = tv_slab_begin(call->plan, strip, strip + 1, call->team); tv_slab_next(&walk);) {
     const tv_slab_block *block = &walk.block;
-    const tv_staged x = tv_staging_read(stage, call->inputs[0], block->offset, block->whole);
-    double sums[TV_SLAB_STRIP_WIDTH];
-    tv_real_magnitudes(stage.dtype, x.data, (tv_columns){block->length, block->whole.width, x.stride},
-                       squares, sums);
+    const tv_staged x = tv_staging_read(work->staging, call->inputs[0], block->offset, block->whole);
+    tv_real_magnitudes(work->staging.dtype, x.data, (tv_columns){block->length, block->whole.width, x.stride},
+                       work->squares, work->sums);
     for (int64_t column = 0; column < block->whole.width; column++) {
-      totals[column] = block->piece > 0 ? totals[column] : (tv_sum){0};
-      tv_sum_add(&totals[column], sums[column]);
-      const double norm = squares ? sqrt(tv_sum_value(totals[column])) : tv_sum_value(totals[column]);
-      tv_real_store(out_scales, stage.dtype, column, norm == 0 ? 0 : 1 / norm);
+      tv_sum_add(&totals[column], work->sums[column]);
+      work->sums[column] = tv_sum_value(totals[column]);
     }
   }
 }
 
 static void normalize_strips(void *context, int64_t begin, int64_t end, int worker) {
-  static const tv_strip_reals zeros;
   const tv_call *call = context;
-  const tv_staging stage = {tv_real_dtype(call->inputs[0]->dtype), tv_call_worker_scratch(call, worker)};
-  tv_strip_reals scales;
-  for (int64_t strip = begin; strip < end; strip++) {
-    find_scales(call, stage, strip, &scales);
-    for (tv_slab_walk walk = tv_slab_begin(call->plan, strip, strip + 1, call->team); tv_slab_next(&walk);) {
-      const tv_slab_block *block = &walk.block;
-      const tv_staged x = tv_staging_read(stage, call->inputs[0], block->offset, block->whole);
-      tv_normalize_functions(stage.dtype)
-          ->affine(x.data, tv_staging_room(stage, call->outputs[0], block->offset, block->whole).data,
-                   (tv_columns){block->length, block->whole.width, x.stride},
-                   &(tv_column_affine){&zeros, &scales, &zeros});
-      tv_staging_write(stage, call->outputs[0], block->offset, block->whole);
+  const tv_dtype dtype = tv_real_dtype(call->inputs[0]->dtype);
+  const bool is_long = tv_slab_piece_count(call->plan) > 1;
+  lp_work work = {
+      call, {dtype, tv_call_worker_scratch(call, worker)}, tv_node_int(call->node, "p") == 2, {0}};
+  for (tv_slab_walk walk = tv_slab_begin(call->plan, begin, end, call->team); tv_slab_next(&walk);) {
+    const tv_slab_block *block = &walk.block;
+    if (is_long && block->piece == 0) {
+      sum_long_strip(&work, walk.strip);
     }
+    const tv_staged x = tv_staging_read(work.staging, call->inputs[0], block->offset, block->whole);
+    const tv_staged y = tv_staging_room(work.staging, call->outputs[0], block->offset, block->whole);
+    const tv_columns columns = {block->length, block->whole.width, x.stride};
+    for (int64_t first = 0; first < block->whole.length * x.stride; first += block->length * x.stride) {
+      const void *own = tv_real_address(x.data, dtype, first);
+      if (!is_long) {
+        tv_real_magnitudes(dtype, own, columns, work.squares, work.sums);
+      }
+      divide_columns(&work, own, tv_real_address(y.data, dtype, first), columns);
+    }
+    tv_staging_write(work.staging, call->outputs[0], block->offset, block->whole);
   }
 }
 

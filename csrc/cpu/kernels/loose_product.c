@@ -198,6 +198,19 @@ static void multiply_plainly(const piece *part, void *scratch) {
   }
 }
 
+// For stacks of tiny matrices, where the tiles' bookkeeping would cost more than their sums.
+static void multiply_few_floats(const piece *part) {
+  const tv_loose_product *product = part->product;
+  for (int64_t row = part->rows.first; row < part->rows.end; row++) {
+    const float *a = (const float *)product->a.data + row * product->a.row_stride;
+    float *c = (float *)product->c.data + row * product->c.row_stride;
+    for (int64_t column = part->columns.first; column < part->columns.end; column++) {
+      const float *b = (const float *)product->b.data + column * product->b.column_stride;
+      c[column] = (float)dot_floats(a, 1, b, product->b.row_stride, product->depth);
+    }
+  }
+}
+
 static void pack_steps(const piece *part, tv_span steps, float *buffer, float *packed) {
   const tv_loose_matrix b = stage(&part->product->b, steps, part->columns, TV_FLOAT32, false, buffer);
   tv_gemm_pack(tv_micro_get(), (tv_matrix){b.data, b.row_stride, b.column_stride}, size_of(steps),
@@ -273,11 +286,11 @@ void tv_loose_product_run(const tv_loose_product *product, int64_t part, void *s
                      {row, tv_min(row + PART_ROWS, product->rows)},
                      {column, tv_min(column + PART_COLUMNS, product->columns)},
                      pace};
-  if (!packs(product)) {
-    multiply_plainly(&own, scratch);
-  } else if (is_direct(product)) {
-    multiply_directly(&own, scratch);
+  if (packs(product)) {
+    (is_direct(product) ? multiply_directly : multiply_staged)(&own, scratch);
+  } else if (is_direct(product) && product->depth > 0 && product->depth <= TV_SUM_BLOCK) {
+    multiply_few_floats(&own);
   } else {
-    multiply_staged(&own, scratch);
+    multiply_plainly(&own, scratch);
   }
 }

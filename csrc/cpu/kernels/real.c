@@ -154,11 +154,16 @@ void tv_real_magnitudes(tv_dtype dtype, const void *x, tv_columns columns, bool 
     return;
   }
   for (int64_t column = 0; column < columns.width; column++) {
-    tv_sum sum = {0};
-    for (int64_t row = 0; row < columns.length; row++) {
-      const double value = tv_real_load(x, dtype, row * columns.stride + column);
-      tv_sum_add(&sum, squares ? value * value : fabs(value));
+    double of_floats = 0;
+    tv_sum of_doubles = {0};
+    for (int64_t row = 0; dtype == TV_FLOAT32 && row < columns.length; row++) {
+      const double value = ((const float *)x)[row * columns.stride + column];
+      of_floats += squares ? value * value : fabs(value);
     }
-    out_sums[column] = tv_sum_value(sum);
+    for (int64_t row = 0; dtype == TV_FLOAT64 && row < columns.length; row++) {
+      const double value = ((const double *)x)[row * columns.stride + column];
+      tv_sum_add(&of_doubles, squares ? value * value : fabs(value));
+    }
+    out_sums[column] = dtype == TV_FLOAT32 ? of_floats : tv_sum_value(of_doubles);
   }
 }
