@@ -135,6 +135,11 @@ def test_another_engines_tails_raise_no_alarm(op, shift):
     assert_matches(parse_model(f"y = {op}(x)", feed), feed, reference="onnxruntime")
 
 
+def test_empty_frequencies_raise_no_alarm():
+    feed = {"x": np.arange(100, dtype=np.float32).reshape(10, 10, 1)}
+    assert_matches(parse_model("y = DFT(x)", feed), feed, reference="onnxruntime")
+
+
 def test_the_precision_inside_a_branch_counts():
     x, condition = ops.Data("x", X.shape), ops.Data("condition", [], "bool")
     branches = {f"{name}_branch": tolva.Graph(name, [], [ops.Tanh(x @ (W / 9))]) for name in ("then", "else")}

@@ -1,5 +1,6 @@
 // Operators on text.
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/checked.h"
 #include "ops/movement.h"
@@ -11,7 +12,24 @@ static tv_status infer_split(tv_infer *infer) {
   return tv_shape_has_rank(pieces) ? tv_shape_append(pieces, tv_dim_unknown()) : TV_OK;
 }
 
+// These languages pair I with a dotless i. All others change case as Unicode does.
+static bool is_turkic(const char *locale) {
+  static const char *const LANGUAGES[] = {"tr", "az", "crh", "Turkish"};
+  for (size_t index = 0; index < TV_COUNT_OF(LANGUAGES); index++) {
+    const size_t length = strlen(LANGUAGES[index]);
+    if (strncmp(locale, LANGUAGES[index], length) == 0 && strchr("_-.", locale[length]) != NULL) {
+      return true;
+    }
+  }
+  return false;
+}
+
 static tv_status infer_normalizer(tv_infer *infer) {
+  const tv_attribute *locale = tv_node_attribute(infer->node, "locale");
+  if (locale != NULL && is_turkic(locale->text)) {
+    return tv_fail(TV_UNSUPPORTED, "the locale '%.40s' has case rules of its own, which are not supported",
+                   locale->text);
+  }
   TV_TRY(tv_infer_check_rank(infer, 0, 1, 2));
   tv_shape *output = tv_infer_output_shape(infer, 0);
   TV_TRY(tv_shape_set_unknown(output, tv_infer_shape(infer, 0)->rank));

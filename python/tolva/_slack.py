@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from tolva._context import Context
 from tolva._difference import is_few, is_inexact, likely_magnitudes, magnitudes, ordinary_size
-from tolva._editing import on_arrays
+from tolva._editing import all_nodes, on_arrays
 from tolva._errors import Error
 from tolva._graph import Graph
 from tolva._model import Model
@@ -30,7 +30,7 @@ _PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "GroupedMatMul
 # These also add terms of either sign, so that inputs which are all off in one direction show nothing.
 _MIXING = re.compile("(?<!Batch)Normalization|Attention|Conv|Rotary|RNN|GRU|LSTM|FT$|Det|Loss|Dequantize")
 # Engines approximate these to a few units in the last place of 1, however small the result is.
-_APPROXIMATED = re.compile("Sigmoid|Tanh|Erf|Gelu|Swish|Mish|Softplus|Elu|Selu|Celu|.*GLU")
+_APPROXIMATED = re.compile("Sigmoid|Tanh|Erf|Gelu|Swish|Mish|Softplus|Elu|Selu|Celu|.*GLU|RNN|GRU|LSTM")
 _APPROXIMATION_UNITS = 8
 
 
@@ -102,14 +102,20 @@ class Slack:
         if not (node.domain or node._bodies()):
             with suppress(Error):
                 slacks = self._follow(node, outputs)
+        within = [node, *(inner for body in node._bodies() for inner in all_nodes(body))]
+        approximates = any(_APPROXIMATED.match(each.type) for each in within)
         for place, tensor in enumerate(outputs):
             value = _widened(self._values[tensor])
-            if slacks is not None:
-                self._keep(
-                    tensor, slacks[place] + (_approximation(value) if _APPROXIMATED.match(node.type) else 0)
-                )
-            elif not _is_exact(value):
-                self._keep(tensor, self._share * likely_magnitudes(magnitudes(value)))
+            # A reference may have chosen other elements than the node did here.
+            if slacks is not None and np.shape(slacks[place]) in ((), value.shape):
+                slack = slacks[place]
+            elif _is_exact(value):
+                slack = 0
+            elif node.type in ("DFT", "STFT"):  # Each frequency has the whole signal in it.
+                slack = self._share * np.sqrt(np.mean(magnitudes(value) ** 2))
+            else:
+                slack = self._share * likely_magnitudes(magnitudes(value))
+            self._keep(tensor, slack + approximates * _approximation(value))
 
     def _follow(self, node: Node, outputs: Sequence[Tensor]) -> list[Any] | None:
         """The outputs' slack from that of the inputs, or None if the operator is not one to follow."""

@@ -80,6 +80,13 @@ def test_a_linear_classifier_with_one_score_for_two_classes(transform):
     check_node("LinearClassifier", [random(20, 2)], **weights, **options)
 
 
+def test_a_locale_is_refused_if_it_would_change_the_result():
+    words, options = [np.array(["i"], object)], {"case_change_action": "UPPER"}
+    assert run_node("StringNormalizer", words, locale="de_DE.UTF-8", **options)[0].tolist() == ["I"]
+    with pytest.raises(tolva.UnsupportedError, match="tr_TR"):
+        run_node("StringNormalizer", words, locale="tr_TR.UTF-8", **options)
+
+
 def test_an_embedding_counts_only_the_ones_of_its_mask():
     inputs = [np.int32([[1, 2, 3]]), None, random(5, 4), random(6, 4), None, random(4), random(4)]
     check_node(
