@@ -81,7 +81,7 @@ static void search_strips(void *context, int64_t begin, int64_t end, int worker)
   const tv_slab *slab = &plan->slab;
   const tv_tensor *y = call->outputs[0];
   const tv_staging stage = {plan->dtype, tv_call_worker_scratch(call, worker)};
-  leaders best;
+  leaders best = {0};
   for (tv_slab_walk walk = tv_slab_begin(slab, begin, end, call->team); tv_slab_next(&walk);) {
     const tv_slab_block block = walk.block;
     const tv_staged x = tv_staging_read(stage, call->inputs[0], block.offset, block.whole);

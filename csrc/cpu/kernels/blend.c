@@ -45,7 +45,7 @@ static void blend_as_is(tv_dtype dtype, const tv_reduce_blend *blend) {
 static void blend_converting(tv_blend_types types, const tv_reduce_blend *blend) {
   static const int64_t offsets[] = {0, CHUNK};
   chunks operands;
-  void *fresh = tv_real_address(&operands, types.computed, CHUNK);
+  void *fresh = (char *)&operands + CHUNK * tv_dtype_size(types.computed);
   for (int64_t output = 0; output < blend->output_count; output++) {
     for (int64_t tap = 0; tap < blend->tap_count; tap++) {
       const int64_t entry = output * blend->tap_count + tap;

@@ -101,7 +101,7 @@ void tv_gemm_run_deep(const tv_micro *micro, const tv_gemm *gemm, tv_span rows, 
   const int64_t widest = tv_min(TILE_SUMS / tv_min(rows.end - rows.first, TILE_ROWS),
                                 tv_max(TV_GEMM_STREAMS * tv_gemm_panel_width(micro), TV_GEMM_MAX_COLUMNS));
   tv_pace pace = {.team = gemm->team};
-  tile work;
+  tile work = {0};
   for (int64_t column = columns.first, end = 0; column < columns.end; column = end) {
     end = column + widest < columns.end ? tv_gemm_panel_around(micro, gemm->columns, column + widest).first
                                         : columns.end;

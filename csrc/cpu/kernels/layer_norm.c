@@ -61,7 +61,9 @@ static tv_status resize_norm(tv_resize *resize) {
   const tv_tensor *scale = resize->inputs[SCALE_INPUT];
   const tv_tensor *bias = resize->input_count > BIAS_INPUT ? resize->inputs[BIAS_INPUT] : NULL;
   const int axis = tv_node_axis(resize->node, x->rank);
-  *plan = (norm_plan){.rows = {tv_dims_product(x->dims, 0, axis), tv_dims_product(x->dims, axis, x->rank), 1},
+  *plan = (norm_plan){.rows = {.outer = tv_dims_product(x->dims, 0, axis),
+                               .length = tv_dims_product(x->dims, axis, x->rank),
+                               .inner = 1},
                       .dtype = tv_real_dtype(x->dtype),
                       .centered = tv_op_is(resize->node->op, NULL, "LayerNormalization"),
                       .epsilon = tv_node_float(resize->node, "epsilon"),

@@ -133,9 +133,12 @@ static void tally_updates(const scatter *job, int64_t position, int64_t count, c
 }
 
 static void open_window(const scatter *job, tv_pace *pace) {
+  if (job->cells == NULL) {
+    return;
+  }
   if (job->reduction == MEAN) {
     tv_paced_zero(pace, job->cells, (size_t)job->window_length * sizeof(mean_cell));
-  } else if (job->cells != NULL) {
+  } else {
     tv_paced_convert(pace, job->window_length, job->dtype,
                      tv_real_address(job->output, job->dtype, job->window_first), 1, TV_FLOAT32, job->cells,
                      1);
@@ -143,8 +146,11 @@ static void open_window(const scatter *job, tv_pace *pace) {
 }
 
 static void close_window(const scatter *job, tv_pace *pace) {
+  if (job->cells == NULL) {
+    return;
+  }
   void *output = tv_real_address(job->output, job->dtype, job->window_first);
-  if (job->reduction != MEAN && job->cells != NULL) {
+  if (job->reduction != MEAN) {
     tv_paced_convert(pace, job->window_length, TV_FLOAT32, job->cells, 1, job->dtype, output, 1);
   }
   for (int64_t index = 0;
