@@ -41,6 +41,18 @@ def test_the_tolerance_follows_the_precision_unless_it_is_given(options):
     assert compare(MODEL, FEED, rtol=1e-5, **options).first_divergence == "fc"
 
 
+@pytest.mark.parametrize("reference", ["unoptimized", "onnxruntime"])
+def test_a_model_with_narrow_weights_is_compared_with_the_original_ones(reference, tmp_path):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(MODEL.SerializeToString())
+    models = [tolva.Model(source, weights="int8") for source in (MODEL, path)]
+    for model in models:
+        assert compare(model, FEED, reference=reference, rtol=1e-5).first_divergence == "fc"
+    path.unlink()
+    with pytest.raises(tolva.ConfigError, match="only its rounded weights"):
+        compare(models[1], FEED, reference=reference)
+
+
 def test_the_tolerance_follows_the_tensors_scale():
     y = tolva.Model(MODEL)(X)
     tiny = parse_model(f"{TEXT} z = Mul(y, k)", FEED, ["z"], {"w": W, "k": np.float32(1e-12)})

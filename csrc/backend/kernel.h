@@ -12,14 +12,12 @@
 // notice an interruption within some milliseconds: see base/threads.h.
 #pragma once
 
-#include "backend/weight_format.h"
 #include "backend/weights.h"
 #include "graph/infer.h"
 
 // The choices that a user makes for a model, and that change what kernels do.
 typedef struct tv_kernel_options {
   bool winograd;
-  tv_weight_format weights;
 } tv_kernel_options;
 
 typedef struct tv_prepare {

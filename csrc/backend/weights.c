@@ -281,6 +281,8 @@ static tv_status find_form_locked(tv_weights *weights, const tv_constant *consta
   if (packing.dtype == TV_UNDEFINED) {
     packing.dtype = constant->tensor.dtype;
   }
+  // Narrow floats need no decoding, and any form of them can be their keeper.
+  constant = tv_dtype_is_float(constant->encoding.dtype) ? constant->stored : constant;
   form *found = NULL;
   TV_TRY(find_weight(shared, constant, &entry));
   TV_TRY(find_record(shared, entry, packing, &found));
@@ -336,7 +338,12 @@ tv_status tv_weights_upload(tv_weights *weights, const tv_constant *constant, co
   return TV_OK;
 }
 
+static const tv_constant *as_stored(const tv_constant *constant) {
+  return constant->stored ? constant->stored : constant;
+}
+
 tv_status tv_weights_expect(tv_weights *weights, const tv_constant *constant) {
+  constant = as_stored(constant);
   tv_lock_acquire(&weights->store->lock);
   weight *entry = NULL;
   tv_status status = find_weight(weights->store, constant, &entry);
@@ -362,6 +369,7 @@ size_t tv_weights_bytes(tv_weights *weights) {
 
 size_t tv_weights_packed_bytes(tv_weights *weights, const tv_constant *constant) {
   store *shared = weights->store;
+  constant = as_stored(constant);
   tv_lock_acquire(&shared->lock);
   const weight *found = tv_map_get(&shared->by_identity, &constant->identity, sizeof constant->identity);
   size_t bytes = found && found->forms ? found->forms->packing.bytes : 0;

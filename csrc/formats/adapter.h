@@ -103,5 +103,10 @@ tv_value *tv_expand_ints(tv_expansion *to, const int64_t *values, int count);
 #define TV_INTS(to, ...)                             \
   tv_expand_ints(to, (const int64_t[]){__VA_ARGS__}, \
                  (int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)))
+// A number in the dtype that `like`, an input of the foreign node, is computed in. For 16 bits that is
+// float32.
+tv_value *tv_expand_scalar_like(tv_expansion *to, tv_value *like, float value);
+// Likewise converts a constant, or the result of a MatMulInteger.
+tv_value *tv_expand_cast_like(tv_expansion *to, tv_value *value, tv_value *like);
 // Emits a Cast, unless the value is known to have that dtype.
 tv_value *tv_expand_cast(tv_expansion *to, tv_value *value, tv_dtype dtype);

@@ -62,7 +62,7 @@ typedef struct operands {
   tv_value *bias;
   tv_value *past_key;
   tv_value *past_value;
-  tv_dtype dtype;
+  tv_value *floats;        // An input of the foreign node that has their dtype.
   bool has_key_per_query;  // for certain, whatever the sizes
 } operands;
 
@@ -87,8 +87,8 @@ static tv_value *padding_mask(tv_expansion *to, const operands *given) {
   tv_value *keys = count_keys(to, given);
   tv_value *kept = rank == 1 ? keys_within(to, given->padding, tv_expand_sizes(to, given->query, 0, 1), keys)
                              : TV_EMIT(to, "Greater", given->padding, tv_expand_scalar(to, TV_INT32, 0));
-  tv_value *hiding = tv_expand_scalar(to, given->dtype, tv_node_float(to->node, "mask_filter_value"));
-  tv_value *mask = TV_EMIT(to, "Where", kept, tv_expand_scalar(to, given->dtype, 0), hiding);
+  tv_value *hiding = tv_expand_scalar_like(to, given->floats, tv_node_float(to->node, "mask_filter_value"));
+  tv_value *mask = TV_EMIT(to, "Where", kept, tv_expand_scalar_like(to, given->floats, 0), hiding);
   return TV_EMIT(to, "Unsqueeze", TV_EMIT(to, "Expand", mask, keys),
                  rank == 3 ? TV_INTS(to, 1) : TV_INTS(to, 1, 2));
 }
@@ -119,8 +119,9 @@ static tv_value *whole_mask(tv_expansion *to, const operands *given, bool hides_
     return keys_seen(to, given);
   }
   if (hides_future) {
-    tv_value *present = mask != NULL ? mask : tv_expand_scalar(to, given->dtype, 0);
-    mask = TV_EMIT(to, "Where", keys_seen(to, given), present, tv_expand_scalar(to, given->dtype, -FLT_MAX));
+    tv_value *present = mask != NULL ? mask : tv_expand_scalar_like(to, given->floats, 0);
+    mask = TV_EMIT(to, "Where", keys_seen(to, given), present,
+                   tv_expand_scalar_like(to, given->floats, -FLT_MAX));
   }
   if (mask == NULL || given->bias == NULL) {
     return mask != NULL ? mask : given->bias;
@@ -186,18 +187,17 @@ static tv_status adapt_attention(tv_expansion *to) {
                                                 : projected;
   const operands given = {.padding = tv_expand_input(to, PADDING),
                           .bias = tv_expand_input(to, SCORE_BIAS),
-                          .dtype = tv_expand_input(to, INPUT)->fact.type.dtype};
+                          .floats = tv_expand_input(to, INPUT)};
   return attend_to_projection(to, projected, given, tv_expand_input(to, PAST));
 }
 
 static tv_status adapt_quantized_attention(tv_expansion *to) {
   enum { INPUT, WEIGHTS, BIAS, INPUT_SCALE, WEIGHT_SCALE, PADDING, INPUT_ZERO, WEIGHT_ZERO, PAST };
-  const operands given = {.padding = tv_expand_input(to, PADDING),
-                          .dtype = tv_expand_input(to, BIAS)->fact.type.dtype};
+  const operands given = {.padding = tv_expand_input(to, PADDING), .floats = tv_expand_input(to, BIAS)};
   tv_value *scale = TV_EMIT(to, "Mul", tv_expand_input(to, INPUT_SCALE), tv_expand_input(to, WEIGHT_SCALE));
   tv_value *sums = TV_EMIT(to, "MatMulInteger", tv_expand_input(to, INPUT), tv_expand_input(to, WEIGHTS),
                            tv_expand_input(to, INPUT_ZERO), tv_expand_input(to, WEIGHT_ZERO));
-  tv_value *scaled = TV_EMIT(to, "Mul", tv_expand_cast(to, sums, given.dtype), scale);
+  tv_value *scaled = TV_EMIT(to, "Mul", tv_expand_cast_like(to, sums, given.floats), scale);
   return attend_to_projection(to, TV_EMIT(to, "Add", scaled, tv_expand_input(to, BIAS)), given,
                               tv_expand_input(to, PAST));
 }
@@ -257,7 +257,7 @@ static tv_status adapt_multi_head_attention(tv_expansion *to) {
                     .bias = tv_expand_input(to, SCORE_BIAS),
                     .past_key = tv_expand_input(to, PAST_KEY),
                     .past_value = tv_expand_input(to, PAST_VALUE),
-                    .dtype = tv_expand_input(to, 0)->fact.type.dtype};
+                    .floats = tv_expand_input(to, 0)};
   given.has_key_per_query = have_same_rows(tv_expand_input(to, 0), tv_expand_input(to, 1));
   given.query = multi_head_operand(to, 0);
   given.key = multi_head_operand(to, 1);

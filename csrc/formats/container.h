@@ -4,8 +4,9 @@
 
 #include <stdio.h>
 
-#include "formats/encoding.h"
 #include "formats/file.h"
+#include "formats/wire.h"
+#include "graph/graph.h"
 
 #define TV_CONTAINER_VERSION 1
 // Of the sections after the graph, and of each tensor within them.
@@ -41,5 +42,5 @@ typedef tv_status (*tv_container_packer)(void *context, const char *draft, FILE 
 
 // Whatever happens, `path` holds either its old contents or the whole new file. The graph is only read.
 // `pack` may be NULL.
-TV_MUST_USE tv_status tv_container_save(const tv_graph *graph, const char *path, tv_encoding narrow,
-                                        tv_container_packer pack, void *context);
+TV_MUST_USE tv_status tv_container_save(const tv_graph *graph, const char *path, tv_container_packer pack,
+                                        void *context);

@@ -182,6 +182,24 @@ tv_value *tv_expand_ints(tv_expansion *to, const int64_t *values, int count) {
       &(tv_tensor){.dtype = TV_INT64, .rank = 1, .data = (void *)values, .dims = {count}, .strides = {1}});
 }
 
+static bool is_16_bit_float(const tv_value *value) {
+  return value && (value->fact.type.dtype == TV_FLOAT16 || value->fact.type.dtype == TV_BFLOAT16);
+}
+
+tv_value *tv_expand_scalar_like(tv_expansion *to, tv_value *like, float value) {
+  if (is_16_bit_float(like)) {
+    return tv_expand_cast_like(to, tv_expand_scalar(to, TV_FLOAT32, value), like);
+  }
+  return tv_expand_scalar(to, like ? like->fact.type.dtype : TV_UNDEFINED, value);
+}
+
+tv_value *tv_expand_cast_like(tv_expansion *to, tv_value *value, tv_value *like) {
+  if (is_16_bit_float(like)) {
+    return TV_EMIT(to, "CastLike", value, like);
+  }
+  return like ? tv_expand_cast(to, value, like->fact.type.dtype) : NULL;
+}
+
 tv_value *tv_expand_cast(tv_expansion *to, tv_value *value, tv_dtype dtype) {
   if (!value || value->fact.type.dtype == dtype) {
     return value;

@@ -5,7 +5,6 @@
 // values get names that are unique across all scopes. Writing is then a plain walk (export_write.c).
 #pragma once
 
-#include "formats/encoding.h"
 #include "formats/onnx.h"
 #include "formats/wire_writer.h"
 #include "graph/graph.h"
@@ -24,7 +23,6 @@ typedef struct tv_exporter {
   tv_writer data;             // For external data,
   const char *data_location;  // if this is not NULL.
   bool container;             // For a .tolva file, whose nodes keep their own opsets.
-  tv_encoding narrow;         // What its weights are to be stored as.
 } tv_exporter;
 
 // Adds an Identity wherever an output is not the result of a node, or shares it with another output.
@@ -41,7 +39,7 @@ TV_MUST_USE tv_status tv_export_settle_names(const tv_exporter *exporter);
 TV_MUST_USE tv_status tv_export_write(tv_exporter *exporter);
 
 void tv_export_tensor(tv_exporter *exporter, int field, const char *name, const tv_constant *constant,
-                      tv_format format, tv_encoding encoding);
+                      tv_format format);
 void tv_export_type(tv_writer *writer, int field, const tv_type *type);
 void tv_export_entry(tv_writer *writer, int field, const char *key, const char *value);
 void tv_export_format(tv_exporter *exporter, int field, tv_format format);

@@ -2,6 +2,7 @@
 #include "base/checked.h"
 #include "formats/container.h"
 #include "formats/export.h"
+#include "tensor/encoding.h"
 
 // Tools read shapes and axes from the model itself, so small tensors stay in it.
 enum { MIN_EXTERNAL_BYTES = 1024 };
@@ -74,23 +75,7 @@ static void write_strings(tv_writer *writer, const tv_constant *constant) {
   tv_tensor_release(&tensor);
 }
 
-static tv_status write_encoded(tv_writer *writer, const tv_constant *constant, tv_encoding encoding,
-                               size_t size) {
-  tv_tensor tensor;
-  tv_blob *bytes = NULL;
-  TV_TRY(tv_constant_load(constant, &tensor));
-  tv_status status = tv_blob_allocate(size, &bytes);
-  status = status ? status : tv_encode(encoding, &tensor, bytes->data);
-  if (!status) {
-    tv_write_raw(writer, bytes->data, size);
-  }
-  tv_blob_release(bytes);
-  tv_tensor_release(&tensor);
-  return status;
-}
-
-static void write_external(tv_exporter *exporter, const char *name, const tv_constant *constant, size_t size,
-                           tv_encoding encoding) {
+static void write_external(tv_exporter *exporter, const tv_constant *constant, size_t size) {
   static const char zeros[EXTERNAL_ALIGNMENT] = {0};
   tv_writer *data = &exporter->data;
   size_t alignment = exporter->container ? TV_CONTAINER_ALIGNMENT : EXTERNAL_ALIGNMENT;
@@ -99,24 +84,21 @@ static void write_external(tv_exporter *exporter, const char *name, const tv_con
   if (!exporter->container) {
     tv_export_entry(model, ONNX_TENSOR_EXTERNAL_DATA, "location", exporter->data_location);
   }
-  if (encoding.dtype != TV_UNDEFINED) {
-    tv_export_entry(model, ONNX_TENSOR_EXTERNAL_DATA, "encoding", tv_encoding_phrase(encoding).text);
-    size = tv_encoding_bytes(encoding, &constant->tensor);
+  if (exporter->container && constant->stored) {
+    tv_export_entry(model, ONNX_TENSOR_EXTERNAL_DATA, "encoding",
+                    tv_encoding_phrase(constant->encoding).text);
+    constant = constant->stored;
+    size = tv_tensor_bytes(&constant->tensor);
   }
   tv_export_entry(model, ONNX_TENSOR_EXTERNAL_DATA, "offset", tv_phrase_format("%zu", data->size).text);
   tv_export_entry(model, ONNX_TENSOR_EXTERNAL_DATA, "length", tv_phrase_format("%zu", size).text);
   tv_write_int(model, ONNX_TENSOR_DATA_LOCATION, ONNX_LOCATION_EXTERNAL);
-  if (encoding.dtype == TV_UNDEFINED || tv_writer_is_measuring(data)) {
-    write_elements(data, constant, size);
-  } else {
-    tv_writer_check(data,
-                    tv_status_context(write_encoded(data, constant, encoding, size), "weight '%s'", name));
-  }
+  write_elements(data, constant, size);
   tv_writer_check(model, tv_writer_finish(data));
 }
 
 void tv_export_tensor(tv_exporter *exporter, int field, const char *name, const tv_constant *constant,
-                      tv_format format, tv_encoding encoding) {
+                      tv_format format) {
   tv_writer *writer = &exporter->model;
   const tv_tensor *description = &constant->tensor;
   size_t tensor = tv_write_begin(writer, field);
@@ -130,7 +112,7 @@ void tv_export_tensor(tv_exporter *exporter, int field, const char *name, const 
     write_strings(writer, constant);
   } else if ((exporter->data_location || exporter->container) && size >= MIN_EXTERNAL_BYTES &&
              !writer->status) {
-    write_external(exporter, name, constant, size, encoding);
+    write_external(exporter, constant, size);
   } else {
     size_t raw = tv_write_begin(writer, ONNX_TENSOR_RAW_DATA);
     write_elements(writer, constant, size);

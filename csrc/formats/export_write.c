@@ -25,7 +25,7 @@ static int64_t write_attribute_value(tv_exporter *exporter, const tv_node *node,
       tv_write_bytes(writer, ONNX_ATTRIBUTE_S, attribute->text, (size_t)attribute->count);
       return ONNX_HOLDS_STRING;
     case TV_ATTRIBUTE_TENSOR:
-      tv_export_tensor(exporter, ONNX_ATTRIBUTE_T, "", attribute->tensor, TV_FORMAT_ND, (tv_encoding){0});
+      tv_export_tensor(exporter, ONNX_ATTRIBUTE_T, "", attribute->tensor, TV_FORMAT_ND);
       return ONNX_HOLDS_TENSOR;
     case TV_ATTRIBUTE_GRAPH:
       write_graph(exporter, ONNX_ATTRIBUTE_G, attribute->graph, node->capture_count);
@@ -169,7 +169,7 @@ static void write_graph(tv_exporter *exporter, int field, const tv_graph *graph,
     const tv_value *value = graph->initializers.items[index];
     if (value->constant && (value->is_input || value->use_count > 0 || value->output_count > 0)) {
       tv_export_tensor(exporter, ONNX_GRAPH_INITIALIZER, value->name, value->constant,
-                       value->fact.type.format, tv_encoding_choose(exporter->narrow, value));
+                       value->fact.type.format);
     }
   }
   write_unless_empty(writer, ONNX_GRAPH_DOC_STRING, header_field(graph, "graph_doc_string", ""));

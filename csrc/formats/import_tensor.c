@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "formats/encoding.h"
 #include "formats/import.h"
+#include "tensor/encoded_constant.h"
 
 typedef struct stored_tensor {
   tv_file *file;   // Until it is detached,
@@ -106,25 +106,12 @@ static tv_status decode_typed(tv_bytes bytes, tv_tensor *tensor) {
   return finish(stream, typed_bits(tensor->dtype), tensor);
 }
 
-// Takes over the bytes.
-static tv_status decode_narrow(tv_blob *bytes, tv_encoding encoding, tv_tensor *tensor) {
-  tv_status status = tv_tensor_allocate(tensor, NULL);
-  if (!status) {
-    tv_decode(encoding, bytes->data, tensor);
-  }
-  tv_blob_release(bytes);
-  return status;
-}
-
 static tv_status load_stored(void *context, const tv_tensor *description, tv_tensor *out_tensor) {
   const stored_tensor *stored = context;
   *out_tensor = *description;
   size_t alignment = stored->raw ? tv_dtype_size(description->dtype) : 1;
   tv_blob *bytes = tv_blob_retain(stored->bytes);
   TV_TRY(bytes ? TV_OK : tv_file_read(stored->file, stored->offset, stored->size, alignment, &bytes));
-  if (stored->encoding.dtype != TV_UNDEFINED) {
-    return decode_narrow(bytes, stored->encoding, out_tensor);
-  }
   if (stored->raw) {
     return finish(bytes, tv_onnx_bits(description->dtype), out_tensor);
   }
@@ -191,7 +178,8 @@ static tv_status locate_external(tv_importer *importer, const tv_message *tensor
     } else if (tv_bytes_are(key, "length")) {
       TV_TRY(parse_size(key, value, &stored->size));
     } else if (importer->container && tv_bytes_are(key, "encoding")) {
-      TV_TRY(tv_encoding_parse(value, description, &stored->encoding));
+      TV_TRY(
+          tv_encoding_parse(tv_phrase_format("%.*s", TV_SHOW(value)).text, description, &stored->encoding));
     }
   }
   if (importer->container) {
@@ -222,8 +210,11 @@ static tv_status locate(tv_importer *importer, const tv_message *tensor, const t
   if (tv_message_int(tensor, ONNX_TENSOR_DATA_LOCATION) == ONNX_LOCATION_EXTERNAL) {
     *out_stored = (stored_tensor){.size = needed, .raw = true};
     TV_TRY(locate_external(importer, tensor, description, out_stored));
-    needed = out_stored->encoding.dtype != TV_UNDEFINED ? tv_encoding_bytes(out_stored->encoding, description)
-                                                        : needed;
+    if (out_stored->encoding.dtype != TV_UNDEFINED) {
+      tv_tensor encoded;
+      TV_TRY(tv_encoding_describe(out_stored->encoding, description, &encoded));
+      needed = tv_tensor_bytes(&encoded);
+    }
   } else if (raw.size > 0 || !tv_message_has(tensor, field.number)) {
     *out_stored = within_model(importer, raw, true);
   } else if (field.type != TV_WIRE_VARINT && tv_message_count(tensor, field.number) == 1 && packed.size > 0) {
@@ -304,6 +295,33 @@ static uint64_t next_identity(tv_importer *importer) {
              : 0;
 }
 
+static tv_status import_stored(tv_importer *importer, const stored_tensor *located,
+                               const tv_tensor *description, tv_constant **out_constant) {
+  stored_tensor *stored = tv_allocate(1, sizeof *stored);
+  if (!stored) {
+    return tv_out_of_memory();
+  }
+  *stored = *located;
+  tv_file_retain(stored->file);
+  tv_recipe recipe = {.load = load_stored,
+                      .release = release_stored,
+                      .context = stored,
+                      .detach = tv_file_is_mapped(stored->file) ? NULL : detach_stored};
+  return tv_constant_create_lazy(description, recipe, next_identity(importer), out_constant);
+}
+
+static tv_status import_encoded(tv_importer *importer, const stored_tensor *located,
+                                const tv_tensor *description, tv_constant **out_constant) {
+  tv_tensor encoded;
+  tv_constant *stored = NULL;
+  TV_TRY(tv_encoding_describe(located->encoding, description, &encoded));
+  TV_TRY(tv_import_charge(importer, tv_import_resident_bytes(&encoded)));
+  TV_TRY(import_stored(importer, located, &encoded, &stored));
+  tv_status status = tv_constant_create_encoded(description, located->encoding, stored, out_constant);
+  tv_constant_release(stored);
+  return status;
+}
+
 tv_status tv_import_tensor(tv_importer *importer, const tv_message *tensor, tv_constant **out_constant) {
   tv_tensor description;
   TV_TRY(tv_import_description(tensor, ONNX_TENSOR_DIMS, tv_message_int(tensor, ONNX_TENSOR_DATA_TYPE),
@@ -317,15 +335,7 @@ tv_status tv_import_tensor(tv_importer *importer, const tv_message *tensor, tv_c
   }
   stored_tensor located;
   TV_TRY(locate(importer, tensor, &description, &located));
-  stored_tensor *stored = tv_allocate(1, sizeof *stored);
-  if (!stored) {
-    return tv_out_of_memory();
-  }
-  *stored = located;
-  tv_file_retain(stored->file);
-  tv_recipe recipe = {.load = load_stored,
-                      .release = release_stored,
-                      .context = stored,
-                      .detach = tv_file_is_mapped(stored->file) ? NULL : detach_stored};
-  return tv_constant_create_lazy(&description, recipe, next_identity(importer), out_constant);
+  return located.encoding.dtype != TV_UNDEFINED
+             ? import_encoded(importer, &located, &description, out_constant)
+             : import_stored(importer, &located, &description, out_constant);
 }

@@ -9,8 +9,8 @@ static tv_value *add_if_given(tv_expansion *to, tv_value *value, tv_value *adden
 }
 
 static tv_value *scale(tv_expansion *to, tv_value *value, float factor) {
-  tv_dtype dtype = tv_expand_input(to, 0)->fact.type.dtype;
-  return factor == 1 ? value : TV_EMIT(to, "Mul", value, tv_expand_scalar(to, dtype, factor));
+  return factor == 1 ? value
+                     : TV_EMIT(to, "Mul", value, tv_expand_scalar_like(to, tv_expand_input(to, 0), factor));
 }
 
 static tv_value *gelu(tv_expansion *to, tv_value *value, const char *approximation) {
@@ -206,9 +206,9 @@ static tv_status adapt_fused_conv(tv_expansion *to) {
   const char *activation = tv_node_text(to->node, "activation");
   tv_floats parameters = tv_node_floats(to->node, "activation_params");
   if (strcmp(activation, "Clip") == 0 && parameters.count == 2) {
-    tv_dtype dtype = tv_expand_input(to, 0)->fact.type.dtype;
-    tv_value *low = tv_expand_scalar(to, dtype, parameters.items[0]);
-    result = TV_EMIT(to, "Clip", result, low, tv_expand_scalar(to, dtype, parameters.items[1]));
+    tv_value *x = tv_expand_input(to, 0);
+    tv_value *low = tv_expand_scalar_like(to, x, parameters.items[0]);
+    result = TV_EMIT(to, "Clip", result, low, tv_expand_scalar_like(to, x, parameters.items[1]));
   } else if (*activation) {
     result = TV_EMIT(to, activation, result);
     for (int index = 0; index < parameters.count && index < 2; index++) {

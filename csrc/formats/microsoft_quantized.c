@@ -162,9 +162,9 @@ typedef struct operand {
 } operand;
 
 // In the very form that dynamic quantisation writes.
-static tv_value *multiply_integers(tv_expansion *to, operand a, operand b, tv_value *bias, tv_dtype dtype) {
-  tv_value *sums = tv_expand_cast(
-      to, TV_EMIT(to, "MatMulInteger", a.numbers, b.numbers, a.zero_point, b.zero_point), dtype);
+static tv_value *multiply_integers(tv_expansion *to, operand a, operand b, tv_value *bias) {
+  tv_value *sums = tv_expand_cast_like(
+      to, TV_EMIT(to, "MatMulInteger", a.numbers, b.numbers, a.zero_point, b.zero_point), b.scale);
   tv_value *result = TV_EMIT(to, "Mul", sums, TV_EMIT(to, "Mul", a.scale, b.scale));
   return bias ? TV_EMIT(to, "Add", result, bias) : result;
 }
@@ -172,7 +172,7 @@ static tv_value *multiply_integers(tv_expansion *to, operand a, operand b, tv_va
 static tv_status adapt_integer_matmul(tv_expansion *to) {
   operand a = {tv_expand_input(to, 0), tv_expand_input(to, 2), tv_expand_input(to, 4)};
   operand b = {tv_expand_input(to, 1), tv_expand_input(to, 3), tv_expand_input(to, 5)};
-  tv_expand_output(to, 0, multiply_integers(to, a, b, tv_expand_input(to, 6), a.scale->fact.type.dtype));
+  tv_expand_output(to, 0, multiply_integers(to, a, b, tv_expand_input(to, 6)));
   return TV_OK;
 }
 
@@ -180,7 +180,7 @@ static tv_status adapt_dynamic_matmul(tv_expansion *to) {
   TV_EMIT_MANY(to, "DynamicQuantizeLinear", OPERAND_INPUTS, tv_expand_input(to, 0));
   operand a = {tv_expand_result(to, 0), tv_expand_result(to, 1), tv_expand_result(to, 2)};
   operand b = {tv_expand_input(to, 1), tv_expand_input(to, 2), tv_expand_input(to, 3)};
-  tv_expand_output(to, 0, multiply_integers(to, a, b, tv_expand_input(to, 4), TV_FLOAT32));
+  tv_expand_output(to, 0, multiply_integers(to, a, b, tv_expand_input(to, 4)));
   return TV_OK;
 }
 

@@ -167,9 +167,9 @@ static tv_status write_container(tv_exporter *exporter, const char *path, tv_new
   return tv_new_file_commit(file);
 }
 
-tv_status tv_container_save(const tv_graph *graph, const char *path, tv_encoding narrow,
-                            tv_container_packer pack, void *context) {
-  tv_exporter exporter = {.container = true, .narrow = narrow};
+tv_status tv_container_save(const tv_graph *graph, const char *path, tv_container_packer pack,
+                            void *context) {
+  tv_exporter exporter = {.container = true};
   tv_new_file file = {0};
   tv_status status = prepare(&exporter, graph);
   if (!status) {

@@ -6,6 +6,7 @@
 #include "passes/fold.h"
 #include "passes/passes.h"
 #include "passes/query.h"
+#include "passes/widen.h"
 
 typedef struct sweep {
   bool keeps_quantized;
@@ -105,15 +106,27 @@ static bool could_grow(const tv_node *node) {
   return made > (double)freed && !tv_node_is(node, "Constant");
 }
 
+// A file keeps the encoding of a constant, but not of all that is folded from it.
+static bool reads_encoded(const tv_node *node) {
+  bool reads = false;
+  for (int index = 0; index < node->input_count; index++) {
+    const tv_constant *constant = tv_value_constant(node->inputs[index].value);
+    reads |= constant != NULL && constant->stored != NULL;
+  }
+  return reads;
+}
+
+static bool may_fold(const sweep *state, const tv_node *node) {
+  return !(state->keeps_quantized && tv_node_is(node, "DequantizeLinear")) &&
+         !(state->keeps_size && (could_grow(node) || reads_encoded(node))) && !tv_node_awaits_widening(node);
+}
+
 static tv_status visit(sweep *state, tv_node *node) {
   TV_TRY(merge_known_inputs(state, node));
   TV_TRY(tv_node_infer(node));
   TV_TRY(tv_simplify(node));
   TV_TRY(node->removed ? TV_OK : tv_simplify_control(node));
-  if (!node->removed && !(state->keeps_quantized && tv_node_is(node, "DequantizeLinear")) &&
-      !(state->keeps_size && could_grow(node))) {
-    TV_TRY(tv_fold(node, &state->allowance));
-  }
+  TV_TRY(!node->removed && may_fold(state, node) ? tv_fold(node, &state->allowance) : TV_OK);
   return node->removed ? TV_OK : merge_node(state, node);
 }
 

@@ -8,6 +8,7 @@
 #include "base/map.h"
 #include "cpu/backend.h"
 #include "passes/equivalence.h"
+#include "passes/fold_encoded.h"
 #include "passes/fold_parts.h"
 #include "passes/query.h"
 #include "tensor/strings.h"
@@ -350,6 +351,10 @@ tv_status tv_fold(tv_node *node, size_t *allowance) {
   if (value != NULL && node->outputs[0] != NULL) {
     tv_graph_remove_node(node->graph, node);
     return tv_graph_set_constant(node->graph, node->outputs[0], value->tensor);
+  }
+  TV_TRY(tv_fold_encoded(node));
+  if (node->removed) {
+    return TV_OK;
   }
   return has_settled_outputs(node) ? settle(node) : fold_constants(node, allowance);
 }

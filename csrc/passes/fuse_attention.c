@@ -80,7 +80,8 @@ static bool regroups(const tv_node *node) {
 // The input, if the node changes nothing that the fused kernel would not do more exactly.
 static tv_value *step_over(attention *found, const tv_node *node) {
   const tv_dtypes harmless = TV_ONLY(TV_FLOAT32) | TV_ONLY(tv_value_dtype(found->root->outputs[0]));
-  if (tv_node_is(node, "Cast") && tv_dtypes_have(harmless, tv_value_dtype(tv_node_input(node, 0)))) {
+  if (tv_node_is_added_cast(node) ||
+      (tv_node_is(node, "Cast") && tv_dtypes_have(harmless, tv_value_dtype(tv_node_input(node, 0))))) {
     return tv_node_input(node, 0);
   }
   found->regroups |= regroups(node);

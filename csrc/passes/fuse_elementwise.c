@@ -187,7 +187,11 @@ static tv_status fuse(const cluster *nodes) {
                     .attributes = {TV_SET_INT("to", tv_value_dtype(root->outputs[0]))}};
   tv_formula_store(&result.formula, &stored, &draft.attributes[1], &draft.attributes[2]);
   for (int input = 0; input < result.formula.input_count; input++) {
-    draft.inputs[input] = result.known[input];
+    // A formula reads 16-bit inputs as they are, also those that it broadcasts or shares.
+    const tv_node *cast = result.known[input]->producer;
+    const bool widens =
+        tv_node_is_added_cast(cast) && casts_to_float32(cast) && tv_nodes_can_fuse(cast, root);
+    draft.inputs[input] = widens ? tv_node_input(cast, 0) : result.known[input];
   }
   tv_edit edit = tv_edit_begin(root);
   tv_edit_replace_root(&edit, tv_edit_add(&edit, &draft));

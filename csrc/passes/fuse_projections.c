@@ -1,5 +1,6 @@
 // What surrounds attention in a transformer: rotary embeddings, gated activations, and the projections of one
 // input that become a single product.
+#include "passes/fold_encoded.h"
 #include "passes/passes.h"
 #include "passes/pattern.h"
 #include "passes/product.h"
@@ -113,7 +114,8 @@ static int find_siblings(const tv_node *root, tv_product siblings[MAX_MERGED]) {
        distance++) {
     if (tv_node_input(node, 0) == siblings[0].data && tv_nodes_can_fuse(node, root) &&
         read_projection(node, &siblings[count]) && siblings[count].weight_axis == siblings[0].weight_axis &&
-        tv_value_dtype(siblings[count].weights) == tv_value_dtype(siblings[0].weights)) {
+        tv_value_dtype(siblings[count].weights) == tv_value_dtype(siblings[0].weights) &&
+        tv_constants_are_encoded_alike(siblings[count].weights->constant, siblings[0].weights->constant)) {
       count++;
     }
     node = node->next;

@@ -1,19 +1,33 @@
 #include "passes/optimize.h"
 
+#include "graph/infer.h"
+#include "passes/narrow_weights.h"
 #include "passes/passes.h"
 #include "passes/precision.h"
+#include "passes/widen.h"
 
 typedef tv_status (*pass)(tv_graph *graph);
 
+// Cleaning a widened graph folds more, and so may take yet more nodes out of the branches of an If.
+static tv_status clean_and_widen(tv_graph *graph) {
+  for (bool changed = true; changed;) {
+    TV_TRY(tv_clean_keeping_quantized(graph));
+    TV_TRY(tv_widen(graph, &changed));
+  }
+  return TV_OK;
+}
+
 // Larger patterns go first, before smaller ones have taken their parts.
 // clang-format off
-static const pass PIPELINE[] = {
-    tv_clean_keeping_quantized,
+static const pass BEFORE_NARROWING[] = {
+    clean_and_widen,
     tv_fuse_activations,
     tv_fuse_normalizations,
     tv_fuse_softmax,
     tv_fuse_quantized,
     tv_clean,
+};
+static const pass AFTER_NARROWING[] = {
     tv_fuse_lookups,
     tv_fuse_attention,
     tv_fuse_rotary_and_gates,
@@ -23,6 +37,7 @@ static const pass PIPELINE[] = {
     tv_fuse_epilogues,  // again, for what a residual had stood in the way of
     tv_cancel_transposes,
     tv_merge_projections,
+    tv_narrow_lone_nodes,
     tv_convert_precision,
     tv_absorb_casts,
     tv_fuse_conv_chains,
@@ -30,10 +45,25 @@ static const pass PIPELINE[] = {
 };
 // clang-format on
 
-tv_status tv_optimize(tv_graph *graph) {
-  for (size_t index = 0; index < TV_COUNT_OF(PIPELINE); index++) {
-    TV_TRY(PIPELINE[index](graph));
+static tv_status run_passes(tv_graph *graph, const pass *passes, size_t count) {
+  for (size_t index = 0; index < count; index++) {
+    TV_TRY(passes[index](graph));
   }
+  return TV_OK;
+}
+
+tv_status tv_optimize(tv_graph *graph, tv_encoding weights) {
+  TV_TRY(run_passes(graph, BEFORE_NARROWING, TV_COUNT_OF(BEFORE_NARROWING)));
+  TV_TRY(tv_narrow_weights(graph, weights));
+  TV_TRY(run_passes(graph, AFTER_NARROWING, TV_COUNT_OF(AFTER_NARROWING)));
   tv_remove_unused(graph);
   return tv_graph_verify(graph);
+}
+
+tv_status tv_settle_types(tv_graph *graph) {
+  bool changed = false;
+  TV_TRY(tv_graph_infer(graph));
+  TV_TRY(tv_widen(graph, &changed));
+  TV_TRY(tv_narrow_lone_nodes(graph));
+  return tv_convert_precision(graph);
 }

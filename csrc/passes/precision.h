@@ -1,11 +1,12 @@
 // Gives nodes the precision that is asked of them.
 //
 // It takes two passes. The first only sorts the nodes into groups, so that fusions stop at the borders
-// between precisions but still see the file's types: a batch norm folds into float32 weights, which are
+// between precisions but still see float32: a batch norm folds into float32 weights, which are
 // rounded once, afterwards. The second changes the types, and puts a Cast wherever a value crosses a border.
 //
-// What a name or a type asks for is done if the operator can do it. What a glob or a blanket asks for is done
-// only where precision_hazards.h sees no harm. A node that stays as it was is given a `reason`.
+// What a name or a type asks for is done if the operator can do it, and the type holds its constants. What a
+// glob or a blanket asks for is done only where precision_hazards.h sees no harm. A node that stays as it was
+// is given a `reason`.
 #pragma once
 
 #include "graph/graph.h"

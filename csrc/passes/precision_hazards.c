@@ -5,11 +5,10 @@
 
 #include <string.h>
 
-#include "base/checked.h"
 #include "base/memory.h"
 #include "ops/fused.h"
 #include "passes/query.h"
-#include "tensor/half.h"
+#include "tensor/numbers.h"
 
 enum {
   FROM_DATA = 1 << 0,
@@ -44,16 +43,12 @@ bool tv_node_only_moves(const tv_node *node) {
   return is_among(node, MOVERS) && !reduces;
 }
 
-static bool is_float(const tv_value *value) {
-  return value && value->fact.type.kind == TV_TENSOR && tv_dtypes_have(TV_FLOATS, tv_value_dtype(value));
-}
-
 // A learnt layer, which was trained on what it gets and gives ordinary activations. A product with a mere
 // vector of constants is something else, such as positions times frequencies.
 static bool has_weights(const tv_node *node) {
   const tv_constant *weights = tv_value_constant(tv_node_input(node, 1));
   const tv_tensor *tensor = weights ? &weights->tensor : NULL;
-  if (!tensor || !is_float(tv_node_input(node, 1)) || (node->op->flags & TV_OP_ELEMENTWISE) ||
+  if (!tensor || !tv_value_is_float(tv_node_input(node, 1)) || (node->op->flags & TV_OP_ELEMENTWISE) ||
       tv_node_only_moves(node)) {
     return false;
   }
@@ -70,7 +65,7 @@ static bool needs_exact_input(const tv_node *node, int input) {
 
 static bool has_output_with(const tv_hazards *hazards, const tv_node *node, unsigned traits) {
   for (int output = 0; output < node->output_count; output++) {
-    if (is_float(node->outputs[output]) && (hazards->traits[node->outputs[output]->id] & traits)) {
+    if (tv_value_is_float(node->outputs[output]) && (hazards->traits[node->outputs[output]->id] & traits)) {
       return true;
     }
   }
@@ -78,15 +73,17 @@ static bool has_output_with(const tv_hazards *hazards, const tv_node *node, unsi
 }
 
 tv_status tv_hazards_begin(const tv_graph *graph, tv_hazards *out_hazards) {
+  out_hazards->value_count = graph->value_count;
   out_hazards->traits = tv_allocate((size_t)graph->value_count, 1);
-  if (!out_hazards->traits) {
+  out_hazards->magnitudes = tv_allocate((size_t)graph->value_count, sizeof(float));
+  if (!out_hazards->traits || !out_hazards->magnitudes) {
     return tv_out_of_memory();
   }
   for (const tv_node *node = graph->last; node; node = node->previous) {
     const bool passes_on = has_output_with(out_hazards, node, MUST_BE_EXACT) && !has_weights(node);
     for (int input = 0; input < node->input_count; input++) {
       const tv_value *value = node->inputs[input].value;
-      if (is_float(value) && (passes_on || needs_exact_input(node, input))) {
+      if (tv_value_is_float(value) && (passes_on || needs_exact_input(node, input))) {
         out_hazards->traits[value->id] |= MUST_BE_EXACT;
       }
     }
@@ -96,41 +93,47 @@ tv_status tv_hazards_begin(const tv_graph *graph, tv_hazards *out_hazards) {
 
 void tv_hazards_end(tv_hazards *hazards) {
   tv_free(hazards->traits);
+  tv_free(hazards->magnitudes);
 }
 
-// The largest finite magnitude. Positive floats are ordered as their bits are, and those vectorise.
-static float largest_magnitude(const tv_tensor *tensor) {
-  enum { CHUNK = 512 };
-  const int64_t count = tv_tensor_count(tensor);
-  const int64_t size = (int64_t)tv_dtype_size(tensor->dtype);
-  int32_t largest = 0;
-  for (int64_t done = 0; done < count; done += CHUNK) {
-    float numbers[CHUNK] = {0};
-    tv_dtype_convert(tv_min(count - done, CHUNK), tensor->dtype, (char *)tensor->data + done * size, 1,
-                     TV_FLOAT32, numbers, 1);
-    for (int index = 0; index < CHUNK; index++) {
-      const int32_t bits = (int32_t)(tv_float_to_bits(numbers[index]) & ~TV_FLOAT_SIGN);
-      const int32_t finite = bits < (int32_t)TV_FLOAT_INFINITY ? bits : 0;
-      largest = finite > largest ? finite : largest;
-    }
-  }
-  return tv_float_from_bits((uint32_t)largest);
+// Without optimisation, a Constant node stays one.
+static const tv_constant *constant_of(const tv_value *value) {
+  const tv_attribute *given =
+      tv_node_is(value->producer, "Constant") ? tv_node_attribute(value->producer, "value") : NULL;
+  return given ? given->tensor : tv_value_constant(value);
 }
 
 // A constant is huge if adding two of its kind would overflow. If all of it is subnormal in float16, it is an
 // epsilon or a scale, and meant for values of its own size.
 static tv_status measure(tv_hazards *hazards, const tv_value *value) {
-  const tv_constant *constant = tv_value_constant(value);
-  if (!constant || !is_float(value) || (hazards->traits[value->id] & MEASURED)) {
+  const tv_constant *constant = constant_of(value);
+  if (!constant || !tv_value_is_float(value) || (hazards->traits[value->id] & MEASURED)) {
     return TV_OK;
   }
   tv_tensor tensor;
   TV_TRY(tv_constant_load(constant, &tensor));
-  const float largest = largest_magnitude(&tensor);
+  const float largest = hazards->magnitudes[value->id] = tv_largest_magnitude(&tensor);
   tv_tensor_release(&tensor);
   hazards->traits[value->id] |= MEASURED | (largest >= 0x1p15F ? HUGE_VALUES : 0) |
                                 (largest >= 0x1p126F ? EXTREME_VALUES : 0) |
                                 (largest > 0 && largest < 0x1p-14F ? WIDE_RANGE : 0);
+  return TV_OK;
+}
+
+tv_status tv_hazards_check_constant(tv_hazards *hazards, const tv_node *node, int input, tv_dtype dtype,
+                                    bool *out_overflows) {
+  enum { MAX_LINKS = 4 };
+  const tv_value *value = tv_node_input(node, input);
+  for (int link = 0; link < MAX_LINKS && value->producer &&
+                     (tv_node_only_moves(value->producer) || tv_node_is_added_cast(value->producer));
+       link++) {
+    value = tv_node_input(value->producer, 0);
+  }
+  *out_overflows = false;
+  if (value->id < hazards->value_count) {
+    TV_TRY(measure(hazards, value));
+    *out_overflows = tv_overflows(hazards->magnitudes[value->id], dtype);
+  }
   return TV_OK;
 }
 
@@ -159,7 +162,7 @@ static bool widens_range(const tv_node *node) {
 
 static unsigned traits_of_results(const tv_node *node, unsigned incoming) {
   unsigned traits = incoming | (node->op->flags & TV_OP_RANDOM ? FROM_DATA : 0);
-  if (is_among(node, NORMALIZERS) || !is_float(tv_node_output(node, 0))) {
+  if (is_among(node, NORMALIZERS) || !tv_value_is_float(tv_node_output(node, 0))) {
     return traits & (FROM_DATA | FROM_SIZES);
   }
   // A ratio is how a wide range usually ends: a sum by its count, or a vector by its norm.
@@ -223,7 +226,8 @@ tv_status tv_hazards_visit(tv_hazards *hazards, const tv_node *node, tv_dtype dt
   for (int input = 0; input < node->input_count + node->capture_count; input++) {
     if (node->inputs[input].value) {
       // Weights may have to be read from their file, which is only worth it if they might be narrowed.
-      const bool small = tv_value_constant(node->inputs[input].value) && node->inputs[input].value->fact.data;
+      const tv_constant *constant = constant_of(node->inputs[input].value);
+      const bool small = constant && constant->tensor.data;
       TV_TRY(small || dtype != TV_UNDEFINED ? measure(hazards, node->inputs[input].value) : TV_OK);
       incoming |= traits_of_input(hazards, node, input) & ~(learnt && input != 1 ? WIDE_RANGE : 0);
     }

@@ -3,6 +3,7 @@
 #include <float.h>
 
 #include "passes/query.h"
+#include "tensor/encoded_constant.h"
 
 // The inputs of a BatchNormalization.
 enum { SCALE = 1, OFFSET, MEAN, VARIANCE };
@@ -10,6 +11,7 @@ enum { SCALE = 1, OFFSET, MEAN, VARIANCE };
 bool tv_product_can_change_weights(const tv_product *product) {
   return product->weight_axis >= 0 && tv_value_constant(product->weights) != NULL &&
          tv_value_dtype(product->weights) == TV_FLOAT32 &&
+         !tv_constant_stays_narrow(product->weights->constant) &&
          (product->bias == NULL || tv_value_constant(product->bias) != NULL);
 }
 

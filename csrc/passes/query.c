@@ -12,6 +12,10 @@ bool tv_node_is(const tv_node *node, const char *op) {
          (tv_op_domain(node->op)[0] == '\0' || strcmp(node->op->domain, TV_DOMAIN) == 0);
 }
 
+bool tv_node_is_added_cast(const tv_node *node) {
+  return node != NULL && node->sources == NULL && tv_node_is(node, "Cast");
+}
+
 bool tv_nodes_can_fuse(const tv_node *a, const tv_node *b) {
   return a->group == b->group && a->device == b->device;
 }
@@ -23,6 +27,11 @@ bool tv_node_is_unused(const tv_node *node) {
     }
   }
   return node->control_inputs.count == 0 && node->control_use_count == 0;
+}
+
+bool tv_value_is_float(const tv_value *value) {
+  return value != NULL && value->fact.type.kind == TV_TENSOR && !value->fact.type.optional &&
+         tv_dtypes_have(TV_FLOATS, tv_value_dtype(value));
 }
 
 bool tv_value_is_used(const tv_value *value) {
@@ -63,8 +72,9 @@ bool tv_value_is_about(const tv_value *value, double number) {
   }
   // Every dtype holds a small multiple of a half exactly, so a neighbour of one is another number.
   const bool exact = number * 2 == floor(number * 2);
-  return actual == number ||
-         (!exact && fabs(actual - number) <= fabs(number) * relative_rounding(tv_value_dtype(value)));
+  const tv_dtype stored =
+      value->constant->stored != NULL ? value->constant->encoding.dtype : tv_value_dtype(value);
+  return actual == number || (!exact && fabs(actual - number) <= fabs(number) * relative_rounding(stored));
 }
 
 bool tv_node_known_ints(const tv_node *node, int input, const char *attribute, tv_known_ints *out_ints) {

@@ -15,18 +15,23 @@ static inline tv_dtype tv_value_dtype(const tv_value *value) {
 bool tv_node_is_plain(const tv_node *node);
 // Whether it is plain, and of that operator in the default domain or TV_DOMAIN. Accepts NULL.
 bool tv_node_is(const tv_node *node, const char *op);
+// Whether it is a Cast that a change of precision has added, and so stands for no source node. Accepts NULL.
+bool tv_node_is_added_cast(const tv_node *node);
 // Whether they are of one precision and on one device.
 bool tv_nodes_can_fuse(const tv_node *a, const tv_node *b);
 // Whether removing it would change nothing.
 bool tv_node_is_unused(const tv_node *node);
 
+// Whether it is a tensor of one of TV_FLOATS, and not optional.
+bool tv_value_is_float(const tv_value *value);
 // Whether a node reads it, or the graph returns it.
 bool tv_value_is_used(const tv_value *value);
 // The node that reads it, if there is one use and the graph does not return it; or else NULL.
 tv_node *tv_value_only_user(const tv_value *value);
 // For a numeric constant of one element, whatever its rank.
 bool tv_value_number(const tv_value *value, double *out_number);
-// Whether it is such a constant, and is what `number` becomes in its dtype or in seven printed digits.
+// Whether it is such a constant, and is what `number` becomes in the dtype that stores it, or in seven
+// printed digits.
 bool tv_value_is_about(const tv_value *value, double number);
 
 // A list of known integers, from an input or else from an attribute (which may be NULL). Absent, it is empty.

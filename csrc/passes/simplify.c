@@ -5,6 +5,7 @@
 #include "passes/passes.h"
 #include "passes/precision_hazards.h"
 #include "passes/query.h"
+#include "passes/widen.h"
 
 // Returns what gives the same as the node's first output, or NULL.
 typedef tv_value *(*rule)(tv_edit *edit, const tv_node *node);
@@ -71,6 +72,9 @@ static tv_value *simplify_cast(tv_edit *edit, const tv_node *node) {
   }
   if (tv_value_dtype(input) == target) {
     return input;
+  }
+  if (tv_node_follows_precision(node)) {
+    return NULL;
   }
   tv_value *origin = tv_node_is(input->producer, "Cast") ? tv_node_input(input->producer, 0) : NULL;
   if (origin != NULL && tv_value_dtype(origin) == target && widens(target, tv_value_dtype(input))) {

@@ -5,9 +5,11 @@
 
 #include "cpu/micro/micro.h"
 #include "ops/registry.h"
+#include "passes/narrow_weights.h"
 #include "passes/storage.h"
 #include "python/runtime.h"
 #include "python/source.h"
+#include "tensor/encoding.h"
 
 static int feed_channels_last(tv_py_state *state, tv_graph *graph, PyObject *names) {
   for (size_t index = 0; index < graph->inputs.count; index++) {
@@ -57,20 +59,26 @@ static tv_status pack(void *context, const char *draft, FILE *stream) {
   return status;
 }
 
-static tv_status save(tv_graph *graph, const char *path, const char *weights, packer *python) {
-  tv_weight_format format;
-  TV_TRY(tv_weight_format_parse(weights, &format));
-  TV_TRY(weights ? set_header(graph, TV_WEIGHTS_KEY, weights) : TV_OK);
+// Weights are narrowed at the two points at which a model narrows them: in the source, and after folding.
+static tv_status prepare(const tv_graph *source, const char *weights, tv_graph **out_graph) {
+  tv_encoding asked;
+  TV_TRY(tv_encoding_parse_option(weights, &asked));
+  TV_TRY(weights ? tv_narrow_source(source, asked, out_graph) : tv_graph_clone(source, out_graph));
+  TV_TRY(weights ? set_header(*out_graph, TV_WEIGHTS_KEY, weights) : TV_OK);
+  tv_user_kernels kernels = tv_user_kernels_now(NULL);
+  TV_TRY(tv_user_kernels_bind(&kernels, *out_graph));
+  TV_TRY(tv_clean_for_storage(*out_graph));
+  return tv_narrow_weights(*out_graph, asked);
+}
+
+static tv_status save(const tv_graph *source, const char *path, const char *weights, packer *python) {
   // Folding computes, so it gets the floating-point mode that runs have.
   tv_team alone = {0};
   tv_thread_settings saved = tv_team_enter(&alone, NULL);
-  tv_user_kernels kernels = tv_user_kernels_now(NULL);
-  tv_status status = tv_user_kernels_bind(&kernels, graph);
-  status = status ? status : tv_clean_for_storage(graph);
-  status = status
-               ? status
-               : tv_container_save(graph, path, (tv_encoding){.dtype = format.dtype, .block = format.block},
-                                   pack, python);
+  tv_graph *graph = NULL;
+  tv_status status = prepare(source, weights, &graph);
+  status = status ? status : tv_container_save(graph, path, pack, python);
+  tv_graph_release(graph);
   tv_team_leave(&alone, saved);
   return status;
 }

@@ -52,7 +52,7 @@ static PyObject *graph_save(PyObject *self, PyObject *arguments) {
   }
   const char *text = PyBytes_AsString(encoded);
   PyThreadState *thread = PyEval_SaveThread();
-  tv_status status = as_container ? tv_container_save(graph_of(self), text, (tv_encoding){0}, NULL, NULL)
+  tv_status status = as_container ? tv_container_save(graph_of(self), text, NULL, NULL)
                                   : tv_save_file(graph_of(self), text, (size_t)max_bytes);
   PyEval_RestoreThread(thread);
   Py_DECREF(encoded);

@@ -2,6 +2,7 @@
 #include "python/runtime.h"
 #include "python/shapes.h"
 #include "python/source.h"
+#include "tensor/encoding.h"
 
 typedef struct py_model {
   PyObject ob_base;
@@ -17,21 +18,24 @@ static PyObject *model_new(PyTypeObject *type, PyObject *arguments, PyObject *ke
   int optimize = 0;
   int winograd = 0;
   const char *weights = NULL;
-  tv_weight_format format;
+  tv_encoding narrow;
   tv_graph *graph = NULL;
   if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OO!pp|z", names, &source, state->context_type,
                                    &context, &optimize, &winograd, &weights) ||
-      tv_py_check(state, tv_weight_format_parse(weights, &format)) < 0 ||
+      tv_py_check(state, tv_encoding_parse_option(weights, &narrow)) < 0 ||
       tv_py_load_source(state, source, &graph) < 0) {
     return NULL;
   }
-  tv_compile_options options = {.optimize = optimize, .kernels = {.winograd = winograd, .weights = format}};
+  tv_compile_options options = {.optimize = optimize, .narrow = narrow, .kernels = {.winograd = winograd}};
   py_model *self = (py_model *)PyType_GenericAlloc(type, 0);
   if (self) {
     self->state = state;
-  }
-  if (self && tv_py_check(state, tv_model_create(graph, context->context, &options, &self->model)) < 0) {
-    Py_CLEAR(self);
+    PyThreadState *thread = PyEval_SaveThread();
+    tv_status status = tv_model_create(graph, context->context, &options, &self->model);
+    PyEval_RestoreThread(thread);
+    if (tv_py_check(state, status) < 0) {
+      Py_CLEAR(self);
+    }
   }
   tv_graph_release(graph);
   return (PyObject *)self;

@@ -69,12 +69,7 @@ static tv_status compile_copy(tv_graph *graph, const tv_compile_options *options
   const bool has_devices = options->devices->count > 0;
   TV_TRY(has_devices ? place_source_nodes(graph, options) : TV_OK);
   tv_group_by_precision(graph);
-  if (options->optimize) {
-    TV_TRY(tv_optimize(graph));
-  } else {
-    TV_TRY(tv_graph_infer(graph));
-    TV_TRY(tv_convert_precision(graph));
-  }
+  TV_TRY(options->optimize ? tv_optimize(graph, options->narrow) : tv_settle_types(graph));
   TV_TRY(tv_trim_captures(graph));
   TV_TRY(has_devices ? tv_place_nodes(graph, options->devices) : TV_OK);
   TV_TRY(tv_place_explain(graph, options->devices));

@@ -1,19 +1,20 @@
 #include "runtime/model.h"
 
-#include <string.h>
-
 #include "cpu/micro/micro.h"
-#include "formats/container.h"
+#include "passes/narrow_weights.h"
 
-// A .tolva file says how its weights are to be stored, unless the caller does.
-static tv_status read_weight_format(const tv_graph *source, tv_weight_format *format) {
-  for (size_t index = 0; format->dtype == TV_UNDEFINED && index < source->header.count; index++) {
-    if (strcmp(source->header.items[index].key, TV_WEIGHTS_KEY) == 0) {
-      TV_TRY(tv_status_recode(tv_weight_format_parse(source->header.items[index].value, format),
-                              TV_CONFIG_ERROR, TV_MODEL_ERROR));
-    }
+// A .tolva file has its weights narrowed already, and says how.
+static tv_status adopt_source(tv_model *model, tv_graph *source) {
+  if (model->options.narrow.dtype == TV_UNDEFINED) {
+    model->source = tv_graph_retain(source);
+    return tv_weights_option_of(source, &model->options.narrow);
   }
-  return TV_OK;
+  // Rounding computes, so it gets the floating-point mode that runs have.
+  tv_team alone = {0};
+  tv_thread_settings saved = tv_team_enter(&alone, NULL);
+  tv_status status = tv_narrow_source(source, model->options.narrow, &model->source);
+  tv_team_leave(&alone, saved);
+  return status;
 }
 
 tv_status tv_model_create(tv_graph *source, tv_context *context, const tv_compile_options *options,
@@ -23,7 +24,6 @@ tv_status tv_model_create(tv_graph *source, tv_context *context, const tv_compil
     return tv_out_of_memory();
   }
   atomic_init(&model->references, 1);
-  model->source = tv_graph_retain(source);
   model->context = tv_context_retain(context);
   model->allocator = tv_allocator_retain(context->allocator);
   model->options = *options;
@@ -33,7 +33,7 @@ tv_status tv_model_create(tv_graph *source, tv_context *context, const tv_compil
   model->options.devices = &context->devices;
   model->options.weights = NULL;
   tv_status status = tv_weights_create(true, &model->options.weights);
-  status = status ? status : read_weight_format(source, &model->options.kernels.weights);
+  status = status ? status : adopt_source(model, source);
   if (!status && !model->allocator) {
     status = tv_allocator_create(0, 0, &model->allocator);
   }

@@ -15,7 +15,8 @@ typedef struct tv_model {
   tv_compile_options options;
 } tv_model;
 
-// Retains the graph and the context. The options' weights, threads and `parallel` are filled in here.
+// Retains the context, and the graph or a copy with narrow weights. The options' weights, threads and
+// `parallel` are filled in here.
 TV_MUST_USE tv_status tv_model_create(tv_graph *source, tv_context *context,
                                       const tv_compile_options *options, tv_model **out_model);
 // Afterwards the model needs no file, unless that is mapped. Call it once the first variant is built, when

@@ -17,7 +17,8 @@ typedef struct tv_program tv_program;
 
 typedef struct tv_compile_options {
   bool optimize;
-  bool parallel;  // Also run independent steps side by side.
+  bool parallel;       // Also run independent steps side by side.
+  tv_encoding narrow;  // What `weights=` asks for.
   tv_kernel_options kernels;
   tv_user_kernels user_kernels;
   const tv_devices *devices;  // They must outlive the program.

@@ -81,6 +81,7 @@ void tv_constant_release(tv_constant *constant) {
     tv_tensor_release(&constant->tensor);
     drop_recipe(&constant->recipe);
     tv_constant_release(constant->keeper);
+    tv_constant_release(constant->stored);
     tv_free(constant);
   }
 }
@@ -116,7 +117,7 @@ bool tv_constant_needs_keeper(const tv_constant *constant) {
   tv_constant *locked = lock(constant);
   const bool is_kept = locked->keeper != NULL;
   tv_lock_release(&locked->lock);
-  bool needed = constant->recipe.detach != NULL;
+  bool needed = constant->recipe.detach != NULL || constant->recipe.entrust != NULL;
   for (int index = 0; !is_kept && !needed && index < constant->recipe.part_count; index++) {
     needed = tv_constant_needs_keeper(constant->recipe.parts[index].operand);
   }
@@ -178,6 +179,8 @@ tv_status tv_constant_entrust(const tv_constant *constant, tv_constant *keeper) 
   for (int index = 0; index < constant->recipe.part_count; index++) {
     TV_TRY(entrust_part(&constant->recipe.parts[index], keeper));
   }
+  TV_TRY(constant->recipe.entrust != NULL ? constant->recipe.entrust(constant->recipe.context, keeper)
+                                          : TV_OK);
   tv_recipe replaced = {0};
   tv_constant *locked = lock(constant);
   if (locked->keeper == NULL) {
@@ -194,7 +197,7 @@ tv_status tv_constant_entrust(const tv_constant *constant, tv_constant *keeper) 
 
 tv_status tv_constant_detach(const tv_constant *constant, size_t *bytes) {
   if (constant->recipe.detach == NULL) {
-    return TV_OK;
+    return constant->stored != NULL ? tv_constant_detach(constant->stored, bytes) : TV_OK;
   }
   tv_constant *locked = lock(constant);
   tv_status status = locked->keeper == NULL ? locked->recipe.detach(locked->recipe.context, bytes) : TV_OK;

@@ -34,7 +34,20 @@ typedef struct tv_recipe {
   tv_status (*detach)(void *context, size_t *bytes);
   const tv_recipe_part *parts;  // They belong to the context.
   int part_count;
+  // Set if operands lie in the result in a way that parts cannot say. Gives them keepers that read the
+  // result's.
+  tv_status (*entrust)(void *context, struct tv_constant *keeper);
 } tv_recipe;
+
+// How a weight is stored in fewer bits; see encoding.h.
+typedef struct tv_encoding {
+  tv_dtype dtype;  // TV_FLOAT16, TV_BFLOAT16, TV_INT8 or TV_INT4; TV_UNDEFINED for a weight as it is.
+  // These are 0 for floats. Seen as (outer, length, inner), a tensor in integers has one scale and one zero
+  // point for each `block` along its length.
+  int64_t block;
+  int64_t length;
+  int64_t inner;
+} tv_encoding;
 
 typedef struct tv_constant {
   atomic_long references;
@@ -44,6 +57,9 @@ typedef struct tv_constant {
   tv_recipe recipe;
   tv_lock lock;  // For the keeper, and for the context of a recipe that can be detached.
   struct tv_constant *keeper;
+  // Both are set if the contents are decoded from a narrower constant; see encoded_constant.h.
+  tv_encoding encoding;
+  struct tv_constant *stored;
 } tv_constant;
 
 // Keeps `tensor`, as tv_tensor_keep does. An `identity` of 0 asks for a new, unique one.

@@ -1,5 +1,8 @@
 #include "tensor/numbers.h"
 
+#include "base/checked.h"
+#include "tensor/half.h"
+
 #define MAX_MULTIPLE 1024
 // For the quotient of two floats that have each been rounded twice.
 #define TOLERANCE 0x1p-22
@@ -74,4 +77,28 @@ bool tv_are_scaled_integers(const float *numbers, int64_t count) {
     whole++;
   }
   return whole == count || are_small_multiples(numbers, count);
+}
+
+// Positive floats are ordered as their bits are, and those vectorise.
+float tv_largest_magnitude(const tv_tensor *tensor) {
+  enum { CHUNK = 512 };
+  const int64_t count = tv_tensor_count(tensor);
+  const int64_t size = (int64_t)tv_dtype_size(tensor->dtype);
+  int32_t largest = 0;
+  for (int64_t done = 0; done < count; done += CHUNK) {
+    float numbers[CHUNK] = {0};
+    tv_dtype_convert(tv_min(count - done, CHUNK), tensor->dtype, (char *)tensor->data + done * size, 1,
+                     TV_FLOAT32, numbers, 1);
+    for (int index = 0; index < CHUNK; index++) {
+      const int32_t bits = (int32_t)(tv_float_to_bits(numbers[index]) & ~TV_FLOAT_SIGN);
+      const int32_t finite = bits < (int32_t)TV_FLOAT_INFINITY ? bits : 0;
+      largest = finite > largest ? finite : largest;
+    }
+  }
+  return tv_float_from_bits((uint32_t)largest);
+}
+
+bool tv_overflows(float number, tv_dtype dtype) {
+  return isinf(dtype == TV_BFLOAT16 ? tv_bfloat16_to_float(tv_bfloat16_from_float(number))
+                                    : tv_float16_to_float(tv_float16_from_float(number)));
 }

@@ -114,6 +114,12 @@ class Model(Tabular):
         if precision is None and config is None:
             precision = self.context._default_precision
         self._options: dict[str, Any] = {"optimize": optimize, "winograd": winograd, "weights": weights}
+        self._original = None
+        if weights is not None:
+            from tolva._original import Original
+
+            self._original = Original(source)
+            source = source if mmap else self._original.read(source)
         source = mapped(source) if mmap else source
         native = _core.Model(with_precision(source, precision, config), self.context._native, **self._options)
         self._name, declared, self._metadata, self._header = native.describe()
@@ -226,7 +232,7 @@ class Model(Tabular):
     def close(self) -> None:
         """Releases the weights and the memory now, or when the runs that are under way have finished."""
         self._variants.close()
-        self._context = self._given_context = None
+        self._context = self._given_context = self._original = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the whole graph, so it needs no file. Loading it compiles the model again."""

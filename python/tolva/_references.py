@@ -17,12 +17,18 @@ Values = dict[str, Any]
 _CONTAINER_MAGIC = b"\x89TOLVA"
 
 
+def _unrounded(source: object, model: Model) -> object:
+    """The model's source graph, as it was before `weights=` rounded it."""
+    if model._original is None:
+        return model._variants.native
+    is_at_hand = not isinstance(source, Model) and not hasattr(source, "read")
+    return source if is_at_hand else model._original.source()
+
+
 def _unoptimized(source: object, model: Model, feed: Mapping[str, Any], names: Sequence[str]) -> Values:
-    variants = model._variants
     context = Context(threads=model.context.threads)
-    plain = Model(
-        variants.native, context, shapes=variants.shapes, precision={}, optimize=False, winograd=False
-    )
+    options: dict[str, Any] = {"precision": {}, "optimize": False, "winograd": False}
+    plain = Model(_unrounded(source, model), context, shapes=model._variants.shapes, **options)
     return dict(plain.run(feed, names).items())
 
 
@@ -41,7 +47,7 @@ def _model_proto(source: object, model: Model) -> Any:
         return onnx.load_from_string(source.SerializeToString())
     elif isinstance(source, bytes) and not source.startswith(_CONTAINER_MAGIC):
         return onnx.load_from_string(source)
-    return onnx.load_from_string(load(model._variants.native).to_onnx())
+    return onnx.load_from_string(load(_unrounded(source, model)).to_onnx())
 
 
 def _probed(source: object, model: Model, names: Sequence[str]) -> Any:

@@ -10,6 +10,7 @@
 #include "formats/save.h"
 #include "graph/infer.h"
 #include "runtime/model.h"
+#include "tensor/encoding.h"
 
 // A model may fairly ask for much memory and time. Giving it little keeps the fuzzer fast.
 #define MEMORY_BYTES ((size_t)1 << 20)
@@ -154,8 +155,7 @@ void fuzz_run(tv_graph *graph, uint64_t choice) {
     abort();
   }
   tv_compile_options options = {.optimize = choose(&choice, 8) > 0, .kernels.winograd = true};
-  tv_status_free(
-      tv_weight_format_parse(WEIGHTS[choose(&choice, TV_COUNT_OF(WEIGHTS))], &options.kernels.weights));
+  tv_status_free(tv_encoding_parse_option(WEIGHTS[choose(&choice, TV_COUNT_OF(WEIGHTS))], &options.narrow));
   tv_model *model = NULL;
   if (succeeded(tv_model_create(graph, context, &options, &model))) {
     build_and_run(model, SIZE_MAX, &choice);

@@ -165,21 +165,20 @@ def test_names_reach_into_bodies(constant):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
-def test_a_model_saved_in_16_bits_runs_on_the_same_kernels_or_widens(dtype):
+def test_a_model_saved_in_16_bits_takes_a_precision_like_any_other(dtype):
     source, feed = classifier()
-    asked = tolva.Model(
-        source, precision={"*": np.dtype(dtype), "type:Softmax": "float32", "head/softmax": dtype}
-    )
+    precision = {"*": np.dtype(dtype), "type:Softmax": "float32", "head/softmax": dtype}
+    asked = tolva.Model(source, precision=precision)
     expected = asked(**feed)
     source.opset_import[0].version = 22
     source.graph.input[0].type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     for tensor in source.graph.initializer:
         tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(dtype), tensor.name))
-    saved = tolva.Model(source)
+    saved = tolva.Model(source, precision=precision)
     np.testing.assert_array_equal(saved(**feed).astype(np.float32), expected)
     assert [step.kernel for step in saved.plan] == [step.kernel for step in asked.plan if step.type != "Cast"]
-    wide = tolva.Model(source, precision="float32")
-    assert (narrowed(wide), wide(**feed).dtype) == (set(), dtype)
+    for wide in (tolva.Model(source), tolva.Model(source, precision="float32")):
+        assert (narrowed(wide), wide(**feed).dtype) == (set(), dtype)
 
 
 def test_a_converted_file_and_a_pickle_keep_the_plan(tmp_path):

@@ -8,6 +8,7 @@
 #include "backend/kernel.h"
 #include "cpu/kernels/gemm.h"
 #include "cpu/micro/blocks.h"
+#include "tensor/encoding.h"
 
 typedef struct tv_block_matrix {
   tv_block_layout layout;
@@ -18,8 +19,10 @@ typedef struct tv_block_matrix {
 // In bytes.
 int64_t tv_block_matrix_bytes(const tv_block_matrix *matrix);
 
-// Fills the strips of a matrix whose blocks are at most TV_MAX_WEIGHT_BLOCK deep, and whose zeros are int8.
-void tv_block_matrix_quantize(const tv_block_matrix *matrix, tv_matrix source, char *strips);
+// Rearranges encoded blocks, whose lines are the columns, into zeroed strips with int8 zeros; and back, into
+// blocks whose levels are zero.
+void tv_block_matrix_pack(const tv_block_matrix *matrix, const tv_blocks *blocks, char *strips);
+void tv_block_matrix_unpack(const tv_block_matrix *matrix, const char *strips, const tv_blocks *blocks);
 
 // Sets the step's worker scratch and its algorithm.
 void tv_block_product_resize(tv_resize *resize, const tv_block_matrix *matrix, int64_t rows);

@@ -6,6 +6,7 @@
 #include "cpu/kernels/families.h"
 #include "ops/conv.h"
 #include "ops/fused.h"
+#include "tensor/encoded_constant.h"
 
 // An image of so few channels is read as it comes, plane by plane, rather than copied to channels-last first.
 enum { MAX_PLANES = 8 };
@@ -85,12 +86,6 @@ void tv_conv_require_readable(tv_tensor *x, int64_t groups) {
   }
 }
 
-tv_dtype tv_conv_weight_dtype(const tv_resize *resize, const tv_constant *weights) {
-  // Integer storage needs scales, which only a matrix product's kernels apply.
-  const tv_dtype asked = tv_weight_format_for(resize->options->weights, weights).dtype;
-  return tv_dtype_is_integer(asked) ? TV_FLOAT16 : asked;
-}
-
 static void choose_layouts(tv_resize *resize) {
   tv_tensor *x = resize->inputs[TV_FUSED_DATA];
   tv_conv_require_readable(x, tv_node_int(resize->node, "group"));
@@ -161,8 +156,11 @@ static tv_status plan_guard(tv_resize *resize, const tv_conv *conv, conv_part *p
 static tv_status plan_part(tv_resize *resize, const tv_conv *conv, conv_part *part) {
   const conv_state *state = resize->state;
   // Fed weights are packed on every run, and transforming them too would cost more than it saves.
-  const bool winograd =
-      resize->options->winograd && state->weights != NULL && !tv_conv_is_transposed(resize->node);
+  // Weights that are stored in 16 bits would grow several times over, or be rounded again, which only the
+  // node's own precision may ask for.
+  const bool winograd = resize->options->winograd && state->weights != NULL &&
+                        !tv_conv_is_transposed(resize->node) &&
+                        (conv->weight_dtype == TV_FLOAT32 || conv->weight_dtype == resize->node->precision);
   tv_convolver_init(&part->convolver, tv_micro_get(), conv, winograd);
   if (part->convolver.filter.method == TV_CONV_WINOGRAD) {
     TV_TRY(plan_guard(resize, conv, part));
@@ -196,7 +194,7 @@ static tv_status resize_conv(tv_resize *resize) {
   tv_conv whole =
       tv_conv_describe(x, w, resize->outputs[0], &window, tv_node_int(resize->node, "group"), transposed);
   whole.dtype = tv_node_input(resize->node, TV_FUSED_DATA)->fact.type.dtype;
-  whole.weight_dtype = state->weights != NULL ? tv_conv_weight_dtype(resize, state->weights) : TV_FLOAT32;
+  whole.weight_dtype = state->weights != NULL ? tv_constant_float_storage(state->weights) : TV_FLOAT32;
   tv_conv *convs = &whole;
   plan->part_count = 1;
   if (transposed) {

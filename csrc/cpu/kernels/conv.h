@@ -18,9 +18,6 @@ void tv_conv_require_readable(tv_tensor *x, int64_t groups);
 tv_conv tv_conv_describe(const tv_tensor *x, const tv_tensor *w, const tv_tensor *y, const tv_window *window,
                          int64_t groups, bool transposed);
 
-// The type in which constant weights are kept: their own, or what the model was asked to narrow them to.
-tv_dtype tv_conv_weight_dtype(const tv_resize *resize, const tv_constant *weights);
-
 // The convolver's form of constant weights, from the model's cache.
 TV_MUST_USE tv_status tv_conv_pack_constant(tv_weights *weights, const tv_constant *constant,
                                             const tv_convolver *convolver, const float **out_packed);

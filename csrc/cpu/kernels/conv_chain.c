@@ -1,5 +1,6 @@
 // ConvChain. This file turns links into stages, and settles layouts, dtypes and weights; chain.h computes.
 #include "ops/conv_chain.h"
+#include "tensor/encoded_constant.h"
 
 #include "cpu/kernels/chain.h"
 #include "cpu/kernels/conv.h"
@@ -70,7 +71,7 @@ static tv_status plan_convolution(stage_list *list, int index, const tv_window *
   tv_conv conv =
       tv_conv_describe(&list->image, w, y, window, stage->kind == TV_STAGE_DEPTHWISE ? y->dims[1] : 1, false);
   conv.dtype = list->dtype;
-  conv.weight_dtype = tv_conv_weight_dtype(resize, state->weights[index]);
+  conv.weight_dtype = tv_constant_float_storage(state->weights[index]);
   tv_convolver *convolver = TV_REGION_NEW(resize->region, tv_convolver, 1);
   if (convolver == NULL) {
     return tv_out_of_memory();

@@ -2,13 +2,13 @@
 
 #include "cpu/kernels/product.h"
 #include "ops/fused.h"
+#include "tensor/encoded_constant.h"
 
 typedef struct packing_parameters {
   int64_t depth;
   int64_t columns;
   int64_t transposed;
-  int64_t format;          // a tv_gemm_format,
-  tv_block_layout layout;  // unless this has bits
+  int64_t format;  // a tv_gemm_format
 } packing_parameters;
 
 static tv_matrix matrix_at(const packing_parameters *p, const tv_tensor *source, int64_t index) {
@@ -27,9 +27,48 @@ static void pack_panels(const tv_tensor *source, const void *parameters, void *t
   }
 }
 
+typedef struct block_parameters {
+  tv_block_layout layout;
+  int64_t columns;
+  int64_t inner;  // of the encoding
+} block_parameters;
+
+static tv_blocks blocks_in(const block_parameters *p, const tv_tensor *stored) {
+  const tv_encoding encoding = {p->layout.bits == 4 ? TV_INT4 : TV_INT8, p->layout.block, p->layout.depth,
+                                p->inner};
+  return tv_blocks_at(encoding, p->layout.depth * p->columns, stored->data);
+}
+
 static void pack_blocks(const tv_tensor *source, const void *parameters, void *target) {
-  const packing_parameters *p = parameters;
-  tv_block_matrix_quantize(&(tv_block_matrix){p->layout, p->columns, NULL}, matrix_at(p, source, 0), target);
+  const block_parameters *p = parameters;
+  const tv_blocks blocks = blocks_in(p, source);
+  tv_block_matrix_pack(&(tv_block_matrix){p->layout, p->columns, NULL}, &blocks, target);
+}
+
+static void unpack_blocks(const void *packed, const void *parameters, const tv_tensor *source) {
+  const block_parameters *p = parameters;
+  const tv_blocks blocks = blocks_in(p, source);
+  memset(source->data, 0, tv_tensor_bytes(source));
+  tv_block_matrix_unpack(&(tv_block_matrix){p->layout, p->columns, NULL}, packed, &blocks);
+}
+
+static tv_status prepare_blocks(tv_weights *weights, const tv_constant *b, int64_t columns,
+                                tv_block_matrix *out_matrix) {
+  const tv_encoding encoding = b->encoding;
+  const int64_t block = tv_min(encoding.block, tv_round_up(encoding.length, TV_MIN_WEIGHT_BLOCK));
+  const block_parameters p = {
+      {tv_dtype_bits(encoding.dtype), block, encoding.length, false}, columns, encoding.inner};
+  *out_matrix = (tv_block_matrix){p.layout, columns, NULL};
+  const tv_packing packing = {pack_blocks,
+                              &p,
+                              sizeof p,
+                              TV_UINT8,
+                              (size_t)tv_block_matrix_bytes(out_matrix),
+                              .unpack = unpack_blocks};
+  const void *packed = NULL;
+  TV_TRY(tv_weights_pack(weights, b->stored, &packing, &packed));
+  out_matrix->strips = packed;
+  return TV_OK;
 }
 
 // Pairs need A in bfloat16 as well, and rows of A that end on a whole pair.
@@ -52,27 +91,23 @@ tv_status tv_matmul_weights_prepare(tv_prepare *prepare, tv_matmul_weights *out_
                           .columns = tv_size_from_end(&b->tensor, transposed ? 2 : 1),
                           .transposed = transposed};
   const int64_t matrices = tv_tensor_count(&b->tensor) / (p.depth * p.columns);
-  const tv_weight_format stored = tv_weight_format_for(prepare->options->weights, b);
-  tv_packing packing = {.parameters = &p, .parameter_bytes = sizeof p, .dtype = TV_FLOAT32};
-  const bool in_blocks = stored.block > 0 && matrices == 1;
-  if (in_blocks) {
-    const int64_t block = tv_min(stored.block, tv_round_up(p.depth, TV_MIN_WEIGHT_BLOCK));
-    p.layout = (tv_block_layout){tv_dtype_bits(stored.dtype), block, p.depth, false};
-    out_weights->blocks = (tv_block_matrix){p.layout, p.columns, NULL};
-    packing.pack = pack_blocks;
-    packing.bytes = (size_t)tv_block_matrix_bytes(&out_weights->blocks);
-  } else {
-    const tv_dtype dtype = stored.block > 0 ? b->tensor.dtype : stored.dtype;
-    p.format = out_weights->format = panel_format(dtype, b->tensor.dtype, p.depth);
-    out_weights->packed_count =
-        tv_gemm_packed_count_as(tv_micro_get(), out_weights->format, p.depth, p.columns);
-    packing.pack = pack_panels;
-    packing.moves_as = tv_is_narrow(dtype) ? dtype : TV_FLOAT32;
-    packing.bytes = (size_t)(matrices * out_weights->packed_count) * sizeof(float);
+  tv_prepare_take(prepare, TV_FUSED_WEIGHTS);
+  if (matrices == 1 && (transposed ? tv_encoding_runs_along(b->encoding, p.columns, p.depth, 1)
+                                   : tv_encoding_runs_along(b->encoding, p.depth, p.columns, 0))) {
+    return prepare_blocks(prepare->weights, b, p.columns, &out_weights->blocks);
   }
+  const tv_dtype stored = tv_constant_float_storage(b);
+  p.format = out_weights->format = panel_format(stored, b->tensor.dtype, p.depth);
+  out_weights->packed_count =
+      tv_gemm_packed_count_as(tv_micro_get(), out_weights->format, p.depth, p.columns);
+  const tv_packing packing = {pack_panels,
+                              &p,
+                              sizeof p,
+                              TV_FLOAT32,
+                              (size_t)(matrices * out_weights->packed_count) * sizeof(float),
+                              .moves_as = stored};
   const void *packed = NULL;
-  TV_TRY(tv_weights_pack(prepare->weights, tv_prepare_take(prepare, TV_FUSED_WEIGHTS), &packing, &packed));
-  out_weights->blocks.strips = in_blocks ? packed : NULL;
-  out_weights->packed = in_blocks ? NULL : packed;
+  TV_TRY(tv_weights_pack(prepare->weights, b, &packing, &packed));
+  out_weights->packed = packed;
   return TV_OK;
 }

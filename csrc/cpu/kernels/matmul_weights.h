@@ -1,4 +1,4 @@
-// A matrix product's constant B, packed in the format that its dtype and the model's options ask for.
+// A matrix product's constant B, packed in the format that holds its dtype or its encoding.
 #pragma once
 
 #include "cpu/kernels/block_product.h"

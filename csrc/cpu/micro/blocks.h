@@ -35,16 +35,7 @@ static inline int64_t tv_block_strip_bytes(const tv_block_layout *layout, int64_
   return tv_block_count(layout) * tv_block_bytes(layout) * vector_width;
 }
 
-// A table that is read by rows has blocks along each row instead: weight = scale * code.
-enum { TV_ROW_BLOCK = 32 };
-typedef struct tv_row_block {
-  float scale;
-  int8_t codes[TV_ROW_BLOCK];
-} tv_row_block;
-
 typedef struct tv_micro_blocks {
-  // Makes one block, with int8 zeros, of `block` dense rows of a vector each.
-  void (*quantize)(const tv_block_layout *layout, const float *weights, char *block);
   // Writes a strip's `depth` rows of weights, `stride` floats apart.
   void (*widen)(const tv_block_layout *layout, const char *strip, float *target, int64_t stride);
   // Makes a row of A into the `block + 1` floats for each block that `multiply` reads.
@@ -54,7 +45,4 @@ typedef struct tv_micro_blocks {
                    float *y);
   // y = sums + bias + residual, where the last two may be NULL.
   void (*deliver)(const float *sums, const float *bias, const float *residual, float *y, int64_t count);
-
-  void (*quantize_row)(const float *weights, tv_row_block *blocks, int64_t count);
-  void (*widen_row)(const tv_row_block *blocks, float *weights, int64_t count);
 } tv_micro_blocks;

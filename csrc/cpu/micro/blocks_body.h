@@ -5,9 +5,6 @@
 // zero and the scale are applied once for a block: sum(x * weight) = scale * (sum(x * code) - zero * sum(x)).
 #pragma once
 
-#include <math.h>
-#include <string.h>
-
 #include "base/checked.h"
 #include "base/memory.h"
 #include "cpu/micro/blocks.h"
@@ -22,11 +19,7 @@ enum {
   // Strips. Memory delivers two streams faster than one, unless each load is a whole line.
   BLOCKS_TOGETHER = sizeof(tv_vec) < TV_ALIGNMENT ? 2 : 1,
   BLOCKS_AHEAD_BYTES = 4096,  // enough lines in flight to cover the latency of memory
-  BLOCKS_NARROWINGS = 6,      // ranges that the quantiser tries for 4 bits, each a twentieth narrower
 };
-
-// Stands in for the range of a block of zeros, so that it can be divided by.
-#define BLOCKS_TINY 1e-30F
 
 // Code `index` of a group, times blocks_excess.
 TV_INLINE tv_vec blocks_load_code(const char *words, int index, int bits) {
@@ -184,86 +177,6 @@ static void blocks_widen(const tv_block_layout *layout, const char *strip, float
   }
 }
 
-// The code less the zero.
-TV_INLINE tv_vec blocks_level(tv_vec weight, tv_vec inverse_scale, tv_vec zero, tv_vec top) {
-  return tv_vec_clamp(tv_vec_round(tv_vec_mul(weight, inverse_scale)), tv_vec_neg(zero),
-                      tv_vec_sub(top, zero));
-}
-
-// Lanes that are not numbers become zero, so that they convert to integers. Their scales keep the NaN.
-TV_INLINE void blocks_store_whole(int32_t *target, tv_vec x) {
-  float lanes[TV_VEC_WIDTH];
-  tv_vec_store(lanes, tv_vec_select(tv_vec_is_number(x), x, tv_vec_zero()));
-  for (int lane = 0; lane < TV_VEC_WIDTH; lane++) {
-    target[lane] = (int32_t)lanes[lane];
-  }
-}
-
-typedef struct blocks_grid {
-  tv_vec zero;
-  tv_vec inverse_scale;  // picks the codes
-  tv_vec scale;          // fits them best
-} blocks_grid;
-
-// Cutting off a block's extremes a little makes the steps finer for all its other weights. For each range
-// that is tried, the scale is the one of least squares.
-static blocks_grid blocks_choose_grid(const tv_block_layout *layout, const float *weights, tv_vec top) {
-  const tv_vec tiny = tv_vec_broadcast(BLOCKS_TINY);
-  tv_vec low = tv_vec_zero();
-  tv_vec high = tiny;
-  for (int64_t row = 0; row < layout->block; row++) {
-    low = tv_vec_min(low, tv_vec_load(weights + row * TV_VEC_WIDTH));
-    high = tv_vec_max(high, tv_vec_load(weights + row * TV_VEC_WIDTH));
-  }
-  const tv_vec whole = tv_vec_div(top, tv_vec_sub(high, low));
-  blocks_grid best = {tv_vec_round(tv_vec_mul(tv_vec_neg(low), whole)), whole, whole};
-  tv_vec best_gain = tv_vec_zero();
-  for (int attempt = 0; attempt < (layout->bits == 4 ? BLOCKS_NARROWINGS : 1); attempt++) {
-    const tv_vec inverse_scale =
-        tv_vec_div(whole, tv_vec_broadcast(1.05F - 0.05F * (float)(attempt + (layout->bits != 4))));
-    tv_vec products = tv_vec_zero();
-    tv_vec squares = tiny;
-    for (int64_t row = 0; row < layout->block; row++) {
-      const tv_vec weight = tv_vec_load(weights + row * TV_VEC_WIDTH);
-      const tv_vec level = blocks_level(weight, inverse_scale, best.zero, top);
-      products = tv_vec_fma(weight, level, products);
-      squares = tv_vec_fma(level, level, squares);
-    }
-    const tv_vec scale = tv_vec_div(products, squares);
-    const tv_vec gain = tv_vec_mul(products, scale);  // what the fit takes off the sum of squared weights
-    const tv_mask better = attempt == 0 ? tv_vec_equal(top, top) : tv_vec_less(best_gain, gain);
-    best.inverse_scale = tv_vec_select(better, inverse_scale, best.inverse_scale);
-    best.scale = tv_vec_select(better, scale, best.scale);
-    best_gain = tv_vec_select(better, gain, best_gain);
-  }
-  return best;
-}
-
-static void blocks_quantize(const tv_block_layout *layout, const float *weights, char *block) {
-  const int bits = (int)layout->bits;
-  const tv_vec top = tv_vec_broadcast((float)((1 << bits) - 1));
-  const blocks_grid grid = blocks_choose_grid(layout, weights, top);
-  int32_t whole[TV_VEC_WIDTH];
-  tv_vec_store((float *)block, grid.scale);
-  blocks_store_whole(whole, grid.zero);
-  for (int lane = 0; lane < TV_VEC_WIDTH; lane++) {
-    ((int8_t *)block)[sizeof(tv_vec) + lane] = (int8_t)(whole[lane] - (1 << (bits - 1)));
-  }
-  char *target = block + tv_block_header_bytes(layout) * TV_VEC_WIDTH;
-  for (const float *end = weights + layout->block * TV_VEC_WIDTH; weights != end; target += sizeof(tv_vec)) {
-    uint32_t words[TV_VEC_WIDTH] = {0};
-    for (int place = 0; place < BLOCKS_WORD_BITS; place += bits, weights += TV_VEC_WIDTH) {
-      blocks_store_whole(
-          whole,
-          tv_vec_add(blocks_level(tv_vec_load(weights), grid.inverse_scale, grid.zero, top), grid.zero));
-      for (int lane = 0; lane < TV_VEC_WIDTH; lane++) {
-        words[lane] |= (uint32_t)whole[lane] << place;
-      }
-    }
-    memcpy(target, words, sizeof words);
-  }
-}
-
 static void blocks_deliver(const float *sums, const float *bias, const float *residual, float *y,
                            int64_t count) {
   for (int64_t i = 0; i < count; i += TV_VEC_WIDTH) {
@@ -274,40 +187,9 @@ static void blocks_deliver(const float *sums, const float *bias, const float *re
   }
 }
 
-static void blocks_quantize_row(const float *weights, tv_row_block *blocks, int64_t count) {
-  for (int64_t first = 0; first < count; first += TV_ROW_BLOCK, blocks++) {
-    const int64_t length = tv_min(TV_ROW_BLOCK, count - first);
-    tv_vec highest = tv_vec_broadcast(BLOCKS_TINY);
-    for (int64_t i = 0; i < length; i += TV_VEC_WIDTH) {
-      const tv_vec x = tv_vec_abs(tv_vec_load_up_to(weights + first + i, length - i));
-      highest = tv_vec_max(highest, tv_vec_select(tv_vec_is_number(x), x, tv_vec_broadcast(INFINITY)));
-    }
-    blocks->scale = tv_vec_max_lane(highest) / INT8_MAX;
-    for (int64_t i = 0; i < length; i += TV_VEC_WIDTH) {
-      int32_t whole[TV_VEC_WIDTH];
-      const tv_vec x = tv_vec_load_up_to(weights + first + i, length - i);
-      blocks_store_whole(whole, tv_vec_round(tv_vec_div(x, tv_vec_broadcast(blocks->scale))));
-      for (int lane = 0; lane < TV_VEC_WIDTH; lane++) {
-        blocks->codes[i + lane] = (int8_t)whole[lane];
-      }
-    }
-  }
-}
-
-static void blocks_widen_row(const tv_row_block *blocks, float *weights, int64_t count) {
-  for (int64_t i = 0; i < count; i += TV_VEC_WIDTH) {
-    const tv_row_block *block = &blocks[i / TV_ROW_BLOCK];
-    const tv_vec codes = tv_vec_load_int8(block->codes + i % TV_ROW_BLOCK);
-    tv_vec_store_up_to(weights + i, tv_vec_mul(codes, tv_vec_broadcast(block->scale)), count - i);
-  }
-}
-
 static const tv_micro_blocks blocks_table = {
-    .quantize = blocks_quantize,
     .widen = blocks_widen,
     .prepare = blocks_prepare,
     .multiply = blocks_multiply,
     .deliver = blocks_deliver,
-    .quantize_row = blocks_quantize_row,
-    .widen_row = blocks_widen_row,
 };

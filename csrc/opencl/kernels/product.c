@@ -3,6 +3,7 @@
 #include "opencl/kernels/tiling.h"
 #include "ops/conv.h"
 #include "ops/fused.h"
+#include "tensor/encoded_constant.h"
 
 // Up to this many rows, a tile would be mostly empty.
 #define MAX_THIN_ROWS 3
@@ -10,10 +11,32 @@
 typedef struct product_state {
   tv_cl_product_kernel wide;
   tv_cl_product_kernel thin;
+  const tv_tensor *half_weights;  // On the device, if they are float32 weights that are stored in float16.
 } product_state;
 
 static bool is_convolution(const tv_node *node) {
   return node->op->flags & TV_OP_SPATIAL;
+}
+
+static tv_order matrix_order(const tv_node *node, int input) {
+  tv_order order = tv_order_row_major();
+  const int rank = tv_node_input(node, input)->fact.type.shape.rank;
+  if (input == TV_FUSED_WEIGHTS && rank >= 2 && tv_node_int(node, "transB") != 0) {
+    order.axes[rank - 2] = rank - 1;
+    order.axes[rank - 1] = rank - 2;
+  }
+  return order;
+}
+
+static tv_status take_half_weights(tv_prepare *prepare, const tv_tensor **out_weights) {
+  const tv_node *node = prepare->node;
+  const tv_constant *weights = tv_value_constant(tv_node_input(node, TV_FUSED_WEIGHTS));
+  if (weights == NULL || !tv_constant_stays_narrow(weights) || weights->encoding.dtype != TV_FLOAT16) {
+    return TV_OK;
+  }
+  const tv_order order = (is_convolution(node) ? tv_cl_filter_order : matrix_order)(node, TV_FUSED_WEIGHTS);
+  return tv_weights_upload(prepare->weights, tv_prepare_take(prepare, TV_FUSED_WEIGHTS)->stored,
+                           prepare->backend, order, out_weights);
 }
 
 static tv_status prepare_product(tv_prepare *prepare) {
@@ -21,9 +44,11 @@ static tv_status prepare_product(tv_prepare *prepare) {
   const tv_node *node = prepare->node;
   tv_cl_device *device = tv_cl_device_of(prepare->backend);
   const tv_dtype dtype = node->outputs[0]->fact.type.dtype;
+  TV_TRY(take_half_weights(prepare, &state->half_weights));
   const tv_phrase definitions = tv_phrase_format(
-      "#define ACTIVATION %s\n%s", tv_cl_activation_name(tv_fused_finish(node).activation.kind),
-      is_convolution(node) && tv_conv_is_transposed(node) ? "#define TRANSPOSED\n" : "");
+      "#define ACTIVATION %s\n%s%s", tv_cl_activation_name(tv_fused_finish(node).activation.kind),
+      is_convolution(node) && tv_conv_is_transposed(node) ? "#define TRANSPOSED\n" : "",
+      state->half_weights != NULL ? "#define HALF_WEIGHTS\n" : "");
   tv_lock_acquire(&device->build_lock);
   const tv_cl_tiling tiling = device->tiling;
   tv_lock_release(&device->build_lock);
@@ -85,16 +110,6 @@ static bool supports_matrices(const tv_node *node) {
     return false;
   }
   return tv_cl_is_uniform(node);
-}
-
-static tv_order matrix_order(const tv_node *node, int input) {
-  tv_order order = tv_order_row_major();
-  const int rank = tv_node_input(node, input)->fact.type.shape.rank;
-  if (input == TV_FUSED_WEIGHTS && rank >= 2 && tv_node_int(node, "transB") != 0) {
-    order.axes[rank - 2] = rank - 1;
-    order.axes[rank - 1] = rank - 2;
-  }
-  return order;
 }
 
 static void insert_unit_axis(tv_tensor *tensor, int axis) {
@@ -194,13 +209,24 @@ static tv_status resize_matrices(tv_resize *resize) {
   return TV_OK;
 }
 
+static tv_status resize_product(tv_resize *resize) {
+  const tv_tensor *half_weights = ((const product_state *)resize->state)->half_weights;
+  tv_tensor *weights = resize->inputs[TV_FUSED_WEIGHTS];
+  const tv_tensor described = *weights;
+  *weights = half_weights != NULL ? *half_weights : described;
+  tv_status status = is_convolution(resize->node) ? resize_convolution(resize) : resize_matrices(resize);
+  *weights = half_weights != NULL ? described : *weights;  // The engine need not provide what was taken.
+  return status;
+}
+
 static tv_status run_product(const tv_call *call) {
   const product_state *state = call->state;
   const tv_cl_product_arguments *product = call->plan;
   const bool gemm = is_gemm(call->node);
   const tv_tensor *c = gemm && adds_c(call->node) ? call->inputs[2] : NULL;
   const tv_tensor *operands[] = {
-      call->outputs[0], call->inputs[TV_FUSED_DATA], call->inputs[TV_FUSED_WEIGHTS],
+      call->outputs[0], call->inputs[TV_FUSED_DATA],
+      state->half_weights != NULL ? state->half_weights : call->inputs[TV_FUSED_WEIGHTS],
       gemm ? NULL : tv_call_input(call, TV_FUSED_BIAS), gemm ? c : tv_call_input(call, TV_FUSED_RESIDUAL)};
   return tv_cl_product_enqueue(product->rows <= MAX_THIN_ROWS ? &state->thin : &state->wide, product,
                                operands);
@@ -209,10 +235,9 @@ static tv_status run_product(const tv_call *call) {
 // clang-format off
 #define PRODUCT                                                                                                     \
   .name = "product", .dtypes = TV_CL_FLOATS, .strided_inputs = TV_ALL_INPUTS, .state_size = sizeof(product_state), \
-  .plan_size = sizeof(tv_cl_product_arguments), .prepare = prepare_product, .run = run_product
-#define CONVOLUTION \
-  PRODUCT, .supports = tv_cl_has_image, .constant_order = tv_cl_filter_order, .resize = resize_convolution
-#define MATRICES PRODUCT, .supports = supports_matrices, .constant_order = matrix_order, .resize = resize_matrices
+  .plan_size = sizeof(tv_cl_product_arguments), .prepare = prepare_product, .resize = resize_product, .run = run_product
+#define CONVOLUTION PRODUCT, .supports = tv_cl_has_image, .constant_order = tv_cl_filter_order
+#define MATRICES PRODUCT, .supports = supports_matrices, .constant_order = matrix_order
 // clang-format on
 
 static const tv_kernel kernels[] = {

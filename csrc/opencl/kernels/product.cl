@@ -22,21 +22,25 @@
     }                                                                                                 \
   }
 
-#ifdef STORES_HALF
+#if defined(STORES_HALF) || defined(HALF_WEIGHTS)
+#define WEIGHT half
+#define LOAD_WEIGHT(pointer) vload_half(0, pointer)
 #define LOAD_VECTOR(pointer) JOIN(vload_half, COLUMNS)(0, pointer)
 #else
+#define WEIGHT float
+#define LOAD_WEIGHT(pointer) (*(pointer))
 #define LOAD_VECTOR(pointer) JOIN(vload, COLUMNS)(0, pointer)
 #endif
 
 enum { Y, A, B, BIAS, RESIDUAL, OPERAND_COUNT };
 
-inline VECTOR load_columns(global const STORED *row, int column, int columns) {
+inline VECTOR load_columns(global const WEIGHT *row, int column, int columns) {
   if (column + COLUMNS <= columns) {
     return LOAD_VECTOR(row + column);
   }
   float lanes[COLUMNS];
   for (int lane = 0; lane < COLUMNS; lane++) {
-    lanes[lane] = column + lane < columns ? LOAD(row, column + lane) : 0;
+    lanes[lane] = column + lane < columns ? LOAD_WEIGHT(row + column + lane) : 0;
   }
   return JOIN(vload, COLUMNS)(0, lanes);
 }
@@ -61,7 +65,7 @@ inline int tap_offset(const tv_cl_product_arguments *product, int row, int tap) 
 }
 
 kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void run(
-    tv_cl_product_arguments product, OPERAND(STORED, y), OPERAND(const STORED, a), OPERAND(const STORED, b),
+    tv_cl_product_arguments product, OPERAND(STORED, y), OPERAND(const STORED, a), OPERAND(const WEIGHT, b),
     OPERAND(const STORED, bias), OPERAND(const STORED, residual)) {
   const int item = get_local_id(0);
   const int row_tiles = (product.rows + TILE_ROWS - 1) / TILE_ROWS;
@@ -89,7 +93,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void run(
   local float a_tile[DEPTH][TILE_ROWS + 1];  // The spare column spreads a row's stores over the banks.
   local VECTOR b_tile[DEPTH][GROUP_COLUMNS];
   for (int tap = 0; tap < product.window.taps; tap++) {
-    global const STORED *weights = b + at[B] + tap * product.b_tap_stride;
+    global const WEIGHT *weights = b + at[B] + tap * product.b_tap_stride;
     for (int row = item; row < TILE_ROWS; row += GROUP_SIZE) {
       offsets[row] = tap_offset(&product, tile_row + row, tap);
     }
@@ -121,7 +125,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void run(
   }
 #else
   for (int tap = 0; tap < product.window.taps && column < product.columns; tap++) {
-    global const STORED *weights = b + at[B] + tap * product.b_tap_stride;
+    global const WEIGHT *weights = b + at[B] + tap * product.b_tap_stride;
     int offsets[ROWS];
     bool all_inside = column + COLUMNS <= product.columns;
     bool any_inside = false;

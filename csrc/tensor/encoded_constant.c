@@ -1,0 +1,131 @@
+#include "tensor/encoded_constant.h"
+
+#include "base/map.h"
+#include "base/memory.h"
+#include "tensor/numbers.h"
+#include "tensor/quantizer.h"
+
+uint64_t tv_encoded_identity(const char *what, uint64_t source, tv_encoding encoding) {
+  const int64_t numbers[] = {encoding.dtype, encoding.block, encoding.length, encoding.inner};
+  return tv_hash(tv_hash(source, what, strlen(what)), numbers, sizeof numbers);
+}
+
+// Takes over `source`.
+static tv_status convert(tv_tensor source, tv_dtype dtype, tv_tensor *out_tensor) {
+  *out_tensor = source;
+  if (source.dtype == dtype) {
+    return TV_OK;
+  }
+  out_tensor->dtype = dtype;
+  out_tensor->data = NULL;
+  out_tensor->storage = NULL;
+  tv_status status = tv_tensor_allocate(out_tensor, NULL);
+  if (status == TV_OK) {
+    tv_tensor_copy(&source, out_tensor, NULL);
+  }
+  tv_tensor_release(&source);
+  return status;
+}
+
+typedef struct decoder {
+  tv_encoding encoding;
+  tv_constant *stored;
+} decoder;
+
+static tv_status load_decoded(void *context, const tv_tensor *description, tv_tensor *out_tensor) {
+  const decoder *recipe = context;
+  tv_tensor stored = {0};
+  TV_TRY(tv_constant_load(recipe->stored, &stored));
+  if (tv_dtype_is_float(recipe->encoding.dtype)) {
+    return convert(stored, description->dtype, out_tensor);
+  }
+  tv_tensor floats = *description;
+  floats.dtype = TV_FLOAT32;
+  tv_status status = tv_tensor_allocate(&floats, NULL);
+  if (status == TV_OK) {
+    const tv_blocks blocks = tv_blocks_at(recipe->encoding, tv_tensor_count(&floats), stored.data);
+    tv_blocks_decode(&blocks, 0, tv_tensor_count(&floats), floats.data);
+  }
+  tv_tensor_release(&stored);
+  return status != TV_OK ? status : convert(floats, description->dtype, out_tensor);
+}
+
+tv_status tv_constant_create_encoded(const tv_tensor *description, tv_encoding encoding, tv_constant *stored,
+                                     tv_constant **out_constant) {
+  decoder *context = tv_allocate(1, sizeof *context);
+  if (context == NULL) {
+    return tv_out_of_memory();
+  }
+  *context = (decoder){encoding, stored};  // The constant holds the reference.
+  const tv_recipe recipe = {
+      .load = load_decoded, .release = tv_free, .context = context, .depth = stored->recipe.depth};
+  const uint64_t identity =
+      tv_encoded_identity(tv_dtype_name(description->dtype), stored->identity, encoding);
+  TV_TRY(tv_constant_create_lazy(description, recipe, identity, out_constant));
+  (*out_constant)->encoding = encoding;
+  (*out_constant)->stored = tv_constant_retain(stored);
+  return TV_OK;
+}
+
+// Weights that are all subnormal in float16 would keep few bits, or none.
+static bool fits_floats(const tv_tensor *weights, tv_dtype dtype) {
+  const float largest = tv_largest_magnitude(weights);
+  return !tv_overflows(largest, dtype) && !(dtype == TV_FLOAT16 && largest > 0 && largest < 0x1p-14F);
+}
+
+// Leaves `out_stored` without data if the encoding cannot hold the weights.
+static tv_status round_weights(const tv_tensor *weights, tv_encoding encoding, tv_tensor *out_stored) {
+  TV_TRY(tv_encoding_describe(encoding, weights, out_stored));
+  TV_TRY(tv_tensor_allocate(out_stored, NULL));
+  bool fits = false;
+  if (tv_dtype_is_float(encoding.dtype)) {
+    fits = fits_floats(weights, encoding.dtype);
+    tv_tensor_copy(weights, out_stored, NULL);
+  } else {
+    memset(out_stored->data, 0, tv_tensor_bytes(out_stored));
+    const tv_blocks blocks = tv_blocks_at(encoding, tv_tensor_count(weights), out_stored->data);
+    fits = tv_quantize_blocks(weights->data, tv_tensor_count(weights), &blocks);
+  }
+  if (!fits) {
+    tv_tensor_release(out_stored);
+  }
+  return TV_OK;
+}
+
+// Rounded weights wait in a recipe, so that a keeper can take their place.
+static tv_status load_held(void *context, const tv_tensor *description, tv_tensor *out_tensor) {
+  *out_tensor = *description;
+  out_tensor->storage = tv_blob_retain(context);
+  out_tensor->data = out_tensor->storage->data;
+  return TV_OK;
+}
+
+static void release_held(void *context) {
+  tv_blob_release(context);
+}
+
+static tv_status detach_held(void *context, size_t *bytes) {
+  *bytes += ((const tv_blob *)context)->size;
+  return TV_OK;
+}
+
+tv_status tv_constant_encode(const tv_constant *constant, tv_encoding encoding, tv_constant **out_constant) {
+  *out_constant = NULL;
+  tv_tensor weights = {0};
+  tv_tensor rounded = {0};
+  TV_TRY(tv_constant_load(constant, &weights));
+  TV_TRY(convert(weights, TV_FLOAT32, &weights));
+  tv_status status = round_weights(&weights, encoding, &rounded);
+  tv_tensor_release(&weights);
+  if (status != TV_OK || rounded.data == NULL) {
+    return status;
+  }
+  tv_constant *stored = NULL;
+  const tv_recipe held = {
+      .load = load_held, .release = release_held, .context = rounded.storage, .detach = detach_held};
+  TV_TRY(tv_constant_create_lazy(&rounded, held, tv_encoded_identity("rounded", constant->identity, encoding),
+                                 &stored));
+  status = tv_constant_create_encoded(&constant->tensor, encoding, stored, out_constant);
+  tv_constant_release(stored);
+  return status;
+}

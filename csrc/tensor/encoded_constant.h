@@ -1,0 +1,32 @@
+// Constants that have been rounded to a narrow encoding, and remember it.
+//
+// Such a constant loads like any other, as the floats that its `stored` constant stands for. Whoever knows
+// the encoding takes `stored` instead: a kernel to rearrange it, a file to copy it. So weights are rounded
+// once.
+#pragma once
+
+#include "tensor/encoding.h"
+
+// `stored` is as tv_encoding_describe says, and is retained. `description` is of a float up to 32 bits.
+TV_MUST_USE tv_status tv_constant_create_encoded(const tv_tensor *description, tv_encoding encoding,
+                                                 tv_constant *stored, tv_constant **out_constant);
+
+// Rounds a constant, which is a matrix if the encoding is in integers. The result does not refer to it. Gives
+// NULL if the encoding cannot hold its values.
+TV_MUST_USE tv_status tv_constant_encode(const tv_constant *constant, tv_encoding encoding,
+                                         tv_constant **out_constant);
+
+// For what is made from a constant of that identity. It is the same in every process, since a .tolva file
+// finds its packed weights by it.
+uint64_t tv_encoded_identity(const char *what, uint64_t source, tv_encoding encoding);
+
+// Whether kernels keep it in its encoding, so that changing its values would mean rounding them again.
+static inline bool tv_constant_stays_narrow(const tv_constant *constant) {
+  return constant->stored != NULL && tv_tensor_count(&constant->tensor) >= TV_MIN_NARROWED_COUNT;
+}
+
+// The float type in which kernels keep it.
+static inline tv_dtype tv_constant_float_storage(const tv_constant *constant) {
+  return tv_constant_stays_narrow(constant) && constant->encoding.block == 0 ? constant->encoding.dtype
+                                                                             : constant->tensor.dtype;
+}

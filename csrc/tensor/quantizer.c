@@ -1,0 +1,166 @@
+// Each lane of the loops below has a block of its own, so the compiler makes vectors of them.
+#include "tensor/quantizer.h"
+
+#include <math.h>
+
+enum {
+  LANES = 8,
+  NARROWINGS = 6,   // ranges that are tried for 4 bits, each a twentieth narrower
+  LEAST_WIPED = 4,  // A sparse block can have a few tiny weights by chance.
+};
+
+// Stands in for the range of a block of zeros, so that it can be divided by.
+static const float TINY = 1e-30F;
+// Leaves room for the sums of weights times levels.
+static const float LARGEST = 0x1p100F;
+// A weight that is this much smaller than another in its block becomes zero, even with 8 bits.
+static const float WIPED_OUT = 0x1p-10F;
+
+typedef float lanes[LANES];
+
+typedef struct grid {
+  lanes least;          // level, less the zero point
+  lanes most;           // likewise
+  lanes inverse_scale;  // picks the levels
+  lanes scale;          // fits them best
+} grid;
+
+static inline float lesser(float a, float b) {
+  return a < b ? a : b;
+}
+
+static inline float greater(float a, float b) {
+  return a > b ? a : b;
+}
+
+static inline float nearest_whole(float x) {
+  const float no_fraction = 0x1.8p23F;
+  return x + no_fraction - no_fraction;
+}
+
+static inline float level_of(float weight, float inverse_scale, float least, float most) {
+  return nearest_whole(lesser(greater(weight * inverse_scale, least), most));
+}
+
+static bool fits(lanes *weights, int64_t rows, const lanes low, const lanes high) {
+  int32_t nonzero[LANES] = {0};
+  int32_t wiped[LANES] = {0};
+  int32_t ordinary[LANES] = {0};
+  for (int64_t row = 0; row < rows; row++) {
+    for (int lane = 0; lane < LANES; lane++) {
+      const float size = fabsf(weights[row][lane]);
+      nonzero[lane] += size > 0;
+      wiped[lane] += (size > TINY) & (size < greater(high[lane], -low[lane]) * WIPED_OUT);
+      ordinary[lane] += size < LARGEST;
+    }
+  }
+  bool all = true;
+  for (int lane = 0; lane < LANES; lane++) {
+    all &= ordinary[lane] == rows && (wiped[lane] < LEAST_WIPED || 2 * wiped[lane] <= nonzero[lane]);
+  }
+  return all;
+}
+
+// Takes, in each lane, whichever of the two sets of levels fits better with its scale of least squares.
+static void try_levels(lanes *weights, int64_t rows, const lanes whole, float share, grid *restrict best,
+                       float *restrict best_gain) {
+  lanes inverse_scale;
+  lanes products = {0};
+  lanes squares = {0};
+  for (int lane = 0; lane < LANES; lane++) {
+    inverse_scale[lane] = whole[lane] / share;
+  }
+  for (int64_t row = 0; row < rows; row++) {
+    for (int lane = 0; lane < LANES; lane++) {
+      const float level =
+          level_of(weights[row][lane], inverse_scale[lane], best->least[lane], best->most[lane]);
+      products[lane] += weights[row][lane] * level;
+      squares[lane] += level * level;
+    }
+  }
+  for (int lane = 0; lane < LANES; lane++) {
+    const float scale = products[lane] / (squares[lane] + TINY);
+    // What the fit takes off the sum of squared weights, in units that cannot overflow.
+    const float gain = products[lane] * whole[lane] * (scale * whole[lane]);
+    const bool better = gain > best_gain[lane];
+    best->inverse_scale[lane] = better ? inverse_scale[lane] : best->inverse_scale[lane];
+    best->scale[lane] = better ? scale : best->scale[lane];
+    best_gain[lane] = greater(gain, best_gain[lane]);
+  }
+}
+
+// Cutting off a block's extremes a little makes the steps finer for all its other weights.
+static bool choose_grid(lanes *weights, int64_t rows, int bits, grid *out_grid) {
+  const float top = (float)((1 << bits) - 1);
+  lanes low = {0};
+  lanes high = {0};
+  for (int64_t row = 0; row < rows; row++) {
+    for (int lane = 0; lane < LANES; lane++) {
+      low[lane] = lesser(weights[row][lane], low[lane]);
+      high[lane] = greater(weights[row][lane], high[lane]);
+    }
+  }
+  if (!fits(weights, rows, low, high)) {
+    return false;
+  }
+  *out_grid = (grid){0};
+  lanes whole;
+  lanes best_gain = {0};
+  for (int lane = 0; lane < LANES; lane++) {
+    whole[lane] = top / (high[lane] - low[lane] + TINY);
+    out_grid->least[lane] = nearest_whole(low[lane] * whole[lane]);
+    out_grid->most[lane] = out_grid->least[lane] + top;
+  }
+  for (int attempt = 0; attempt < (bits == 4 ? NARROWINGS : 1); attempt++) {
+    try_levels(weights, rows, whole, bits == 4 ? 1.05F - 0.05F * (float)attempt : 1, out_grid, best_gain);
+  }
+  return true;
+}
+
+static void find_levels(lanes *weights, int64_t rows, const grid *chosen, tv_tile_row *out_levels) {
+  for (int64_t row = 0; row < rows; row++) {
+    int32_t levels[LANES];
+    for (int lane = 0; lane < LANES; lane++) {
+      levels[lane] = (int32_t)(level_of(weights[row][lane], chosen->inverse_scale[lane], chosen->least[lane],
+                                        chosen->most[lane]) -
+                               chosen->least[lane]);
+    }
+    for (int lane = 0; lane < LANES; lane++) {
+      out_levels[row][lane] = (uint8_t)levels[lane];
+    }
+  }
+}
+
+static void gather(const float *weights, tv_encoding encoding, tv_tile_place place, lanes *out_tile) {
+  const int64_t apart = tv_line_element(encoding, 1);
+  weights += place.line * apart + place.row * encoding.inner;
+  for (int64_t row = 0; row < place.rows; row++, weights += encoding.inner) {
+    if (apart == 1 && place.lines == LANES) {
+      memcpy(out_tile[row], weights, sizeof(lanes));
+      continue;
+    }
+    for (int lane = 0; lane < LANES; lane++) {
+      out_tile[row][lane] = lane < place.lines ? weights[lane * apart] : 0;
+    }
+  }
+}
+
+bool tv_quantize_blocks(const float *weights, int64_t count, const tv_blocks *blocks) {
+  const tv_encoding encoding = blocks->encoding;
+  lanes tile[TV_MAX_WEIGHT_BLOCK];
+  tv_tile_row levels[TV_MAX_WEIGHT_BLOCK];
+  for (tv_tile_place place = {0}; tv_blocks_next_tile(encoding, count / encoding.length, LANES, &place);) {
+    grid chosen;
+    gather(weights, encoding, place, tile);
+    if (!choose_grid(tile, place.rows, tv_dtype_bits(encoding.dtype), &chosen)) {
+      return false;
+    }
+    find_levels(tile, place.rows, &chosen, levels);
+    tv_blocks_write_tile(blocks, place, levels);
+    for (int lane = 0; lane < place.lines; lane++) {
+      tv_blocks_set_grid(blocks, tv_line_block(encoding, place.line + lane, place.row), chosen.scale[lane],
+                         (uint8_t)-chosen.least[lane]);
+    }
+  }
+  return true;
+}
