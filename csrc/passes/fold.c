@@ -7,6 +7,7 @@
 #include "backend/step.h"
 #include "base/map.h"
 #include "cpu/backend.h"
+#include "ops/formula.h"
 #include "passes/equivalence.h"
 #include "passes/fold_encoded.h"
 #include "passes/fold_parts.h"
@@ -328,9 +329,11 @@ static tv_status fold_constants(tv_node *node, size_t *allowance) {
       tv_cpu_backend.find_kernel(&tv_cpu_backend, node) == NULL) {
     return TV_OK;
   }
+  // A recipe must not fail, as a division by zero would: the node may be in a branch that no run takes.
   const bool lazy = node->output_count == 1 && sizes.output_bytes > TV_SMALL_CONSTANT_BYTES &&
                     !sizes.has_strings && sizes.depth <= MAX_RECIPE_DEPTH &&
-                    node->input_count <= MAX_RECIPE_INPUTS && takes_little_work(node);
+                    node->input_count <= MAX_RECIPE_INPUTS && takes_little_work(node) &&
+                    !tv_node_divides_integers(node);
   // A lazy result takes its inputs' place. Any other stays in memory beside them.
   const size_t replaced = lazy ? sizes.input_bytes : 0;
   const size_t growth = sizes.output_bytes > replaced ? sizes.output_bytes - replaced : 0;

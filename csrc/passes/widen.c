@@ -217,6 +217,15 @@ static bool is_only_narrowed(const tv_value *value, tv_dtype dtype) {
          (tv_node_is_added_cast(reader) && tv_value_dtype(reader->outputs[0]) == dtype);
 }
 
+// Whether the input may stay float32 beside 16-bit data, as a Resize's scales and a GridSample's grid do.
+static bool has_own_type(const tv_node *node, int input) {
+  const char data_group = tv_op_input(node->op, 0)->group;
+  return data_group != 0 && tv_op_output(node->op, 0)->group == data_group &&
+         tv_op_input(node->op, input)->group != data_group && node->inputs[0].value != NULL &&
+         origin_of(node->inputs[0].value) != TV_UNDEFINED &&
+         origin_of(node->inputs[input].value) == TV_UNDEFINED;
+}
+
 // The dtype that all of a float32 node's data comes from and goes back to, or TV_UNDEFINED.
 static tv_dtype find_surrounding_dtype(const tv_node *node) {
   const tv_value *first = NULL;
@@ -229,7 +238,8 @@ static tv_dtype find_surrounding_dtype(const tv_node *node) {
   for (int input = 0; fits && input < node->input_count; input++) {
     const tv_value *value = node->inputs[input].value;
     const tv_dtypes allowed = tv_op_input(node->op, input)->dtypes;
-    fits = !tv_value_is_float(value) || (origin_of(value) == dtype && tv_dtypes_have(allowed, dtype));
+    fits = !tv_value_is_float(value) || has_own_type(node, input) ||
+           (origin_of(value) == dtype && tv_dtypes_have(allowed, dtype));
   }
   for (int output = 0; fits && output < node->output_count; output++) {
     fits = !tv_value_is_float(node->outputs[output]) || is_only_narrowed(node->outputs[output], dtype);
@@ -241,11 +251,12 @@ static tv_status narrow_lone_nodes(tv_retyping *work) {
   TV_FOR_EACH_NODE (node, work->graph) {
     const tv_dtype dtype = find_surrounding_dtype(node);
     const bool changes = dtype != TV_UNDEFINED || tv_node_is_added_cast(node);
-    for (int input = 0; changes && input < node->input_count; input++) {
+    // The first input goes last, since has_own_type looks at what it was.
+    for (int input = node->input_count - 1; changes && input >= 0; input--) {
       const tv_value *value = node->inputs[input].value;
       if (tv_value_is_float(value)) {
-        TV_TRY(tv_retyping_provide(work, node, input,
-                                   dtype != TV_UNDEFINED ? dtype : tv_retyping_declared(work, value)));
+        const bool narrows = dtype != TV_UNDEFINED && !has_own_type(node, input);
+        TV_TRY(tv_retyping_provide(work, node, input, narrows ? dtype : tv_retyping_declared(work, value)));
       }
     }
     TV_TRY(dtype != TV_UNDEFINED ? tv_retyping_infer(work, node) : TV_OK);
