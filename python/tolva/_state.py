@@ -171,7 +171,8 @@ class State:
     ) -> Result:
         """As `Model.run`, but the result has carried outputs only if `outputs` asks for them.
 
-        A list feeds the inputs that are not carried. A run that raises, for Ctrl-C too, leaves the state as it was.
+        A list feeds the inputs that are not carried. A run that raises, for Ctrl-C too, leaves the state as
+        it was.
         """
         route = (
             self._routes.get(_USUAL)
@@ -193,7 +194,14 @@ class State:
         replaced: list[_core.State] = []
         try:
             items = self._native.run(
-                route.variant, route.links, values, route.shown, before, after, _feed.seconds(timeout), replaced
+                route.variant,
+                route.links,
+                values,
+                route.shown,
+                before,
+                after,
+                _feed.seconds(timeout),
+                replaced,
             )
             self._started = True
             return Result(route.names, items, route.producers)

@@ -73,7 +73,7 @@ def fail_each_call():
 
 
 def faults():
-    """Programs and buffers are kept, so the first sweep's rounds grow shorter, and it jumps over some calls."""
+    """Programs and buffers are kept, so the first sweep's rounds grow shorter and it misses some calls."""
     failed = fail_each_call() | fail_each_call()
     return {"failed": sorted(failed), "buffers": variable("live_buffers").value}
 

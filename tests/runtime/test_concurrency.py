@@ -154,7 +154,11 @@ def test_affinity_holds_during_a_run_and_no_longer():
 @pytest.mark.parametrize("forks", [False, True])
 @pytest.mark.parametrize(
     ("context", "workers"),
-    [("None", 0), ("tolva.Context(affinity=sorted(allowed))", 0), ("tolva.Context(threads=len(allowed) + 1)", None)],
+    [
+        ("None", 0),
+        ("tolva.Context(affinity=sorted(allowed))", 0),
+        ("tolva.Context(threads=len(allowed) + 1)", None),
+    ],
     ids=["default", "pinned", "more threads than cores"],
 )
 def test_workers_follow_a_process_that_narrows_its_affinity(context, workers, forks, tmp_path):

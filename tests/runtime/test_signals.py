@@ -1,4 +1,4 @@
-"""Python code that runs in the middle of a call: signal handlers, hooks and kernels, which may switch greenlets."""
+"""Python code that runs in the middle of a call: signal handlers and hooks, which may switch greenlets."""
 
 import os
 import signal

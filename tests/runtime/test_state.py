@@ -142,7 +142,7 @@ def test_a_failed_run_leaves_the_state_as_it_was(model):
 
 
 def interrupt_at(instruction, call):
-    """Raises KeyboardInterrupt before that instruction of tolva's Python code. Tells whether there was one."""
+    """Raises KeyboardInterrupt before that instruction of tolva's Python code. Tells if there was one."""
     left = [instruction]
 
     def trace(frame, event, _):
@@ -204,7 +204,9 @@ def test_a_stopped_run_of_a_padded_batch_leaves_the_cache_as_it_was():
 
     inputs = ["q", "k", "v", "past_key", "past_value", "last", "total"]
     outputs = ["y", "present_key", "present_value"]
-    node = helper.make_node("GroupQueryAttention", inputs, outputs, domain="com.microsoft", num_heads=1, kv_num_heads=1)
+    node = helper.make_node(
+        "GroupQueryAttention", inputs, outputs, domain="com.microsoft", num_heads=1, kv_num_heads=1
+    )
     past = dict.fromkeys(inputs[3:5], random(2, 1, 0, 8))
     shapes = dict.fromkeys(past, (2, 1, "past", 8)) | dict.fromkeys("qkv", (2, "new", 8))
     source = make_model([node], step([1, 1], 1) | past, outputs, opset={"": 21}, shapes=shapes)
@@ -231,11 +233,23 @@ def beside_a_cache(text, shape):
     [
         ("s = ReduceSum(new)  present_other = Add(past_other, s)", [1], "recurrent value"),
         ("present_other = ReduceMax(new)", [1], "recurrent value"),
-        ("c = Concat<axis=0>(past_other, new)  present_other = Slice(c, minus_three, end)", ["past_2"], "window"),
-        ("k = Slice(past_other, minus_three, end)  present_other = Concat<axis=0>(k, new)", ["past_2"], "window"),
+        (
+            "c = Concat<axis=0>(past_other, new)  present_other = Slice(c, minus_three, end)",
+            ["past_2"],
+            "window",
+        ),
+        (
+            "k = Slice(past_other, minus_three, end)  present_other = Concat<axis=0>(k, new)",
+            ["past_2"],
+            "window",
+        ),
         ("present_other = Concat<axis=0>(new, past_other)", ["past_2"], "earlier positions"),
         ("h = Mul(past_other, two)  present_other = Concat<axis=0>(h, new)", ["past_2"], "earlier positions"),
-        ("present_other = Concat<axis=0>(past_other, new, new)", ["past_2"], "length 10 where another cache has 5"),
+        (
+            "present_other = Concat<axis=0>(past_other, new, new)",
+            ["past_2"],
+            "length 10 where another cache has 5",
+        ),
     ],
     ids=["a sum", "the last token", "a window", "a window cut first", "prepended", "decayed", "another rate"],
 )
@@ -270,23 +284,31 @@ def test_truncate_undoes_runs_that_only_appended():
 
 
 def merged_decoder(cached_encoder, source_length):
-    """As Optimum merges T5's and Whisper's decoders. In its placeholder, the first free size is 0 and others 1."""
+    """As Optimum merges T5's and Whisper's decoders. A placeholder's first free size is 0, and others 1."""
     cache = 'float[batch_size, 2, "{}", 4]'.format
     encoder = cache("encoder_sequence_length_out").replace('"encoder_sequence_length_out"', source_length)
     names = {"past": "past_key_values.0", "present": "present.0"}
     outputs = f"float[] logits, {cache('past_decoder_sequence_length + 1')} D, {encoder} E"
     proto = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["" : 17]>
-        g (float[batch_size, 2, decoder_sequence_length, 4] new, float[batch_size, 2, encoder_sequence_length, 4] hidden,
-           {cache("past_decoder_sequence_length")} PD, {encoder} PE, bool[1] use_cache_branch) => ({outputs}) {{
+        g (float[batch_size, 2, decoder_sequence_length, 4] new,
+           float[batch_size, 2, encoder_sequence_length, 4] hidden,
+           {cache("past_decoder_sequence_length")} PD, {encoder} PE, bool[1] use_cache_branch)
+          => ({outputs}) {{
           logits, D, E = If (use_cache_branch) <
             then_branch = cached () => (float[] a, float[] b, float[] c) {{
-              b = Concat<axis=2>(PD, new)  s = ReduceSum(b)  t = ReduceSum(PE)  a = Mul(s, t)  c = {cached_encoder}
+              b = Concat<axis=2>(PD, new)  s = ReduceSum(b)  t = ReduceSum(PE)  a = Mul(s, t)
+              c = {cached_encoder}
             }},
             else_branch = first () => (float[] d, float[] e, float[] f) {{
               e = Identity(new)  f = Neg(hidden)  u = ReduceSum(e)  v = ReduceSum(f)  d = Mul(u, v)
             }}>
         }}""")
-    real = {"PD": "{past}.decoder.key", "PE": "{past}.encoder.key", "D": "{present}.decoder.key", "E": "{present}.encoder.key"}
+    real = {
+        "PD": "{past}.decoder.key",
+        "PE": "{past}.encoder.key",
+        "D": "{present}.decoder.key",
+        "E": "{present}.encoder.key",
+    }
     branches = [attribute.g for attribute in proto.graph.node[0].attribute]
     for value in (*proto.graph.input, *proto.graph.output):
         value.name = real.get(value.name, value.name).format(**names)
@@ -313,7 +335,9 @@ def test_a_merged_decoder_keeps_its_encoders_cache(cached_encoder, source_length
 
     def step(token, count=1, cached=True, **more):
         new = np.full((1, 2, count, 4), token / 8, np.float32)
-        return state.run({"new": new, "hidden": hidden, "use_cache_branch": [cached], **more})["logits"].item()
+        return state.run({"new": new, "hidden": hidden, "use_cache_branch": [cached], **more})[
+            "logits"
+        ].item()
 
     first = dict(zip(state, (hidden[:, :, :1], hidden), strict=True)) if dummies else {}
     assert step(1, count=3, cached=False, **first) == -7 * 3

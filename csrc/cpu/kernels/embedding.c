@@ -50,7 +50,7 @@ static void widen_rows(void *context, int64_t begin, int64_t end, int worker) {
 
 tv_status tv_embedding_run(const tv_call *call, const tv_embedding *embedding) {
   const tv_tuples tuples = {call->inputs[0], call->inputs[1], 0, 1, tv_tensor_count(call->inputs[1])};
-  TV_TRY(tv_tuples_locate(&tuples, call->scratch));
+  TV_TRY(tv_tuples_locate(&tuples, call->team, call->scratch));
   lookup job = {embedding, call->scratch, tv_tensor_count(call->inputs[0]), call->inputs[0]->dims[1],
                 call->outputs[0]->data};
   tv_parallel_range(call->team, tuples.count, job.columns, widen_rows, &job);

@@ -57,7 +57,7 @@ static void gather_blocks(void *context, int64_t begin, int64_t end, int worker)
 
 static tv_status gather_tuples(const tv_call *call, const tv_tuples *tuples, bool rows_share_tuples) {
   const tv_tensor *data = tuples->data;
-  TV_TRY(tv_tuples_locate(tuples, call->scratch));
+  TV_TRY(tv_tuples_locate(tuples, call->team, call->scratch));
   const int64_t rows = tv_dims_product(data->dims, 0, tuples->first_axis);
   const int64_t picks = rows_share_tuples ? tuples->count : tuples->count / rows;
   const int64_t block = tv_dims_product(data->dims, tuples->first_axis + tuples->depth, data->rank);

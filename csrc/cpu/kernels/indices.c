@@ -24,11 +24,10 @@ static tv_status refuse_index(int64_t index, const tv_tensor *data, int axis) {
                  tv_ints_phrase(data->dims, data->rank).text);
 }
 
-tv_status tv_tuples_locate(const tv_tuples *tuples, int64_t *out_offsets) {
+tv_status tv_tuples_locate(const tv_tuples *tuples, tv_team *team, int64_t *out_offsets) {
   const tv_tensor *data = tuples->data;
   const bool wide = tuples->indices->dtype == TV_INT64;
   int64_t position = 0;
-  tv_team *team = NULL;
   tv_pace pace = {.team = team};
   for (int64_t tuple = 0; tuple < tuples->count && !tv_pace_stops(&pace, INDEX_COST); tuple++) {
     int64_t offset = 0;

@@ -14,7 +14,7 @@ typedef struct tv_tuples {
 } tv_tuples;
 
 // Writes one offset for each tuple, in elements of `data`. An interruption is an error.
-TV_MUST_USE tv_status tv_tuples_locate(const tv_tuples *tuples, int64_t *out_offsets);
+TV_MUST_USE tv_status tv_tuples_locate(const tv_tuples *tuples, tv_team *team, int64_t *out_offsets);
 
 // The tuples of GatherND and ScatterND.
 tv_tuples tv_tuples_of_last_axis(const tv_tensor *data, const tv_tensor *indices, int batch_rank);

@@ -283,8 +283,10 @@ static void multiply(const tv_call *call) {
   }
 }
 
-static void add_scaled_c(const tv_product *product, const float *c, float *y) {
-  for (int64_t row = 0; row < product->batch_count * product->rows; row++) {
+static void add_scaled_c(const tv_product *product, const float *c, float *y, tv_team *team) {
+  tv_pace pace = {.team = team};
+  for (int64_t row = 0; row < product->batch_count * product->rows && !tv_pace_stops(&pace, product->columns);
+       row++) {
     const int64_t first = tv_product_offset(product, &product->c, row / product->rows) +
                           row % product->rows * product->c.row_stride;
     for (int64_t column = 0; column < product->columns; column++) {
@@ -308,7 +310,7 @@ static tv_status run_matmul(const tv_call *call) {
     tv_block_product_run(call, blocks, &gemm);
   }
   if (plan->product.beta != 0 && !plan->adds_c) {
-    add_scaled_c(&plan->product, call->inputs[TV_FUSED_BIAS]->data, call->outputs[0]->data);
+    add_scaled_c(&plan->product, call->inputs[TV_FUSED_BIAS]->data, call->outputs[0]->data, call->team);
   }
   return TV_OK;
 }

@@ -281,7 +281,7 @@ static tv_status run_scatter_nd(const tv_call *call) {
     return TV_OK;
   }
   int64_t *offsets = (int64_t *)((char *)call->scratch + ((const scatter_plan *)call->plan)->cell_bytes);
-  TV_TRY(tv_tuples_locate(&tuples, offsets));
+  TV_TRY(tv_tuples_locate(&tuples, call->team, offsets));
   while (next_window(call, &job, &pace)) {
     TV_FOR_PIECES (first, length, tuples.count, UPDATE_COST * job.block, &pace) {
       if (length == 1) {

@@ -195,7 +195,8 @@ static tv_status gather_into(const tv_call *call, int64_t *coordinates, int32_t 
   tv_tensor data = *call->inputs[0];
   const int axis = tv_node_axis(call->node, data.rank);
   data.strides[axis] = 1;
-  TV_TRY(tv_tuples_locate(&(tv_tuples){&data, call->inputs[INDICES], axis, 1, count}, coordinates));
+  TV_TRY(
+      tv_tuples_locate(&(tv_tuples){&data, call->inputs[INDICES], axis, 1, count}, call->team, coordinates));
   tv_dtype_convert(count, TV_INT64, coordinates, 1, TV_INT32, narrow, 1);
   return launch(call, &((const resample_plan *)call->plan)->arguments, narrow, count);
 }
