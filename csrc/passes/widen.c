@@ -208,7 +208,7 @@ static tv_dtype origin_of(const tv_value *value) {
     return tv_dtype_is_float(constant->encoding.dtype) ? constant->encoding.dtype : TV_UNDEFINED;
   }
   const tv_value *source = tv_node_is_added_cast(value->producer) ? tv_node_input(value->producer, 0) : NULL;
-  return is_narrow(source) ? tv_value_dtype(source) : TV_UNDEFINED;
+  return source != NULL && is_narrow(source) ? tv_value_dtype(source) : TV_UNDEFINED;
 }
 
 static bool is_only_narrowed(const tv_value *value, tv_dtype dtype) {

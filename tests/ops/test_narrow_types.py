@@ -64,6 +64,7 @@ CALLS = [
     ("Gemm", (600, 500), [(600, 300), (300,), {"transA": 1}]),
     ("Einsum", (600, 500), [(600, 70), {"equation": "ki,kj->ij"}]),
     ("Einsum", TABLE, [{"equation": "ij->j"}]),
+    ("RotaryEmbedding", (1, 4, 1024, 64), [(1, 1024, 24), (1, 1024, 24), {"rotary_embedding_dim": 48}]),
     ("Det", (COUNT // 4, 2, 2), [{}]),
     ("Conv", (1, 1, 16, 16, 32, 32), [(1, 1, 1, 1, 2, 2), {"strides": [2] * 4}]),
     ("Dropout", TABLE, [np.float32(0.5), np.array(True), {"seed": 1}]),
@@ -96,9 +97,7 @@ def test_a_narrow_type_needs_no_wide_copy_and_gives_the_wide_result(op, shape, r
         input_bytes = sum(item.nbytes for item in inputs if item is not None)
         copies = input_bytes + sum(result.nbytes for result in results) if op in COPY_THEIR_OPERANDS else 0
         assert arena_bytes < max(input_bytes, 1.5 * copies), dtype
-        if WIDER[dtype] not in NEWEST[op].inputs[0].dtypes and op != "MaxPool":
-            continue
-        wide = "float64" if op == "MaxPool" else WIDER[dtype]
+        wide = next(d for d in (WIDER[dtype], "float64", "float32") if d in NEWEST[op].inputs[0].dtypes)
         widened = [a.astype(wide) if isinstance(b, tuple) else a for a, b in zip(inputs, given, strict=True)]
         for actual, expected in zip(results, run(op, widened, **options)[0], strict=True):
             with np.errstate(over="ignore"):
@@ -124,3 +123,32 @@ def test_no_operator_of_one_input_widens_it():
             tried += 1
             assert arena_bytes <= x.nbytes, (op, dtype)
     assert tried > 150
+
+
+def test_a_stored_matrix_multiplies_a_large_16_bit_input_a_slab_at_a_time():
+    a, b = values((500, 1024), "float16"), values((1024, 20), "float16")
+    (result,), arena_bytes = run("MatMul", [a, b], constant=[1])
+    assert arena_bytes < a.nbytes
+    assert_close(result, (np.float32(a) @ np.float32(b)).astype(np.float16), 1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "float16"])
+def test_selecting_by_value_needs_no_list_of_all_positions(dtype):
+    x = np.random.default_rng(0).integers(-60, 60, 1 << (20 if "8" in dtype else 22), np.int8).astype(dtype)
+    rare = x == 7
+    allocator = tolva.Allocator()
+    context = tolva.Context(threads=1, allocator=allocator)
+
+    def select(op, inputs, **options):
+        source, feed = node_model(op, inputs, **options)
+        return list(tolva.Model(source, context).run(feed))
+
+    assert_close(select("NonZero", [rare.reshape(-1, 64)])[0], np.stack(np.nonzero(rare.reshape(-1, 64))))
+    assert_close(select("Compress", [x, rare])[0], x[rare])
+    assert_close(select("Unique", [x])[0], np.unique(x[:70_000]))
+    assert allocator.peak < 1.2 * x.nbytes
+    x = x[:70_000] * np.where(np.arange(70_000) % 2, -1, 1).astype(dtype)  # Both zeros, of a float.
+    expected = np.unique(x, return_index=True, return_inverse=True, return_counts=True)
+    for actual, wanted in zip(select("Unique", [x], outputs=4), expected, strict=True):
+        assert_close(actual, wanted)
+    assert_close(select("Unique", [x], sorted=0)[0], x[np.sort(expected[1])])

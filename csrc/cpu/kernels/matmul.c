@@ -23,7 +23,8 @@ typedef struct matmul_plan {
   // Whether the product's own epilogue can add C. It is then a bias if its rows are alike, and otherwise a
   // residual.
   bool adds_c;
-  bool widens_slabs;  // A stays in 16 bits, and each task widens its rows just before their use.
+  int64_t
+      slab_rows;  // If not 0, A stays in 16 bits, and each task widens so many rows just before their use.
   bool is_plain;
 } matmul_plan;
 
@@ -66,15 +67,21 @@ static void keep_result_narrow(tv_resize *resize) {
   }
 }
 
-// A tall A would leave the cache between the engine's conversion and the product.
+// A tall A would leave the cache between the engine's conversion and the product. Each slab reads all of B,
+// so slabs are thin only where that is the smaller operand.
 static void keep_data_narrow(tv_resize *resize, matmul_plan *plan) {
   const tv_dtype dtype = tv_node_input(resize->node, TV_FUSED_DATA)->fact.type.dtype;
   const tv_product *product = &plan->product;
+  const int64_t slab_rows =
+      tv_min(product->rows / LEAST_SLABS / TV_GEMM_ROW_UNIT * TV_GEMM_ROW_UNIT, SLAB_ROWS);
+  const bool is_large =
+      product->rows > product->columns && tv_tensor_count(resize->inputs[TV_FUSED_DATA]) > MOST_WIDENED;
   if (tv_is_narrow(dtype) && resize->inputs[TV_FUSED_DATA]->dtype == TV_FLOAT32 && product->depth > 0 &&
-      product->rows / SLAB_ROWS >= LEAST_SLABS) {
+      (slab_rows == SLAB_ROWS || is_large)) {
+    plan->slab_rows = tv_max(slab_rows, TV_GEMM_ROW_UNIT);
     resize->inputs[TV_FUSED_DATA]->dtype = dtype;
-    resize->worker_scratch_bytes = (size_t)(SLAB_ROWS * product->depth) * sizeof(float);
-    plan->widens_slabs = true;
+    resize->worker_scratch_bytes =
+        (size_t)(tv_min(plan->slab_rows, product->rows) * product->depth) * sizeof(float);
   }
 }
 
@@ -233,7 +240,7 @@ static void run_task(const matmul_job *job, int64_t batch, int64_t task, int wor
     const fed_matrix fed = {{gemm.b, product->b.row_stride, product->b.column_stride}, gemm.depth};
     tv_chunks_multiply(&gemm, tv_gemm_split_part(job->micro, &gemm, job->split, task), pack_chunk, &fed,
                        tv_call_worker_scratch(job->call, worker));
-  } else if (plan->widens_slabs) {
+  } else if (plan->slab_rows > 0) {
     run_slab(job, gemm, task, tv_call_worker_scratch(job->call, worker));
   } else {
     tv_gemm_run_share(job->micro, &gemm, job->tasks, task);
@@ -256,7 +263,7 @@ static void multiply_steps(const tv_call *call, tv_span steps) {
   const tv_product *product = &plan->product;
   const int threads = tv_team_size(call->team);
   matmul_job job = {call, tv_micro_get(), 1, {1, 1}, steps};
-  if (!plan->widens_slabs && product->batch_count >= (int64_t)threads * BATCHES_PER_THREAD) {
+  if (plan->slab_rows == 0 && product->batch_count >= (int64_t)threads * BATCHES_PER_THREAD) {
     const int64_t cost =
         product->rows * product->columns * tv_clamp(product->depth / job.micro->width, 1, INT16_MAX);
     tv_parallel_range(call->team, product->batch_count, cost, run_whole_matrices, &job);
@@ -265,8 +272,8 @@ static void multiply_steps(const tv_call *call, tv_span steps) {
   if (plan->packs_chunks) {
     job.split = tv_gemm_split_choose(job.micro, product->rows, product->columns, product->depth, threads);
     job.tasks = job.split.row_parts * job.split.panel_parts;
-  } else if (plan->widens_slabs) {
-    job.tasks = tv_round_up(tv_divide_up(product->rows, SLAB_ROWS), threads);
+  } else if (plan->slab_rows > 0) {
+    job.tasks = tv_round_up(tv_divide_up(product->rows, plan->slab_rows), threads);
   } else {
     job.tasks =
         tv_gemm_share_count(product->rows, (double)product->depth * (double)product->columns, threads);

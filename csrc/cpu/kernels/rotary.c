@@ -4,44 +4,74 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
+#include "cpu/convert.h"
 #include "cpu/kernels/attend.h"
 #include "cpu/kernels/movement.h"
+#include "cpu/kernels/real.h"
 #include "cpu/micro/micro.h"
 #include "tensor/walk.h"
 
 enum { X, COS, SIN, POSITIONS };
 
+// Rows of 16 bits are widened on the stack, if they are no longer than this.
+enum { MAX_NARROW_DEPTH = 512 };
+
 typedef struct rotary_job {
   const tv_rotation *rotation;
   int64_t depth;
-  const tv_tensor *cos;  // only where positions pick from these
-  const tv_tensor *sin;
+  const tv_tensor *operands[SIN + 1];
+  const tv_tensor *y;
 } rotary_job;
 
-static void rotate_row(const rotary_job *job, const float *x, const float *cos, const float *sin, float *y) {
+// A row of an operand as float32: where it lies, or else in `buffer`.
+static const float *widened(const rotary_job *job, int operand, const void *row, float *buffer) {
+  const tv_dtype dtype = job->operands[operand]->dtype;
+  if (dtype == TV_FLOAT32) {
+    return row;
+  }
+  tv_cpu_convert(operand == X ? job->depth : job->rotation->pairs + job->rotation->b_offset, dtype, row,
+                 TV_FLOAT32, buffer);
+  return buffer;
+}
+
+static void rotate_row(const rotary_job *job, const void *source, const void *cos, const void *sin,
+                       void *target) {
+  float buffers[SIN + 1][MAX_NARROW_DEPTH];
   const int64_t rotated = 2 * job->rotation->pairs;
-  tv_micro_get()->token->rotate(job->rotation, x, cos, sin, y);
+  const float *x = widened(job, X, source, buffers[X]);
+  float *y = job->y->dtype == TV_FLOAT32 ? target : buffers[X];
+  tv_micro_get()->token->rotate(job->rotation, x, widened(job, COS, cos, buffers[COS]),
+                                widened(job, SIN, sin, buffers[SIN]), y);
   if (x != y && rotated < job->depth) {
     memcpy(y + rotated, x + rotated, (size_t)(job->depth - rotated) * sizeof(float));
+  }
+  if (y != target) {
+    tv_cpu_convert(job->depth, TV_FLOAT32, y, job->y->dtype, target);
   }
 }
 
 static void rotate_rows(void *context, int64_t count, void *const *data, const int64_t *strides) {
+  const rotary_job *job = context;
   for (int64_t row = 0; row < count; row++) {
-    rotate_row(context, (float *)data[1] + row * strides[1], (float *)data[2] + row * strides[2],
-               (float *)data[3] + row * strides[3], (float *)data[0] + row * strides[0]);
+    rotate_row(job, tv_real_address(data[1], job->operands[X]->dtype, row * strides[1]),
+               tv_real_address(data[2], job->operands[COS]->dtype, row * strides[2]),
+               tv_real_address(data[3], job->operands[SIN]->dtype, row * strides[3]),
+               tv_real_address(data[0], job->y->dtype, row * strides[0]));
   }
 }
 
 static void rotate_rows_at(void *context, int64_t count, void *const *data, const int64_t *strides) {
   const rotary_job *job = context;
+  const tv_tensor *cos = job->operands[COS];
+  const tv_tensor *sin = job->operands[SIN];
   for (int64_t row = 0; row < count; row++) {
     // Checked before, but a caller could change a fed array meanwhile.
     const int64_t position =
-        tv_clamp(((const int64_t *)data[2])[row * strides[2]], -job->cos->dims[0], job->cos->dims[0] - 1);
-    const int64_t offset = (position < 0 ? position + job->cos->dims[0] : position) * job->cos->dims[1];
-    rotate_row(job, (float *)data[1] + row * strides[1], (float *)job->cos->data + offset,
-               (float *)job->sin->data + offset, (float *)data[0] + row * strides[0]);
+        tv_clamp(((const int64_t *)data[2])[row * strides[2]], -cos->dims[0], cos->dims[0] - 1);
+    const int64_t offset = (position < 0 ? position + cos->dims[0] : position) * cos->dims[1];
+    rotate_row(job, tv_real_address(data[1], job->operands[X]->dtype, row * strides[1]),
+               tv_real_address(cos->data, cos->dtype, offset), tv_real_address(sin->data, sin->dtype, offset),
+               tv_real_address(data[0], job->y->dtype, row * strides[0]));
   }
 }
 
@@ -65,7 +95,7 @@ static tv_tensor with_head_axis(const tv_tensor *tensor) {
 void tv_rotate(const tv_rotation *rotation, const tv_tensor *x, const tv_tensor *cos, const tv_tensor *sin,
                const tv_tensor *y, tv_team *team) {
   const tv_tensor rows[] = {row_starts(y), row_starts(x), row_starts(cos), row_starts(sin)};
-  rotary_job job = {.rotation = rotation, .depth = y->dims[y->rank - 1]};
+  rotary_job job = {rotation, y->dims[y->rank - 1], {x, cos, sin}, y};
   tv_walk walk;
   tv_walk_init(&walk, (const tv_tensor *[]){&rows[0], &rows[1], &rows[2], &rows[3]}, 4);
   tv_walk_run(&walk, (void *[]){y->data, x->data, cos->data, sin->data}, team, job.depth, rotate_rows, &job);
@@ -83,11 +113,25 @@ tv_status tv_rotate_at(const tv_rotation *rotation, const tv_tensor *x, const tv
     }
   }
   const tv_tensor rows[] = {row_starts(y), row_starts(x), with_head_axis(positions)};
-  rotary_job job = {rotation, y->dims[y->rank - 1], cos, sin};
+  rotary_job job = {rotation, y->dims[y->rank - 1], {x, cos, sin}, y};
   tv_walk walk;
   tv_walk_init(&walk, (const tv_tensor *[]){&rows[0], &rows[1], &rows[2]}, 3);
   tv_walk_run(&walk, (void *[]){y->data, x->data, positions->data}, team, job.depth, rotate_rows_at, &job);
   return TV_OK;
+}
+
+// Spares the engine's conversions of whole tensors, but for constants, which it converts only once.
+static void keep_narrow(tv_resize *resize, int64_t depth) {
+  for (int input = X; input <= SIN && depth <= MAX_NARROW_DEPTH; input++) {
+    const tv_value *value = tv_node_input(resize->node, input);
+    const tv_dtype dtype = value->fact.type.dtype;
+    if (tv_value_constant(value) == NULL && tv_dtypes_have(TV_FLOATS_TO_32, dtype)) {
+      resize->inputs[input]->dtype = dtype;
+    }
+  }
+  if (resize->inputs[X]->dtype != TV_FLOAT32) {
+    resize->outputs[0]->dtype = resize->node->outputs[0]->fact.type.dtype;
+  }
 }
 
 static tv_status resize_rotary(tv_resize *resize) {
@@ -95,6 +139,7 @@ static tv_status resize_rotary(tv_resize *resize) {
   const tv_tensor *cos = resize->inputs[COS];
   *(tv_rotation *)resize->plan =
       (tv_rotation){cos->dims[cos->rank - 1], tv_node_int(resize->node, "interleaved") != 0, 0};
+  keep_narrow(resize, tv_heads_view(resize->inputs[X], tv_node_int(resize->node, "num_heads")).dims[3]);
   tv_resize_may_overwrite(resize, 0, X);
   return TV_OK;
 }
@@ -119,6 +164,7 @@ static tv_status resize_fused_rotary(tv_resize *resize) {
   }
   const int64_t pairs = resize->outputs[0]->dims[resize->outputs[0]->rank - 1] / 2;
   *(tv_rotation *)resize->plan = (tv_rotation){pairs, false, pairs};
+  keep_narrow(resize, 2 * pairs);
   return TV_OK;
 }
 

@@ -10,6 +10,8 @@
 
 // Reading or writing one item at a place of its own, in simple operations.
 #define COST 4
+// Compress and NonZero first count, and then find the positions of this many elements at a time.
+#define PIECE 1024
 
 // The input as (outer, length, inner), around the node's axis. Without an axis it is flat.
 typedef struct slices {
@@ -28,55 +30,27 @@ static slices slices_of(const tv_node *node, const tv_tensor *input) {
                   tv_dims_product(input->dims, axis + 1, input->rank)};
 }
 
-// Makes the first output of the slices at these positions.
-static tv_status take_slices(const tv_call *call, const int64_t *positions, int64_t count) {
-  const tv_tensor *input = call->inputs[0];
-  const slices cut = slices_of(call->node, input);
-  tv_tensor shape = *input;
+static tv_status allocate_slices(const tv_call *call, slices cut, int64_t count) {
+  tv_tensor shape = *call->inputs[0];
   shape.dims[tv_max(cut.axis, 0)] = count;
-  TV_TRY(tv_call_allocate(call, 0, cut.axis < 0 ? 1 : input->rank, shape.dims));
+  return tv_call_allocate(call, 0, cut.axis < 0 ? 1 : shape.rank, shape.dims);
+}
+
+// Copies the slices at these positions into the first output, from its slice `done` on.
+static void take_slices(const tv_call *call, slices cut, const int64_t *positions, int64_t count,
+                        int64_t done, tv_pace *pace) {
+  const tv_tensor *input = call->inputs[0];
+  const tv_tensor *output = call->outputs[0];
   const int64_t bytes = cut.inner * (int64_t)tv_dtype_size(input->dtype);
-  char *target = call->outputs[0]->data;
-  tv_pace pace = {.team = call->team};
   for (int64_t row = 0; row < cut.outer && bytes > 0 && count > 0; row++) {
     const char *source = (const char *)input->data + row * cut.length * bytes;
+    char *target = (char *)output->data + (row * output->dims[tv_max(cut.axis, 0)] + done) * bytes;
     for (int64_t index = 0; index < count; index++, target += bytes) {
-      if (!tv_paced_move(&pace, target, source + positions[index] * bytes, (size_t)bytes)) {
-        return TV_OK;
+      if (!tv_paced_move(pace, target, source + positions[index] * bytes, (size_t)bytes)) {
+        return;
       }
     }
   }
-  return TV_OK;
-}
-
-// `out_positions` has room for as many as there are flags.
-static int64_t find_set_flags(const uint8_t *flags, int64_t count, int64_t *out_positions, tv_pace *pace) {
-  int64_t found = 0;
-  TV_FOR_PIECES (first, length, count, 1, pace) {
-    for (int64_t index = first; index < first + length; index++) {
-      out_positions[found] = index;
-      found += flags[index] != 0;
-    }
-  }
-  return found;
-}
-
-static tv_status resize_compress(tv_resize *resize) {
-  resize->scratch_bytes = (size_t)resize->inputs[1]->dims[0] * sizeof(int64_t);
-  return TV_OK;
-}
-
-static tv_status run_compress(const tv_call *call) {
-  int64_t *positions = call->scratch;
-  tv_pace pace = {.team = call->team};
-  const int64_t count = find_set_flags(call->inputs[1]->data, call->inputs[1]->dims[0], positions, &pace);
-  const int64_t length = slices_of(call->node, call->inputs[0]).length;
-  if (count > 0 && positions[count - 1] >= length) {
-    return tv_fail(TV_RUN_ERROR,
-                   "the condition is true at %" PRId64 ", but there are only %" PRId64 " to choose from",
-                   positions[count - 1], length);
-  }
-  return take_slices(call, positions, count);
 }
 
 // A complex number is two real ones.
@@ -91,62 +65,118 @@ static int64_t part_count(tv_dtype dtype) {
   return part_dtype(dtype) == dtype ? 1 : 2;
 }
 
-// `out_flags` has room for each part of each element.
-static void flag_non_zeros(const tv_tensor *input, uint8_t *out_flags, tv_pace *pace) {
-  const int64_t count = tv_tensor_count(input);
+// Flags which of the PIECE elements from `first` on are not zero, and returns how many elements there were.
+static int64_t flag_non_zeros(const tv_tensor *input, int64_t first, uint8_t out_flags[2 * PIECE]) {
+  const int64_t count = tv_min(PIECE, tv_tensor_count(input) - first);
+  const void *elements = (const char *)input->data + (size_t)first * tv_dtype_size(input->dtype);
   if (input->dtype == TV_STRING) {
-    for (int64_t index = 0; index < count && !tv_pace_stops(pace, COST); index++) {
-      out_flags[index] = tv_string_length(((const tv_string *const *)input->data)[index]) > 0;
+    for (int64_t index = 0; index < count; index++) {
+      out_flags[index] = tv_string_length(((const tv_string *const *)elements)[index]) > 0;
     }
-    return;
+    return count;
   }
   const int64_t parts = part_count(input->dtype);
-  tv_paced_convert(pace, count * parts, part_dtype(input->dtype), input->data, 1, TV_BOOL, out_flags, 1);
-  for (int64_t index = 0; parts == 2 && index < count && !tv_pace_stops(pace, 1); index++) {
+  tv_dtype_convert(count * parts, part_dtype(input->dtype), elements, 1, TV_BOOL, out_flags, 1);
+  for (int64_t index = 0; parts == 2 && index < count; index++) {
     out_flags[index] = out_flags[2 * index] | out_flags[2 * index + 1];
   }
+  return count;
 }
 
-static tv_status resize_non_zero(tv_resize *resize) {
-  resize->scratch_bytes = (size_t)tv_tensor_count(resize->inputs[0]) * (sizeof(int64_t) + 2);
-  return TV_OK;
+static int64_t count_non_zeros(const tv_tensor *input, tv_pace *pace) {
+  int64_t found = 0;
+  for (int64_t first = 0; first < tv_tensor_count(input) && !tv_pace_stops(pace, PIECE); first += PIECE) {
+    uint8_t flags[2 * PIECE];
+    const int64_t count = flag_non_zeros(input, first, flags);
+    memset(flags + count, 0, (size_t)(PIECE - count));
+    uint16_t in_piece = 0;
+    for (int index = 0; index < PIECE; index++) {
+      in_piece += flags[index] != 0;
+    }
+    found += in_piece;
+  }
+  return found;
+}
+
+// Lists at most `most` positions within a piece, and returns their number.
+static int64_t find_non_zeros(const tv_tensor *input, int64_t first, int64_t most,
+                              int64_t out_positions[PIECE]) {
+  uint8_t flags[2 * PIECE];
+  const int64_t count = flag_non_zeros(input, first, flags);
+  int64_t found = 0;
+  for (int64_t index = 0; index < count; index++) {
+    out_positions[found] = first + index;
+    found += flags[index] != 0;
+  }
+  return tv_min(found, most);
+}
+
+// A caller may write into a fed array between the two passes, and then part of the output is unwritten.
+static tv_status check_all_found(const tv_call *call, int64_t found, int64_t counted) {
+  TV_TRY(tv_team_outcome(call->team));
+  return found == counted ? TV_OK : tv_fail(TV_RUN_ERROR, "its input changed during the run");
+}
+
+static tv_status run_compress(const tv_call *call) {
+  const tv_tensor *condition = call->inputs[1];
+  const slices cut = slices_of(call->node, call->inputs[0]);
+  tv_pace pace = {.team = call->team};
+  const int64_t count = count_non_zeros(condition, &pace);
+  TV_TRY(allocate_slices(call, cut, count));
+  int64_t done = 0;
+  for (int64_t first = 0; first < condition->dims[0] && !tv_pace_stops(&pace, PIECE); first += PIECE) {
+    int64_t positions[PIECE];
+    const int64_t found = find_non_zeros(condition, first, count - done, positions);
+    if (found > 0 && positions[found - 1] >= cut.length) {
+      return tv_fail(TV_RUN_ERROR,
+                     "the condition is true at %" PRId64 ", but there are only %" PRId64 " to choose from",
+                     positions[found - 1], cut.length);
+    }
+    take_slices(call, cut, positions, found, done, &pace);
+    done += found;
+  }
+  return check_all_found(call, done, count);
+}
+
+// Takes one axis's coordinates out of the positions.
+static void split_off(int64_t *positions, int64_t count, int64_t stride, int64_t *out_coordinates) {
+  if (stride == 1) {
+    memcpy(out_coordinates, positions, (size_t)count * sizeof *positions);
+    memset(positions, 0, (size_t)count * sizeof *positions);
+    return;
+  }
+  // Neighbours mostly share their coordinate, which saves the division.
+  int64_t coordinate = 0;
+  for (int64_t index = 0; index < count; index++) {
+    if ((uint64_t)(positions[index] - coordinate * stride) >= (uint64_t)stride) {
+      coordinate = positions[index] / stride;
+    }
+    out_coordinates[index] = coordinate;
+    positions[index] -= coordinate * stride;
+  }
 }
 
 static tv_status run_non_zero(const tv_call *call) {
   const tv_tensor *input = call->inputs[0];
-  const int64_t total = tv_tensor_count(input);
-  if (total == 0) {
-    return tv_call_allocate(call, 0, 2, (const int64_t[]){input->rank, 0});
-  }
-  int64_t *positions = call->scratch;
-  uint8_t *flags = (uint8_t *)(positions + total);
   tv_pace pace = {.team = call->team};
-  flag_non_zeros(input, flags, &pace);
-  const int64_t count = find_set_flags(flags, total, positions, &pace);
+  const int64_t count = count_non_zeros(input, &pace);
   TV_TRY(tv_call_allocate(call, 0, 2, (const int64_t[]){input->rank, count}));
-  for (int axis = 0; axis < input->rank; axis++) {
-    int64_t *coordinates = (int64_t *)call->outputs[0]->data + axis * count;
-    const int64_t stride = tv_dims_product(input->dims, axis + 1, input->rank);
-    if (stride <= 1) {
-      tv_paced_copy(&pace, coordinates, positions, (size_t)count * sizeof *positions);
-      tv_paced_zero(&pace, positions, (size_t)count * sizeof *positions);
-      continue;
+  int64_t done = 0;
+  for (int64_t first = 0; first < tv_tensor_count(input) && !tv_pace_stops(&pace, PIECE); first += PIECE) {
+    int64_t positions[PIECE];
+    const int64_t found = find_non_zeros(input, first, count - done, positions);
+    for (int axis = 0; axis < input->rank && found > 0; axis++) {
+      split_off(positions, found, tv_dims_product(input->dims, axis + 1, input->rank),
+                (int64_t *)call->outputs[0]->data + axis * count + done);
     }
-    // Neighbours mostly share their coordinate, which saves the division.
-    int64_t coordinate = 0;
-    for (int64_t index = 0; index < count && !tv_pace_stops(&pace, 1); index++) {
-      if ((uint64_t)(positions[index] - coordinate * stride) >= (uint64_t)stride) {
-        coordinate = positions[index] / stride;
-      }
-      coordinates[index] = coordinate;
-      positions[index] -= coordinate * stride;
-    }
+    done += found;
   }
-  return TV_OK;
+  return check_all_found(call, done, count);
 }
 
 // Unique gives every element a key, sorts the slices by their last key, then by the one before, and so on,
-// and finds equal slices side by side.
+// and finds equal slices side by side. Of many narrow elements, it sorts only the first with each bit
+// pattern.
 typedef struct unique_job {
   slices cut;  // With `inner` counting keys.
   uint64_t *keys;
@@ -158,12 +188,51 @@ typedef struct unique_job {
   tv_pace *pace;
 } unique_job;
 
+// The bit patterns of a flat input, in the order in which they first appear.
+typedef struct census {
+  int64_t count;
+  int64_t *numbers;  // For each possible pattern: its place in these lists plus one, or 0.
+  int64_t *positions;
+  int64_t *repeats;
+} census;
+
+// The number of possible patterns, if a census is worth taking, and otherwise 0.
+static int64_t pattern_count(const tv_node *node, const tv_tensor *input) {
+  const size_t size = tv_dtype_size(input->dtype);
+  const int64_t patterns = size <= sizeof(uint16_t) ? (int64_t)1 << (8 * size) : 0;
+  return tv_tensor_count(input) > patterns && tv_tensor_count(input) == slices_of(node, input).length
+             ? patterns
+             : 0;
+}
+
+static int64_t pattern_at(const tv_tensor *input, bool is_byte, int64_t index) {
+  return is_byte ? ((const uint8_t *)input->data)[index] : ((const uint16_t *)input->data)[index];
+}
+
+static census take_census(const tv_tensor *input, int64_t patterns, int64_t *memory, tv_pace *pace) {
+  census found = {0, memory, memory + patterns, memory + 2 * patterns};
+  const bool is_byte = tv_dtype_size(input->dtype) == 1;
+  memset(memory, 0, 3 * (size_t)patterns * sizeof *memory);
+  TV_FOR_PIECES (first, length, tv_tensor_count(input), COST, pace) {
+    for (int64_t index = first; index < first + length; index++) {
+      int64_t *number = &found.numbers[pattern_at(input, is_byte, index)];
+      if (*number == 0) {
+        found.positions[found.count] = index;
+        *number = ++found.count;
+      }
+      found.repeats[*number - 1]++;
+    }
+  }
+  return found;
+}
+
 static tv_status resize_unique(tv_resize *resize) {
   const tv_tensor *input = resize->inputs[0];
-  const size_t keys = (size_t)(tv_tensor_count(input) * part_count(input->dtype));
-  const size_t length = (size_t)slices_of(resize->node, input).length;
+  const size_t patterns = (size_t)pattern_count(resize->node, input);
+  const size_t keys = patterns > 0 ? patterns : (size_t)(tv_tensor_count(input) * part_count(input->dtype));
+  const size_t length = patterns > 0 ? patterns : (size_t)slices_of(resize->node, input).length;
   resize->scratch_bytes =
-      2 * keys * sizeof(uint64_t) + length * (2 * sizeof(tv_ranked) + 3 * sizeof(int64_t));
+      (3 * patterns + 2 * keys) * sizeof(uint64_t) + length * (2 * sizeof(tv_ranked) + 3 * sizeof(int64_t));
   return TV_OK;
 }
 
@@ -269,47 +338,90 @@ static tv_status give_list(const tv_call *call, int output, const int64_t *items
   if (tv_call_output(call, output)) {
     TV_TRY(tv_call_allocate(call, output, 1, &count));
     tv_paced_copy(&(tv_pace){.team = call->team}, call->outputs[output]->data, items,
-                  (size_t)count * sizeof *items);
+                  items != NULL ? (size_t)count * sizeof *items : 0);
+  }
+  return TV_OK;
+}
+
+static void make_keys(const tv_tensor *input, const census *sample, const unique_job *job) {
+  const int64_t key_count = job->cut.outer * job->cut.length * job->cut.inner;
+  const tv_dtype dtype = part_dtype(input->dtype);
+  if (input->dtype == TV_STRING) {
+    key_strings((string_list)input->data, key_count, job->keys + key_count, job->keys, job->pace);
+    return;
+  }
+  for (int64_t index = 0; index < sample->count; index++) {
+    tv_ranking_keys(dtype,
+                    (const char *)input->data + (size_t)sample->positions[index] * tv_dtype_size(dtype), 1, 1,
+                    job->keys + index);
+  }
+  TV_FOR_PIECES (first, keys, sample->count > 0 ? 0 : key_count, 1, job->pace) {
+    tv_ranking_keys(dtype, (const char *)input->data + (size_t)first * tv_dtype_size(dtype), 1, keys,
+                    job->keys + first);
+  }
+}
+
+// Turns the groups of patterns into groups of elements, and gives the inverse.
+static tv_status expand_census(const tv_call *call, const census *sample, const unique_job *job,
+                               int64_t groups) {
+  const tv_tensor *input = call->inputs[0];
+  const int64_t count = tv_tensor_count(input);
+  const bool is_byte = tv_dtype_size(input->dtype) == 1;
+  for (int64_t group = 0; group < groups; group++) {
+    job->firsts[group] = sample->positions[job->firsts[group]];
+    job->counts[group] = 0;
+  }
+  for (int64_t index = 0; index < sample->count; index++) {
+    job->counts[job->groups[index]] += sample->repeats[index];
+  }
+  if (tv_call_output(call, TV_UNIQUE_INVERSE) == NULL) {
+    return TV_OK;
+  }
+  TV_TRY(tv_call_allocate(call, TV_UNIQUE_INVERSE, 1, &count));
+  int64_t *inverse = call->outputs[TV_UNIQUE_INVERSE]->data;
+  for (int64_t index = 0; index < count && !tv_pace_stops(job->pace, COST); index++) {
+    // A caller may have written a new pattern meanwhile.
+    inverse[index] = job->groups[tv_max(sample->numbers[pattern_at(input, is_byte, index)] - 1, 0)];
   }
   return TV_OK;
 }
 
 static tv_status run_unique(const tv_call *call) {
   const tv_tensor *input = call->inputs[0];
-  const int64_t key_count = tv_tensor_count(input) * part_count(input->dtype);
+  const slices cut = slices_of(call->node, input);
+  const int64_t patterns = pattern_count(call->node, input);
   tv_pace pace = {.team = call->team};
-  unique_job job = {.cut = slices_of(call->node, input), .keys = call->scratch, .pace = &pace};
-  const int64_t length = job.cut.length;
+  const census sample = patterns > 0 ? take_census(input, patterns, call->scratch, &pace) : (census){0};
+  const int64_t length = patterns > 0 ? sample.count : cut.length;
+  unique_job job = {.cut = {cut.axis, cut.outer, length, cut.inner * part_count(input->dtype)},
+                    .pace = &pace};
   int64_t count = 0;
   if (length > 0) {
-    job.cut.inner *= part_count(input->dtype);
-    job.items = (tv_ranked *)(job.keys + 2 * key_count);
+    job.keys = (uint64_t *)call->scratch + 3 * patterns;
+    job.items = (tv_ranked *)(job.keys + 2 * job.cut.outer * length * job.cut.inner);
     job.spare = job.items + length;
     job.firsts = (int64_t *)(job.spare + length);
     job.counts = job.firsts + length;
     job.groups = job.counts + length;
-    if (input->dtype == TV_STRING) {
-      key_strings((string_list)input->data, key_count, job.keys + key_count, job.keys, &pace);
-    } else {
-      const tv_dtype dtype = part_dtype(input->dtype);
-      TV_FOR_PIECES (first, keys, key_count, 1, &pace) {
-        tv_ranking_keys(dtype, (const char *)input->data + (size_t)first * tv_dtype_size(dtype), 1, keys,
-                        job.keys + first);
-      }
-    }
+    make_keys(input, &sample, &job);
     sort_slices(&job);
     count = number_groups(&job, tv_node_int(call->node, "sorted") != 0);
-    TV_TRY(tv_team_outcome(call->team));
   }
+  TV_TRY(tv_team_outcome(call->team));
+  TV_TRY(sample.count > 0 ? expand_census(call, &sample, &job, count)
+                          : give_list(call, TV_UNIQUE_INVERSE, job.groups, length));
   TV_TRY(give_list(call, TV_UNIQUE_FIRSTS, job.firsts, count));
-  TV_TRY(give_list(call, TV_UNIQUE_INVERSE, job.groups, length));
   TV_TRY(give_list(call, TV_UNIQUE_COUNTS, job.counts, count));
-  return tv_call_output(call, TV_UNIQUE_VALUES) ? take_slices(call, job.firsts, count) : TV_OK;
+  if (tv_call_output(call, TV_UNIQUE_VALUES)) {
+    TV_TRY(allocate_slices(call, cut, count));
+    take_slices(call, cut, job.firsts, count, 0, &pace);
+  }
+  return TV_OK;
 }
 
 static const tv_kernel kernels[] = {
-    {.op = "Compress", .resize = resize_compress, .run = run_compress},
-    {.op = "NonZero", .resize = resize_non_zero, .run = run_non_zero},
+    {.op = "Compress", .run = run_compress},
+    {.op = "NonZero", .run = run_non_zero},
     {.op = "Unique", .resize = resize_unique, .run = run_unique},
 };
 
