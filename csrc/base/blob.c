@@ -63,7 +63,8 @@ tv_status tv_blob_allocate(size_t size, tv_blob **out_blob) {
 }
 
 tv_status tv_blob_allocate_sparse(size_t size, tv_blob **out_blob) {
-  if (size >= TV_HUGE_PAGE) {
+  enum { LEAST_MAPPED_BYTES = 64 << 10 };
+  if (size >= LEAST_MAPPED_BYTES) {
     *out_blob = allocate_mapped(size, tv_pages_map_sparse);
     return *out_blob != NULL ? TV_OK : tv_out_of_memory();
   }

@@ -73,18 +73,23 @@ static bool fits_floats(const tv_tensor *weights, tv_dtype dtype) {
   return !tv_overflows(largest, dtype) && !(dtype == TV_FLOAT16 && largest > 0 && largest < 0x1p-14F);
 }
 
-// Leaves `out_stored` without data if the encoding cannot hold the weights.
-static tv_status round_weights(const tv_tensor *weights, tv_encoding encoding, tv_tensor *out_stored) {
+// `dtype` is the one that they will be decoded to. Leaves `out_stored` without data if the encoding cannot
+// hold them.
+static tv_status round_weights(const tv_tensor *weights, tv_dtype dtype, tv_encoding encoding,
+                               tv_tensor *out_stored) {
   TV_TRY(tv_encoding_describe(encoding, weights, out_stored));
-  TV_TRY(tv_tensor_allocate(out_stored, NULL));
+  // Pages of their own go back to the system once a keeper takes over, which pieces of the heap may not.
+  TV_TRY(tv_blob_allocate_sparse(tv_tensor_bytes(out_stored), &out_stored->storage));
+  out_stored->data = out_stored->storage->data;
   bool fits = false;
   if (tv_dtype_is_float(encoding.dtype)) {
     fits = fits_floats(weights, encoding.dtype);
     tv_tensor_copy(weights, out_stored, NULL);
   } else {
-    memset(out_stored->data, 0, tv_tensor_bytes(out_stored));
     const tv_blocks blocks = tv_blocks_at(encoding, tv_tensor_count(weights), out_stored->data);
-    fits = tv_quantize_blocks(weights->data, tv_tensor_count(weights), &blocks);
+    // A level may stand for a little more than its weight.
+    fits = (dtype != TV_FLOAT16 || !tv_overflows(2 * tv_largest_magnitude(weights), dtype)) &&
+           tv_quantize_blocks(weights->data, tv_tensor_count(weights), &blocks);
   }
   if (!fits) {
     tv_tensor_release(out_stored);
@@ -115,7 +120,7 @@ tv_status tv_constant_encode(const tv_constant *constant, tv_encoding encoding, 
   tv_tensor rounded = {0};
   TV_TRY(tv_constant_load(constant, &weights));
   TV_TRY(convert(weights, TV_FLOAT32, &weights));
-  tv_status status = round_weights(&weights, encoding, &rounded);
+  tv_status status = round_weights(&weights, constant->tensor.dtype, encoding, &rounded);
   tv_tensor_release(&weights);
   if (status != TV_OK || rounded.data == NULL) {
     return status;

@@ -102,12 +102,38 @@ static inline uint8_t read_level(const uint8_t *levels, bool halves, int64_t ind
   return halves ? (levels[index >> 1] >> ((index & 1) * 4)) & 15 : levels[index];
 }
 
+// A whole row of a tile has a known length, and so moves as a vector.
+static inline void read_row(const uint8_t *restrict levels, bool halves, uint8_t *restrict row) {
+  if (!halves) {
+    memcpy(row, levels, TV_TILE_LINES);
+    return;
+  }
+  for (int64_t pair = 0; pair < TV_TILE_LINES / 2; pair++) {
+    row[2 * pair] = levels[pair] & 15;
+    row[2 * pair + 1] = levels[pair] >> 4;
+  }
+}
+
+static inline void write_row(const uint8_t *restrict row, bool halves, uint8_t *restrict levels) {
+  if (!halves) {
+    memcpy(levels, row, TV_TILE_LINES);
+    return;
+  }
+  for (int64_t pair = 0; pair < TV_TILE_LINES / 2; pair++) {
+    levels[pair] = (uint8_t)(row[2 * pair] | row[2 * pair + 1] << 4);
+  }
+}
+
 // A run is `count` levels that follow each other from `first` on. In the tile they are `step` apart.
 static inline void read_run(const tv_blocks *blocks, int64_t first, int64_t count, uint8_t *restrict tile,
                             int64_t step) {
   const uint8_t *levels = blocks->levels;
   const bool halves = blocks->encoding.dtype == TV_INT4;
   int64_t done = 0;
+  if (step == 1 && count == TV_TILE_LINES && first % 2 == 0) {
+    read_row(levels + (halves ? first / 2 : first), halves, tile);
+    return;
+  }
   for (; halves && first % 2 == 0 && done + 1 < count; done += 2) {
     const uint8_t pair = levels[(first + done) >> 1];
     tile[done * step] = pair & 15;
@@ -123,6 +149,10 @@ static inline void write_run(const tv_blocks *blocks, int64_t first, int64_t cou
   uint8_t *levels = blocks->levels;
   const bool halves = blocks->encoding.dtype == TV_INT4;
   int64_t done = 0;
+  if (step == 1 && count == TV_TILE_LINES && first % 2 == 0) {
+    write_row(tile, halves, levels + (halves ? first / 2 : first));
+    return;
+  }
   for (; halves && first % 2 == 0 && done + 1 < count; done += 2) {
     levels[(first + done) >> 1] = (uint8_t)(tile[done * step] | tile[(done + 1) * step] << 4);
   }

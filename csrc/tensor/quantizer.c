@@ -3,6 +3,9 @@
 
 #include <math.h>
 
+#include "base/cpu.h"
+#include "tensor/half.h"
+
 enum {
   LANES = 8,
   NARROWINGS = 6,   // ranges that are tried for 4 bits, each a twentieth narrower
@@ -33,6 +36,10 @@ static inline float greater(float a, float b) {
   return a > b ? a : b;
 }
 
+static inline float either(bool condition, float yes, float no) {
+  return tv_float_from_bits(tv_bits_select(condition, tv_float_to_bits(yes), tv_float_to_bits(no)));
+}
+
 static inline float nearest_whole(float x) {
   const float no_fraction = 0x1.8p23F;
   return x + no_fraction - no_fraction;
@@ -61,7 +68,8 @@ static bool fits(lanes *weights, int64_t rows, const lanes low, const lanes high
   return all;
 }
 
-// Takes, in each lane, whichever of the two sets of levels fits better with its scale of least squares.
+// Tries the levels that span a share of each block's range, with the scale of least squares, and keeps them
+// where they fit better.
 static void try_levels(lanes *weights, int64_t rows, const lanes whole, float share, grid *restrict best,
                        float *restrict best_gain) {
   lanes inverse_scale;
@@ -83,8 +91,8 @@ static void try_levels(lanes *weights, int64_t rows, const lanes whole, float sh
     // What the fit takes off the sum of squared weights, in units that cannot overflow.
     const float gain = products[lane] * whole[lane] * (scale * whole[lane]);
     const bool better = gain > best_gain[lane];
-    best->inverse_scale[lane] = better ? inverse_scale[lane] : best->inverse_scale[lane];
-    best->scale[lane] = better ? scale : best->scale[lane];
+    best->inverse_scale[lane] = either(better, inverse_scale[lane], best->inverse_scale[lane]);
+    best->scale[lane] = either(better, scale, best->scale[lane]);
     best_gain[lane] = greater(gain, best_gain[lane]);
   }
 }
@@ -117,7 +125,8 @@ static bool choose_grid(lanes *weights, int64_t rows, int bits, grid *out_grid) 
   return true;
 }
 
-static void find_levels(lanes *weights, int64_t rows, const grid *chosen, tv_tile_row *out_levels) {
+static void find_levels(lanes *weights, int64_t rows, const grid *restrict chosen,
+                        uint8_t *restrict out_levels) {
   for (int64_t row = 0; row < rows; row++) {
     int32_t levels[LANES];
     for (int lane = 0; lane < LANES; lane++) {
@@ -125,8 +134,9 @@ static void find_levels(lanes *weights, int64_t rows, const grid *chosen, tv_til
                                         chosen->most[lane]) -
                                chosen->least[lane]);
     }
+#pragma GCC unroll 8
     for (int lane = 0; lane < LANES; lane++) {
-      out_levels[row][lane] = (uint8_t)levels[lane];
+      out_levels[row * TV_TILE_LINES + lane] = (uint8_t)levels[lane];
     }
   }
 }
@@ -134,33 +144,73 @@ static void find_levels(lanes *weights, int64_t rows, const grid *chosen, tv_til
 static void gather(const float *weights, tv_encoding encoding, tv_tile_place place, lanes *out_tile) {
   const int64_t apart = tv_line_element(encoding, 1);
   weights += place.line * apart + place.row * encoding.inner;
-  for (int64_t row = 0; row < place.rows; row++, weights += encoding.inner) {
-    if (apart == 1 && place.lines == LANES) {
-      memcpy(out_tile[row], weights, sizeof(lanes));
-      continue;
+  if (apart == 1 && place.lines == LANES) {
+    for (int64_t row = 0; row < place.rows; row++) {
+      memcpy(out_tile[row], weights + row * encoding.inner, sizeof(lanes));
     }
+    return;
+  }
+  // Spare lanes repeat the last line.
+  const float *lines[LANES];
+  for (int lane = 0; lane < LANES; lane++) {
+    lines[lane] = weights + tv_min(lane, place.lines - 1) * apart;
+  }
+  for (int64_t row = 0; row < place.rows; row++) {
+#pragma GCC unroll 8
     for (int lane = 0; lane < LANES; lane++) {
-      out_tile[row][lane] = lane < place.lines ? weights[lane * apart] : 0;
+      out_tile[row][lane] = lines[lane][row * encoding.inner];
     }
   }
 }
 
-bool tv_quantize_blocks(const float *weights, int64_t count, const tv_blocks *blocks) {
+// For up to LANES lines. The levels go into a tile.
+static bool quantize_lines(const float *weights, const tv_blocks *blocks, tv_tile_place place,
+                           uint8_t *out_levels) {
   const tv_encoding encoding = blocks->encoding;
   lanes tile[TV_MAX_WEIGHT_BLOCK];
-  tv_tile_row levels[TV_MAX_WEIGHT_BLOCK];
-  for (tv_tile_place place = {0}; tv_blocks_next_tile(encoding, count / encoding.length, LANES, &place);) {
-    grid chosen;
-    gather(weights, encoding, place, tile);
-    if (!choose_grid(tile, place.rows, tv_dtype_bits(encoding.dtype), &chosen)) {
-      return false;
-    }
-    find_levels(tile, place.rows, &chosen, levels);
-    tv_blocks_write_tile(blocks, place, levels);
-    for (int lane = 0; lane < place.lines; lane++) {
-      tv_blocks_set_grid(blocks, tv_line_block(encoding, place.line + lane, place.row), chosen.scale[lane],
-                         (uint8_t)-chosen.least[lane]);
-    }
+  grid chosen;
+  gather(weights, encoding, place, tile);
+  if (!choose_grid(tile, place.rows, encoding.dtype == TV_INT4 ? 4 : 8, &chosen)) {
+    return false;
+  }
+  find_levels(tile, place.rows, &chosen, out_levels);
+  const int64_t first = tv_line_block(encoding, place.line, place.row);
+  const int64_t apart = tv_line_block(encoding, 1, 0);
+  for (int lane = 0; lane < place.lines; lane++) {
+    tv_blocks_set_grid(blocks, first + lane * apart, chosen.scale[lane], (uint8_t)-chosen.least[lane]);
   }
   return true;
+}
+
+static bool quantize(const float *weights, int64_t count, const tv_blocks *blocks) {
+  const int64_t line_count = count / blocks->encoding.length;
+  tv_tile_row levels[TV_MAX_WEIGHT_BLOCK];
+  for (tv_tile_place place = {0}; tv_blocks_next_tile(blocks->encoding, line_count, TV_TILE_LINES, &place);) {
+    for (int64_t done = 0; done < place.lines; done += LANES) {
+      const tv_tile_place part = {place.line + done, tv_min(LANES, place.lines - done), place.row,
+                                  place.rows};
+      if (!quantize_lines(weights, blocks, part, (uint8_t *)levels + done)) {
+        return false;
+      }
+    }
+    tv_blocks_write_tile(blocks, place, levels);
+  }
+  return true;
+}
+
+#ifdef __x86_64__
+// The same operations on wider registers, and so the same levels.
+__attribute__((target("avx2"), flatten)) static bool quantize_with_avx2(const float *weights, int64_t count,
+                                                                        const tv_blocks *blocks) {
+  return quantize(weights, count, blocks);
+}
+#endif
+
+bool tv_quantize_blocks(const float *weights, int64_t count, const tv_blocks *blocks) {
+#ifdef __x86_64__
+  if (tv_cpu_get()->avx2) {
+    return quantize_with_avx2(weights, count, blocks);
+  }
+#endif
+  return quantize(weights, count, blocks);
 }

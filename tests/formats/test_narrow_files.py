@@ -114,6 +114,19 @@ def test_no_further_copy_rounds_again(name, weights, tmp_path):
     assert again.file_bytes == plain.file_bytes == first.file_bytes
 
 
+@pytest.mark.parametrize("weights", ["float16", "int8", "int4"])
+@pytest.mark.parametrize("op", ["MatMul", "Gemm<transB=1>"])
+def test_large_weights_are_recovered_from_their_packed_forms(op, weights):
+    feed = {"x": random(2, 301)}
+    constants = {name: random(301, columns) for name, columns in zip("abc", (123, 144, 161), strict=True)}
+    constants = {name: w if op == "MatMul" else w.T for name, w in constants.items()}
+    text = f"{HEADS.format(op)}  t = Transpose(d)  w = MatMul(x, t)"
+    source = parse_model(text, feed, "yzuw", constants | {"d": random(133, 301), "flat": [-1]})
+    model = tolva.Model(source, weights=weights)
+    assert bits_of(pickle.loads(pickle.dumps(model)), feed) == bits_of(model, feed)
+    assert_close(model.run(feed, outputs=["k"])[0].ravel(), model.run(feed)[1])
+
+
 @pytest.mark.parametrize("name", ["transposed", "merged", "merged gemms", "scaled before", "constant node"])
 def test_rearranged_weights_stay_narrow(name):
     source, _ = CASES[name]

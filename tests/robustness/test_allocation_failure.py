@@ -90,6 +90,16 @@ def with_a_state(tmp_path):
     return [*state.copy().run({"x": feed["x"]}), state["past"]]
 
 
+def with_narrow_weights(tmp_path):
+    """A float16 file with a tied table and merged projections, whose weights are then asked for again."""
+    feed = {"ids": np.array([1, 2])}
+    constants = {name: random(136, 128, dtype=np.float16, seed=seed) / 12 for seed, name in enumerate("ab")}
+    text = """e = Gather(a, ids)  t = Transpose(a)  u = Transpose(b)  p = MatMul(e, t)  q = MatMul(e, u)
+        v = Reshape(p, flat)  w = Reshape(q, flat)  y = Mul(v, w)"""
+    source = parse_model(text, feed, constants=constants | {"flat": [-1]})
+    return list(tolva.Model(source, tolva.Context(threads=1), weights="int8").run(feed, ["p", "y"]))
+
+
 def with_a_loop(tmp_path):
     return [tolva.Model(long_loop())(np.array(3), np.float32([1]))]
 
@@ -104,7 +114,15 @@ def with_sequences_and_strings(tmp_path):
 
 @pytest.mark.parametrize(
     "task",
-    [with_options, through_files, with_the_builder, with_a_state, with_a_loop, with_sequences_and_strings],
+    [
+        with_options,
+        with_narrow_weights,
+        through_files,
+        with_the_builder,
+        with_a_state,
+        with_a_loop,
+        with_sequences_and_strings,
+    ],
 )
 def test_in_the_rest_of_the_interface(task, tmp_path, live_blocks):
     fail_each_allocation(lambda: task(tmp_path), live_blocks)
