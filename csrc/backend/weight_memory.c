@@ -11,10 +11,8 @@
 // Chunks double up to this size. Their unused ends are never touched, and so cost only address space.
 #define LARGEST_CHUNK_BYTES ((int64_t)64 << 20)
 
-static void release_block(void *context) {
-  tv_blob *slice = context;
-  tv_pages_discard(slice->data, slice->size);
-  tv_blob_release(slice);
+static void release_block(void *slice) {
+  tv_blob_release_pages(slice);
 }
 
 tv_status tv_weight_memory_allocate(tv_weight_memory *memory, size_t bytes, tv_blob **out_block) {

@@ -110,3 +110,10 @@ void tv_blob_release(tv_blob *blob) {
     blob->destroy(blob);
   }
 }
+
+void tv_blob_release_pages(tv_blob *blob) {
+  if (blob != NULL && atomic_load(&blob->references) == 1) {
+    tv_pages_discard(blob->data, blob->size);
+  }
+  tv_blob_release(blob);
+}

@@ -28,3 +28,6 @@ TV_MUST_USE tv_status tv_blob_slice(tv_blob *whole, size_t offset, size_t size, 
 // Both accept NULL.
 tv_blob *tv_blob_retain(tv_blob *blob);
 void tv_blob_release(tv_blob *blob);
+// The same, but the last reference gives the pages back to the system, where the heap would keep them idle.
+// For weights, of which many are freed between others that stay.
+void tv_blob_release_pages(tv_blob *blob);

@@ -21,50 +21,74 @@ bool tv_container_is(tv_bytes bytes) {
   return bytes.size > 0 && memcmp(bytes.data, MAGIC, (size_t)tv_min((int64_t)bytes.size, sizeof MAGIC)) == 0;
 }
 
+typedef struct piece_sum {
+  uint64_t sum;
+  tv_status status;
+} piece_sum;
+
 typedef struct section {
   const tv_file *file;
   size_t begin;
   size_t end;
   char *copy;  // If not NULL it gets the bytes, each piece just before it is summed.
+
+  tv_blob *room;  // For a piece of each thread.
+  piece_sum *pieces;
 } section;
 
-static tv_status sum_piece(const section *whole, size_t begin, size_t size, char *spare, uint64_t *out_sum) {
+static void sum_piece(void *context, int64_t index, int worker) {
+  const section *whole = context;
+  const int64_t place = ((int64_t)whole->begin / PIECE_BYTES + index) * PIECE_BYTES;
+  const size_t begin = (size_t)tv_max(place, (int64_t)whole->begin);
+  const size_t size = (size_t)tv_min(place + PIECE_BYTES, (int64_t)whole->end) - begin;
   const char *memory = tv_file_memory(whole->file);
+  piece_sum *result = &whole->pieces[index];
   if (memory && !whole->copy) {
-    *out_sum = tv_checksum(memory + begin, size);
-    return TV_OK;
+    result->sum = tv_checksum(memory + begin, size);
+    return;
   }
-  char *piece = whole->copy ? whole->copy + (begin - whole->begin) : spare;
-  TV_TRY(tv_file_copy(whole->file, begin, size, piece));
-  *out_sum = tv_checksum(piece, size);
-  return TV_OK;
+  char *piece =
+      whole->copy ? whole->copy + (begin - whole->begin) : (char *)whole->room->data + worker * PIECE_BYTES;
+  result->status = tv_file_copy(whole->file, begin, size, piece);
+  result->sum = result->status ? 0 : tv_checksum(piece, size);
 }
 
-static tv_status sum_section(section whole, uint64_t *out_checksum) {
-  tv_blob *spare = NULL;
-  TV_TRY(tv_blob_allocate((size_t)tv_min((int64_t)(whole.end - whole.begin), PIECE_BYTES), &spare));
-  uint64_t *sums = tv_allocate(whole.end / PIECE_BYTES + 1, sizeof *sums);
-  tv_status status = sums ? TV_OK : tv_out_of_memory();
-  size_t count = 0;
-  for (size_t begin = whole.begin, end = 0; !status && begin < whole.end; begin = end) {
-    end = (size_t)tv_min(tv_round_up((int64_t)begin + 1, PIECE_BYTES), (int64_t)whole.end);
-    status = sum_piece(&whole, begin, end - begin, spare->data, &sums[count++]);
+static tv_status sum_section(section whole, tv_pool *pool, uint64_t *out_checksum) {
+  const int64_t count = whole.end > whole.begin ? tv_divide_up((int64_t)whole.end, PIECE_BYTES) -
+                                                      (int64_t)whole.begin / PIECE_BYTES
+                                                : 0;
+  tv_team team = {0};
+  const tv_thread_settings saved = tv_team_enter(&team, count > 1 ? pool : NULL);
+  uint64_t *sums = tv_allocate((size_t)count, sizeof *sums);
+  whole.pieces = tv_allocate((size_t)count, sizeof *whole.pieces);
+  const size_t room = count > 1 ? (size_t)(team.size * PIECE_BYTES) : whole.end - whole.begin;
+  tv_status status = sums && whole.pieces ? tv_blob_allocate(room, &whole.room) : tv_out_of_memory();
+  if (sums && whole.pieces && !status) {
+    tv_parallel_for(&team, count, sum_piece, &whole);
+    for (int64_t index = 0; index < count; index++) {
+      sums[index] = whole.pieces[index].sum;
+      tv_status_free(status ? whole.pieces[index].status : TV_OK);
+      status = status ? status : whole.pieces[index].status;
+    }
+    *out_checksum = tv_checksum(sums, (size_t)count * sizeof *sums);
   }
-  *out_checksum = status ? 0 : tv_checksum(sums, count * sizeof *sums);
+  tv_team_leave(&team, saved);
+  tv_blob_release(whole.room);
+  tv_free(whole.pieces);
   tv_free(sums);
-  tv_blob_release(spare);
   return status;
 }
 
-static tv_status sum_sections(const tv_file *file, char *packed_copy, tv_container_header *header) {
-  TV_TRY(sum_section((section){file, offsetof(tv_container_header, graph_bytes), header->packed_offset, NULL},
-                     &header->model_checksum));
-  if (tv_file_is_mapped(file) && header->packed_offset < tv_file_size(file)) {
+static tv_status sum_sections(const tv_file *file, char *packed_copy, tv_pool *pool,
+                              tv_container_header *header) {
+  const section model = {file, offsetof(tv_container_header, graph_bytes), .end = header->packed_offset};
+  const section packed = {file, header->packed_offset, tv_file_size(file), .copy = packed_copy};
+  TV_TRY(sum_section(model, pool, &header->model_checksum));
+  if (tv_file_is_mapped(file) && packed.begin < packed.end) {
     // Where there are packed weights, most of the plain ones are never read again.
-    tv_pages_discard((char *)tv_file_memory(file), header->packed_offset);
+    tv_pages_discard((char *)tv_file_memory(file), packed.begin);
   }
-  return sum_section((section){file, header->packed_offset, tv_file_size(file), packed_copy},
-                     &header->packed_checksum);
+  return sum_section(packed, pool, &header->packed_checksum);
 }
 
 static tv_status fail_damaged(const char *what) {
@@ -93,7 +117,8 @@ static tv_status check_header(const tv_container_header *header, size_t size) {
   return header->version > 0 && ordered ? TV_OK : fail_damaged("its header is impossible");
 }
 
-static tv_status read_sections(const tv_file *file, const tv_container_header *header, tv_blob **out_packed) {
+static tv_status read_sections(const tv_file *file, tv_pool *pool, const tv_container_header *header,
+                               tv_blob **out_packed) {
   const size_t packed_bytes = tv_file_size(file) - header->packed_offset;
   char *copy = NULL;
   if (packed_bytes > 0 && tv_file_is_mapped(file)) {
@@ -103,11 +128,12 @@ static tv_status read_sections(const tv_file *file, const tv_container_header *h
     copy = (*out_packed)->data;
   }
   tv_container_header found = *header;
-  TV_TRY(sum_sections(file, copy, &found));
+  TV_TRY(sum_sections(file, copy, pool, &found));
   return memcmp(&found, header, sizeof found) == 0 ? TV_OK : fail_damaged("its checksum does not match");
 }
 
-tv_status tv_container_open(const tv_file *file, tv_container_header *out_header, tv_blob **out_packed) {
+tv_status tv_container_open(const tv_file *file, tv_pool *pool, tv_container_header *out_header,
+                            tv_blob **out_packed) {
   *out_packed = NULL;
   const size_t size = tv_file_size(file);
   if (size < sizeof *out_header) {
@@ -115,7 +141,7 @@ tv_status tv_container_open(const tv_file *file, tv_container_header *out_header
   }
   TV_TRY(tv_file_copy(file, 0, sizeof *out_header, out_header));
   TV_TRY(check_header(out_header, size));
-  tv_status status = read_sections(file, out_header, out_packed);
+  tv_status status = read_sections(file, pool, out_header, out_packed);
   if (status) {
     tv_blob_release(*out_packed);
     *out_packed = NULL;
@@ -139,7 +165,7 @@ tv_status tv_container_seal(FILE *stream, const char *path, tv_container_header 
   tv_file *file = NULL;
   TV_TRY(tv_file_open(path, TV_FILE_HELD, &file));
   stamp(header, tv_file_size(file));
-  tv_status status = sum_sections(file, NULL, header);
+  tv_status status = sum_sections(file, NULL, NULL, header);
   tv_file_release(file);
   return status ? status : write_header(stream, path, header);
 }
@@ -149,7 +175,7 @@ tv_status tv_container_seal_bytes(tv_blob *bytes, tv_container_header *header) {
   tv_file *file = NULL;
   TV_TRY(tv_file_wrap(bytes, &file));
   stamp(header, bytes->size);
-  tv_status status = sum_sections(file, NULL, header);
+  tv_status status = sum_sections(file, NULL, NULL, header);
   tv_file_release(file);
   memcpy(bytes->data, header, sizeof *header);
   return status;

@@ -30,8 +30,9 @@ typedef struct tv_container_header {
 
 // Whether the bytes begin as a .tolva file does, however few they are.
 bool tv_container_is(tv_bytes bytes);
-// Checks the version, the sizes and both checksums. Gives the packed section, or NULL if there is none.
-TV_MUST_USE tv_status tv_container_open(const tv_file *file, tv_container_header *out_header,
+// Checks the version, the sizes and both checksums, on the pool's threads unless it is NULL. Gives the packed
+// section, or NULL if there is none.
+TV_MUST_USE tv_status tv_container_open(const tv_file *file, tv_pool *pool, tv_container_header *out_header,
                                         tv_blob **out_packed);
 // Sets the magic, the version, the size and the checksums in a file whose header has the rest.
 TV_MUST_USE tv_status tv_container_seal(FILE *stream, const char *path, tv_container_header *header);

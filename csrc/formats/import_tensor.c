@@ -133,7 +133,7 @@ static tv_status detach_stored(void *context, size_t *bytes) {
 
 static void release_stored(void *context) {
   stored_tensor *stored = context;
-  tv_blob_release(stored->bytes);
+  tv_blob_release_pages(stored->bytes);
   tv_file_release(stored->file);
   tv_free(stored);
 }

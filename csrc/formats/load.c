@@ -6,7 +6,8 @@
 #include "formats/import.h"
 #include "formats/outline.h"
 
-static tv_status read_outline(tv_importer *importer, tv_blob **out_packed, tv_blob **out_outline) {
+static tv_status read_outline(tv_importer *importer, tv_pool *pool, tv_blob **out_packed,
+                              tv_blob **out_outline) {
   const tv_file *file = importer->file;
   char magic[sizeof importer->container->magic];
   const size_t known = (size_t)tv_min((int64_t)tv_file_size(file), sizeof magic);
@@ -19,16 +20,16 @@ static tv_status read_outline(tv_importer *importer, tv_blob **out_packed, tv_bl
     return tv_out_of_memory();
   }
   importer->container = header;
-  TV_TRY(tv_container_open(file, header, out_packed));
+  TV_TRY(tv_container_open(file, pool, header, out_packed));
   return tv_outline_read(file, sizeof *header, sizeof *header + header->graph_bytes, out_outline);
 }
 
 // Takes over the importer.
-static tv_status load(tv_importer *importer, tv_graph **out_graph) {
+static tv_status load(tv_importer *importer, tv_pool *pool, tv_graph **out_graph) {
   tv_blob *packed = NULL;
   tv_blob *outline = NULL;
   tv_graph *graph = NULL;
-  tv_status status = read_outline(importer, &packed, &outline);
+  tv_status status = read_outline(importer, pool, &packed, &outline);
   if (!status && outline) {
     importer->bytes = (tv_bytes){outline->data, outline->size};
     status = tv_import_model(importer, &graph);
@@ -46,7 +47,7 @@ static tv_status load(tv_importer *importer, tv_graph **out_graph) {
   return status;
 }
 
-tv_status tv_load_file(const char *path, bool mapped, tv_graph **out_graph) {
+tv_status tv_load_file(const char *path, bool mapped, tv_pool *pool, tv_graph **out_graph) {
   tv_importer importer = {.external = {.model_path = path, .mapped = mapped}};
   TV_TRY(tv_file_open(path, mapped ? TV_FILE_MAPPED : TV_FILE_HELD, &importer.file));
   const char *slash = strrchr(path, '/');
@@ -56,7 +57,7 @@ tv_status tv_load_file(const char *path, bool mapped, tv_graph **out_graph) {
     tv_importer_free(&importer);
     return tv_out_of_memory();
   }
-  tv_status status = load(&importer, out_graph);
+  tv_status status = load(&importer, pool, out_graph);
   // The message of a system error is the path itself.
   return status && tv_status_code(status) != TV_OS_ERROR ? tv_status_context(status, "%s", path) : status;
 }
@@ -64,5 +65,5 @@ tv_status tv_load_file(const char *path, bool mapped, tv_graph **out_graph) {
 tv_status tv_load_bytes(tv_blob *bytes, const char *folder, tv_graph **out_graph) {
   tv_importer importer = {.external.folder = folder};
   TV_TRY(tv_file_wrap(bytes, &importer.file));
-  return load(&importer, out_graph);
+  return load(&importer, NULL, out_graph);
 }

@@ -5,6 +5,7 @@
 
 // Both give a sorted, verified graph whose types are yet to be inferred. Its large constants refer to the
 // file, or to `bytes`, which is retained, until tv_graph_detach. Those of a `mapped` file always do.
-TV_MUST_USE tv_status tv_load_file(const char *path, bool mapped, tv_graph **out_graph);
+// `pool` may be NULL; its threads help to read a .tolva file.
+TV_MUST_USE tv_status tv_load_file(const char *path, bool mapped, tv_pool *pool, tv_graph **out_graph);
 // `folder` is where external data lies, or NULL if there may be none.
 TV_MUST_USE tv_status tv_load_bytes(tv_blob *bytes, const char *folder, tv_graph **out_graph);

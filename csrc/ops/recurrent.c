@@ -2,6 +2,7 @@
 #include "ops/recurrent.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <strings.h>
 
 #include "ops/registry.h"
@@ -92,14 +93,9 @@ static tv_status check_shape(const tv_infer *infer, int input, const tv_shape *e
   return TV_OK;
 }
 
-// A negative one is ONNX Runtime's way to say "none" for RNN alone.
-static tv_status check_clip(const tv_node *node) {
+float tv_recurrent_clip(const tv_node *node) {
   const tv_attribute *clip = tv_node_attribute(node, "clip");
-  if (clip == NULL || clip->number > 0 || (clip->number < 0 && tv_recurrent_cell(node) == TV_CELL_PLAIN)) {
-    return TV_OK;
-  }
-  return tv_fail(TV_MODEL_ERROR, "clip is %g, but must be positive; leave it out for no clipping",
-                 (double)clip->number);
+  return clip != NULL && clip->number > 0 ? clip->number : INFINITY;
 }
 
 static tv_status infer_recurrent(tv_infer *infer) {
@@ -118,7 +114,6 @@ static tv_status infer_recurrent(tv_infer *infer) {
   const tv_dim gates = tv_dim_multiply(infer->dims, hidden, tv_dim_of(tv_recurrent_cell(infer->node)));
   const tv_shape state = {3, {batch_first ? batch : directions, batch_first ? directions : batch, hidden}};
   tv_gate_functions functions;
-  TV_TRY(check_clip(infer->node));
   TV_TRY(tv_recurrent_functions(infer->node, &functions));
   TV_TRY(tv_infer_check_rank(infer, TV_RECURRENT_X, 3, 3));
   TV_TRY(check_shape(infer, TV_RECURRENT_W, &(tv_shape){3, {directions, gates, tv_shape_dim(x, 2)}}));

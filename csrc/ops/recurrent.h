@@ -46,3 +46,5 @@ typedef struct tv_gate_functions {
 } tv_gate_functions;
 
 TV_MUST_USE tv_status tv_recurrent_functions(const tv_node *node, tv_gate_functions *out_functions);
+// The bound on the gates' inputs. Converters write 0 or -1 for none, which is infinity.
+float tv_recurrent_clip(const tv_node *node);

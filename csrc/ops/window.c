@@ -85,19 +85,6 @@ static tv_status read_output_shape(const tv_node *node, window_spec *spec) {
   return TV_OK;
 }
 
-// Pooling lets auto_pad win, as ONNX Runtime does. That refuses a convolution that has both.
-static tv_status check_one_padding(const tv_node *node) {
-  const tv_ints pads = tv_node_ints(node, "pads");
-  const tv_attribute *automatic = tv_node_attribute(node, "auto_pad");
-  for (int64_t i = 0; automatic && !tv_node_text_is(node, "auto_pad", "NOTSET") && i < pads.count; i++) {
-    if (pads.items[i] != 0) {
-      return tv_fail(TV_MODEL_ERROR, "auto_pad is %s, so pads would be ignored; leave out one of them",
-                     automatic->text);
-    }
-  }
-  return TV_OK;
-}
-
 static tv_status read_spec(const tv_node *node, int rank, const tv_shape *weights, bool transposed,
                            window_spec *spec) {
   if (rank < 3 || rank > TV_MAX_RANK) {
@@ -120,7 +107,6 @@ static tv_status read_spec(const tv_node *node, int rank, const tv_shape *weight
   } else if (!tv_node_text_is(node, "auto_pad", "VALID")) {
     TV_TRY(read_list(node, "pads", 2 * spec->rank, 0, spec->pads));
   }
-  TV_TRY(weights ? check_one_padding(node) : TV_OK);
   TV_TRY(read_kernel(node, weights, spec));
   return transposed ? read_output_shape(node, spec) : TV_OK;
 }

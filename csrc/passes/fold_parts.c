@@ -49,7 +49,7 @@ int tv_fold_find_parts(const tv_node *node, const tv_tensor *result, tv_recipe_p
     *out_parts = find_transposed(node, result);
     return 1;
   }
-  if (keeps_order(node) && tv_constant_fits(first, result->dtype)) {
+  if (keeps_order(node)) {
     *out_parts = part_of(node, 0, 0, first->tensor.strides);
     return 1;
   }

@@ -1,4 +1,4 @@
-// Where a node's operands lie in its result, if it only moves them. They can then be had back from it.
+// Where a node's operands lie in its result, if it only moves or casts them.
 #pragma once
 
 #include "graph/graph.h"

@@ -49,13 +49,13 @@ static tv_status pack(void *context, const char *draft, FILE *stream) {
   const tv_variant *variant = result && PyObject_TypeCheck(result, python->state->variant_type)
                                   ? ((tv_py_variant *)result)->variant
                                   : NULL;
-  tv_weights *weights = variant ? tv_weights_retain(variant->model->options.weights) : NULL;
-  Py_XDECREF(result);
   python->thread = PyEval_SaveThread();
-  if (weights) {
-    status = tv_weights_write_image(weights, tv_micro_get()->name, stream, draft);
+  if (variant) {
+    status = tv_weights_write_image(variant->model->options.weights, tv_micro_get()->name, stream, draft);
   }
-  tv_weights_release(weights);
+  if (result) {
+    tv_py_release_object(result);
+  }
   return status;
 }
 

@@ -198,8 +198,8 @@ static PyObject *load_graph(PyObject *module, PyObject *arguments) {
   int mapped = 0;
   tv_graph *graph = NULL;
   if (!PyArg_ParseTuple(arguments, "O|p", &source, &mapped) ||
-      (mapped ? tv_py_load_path(state, source, true, &graph) : tv_py_load_source(state, source, &graph)) <
-          0) {
+      (mapped ? tv_py_load_path(state, source, true, NULL, &graph)
+              : tv_py_load_source(state, source, &graph)) < 0) {
     return NULL;
   }
   PyThreadState *thread = PyEval_SaveThread();

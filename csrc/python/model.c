@@ -23,7 +23,8 @@ static PyObject *model_new(PyTypeObject *type, PyObject *arguments, PyObject *ke
   if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OO!pp|z", names, &source, state->context_type,
                                    &context, &optimize, &winograd, &weights) ||
       tv_py_check(state, tv_encoding_parse_option(weights, &narrow)) < 0 ||
-      tv_py_load_source(state, source, &graph) < 0) {
+      (tv_py_is_path(source) ? tv_py_load_path(state, source, false, context->context->pool, &graph)
+                             : tv_py_load_source(state, source, &graph)) < 0) {
     return NULL;
   }
   tv_compile_options options = {.optimize = optimize, .narrow = narrow, .kernels = {.winograd = winograd}};

@@ -59,8 +59,7 @@ static tv_status place_source_nodes(tv_graph *graph, const tv_compile_options *o
   return TV_OK;
 }
 
-static tv_status compile_copy(tv_graph *graph, const tv_compile_options *options, tv_temper temper,
-                              tv_schedule **out_schedule) {
+tv_status tv_compile_graph(tv_graph *graph, const tv_compile_options *options, tv_temper temper) {
   name_input_sizes(graph, temper);
   if (temper == TV_BOLD && options->optimize) {
     tv_dims_allow_assumptions(graph->dims);
@@ -73,7 +72,12 @@ static tv_status compile_copy(tv_graph *graph, const tv_compile_options *options
   TV_TRY(tv_trim_captures(graph));
   TV_TRY(has_devices ? tv_place_nodes(graph, options->devices) : TV_OK);
   TV_TRY(tv_place_explain(graph, options->devices));
-  TV_TRY(tv_dims_status(graph->dims));
+  return tv_dims_status(graph->dims);
+}
+
+static tv_status compile_copy(tv_graph *graph, const tv_compile_options *options, tv_temper temper,
+                              tv_schedule **out_schedule) {
+  TV_TRY(tv_compile_graph(graph, options, temper));
   tv_schedule_options scheduling = {
       .setting = {.options = &options->kernels, .weights = options->weights, .compile = options},
       .find_kernel = find_kernel,

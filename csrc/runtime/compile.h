@@ -11,6 +11,8 @@ typedef enum tv_temper {
   TV_CAUTIOUS,
 } tv_temper;
 
+// The first half of tv_compile, which changes `graph` and prepares no kernel.
+TV_MUST_USE tv_status tv_compile_graph(tv_graph *graph, const tv_compile_options *options, tv_temper temper);
 // Works on a copy of `source`. `options` must outlive the schedule.
 TV_MUST_USE tv_status tv_compile(const tv_graph *source, const tv_compile_options *options, tv_temper temper,
                                  tv_schedule **out_schedule);

@@ -2,19 +2,46 @@
 
 #include "cpu/micro/micro.h"
 #include "passes/narrow_weights.h"
+#include "passes/rounded_source.h"
+#include "runtime/compile.h"
 
-// A .tolva file has its weights narrowed already, and says how.
-static tv_status adopt_source(tv_model *model, tv_graph *source) {
-  if (model->options.narrow.dtype == TV_UNDEFINED) {
-    model->source = tv_graph_retain(source);
-    return tv_weights_option_of(source, &model->options.narrow);
+// Only compiling tells which weights `precision=` rounds, and which it spares or folds something into first.
+static tv_status round_for_precision(tv_model *model) {
+  tv_graph *optimized = NULL;
+  tv_graph *rounded = NULL;
+  TV_TRY(tv_graph_clone(model->source, &optimized));
+  for (size_t index = optimized->inputs.count; index-- > 0;) {
+    if (optimized->inputs.items[index]->constant) {
+      tv_graph_freeze_input(optimized, index);
+    }
   }
-  // Rounding computes, so it gets the floating-point mode that runs have.
-  tv_team alone = {0};
-  tv_thread_settings saved = tv_team_enter(&alone, NULL);
-  tv_status status = tv_narrow_source(source, model->options.narrow, &model->source);
-  tv_team_leave(&alone, saved);
+  tv_status status = tv_compile_graph(optimized, &model->options, TV_BOLD);
+  if (!status) {
+    status = tv_round_source(model->source, optimized, &rounded);
+  } else if (tv_status_code(status) == TV_SHAPE_ERROR) {
+    // A variant may yet be given shapes that work.
+    tv_status_free(status);
+    status = TV_OK;
+  }
+  tv_graph_release(optimized);
+  if (rounded) {
+    tv_graph_release(model->source);
+    model->source = rounded;
+  }
   return status;
+}
+
+static tv_status adopt_source(tv_model *model, tv_graph *source) {
+  tv_compile_options *options = &model->options;
+  if (options->narrow.dtype != TV_UNDEFINED) {
+    TV_TRY(tv_narrow_source(source, options->narrow, &model->source));
+  } else {
+    // A .tolva file has its weights narrowed already, and says how.
+    model->source = tv_graph_retain(source);
+    TV_TRY(tv_weights_option_of(source, &options->narrow));
+  }
+  const bool rounds = options->optimize && options->devices->count == 0 && tv_graph_asks_for_16_bits(source);
+  return rounds ? round_for_precision(model) : TV_OK;
 }
 
 tv_status tv_model_create(tv_graph *source, tv_context *context, const tv_compile_options *options,
@@ -33,7 +60,11 @@ tv_status tv_model_create(tv_graph *source, tv_context *context, const tv_compil
   model->options.devices = &context->devices;
   model->options.weights = NULL;
   tv_status status = tv_weights_create(true, &model->options.weights);
+  // Rounding computes, so it gets the floating-point mode that runs have.
+  tv_team alone = {0};
+  tv_thread_settings saved = tv_team_enter(&alone, NULL);
   status = status ? status : adopt_source(model, source);
+  tv_team_leave(&alone, saved);
   if (!status && !model->allocator) {
     status = tv_allocator_create(0, 0, &model->allocator);
   }

@@ -113,13 +113,17 @@ bool tv_constant_fits(const tv_constant *constant, tv_dtype dtype) {
                           tv_dtype_size(own) < tv_dtype_size(dtype));
 }
 
+static bool needs_part(const tv_constant *whole, const tv_recipe_part *part) {
+  return tv_constant_fits(part->operand, whole->tensor.dtype) && tv_constant_needs_keeper(part->operand);
+}
+
 bool tv_constant_needs_keeper(const tv_constant *constant) {
   tv_constant *locked = lock(constant);
   const bool is_kept = locked->keeper != NULL;
   tv_lock_release(&locked->lock);
   bool needed = constant->recipe.detach != NULL || constant->recipe.entrust != NULL;
   for (int index = 0; !is_kept && !needed && index < constant->recipe.part_count; index++) {
-    needed = tv_constant_needs_keeper(constant->recipe.parts[index].operand);
+    needed = needs_part(constant, &constant->recipe.parts[index]);
   }
   return needed && !is_kept;
 }
@@ -153,7 +157,7 @@ static void release_part(void *context) {
 }
 
 static tv_status entrust_part(const tv_recipe_part *part, tv_constant *whole) {
-  if (!tv_constant_needs_keeper(part->operand)) {
+  if (!needs_part(whole, part)) {
     return TV_OK;
   }
   tv_recipe_part *place = tv_allocate(1, sizeof *place);

@@ -15,7 +15,7 @@
 // Constants up to this size are always resident, so inference and fusions can read them.
 #define TV_SMALL_CONSTANT_BYTES 16384
 
-// An operand that lies whole and unchanged in a recipe's result, as those of Transpose and Concat do. The
+// An operand that lies whole in a recipe's result, as those of Transpose, Concat and Cast do. The
 // offset and the strides count the dense result's elements.
 typedef struct tv_recipe_part {
   struct tv_constant *operand;

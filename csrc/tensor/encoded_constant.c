@@ -106,7 +106,7 @@ static tv_status load_held(void *context, const tv_tensor *description, tv_tenso
 }
 
 static void release_held(void *context) {
-  tv_blob_release(context);
+  tv_blob_release_pages(context);
 }
 
 static tv_status detach_held(void *context, size_t *bytes) {

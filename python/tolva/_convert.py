@@ -115,7 +115,7 @@ def convert(
     context = Context(threads=1)
     with Progress("reading") as progress:
         native = _core.Model(
-            with_precision(source, precision, config), context._native, optimize=True, winograd=True
+            with_precision(source, precision, config), context._native, optimize=False, winograd=True
         )
         declared = native.describe()[1]
         inputs = {info.name: info for info, has_default in declared if not has_default}
@@ -130,7 +130,7 @@ def convert(
 
         def check(draft: str) -> _core.Variant | None:
             progress.stage = "compiling"
-            written = _core.Model(draft, context._native, optimize=True, winograd=True)
+            written = _core.Model(draft, context._native, optimize=False, winograd=True)
             after.append(_core.census(written))
             model = Model(written, context)
             stored.append(os.path.getsize(draft))

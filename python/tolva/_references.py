@@ -18,11 +18,10 @@ _CONTAINER_MAGIC = b"\x89TOLVA"
 
 
 def _unrounded(source: object, model: Model) -> object:
-    """The model's source graph, as it was before `weights=` rounded it."""
-    if model._original is None:
-        return model._variants.native
-    is_at_hand = not isinstance(source, Model) and not hasattr(source, "read")
-    return source if is_at_hand else model._original.source()
+    """The model's source graph, as it was before `weights=` or `precision=` rounded it."""
+    if not isinstance(source, Model) and not hasattr(source, "read"):
+        return source
+    return model._variants.native if model._original is None else model._original.source()
 
 
 def _unoptimized(source: object, model: Model, feed: Mapping[str, Any], names: Sequence[str]) -> Values:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tolva
-from tests.support import check_node, random, run_node
+from tests.support import check_node, node_model, random, run_node, run_oracle
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
@@ -13,23 +13,24 @@ def recurrent_inputs(op):
     return [random(3, 2, 4), random(1, GATES[op] * 5, 4), random(1, GATES[op] * 5, 5)]
 
 
-@pytest.mark.parametrize(
-    ("op", "clip"), [(op, clip) for op in GATES for clip in (0.0, np.nan)] + [("GRU", -1.0), ("LSTM", -1.0)]
-)
-def test_a_clip_that_leaves_nothing_is_refused(op, clip):
-    with pytest.raises(tolva.ModelError, match="must be positive"):
-        run_node(op, recurrent_inputs(op), hidden_size=5, clip=clip)
+@pytest.mark.parametrize("op", GATES)
+@pytest.mark.parametrize("clip", [0.0, -1.0])
+def test_a_clip_that_would_leave_nothing_is_none(op, clip):
+    unclipped = run_oracle(*node_model(op, recurrent_inputs(op), hidden_size=5))
+    check_node(op, recurrent_inputs(op), hidden_size=5, clip=clip, expected=unclipped)
 
 
 def test_a_negative_clip_is_none_for_a_plain_cell():
     check_node("RNN", recurrent_inputs("RNN"), hidden_size=5, clip=-1.0)
 
 
-def test_a_quantized_lstm_refuses_it_too():
+def test_so_it_is_in_a_quantized_lstm():
     weights = [np.ones((1, size, 20), np.int8) for size in (4, 5)]
     inputs = [random(3, 2, 4), *weights, *[None] * 5, *[np.float32([0.1]), np.int8([0])] * 2]
-    with pytest.raises(tolva.ModelError, match="clip is 0"):
-        run_node("DynamicQuantizeLSTM", inputs, hidden_size=5, clip=0.0, domain="com.microsoft", opset=1)
+    options = {"hidden_size": 5, "domain": "com.microsoft", "opset": 1}
+    unclipped = run_node("DynamicQuantizeLSTM", inputs, **options)
+    assert unclipped[0].any()
+    check_node("DynamicQuantizeLSTM", inputs, clip=0.0, expected=unclipped, **options)
 
 
 @pytest.mark.parametrize("function", ["Affine", "ScaledTanh", "ThresholdedRelu"])
@@ -62,10 +63,10 @@ def test_a_flag_is_zero_or_one(op, more, flag):
 
 
 @pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
-def test_a_convolution_has_pads_or_auto_pad(op):
+def test_auto_pad_overrules_pads_in_a_convolution_as_in_pooling(op):
     inputs = [random(1, 1, 8), random(1, 1, 3)]
-    with pytest.raises(tolva.ModelError, match="auto_pad is VALID, so pads would be ignored"):
-        run_node(op, inputs, auto_pad="VALID", pads=[1, 1])
+    valid = run_oracle(*node_model(op, inputs, auto_pad="VALID"))
+    check_node(op, inputs, auto_pad="VALID", pads=[1, 1], expected=valid)
     assert run_node(op, inputs, auto_pad="SAME_UPPER", pads=[0, 0])[0].shape == (1, 1, 8)
 
 

@@ -108,6 +108,30 @@ def test_what_no_form_gives_back_is_kept_as_it_was():
     check_kept(parse_model(text, feed, constants=constants), feed, copied=["scaled", "phases"])
 
 
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_weights_that_run_in_16_bits_are_kept_in_16_bits(precision):
+    text = """
+        turned = Transpose(a)  p = MatMul(x, turned)  q = MatMul(p, shared)  r = Relu(q)
+        wide = MatMul(r, shared)  scaled = MatMul(wide, b)  y = Mul(scaled, scale)
+    """
+    constants = {name: random(100, 100, seed=seed) / 10 for seed, name in enumerate(["a", "shared", "b"])}
+    feed = {"x": random(2, 100)}
+    source = parse_model(text, feed, constants=constants | {"scale": random(100)})
+    source.graph.node[4].name = "wide"
+    rules = {"*": precision, "wide": "float32"}
+    model = tolva.Model(source, precision=rules)
+    assert model.plan.original_bytes == constants["b"].nbytes
+    rounded = constants["a"].astype(getattr(ml_dtypes, precision, precision)).astype(np.float32)
+    for name, array in (constants | {"a": rounded}).items():
+        assert_close(model.run(feed, [name])[0], array, 0)
+    # A graph's own arrays stay as they are, so this one rounds only in its kernels.
+    graph = tolva.load(source)
+    for name, array in constants.items():
+        graph.tensors[name].node.set_attr_value(array)
+    for twin in (tolva.Model(graph, precision=rules), pickle.loads(pickle.dumps(model))):
+        assert twin.run(feed)[0].tobytes() == model.run(feed)[0].tobytes()
+
+
 def test_weights_in_bodies_attributes_and_sparse_tensors_need_no_file(tmp_path):
     x, taken, other, values = random(2, 100), random(100, 100), random(100, 100, seed=1), random(5000)
 
@@ -210,11 +234,11 @@ def test_the_forms_of_a_variant_go_with_it():
     assert model.plan.weight_bytes == before
 
 
-def test_a_packed_file_with_free_sizes_is_not_also_read_unpacked(tmp_path):
-    source, _ = node_model("Conv", [image(2), random(64, 256, 1, 1)], constant=[1])
-    shapes = {"x0": (1, 256, "side", "side")}
-    model = tolva.Model(tolva.convert(source, tmp_path / "model.tolva", shapes=shapes))
+def test_a_packed_file_with_free_sizes_has_all_forms_and_is_not_also_read_unpacked(convolutions, tmp_path):
+    conversion = tolva.convert(convolutions, tmp_path / "model.tolva")
+    model = tolva.Model(conversion)
     (tmp_path / "model.tolva").unlink()
     assert model.plan.original_bytes == 0
+    assert conversion.file_bytes > conversion.bytes_after + bytes_for(convolutions, 64)
     for side in SIDES:
-        assert model(image(side)).tobytes() == tolva.Model(source, shapes=shapes)(image(side)).tobytes()
+        assert model(image(side)).tobytes() == tolva.Model(convolutions)(image(side)).tobytes()

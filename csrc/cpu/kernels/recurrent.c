@@ -78,12 +78,10 @@ static void pack_matrices(const tv_tensor *source, const void *parameters, void 
 static tv_status prepare_recurrent(tv_prepare *prepare) {
   const tv_node *node = prepare->node;
   recurrent_state *state = prepare->state;
-  const tv_attribute *clip = tv_node_attribute(node, "clip");
   *state = (recurrent_state){
       .constants = {tv_prepare_take(prepare, TV_RECURRENT_W), tv_prepare_take(prepare, TV_RECURRENT_R)},
       .cell = tv_recurrent_cell(node),
-      .setting = {.clip = clip != NULL && clip->number > 0 ? clip->number : INFINITY,
-                  .couples_gates = tv_node_int(node, "input_forget") != 0},
+      .setting = {.clip = tv_recurrent_clip(node), .couples_gates = tv_node_int(node, "input_forget") != 0},
       .reverses = tv_node_text_is(node, "direction", "reverse"),
       .batch_first = tv_node_int(node, "layout") != 0,
       .resets_late = tv_node_int(node, "linear_before_reset") != 0};
