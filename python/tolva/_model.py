@@ -83,8 +83,8 @@ class Model(Tabular):
 
     `source` is a path, bytes, an `onnx.ModelProto` or a `Graph`. `shapes` gives inputs their shapes, in place
     of what the file declares: an integer pins a size, and a string frees it. With `optimize=False` there is
-    one step for each node. `winograd=False` keeps convolutions direct. `weights` stores large matrices as
-    "float16", "bfloat16", "int8" or "int4" ("int4:64" sets the block size); sums stay float32.
+    one step for each node. That, or `winograd=False`, keeps convolutions direct. `weights` stores large
+    matrices as "float16", "bfloat16", "int8" or "int4" ("int4:64" sets the block size); sums stay float32.
 
     `precision` is "float32", "float16", "bfloat16", or a mapping from node names, globs or "type:Conv" to
     those. `config` is the path of a file whose `[execution_plan]` says the same.
@@ -113,7 +113,11 @@ class Model(Tabular):
         self._given_context = context
         if precision is None and config is None:
             precision = self.context._default_precision
-        self._options: dict[str, Any] = {"optimize": optimize, "winograd": winograd, "weights": weights}
+        self._options: dict[str, Any] = {
+            "optimize": optimize,
+            "winograd": winograd and optimize,
+            "weights": weights,
+        }
         self._original = None
         if weights is not None:
             from tolva._original import Original

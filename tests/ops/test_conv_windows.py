@@ -188,7 +188,7 @@ def test_dead_channels_do_not_cost_a_filter_its_speed():
     check(x)
 
 
-@pytest.mark.parametrize("option", ["winograd"])
+@pytest.mark.parametrize("option", ["optimize", "winograd"])
 def test_winograd_can_be_switched_off(option):
     assert not takes_winograd(build(random(1, 48, 20, 20), random(48, 48, 3, 3), {}, **{option: False})[0])
 

@@ -136,8 +136,8 @@ static void survey_filter(const tv_tensor *source, const void *parameters, void 
   tv_winograd_survey_filter(parameters, source->data, target);
 }
 
-// Gets what the guard needs, or changes to the direct method if the filter does not suit Winograd's.
-static tv_status plan_guard(tv_resize *resize, const tv_conv *conv, conv_part *part) {
+// Gets the guard's survey, or changes to the direct method if the filter does not suit Winograd's.
+static tv_status survey_part(tv_resize *resize, const tv_conv *conv, conv_part *part) {
   const conv_state *state = resize->state;
   const tv_convolver direct = tv_winograd_direct_packing(&part->convolver);
   const tv_packing packing = {survey_filter, &direct.filter, sizeof direct.filter, TV_FLOAT32,
@@ -150,7 +150,17 @@ static tv_status plan_guard(tv_resize *resize, const tv_conv *conv, conv_part *p
     return TV_OK;
   }
   part->importance = survey->importance;
-  return tv_conv_pack_constant(resize->weights, state->weights, &direct, &part->direct_packed);
+  return TV_OK;
+}
+
+// The direct form comes last. It becomes the weights' keeper, from which loading them is slower.
+static tv_status pack_part(tv_weights *weights, const tv_constant *constant, conv_part *part) {
+  TV_TRY(tv_conv_pack_constant(weights, constant, &part->convolver, &part->packed));
+  if (part->convolver.filter.method != TV_CONV_WINOGRAD) {
+    return TV_OK;
+  }
+  const tv_convolver direct = tv_winograd_direct_packing(&part->convolver);
+  return tv_conv_pack_constant(weights, constant, &direct, &part->direct_packed);
 }
 
 static tv_status plan_part(tv_resize *resize, const tv_conv *conv, conv_part *part) {
@@ -163,13 +173,13 @@ static tv_status plan_part(tv_resize *resize, const tv_conv *conv, conv_part *pa
                         (conv->weight_dtype == TV_FLOAT32 || conv->weight_dtype == resize->node->precision);
   tv_convolver_init(&part->convolver, tv_micro_get(), conv, winograd);
   if (part->convolver.filter.method == TV_CONV_WINOGRAD) {
-    TV_TRY(plan_guard(resize, conv, part));
+    TV_TRY(survey_part(resize, conv, part));
   }
   resize->algorithm = part->convolver.name;
   resize->worker_scratch_bytes =
       (size_t)tv_max((int64_t)resize->worker_scratch_bytes, part->convolver.scratch_bytes);
   if (state->weights != NULL) {
-    return tv_conv_pack_constant(resize->weights, state->weights, &part->convolver, &part->packed);
+    return pack_part(resize->weights, state->weights, part);
   }
   resize->scratch_bytes = (size_t)tv_max((int64_t)resize->scratch_bytes,
                                          tv_max(part->convolver.packed_count, 1) * (int64_t)sizeof(float));

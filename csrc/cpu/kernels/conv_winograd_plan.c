@@ -173,8 +173,7 @@ static double tap_factor(const tv_winograd_form *form, int axis, int index, int 
 }
 
 // Transforming the weights is itself a product: (points x taps) times (taps x output channels), for each
-// step of depth. Narrow weights are rounded first, so that guarded tiles see the same filter. Returns the end
-// of what it has packed.
+// step of depth. Returns the end of what it has packed.
 static float *pack_group(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,
                          float *packed) {
   const tv_winograd_form *form = &micro->winograd->forms[filter->variant];
@@ -191,14 +190,11 @@ static float *pack_group(const tv_micro *micro, const tv_conv_filter *filter, co
                          tap_factor(form, 1, point % form->points[1], tap % line));
   }
   float window[MAX_TAPS * TV_GEMM_MAX_COLUMNS];
-  float rounded[MAX_TAPS * TV_GEMM_MAX_COLUMNS / 2];
-  const bool rounds = filter->format != TV_GEMM_FLOAT32;
   tv_gemm gemm = {.rows = points,
                   .depth = taps,
                   .a = factors,
                   .a_rows = {taps, NULL},
-                  .format = (tv_gemm_format)filter->format,
-                  .b = rounds ? rounded : window,
+                  .b = window,
                   .c_dtype = filter->halves ? TV_FLOAT16 : TV_FLOAT32,
                   .c_rows = {tv_gemm_packed_count(micro, depth, channels->outputs), NULL}};
   gemm.c = packed;
@@ -210,9 +206,6 @@ static float *pack_group(const tv_micro *micro, const tv_conv_filter *filter, co
       micro->gemm->pack(
           source + step / channels->inputs * taps + step % channels->inputs * channels->w_input_stride, 1,
           channels->w_output_stride, taps, columns.end - columns.first, window, gemm.columns);
-      if (rounds) {
-        tv_gemm_narrow_panel(micro, gemm.format, window, taps, gemm.columns, rounded);
-      }
       if (filter->compact) {
         const int64_t chunk = step - step % TV_COMPACT_CHUNK;
         const int64_t start = TV_COMPACT_STORED * (columns.first * depth + chunk * gemm.columns);
