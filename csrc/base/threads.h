@@ -106,9 +106,11 @@ static inline int64_t tv_pace_take(tv_pace *pace, int64_t left, int64_t cost) {
 
 // A loop over `count` items in pieces, of `length` items from `first` on, for work that is too fine to be
 // counted item by item.
+// NOLINTBEGIN(bugprone-macro-parentheses): `first` and `length` are being declared.
 #define TV_FOR_PIECES(first, length, count, cost, pace)                                             \
   for (int64_t first = 0, length = 0; ((length) = tv_pace_take(pace, (count) - (first), cost)) > 0; \
        (first) += (length))
+// NOLINTEND(bugprone-macro-parentheses)
 
 static inline int tv_team_size(const tv_team *team) {
   return team ? team->size : 1;

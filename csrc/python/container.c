@@ -35,27 +35,38 @@ static tv_status set_header(tv_graph *graph, const char *key, const char *value)
   return tv_graph_add_property(graph, &graph->header, key, value);
 }
 
-typedef struct packer {
+typedef struct saving {
   tv_py_state *state;
+  const tv_graph *source;
+  tv_graph *copy;  // Of the source, with its inputs as they are to be fed.
+  const char *path;
+  const char *weights;
   PyObject *compile;
-  PyThreadState *thread;
-} packer;
+} saving;
 
-static tv_status pack(void *context, const char *draft, FILE *stream) {
-  packer *python = context;
-  PyEval_RestoreThread(python->thread);
-  PyObject *result = PyObject_CallFunction(python->compile, "N", PyUnicode_DecodeFSDefault(draft));
-  tv_status status = result ? TV_OK : tv_py_catch();
-  const tv_variant *variant = result && PyObject_TypeCheck(result, python->state->variant_type)
-                                  ? ((tv_py_variant *)result)->variant
-                                  : NULL;
-  python->thread = PyEval_SaveThread();
-  if (variant) {
-    status = tv_weights_write_image(variant->model->options.weights, tv_micro_get()->name, stream, draft);
+typedef struct draft_model {
+  const saving *job;
+  const char *path;
+  PyObject *result;
+  const tv_variant *variant;  // Borrowed from the result, or NULL.
+} draft_model;
+
+static tv_status compile_draft(void *context) {
+  draft_model *draft = context;
+  draft->result = PyObject_CallFunction(draft->job->compile, "N", PyUnicode_DecodeFSDefault(draft->path));
+  if (draft->result && PyObject_TypeCheck(draft->result, draft->job->state->variant_type)) {
+    draft->variant = ((tv_py_variant *)draft->result)->variant;
   }
-  if (result) {
-    tv_py_release_object(result);
-  }
+  return draft->result ? TV_OK : tv_py_catch();
+}
+
+static tv_status pack(void *job, const char *path, FILE *stream) {
+  draft_model draft = {.job = job, .path = path};
+  TV_TRY(tv_py_call_back(compile_draft, &draft));
+  tv_status status = draft.variant ? tv_weights_write_image(draft.variant->model->options.weights,
+                                                            tv_micro_get()->name, stream, path)
+                                   : TV_OK;
+  tv_py_release_object(draft.result);
   return status;
 }
 
@@ -71,40 +82,39 @@ static tv_status prepare(const tv_graph *source, const char *weights, tv_graph *
   return tv_narrow_weights(*out_graph, asked);
 }
 
-static tv_status save(const tv_graph *source, const char *path, const char *weights, packer *python) {
+static tv_status copy_source(void *context) {
+  saving *job = context;
+  return tv_graph_clone(job->source, &job->copy);
+}
+
+static tv_status save(void *context) {
+  saving *job = context;
   // Folding computes, so it gets the floating-point mode that runs have.
   tv_team alone = {0};
   tv_thread_settings saved = tv_team_enter(&alone, NULL);
   tv_graph *graph = NULL;
-  tv_status status = prepare(source, weights, &graph);
-  status = status ? status : tv_container_save(graph, path, pack, python);
+  tv_status status = prepare(job->copy, job->weights, &graph);
+  status = status ? status : tv_container_save(graph, job->path, pack, job);
   tv_graph_release(graph);
   tv_team_leave(&alone, saved);
   return status;
 }
 
 static PyObject *save_container(PyObject *module, PyObject *arguments) {
-  packer python = {.state = PyModule_GetState(module)};
+  saving job = {.state = PyModule_GetState(module)};
   PyObject *capsule = NULL;
   PyObject *path = NULL;
   PyObject *channels_last = NULL;
-  const char *weights = NULL;
-  if (!PyArg_ParseTuple(arguments, "OO&OzO", &capsule, PyUnicode_FSConverter, &path, &channels_last, &weights,
-                        &python.compile)) {
+  if (!PyArg_ParseTuple(arguments, "OO&OzO", &capsule, PyUnicode_FSConverter, &path, &channels_last,
+                        &job.weights, &job.compile)) {
     return NULL;
   }
-  const tv_graph *source = PyCapsule_GetPointer(capsule, TV_PY_GRAPH_CAPSULE);
-  tv_graph *graph = NULL;
-  bool failed = !source || tv_py_check(python.state, tv_graph_clone(source, &graph)) < 0 ||
-                feed_channels_last(python.state, graph, channels_last) < 0;
-  if (!failed) {
-    const char *text = PyBytes_AsString(path);
-    python.thread = PyEval_SaveThread();
-    tv_status status = save(graph, text, weights, &python);
-    PyEval_RestoreThread(python.thread);
-    failed = tv_py_check(python.state, status) < 0;
-  }
-  tv_graph_release(graph);
+  job.path = PyBytes_AsString(path);
+  job.source = PyCapsule_GetPointer(capsule, TV_PY_GRAPH_CAPSULE);
+  bool failed = !job.source || tv_py_check(job.state, tv_py_compute(copy_source, &job)) < 0 ||
+                feed_channels_last(job.state, job.copy, channels_last) < 0 ||
+                tv_py_check(job.state, tv_py_compute(save, &job)) < 0;
+  tv_graph_release(job.copy);
   Py_DECREF(path);
   return failed ? NULL : Py_NewRef(Py_None);
 }

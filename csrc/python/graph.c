@@ -43,6 +43,19 @@ static PyObject *graph_to_container(PyObject *self, PyObject *Py_UNUSED(unused))
   return tv_py_serialize(tv_py_state_of(Py_TYPE(self)), graph_of(self), true);
 }
 
+typedef struct saving {
+  const tv_graph *graph;
+  const char *path;
+  bool as_container;
+  size_t max_bytes;
+} saving;
+
+static tv_status save(void *context) {
+  const saving *job = context;
+  return job->as_container ? tv_container_save(job->graph, job->path, NULL, NULL)
+                           : tv_save_file(job->graph, job->path, job->max_bytes);
+}
+
 static PyObject *graph_save(PyObject *self, PyObject *arguments) {
   PyObject *encoded = NULL;
   int as_container;
@@ -50,11 +63,8 @@ static PyObject *graph_save(PyObject *self, PyObject *arguments) {
   if (!PyArg_ParseTuple(arguments, "O&p|n", PyUnicode_FSConverter, &encoded, &as_container, &max_bytes)) {
     return NULL;
   }
-  const char *text = PyBytes_AsString(encoded);
-  PyThreadState *thread = PyEval_SaveThread();
-  tv_status status = as_container ? tv_container_save(graph_of(self), text, NULL, NULL)
-                                  : tv_save_file(graph_of(self), text, (size_t)max_bytes);
-  PyEval_RestoreThread(thread);
+  tv_status status = tv_py_compute(
+      save, &(saving){graph_of(self), PyBytes_AsString(encoded), as_container, (size_t)max_bytes});
   Py_DECREF(encoded);
   return status ? tv_py_raise(tv_py_state_of(Py_TYPE(self)), status) : Py_NewRef(Py_None);
 }
@@ -192,6 +202,10 @@ PyType_Spec tv_py_graph_spec = {
                              {0}},
 };
 
+static tv_status detach(void *graph) {
+  return tv_graph_detach(graph, &(size_t){0});
+}
+
 static PyObject *load_graph(PyObject *module, PyObject *arguments) {
   tv_py_state *state = PyModule_GetState(module);
   PyObject *source = NULL;
@@ -202,12 +216,20 @@ static PyObject *load_graph(PyObject *module, PyObject *arguments) {
               : tv_py_load_source(state, source, &graph)) < 0) {
     return NULL;
   }
-  PyThreadState *thread = PyEval_SaveThread();
-  tv_status status = tv_graph_detach(graph, &(size_t){0});
-  PyEval_RestoreThread(thread);
+  tv_status status = tv_py_compute(detach, graph);
   PyObject *result = status ? tv_py_raise(state, status) : tv_py_graph_new(state, graph);
   tv_graph_release(graph);
   return result;
+}
+
+typedef struct writing {
+  const char *path;
+  const Py_buffer *content;
+} writing;
+
+static tv_status write_content(void *context) {
+  const writing *job = context;
+  return tv_write_file(job->path, job->content->buf, (size_t)job->content->len);
 }
 
 static PyObject *write_file(PyObject *module, PyObject *arguments) {
@@ -216,10 +238,7 @@ static PyObject *write_file(PyObject *module, PyObject *arguments) {
   if (!PyArg_ParseTuple(arguments, "O&y*", PyUnicode_FSConverter, &path, &content)) {
     return NULL;
   }
-  const char *text = PyBytes_AsString(path);
-  PyThreadState *thread = PyEval_SaveThread();
-  tv_status status = tv_write_file(text, content.buf, (size_t)content.len);
-  PyEval_RestoreThread(thread);
+  tv_status status = tv_py_compute(write_content, &(writing){PyBytes_AsString(path), &content});
   PyBuffer_Release(&content);
   Py_DECREF(path);
   return status ? tv_py_raise(PyModule_GetState(module), status) : Py_NewRef(Py_None);

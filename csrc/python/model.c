@@ -10,6 +10,18 @@ typedef struct py_model {
   tv_model *model;  // NULL once closed.
 } py_model;
 
+typedef struct creation {
+  tv_graph *graph;
+  tv_context *context;
+  const tv_compile_options *options;
+  tv_model **out_model;
+} creation;
+
+static tv_status create(void *context) {
+  const creation *job = context;
+  return tv_model_create(job->graph, job->context, job->options, job->out_model);
+}
+
 static PyObject *model_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
   static char *names[] = {"source", "context", "optimize", "winograd", "weights", NULL};
   tv_py_state *state = tv_py_state_of(type);
@@ -31,9 +43,7 @@ static PyObject *model_new(PyTypeObject *type, PyObject *arguments, PyObject *ke
   py_model *self = (py_model *)PyType_GenericAlloc(type, 0);
   if (self) {
     self->state = state;
-    PyThreadState *thread = PyEval_SaveThread();
-    tv_status status = tv_model_create(graph, context->context, &options, &self->model);
-    PyEval_RestoreThread(thread);
+    tv_status status = tv_py_compute(create, &(creation){graph, context->context, &options, &self->model});
     if (tv_py_check(state, status) < 0) {
       Py_CLEAR(self);
     }
@@ -113,15 +123,23 @@ static PyObject *model_awaits_image(const py_model *self, PyObject *Py_UNUSED(un
                      : tv_py_raise_closed(self->state);
 }
 
+typedef struct detaching {
+  tv_model *model;
+  size_t *out_bytes;
+} detaching;
+
+static tv_status detach(void *context) {
+  const detaching *job = context;
+  return tv_model_detach(job->model, job->out_bytes);
+}
+
 static PyObject *model_detach(const py_model *self, PyObject *Py_UNUSED(unused)) {
   if (!self->model) {
     return tv_py_raise_closed(self->state);
   }
   tv_model *model = tv_model_retain(self->model);
   size_t bytes = 0;
-  PyThreadState *thread = PyEval_SaveThread();
-  tv_status status = tv_model_detach(model, &bytes);
-  PyEval_RestoreThread(thread);
+  tv_status status = tv_py_compute(detach, &(detaching){model, &bytes});
   tv_model_release(model);
   return status ? tv_py_raise(self->state, status) : PyLong_FromSize_t(bytes);
 }
@@ -193,17 +211,31 @@ static int read_outputs(request *asked, PyObject *tuple) {
   return tv_py_check(asked->state, complete ? TV_OK : tv_out_of_memory());
 }
 
+typedef struct answering {
+  const request *asked;
+  tv_variant **out_variant;
+  tv_graph **out_graph;
+} answering;
+
+static tv_status make_variant(void *context) {
+  const answering *job = context;
+  return tv_variant_create(job->asked->model, &job->asked->spec, job->out_variant);
+}
+
+static tv_status make_graph(void *context) {
+  const answering *job = context;
+  return tv_variant_graph(job->asked->model->source, &job->asked->spec, job->out_graph);
+}
+
 static PyObject *compile(const request *asked) {
   tv_variant *variant = NULL;
-  PyThreadState *thread = PyEval_SaveThread();
-  tv_status status = tv_variant_create(asked->model, &asked->spec, &variant);
-  PyEval_RestoreThread(thread);
+  tv_status status = tv_py_compute(make_variant, &(answering){asked, .out_variant = &variant});
   return status ? tv_py_raise(asked->state, status) : tv_py_variant_create(asked->state, variant);
 }
 
 static PyObject *derive(const request *asked) {
   tv_graph *graph = NULL;
-  tv_status status = tv_variant_graph(asked->model->source, &asked->spec, &graph);
+  tv_status status = tv_on_large_stack(make_graph, &(answering){asked, .out_graph = &graph});
   PyObject *capsule = status ? tv_py_raise(asked->state, status) : tv_py_graph_capsule(graph);
   tv_graph_release(graph);
   return capsule;

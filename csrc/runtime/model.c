@@ -102,7 +102,8 @@ void tv_model_release(tv_model *model) {
 
 void tv_session_begin(tv_session *session, const tv_model *model) {
   session->team = (tv_team){0};
-  session->run = (tv_run){.team = &session->team, .allocator = model->allocator};
+  session->run =
+      (tv_run){.team = &session->team, .allocator = model->allocator, .strings.payer = model->allocator};
   session->saved = tv_team_enter(&session->team, model->context->pool);
 }
 

@@ -63,6 +63,63 @@ def test_sizes_that_data_decides_are_limited_too(text):
     assert (kept.shape, pool.in_use) == ((100_000,), 0)
 
 
+MIB = 1 << 20
+THREE_OUTPUTS = {
+    "planned": "a = Neg(x)  b = Abs(x)  c = Exp(x)",
+    "copied at the end": "a = Identity(x)  b = Identity(x)  c = Identity(x)",
+    "sized by data": "a = Expand(one, n)  b = Neg(a)  c = Abs(a)",
+    "by running": "a = Compress(x, all)  b = Compress<axis=0>(x, all)  c = Compress<axis=-1>(x, all)",
+    "from a branch": "a, b, c = If<then_branch = f () => (float[] p, float[] q, float[] r)"
+    " { p = Expand(one, n)  q = Neg(p)  r = Abs(p) },"
+    " else_branch = g () => (float[] s, float[] t, float[] u) { s = Neg(one)"
+    "  t = Abs(one)  u = Exp(one) }>(yes)",
+}
+
+
+@pytest.mark.parametrize("count", [MIB // 4, 1000])
+@pytest.mark.parametrize("text", THREE_OUTPUTS.values(), ids=THREE_OUTPUTS)
+def test_a_limit_counts_all_outputs_together_until_the_caller_has_them(text, count):
+    feed = {"x": random(count), "one": random(1), "n": np.int64([count])}
+    feed |= {"all": np.ones(count, bool), "yes": np.array(True)}
+    proto, size = parse_model(text, feed, ["a", "b", "c"]), feed["x"].nbytes
+    tight = tolva.Allocator(limit=3 * size - 1)
+    with pytest.raises(tolva.LimitError, match=f"limit is {tight.limit}"):
+        with_allocator(proto, tight).run(feed)
+    model = with_allocator(proto, tolva.Allocator(limit=8 * size))
+    held = [model.run(feed) for _ in range(4)]
+    assert sum(array.nbytes for result in held for array in result) == 12 * size
+
+
+def test_a_limit_counts_outputs_with_the_arena_but_not_the_callers_arrays():
+    feed = {"x": random(512, 512)}
+    proto = parse_model("a = MatMul(x, x)  y = MatMul(a, x)", feed)
+    needed = tolva.Model(proto, tolva.Context(threads=1)).plan.arena_bytes + MIB
+    assert with_allocator(proto, tolva.Allocator(limit=needed)).run(feed)[0].nbytes == MIB
+    pool = tolva.Allocator(limit=needed - 1)
+    with pytest.raises(tolva.LimitError, match=f"{needed} bytes are needed"):
+        with_allocator(proto, pool).run(feed)
+    assert pool.reserved == 0
+    with_allocator(proto, pool).run(feed, out={"y": np.empty((512, 512), np.float32)})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "many = Expand(word, n)  both = StringConcat(many, many)  y = Equal(both, many)",
+        "s = SplitToSequence(x)  m = SequenceMap<body = f (float[] a) => (float[] b) { b = Expand(a, n) }>(s)"
+        "  y = SequenceLength(m)",
+    ],
+    ids=["strings", "results of a body"],
+)
+def test_a_limit_counts_what_piles_up_during_a_run(text):
+    feed = {"word": np.array(["w" * 4000], object), "x": random(1000), "n": np.int64([1000])}
+    model = with_allocator(parse_model(text, feed), tolva.Allocator(limit=MIB))
+    for _ in range(2):
+        with pytest.raises(tolva.LimitError):
+            model.run(feed)
+        model.run(feed | {"n": np.int64([100])})
+
+
 def test_the_memory_of_a_dropped_result_serves_the_next():
     model = tolva.Model(parse_model("y = Neg(x)", {"x": random(1)}, shapes={"x": ["n"]}))
     x = np.ones(1_000_000, np.float32)
