@@ -2,6 +2,7 @@
 // weights may become two constants, as it becomes two packed forms anyway.
 #include "passes/narrow_weights.h"
 
+#include "cpu/convert.h"
 #include "formats/container.h"
 #include "passes/query.h"
 #include "tensor/encoded_constant.h"
@@ -9,6 +10,7 @@
 typedef struct narrowing {
   tv_encoding asked;
   bool coarsens;  // Whether 8-bit integers may become 4-bit ones.
+  tv_team *team;
 } narrowing;
 
 // How some uses want a constant stored.
@@ -126,7 +128,7 @@ static tv_status grant(const narrowing *work, const tv_constant *constant, wish 
     encoding.length = matrix[wanted.down_columns ? 0 : 1];
     encoding.inner = wanted.down_columns ? matrix[1] : 1;
   }
-  return tv_constant_encode(constant, encoding, out_constant);
+  return tv_constant_encode(constant, encoding, (tv_rounder){tv_cpu_copy, work->team}, out_constant);
 }
 
 static tv_status set_constant(tv_graph *graph, tv_value *value, tv_constant *constant) {
@@ -218,7 +220,7 @@ static tv_status narrow_graph(const narrowing *work, tv_graph *graph) {
 }
 
 tv_status tv_narrow_weights(tv_graph *graph, tv_encoding asked) {
-  return asked.dtype != TV_UNDEFINED ? narrow_graph(&(narrowing){asked, false}, graph) : TV_OK;
+  return asked.dtype != TV_UNDEFINED ? narrow_graph(&(narrowing){asked, false, NULL}, graph) : TV_OK;
 }
 
 tv_status tv_weights_option_of(const tv_graph *graph, tv_encoding *out_asked) {
@@ -230,12 +232,12 @@ tv_status tv_weights_option_of(const tv_graph *graph, tv_encoding *out_asked) {
   return tv_status_recode(tv_encoding_parse_option(text, out_asked), TV_CONFIG_ERROR, TV_MODEL_ERROR);
 }
 
-tv_status tv_narrow_source(const tv_graph *source, tv_encoding asked, tv_graph **out_graph) {
+tv_status tv_narrow_source(const tv_graph *source, tv_encoding asked, tv_team *team, tv_graph **out_graph) {
   tv_encoding before;
   tv_graph *graph = NULL;
   TV_TRY(tv_weights_option_of(source, &before));
   TV_TRY(tv_graph_clone(source, &graph));
-  tv_status status = narrow_graph(&(narrowing){asked, before.dtype != TV_INT4}, graph);
+  tv_status status = narrow_graph(&(narrowing){asked, before.dtype != TV_INT4, team}, graph);
   // A graph holds every constant that it ever had, but its clone does not.
   status = status ? status : tv_graph_clone(graph, out_graph);
   tv_graph_release(graph);

@@ -13,4 +13,5 @@ TV_MUST_USE tv_status tv_narrow_weights(tv_graph *graph, tv_encoding asked);
 
 // A narrowed copy of a source graph, which no longer refers to the wide constants. Here 8-bit weights do
 // become 4-bit ones, unless the header says that they are what asking for 4 bits gave.
-TV_MUST_USE tv_status tv_narrow_source(const tv_graph *source, tv_encoding asked, tv_graph **out_graph);
+TV_MUST_USE tv_status tv_narrow_source(const tv_graph *source, tv_encoding asked, tv_team *team,
+                                       tv_graph **out_graph);

@@ -1,6 +1,7 @@
 #include "passes/rounded_source.h"
 
 #include "base/map.h"
+#include "cpu/convert.h"
 #include "passes/query.h"
 #include "tensor/encoded_constant.h"
 
@@ -72,7 +73,8 @@ static tv_status round_weights(const readings *all, tv_graph *graph) {
     const tv_dtypes *read_as = tv_map_get(&all->by_identity, &weight->identity, sizeof weight->identity);
     tv_constant *rounded = NULL;
     if (read_as != NULL && *read_as == TV_ONLY(dtype)) {
-      TV_TRY(tv_constant_encode(weight, (tv_encoding){.dtype = dtype}, &rounded));
+      TV_TRY(tv_constant_encode(weight, (tv_encoding){.dtype = dtype}, (tv_rounder){tv_cpu_copy, NULL},
+                                &rounded));
     }
     tv_status status = rounded != NULL ? tv_graph_set_constant(graph, value, rounded) : TV_OK;
     tv_constant_release(rounded);

@@ -31,10 +31,10 @@ static tv_status round_for_precision(tv_model *model) {
   return status;
 }
 
-static tv_status adopt_source(tv_model *model, tv_graph *source) {
+static tv_status adopt_source(tv_model *model, tv_graph *source, tv_team *team) {
   tv_compile_options *options = &model->options;
   if (options->narrow.dtype != TV_UNDEFINED) {
-    TV_TRY(tv_narrow_source(source, options->narrow, &model->source));
+    TV_TRY(tv_narrow_source(source, options->narrow, team, &model->source));
   } else {
     // A .tolva file has its weights narrowed already, and says how.
     model->source = tv_graph_retain(source);
@@ -61,10 +61,11 @@ tv_status tv_model_create(tv_graph *source, tv_context *context, const tv_compil
   model->options.weights = NULL;
   tv_status status = tv_weights_create(true, &model->options.weights);
   // Rounding computes, so it gets the floating-point mode that runs have.
-  tv_team alone = {0};
-  tv_thread_settings saved = tv_team_enter(&alone, NULL);
-  status = status ? status : adopt_source(model, source);
-  tv_team_leave(&alone, saved);
+  tv_team team = {0};
+  tv_thread_settings saved =
+      tv_team_enter(&team, options->narrow.dtype != TV_UNDEFINED ? context->pool : NULL);
+  status = status ? status : adopt_source(model, source, &team);
+  tv_team_leave(&team, saved);
   if (!status && !model->allocator) {
     status = tv_allocator_create(0, 0, &model->allocator);
   }

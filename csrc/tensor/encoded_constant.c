@@ -76,7 +76,7 @@ static bool fits_floats(const tv_tensor *weights, tv_dtype dtype) {
 // `dtype` is the one that they will be decoded to. Leaves `out_stored` without data if the encoding cannot
 // hold them.
 static tv_status round_weights(const tv_tensor *weights, tv_dtype dtype, tv_encoding encoding,
-                               tv_tensor *out_stored) {
+                               tv_rounder rounder, tv_tensor *out_stored) {
   TV_TRY(tv_encoding_describe(encoding, weights, out_stored));
   // Pages of their own go back to the system once a keeper takes over, which pieces of the heap may not.
   TV_TRY(tv_blob_allocate_sparse(tv_tensor_bytes(out_stored), &out_stored->storage));
@@ -84,12 +84,12 @@ static tv_status round_weights(const tv_tensor *weights, tv_dtype dtype, tv_enco
   bool fits = false;
   if (tv_dtype_is_float(encoding.dtype)) {
     fits = fits_floats(weights, encoding.dtype);
-    tv_tensor_copy(weights, out_stored, NULL);
+    rounder.copy(weights, out_stored, rounder.team);
   } else {
     const tv_blocks blocks = tv_blocks_at(encoding, tv_tensor_count(weights), out_stored->data);
     // A level may stand for a little more than its weight.
     fits = (dtype != TV_FLOAT16 || !tv_overflows(2 * tv_largest_magnitude(weights), dtype)) &&
-           tv_quantize_blocks(weights->data, tv_tensor_count(weights), &blocks);
+           tv_quantize_blocks(weights->data, tv_tensor_count(weights), &blocks, rounder.team);
   }
   if (!fits) {
     tv_tensor_release(out_stored);
@@ -114,13 +114,14 @@ static tv_status detach_held(void *context, size_t *bytes) {
   return TV_OK;
 }
 
-tv_status tv_constant_encode(const tv_constant *constant, tv_encoding encoding, tv_constant **out_constant) {
+tv_status tv_constant_encode(const tv_constant *constant, tv_encoding encoding, tv_rounder rounder,
+                             tv_constant **out_constant) {
   *out_constant = NULL;
   tv_tensor weights = {0};
   tv_tensor rounded = {0};
   TV_TRY(tv_constant_load(constant, &weights));
   TV_TRY(convert(weights, TV_FLOAT32, &weights));
-  tv_status status = round_weights(&weights, constant->tensor.dtype, encoding, &rounded);
+  tv_status status = round_weights(&weights, constant->tensor.dtype, encoding, rounder, &rounded);
   tv_tensor_release(&weights);
   if (status != TV_OK || rounded.data == NULL) {
     return status;

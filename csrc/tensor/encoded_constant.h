@@ -11,10 +11,16 @@
 TV_MUST_USE tv_status tv_constant_create_encoded(const tv_tensor *description, tv_encoding encoding,
                                                  tv_constant *stored, tv_constant **out_constant);
 
+typedef struct tv_rounder {
+  // As tv_tensor_copy, which it may be, but a processor's own conversions are several times as fast.
+  void (*copy)(const tv_tensor *source, const tv_tensor *target, tv_team *team);
+  tv_team *team;  // May be NULL, and has no `poll`.
+} tv_rounder;
+
 // Rounds a constant, which is a matrix if the encoding is in integers. The result does not refer to it. Gives
 // NULL if the encoding cannot hold its values.
 TV_MUST_USE tv_status tv_constant_encode(const tv_constant *constant, tv_encoding encoding,
-                                         tv_constant **out_constant);
+                                         tv_rounder rounder, tv_constant **out_constant);
 
 // For what is made from a constant of that identity. It is the same in every process, since a .tolva file
 // finds its packed weights by it.

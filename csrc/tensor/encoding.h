@@ -92,5 +92,5 @@ void tv_blocks_read_tile(const tv_blocks *blocks, tv_tile_place place, tv_tile_r
 void tv_blocks_write_tile(const tv_blocks *blocks, tv_tile_place place, tv_tile_row *tile);
 
 // Steps through all of `line_count` lines, a block deep and `width` lines wide at most, in the order that
-// suits the cache. Start with a zeroed place.
+// suits the cache. Start with a zeroed place, or with only the line and the row at which a tile starts.
 bool tv_blocks_next_tile(tv_encoding encoding, int64_t line_count, int64_t width, tv_tile_place *place);

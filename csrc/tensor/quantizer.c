@@ -182,35 +182,61 @@ static bool quantize_lines(const float *weights, const tv_blocks *blocks, tv_til
   return true;
 }
 
-static bool quantize(const float *weights, int64_t count, const tv_blocks *blocks) {
-  const int64_t line_count = count / blocks->encoding.length;
+// A band is a whole number of tiles and of bytes, so that tasks share none: TV_TILE_LINES rows of the matrix,
+// or a block of them if the blocks run down its columns.
+typedef struct job {
+  const float *weights;
+  const tv_blocks *blocks;
+  int64_t line_count;
+  atomic_bool fits;
+} job;
+
+static bool quantize_bands(const job *work, int64_t begin, int64_t end) {
+  const tv_encoding encoding = work->blocks->encoding;
+  const bool by_lines = encoding.inner == 1;
+  tv_tile_place place = {.line = by_lines ? begin * TV_TILE_LINES : 0,
+                         .row = by_lines ? 0 : begin * encoding.block};
   tv_tile_row levels[TV_MAX_WEIGHT_BLOCK];
-  for (tv_tile_place place = {0}; tv_blocks_next_tile(blocks->encoding, line_count, TV_TILE_LINES, &place);) {
+  while (tv_blocks_next_tile(encoding, work->line_count, TV_TILE_LINES, &place) &&
+         (by_lines ? place.line < end * TV_TILE_LINES : place.row < end * encoding.block)) {
     for (int64_t done = 0; done < place.lines; done += LANES) {
       const tv_tile_place part = {place.line + done, tv_min(LANES, place.lines - done), place.row,
                                   place.rows};
-      if (!quantize_lines(weights, blocks, part, (uint8_t *)levels + done)) {
+      if (!quantize_lines(work->weights, work->blocks, part, (uint8_t *)levels + done)) {
         return false;
       }
     }
-    tv_blocks_write_tile(blocks, place, levels);
+    tv_blocks_write_tile(work->blocks, place, levels);
   }
   return true;
 }
 
 #ifdef __x86_64__
 // The same operations on wider registers, and so the same levels.
-__attribute__((target("avx2"), flatten)) static bool quantize_with_avx2(const float *weights, int64_t count,
-                                                                        const tv_blocks *blocks) {
-  return quantize(weights, count, blocks);
+__attribute__((target("avx2"), flatten)) static bool quantize_bands_with_avx2(const job *work, int64_t begin,
+                                                                              int64_t end) {
+  return quantize_bands(work, begin, end);
 }
 #endif
 
-bool tv_quantize_blocks(const float *weights, int64_t count, const tv_blocks *blocks) {
+static void run_bands(void *context, int64_t begin, int64_t end, int worker) {
+  (void)worker;
+  job *work = context;
+  bool (*quantize)(const job *, int64_t, int64_t) = quantize_bands;
 #ifdef __x86_64__
-  if (tv_cpu_get()->avx2) {
-    return quantize_with_avx2(weights, count, blocks);
-  }
+  quantize = tv_cpu_get()->avx2 ? quantize_bands_with_avx2 : quantize;
 #endif
-  return quantize(weights, count, blocks);
+  if (atomic_load(&work->fits) && !quantize(work, begin, end)) {
+    atomic_store(&work->fits, false);
+  }
+}
+
+bool tv_quantize_blocks(const float *weights, int64_t count, const tv_blocks *blocks, tv_team *team) {
+  enum { WEIGHT_COST = 8 };
+  const tv_encoding encoding = blocks->encoding;
+  job work = {weights, blocks, count / encoding.length, true};
+  const int64_t bands =
+      encoding.inner == 1 ? tv_divide_up(work.line_count, TV_TILE_LINES) : tv_blocks_per_line(encoding);
+  tv_parallel_range(team, bands, count / bands * WEIGHT_COST, run_bands, &work);
+  return atomic_load(&work.fits);
 }

@@ -6,4 +6,4 @@
 // Fills blocks, whose levels start as zero, with the `count` weights of a matrix. Returns false if blocks
 // cannot hold them: a weight is not finite, or is so far above the others in its block that it would wipe
 // them out.
-bool tv_quantize_blocks(const float *weights, int64_t count, const tv_blocks *blocks);
+bool tv_quantize_blocks(const float *weights, int64_t count, const tv_blocks *blocks, tv_team *team);

@@ -82,6 +82,14 @@ def test_blocks_of_zeros_stay_zero_and_a_nan_stays_in_its_column(form):
     assert np.isfinite(np.delete(stored, 7, axis=1)).all()
 
 
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_threads_find_the_same_levels(transposed):
+    weights = random(515, 515)
+    source, feed = node_model("Gemm", [random(2, 515), weights], constant=[1], transB=transposed)
+    results = [tolva.Model(source, tolva.Context(threads=n), weights="int4:24")(**feed) for n in (1, 3)]
+    assert results[0].tobytes() == results[1].tobytes()
+
+
 def test_small_weights_are_left_alone():
     np.testing.assert_array_equal(stored_matrix(random(20, 20), "int4"), random(20, 20))
 

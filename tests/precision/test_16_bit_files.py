@@ -138,6 +138,14 @@ def test_weights_stay_in_16_bits(opencl):
     assert model.plan.weight_bytes < 0.52 * sum(array.nbytes for array in weights.values())
 
 
+def test_asking_for_float32_trades_memory_for_winograd():
+    feed, weights = {"x": random(1, 64, 28, 28, dtype=HALF)}, random(64, 64, 3, 3, dtype=HALF)
+    source = parse_model("y = Conv<pads=[1, 1, 1, 1]>(x, w)", feed, constants={"w": weights})
+    small, fast = tolva.Model(source), tolva.Model(source, precision="float32")
+    assert [any("winograd" in step.kernel for step in model.plan) for model in (small, fast)] == [False, True]
+    np.testing.assert_allclose(fast(**feed), small(**feed), rtol=1e-3, atol=1e-3)
+
+
 def test_constants_in_16_bits_are_still_recognised():
     feed = {"x": random(4, 32, dtype=HALF)}
     constants = {"root": HALF(2**0.5), "one": HALF(1), "half": HALF(0.5), "w": random(32, 32, dtype=HALF)}

@@ -170,7 +170,7 @@ static tv_status plan_part(tv_resize *resize, const tv_conv *conv, conv_part *pa
   // node's own precision may ask for.
   const bool winograd = resize->options->winograd && state->weights != NULL &&
                         !tv_conv_is_transposed(resize->node) &&
-                        (conv->weight_dtype == TV_FLOAT32 || conv->weight_dtype == resize->node->precision);
+                        (conv->weight_dtype == TV_FLOAT32 || resize->node->precision != TV_UNDEFINED);
   tv_convolver_init(&part->convolver, tv_micro_get(), conv, winograd);
   if (part->convolver.filter.method == TV_CONV_WINOGRAD) {
     TV_TRY(survey_part(resize, conv, part));
