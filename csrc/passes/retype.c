@@ -126,7 +126,7 @@ static tv_status restore_outputs(tv_retyping *work) {
 static void cancel_casts(tv_graph *graph) {
   TV_FOR_EACH_NODE (node, graph) {
     const tv_node *earlier = tv_node_is_added_cast(node) ? tv_node_input(node, 0)->producer : NULL;
-    if (tv_node_is_added_cast(earlier) &&
+    if (earlier && tv_node_is_added_cast(earlier) &&
         tv_value_dtype(tv_node_input(earlier, 0)) == tv_value_dtype(node->outputs[0])) {
       tv_graph_replace_uses(graph, node->outputs[0], tv_node_input(earlier, 0));
     }
