@@ -72,9 +72,35 @@ CALLS = [
     ("ScatterElements", TABLE, [indices(50, 200), (50, 200), {"reduction": "add"}]),
     ("ScatterND", TABLE, [13 * indices(90, 1), (90, 200), {"reduction": "max"}]),
     ("ScatterND", TABLE, [13 * indices(90, 1), (90, 200), {"reduction": "mean"}]),
+    ("MaxPool", (1, 1, 2 * COUNT), [{"kernel_shape": [5], "strides": [2], "pads": [2, 1]}]),
+    ("AveragePool", (1, 2, COUNT), [{"kernel_shape": [3], "dilations": [7], "pads": [5, 5]}]),
+    ("AveragePool", (1, 1, COUNT), [{"kernel_shape": [40], "strides": [9], "ceil_mode": 1}]),
+    ("LSTM", (500, 3, 600), [(2, 32, 600), (2, 32, 8), {"direction": "bidirectional", "hidden_size": 8}]),
+    (
+        "GRU",
+        (3, 500, 600),
+        [(1, 15, 600), (1, 15, 5), (1, 30), {"layout": 1, "outputs": 2, "hidden_size": 5}],
+    ),
+    ("CausalConvWithState", (1, 2, COUNT), [(2, 1, 3), (2,), (1, 2, 10), {"dilation": 5, "outputs": 2}]),
+    (
+        "CausalConvWithState",
+        (1, COUNT // 4, 1),
+        [(COUNT // 4, 1, 4), None, (1, COUNT // 4, 3), {"outputs": 2}],
+    ),
+    (
+        "LinearAttention",
+        (1, 2048, 40),
+        [
+            (1, 2048, 20),
+            (1, 2048, 38),
+            {"q_num_heads": 4, "kv_num_heads": 2, "update_rule": "linear", "outputs": 2},
+        ],
+    ),
+    ("DeformConv", (1, 64, 72, 72), [(500, 64, 3, 3), (1, 18, 3, 3), (500,), {"strides": [30, 30]}]),
 ]
 # These may need a copy in another layout, or the loss its logarithms, but in the input's own type.
 COPY_THEIR_OPERANDS = {"MaxPool", "LpPool", "GridSample", "RoiAlign", "Einsum", "SoftmaxCrossEntropyLoss"}
+COPY_THEIR_OPERANDS |= {"DeformConv"}
 NEWEST = {found.name: found for found in _prototype.built_in() if not found.domain}
 
 
@@ -125,11 +151,58 @@ def test_no_operator_of_one_input_widens_it():
     assert tried > 150
 
 
-def test_a_stored_matrix_multiplies_a_large_16_bit_input_a_slab_at_a_time():
-    a, b = values((500, 1024), "float16"), values((1024, 20), "float16")
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(500, 1024, 20), (250, 2048, 300)])
+def test_a_stored_matrix_multiplies_a_large_16_bit_input_a_slab_at_a_time(rows, depth, columns):
+    a, b = values((rows, depth), "float16"), values((depth, columns), "float16")
     (result,), arena_bytes = run("MatMul", [a, b], constant=[1])
     assert arena_bytes < a.nbytes
     assert_close(result, (np.float32(a) @ np.float32(b)).astype(np.float16), 1e-3)
+
+
+def run_contrib(op, inputs, threads=1, **options):
+    source, feed = node_model(op, inputs, domain="com.microsoft", opset=1, **options)
+    model = tolva.Model(source, tolva.Context(threads=threads))
+    return list(model.run(feed)), model.plan.arena_bytes
+
+
+@pytest.mark.parametrize("constant", [[1, 2], []])
+def test_block_weights_multiply_a_16_bit_input_a_slab_at_a_time(constant):
+    a, codes, scales = (
+        values((1000, 512), "float16"),
+        values((40, 16, 16), "uint8"),
+        values((640,), "float16"),
+    )
+    options = {"K": 512, "N": 40, "bits": 4, "block_size": 32, "constant": constant}
+    (result,), arena_bytes = run_contrib("MatMulNBits", [a, codes, scales], **options)
+    assert arena_bytes < a.nbytes / 2
+    (wide,), _ = run_contrib("MatMulNBits", [np.float32(a), codes, np.float32(scales)], 3, **options)
+    np.testing.assert_array_equal(result, np.float16(wide))
+
+
+def test_indices_become_offsets_a_piece_at_a_time():
+    data, picks = values((3, 100), "uint8"), indices(3, 100_000).astype(np.int32) - 50
+    places = np.random.default_rng(0).permutation(COUNT)[:, None]
+    updates = values(ROW, "uint8")
+    for op, inputs, options, expected in [
+        ("Gather", [data, picks], {"axis": 1}, data[:, picks]),
+        (
+            "GatherND",
+            [data, np.int64(picks[..., None])],
+            {"batch_dims": 1},
+            np.take_along_axis(data, picks, 1),
+        ),
+        ("ScatterND", [0 * updates, places, updates], {}, updates[np.argsort(places[:, 0])]),
+    ]:
+        (result,), arena_bytes = run(op, inputs, **options)
+        assert arena_bytes < inputs[1].nbytes / 4, op
+        assert_close(result, expected)
+        source, feed = node_model(op, inputs, **options)
+        model = tolva.Model(source, tolva.Context(threads=3))
+        assert_close(model.run(feed)[0], expected)
+        feed["x1"] = feed["x1"].copy()
+        feed["x1"].flat[[-5, -1]] = 7_654_321, 7_777_777
+        with pytest.raises(tolva.RunError, match="index 7654321 is out of range"):
+            model.run(feed)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "float16"])

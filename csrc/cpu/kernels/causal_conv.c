@@ -1,6 +1,10 @@
-// CausalConvWithState. Each channel's past and input are joined in scratch memory, where every tap is a run.
+// CausalConvWithState. A stretch of a channel and the history before it are joined in scratch memory, where
+// every tap is a run.
 #include "base/checked.h"
+#include "cpu/convert.h"
 #include "cpu/kernels/movement.h"
+#include "cpu/kernels/real.h"
+#include "cpu/kernels/staging.h"
 #include "cpu/micro/activation.h"
 #include "cpu/micro/token.h"
 
@@ -8,10 +12,12 @@ enum { INPUT, WEIGHTS, BIAS, PAST };
 enum { OUTPUT, PRESENT };
 // A long row is cut at multiples of this, which are whole vectors.
 enum { ROW_UNIT = 256 };
+enum { LEAST_STRETCH = 16 * ROW_UNIT };
 
 typedef struct causal_plan {
   int64_t dilation;
   int64_t history;
+  int64_t stretch;
   tv_activation activation;
 } causal_plan;
 
@@ -23,9 +29,52 @@ static tv_status resize_causal(tv_resize *resize) {
   if (!tv_node_text_is(resize->node, "activation", "none")) {
     plan->activation = (tv_activation){TV_ACTIVATION_SWISH, 1, 0};
   }
-  resize->worker_scratch_bytes = (size_t)(plan->history + resize->inputs[INPUT]->dims[2] + 1) * sizeof(float);
+  plan->stretch = tv_clamp(resize->inputs[INPUT]->dims[2], 1,
+                           tv_max(tv_round_up(plan->history, ROW_UNIT), LEAST_STRETCH));
+  tv_staging_keep_input(resize, INPUT);
+  tv_staging_keep_input(resize, WEIGHTS);
+  tv_staging_keep_input(resize, PAST);
+  tv_staging_keep_output(resize, OUTPUT);
+  tv_staging_keep_output(resize, PRESENT);
+  // After the joined inputs come the stretch's results and the channel's weights, if those are of 16 bits.
+  resize->worker_scratch_bytes = (size_t)(plan->history + 2 * plan->stretch + taps) * sizeof(float);
   resize->flops = 2 * (double)tv_tensor_count(resize->inputs[INPUT]) * (double)taps;
   return TV_OK;
+}
+
+static inline void convert(tv_pace *pace, int64_t count, tv_dtype from, const void *source, tv_dtype to,
+                           void *target) {
+  if (from == TV_FLOAT32 && to == TV_FLOAT32) {
+    tv_paced_copy(pace, target, source, (size_t)count * sizeof(float));
+    return;
+  }
+  TV_FOR_PIECES (first, length, count, 1, pace) {
+    tv_cpu_convert(length, from, tv_real_address(source, from, first), to,
+                   tv_real_address(target, to, first));
+  }
+}
+
+// Without a tensor, gives zeros.
+static inline void read_run(tv_pace *pace, const tv_tensor *tensor, int64_t offset, int64_t count,
+                            float *target) {
+  if (tensor == NULL) {
+    tv_paced_zero(pace, target, (size_t)count * sizeof(float));
+  } else {
+    convert(pace, count, tensor->dtype, tv_real_address(tensor->data, tensor->dtype, offset), TV_FLOAT32,
+            target);
+  }
+}
+
+static inline void write_run(tv_pace *pace, const tv_tensor *tensor, int64_t offset, int64_t count,
+                             const float *source) {
+  convert(pace, count, TV_FLOAT32, source, tensor->dtype,
+          tv_real_address(tensor->data, tensor->dtype, offset));
+}
+
+static void activate(const causal_plan *plan, float *values, int64_t count, tv_pace *pace) {
+  TV_FOR_PIECES (first, length, count, 1, pace) {
+    tv_micro_get()->activation->apply(&plan->activation, values + first, values + first, length);
+  }
 }
 
 static void convolve_channels(void *context, int64_t begin, int64_t end, int worker) {
@@ -34,32 +83,44 @@ static void convolve_channels(void *context, int64_t begin, int64_t end, int wor
   const tv_micro *micro = tv_micro_get();
   const tv_tensor *weights = call->inputs[WEIGHTS];
   const tv_tensor *bias = tv_call_input(call, BIAS);
-  const tv_tensor *past = tv_call_input(call, PAST);
+  const tv_tensor *output = call->outputs[OUTPUT];
+  const bool narrow = output->dtype != TV_FLOAT32;
   const int64_t length = call->inputs[INPUT]->dims[2];
   const int64_t taps = weights->dims[2];
   float *joined = tv_call_worker_scratch(call, worker);
-  float *output = call->outputs[OUTPUT]->data;
+  float *results = joined + plan->history + plan->stretch;
   tv_pace pace = {.team = call->team};
   for (int64_t row = begin; row < end && !tv_pace_stops(&pace, 0); row++) {
     const int64_t channel = row % weights->dims[0];
-    for (int64_t index = 0; index < plan->history; index++) {
-      joined[index] = past != NULL ? ((const float *)past->data)[row * plan->history + index] : 0;
+    float *filter =
+        weights->dtype == TV_FLOAT32 ? (float *)weights->data + channel * taps : results + plan->stretch;
+    if (weights->dtype != TV_FLOAT32) {
+      read_run(&pace, weights, channel * taps, taps, filter);
     }
-    tv_paced_copy(&pace, joined + plan->history, (const float *)call->inputs[INPUT]->data + row * length,
-                  (size_t)length * sizeof(float));
-    memcpy((float *)call->outputs[PRESENT]->data + row * plan->history, joined + length,
-           (size_t)plan->history * sizeof(float));
-    TV_FOR_PIECES (unit, units, tv_divide_up(length, ROW_UNIT), taps * ROW_UNIT, &pace) {
-      const int64_t first = unit * ROW_UNIT;
-      micro->token->combine(
-          (tv_token_matrix){joined + first, taps, tv_min(units * ROW_UNIT, length - first), plan->dilation},
-          (const float *)weights->data + channel * taps, 1,
-          bias != NULL ? ((const float *)bias->data)[channel] : 0, output + row * length + first);
+    read_run(&pace, tv_call_input(call, PAST), row * plan->history, plan->history, joined);
+    int64_t count = 0;
+    for (int64_t done = 0; done < length && !tv_pace_stops(&pace, 0); done += count) {
+      if (done > 0) {
+        tv_paced_copy(&pace, joined, joined + count, (size_t)plan->history * sizeof(float));
+      }
+      count = tv_min(plan->stretch, length - done);
+      read_run(&pace, call->inputs[INPUT], row * length + done, count, joined + plan->history);
+      float *y = narrow ? results : (float *)output->data + row * length + done;
+      TV_FOR_PIECES (unit, units, tv_divide_up(count, ROW_UNIT), taps * ROW_UNIT, &pace) {
+        const int64_t first = unit * ROW_UNIT;
+        micro->token->combine(
+            (tv_token_matrix){joined + first, taps, tv_min(units * ROW_UNIT, count - first), plan->dilation},
+            filter, 1, bias != NULL ? ((const float *)bias->data)[channel] : 0, y + first);
+      }
+      if (narrow) {
+        activate(plan, y, count, &pace);
+        write_run(&pace, output, row * length + done, count, y);
+      }
     }
+    write_run(&pace, call->outputs[PRESENT], row * plan->history, plan->history, joined + count);
   }
-  TV_FOR_PIECES (first, count, (end - begin) * length, 1, &pace) {
-    float *piece = output + begin * length + first;
-    micro->activation->apply(&plan->activation, piece, piece, count);
+  if (!narrow) {
+    activate(plan, (float *)output->data + begin * length, (end - begin) * length, &pace);
   }
 }
 

@@ -29,17 +29,15 @@ static tv_status resize_deform(tv_resize *resize) {
   plan->pixels = tv_dims_product(y->dims, 2, y->rank);
   plan->matrix = (tv_dense){y->dtype, plan->taps * w->dims[1], w->dims[0] / plan->groups};
   tv_tensor_set_order(resize->inputs[0], tv_order_channels_last(y->rank));
-  // These are read an element at a time, in any type.
-  for (int input = 0; input < resize->input_count; input++) {
-    if (resize->inputs[input] != NULL && input != WEIGHTS_INPUT && input != BIAS_INPUT) {
-      resize->inputs[input]->dtype = tv_node_input(resize->node, input)->fact.type.dtype;
-    }
+  if (tv_node_input(resize->node, BIAS_INPUT) != NULL) {
+    resize->inputs[BIAS_INPUT]->dtype = tv_real_dtype(y->dtype);
   }
   tv_tensor_set_order(w, tv_order_channels_last(y->rank));
   tv_tensor_set_order(y, tv_order_channels_last(y->rank));
   resize->scratch_bytes =
       plan->matrix.columns > 0 ? (size_t)plan->groups * tv_dense_packed_bytes(&plan->matrix) : 0;
-  resize->worker_scratch_bytes = (size_t)(TASK_PIXELS * plan->matrix.depth) * tv_dtype_size(y->dtype);
+  resize->worker_scratch_bytes =
+      (size_t)(TASK_PIXELS * plan->matrix.depth) * tv_dtype_size(tv_real_dtype(y->dtype));
   resize->flops = 2 * (double)tv_tensor_count(y) * (double)plan->matrix.depth;
   return TV_OK;
 }
@@ -75,6 +73,7 @@ static void sample_row(const tv_call *call, int64_t pixel, int64_t group, void *
   const tv_tensor *x = call->inputs[0];
   const int64_t channels = x->dims[1] / plan->groups;
   const int64_t sharing = x->dims[1] / plan->offset_groups;
+  const tv_dtype wide = tv_real_dtype(x->dtype);
   int64_t offsets[MAX_CORNERS];
   double weights[MAX_CORNERS];
   tv_sampler sampler = {0, offsets, weights};
@@ -83,8 +82,8 @@ static void sample_row(const tv_call *call, int64_t pixel, int64_t group, void *
       const int64_t channel = group * channels + done;
       count = tv_min(channels - done, sharing - channel % sharing);
       place_tap(call, pixel, tap, channel, &sampler);
-      tv_sampler_read(&sampler, (tv_blend_types){x->dtype, plan->matrix.dtype, plan->matrix.dtype, false},
-                      x->data, count, tv_real_address(row, plan->matrix.dtype, tap * channels + done));
+      tv_sampler_read(&sampler, (tv_blend_types){x->dtype, wide, wide, false}, x->data, count,
+                      tv_real_address(row, wide, tap * channels + done));
     }
   }
 }
@@ -103,17 +102,19 @@ static void convolve_pixels(void *context, int64_t task, int worker) {
     const int64_t output = group * plan->matrix.columns;
     for (int64_t row = 0; row < count && !tv_pace_stops(&pace, TAP_COST * plan->taps + plan->matrix.depth);
          row++) {
-      sample_row(call, first + row, group, tv_real_address(rows, y->dtype, row * plan->matrix.depth));
+      sample_row(call, first + row, group,
+                 tv_real_address(rows, tv_real_dtype(y->dtype), row * plan->matrix.depth));
     }
     const tv_dense_operands operands = {
         count,
         rows,
         plan->matrix.depth,
         (const char *)call->scratch + (size_t)group * tv_dense_packed_bytes(&plan->matrix),
-        bias != NULL ? tv_real_address(bias->data, y->dtype, output) : NULL,
+        bias != NULL ? tv_real_address(bias->data, bias->dtype, output) : NULL,
         tv_real_address(y->data, y->dtype, first * y->dims[1] + output),
-        y->dims[1]};
-    tv_dense_run(&plan->matrix, &operands, &alone);
+        y->dims[1],
+        .rounds = true};
+    tv_dense_apply(&plan->matrix, &operands, &alone);
   }
   tv_team_disband(&alone);
 }
@@ -132,8 +133,10 @@ static tv_status run_deform(const tv_call *call) {
   return TV_OK;
 }
 
-static const tv_kernel kernels[] = {
-    TV_REAL_KERNELS(.op = "DeformConv", .strided_inputs = 1U | 1U << WEIGHTS_INPUT,
-                    .plan_size = sizeof(deform_plan), .resize = resize_deform, .run = run_deform)};
+static const tv_kernel kernels[] = {{.op = "DeformConv",
+                                     .strided_inputs = 1U | 1U << WEIGHTS_INPUT,
+                                     .plan_size = sizeof(deform_plan),
+                                     .resize = resize_deform,
+                                     .run = run_deform}};
 
 TV_DEFINE_KERNELS(deform_conv, kernels);

@@ -19,7 +19,7 @@ tv_status tv_embedding_prepare(tv_prepare *prepare, tv_embedding *out_embedding)
 
 void tv_embedding_resize(tv_resize *resize) {
   resize->outputs[0]->dtype = TV_FLOAT32;
-  resize->scratch_bytes = (size_t)tv_tensor_count(resize->inputs[1]) * sizeof(int64_t);
+  resize->scratch_bytes = tv_tuples_scratch_bytes(tv_tensor_count(resize->inputs[1]));
   resize->algorithm = "narrow table";
 }
 
@@ -29,6 +29,7 @@ typedef struct lookup {
   int64_t count;  // of the table's elements
   int64_t columns;
   float *output;
+  tv_team *team;
 } lookup;
 
 static void widen_rows(void *context, int64_t begin, int64_t end, int worker) {
@@ -48,11 +49,17 @@ static void widen_rows(void *context, int64_t begin, int64_t end, int worker) {
   }
 }
 
+static void look_up_piece(void *context, int64_t position, int64_t count, const int64_t *offsets) {
+  lookup job = *(const lookup *)context;
+  job.offsets = offsets;
+  job.output += position * job.columns;
+  tv_parallel_range(job.team, count, job.columns, widen_rows, &job);
+}
+
 tv_status tv_embedding_run(const tv_call *call, const tv_embedding *embedding) {
   const tv_tuples tuples = {call->inputs[0], call->inputs[1], 0, 1, tv_tensor_count(call->inputs[1])};
-  TV_TRY(tv_tuples_locate(&tuples, call->team, call->scratch));
-  lookup job = {embedding, call->scratch, tv_tensor_count(call->inputs[0]), call->inputs[0]->dims[1],
-                call->outputs[0]->data};
-  tv_parallel_range(call->team, tuples.count, job.columns, widen_rows, &job);
-  return TV_OK;
+  lookup job = {
+      embedding, NULL, tv_tensor_count(call->inputs[0]), call->inputs[0]->dims[1], call->outputs[0]->data,
+      call->team};
+  return tv_tuples_visit(&tuples, call->team, call->scratch, look_up_piece, &job);
 }

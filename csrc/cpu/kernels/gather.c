@@ -1,4 +1,4 @@
-// Gather, GatherND and GatherElements. The indices become checked offsets first; the rest is copying.
+// Gather, GatherND and GatherElements. A piece of the indices becomes checked offsets; the rest is copying.
 #include "base/checked.h"
 #include "cpu/kernels/embedding.h"
 #include "cpu/kernels/indices.h"
@@ -9,10 +9,14 @@
 typedef struct block_gather {
   const char *data;
   char *output;
-  const int64_t *offsets;
+  int64_t rows;
   int64_t picks;
-  int64_t row_stride;     // Of the data, in elements.
-  int64_t offset_stride;  // 0 if all rows share their offsets.
+  int64_t row_stride;  // Of the data, in elements.
+  bool rows_share_tuples;
+  // The piece of the tuples in hand.
+  int64_t position;
+  int64_t count;
+  const int64_t *offsets;
   int64_t element_size;
   int64_t block_bytes;
   tv_team *team;
@@ -41,23 +45,35 @@ static void pick(const block_gather *job, char *target, const char *source, cons
   }
 }
 
+// The blocks are those of the piece: in each row, if the rows share their tuples.
 static void gather_blocks(void *context, int64_t begin, int64_t end, int worker) {
   (void)worker;
   const block_gather *job = context;
-  int64_t row = begin / job->picks;
-  int64_t first = begin % job->picks;
+  const bool shared = job->rows_share_tuples;
+  int64_t tuple = begin % job->count;
+  int64_t row = shared ? begin / job->count : (job->position + tuple) / job->picks;
+  int64_t column = (job->position + tuple) % job->picks;
   for (int64_t block = begin; block < end; row++) {
-    const int64_t count = tv_min(job->picks - first, end - block);
-    pick(job, job->output + block * job->block_bytes, job->data + row * job->row_stride * job->element_size,
-         job->offsets + row * job->offset_stride + first, count);
+    const int64_t count = tv_min(shared ? job->count - tuple : job->picks - column, end - block);
+    pick(job, job->output + (row * job->picks + column) * job->block_bytes,
+         job->data + row * job->row_stride * job->element_size, job->offsets + tuple, count);
     block += count;
-    first = 0;
+    tuple = shared ? 0 : tuple + count;
+    column = shared ? job->position : 0;
   }
+}
+
+static void gather_piece(void *context, int64_t position, int64_t count, const int64_t *offsets) {
+  block_gather *job = context;
+  job->position = position;
+  job->count = count;
+  job->offsets = offsets;
+  tv_parallel_range(job->team, job->rows_share_tuples ? job->rows * count : count,
+                    job->block_bytes / job->element_size + 1, gather_blocks, job);
 }
 
 static tv_status gather_tuples(const tv_call *call, const tv_tuples *tuples, bool rows_share_tuples) {
   const tv_tensor *data = tuples->data;
-  TV_TRY(tv_tuples_locate(tuples, call->team, call->scratch));
   const int64_t rows = tv_dims_product(data->dims, 0, tuples->first_axis);
   const int64_t picks = rows_share_tuples ? tuples->count : tuples->count / rows;
   const int64_t block = tv_dims_product(data->dims, tuples->first_axis + tuples->depth, data->rank);
@@ -65,16 +81,15 @@ static tv_status gather_tuples(const tv_call *call, const tv_tuples *tuples, boo
   block_gather job = {
       .data = data->data,
       .output = call->outputs[0]->data,
-      .offsets = call->scratch,
+      .rows = rows,
       .picks = picks,
       .row_stride = tv_dims_product(data->dims, tuples->first_axis, data->rank),
-      .offset_stride = rows_share_tuples ? 0 : picks,
+      .rows_share_tuples = rows_share_tuples,
       .element_size = element_size,
       .block_bytes = block * element_size,
       .team = call->team,
   };
-  tv_parallel_range(call->team, rows * picks, block + 1, gather_blocks, &job);
-  return TV_OK;
+  return tv_tuples_visit(tuples, call->team, call->scratch, gather_piece, &job);
 }
 
 // One constant index in range selects a slice, and that is a view.
@@ -112,7 +127,7 @@ static tv_status resize_gather(tv_resize *resize) {
   *(int *)resize->plan = axis;
   if (!view_slice(resize, axis)) {
     tv_resize_ask_row_major(resize, 0);
-    resize->scratch_bytes = (size_t)tv_tensor_count(resize->inputs[1]) * sizeof(int64_t);
+    resize->scratch_bytes = tv_tuples_scratch_bytes(tv_tensor_count(resize->inputs[1]));
   }
   return TV_OK;
 }
@@ -131,13 +146,13 @@ static tv_status run_gather(const tv_call *call) {
 // ArrayFeatureExtractor is a Gather on the last axis, with flattened indices.
 static tv_status resize_extractor(tv_resize *resize) {
   *(int *)resize->plan = resize->inputs[0]->rank - 1;
-  resize->scratch_bytes = (size_t)tv_tensor_count(resize->inputs[1]) * sizeof(int64_t);
+  resize->scratch_bytes = tv_tuples_scratch_bytes(tv_tensor_count(resize->inputs[1]));
   return TV_OK;
 }
 
 static tv_status resize_gather_nd(tv_resize *resize) {
   const tv_tuples tuples = tv_tuples_of_last_axis(resize->inputs[0], resize->inputs[1], 0);
-  resize->scratch_bytes = (size_t)tuples.count * sizeof(int64_t);
+  resize->scratch_bytes = tv_tuples_scratch_bytes(tuples.count);
   return TV_OK;
 }
 

@@ -7,6 +7,8 @@
 
 // Offsets are handed on in pieces of this many, which stay in the first-level cache.
 #define PIECE 512
+// The whole team copies for a piece of tuples, so those are longer, and stay in the second-level cache.
+#define TUPLE_PIECE 32768
 // Reading, checking and following one index, in simple operations.
 #define INDEX_COST 4
 
@@ -42,6 +44,27 @@ tv_status tv_tuples_locate(const tv_tuples *tuples, tv_team *team, int64_t *out_
     out_offsets[tuple] = offset;
   }
   return tv_team_outcome(team);
+}
+
+tv_status tv_tuples_visit(const tv_tuples *tuples, tv_team *team, int64_t *scratch, tv_offsets_task task,
+                          void *context) {
+  tv_tensor indices = *tuples->indices;
+  tv_tuples piece = *tuples;
+  piece.indices = &indices;
+  for (int64_t first = 0; first < tuples->count; first += piece.count) {
+    indices.data =
+        (char *)tuples->indices->data + (size_t)(first * tuples->depth) * tv_dtype_size(indices.dtype);
+    piece.count = tv_min(tuples->count - first, TUPLE_PIECE);
+    TV_TRY(tv_tuples_locate(&piece, team, scratch));
+    if (task != NULL) {
+      task(context, first, piece.count, scratch);
+    }
+  }
+  return TV_OK;
+}
+
+size_t tv_tuples_scratch_bytes(int64_t count) {
+  return (size_t)tv_min(count, TUPLE_PIECE) * sizeof(int64_t);
 }
 
 tv_tuples tv_tuples_of_last_axis(const tv_tensor *data, const tv_tensor *indices, int batch_rank) {

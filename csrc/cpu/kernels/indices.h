@@ -22,6 +22,12 @@ tv_tuples tv_tuples_of_last_axis(const tv_tensor *data, const tv_tensor *indices
 // Is given the offsets in `data` of `count` consecutive indices, starting with the one at `position`.
 typedef void (*tv_offsets_task)(void *context, int64_t position, int64_t count, const int64_t *offsets);
 
+// Locates the tuples a piece at a time, in `scratch`, and hands each piece to the task, if there is one: in
+// order, and on the calling thread.
+TV_MUST_USE tv_status tv_tuples_visit(const tv_tuples *tuples, tv_team *team, int64_t *scratch,
+                                      tv_offsets_task task, void *context);
+size_t tv_tuples_scratch_bytes(int64_t count);
+
 // For GatherElements and ScatterElements, where each index replaces its own coordinate on `axis`. With a team
 // of one, the indices come in row-major order.
 TV_MUST_USE tv_status tv_elements_locate(const tv_tensor *data, const tv_tensor *indices, int axis,

@@ -3,10 +3,11 @@
 // A constant B is packed once: see matmul_weights.h. Any other is packed chunk by chunk, just before its use;
 // or, under so few rows that packing would cost as much as multiplying, it is read where it lies.
 #include "cpu/kernels/chunks.h"
+#include "cpu/kernels/dense.h"
 #include "cpu/kernels/families.h"
 #include "cpu/kernels/matmul_plain.h"
 #include "cpu/kernels/matmul_weights.h"
-#include "cpu/micro/convert.h"
+#include "cpu/kernels/staging.h"
 #include "ops/fused.h"
 
 enum {
@@ -25,6 +26,7 @@ typedef struct matmul_plan {
   bool adds_c;
   int64_t
       slab_rows;  // If not 0, A stays in 16 bits, and each task widens so many rows just before their use.
+  int64_t team_slabs;  // Likewise if not 0, but the whole team widens and multiplies each of so many slabs.
   bool is_plain;
 } matmul_plan;
 
@@ -85,6 +87,21 @@ static void keep_data_narrow(tv_resize *resize, matmul_plan *plan) {
   }
 }
 
+// For any other large A against stored weights, which the threads would rather share than each read whole.
+static void share_slabs(tv_resize *resize, matmul_plan *plan) {
+  const tv_product *product = &plan->product;
+  const tv_tensor *a = resize->inputs[TV_FUSED_DATA];
+  if (a->dtype != TV_FLOAT32 || tv_tensor_count(a) <= MOST_WIDENED) {
+    return;
+  }
+  tv_staging_keep_input(resize, TV_FUSED_DATA);
+  if (a->dtype != TV_FLOAT32) {
+    plan->team_slabs = tv_staging_slab_count(product->rows, product->depth);
+    resize->scratch_bytes =
+        tv_staging_bytes(a, TV_FLOAT32, tv_divide_up(product->rows, plan->team_slabs) * product->depth);
+  }
+}
+
 static bool has_large_narrow_operands(const tv_resize *resize) {
   const tv_matmul_weights *weights = resize->state;
   return weights->packed == NULL && weights->blocks.strips == NULL &&
@@ -119,12 +136,14 @@ static tv_status resize_matmul(tv_resize *resize) {
       product->alpha == 1 && product->beta == 1 && (product->c.column_stride == 1 || product->columns == 1);
   if (weights->blocks.strips != NULL) {
     tv_block_product_resize(resize, &weights->blocks, product->rows);
+    share_slabs(resize, plan);
   } else if (weights->packed != NULL) {
     resize->algorithm = ALGORITHMS[weights->format];
     if (product->beta == 0 || (plan->adds_c && product->c.row_stride == 0)) {
       keep_result_narrow(resize);
       keep_data_narrow(resize, plan);
     }
+    share_slabs(resize, plan);
   } else if (product->depth > 0) {
     plan->packs_chunks = product->rows > IN_PLACE_ROWS || product->b.column_stride != 1 ||
                          product->b.row_stride == 0 || product->columns % tv_micro_get()->width != 0;
@@ -193,20 +212,25 @@ static void pack_chunk(const void *context, tv_span columns, float *packed) {
   tv_gemm_pack(tv_micro_get(), b, fed->depth, columns.end - columns.first, packed);
 }
 
-static void run_slab(const matmul_job *job, tv_gemm gemm, int64_t task, float *widened) {
-  const tv_span rows = tv_span_part(gemm.rows, TV_GEMM_ROW_UNIT, job->tasks, task);
-  const tv_converter widen = job->micro->convert->find(job->call->inputs[TV_FUSED_DATA]->dtype, TV_FLOAT32);
-  for (int64_t row = rows.first; row < rows.end; row++) {
-    widen(gemm.depth, (const uint16_t *)gemm.a + row * gemm.a_rows.stride,
-          widened + (row - rows.first) * gemm.depth);
-  }
+// The product of some rows of a 16-bit A, which are widened into `room`.
+static tv_gemm widen_slab(const tv_call *call, tv_gemm gemm, tv_span rows, float *room, tv_team *team) {
   gemm.rows = rows.end - rows.first;
-  gemm.a = widened;
+  tv_staging_convert(team, gemm.rows, gemm.depth, call->inputs[TV_FUSED_DATA]->dtype,
+                     (tv_staged){(uint16_t *)gemm.a + rows.first * gemm.a_rows.stride, gemm.a_rows.stride},
+                     TV_FLOAT32, (tv_staged){room, gemm.depth});
+  gemm.a = room;
   gemm.a_rows.stride = gemm.depth;
   const int64_t skipped = rows.first * gemm.columns * (int64_t)tv_dtype_size(gemm.c_dtype);
   gemm.c = (float *)((char *)gemm.c + skipped);
   gemm.residual = gemm.residual ? (const float *)((const char *)gemm.residual + skipped) : NULL;
-  tv_gemm_run(job->micro, &gemm);
+  return gemm;
+}
+
+static const float *stored_matrix(const tv_call *call, int64_t batch) {
+  const tv_matmul_weights *weights = call->state;
+  const tv_product *product = &((const matmul_plan *)call->plan)->product;
+  return weights->packed + tv_product_offset(product, &product->b, batch) /
+                               (product->depth * product->columns) * weights->packed_count;
 }
 
 // Leaves a product with a fed B only some steps of its depth, which it adds to those before.
@@ -226,13 +250,12 @@ static void run_task(const matmul_job *job, int64_t batch, int64_t task, int wor
   const matmul_plan *plan = job->call->plan;
   const tv_product *product = &plan->product;
   tv_gemm gemm = describe_matrix(job->call, batch);
-  const int64_t offset = tv_product_offset(product, &product->b, batch);
   if (product->depth == 0) {
     gemm.b = gemm.c;  // never read
   } else if (weights->packed != NULL) {
-    gemm.b = weights->packed + offset / (product->depth * product->columns) * weights->packed_count;
+    gemm.b = stored_matrix(job->call, batch);
   } else {
-    gemm.b = element_at(job->call->inputs[TV_FUSED_WEIGHTS], offset);
+    gemm.b = element_at(job->call->inputs[TV_FUSED_WEIGHTS], tv_product_offset(product, &product->b, batch));
     gemm.b_stride = plan->packs_chunks ? 0 : product->b.row_stride;
     keep_steps(product, job->steps, &gemm);
   }
@@ -241,7 +264,9 @@ static void run_task(const matmul_job *job, int64_t batch, int64_t task, int wor
     tv_chunks_multiply(&gemm, tv_gemm_split_part(job->micro, &gemm, job->split, task), pack_chunk, &fed,
                        tv_call_worker_scratch(job->call, worker));
   } else if (plan->slab_rows > 0) {
-    run_slab(job, gemm, task, tv_call_worker_scratch(job->call, worker));
+    gemm = widen_slab(job->call, gemm, tv_span_part(gemm.rows, TV_GEMM_ROW_UNIT, job->tasks, task),
+                      tv_call_worker_scratch(job->call, worker), NULL);
+    tv_gemm_run(job->micro, &gemm);
   } else {
     tv_gemm_run_share(job->micro, &gemm, job->tasks, task);
   }
@@ -290,6 +315,24 @@ static void multiply(const tv_call *call) {
   }
 }
 
+// One matrix of the batch, or each of its slabs, with the whole team.
+static void multiply_together(const tv_call *call, int64_t batch) {
+  const tv_block_matrix *blocks = &((const tv_matmul_weights *)call->state)->blocks;
+  const int64_t slabs = ((const matmul_plan *)call->plan)->team_slabs;
+  const tv_gemm whole = describe_matrix(call, batch);
+  for (int64_t slab = 0; slab < tv_max(slabs, 1) && (slabs == 0 || !tv_team_stops(call->team)); slab++) {
+    tv_gemm gemm = slabs > 0 ? widen_slab(call, whole, tv_span_part(whole.rows, 1, slabs, slab),
+                                          call->scratch, call->team)
+                             : whole;
+    if (blocks->strips != NULL) {
+      tv_block_product_run(call, blocks, &gemm);
+    } else {
+      gemm.b = stored_matrix(call, batch);
+      tv_dense_multiply(&gemm);
+    }
+  }
+}
+
 static void add_scaled_c(const tv_product *product, const float *c, float *y, tv_team *team) {
   tv_pace pace = {.team = team};
   for (int64_t row = 0; row < product->batch_count * product->rows && !tv_pace_stops(&pace, product->columns);
@@ -309,12 +352,12 @@ static tv_status run_matmul(const tv_call *call) {
     tv_matmul_plain_run(call, &plan->product);
     return TV_OK;
   }
-  if (blocks->strips == NULL) {
+  const bool together = blocks->strips != NULL || plan->team_slabs > 0;
+  if (!together) {
     multiply(call);
   }
-  for (int64_t batch = 0; blocks->strips != NULL && batch < plan->product.batch_count; batch++) {
-    const tv_gemm gemm = describe_matrix(call, batch);
-    tv_block_product_run(call, blocks, &gemm);
+  for (int64_t batch = 0; together && batch < plan->product.batch_count; batch++) {
+    multiply_together(call, batch);
   }
   if (plan->product.beta != 0 && !plan->adds_c) {
     add_scaled_c(&plan->product, call->inputs[TV_FUSED_BIAS]->data, call->outputs[0]->data, call->team);

@@ -6,6 +6,8 @@
 
 #include "cpu/kernels/block_product.h"
 #include "cpu/kernels/families.h"
+#include "cpu/kernels/real.h"
+#include "cpu/kernels/staging.h"
 
 typedef struct nbits_state {
   tv_block_matrix matrix;  // without strips unless the weights are constant
@@ -147,35 +149,78 @@ static tv_status prepare_nbits(tv_prepare *prepare) {
   return pack_constants(prepare, state);
 }
 
+// In 16 bits, the scratch memory starts with a slab of A and one of the result.
+typedef struct nbits_plan {
+  int64_t slabs;
+  size_t result_offset;
+  size_t strips_offset;
+} nbits_plan;
+
 static tv_status resize_nbits(tv_resize *resize) {
   const tv_block_matrix *matrix = &((const nbits_state *)resize->state)->matrix;
   const int64_t rows = tv_tensor_count(resize->outputs[0]) / matrix->columns;
-  tv_block_product_resize(resize, matrix, rows);
-  resize->scratch_bytes = matrix->strips == NULL ? (size_t)tv_block_matrix_bytes(matrix) : 0;
+  nbits_plan *plan = resize->plan;
+  tv_staging_keep_input(resize, TV_NBITS_A);
+  tv_staging_keep_input(resize, TV_NBITS_SCALES);
+  tv_staging_keep_input(resize, TV_NBITS_ZEROS);
+  const tv_tensor *a = resize->inputs[TV_NBITS_A];
+  resize->outputs[0]->dtype = a->dtype;
+  plan->slabs = a->dtype != TV_FLOAT32 ? tv_staging_slab_count(rows, matrix->layout.depth) : 1;
+  const int64_t slab_rows = tv_divide_up(rows, plan->slabs);
+  plan->result_offset = tv_staging_bytes(a, TV_FLOAT32, slab_rows * matrix->layout.depth);
+  plan->strips_offset = plan->result_offset + tv_staging_bytes(a, TV_FLOAT32, slab_rows * matrix->columns);
+  tv_block_product_resize(resize, matrix, slab_rows);
+  resize->scratch_bytes =
+      plan->strips_offset + (matrix->strips == NULL ? (size_t)tv_block_matrix_bytes(matrix) : 0);
   resize->flops = 2 * (double)tv_tensor_count(resize->outputs[0]) * (double)matrix->layout.depth;
   return TV_OK;
 }
 
+static void multiply_slab(const tv_call *call, const tv_block_matrix *matrix, tv_span span) {
+  const tv_tensor *bias = tv_call_input(call, TV_NBITS_BIAS);
+  const tv_dtype dtype = call->outputs[0]->dtype;
+  const int64_t rows = span.end - span.first;
+  const int64_t depth = matrix->layout.depth;
+  const tv_staged a = {tv_real_address(call->inputs[TV_NBITS_A]->data, dtype, span.first * depth), depth};
+  const tv_staged y = {tv_real_address(call->outputs[0]->data, dtype, span.first * matrix->columns),
+                       matrix->columns};
+  tv_staged wide_a = a;
+  tv_staged wide_y = y;
+  if (dtype != TV_FLOAT32) {
+    wide_a.data = call->scratch;
+    wide_y.data = (char *)call->scratch + ((const nbits_plan *)call->plan)->result_offset;
+    tv_staging_convert(call->team, rows, depth, dtype, a, TV_FLOAT32, wide_a);
+  }
+  const tv_gemm gemm = {.rows = rows,
+                        .columns = matrix->columns,
+                        .depth = depth,
+                        .a = wide_a.data,
+                        .a_rows = {depth, NULL},
+                        .c = wide_y.data,
+                        .c_rows = {matrix->columns, NULL},
+                        .bias = bias != NULL ? bias->data : NULL,
+                        .team = call->team};
+  tv_block_product_run(call, matrix, &gemm);
+  if (dtype != TV_FLOAT32) {
+    tv_staging_convert(call->team, rows, matrix->columns, TV_FLOAT32, wide_y, dtype, y);
+  }
+}
+
 static tv_status run_nbits(const tv_call *call) {
   const nbits_state *state = call->state;
+  const nbits_plan *plan = call->plan;
   tv_block_matrix matrix = state->matrix;
   if (matrix.strips == NULL) {
     const tv_tensor *parts[] = {call->inputs[TV_NBITS_CODES], call->inputs[TV_NBITS_SCALES],
                                 tv_call_input(call, TV_NBITS_ZEROS)};
-    fill_strips(state, parts, call->scratch);
-    matrix.strips = call->scratch;
+    char *strips = (char *)call->scratch + plan->strips_offset;
+    fill_strips(state, parts, strips);
+    matrix.strips = strips;
   }
-  const tv_tensor *bias = tv_call_input(call, TV_NBITS_BIAS);
-  const tv_gemm gemm = {.rows = tv_tensor_count(call->outputs[0]) / matrix.columns,
-                        .columns = matrix.columns,
-                        .depth = matrix.layout.depth,
-                        .a = call->inputs[TV_NBITS_A]->data,
-                        .a_rows = {matrix.layout.depth, NULL},
-                        .c = call->outputs[0]->data,
-                        .c_rows = {matrix.columns, NULL},
-                        .bias = bias != NULL ? bias->data : NULL,
-                        .team = call->team};
-  tv_block_product_run(call, &matrix, &gemm);
+  const int64_t rows = tv_tensor_count(call->outputs[0]) / matrix.columns;
+  for (int64_t slab = 0; slab < plan->slabs && (slab == 0 || !tv_team_stops(call->team)); slab++) {
+    multiply_slab(call, &matrix, tv_span_part(rows, 1, plan->slabs, slab));
+  }
   return TV_OK;
 }
 
@@ -184,6 +229,7 @@ static const tv_kernel kernels[] = {
      .domain = "com.microsoft",
      .floats_as = TV_FLOAT32,
      .state_size = sizeof(nbits_state),
+     .plan_size = sizeof(nbits_plan),
      .prepare = prepare_nbits,
      .resize = resize_nbits,
      .run = run_nbits},

@@ -1,14 +1,15 @@
 // MaxPool and AveragePool on floats up to 32 bits, and MaxPool on bytes.
 //
-// The unit of work is one output row along the last axis. Its windows cover some lines of the input, the
-// same for the whole row. Channels-last, the vectors run over the channels. In planes they run along the
-// row: the lines are first reduced into one, which is then reduced against shifted copies of itself. Under
-// a large window, channels-last lines are first reduced into one too.
+// The unit of work is one output row along the last axis, or a stretch of a long one. Its windows cover some
+// lines of the input, the same for the whole row. Channels-last, the vectors run over the channels. In planes
+// they run along the row: the lines are first reduced into one, which is then reduced against shifted copies
+// of itself. Under a large window, channels-last lines are first reduced into one too.
 #include "cpu/kernels/pool.h"
 
 #include <math.h>
 
 #include "base/checked.h"
+#include "cpu/kernels/staging.h"
 #include "cpu/micro/convert.h"
 #include "cpu/micro/narrow.h"
 #include "cpu/micro/reduce.h"
@@ -25,9 +26,18 @@ enum { BYTE_CHUNK = 16 };
 enum { TAPS_COST = 16 };
 // A long line is cut at multiples of this, which are whole vectors.
 enum { LINE_UNIT = 256 };
-// The lines of a row are widened from 16 bits by themselves if they stay in the cache, or are a small part of
-// all.
-enum { MAX_WIDENED_FLOATS = 1 << 16, LEAST_WIDENED_PARTS = 8 };
+// A row is cut where it has more outputs than this, or where its lines would widen to more floats.
+enum { STRETCH_OUTPUTS = 1 << 12, STRETCH_FLOATS = 1 << 15 };
+
+// Some consecutive outputs of each row, and the part of each line under them. These count pixels.
+typedef struct stretch {
+  int64_t first_output;
+  int64_t outputs;
+  int64_t first_input;
+  int64_t inputs;
+  int64_t pad_begin;
+  const tv_reduce_taps *taps;  // For each output, from `first_input`.
+} stretch;
 
 typedef struct pool_plan {
   tv_pooling pooling;
@@ -38,9 +48,11 @@ typedef struct pool_plan {
   int64_t image_size;  // In elements, of a sample or a plane.
   int64_t line_count;  // At most.
   int64_t rows;
-  int64_t padded_width;  // What a row's windows span.
+  int64_t padded_width;  // What a stretch's windows span.
   int64_t joined_rows;
-  tv_reduce_taps *taps;  // For each output of a row.
+  int64_t most_inputs;  // Of a stretch.
+  int64_t stretch_count;
+  stretch *stretches;
 } pool_plan;
 
 bool tv_pooling_is_tuned(const tv_node *node) {
@@ -98,17 +110,68 @@ static void choose_layout(tv_resize *resize, pool_plan *plan) {
   plan->image_size = tv_dims_product(x->dims, 2, x->rank) * plan->channels;
 }
 
-// Spares a 16-bit node the engine's conversions of its whole input and output.
-static void keep_narrow(tv_resize *resize, const pool_plan *plan) {
-  const tv_dtype dtype = tv_node_input(resize->node, 0)->fact.type.dtype;
-  const int64_t floats =
-      (plan->line_count * last_axis(plan)->input + last_axis(plan)->output) * plan->channels;
-  if (tv_is_narrow(dtype) &&
-      floats <= tv_max(MAX_WIDENED_FLOATS, tv_tensor_count(resize->inputs[0]) / LEAST_WIDENED_PARTS)) {
-    resize->inputs[0]->dtype = dtype;
-    resize->outputs[0]->dtype = dtype;
-    resize->worker_scratch_bytes += (size_t)floats * sizeof(float);
+static int64_t span_of(const tv_window_axis *axis, int64_t outputs) {
+  return (outputs - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1;
+}
+
+static tv_status list_taps(tv_resize *resize, const pool_plan *plan, stretch *part, tv_pace *pace) {
+  tv_reduce_taps *list = TV_REGION_NEW(resize->region, tv_reduce_taps, part->outputs);
+  if (list == NULL) {
+    return tv_out_of_memory();
   }
+  for (int64_t index = 0; index < part->outputs; index++) {
+    TV_TRY(tv_pace_stops(pace, TAPS_COST) ? tv_team_outcome(resize->team) : TV_OK);
+    const int64_t output = part->first_output + index;
+    const tv_window_taps taps = tv_window_taps_at(last_axis(plan), output);
+    list[index] =
+        (tv_reduce_taps){taps.count > 0 ? (taps.position - part->first_input) * plan->channels : 0,
+                         taps.count, scale_at(&plan->pooling, plan->pooling.window.rank - 1, output)};
+  }
+  part->taps = list;
+  return TV_OK;
+}
+
+// A stretch moves on by at least a window, so that no input is read more than twice.
+static int64_t stretch_length(const pool_plan *plan, bool narrow) {
+  const tv_window_axis *last = last_axis(plan);
+  const int64_t fitting =
+      narrow ? STRETCH_FLOATS / plan->line_count / plan->channels / last->stride : STRETCH_OUTPUTS;
+  return tv_min(tv_max(tv_min(fitting, STRETCH_OUTPUTS), span_of(last, 1) / last->stride + 1), last->output);
+}
+
+static tv_status cut_rows(tv_resize *resize, pool_plan *plan) {
+  const tv_window_axis *last = last_axis(plan);
+  const int64_t length = stretch_length(plan, tv_is_narrow(resize->inputs[0]->dtype));
+  plan->stretch_count = tv_divide_up(last->output, length);
+  plan->stretches = TV_REGION_NEW(resize->region, stretch, plan->stretch_count);
+  if (plan->stretches == NULL) {
+    return tv_out_of_memory();
+  }
+  const tv_reduce_taps *inner_taps = NULL;  // Stretches that touch no padding share them.
+  tv_pace pace = {.team = resize->team};
+  for (int64_t index = 0; index < plan->stretch_count; index++) {
+    stretch *part = &plan->stretches[index];
+    const int64_t outputs = tv_min(length, last->output - index * length);
+    const int64_t start = index * length * last->stride - last->pad_begin;
+    const int64_t span = span_of(last, outputs);
+    const int64_t first = tv_clamp(start, 0, last->input);
+    *part = (stretch){index * length,
+                      outputs,
+                      first,
+                      tv_clamp(start + span, 0, last->input) - first,
+                      tv_clamp(-start, 0, span),
+                      inner_taps};
+    if (inner_taps == NULL || part->inputs < span) {
+      TV_TRY(list_taps(resize, plan, part, &pace));
+    }
+    inner_taps = part->inputs == span ? part->taps : NULL;
+    plan->most_inputs = tv_max(plan->most_inputs, part->inputs);
+  }
+  if (plan->stretch_count > 1) {
+    plan->padded_width = span_of(last, length);
+    plan->joined_rows = 1;
+  }
+  return TV_OK;
 }
 
 static tv_status resize_pool(tv_resize *resize) {
@@ -125,36 +188,33 @@ static tv_status resize_pool(tv_resize *resize) {
   for (int axis = 0; axis < window->rank - 1; axis++) {
     plan->line_count *= tv_clamp(window->axes[axis].input, 1, window->axes[axis].kernel);
   }
-  plan->taps = TV_REGION_NEW(resize->region, tv_reduce_taps, last->output);
-  if (plan->taps == NULL) {
-    return tv_out_of_memory();
-  }
-  tv_pace pace = {.team = resize->team};
-  for (int64_t output = 0; output < last->output; output++) {
-    TV_TRY(tv_pace_stops(&pace, TAPS_COST) ? tv_team_outcome(resize->team) : TV_OK);
-    const tv_window_taps taps = tv_window_taps_at(last, output);
-    plan->taps[output] = (tv_reduce_taps){taps.position * plan->channels, taps.count,
-                                          scale_at(&plan->pooling, window->rank - 1, output)};
-  }
+  tv_staging_keep_input(resize, 0);
+  resize->outputs[0]->dtype = resize->inputs[0]->dtype;
+  TV_TRY(cut_rows(resize, plan));
   resize->worker_scratch_bytes =
       (size_t)plan->line_count * sizeof(int64_t) +
       (plan->planar ? 2 * (size_t)(plan->joined_rows * plan->padded_width) * sizeof(float) : 0);
-  keep_narrow(resize, plan);
+  resize->worker_scratch_bytes +=
+      tv_is_narrow(resize->inputs[0]->dtype)
+          ? (size_t)((plan->line_count * plan->most_inputs + plan->stretches[0].outputs) * plan->channels) *
+                sizeof(float)
+          : 0;
   plan->separates = !plan->planar && resize->outputs[0]->dtype == TV_FLOAT32 &&
                     plan->line_count * (tv_min(last->kernel, last->input) - last->stride) > SEPARATED_TAPS;
   resize->worker_scratch_bytes +=
-      plan->separates ? (size_t)(last->input * plan->channels) * sizeof(float) : 0;
+      plan->separates ? (size_t)(plan->most_inputs * plan->channels) * sizeof(float) : 0;
   const bool takes_gaps = !plan->planar && resize->outputs[0]->dtype == TV_FLOAT32;
   plan->y_pitch = takes_gaps ? tv_resize_allow_gaps(resize, 1) : plan->channels;
   return TV_OK;
 }
 
-// Lists the lines under a row, and sets `line_count` and `scale`.
-static void find_lines(const pool_plan *plan, int64_t row, int64_t *lines, tv_reduce_windows *windows) {
+// Lists the lines under a stretch of a row, and sets `line_count` and `scale`.
+static void find_lines(const pool_plan *plan, int64_t row, const stretch *part, int64_t *lines,
+                       tv_reduce_windows *windows) {
   const tv_window *window = &plan->pooling.window;
   int64_t stride = window->axes[window->rank - 1].input * plan->channels;
   int64_t count = 1;
-  lines[0] = 0;
+  lines[0] = part->first_input * plan->channels;
   windows->scale = 1;
   for (int axis = window->rank - 2; axis >= 0; axis--) {
     const tv_window_axis *along = &window->axes[axis];
@@ -212,8 +272,8 @@ static void widen_lines(const tv_tensor *input, int64_t length, int64_t *lines, 
   windows->x = widened;
 }
 
-static void pool_planar_rows(void *context, int64_t begin, int64_t end, int worker) {
-  const tv_call *call = context;
+static void pool_planar_rows(const tv_call *call, const stretch *part, int64_t begin, int64_t end, int worker,
+                             tv_pace *pace) {
   const pool_plan *plan = call->plan;
   const tv_window_axis last = *last_axis(plan);
   const tv_reduce_kind kind = plan->pooling.kind == TV_POOL_MAX ? TV_REDUCE_MAX : TV_REDUCE_SUM;
@@ -226,37 +286,36 @@ static void pool_planar_rows(void *context, int64_t begin, int64_t end, int work
   const bool narrow = tv_is_narrow(output->dtype);
   float *widened = dense + plan->joined_rows * width;
   tv_reduce_windows down = {
-      kind, call->inputs[0]->data, lines, 0, &(tv_reduce_taps){0, 1, 1}, 1, 0, last.input, 1, NULL, 0};
-  tv_pace pace = {.team = call->team};
-  TV_FOR_PIECES (first, length, tv_min(plan->joined_rows, end - begin) * width, 1, &pace) {
+      kind, call->inputs[0]->data, lines, 0, &(tv_reduce_taps){0, 1, 1}, 1, 0, part->inputs, 1, NULL, 0};
+  TV_FOR_PIECES (first, length, tv_min(plan->joined_rows, end - begin) * width, 1, pace) {
     for (int64_t i = first; i < first + length; i++) {
       padded[i] = kind == TV_REDUCE_MAX ? -INFINITY : 0;
     }
   }
-  for (int64_t first = begin; first < end && !tv_pace_stops(&pace, 0); first += plan->joined_rows) {
+  for (int64_t first = begin; first < end && !tv_pace_stops(pace, 0); first += plan->joined_rows) {
     const int64_t rows = tv_min(plan->joined_rows, end - first);
     for (int64_t row = 0; row < rows; row++) {
-      find_lines(plan, first + row, lines, &down);
+      find_lines(plan, first + row, part, lines, &down);
       if (narrow) {
-        widen_lines(call->inputs[0], last.input, lines, widened, &down);
+        widen_lines(call->inputs[0], part->inputs, lines, widened, &down);
       }
-      down.y = padded + row * width + last.pad_begin;
-      reduce_windows(&down, 1, &pace);
+      down.y = padded + row * width + part->pad_begin;
+      reduce_windows(&down, 1, pace);
     }
-    const int64_t count = (rows - 1) * width + (last.output - 1) * last.stride + 1;
+    const int64_t count = (rows - 1) * width + (part->outputs - 1) * last.stride + 1;
     reduce_windows(&(tv_reduce_windows){kind, padded, &start, 1, &(tv_reduce_taps){0, last.kernel, 1}, 1,
                                         last.dilation, count, 1, dense, 0},
-                   last.kernel, &pace);
+                   last.kernel, pace);
     for (int64_t row = 0; row < rows; row++) {
-      const int64_t offset = (first + row) * last.output;
+      const int64_t offset = (first + row) * last.output + part->first_output;
       float *y = narrow ? widened : (float *)output->data + offset;
-      TV_FOR_PIECES (done, length, last.output, 1, &pace) {
+      TV_FOR_PIECES (done, length, part->outputs, 1, pace) {
         for (int64_t i = done; i < done + length; i++) {
-          y[i] = dense[row * width + i * last.stride] * plan->taps[i].scale;
+          y[i] = dense[row * width + i * last.stride] * part->taps[i].scale;
         }
       }
       if (narrow) {
-        tv_micro_get()->convert->find(TV_FLOAT32, output->dtype)(last.output, y,
+        tv_micro_get()->convert->find(TV_FLOAT32, output->dtype)(part->outputs, y,
                                                                  (uint16_t *)output->data + offset);
       }
     }
@@ -299,10 +358,10 @@ static void pool_bytes(const tv_reduce_windows *row, const tv_tensor *input, uin
 }
 
 // The widened lines and the row's result follow `lines` in the scratch memory.
-static void pool_halves(const pool_plan *plan, tv_reduce_windows row, int64_t *lines, const tv_tensor *input,
-                        uint16_t *y, tv_pace *pace) {
+static void pool_halves(const pool_plan *plan, const stretch *part, tv_reduce_windows row, int64_t *lines,
+                        const tv_tensor *input, uint16_t *y, tv_pace *pace) {
   const tv_micro *micro = tv_micro_get();
-  const int64_t length = last_axis(plan)->input * plan->channels;
+  const int64_t length = part->inputs * plan->channels;
   float *widened = (float *)(lines + plan->line_count);
   widen_lines(input, length, lines, widened, &row);
   row.y = widened + plan->line_count * length;
@@ -311,10 +370,11 @@ static void pool_halves(const pool_plan *plan, tv_reduce_windows row, int64_t *l
 }
 
 // The reduced line follows `lines` in the scratch memory.
-static void pool_separately(const pool_plan *plan, tv_reduce_windows row, int64_t *lines, tv_pace *pace) {
+static void pool_separately(const pool_plan *plan, const stretch *part, tv_reduce_windows row, int64_t *lines,
+                            tv_pace *pace) {
   float *reduced = (float *)(lines + plan->line_count);
   reduce_windows(&(tv_reduce_windows){row.kind, row.x, lines, row.line_count, &(tv_reduce_taps){0, 1, 1}, 1,
-                                      0, last_axis(plan)->input * plan->channels, 1, reduced, 0},
+                                      0, part->inputs * plan->channels, 1, reduced, 0},
                  1, pace);
   lines[0] = 0;
   row.x = reduced;
@@ -322,43 +382,55 @@ static void pool_separately(const pool_plan *plan, tv_reduce_windows row, int64_
   reduce_windows(&row, most_taps_of(plan), pace);
 }
 
-static void pool_rows(void *context, int64_t begin, int64_t end, int worker) {
-  const tv_call *call = context;
+static void pool_rows(const tv_call *call, const stretch *part, int64_t begin, int64_t end, int worker,
+                      tv_pace *pace) {
   const pool_plan *plan = call->plan;
   const tv_window_axis *last = last_axis(plan);
   int64_t *lines = tv_call_worker_scratch(call, worker);
   tv_reduce_windows windows = {.kind = plan->pooling.kind == TV_POOL_MAX ? TV_REDUCE_MAX : TV_REDUCE_SUM,
                                .x = call->inputs[0]->data,
                                .lines = lines,
-                               .taps = plan->taps,
-                               .output_count = last->output,
+                               .taps = part->taps,
+                               .output_count = part->outputs,
                                .step = tv_min(last->dilation, last->input) * plan->channels,
                                .width = plan->channels,
                                .y_gap = plan->y_pitch - plan->channels};
-  tv_pace pace = {.team = call->team};
-  for (int64_t row = begin; row < end && !tv_pace_stops(&pace, 0); row++) {
-    const int64_t offset = row * last->output * plan->y_pitch;
-    find_lines(plan, row, lines, &windows);
+  for (int64_t row = begin; row < end && !tv_pace_stops(pace, 0); row++) {
+    const int64_t offset = (row * last->output + part->first_output) * plan->y_pitch;
+    find_lines(plan, row, part, lines, &windows);
     if (call->inputs[0]->dtype == TV_FLOAT32) {
       windows.y = (float *)call->outputs[0]->data + offset;
       if (plan->separates) {
-        pool_separately(plan, windows, lines, &pace);
+        pool_separately(plan, part, windows, lines, pace);
       } else {
-        reduce_windows(&windows, most_taps_of(plan), &pace);
+        reduce_windows(&windows, most_taps_of(plan), pace);
       }
     } else if (tv_is_narrow(call->inputs[0]->dtype)) {
-      pool_halves(plan, windows, lines, call->inputs[0], (uint16_t *)call->outputs[0]->data + offset, &pace);
+      pool_halves(plan, part, windows, lines, call->inputs[0], (uint16_t *)call->outputs[0]->data + offset,
+                  pace);
     } else {
-      pool_bytes(&windows, call->inputs[0], (uint8_t *)call->outputs[0]->data + offset, &pace);
+      pool_bytes(&windows, call->inputs[0], (uint8_t *)call->outputs[0]->data + offset, pace);
     }
+  }
+}
+
+// The tasks run through all the rows for one stretch, and then for the next.
+static void pool_stretches(void *context, int64_t begin, int64_t end, int worker) {
+  const tv_call *call = context;
+  const pool_plan *plan = call->plan;
+  tv_pace pace = {.team = call->team};
+  for (int64_t index = begin / plan->rows; index * plan->rows < end && !tv_pace_stops(&pace, 0); index++) {
+    const int64_t start = index * plan->rows;
+    (plan->planar ? pool_planar_rows : pool_rows)(call, &plan->stretches[index], tv_max(begin - start, 0),
+                                                  tv_min(end - start, plan->rows), worker, &pace);
   }
 }
 
 static tv_status run_pool(const tv_call *call) {
   const pool_plan *plan = call->plan;
-  const int64_t row_size = tv_tensor_count(call->outputs[0]) / plan->rows;
-  tv_parallel_range(call->team, plan->rows, row_size * tv_min(plan->line_count, TV_MAX_RANK),
-                    plan->planar ? pool_planar_rows : pool_rows, (void *)call);
+  tv_parallel_range(call->team, plan->stretch_count * plan->rows,
+                    plan->stretches[0].outputs * plan->channels * tv_min(plan->line_count, TV_MAX_RANK),
+                    pool_stretches, (void *)call);
   return TV_OK;
 }
 

@@ -8,10 +8,13 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
+#include "cpu/convert.h"
 #include "cpu/kernels/dense.h"
 #include "cpu/kernels/families.h"
+#include "cpu/kernels/gemm.h"
 #include "cpu/kernels/real.h"
 #include "cpu/kernels/recurrent_cell.h"
+#include "cpu/kernels/staging.h"
 
 // A smaller slice of the batch would wait for the weights, rather than multiply.
 enum { LEAST_SLICE = 4 };
@@ -37,6 +40,8 @@ typedef struct recurrent_state {
 } recurrent_state;
 
 typedef struct recurrent_plan {
+  tv_dtype dtype;  // To compute in.
+  int64_t slabs;   // Of the input.
   int64_t steps;
   int64_t batch;
   int64_t hidden;
@@ -45,6 +50,7 @@ typedef struct recurrent_plan {
   const void *packed[2];
   // Offsets in the scratch memory. Each area has a part for each direction.
   size_t packed_offsets[2];
+  size_t slab_offset;  // This one is shared.
   size_t bias_offset;
   size_t inputs_offset;
   size_t gates_offset;
@@ -99,29 +105,41 @@ static tv_status resize_recurrent(tv_resize *resize) {
   recurrent_plan *plan = resize->plan;
   const tv_tensor *x = resize->inputs[TV_RECURRENT_X];
   const tv_tensor *r = resize->inputs[TV_RECURRENT_R];
+  const tv_dtype dtype = x->dtype;
   const int64_t directions = r->dims[0];
   const int64_t apart = state->cell == TV_CELL_GRU ? r->dims[2] : 0;
-  *plan = (recurrent_plan){.steps = x->dims[state->batch_first ? 1 : 0],
+  *plan = (recurrent_plan){.dtype = dtype,
+                           .steps = x->dims[state->batch_first ? 1 : 0],
                            .batch = x->dims[state->batch_first ? 0 : 1],
                            .hidden = r->dims[2],
                            .width = r->dims[1],
-                           .weights = {{x->dtype, directions, x->dims[2], {r->dims[1], 0}},
-                                       {x->dtype, directions, r->dims[2], {r->dims[1] - apart, apart}}}};
+                           .weights = {{dtype, directions, x->dims[2], {r->dims[1], 0}},
+                                       {dtype, directions, r->dims[2], {r->dims[1] - apart, apart}}}};
   tv_tensor all_gates;
-  TV_TRY(tv_tensor_init(&all_gates, x->dtype, 4,
-                        (int64_t[]){directions, plan->steps, plan->batch, plan->width}));
+  TV_TRY(
+      tv_tensor_init(&all_gates, dtype, 4, (int64_t[]){directions, plan->steps, plan->batch, plan->width}));
   for (int which = 0; which < 2; which++) {
-    const matrices *weights = &plan->weights[which];
+    matrices *weights = &plan->weights[which];
+    if (state->constants[which] == NULL) {
+      tv_staging_keep_input(resize, TV_RECURRENT_W + which);
+      weights->dtype = resize->inputs[TV_RECURRENT_W + which]->dtype;
+    }
     const tv_packing packing = {
-        pack_matrices,       weights, sizeof *weights, x->dtype, packed_offset(weights, directions, 0),
-        .moves_as = x->dtype};
+        pack_matrices,    weights, sizeof *weights, dtype, packed_offset(weights, directions, 0),
+        .moves_as = dtype};
     if (state->constants[which] != NULL) {
       TV_TRY(tv_weights_pack(resize->weights, state->constants[which], &packing, &plan->packed[which]));
     } else {
       plan->packed_offsets[which] = reserve(resize, packing.bytes);
     }
   }
-  const size_t size = (size_t)directions * tv_dtype_size(x->dtype);
+  tv_staging_keep_input(resize, TV_RECURRENT_X);
+  tv_staging_keep_output(resize, 0);
+  const int64_t rows = plan->steps * plan->batch;
+  plan->slabs = x->dtype != dtype ? tv_staging_slab_count(rows, x->dims[2]) : 1;
+  plan->slab_offset =
+      reserve(resize, tv_staging_bytes(x, dtype, tv_divide_up(rows, plan->slabs) * x->dims[2]));
+  const size_t size = (size_t)directions * tv_dtype_size(dtype);
   plan->bias_offset = reserve(resize, (size_t)plan->width * size);
   plan->inputs_offset = reserve(resize, tv_tensor_bytes(&all_gates));
   plan->gates_offset = reserve(resize, (size_t)(plan->batch * plan->width) * size);
@@ -167,12 +185,25 @@ static void project_inputs(const recurrent_job *job, int64_t direction) {
   }
   const tv_dense matrix = matrix_of(&plan->weights[0], 0);
   const int64_t rows = plan->steps * plan->batch;
-  const tv_dense_operands operands = {
-      rows,         job->call->inputs[TV_RECURRENT_X]->data,
-      matrix.depth, job->packed[0] + packed_offset(&plan->weights[0], direction, 0),
-      bias,         scratch_at(job, plan->inputs_offset, direction * rows * plan->width),
-      plan->width};
-  tv_dense_run(&matrix, &operands, job->call->team);
+  const tv_tensor *x = job->call->inputs[TV_RECURRENT_X];
+  for (int64_t slab = 0; slab < plan->slabs && !tv_team_stops(job->call->team); slab++) {
+    const tv_span span = tv_span_part(rows, 1, plan->slabs, slab);
+    const tv_staged given = {tv_real_address(x->data, x->dtype, span.first * matrix.depth), matrix.depth};
+    const tv_staged wide = {scratch_at(job, plan->slab_offset, 0), matrix.depth};
+    if (x->dtype != job->dtype) {
+      tv_staging_convert(job->call->team, span.end - span.first, matrix.depth, x->dtype, given, job->dtype,
+                         wide);
+    }
+    const tv_dense_operands operands = {
+        span.end - span.first,
+        x->dtype != job->dtype ? wide.data : given.data,
+        matrix.depth,
+        job->packed[0] + packed_offset(&plan->weights[0], direction, 0),
+        bias,
+        scratch_at(job, plan->inputs_offset, (direction * rows + span.first) * plan->width),
+        .y_stride = plan->width};
+    tv_dense_apply(&matrix, &operands, job->call->team);
+  }
 }
 
 // A slice of the batch, in one direction, at one step.
@@ -197,8 +228,8 @@ static void multiply_state(const recurrent_job *job, const slice *part, int matr
       job->packed[1] + packed_offset(&plan->weights[1], part->direction, matrix_part),
       bias,
       scratch_at(job, plan->gates_offset, row * plan->width + matrix_part * plan->weights[1].columns[0]),
-      plan->width};
-  tv_dense_run(&matrix, &operands, part->pace->team);
+      .y_stride = plan->width};
+  tv_dense_apply(&matrix, &operands, part->pace->team);
 }
 
 // Past a sequence's end, its steps stand for the positions that get zeros.
@@ -221,13 +252,15 @@ static tv_cell_row row_of(const recurrent_job *job, const slice *part, int64_t s
                        scratch_at(job, plan->c_offset, row * plan->hidden)};
 }
 
-// `source` may be NULL, for zeros.
-static void copy_state(const recurrent_job *job, void *target, const void *source) {
-  const size_t bytes = (size_t)job->plan->hidden * tv_dtype_size(job->dtype);
-  if (source != NULL) {
+// `dtype` is the target's. `source` may be NULL, for zeros.
+static void copy_state(const recurrent_job *job, tv_dtype dtype, void *target, const void *source) {
+  const size_t bytes = (size_t)job->plan->hidden * tv_dtype_size(dtype);
+  if (source == NULL) {
+    memset(target, 0, bytes);
+  } else if (dtype == job->dtype) {
     memcpy(target, source, bytes);
   } else {
-    memset(target, 0, bytes);
+    tv_cpu_convert(job->plan->hidden, job->dtype, source, dtype, target);
   }
 }
 
@@ -261,7 +294,7 @@ static void advance(const recurrent_job *job, const slice *part) {
       const int64_t place =
           state->batch_first ? sequence * strides[0] + position * strides[1] + part->direction * strides[2]
                              : position * strides[0] + part->direction * strides[1] + sequence * strides[2];
-      copy_state(job, tv_real_address(y->data, job->dtype, place), running ? row.h : NULL);
+      copy_state(job, y->dtype, tv_real_address(y->data, y->dtype, place), running ? row.h : NULL);
     }
   }
 }
@@ -306,9 +339,9 @@ static void exchange_states(const recurrent_job *job, bool reads) {
       void *own = scratch_at(job, which == 0 ? plan->h_offset : plan->c_offset, row * plan->hidden);
       const tv_tensor *last = tv_call_output(job->call, 1 + which);
       if (reads) {
-        copy_state(job, own, input_at(job, TV_RECURRENT_H + which, place));
+        copy_state(job, job->dtype, own, input_at(job, TV_RECURRENT_H + which, place));
       } else if (last != NULL) {
-        copy_state(job, tv_real_address(last->data, job->dtype, place),
+        copy_state(job, job->dtype, tv_real_address(last->data, job->dtype, place),
                    length_of(job, sequence) > 0 ? own : NULL);
       }
     }
@@ -322,7 +355,7 @@ static tv_status run_recurrent(const tv_call *call) {
   recurrent_job job = {.call = call,
                        .state = call->state,
                        .plan = plan,
-                       .dtype = call->inputs[0]->dtype,
+                       .dtype = plan->dtype,
                        .lengths = lengths != NULL ? lengths->data : NULL};
   for (int64_t sequence = 0; job.lengths != NULL && sequence < plan->batch; sequence++) {
     if (job.lengths[sequence] < 0 || job.lengths[sequence] > plan->steps) {

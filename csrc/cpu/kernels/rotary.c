@@ -8,13 +8,11 @@
 #include "cpu/kernels/attend.h"
 #include "cpu/kernels/movement.h"
 #include "cpu/kernels/real.h"
+#include "cpu/kernels/staging.h"
 #include "cpu/micro/micro.h"
 #include "tensor/walk.h"
 
 enum { X, COS, SIN, POSITIONS };
-
-// Rows of 16 bits are widened on the stack, if they are no longer than this.
-enum { MAX_NARROW_DEPTH = 512 };
 
 typedef struct rotary_job {
   const tv_rotation *rotation;
@@ -36,7 +34,7 @@ static const float *widened(const rotary_job *job, int operand, const void *row,
 
 static void rotate_row(const rotary_job *job, const void *source, const void *cos, const void *sin,
                        void *target) {
-  float buffers[SIN + 1][MAX_NARROW_DEPTH];
+  float buffers[SIN + 1][TV_ROTARY_NARROW_DEPTH];
   const int64_t rotated = 2 * job->rotation->pairs;
   const float *x = widened(job, X, source, buffers[X]);
   float *y = job->y->dtype == TV_FLOAT32 ? target : buffers[X];
@@ -120,17 +118,12 @@ tv_status tv_rotate_at(const tv_rotation *rotation, const tv_tensor *x, const tv
   return TV_OK;
 }
 
-// Spares the engine's conversions of whole tensors, but for constants, which it converts only once.
 static void keep_narrow(tv_resize *resize, int64_t depth) {
-  for (int input = X; input <= SIN && depth <= MAX_NARROW_DEPTH; input++) {
-    const tv_value *value = tv_node_input(resize->node, input);
-    const tv_dtype dtype = value->fact.type.dtype;
-    if (tv_value_constant(value) == NULL && tv_dtypes_have(TV_FLOATS_TO_32, dtype)) {
-      resize->inputs[input]->dtype = dtype;
-    }
+  for (int input = X; input <= SIN && depth <= TV_ROTARY_NARROW_DEPTH; input++) {
+    tv_staging_keep_input(resize, input);
   }
   if (resize->inputs[X]->dtype != TV_FLOAT32) {
-    resize->outputs[0]->dtype = resize->node->outputs[0]->fact.type.dtype;
+    tv_staging_keep_output(resize, 0);
   }
 }
 

@@ -4,6 +4,9 @@
 #include "cpu/micro/token.h"
 #include "tensor/tensor.h"
 
+// Rows of 16 bits are widened on the stack, so they may be no longer than this.
+enum { TV_ROTARY_NARROW_DEPTH = 512 };
+
 // Rotates the start of each row of `x`, and copies the rest. All rows are dense, and the other axes broadcast
 // to those of `y`, which may be `x`.
 void tv_rotate(const tv_rotation *rotation, const tv_tensor *x, const tv_tensor *cos, const tv_tensor *sin,

@@ -37,6 +37,7 @@ typedef struct scatter {
   void *cells;    // NULL, or a mean_cell or a float for each element of the window.
   int64_t window_first;
   int64_t window_length;
+  tv_team *team;
 } scatter;
 
 static reduction reduction_of(const tv_node *node) {
@@ -218,7 +219,7 @@ static tv_status resize_scatter(tv_resize *resize) {
 static tv_status resize_scatter_nd(tv_resize *resize) {
   TV_TRY(resize_scatter(resize));
   const tv_tuples tuples = tv_tuples_of_last_axis(resize->inputs[0], resize->inputs[1], 0);
-  resize->scratch_bytes += (size_t)tuples.count * sizeof(int64_t);
+  resize->scratch_bytes += tv_tuples_scratch_bytes(tuples.count);
   return TV_OK;
 }
 
@@ -235,7 +236,8 @@ static scatter begin_scatter(const tv_call *call, int64_t block) {
                    .output = call->outputs[0]->data,
                    .updates = call->inputs[2]->data,
                    .block = block,
-                   .cells = ((const scatter_plan *)call->plan)->cell_bytes > 0 ? call->scratch : NULL};
+                   .cells = ((const scatter_plan *)call->plan)->cell_bytes > 0 ? call->scratch : NULL,
+                   .team = call->team};
 }
 
 // Stores the window's results, if there was one, and opens the next. False after the last.
@@ -272,6 +274,18 @@ static void apply_in_pieces(const scatter *whole, int64_t position, int64_t offs
   }
 }
 
+static void apply_blocks(void *context, int64_t position, int64_t count, const int64_t *offsets) {
+  scatter *job = context;
+  tv_pace pace = {.team = job->team};
+  TV_FOR_PIECES (first, length, count, UPDATE_COST * job->block, &pace) {
+    if (length == 1) {
+      apply_in_pieces(job, position + first, offsets[first], &pace);
+    } else {
+      apply_updates(job, position + first, length, offsets + first);
+    }
+  }
+}
+
 static tv_status run_scatter_nd(const tv_call *call) {
   const tv_tensor *output = call->outputs[0];
   const tv_tuples tuples = tv_tuples_of_last_axis(output, call->inputs[1], 0);
@@ -281,15 +295,13 @@ static tv_status run_scatter_nd(const tv_call *call) {
     return TV_OK;
   }
   int64_t *offsets = (int64_t *)((char *)call->scratch + ((const scatter_plan *)call->plan)->cell_bytes);
-  TV_TRY(tv_tuples_locate(&tuples, call->team, offsets));
+  // Data that is updated in place may be a state, which a bad index must leave as it was.
+  if (call->inputs[0]->data == output->data &&
+      tv_tuples_scratch_bytes(tuples.count) < (size_t)tuples.count * sizeof *offsets) {
+    TV_TRY(tv_tuples_visit(&tuples, call->team, offsets, NULL, NULL));
+  }
   while (next_window(call, &job, &pace)) {
-    TV_FOR_PIECES (first, length, tuples.count, UPDATE_COST * job.block, &pace) {
-      if (length == 1) {
-        apply_in_pieces(&job, first, offsets[first], &pace);
-      } else {
-        apply_updates(&job, first, length, offsets + first);
-      }
-    }
+    TV_TRY(tv_tuples_visit(&tuples, call->team, offsets, apply_blocks, &job));
   }
   return TV_OK;
 }

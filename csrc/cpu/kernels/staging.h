@@ -2,8 +2,8 @@
 // block at a time through a buffer that stays in the cache. A tensor of the wide type is used where it lies.
 #pragma once
 
+#include "backend/kernel.h"
 #include "cpu/micro/normalize.h"
-#include "tensor/tensor.h"
 
 typedef struct tv_staging {
   tv_dtype dtype;  // To compute in.
@@ -30,3 +30,15 @@ void tv_staging_write(tv_staging stage, const tv_tensor *tensor, int64_t offset,
 static inline tv_columns tv_dense_run(int64_t count) {
   return (tv_columns){count, 1, 1};
 }
+
+// For a kernel with `floats_as`: these spare an operand the engine's conversion, if it is present. A constant
+// is left alone, since it is converted only once.
+void tv_staging_keep_input(tv_resize *resize, int input);
+void tv_staging_keep_output(tv_resize *resize, int output);
+
+// The whole team takes a 16-bit matrix through a product in slabs: equal runs of its rows, as from
+// tv_span_part with a unit of 1. Each slab reads all the weights, so none is very thin. Returns their number.
+int64_t tv_staging_slab_count(int64_t rows, int64_t columns);
+// Converts a block, with the whole team.
+void tv_staging_convert(tv_team *team, int64_t rows, int64_t columns, tv_dtype from, tv_staged source,
+                        tv_dtype to, tv_staged target);
