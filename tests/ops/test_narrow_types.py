@@ -96,7 +96,7 @@ CALLS = [
             {"q_num_heads": 4, "kv_num_heads": 2, "update_rule": "linear", "outputs": 2},
         ],
     ),
-    ("DeformConv", (1, 64, 72, 72), [(500, 64, 3, 3), (1, 18, 3, 3), (500,), {"strides": [30, 30]}]),
+    ("DeformConv", (1, 64, 96, 96), [(500, 64, 3, 3), (1, 18, 3, 3), (500,), {"strides": [40, 40]}]),
 ]
 # These may need a copy in another layout, or the loss its logarithms, but in the input's own type.
 COPY_THEIR_OPERANDS = {"MaxPool", "LpPool", "GridSample", "RoiAlign", "Einsum", "SoftmaxCrossEntropyLoss"}
