@@ -40,6 +40,7 @@ static tv_status adopt_source(tv_model *model, tv_graph *source, tv_team *team) 
     model->source = tv_graph_retain(source);
     TV_TRY(tv_weights_option_of(source, &options->narrow));
   }
+  options->kernels.saves_memory = options->narrow.dtype != TV_UNDEFINED;
   const bool rounds = options->optimize && options->devices->count == 0 && tv_graph_asks_for_16_bits(source);
   return rounds ? round_for_precision(model) : TV_OK;
 }

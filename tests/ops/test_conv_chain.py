@@ -207,15 +207,17 @@ def test_chains_run_in_sixteen_bits(shape, dtype, tolerance):
     check_model(*network.model(*outputs, dtype=dtype), expected=expected, tolerance=tolerance)
 
 
-def test_float16_overflows_inside_a_chain_too():
+def test_float16_overflows_inside_a_chain_only_where_the_user_asks_for_it():
     feed = {"x": np.full((1, 1, 4, 4), 700, np.float16)}
     constants = {
         "up": np.full((2, 1, 1, 1), 100, np.float16),
         "down": np.full((1, 2, 1, 1), 0.01, np.float16),
     }
-    model = tolva.Model(parse_model("t = Conv(x, up)  y = Conv(t, down)", feed, constants=constants))
-    assert chains(step.type for step in model.plan.steps) == 1
-    assert np.isposinf(model.run(feed)[0]).all()
+    source = parse_model("t = Conv(x, up)  y = Conv(t, down)", feed, constants=constants)
+    for precision, expected in [("float16", np.inf), (None, 1400)]:
+        model = tolva.Model(source, precision=precision)
+        assert chains(step.type for step in model.plan.steps) == 1
+        assert (model.run(feed)[0] == expected).all()
 
 
 def test_transposes_around_each_convolution_do_not_break_a_chain():

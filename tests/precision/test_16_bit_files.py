@@ -132,16 +132,16 @@ def test_weights_stay_in_16_bits(opencl):
     text = """c = Conv(x, f)  n = BatchNormalization(c, g, g, g, g)  r = Reshape(n, rows)
         p = MatMul(r, a)  q = MatMul(r, b)  u = Reshape(p, flat)  v = Reshape(q, flat)
         e = Gather(table, ids)  y = Add(u, e)  z = Tanh(v)"""
-    model = build(parse_model(text, feed, "yz", constants), opencl)
+    model = build(parse_model(text, feed, "yz", constants), opencl, winograd=False)
     for actual, expected in zip(model.run(feed), in_float32(text, feed, constants, "yz"), strict=True):
         assert_close(actual, expected.astype(HALF), 1e-3)
     assert model.plan.weight_bytes < 0.52 * sum(array.nbytes for array in weights.values())
 
 
-def test_asking_for_float32_trades_memory_for_winograd():
+def test_filters_take_winograds_method_unless_small_weights_are_asked_for():
     feed, weights = {"x": random(1, 64, 28, 28, dtype=HALF)}, random(64, 64, 3, 3, dtype=HALF)
-    source = parse_model("y = Conv<pads=[1, 1, 1, 1]>(x, w)", feed, constants={"w": weights})
-    small, fast = tolva.Model(source), tolva.Model(source, precision="float32")
+    source = parse_model("c = Conv<pads=[1, 1, 1, 1]>(x, w)  y = Softsign(c)", feed, constants={"w": weights})
+    small, fast = tolva.Model(source, weights="float16"), tolva.Model(source)
     assert [any("winograd" in step.kernel for step in model.plan) for model in (small, fast)] == [False, True]
     np.testing.assert_allclose(fast(**feed), small(**feed), rtol=1e-3, atol=1e-3)
 

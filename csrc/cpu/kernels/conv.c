@@ -163,15 +163,20 @@ static tv_status pack_part(tv_weights *weights, const tv_constant *constant, con
   return tv_conv_pack_constant(weights, constant, &direct, &part->direct_packed);
 }
 
+static bool allows_winograd(const tv_resize *resize, const tv_conv *conv) {
+  // Fed weights are packed on every run, and transforming them too would cost more than it saves.
+  if (!resize->options->winograd || ((const conv_state *)resize->state)->weights == NULL ||
+      tv_conv_is_transposed(resize->node)) {
+    return false;
+  }
+  // Transformed, 16-bit weights grow several times over, or in a 16-bit node are rounded again.
+  return conv->weight_dtype == TV_FLOAT32 || resize->node->precision != TV_UNDEFINED ||
+         (conv->dtype == TV_FLOAT32 && !resize->options->saves_memory);
+}
+
 static tv_status plan_part(tv_resize *resize, const tv_conv *conv, conv_part *part) {
   const conv_state *state = resize->state;
-  // Fed weights are packed on every run, and transforming them too would cost more than it saves.
-  // Weights that are stored in 16 bits would grow several times over, or be rounded again, which only the
-  // node's own precision may ask for.
-  const bool winograd = resize->options->winograd && state->weights != NULL &&
-                        !tv_conv_is_transposed(resize->node) &&
-                        (conv->weight_dtype == TV_FLOAT32 || resize->node->precision != TV_UNDEFINED);
-  tv_convolver_init(&part->convolver, tv_micro_get(), conv, winograd);
+  tv_convolver_init(&part->convolver, tv_micro_get(), conv, allows_winograd(resize, conv));
   if (part->convolver.filter.method == TV_CONV_WINOGRAD) {
     TV_TRY(survey_part(resize, conv, part));
   }
