@@ -96,11 +96,20 @@ CALLS = [
             {"q_num_heads": 4, "kv_num_heads": 2, "update_rule": "linear", "outputs": 2},
         ],
     ),
+    ("Conv", (1, 20, COUNT // 16), [(20, 1, 7), (20,), {"group": 20, "pads": [9, 2], "dilations": [3]}]),
+    (
+        "Conv",
+        (2, 16, 6, 50, 60),
+        [(32, 2, 3, 3, 2), {"group": 8, "pads": [3, 1, 0] * 2, "strides": [1, 2, 3]}],
+    ),
+    ("ConvTranspose", (1, 16, 100, 100), [(16, 1, 4, 3), {"group": 16, "strides": [2, 4]}]),
+    ("MaxRoiPool", (1, 1, 512, 512), [(1, 5), {"pooled_shape": [2, 2]}]),
+    ("RoiAlign", (1, 1, 512, 512), [(2, 4), np.int64([0, 0]), {"sampling_ratio": 2, "spatial_scale": 300.0}]),
     ("DeformConv", (1, 64, 96, 96), [(500, 64, 3, 3), (1, 18, 3, 3), (500,), {"strides": [40, 40]}]),
 ]
 # These may need a copy in another layout, or the loss its logarithms, but in the input's own type.
 COPY_THEIR_OPERANDS = {"MaxPool", "LpPool", "GridSample", "RoiAlign", "Einsum", "SoftmaxCrossEntropyLoss"}
-COPY_THEIR_OPERANDS |= {"DeformConv"}
+COPY_THEIR_OPERANDS |= {"Conv", "ConvTranspose", "DeformConv"}
 NEWEST = {found.name: found for found in _prototype.built_in() if not found.domain}
 
 

@@ -213,8 +213,6 @@ static tv_status resize_conv(tv_resize *resize) {
   tv_conv *convs = &whole;
   plan->part_count = 1;
   if (transposed) {
-    // All parts must agree on the dtype, which they do if all take the direct method.
-    whole.dtype = whole.channels.groups > 1 ? TV_FLOAT32 : whole.dtype;
     TV_TRY(tv_conv_split_transposed(&whole, resize->region, &convs, &plan->part_count));
   }
   plan->parts = TV_REGION_NEW(resize->region, conv_part, plan->part_count);

@@ -1,6 +1,8 @@
 // Depthwise convolution: each channel has its own window, so the work is one microkernel call for each
-// rectangle of output pixels. Groups of a few channels go the same way.
+// rectangle of output pixels. Groups of a few channels go the same way. In 16 bits, the input under a
+// rectangle is widened first.
 #include "cpu/kernels/convolver.h"
+#include "cpu/kernels/staging.h"
 
 enum {
   PIECE_ROWS = 8,      // each piece reads its first lines again; more would hide them from the prefetchers
@@ -8,12 +10,55 @@ enum {
   LEAST_PIECE_PIXELS = 8,
   // Under a huge window pieces shrink towards this, since nothing interrupts one.
   MOST_PIECE_MULTIPLIES = 1 << 26,
+  WIDENED_FLOATS = 1 << 16,  // likewise, so that they stay in the cache
 };
 
 // A product of one group would leave most lanes empty, or have hardly any depth.
 static bool has_narrow_groups(const tv_micro *micro, const tv_conv_channels *channels) {
   return channels->inputs > 0 && channels->inputs <= tv_min(channels->outputs, micro->width / 2) &&
          micro->width % channels->outputs == 0 && channels->groups * channels->outputs >= micro->width;
+}
+
+// The most outputs of a piece along each axis.
+typedef struct piece_size {
+  int64_t rows;
+  int64_t pixels;
+} piece_size;
+
+static int64_t span_of(const tv_conv_axis *axis, int64_t outputs) {
+  return (outputs - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1;
+}
+
+// The inputs under some outputs.
+static tv_span inputs_of(const tv_conv_axis *axis, tv_span outputs) {
+  const int64_t start = outputs.first * axis->stride - axis->pad;
+  return (tv_span){tv_clamp(start, 0, axis->input),
+                   tv_clamp(start + span_of(axis, outputs.end - outputs.first), 0, axis->input)};
+}
+
+static int64_t widened_floats(const tv_conv *conv, piece_size size) {
+  const tv_conv_axis *axes = conv->axes;
+  return tv_min(axes[TV_CONV_DEPTH].kernel, axes[TV_CONV_DEPTH].input) *
+         tv_min(span_of(&axes[TV_CONV_HEIGHT], size.rows), axes[TV_CONV_HEIGHT].input) *
+         tv_min(span_of(&axes[TV_CONV_WIDTH], size.pixels), axes[TV_CONV_WIDTH].input) *
+         conv->channels.groups * conv->channels.inputs;
+}
+
+static piece_size size_pieces(const tv_convolver *convolver) {
+  const tv_conv *conv = &convolver->conv;
+  const tv_conv_axis *along = &conv->axes[TV_CONV_WIDTH];
+  const int64_t multiplies = tv_conv_taps(&convolver->filter) * conv->channels.inputs;
+  const int64_t fitting =
+      MOST_PIECE_MULTIPLIES / multiplies / (conv->channels.groups * conv->channels.outputs);
+  piece_size size = {tv_clamp(fitting / tv_clamp(along->output, 1, PIECE_PIXELS), 1, PIECE_ROWS),
+                     tv_clamp(fitting, LEAST_PIECE_PIXELS, PIECE_PIXELS)};
+  // A piece that is narrower than a window would widen each input many times.
+  const int64_t least = tv_max(span_of(along, 1) / along->stride, LEAST_PIECE_PIXELS);
+  while (tv_is_narrow(conv->dtype) && size.pixels / 2 >= least &&
+         widened_floats(conv, size) > WIDENED_FLOATS) {
+    size.pixels /= 2;
+  }
+  return size;
 }
 
 bool tv_conv_depthwise_init(tv_convolver *convolver) {
@@ -28,6 +73,13 @@ bool tv_conv_depthwise_init(tv_convolver *convolver) {
   convolver->name = single ? "depthwise" : "narrow groups";
   convolver->packed_count = tv_conv_taps(&convolver->filter) * channels->inputs *
                             tv_round_up(channels->groups * channels->outputs, convolver->micro->width);
+  if (tv_is_narrow(conv->dtype)) {
+    const piece_size size = size_pieces(convolver);
+    const int64_t results = tv_min(size.rows, conv->axes[TV_CONV_HEIGHT].output) *
+                            tv_min(size.pixels, conv->axes[TV_CONV_WIDTH].output) * channels->groups *
+                            channels->outputs;
+    convolver->scratch_bytes = (widened_floats(conv, size) + results) * (int64_t)sizeof(float);
+  }
   return true;
 }
 
@@ -73,15 +125,57 @@ static int64_t select_plane(const tv_convolver *convolver, int64_t plane, tv_dep
   if (first < end) {
     block->planes = end - first;
     block->plane_stride = depth->dilation * depth->x_stride;
-    block->x += plane / depth->output * batch->x_stride + (start + first * depth->dilation) * depth->x_stride;
+    block->x = tv_conv_advance(
+        block->x,
+        plane / depth->output * batch->x_stride + (start + first * depth->dilation) * depth->x_stride,
+        conv->dtype);
     block->weights +=
         first * block->down.kernel * block->along.kernel * block->group_inputs * convolver->micro->width;
   }
   return plane / depth->output * batch->y_stride + plane % depth->output * depth->y_stride;
 }
 
+// For a block whose x, y and residual hold 16 bits.
+static void convolve_narrow(const tv_convolver *convolver, const tv_depthwise_block *given, tv_span rows,
+                            tv_span pixels, float *scratch) {
+  const tv_micro *micro = convolver->micro;
+  const tv_conv *conv = &convolver->conv;
+  const tv_span lines = inputs_of(&conv->axes[TV_CONV_HEIGHT], rows);
+  const tv_span columns = inputs_of(&conv->axes[TV_CONV_WIDTH], pixels);
+  const int64_t inputs = given->channels / given->group_outputs * given->group_inputs;
+  tv_depthwise_block block = *given;
+  block.down.pad += lines.first;
+  block.down.input = lines.end - lines.first;
+  block.along.pad += columns.first;
+  block.along.input = columns.end - columns.first;
+  block.along.x_stride = inputs;
+  block.down.x_stride = block.along.input * inputs;
+  block.plane_stride = block.down.input * block.down.x_stride;
+  block.along.y_stride = block.channels;
+  block.down.y_stride = block.along.output * block.channels;
+  block.x = scratch;
+  block.y = scratch + block.planes * block.plane_stride;
+  block.residual = NULL;
+  block.finish = &TV_FINISH_NONE;
+  for (int64_t line = 0; line < block.planes * block.down.input; line++) {
+    const int64_t offset = line / block.down.input * given->plane_stride +
+                           (lines.first + line % block.down.input) * given->down.x_stride +
+                           columns.first * given->along.x_stride;
+    tv_staging_convert(NULL, block.along.input, inputs, conv->dtype,
+                       (tv_staged){tv_conv_advance(given->x, offset, conv->dtype), given->along.x_stride},
+                       TV_FLOAT32, (tv_staged){scratch + line * block.down.x_stride, inputs});
+  }
+  micro->depthwise->convolve(&block);
+  for (int64_t row = 0; row < block.down.output; row++) {
+    const tv_row_map places = {given->along.y_stride, NULL};
+    micro->narrow->deliver(&(tv_narrow_block){
+        conv->dtype, block.y + row * block.down.y_stride, block.channels, 0, block.along.output,
+        block.channels, tv_conv_advance(given->y, row * given->down.y_stride, conv->dtype), places,
+        tv_conv_advance(given->residual, row * given->down.y_stride, conv->dtype), places, given->finish});
+  }
+}
+
 static void run_pieces(void *context, int64_t begin, int64_t end, int worker) {
-  (void)worker;
   const depthwise_job *job = context;
   const tv_conv_operands *operands = job->operands;
   const tv_micro *micro = job->convolver->micro;
@@ -99,7 +193,7 @@ static void run_pieces(void *context, int64_t begin, int64_t end, int worker) {
     const tv_span channels =
         tv_conv_channel_part(micro, group->groups * group->outputs, job->channel_parts, plane / job->planes);
     tv_depthwise_block block = {
-        .x = (const float *)operands->x + channels.first / group->outputs * group->inputs,
+        .x = tv_conv_advance(operands->x, channels.first / group->outputs * group->inputs, conv->dtype),
         .channels = channels.end - channels.first,
         .down = tv_conv_axis_part(down, rows, 0),
         .along = tv_conv_axis_part(along, pixels, 0),
@@ -111,9 +205,14 @@ static void run_pieces(void *context, int64_t begin, int64_t end, int worker) {
         .finish = operands->finish};
     const int64_t y_offset = select_plane(job->convolver, plane % job->planes, &block) +
                              rows.first * down->y_stride + pixels.first * along->y_stride + channels.first;
-    block.y = (float *)operands->y + y_offset;
-    block.residual = operands->residual != NULL ? (const float *)operands->residual + y_offset : NULL;
-    micro->depthwise->convolve(&block);
+    block.y = tv_conv_advance(operands->y, y_offset, conv->dtype);
+    block.residual = tv_conv_advance(operands->residual, y_offset, conv->dtype);
+    if (tv_is_narrow(conv->dtype)) {
+      convolve_narrow(job->convolver, &block, rows, pixels,
+                      (float *)(operands->scratch + (size_t)worker * operands->scratch_stride));
+    } else {
+      micro->depthwise->convolve(&block);
+    }
   }
 }
 
@@ -128,12 +227,9 @@ void tv_conv_depthwise_run(const tv_convolver *convolver, const tv_conv_operands
   job.channel_parts = channels < pixels ? 1 : tv_clamp(channels / convolver->micro->width, 1, threads);
   job.planes = conv->axes[TV_CONV_BATCH].output * conv->axes[TV_CONV_DEPTH].output;
   const int64_t multiplies = tv_conv_taps(&convolver->filter) * conv->channels.inputs;
-  const int64_t fitting = MOST_PIECE_MULTIPLIES / multiplies / channels;
-  const int64_t piece_rows =
-      tv_clamp(fitting / tv_clamp(conv->axes[TV_CONV_WIDTH].output, 1, PIECE_PIXELS), 1, PIECE_ROWS);
-  job.piece_pixels = tv_clamp(fitting, LEAST_PIECE_PIXELS, PIECE_PIXELS);
-  job.pieces_down =
-      tv_min(tv_round_up(tv_divide_up(height, piece_rows), threads / job.channel_parts), height);
+  const piece_size size = size_pieces(convolver);
+  job.piece_pixels = size.pixels;
+  job.pieces_down = tv_min(tv_round_up(tv_divide_up(height, size.rows), threads / job.channel_parts), height);
   job.pieces_along = tv_divide_up(conv->axes[TV_CONV_WIDTH].output, job.piece_pixels);
   const int64_t count = job.channel_parts * job.planes * job.pieces_down * job.pieces_along;
   const int64_t cost = pixels * channels / count * tv_divide_up(multiplies, 4);

@@ -81,12 +81,11 @@ void tv_convolver_init(tv_convolver *convolver, const tv_micro *micro, const tv_
   simplify_axes(&convolver->conv);
   convolver->filter.format = choose_format(micro, &convolver->conv);
   // Only the direct method sums in blocks.
-  if ((allow_winograd && conv->channels.inputs > 1 && conv->channels.inputs <= TV_GEMM_LONGEST_CHAIN / 4 &&
-       tv_conv_winograd_init(convolver)) ||
-      (tv_conv_taps(&convolver->filter) * conv->channels.inputs <= TV_GEMM_LONGEST_CHAIN &&
-       tv_conv_depthwise_init(convolver))) {
+  if (allow_winograd && conv->channels.inputs > 1 && conv->channels.inputs <= TV_GEMM_LONGEST_CHAIN / 4 &&
+      tv_conv_winograd_init(convolver)) {
     convolver->conv.dtype = TV_FLOAT32;
-  } else {
+  } else if (tv_conv_taps(&convolver->filter) * conv->channels.inputs > TV_GEMM_LONGEST_CHAIN ||
+             !tv_conv_depthwise_init(convolver)) {
     tv_conv_direct_init(convolver, true);
   }
   convolver->y_dtype = convolver->conv.dtype;

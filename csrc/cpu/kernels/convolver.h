@@ -49,8 +49,8 @@ typedef struct tv_conv {
   tv_conv_channels channels;
   int64_t x_channel_stride;  // if not 1, the input is read plane by plane, which suits only a few channels
   int64_t y_offset;
-  // Float16 or bfloat16 ask for that type, and anything else for float32. Only the direct method reads and
-  // writes 16 bits; for the others, tv_convolver_init changes `dtype` to float32.
+  // Float16 or bfloat16 ask for that type, and anything else for float32. Winograd's method does not read or
+  // write 16 bits, so for it tv_convolver_init changes `dtype` to float32.
   tv_dtype dtype;         // of x, y and the residual
   tv_dtype weight_dtype;  // once they are packed
 } tv_conv;

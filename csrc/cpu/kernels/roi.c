@@ -21,7 +21,8 @@ typedef struct roi_plan {
   bool takes_max;
   bool half_pixel;
   double scale;
-  int64_t samples;  // Along each axis of a cell; 0 for one a pixel.
+  int64_t samples;    // Along each axis of a cell; 0 for one a pixel.
+  int64_t most_taps;  // Of a mean.
 } roi_plan;
 
 // The pixels along one axis of a cell, and their weights: `count` of them, from `first` on.
@@ -37,14 +38,19 @@ static tv_status resize_roi(tv_resize *resize) {
   const tv_node *node = resize->node;
   const tv_tensor *x = resize->inputs[0];
   const bool aligns = tv_op_is(node->op, NULL, "RoiAlign");
-  *(roi_plan *)resize->plan =
-      (roi_plan){aligns, !tv_node_text_is(node, "mode", "avg"),
-                 tv_node_text_is(node, "coordinate_transformation_mode", "half_pixel"),
-                 tv_node_float(node, "spatial_scale"), tv_max(tv_node_int(node, "sampling_ratio"), 0)};
+  roi_plan *plan = resize->plan;
+  *plan = (roi_plan){aligns,
+                     !tv_node_text_is(node, "mode", "avg"),
+                     tv_node_text_is(node, "coordinate_transformation_mode", "half_pixel"),
+                     tv_node_float(node, "spatial_scale"),
+                     tv_max(tv_node_int(node, "sampling_ratio"), 0),
+                     0};
+  const int64_t reach = plan->samples > 0 ? 2 * tv_min(plan->samples, MAX_SAMPLES) : TV_MAX_ELEMENTS;
+  plan->most_taps = plan->takes_max ? 0 : tv_min(x->dims[HEIGHT], reach) * tv_min(x->dims[WIDTH], reach) + 1;
   tv_tensor_set_order(resize->inputs[0], tv_order_channels_last(4));
   tv_tensor_set_order(resize->outputs[0], tv_order_channels_last(4));
   resize->worker_scratch_bytes =
-      2 * (size_t)(x->dims[HEIGHT] + x->dims[WIDTH] + x->dims[HEIGHT] * x->dims[WIDTH]) * sizeof(double);
+      2 * (size_t)(x->dims[HEIGHT] + x->dims[WIDTH] + plan->most_taps) * sizeof(double);
   return TV_OK;
 }
 
@@ -150,11 +156,11 @@ static void take_max(const tv_tensor *x, int64_t origin, const strip *rows, cons
 }
 
 static void take_mean(const tv_tensor *x, int64_t origin, const strip *rows, const strip *columns,
-                      double *scratch, void *y, tv_pace *pace) {
+                      int64_t most_taps, double *scratch, void *y, tv_pace *pace) {
   if (tv_pace_stops(pace, rows->count * columns->count * (CHANNEL_COST + x->dims[1]))) {
     return;
   }
-  tv_sampler sampler = {0, (int64_t *)(scratch + x->dims[HEIGHT] * x->dims[WIDTH]), scratch};
+  tv_sampler sampler = {0, (int64_t *)(scratch + most_taps), scratch};
   for (int64_t row = 0; row < rows->count; row++) {
     for (int64_t column = 0; column < columns->count; column++) {
       sampler.offsets[sampler.count] = origin + row * x->strides[HEIGHT] + column * x->strides[WIDTH];
@@ -187,7 +193,8 @@ static void pool_cells(void *context, int64_t begin, int64_t end, int worker) {
     if (plan->takes_max) {
       take_max(x, origin, &rows, &columns, target, &pace);
     } else {
-      take_mean(x, origin, &rows, &columns, columns.least_weights + x->dims[WIDTH], target, &pace);
+      take_mean(x, origin, &rows, &columns, plan->most_taps, columns.least_weights + x->dims[WIDTH], target,
+                &pace);
     }
   }
 }
