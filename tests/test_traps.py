@@ -197,9 +197,13 @@ def test_integer_division_rounds_towards_zero(width):
 @pytest.mark.parametrize("op", ["Div", "Mod", "Mod<fmod=1>"])
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
 def test_integer_division_never_traps(width, op, dtype):
-    a, b = np.tile(np.array([[7, np.iinfo(dtype).min, 9], [0, -1, 2]], dtype), width)
+    lowest = np.iinfo(dtype).min
+    a, b = np.tile(np.array([[lowest, 9], [-1, 2]], dtype), width)
     for (y,) in results(f"y = {op}(a, b)", {"a": a, "b": b}):
-        assert y[2::3].tolist() == [4 if op == "Div" else 1] * width
+        assert y.tolist() == ([lowest, 4] if op == "Div" else [0, 1]) * width
+    b[-1] = 0
+    with pytest.raises(tolva.RunError, match="division by zero"):
+        list(results(f"y = {op}(a, b)", {"a": a, "b": b}))
 
 
 @widths
