@@ -166,6 +166,9 @@ def special_filters():
         "nearly causal": changed(future, w[future] * 1e-6),
         "one causal input": changed(np.s_[:, 5, 2], 0),
         "blocks": changed(np.s_[:24, 24:], 0),
+        "faint blocks": changed(np.s_[:24, 24:], w[:24, 24:] * 1e-6),
+        "one channel with one input": changed(np.s_[17, 1:], w[17, 1:] * 1e-6),
+        "nearly pruned": np.where(random(*w.shape, seed=1) < 0, w * np.float32(1e-8), w),
         "an infinity": changed((3, 4, 1, 1), np.inf),
         "huge": w * np.float32(1e30),
     }
@@ -174,6 +177,7 @@ def special_filters():
 @pytest.mark.parametrize("name", special_filters())
 def test_exact_masked_and_extreme_filters_are_convolved_directly(name):
     x = random(1, 48, 20, 20)
+    x[:, :24, :, 5:14] = 0
     model, check = build(x, special_filters()[name], {})
     assert not takes_winograd(model)
     check(x)

@@ -17,6 +17,10 @@ enum {
 // Between the strongest tap and the weakest. In ResNets they reach 9 and 56.
 static const float MAX_OUTPUT_IMBALANCE = 32;
 static const float MAX_INPUT_IMBALANCE = 256;
+// A weight is faint below this part of what its output channel's scale and its input channel's share predict.
+// Chance makes 0.3% of trained weights so, and dying channels up to 21% of an output's in ResNets.
+static const float FAINT = 0x1p-8F;
+static const float MAX_FAINT_SHARE = 1.0F / 3;
 // Of the summed magnitudes of an output channel's weights. The guard passes no input from 2^64 on, so no
 // product overflows.
 static const float MAX_TOTAL = 0x1p40F;
@@ -28,7 +32,7 @@ static const float MIN_HALF_MEAN = 0x1p-10F;
 
 int64_t tv_winograd_survey_bytes(const tv_conv_filter *filter) {
   const tv_conv_channels *channels = &filter->channels;
-  const int64_t working = (channels->inputs + KERNELS_AT_ONCE) * tv_conv_taps(filter);
+  const int64_t working = (channels->inputs + KERNELS_AT_ONCE) * tv_conv_taps(filter) + channels->outputs;
   return (int64_t)sizeof(tv_winograd_survey) +
          (channels->groups * channels->inputs + working) * (int64_t)sizeof(float);
 }
@@ -56,6 +60,30 @@ static int64_t count_zeros(const float *weights, int64_t count) {
     zeros += weights[i] == 0;
   }
   return zeros;
+}
+
+static float count_below(const float *weights, const float *bounds, int64_t count, float factor) {
+  tv_vec found = tv_vec_zero();
+  for (int64_t i = 0; i < count; i += TV_VEC_WIDTH) {
+    const tv_vec magnitudes = tv_vec_abs(tv_vec_load_up_to(weights + i, count - i));
+    const tv_vec bound = tv_vec_mul(tv_vec_load_up_to(bounds + i, count - i), tv_vec_broadcast(factor));
+    found =
+        tv_vec_add(found, tv_vec_select(tv_vec_less(magnitudes, bound), tv_vec_broadcast(1), tv_vec_zero()));
+  }
+  return tv_vec_sum(found);
+}
+
+// Whether an output channel all but ignores many inputs that others read. Those could fill a hole in its own.
+static bool has_narrow_output(const tv_conv_channels *channels, const float *weights, int64_t count,
+                              const float *shares, const float *totals, int64_t live_outputs) {
+  for (int64_t output = 0; output < channels->outputs; output++, weights += channels->w_output_stride) {
+    if (totals[output] >= DEAD_TOTAL &&
+        count_below(weights, shares, count, FAINT * totals[output] / (float)live_outputs) >
+            MAX_FAINT_SHARE * (float)count) {
+      return true;
+    }
+  }
+  return false;
 }
 
 typedef struct tap_sums {
@@ -90,21 +118,24 @@ static bool survey_group(const tv_conv_filter *filter, const float *weights, flo
   const tv_conv_channels *channels = &filter->channels;
   const int64_t taps = tv_conv_taps(filter);
   const int64_t count = channels->inputs * taps;
+  float *totals = shares + count + KERNELS_AT_ONCE * taps;
   int64_t live_outputs = 0;
   int64_t zeros = 0;
   // Every output channel has the same say in the shares, whatever its scale.
   memset(shares, 0, (size_t)count * sizeof(float));
-  for (int64_t output = 0; output < channels->outputs; output++, weights += channels->w_output_stride) {
-    const tap_sums sums = measure_output(weights, count, taps, shares + count);
+  for (int64_t output = 0; output < channels->outputs; output++) {
+    const float *own = weights + output * channels->w_output_stride;
+    const tap_sums sums = measure_output(own, count, taps, shares + count);
+    totals[output] = sums.total;
     if (sums.total < DEAD_TOTAL) {
       continue;
     }
     if (!(sums.total <= MAX_TOTAL) || sums.strongest > MAX_OUTPUT_IMBALANCE * sums.weakest ||
-        tv_are_scaled_integers(weights, count)) {
+        tv_are_scaled_integers(own, count)) {
       return false;
     }
-    add_magnitudes(shares, weights, count, 1 / sums.total);
-    zeros += count_zeros(weights, count);
+    add_magnitudes(shares, own, count, 1 / sums.total);
+    zeros += count_zeros(own, count);
     live_outputs++;
     *largest_total = fmaxf(*largest_total, sums.total);
   }
@@ -122,7 +153,8 @@ static bool survey_group(const tv_conv_filter *filter, const float *weights, flo
     const float share = out_importance[input] / largest;
     out_importance[input] = share * share;
   }
-  return live_outputs > 0 && zeros <= FEW_ZEROS + live_outputs * count / WEIGHTS_PER_ZERO;
+  return live_outputs > 0 && zeros <= FEW_ZEROS + live_outputs * count / WEIGHTS_PER_ZERO &&
+         !has_narrow_output(channels, weights, count, shares, totals, live_outputs);
 }
 
 void tv_winograd_survey_filter(const tv_conv_filter *filter, const float *weights,
