@@ -18,6 +18,13 @@ import tolva
 from tests.random_graphs.check import check
 from tests.random_graphs.generate import generate
 
+# One core, and a heap that keeps the judge's large temporary arrays instead of faulting them in again.
+FAST_NUMPY = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+}
+
 
 def work(seeds, opencl_every):
     """Writes a line of JSON before each seed and after it."""
@@ -39,7 +46,9 @@ def run_batch(seeds, isa, opencl_every=0):
     while seeds:
         command = [sys.executable, "-m", "tests.random_graphs", "--worker", f"--opencl-every={opencl_every}"]
         command += [f"--first={seeds.start}", f"--count={len(seeds)}"]
-        worker = subprocess.run(command, env=os.environ | {"TOLVA_ISA": isa}, capture_output=True, text=True)
+        worker = subprocess.run(
+            command, env=os.environ | FAST_NUMPY | {"TOLVA_ISA": isa}, capture_output=True, text=True
+        )
         seed = None
         for report in map(json.loads, worker.stdout.splitlines()):
             seed = report.get("seed", seed)
@@ -73,7 +82,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--batch", type=int, default=500)
+    parser.add_argument("--batch", type=int, default=1000)
     parser.add_argument(
         "--opencl-every", type=int, default=0, metavar="N", help="also run each Nth on OpenCL"
     )

@@ -13,6 +13,8 @@ import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper, shape_inference
 
+from tests.random_graphs import data
+
 MAX_ELEMENTS = 120_000
 # A few graphs are this many times larger, to pass the kernels' block sizes and the threads' thresholds.
 LARGE = 5
@@ -65,9 +67,10 @@ class Builder(random.Random):
         super().__init__(seed)
         self.numpy = np.random.default_rng(seed)
         self.opset = self.choice([11, 13, 13, 14, 17, 17, 18, 20, 21, 23, 24])
-        self.float = np.dtype(self.choices(["float32", "float16", "float64"], [88, 7, 5])[0])
+        self.float = np.dtype(self.choices(["float32", "float16", "float64"], [81, 15, 4])[0])
         self.empties = self.chance(0.06)
         self.growth = LARGE if self.chance(0.04) or seed >= FIRST_LARGE_SEED else 1
+        self.kind = self.choice(data.KINDS) if self.chance(0.55) else None  # Of most inputs' data.
         self.slip = 0.0
         self.nodes = []
         self.inputs = []
@@ -111,6 +114,18 @@ class Builder(random.Random):
         require(math.prod(shape) <= 3 * MAX_ELEMENTS * self.growth)
         return np.asarray(self.numpy.standard_normal(shape) * scale).astype(dtype or self.float)
 
+    def values(self, shape, dtype=None, scale=1.0, kind=None):
+        """Data of that kind, or else mostly of the graph's."""
+        kind = kind or (self.kind if self.chance(0.7) else None)
+        dtype, array = np.dtype(dtype or self.float), self.normal(shape, np.float64, scale)
+        with np.errstate(over="ignore"):
+            return np.asarray(
+                kind(self, array) if kind and dtype.kind == "f" and array.size else array
+            ).astype(dtype)
+
+    def input(self, shape, dtype=None, scale=1.0, kind=None):
+        return self.fed(self.values(shape, dtype, scale, kind))
+
     def fed(self, array):
         self.inputs.append(Tensor(self.name("x"), array.dtype, array.shape, array))
         return self.inputs[-1]
@@ -125,10 +140,13 @@ class Builder(random.Random):
     def given(self, array):
         return self.constant(array) if self.chance(0.5) else self.fed(array)
 
-    def weights(self, shape, like, scale=1.0):
+    def weights(self, shape, like, scale=1.0, whole=False):
+        """Always finite: ONNX does not say whether a weight meets the zeros of a padding."""
         twins = [c for c in self.constants if (c.shape, c.dtype) == (tuple(shape), like.dtype) and c.size > 1]
-        if twins and self.chance(0.3):
-            return self.choice(twins)
+        if twins and self.chance(0.3) and np.isfinite((twin := self.choice(twins)).value).all():
+            return twin
+        if whole or (self.kind is data.whole and self.chance(0.6)):
+            return self.constant(self.choice([np.ones(shape), np.rint(self.normal(shape))]), like.dtype)
         return self.constant(self.normal(shape, like.dtype, scale))
 
     def positive(self, shape, like):
@@ -147,7 +165,7 @@ class Builder(random.Random):
         shape = self.choice([x.shape, self.broadcastable(x), self.broadcastable(x), ()])
         if self.chance(0.1):
             shape = (self.size(3), *(self.size(5) if size == 1 else size for size in x.shape))
-        return self.given(self.normal(shape, x.dtype, 1 if x.dtype.kind == "f" else 20))
+        return self.given(self.values(shape, x.dtype, 1 if x.dtype.kind == "f" else 20))
 
     def number(self, value, like, broadcasts):
         if self.slips():
@@ -185,7 +203,7 @@ class Builder(random.Random):
         names = [self.name("t") for _ in range(outputs)]
         attributes = {name: value for name, value in options.items() if value is not None}
         require(all(value != [] for value in attributes.values()))
-        node = helper.make_node(op, [t.name if t else "" for t in inputs], names, **attributes)
+        node = helper.make_node(op, [t.name if t else "" for t in inputs], names, name=names[0], **attributes)
         made = self._infer(schema, node, [t for t in inputs if t], result)
         self.add(node, made)
         if self.slips():
@@ -209,19 +227,19 @@ class Builder(random.Random):
 
     def _infer(self, schema, node, inputs, result):
         types = {t.name: helper.make_tensor_type_proto(t.code, t.shape) for t in inputs}
-        data = {
+        known = {
             t.name: numpy_helper.from_array(t.value) for t in inputs if t.value is not None and t.size <= 16
         }
         try:
             opsets = [helper.make_opsetid("", self.opset)]
-            inferred = shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=opsets)
+            inferred = shape_inference.infer_node_outputs(schema, node, types, known, opset_imports=opsets)
         except (shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
             raise InvalidError from None
         made = []
         for name in node.output:
             kind = inferred[name].tensor_type if name in inferred else types[inputs[0].name].tensor_type
-            known = kind.HasField("shape") and all(dim.HasField("dim_value") for dim in kind.shape.dim)
-            require(result is not None or known)
+            sized = kind.HasField("shape") and all(dim.HasField("dim_value") for dim in kind.shape.dim)
+            require(result is not None or sized)
             shape = tuple(result) if result is not None else tuple(dim.dim_value for dim in kind.shape.dim)
             require(len(shape) <= 6 and min(shape, default=0) >= 0)
             require(math.prod(shape) <= MAX_ELEMENTS * self.growth)

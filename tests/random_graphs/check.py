@@ -1,4 +1,4 @@
-"""Every way to run one graph must give the same results."""
+"""Every way to run one graph must give results that the judge accepts."""
 
 import functools
 import pickle
@@ -7,12 +7,10 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto
 
 import tolva
 from tests.random_graphs.builder import FIRST_LARGE_SEED
-from tests.random_graphs.closeness import differences, unexplained
-from tests.random_graphs.oracles import check_against_oracles
+from tests.random_graphs.judge import Judge, Leeway, OutOfBoundsError, identical
 
 
 @functools.cache
@@ -20,15 +18,8 @@ def context(threads, parallel=False, device="cpu"):
     return tolva.Context(devices=[device], threads=threads, parallel=parallel)
 
 
-def coarsest_float(graph):
-    """Decides the tolerance."""
-    attributes = [attribute for node in graph.node for attribute in node.attribute]
-    codes = {info.type.tensor_type.elem_type for info in graph.input}
-    codes |= {attribute.i for attribute in attributes if attribute.name == "to"}
-    inner = [coarsest_float(attribute.g) for attribute in attributes if attribute.HasField("g")]
-    if TensorProto.FLOAT16 in codes or "float16" in inner:
-        return "float16"
-    return "float32" if TensorProto.FLOAT in codes or "float32" in inner else "float64"
+def all_identical(arrays, others):
+    return all(identical(a, b) for a, b in zip(arrays, others, strict=True))
 
 
 class Trial:
@@ -37,32 +28,63 @@ class Trial:
         self.counts = counts
         self.random = random.Random(case.seed)
         self.source = case.model.SerializeToString()
-        self.precision = coarsest_float(case.model.graph)
+        self.judge = Judge(case.model)
+        self.nodes = {node.name: (place, node) for place, node in enumerate(case.model.graph.node)}
         self.plain = tolva.Model(self.source, context(1), optimize=False)
         self.optimized = tolva.Model(self.source, context(1))
-        self.expected = self.plain.run(case.feed)
         self.results = self.optimized.run(case.feed)
 
-    def assert_close(self, what, actual, expected=None, feed=None, outputs=None, precision=None):
-        expected = self.expected if expected is None else expected
-        precision = precision or self.precision
+    def watch(self, model, feed, outputs=None):
+        """The results of a run, and the graph's tensors that its steps gave on the way."""
+        glimpses = {}
+
+        def after(_, arrays, step):
+            if covered := [self.nodes[name] for name in step.nodes if name in self.nodes]:
+                _, last = max(covered)
+                # Where several steps compute a node, the last one has its result.
+                glimpses.update(dict.fromkeys(last.output))
+                if len(arrays) == len(last.output):
+                    glimpses.update(zip(last.output, arrays, strict=True))
+
+        results = model.run(feed, outputs, after=after)
+        assert all_identical(results, model.run(feed, outputs)), "a hook changes bits"
+        return results, glimpses
+
+    def assert_right(self, what, model, feed=None, outputs=None, judge=None):
+        feed = feed or self.case.feed
+        results, glimpses = self.watch(model, feed, outputs)
         self.counts[what] += 1
-        self.counts["second hearings"] += bool(differences(actual, expected, precision))
-        complaint = unexplained(self.case.model, feed or self.case.feed, outputs, actual, expected, precision)
-        assert not complaint, f"{what}: {complaint}"
+        try:
+            return (judge or self.judge).check(feed, dict(results.items()), glimpses)
+        except OutOfBoundsError as error:
+            raise AssertionError(f"{what}: {error}") from None
+
+    def assert_same_or_right(self, what, model):
+        if all_identical(model.run(self.case.feed), self.results):
+            self.counts[what] += 1
+        else:
+            self.assert_right(what, model)
 
     def assert_identical(self, what, actual):
         self.counts[what] += 1
-        for array, first in zip(actual, self.results, strict=True):
-            assert array.shape == first.shape and array.tobytes() == first.tobytes(), f"{what}: bits differ"
+        assert all_identical(actual, self.results), f"{what}: bits differ"
+
+    def as_written(self):
+        self.assert_right("node by node", self.plain)
+
+    def as_optimized(self):
+        bounds = self.assert_right("optimized", self.optimized)
+        self.counts["elements of results"] += sum(x.low.size for x in bounds.values())
+        self.counts["elements of results, unknown"] += sum(int(x.unknown.sum()) for x in bounds.values())
 
     def other_sizes(self):
         for feed in self.case.other_feeds:
             try:
-                expected = self.plain.run(feed)
+                self.plain.run(feed)
             except (tolva.ShapeError, tolva.RunError):
                 continue  # A fusion may have removed the node that these sizes do not suit.
-            self.assert_close("other sizes", self.optimized.run(feed), expected, feed)
+            if any(array.shape != self.case.feed[name].shape for name, array in feed.items()):
+                self.assert_right("other sizes", self.optimized, feed)
         self.assert_identical("repeated", self.optimized.run(self.case.feed))
 
     def threads(self):
@@ -71,12 +93,9 @@ class Trial:
 
     def inner_outputs(self):
         names = [name for node in self.case.model.graph.node for name in node.output]
-        names = self.random.sample(names, min(len(names), 3))
-        actual, expected = (model.run(self.case.feed, names) for model in (self.optimized, self.plain))
-        self.assert_close("inner outputs", actual, expected, outputs=names)
-
-    def hooked(self):
-        self.assert_identical("hooked", self.optimized.run(self.case.feed, after=lambda *_: None))
+        self.assert_right(
+            "inner outputs", self.optimized, outputs=self.random.sample(names, min(len(names), 3))
+        )
 
     def into_arrays(self):
         out = {name: np.empty_like(array, order="F") for name, array in self.results.items()}
@@ -84,46 +103,53 @@ class Trial:
         self.assert_identical("into arrays", out.values())
 
     def pinned(self):
-        model = tolva.Model(self.source, context(1), shapes={n: a.shape for n, a in self.case.feed.items()})
-        self.assert_close("pinned", model.run(self.case.feed))
+        shapes = {name: array.shape for name, array in self.case.feed.items()}
+        self.assert_same_or_right("pinned", tolva.Model(self.source, context(1), shapes=shapes))
 
     def saved(self):
-        model = tolva.Model(tolva.load(self.source).to_onnx(), context(1))
-        self.assert_close("saved", model.run(self.case.feed))
+        self.assert_same_or_right("saved", tolva.Model(tolva.load(self.source).to_onnx(), context(1)))
 
     def pickled(self):
-        self.assert_close("pickled", pickle.loads(pickle.dumps(self.optimized)).run(self.case.feed))
+        self.assert_same_or_right("pickled", pickle.loads(pickle.dumps(self.optimized)))
 
     def converted(self):
         with tempfile.TemporaryDirectory() as folder:
             tolva.convert(self.source, Path(folder, "model.tolva"))
             with tolva.Model(Path(folder, "model.tolva"), context(1)) as model:
-                self.assert_close("converted", model.run(self.case.feed))
+                self.assert_same_or_right("converted", model)
 
     def narrowed(self):
-        if self.precision == "float32":
-            model = tolva.Model(
-                self.source, context(1), **{self.random.choice(["precision", "weights"]): "float16"}
-            )
-            self.assert_close("narrowed", model.run(self.case.feed), precision="float16")
+        option = self.random.choice(["precision", "weights"])
+        model = tolva.Model(self.source, context(1), **{option: "float16"})
+        leeway = Leeway(rounds=True, overflows=option == "precision")
+        self.assert_right(f"narrow {option}", model, judge=Judge(self.case.model, leeway))
 
     def on_opencl(self):
-        self.assert_close("opencl", tolva.Model(self.source, context(1, device="opencl")).run(self.case.feed))
+        self.assert_right("opencl", tolva.Model(self.source, context(1, device="opencl")))
+
+
+def assert_refused(case, counts, opencl):
+    for optimize, device in [(False, "cpu"), (True, "cpu")] + [(True, "opencl")] * opencl:
+        try:
+            tolva.Model(case.model, context(1, device=device), optimize=optimize).run(case.feed)
+        except tolva.RunError:
+            counts["divisions by zero refused"] += 1
+        else:
+            raise AssertionError(f"an integer division by zero gave a result on {device}")
 
 
 def check(case, counts, opencl=False):
-    """Raises if anything disagrees. `counts` is a Counter of what was compared."""
+    """Raises if anything is wrong. `counts` is a Counter of what was checked."""
+    counts["graphs"] += 1
+    counts["nodes"] += len(case.model.graph.node)
+    if case.divides_by_zero:
+        return assert_refused(case, counts, opencl)
     trial = Trial(case, counts)
-    check_against_oracles(case, trial.plain, trial.expected, trial.precision, counts)
-    trial.assert_close("optimized", trial.results)
-    trial.other_sizes()
-    trial.threads()
-    ways = ["inner_outputs", "hooked", "into_arrays", "pinned", "saved", "pickled", "converted", "narrowed"]
-    ways = trial.random.sample(ways, 2) if case.seed < FIRST_LARGE_SEED else ways
-    for way in ways + ["on_opencl"] * opencl:
-        getattr(trial, way)()
     written = {node.op_type for node in case.model.graph.node}
     steps = trial.optimized.plan.steps
     counts.update(f"step {step.type}" for step in steps if len(step.nodes) > 1 and step.type not in written)
-    counts["graphs"] += 1
-    counts["nodes"] += len(case.model.graph.node)
+    counts.update(f"kernel {step.kernel}" for step in steps if "winograd" in step.kernel)
+    ways = ["inner_outputs", "into_arrays", "pinned", "saved", "pickled", "converted", "narrowed"]
+    ways = trial.random.sample(ways, 2) if case.seed < FIRST_LARGE_SEED else ways
+    for way in ["as_written", "as_optimized", "other_sizes", "threads", *ways, *["on_opencl"] * opencl]:
+        getattr(trial, way)()

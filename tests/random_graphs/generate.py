@@ -6,10 +6,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from tests.random_graphs import operators, patterns, quantization
-from tests.random_graphs.builder import IR_VERSION, Builder
+from tests.random_graphs import hazards, operators, patterns, quantization
+from tests.random_graphs.builder import IR_VERSION, Builder, require
 
-SHARES = {operators.__name__: 1, patterns.__name__: 2.5, quantization.__name__: 2}
+SHARES = {operators.__name__: 1, patterns.__name__: 2.5, quantization.__name__: 2, hazards.__name__: 1}
 WEIGHTS = [SHARES[recipe.__module__] for recipe in operators.RECIPES]
 
 
@@ -20,12 +20,13 @@ class Case:
     feed: dict
     # Other sizes for the symbols, with which the graph may or may not work.
     other_feeds: list
+    divides_by_zero: bool = False
 
 
 def first_input(b, _):
     most = b.choice([6, 20, 20, 70])
     sizes = [b.size(most if axis < 2 else 12) for axis in range(b.choice([0, 1, 2, 2, 3, 3, 4]))]
-    return b.fed(b.normal(sizes[::-1]))
+    return b.input(sizes[::-1])
 
 
 def grow(b):
@@ -41,6 +42,16 @@ def grow(b):
         if y is not None and y in b.results and y.dtype == b.float:
             tips.append(y)
     return tips[1:]
+
+
+def integer_division_by_zero(b, x):
+    require(x.size > 0)
+    y = b.Cast(
+        b.Tanh(x), to=b.choice([onnx.TensorProto.INT8, onnx.TensorProto.INT32, onnx.TensorProto.INT64])
+    )
+    divisor = np.ones(b.broadcastable(y), y.dtype)
+    divisor.flat[b.randrange(divisor.size)] = 0
+    return b.node(b.choice(["Div", "Mod"]), y, b.given(divisor))
 
 
 def declare(b, x, style):
@@ -72,6 +83,9 @@ def resized(b, feed, declared):
 def generate(seed):
     b = Builder(seed)
     tips = grow(b)
+    b.slip = 0
+    quotient = b.attempt(integer_division_by_zero, tips[-1]) if b.chance(0.005) else None
+    tips += [quotient] if quotient else []
     used = {name for node in b.nodes for name in node.input}
     ends = [t for t in tips if t.name not in used or b.chance(0.1)]
     outputs = list(dict.fromkeys([tips[-1], *ends, *b.exposed]))
@@ -86,4 +100,5 @@ def generate(seed):
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", b.opset)], ir_version=IR_VERSION)
     feed = {x.name: x.value for x in b.inputs}
-    return Case(seed, model, feed, [resized(b, feed, declared) for _ in range(2 * (style != "static"))])
+    other_feeds = [resized(b, feed, declared) for _ in range(2 * (style != "static"))]
+    return Case(seed, model, feed, other_feeds, quotient is not None)

@@ -19,7 +19,7 @@ def with_rank(b, x, rank, most=24):
     """The tensor if it has that rank, and otherwise a new input that has."""
     if x.rank == rank and b.chance(0.9):
         return x
-    return b.fed(b.normal([b.size(3 if axis == 0 and rank > 2 else most) for axis in range(rank)], x.dtype))
+    return b.input([b.size(3 if axis == 0 and rank > 2 else most) for axis in range(rank)], x.dtype)
 
 
 def away_from_zero(b, x):
@@ -368,7 +368,7 @@ def image(b, x):
     shape = [b.choice([1, 1, 2, b.size(3)]), b.size(70)] + [
         b.size((90, 30, 7)[rank - 1]) for _ in range(rank)
     ]
-    return b.fed(b.normal(shape, x.dtype))
+    return b.input(shape, x.dtype)
 
 
 @recipe
@@ -451,7 +451,7 @@ def matrix_product(b, x, columns=None):
         return b.Gemm(b.Transpose(x) if turned else x, weights, bias, transA=turned, **options)
     stack = b.broadcastable(Tensor("", x.dtype, x.shape[:-2])) if b.chance(0.2) else ()
     if b.chance(0.15):
-        other = b.fed(b.normal((*stack, columns, depth), x.dtype, scale))
+        other = b.input((*stack, columns, depth), x.dtype, scale)
         return b.MatMul(x, b.Transpose(other, perm=[*range(len(stack)), len(stack) + 1, len(stack)]))
     if b.chance(0.08):
         return b.MatMul(b.weights((columns, x.shape[max(x.rank - 2, 0)]), x, scale), x)
@@ -510,7 +510,7 @@ def branch(b, x):
             y = same_shaped(b, x)
         bodies[name] = helper.make_graph(nodes, name, [], [y.declared()])
     y = Tensor(b.name("t"), x.dtype, x.shape)
-    b.add(helper.make_node("If", [b.given(np.array(b.chance(0.5))).name], [y.name], **bodies), [y])
+    b.add(helper.make_node("If", [b.given(np.array(b.chance(0.5))).name], [y.name], y.name, **bodies), [y])
     return y
 
 
@@ -527,5 +527,5 @@ def loop(b, x):
     trips = b.randint(1, 3)
     made = [Tensor(b.name("t"), x.dtype, shape) for shape in (x.shape, (trips, *x.shape))]
     inputs = [b.given(np.array(trips)).name, b.constant(True).name, x.name]
-    b.add(helper.make_node("Loop", inputs, [t.name for t in made], body=body), made)
+    b.add(helper.make_node("Loop", inputs, [t.name for t in made], made[0].name, body=body), made)
     return b.choice(made)

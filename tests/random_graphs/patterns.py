@@ -72,7 +72,7 @@ def reduced(b, op, x, axes):
 def maybe_square(b, x):
     """Only on equal sizes can a wrong axis pass for the right one."""
     require(x.rank > 0 and x.size > 0)
-    return b.fed(b.normal([b.size(17) or 1] * b.randint(2, 3), x.dtype)) if b.chance(0.3) else x
+    return b.input([b.size(17) or 1] * b.randint(2, 3), x.dtype) if b.chance(0.3) else x
 
 
 @recipe
@@ -135,7 +135,7 @@ def epilogue(b, y, channel_axis):
         elif kind == 3:
             y = b.attempt(operators.batch_norm, y) or y
         elif kind == 4:
-            y = b.Add(y, b.operand(y) if b.chance(0.6) else b.fed(b.normal(y.shape, y.dtype)))
+            y = b.Add(y, b.operand(y) if b.chance(0.6) else b.input(y.shape, y.dtype))
         elif kind == 5:
             y = b.attempt(b.choice([operators.transpose, operators.reshape]), y) or y
             channel_axis = b.randrange(6)
@@ -312,7 +312,7 @@ def attention_operands(b, x):
         y = b.Transpose(y, perm=[0, 2, 1, 3])
         y = rotary(b, y) if turns and index < 2 else y
         if index > 0 and past:
-            y = b.Concat(b.fed(b.normal((batch, heads, past, size), x.dtype)), y, axis=2)
+            y = b.Concat(b.input((batch, heads, past, size), x.dtype), y, axis=2)
         if index > 0 and repeats > 1:
             require(y.rank == 4)
             axis = b.usually(2, 1)
@@ -331,7 +331,7 @@ def attention(b, x):
         length, depth = b.size(70), b.size(40)
         shapes = [(b.usually(b.size(70), length), depth), (length, depth), (length, b.size(40))]
         stacks = [[b.choice([size, size, size, 1]) for size in leading] for _ in shapes]
-        query, key, value = [b.fed(b.normal((*s, *m), x.dtype)) for s, m in zip(stacks, shapes, strict=True)]
+        query, key, value = [b.input((*s, *m), x.dtype) for s, m in zip(stacks, shapes, strict=True)]
     else:
         query, key, value = attention_operands(b, x)
     heads = query.shape[:-2]
@@ -425,7 +425,7 @@ def attention_operator(b, x):
     batch, shared, length, depth = b.size(2) or 1, b.randint(1, 3), b.size(40) or 1, b.size(48) or 1
     heads, keys, past = shared * b.choice([1, 1, 3]), b.choice([length, b.size(70) or 1]), b.size(40)
     sizes = [(heads, length), (shared, keys), (shared, keys), (shared, past), (shared, past)]
-    query, key, value, *cache = [b.fed(b.normal((batch, *pair, depth), x.dtype)) for pair in sizes]
+    query, key, value, *cache = [b.input((batch, *pair, depth), x.dtype) for pair in sizes]
     cache = cache if b.chance(0.4) else []
     mask = b.normal((length, keys + past * bool(cache)), x.dtype)
     mask = b.choice([None, mask, (mask > -1) | (np.arange(mask.shape[1]) == 0)])

@@ -13,12 +13,14 @@ GRAPHS_PER_TABLE = 100
 
 
 @pytest.mark.parametrize(("index", "isa"), list(enumerate(tolva.build_info()["isas"])))
-def test_every_way_to_run_a_random_graph_agrees(index, isa):
+def test_every_way_to_run_a_random_graph_is_right(index, isa):
     counts, faults = run_batch(range(index * GRAPHS_PER_TABLE, (index + 1) * GRAPHS_PER_TABLE), isa)
     assert faults == []
     assert counts["graphs"] == GRAPHS_PER_TABLE
     fused = ["ConvChain", "FusedAttention", "FusedConv", "FusedElementwise", "FusedMatMul", "Gelu"]
     assert [kind for kind in fused if not counts[f"step {kind}"]] == []
+    assert any("winograd" in what for what in counts)
+    assert counts["elements of results, unknown"] < counts["elements of results"] / 20
 
 
 def test_a_seed_gives_the_same_graph():
@@ -35,7 +37,7 @@ def test_one_element_that_is_off_by_a_thousandth_is_found():
         return np.where(np.arange(x.size).reshape(x.shape) == 100, 1e-3 - x, -x)
 
     try:
-        with pytest.raises(AssertionError, match="1 of 360 differ"):
+        with pytest.raises(AssertionError, match="1 of 360 are wrong"):
             check(case, Counter())
     finally:
         tolva.unregister("Neg")

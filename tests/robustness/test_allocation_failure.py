@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 
 import tolva
-from tests.random_graphs.closeness import difference
 from tests.random_graphs.generate import generate
 from tests.runtime.small_models import long_loop, perceptron
-from tests.support import parse_model, random
+from tests.support import assert_close, parse_model, random
 from tolva import _core, ops
 
 # Set it to a range, such as 0:500, for a longer search.
@@ -40,7 +39,7 @@ def fail_each_allocation(task, live_blocks):
         assert failed or results is not None
         # What only saves time, such as a cache, may be done without.
         for actual, wanted in zip(results or [], expected, strict=results is not None):
-            assert difference(actual, wanted, "float32") is None, f"after allocation {count} failed"
+            assert_close(actual, wanted, 2e-5)
         results = actual = None
         gc.collect(0)
         assert _core.live_blocks() == blocks or live_blocks() == blocks, f"allocation {count} leaks"
@@ -51,9 +50,8 @@ def fail_each_allocation(task, live_blocks):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_while_a_random_graph_is_loaded_built_and_run(seed, live_blocks):
-    case = next(
-        case for case in map(generate, itertools.count(100 * seed)) if len(case.model.graph.node) < 14
-    )
+    cases = map(generate, itertools.count(100 * seed))
+    case = next(case for case in cases if len(case.model.graph.node) < 14 and not case.divides_by_zero)
     source = case.model.SerializeToString()
     context = tolva.Context(threads=1)
     fail_each_allocation(lambda: list(tolva.Model(source, context).run(case.feed)), live_blocks)
