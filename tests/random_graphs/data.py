@@ -38,7 +38,7 @@ def masked(b, x):
 
 
 def with_outliers(b, x):
-    factor = b.choice([30, 300] if b.float == np.float16 else [1e3, 1e5, 1e9])
+    factor = b.choice([30, 300] if b.float == np.float16 else [8, 50, 1e3, 1e5, 1e9])
     return np.where(spots(b, x.shape), x * factor, x)
 
 

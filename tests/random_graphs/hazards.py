@@ -10,12 +10,14 @@ from tests.random_graphs.operators import matrix_product, recipe
 from tests.random_graphs.patterns import epilogue
 
 # Between them, these take every form of Winograd's method.
-WIDE_WINDOWS = [(3, 3), (3, 3), (3, 3), (5, 5), (3,), (5,), (7,), (1, 7), (7, 1), (3, 3, 3)]
+WIDE_WINDOWS = [(3, 3), (3, 3), (3, 3), (5, 5), (5, 5), (3,), (5,), (7,), (1, 7), (7, 1), (3, 3, 3)]
 
 
 def wide_image(b, x, kernel, kind):
-    sides = {1: (40, 200), 2: b.choice([(4, 8), (10, 22), (10, 22)]), 3: (4, 8)}[len(kernel)]
-    shape = (b.choice([1, 1, 1, 2]), b.choice([32, 32, 40, 48]), *(b.randint(*sides) for _ in kernel))
+    sides = {1: (40, 200), 2: b.choice([(5, 10), (10, 22)]), 3: (4, 7)}[len(kernel)]
+    # With many channels and few tiles, only some of the transformed weights are stored.
+    channels = 100 if kernel == (3, 3) and sides == (5, 10) else b.choice([32, 48, 57])
+    shape = (b.choice([1, 1, 1, 2]), channels, *(b.randint(*sides) for _ in kernel))
     return b.input(shape, x.dtype, kind=kind)
 
 
@@ -33,7 +35,7 @@ def wide_convolution(b, x):
     kernel, kind = b.choice(WIDE_WINDOWS), b.choice([*data.KINDS, data.masked, data.with_outliers])
     y = wide_image(b, x, kernel, kind)
     for _ in range(b.choice([1, 1, 2])):
-        shape = (b.choice([32, 32, 41]), y.shape[1], *kernel)
+        shape = (y.shape[1] + b.choice([0, 0, -7]), y.shape[1], *kernel)
         weights = b.weights(shape, y, math.prod(shape[1:]) ** -0.5, whole=kind is data.whole)
         y = b.Conv(y, weights, b.weights(shape[:1], y) if b.chance(0.3) else None, **wide_options(b, kernel))
         y = b.Relu(y) if b.chance(0.4) else y

@@ -30,6 +30,13 @@ RULES |= {op: lambda x, f=f: x.tightened().rising(f) for op, f in STEPS.items()}
 exp, log, softplus, sqrt, tanh = (RULES[op] for op in ("Exp", "Log", "Softplus", "Sqrt", "Tanh"))
 
 
+@rule("Add")
+def add(a, b):
+    """Opposite infinities give NaN, but one of them if they come from branches whose weights were merged."""
+    total = a + b
+    return total if total.finite else total.forgotten(np.isnan(total.low) & np.isinf(a.low) & np.isinf(b.low))
+
+
 @rule("Sigmoid")
 def sigmoid(x):
     """Its formula overflows about where the result becomes subnormal, so such a result may be 0."""
@@ -154,7 +161,6 @@ def cast(x, to):
 
 RULES |= {
     "Abs": abs,
-    "Add": operator.add,
     "And": both,
     "BitwiseXor": functools.partial(only_where_sure, np.bitwise_xor),
     "CastLike": lambda x, other: cast(x, helper.np_dtype_to_tensor_dtype(other.dtype)),

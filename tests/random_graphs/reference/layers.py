@@ -96,7 +96,12 @@ def in_groups(array, axis, groups):
 
 
 def convolved(contract, x, weights, bias, group, count):
-    y = product(lambda a, b: contract(in_groups(a, 1, group), in_groups(b, 0, group)), x, weights, count)
+    def grouped(image, filters):
+        return contract(in_groups(image, 1, group), in_groups(filters, 0, group))
+
+    y = product(grouped, x, weights, count)
+    if np.isinf(x.low).any():  # Merging branches changes which infinities cancel, as the rule for Add says.
+        y = y.forgotten(np.isnan(y.low) & (grouped(np.isnan(x.low), np.ones(weights.shape)) == 0))
     y = y.reshape(y.shape[0], y.shape[1] * y.shape[2], *y.shape[3:])
     return biased(y, bias and along(1, bias, y))
 
