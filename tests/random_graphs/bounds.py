@@ -29,10 +29,10 @@ ROUNDING_OFFSET = 2.0**23
 def summing(count):
     """The roundings allowed to a sum, relative to the sum of its terms' magnitudes.
 
-    Equal terms all round the same way, so the error grows with their count. It must stop growing, since a
-    long sum has to be taken in blocks.
+    Each addition may round at the size of the total, and equal terms all round the same way. The allowance
+    stops growing at one block, since a longer sum has to be taken in blocks.
     """
-    return 16 + min(count, 512) / 4
+    return 16 + min(count, 256)
 
 
 class Format(NamedTuple):
@@ -147,6 +147,11 @@ class Bounds:
         if not (over.any() or under.any()):
             return self
         return replace(self, low=np.where(under, -np.inf, self.low), high=np.where(over, np.inf, self.high))
+
+    def flushable(self):
+        """For a power that is only a weight or a gate, and may be taken for 0 where it is nearly subnormal."""
+        faint = (self.low > 0) & (self.low < self.format.tiny * 2**24)
+        return replace(self, low=np.where(faint, 0, self.low)) if faint.any() else self
 
     def rounded(self, roundings=ARITHMETIC):
         return self.widened(roundings).overflowing(self.format.largest) if self.dtype.kind == "f" else self

@@ -40,10 +40,11 @@ class Trial:
 
         def after(_, arrays, step):
             if covered := [self.nodes[name] for name in step.nodes if name in self.nodes]:
-                _, last = max(covered)
-                # Where several steps compute a node, the last one has its result.
-                glimpses.update(dict.fromkeys(last.output))
-                if len(arrays) == len(last.output):
+                # An earlier step that covers one of these nodes only prepared its operands.
+                glimpses.update(dict.fromkeys(name for _, node in covered for name in node.output))
+                # A step also covers its nodes' duplicates, so only in this case is its result known.
+                place, last = covered[-1]
+                if place == max(each for each, _ in covered) and len(arrays) == len(last.output):
                     glimpses.update(zip(last.output, arrays, strict=True))
 
         results = model.run(feed, outputs, after=after)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tests.random_graphs import operators
-from tests.random_graphs.builder import require
+from tests.random_graphs.builder import MAX_ELEMENTS, require
 from tests.random_graphs.operators import recipe
 from tests.random_graphs.patterns import epilogue
 
@@ -24,6 +24,7 @@ def quantized(b, x, how=None):
 def weights(b, shape, axis):
     """Bytes, scales and zero points."""
     channels = shape[axis : axis + 1] if b.chance(0.6) else ()
+    require(math.prod(shape) <= 3 * MAX_ELEMENTS * b.growth)
     depth = math.prod(shape) // shape[axis]
     dtype, low = b.choice([(np.int8, -128), (np.int8, -128), (np.uint8, 0)])
     return (

@@ -266,24 +266,29 @@ static void normalize_moments(const void *data, tv_columns columns, double *out_
   const int64_t end = columns.length * columns.stride;
   for (int64_t done = 0; done < columns.width; done += TV_VEC_WIDTH) {
     const int64_t count = columns.width - done;
-    // Summing about the first row keeps the sum small where the columns have a large offset.
-    const tv_vec first = tv_vec_load_up_to(x + done, count);
     tv_vec sums = tv_vec_zero();
     for (int64_t i = done; i < end; i += columns.stride) {
-      sums = tv_vec_add(sums, tv_vec_sub(tv_vec_load_up_to(x + i, count), first));
+      sums = tv_vec_add(sums, tv_vec_load_up_to(x + i, count));
     }
-    const tv_vec mean = tv_vec_add(first, tv_vec_div(sums, tv_vec_broadcast((float)columns.length)));
+    // Under a large offset this mean has lost digits, which the sum of the deviations from it gives back.
+    const tv_vec rough = tv_vec_div(sums, tv_vec_broadcast((float)columns.length));
+    tv_vec squared = tv_vec_zero();
     sums = tv_vec_zero();
     for (int64_t i = done; i < end; i += columns.stride) {
-      sums = reduce_step(TV_REDUCE_SQUARES, sums, tv_vec_sub(tv_vec_load_up_to(x + i, count), mean));
+      const tv_vec deviation = tv_vec_sub(tv_vec_load_up_to(x + i, count), rough);
+      sums = tv_vec_add(sums, deviation);
+      squared = reduce_step(TV_REDUCE_SQUARES, squared, deviation);
     }
     float means[TV_VEC_WIDTH];
+    float deviations[TV_VEC_WIDTH];
     float squares[TV_VEC_WIDTH];
-    tv_vec_store(means, mean);
-    tv_vec_store(squares, sums);
+    tv_vec_store(means, rough);
+    tv_vec_store(deviations, sums);
+    tv_vec_store(squares, squared);
     for (int lane = 0; lane < TV_VEC_WIDTH && lane < count; lane++) {
-      out_means[done + lane] = means[lane];
-      out_squares[done + lane] = squares[lane];
+      const double correction = deviations[lane] / (double)columns.length;
+      out_means[done + lane] = means[lane] + correction;
+      out_squares[done + lane] = squares[lane] - correction * deviations[lane];
     }
   }
 }

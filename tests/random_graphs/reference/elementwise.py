@@ -39,9 +39,7 @@ def add(a, b):
 
 @rule("Sigmoid")
 def sigmoid(x):
-    """Its formula overflows about where the result becomes subnormal, so such a result may be 0."""
-    y = 1 / (1 + exp(-x))
-    return replace(y, low=np.where((y.low > 0) & (y.low < y.format.tiny * 2**23), 0, y.low))
+    return (1 / (1 + exp(-x))).flushable()
 
 
 @rule("HardSigmoid")

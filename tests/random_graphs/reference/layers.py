@@ -15,7 +15,8 @@ from tests.random_graphs.reference.rules import along, integers, rule
 
 @rule("MatMul")
 def matmul(a, b, independent=False):
-    return product(np.matmul, a, b, a.shape[-1], independent)
+    # What the run did not show may be the weights of an attention.
+    return product(np.matmul, a if a.exact else a.flushable(), b, a.shape[-1], independent)
 
 
 def biased(y, bias):
