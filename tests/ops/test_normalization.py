@@ -3,7 +3,7 @@ import pytest
 
 import tolva
 from tests.ops.layouts import check_layouts
-from tests.support import check_node, random, run_node
+from tests.support import check_node, parse_model, random, run_node
 
 FLOATS = [np.float32, np.float64]
 
@@ -76,6 +76,17 @@ def test_a_large_offset_loses_nothing():
     check_layouts(
         "InstanceNormalization", [x, np.ones(2, np.float32), np.zeros(2, np.float32)], expected=expected
     )
+
+
+@pytest.mark.parametrize("place", [0, 1, -1])
+def test_an_outlier_costs_the_mean_no_digits_wherever_it_lies(place):
+    x = np.zeros((1, 8, 1000), np.float32)
+    x[..., place] = random(8) * 1000
+    constants = {"scale": np.ones(8, np.float32), "bias": np.zeros(8, np.float32)}
+    feed = {"pixels": x.transpose(0, 2, 1).copy()}
+    text = "x = Transpose<perm=[0,2,1]>(pixels)  y = InstanceNormalization(x, scale, bias)"
+    (y,) = tolva.Model(parse_model(text, feed, constants=constants)).run(feed)
+    np.testing.assert_allclose(y, standardize(x, -1), rtol=5e-5)
 
 
 def batch_norm_inputs(shape, parameters, dtype=np.float32):
