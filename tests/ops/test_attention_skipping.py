@@ -62,6 +62,20 @@ def test_a_spelled_out_mask(queries, hiding, key):
     np.testing.assert_allclose(model(**feed), attend(scores, v), atol=1e-5)
 
 
+@pytest.mark.parametrize("queries", [1, 60])
+def test_weights_that_a_guard_sets_to_zero_still_meet_the_values(context, queries):
+    q, k, v = spoilt_operands(queries, 2)
+    q[:, :, 0] = np.nan
+    text = (
+        "t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)  p = Softmax(s)"
+        "  bad = IsNaN(p)  w = Where(bad, zero, p)  y = MatMul(w, v)"
+    )
+    feed = {"q": q, "k": k, "v": v}
+    model = tolva.Model(parse_model(text, feed, constants={"zero": np.float32(0)}), context)
+    assert "FusedAttention" in [step.type for step in model.plan.steps]
+    np.testing.assert_array_equal(model(**feed)[:, :, 0], np.where(np.isfinite(v).all(2), 0, np.nan))
+
+
 @pytest.mark.parametrize("queries", [1, 2, KEYS])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("causal", [0, 1])

@@ -327,6 +327,9 @@ static void attention_store_panel(const attention_panel *panel) {
       }
     }
   }
+  for (int64_t query = 0; query < head->query_count; query++) {
+    attention_guard_output(head, panel->total[query], head->output + query * head->output_stride);
+  }
 }
 
 static void attention_attend_panel(const tv_attention_head *head, tv_attention_keys *unchecked,

@@ -7,6 +7,7 @@
 #include "base/checked.h"
 #include "cpu/micro/attention.h"
 #include "cpu/simd/vec_math.h"
+#include "tensor/half.h"
 
 // A mask this low is meant to hide its key. Exporters use -10000, the lowest float, and -inf.
 #define ATTENTION_HIDING (-1000.0F)
@@ -229,13 +230,27 @@ TV_INLINE float attention_first_highest(const tv_attention_head *head) {
   return head->sink > -FLT_MAX ? head->sink : -FLT_MAX;
 }
 
-// `sums` times `inverse`, which is one over the weights' total, or zero where the guard says so. The sums of
-// an empty row are zeros already, unless a value is not finite.
+// `sums` times `inverse`, which is one over the weights' total. Under a guard an empty row keeps its sums,
+// which are zeros unless a value is not finite.
 TV_INLINE tv_vec attention_normalize(tv_attention_guard guard, tv_vec sums, tv_vec inverse) {
   const tv_vec product = tv_vec_mul(sums, inverse);
   if (guard == TV_GUARD_NONE) {
     return product;
   }
-  const tv_vec result = tv_vec_select(tv_vec_equal(inverse, tv_vec_broadcast(INFINITY)), sums, product);
-  return guard == TV_GUARD_ALL ? tv_vec_select(tv_vec_is_number(inverse), result, tv_vec_zero()) : result;
+  return tv_vec_select(tv_vec_equal(inverse, tv_vec_broadcast(INFINITY)), sums, product);
+}
+
+// Where the guard replaces a query's NaN weights with zeros, writes what those make of the values.
+static void attention_guard_output(const tv_attention_head *head, float total, float *output) {
+  if (head->guard != TV_GUARD_ALL || !isnan(total)) {
+    return;
+  }
+  memset(output, 0, (size_t)head->value_depth * sizeof(float));
+  for (int64_t key = head->first_key; key < head->key_count; key++) {
+    const float *values = head->values + key * head->value_stride;
+    for (int64_t step = 0; step < head->value_depth; step++) {
+      output[step] +=
+          0 * (head->in_pairs ? tv_bfloat16_to_float(((const uint16_t *)values)[step]) : values[step]);
+    }
+  }
 }

@@ -198,5 +198,6 @@ static bool attention_merge_row(const tv_attention_head *head, tv_attention_part
     tv_vec_store_up_to(head->output + step, attention_normalize(head->guard, sum, inverse),
                        head->value_depth - step);
   }
+  attention_guard_output(head, tv_vec_sum(total), head->output);
   return attention_skipped_safely(skipped, highest);
 }

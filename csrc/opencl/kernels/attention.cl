@@ -120,6 +120,11 @@ kernel void run(tv_cl_attention_arguments attention, OPERAND(STORED, y), OPERAND
     const float total = totals[row];
     const bool empty = GUARD == GUARD_NONE ? attention.keys == 0 : total == 0;
     const bool spoiled = GUARD == GUARD_ALL ? isnan(total) : false;
-    STORE(y, AT(Y, first_query + row, column), spoiled ? 0 : empty ? sums[row] : sums[row] / total);
+    // The guard makes the weights zeros, which still meet the values.
+    float guarded = 0;
+    for (int key = 0; spoiled && key < attention.keys; key++) {
+      guarded += 0 * LOAD(v, AT(V, key, column));
+    }
+    STORE(y, AT(Y, first_query + row, column), spoiled ? guarded : empty ? sums[row] : sums[row] / total);
   }
 }
