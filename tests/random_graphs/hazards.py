@@ -14,6 +14,7 @@ WIDE_WINDOWS = [(3, 3), (3, 3), (3, 3), (5, 5), (5, 5), (3,), (5,), (7,), (1, 7)
 
 
 def wide_image(b, x, kernel, kind):
+    require(x.dtype != np.float64)  # It has only the plain kernel, which is slow.
     sides = {1: (40, 200), 2: b.choice([(5, 10), (10, 22)]), 3: (4, 7)}[len(kernel)]
     # With many channels and few tiles, only some of the transformed weights are stored.
     channels = 100 if kernel == (3, 3) and sides == (5, 10) else b.choice([32, 48, 57])

@@ -5,13 +5,13 @@ that tensor and goes on from the values that it was shown. So each step is judge
 had, and neither the worst case of an early layer nor a `Floor` that could go either way blurs the later ones.
 """
 
-import functools
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from onnx import helper, numpy_helper
 
-from tests.random_graphs.bounds import HALF, Bounds, moved
+from tests.random_graphs.bounds import HALF, Bounds
 from tests.random_graphs.reference import RULES
 from tests.random_graphs.reference.movement import concat
 
@@ -83,6 +83,12 @@ def complaint(array, bounds):
     )
 
 
+def before_rounding(array, x):
+    """What a tensor that was shown in float16 may have been, since later nodes may read it unrounded."""
+    low, high = (np.nextafter(array, np.float16(end)).astype(np.float64) for end in (-np.inf, np.inf))
+    return replace(x, low=np.asarray(np.maximum(x.low, low)), high=np.asarray(np.minimum(x.high, high)))
+
+
 class Judge:
     """Of any number of runs of one model. What two runs have in common is worked out once."""
 
@@ -113,10 +119,7 @@ class Judge:
                     return x
             if wrong := wrong or complaint(array, x):
                 raise OutOfBoundsError(node, name, wrong)
-            seen = self.given(name, array, x.dtype)
-            if array.dtype == np.float16 and not seen.finite:  # Later nodes may read it before it overflows.
-                return moved(functools.partial(np.where, np.isinf(array)), x, seen)
-            return seen
+            return before_rounding(array, x) if array.dtype == np.float16 else self.given(name, array, x.dtype)
 
         values = {
             name: self.given(name, array, array.dtype) for name, array in (self.constants | feed).items()
@@ -140,7 +143,8 @@ class Judge:
         """
         if x.dtype.kind in "iu":
             limits = np.iinfo(x.dtype)
-            return x.forgotten(~((x.low >= limits.min) & (x.high <= limits.max)))
+            reach = np.inf if x.exact else 2.0**53  # Beyond it float64 cannot compute with integers.
+            return x.forgotten(~((x.low >= max(limits.min, -reach)) & (x.high <= min(limits.max, reach))))
         if x.dtype != np.float16 and not (x.dtype.kind == "f" and self.leeway.rounds):
             return x
         if x.exact and x.whole and not (np.abs(x.low) > 2048).any():
