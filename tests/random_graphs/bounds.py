@@ -35,6 +35,11 @@ def summing(count):
     return 16 + min(count, 256)
 
 
+def drifting(count):
+    """The further roundings allowed to a product, relative to its result: it is one chain up to 8,192 terms."""
+    return max(count - 256, 0) if count <= 8192 else 0
+
+
 class Format(NamedTuple):
     rounding: float  # The relative error of one rounding.
     tiny: float  # The spacing of subnormal numbers.
@@ -205,7 +210,7 @@ class Bounds:
         if self.dtype.kind != "f":
             return self
         if other.depth:
-            return self.widened(summing(other.depth))
+            return self.widened(summing(other.depth) + drifting(other.depth))
         # A fusion may multiply a number out, as when (x + 3) / 6 becomes x / 6 + 0.5.
         return self.widened(ARITHMETIC) if self.low.size == 1 else self
 
@@ -288,14 +293,18 @@ class _Factor:
         return (self.radius > 0) & (self.size <= self.radius)
 
 
-def product(contract, a, b, count, independent=False):
+def product(contract, a, b, count, independent=False, least_weight=0.0):
     """`contract` takes sums of `count` products of two arrays' elements, as `np.matmul` does.
 
     With `independent`, the errors that `a` brings are taken to add up as a root of squares. That is no bound,
-    but the worst case grows without limit in a recurrence.
+    but the worst case grows without limit in a recurrence. For the errors, an element of `b` that is not zero
+    counts as `least_weight` at least.
     """
     left, right = _Factor(a), _Factor(b)
-    error = summing(count) * a.format.rounding if a.dtype.kind == "f" else 0
+    if least_weight:
+        right.size = np.maximum(right.size, (right.size > 0) * least_weight)
+    rounding = a.format.rounding if a.dtype.kind == "f" else 0
+    error = summing(count) * rounding
     middle = contract(left.middle, right.middle)
     if independent and not a.exact:
         radius = contract(error * left.size, right.size) + contract(left.radius**2, right.size**2) ** 0.5
@@ -305,6 +314,8 @@ def product(contract, a, b, count, independent=False):
         radius = radius + contract(left.size + left.radius, right.radius)
     lost = radius > error * a.format.largest if error else np.False_
     radius = radius + (radius > 0) * (count * a.format.tiny)
+    if drifting(count):
+        radius = radius + np.nan_to_num(np.abs(middle), posinf=0) * (drifting(count) * rounding)
     if not (a.finite and b.finite):
         pairs = [
             (left.unbounded, np.True_),

@@ -12,6 +12,9 @@ import tolva
 from tests.random_graphs.builder import FIRST_LARGE_SEED
 from tests.random_graphs.judge import Judge, Leeway, OutOfBoundsError, identical
 
+# Other sizes can broadcast a tensor to many times the generator's limit, which would take seconds to judge.
+MOST_STEP_BYTES = 10_000_000
+
 
 @functools.cache
 def context(threads, parallel=False, device="cpu"):
@@ -29,23 +32,27 @@ class Trial:
         self.random = random.Random(case.seed)
         self.source = case.model.SerializeToString()
         self.judge = Judge(case.model)
-        self.nodes = {node.name: (place, node) for place, node in enumerate(case.model.graph.node)}
+        self.nodes = {node.name: node for node in case.model.graph.node}
+        self.places = {name: place for place, name in enumerate(self.nodes)}
         self.plain = tolva.Model(self.source, context(1), optimize=False)
         self.optimized = tolva.Model(self.source, context(1))
         self.results = self.optimized.run(case.feed)
+
+    def ends_with_its_result(self, step):
+        """Not if its last node may be a duplicate of an earlier one, or it holds nodes from a branch."""
+        places = [self.places.get(name) for name in step.nodes]
+        return places and None not in places and places[-1] == max(places)
 
     def watch(self, model, feed, outputs=None):
         """The results of a run, and the graph's tensors that its steps gave on the way."""
         glimpses = {}
 
         def after(_, arrays, step):
-            if covered := [self.nodes[name] for name in step.nodes if name in self.nodes]:
-                # An earlier step that covers one of these nodes only prepared its operands.
-                glimpses.update(dict.fromkeys(name for _, node in covered for name in node.output))
-                # A step also covers its nodes' duplicates, so only in this case is its result known.
-                place, last = covered[-1]
-                if place == max(each for each, _ in covered) and len(arrays) == len(last.output):
-                    glimpses.update(zip(last.output, arrays, strict=True))
+            covered = [self.nodes[name] for name in step.nodes if name in self.nodes]
+            # An earlier step that covers one of these nodes only prepared its operands.
+            glimpses.update(dict.fromkeys(name for node in covered for name in node.output))
+            if self.ends_with_its_result(step) and len(arrays) == len(covered[-1].output):
+                glimpses.update(zip(covered[-1].output, arrays, strict=True))
 
         results = model.run(feed, outputs, after=after)
         assert all_identical(results, model.run(feed, outputs)), "a hook changes bits"
@@ -84,7 +91,8 @@ class Trial:
                 self.plain.run(feed)
             except (tolva.ShapeError, tolva.RunError):
                 continue  # A fusion may have removed the node that these sizes do not suit.
-            if any(array.shape != self.case.feed[name].shape for name, array in feed.items()):
+            differs = any(array.shape != self.case.feed[name].shape for name, array in feed.items())
+            if differs and all(step.bytes < MOST_STEP_BYTES for step in self.plain.plan.steps):
                 self.assert_right("other sizes", self.optimized, feed)
         self.assert_identical("repeated", self.optimized.run(self.case.feed))
 

@@ -119,7 +119,9 @@ class Judge:
                     return x
             if wrong := wrong or complaint(array, x):
                 raise OutOfBoundsError(node, name, wrong)
-            return before_rounding(array, x) if array.dtype == np.float16 else self.given(name, array, x.dtype)
+            return (
+                before_rounding(array, x) if array.dtype == np.float16 else self.given(name, array, x.dtype)
+            )
 
         values = {
             name: self.given(name, array, array.dtype) for name, array in (self.constants | feed).items()

@@ -60,6 +60,8 @@ def scatter_elements(x, indices, updates, reduction="none"):
 
 def scattered(x, index, updates, reduction):
     """No index may come twice."""
+    if x.low.size == 0:
+        return x
 
     def written(array, values):
         array = array.copy()
