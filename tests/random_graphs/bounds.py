@@ -36,7 +36,7 @@ def summing(count):
 
 
 def drifting(count):
-    """The further roundings allowed to a product, relative to its result: it is one chain up to 8,192 terms."""
+    """Further roundings of a product's result. Up to 8,192 terms, the engine adds them in one chain."""
     return max(count - 256, 0) if count <= 8192 else 0
 
 
@@ -154,7 +154,7 @@ class Bounds:
         return replace(self, low=np.where(under, -np.inf, self.low), high=np.where(over, np.inf, self.high))
 
     def flushable(self):
-        """For a power that is only a weight or a gate, and may be taken for 0 where it is nearly subnormal."""
+        """For a power that is only a weight or a gate, and may count as 0 where it is nearly subnormal."""
         faint = (self.low > 0) & (self.low < self.format.tiny * 2**24)
         return replace(self, low=np.where(faint, 0, self.low)) if faint.any() else self
 

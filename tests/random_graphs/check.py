@@ -10,7 +10,7 @@ import numpy as np
 
 import tolva
 from tests.random_graphs.builder import FIRST_LARGE_SEED
-from tests.random_graphs.judge import Judge, Leeway, OutOfBoundsError, identical
+from tests.random_graphs.judge import Judge, OutOfBoundsError, identical
 
 # Other sizes can broadcast a tensor to many times the generator's limit, which would take seconds to judge.
 MOST_STEP_BYTES = 10_000_000
@@ -130,8 +130,7 @@ class Trial:
     def narrowed(self):
         option = self.random.choice(["precision", "weights"])
         model = tolva.Model(self.source, context(1), **{option: "float16"})
-        leeway = Leeway(rounds=True, overflows=option == "precision")
-        self.assert_right(f"narrow {option}", model, judge=Judge(self.case.model, leeway))
+        self.assert_right(f"narrow {option}", model, judge=Judge(self.case.model, option))
 
     def on_opencl(self):
         self.assert_right("opencl", tolva.Model(self.source, context(1, device="opencl")))

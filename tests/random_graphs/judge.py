@@ -13,14 +13,8 @@ from onnx import helper, numpy_helper
 
 from tests.random_graphs.bounds import HALF, Bounds
 from tests.random_graphs.reference import RULES
+from tests.random_graphs.reference.layers import mixes_taps
 from tests.random_graphs.reference.movement import concat
-
-
-class Leeway(NamedTuple):
-    """What the user's options allow to wider floats."""
-
-    rounds: bool = False  # To float16.
-    overflows: bool = False  # Past 65504.
 
 
 class OutOfBoundsError(AssertionError):
@@ -90,12 +84,15 @@ def before_rounding(array, x):
 
 
 class Judge:
-    """Of any number of runs of one model. What two runs have in common is worked out once."""
+    """Of any number of runs of one model. What two runs have in common is worked out once.
 
-    def __init__(self, model, leeway=None):
+    `narrowed` is the option that the model was given as "float16", if any: "weights" or "precision".
+    """
+
+    def __init__(self, model, narrowed=None):
         self.graph = parse(model.graph)
         self.opset = model.opset_import[0].version
-        self.leeway = leeway or Leeway()
+        self.narrowed = narrowed
         self.constants = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
         self.shown = {}  # A name, to the array last shown for it and its bounds.
         self.computed = {}  # A node's first output and its inputs' bounds, to its outputs' bounds.
@@ -141,18 +138,18 @@ class Judge:
 
         ONNX does not say what becomes of an integer that does not fit. A float16 tensor may be rounded, or
         kept in float32 as on ONNX Runtime's CPU provider. There it does not overflow between two nodes, so it
-        may not here either.
+        may not here either, unless the user asked for that precision.
         """
         if x.dtype.kind in "iu":
             limits = np.iinfo(x.dtype)
             reach = np.inf if x.exact else 2.0**53  # Beyond it float64 cannot compute with integers.
             return x.forgotten(~((x.low >= max(limits.min, -reach)) & (x.high <= min(limits.max, reach))))
-        if x.dtype != np.float16 and not (x.dtype.kind == "f" and self.leeway.rounds):
+        if x.dtype != np.float16 and not (x.dtype.kind == "f" and self.narrowed):
             return x
         if x.exact and x.whole and not (np.abs(x.low) > 2048).any():
             return x
         x = x.widened(2, HALF)
-        return x.overflowing(HALF.largest) if self.leeway.overflows else x
+        return x.overflowing(HALF.largest) if self.narrowed == "precision" else x
 
     def follow(self, graph, values, confirm=lambda node, name, x: x):
         for node in graph.nodes:
@@ -178,6 +175,9 @@ class Judge:
         if node.op.endswith("Softmax") and self.opset < 13:
             rows = RULES["Flatten"](inputs[0], node.attributes["axis"])
             return RULES[node.op](rows, -1).reshape(inputs[0].shape)
+        if node.op == "Conv" and self.narrowed == "precision" and mixes_taps(inputs[1]):
+            # Winograd's weights are then rounded after their transform, and undoing it magnifies that.
+            inputs = [inputs[0], inputs[1].widened(32, HALF), *inputs[2:]]
         return RULES[node.op](*inputs, **node.attributes)
 
     def loop(self, body, trips, going, carried, values):

@@ -8,7 +8,7 @@ import pytest
 
 import tolva
 from tests.random_graphs.generate import generate
-from tests.random_graphs.judge import Judge, Leeway, OutOfBoundsError
+from tests.random_graphs.judge import Judge, OutOfBoundsError
 from tests.support import parse_model, random, run_oracle
 
 NAN, INF = np.nan, np.inf
@@ -22,9 +22,9 @@ class Graph:
         self.model = parse_model(text, self.feed, constants=constants)
         (self.y,) = run_oracle(self.model, self.feed)
 
-    def accepts(self, y, leeway=None, **glimpses):
+    def accepts(self, y, narrowed=None, **glimpses):
         try:
-            Judge(self.model, leeway).check(self.feed, {"y": np.asarray(y, self.y.dtype)}, glimpses)
+            Judge(self.model, narrowed).check(self.feed, {"y": np.asarray(y, self.y.dtype)}, glimpses)
         except OutOfBoundsError:
             return False
         return True
@@ -100,7 +100,7 @@ def test_a_float16_file_may_round_inside_but_overflows_only_where_the_user_asks(
     assert graph.accepts(graph.y) and graph.accepts(np.nextafter(graph.y, np.float16(1)))
     assert not graph.accepts(graph.y * 0)
     assert not graph.accepts(graph.y * 0, t=np.float16([INF]))
-    assert graph.accepts(graph.y * 0, Leeway(rounds=True, overflows=True))
+    assert graph.accepts(graph.y * 0, narrowed="precision")
 
 
 @pytest.mark.parametrize(

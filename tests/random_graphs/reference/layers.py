@@ -96,13 +96,19 @@ def in_groups(array, axis, groups):
     return array.reshape(*array.shape[:axis], groups, array.shape[axis] // groups, *array.shape[axis + 1 :])
 
 
+def mixes_taps(weights):
+    """Whether a convolution is large enough that it may take Winograd's method."""
+    return weights.dtype.kind == "f" and min(weights.shape[:2]) >= 4 and math.prod(weights.shape[2:]) > 1
+
+
 def convolved(contract, x, weights, bias, group, count):
     def grouped(image, filters):
         return contract(in_groups(image, 1, group), in_groups(filters, 0, group))
 
     # Winograd's method mixes the taps, so an input that meets a small weight is rounded as with a usual one.
-    mixes = x.dtype.kind == "f" and weights.shape[1] > 1 and math.prod(weights.shape[2:]) > 1
-    y = product(grouped, x, weights, count, least_weight=np.abs(weights.low).mean() / 2 if mixes else 0)
+    y = product(
+        grouped, x, weights, count, least_weight=np.abs(weights.low).mean() / 2 if mixes_taps(weights) else 0
+    )
     if np.isinf(x.low).any():  # Merging branches changes which infinities cancel, as the rule for Add says.
         y = y.forgotten(np.isnan(y.low) & (grouped(np.isnan(x.low), np.ones(weights.shape)) == 0))
     y = y.reshape(y.shape[0], y.shape[1] * y.shape[2], *y.shape[3:])
