@@ -147,6 +147,21 @@ def test_another_engines_tails_raise_no_alarm(op, shift):
     assert_matches(parse_model(f"y = {op}(x)", feed), feed, reference="onnxruntime")
 
 
+@pytest.mark.parametrize(
+    "options", [{"precision": "float16"}, {"precision": "bfloat16"}, {"weights": "int8"}], ids=str
+)
+@pytest.mark.parametrize("columns", [1, 200])
+def test_an_offset_does_not_hide_that_the_logits_are_wrong(options, columns):
+    feed, w = {"x": random(40, 64)}, random(64, columns) / 4
+
+    def logits(w):
+        return parse_model("p = MatMul(x, w)  y = Add(p, c)", feed, constants={"w": w, "c": np.float32(-100)})
+
+    expected = tolva.Model(logits(w)).run(feed)
+    assert compare(logits(w), feed, reference=expected, **options).ok
+    assert not compare(logits(np.roll(w, 1, 0)), feed, reference=expected, **options).ok
+
+
 def test_empty_frequencies_raise_no_alarm():
     feed = {"x": np.arange(100, dtype=np.float32).reshape(10, 10, 1)}
     assert_matches(parse_model("y = DFT(x)", feed), feed, reference="onnxruntime")

@@ -16,6 +16,9 @@ SLACK_PER_RTOL = 4
 # Of a whole tensor or a slice, the error in the L2 norm.
 _OVERALL_PER_RTOL = 2
 _MOST_OVERALL = 0.15
+# Of what a tensor's rows hold besides their offsets, the error in the L2 norm.
+_MOST_ABOUT_OFFSETS = 0.2
+_RTOL_PER_ROUNDING = 5
 _LEAST = {"float16": 2.0**-24, "float32": 2.0**-126, "bfloat16": 2.0**-126}
 _FEW = 4
 _LEAST_SLICE = 8
@@ -189,6 +192,23 @@ def _judge_without_atol(
     return _judge_floats(errors, sizes, rtol, overall, np.maximum(floor, slack))
 
 
+def _lost_beside_offsets(actual: NDArray[Any], expected: NDArray[Any], rtol: float) -> str:
+    """GPT-2's logits lie around -100, so a few per cent of their size is all that tells them apart."""
+    if expected.size < _LEAST_SLICE:
+        return ""
+    axis = -1 if expected.shape[-1] >= _LEAST_SLICE else None
+
+    def variation(values: NDArray[Any]) -> Any:
+        return _norm(magnitudes(values - values.mean(axis, keepdims=True)))
+
+    size = _norm(magnitudes(expected))
+    rounding = min(rtol, TOLERANCES["bfloat16"]) / _RTOL_PER_ROUNDING * size
+    error, signal = variation(actual - expected), variation(expected)
+    if min(error, signal) <= rounding or signal > size / 2 or error <= _MOST_ABOUT_OFFSETS * signal:
+        return ""
+    return f"without the offset, the relative error is {error / signal:.3g}, but may be {_MOST_ABOUT_OFFSETS}"
+
+
 def _norm(sizes: NDArray[Any]) -> Any:
     largest = sizes.max(initial=0)
     return largest * np.linalg.norm(sizes.ravel() / largest) if 0 < largest < math.inf else largest
@@ -217,6 +237,8 @@ def _measure_arrays(
     if tolerance.atol is None and is_inexact(actual.dtype) and rtol > 0 and wrong.any():
         wrong, problem = _judge_without_atol(actual, errors, sizes, tolerance)
     norm, distance = _norm(sizes), _norm(errors)
+    if tolerance.rtol is None and tolerance.atol is None and rtol > 0 and distance > 0 and not problem:
+        problem = _lost_beside_offsets(ours, theirs, rtol)
     relative = float(distance / norm) if norm > 0 else math.inf if distance > 0 else 0.0
     return (
         float(errors.max(initial=0)),
