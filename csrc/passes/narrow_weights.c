@@ -162,7 +162,8 @@ static tv_status split_off(const narrowing *work, tv_graph *graph, tv_value *val
   return TV_OK;
 }
 
-// Leaves the value with the uses that have the wish `kept`, and those whose wish cannot be granted.
+// Leaves the value with the uses that have the wish `kept`, and those whose wish cannot be granted. It never
+// loses its last uses, or its name would go with them.
 static tv_status split_uses(const narrowing *work, tv_graph *graph, tv_value *value, tv_constant *constant,
                             wish kept) {
   enum { MAX_WISHES = 5 };  // floats, and two widths of integers along either axis
@@ -177,7 +178,9 @@ static tv_status split_uses(const narrowing *work, tv_graph *graph, tv_value *va
     count += is_new;
   }
   for (int index = 0; index < count; index++) {
-    TV_TRY(split_off(work, graph, value, constant, others[index]));
+    if (!are_equal(wish_of_all(value, &constant->tensor, work->asked, 0), others[index])) {
+      TV_TRY(split_off(work, graph, value, constant, others[index]));
+    }
   }
   return TV_OK;
 }

@@ -140,6 +140,13 @@ def test_a_use_that_is_no_weight_keeps_the_exact_values():
     np.testing.assert_array_equal(tolva.Model(source, weights="int4").run(feed)[1], W + feed["s"])
 
 
+@pytest.mark.parametrize("weights", ["int8", "int4"])
+def test_a_weight_whose_uses_want_different_blocks_keeps_its_name(weights):
+    text = "p = MatMul(x, w)  y = Gemm<transB=1>(p, w)  z = Gather(w, ids)"
+    model = tolva.Model(parse_model(text, X | IDS, "yz", {"w": W}), weights=weights)
+    assert 0 < np.abs(model.run({}, ["w"])[0] - W).max() < np.abs(W).max() / 8
+
+
 def test_asking_for_fewer_bits_than_a_file_has_narrows_it(tmp_path):
     source, _ = CASES["product"]
     path = tolva.convert(source, tmp_path / "a.tolva", weights="int8")
