@@ -30,8 +30,18 @@ class ReadOnlyDict(dict[Key, Item]):
         return dict, (dict(self),)
 
 
+def _sealed(array: Any) -> Any:
+    """NumPy lets anyone set `writeable` again, unless what owns the memory is read-only itself."""
+    if array.dtype.hasobject:
+        owner = array.copy()
+        owner.flags.writeable = False
+        return owner.view()
+    memory = array.ravel().view(np.uint8).data.toreadonly()
+    return np.frombuffer(memory, array.dtype).reshape(array.shape)
+
+
 def read_only(value: Any) -> Any:
     """A list is copied, and an array must be a copy already."""
     if isinstance(value, np.ndarray):
-        value.flags.writeable = False
+        return _sealed(value)
     return ReadOnlyList(value) if isinstance(value, list) else value

@@ -3,6 +3,7 @@
 import copy
 import json
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -30,6 +31,17 @@ def test_arrays_are_read_only_and_a_setter_changes_them(graph):
         weights.value = 0
     weights.set_attr_value(weights.value * 0)
     assert tolva.Model(graph)(X).tolist() == [[1, 1]]
+
+
+@pytest.mark.parametrize("shape", [(), (0, 2), (3, 2)])
+@pytest.mark.parametrize("dtype", [np.float32, bool, ml_dtypes.bfloat16, ml_dtypes.int4, object])
+def test_an_array_cannot_be_made_writeable_again(dtype, shape):
+    given = np.full(shape, "a" if dtype is object else 1, dtype)
+    array = ops.Const(given).value
+    np.testing.assert_array_equal(array, given, strict=True)
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        array.flags.writeable = True
+    assert array.copy().flags.writeable
 
 
 def test_lists_and_dicts_are_read_only_and_their_copies_are_not(graph):
