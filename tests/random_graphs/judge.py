@@ -129,7 +129,8 @@ class Judge:
     def given(self, name, array, dtype):
         before, x = self.shown.get(name, (None, None))
         if before is None or not (before is array or identical(before, array)):
-            x = self.stored(Bounds.of(array, dtype))
+            x = Bounds.of(array, dtype)
+            x = self.stored(x) if dtype.kind == "f" else x
             self.shown[name] = array, x
         return x
 
@@ -142,7 +143,7 @@ class Judge:
         """
         if x.dtype.kind in "iu":
             limits = np.iinfo(x.dtype)
-            reach = np.inf if x.exact else 2.0**53  # Beyond it float64 cannot compute with integers.
+            reach = 2.0**53  # Beyond it float64 cannot compute with integers.
             return x.forgotten(~((x.low >= max(limits.min, -reach)) & (x.high <= min(limits.max, reach))))
         if x.dtype != np.float16 and not (x.dtype.kind == "f" and self.narrowed):
             return x
