@@ -234,10 +234,10 @@ static tv_status infer_fused_attention(tv_infer *infer) {
                       TV_PORT("present_value", TV_FLOATS, 'V', TV_OPTIONAL),                      \
                       TV_PORT("qk_matmul_output", TV_FLOATS, 'T', TV_OPTIONAL))
 // For each mask, the attributes have its tv_mask_kind and its fill. `guard` is a tv_attention_guard.
-#define FUSED_ATTENTION                                                                                  \
+#define FUSED_ATTENTION(key_group, value_group)                                                          \
   .domain = TV_DOMAIN, .since = 1, .infer = infer_fused_attention, .flags = TV_OP_SENSITIVE,             \
-  .inputs = TV_PORTS(TV_PORT("Q", TV_FLOATS, 'T', 0), TV_PORT("K", TV_FLOATS, 'T', 0),                   \
-                     TV_PORT("V", TV_FLOATS, 'T', 0),                                                    \
+  .inputs = TV_PORTS(TV_PORT("Q", TV_FLOATS_TO_32, 'T', 0), TV_PORT("K", TV_FLOATS_TO_32, key_group, 0), \
+                     TV_PORT("V", TV_FLOATS_TO_32, value_group, 0),                                      \
                      TV_PORT("masks", TV_FLOATS | TV_ONLY(TV_BOOL), 0, TV_OPTIONAL | TV_VARIADIC)),      \
   .attributes = TV_ATTRIBUTES({TV_FLOAT("scale", 1.0F)}, {TV_FLOAT("softcap", 0.0F)},                    \
                               {TV_MAYBE("mask_kinds", INTS)}, {TV_MAYBE("mask_fills", FLOATS)},          \
@@ -252,13 +252,14 @@ static const tv_op ops[] = {
      .attributes = TV_ATTRIBUTES(ATTENTION_ATTRIBUTES, {TV_INT("left_window_size", -1), .since = 25},
                                  {TV_INT("right_window_size", -1), .since = 25})},
     {.name = "FusedAttention",
-     FUSED_ATTENTION,
+     FUSED_ATTENTION('T', 'T'),
      .outputs = TV_PORTS(TV_PORT("Y", TV_FLOATS, 'T', 0)),
      .summary = "Computes softmax(masks(softcap(scale * Q @ K^T))) @ V without storing the scores."},
     {.name = "WideningAttention",
-     FUSED_ATTENTION,
+     FUSED_ATTENTION(0, 0),
      .outputs = TV_PORTS(TV_PORT("Y", TV_ONLY(TV_FLOAT32), 0, 0)),
-     .summary = "FusedAttention on bfloat16 operands, with its softmax and its result in float32."},
+     .summary = "FusedAttention on operands of which some have 16 bits, with its softmax and its result in "
+                "float32."},
 };
 
 TV_DEFINE_OPS(attention, ops);

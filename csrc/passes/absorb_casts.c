@@ -2,8 +2,9 @@
 //
 // A 16-bit matrix product whose result is wanted in float32 alone takes its residual and gives its result in
 // float32, which keeps a transformer's residual stream exact. Attention whose operands were bfloat16
-// multiplies them as they are, and keeps its softmax and its result in float32. A node that was given its
-// precision by name or by type stays as it was asked for.
+// multiplies them as they are, and keeps its softmax and its result in float32. It also reads 16-bit keys and
+// values where they lie, so that a cache is not converted for each token. A node that was given its precision
+// by name or by type stays as it was asked for.
 #include "ops/attention.h"
 #include "ops/fused.h"
 #include "ops/registry.h"
@@ -91,6 +92,34 @@ static void narrow_attention(tv_node *node) {
   node->op = tv_registry_find(TV_DOMAIN, "WideningAttention", 1);
 }
 
+static bool only_regroups(const tv_node *node) {
+  return (tv_node_is(node, "Transpose") || tv_node_is(node, "Reshape") || tv_node_is(node, "Unsqueeze") ||
+          tv_node_is(node, "Squeeze")) &&
+         node->device == NULL && tv_value_only_user(node->outputs[0]) != NULL;
+}
+
+// If the input is a view of a 16-bit value that was widened, makes it the same view of that value itself.
+static void read_narrow(tv_node *node, int input) {
+  tv_node *reader = node;
+  int place = input;
+  while (only_regroups(tv_node_input(reader, place)->producer)) {
+    reader = tv_node_input(reader, place)->producer;
+    place = 0;
+  }
+  const tv_node *cast = tv_node_input(reader, place)->producer;
+  if (!tv_node_is_added_cast(cast) || tv_value_dtype(cast->outputs[0]) != TV_FLOAT32 ||
+      tv_dtype_size(tv_value_dtype(tv_node_input(cast, 0))) != 2 ||
+      !tv_value_is_float(tv_node_input(cast, 0))) {
+    return;
+  }
+  tv_value *narrow = tv_node_input(cast, 0);
+  replace_input(reader, place, narrow);
+  for (tv_value *view = tv_node_input(node, input); view != narrow; view = tv_node_input(view->producer, 0)) {
+    view->fact.type.dtype = tv_value_dtype(narrow);
+  }
+  node->op = tv_registry_find(TV_DOMAIN, "WideningAttention", 1);
+}
+
 // Backwards, so that a product finds the casts that later ones have asked for.
 tv_status tv_absorb_casts(tv_graph *graph) {
   for (tv_node *node = graph->last; node != NULL; node = node->previous) {
@@ -98,6 +127,9 @@ tv_status tv_absorb_casts(tv_graph *graph) {
       TV_TRY(widen_product(node));
     } else if (tv_node_is(node, "FusedAttention") && is_free_to_change(node)) {
       narrow_attention(node);
+      for (int input = TV_ATTENTION_KEY; input <= TV_ATTENTION_VALUE; input++) {
+        read_narrow(node, input);
+      }
     }
   }
   return TV_OK;

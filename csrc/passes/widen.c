@@ -111,6 +111,12 @@ static bool updates_cache(const widener *work, const tv_node *node) {
   return is_narrow(cache) && cache->is_input && returned;
 }
 
+// Whether it is an Attention whose keys are such a cache, which another node has updated.
+static bool attends_to_cache(const widener *work, const tv_node *node) {
+  const tv_value *keys = tv_op_is(node->op, NULL, "Attention") ? tv_node_input(node, TV_ATTENTION_KEY) : NULL;
+  return keys != NULL && keys->producer != NULL && updates_cache(work, keys->producer);
+}
+
 static bool picks_a_part(const tv_node *node) {
   return tv_node_is(node, "Gather") || tv_node_is(node, "GatherElements") || tv_node_is(node, "GatherND") ||
          tv_node_is(node, "Slice");
@@ -134,7 +140,8 @@ static bool is_to_widen(const widener *work, const tv_node *node) {
   if (tv_node_follows_precision(node)) {
     return true;
   }
-  if (!(reads_narrow || reads_wide) || !can_widen(node) || updates_cache(work, node)) {
+  if (!(reads_narrow || reads_wide) || !can_widen(node) || updates_cache(work, node) ||
+      attends_to_cache(work, node)) {
     return false;
   }
   // Moving 16-bit numbers is exact either way. But a cast between two moves would hide them from the fusions.

@@ -52,7 +52,7 @@ CALLS = [
     ("SoftmaxCrossEntropyLoss", TABLE, [indices(TABLE[0]).astype(np.int32), {}]),
     ("MaxPool", IMAGE, [{"kernel_shape": [2, 2], "strides": [2, 2]}]),
     ("MaxPool", IMAGE, [{"kernel_shape": [4, 4], "strides": [4, 4], "outputs": 2}]),
-    ("AveragePool", IMAGE, [{"kernel_shape": [3, 3]}]),
+    ("AveragePool", (1, 3, 300, 300), [{"kernel_shape": [3, 3]}]),
     ("LpPool", IMAGE, [{"kernel_shape": [2, 2], "strides": [2, 2]}]),
     ("Resize", IMAGE, [None, np.float32([1, 1, 0.5, 0.5]), {"mode": "linear"}]),
     ("Resize", (1, 64, 64, 64), [None, np.float32([1, 2, 1, 1]), {"mode": "linear"}]),
@@ -103,6 +103,10 @@ CALLS = [
         [(32, 2, 3, 3, 2), {"group": 8, "pads": [3, 1, 0] * 2, "strides": [1, 2, 3]}],
     ),
     ("ConvTranspose", (1, 16, 100, 100), [(16, 1, 4, 3), {"group": 16, "strides": [2, 4]}]),
+    ("Attention", (1, 4, 300, 21), [(1, 2, 300, 21), (1, 2, 300, 40), (300, 300), {"is_causal": 1}]),
+    ("Attention", (2, 2, 50, 16), [(2, 2, 2000, 16), (2, 2, 2000, 16), (2000,), {}]),
+    ("Attention", (2, 6, 2, 36), [(2, 2, 2001, 36), (2, 2, 2001, 70), (2, 1, 2, 2001), {}]),
+    ("Attention", (1, 4, 1, 32), [(1, 2, 1, 32)] * 2 + [None] + [(1, 2, 2000, 32)] * 2 + [{"outputs": 3}]),
     ("MaxRoiPool", (1, 1, 512, 512), [(1, 5), {"pooled_shape": [2, 2]}]),
     ("RoiAlign", (1, 1, 512, 512), [(2, 4), np.int64([0, 0]), {"sampling_ratio": 2, "spatial_scale": 300.0}]),
     ("DeformConv", (1, 64, 96, 96), [(500, 64, 3, 3), (1, 18, 3, 3), (500,), {"strides": [40, 40]}]),
@@ -186,6 +190,41 @@ def test_block_weights_multiply_a_16_bit_input_a_slab_at_a_time(constant):
     assert arena_bytes < a.nbytes / 2
     (wide,), _ = run_contrib("MatMulNBits", [np.float32(a), codes, np.float32(scales)], 3, **options)
     np.testing.assert_array_equal(result, np.float16(wide))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("tokens", [1, 30])
+def test_grouped_attention_reads_its_cache_in_16_bits(dtype, tokens):
+    def inputs(kind):
+        shapes = [(1, tokens, 128), (1, tokens, 64), (1, tokens, 64), (1, 2, 3000, 32), (1, 2, 3000, 32)]
+        lengths = [np.int32([2999 + tokens]), np.int32(3000 + tokens)]
+        return (
+            [values(shape, dtype).astype(kind) for shape in shapes]
+            + lengths
+            + [values((4000, 16), dtype).astype(kind)] * 2
+        )
+
+    narrow = inputs(getattr(ml_dtypes, dtype, dtype))
+    options = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "outputs": 3}
+    results, arena_bytes = run_contrib("GroupQueryAttention", narrow, **options)
+    assert arena_bytes < narrow[3].nbytes / 4
+    wide, _ = run_contrib("GroupQueryAttention", inputs(np.float32), **options)
+    shared, _ = run_contrib("GroupQueryAttention", narrow, 3, **options)
+    for actual, expected, on_threads in zip(results, wide, shared, strict=True):
+        assert_close(actual, expected.astype(actual.dtype), 2e-3 if dtype == "float16" else 2e-2)
+        assert actual.tobytes() == on_threads.tobytes()
+
+
+@pytest.mark.parametrize("mask_dtype", ["float16", "int8"])
+@pytest.mark.parametrize("queries", [1, 40])
+def test_attention_skips_16_bit_keys_only_if_they_are_finite(queries, mask_dtype):
+    query, key, value = (values((1, 2, length, 20), "float16") for length in (queries, 200, 200))
+    mask = np.where(np.arange(200) < 120, 1, -60000 if mask_dtype == "float16" else -128).astype(mask_dtype)
+    value[0, 1, 190, 19] = np.inf
+    (result,), _ = run("Attention", [query, key, value, mask])
+    (wide,), _ = run("Attention", [np.float32(array) for array in (query, key, value, mask)])
+    np.testing.assert_array_equal(result, np.float16(wide))
+    assert np.isnan(result).sum() == queries
 
 
 def test_indices_become_offsets_a_piece_at_a_time():

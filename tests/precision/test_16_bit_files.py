@@ -173,6 +173,40 @@ def test_a_cache_stays_in_float16_beside_fused_attention():
     assert_close(state["past"], feed["past"][:, :, :5], 0)
 
 
+APPENDED = "keys = Concat<axis=2>(past_keys, k)  values = Concat<axis=2>(past_values, k) "
+SPELLED_OUT = "t = Transpose<perm=[0, 1, 3, 2]>({0})  s = MatMul(q, t)  p = Softmax(s)  a = MatMul(p, {1})"
+DECODERS = {
+    "spelled out": APPENDED + SPELLED_OUT.format("keys", "values"),
+    "shared heads": APPENDED
+    + "k5 = Unsqueeze(keys, two)  ks = Expand(k5, repeated)  k4 = Reshape(ks, joined) "
+    + "v5 = Unsqueeze(values, two)  vs = Expand(v5, repeated)  v4 = Reshape(vs, joined) "
+    + SPELLED_OUT.format("k4", "v4"),
+    "operator": "keys = TensorScatter(past_keys, k)  values = TensorScatter(past_values, k) "
+    + "a = Attention(q, keys, values)",
+}
+
+
+@pytest.mark.parametrize("kind", DECODERS)
+def test_decoding_does_not_convert_the_cache(kind):
+    heads = 2 if kind == "shared heads" else 4
+    feed = {"x": random(1, 4, 1, 32, dtype=HALF), "z": random(1, heads, 1, 32, dtype=HALF)}
+    feed |= {
+        name: random(1, heads, 2000, 32, dtype=HALF, seed=len(name)) for name in ("past_keys", "past_values")
+    }
+    constants = {
+        "two": np.int64([2]),
+        "repeated": np.int64([1, 2, 2, 2001, 32]),
+        "joined": np.int64([1, 4, 2001, 32]),
+    }
+    text = f"q = Sin(x)  k = Neg(z)  {DECODERS[kind]}  y = Neg(a)"
+    outputs = ["y", "keys", "values"]
+    model = tolva.Model(parse_model(text, feed, outputs, constants, opset=24), tolva.Context(threads=1))
+    wide = {name: np.float32(array) for name, array in feed.items()}
+    expected = tolva.Model(parse_model(text, wide, outputs, constants, opset=24)).run(wide)[0]
+    assert_close(model.run(feed)[0], HALF(expected), 2e-3)
+    assert model.plan.arena_bytes < feed["past_keys"].nbytes / 4
+
+
 @pytest.mark.parametrize("constant", [True, False])
 def test_the_bodies_of_control_flow_are_widened(constant):
     text = f"""y = If(flag) <then_branch = yes () => (y1) {{ {NORMS[0].replace("y =", "y1 =")} }},

@@ -2,9 +2,12 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "cpu/convert.h"
 #include "cpu/kernels/attend_tasks.h"
 #include "cpu/kernels/movement.h"
 #include "cpu/kernels/product.h"
+#include "cpu/kernels/real.h"
+#include "cpu/kernels/staging.h"
 #include "cpu/micro/row_map.h"
 #include "cpu/simd/compiler.h"
 
@@ -19,13 +22,13 @@ enum {
 // Heads that lie side by side have rows far apart, which fall into few of the caches' sets. Where many panels
 // read a head, a thread first copies its keys and values into rows of an odd number of lines.
 typedef struct staged_head {
-  const float *keys;  // where they came from, or NULL
-  const float *values;
+  const void *keys;  // where they came from, or NULL
+  const void *values;
   int64_t key_count;
   _Alignas(TV_ALIGNMENT) float rows[];
 } staged_head;
 
-// It follows the microkernel's part of a thread's scratch.
+// It ends a thread's scratch.
 static size_t staged_bytes(const tv_attention *attention) {
   const int64_t strides = tv_spread_stride(tv_size_from_end(attention->query, 1)) +
                           tv_spread_stride(tv_size_from_end(attention->output, 1));
@@ -36,22 +39,37 @@ static bool has_gaps(const tv_tensor *tensor) {
   return tv_stride_from_end(tensor, 2) > tv_size_from_end(tensor, 1);
 }
 
+static bool has_narrow_cache(const tv_attention *attention) {
+  return attention->key->dtype != TV_FLOAT32 || attention->value->dtype != TV_FLOAT32;
+}
+
 static bool stages_heads(const tv_micro *micro, const tv_attention *attention) {
-  return attention->query->dtype != TV_BFLOAT16 && (has_gaps(attention->key) || has_gaps(attention->value)) &&
+  return !has_narrow_cache(attention) && (has_gaps(attention->key) || has_gaps(attention->value)) &&
          tv_size_from_end(attention->output, 2) >=
              (int64_t)MIN_STAGED_PANELS * micro->attention->panel_queries &&
          staged_bytes(attention) <= MAX_STAGED_BYTES;
 }
 
-static size_t panel_bytes(const tv_micro *micro, const tv_attention *attention) {
+size_t tv_attention_room_bytes(const tv_attention *attention, int64_t queries) {
+  return tv_staging_bytes(attention->query, TV_FLOAT32, queries * tv_size_from_end(attention->query, 1)) +
+         tv_staging_bytes(attention->output, TV_FLOAT32, queries * tv_size_from_end(attention->output, 1));
+}
+
+// The microkernel's part of a thread's scratch.
+static size_t kernel_bytes(const tv_micro *micro, const tv_attention *attention) {
   const int64_t value_depth = tv_size_from_end(attention->output, 1);
   const int64_t rows = micro->attention->block_keys +
                        tv_round_up(tv_size_from_end(attention->query, 1), micro->width) +
                        2 * tv_round_up(value_depth, micro->width);
-  const int64_t paired_values =
-      attention->query->dtype == TV_BFLOAT16 ? micro->attention->block_keys / 2 * value_depth : 0;
-  return (size_t)tv_round_up(rows * micro->attention->panel_queries + paired_values, LINE_FLOATS) *
-         sizeof(float);
+  const int64_t converted =
+      has_narrow_cache(attention)
+          ? micro->attention->block_keys * tv_max(tv_size_from_end(attention->query, 1), value_depth)
+          : 0;
+  return (size_t)tv_round_up(rows * micro->attention->panel_queries + converted, LINE_FLOATS) * sizeof(float);
+}
+
+static size_t panel_bytes(const tv_micro *micro, const tv_attention *attention) {
+  return kernel_bytes(micro, attention) + tv_attention_room_bytes(attention, micro->attention->panel_queries);
 }
 
 static bool goes_by_rows(const tv_micro *micro, int64_t queries) {
@@ -68,10 +86,11 @@ static bool has_whole_pairs(const tv_micro *micro, const tv_tensor *tensor) {
          tv_size_from_end(tensor, 1) % micro->width == 0;
 }
 
-bool tv_attend_takes_pairs(const tv_tensor *query, const tv_tensor *key, const tv_tensor *value) {
-  const tv_micro *micro = tv_micro_get();
-  return tv_gemm_has_pairs(micro) && !goes_by_rows(micro, tv_size_from_end(query, 2)) &&
-         has_whole_pairs(micro, query) && has_whole_pairs(micro, key) && has_whole_pairs(micro, value);
+static bool takes_pairs(const tv_micro *micro, const tv_attention *attention) {
+  return attention->query->dtype == TV_BFLOAT16 && tv_gemm_has_pairs(micro) &&
+         !goes_by_rows(micro, tv_size_from_end(attention->output, 2)) &&
+         has_whole_pairs(micro, attention->query) && has_whole_pairs(micro, attention->key) &&
+         has_whole_pairs(micro, attention->value);
 }
 
 size_t tv_attend_resize(tv_resize *resize, const tv_attention *attention) {
@@ -89,7 +108,7 @@ size_t tv_attend_resize(tv_resize *resize, const tv_attention *attention) {
     tv_attend_rows_resize(resize, attention);
     resize->algorithm = "attention by rows";
   } else {
-    const bool in_pairs = attention->query->dtype == TV_BFLOAT16;
+    const bool in_pairs = attention->may_pair && takes_pairs(micro, attention);
     resize->worker_scratch_bytes =
         panel_bytes(micro, attention) + (stages_heads(micro, attention) ? staged_bytes(attention) : 0);
     resize->algorithm = in_pairs ? "tiled attention, native bfloat16" : "tiled attention";
@@ -165,15 +184,19 @@ typedef struct attend_job {
   int64_t parts;  // of each head's queries
   int64_t tasks;
   bool stages;
+  bool in_pairs;
 } attend_job;
 
-static float *head_row(const tv_attention *attention, const tv_tensor *tensor, int64_t head, int64_t row) {
-  const int64_t offset = tv_attention_offset(attention, tensor, head) + row * tv_stride_from_end(tensor, 2);
-  return (float *)((char *)tensor->data + offset * (int64_t)tv_dtype_size(tensor->dtype));
+static void *head_row(const tv_attention *attention, const tv_tensor *tensor, int64_t head, int64_t row) {
+  return tv_real_address(tensor->data, tensor->dtype,
+                         tv_attention_offset(attention, tensor, head) + row * tv_stride_from_end(tensor, 2));
 }
 
-static int64_t row_floats(const tv_tensor *tensor) {
-  return tv_stride_from_end(tensor, 2) / (tensor->dtype == TV_BFLOAT16 ? 2 : 1);
+static tv_attention_rows head_rows(const tv_attention *attention, const tv_tensor *tensor, int64_t head,
+                                   int64_t row) {
+  const int64_t size = tensor->dtype == TV_FLOAT32 ? sizeof(float) : sizeof(uint16_t);
+  return (tv_attention_rows){head_row(attention, tensor, head, row), tv_stride_from_end(tensor, 2) * size,
+                             tensor->dtype};
 }
 
 tv_attention_head tv_attention_describe(const tv_attention *attention, int64_t head, int64_t first,
@@ -183,17 +206,13 @@ tv_attention_head tv_attention_describe(const tv_attention *attention, int64_t h
       .query_count = end - first,
       .first_key = tv_attention_first_key(attention, extent),
       .key_count = extent.count,
-      .in_pairs = attention->query->dtype == TV_BFLOAT16,
       .depth = tv_size_from_end(attention->query, 1),
       .value_depth = tv_size_from_end(attention->output, 1),
-      .queries = head_row(attention, attention->query, head, first),
-      .keys = head_row(attention, attention->key, head, 0),
-      .values = head_row(attention, attention->value, head, 0),
+      .queries = head_rows(attention, attention->query, head, first),
+      .keys = head_rows(attention, attention->key, head, 0),
+      .values = head_rows(attention, attention->value, head, 0),
       .output = head_row(attention, attention->output, head, first),
-      .query_stride = row_floats(attention->query),
-      .key_stride = row_floats(attention->key),
-      .value_stride = row_floats(attention->value),
-      .output_stride = row_floats(attention->output),
+      .output_stride = tv_stride_from_end(attention->output, 2),
       .band_first = extent.position + first - attention->options.left_window,
       .band_end = extent.position + first + attention->options.right_window + 1,
       .band_adds = attention->options.hides_by_adding,
@@ -209,16 +228,44 @@ tv_attention_head tv_attention_describe(const tv_attention *attention, int64_t h
     const int64_t stride = tv_stride_from_end(mask->tensor, 2);
     const int64_t offset = tv_attention_offset(attention, mask->tensor, head) + first * stride;
     const char *data = (char *)mask->tensor->data + offset * (int64_t)tv_dtype_size(mask->tensor->dtype);
-    result.masks[index] =
-        (tv_attention_mask){mask->kind, attention->options.hides_by_adding, mask->fill, data,
-                            stride,     tv_stride_from_end(mask->tensor, 1)};
+    result.masks[index] = (tv_attention_mask){
+        mask->kind, attention->options.hides_by_adding, mask->fill, mask->tensor->dtype, data,
+        stride,     tv_stride_from_end(mask->tensor, 1)};
   }
   return result;
 }
 
+void tv_attention_stage(const tv_attention *attention, tv_attention_head *head, float *room) {
+  if (attention->output->dtype != TV_FLOAT32) {
+    head->output = room;
+    head->output_stride = head->value_depth;
+    room += head->query_count * head->value_depth;
+  }
+  if (head->queries.dtype != TV_FLOAT32 && !head->in_pairs) {
+    for (int64_t query = 0; query < head->query_count; query++) {
+      tv_cpu_convert(head->depth, head->queries.dtype, tv_attention_row(head->queries, query), TV_FLOAT32,
+                     room + query * head->depth);
+    }
+    head->queries = (tv_attention_rows){room, head->depth * (int64_t)sizeof(float), TV_FLOAT32};
+    head->next_query_count = 0;
+  }
+}
+
+void tv_attention_deliver(const tv_attention *attention, const tv_attention_head *head, int64_t index,
+                          int64_t first) {
+  for (int64_t query = 0; attention->output->dtype != TV_FLOAT32 && query < head->query_count; query++) {
+    tv_cpu_convert(head->value_depth, TV_FLOAT32, head->output + query * head->output_stride,
+                   attention->output->dtype, head_row(attention, attention->output, index, first + query));
+  }
+}
+
+// Equal panels, since one of a single vector would wait on its few sums.
+static tv_span queries_of(const attend_job *job, int64_t task) {
+  return tv_span_part(job->queries, job->micro->width, job->parts, task % job->parts);
+}
+
 static tv_attention_head describe_task(const attend_job *job, int64_t task) {
-  // Equal panels, since one of a single vector would wait on its few sums.
-  const tv_span queries = tv_span_part(job->queries, job->micro->width, job->parts, task % job->parts);
+  const tv_span queries = queries_of(job, task);
   return tv_attention_describe(job->attention, task / job->parts, queries.first, queries.end);
 }
 
@@ -227,32 +274,36 @@ static staged_head *staged_by(const attend_job *job, int worker) {
                          panel_bytes(job->micro, job->attention));
 }
 
-static void stage_rows(const float *source, int64_t stride, int64_t count, int64_t floats, float *target) {
+static void stage_rows(tv_attention_rows source, int64_t count, int64_t floats, float *target) {
   for (int64_t row = 0; row < count; row++) {
     for (int64_t line = 0; line < floats; line += LINE_FLOATS) {
-      tv_prefetch((uintptr_t)source +
-                  (uintptr_t)((row + STAGING_ROWS_AHEAD) * stride + line) * sizeof(float));
+      tv_prefetch((uintptr_t)source.data + (uintptr_t)((row + STAGING_ROWS_AHEAD) * source.stride) +
+                  (uintptr_t)line * sizeof(float));
     }
-    memcpy(target + row * tv_spread_stride(floats), source + row * stride, (size_t)floats * sizeof(float));
+    memcpy(target + row * tv_spread_stride(floats), tv_attention_row(source, row),
+           (size_t)floats * sizeof(float));
   }
 }
 
 static void stage_head(tv_attention_head *head, staged_head *staged) {
   float *values = staged->rows + head->key_count * tv_spread_stride(head->depth);
-  if (staged->keys != head->keys || staged->values != head->values || staged->key_count != head->key_count) {
-    stage_rows(head->keys, head->key_stride, head->key_count, head->depth, staged->rows);
-    stage_rows(head->values, head->value_stride, head->key_count, head->value_depth, values);
-    *staged = (staged_head){head->keys, head->values, head->key_count};
+  if (staged->keys != head->keys.data || staged->values != head->values.data ||
+      staged->key_count != head->key_count) {
+    stage_rows(head->keys, head->key_count, head->depth, staged->rows);
+    stage_rows(head->values, head->key_count, head->value_depth, values);
+    *staged = (staged_head){head->keys.data, head->values.data, head->key_count};
   }
-  head->keys = head->next_keys = staged->rows;
-  head->values = head->next_values = values;
-  head->key_stride = tv_spread_stride(head->depth);
-  head->value_stride = tv_spread_stride(head->value_depth);
+  head->keys.data = head->next_keys = staged->rows;
+  head->values.data = head->next_values = values;
+  head->keys.stride = tv_spread_stride(head->depth) * (int64_t)sizeof(float);
+  head->values.stride = tv_spread_stride(head->value_depth) * (int64_t)sizeof(float);
 }
 
 static void attend_parts(void *context, int64_t begin, int64_t end, int worker) {
   const attend_job *job = context;
   const tv_micro_attention *kernels = job->micro->attention;
+  float *scratch = tv_call_worker_scratch(job->call, worker);
+  float *room = scratch + kernel_bytes(job->micro, job->attention) / sizeof(float);
   tv_attention_head next = describe_task(job, begin);
   tv_attention_keys unchecked = {0, 0};
   for (int64_t task = begin; task < end; task++) {
@@ -261,14 +312,17 @@ static void attend_parts(void *context, int64_t begin, int64_t end, int worker) 
       unchecked = (tv_attention_keys){head.first_key, head.key_count};
     }
     next = describe_task(job, tv_min(task + 1, job->tasks - 1));
-    head.next_queries = next.queries;
+    head.next_queries = next.queries.data;
     head.next_query_count = next.query_count;
-    head.next_keys = next.keys;
-    head.next_values = next.values;
+    head.next_keys = next.keys.data;
+    head.next_values = next.values.data;
     if (job->stages) {
       stage_head(&head, staged_by(job, worker));
     }
-    kernels->attend_panel(&head, &unchecked, tv_call_worker_scratch(job->call, worker));
+    head.in_pairs = job->in_pairs;
+    tv_attention_stage(job->attention, &head, room);
+    kernels->attend_panel(&head, &unchecked, scratch);
+    tv_attention_deliver(job->attention, &head, task / job->parts, queries_of(job, task).first);
   }
 }
 
@@ -285,6 +339,7 @@ void tv_attend(const tv_call *call, const tv_attention *attention) {
   }
   job.parts = tv_divide_up(job.queries, job.micro->attention->panel_queries);
   job.tasks = tv_dims_product(output->dims, 0, output->rank - 2) * job.parts;
+  job.in_pairs = attention->may_pair && takes_pairs(job.micro, attention);
   // A cache may lie otherwise now than when the scratch was sized.
   job.stages = stages_heads(job.micro, attention) &&
                call->worker_scratch_stride >= panel_bytes(job.micro, attention) + staged_bytes(attention);

@@ -54,6 +54,7 @@ typedef struct tv_attention {
   const float *sinks;            // optional: for each head, the score of one more key whose value is zero
   const tv_tensor *scores;       // optional, dense, and only if plain
   tv_score_stage score_stage;
+  bool may_pair;          // bfloat16 may be multiplied natively, which rounds the weights to it too
   bool is_plain;          // for tv_attend_plain, which takes operands of any type
   size_t scratch_offset;  // as tv_attend_resize gave it
 } tv_attention;
@@ -64,11 +65,8 @@ size_t tv_attend_resize(tv_resize *resize, const tv_attention *attention);
 // Asks for a copy of an input unless its last axis is dense.
 void tv_resize_ask_dense_rows(tv_resize *resize, int input);
 
-// Whether these operands are bfloat16 that tv_attend can multiply natively.
-bool tv_attend_takes_pairs(const tv_tensor *query, const tv_tensor *key, const tv_tensor *value);
-
-// Tiled, for float32 tensors or such operands. Masks are float32 or bool, and their last axes dense or
-// broadcast.
+// Tiled, for operands of float32, float16 or bfloat16, each in its own type. The last axis of a mask is dense
+// or broadcast.
 void tv_attend(const tv_call *call, const tv_attention *attention);
 // Straight from the definition, for float64 tensors.
 void tv_attend_plain(const tv_call *call, const tv_attention *attention);

@@ -20,6 +20,7 @@ typedef struct row_cut {
   int64_t bundles;
   int64_t parts;
   int64_t partial_bytes;
+  int64_t room_floats;  // for one row. A thread's scratch starts with a bundle's worth.
 } row_cut;
 
 static row_cut cut_rows(const tv_attention *attention) {
@@ -35,13 +36,18 @@ static row_cut cut_rows(const tv_attention *attention) {
   cut.parts = tv_clamp(keys / MIN_PART_KEYS, 1, tv_divide_up(WANTED_TASKS, cut.bundles));
   cut.partial_bytes = (int64_t)sizeof(tv_attention_partial) +
                       2 * tv_round_up(tv_size_from_end(output, 1) * (int64_t)sizeof(float), TV_ALIGNMENT);
+  cut.room_floats = (int64_t)(tv_attention_room_bytes(attention, 1) / sizeof(float));
   return cut;
 }
 
 void tv_attend_rows_resize(tv_resize *resize, const tv_attention *attention) {
   const row_cut cut = cut_rows(attention);
+  // A bundle scores one part of the keys. A row that has to start again scores them all.
   resize->worker_scratch_bytes =
-      (size_t)(tv_min(cut.sharing_rows, TV_ATTENTION_MAX_ROWS) * (cut.keys + PART_UNIT)) * sizeof(float);
+      (size_t)tv_max(tv_min(cut.sharing_rows, TV_ATTENTION_MAX_ROWS) *
+                         (cut.room_floats + cut.keys / cut.parts + 3 * (int64_t)PART_UNIT),
+                     cut.room_floats + cut.keys + PART_UNIT) *
+      sizeof(float);
   resize->scratch_bytes += (size_t)(cut.rows * cut.parts * cut.partial_bytes);
 }
 
@@ -71,6 +77,7 @@ static tv_span rows_of(const row_cut *cut, int64_t bundle) {
 static void attend_parts(void *context, int64_t begin, int64_t end, int worker) {
   const rows_job *job = context;
   const row_cut *cut = &job->cut;
+  float *rooms = tv_call_worker_scratch(job->call, worker);
   tv_attention_head whole[TV_ATTENTION_MAX_ROWS];
   for (int64_t task = begin; task < end; task++) {
     const int64_t part = task % cut->parts;
@@ -82,30 +89,34 @@ static void attend_parts(void *context, int64_t begin, int64_t end, int worker) 
     for (int index = 0; index < count; index++) {
       if (task == begin || part == 0) {
         whole[index] = describe_row(job, rows.first + index);
+        tv_attention_stage(job->attention, &whole[index], rooms + index * cut->room_floats);
       }
       heads[index] = whole[index];
       heads[index].key_count = tv_min(heads[index].key_count, keys.end);
       heads[index].first_key = tv_min(tv_max(heads[index].first_key, keys.first), heads[index].key_count);
       partials[index] = partial_of(job, rows.first + index, part);
     }
-    heads[0].next_keys = part + 1 < cut->parts ? heads[0].keys + keys.end * heads[0].key_stride
-                                               : describe_row(job, tv_min(rows.end, cut->rows - 1)).keys;
-    job->kernels->attend_rows(heads, count, true, tv_call_worker_scratch(job->call, worker), partials);
+    heads[0].next_keys = part + 1 < cut->parts ? tv_attention_row(heads[0].keys, keys.end)
+                                               : describe_row(job, tv_min(rows.end, cut->rows - 1)).keys.data;
+    job->kernels->attend_rows(heads, count, true, rooms + count * cut->room_floats, partials);
   }
 }
 
 static void merge_rows(void *context, int64_t begin, int64_t end, int worker) {
   const rows_job *job = context;
+  float *room = tv_call_worker_scratch(job->call, worker);
   for (int64_t row = begin; row < end; row++) {
-    const tv_attention_head head = describe_row(job, row);
+    tv_attention_head head = describe_row(job, row);
+    tv_attention_stage(job->attention, &head, room);
     tv_attention_partial *partials[TV_ATTENTION_MAX_PARTS];
     for (int part = 0; part < job->cut.parts; part++) {
       partials[part] = partial_of(job, row, part);
     }
     if (!job->kernels->merge_row(&head, partials, (int)job->cut.parts)) {
-      job->kernels->attend_rows(&head, 1, false, tv_call_worker_scratch(job->call, worker), partials);
+      job->kernels->attend_rows(&head, 1, false, room + job->cut.room_floats, partials);
       (void)job->kernels->merge_row(&head, partials, 1);
     }
+    tv_attention_deliver(job->attention, &head, row / job->cut.queries, row % job->cut.queries);
   }
 }
 

@@ -18,10 +18,11 @@ static bool is_plain(const tv_node *node) {
          tv_node_output(node, TV_ATTENTION_SCORES) != NULL;
 }
 
-// A mask that is broadcast along the keys can stay as it is.
-static void accept_mask(tv_resize *resize, int input) {
+// A mask that is broadcast along the keys can stay as it is. Wide integers and doubles are faster to read as
+// float32.
+static void accept_mask(tv_resize *resize, int input, bool plain) {
   tv_tensor *mask = resize->inputs[input];
-  if (tv_dtype_is_integer(mask->dtype) && !is_plain(resize->node)) {
+  if (mask->dtype != TV_FLOAT32 && tv_dtype_size(mask->dtype) >= sizeof(float) && !plain) {
     mask->dtype = TV_FLOAT32;
     tv_tensor_set_order(mask, tv_order_row_major());
   }
@@ -42,21 +43,6 @@ static void interleave_heads(const tv_resize *resize) {
   }
 }
 
-// Asks for float32 unless the operands can be multiplied as the bfloat16 that they are.
-static void choose_dtypes(tv_resize *resize) {
-  const bool in_pairs =
-      tv_attend_takes_pairs(resize->inputs[TV_ATTENTION_QUERY], resize->inputs[TV_ATTENTION_KEY],
-                            resize->inputs[TV_ATTENTION_VALUE]);
-  for (int input = 0; input < resize->input_count; input++) {
-    tv_tensor *tensor = resize->inputs[input];
-    if (tensor->dtype != TV_FLOAT32 && tensor->dtype != TV_BOOL &&
-        (input >= TV_ATTENTION_MASK || !in_pairs)) {
-      tensor->dtype = TV_FLOAT32;
-      tv_tensor_set_order(tensor, tv_tensor_order(tensor));
-    }
-  }
-}
-
 static tv_status resize_fused(tv_resize *resize) {
   tv_attention *plan = resize->plan;
   const tv_node *node = resize->node;
@@ -65,20 +51,21 @@ static tv_status resize_fused(tv_resize *resize) {
                              TV_NO_WINDOW, .guard = (tv_attention_guard)tv_node_int(node, "guard")};
   plan->extent.count = TV_MAX_ELEMENTS;
   plan->mask_count = resize->input_count - TV_ATTENTION_MASK;
-  choose_dtypes(resize);
+  plan->may_pair = true;
   for (int input = TV_ATTENTION_QUERY; input <= TV_ATTENTION_VALUE; input++) {
     tv_resize_ask_dense_rows(resize, input);
   }
   for (int index = 0; index < plan->mask_count; index++) {
     plan->masks[index].kind = (tv_mask_kind)tv_node_ints(node, "mask_kinds").items[index];
     plan->masks[index].fill = tv_node_floats(node, "mask_fills").items[index];
-    accept_mask(resize, TV_ATTENTION_MASK + index);
+    accept_mask(resize, TV_ATTENTION_MASK + index, false);
   }
   interleave_heads(resize);
   plan->scratch_offset = tv_attend_resize(resize, &(tv_attention){.query = resize->inputs[TV_ATTENTION_QUERY],
                                                                   .key = resize->inputs[TV_ATTENTION_KEY],
                                                                   .value = resize->inputs[TV_ATTENTION_VALUE],
-                                                                  .output = resize->outputs[TV_ATTENTION_Y]});
+                                                                  .output = resize->outputs[TV_ATTENTION_Y],
+                                                                  .may_pair = true});
   return TV_OK;
 }
 
@@ -174,7 +161,7 @@ static tv_status resize_attention(tv_resize *resize) {
       .hides_by_adding = true,
   };
   if (tv_node_input(node, TV_ATTENTION_MASK) != NULL) {
-    accept_mask(resize, TV_ATTENTION_MASK);
+    accept_mask(resize, TV_ATTENTION_MASK, plan->is_plain);
   }
   if (tv_node_input(node, TV_ATTENTION_LENGTHS) != NULL) {
     resize->scratch_bytes = (size_t)query.dims[0] * sizeof(tv_key_extent);
@@ -228,18 +215,17 @@ static tv_status run_attention(const tv_call *call) {
   return TV_OK;
 }
 
-#define ATTENTION                                                                          \
-  .op = "Attention", .strided_inputs = TV_ALL_INPUTS, .plan_size = sizeof(attention_plan), \
-  .resize = resize_attention, .run = run_attention
-
 #define FUSED                                                                              \
   .domain = TV_DOMAIN, .strided_inputs = TV_ALL_INPUTS, .plan_size = sizeof(tv_attention), \
   .resize = resize_fused, .run = run_fused
 
 static const tv_kernel kernels[] = {
-    {ATTENTION, .supports = is_plain},
-    {ATTENTION, .floats_as = TV_FLOAT32},
-    {.op = "FusedAttention", FUSED, .dtypes = TV_FLOATS_TO_32, .floats_as = TV_FLOAT32},
+    {.op = "Attention",
+     .strided_inputs = TV_ALL_INPUTS,
+     .plan_size = sizeof(attention_plan),
+     .resize = resize_attention,
+     .run = run_attention},
+    {.op = "FusedAttention", FUSED, .dtypes = TV_FLOATS_TO_32},
     {.op = "WideningAttention", FUSED},
 };
 

@@ -7,12 +7,17 @@
 #include "cpu/kernels/staging.h"
 #include "cpu/micro/activation.h"
 #include "cpu/micro/token.h"
+#include "cpu/simd/compiler.h"
 
 enum { INPUT, WEIGHTS, BIAS, PAST };
 enum { OUTPUT, PRESENT };
 // A long row is cut at multiples of this, which are whole vectors.
 enum { ROW_UNIT = 256 };
 enum { LEAST_STRETCH = 16 * ROW_UNIT };
+// So few elements stay in the cache, and the engine converts them faster than short rows can be.
+enum { MOST_CONVERTED = 1 << 16 };
+// A shorter run is not worth a call.
+enum { LEAST_COPIED = 8 };
 
 typedef struct causal_plan {
   int64_t dilation;
@@ -31,20 +36,29 @@ static tv_status resize_causal(tv_resize *resize) {
   }
   plan->stretch = tv_clamp(resize->inputs[INPUT]->dims[2], 1,
                            tv_max(tv_round_up(plan->history, ROW_UNIT), LEAST_STRETCH));
-  tv_staging_keep_input(resize, INPUT);
-  tv_staging_keep_input(resize, WEIGHTS);
-  tv_staging_keep_input(resize, PAST);
-  tv_staging_keep_output(resize, OUTPUT);
-  tv_staging_keep_output(resize, PRESENT);
+  if (tv_tensor_count(resize->inputs[INPUT]) + tv_tensor_count(resize->outputs[PRESENT]) > MOST_CONVERTED) {
+    tv_staging_keep_input(resize, INPUT);
+    tv_staging_keep_input(resize, WEIGHTS);
+    tv_staging_keep_input(resize, PAST);
+    tv_staging_keep_output(resize, OUTPUT);
+    tv_staging_keep_output(resize, PRESENT);
+  }
   // After the joined inputs come the stretch's results and the channel's weights, if those are of 16 bits.
   resize->worker_scratch_bytes = (size_t)(plan->history + 2 * plan->stretch + taps) * sizeof(float);
   resize->flops = 2 * (double)tv_tensor_count(resize->inputs[INPUT]) * (double)taps;
   return TV_OK;
 }
 
-static inline void convert(tv_pace *pace, int64_t count, tv_dtype from, const void *source, tv_dtype to,
-                           void *target) {
-  if (from == TV_FLOAT32 && to == TV_FLOAT32) {
+TV_INLINE void convert(tv_pace *pace, int64_t count, tv_dtype from, const void *source, tv_dtype to,
+                       void *target) {
+  if (from == TV_FLOAT32 && to == TV_FLOAT32 && count < LEAST_COPIED) {
+#pragma GCC unroll 8
+    for (int64_t index = 0; index < count; index++) {
+      ((float *)target)[index] = ((const float *)source)[index];
+    }
+    return;
+  }
+  if (from == to) {
     tv_paced_copy(pace, target, source, (size_t)count * sizeof(float));
     return;
   }
@@ -55,8 +69,8 @@ static inline void convert(tv_pace *pace, int64_t count, tv_dtype from, const vo
 }
 
 // Without a tensor, gives zeros.
-static inline void read_run(tv_pace *pace, const tv_tensor *tensor, int64_t offset, int64_t count,
-                            float *target) {
+TV_INLINE void read_run(tv_pace *pace, const tv_tensor *tensor, int64_t offset, int64_t count,
+                        float *target) {
   if (tensor == NULL) {
     tv_paced_zero(pace, target, (size_t)count * sizeof(float));
   } else {
@@ -65,8 +79,8 @@ static inline void read_run(tv_pace *pace, const tv_tensor *tensor, int64_t offs
   }
 }
 
-static inline void write_run(tv_pace *pace, const tv_tensor *tensor, int64_t offset, int64_t count,
-                             const float *source) {
+TV_INLINE void write_run(tv_pace *pace, const tv_tensor *tensor, int64_t offset, int64_t count,
+                         const float *source) {
   convert(pace, count, TV_FLOAT32, source, tensor->dtype,
           tv_real_address(tensor->data, tensor->dtype, offset));
 }

@@ -48,18 +48,18 @@ static void pick(const block_gather *job, char *target, const char *source, cons
 // The blocks are those of the piece: in each row, if the rows share their tuples.
 static void gather_blocks(void *context, int64_t begin, int64_t end, int worker) {
   (void)worker;
-  const block_gather *job = context;
-  const bool shared = job->rows_share_tuples;
-  int64_t tuple = begin % job->count;
-  int64_t row = shared ? begin / job->count : (job->position + tuple) / job->picks;
-  int64_t column = (job->position + tuple) % job->picks;
-  for (int64_t block = begin; block < end; row++) {
-    const int64_t count = tv_min(shared ? job->count - tuple : job->picks - column, end - block);
-    pick(job, job->output + (row * job->picks + column) * job->block_bytes,
-         job->data + row * job->row_stride * job->element_size, job->offsets + tuple, count);
+  const block_gather job = *(const block_gather *)context;
+  const int64_t row_bytes = job.row_stride * job.element_size;
+  const int64_t run = job.rows_share_tuples ? job.count : job.picks;
+  const int64_t start = job.rows_share_tuples ? begin : job.position + begin;
+  int64_t row = start / run;
+  int64_t first = start % run;
+  for (int64_t block = begin; block < end; row++, first = 0) {
+    const int64_t count = tv_min(run - first, end - block);
+    const int64_t column = job.rows_share_tuples ? job.position + first : first;
+    pick(&job, job.output + (row * job.picks + column) * job.block_bytes, job.data + row * row_bytes,
+         job.offsets + (job.rows_share_tuples ? first : block), count);
     block += count;
-    tuple = shared ? 0 : tuple + count;
-    column = shared ? job->position : 0;
   }
 }
 

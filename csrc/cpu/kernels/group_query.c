@@ -9,6 +9,7 @@
 #include "cpu/kernels/movement.h"
 #include "cpu/kernels/product.h"
 #include "cpu/kernels/rotary.h"
+#include "cpu/micro/narrow.h"
 #include "ops/attention.h"
 
 typedef struct group_plan {
@@ -42,6 +43,20 @@ static size_t reserve(tv_resize *resize, int64_t count, size_t size) {
   return offset;
 }
 
+// The sinks are read as float32, and so is everything where the heads are too deep to rotate in 16 bits.
+static void choose_dtypes(tv_resize *resize, bool all_wide) {
+  for (int input = 0; input < resize->input_count; input++) {
+    tv_tensor *tensor = resize->inputs[input];
+    if (tensor != NULL && tv_is_narrow(tensor->dtype) && (all_wide || input == TV_GROUP_SINKS)) {
+      tensor->dtype = TV_FLOAT32;
+      tv_tensor_set_order(tensor, tv_order_row_major());
+    }
+  }
+  for (int output = 0; all_wide && output <= TV_ATTENTION_PRESENT_VALUE; output++) {
+    resize->outputs[output]->dtype = TV_FLOAT32;
+  }
+}
+
 static tv_status resize_group(tv_resize *resize) {
   const tv_node *node = resize->node;
   group_plan *plan = resize->plan;
@@ -52,6 +67,8 @@ static tv_status resize_group(tv_resize *resize) {
   for (int input = TV_GROUP_QUERY; input <= TV_GROUP_VALUE; input++) {
     tv_resize_ask_dense_rows(resize, input);
   }
+  choose_dtypes(resize, plan->rotates &&
+                            resize->outputs[TV_ATTENTION_Y]->dims[2] / plan->heads > TV_ROTARY_NARROW_DEPTH);
   const tv_tensor output = tv_heads_view(resize->outputs[TV_ATTENTION_Y], plan->heads);
   const int64_t window = tv_node_int(node, "local_window_size");
   const float scale = tv_node_float(node, "scale");
@@ -69,7 +86,8 @@ static tv_status resize_group(tv_resize *resize) {
   reserve(resize, output.dims[0], sizeof(tv_key_extent));
   plan->positions_offset = reserve(resize, output.dims[0] * output.dims[2], sizeof(int64_t));
   plan->sinks_offset = reserve(resize, plan->heads, sizeof(float));
-  plan->rotated_offset = reserve(resize, plan->rotates ? tv_tensor_count(&output) : 0, sizeof(float));
+  plan->rotated_offset =
+      reserve(resize, plan->rotates ? tv_tensor_count(&output) : 0, tv_dtype_size(output.dtype));
   const tv_tensor *present = resize->outputs[TV_ATTENTION_PRESENT_KEY];
   if (resize->inputs[TV_GROUP_PAST_KEY] != NULL &&
       resize->inputs[TV_GROUP_PAST_KEY]->dims[2] < present->dims[2]) {
@@ -200,7 +218,6 @@ static tv_status run_group(const tv_call *call) {
 static const tv_kernel kernels[] = {
     {.op = "GroupQueryAttention",
      .domain = "com.microsoft",
-     .floats_as = TV_FLOAT32,
      .strided_inputs = (1U << TV_GROUP_LAST_POSITIONS) - 1,
      .plan_size = sizeof(group_plan),
      .resize = resize_group,

@@ -13,12 +13,14 @@
 #include <stdint.h>
 
 #include "tensor/attention.h"
+#include "tensor/dtype.h"
 
 typedef struct tv_attention_mask {
   tv_mask_kind kind;
   bool adds_fill;        // to the score, instead of replacing it
   float fill;            // the score of a key that a boolean mask hides
-  const void *data;      // at the first query and the first key: floats for TV_MASK_ADD, or else bools
+  tv_dtype dtype;        // any real number for TV_MASK_ADD, or else bool
+  const void *data;      // at the first query and the first key
   int64_t query_stride;  // in elements
   int64_t key_stride;    // 0 or 1
 } tv_attention_mask;
@@ -29,30 +31,37 @@ typedef struct tv_attention_keys {
   int64_t end;
 } tv_attention_keys;
 
-// All rows are dense, and strides count floats.
+// Dense rows of float32, float16 or bfloat16.
+typedef struct tv_attention_rows {
+  const void *data;
+  int64_t stride;  // in bytes
+  tv_dtype dtype;
+} tv_attention_rows;
+
+static inline const void *tv_attention_row(tv_attention_rows rows, int64_t index) {
+  return (const char *)rows.data + index * rows.stride;
+}
+
 typedef struct tv_attention_head {
   int64_t query_count;
   int64_t first_key;  // those before it are not read
   int64_t key_count;
   int64_t depth;
   int64_t value_depth;
-  // For a panel, where gemm.h has pairs: each float of Q, K and V is two bfloat16. Both depths are then whole
-  // vectors, and still count elements.
+  // For a panel, where gemm.h has pairs: Q, K and V are bfloat16, and are multiplied two elements at a time.
+  // Both depths are then whole vectors. Otherwise Q is float32.
   bool in_pairs;
-  const float *queries;
-  const float *keys;
-  const float *values;
+  tv_attention_rows queries;
+  tv_attention_rows keys;
+  tv_attention_rows values;
   float *output;
-  int64_t query_stride;
-  int64_t key_stride;
-  int64_t value_stride;
-  int64_t output_stride;
+  int64_t output_stride;  // in floats
 
   // What the next call will read, to be fetched meanwhile.
-  const float *next_queries;
+  const void *next_queries;
   int64_t next_query_count;
-  const float *next_keys;
-  const float *next_values;
+  const void *next_keys;
+  const void *next_values;
 
   // Query i sees only the keys from band_first + i up to, but not including, band_end + i.
   int64_t band_first;
@@ -81,8 +90,9 @@ typedef struct tv_micro_attention {
   int block_keys;     // how many keys it scores at a time
   // For many queries. Its scratch memory is aligned, and holds `panel_queries` floats for each of a block's
   // keys, each step of the depth and two for each of the values' depth, both rounded up to whole vectors.
-  // In pairs, it also holds half a block of values.
-  // `unchecked` starts as all of a head's keys, and spares its later panels a second look at skipped ones.
+  // In pairs, it also holds half a block of values. For other 16-bit keys or values, it holds a block of the
+  // deeper ones. `unchecked` starts as all of a head's keys, and spares its later panels a second look at
+  // skipped ones.
   void (*attend_panel)(const tv_attention_head *head, tv_attention_keys *unchecked, float *scratch);
   // For `count` single queries that have the same keys and values. For each, its scratch memory holds a float
   // for each key, and a vector more.

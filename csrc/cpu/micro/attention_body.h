@@ -4,6 +4,7 @@
 // Both products broadcast single elements of K and V, which are therefore read where they lie, and the
 // softmax never reduces across lanes. Keys come in blocks whose scores fit the first-level cache. Each block
 // raises the rows' highest scores, and scales down what the blocks before it have summed.
+// A block of 16-bit keys or values is widened just before its product.
 #pragma once
 
 #include "cpu/micro/attention_product_body.h"
@@ -28,7 +29,7 @@ typedef struct attention_panel {
   float *scores;
   float *sums;
   float *earlier_sums;
-  float *paired_values;  // of two keys in each row
+  float *converted;  // a widened block; or in pairs, the values of two keys in each row
 } attention_panel;
 
 // The floats that so many elements of Q, K or V fill.
@@ -46,7 +47,7 @@ static void attention_transpose_queries(const attention_panel *panel) {
       tv_vec square[TV_VEC_WIDTH];
       TV_UNROLL
       for (int i = 0; i < TV_VEC_WIDTH; i++) {
-        const float *query = head->queries + tv_min(lane + i, head->query_count - 1) * head->query_stride;
+        const float *query = tv_attention_row(head->queries, tv_min(lane + i, head->query_count - 1));
         square[i] = tv_vec_load_up_to(query + step, depth - step);
       }
       tv_vec_transpose(square);
@@ -195,20 +196,60 @@ static void attention_pair_keys(const attention_panel *panel, attention_product 
                    tv_vec_make_bfloat16_pairs(tv_vec_load(weights + lane),
                                               tv_vec_load(weights + ATTENTION_LANES + lane)));
     }
-    const uint16_t *low = (const uint16_t *)(product->a + key * head->value_stride);
-    const uint16_t *high = (const uint16_t *)(product->a + tv_min(key + 1, count - 1) * head->value_stride);
+    const uint16_t *low = (const uint16_t *)(product->a + key * product->step_stride);
+    const uint16_t *high = (const uint16_t *)(product->a + tv_min(key + 1, count - 1) * product->step_stride);
     for (int64_t step = 0; step < head->value_depth; step += TV_VEC_WIDTH) {
       tv_vec_store(
-          panel->paired_values + key / 2 * head->value_depth + step,
+          panel->converted + key / 2 * head->value_depth + step,
           tv_vec_make_bfloat16_pairs(tv_vec_load_bfloat16(low + step), tv_vec_load_bfloat16(high + step)));
     }
-    attention_prefetch_rows(product->next_keys, head->key_stride, key, 2, head->depth / 2);
-    attention_prefetch_rows(product->next_values, head->value_stride, key, 2, head->value_depth / 2);
+    attention_prefetch_rows(product->next_keys, head->keys, key, 2, head->depth);
+    attention_prefetch_rows(product->next_values, head->values, key, 2, head->value_depth);
   }
-  product->a = panel->paired_values;
+  product->a = panel->converted;
   product->step_stride = head->value_depth;
   product->steps = (count + 1) / 2;
-  product->head = NULL;
+}
+
+// A block of keys or values as a product reads it.
+typedef struct attention_block {
+  const float *data;
+  int64_t stride;
+} attention_block;
+
+TV_INLINE void attention_widen_run(tv_dtype dtype, const uint16_t *source, float *target, int64_t count) {
+  int64_t i = 0;
+#pragma GCC unroll 4
+  for (; i + TV_VEC_WIDTH <= count; i += TV_VEC_WIDTH) {
+    tv_vec_store(target + i, narrow_load(dtype, source + i, TV_VEC_WIDTH));
+  }
+  if (i < count) {
+    narrow_widen(dtype, source + i, target + i, count - i);
+  }
+}
+
+// Rows without gaps are one run, which the processor prefetches by itself.
+TV_NOINLINE void attention_widen_block(tv_attention_rows rows, int64_t first, int64_t count, int64_t depth,
+                                       float *target) {
+  const bool dense = rows.stride == attention_bytes(rows.dtype, depth);
+  const int64_t length = dense ? count * depth : depth;
+  for (int64_t row = first; row < first + (dense ? 1 : count); row++, target += depth) {
+    attention_prefetch_rows(rows.data, rows, row + ATTENTION_AHEAD_KEYS, 1, depth);
+    if (rows.dtype == TV_FLOAT16) {
+      attention_widen_run(TV_FLOAT16, tv_attention_row(rows, row), target, length);
+    } else {
+      attention_widen_run(TV_BFLOAT16, tv_attention_row(rows, row), target, length);
+    }
+  }
+}
+
+TV_INLINE attention_block attention_take_block(const attention_panel *panel, tv_attention_rows rows,
+                                               int64_t first, int64_t count, int64_t depth) {
+  if (rows.dtype == TV_FLOAT32 || panel->head->in_pairs) {
+    return (attention_block){tv_attention_row(rows, first), rows.stride / (int64_t)sizeof(float)};
+  }
+  attention_widen_block(rows, first, count, depth, panel->converted);
+  return (attention_block){panel->converted, depth};
 }
 
 static void attention_add_block(attention_panel *panel, attention_range range, int64_t first) {
@@ -216,8 +257,9 @@ static void attention_add_block(attention_panel *panel, attention_range range, i
   const int64_t count = tv_min(ATTENTION_KEYS, range.end - first);
   const int64_t next = first + count;
   const int64_t vectors = panel->lanes / TV_VEC_WIDTH;
-  attention_multiply(&(attention_product){.a = head->keys + first * head->key_stride,
-                                          .row_stride = head->key_stride,
+  const attention_block keys = attention_take_block(panel, head->keys, first, count, head->depth);
+  attention_multiply(&(attention_product){.a = keys.data,
+                                          .row_stride = keys.stride,
                                           .step_stride = 1,
                                           .rows = count,
                                           .steps = attention_floats(head, head->depth),
@@ -239,18 +281,19 @@ static void attention_add_block(attention_panel *panel, attention_range range, i
   for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
     attention_weigh_block(panel, lane, count);
   }
+  const attention_block values = attention_take_block(panel, head->values, first, count, head->value_depth);
   attention_product sums = {
-      .a = head->values + first * head->value_stride,
+      .a = values.data,
       .row_stride = 1,
-      .step_stride = head->value_stride,
+      .step_stride = values.stride,
       .rows = head->value_depth,
       .steps = count,
       .b = panel->scores,
       .c = panel->sums,
       .rescale = first == range.first ? NULL : panel->rescale,
-      .head = head,
-      .next_values = next < range.end ? head->values + next * head->value_stride : head->next_values,
-      .next_keys = next < range.end ? head->keys + next * head->key_stride : head->next_keys,
+      .head = head->keys.dtype == TV_FLOAT32 && head->values.dtype == TV_FLOAT32 ? head : NULL,
+      .next_values = next < range.end ? tv_attention_row(head->values, next) : head->next_values,
+      .next_keys = next < range.end ? tv_attention_row(head->keys, next) : head->next_keys,
       .in_pairs = head->in_pairs,
       .scale = 1,
   };
@@ -341,11 +384,11 @@ static void attention_attend_panel(const tv_attention_head *head, tv_attention_k
   panel.queries = panel.scores + (int64_t)ATTENTION_KEYS * ATTENTION_LANES;
   panel.sums = panel.queries + tv_round_up(head->depth, TV_VEC_WIDTH) * ATTENTION_LANES;
   panel.earlier_sums = panel.sums + tv_round_up(head->value_depth, TV_VEC_WIDTH) * ATTENTION_LANES;
-  panel.paired_values = panel.earlier_sums + tv_round_up(head->value_depth, TV_VEC_WIDTH) * ATTENTION_LANES;
+  panel.converted = panel.earlier_sums + tv_round_up(head->value_depth, TV_VEC_WIDTH) * ATTENTION_LANES;
   attention_transpose_queries(&panel);
-  attention_prefetch_rows(head->output, head->output_stride, 0, head->query_count, head->value_depth);
-  attention_prefetch_rows(head->next_queries, head->query_stride, 0, head->next_query_count,
-                          attention_floats(head, head->depth));
+  const tv_attention_rows output = {head->output, head->output_stride * (int64_t)sizeof(float), TV_FLOAT32};
+  attention_prefetch_rows(output.data, output, 0, head->query_count, head->value_depth);
+  attention_prefetch_rows(head->next_queries, head->queries, 0, head->next_query_count, head->depth);
   if (!attention_sum_panel(&panel, attention_trim(head, unchecked))) {
     (void)attention_sum_panel(&panel, attention_band(head));
   }

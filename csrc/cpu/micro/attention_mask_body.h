@@ -6,8 +6,8 @@
 
 #include "base/checked.h"
 #include "cpu/micro/attention.h"
+#include "cpu/micro/narrow_body.h"
 #include "cpu/simd/vec_math.h"
-#include "tensor/half.h"
 
 // A mask this low is meant to hide its key. Exporters use -10000, the lowest float, and -inf.
 #define ATTENTION_HIDING (-1000.0F)
@@ -20,13 +20,25 @@
 
 enum { ATTENTION_LINE_FLOATS = 16 };
 
-static void attention_prefetch_rows(const float *rows, int64_t stride, int64_t first, int64_t count,
+TV_INLINE int64_t attention_bytes(tv_dtype dtype, int64_t count) {
+  return count * (int64_t)(dtype == TV_FLOAT32 ? sizeof(float) : sizeof(uint16_t));
+}
+
+// Fetches from `data`, whose rows lie like `like`'s.
+static void attention_prefetch_rows(const void *data, tv_attention_rows like, int64_t first, int64_t count,
                                     int64_t depth) {
+  const int64_t bytes = attention_bytes(like.dtype, depth);
   for (int64_t row = first; row < first + count; row++) {
-    for (int64_t column = 0; column < depth; column += ATTENTION_LINE_FLOATS) {
-      tv_prefetch((uintptr_t)rows + (row * stride + column) * sizeof(float));
+    for (int64_t byte = 0; byte < bytes; byte += ATTENTION_LINE_FLOATS * sizeof(float)) {
+      tv_prefetch((uintptr_t)data + row * like.stride + byte);
     }
   }
+}
+
+// `count` elements of a row from `first` on, or a vector's worth.
+TV_INLINE tv_vec attention_load(tv_dtype dtype, const void *row, int64_t first, int64_t count) {
+  return dtype == TV_FLOAT32 ? tv_vec_load_up_to((const float *)row + first, count)
+                             : narrow_load(dtype, (const uint16_t *)row + first, count);
 }
 
 // Keeps the first `count` lanes, and fills the others with -inf.
@@ -35,14 +47,31 @@ TV_INLINE tv_vec attention_hide_from(tv_vec x, int64_t count) {
   return tv_vec_select(kept, x, tv_vec_broadcast(-INFINITY));
 }
 
+TV_NOINLINE tv_vec attention_load_other_mask(const tv_attention_mask *mask, int64_t index, int64_t count) {
+  if (tv_is_narrow(mask->dtype)) {
+    return attention_load(mask->dtype, mask->data, index, count);
+  }
+  float floats[TV_VEC_WIDTH] = {0};
+  tv_dtype_convert(tv_min(count, TV_VEC_WIDTH), mask->dtype,
+                   (const char *)mask->data + index * (int64_t)tv_dtype_size(mask->dtype), 1, TV_FLOAT32,
+                   floats, 1);
+  return tv_vec_load(floats);
+}
+
 TV_INLINE float attention_mask_at(const tv_attention_mask *mask, int64_t index) {
-  return mask->kind == TV_MASK_ADD ? ((const float *)mask->data)[index]
-                                   : (float)((const int8_t *)mask->data)[index];
+  if (mask->dtype == TV_FLOAT32) {
+    return ((const float *)mask->data)[index];
+  }
+  return mask->dtype == TV_BOOL ? (float)((const int8_t *)mask->data)[index]
+                                : tv_vec_first(attention_load_other_mask(mask, index, 1));
 }
 
 TV_NOINLINE tv_vec attention_load_mask_edge(const tv_attention_mask *mask, int64_t index, int64_t count) {
   if (mask->key_stride == 0) {
     return tv_vec_broadcast(attention_mask_at(mask, index));
+  }
+  if (mask->dtype != TV_BOOL) {
+    return attention_load_other_mask(mask, index, count);
   }
   int8_t bools[TV_VEC_WIDTH] = {0};
   memcpy(bools, (const int8_t *)mask->data + index, (size_t)count);
@@ -53,11 +82,14 @@ TV_NOINLINE tv_vec attention_load_mask_edge(const tv_attention_mask *mask, int64
 TV_INLINE tv_vec attention_load_mask(const tv_attention_mask *mask, int64_t query, int64_t key,
                                      int64_t count) {
   const int64_t index = query * mask->query_stride + key * mask->key_stride;
-  if (mask->key_stride != 0 && mask->kind == TV_MASK_ADD) {
+  if (mask->key_stride != 0 && mask->dtype == TV_FLOAT32) {
     return tv_vec_load_up_to((const float *)mask->data + index, count);
   }
-  if (mask->key_stride != 0 && count >= TV_VEC_WIDTH) {
+  if (mask->key_stride != 0 && mask->dtype == TV_BOOL && count >= TV_VEC_WIDTH) {
     return tv_vec_load_int8((const int8_t *)mask->data + index);
+  }
+  if (mask->key_stride != 0 && tv_is_narrow(mask->dtype) && count >= TV_VEC_WIDTH) {
+    return narrow_load(mask->dtype, (const uint16_t *)mask->data + index, TV_VEC_WIDTH);
   }
   return attention_load_mask_edge(mask, index, count);
 }
@@ -132,15 +164,8 @@ static bool attention_hides(const tv_attention_head *head, int64_t key, int64_t 
   return true;
 }
 
-TV_INLINE tv_vec attention_load_elements(const tv_attention_head *head, const float *row, int64_t first,
-                                         int64_t depth) {
-  return head->in_pairs ? tv_vec_load_bfloat16((const uint16_t *)row + first)
-                        : tv_vec_load_up_to(row + first, depth - first);
-}
-
 // Whether all the elements are below ATTENTION_HUGE. Any other overflows here, and leaves a NaN.
-static bool attention_are_tame(const tv_attention_head *head, const float *rows, int64_t stride,
-                               int64_t depth, tv_attention_keys keys) {
+static bool attention_are_tame(tv_attention_rows rows, int64_t depth, tv_attention_keys keys) {
   enum { AT_ONCE = 4 };
   const tv_vec factor = tv_vec_broadcast((float)(0x1p128 / ATTENTION_HUGE));
   tv_vec zeros[AT_ONCE] = {0};
@@ -148,8 +173,8 @@ static bool attention_are_tame(const tv_attention_head *head, const float *rows,
     for (int64_t step = 0; step < depth; step += TV_VEC_WIDTH) {
       TV_UNROLL
       for (int i = 0; i < AT_ONCE; i++) {
-        const tv_vec x =
-            attention_load_elements(head, rows + tv_min(row + i, keys.end - 1) * stride, step, depth);
+        const tv_vec x = attention_load(rows.dtype, tv_attention_row(rows, tv_min(row + i, keys.end - 1)),
+                                        step, depth - step);
         zeros[i] = tv_vec_fma(tv_vec_mul(x, factor), tv_vec_zero(), zeros[i]);
       }
     }
@@ -166,8 +191,8 @@ static bool attention_can_skip(const tv_attention_head *head, attention_range ra
   const bool scores_count = head->mask_count > 0 || head->band_adds;
   for (int end = 0; end < 2; end++) {
     if (ends[end].first < ends[end].end &&
-        (!attention_are_tame(head, head->values, head->value_stride, head->value_depth, ends[end]) ||
-         (scores_count && !attention_are_tame(head, head->keys, head->key_stride, head->depth, ends[end])))) {
+        (!attention_are_tame(head->values, head->value_depth, ends[end]) ||
+         (scores_count && !attention_are_tame(head->keys, head->depth, ends[end])))) {
       return false;
     }
   }
@@ -176,13 +201,13 @@ static bool attention_can_skip(const tv_attention_head *head, attention_range ra
 }
 
 // The largest magnitude in some rows, or infinity if there is a NaN.
-static float attention_magnitude(const tv_attention_head *head, const float *rows, int64_t stride,
-                                 int64_t first, int64_t end) {
+static float attention_magnitude(const tv_attention_head *head, tv_attention_rows rows, int64_t first,
+                                 int64_t end) {
   const int64_t depth = head->depth;
   tv_vec highest = tv_vec_zero();
   for (int64_t row = first; row < end; row++) {
     for (int64_t i = 0; i < depth; i += TV_VEC_WIDTH) {
-      const tv_vec x = tv_vec_abs(attention_load_elements(head, rows + row * stride, i, depth));
+      const tv_vec x = tv_vec_abs(attention_load(rows.dtype, tv_attention_row(rows, row), i, depth - i));
       highest = tv_vec_max(highest, tv_vec_select(tv_vec_is_number(x), x, tv_vec_broadcast(INFINITY)));
     }
   }
@@ -209,12 +234,11 @@ static attention_range attention_trim(const tv_attention_head *head, tv_attentio
   if (range.first == band.first && range.end == band.end) {
     return range;
   }
-  const float query = attention_magnitude(head, head->queries, head->query_stride, 0, head->query_count);
-  const float key =
-      range.ceiling <= ATTENTION_SWALLOWING
-          ? ATTENTION_HUGE
-          : fmaxf(attention_magnitude(head, head->keys, head->key_stride, band.first, range.first),
-                  attention_magnitude(head, head->keys, head->key_stride, range.end, band.end));
+  const float query = attention_magnitude(head, head->queries, 0, head->query_count);
+  const float key = range.ceiling <= ATTENTION_SWALLOWING
+                        ? ATTENTION_HUGE
+                        : fmaxf(attention_magnitude(head, head->keys, band.first, range.first),
+                                attention_magnitude(head, head->keys, range.end, band.end));
   range.ceiling += fabsf(head->scale) * (float)head->depth * query * key;
   range.ceiling = isnan(range.ceiling) ? INFINITY : range.ceiling;
   return range;
@@ -245,12 +269,14 @@ static void attention_guard_output(const tv_attention_head *head, float total, f
   if (head->guard != TV_GUARD_ALL || !isnan(total)) {
     return;
   }
-  memset(output, 0, (size_t)head->value_depth * sizeof(float));
-  for (int64_t key = head->first_key; key < head->key_count; key++) {
-    const float *values = head->values + key * head->value_stride;
-    for (int64_t step = 0; step < head->value_depth; step++) {
-      output[step] +=
-          0 * (head->in_pairs ? tv_bfloat16_to_float(((const uint16_t *)values)[step]) : values[step]);
+  for (int64_t step = 0; step < head->value_depth; step += TV_VEC_WIDTH) {
+    const int64_t lanes = head->value_depth - step;
+    tv_vec sum = tv_vec_zero();
+    for (int64_t key = head->first_key; key < head->key_count; key++) {
+      sum = tv_vec_fma(tv_vec_zero(),
+                       attention_load(head->values.dtype, tv_attention_row(head->values, key), step, lanes),
+                       sum);
     }
+    tv_vec_store_up_to(output + step, sum, lanes);
   }
 }

@@ -19,11 +19,11 @@ typedef struct attention_product {
   const float *b;
   float *c;
   const float *rescale;  // or NULL
-  // Optional. Each tile fetches one cache line of each of as many rows as it has steps: of these values, and
-  // after them of these keys.
+  // Optional, for float32. Each tile fetches one cache line of each of as many rows as it has steps: of these
+  // values, and after them of these keys.
   const tv_attention_head *head;
-  const float *next_values;
-  const float *next_keys;
+  const void *next_values;
+  const void *next_keys;
   // Each float of A and B is two bfloat16. Without `rescale`, C = A B * scale.
   bool in_pairs;
   float scale;
@@ -42,10 +42,10 @@ TV_INLINE attention_prefetch attention_plan_prefetch(const attention_product *pr
   if (head == NULL || key_column >= head->depth) {
     return (attention_prefetch){(uintptr_t)product->b, 0};
   }
-  return key_column < 0 ? (attention_prefetch){(uintptr_t)(product->next_values + column),
-                                               head->value_stride * sizeof(float)}
-                        : (attention_prefetch){(uintptr_t)(product->next_keys + key_column),
-                                               head->key_stride * sizeof(float)};
+  return key_column < 0 ? (attention_prefetch){(uintptr_t)product->next_values + column * sizeof(float),
+                                               head->values.stride}
+                        : (attention_prefetch){(uintptr_t)product->next_keys + key_column * sizeof(float),
+                                               head->keys.stride};
 }
 
 TV_INLINE void attention_tile(const attention_product *product, int64_t row, int vectors, bool in_pairs) {

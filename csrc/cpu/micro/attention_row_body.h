@@ -14,18 +14,19 @@ enum {
 };
 
 // The products of the query with `count` keys, or a vector's worth, one in each lane.
-TV_INLINE tv_vec attention_score_keys(const tv_attention_head *head, int64_t first, int64_t count) {
-  const int64_t stride = head->key_stride;
+TV_INLINE tv_vec attention_score_keys(const tv_attention_head *head, tv_dtype dtype, int64_t first,
+                                      int64_t count) {
+  const int64_t stride = head->keys.stride;
   tv_vec square[TV_VEC_WIDTH] = {0};
   for (int64_t step = 0; step < head->depth; step += TV_VEC_WIDTH) {
     const int64_t lanes = head->depth - step;
-    const tv_vec query = tv_vec_load_up_to(head->queries + step, lanes);
-    const float *keys = head->keys + first * stride + step;
+    const tv_vec query = attention_load(TV_FLOAT32, head->queries.data, step, lanes);
+    const char *keys = (const char *)tv_attention_row(head->keys, first) + attention_bytes(dtype, step);
     if (TV_LIKELY(count >= TV_VEC_WIDTH && lanes >= TV_VEC_WIDTH)) {
       int64_t offset = 0;
       TV_UNROLL
       for (int i = 0; i < TV_VEC_WIDTH; i++) {
-        square[i] = tv_vec_fma(query, tv_vec_load(keys + offset), square[i]);
+        square[i] = tv_vec_fma(query, attention_load(dtype, keys + offset, 0, TV_VEC_WIDTH), square[i]);
         offset += stride;
         TV_OPAQUE(offset);
       }
@@ -33,18 +34,26 @@ TV_INLINE tv_vec attention_score_keys(const tv_attention_head *head, int64_t fir
     }
     TV_UNROLL
     for (int i = 0; i < TV_VEC_WIDTH; i++) {
-      square[i] =
-          i < count ? tv_vec_fma(query, tv_vec_load_up_to(keys + i * stride, lanes), square[i]) : square[i];
+      square[i] = i < count ? tv_vec_fma(query, attention_load(dtype, keys + i * stride, 0, lanes), square[i])
+                            : square[i];
     }
   }
   return tv_vec_sum_each(square);
+}
+
+TV_NOINLINE tv_vec attention_score_narrow_keys(const tv_attention_head *head, int64_t first, int64_t count) {
+  return head->keys.dtype == TV_FLOAT16 ? attention_score_keys(head, TV_FLOAT16, first, count)
+                                        : attention_score_keys(head, TV_BFLOAT16, first, count);
 }
 
 // Writes whole vectors, from the score of key `first` on.
 TV_NOINLINE void attention_score_turn(const tv_attention_head *head, int64_t first, int64_t end,
                                       float *scores) {
   for (int64_t key = first; key < end; key += TV_VEC_WIDTH) {
-    tv_vec x = tv_vec_mul(attention_score_keys(head, key, end - key), tv_vec_broadcast(head->scale));
+    tv_vec x = TV_LIKELY(head->keys.dtype == TV_FLOAT32)
+                   ? attention_score_keys(head, TV_FLOAT32, key, end - key)
+                   : attention_score_narrow_keys(head, key, end - key);
+    x = tv_vec_mul(x, tv_vec_broadcast(head->scale));
     x = head->softcap != 0 ? attention_cap(x, head->softcap) : x;
     x = attention_apply_masks(head, 0, key, end - key, x);
     if (first < head->band_first || end > head->band_end) {
@@ -74,19 +83,22 @@ static void attention_weigh_row(float *scores, int64_t count, tv_attention_parti
   partial->total = tv_vec_sum(total);
 }
 
-// Adds `vectors` vectors of each value to the sums. They are whole, or there is one of `lanes` lanes.
-TV_INLINE void attention_add_values(const float *values, int64_t stride, const float *weights, int64_t count,
-                                    float *sums, int vectors, int64_t lanes) {
+// Adds `vectors` vectors of each value, from element `step` on, to the sums. They are whole, or there is one
+// of `lanes` lanes.
+TV_INLINE void attention_add_values(tv_attention_rows values, int64_t step, const float *weights,
+                                    int64_t count, float *sums, int vectors, int64_t lanes) {
   tv_vec x[ATTENTION_ROW_VECTORS];
   TV_UNROLL
   for (int64_t v = 0; v < vectors; v++) {
     x[v] = tv_vec_load(sums + v * TV_VEC_WIDTH);
   }
-  for (int64_t key = 0; key < count; key++) {
+  const char *value = (const char *)values.data + attention_bytes(values.dtype, step);
+  for (int64_t key = 0; key < count; key++, value += values.stride) {
+    TV_OPAQUE(value);
     TV_UNROLL
     for (int64_t v = 0; v < vectors; v++) {
       x[v] = tv_vec_fma(tv_vec_broadcast(weights[key]),
-                        tv_vec_load_up_to(values + key * stride + v * TV_VEC_WIDTH, lanes), x[v]);
+                        attention_load(values.dtype, value, v * TV_VEC_WIDTH, lanes), x[v]);
     }
   }
   TV_UNROLL
@@ -95,18 +107,35 @@ TV_INLINE void attention_add_values(const float *values, int64_t stride, const f
   }
 }
 
-static void attention_sum_turn(const tv_attention_head *head, int64_t first, int64_t end,
-                               const float *weights, float *sums) {
+TV_INLINE void attention_sum_turn_as(const tv_attention_head *head, tv_dtype dtype, int64_t first,
+                                     int64_t end, const float *weights, float *sums) {
   const int64_t wide = (int64_t)ATTENTION_ROW_VECTORS * TV_VEC_WIDTH;
-  const float *values = head->values + first * head->value_stride;
+  const tv_attention_rows values = {tv_attention_row(head->values, first), head->values.stride, dtype};
   int64_t step = 0;
   for (; step + wide <= head->value_depth; step += wide) {
-    attention_add_values(values + step, head->value_stride, weights, end - first, sums + step,
-                         ATTENTION_ROW_VECTORS, TV_VEC_WIDTH);
+    attention_add_values(values, step, weights, end - first, sums + step, ATTENTION_ROW_VECTORS,
+                         TV_VEC_WIDTH);
   }
   for (; step < head->value_depth; step += TV_VEC_WIDTH) {
-    attention_add_values(values + step, head->value_stride, weights, end - first, sums + step, 1,
-                         head->value_depth - step);
+    attention_add_values(values, step, weights, end - first, sums + step, 1, head->value_depth - step);
+  }
+}
+
+TV_NOINLINE void attention_sum_narrow_turn(const tv_attention_head *head, int64_t first, int64_t end,
+                                           const float *weights, float *sums) {
+  if (head->values.dtype == TV_FLOAT16) {
+    attention_sum_turn_as(head, TV_FLOAT16, first, end, weights, sums);
+  } else {
+    attention_sum_turn_as(head, TV_BFLOAT16, first, end, weights, sums);
+  }
+}
+
+TV_INLINE void attention_sum_turn(const tv_attention_head *head, int64_t first, int64_t end,
+                                  const float *weights, float *sums) {
+  if (TV_LIKELY(head->values.dtype == TV_FLOAT32)) {
+    attention_sum_turn_as(head, TV_FLOAT32, first, end, weights, sums);
+  } else {
+    attention_sum_narrow_turn(head, first, end, weights, sums);
   }
 }
 
@@ -124,13 +153,13 @@ static void attention_carry_sums(float *sums, int64_t count, bool first, bool la
 static void attention_fetch_turn(const tv_attention_head *head, attention_range all, int64_t position) {
   const int64_t length = tv_round_up(all.end - all.first, ATTENTION_TURN_KEYS);
   if (position >= length && position < 2 * length) {
-    attention_prefetch_rows(head->values, head->value_stride, all.first + position - length,
+    attention_prefetch_rows(head->values.data, head->values, all.first + position - length,
                             ATTENTION_TURN_KEYS, head->value_depth);
   } else if (position < length) {
-    attention_prefetch_rows(head->keys, head->key_stride, all.first + position, ATTENTION_TURN_KEYS,
+    attention_prefetch_rows(head->keys.data, head->keys, all.first + position, ATTENTION_TURN_KEYS,
                             head->depth);
   } else {
-    attention_prefetch_rows(head->next_keys, head->key_stride, position - 2 * length, ATTENTION_TURN_KEYS,
+    attention_prefetch_rows(head->next_keys, head->keys, position - 2 * length, ATTENTION_TURN_KEYS,
                             head->depth);
   }
 }
