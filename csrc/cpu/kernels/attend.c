@@ -302,8 +302,8 @@ static void stage_head(tv_attention_head *head, staged_head *staged) {
 static void attend_parts(void *context, int64_t begin, int64_t end, int worker) {
   const attend_job *job = context;
   const tv_micro_attention *kernels = job->micro->attention;
-  float *scratch = tv_call_worker_scratch(job->call, worker);
-  float *room = scratch + kernel_bytes(job->micro, job->attention) / sizeof(float);
+  void *scratch = tv_call_worker_scratch(job->call, worker);
+  float *room = (float *)((char *)scratch + kernel_bytes(job->micro, job->attention));
   tv_attention_head next = describe_task(job, begin);
   tv_attention_keys unchecked = {0, 0};
   for (int64_t task = begin; task < end; task++) {

@@ -80,9 +80,9 @@ static void write_token(const tv_call *call, tv_token_matrix memory, int64_t tok
   const float *value =
       read_part(call->inputs[TV_LINEAR_VALUE], token, plan->heads, head, key_room + plan->depth);
   const float *logarithms =
-      gates != NULL && plan->depth > 0 ? read_part(gates, token, plan->heads, head, decay) : NULL;
+      gates != NULL && plan->depth > 0 ? read_part(gates, token, plan->heads, head, decay) : decay;
   for (int64_t row = 0; row < plan->depth; row++) {
-    if (logarithms == NULL) {
+    if (gates == NULL) {
       decay[row] = 1;
     } else {
       decay[row] = row > 0 && gates->dims[2] == plan->heads ? decay[0] : expf(logarithms[row]);
