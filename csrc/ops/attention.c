@@ -218,21 +218,27 @@ static tv_status infer_fused_attention(tv_infer *infer) {
 }
 
 // clang-format off
-#define ATTENTION_INPUTS                                                                          \
-  TV_PORT("Q", TV_FLOATS, 'T', 0), TV_PORT("K", TV_FLOATS, 'T', 0), TV_PORT("V", TV_FLOATS, 'V', 0), \
-  TV_PORT("attn_mask", TV_NUMBERS | TV_ONLY(TV_BOOL), 0, TV_OPTIONAL),                            \
-  TV_PORT("past_key", TV_FLOATS, 'T', TV_OPTIONAL), TV_PORT("past_value", TV_FLOATS, 'V', TV_OPTIONAL)
-#define ATTENTION_ATTRIBUTES                                                                      \
-  {TV_INT("is_causal", 0), .choices = "0|1"},                                                     \
-  {TV_MAYBE("kv_num_heads", INT)}, {TV_MAYBE("q_num_heads", INT)},                                \
-  {TV_INT("qk_matmul_output_mode", 0), .choices = "0|1|2|3"}, {TV_MAYBE("scale", FLOAT)},         \
+#define ATTENTION_INPUTS(keys)                                                                               \
+  TV_PORT("Q", TV_FLOATS, 'T', 0), TV_PORT("K", TV_FLOATS, keys, 0), TV_PORT("V", TV_FLOATS, 'V', 0),        \
+  TV_PORT("attn_mask", TV_NUMBERS | TV_ONLY(TV_BOOL), 0, TV_OPTIONAL),                                       \
+  TV_PORT("past_key", TV_FLOATS, keys, TV_OPTIONAL), TV_PORT("past_value", TV_FLOATS, 'V', TV_OPTIONAL)
+#define ATTENTION_ATTRIBUTES                                                                                 \
+  {TV_INT("is_causal", 0), .choices = "0|1"},                                                                \
+  {TV_MAYBE("kv_num_heads", INT)}, {TV_MAYBE("q_num_heads", INT)},                                           \
+  {TV_INT("qk_matmul_output_mode", 0), .choices = "0|1|2|3"}, {TV_MAYBE("scale", FLOAT)},                    \
   {TV_FLOAT("softcap", 0.0F)}, {TV_MAYBE("softmax_precision", INT)}
-#define ATTENTION                                                                                 \
-  .name = "Attention", .flags = TV_OP_SENSITIVE, .infer = infer_attention,                                                  \
-  .summary = "Scaled dot-product attention, with masks, grouped heads and a cache of keys and values.", \
-  .outputs = TV_PORTS(TV_PORT("Y", TV_FLOATS, 'T', 0), TV_PORT("present_key", TV_FLOATS, 'T', TV_OPTIONAL), \
-                      TV_PORT("present_value", TV_FLOATS, 'V', TV_OPTIONAL),                      \
+#define ATTENTION(keys)                                                                                      \
+  .name = "Attention", .flags = TV_OP_SENSITIVE, .infer = infer_attention,                                   \
+  .summary = "Scaled dot-product attention, with masks, grouped heads and a cache of keys and values.",      \
+  .outputs = TV_PORTS(TV_PORT("Y", TV_FLOATS, 'T', 0), TV_PORT("present_key", TV_FLOATS, keys, TV_OPTIONAL), \
+                      TV_PORT("present_value", TV_FLOATS, 'V', TV_OPTIONAL),                                 \
                       TV_PORT("qk_matmul_output", TV_FLOATS, 'T', TV_OPTIONAL))
+#define NEWEST_ATTENTION(keys)                                                                               \
+  ATTENTION(keys), .since = 24,                                                                              \
+  .inputs = TV_PORTS(ATTENTION_INPUTS(keys),                                                                 \
+                     TV_PORT("nonpad_kv_seqlen", TV_ONLY(TV_INT64), 0, TV_OPTIONAL)),                        \
+  .attributes = TV_ATTRIBUTES(ATTENTION_ATTRIBUTES, {TV_INT("left_window_size", -1), .since = 25},           \
+                              {TV_INT("right_window_size", -1), .since = 25})
 // For each mask, the attributes have its tv_mask_kind and its fill. `guard` is a tv_attention_guard.
 #define FUSED_ATTENTION(key_group, value_group)                                                          \
   .domain = TV_DOMAIN, .since = 1, .infer = infer_fused_attention, .flags = TV_OP_SENSITIVE,             \
@@ -244,13 +250,12 @@ static tv_status infer_fused_attention(tv_infer *infer) {
                               {TV_INT("guard", 0), .choices = "0|1|2"})
 // clang-format on
 
+const tv_op tv_attention_on_narrow_cache = {NEWEST_ATTENTION('K')};
+
 static const tv_op ops[] = {
-    {ATTENTION, .since = 23, .inputs = TV_PORTS(ATTENTION_INPUTS),
+    {ATTENTION('T'), .since = 23, .inputs = TV_PORTS(ATTENTION_INPUTS('T')),
      .attributes = TV_ATTRIBUTES(ATTENTION_ATTRIBUTES)},
-    {ATTENTION, .since = 24,
-     .inputs = TV_PORTS(ATTENTION_INPUTS, TV_PORT("nonpad_kv_seqlen", TV_ONLY(TV_INT64), 0, TV_OPTIONAL)),
-     .attributes = TV_ATTRIBUTES(ATTENTION_ATTRIBUTES, {TV_INT("left_window_size", -1), .since = 25},
-                                 {TV_INT("right_window_size", -1), .since = 25})},
+    {NEWEST_ATTENTION('T')},
     {.name = "FusedAttention",
      FUSED_ATTENTION('T', 'T'),
      .outputs = TV_PORTS(TV_PORT("Y", TV_FLOATS, 'T', 0)),

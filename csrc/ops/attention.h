@@ -15,6 +15,9 @@ enum {
 };
 enum { TV_ATTENTION_Y, TV_ATTENTION_PRESENT_KEY, TV_ATTENTION_PRESENT_VALUE, TV_ATTENTION_SCORES };
 
+// ONNX's Attention, but its keys need not have the type of its queries. No file can name it.
+extern const tv_op tv_attention_on_narrow_cache;
+
 // The sizes of (batch, heads, length, depth).
 typedef struct tv_heads_shape {
   tv_dim batch;

@@ -14,6 +14,7 @@
 enum {
   READ_WIDE = 1 << 0,  // Arithmetic reads it, perhaps after it has been moved about.
   STORED = 1 << 1,     // It goes into an output of the graph, likewise.
+  RECAST = 1 << 2,     // A cast reads it, likewise.
 };
 
 typedef struct widener {
@@ -48,13 +49,16 @@ static bool can_widen(const tv_node *node) {
   return can;
 }
 
+static bool is_constant(const tv_value *value) {
+  return tv_value_constant(value) != NULL || tv_node_is(value->producer, "Constant");
+}
+
 bool tv_node_follows_precision(const tv_node *node) {
   if (!tv_node_is(node, "CastLike") || !is_narrow(tv_node_output(node, 0))) {
     return false;
   }
   const tv_value *source = tv_node_input(node, 0);
-  return tv_value_constant(source) != NULL || tv_node_is(source->producer, "Constant") ||
-         tv_node_is(source->producer, "MatMulInteger");
+  return is_constant(source) || tv_node_is(source->producer, "MatMulInteger");
 }
 
 static bool is_cast(const tv_node *node) {
@@ -83,7 +87,8 @@ static void mark_values(const widener *work, const tv_graph *graph) {
     work->marks[graph->outputs.items[index].value->id] = STORED;
   }
   for (const tv_node *node = graph->last; node != NULL; node = node->previous) {
-    const uint8_t marks = tv_node_only_moves(node) ? marks_of_results(work, node) : READ_WIDE;
+    const uint8_t marks =
+        tv_node_only_moves(node) ? marks_of_results(work, node) : READ_WIDE | (is_cast(node) ? RECAST : 0);
     for (int input = 0; can_widen(node) && input < node->input_count; input++) {
       if (reads_contents(node, input)) {
         work->marks[node->inputs[input].value->id] |= marks;
@@ -111,10 +116,23 @@ static bool updates_cache(const widener *work, const tv_node *node) {
   return is_narrow(cache) && cache->is_input && returned;
 }
 
-// Whether it is an Attention whose keys are such a cache, which another node has updated.
+// Whether it is an Attention that updates such a cache, or whose keys are one that another node has updated.
+// The CPU reads that in 16 bits beside a query in float32.
 static bool attends_to_cache(const widener *work, const tv_node *node) {
-  const tv_value *keys = tv_op_is(node->op, NULL, "Attention") ? tv_node_input(node, TV_ATTENTION_KEY) : NULL;
-  return keys != NULL && keys->producer != NULL && updates_cache(work, keys->producer);
+  if (!tv_op_is(node->op, NULL, "Attention") || node->device != NULL) {
+    return false;
+  }
+  const tv_node *keys = tv_node_input(node, TV_ATTENTION_KEY)->producer;
+  return updates_cache(work, node) || (keys != NULL && updates_cache(work, keys));
+}
+
+// Whether it is a cast to float16 that only hands a computed value to arithmetic. Converters put one after
+// each operator that they leave in float32, such as the Max in a norm. A cast there and back is meant to
+// round.
+static bool only_hands_over(const widener *work, const tv_node *node) {
+  return is_cast(node) && !tv_node_is_added_cast(node) && can_widen(node) &&
+         tv_value_dtype(node->outputs[0]) == TV_FLOAT16 && !is_constant(tv_node_input(node, 0)) &&
+         (marks_of_results(work, node) & (READ_WIDE | RECAST)) == READ_WIDE;
 }
 
 static bool picks_a_part(const tv_node *node) {
@@ -137,11 +155,13 @@ static bool is_to_widen(const widener *work, const tv_node *node) {
       reads_wide |= is_held_wide(work, node->inputs[input].value);
     }
   }
-  if (tv_node_follows_precision(node)) {
+  if (tv_node_follows_precision(node) || only_hands_over(work, node)) {
     return true;
   }
-  if (!(reads_narrow || reads_wide) || !can_widen(node) || updates_cache(work, node) ||
-      attends_to_cache(work, node)) {
+  if (attends_to_cache(work, node)) {
+    return can_widen(node) && is_narrow(tv_node_output(node, TV_ATTENTION_Y));
+  }
+  if (!(reads_narrow || reads_wide) || !can_widen(node) || updates_cache(work, node)) {
     return false;
   }
   // Moving 16-bit numbers is exact either way. But a cast between two moves would hide them from the fusions.
@@ -157,19 +177,25 @@ static tv_status widen_node(widener *work, tv_node *node, bool *changed) {
   const bool is_idle = is_cast(node) && is_narrow(tv_node_output(node, 0)) &&
                        tv_retyping_declared(&work->retyping, tv_node_input(node, 0)) ==
                            tv_value_dtype(tv_node_output(node, 0));
-  const bool follows = is_idle || tv_node_follows_precision(node);
+  const bool follows = is_idle || tv_node_follows_precision(node) || only_hands_over(work, node);
+  const bool spares_cache = widens && attends_to_cache(work, node);
   const bool reads_sizes = tv_node_is(node, "Shape") || tv_node_is(node, "Size");
   for (int input = 0; !reads_sizes && input < node->input_count + node->capture_count; input++) {
     const tv_value *value = node->inputs[input].value;
     if (tv_value_is_float(value)) {
       const tv_dtype declared = tv_retyping_declared(&work->retyping, value);
-      const bool wide = widens && tv_dtype_size(declared) == 2 && (follows || reads_contents(node, input));
+      const bool spared = spares_cache && input != TV_ATTENTION_QUERY && input != TV_ATTENTION_MASK;
+      const bool wide =
+          widens && !spared && tv_dtype_size(declared) == 2 && (follows || reads_contents(node, input));
       TV_TRY(tv_retyping_provide(&work->retyping, node, input, wide ? TV_FLOAT32 : declared));
     }
   }
-  if (widens && is_idle && node->input_count == 1) {
+  if (widens && follows && node->input_count == 1) {
     TV_TRY(tv_node_set_attribute(
         node, &(tv_attribute){.name = "to", .type = TV_ATTRIBUTE_INT, .integer = TV_FLOAT32}));
+  }
+  if (spares_cache) {
+    node->op = &tv_attention_on_narrow_cache;
   }
   *changed |= widens;
   return widens ? tv_retyping_infer(&work->retyping, node) : TV_OK;

@@ -3,8 +3,8 @@
 // Such a file says how its numbers are stored, and its maker tested it on engines that keep far more between
 // two nodes: a sum of squares may pass 65504 on its way to a square root. Nothing in a graph's structure
 // bounds its activations, so a result is rounded only where the file leaves no choice: at an output, in a
-// cache, at the border of a body, for a user's kernel, and at the file's own Cast. Weights become encoded
-// constants, and so keep their size.
+// cache, at the border of a body, for a user's kernel, and between two of the file's own Casts. Weights
+// become encoded constants, and so keep their size.
 #pragma once
 
 #include "graph/graph.h"

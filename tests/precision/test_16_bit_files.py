@@ -23,7 +23,7 @@ def build(source, opencl=False, **options):
     return tolva.Model(source, tolva.Context([tolva.OpenCL()]) if opencl else None, **options)
 
 
-def in_float32(text, feed, constants, outputs="y"):
+def in_float32(text, feed, constants, outputs="y", opset=22):
     """The results of the same graph on the same numbers, with every 16-bit float widened."""
 
     def widened(arrays):
@@ -32,7 +32,9 @@ def in_float32(text, feed, constants, outputs="y"):
             for n, a in arrays.items()
         }
 
-    source = parse_model(text.replace("to=10", "to=1"), widened(feed), outputs, widened(constants), opset=22)
+    source = parse_model(
+        text.replace("to=10", "to=1"), widened(feed), outputs, widened(constants), opset=opset
+    )
     return tolva.Model(source, optimize=False).run(widened(feed))
 
 
@@ -51,6 +53,8 @@ PASSING = [
     "p = Mul(x, big)  q = Mul(p, ten)  more = Greater(q, p)  y = Where(more, x, ten)",
     "c = Mul(big, big)  p = Div(x, c)  y = Mul(p, big)",
     "p = Mul(x, tiny)  q = Mul(p, tiny)  r = Div(q, tiny)  y = Div(r, tiny)",
+    "s = Mul(x, x)  w1 = Cast<to=1>(s)  m = Max(w1, w1)  h = Cast<to=10>(m)  r = Sqrt(h)  y = Div(x, r)",
+    "p = Mul(x, big)  f = Floor(p)  i = Cast<to=7>(f)  h = Cast<to=10>(i)  y = Div(h, big)",
     "p = MatMul(x, w)  s = Add(p, most)  t = Add(s, most)  y = Div(t, big)",
 ]
 CONSTANTS = {"last": np.int64([-1]), "w": 100 * random(32, 160, dtype=HALF)}
@@ -92,10 +96,18 @@ def test_a_chain_is_rounded_once(dtype, optimize):
 
 @every_engine
 @pytest.mark.parametrize("cast", ["Cast<to=10>(x)", "CastLike(x, one)"])
-def test_a_cast_in_the_file_still_rounds(cast, options):
+@pytest.mark.parametrize(
+    ("rest", "expected"),
+    [
+        ("y = Cast<to=1>(h)", [2048, np.inf, 0]),
+        ("t = Transpose(h)  y = Cast<to=1>(t)", [2048, np.inf, 0]),
+        ("s = Sub(h, one)  y = Cast<to=1>(s)", [2048, 69999, -1]),
+    ],
+)
+def test_a_cast_in_the_file_rounds_unless_arithmetic_reads_it(cast, rest, expected, options):
     feed = {"x": np.float32([2049, 70000, 1e-9])}
-    source = parse_model(f"h = {cast}  s = Sub(h, one)  y = Cast<to=1>(s)", feed, constants={"one": HALF(1)})
-    assert build(source, **options)(**feed).tolist() == [2047, np.inf, -1]
+    source = parse_model(f"h = {cast}  {rest}", feed, constants={"one": HALF(1)})
+    assert build(source, **options)(**feed).tolist() == expected
 
 
 @every_engine
@@ -205,6 +217,27 @@ def test_decoding_does_not_convert_the_cache(kind):
     expected = tolva.Model(parse_model(text, wide, outputs, constants, opset=24)).run(wide)[0]
     assert_close(model.run(feed)[0], HALF(expected), 2e-3)
     assert model.plan.arena_bytes < feed["past_keys"].nbytes / 4
+
+
+HEADS = "<q_num_heads=2, kv_num_heads=2>"
+CACHED = {
+    "query": f'a, keys, values = Attention{HEADS}(p, k, k, "", past, old)',
+    "mask": f"m = Slice(p, zero, five, last)  a, keys, values = Attention{HEADS}(k, k, k, m, past, old)",
+    "appended before": "keys = Concat<axis=1>(flat, k)  values = Neg(k) "
+    + f"a = Attention{HEADS}(p, keys, keys)",
+}
+
+
+@every_engine
+@pytest.mark.parametrize("kind", CACHED)
+def test_attention_on_a_cache_takes_its_query_and_mask_unrounded(kind, options):
+    feed = {"x": LARGE[None], "k": random(1, 3, 32, dtype=HALF), "flat": random(1, 2, 32, dtype=HALF, seed=1)}
+    feed |= {name: random(1, 2, 2, 16, dtype=HALF, seed=len(name)) for name in ("past", "old")}
+    constants = CONSTANTS | {"zero": np.int64([0]), "five": np.int64([5])}
+    text, outputs = f"p = Mul(x, big)  {CACHED[kind]}  y = Neg(a)", ["y", "keys", "values"]
+    results = build(parse_model(text, feed, outputs, constants, opset=23), **options).run(feed)
+    for actual, expected in zip(results, in_float32(text, feed, constants, outputs, 23), strict=True):
+        assert_close(actual, expected.astype(HALF), 2e-3)
 
 
 @pytest.mark.parametrize("constant", [True, False])
