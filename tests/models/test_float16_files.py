@@ -63,6 +63,9 @@ def test_the_error_is_no_worse_than_onnxruntimes(name, keep_io_types, record_pro
     )
     record_property("errors", (ours, theirs))
     assert ours <= 1.5 * theirs
+    if any("winograd" in step.kernel for step in model.plan):  # Its transformed weights are float32.
+        model = tolva.Model(path, winograd=False)
+        model.run(feed)
     assert model.plan.weight_bytes < 1.25 * path.stat().st_size
 
 
