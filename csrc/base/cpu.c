@@ -25,7 +25,11 @@ static void find_features(void) {
   cpu.avx2 = f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   cpu.avx512 = cpu.avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+#ifdef TV_AVX512_EMULATED
+  cpu.bfloat16 = true;
+#else
   cpu.bfloat16 = cpu.avx512 && __builtin_cpu_supports("avx512bf16");
+#endif
 #elif defined(__aarch64__)
   cpu.neon = true;
 #endif

@@ -21,7 +21,7 @@ endif
 
 ifeq ($(EMULATED),avx512)
 %_avx512.o: FLAGS += -mno-avx512f -Wno-psabi -isystem tests/c/emulated -DTV_AVX512_EMULATED
-%/micro.o %/dot.o: FLAGS += -DTV_AVX512_EMULATED
+%/micro.o %/dot.o %/base/cpu.o: FLAGS += -DTV_AVX512_EMULATED
 endif
 
 SOURCES := $(filter-out csrc/python/% $(FOREIGN),$(shell find csrc -name '*.c'))

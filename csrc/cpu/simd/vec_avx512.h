@@ -118,9 +118,9 @@ static inline tv_vec tv_vec_fma(tv_vec a, tv_vec b, tv_vec c) {
   return _mm512_fmadd_ps(a, b, c);
 }
 
-#ifndef TV_AVX512_EMULATED
 #define TV_VEC_BFLOAT16_PAIRS 1
 
+#ifndef TV_AVX512_EMULATED
 // In assembly, so that nothing else in the table comes to need AVX-512 BF16.
 static inline tv_vec tv_vec_fma_bfloat16_pairs(tv_vec a, tv_vec b, tv_vec c) {
   __asm__("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));

@@ -202,3 +202,30 @@ static inline float emulated_reduce(__m512 a, __m512 (*combine)(__m512, __m512))
 #define _mm512_unpackhi_ps emulated_unpackhi_ps
 #define _mm512_unpacklo_ps emulated_unpacklo_ps
 #define _mm512_xor_ps emulated_xor_ps
+
+// The table has AVX-512 BF16 in assembly, so these stand in for its own functions. The instructions take
+// subnormal numbers for zero, and give none.
+static inline float emulated_flushed(float x) {
+  return fabsf(x) < 0x1p-126F ? copysignf(0, x) : x;
+}
+
+static inline float emulated_add_product(uint32_t a, uint32_t b, float sum) {
+  const emulated_vector factors = {.u = {a, b}};
+  return emulated_flushed(
+      fmaf(emulated_flushed(factors.f[0]), emulated_flushed(factors.f[1]), emulated_flushed(sum)));
+}
+
+// clang-format off
+LANES(fma_pairs, (__m512 a, __m512 b, __m512 c), f, emulated_add_product(a.u[i] << 16, b.u[i] << 16,
+      emulated_add_product(a.u[i] & 0xFFFF0000, b.u[i] & 0xFFFF0000, c.f[i])))
+LANES(make_pairs, (__m512 low, __m512 high), u, (low.u[i] + 0x8000) >> 16 | ((high.u[i] + 0x8000) & 0xFFFF0000))
+// clang-format on
+#define tv_vec_fma_bfloat16_pairs emulated_fma_pairs
+#define tv_vec_make_bfloat16_pairs emulated_make_pairs
+
+static inline void tv_vec_store_bfloat16_natively(uint16_t *target, emulated_vector x) {
+  for (int i = 0; i < 16; i++) {
+    x.f[i] = isnan(x.f[i]) ? x.f[i] : emulated_flushed(x.f[i]);
+    target[i] = (uint16_t)((isnan(x.f[i]) ? x.u[i] | 0x400000 : x.u[i] + 0x7FFF + (x.u[i] >> 16 & 1)) >> 16);
+  }
+}
