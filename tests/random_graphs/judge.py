@@ -56,7 +56,12 @@ def parse(graph):
 
 
 def identical(a, b):
-    return (a.dtype, a.shape) == (b.dtype, b.shape) and a.tobytes() == b.tobytes()
+    """Bit for bit, but one NaN is as good as another: IEEE 754 leaves open which of two an operation keeps."""
+    if (a.dtype, a.shape) != (b.dtype, b.shape):
+        return False
+    if a.dtype.kind == "f":
+        a, b = (np.where(np.isnan(array), np.nan, array) for array in (a, b))
+    return a.tobytes() == b.tobytes()
 
 
 def complaint(array, bounds):
