@@ -19,6 +19,7 @@ from tolva._plan import Plan
 from tolva._precision import Config, Precision, storage_name, with_precision
 from tolva._read_only import ReadOnlyDict
 from tolva._result import Result
+from tolva._sizes import guess_shape
 from tolva._text import Table, Tabular, printable
 
 if TYPE_CHECKING:
@@ -63,8 +64,6 @@ class _Variants:
 
     def at_likely_shapes(self) -> _core.Variant:
         """Some weights are packed only for known shapes, so this guesses the sizes that are free."""
-        from tolva._samples import guess_shape
-
         likely = {info.name: guess_shape(info) for info in self.inputs if info.shape is not None}
         if any(self.inputs[name].shape != shape for name, shape in likely.items()):
             with contextlib.suppress(ShapeError, RunError, LimitError):

@@ -17,7 +17,8 @@ from tolva import _core, _feed
 from tolva._cli.files import read_values, save_values
 from tolva._errors import ConfigError, InputError
 from tolva._info import TensorInfo
-from tolva._samples import guess_shape, random_feed
+from tolva._samples import random_feed
+from tolva._sizes import guess_shape
 from tolva._text import Table, byte_size, listing, printable
 
 _BENCH_SECONDS = 2.0
