@@ -56,7 +56,7 @@ def parse(graph):
 
 
 def identical(a, b):
-    """Bit for bit, but one NaN is as good as another: IEEE 754 leaves open which of two an operation keeps."""
+    """Bit for bit, but all NaNs are alike: IEEE 754 leaves open which of two an operation keeps."""
     if (a.dtype, a.shape) != (b.dtype, b.shape):
         return False
     if a.dtype.kind == "f":
