@@ -272,7 +272,12 @@ def attention(query, key, value, mask=None, past_key=None, past_value=None, is_c
     key, value = (x.moved(lambda array: array.repeat(query.shape[1] // array.shape[1], 1)) for x in present)
     scores = matmul(query, transpose(key, (0, 1, 3, 2))) * (scale or query.shape[-1] ** -0.5)
     if mask:
-        scores += where(mask, scores.like(0), scores.like(-np.inf)) if mask.dtype == bool else mask
+        bias = where(mask, scores.like(0), scores.like(-np.inf)) if mask.dtype == bool else mask
+        # A mask that is shorter than the keys hides the rest.
+        if 1 < bias.shape[-1] < scores.shape[-1]:
+            hidden = np.full((*bias.shape[:-1], scores.shape[-1] - bias.shape[-1]), -np.inf)
+            bias = concat(bias, scores.like(hidden), axis=-1)
+        scores += bias
     if is_causal:
         scores += np.where(np.tri(*scores.shape[2:], past), 0, -np.inf)
     # ONNX gives zeros where all keys are masked, and does not say whether infinite scores count as masked.

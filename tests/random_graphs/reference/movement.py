@@ -15,6 +15,12 @@ def reshape(x, shape, allowzero=0):
     return x.reshape([size if size or allowzero else x.shape[axis] for axis, size in enumerate(sizes)])
 
 
+@rule("Gather")
+def gather(x, indices, axis=0):
+    # An empty result reads nothing, so no index is checked.
+    return x.moved(lambda array: array.take(integers(indices), axis, mode="raise" if array.size else "clip"))
+
+
 @rule("Squeeze")
 def squeeze(x, axes=None):
     return x.moved(lambda array: array.squeeze(None if axes is None else tuple(integers(axes))))
@@ -111,7 +117,6 @@ RULES |= {
     "ConstantOfShape": lambda shape, value: Bounds.of(np.full(integers(shape), value[0])),
     "Dropout": lambda x: x,
     "Flatten": lambda x, axis: x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])),
-    "Gather": lambda x, indices, axis=0: x.moved(lambda array: array.take(integers(indices), axis)),
     "GatherND": lambda x, indices: x[tuple(np.moveaxis(integers(indices), -1, 0))],
     "Identity": lambda x: x,
     "NonZero": lambda x: Bounds.of(np.array(x.low.nonzero())),
