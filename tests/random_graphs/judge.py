@@ -88,6 +88,11 @@ def before_rounding(array, x):
     return replace(x, low=np.asarray(np.maximum(x.low, low)), high=np.asarray(np.minimum(x.high, high)))
 
 
+def at_border(x):
+    """What enters or leaves a body has its declared type, as in ONNX Runtime."""
+    return x.overflowing(HALF.largest) if x.dtype == np.float16 else x
+
+
 class Judge:
     """Of any number of runs of one model. What two runs have in common is worked out once.
 
@@ -164,11 +169,12 @@ class Judge:
         return [values[name] for name in graph.outputs]
 
     def outputs_of(self, node, values):
+        if node.op in ("If", "Loop"):
+            values = {name: at_border(x) for name, x in values.items()}
         inputs = [values[name] if name else None for name in node.inputs]
         if node.op == "If":
-            return self.follow(
-                node.attributes["then_branch" if inputs[0].low else "else_branch"], dict(values)
-            )
+            branch = node.attributes["then_branch" if inputs[0].low else "else_branch"]
+            return [at_border(x) for x in self.follow(branch, values)]
         if node.op == "Loop":
             return self.loop(node.attributes["body"], *inputs, values)
         key = node.outputs[0], *inputs
@@ -190,6 +196,6 @@ class Judge:
         scanned = []
         for trip in range(int(trips.low)):
             fed = dict(zip(body.inputs, [Bounds.of(np.int64(trip)), going, carried], strict=True))
-            going, carried, each = self.follow(body, values | fed)
+            going, carried, each = map(at_border, self.follow(body, values | fed))
             scanned.append(each[None])
         return carried, concat(*scanned, axis=0)
