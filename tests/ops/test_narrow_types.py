@@ -50,7 +50,8 @@ CALLS = [
     ("BatchNormalization", (COUNT // 300, 300), [(300,)] * 4 + [{}]),
     ("LRN", IMAGE, [{"size": 3}]),
     ("SoftmaxCrossEntropyLoss", TABLE, [indices(TABLE[0]).astype(np.int32), {}]),
-    ("MaxPool", IMAGE, [{"kernel_shape": [2, 2], "strides": [2, 2]}]),
+    # This one works in bands of a share of the second-level cache, so its image must dwarf that.
+    ("MaxPool", (1, 4, 1024, 1024), [{"kernel_shape": [2, 2], "strides": [2, 2]}]),
     ("MaxPool", IMAGE, [{"kernel_shape": [4, 4], "strides": [4, 4], "outputs": 2}]),
     ("AveragePool", (1, 3, 300, 300), [{"kernel_shape": [3, 3]}]),
     ("LpPool", IMAGE, [{"kernel_shape": [2, 2], "strides": [2, 2]}]),
