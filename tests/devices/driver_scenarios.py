@@ -87,7 +87,10 @@ def asks_for_half_arithmetic():
     feed = {"x": random(4, dtype="float16")}
     try:
         tolva.Model(
-            parse_model("a = Mul(x, x)  y = Max(a, x)", feed), tolva.Context(["opencl"]), optimize=False
+            parse_model("a = Mul(x, x)  y = Max(a, x)", feed),
+            tolva.Context(["opencl"]),
+            precision={"type:Mul": "float16", "type:Max": "float16"},
+            optimize=False,
         )
     except tolva.DeviceError:
         return False  # The device behind the disguise has none.
