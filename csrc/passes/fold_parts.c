@@ -6,7 +6,7 @@
 #include "passes/query.h"
 
 static tv_recipe_part part_of(const tv_node *node, int input, int64_t offset, const int64_t *strides) {
-  tv_recipe_part part = {.operand = tv_value_constant(tv_node_input(node, input)), .offset = offset};
+  tv_recipe_part part = {.operand = node->inputs[input].value->constant, .offset = offset};
   memcpy(part.strides, strides, sizeof part.strides);
   return part;
 }
@@ -41,7 +41,6 @@ static bool keeps_order(const tv_node *node) {
 }
 
 int tv_fold_find_parts(const tv_node *node, const tv_tensor *result, tv_recipe_part *out_parts) {
-  const tv_constant *first = tv_value_constant(tv_node_input(node, 0));
   if (tv_node_is(node, "Concat")) {
     return find_joined(node, result, out_parts);
   }
@@ -50,7 +49,7 @@ int tv_fold_find_parts(const tv_node *node, const tv_tensor *result, tv_recipe_p
     return 1;
   }
   if (keeps_order(node)) {
-    *out_parts = part_of(node, 0, 0, first->tensor.strides);
+    *out_parts = part_of(node, 0, 0, node->inputs[0].value->constant->tensor.strides);
     return 1;
   }
   return 0;

@@ -69,3 +69,10 @@ def test_bad_operands_are_refused():
         run_node("GRU", inputs, hidden_size=36)
     with pytest.raises(tolva.ModelError, match="unknown function 'Sine'"):
         run_node("GRU", inputs, activations=["Sine", "Tanh"])
+
+
+def test_a_closed_gru_keeps_a_small_state_exactly():
+    state = random(1, 2, 20) * np.float32(1e-10)
+    bias = np.repeat(np.float32([[100, 0, 1, 0, 0, 0]]), 20, axis=1)
+    inputs = [random(3, 2, 4), random(1, 60, 4), random(1, 60, 20), bias, None, state]
+    assert (run_node("GRU", inputs, hidden_size=20)[0] == state).all()

@@ -113,6 +113,8 @@ void tv_cell_gru_update(const tv_cell_setting *setting, const tv_cell_row *row, 
     multiply_add(setting, fresh, NULL, 1, part_of(setting, row->gates, RESET_GATE), fresh);
   }
   open_gate(setting, row, NEW_GATE, 1);
-  multiply_add(setting, row->h, row->h, -1, fresh, NULL);
-  multiply_add(setting, row->h, fresh, 1, part_of(setting, row->gates, UPDATE_GATE), row->h);
+  // In this order a gate of 1 keeps the state exactly, however small that is beside the new value.
+  const void *update = part_of(setting, row->gates, UPDATE_GATE);
+  multiply_add(setting, fresh, fresh, -1, update, fresh);
+  multiply_add(setting, row->h, fresh, 1, update, row->h);
 }

@@ -15,8 +15,8 @@ from tests.random_graphs.reference.rules import along, integers, rule
 
 @rule("MatMul")
 def matmul(a, b, independent=False):
-    # What the run did not show may be the weights of an attention.
-    return product(np.matmul, a if a.exact else a.flushable(), b, a.shape[-1], independent)
+    # What the run did not show may be the weights of an attention, unless it is a recurrent state.
+    return product(np.matmul, a if a.exact or independent else a.flushable(), b, a.shape[-1], independent)
 
 
 def biased(y, bias):
@@ -254,7 +254,8 @@ def recurrence(
         for step in range(x.shape[0])[:: -1 if backwards else 1]:
             h, c = cell(fed[step], recall, h, c, **flags)
             states[step] = h[None, None]
-        return concat(*(states[step] for step in sorted(states)), axis=0), h[None]
+        none = x.like(np.zeros((0, 1, *h.shape)))
+        return concat(none, *(states[step] for step in sorted(states)), axis=0), h[None]
 
     ways = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
     sequences, lasts = zip(*itertools.starmap(one_way, enumerate(ways)), strict=True)

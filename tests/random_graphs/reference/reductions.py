@@ -69,7 +69,7 @@ REDUCTIONS = {
 
 
 def reduce(function, x, axes=None, keepdims=1):
-    axes = tuple(range(x.rank) if axes is None else integers(axes))
+    axes = tuple(range(x.rank) if axes is None else np.unique(integers(axes) % max(x.rank, 1)))
     result = function(x, axes)
     return result if keepdims else result.moved(lambda array: array.squeeze(axes))
 
