@@ -93,6 +93,7 @@ def test_every_operator(tmp_path):
     on_a_small_stack(before, work, tmp_path)
 
 
+@pytest.mark.switches_greenlets
 def test_narrow_products_with_hooks_that_switch_greenlets(tmp_path):
     before = "import greenlet, json"
     work = """

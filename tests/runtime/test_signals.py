@@ -54,6 +54,7 @@ SWITCHING = """
     ],
     ids=["long tasks", "short tasks", "side by side"],
 )
+@pytest.mark.switches_greenlets
 def test_a_handler_may_switch_greenlets_and_the_run_goes_on(model, feed, parallel, tmp_path):
     script = f"""{SWITCHING}
     model = tolva.Model(path, tolva.Context(threads=2, parallel={parallel}))
@@ -129,6 +130,7 @@ def test_a_timeout_reaches_steps_that_run_side_by_side():
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
+@pytest.mark.switches_greenlets
 def test_runs_that_end_out_of_order_give_the_thread_its_cores_back():
     allowed = os.sched_getaffinity(0)
     source, feed = node_model("Neg", [np.zeros(1, np.float32)])
