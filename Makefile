@@ -85,7 +85,7 @@ sanitize-address: $(call needs,test)
 	@ASAN_OPTIONS=$$ASAN_OPTIONS:detect_leaks=0; $(call sanitized,address,address$(comma)undefined,libasan.so) \
 	  $(addprefix --ignore=tests/,$(UNSANITIZED)) $(ARGS)
 
-# TSan cannot follow a forked child that starts threads. That test runs under ASan.
+# TSan cannot follow a forked child that starts threads. Those tests run under ASan.
 sanitize-thread: export TSAN_OPTIONS := halt_on_error=1:die_after_fork=0:allocator_may_return_null=1
 sanitize-thread: $(call needs,test)
 	@$(C_TESTS) SANITIZE=thread ONLY=threads RUNNER="setarch --addr-no-randomize"

@@ -151,7 +151,7 @@ def test_affinity_holds_during_a_run_and_no_longer():
 
 
 @linux_only
-@pytest.mark.parametrize("forks", [False, True])
+@pytest.mark.parametrize("forks", [False, True], ids=["same_process", "forked_child"])
 @pytest.mark.parametrize(
     ("context", "workers"),
     [
