@@ -2,16 +2,13 @@
 
 #include "base/map.h"
 #include "cpu/convert.h"
+#include "cpu/micro/narrow.h"
 #include "passes/query.h"
 #include "tensor/encoded_constant.h"
 
-static bool is_16_bits(tv_dtype dtype) {
-  return dtype == TV_FLOAT16 || dtype == TV_BFLOAT16;
-}
-
 bool tv_graph_asks_for_16_bits(const tv_graph *source) {
   TV_FOR_EACH_NODE (node, source) {
-    if (is_16_bits(node->precision)) {
+    if (tv_is_narrow(node->precision)) {
       return true;
     }
   }
@@ -32,7 +29,7 @@ static tv_status note_reading(readings *all, const tv_constant *constant, tv_dty
                ? tv_map_put(&all->by_identity, &constant->identity, sizeof constant->identity, dtypes)
                : tv_out_of_memory());
   }
-  dtype = is_16_bits(constant->tensor.dtype) ? constant->tensor.dtype : dtype;
+  dtype = tv_is_narrow(constant->tensor.dtype) ? constant->tensor.dtype : dtype;
   *dtypes |= TV_ONLY(dtype);
   for (int index = 0; index < constant->recipe.part_count; index++) {
     TV_TRY(note_reading(all, constant->recipe.parts[index].operand, dtype));
@@ -66,7 +63,7 @@ static tv_status round_weights(const readings *all, tv_graph *graph) {
     tv_value *value = graph->initializers.items[index];
     const tv_constant *weight = value->constant;
     const tv_dtype dtype = precision_of_users(value);
-    if (weight == NULL || weight->tensor.dtype != TV_FLOAT32 || !is_16_bits(dtype) ||
+    if (weight == NULL || weight->tensor.dtype != TV_FLOAT32 || !tv_is_narrow(dtype) ||
         !tv_constant_needs_keeper(weight)) {
       continue;
     }

@@ -55,6 +55,7 @@ tv_status tv_model_create(tv_graph *source, tv_context *context, const tv_compil
   model->context = tv_context_retain(context);
   model->allocator = tv_allocator_retain(context->allocator);
   model->options = *options;
+  model->options.kernels.winograd &= options->optimize;
   model->options.threads = context->threads;
   model->options.parallel = context->parallel;
   model->options.user_kernels = tv_user_kernels_now(context->provider.text);

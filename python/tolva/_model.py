@@ -112,11 +112,7 @@ class Model(Tabular):
         self._given_context = context
         if precision is None and config is None:
             precision = self.context._default_precision
-        self._options: dict[str, Any] = {
-            "optimize": optimize,
-            "winograd": winograd and optimize,
-            "weights": weights,
-        }
+        self._options: dict[str, Any] = {"optimize": optimize, "winograd": winograd, "weights": weights}
         self._original = None
         if weights is not None:
             from tolva._original import Original
