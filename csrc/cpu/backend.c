@@ -1,11 +1,11 @@
 #include "cpu/backend.h"
 
 #include "cpu/convert.h"
-#include "cpu/kernels/families.h"
+#include "cpu/families.h"
 
 static const tv_kernel_family *const families[] = {
 #define TV_FAMILY(name) &tv_##name##_kernels,
-#include "cpu/kernels/families.def"
+#include "cpu/families.def"
 #undef TV_FAMILY
     NULL,
 };

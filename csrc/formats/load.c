@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "formats/import.h"
-#include "formats/outline.h"
+#include "formats/onnx/import.h"
+#include "formats/onnx/outline.h"
 
 static tv_status read_outline(tv_importer *importer, tv_pool *pool, tv_blob **out_packed,
                               tv_blob **out_outline) {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "infershape/dim.h"
-#include "tensor/format.h"
+#include "tensor/axis_labels.h"
 #include "tensor/tensor.h"
 
 #define TV_UNKNOWN_RANK (-1)

@@ -8,7 +8,7 @@
 
 #include "base/map.h"
 #include "base/memory.h"
-#include "formats/atomic_file.h"
+#include "formats/io/atomic_file.h"
 
 #define MAX_ENTRY_BYTES ((off_t)256 << 20)
 

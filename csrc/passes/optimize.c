@@ -1,10 +1,10 @@
 #include "passes/optimize.h"
 
 #include "graph/infer.h"
-#include "passes/narrow_weights.h"
 #include "passes/passes.h"
-#include "passes/precision.h"
-#include "passes/widen.h"
+#include "passes/precision/narrow_weights.h"
+#include "passes/precision/precision.h"
+#include "passes/precision/widen.h"
 
 typedef tv_status (*pass)(tv_graph *graph);
 

@@ -2,7 +2,7 @@
 
 #include "ops/registry.h"
 #include "passes/passes.h"
-#include "passes/precision.h"
+#include "passes/precision/precision.h"
 
 tv_status tv_clean_for_storage(tv_graph *graph) {
   tv_shape *declared = tv_allocate(graph->inputs.count, sizeof *declared);

@@ -7,9 +7,9 @@
 
 #include "graph/infer.h"
 #include "ops/registry.h"
-#include "passes/fold.h"
 #include "passes/passes.h"
-#include "passes/query.h"
+#include "passes/rewrite/fold.h"
+#include "passes/rewrite/query.h"
 #include "plan/placement.h"
 
 typedef struct member {

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-#include "passes/query.h"
+#include "passes/rewrite/query.h"
 
 // A device is taken to compute this many operations in the time that it takes to copy an element to it.
 #define OPERATIONS_PER_COPY 16

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "backend/delegate.h"
-#include "formats/adapter.h"
+#include "formats/contrib/adapter.h"
 #include "include/tolva/plugin.h"
 #include "runtime/custom.h"
 

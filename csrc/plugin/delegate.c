@@ -1,7 +1,7 @@
 // A plugin's delegate, and the host functions through which it reads a partition.
 #include <string.h>
 
-#include "formats/save.h"
+#include "formats/onnx/save.h"
 #include "plugin/context.h"
 #include "plugin/load.h"
 

@@ -1,11 +1,11 @@
 // Writing a .tolva file. python/tolva/_convert.py decides what goes into it.
-#include "formats/container.h"
+#include "formats/container/container.h"
 
 #include <string.h>
 
 #include "cpu/micro/micro.h"
 #include "ops/registry.h"
-#include "passes/narrow_weights.h"
+#include "passes/precision/narrow_weights.h"
 #include "passes/storage.h"
 #include "python/runtime.h"
 #include "python/source.h"

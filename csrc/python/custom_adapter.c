@@ -1,6 +1,6 @@
 // Adapters. Python answers with (prototype, opset, attributes) to rename the node, or with a Graph over the
 // inputs that are present, to expand it.
-#include "formats/adapter.h"
+#include "formats/contrib/adapter.h"
 #include "python/custom.h"
 #include "runtime/custom.h"
 

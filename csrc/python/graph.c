@@ -1,7 +1,7 @@
 // _core.Graph: reading, describing and writing a finished graph.
-#include "formats/atomic_file.h"
-#include "formats/container.h"
-#include "formats/save.h"
+#include "formats/container/container.h"
+#include "formats/io/atomic_file.h"
+#include "formats/onnx/save.h"
 #include "python/builder.h"
 #include "python/shapes.h"
 #include "python/source.h"

@@ -1,5 +1,5 @@
 // Writes what `precision=` and `config=` ask for into a copy of a model's graph.
-#include "passes/precision_rules.h"
+#include "passes/precision/rules.h"
 #include "python/source.h"
 
 static int read_rule(tv_py_state *state, PyObject *pair, tv_precision_rules *rules) {

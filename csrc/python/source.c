@@ -1,7 +1,7 @@
 #include "python/source.h"
 
 #include "formats/load.h"
-#include "formats/save.h"
+#include "formats/onnx/save.h"
 
 typedef struct loading {
   const char *path;  // Or NULL, for the bytes.

@@ -3,7 +3,7 @@
 #include "cpu/backend.h"
 #include "passes/optimize.h"
 #include "passes/passes.h"
-#include "passes/precision.h"
+#include "passes/precision/precision.h"
 #include "runtime/control.h"
 
 static const tv_kernel *find_kernel(const tv_node *node, const tv_backend **out_backend) {

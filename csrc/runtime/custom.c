@@ -1,7 +1,7 @@
 #include "runtime/custom.h"
 
 #include "backend/user_kernels.h"
-#include "formats/adapter.h"
+#include "formats/contrib/adapter.h"
 #include "ops/custom.h"
 
 static bool concerns(const tv_adapter *adapter, const void *key) {

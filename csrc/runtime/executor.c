@@ -1,7 +1,7 @@
 #include "runtime/executor.h"
 
 #include "backend/transfer.h"
-#include "runtime/fence.h"
+#include "runtime/poisoning.h"
 
 // Enough for the passing needs of nearly every late step, which then never reach the heap.
 #define PASSING_BYTES 8192

@@ -1,8 +1,8 @@
 #include "runtime/model.h"
 
 #include "cpu/micro/micro.h"
-#include "passes/narrow_weights.h"
-#include "passes/rounded_source.h"
+#include "passes/precision/narrow_weights.h"
+#include "passes/precision/rounded_source.h"
 #include "runtime/compile.h"
 
 // Only compiling tells which weights `precision=` rounds, and which it spares or folds something into first.

@@ -11,7 +11,7 @@
 
 #include "backend/user_kernels.h"
 #include "plan/placement.h"
-#include "runtime/growth.h"
+#include "runtime/kv_cache.h"
 
 typedef struct tv_program tv_program;
 

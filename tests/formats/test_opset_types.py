@@ -1,4 +1,4 @@
-"""csrc/formats/opset_types.def says what onnx.defs says. Run this file to write it anew."""
+"""csrc/formats/onnx/opset_types.def says what onnx.defs says. Run this file to write it anew."""
 
 import collections
 import itertools
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnx.defs
 
-TABLE = Path(__file__).parents[2] / "csrc/formats/opset_types.def"
+TABLE = Path(__file__).parents[2] / "csrc/formats/onnx/opset_types.def"
 LOWEST_TARGET = 11
 HEAD = """\
 // TV_OPSET_TYPES(opset, first, dtypes, port flags, operators): the opset let these operators take those

@@ -7,7 +7,7 @@
 
 #include "base/checked.h"
 #include "formats/load.h"
-#include "formats/save.h"
+#include "formats/onnx/save.h"
 #include "graph/infer.h"
 #include "runtime/model.h"
 #include "tensor/encoding.h"

@@ -3,7 +3,7 @@
 
 #include "exercise.h"
 #include "ops/registry.h"
-#include "passes/precision_rules.h"
+#include "passes/precision/rules.h"
 
 static tv_status create_graph(tv_graph **out_graph) {
   static const char *const NODES[][2] = {{"conv1", "Conv"},

@@ -5,7 +5,7 @@
 #include "base/checksum.h"
 #include "cpu/micro/micro.h"
 #include "exercise.h"
-#include "formats/container.h"
+#include "formats/container/container.h"
 
 // For a section of at most one piece.
 static uint64_t sum_section(const char *file, size_t begin, size_t end) {

@@ -5,8 +5,8 @@
 
 #include "base/checksum.h"
 #include "exercise.h"
-#include "formats/onnx.h"
-#include "formats/wire.h"
+#include "formats/io/wire.h"
+#include "formats/onnx/onnx.h"
 #include "ops/registry.h"
 
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t max_size);

@@ -1,4 +1,4 @@
-// The matrix product's microkernel: some rows of A, read in place, times one panel of B. cpu/kernels/gemm.h
+// The matrix product's microkernel: some rows of A, read in place, times one panel of B. cpu/matmul/gemm.h
 // builds whole products from it.
 //
 // Each result is one chain of multiply-adds in the order of the depth, starting from its bias. So it does not

@@ -9,7 +9,7 @@
 
 #include "cpu/micro/activation_body.h"
 #include "cpu/micro/gemm.h"
-#include "cpu/micro/gemm_folded_body.h"
+#include "cpu/micro/gemm_split_k_body.h"
 
 enum {
   GEMM_ROWS = 6,

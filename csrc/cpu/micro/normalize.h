@@ -48,7 +48,7 @@ typedef struct tv_power_sum {
 
 enum { TV_SHORT_ROW_VECTORS = 2 };
 
-// The elements are floats here. cpu/kernels/real.h has the same functions on doubles.
+// The elements are floats here. cpu/common/real.h has the same functions on doubles.
 typedef struct tv_micro_normalize {
   void (*softmax)(const void *x, void *y, tv_columns columns, bool logarithm);
   // For many dense rows of at most TV_SHORT_ROW_VECTORS. Only on floats.

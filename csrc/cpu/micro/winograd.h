@@ -2,7 +2,7 @@
 //
 // Along an axis, F(m, r) gets m outputs of a window of r taps from n = m + r - 1 products, by evaluating both
 // operands as polynomials at n points. The points here are 0, then pairs +p and -p, then infinity.
-// cpu/kernels/conv_winograd.h has the rest of the method.
+// cpu/conv/winograd.h has the rest of the method.
 #pragma once
 
 #include <stdbool.h>

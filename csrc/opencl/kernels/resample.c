@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "cpu/kernels/indices.h"
-#include "cpu/kernels/resize_taps.h"
+#include "cpu/common/indices.h"
+#include "cpu/image/resize_taps.h"
 #include "opencl/kernels/common.h"
 #include "ops/movement.h"
 

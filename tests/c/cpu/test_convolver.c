@@ -1,6 +1,6 @@
 #include "base/memory.h"
-#include "cpu/kernels/conv.h"
-#include "cpu/kernels/conv_winograd.h"
+#include "cpu/conv/conv.h"
+#include "cpu/conv/winograd.h"
 #include "micro_check.h"
 
 // A window along one axis. The padding is the same at both ends.

@@ -1,4 +1,4 @@
-#include "cpu/kernels/gemm.h"
+#include "cpu/matmul/gemm.h"
 
 #include "micro_check.h"
 #include "tensor/half.h"

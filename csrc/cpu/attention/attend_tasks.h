@@ -1,0 +1,22 @@
+// What attend.c shares with attend_rows.c.
+#pragma once
+
+#include "cpu/attention/attend.h"
+#include "cpu/matmul/gemm.h"
+#include "cpu/micro/attention.h"
+
+// Some queries of one head, counted as for tv_attention_offset.
+tv_attention_head tv_attention_describe(const tv_attention *attention, int64_t head, int64_t first,
+                                        int64_t end);
+// The microkernels read queries, and write results, in float32. Where those are of 16 bits, the first of
+// these points the head at `room` instead, and the second then stores its results.
+void tv_attention_stage(const tv_attention *attention, tv_attention_head *head, float *room);
+void tv_attention_deliver(const tv_attention *attention, const tv_attention_head *head, int64_t index,
+                          int64_t first);
+// The room for so many queries.
+size_t tv_attention_room_bytes(const tv_attention *attention, int64_t queries);
+// How many runs of heads there are that read the same keys and the same values.
+int64_t tv_attention_shared_heads(const tv_attention *attention);
+
+void tv_attend_rows_resize(tv_resize *resize, const tv_attention *attention);
+void tv_attend_rows(const tv_call *call, const tv_attention *attention);

@@ -1,0 +1,191 @@
+#include "cpu/conv/box.h"
+
+#include <string.h>
+
+enum { LAST = TV_BOX_AXES - 1, FEW_CHANNELS = 32 };
+
+static int64_t covered_extent(const tv_conv_axis *axis, int64_t outputs) {
+  return (outputs - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1;
+}
+
+static int64_t staged_extent(const tv_box_layout *layout, int axis, int64_t outputs) {
+  return layout->gathered[axis] ? outputs * layout->axes[axis].kernel
+                                : covered_extent(&layout->axes[axis], outputs);
+}
+
+// Chooses a box of at most `pixels`, in equal pieces of the axis that it cuts.
+static void cut_box(tv_box_layout *layout, int64_t pixels) {
+  layout->box_pixels = 1;
+  for (int axis = LAST; axis >= 0; axis--) {
+    const int64_t outputs = layout->axes[axis].output;
+    layout->box[axis] = tv_divide_up(outputs, tv_divide_up(outputs, tv_max(pixels, 1)));
+    layout->box_pixels *= layout->box[axis];
+    pixels = layout->box[axis] == outputs ? pixels / outputs : 0;
+  }
+}
+
+static void find_runs(tv_box_layout *layout, const tv_conv *whole, const tv_conv_region *region) {
+  int64_t length = layout->unit;
+  bool joins = true;
+  layout->run_count = 1;
+  for (int axis = LAST; axis >= 0; axis--) {
+    const int64_t wanted = layout->axes[axis].kernel;
+    const int64_t kernel = axis > 0 ? whole->axes[axis - 1].kernel : wanted;
+    joins &= kernel == wanted && (kernel == 1 || (kernel > 0 && layout->tap_steps[axis] == length));
+    layout->runs[axis] = joins ? 1 : kernel;
+    layout->wanted_runs[axis] =
+        axis > 0 && !joins ? region->taps[axis - 1] : (tv_span){0, layout->runs[axis]};
+    layout->run_count *= layout->runs[axis];
+    length *= joins ? kernel : 1;
+  }
+}
+
+static tv_box_layout describe_source(const tv_convolver *convolver, const tv_conv *conv) {
+  tv_box_layout layout = {.micro = convolver->micro,
+                          .axes = {TV_CONV_UNIT_AXIS},
+                          .source_dtype = conv->dtype,
+                          .unit = conv->channels.inputs};
+  memcpy(&layout.axes[TV_BOX_PLANES + 1], conv->axes, sizeof conv->axes);
+  if (convolver->filter.format == TV_GEMM_BFLOAT16_PAIRS) {
+    layout.source_dtype = TV_FLOAT32;
+    layout.unit /= 2;
+    for (int axis = 0; axis < TV_BOX_AXES; axis++) {
+      layout.axes[axis].x_stride /= 2;
+    }
+  }
+  if (convolver->filter.variant) {
+    layout.axes[TV_BOX_PLANES].input = layout.axes[TV_BOX_PLANES].kernel = conv->channels.inputs;
+    layout.axes[TV_BOX_PLANES].x_stride = conv->x_channel_stride;
+    layout.unit = 1;
+  }
+  bool reads = layout.unit > 0;
+  // A window over planes would read many short streams, which the processor does not foresee.
+  layout.staged = tv_is_narrow(layout.source_dtype) || convolver->filter.variant;
+  for (int axis = 0; axis < TV_BOX_AXES; axis++) {
+    const tv_conv_axis *a = &layout.axes[axis];
+    layout.staged |= a->pad > 0 || covered_extent(a, a->output) - a->pad > a->input;
+    reads &= a->kernel > 0;
+  }
+  layout.staged &= reads;
+  layout.all_groups = layout.staged && conv->x_channel_stride == 1 && layout.unit <= FEW_CHANNELS;
+  return layout;
+}
+
+tv_box_layout tv_box_lay_out(const tv_convolver *convolver, const tv_conv_region *region, int64_t pixels) {
+  tv_box_layout layout = describe_source(convolver, &region->conv);
+  cut_box(&layout, pixels);
+  int64_t count = layout.unit * (layout.all_groups ? region->conv.channels.groups : 1);
+  for (int axis = LAST; axis >= 0; axis--) {
+    const tv_conv_axis *a = &layout.axes[axis];
+    const bool gathered = layout.staged && layout.box[axis] * a->kernel < covered_extent(a, layout.box[axis]);
+    const int64_t stride = layout.staged ? count : a->x_stride;
+    layout.gathered[axis] = gathered;
+    layout.staged_strides[axis] = stride;
+    layout.pixel_steps[axis] = stride * (gathered ? a->kernel : a->stride);
+    layout.tap_steps[axis] = stride * (gathered ? 1 : a->dilation);
+    count *= layout.staged ? staged_extent(&layout, axis, layout.box[axis]) : 0;
+  }
+  layout.staged_count = count;
+  find_runs(&layout, &convolver->conv, region);
+  return layout;
+}
+
+int64_t tv_box_count(const tv_box_layout *layout) {
+  int64_t count = 1;
+  for (int axis = 0; axis < TV_BOX_AXES; axis++) {
+    count *= tv_divide_up(layout->axes[axis].output, layout->box[axis]);
+  }
+  return count;
+}
+
+tv_box tv_box_find(const tv_box_layout *layout, int64_t index) {
+  tv_box box = {.pixels = 1};
+  for (int axis = LAST; axis >= 0; axis--) {
+    const int64_t pieces = tv_divide_up(layout->axes[axis].output, layout->box[axis]);
+    box.first[axis] = index % pieces * layout->box[axis];
+    box.size[axis] = tv_min(layout->box[axis], layout->axes[axis].output - box.first[axis]);
+    box.pixels *= box.size[axis];
+    index /= pieces;
+  }
+  return box;
+}
+
+int64_t *tv_box_list_offsets(const int64_t sizes[TV_BOX_AXES], const int64_t steps[TV_BOX_AXES],
+                             int64_t *offsets) {
+  int64_t count = sizes[LAST];
+  for (int64_t i = 0, step = steps[LAST]; i < count; i++) {
+    offsets[i] = i * step;
+  }
+  for (int axis = LAST - 1; axis >= 0; axis--) {
+    const int64_t end = count * sizes[axis];
+    for (int64_t i = count, step = steps[axis]; i < end; i++) {
+      offsets[i] = offsets[i - count] + step;
+    }
+    count = end;
+  }
+  return offsets;
+}
+
+int64_t *tv_box_list_runs(const tv_box_layout *layout, int64_t *offsets) {
+  int64_t count = 1;
+  offsets[0] = 0;
+  for (int axis = LAST; axis >= 0; axis--) {
+    const tv_span wanted = layout->wanted_runs[axis];
+    // Backwards, because the first tap's offsets replace those that the others are made from.
+    for (int64_t tap = layout->runs[axis] - 1; tap >= 0; tap--) {
+      for (int64_t i = 0; i < count; i++) {
+        const bool skipped = tap < wanted.first || tap >= wanted.end || offsets[i] == TV_GEMM_SKIP;
+        offsets[tap * count + i] =
+            skipped ? TV_GEMM_SKIP : offsets[i] + (tap - wanted.first) * layout->tap_steps[axis];
+      }
+    }
+    count *= layout->runs[axis];
+  }
+  return offsets;
+}
+
+static void fetch(const tv_box_layout *layout, const void *source, int64_t offset, float *target,
+                  int64_t count) {
+  source = tv_conv_advance(source, offset, layout->source_dtype);
+  if (tv_is_narrow(layout->source_dtype)) {
+    layout->micro->narrow->widen(layout->source_dtype, source, target, count);
+  } else {
+    memcpy(target, source, (size_t)count * sizeof(float));
+  }
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): once for each axis.
+static void stage(const tv_box_layout *layout, const tv_box *box, int axis, const void *source,
+                  float *target) {
+  const tv_conv_axis *a = &layout->axes[axis];
+  const int64_t stride = layout->staged_strides[axis];
+  const size_t bytes = (size_t)stride * sizeof(float);
+  const int64_t extent = staged_extent(layout, axis, box->size[axis]);
+  const int64_t start = box->first[axis] * a->stride - a->pad;
+  if (axis == LAST && !layout->gathered[axis] && a->x_stride == stride) {
+    const int64_t first = tv_clamp(-start, 0, extent);
+    const int64_t end = tv_clamp(a->input - start, first, extent);
+    memset(target, 0, (size_t)first * bytes);
+    if (first < end) {
+      fetch(layout, source, (start + first) * stride, target + first * stride, (end - first) * stride);
+    }
+    memset(target + end * stride, 0, (size_t)(extent - end) * bytes);
+    return;
+  }
+  for (int64_t i = 0; i < extent; i++, target += stride) {
+    const int64_t position =
+        start + (layout->gathered[axis] ? i / a->kernel * a->stride + i % a->kernel * a->dilation : i);
+    if (position < 0 || position >= a->input) {
+      memset(target, 0, bytes);
+    } else if (axis == LAST) {
+      fetch(layout, source, position * a->x_stride, target, stride);
+    } else {
+      stage(layout, box, axis + 1, tv_conv_advance(source, position * a->x_stride, layout->source_dtype),
+            target);
+    }
+  }
+}
+
+void tv_box_stage(const tv_box_layout *layout, const tv_box *box, const void *source, float *target) {
+  stage(layout, box, 0, source, target);
+}

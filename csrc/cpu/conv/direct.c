@@ -1,0 +1,250 @@
+// Direct convolution, as a matrix product whose rows are the windows themselves, a box of pixels at a time.
+// Nothing like an im2col matrix is ever built: box.h says how.
+#include <string.h>
+
+#include "base/cpu.h"
+#include "base/memory.h"
+#include "cpu/conv/box.h"
+
+enum {
+  BOXES_PER_CACHE = 4,    // the staged input leaves most of the second-level cache to the product
+  MIN_BOX_PIXELS = 64,    // each box reads all the weights
+  MAX_BOX_PIXELS = 2048,  // bounds the tables of offsets
+  MANY_GROUPS = 4,        // with so many for each share, one more or less does not matter
+  MANY_BOXES = 8,         // likewise, for each thread
+};
+
+// A thread's scratch memory begins with what it has staged, which its next task may well need again.
+typedef struct staging {
+  int64_t box;  // or -1
+  int64_t group;
+  _Alignas(TV_ALIGNMENT) float input[];
+} staging;
+
+static int64_t column_count(const tv_conv_channels *channels) {
+  return channels->outputs * channels->phases;
+}
+
+static int64_t staged_bytes(const tv_box_layout *layout) {
+  return (int64_t)sizeof(staging) + tv_round_up(layout->staged_count * (int64_t)sizeof(float), TV_ALIGNMENT);
+}
+
+static tv_box_layout fit_cache(const tv_convolver *convolver, const tv_conv_region *region) {
+  int64_t pixels = MAX_BOX_PIXELS;
+  tv_box_layout layout = tv_box_lay_out(convolver, region, pixels);
+  while (pixels > MIN_BOX_PIXELS &&
+         staged_bytes(&layout) > (int64_t)tv_cpu_get()->l2_bytes / BOXES_PER_CACHE) {
+    pixels = tv_max(pixels * 3 / 4, MIN_BOX_PIXELS);
+    layout = tv_box_lay_out(convolver, region, pixels);
+  }
+  return layout;
+}
+
+static const char *name_method(const tv_conv_filter *filter) {
+  if (filter->format == TV_GEMM_BFLOAT16_PAIRS) {
+    return tv_conv_taps(filter) == 1 ? "pointwise, native bfloat16" : "direct, native bfloat16";
+  }
+  return filter->variant ? "direct from planes" : tv_conv_taps(filter) == 1 ? "pointwise" : "direct";
+}
+
+void tv_conv_direct_init(tv_convolver *convolver, bool may_clip) {
+  const tv_conv_channels *channels = &convolver->conv.channels;
+  tv_conv_filter *filter = &convolver->filter;
+  const int64_t depth = tv_conv_taps(filter) * channels->inputs;
+  filter->method = TV_CONV_DIRECT;
+  filter->variant = convolver->conv.x_channel_stride != 1 && channels->inputs > 1;
+  filter->fold = 1;
+  if (filter->format != TV_GEMM_BFLOAT16_PAIRS && !filter->variant && depth > 0) {
+    filter->fold = tv_gemm_choose_fold(convolver->micro, depth, column_count(channels), channels->inputs);
+  }
+  if (filter->fold > 1) {
+    filter->format = TV_GEMM_FLOAT32;
+  } else if (may_clip && !filter->variant) {
+    tv_conv_choose_clipping(&convolver->conv, &convolver->clipped_axes);
+  }
+  convolver->name = name_method(filter);
+  convolver->packed_count =
+      channels->groups * tv_conv_direct_packed_count(convolver->micro, filter, depth, column_count(channels));
+  for (tv_conv_region region = {0};
+       tv_conv_next_region(&convolver->conv, convolver->clipped_axes, &region);) {
+    const tv_box_layout layout = fit_cache(convolver, &region);
+    // Pieces are made equal, so a lower limit could give a larger box. With the box's own size as the limit
+    // it cannot.
+    convolver->block = layout.box_pixels;
+    const int64_t offsets =
+        2 * layout.box_pixels + tv_conv_taps(filter) * (filter->variant ? channels->inputs : 1);
+    convolver->scratch_bytes =
+        tv_max(convolver->scratch_bytes, staged_bytes(&layout) + offsets * (int64_t)sizeof(int64_t) +
+                                             column_count(channels) * (int64_t)sizeof(float));
+  }
+}
+
+typedef struct direct_job {
+  const tv_convolver *convolver;
+  const tv_conv_operands *operands;
+  int64_t y_offset;  // of the region
+  tv_box_layout layout;
+  int64_t shares;  // of each box
+} direct_job;
+
+static tv_row_map map_pixels(const tv_box *box, const int64_t steps[TV_BOX_AXES], int64_t *offsets) {
+  const int last = TV_BOX_AXES - 1;
+  bool even = true;
+  int64_t inner_pixels = 1;
+  for (int axis = last; axis >= 0; inner_pixels *= box->size[axis--]) {
+    even &= box->size[axis] == 1 || steps[axis] == inner_pixels * steps[last];
+  }
+  return (tv_row_map){steps[last], even ? NULL : tv_box_list_offsets(box->size, steps, offsets)};
+}
+
+static const float *repeat_bias(const tv_conv_channels *channels, const float *bias, float *target) {
+  for (int64_t phase = 0; phase < channels->phases; phase++) {
+    memcpy(target + phase * channels->outputs, bias, (size_t)channels->outputs * sizeof(float));
+  }
+  return target;
+}
+
+// The product of one box, for the first group, with its tables in `tables`. A is where it lies in the input.
+static tv_gemm describe_product(const direct_job *job, const tv_box *box, int64_t *tables) {
+  const tv_box_layout *layout = &job->layout;
+  const tv_conv_operands *operands = job->operands;
+  const tv_convolver *convolver = job->convolver;
+  tv_gemm gemm = {
+      .rows = box->pixels,
+      .columns = column_count(&convolver->conv.channels),
+      .depth = tv_conv_taps(&convolver->filter) * layout->unit * layout->axes[TV_BOX_PLANES].kernel,
+      .format = (tv_gemm_format)convolver->filter.format,
+      .fold = (int)convolver->filter.fold,
+      .c_dtype = convolver->y_dtype,
+      .b = operands->packed,
+      .bias = operands->bias,
+      .finish = operands->finish,
+      .team = operands->team};
+  bool reads = layout->unit > 0;
+  int64_t x_offset = 0;
+  int64_t y_offset = job->y_offset;
+  int64_t y_steps[TV_BOX_AXES];
+  for (int axis = 0; axis < TV_BOX_AXES; axis++) {
+    const tv_conv_axis *a = &layout->axes[axis];
+    reads &= a->kernel > 0;
+    x_offset += (box->first[axis] * a->stride - a->pad) * a->x_stride;
+    y_offset += box->first[axis] * a->y_stride;
+    y_steps[axis] = a->y_stride;
+  }
+  gemm.a = tv_conv_advance(operands->x, reads && !layout->staged ? x_offset : 0, layout->source_dtype);
+  gemm.a_rows = reads ? map_pixels(box, layout->pixel_steps, tables) : (tv_row_map){0, NULL};
+  gemm.c = tv_conv_advance(operands->y, y_offset, gemm.c_dtype);
+  gemm.residual = tv_conv_advance(operands->residual, y_offset, gemm.c_dtype);
+  gemm.c_rows = gemm.residual_rows = map_pixels(box, y_steps, tables + box->pixels);
+  tables += 2 * box->pixels;
+  if (layout->run_count > 1) {
+    gemm.segments = tv_box_list_runs(layout, tables);
+    gemm.segment_count = layout->run_count;
+  }
+  if (gemm.bias != NULL && convolver->conv.channels.phases > 1) {
+    gemm.bias = repeat_bias(&convolver->conv.channels, gemm.bias, (float *)(tables + gemm.segment_count));
+  }
+  return gemm;
+}
+
+// Where a staged box is whole lines of an image, the next one's input is the lines that follow.
+static void look_ahead(const direct_job *job, const tv_box *box, tv_gemm *gemm) {
+  const tv_box_layout *layout = &job->layout;
+  const int axis = TV_BOX_AXES - 2;
+  const tv_conv_axis *down = &layout->axes[axis];
+  const int64_t weight_bytes = job->convolver->packed_count * (int64_t)sizeof(float);
+  if (box->pixels != box->size[axis] * layout->axes[axis + 1].output || job->convolver->filter.variant ||
+      down->x_stride <= 0 || weight_bytes > (int64_t)tv_cpu_get()->l2_bytes / BOXES_PER_CACHE ||
+      job->shares * job->convolver->conv.channels.groups > 1) {
+    return;
+  }
+  const int64_t last_output = box->first[axis] + box->size[axis] - 1;
+  const int64_t line = last_output * down->stride + (down->kernel - 1) * down->dilation + 1 - down->pad;
+  if (line >= 0 && line < down->input) {
+    int64_t offset = line * down->x_stride;
+    for (int outer = 0; outer < axis; outer++) {
+      offset += box->first[outer] * layout->axes[outer].x_stride *
+                (layout->axes[outer].output == layout->axes[outer].input);
+    }
+    gemm->upcoming = tv_conv_advance(job->operands->x, offset, layout->source_dtype);
+    gemm->upcoming_bytes = tv_min(box->size[axis] * down->stride, down->input - line) * down->x_stride *
+                           tv_conv_element_bytes(layout->source_dtype);
+  }
+}
+
+static staging *staging_of(const tv_conv_operands *operands, int worker) {
+  return (staging *)(operands->scratch + (size_t)worker * operands->scratch_stride);
+}
+
+static void run_task(void *context, int64_t task, int worker) {
+  const direct_job *job = context;
+  const tv_box_layout *layout = &job->layout;
+  const tv_conv *conv = &job->convolver->conv;
+  const int64_t group_count = conv->channels.groups;
+  staging *staged = staging_of(job->operands, worker);
+  const int64_t index = task / job->shares;
+  const tv_box box = tv_box_find(layout, index);
+  const tv_gemm first = describe_product(job, &box, (int64_t *)((char *)staged + staged_bytes(layout)));
+
+  // A share is some whole groups, or else a share of each.
+  const int64_t share = task % job->shares;
+  const bool by_groups = group_count % job->shares == 0 || group_count > MANY_GROUPS * job->shares;
+  const tv_span groups =
+      by_groups ? tv_span_part(group_count, 1, job->shares, share) : (tv_span){0, group_count};
+  const int64_t group_inputs = layout->unit * layout->axes[TV_BOX_PLANES].kernel * conv->x_channel_stride;
+  tv_pace pace = {.team = job->operands->team};
+  for (int64_t group = groups.first; group < groups.end && !tv_pace_stops(&pace, first.rows * first.depth);
+       group++) {
+    tv_gemm gemm = first;
+    const int64_t source_group = layout->all_groups ? 0 : group;
+    gemm.a = tv_conv_advance(gemm.a, source_group * group_inputs, layout->source_dtype);
+    gemm.b += job->convolver->packed_count / group_count * group;
+    gemm.c = tv_conv_advance(gemm.c, group * gemm.columns, gemm.c_dtype);
+    gemm.bias = tv_conv_advance(gemm.bias, group * gemm.columns, TV_FLOAT32);
+    gemm.residual = tv_conv_advance(gemm.residual, group * gemm.columns, gemm.c_dtype);
+    if (layout->staged) {
+      if (staged->box != index || staged->group != source_group) {
+        tv_box_stage(layout, &box, gemm.a, staged->input);
+        staged->box = index;
+        staged->group = source_group;
+      }
+      gemm.a = staged->input + (group - source_group) * layout->unit;
+      look_ahead(job, &box, &gemm);
+    }
+    tv_gemm_run_share(layout->micro, &gemm, by_groups ? 1 : job->shares, by_groups ? 0 : share);
+  }
+}
+
+static void run_region(const tv_convolver *convolver, const tv_conv_region *region,
+                       const tv_conv_operands *operands) {
+  const tv_conv_channels *channels = &convolver->conv.channels;
+  const int64_t pixels = tv_conv_pixels(&region->conv);
+  const int64_t columns = tv_gemm_padded_width(convolver->micro, column_count(channels));
+  const int64_t taps = tv_conv_taps(&convolver->filter);
+  const int threads = tv_team_size(operands->team);
+  const int64_t tasks = tv_gemm_share_count(
+      pixels, (double)(channels->groups * columns) * (double)(channels->inputs * taps), threads);
+  // Every task reads the whole of the operand that is not cut, so cut the larger one.
+  const int64_t boxes_wanted = pixels >= columns * taps ? tasks : 1;
+  const int64_t fitting =
+      convolver->clipped_axes != 0 ? fit_cache(convolver, region).box_pixels : convolver->block;
+  direct_job job = {convolver, operands, region->conv.y_offset,
+                    tv_box_lay_out(convolver, region, tv_min(fitting, tv_divide_up(pixels, boxes_wanted))),
+                    1};
+  const int64_t boxes = tv_box_count(&job.layout);
+  while (boxes * job.shares < tasks || (tasks >= threads && boxes * job.shares % threads != 0 &&
+                                        boxes * job.shares < (int64_t)MANY_BOXES * threads)) {
+    job.shares++;
+  }
+  for (int worker = 0; worker < threads && job.layout.staged; worker++) {
+    staging_of(operands, worker)->box = -1;
+  }
+  tv_parallel_for(operands->team, boxes * job.shares, run_task, &job);
+}
+
+void tv_conv_direct_run(const tv_convolver *convolver, const tv_conv_operands *operands) {
+  for (tv_conv_region region = {0};
+       tv_conv_next_region(&convolver->conv, convolver->clipped_axes, &region);) {
+    run_region(convolver, &region, operands);
+  }
+}

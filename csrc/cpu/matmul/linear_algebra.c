@@ -1,0 +1,183 @@
+// Det and GroupedMatMul.
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/checked.h"
+#include "cpu/common/movement.h"
+#include "cpu/common/ranking.h"
+#include "cpu/common/real.h"
+#include "cpu/matmul/loose_product.h"
+
+// Gaussian elimination with partial pivoting, in place. The product's exponent is kept apart, so that only a
+// determinant that is itself out of range overflows.
+static double eliminate(double *matrix, int64_t side, tv_pace *pace) {
+  double mantissa = 1;
+  int64_t exponent = 0;
+  for (int64_t step = 0; step < side && !tv_pace_stops(pace, side); step++) {
+    double *top = matrix + step * side;
+    double *pivot = top;
+    for (double *row = top + side; row < matrix + side * side; row += side) {
+      pivot = fabs(row[step]) > fabs(pivot[step]) || isnan(row[step]) ? row : pivot;
+    }
+    for (int64_t column = step; column < side; column++) {
+      const double swapped = top[column];
+      top[column] = pivot[column];
+      pivot[column] = swapped;
+    }
+    if (top[step] == 0) {
+      return 0 * fabs(mantissa);
+    }
+    int shift = 0;
+    mantissa = frexp(mantissa * (pivot == top ? top[step] : -top[step]), &shift);
+    exponent += shift;
+    for (double *row = top + side; row < matrix + side * side && !tv_pace_stops(pace, side - step);
+         row += side) {
+      const double factor = row[step] / top[step];
+      for (int64_t column = step + 1; column < side; column++) {
+        row[column] -= factor * top[column];
+      }
+    }
+  }
+  return ldexp(mantissa, (int)tv_clamp(exponent, INT16_MIN, INT16_MAX));
+}
+
+static int64_t side_of(const tv_tensor *matrices) {
+  return matrices->dims[matrices->rank - 1];
+}
+
+static tv_status resize_determinant(tv_resize *resize) {
+  const int64_t side = side_of(resize->inputs[0]);
+  resize->worker_scratch_bytes = (size_t)(side * side + 1) * sizeof(double);
+  return TV_OK;
+}
+
+static void find_determinants(void *context, int64_t begin, int64_t end, int worker) {
+  const tv_call *call = context;
+  const int64_t side = side_of(call->inputs[0]);
+  double *matrix = tv_call_worker_scratch(call, worker);
+  tv_pace pace = {.team = call->team};
+  for (int64_t index = begin; index < end; index++) {
+    if (side > 0) {
+      const tv_tensor *x = call->inputs[0];
+      tv_paced_convert(&pace, side * side, x->dtype, tv_real_address(x->data, x->dtype, index * side * side),
+                       1, TV_FLOAT64, matrix, 1);
+    }
+    tv_real_store(call->outputs[0]->data, call->outputs[0]->dtype, index, eliminate(matrix, side, &pace));
+  }
+}
+
+static tv_status run_determinant(const tv_call *call) {
+  const int64_t side = tv_min(side_of(call->inputs[0]), INT16_MAX);
+  tv_parallel_range(call->team, tv_tensor_count(call->outputs[0]), side * side * side + 1, find_determinants,
+                    (void *)call);
+  return TV_OK;
+}
+
+// The selections are sorted by group. Each group's rows are then gathered, multiplied at once, and sent back.
+typedef struct group_job {
+  const tv_call *call;
+  tv_loose_product product;
+  int64_t group;
+} group_job;
+
+static void add_bias(const void *context, int64_t row, int64_t column, int64_t count, void *sums) {
+  (void)row;
+  const group_job *job = context;
+  const tv_tensor *bias = job->call->inputs[3];
+  const tv_dtype dtype = tv_loose_sum_dtype(bias->dtype);
+  const int64_t first = job->group * bias->dims[1] + column;
+  for (int64_t i = 0; i < count; i++) {
+    tv_real_store(sums, dtype, i,
+                  tv_real_load(sums, dtype, i) + tv_real_load(bias->data, bias->dtype, first + i));
+  }
+}
+
+static tv_status resize_grouped(tv_resize *resize) {
+  const bool transposed = tv_node_int(resize->node, "transB") != 0;
+  const tv_tensor *output = resize->outputs[0];
+  const int64_t depth = resize->inputs[0]->dims[1];
+  const int64_t columns = output->dims[2];
+  const int64_t selections = output->dims[0] * output->dims[1];
+  tv_loose_product *product = resize->plan;
+  *product = (tv_loose_product){.rows = selections,
+                                .columns = columns,
+                                .depth = depth,
+                                .a = {output->dtype, NULL, depth, 1},
+                                .b = {output->dtype, NULL, transposed ? 1 : columns, transposed ? depth : 1},
+                                .c = {output->dtype, NULL, columns, 1},
+                                .finish = tv_node_input(resize->node, 3) != NULL ? add_bias : NULL};
+  const int64_t row_bytes =
+      2 * (int64_t)sizeof(tv_ranked) + (depth + columns) * (int64_t)tv_dtype_size(output->dtype);
+  int64_t bytes = 0;
+  if (!tv_checked_multiply(selections, row_bytes, &bytes)) {
+    return tv_out_of_memory();
+  }
+  resize->scratch_bytes = (size_t)bytes;
+  resize->worker_scratch_bytes = tv_loose_product_scratch(product);
+  resize->flops = 2 * (double)tv_tensor_count(output) * (double)depth;
+  return TV_OK;
+}
+
+static void multiply_part(void *context, int64_t part, int worker) {
+  const group_job *job = context;
+  tv_loose_product_run(&job->product, part, tv_call_worker_scratch(job->call, worker),
+                       &(tv_pace){.team = job->call->team});
+}
+
+static void multiply_group(const tv_call *call, const tv_ranked *members, int64_t count, char *work,
+                           tv_pace *pace) {
+  const int64_t group = (int64_t)members[0].key;
+  group_job job = {call, *(const tv_loose_product *)call->plan, group};
+  const int64_t size = (int64_t)tv_dtype_size(job.product.c.dtype);
+  const int64_t token_bytes = job.product.depth * size;
+  const int64_t result_bytes = job.product.columns * size;
+  char *results = work + count * token_bytes;
+  for (int64_t row = 0; row < count && token_bytes > 0 && !tv_pace_stops(pace, token_bytes); row++) {
+    const int64_t token = members[row].index / call->outputs[0]->dims[1];
+    memcpy(work + row * token_bytes, (const char *)call->inputs[0]->data + token * token_bytes,
+           (size_t)token_bytes);
+  }
+  job.product.rows = count;
+  job.product.a.data = work;
+  job.product.b.data = (char *)call->inputs[1]->data + group * job.product.depth * result_bytes;
+  job.product.c.data = results;
+  job.product.context = &job;
+  tv_parallel_for(call->team, tv_loose_product_parts(&job.product), multiply_part, &job);
+  for (int64_t row = 0; row < count && !tv_pace_stops(pace, result_bytes); row++) {
+    char *target = (char *)call->outputs[0]->data + members[row].index * result_bytes;
+    memcpy(target, results + row * result_bytes, (size_t)result_bytes);
+  }
+}
+
+static tv_status run_grouped(const tv_call *call) {
+  const int64_t count = tv_tensor_count(call->inputs[2]);
+  const int64_t groups = call->inputs[1]->dims[0];
+  tv_ranked *selections = call->scratch;
+  tv_pace pace = {.team = call->team};
+  for (int64_t index = 0; index < count && !tv_pace_stops(&pace, 1); index++) {
+    const int64_t group = tv_tensor_get_int(call->inputs[2], index);
+    if (group < 0 || group >= groups) {
+      return tv_fail(TV_RUN_ERROR, "group %" PRId64 " is chosen, but there are %" PRId64, group, groups);
+    }
+    selections[index] = (tv_ranked){(uint64_t)group, index};
+  }
+  tv_ranking_sort(selections, selections + count, count, &pace);
+  int64_t first = 0;
+  for (int64_t end = 1; end <= count && !tv_pace_stops(&pace, 1); end++) {
+    if (end == count || selections[end].key != selections[first].key) {
+      multiply_group(call, selections + first, end - first, (char *)(selections + 2 * count), &pace);
+      first = end;
+    }
+  }
+  return TV_OK;
+}
+
+static const tv_kernel kernels[] = {
+    {.op = "Det", .resize = resize_determinant, .run = run_determinant},
+    {.op = "GroupedMatMul",
+     .plan_size = sizeof(tv_loose_product),
+     .resize = resize_grouped,
+     .run = run_grouped},
+};
+
+TV_DEFINE_KERNELS(linear_algebra, kernels);

@@ -1,0 +1,280 @@
+// Joins convolutions into a ConvChain, with the gate before them and the global average after them.
+//
+// A chain ends where its tensor is narrow, since that is the cheapest place to go through memory. So an
+// inverted residual block becomes one chain, or two if squeeze-and-excite stands in its middle; and so does a
+// stem with its pooling. A tensor inside may also be added to the chain's result. Windows that suit
+// Winograd's method stay outside.
+#include "cpu/matmul/gemm.h"
+#include "ops/conv_chain.h"
+#include "passes/fuse/linear.h"
+#include "passes/passes.h"
+#include "passes/rewrite/query.h"
+
+enum {
+  MAX_DENSE_WEIGHTS = 1 << 16,  // a band is short, so its weights must stay in the cache
+  FEW_CHANNELS = 8,             // too few for Winograd's method
+  ANY_SIZE = 1 << 20,           // stands for an unknown size, where the padding does not depend on it
+};
+
+typedef struct member {
+  tv_node *node;
+  tv_link link;
+  tv_product product;  // zeros for a pooling
+  bool narrows;
+} member;
+
+typedef struct chain {
+  member members[TV_CHAIN_MAX_LINKS];
+  int count;
+  tv_value *data;
+  tv_value *gate;  // or NULL
+  int shortcut;
+} chain;
+
+static bool is_image(const tv_value *value) {
+  const tv_shape *shape = tv_value_shape(value);
+  return shape->rank == 4 && tv_value_dtype(value) != TV_FLOAT64 &&
+         tv_dtype_is_float(tv_value_dtype(value)) && tv_dim_is_known(shape->dims[1]) &&
+         shape->dims[1].value > 0;
+}
+
+static bool is_one_pixel(const tv_value *value) {
+  return tv_dim_is(tv_value_shape(value)->dims[2], 1) && tv_dim_is(tv_value_shape(value)->dims[3], 1);
+}
+
+// False if the padding cannot be written as numbers.
+static bool read_window(const tv_node *node, const tv_tensor *weights, tv_link *link) {
+  const tv_shape *shape = tv_value_shape(tv_node_input(node, 0));
+  tv_tensor input = {.rank = 4};
+  for (int axis = 2; axis < 4; axis++) {
+    input.dims[axis] = tv_dim_is_known(shape->dims[axis]) ? shape->dims[axis].value : ANY_SIZE;
+  }
+  tv_window window;
+  const tv_status status = tv_window_resolve(node, &input, weights, false, &window);
+  if (status != TV_OK) {
+    tv_status_free(status);
+    return false;
+  }
+  const bool rounds_up = tv_node_int(node, "ceil_mode") != 0;
+  const bool adapts =
+      tv_node_text_is(node, "auto_pad", "SAME_UPPER") || tv_node_text_is(node, "auto_pad", "SAME_LOWER");
+  for (int index = 0; index < 2; index++) {
+    tv_window_axis *axis = &window.axes[index];
+    const int64_t extent = (axis->kernel - 1) * axis->dilation + 1;
+    if (!tv_dim_is_known(shape->dims[2 + index]) && (rounds_up || (adapts && axis->stride > 1))) {
+      return false;
+    }
+    if (rounds_up) {
+      axis->pad_end = (axis->output - 1) * axis->stride + extent - axis->pad_begin - axis->input;
+    }
+    // What a window finds in padding alone is the pooling kernel's to say.
+    if (weights == NULL && (axis->dilation > 1 || axis->pad_begin >= extent || axis->pad_end >= extent)) {
+      return false;
+    }
+    link->axes[index] = *axis;
+  }
+  return true;
+}
+
+static bool sees_one_pixel(const tv_window_axis *axis) {
+  return axis->kernel == 1 && axis->stride == 1 && axis->pad_begin == 0 && axis->pad_end == 0;
+}
+
+static bool read_convolution(member *read) {
+  const tv_product *product = &read->product;
+  if (!tv_product_read(read->node, &read->product) || tv_value_constant(product->weights) == NULL ||
+      (product->bias != NULL && tv_value_constant(product->bias) == NULL)) {
+    return false;
+  }
+  const tv_tensor *weights = &tv_value_constant(product->weights)->tensor;
+  if (tv_tensor_count(weights) == 0 || !read_window(read->node, weights, &read->link)) {
+    return false;
+  }
+  const tv_window_axis *axes = read->link.axes;
+  const int64_t groups = tv_node_int(read->node, "group");
+  read->link.finish = product->finish;
+  if (groups > 1) {
+    read->link.kind = TV_LINK_DEPTHWISE;
+    // A chain's depthwise stage does not sum in blocks.
+    return weights->dims[0] == groups && weights->dims[1] == 1 && product->residual == NULL &&
+           axes[0].kernel * axes[1].kernel <= TV_GEMM_LONGEST_CHAIN;
+  }
+  if (sees_one_pixel(&axes[0]) && sees_one_pixel(&axes[1])) {
+    read->link.kind = TV_LINK_POINTWISE;
+    read->narrows = weights->dims[0] < weights->dims[1];
+    return true;
+  }
+  read->link.kind = TV_LINK_DENSE;
+  return product->residual == NULL && tv_tensor_count(weights) <= MAX_DENSE_WEIGHTS &&
+         (axes[0].stride > 1 || axes[1].stride > 1 || weights->dims[1] <= FEW_CHANNELS);
+}
+
+static bool read_member(tv_node *node, member *out_member) {
+  *out_member = (member){.node = node, .link = {.kind = TV_LINK_MAX_POOL, .finish = TV_FINISH_NONE}};
+  const bool pools = tv_node_is(node, "MaxPool") && tv_node_output(node, 1) == NULL;
+  if (!(pools || tv_node_is(node, "Conv") || tv_node_is(node, "FusedConv")) || node->device != NULL ||
+      !is_image(tv_node_input(node, 0)) || is_one_pixel(tv_node_input(node, 0))) {
+    return false;
+  }
+  return pools ? read_window(node, NULL, &out_member->link) : read_convolution(out_member);
+}
+
+// Alone, such a node would have its whole tensors converted to float32 and back; a chain converts band by
+// band.
+static bool is_widened(const member *read) {
+  return tv_value_dtype(read->node->outputs[0]) != TV_FLOAT32 &&
+         (read->link.kind == TV_LINK_DEPTHWISE || read->link.kind == TV_LINK_MAX_POOL);
+}
+
+static bool keeps_size(const tv_window_axis *axis) {
+  return axis->stride == 1 && axis->pad_begin >= 0 && axis->pad_end >= 0 &&
+         axis->pad_begin + axis->pad_end == (axis->kernel - 1) * axis->dilation;
+}
+
+// Whether that member's input is used once more, as the chain's residual, and nowhere else.
+static bool is_shortcut(const chain *found, int index) {
+  const member *last = &found->members[found->count - 1];
+  const tv_value *value = tv_node_input(found->members[index].node, 0);
+  bool fits = value == last->product.residual && value->use_count == 2 && value->output_count == 0 &&
+              tv_dim_is(tv_value_shape(value)->dims[1], last->product.channels);
+  for (const member *each = &found->members[index]; each <= last; each++) {
+    fits &= keeps_size(&each->link.axes[0]) && keeps_size(&each->link.axes[1]);
+  }
+  return fits;
+}
+
+// The one node that takes the value as its first input, if it has at most so many uses.
+static tv_node *find_reader(const tv_value *value, int most_uses) {
+  if (value->use_count > most_uses || value->output_count > 0) {
+    return NULL;
+  }
+  tv_node *reader = NULL;
+  for (const tv_use *use = value->uses; use != NULL; use = use->next) {
+    if (use == use->node->inputs) {
+      if (reader != NULL) {
+        return NULL;
+      }
+      reader = use->node;
+    }
+  }
+  return reader;
+}
+
+// A second window over each channel would multiply the lines that neighbouring bands both compute.
+static void extend(chain *found) {
+  bool has_channelwise =
+      found->members[0].link.kind == TV_LINK_DEPTHWISE || found->members[0].link.kind == TV_LINK_MAX_POOL;
+  int fork = 0;  // the member whose input has another use, which may prove to be a shortcut
+  for (; found->count < TV_CHAIN_MAX_LINKS; found->count++) {
+    const member *last = &found->members[found->count - 1];
+    const tv_value *result = last->node->outputs[0];
+    member *next = &found->members[found->count];
+    if (last->narrows || last->product.residual != NULL ||
+        !read_member(find_reader(result, fork == 0 ? 2 : 1), next) ||
+        !tv_nodes_can_fuse(next->node, last->node) || next->link.kind == TV_LINK_DENSE ||
+        (has_channelwise && next->link.kind != TV_LINK_POINTWISE)) {
+      break;
+    }
+    has_channelwise |= next->link.kind != TV_LINK_POINTWISE;
+    fork = result->use_count > 1 ? found->count : fork;
+  }
+  if (fork > 0 && is_shortcut(found, fork)) {
+    found->shortcut = fork;
+  } else if (fork > 0) {
+    found->count = fork;
+  }
+}
+
+// Looks through a Mul of the image by one factor for each of its channels.
+static void find_gate(chain *found) {
+  const member *first = &found->members[0];
+  const tv_value *data = tv_node_input(first->node, 0);
+  const tv_node *product = data->producer;
+  const bool forks = is_shortcut(found, 0);
+  if (first->link.kind != TV_LINK_POINTWISE || !tv_node_is(product, "Mul") ||
+      !tv_nodes_can_fuse(product, first->node) || (tv_value_only_user(data) == NULL && !forks)) {
+    return;
+  }
+  tv_shape expected = *tv_value_shape(data);
+  expected.dims[2] = expected.dims[3] = tv_dim_of(1);
+  for (int side = 0; side < 2; side++) {
+    if (tv_shape_equal(tv_value_shape(tv_node_input(product, side)), tv_value_shape(data)) &&
+        tv_shape_equal(tv_value_shape(tv_node_input(product, 1 - side)), &expected)) {
+      found->data = tv_node_input(product, side);
+      found->gate = tv_node_input(product, 1 - side);
+      found->shortcut = forks ? 0 : found->shortcut;
+    }
+  }
+}
+
+static bool averages_channels(const tv_node *node) {
+  tv_known_ints axes;
+  if (!tv_node_is(node, "ReduceMean")) {
+    return tv_node_is(node, "GlobalAveragePool");
+  }
+  if (!tv_node_known_ints(node, 1, "axes", &axes) || axes.count != 2) {
+    return false;
+  }
+  const int64_t first = (axes.items[0] + 4) % 4;
+  const int64_t second = (axes.items[1] + 4) % 4;
+  return (first == 2 && second == 3) || (first == 3 && second == 2);
+}
+
+static tv_node *find_mean(const tv_node *last) {
+  for (const tv_use *use = last->outputs[0]->uses; use != NULL; use = use->next) {
+    if (averages_channels(use->node) && tv_nodes_can_fuse(use->node, last)) {
+      return use->node;
+    }
+  }
+  return NULL;
+}
+
+static tv_status fuse(const chain *found) {
+  const member *last = &found->members[found->count - 1];
+  const tv_node *mean = find_mean(last->node);
+  int64_t integers[TV_CHAIN_MAX_LINKS * TV_LINK_INTEGERS];
+  float numbers[TV_CHAIN_MAX_LINKS * TV_LINK_NUMBERS];
+  tv_draft draft = {
+      .op = "ConvChain",
+      .inputs = {found->data, found->gate, found->shortcut == TV_NO_SHORTCUT ? last->product.residual : NULL},
+      .attributes = {TV_SET_INTS("links", integers, (int64_t)found->count * TV_LINK_INTEGERS),
+                     {.name = "numbers",
+                      .type = TV_ATTRIBUTE_FLOATS,
+                      .count = (int64_t)found->count * TV_LINK_NUMBERS,
+                      .numbers = numbers},
+                     TV_SET_INT("shortcut", found->shortcut)},
+      .like = found->members[0].node,
+      .output_count = mean != NULL ? 2 : 1};
+  if (found->count == 1 && mean == NULL && found->gate == NULL && !is_widened(last)) {
+    return TV_OK;
+  }
+  for (ptrdiff_t index = 0; index < found->count; index++) {
+    const member *each = &found->members[index];
+    tv_link_write(&each->link, integers + index * TV_LINK_INTEGERS, numbers + index * TV_LINK_NUMBERS);
+    draft.inputs[TV_CHAIN_WEIGHTS + 2 * index] = each->product.weights;
+    draft.inputs[TV_CHAIN_WEIGHTS + 2 * index + 1] = each->product.bias;
+  }
+  tv_edit edit = tv_edit_begin(last->node);
+  tv_value *result = tv_edit_add(&edit, &draft);
+  tv_edit_replace_root(&edit, result);
+  if (result != NULL && mean != NULL) {
+    tv_value *averages = result->producer->outputs[TV_CHAIN_MEAN];
+    const bool flat = tv_value_shape(mean->outputs[0])->rank == 2;
+    tv_edit_replace(&edit, mean->outputs[0], flat ? TV_ADD(&edit, "Flatten", {averages}) : averages);
+  }
+  return tv_edit_finish(&edit);
+}
+
+tv_status tv_fuse_conv_chains(tv_graph *graph) {
+  TV_FOR_EACH_NODE (node, graph) {
+    chain found = {.count = 1, .shortcut = TV_NO_SHORTCUT};
+    if (read_member(node, &found.members[0]) &&
+        (found.members[0].link.kind != TV_LINK_MAX_POOL || is_widened(&found.members[0]))) {
+      found.data = tv_node_input(node, 0);
+      extend(&found);
+      find_gate(&found);
+      TV_TRY(fuse(&found));
+    }
+  }
+  return TV_OK;
+}

@@ -1,0 +1,248 @@
+// Each use of a constant wants an encoding of its own. So a table of embeddings that is also the last layer's
+// weights may become two constants, as it becomes two packed forms anyway.
+#include "passes/precision/narrow_weights.h"
+
+#include "cpu/convert.h"
+#include "formats/container/container.h"
+#include "passes/rewrite/query.h"
+#include "tensor/encoded_constant.h"
+
+typedef struct narrowing {
+  tv_encoding asked;
+  bool coarsens;  // Whether 8-bit integers may become 4-bit ones.
+  tv_team *team;
+} narrowing;
+
+// How some uses want a constant stored.
+typedef struct wish {
+  enum { INDIFFERENT, AS_IT_IS, NARROW } kind;
+  tv_dtype dtype;
+  int64_t block;
+  bool down_columns;  // Whether blocks run along the last axis but one, or else along the last.
+} wish;
+
+static bool are_equal(wish a, wish b) {
+  return a.kind == b.kind && a.dtype == b.dtype && a.block == b.block && a.down_columns == b.down_columns;
+}
+
+// For uses that must share one constant.
+static wish reconcile(wish a, wish b) {
+  if (a.kind == INDIFFERENT || b.kind == INDIFFERENT) {
+    return a.kind == INDIFFERENT ? b : a;
+  }
+  if (a.block > 0 && b.block > 0 && a.down_columns == b.down_columns) {
+    return a.dtype == TV_INT8 ? a : b;
+  }
+  return are_equal(a, b) ? a : (wish){.kind = AS_IT_IS};
+}
+
+// Only matrix products and lookups have kernels for integers.
+static wish wish_for_floats(tv_encoding asked) {
+  return (wish){.kind = NARROW, .dtype = asked.block > 0 ? TV_FLOAT16 : asked.dtype};
+}
+
+// A lookup reads a few rows, so bits beyond four cost memory but no time, and an error in an embedding
+// reaches every layer.
+static wish wish_of_lookup(tv_encoding asked) {
+  return asked.dtype == TV_INT4 ? (wish){NARROW, TV_INT8, TV_INT8_WEIGHT_BLOCK, false}
+                                : (wish){NARROW, asked.dtype, asked.block, false};
+}
+
+static wish wish_of_all(const tv_value *value, const tv_tensor *weights, tv_encoding asked, int depth);
+
+static wish wish_of_bodies(const tv_node *node, int capture, const tv_tensor *weights, tv_encoding asked) {
+  wish found = {0};
+  for (size_t index = 0; index < node->attributes.count; index++) {
+    const tv_attribute *body = &node->attributes.items[index];
+    if (body->type == TV_ATTRIBUTE_GRAPH) {
+      const size_t position = body->graph->inputs.count - (size_t)(node->capture_count - capture);
+      found = reconcile(found, wish_of_all(body->graph->inputs.items[position], weights, asked, 0));
+    }
+  }
+  return found;
+}
+
+static wish wish_through_transpose(const tv_node *node, wish after, int rank) {
+  const tv_ints perm = tv_node_ints(node, "perm");
+  if (after.block > 0 && rank != 2) {
+    return (wish){.kind = AS_IT_IS};
+  }
+  after.down_columns ^= after.block > 0 && (perm.count == 0 || perm.items[0] % 2 != 0);
+  return after;
+}
+
+static bool is_layer_weight(const tv_node *node, int input) {
+  const bool recurrent = tv_node_is(node, "GRU") || tv_node_is(node, "LSTM") || tv_node_is(node, "RNN");
+  return (input == 1 && (recurrent || tv_node_is(node, "Conv") || tv_node_is(node, "ConvTranspose"))) ||
+         (input == 2 && recurrent);
+}
+
+// `depth` counts the nodes between the constant and this use.
+static wish wish_of_use(const tv_use *use, const tv_tensor *weights, tv_encoding asked, int depth) {
+  enum { MAX_DEPTH = 4 };
+  const tv_node *node = use->node;
+  const int input = (int)(use - node->inputs);
+  if (input >= node->input_count) {
+    return wish_of_bodies(node, input - node->input_count, weights, asked);
+  }
+  if (tv_node_is(node, "Shape") || tv_node_is(node, "Size")) {
+    return (wish){.kind = INDIFFERENT};
+  }
+  if (input == 1 && (tv_node_is(node, "MatMul") || tv_node_is(node, "Gemm"))) {
+    return asked.block > 0 && tv_dims_product(weights->dims, 0, weights->rank - 2) == 1
+               ? (wish){NARROW, asked.dtype, asked.block, tv_node_int(node, "transB") == 0}
+               : wish_for_floats(asked);
+  }
+  if (input == 0 && weights->rank == 2 && tv_node_is(node, "Gather") && tv_node_int(node, "axis") % 2 == 0) {
+    return wish_of_lookup(asked);
+  }
+  const bool transposes = tv_node_is(node, "Transpose");
+  if ((transposes || tv_node_is(node, "Identity")) && tv_node_output(node, 0) != NULL && depth < MAX_DEPTH) {
+    const wish after = wish_of_all(node->outputs[0], weights, asked, depth + 1);
+    return transposes ? wish_through_transpose(node, after, weights->rank) : after;
+  }
+  return is_layer_weight(node, input) ? wish_for_floats(asked) : (wish){.kind = AS_IT_IS};
+}
+
+static wish wish_of_all(const tv_value *value, const tv_tensor *weights, tv_encoding asked, int depth) {
+  wish found = {.kind = value->output_count > 0 ? AS_IT_IS : INDIFFERENT};
+  for (const tv_use *use = value->uses; use != NULL; use = use->next) {
+    found = reconcile(found, wish_of_use(use, weights, asked, depth));
+  }
+  return found;
+}
+
+// Gives NULL if the constant is to stay as it is.
+static tv_status grant(const narrowing *work, const tv_constant *constant, wish wanted,
+                       tv_constant **out_constant) {
+  const tv_tensor *weights = &constant->tensor;
+  const tv_dtype held = constant->stored != NULL ? constant->encoding.dtype : weights->dtype;
+  *out_constant = NULL;
+  if (wanted.kind != NARROW || tv_dtype_bits(wanted.dtype) >= tv_dtype_bits(held) ||
+      (constant->encoding.block > 0 && !work->coarsens)) {
+    return TV_OK;
+  }
+  tv_encoding encoding = {.dtype = wanted.dtype, .block = wanted.block};
+  if (wanted.block > 0) {
+    const int64_t *matrix = &weights->dims[weights->rank - 2];
+    encoding.length = matrix[wanted.down_columns ? 0 : 1];
+    encoding.inner = wanted.down_columns ? matrix[1] : 1;
+  }
+  return tv_constant_encode(constant, encoding, (tv_rounder){tv_cpu_copy, work->team}, out_constant);
+}
+
+static tv_status set_constant(tv_graph *graph, tv_value *value, tv_constant *constant) {
+  if (value->producer == NULL) {
+    return tv_graph_set_constant(graph, value, constant);
+  }
+  return tv_node_set_attribute(
+      value->producer, &(tv_attribute){.name = "value", .type = TV_ATTRIBUTE_TENSOR, .tensor = constant});
+}
+
+// Moves the uses that have this wish to a constant of their own.
+static tv_status split_off(const narrowing *work, tv_graph *graph, tv_value *value, tv_constant *constant,
+                           wish wanted) {
+  tv_constant *narrow = NULL;
+  TV_TRY(grant(work, constant, wanted, &narrow));
+  if (narrow == NULL) {
+    return TV_OK;
+  }
+  const char *name = tv_region_format(&graph->region, "%s/%s", value->name, tv_dtype_name(wanted.dtype));
+  tv_value *copy = NULL;
+  tv_status status = name != NULL ? tv_graph_add_value(graph, name, &copy) : tv_out_of_memory();
+  status = status ? status : tv_graph_set_constant(graph, copy, narrow);
+  tv_constant_release(narrow);
+  TV_TRY(status);
+  for (tv_use *use = value->uses, *next = NULL; use != NULL; use = next) {
+    next = use->next;
+    if (are_equal(wish_of_use(use, &constant->tensor, work->asked, 0), wanted)) {
+      tv_node_set_input(use->node, (int)(use - use->node->inputs), copy);
+    }
+  }
+  return TV_OK;
+}
+
+// Leaves the value with the uses that have the wish `kept`, and those whose wish cannot be granted. It never
+// loses its last uses, or its name would go with them.
+static tv_status split_uses(const narrowing *work, tv_graph *graph, tv_value *value, tv_constant *constant,
+                            wish kept) {
+  enum { MAX_WISHES = 5 };  // floats, and two widths of integers along either axis
+  wish others[MAX_WISHES];
+  int count = 0;
+  for (const tv_use *use = value->uses; use != NULL && count < MAX_WISHES; use = use->next) {
+    others[count] = wish_of_use(use, &constant->tensor, work->asked, 0);
+    bool is_new = others[count].kind == NARROW && !are_equal(others[count], kept);
+    for (int earlier = 0; earlier < count; earlier++) {
+      is_new &= !are_equal(others[earlier], others[count]);
+    }
+    count += is_new;
+  }
+  for (int index = 0; index < count; index++) {
+    if (!are_equal(wish_of_all(value, &constant->tensor, work->asked, 0), others[index])) {
+      TV_TRY(split_off(work, graph, value, constant, others[index]));
+    }
+  }
+  return TV_OK;
+}
+
+static tv_status narrow_value(const narrowing *work, tv_graph *graph, tv_value *value,
+                              tv_constant *constant) {
+  const tv_tensor *weights = &constant->tensor;
+  if (!tv_dtypes_have(TV_FLOATS_TO_32, weights->dtype) || weights->rank < 2 ||
+      tv_tensor_count(weights) < TV_MIN_NARROWED_COUNT) {
+    return TV_OK;
+  }
+  // All uses of an input's default must see what is fed in its place.
+  if (!value->is_input) {
+    TV_TRY(split_uses(work, graph, value, constant, wish_of_all(value, weights, work->asked, 0)));
+  }
+  tv_constant *narrow = NULL;
+  TV_TRY(grant(work, constant, wish_of_all(value, weights, work->asked, 0), &narrow));
+  tv_status status = narrow != NULL ? set_constant(graph, value, narrow) : TV_OK;
+  tv_constant_release(narrow);
+  return status;
+}
+
+static tv_status narrow_graph(const narrowing *work, tv_graph *graph) {
+  for (size_t index = 0, count = graph->initializers.count; index < count; index++) {
+    tv_value *value = graph->initializers.items[index];
+    TV_TRY(value->constant != NULL ? narrow_value(work, graph, value, value->constant) : TV_OK);
+  }
+  TV_FOR_EACH_NODE (node, graph) {
+    for (size_t index = 0; index < node->attributes.count; index++) {
+      const tv_attribute *attribute = &node->attributes.items[index];
+      if (attribute->type == TV_ATTRIBUTE_GRAPH) {
+        TV_TRY(narrow_graph(work, attribute->graph));
+      } else if (attribute->type == TV_ATTRIBUTE_TENSOR && strcmp(attribute->name, "value") == 0 &&
+                 tv_node_is(node, "Constant") && tv_node_output(node, 0) != NULL) {
+        TV_TRY(narrow_value(work, graph, node->outputs[0], attribute->tensor));
+      }
+    }
+  }
+  return TV_OK;
+}
+
+tv_status tv_narrow_weights(tv_graph *graph, tv_encoding asked) {
+  return asked.dtype != TV_UNDEFINED ? narrow_graph(&(narrowing){asked, false, NULL}, graph) : TV_OK;
+}
+
+tv_status tv_weights_option_of(const tv_graph *graph, tv_encoding *out_asked) {
+  const char *text = NULL;
+  for (size_t index = 0; text == NULL && index < graph->header.count; index++) {
+    text =
+        strcmp(graph->header.items[index].key, TV_WEIGHTS_KEY) == 0 ? graph->header.items[index].value : NULL;
+  }
+  return tv_status_recode(tv_encoding_parse_option(text, out_asked), TV_CONFIG_ERROR, TV_MODEL_ERROR);
+}
+
+tv_status tv_narrow_source(const tv_graph *source, tv_encoding asked, tv_team *team, tv_graph **out_graph) {
+  tv_encoding before;
+  tv_graph *graph = NULL;
+  TV_TRY(tv_weights_option_of(source, &before));
+  TV_TRY(tv_graph_clone(source, &graph));
+  tv_status status = narrow_graph(&(narrowing){asked, before.dtype != TV_INT4, team}, graph);
+  // A graph holds every constant that it ever had, but its clone does not.
+  status = status ? status : tv_graph_clone(graph, out_graph);
+  tv_graph_release(graph);
+  return status;
+}

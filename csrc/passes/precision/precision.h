@@ -1,0 +1,21 @@
+// Gives nodes the precision that is asked of them.
+//
+// It takes two passes. The first only sorts the nodes into groups, so that fusions stop at the borders
+// between precisions but still see float32: a batch norm folds into float32 weights, which are
+// rounded once, afterwards. The second changes the types, and puts a Cast wherever a value crosses a border.
+//
+// What a name or a type asks for is done if the operator can do it, and the type holds its constants. What a
+// glob or a blanket asks for is done only where hazards.h sees no harm. A node that stays as it was
+// is given a `reason`.
+#pragma once
+
+#include "graph/graph.h"
+
+// Nodes that keep the file's types, and the casts between groups. Every other group is a dtype.
+enum { TV_FILE_GROUP = 0, TV_BORDER_GROUP = -1 };
+
+void tv_group_by_precision(tv_graph *graph);
+// For an inferred graph. Its inputs and outputs keep their types.
+TV_MUST_USE tv_status tv_convert_precision(tv_graph *graph);
+// Afterwards, lets products read and write across those borders themselves.
+TV_MUST_USE tv_status tv_absorb_casts(tv_graph *graph);
