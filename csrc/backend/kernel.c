@@ -13,22 +13,22 @@ tv_constant *tv_prepare_take(tv_prepare *prepare, int input) {
 }
 
 void tv_resize_view(tv_resize *resize, int output, int input, int64_t offset) {
-  resize->placements[output] = (tv_placement){.mode = TV_VIEW, .input = input, .offset = offset};
+  resize->aliases[output] = (tv_output_alias){.mode = TV_VIEW, .input = input, .offset = offset};
 }
 
 void tv_resize_may_overwrite(tv_resize *resize, int output, int input) {
   if (input <= TV_LAST_INPUT_BIT) {
-    resize->placements[output].mode = TV_MAY_OVERWRITE;
-    resize->placements[output].inputs |= 1U << input;
+    resize->aliases[output].mode = TV_MAY_OVERWRITE;
+    resize->aliases[output].inputs |= 1U << input;
   }
 }
 
 void tv_resize_may_extend(tv_resize *resize, int output, int input) {
-  resize->placements[output] = (tv_placement){.mode = TV_MAY_EXTEND, .input = input};
+  resize->aliases[output] = (tv_output_alias){.mode = TV_MAY_EXTEND, .input = input};
 }
 
 void tv_resize_join(tv_resize *resize, int output, int axis) {
-  resize->placements[output] = (tv_placement){.mode = TV_JOIN, .axis = axis};
+  resize->aliases[output] = (tv_output_alias){.mode = TV_JOIN, .axis = axis};
 }
 
 int64_t tv_resize_allow_gaps(tv_resize *resize, int innermost) {
@@ -52,7 +52,7 @@ int64_t tv_resize_allow_gaps(tv_resize *resize, int innermost) {
   }
   *output = whole;
   output->dims[innermost] = length;
-  resize->placements[0] = (tv_placement){.mode = TV_PART};
+  resize->aliases[0] = (tv_output_alias){.mode = TV_PART};
   return pitch;
 }
 

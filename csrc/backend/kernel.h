@@ -36,13 +36,13 @@ typedef struct tv_prepare {
 // then never loads it: later stages see its shape and no data. It keeps its own dtype, whatever `floats_as`.
 tv_constant *tv_prepare_take(tv_prepare *prepare, int input);
 
-typedef struct tv_placement {
+typedef struct tv_output_alias {
   enum { TV_OWN_MEMORY, TV_MAY_OVERWRITE, TV_VIEW, TV_MAY_EXTEND, TV_JOIN, TV_PART } mode;
   uint32_t inputs;  // For TV_MAY_OVERWRITE: a bit for each input that would do.
   int input;        // For TV_VIEW, with the offset in elements; or the one to extend.
   int64_t offset;
   int axis;  // For TV_JOIN.
-} tv_placement;
+} tv_output_alias;
 
 // A place for the first output: a range along one axis of the tensor that it will be concatenated into.
 typedef struct tv_offer {
@@ -73,7 +73,7 @@ typedef struct tv_resize {
   int output_count;
   tv_tensor *const *outputs;
   const tv_offer *offer;     // May be NULL. See tv_resize_allow_gaps.
-  tv_placement *placements;  // One for each output; set through the functions below.
+  tv_output_alias *aliases;  // One for each output; set through the functions below.
 
   size_t scratch_bytes;         // Shared by the team.
   size_t worker_scratch_bytes;  // For each of its members.

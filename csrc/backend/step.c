@@ -168,8 +168,8 @@ static tv_status describe_operands(const tv_step *step, const tv_tensor *const *
   int count = step->input_count + node->output_count;
   tv_tensor *tensors = TV_REGION_NEW(passing, tv_tensor, count);
   fit->inputs = TV_REGION_NEW(passing, tv_tensor *, count);
-  fit->placements = TV_REGION_NEW(passing, tv_placement, node->output_count);
-  if (!tensors || !fit->inputs || !fit->placements) {
+  fit->aliases = TV_REGION_NEW(passing, tv_output_alias, node->output_count);
+  if (!tensors || !fit->inputs || !fit->aliases) {
     return tv_out_of_memory();
   }
   fit->outputs = fit->inputs + step->input_count;
@@ -219,7 +219,7 @@ static tv_status resize_kernel(const tv_step *step, const tv_infer *infer, tv_we
                       .output_count = step->node->output_count,
                       .outputs = fit->outputs,
                       .offer = offer,
-                      .placements = fit->placements,
+                      .aliases = fit->aliases,
                       .algorithm = fit->algorithm,
                       .flops = fit->flops};
   if (!resize.plan) {
@@ -259,7 +259,7 @@ tv_status tv_step_fit_in_plan(const tv_step *step, const tv_tensor *const *input
   out_fit->idle = out_fit->sized;
   for (int output = 0; out_fit->idle && output < step->node->output_count; output++) {
     const tv_tensor *tensor = out_fit->outputs[output];
-    out_fit->idle = !tensor || out_fit->placements[output].mode == TV_VIEW || tv_tensor_count(tensor) == 0;
+    out_fit->idle = !tensor || out_fit->aliases[output].mode == TV_VIEW || tv_tensor_count(tensor) == 0;
   }
   if (out_fit->idle) {
     out_fit->flops = 0;

@@ -43,8 +43,8 @@ static inline bool tv_step_has_taken(const tv_step *step, int input) {
 bool tv_step_input_is(const tv_step *step, int input, unsigned flags);
 
 // Whether the kernel lets the output overwrite that input.
-static inline bool tv_placement_allows(const tv_placement *placement, int input) {
-  return input <= TV_LAST_INPUT_BIT && ((placement->inputs >> input) & 1);
+static inline bool tv_output_alias_allows(const tv_output_alias *alias, int input) {
+  return input <= TV_LAST_INPUT_BIT && ((alias->inputs >> input) & 1);
 }
 
 // A step fitted to the shapes and layouts of some inputs.
@@ -53,7 +53,7 @@ typedef struct tv_fit {
   // layout or dtype has to be copied, and so does an output whose dtype is not the node's.
   tv_tensor **inputs;
   tv_tensor **outputs;
-  tv_placement *placements;
+  tv_output_alias *aliases;
   bool sized;  // Every output is a tensor of known shape.
   bool idle;   // Every output is a view or empty, so the kernel is not run.
   const void *plan;

@@ -39,15 +39,15 @@ static tv_status materialize(const tv_step *step, tv_tensor *tensor, tv_dtype dt
 
 static tv_status fill_output(const tv_step *step, const tv_fit *fit, int output, const tv_workplace *place) {
   tv_tensor *tensor = fit->outputs[output];
-  const tv_placement *placement = &fit->placements[output];
+  const tv_output_alias *alias = &fit->aliases[output];
   if (!tensor || tensor->rank == TV_UNKNOWN_RANK || tensor->data) {
     return TV_OK;
   }
-  if (placement->mode != TV_VIEW || tv_tensor_count(tensor) == 0) {
+  if (alias->mode != TV_VIEW || tv_tensor_count(tensor) == 0) {
     return tv_transfer_allocate(tensor, place->allocator);
   }
-  const tv_tensor *viewed = fit->inputs[placement->input];
-  tensor->data = (char *)viewed->data + placement->offset * (int64_t)tv_dtype_size(viewed->dtype);
+  const tv_tensor *viewed = fit->inputs[alias->input];
+  tensor->data = (char *)viewed->data + alias->offset * (int64_t)tv_dtype_size(viewed->dtype);
   tensor->storage = tv_blob_retain(viewed->storage);
   // Borrowed memory may be reused while the view is still needed, and a device's may be borrowed.
   return tensor->storage && !tensor->device ? TV_OK : materialize(step, tensor, tensor->dtype, place);

@@ -20,15 +20,15 @@ static bool is_listed(const char *list, const char *name) {
   return strstr(list, tv_phrase_format(" %s ", name).text) != NULL;
 }
 
-static int format_rank(tv_format format) {
-  return (int)strlen(tv_format_name(format));
+static int format_rank(tv_axis_labels format) {
+  return (int)strlen(tv_axis_labels_name(format));
 }
 
-static tv_format channels_first(int rank) {
-  if (rank == format_rank(TV_FORMAT_NCHW)) {
-    return TV_FORMAT_NCHW;
+static tv_axis_labels channels_first(int rank) {
+  if (rank == format_rank(TV_AXES_NCHW)) {
+    return TV_AXES_NCHW;
   }
-  return rank == format_rank(TV_FORMAT_NCDHW) ? TV_FORMAT_NCDHW : TV_FORMAT_ND;
+  return rank == format_rank(TV_AXES_NCDHW) ? TV_AXES_NCDHW : TV_AXES_ND;
 }
 
 // A node with one output, which reads `input`, in front of `before`. It takes its name from `owner`.
@@ -52,9 +52,9 @@ static tv_status add_helper(const tv_node *owner, tv_node *before, const char *t
   return TV_OK;
 }
 
-static tv_status finish_transpose(tv_node *transpose, tv_format from, tv_format to) {
-  const char *source = tv_format_name(from);
-  const char *target = tv_format_name(to);
+static tv_status finish_transpose(tv_node *transpose, tv_axis_labels from, tv_axis_labels to) {
+  const char *source = tv_axis_labels_name(from);
+  const char *target = tv_axis_labels_name(to);
   if (format_rank(from) != format_rank(to)) {
     return tv_fail(TV_SHAPE_ERROR, "'%s' is %s, and cannot be read as %s", transpose->inputs[0].value->name,
                    source, target);
@@ -71,25 +71,26 @@ static tv_status finish_transpose(tv_node *transpose, tv_format from, tv_format 
   return TV_OK;
 }
 
-static tv_status transpose_input(tv_node *node, int index, tv_format from, tv_format to) {
-  if (from == to || from == TV_FORMAT_ND || to == TV_FORMAT_ND) {
+static tv_status transpose_input(tv_node *node, int index, tv_axis_labels from, tv_axis_labels to) {
+  if (from == to || from == TV_AXES_ND || to == TV_AXES_ND) {
     return TV_OK;
   }
   tv_node *transpose = NULL;
   TV_TRY(add_helper(node, node, "Transpose",
-                    tv_phrase_format("input%d_to_%s", index, tv_format_name(to)).text,
+                    tv_phrase_format("input%d_to_%s", index, tv_axis_labels_name(to)).text,
                     node->inputs[index].value, &transpose));
   tv_node_set_input(node, index, transpose->outputs[0]);
   return finish_transpose(transpose, from, to);
 }
 
 // The output keeps its name and its uses, and the node gets a new one behind a Transpose.
-static tv_status transpose_output(tv_node *node, int index, tv_format to) {
+static tv_status transpose_output(tv_node *node, int index, tv_axis_labels to) {
   tv_value *output = node->outputs[index];
-  tv_format from = output->fact.type.format;
+  tv_axis_labels from = output->fact.type.format;
   tv_node *transpose = NULL;
   TV_TRY(add_helper(node, node->next, "Transpose",
-                    tv_phrase_format("output%d_to_%s", index, tv_format_name(to)).text, NULL, &transpose));
+                    tv_phrase_format("output%d_to_%s", index, tv_axis_labels_name(to)).text, NULL,
+                    &transpose));
   tv_value *inner = transpose->outputs[0];
   inner->fact = output->fact;
   tv_node_set_output(node, index, inner);
@@ -99,11 +100,11 @@ static tv_status transpose_output(tv_node *node, int index, tv_format to) {
 }
 
 // Whether the value is a list with one item for each channel, which its format has padded with ones.
-static bool is_channel_list(const tv_value *value, tv_format format) {
+static bool is_channel_list(const tv_value *value, tv_axis_labels format) {
   const tv_shape *shape = &value->fact.type.shape;
-  bool padded = format != TV_FORMAT_ND && shape->rank == format_rank(format);
+  bool padded = format != TV_AXES_ND && shape->rank == format_rank(format);
   for (int axis = 0; padded && axis < shape->rank; axis++) {
-    padded = tv_format_name(format)[axis] == 'C' || tv_dim_is(shape->dims[axis], 1);
+    padded = tv_axis_labels_name(format)[axis] == 'C' || tv_dim_is(shape->dims[axis], 1);
   }
   return padded;
 }
@@ -145,10 +146,10 @@ static tv_status check_declared(const tv_type *declared, const tv_value *value, 
     return tv_fail(TV_SHAPE_ERROR, "'%s' is declared with shape %s, but has shape %s", value->name,
                    tv_shape_phrase(&declared->shape).text, tv_shape_phrase(&type->shape).text);
   }
-  if (declared->format != TV_FORMAT_ND && tv_shape_has_rank(out_shape) &&
+  if (declared->format != TV_AXES_ND && tv_shape_has_rank(out_shape) &&
       out_shape->rank != format_rank(declared->format)) {
     return tv_fail(TV_SHAPE_ERROR, "'%s' has shape %s, which does not fit format %s", value->name,
-                   tv_shape_phrase(out_shape).text, tv_format_name(declared->format));
+                   tv_shape_phrase(out_shape).text, tv_axis_labels_name(declared->format));
   }
   return TV_OK;
 }
@@ -161,18 +162,19 @@ static const tv_type *find_declared(const tv_declaration *list, bool is_output, 
 }
 
 // Applies the input's declaration, and finds the format in which the node then sees it.
-static tv_status declare_input(tv_node *node, int index, const tv_type *declared, tv_format *out_format) {
+static tv_status declare_input(tv_node *node, int index, const tv_type *declared,
+                               tv_axis_labels *out_format) {
   *out_format = node->inputs[index].value->fact.type.format;
   if (declared == NULL) {
     return TV_OK;
   }
   TV_TRY(transpose_input(node, index, *out_format, declared->format));
-  *out_format = declared->format != TV_FORMAT_ND ? declared->format : *out_format;
+  *out_format = declared->format != TV_AXES_ND ? declared->format : *out_format;
   tv_shape shape;
   return check_declared(declared, node->inputs[index].value, &shape);
 }
 
-static tv_status adapt_spatial_input(tv_node *node, int index, tv_format format) {
+static tv_status adapt_spatial_input(tv_node *node, int index, tv_axis_labels format) {
   if (index == 0 || is_listed(SPATIAL_PORTS, tv_op_input(node->op, index)->name)) {
     return transpose_input(node, index, format, channels_first(format_rank(format)));
   }
@@ -180,23 +182,23 @@ static tv_status adapt_spatial_input(tv_node *node, int index, tv_format format)
 }
 
 // Brings the inputs into the formats that the node needs. `out_format` is that of its results.
-static tv_status adapt_inputs(tv_node *node, const tv_declaration *declarations, tv_format *out_format) {
+static tv_status adapt_inputs(tv_node *node, const tv_declaration *declarations, tv_axis_labels *out_format) {
   bool keeps_axes = node->op->domain == NULL && is_listed(KEEP_AXES, node->op->name);
   bool spatial = (node->op->flags & TV_OP_SPATIAL) && !keeps_axes;
   bool joins = (node->op->flags & TV_OP_ELEMENTWISE) || tv_op_is(node->op, NULL, "Concat");
-  *out_format = TV_FORMAT_ND;
+  *out_format = TV_AXES_ND;
   for (int index = 0; index < node->input_count; index++) {
-    tv_format format = TV_FORMAT_ND;
+    tv_axis_labels format = TV_AXES_ND;
     if (node->inputs[index].value != NULL) {
       TV_TRY(declare_input(node, index, find_declared(declarations, false, index), &format));
     }
-    if (format == TV_FORMAT_ND) {
+    if (format == TV_AXES_ND) {
       continue;
     }
     if (spatial) {
       TV_TRY(adapt_spatial_input(node, index, format));
       *out_format = index == 0 ? channels_first(format_rank(format)) : *out_format;
-    } else if (*out_format == TV_FORMAT_ND && (joins || (keeps_axes && index == 0))) {
+    } else if (*out_format == TV_AXES_ND && (joins || (keeps_axes && index == 0))) {
       *out_format = format;
     } else if (joins && format_rank(format) == format_rank(*out_format)) {
       TV_TRY(transpose_input(node, index, format, *out_format));
@@ -208,11 +210,11 @@ static tv_status adapt_inputs(tv_node *node, const tv_declaration *declarations,
 static tv_status declare_output(tv_node *node, int index, const tv_type *declared) {
   tv_value *output = node->outputs[index];
   tv_type *type = &output->fact.type;
-  if (declared->format != TV_FORMAT_ND) {
-    if (type->format == TV_FORMAT_ND && (node->op->flags & TV_OP_SPATIAL)) {
+  if (declared->format != TV_AXES_ND) {
+    if (type->format == TV_AXES_ND && (node->op->flags & TV_OP_SPATIAL)) {
       type->format = channels_first(type->shape.rank);
     }
-    if (type->format != TV_FORMAT_ND && type->format != declared->format) {
+    if (type->format != TV_AXES_ND && type->format != declared->format) {
       TV_TRY(transpose_output(node, index, declared->format));
     }
     type->format = declared->format;
@@ -223,13 +225,13 @@ static tv_status declare_output(tv_node *node, int index, const tv_type *declare
   return TV_OK;
 }
 
-static tv_status finish_outputs(tv_node *node, const tv_declaration *declarations, tv_format format) {
+static tv_status finish_outputs(tv_node *node, const tv_declaration *declarations, tv_axis_labels format) {
   for (int index = 0; index < node->output_count; index++) {
     if (node->outputs[index] == NULL) {
       continue;
     }
     tv_type *type = &node->outputs[index]->fact.type;
-    if (format != TV_FORMAT_ND && type->kind == TV_TENSOR &&
+    if (format != TV_AXES_ND && type->kind == TV_TENSOR &&
         (type->shape.rank == format_rank(format) || !tv_shape_has_rank(&type->shape))) {
       type->format = format;
     }
@@ -245,7 +247,7 @@ static tv_status finish_outputs(tv_node *node, const tv_declaration *declaration
 static tv_status adapt_bodies(const tv_node *node) {
   bool needed = false;
   for (int capture = 0; capture < node->capture_count; capture++) {
-    needed |= node->inputs[node->input_count + capture].value->fact.type.format != TV_FORMAT_ND;
+    needed |= node->inputs[node->input_count + capture].value->fact.type.format != TV_AXES_ND;
   }
   for (size_t index = 0; needed && index < node->attributes.count; index++) {
     if (node->attributes.items[index].type != TV_ATTRIBUTE_GRAPH) {
@@ -262,7 +264,7 @@ static tv_status adapt_bodies(const tv_node *node) {
 }
 
 static tv_status infer_node(tv_node *node, const tv_declaration *declarations) {
-  tv_format format = TV_FORMAT_ND;
+  tv_axis_labels format = TV_AXES_ND;
   TV_TRY(tv_node_context(node, adapt_inputs(node, declarations, &format)));
   TV_TRY(tv_node_context(node, adapt_bodies(node)));
   TV_TRY(tv_node_infer(node));

@@ -84,8 +84,8 @@ static void copy_precision(tv_node *copy, const tv_node *node) {
   copy->group = node->group;
   tv_source *item = copy->sources;
   for (const tv_source *source = node->sources; source != NULL; source = source->next, item = item->next) {
-    item->insists = source->insists;
-    item->objects = source->objects;
+    item->forced = source->forced;
+    item->sensitive = source->sensitive;
   }
 }
 

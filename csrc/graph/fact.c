@@ -8,7 +8,7 @@ void tv_fact_from_tensor(tv_fact *fact, const tv_tensor *tensor) {
   type->kind = type->optional ? TV_TENSOR : tensor->kind;
   type->dtype = tensor->dtype;
   type->key_dtype = TV_UNDEFINED;
-  type->format = TV_FORMAT_ND;
+  type->format = TV_AXES_ND;
   tv_shape_set_known(&type->shape, tensor->kind == TV_TENSOR ? tensor->rank : TV_UNKNOWN_RANK, tensor->dims);
   fact->data = tensor->data != NULL && tensor->device == NULL ? tensor : NULL;
   fact->elements = NULL;

@@ -8,7 +8,7 @@ typedef struct tv_type {
   bool optional;
   tv_dtype dtype;      // Of a tensor, of a sequence's tensors, or of a map's values.
   tv_dtype key_dtype;  // Set for a map, and for a sequence of maps.
-  tv_format format;
+  tv_axis_labels format;
   tv_shape shape;  // Of a tensor, or what a sequence's tensors have in common.
 } tv_type;
 

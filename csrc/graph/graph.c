@@ -101,7 +101,7 @@ tv_status tv_graph_add_output(tv_graph *graph, const char *name, tv_value *value
 }
 
 static void describe_constant(tv_value *value) {
-  tv_format format = value->fact.type.format;
+  tv_axis_labels format = value->fact.type.format;
   tv_fact_from_tensor(&value->fact, &value->constant->tensor);
   value->fact.type.format = format;
 }

@@ -38,8 +38,8 @@ typedef struct tv_value {
 
 typedef struct tv_source {
   const char *name;
-  bool insists;  // A name or a type asked for this node's precision.
-  bool objects;  // None did, and its operator is sensitive.
+  bool forced;     // A name or a type asked for this node's precision.
+  bool sensitive;  // None did, and its operator is sensitive.
   struct tv_source *next;
 } tv_source;
 

@@ -133,7 +133,7 @@ tv_status tv_infer_run(tv_infer *infer) {
     fact->type.optional = false;
     fact->type.dtype = port != NULL ? implied_dtype(infer, port) : TV_UNDEFINED;
     fact->type.key_dtype = TV_UNDEFINED;
-    fact->type.format = TV_FORMAT_ND;
+    fact->type.format = TV_AXES_ND;
     fact->type.shape.rank = TV_UNKNOWN_RANK;
     fact->data = NULL;
     fact->elements = NULL;

@@ -107,7 +107,7 @@ static tv_status track(const tv_infer *infer, int output) {
 
 // An elementwise operator keeps the meaning of the axes of the first input that declares one.
 static void inherit_format(const tv_infer *infer, tv_type *type) {
-  for (int input = 0; input < infer->input_count && type->format == TV_FORMAT_ND; input++) {
+  for (int input = 0; input < infer->input_count && type->format == TV_AXES_ND; input++) {
     const tv_fact *fact = infer->inputs[input];
     if (fact != NULL && fact->type.shape.rank == type->shape.rank) {
       type->format = fact->type.format;

@@ -55,4 +55,5 @@ typedef struct tv_reduction {
 TV_MUST_USE tv_status tv_shape_reduce(const tv_shape *shape, const tv_reduction *reduction,
                                       tv_shape *out_shape);
 // Pads a shape that is shorter than its format with ones.
-TV_MUST_USE tv_status tv_shape_expand_to_format(const tv_shape *shape, tv_format format, tv_shape *out_shape);
+TV_MUST_USE tv_status tv_shape_expand_to_format(const tv_shape *shape, tv_axis_labels format,
+                                                tv_shape *out_shape);

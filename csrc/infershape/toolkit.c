@@ -103,17 +103,17 @@ tv_status tv_shape_reduce(const tv_shape *shape, const tv_reduction *reduction, 
 }
 
 // What the axes of a shape of rank 0, 1, 2... mean in a format that has more.
-static const char *const SHORT_FORMS[TV_FORMAT_COUNT][5] = {
-    [TV_FORMAT_NCHW] = {"", "C", "CH", "CHW"},          [TV_FORMAT_NHWC] = {"", "C", "HW", "HWC"},
-    [TV_FORMAT_HWCN] = {"", "C", "CN", "WCN"},          [TV_FORMAT_CHWN] = {"", "C", "WN", "HWN"},
-    [TV_FORMAT_NDHWC] = {"", "C", "WC", "HWC", "DHWC"}, [TV_FORMAT_NCDHW] = {"", "C", "HW", "DHW", "CDHW"},
-    [TV_FORMAT_DHWCN] = {"", "C", "CN", "WCN", "HWCN"}, [TV_FORMAT_DHWNC] = {"", "C", "NC", "WNC", "HWNC"},
+static const char *const SHORT_FORMS[TV_AXES_COUNT][5] = {
+    [TV_AXES_NCHW] = {"", "C", "CH", "CHW"},          [TV_AXES_NHWC] = {"", "C", "HW", "HWC"},
+    [TV_AXES_HWCN] = {"", "C", "CN", "WCN"},          [TV_AXES_CHWN] = {"", "C", "WN", "HWN"},
+    [TV_AXES_NDHWC] = {"", "C", "WC", "HWC", "DHWC"}, [TV_AXES_NCDHW] = {"", "C", "HW", "DHW", "CDHW"},
+    [TV_AXES_DHWCN] = {"", "C", "CN", "WCN", "HWCN"}, [TV_AXES_DHWNC] = {"", "C", "NC", "WNC", "HWNC"},
 };
 
-tv_status tv_shape_expand_to_format(const tv_shape *shape, tv_format format, tv_shape *out_shape) {
-  const char *letters = tv_format_name(format);
+tv_status tv_shape_expand_to_format(const tv_shape *shape, tv_axis_labels format, tv_shape *out_shape) {
+  const char *letters = tv_axis_labels_name(format);
   int rank = (int)strlen(letters);
-  if (format == TV_FORMAT_ND || !tv_shape_has_rank(shape) || shape->rank == rank) {
+  if (format == TV_AXES_ND || !tv_shape_has_rank(shape) || shape->rank == rank) {
     *out_shape = *shape;
     return TV_OK;
   }

@@ -4,9 +4,9 @@
 
 enum { AXIS_INTEGERS = 5, FIRST_AXIS_INTEGER = 2 };
 
-void tv_link_write(const tv_link *link, int64_t *out_integers, float *out_numbers) {
+void tv_chain_link_write(const tv_chain_link *link, int64_t *out_integers, float *out_numbers) {
   *out_integers++ = link->kind;
-  *out_integers++ = link->finish.activation.kind;
+  *out_integers++ = link->epilogue.activation.kind;
   for (const tv_window_axis *axis = link->axes; axis < link->axes + 2; axis++) {
     *out_integers++ = axis->kernel;
     *out_integers++ = axis->stride;
@@ -14,22 +14,22 @@ void tv_link_write(const tv_link *link, int64_t *out_integers, float *out_number
     *out_integers++ = axis->pad_begin;
     *out_integers++ = axis->pad_end;
   }
-  out_numbers[0] = link->finish.activation.alpha;
-  out_numbers[1] = link->finish.activation.beta;
-  out_numbers[2] = link->finish.scale;
-  out_numbers[3] = link->finish.shift;
+  out_numbers[0] = link->epilogue.activation.alpha;
+  out_numbers[1] = link->epilogue.activation.beta;
+  out_numbers[2] = link->epilogue.scale;
+  out_numbers[3] = link->epilogue.shift;
 }
 
 int tv_chain_link_count(const tv_node *node) {
-  return (int)(tv_node_ints(node, "links").count / TV_LINK_INTEGERS);
+  return (int)(tv_node_ints(node, "links").count / TV_CHAIN_LINK_INTEGERS);
 }
 
-tv_link tv_chain_link(const tv_node *node, int index) {
-  const int64_t *integers = tv_node_ints(node, "links").items + (ptrdiff_t)index * TV_LINK_INTEGERS;
-  const float *numbers = tv_node_floats(node, "numbers").items + (ptrdiff_t)index * TV_LINK_NUMBERS;
-  tv_link link = {
-      .kind = (tv_link_kind)integers[0],
-      .finish = {{(tv_activation_kind)integers[1], numbers[0], numbers[1]}, numbers[2], numbers[3]}};
+tv_chain_link tv_chain_link_at(const tv_node *node, int index) {
+  const int64_t *integers = tv_node_ints(node, "links").items + (ptrdiff_t)index * TV_CHAIN_LINK_INTEGERS;
+  const float *numbers = tv_node_floats(node, "numbers").items + (ptrdiff_t)index * TV_CHAIN_LINK_NUMBERS;
+  tv_chain_link link = {
+      .kind = (tv_chain_link_kind)integers[0],
+      .epilogue = {{(tv_activation_kind)integers[1], numbers[0], numbers[1]}, numbers[2], numbers[3]}};
   for (ptrdiff_t axis = 0; axis < 2; axis++) {
     const int64_t *from = integers + FIRST_AXIS_INTEGER + axis * AXIS_INTEGERS;
     link.axes[axis] = (tv_window_axis){
@@ -38,7 +38,7 @@ tv_link tv_chain_link(const tv_node *node, int index) {
   return link;
 }
 
-tv_dim tv_link_output_size(tv_dims *dims, const tv_window_axis *axis, tv_dim input) {
+tv_dim tv_chain_link_output_size(tv_dims *dims, const tv_window_axis *axis, tv_dim input) {
   const int64_t extent = (axis->kernel - 1) * axis->dilation + 1;
   const tv_dim span =
       tv_dim_add(dims, input, tv_dim_of(axis->pad_begin + axis->pad_end - extent + axis->stride));
@@ -48,10 +48,10 @@ tv_dim tv_link_output_size(tv_dims *dims, const tv_window_axis *axis, tv_dim inp
 // Only the pass makes these nodes, from nodes that were checked. What it could not know are the input's
 // sizes.
 static tv_status infer_link(const tv_infer *infer, int index, tv_shape *shape) {
-  const tv_link link = tv_chain_link(infer->node, index);
-  if (link.kind != TV_LINK_MAX_POOL) {
+  const tv_chain_link link = tv_chain_link_at(infer->node, index);
+  if (link.kind != TV_CHAIN_LINK_MAX_POOL) {
     const tv_shape *weights = tv_infer_shape(infer, TV_CHAIN_WEIGHTS + 2 * index);
-    const tv_dim expected = weights->dims[link.kind == TV_LINK_DEPTHWISE ? 0 : 1];
+    const tv_dim expected = weights->dims[link.kind == TV_CHAIN_LINK_DEPTHWISE ? 0 : 1];
     if (tv_dim_differ(shape->dims[1], expected)) {
       return tv_fail(TV_SHAPE_ERROR, "the input %s has %s channels, but weights of shape %s expect %s",
                      tv_shape_phrase(shape).text, tv_dim_phrase(shape->dims[1]).text,
@@ -61,7 +61,7 @@ static tv_status infer_link(const tv_infer *infer, int index, tv_shape *shape) {
   }
   for (int axis = 0; axis < 2; axis++) {
     const tv_dim input = shape->dims[2 + axis];
-    const tv_dim output = tv_link_output_size(infer->dims, &link.axes[axis], input);
+    const tv_dim output = tv_chain_link_output_size(infer->dims, &link.axes[axis], input);
     if (tv_dim_is_known(output) && output.value < (tv_dim_is(input, 0) ? 0 : 1)) {
       return tv_fail(TV_SHAPE_ERROR,
                      "spatial axis %d has no output: its size is %s where a window has %lld taps", axis,

@@ -19,24 +19,24 @@ enum { TV_CHAIN_DATA, TV_CHAIN_GATE, TV_CHAIN_RESIDUAL, TV_CHAIN_WEIGHTS };
 // Outputs.
 enum { TV_CHAIN_RESULT, TV_CHAIN_MEAN };
 
-typedef enum tv_link_kind {
-  TV_LINK_POINTWISE,  // The only kind that may follow a gate or take a residual.
-  TV_LINK_DENSE,      // A convolution of one group under any window; only as the first link.
-  TV_LINK_DEPTHWISE,
-  TV_LINK_MAX_POOL,
-} tv_link_kind;
+typedef enum tv_chain_link_kind {
+  TV_CHAIN_LINK_POINTWISE,  // The only kind that may follow a gate or take a residual.
+  TV_CHAIN_LINK_DENSE,      // A convolution of one group under any window; only as the first link.
+  TV_CHAIN_LINK_DEPTHWISE,
+  TV_CHAIN_LINK_MAX_POOL,
+} tv_chain_link_kind;
 
-typedef struct tv_link {
-  tv_link_kind kind;
+typedef struct tv_chain_link {
+  tv_chain_link_kind kind;
   tv_window_axis axes[2];  // Without the sizes of input and output.
-  tv_finish finish;
-} tv_link;
+  tv_epilogue epilogue;
+} tv_chain_link;
 
 // The links as the attributes `links` and `numbers` hold them.
-enum { TV_LINK_INTEGERS = 12, TV_LINK_NUMBERS = 4 };
-void tv_link_write(const tv_link *link, int64_t *out_integers, float *out_numbers);
+enum { TV_CHAIN_LINK_INTEGERS = 12, TV_CHAIN_LINK_NUMBERS = 4 };
+void tv_chain_link_write(const tv_chain_link *link, int64_t *out_integers, float *out_numbers);
 int tv_chain_link_count(const tv_node *node);
-tv_link tv_chain_link(const tv_node *node, int index);
+tv_chain_link tv_chain_link_at(const tv_node *node, int index);
 
 // The size of an axis after a link.
-tv_dim tv_link_output_size(tv_dims *dims, const tv_window_axis *axis, tv_dim input);
+tv_dim tv_chain_link_output_size(tv_dims *dims, const tv_window_axis *axis, tv_dim input);

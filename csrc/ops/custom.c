@@ -105,7 +105,7 @@ tv_status tv_custom_infer_default(tv_infer *infer) {
   for (int output = 0; first != NULL && output < infer->output_count; output++) {
     tv_type *type = &infer->outputs[output].type;
     type->dtype = type->dtype != TV_UNDEFINED ? type->dtype : first->type.dtype;
-    type->format = type->shape.rank == first->type.shape.rank ? first->type.format : TV_FORMAT_ND;
+    type->format = type->shape.rank == first->type.shape.rank ? first->type.format : TV_AXES_ND;
   }
   return TV_OK;
 }

@@ -15,11 +15,11 @@ tv_status tv_fused_check(const tv_infer *infer) {
   return TV_OK;
 }
 
-tv_finish tv_fused_finish(const tv_node *node) {
+tv_epilogue tv_fused_epilogue(const tv_node *node) {
   if (tv_node_attribute(node, "activation") == NULL) {
-    return TV_FINISH_NONE;
+    return TV_EPILOGUE_NONE;
   }
   const tv_activation activation = {(tv_activation_kind)tv_node_int(node, "activation"),
                                     tv_node_float(node, "alpha"), tv_node_float(node, "beta")};
-  return (tv_finish){activation, tv_node_float(node, "post_scale"), tv_node_float(node, "post_shift")};
+  return (tv_epilogue){activation, tv_node_float(node, "post_scale"), tv_node_float(node, "post_shift")};
 }

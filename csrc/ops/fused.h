@@ -18,4 +18,4 @@ enum { TV_FUSED_DATA, TV_FUSED_WEIGHTS, TV_FUSED_BIAS, TV_FUSED_RESIDUAL };
 TV_MUST_USE tv_status tv_fused_check(const tv_infer *infer);
 
 // What follows the node's sum. For an operator without these attributes, nothing.
-tv_finish tv_fused_finish(const tv_node *node);
+tv_epilogue tv_fused_epilogue(const tv_node *node);

@@ -214,7 +214,7 @@ static tv_status infer_stacked(const loop *found, int index, tv_type *out_type) 
     return tv_fail(TV_MODEL_ERROR, "scan output %d is %s, but only tensors can be stacked", index,
                    tv_type_phrase(out_type).text);
   }
-  out_type->format = TV_FORMAT_ND;
+  out_type->format = TV_AXES_ND;
   return insert_axis(&out_type->shape, tv_scan_setting(found->node, "scan_output_axes", index),
                      found->passes);
 }

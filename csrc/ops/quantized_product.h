@@ -2,7 +2,7 @@
 // which can say all that those do. With each optional part left out where its input is absent:
 //
 //   sum    = (x - x_zero_point) (w - w_zero_point) + bias       exactly, in int32
-//   real   = finish(sum * x_scale * w_scale + shift + residual)
+//   real   = epilogue(sum * x_scale * w_scale + shift + residual)
 //   result = quantize(real, y_scale, y_zero_point)
 //
 // A residual of bytes comes with attributes of its own. The product is then first rounded to a multiple of

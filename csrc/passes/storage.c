@@ -38,7 +38,7 @@ tv_status tv_feed_channels_last(tv_graph *graph, tv_value *input) {
     type->shape.dims[place] = first.dims[order.axes[place]];
     back[order.axes[place]] = place;
   }
-  type->format = first.rank == 4 ? TV_FORMAT_NHWC : TV_FORMAT_NDHWC;
+  type->format = first.rank == 4 ? TV_AXES_NHWC : TV_AXES_NDHWC;
 
   const tv_node_spec spec = {.name = tv_region_format(&graph->region, "%s/channels_first", input->name),
                              .op = tv_registry_find(NULL, "Transpose", TV_NEWEST_OPSET),

@@ -52,7 +52,7 @@ static bool must_wait_for_data(const step_plan *work) {
   for (int input = 0; input < work->step->input_count; input++) {
     int slot = values_of(work)[input];
     tv_home home = slot == TV_NO_SLOT ? TV_KNOWN : tv_planner_slot(work->planner, slot)->home;
-    if (home == TV_LATE || (home != TV_KNOWN && tv_step_input_is(work->step, input, TV_SHAPING))) {
+    if (home == TV_DYNAMIC || (home != TV_KNOWN && tv_step_input_is(work->step, input, TV_SHAPING))) {
       return true;
     }
   }
@@ -61,7 +61,7 @@ static bool must_wait_for_data(const step_plan *work) {
 
 static bool can_settle(const step_plan *work) {
   const tv_step *step = work->step;
-  if (work->fit.idle || step->has_subgraphs || (work->whole && work->fit.placements[0].mode == TV_PART) ||
+  if (work->fit.idle || step->has_subgraphs || (work->whole && work->fit.aliases[0].mode == TV_PART) ||
       step->node->sealed || step->backend->memory || (step->node->op->flags & TV_OP_RANDOM)) {
     return false;
   }
@@ -84,9 +84,9 @@ static bool can_settle(const step_plan *work) {
 
 // An output whose shape the plan's symbols settle goes into the arena, so that the steps after it are planned
 // as usual.
-static tv_status plan_late(const step_plan *work) {
+static tv_status plan_dynamic(const step_plan *work) {
   const tv_node *node = work->step->node;
-  work->action->kind = TV_ACTION_LATE;
+  work->action->kind = TV_ACTION_DYNAMIC;
   for (int output = 0; output < node->output_count; output++) {
     const tv_value *value = node->outputs[output];
     if (!value) {
@@ -96,7 +96,8 @@ static tv_status plan_late(const step_plan *work) {
     TV_TRY(value->use_count > 0 ? tv_sizes_describe(work->planner->sizes, &value->fact.type, &tensor)
                                 : TV_OK);
     tensor.device = tv_backend_home(work->step->backend);
-    TV_TRY(tv_planner_add_slot(work->planner, &tensor, tensor.rank == TV_UNKNOWN_RANK ? TV_LATE : TV_IN_ARENA,
+    TV_TRY(tv_planner_add_slot(work->planner, &tensor,
+                               tensor.rank == TV_UNKNOWN_RANK ? TV_DYNAMIC : TV_IN_ARENA,
                                &values_of(work)[work->step->input_count + output]));
   }
   return TV_OK;
@@ -113,7 +114,7 @@ static tv_status settle(const step_plan *work, const tv_tensor *const *inputs, t
   if (status && tv_status_code(status) == TV_RUN_ERROR) {
     // It is for a run to fail, if one ever comes here: the step may be in a branch that none takes.
     tv_status_free(status);
-    return plan_late(work);
+    return plan_dynamic(work);
   }
   for (int output = 0; output < node->output_count; output++) {
     if (!status && node->outputs[output]) {
@@ -206,7 +207,7 @@ static bool can_overwrite(const step_plan *work, int output, int input) {
       continue;
     }
     const tv_slot *read = tv_planner_slot(planner, slot);
-    if (other >= work->step->input_count || !tv_placement_allows(&work->fit.placements[output], other) ||
+    if (other >= work->step->input_count || !tv_output_alias_allows(&work->fit.aliases[output], other) ||
         read->offset != 0 || !tv_tensor_same_shape(&read->tensor, result) ||
         !tv_tensor_same_layout(&read->tensor, result) ||
         tv_dtype_size(read->tensor.dtype) != tv_dtype_size(result->dtype)) {
@@ -250,22 +251,22 @@ static tv_status place_join(const step_plan *work, int axis, int *out_slot) {
 
 static tv_status place_output(const step_plan *work, int output, int *out_slot) {
   const tv_tensor *tensor = work->fit.outputs[output];
-  const tv_placement *placement = &work->fit.placements[output];
-  if (placement->mode == TV_VIEW) {
-    return tv_planner_add_view(work->planner, tensor, arguments_of(work)[placement->input], placement->offset,
+  const tv_output_alias *alias = &work->fit.aliases[output];
+  if (alias->mode == TV_VIEW) {
+    return tv_planner_add_view(work->planner, tensor, arguments_of(work)[alias->input], alias->offset,
                                out_slot);
   }
   for (int input = 0; input < work->step->input_count && input <= TV_LAST_INPUT_BIT; input++) {
-    if (tv_placement_allows(placement, input) && work->fit.inputs[input] &&
+    if (tv_output_alias_allows(alias, input) && work->fit.inputs[input] &&
         can_overwrite(work, output, input)) {
       return tv_planner_add_view(work->planner, tensor, arguments_of(work)[input], 0, out_slot);
     }
   }
-  if (placement->mode == TV_PART) {
+  if (alias->mode == TV_PART) {
     return tv_planner_add_part(work->planner, work->whole, work->offer, tensor, out_slot);
   }
-  return placement->mode == TV_JOIN ? place_join(work, placement->axis, out_slot)
-                                    : tv_planner_add_slot(work->planner, tensor, TV_IN_ARENA, out_slot);
+  return alias->mode == TV_JOIN ? place_join(work, alias->axis, out_slot)
+                                : tv_planner_add_slot(work->planner, tensor, TV_IN_ARENA, out_slot);
 }
 
 static tv_status provide_output(const step_plan *work, int output) {
@@ -329,7 +330,7 @@ static tv_status plan_run(const step_plan *work) {
 static tv_status choose_action(step_plan *work, tv_region *passing) {
   const tv_step *step = work->step;
   if (must_wait_for_data(work)) {
-    return plan_late(work);
+    return plan_dynamic(work);
   }
   const tv_tensor **inputs = TV_REGION_NEW(passing, const tv_tensor *, step->input_count);
   if (!inputs) {
@@ -343,7 +344,7 @@ static tv_status choose_action(step_plan *work, tv_region *passing) {
   TV_TRY(tv_step_fit_in_plan(step, inputs, plan->weights, work->whole ? work->offer : NULL,
                              work->planner->team, &plan->region, passing, &work->fit));
   if (!work->fit.sized) {
-    return plan_late(work);
+    return plan_dynamic(work);
   }
   work->action->algorithm = work->fit.algorithm;
   work->action->flops = work->fit.flops;

@@ -7,13 +7,13 @@
 
 static tv_status add_inputs(tv_planner *planner, const tv_tensor *inputs) {
   const tv_graph *graph = planner->schedule->graph;
-  const uint32_t *loose_axes = planner->plan->loose_axes;
-  planner->contradicted = !tv_sizes_evaluate(graph, inputs, loose_axes, planner->sizes) && !loose_axes;
+  const uint32_t *dynamic_axes = planner->plan->dynamic_axes;
+  planner->contradicted = !tv_sizes_evaluate(graph, inputs, dynamic_axes, planner->sizes) && !dynamic_axes;
   for (size_t index = 0; index < graph->inputs.count; index++) {
     const tv_type *type = &graph->inputs.items[index]->fact.type;
-    bool planned = type->kind == TV_TENSOR && !type->optional && !(loose_axes && loose_axes[index]);
+    bool planned = type->kind == TV_TENSOR && !type->optional && !(dynamic_axes && dynamic_axes[index]);
     int slot = TV_NO_SLOT;
-    TV_TRY(tv_planner_add_slot(planner, &inputs[index], planned ? TV_IN_INPUT : TV_LATE, &slot));
+    TV_TRY(tv_planner_add_slot(planner, &inputs[index], planned ? TV_IN_INPUT : TV_DYNAMIC, &slot));
     if (planned) {
       tv_tensor_set_order(&tv_planner_slot(planner, slot)->tensor, tv_order_row_major());
       tv_planner_buffer(planner, slot)->index = (int)index;
@@ -23,20 +23,20 @@ static tv_status add_inputs(tv_planner *planner, const tv_tensor *inputs) {
   return TV_OK;
 }
 
-bool tv_plan_serves(const tv_plan *plan, const tv_tensor *inputs, const uint32_t *loose_axes) {
-  if (!loose_axes != !plan->loose_axes) {
+bool tv_plan_serves(const tv_plan *plan, const tv_tensor *inputs, const uint32_t *dynamic_axes) {
+  if (!dynamic_axes != !plan->dynamic_axes) {
     return false;
   }
   for (size_t index = 0; index < plan->schedule->graph->inputs.count; index++) {
     const tv_slot *slot = &plan->slots.items[index];
-    uint32_t loose = loose_axes ? loose_axes[index] : 0;
-    int rank = slot->home == TV_LATE && !loose ? 0 : slot->tensor.rank;
-    if ((loose_axes && loose != plan->loose_axes[index]) ||
-        (slot->home != TV_LATE && rank != inputs[index].rank)) {
+    uint32_t dynamic = dynamic_axes ? dynamic_axes[index] : 0;
+    int rank = slot->home == TV_DYNAMIC && !dynamic ? 0 : slot->tensor.rank;
+    if ((dynamic_axes && dynamic != plan->dynamic_axes[index]) ||
+        (slot->home != TV_DYNAMIC && rank != inputs[index].rank)) {
       return false;
     }
     for (int axis = 0; axis < rank; axis++) {
-      if (slot->tensor.dims[axis] != inputs[index].dims[axis] && !((loose >> axis) & 1)) {
+      if (slot->tensor.dims[axis] != inputs[index].dims[axis] && !((dynamic >> axis) & 1)) {
         return false;
       }
     }
@@ -69,7 +69,7 @@ static tv_status add_outputs(tv_planner *planner) {
                     : tv_planner_find(planner, graph->outputs.items[index].value, slot));
     tv_planner_touch(planner, *slot);
     tv_slot *result = tv_planner_slot(planner, *slot);
-    if (result->home == TV_LATE) {
+    if (result->home == TV_DYNAMIC) {
       result->index = (int)index;
     }
     tv_buffer *buffer = tv_planner_buffer(planner, *slot);
@@ -160,7 +160,8 @@ static tv_status find_last_steps(tv_plan *plan) {
   return TV_OK;
 }
 
-// Late steps, bodies and new strings draw on the run's own state, which only the caller's thread may touch.
+// Dynamic steps, bodies and new strings draw on the run's own state, which only the caller's thread may
+// touch.
 static bool needs_the_caller(const tv_plan *plan, int index) {
   const tv_step *step = &plan->schedule->steps[index];
   const tv_node *node = step->node;
@@ -169,7 +170,7 @@ static bool needs_the_caller(const tv_plan *plan, int index) {
       return true;
     }
   }
-  return plan->actions[index].kind == TV_ACTION_LATE || step->has_subgraphs || step->kernel->runs_alone;
+  return plan->actions[index].kind == TV_ACTION_DYNAMIC || step->has_subgraphs || step->kernel->runs_alone;
 }
 
 // A wave runs side by side if its largest step, on one thread, is not much more than a fair share of the
@@ -193,7 +194,7 @@ static void choose_side_by_side(const tv_plan *plan) {
   }
 }
 
-static tv_status build(tv_planner *planner, const tv_tensor *inputs, const uint32_t *loose_axes,
+static tv_status build(tv_planner *planner, const tv_tensor *inputs, const uint32_t *dynamic_axes,
                        tv_region *passing) {
   tv_plan *plan = planner->plan;
   const tv_graph *graph = planner->schedule->graph;
@@ -201,9 +202,10 @@ static tv_status build(tv_planner *planner, const tv_tensor *inputs, const uint3
   planner->slot_of = TV_REGION_NEW(passing, int, graph->value_count);
   plan->actions = TV_REGION_NEW(&plan->region, tv_action, planner->schedule->step_count);
   plan->outputs = TV_REGION_NEW(&plan->region, int, graph->outputs.count);
-  plan->loose_axes =
-      loose_axes ? tv_region_copy(&plan->region, loose_axes, graph->inputs.count, sizeof *loose_axes) : NULL;
-  if (!planner->sizes || (loose_axes && !plan->loose_axes) || !planner->slot_of || !plan->actions ||
+  plan->dynamic_axes =
+      dynamic_axes ? tv_region_copy(&plan->region, dynamic_axes, graph->inputs.count, sizeof *dynamic_axes)
+                   : NULL;
+  if (!planner->sizes || (dynamic_axes && !plan->dynamic_axes) || !planner->slot_of || !plan->actions ||
       !plan->outputs) {
     return tv_out_of_memory();
   }
@@ -218,7 +220,7 @@ static tv_status build(tv_planner *planner, const tv_tensor *inputs, const uint3
   return find_last_steps(plan);
 }
 
-tv_status tv_plan_create(const tv_schedule *schedule, const tv_tensor *inputs, const uint32_t *loose_axes,
+tv_status tv_plan_create(const tv_schedule *schedule, const tv_tensor *inputs, const uint32_t *dynamic_axes,
                          tv_weights *weights, tv_team *team, tv_plan **out_plan) {
   *out_plan = NULL;
   tv_planner planner = {.plan = tv_allocate(1, sizeof(tv_plan)), .schedule = schedule, .team = team};
@@ -228,7 +230,7 @@ tv_status tv_plan_create(const tv_schedule *schedule, const tv_tensor *inputs, c
   planner.plan->schedule = schedule;
   planner.plan->weights = tv_weights_retain(weights);
   tv_region passing = {0};
-  tv_status status = build(&planner, inputs, loose_axes, &passing);
+  tv_status status = build(&planner, inputs, dynamic_axes, &passing);
   tv_region_free(&passing);
   tv_free(planner.buffers.items);
   tv_free(planner.notes.items);

@@ -6,7 +6,7 @@
 // it lies. Small steps whose inputs are all known, such as arithmetic on shapes, are computed now and not
 // again.
 //
-// A plan may leave some axes of its inputs loose, such as the length of a cache, and then serves every size
+// A plan may leave some axes of its inputs dynamic, such as the length of a cache, and then serves every size
 // on them. Only the steps that such a size reaches are fitted anew in each run.
 #pragma once
 
@@ -22,7 +22,7 @@ typedef enum tv_home {
   TV_IN_INPUT,   // The caller's array.
   TV_IN_OUTPUT,  // The array that the caller will get.
   TV_KNOWN,      // A constant, or computed while planning. The slot's tensor has its data.
-  TV_LATE,       // Sized while running. The frame holds a reference to it until its last use.
+  TV_DYNAMIC,    // Sized while running. The frame holds a reference to it until its last use.
 } tv_home;
 
 typedef struct tv_slot {
@@ -41,7 +41,7 @@ typedef struct tv_copy {
 typedef enum tv_action_kind {
   TV_ACTION_SKIP,  // A view, an empty result, or settled while planning. It may still have copies.
   TV_ACTION_RUN,
-  TV_ACTION_LATE,  // Fitted and given memory on every run, because data decides a size.
+  TV_ACTION_DYNAMIC,  // Fitted and given memory on every run, because data decides a size.
 } tv_action_kind;
 
 // What one step does under this plan.
@@ -63,11 +63,11 @@ typedef struct tv_action {
   double bytes;
 } tv_action;
 
-// A symbolic value that depends on a loose size, so each run evaluates it.
-typedef struct tv_late_symbolic {
+// A symbolic value that depends on a dynamic size, so each run evaluates it.
+typedef struct tv_dynamic_symbolic {
   const tv_fact *fact;
   int slot;
-} tv_late_symbolic;
+} tv_dynamic_symbolic;
 
 typedef struct tv_device_arena {
   const tv_backend *device;
@@ -81,23 +81,23 @@ typedef struct tv_plan {
   TV_ARRAY(tv_slot) slots;
   TV_ARRAY(int) operands;
   TV_ARRAY(tv_blob *) known;  // The memory of what was computed while planning.
-  TV_ARRAY(tv_late_symbolic) late_symbolics;
-  tv_action *actions;    // One for each step.
-  uint32_t *loose_axes;  // For each input, a bit for each axis; or NULL. The inputs are the first slots.
-  int *outputs;          // Slots; one that is not TV_IN_OUTPUT at its own index is copied at the end.
-  int *last_steps;       // For each slot that is TV_LATE: the last step that needs it.
+  TV_ARRAY(tv_dynamic_symbolic) dynamic_symbolics;
+  tv_action *actions;      // One for each step.
+  uint32_t *dynamic_axes;  // For each input, a bit for each axis; or NULL. The inputs are the first slots.
+  int *outputs;            // Slots; one that is not TV_IN_OUTPUT at its own index is copied at the end.
+  int *last_steps;         // For each slot that is TV_DYNAMIC: the last step that needs it.
   tv_arena_size arena;
   int device_count;
   tv_device_arena device_arenas[TV_MAX_DEVICES];
 } tv_plan;
 
-// `inputs` need no data, and `loose_axes` may be NULL. Gives NULL and no error if the shapes contradict what
-// the graph's symbolic sizes say. With loose axes, checking that is left to tv_sizes_evaluate.
-// The plan retains `weights`, a lease that gets what its kernels pack. An interruption of the team, which may
-// be NULL, is an error.
+// `inputs` need no data, and `dynamic_axes` may be NULL. Gives NULL and no error if the shapes contradict
+// what the graph's symbolic sizes say. With dynamic axes, checking that is left to tv_sizes_evaluate. The
+// plan retains `weights`, a lease that gets what its kernels pack. An interruption of the team, which may be
+// NULL, is an error.
 TV_MUST_USE tv_status tv_plan_create(const tv_schedule *schedule, const tv_tensor *inputs,
-                                     const uint32_t *loose_axes, tv_weights *weights, tv_team *team,
+                                     const uint32_t *dynamic_axes, tv_weights *weights, tv_team *team,
                                      tv_plan **out_plan);
 // Whether it is the plan for these.
-bool tv_plan_serves(const tv_plan *plan, const tv_tensor *inputs, const uint32_t *loose_axes);
+bool tv_plan_serves(const tv_plan *plan, const tv_tensor *inputs, const uint32_t *dynamic_axes);
 void tv_plan_destroy(tv_plan *plan);

@@ -18,7 +18,7 @@ tv_status tv_planner_add_slot(tv_planner *planner, const tv_tensor *tensor, tv_h
     slot.tensor.data = NULL;
     slot.tensor.storage = NULL;
   }
-  if (home == TV_KNOWN || home == TV_LATE) {
+  if (home == TV_KNOWN || home == TV_DYNAMIC) {
     return push_slot(planner, &slot, -1, out_slot);
   }
   size_t bytes = tv_tensor_bytes(tensor);
@@ -99,7 +99,7 @@ void tv_planner_define(tv_planner *planner, const tv_value *value, int slot) {
     buffer->pending += value->use_count + value->output_count;
   }
   const tv_slot *defined = tv_planner_slot(planner, slot);
-  if (defined->home != TV_LATE && !agrees(planner, &value->fact.type.shape, &defined->tensor)) {
+  if (defined->home != TV_DYNAMIC && !agrees(planner, &value->fact.type.shape, &defined->tensor)) {
     planner->contradicted = true;
   }
 }
@@ -109,11 +109,11 @@ static tv_status evaluate_symbolic(tv_planner *planner, const tv_fact *fact, int
   tv_tensor tensor;
   TV_TRY(tv_sizes_describe(planner->sizes, &fact->type, &tensor));
   TV_TRY(tv_sizes_fill(planner->sizes, fact, &plan->region, &tensor));
-  planner->contradicted |= !tensor.data && !plan->loose_axes;
-  TV_TRY(tv_planner_add_slot(planner, &tensor, tensor.data ? TV_KNOWN : TV_LATE, out_slot));
-  return tensor.data
-             ? TV_OK
-             : TV_ARRAY_PUSH_IN(&plan->region, &plan->late_symbolics, (tv_late_symbolic){fact, *out_slot});
+  planner->contradicted |= !tensor.data && !plan->dynamic_axes;
+  TV_TRY(tv_planner_add_slot(planner, &tensor, tensor.data ? TV_KNOWN : TV_DYNAMIC, out_slot));
+  return tensor.data ? TV_OK
+                     : TV_ARRAY_PUSH_IN(&plan->region, &plan->dynamic_symbolics,
+                                        (tv_dynamic_symbolic){fact, *out_slot});
 }
 
 tv_status tv_planner_find(tv_planner *planner, const tv_value *value, int *out_slot) {

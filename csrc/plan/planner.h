@@ -18,7 +18,7 @@ typedef struct tv_buffer {
 } tv_buffer;
 
 typedef struct tv_slot_notes {
-  int buffer;     // -1 for a slot that is known or late.
+  int buffer;     // -1 for a slot that is known or dynamic.
   int next_copy;  // Chains the copies of a value in other layouts, for later steps to share.
   int wave;       // In which the slot is filled.
 } tv_slot_notes;
@@ -40,7 +40,7 @@ static inline tv_slot *tv_planner_slot(const tv_planner *planner, int slot) {
   return &planner->plan->slots.items[slot];
 }
 
-// NULL for a slot that is known or late.
+// NULL for a slot that is known or dynamic.
 static inline tv_buffer *tv_planner_buffer(const tv_planner *planner, int slot) {
   int buffer = planner->notes.items[slot].buffer;
   while (buffer >= 0 && planner->buffers.items[buffer].whole >= 0) {
@@ -49,7 +49,7 @@ static inline tv_buffer *tv_planner_buffer(const tv_planner *planner, int slot) 
   return buffer < 0 ? NULL : &planner->buffers.items[buffer];
 }
 
-// A slot in a new buffer, or in none if `home` is TV_KNOWN or TV_LATE.
+// A slot in a new buffer, or in none if `home` is TV_KNOWN or TV_DYNAMIC.
 TV_MUST_USE tv_status tv_planner_add_slot(tv_planner *planner, const tv_tensor *tensor, tv_home home,
                                           int *out_slot);
 // A slot that starts `offset` elements after `viewed` does.

@@ -1,6 +1,6 @@
 #include "plan/sizes.h"
 
-bool tv_sizes_evaluate(const tv_graph *graph, const tv_tensor *inputs, const uint32_t *loose_axes,
+bool tv_sizes_evaluate(const tv_graph *graph, const tv_tensor *inputs, const uint32_t *dynamic_axes,
                        int64_t *sizes) {
   bool agree = true;
   tv_dims_unbind(graph->dims, sizes);
@@ -8,7 +8,7 @@ bool tv_sizes_evaluate(const tv_graph *graph, const tv_tensor *inputs, const uin
     const tv_type *type = &graph->inputs.items[index]->fact.type;
     int rank = type->kind == TV_TENSOR && !type->optional ? type->shape.rank : 0;
     for (int axis = 0; axis < rank && axis < inputs[index].rank; axis++) {
-      if (!loose_axes || !((loose_axes[index] >> axis) & 1)) {
+      if (!dynamic_axes || !((dynamic_axes[index] >> axis) & 1)) {
         agree &= tv_dim_bind(type->shape.dims[axis], inputs[index].dims[axis], sizes);
       }
     }

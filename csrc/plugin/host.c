@@ -84,8 +84,8 @@ static tolva_result reduce(tolva_context *context, const tolva_shape *given, con
 
 static tolva_result expand_to_format(tolva_context *context, const tolva_shape *given, const char *name,
                                      tolva_shape *out_shape) {
-  tv_format format;
-  if (!name || !tv_format_from_name(name, &format)) {
+  tv_axis_labels format;
+  if (!name || !tv_axis_labels_from_name(name, &format)) {
     return fail(context, "unknown format '%s'", name ? name : "");
   }
   tv_shape shape;

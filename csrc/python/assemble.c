@@ -75,7 +75,7 @@ static int add_value(assembler *self, PyObject *entry, tv_value **out_value) {
       tv_py_check(self->state, define_value(self->graph, *out_value, fact, is_input)) < 0) {
     return -1;
   }
-  self->has_formats |= (*out_value)->fact.type.format != TV_FORMAT_ND;
+  self->has_formats |= (*out_value)->fact.type.format != TV_AXES_ND;
   return fallback && fallback->constant
              ? tv_py_check(self->state, tv_graph_set_constant(self->graph, *out_value, fallback->constant))
              : 0;

@@ -23,7 +23,7 @@ tv_py_fact *tv_py_as_fact(tv_py_state *state, PyObject *object);
 // The fact's type, in the table `dims`.
 tv_type tv_py_fact_type(const tv_py_fact *fact, tv_dims *dims);
 // "NCHW" and so on. Anything else is a ShapeError that lists them.
-int tv_py_to_format(tv_py_state *state, const char *name, tv_format *out_format);
+int tv_py_to_format(tv_py_state *state, const char *name, tv_axis_labels *out_format);
 
 // _core.Graph: a sorted, verified graph.
 typedef struct tv_py_graph {

@@ -50,13 +50,13 @@ tv_type tv_py_fact_type(const tv_py_fact *fact, tv_dims *dims) {
   return type;
 }
 
-int tv_py_to_format(tv_py_state *state, const char *name, tv_format *out_format) {
-  if (tv_format_from_name(name, out_format)) {
+int tv_py_to_format(tv_py_state *state, const char *name, tv_axis_labels *out_format) {
+  if (tv_axis_labels_from_name(name, out_format)) {
     return 0;
   }
-  tv_phrase known = tv_phrase_format("%s", tv_format_name(TV_FORMAT_ND));
-  for (int format = TV_FORMAT_ND + 1; format < TV_FORMAT_COUNT; format++) {
-    known = tv_phrase_format("%s, %s", known.text, tv_format_name((tv_format)format));
+  tv_phrase known = tv_phrase_format("%s", tv_axis_labels_name(TV_AXES_ND));
+  for (int format = TV_AXES_ND + 1; format < TV_AXES_COUNT; format++) {
+    known = tv_phrase_format("%s, %s", known.text, tv_axis_labels_name((tv_axis_labels)format));
   }
   tv_py_raise(state, tv_fail(TV_SHAPE_ERROR, "unknown format '%s'; the formats are %s", name, known.text));
   return -1;
@@ -140,7 +140,7 @@ static PyObject *declare(PyObject *module, PyObject *arguments) {
   return result;
 }
 
-static tv_status make_constant(tv_tensor *tensor, tv_format format, tv_fact *out_fact,
+static tv_status make_constant(tv_tensor *tensor, tv_axis_labels format, tv_fact *out_fact,
                                tv_constant **out_constant) {
   tv_shape shape;
   tv_shape_set_known(&shape, tensor->rank, tensor->dims);
@@ -161,7 +161,7 @@ static PyObject *constant(PyObject *module, PyObject *arguments) {
   PyObject *dtype_object;
   const char *format_name;
   tv_dtype dtype;
-  tv_format format;
+  tv_axis_labels format;
   tv_tensor tensor;
   if (!PyArg_ParseTuple(arguments, "OOs", &value, &dtype_object, &format_name) ||
       to_optional_dtype(state, dtype_object, &dtype) < 0 ||

@@ -96,6 +96,6 @@ PyObject *tv_py_tensor_info(tv_py_state *state, const char *name, const tv_type 
     return NULL;
   }
   return PyObject_CallFunction(state->tensor_info_class, "NONssOO", tv_py_text(name), dtype, shape,
-                               tv_format_name(type->format), kinds[type->kind],
+                               tv_axis_labels_name(type->format), kinds[type->kind],
                                type->optional ? Py_True : Py_False, key_dtype);
 }

@@ -35,9 +35,9 @@ static PyObject *state_new(PyTypeObject *type, PyObject *arguments, PyObject *Py
     return tv_py_raise_closed(module);
   }
   tv_state *state = NULL;
-  tv_status status =
-      tv_state_create(variant->variant, (size_t)PyBytes_Size(axes) / sizeof(int),
-                      (const tv_link *)PyBytes_AsString(links), (const int *)PyBytes_AsString(axes), &state);
+  tv_status status = tv_state_create(variant->variant, (size_t)PyBytes_Size(axes) / sizeof(int),
+                                     (const tv_state_link *)PyBytes_AsString(links),
+                                     (const int *)PyBytes_AsString(axes), &state);
   return status ? tv_py_raise(module, status) : wrap(type, state);
 }
 
@@ -66,7 +66,7 @@ static int feed_given(tv_py_call *call, PyObject *values) {
 }
 
 // Outputs that went into the state are copied from there.
-static PyObject *shown_outputs(const py_state *self, const tv_py_call *call, const tv_link *links,
+static PyObject *shown_outputs(const py_state *self, const tv_py_call *call, const tv_state_link *links,
                                PyObject *shown) {
   PyObject *values = PyTuple_New(PyTuple_Size(shown));
   for (Py_ssize_t place = 0; values && place < PyTuple_Size(shown); place++) {
@@ -99,7 +99,7 @@ static int advance(py_state *self, py_state *next, PyObject *replaced) {
 typedef struct stateful_call {
   tv_py_call *call;
   const tv_state *state;
-  const tv_link *links;
+  const tv_state_link *links;
   tv_state *next;
 } stateful_call;
 
@@ -110,7 +110,7 @@ static tv_status run_state(void *context) {
                       &job->next);
 }
 
-static PyObject *run_call(py_state *self, tv_py_call *call, const tv_link *links, PyObject *shown,
+static PyObject *run_call(py_state *self, tv_py_call *call, const tv_state_link *links, PyObject *shown,
                           PyObject *replaced) {
   self->running = true;
   stateful_call job = {call, self->state, links, NULL};
@@ -143,7 +143,7 @@ static PyObject *state_run(py_state *self, PyObject *arguments) {
   PyObject *result = NULL;
   if (tv_py_call_begin(&call, variant) == 0 && feed_given(&call, values) == 0 && check_idle(self) == 0) {
     tv_py_call_watch(&call, before, after, timeout);
-    result = run_call(self, &call, (const tv_link *)PyBytes_AsString(links), shown, replaced);
+    result = run_call(self, &call, (const tv_state_link *)PyBytes_AsString(links), shown, replaced);
   }
   tv_py_call_end(&call);
   return result;

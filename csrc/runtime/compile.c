@@ -17,11 +17,11 @@ static const tv_kernel *find_kernel(const tv_node *node, const tv_backend **out_
   return kernel ? kernel : tv_cpu_backend.find_kernel(&tv_cpu_backend, node);
 }
 
-static void name_input_sizes(tv_graph *graph, tv_temper temper) {
+static void name_input_sizes(tv_graph *graph, tv_speculation speculation) {
   for (size_t index = 0; index < graph->inputs.count; index++) {
     tv_type *type = &graph->inputs.items[index]->fact.type;
     // The sizes inside a sequence or an optional reach no plan.
-    bool bindable = temper == TV_BOLD && type->kind == TV_TENSOR && !type->optional;
+    bool bindable = speculation == TV_SPECULATIVE && type->kind == TV_TENSOR && !type->optional;
     for (int axis = 0; axis < type->shape.rank; axis++) {
       tv_dim *dim = &type->shape.dims[axis];
       if (tv_dim_is_known(*dim) || (bindable && tv_dim_symbol_name(*dim))) {
@@ -59,9 +59,9 @@ static tv_status place_source_nodes(tv_graph *graph, const tv_compile_options *o
   return TV_OK;
 }
 
-tv_status tv_compile_graph(tv_graph *graph, const tv_compile_options *options, tv_temper temper) {
-  name_input_sizes(graph, temper);
-  if (temper == TV_BOLD && options->optimize) {
+tv_status tv_compile_graph(tv_graph *graph, const tv_compile_options *options, tv_speculation speculation) {
+  name_input_sizes(graph, speculation);
+  if (speculation == TV_SPECULATIVE && options->optimize) {
     tv_dims_allow_assumptions(graph->dims);
   }
   TV_TRY(tv_user_kernels_bind(&options->user_kernels, graph));
@@ -75,9 +75,9 @@ tv_status tv_compile_graph(tv_graph *graph, const tv_compile_options *options, t
   return tv_dims_status(graph->dims);
 }
 
-static tv_status compile_copy(tv_graph *graph, const tv_compile_options *options, tv_temper temper,
+static tv_status compile_copy(tv_graph *graph, const tv_compile_options *options, tv_speculation speculation,
                               tv_schedule **out_schedule) {
-  TV_TRY(tv_compile_graph(graph, options, temper));
+  TV_TRY(tv_compile_graph(graph, options, speculation));
   tv_schedule_options scheduling = {
       .setting = {.options = &options->kernels, .weights = options->weights, .compile = options},
       .find_kernel = find_kernel,
@@ -87,12 +87,12 @@ static tv_status compile_copy(tv_graph *graph, const tv_compile_options *options
   return expect_taken_weights(*out_schedule);
 }
 
-tv_status tv_compile(const tv_graph *source, const tv_compile_options *options, tv_temper temper,
+tv_status tv_compile(const tv_graph *source, const tv_compile_options *options, tv_speculation speculation,
                      tv_schedule **out_schedule) {
   tv_graph *graph = NULL;
   TV_TRY(tv_graph_clone(source, &graph));
   *out_schedule = NULL;
-  tv_status status = compile_copy(graph, options, temper, out_schedule);
+  tv_status status = compile_copy(graph, options, speculation, out_schedule);
   tv_graph_release(graph);
   if (status) {
     tv_schedule_destroy(*out_schedule);

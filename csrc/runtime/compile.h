@@ -4,15 +4,16 @@
 #include "plan/schedule.h"
 #include "runtime/program.h"
 
-typedef enum tv_temper {
+typedef enum tv_speculation {
   // Every unknown size of an input is a symbol, and sizes that look equal are assumed to be.
-  TV_BOLD,
+  TV_SPECULATIVE,
   // Nothing is known of such sizes, so the result serves any inputs that the source graph does.
   TV_CAUTIOUS,
-} tv_temper;
+} tv_speculation;
 
 // The first half of tv_compile, which changes `graph` and prepares no kernel.
-TV_MUST_USE tv_status tv_compile_graph(tv_graph *graph, const tv_compile_options *options, tv_temper temper);
+TV_MUST_USE tv_status tv_compile_graph(tv_graph *graph, const tv_compile_options *options,
+                                       tv_speculation speculation);
 // Works on a copy of `source`. `options` must outlive the schedule.
-TV_MUST_USE tv_status tv_compile(const tv_graph *source, const tv_compile_options *options, tv_temper temper,
-                                 tv_schedule **out_schedule);
+TV_MUST_USE tv_status tv_compile(const tv_graph *source, const tv_compile_options *options,
+                                 tv_speculation speculation, tv_schedule **out_schedule);

@@ -7,13 +7,13 @@
 // A cache that is full moves to memory for half as much again, and this much more.
 #define LEAST_SPARE_LENGTH 64
 
-typedef struct late_step {
+typedef struct dynamic_step {
   const tv_frame *frame;
   int index;
   const tv_step *step;
   const tv_fit *fit;
   const int *slots;  // Of the inputs, and then of the outputs.
-} late_step;
+} dynamic_step;
 
 bool tv_is_sole_owner(const tv_tensor *tensor) {
   return tensor->kind == TV_TENSOR && tensor->storage && !tensor->device && tensor->dtype != TV_STRING &&
@@ -33,14 +33,15 @@ static void use_strides(const tv_tensor *source, tv_tensor *tensor) {
 }
 
 // The cache that this output continues, if the kernel can append to it; or else NULL.
-static tv_cache *extended_cache(const late_step *work, int output) {
+static tv_kv_cache *extended_cache(const dynamic_step *work, int output) {
   const tv_plan *plan = work->frame->plan;
-  const tv_placement *placement = &work->fit->placements[output];
-  if (!work->frame->caches || (placement->mode != TV_MAY_EXTEND && placement->mode != TV_JOIN)) {
+  const tv_output_alias *alias = &work->fit->aliases[output];
+  if (!work->frame->caches || (alias->mode != TV_MAY_EXTEND && alias->mode != TV_JOIN)) {
     return NULL;
   }
-  int input = work->slots[placement->input];
-  tv_cache *cache = (size_t)input < plan->schedule->graph->inputs.count ? &work->frame->caches[input] : NULL;
+  int input = work->slots[alias->input];
+  tv_kv_cache *cache =
+      (size_t)input < plan->schedule->graph->inputs.count ? &work->frame->caches[input] : NULL;
   if (!cache || cache->axis == TV_NO_AXIS ||
       plan->outputs[cache->output] != work->slots[work->step->input_count + output]) {
     return NULL;
@@ -48,7 +49,7 @@ static tv_cache *extended_cache(const late_step *work, int output) {
   const tv_tensor *past = &work->frame->tensors[input];
   const tv_tensor *present = work->fit->outputs[output];
   bool extends = present->dtype != TV_STRING && present->rank == past->rank &&
-                 tv_fit_accepts(work->fit, placement->input, past);
+                 tv_fit_accepts(work->fit, alias->input, past);
   for (int axis = 0; extends && axis < past->rank; axis++) {
     extends = axis == cache->axis ? present->dims[axis] >= past->dims[axis]
                                   : present->dims[axis] == past->dims[axis];
@@ -56,7 +57,7 @@ static tv_cache *extended_cache(const late_step *work, int output) {
   return extends ? cache : NULL;
 }
 
-static tv_status extend(const tv_tensor *past, tv_cache *cache, tv_tensor *present) {
+static tv_status extend(const tv_tensor *past, tv_kv_cache *cache, tv_tensor *present) {
   int64_t length = present->dims[cache->axis];
   if (cache->capacity > 0 && length <= cache->capacity) {
     share_memory(past, present);
@@ -75,17 +76,17 @@ static tv_status extend(const tv_tensor *past, tv_cache *cache, tv_tensor *prese
   return TV_OK;
 }
 
-static bool can_overwrite(const late_step *work, int output, int slot) {
+static bool can_overwrite(const dynamic_step *work, int output, int slot) {
   const tv_plan *plan = work->frame->plan;
   const tv_tensor *result = work->fit->outputs[output];
   const tv_tensor *given = &work->frame->tensors[slot];
-  if (plan->slots.items[slot].home != TV_LATE || plan->last_steps[slot] != work->index ||
+  if (plan->slots.items[slot].home != TV_DYNAMIC || plan->last_steps[slot] != work->index ||
       !tv_is_sole_owner(given) || !tv_tensor_same_shape(given, result) ||
       !tv_tensor_same_layout(given, result) || tv_dtype_size(given->dtype) != tv_dtype_size(result->dtype)) {
     return false;
   }
   for (int input = 0; input < work->step->input_count; input++) {
-    if (work->slots[input] == slot && !tv_placement_allows(&work->fit->placements[output], input)) {
+    if (work->slots[input] == slot && !tv_output_alias_allows(&work->fit->aliases[output], input)) {
       return false;
     }
   }
@@ -93,28 +94,28 @@ static bool can_overwrite(const late_step *work, int output, int slot) {
 }
 
 // Leaves the output without memory if any block will do.
-static tv_status place_output(const late_step *work, int output, const tv_run *run) {
+static tv_status place_output(const dynamic_step *work, int output, const tv_run *run) {
   const tv_plan *plan = work->frame->plan;
-  const tv_placement *placement = &work->fit->placements[output];
+  const tv_output_alias *alias = &work->fit->aliases[output];
   int slot = work->slots[work->step->input_count + output];
   const tv_tensor *target = &work->frame->tensors[slot];
   tv_tensor *result = work->fit->outputs[output];
-  if (result->rank == TV_UNKNOWN_RANK || result->device || placement->mode == TV_VIEW ||
+  if (result->rank == TV_UNKNOWN_RANK || result->device || alias->mode == TV_VIEW ||
       result->dtype != work->step->node->outputs[output]->fact.type.dtype) {
     return TV_OK;
   }
-  if (plan->slots.items[slot].home != TV_LATE) {
+  if (plan->slots.items[slot].home != TV_DYNAMIC) {
     result->data = tv_tensor_same_shape(result, target) && tv_tensor_is_dense(result) ? target->data : NULL;
     return TV_OK;
   }
-  tv_cache *cache = extended_cache(work, output);
+  tv_kv_cache *cache = extended_cache(work, output);
   if (cache) {
     const tv_kernel *kernel = work->step->kernel;
     tv_tensor *const *inputs = &work->frame->operands[plan->actions[work->index].values];
     if (kernel->rewrites_past && kernel->rewrites_past((const tv_tensor *const *)inputs)) {
       cache->capacity = 0;  // A run that then fails must leave the past as it was.
     }
-    return extend(&work->frame->tensors[work->slots[placement->input]], cache, result);
+    return extend(&work->frame->tensors[work->slots[alias->input]], cache, result);
   }
   if (plan->last_steps[slot] == plan->schedule->step_count && tv_tensor_is_dense(result)) {
     const tv_tensor *given = &work->frame->destinations[plan->slots.items[slot].index];
@@ -125,7 +126,7 @@ static tv_status place_output(const late_step *work, int output, const tv_run *r
     }
     return tv_tensor_allocate(result, tv_allocator_for_results(run->allocator));
   }
-  for (int input = 0; placement->inputs && input < work->step->input_count; input++) {
+  for (int input = 0; alias->inputs && input < work->step->input_count; input++) {
     if (work->slots[input] != TV_NO_SLOT && can_overwrite(work, output, work->slots[input])) {
       share_memory(&work->frame->tensors[work->slots[input]], result);
       break;
@@ -134,7 +135,7 @@ static tv_status place_output(const late_step *work, int output, const tv_run *r
   return TV_OK;
 }
 
-static tv_status place_outputs(const late_step *work, const tv_run *run) {
+static tv_status place_outputs(const dynamic_step *work, const tv_run *run) {
   int count = work->step->node->output_count;
   tv_status status = TV_OK;
   for (int output = 0; !status && output < count; output++) {
@@ -158,11 +159,11 @@ static tv_status copy_into_place(const tv_tensor *result, const tv_tensor *targe
   return result->data != target->data || result->device ? tv_transfer(NULL, result, target, team) : TV_OK;
 }
 
-tv_status tv_frame_run_late(const tv_frame *frame, int index, const tv_fit *fit, tv_run *run,
-                            tv_region *passing) {
+tv_status tv_frame_run_dynamic(const tv_frame *frame, int index, const tv_fit *fit, tv_run *run,
+                               tv_region *passing) {
   const tv_plan *plan = frame->plan;
   const tv_step *step = &plan->schedule->steps[index];
-  late_step work = {frame, index, step, fit, &plan->operands.items[plan->actions[index].values]};
+  dynamic_step work = {frame, index, step, fit, &plan->operands.items[plan->actions[index].values]};
   tv_tensor *const *values = &frame->operands[plan->actions[index].values];
   tv_tensor *results = TV_REGION_NEW(passing, tv_tensor, step->node->output_count);
   if (!results) {
@@ -174,7 +175,7 @@ tv_status tv_frame_run_late(const tv_frame *frame, int index, const tv_fit *fit,
   tv_status status = TV_OK;
   for (int output = 0; output < step->node->output_count; output++) {
     tv_tensor *target = values[step->input_count + output];
-    if (target && plan->slots.items[target - frame->tensors].home == TV_LATE) {
+    if (target && plan->slots.items[target - frame->tensors].home == TV_DYNAMIC) {
       *target = results[output];
     } else if (target) {
       status = status ? status : copy_into_place(&results[output], target, run->team);

@@ -3,7 +3,7 @@
 #include "backend/transfer.h"
 #include "runtime/poisoning.h"
 
-// Enough for the passing needs of nearly every late step, which then never reach the heap.
+// Enough for the passing needs of nearly every dynamic step, which then never reach the heap.
 #define PASSING_BYTES 8192
 // Between steps, the caller looks for a deadline or a signal after about this much work.
 #define COST_BETWEEN_CHECKS 1e6
@@ -20,13 +20,13 @@ tv_step_info tv_step_describe(const tv_schedule *schedule, int index, const tv_a
                        .dtype = result ? result->fact.type.dtype : TV_UNDEFINED,
                        .kernel = step->kernel->name ? step->kernel->name : step->kernel->op,
                        .reason = step->node->reason ? step->node->reason : "",
-                       .late = action && action->kind == TV_ACTION_LATE};
+                       .dynamic = action && action->kind == TV_ACTION_DYNAMIC};
   const tv_dtype users_dtype = step->node->sealed ? step->kernel->floats_as : TV_UNDEFINED;
   if (users_dtype != TV_UNDEFINED && tv_dtype_is_float(info.dtype) && users_dtype != info.dtype) {
     info.dtype = users_dtype;
     info.reason = *info.reason ? info.reason : "no kernel is registered for the node's own type";
   }
-  if (action && !info.late) {
+  if (action && !info.dynamic) {
     info.kernel = action->algorithm;
     info.flops = action->flops;
     info.bytes = action->bytes;
@@ -96,13 +96,13 @@ static void release_finished(const tv_frame *frame, int index) {
   const tv_step *step = &plan->schedule->steps[index];
   for (int operand = 0; operand < step->input_count + step->node->output_count; operand++) {
     int slot = plan->operands.items[plan->actions[index].values + operand];
-    if (slot != TV_NO_SLOT && plan->slots.items[slot].home == TV_LATE && plan->last_steps[slot] == index) {
+    if (slot != TV_NO_SLOT && plan->slots.items[slot].home == TV_DYNAMIC && plan->last_steps[slot] == index) {
       tv_tensor_release(&frame->tensors[slot]);
     }
   }
 }
 
-// The long way through a step: for one that is late, or observed, or both.
+// The long way through a step: for one that is dynamic, or observed, or both.
 static tv_status run_in_full(const tv_frame *frame, int index, tv_run *run, tv_region *passing) {
   const tv_step *step = &frame->plan->schedule->steps[index];
   const tv_action *action = &frame->plan->actions[index];
@@ -110,9 +110,9 @@ static tv_status run_in_full(const tv_frame *frame, int index, tv_run *run, tv_r
   tv_tensor *const *values = &frame->operands[action->values];
   tv_tensor *const *outputs = values + step->input_count;
   tv_step_info info = tv_step_describe(frame->plan->schedule, index, action);
-  bool late = action->kind == TV_ACTION_LATE;
+  bool dynamic = action->kind == TV_ACTION_DYNAMIC;
   tv_fit fit = {0};
-  if (late) {
+  if (dynamic) {
     TV_TRY(tv_node_context(
         step->node, tv_step_fit_in_plan(step, (const tv_tensor *const *)values, step->setting->weights, NULL,
                                         run->team, passing, passing, &fit)));
@@ -120,12 +120,12 @@ static tv_status run_in_full(const tv_frame *frame, int index, tv_run *run, tv_r
     info.flops = fit.flops;
   }
   if (observer && observer->before) {
-    TV_TRY(announce(frame, &info, late ? fit.outputs : outputs, observer, passing));
+    TV_TRY(announce(frame, &info, dynamic ? fit.outputs : outputs, observer, passing));
   }
   // A node's bodies are its own business: the observer sees the node as one step.
   run->observer = NULL;
-  tv_status status =
-      late ? tv_frame_run_late(frame, index, &fit, run, passing) : run_planned(frame, index, run, run->team);
+  tv_status status = dynamic ? tv_frame_run_dynamic(frame, index, &fit, run, passing)
+                             : run_planned(frame, index, run, run->team);
   run->observer = observer;
   TV_TRY(tv_node_context(step->node, status));
   TV_TRY(tv_team_check(run->team));
@@ -138,7 +138,7 @@ static tv_status run_in_full(const tv_frame *frame, int index, tv_run *run, tv_r
 }
 
 static tv_status run_step(const tv_frame *frame, int index, tv_run *run) {
-  if (!run->observer && frame->plan->actions[index].kind != TV_ACTION_LATE) {
+  if (!run->observer && frame->plan->actions[index].kind != TV_ACTION_DYNAMIC) {
     tv_status status = run_planned(frame, index, run, run->team);
     return status ? tv_node_context(frame->plan->schedule->steps[index].node, status) : TV_OK;
   }
@@ -177,11 +177,11 @@ static tv_status run_wave(const tv_frame *frame, int first, int count, tv_run *r
 
 static tv_status run_steps(const tv_frame *frame, int first, int count, tv_run *run) {
   if (TV_POISONS) {
-    tv_fence_steps(frame, first, count, true);
+    tv_poison_steps(frame, first, count, true);
   }
   tv_status status = count > 1 ? run_wave(frame, first, count, run) : run_step(frame, first, run);
   if (TV_POISONS) {
-    tv_fence_steps(frame, first, count, false);
+    tv_poison_steps(frame, first, count, false);
   }
   return status;
 }

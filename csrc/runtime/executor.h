@@ -25,9 +25,9 @@ typedef struct tv_frame {
   char *arena;                             // Where those point. The next run mostly gets the same.
   tv_blob *device_arenas[TV_MAX_DEVICES];  // Held during a run.
   const tv_tensor *destinations;           // The run's `outputs`.
-  // For a plan with loose axes, set before each run.
+  // For a plan with dynamic axes, set before each run.
   const int64_t *sizes;
-  tv_cache *caches;
+  tv_kv_cache *caches;
 } tv_frame;
 
 TV_MUST_USE tv_status tv_frame_create(const tv_plan *plan, tv_frame **out_frame);
@@ -39,10 +39,10 @@ TV_MUST_USE tv_status tv_frame_run(tv_frame *frame, tv_run *run, const tv_tensor
 // Runs every step, once the frame's tensors have their memory.
 TV_MUST_USE tv_status tv_frame_execute(const tv_frame *frame, tv_run *run);
 
-// Runs a late step, which the caller has fitted to its inputs.
-TV_MUST_USE tv_status tv_frame_run_late(const tv_frame *frame, int index, const tv_fit *fit, tv_run *run,
-                                        tv_region *passing);
-// Whether a late tensor is all of its memory, and nothing else refers to that.
+// Runs a dynamic step, which the caller has fitted to its inputs.
+TV_MUST_USE tv_status tv_frame_run_dynamic(const tv_frame *frame, int index, const tv_fit *fit, tv_run *run,
+                                           tv_region *passing);
+// Whether a dynamic tensor is all of its memory, and nothing else refers to that.
 bool tv_is_sole_owner(const tv_tensor *tensor);
 
 // `action` is NULL where there is no plan yet.

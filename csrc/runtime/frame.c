@@ -74,9 +74,9 @@ static tv_status check_memory(const tv_plan *plan, const tv_run *run, const tv_t
   size_t total = plan->arena.bytes;
   for (size_t index = 0; index < graph->outputs.count; index++) {
     const tv_slot *slot = &plan->slots.items[plan->outputs[index]];
-    if (slot->home != TV_LATE && outputs[index].data) {
+    if (slot->home != TV_DYNAMIC && outputs[index].data) {
       TV_TRY(check_destination(graph, index, &slot->tensor, &outputs[index]));
-    } else if (slot->home != TV_LATE) {
+    } else if (slot->home != TV_DYNAMIC) {
       const size_t bytes = tv_tensor_bytes(&slot->tensor);
       TV_TRY(tv_allocator_check(run->allocator, bytes));
       total = __builtin_add_overflow(total, tv_result_charge(bytes), &total) ? SIZE_MAX : total;
@@ -97,7 +97,7 @@ static tv_status blame_largest(const tv_plan *plan, tv_status status) {
     const int *outputs = plan->operands.items + plan->actions[index].values + step->input_count;
     for (int output = 0; output < step->node->output_count; output++) {
       const tv_slot *slot = outputs[output] != TV_NO_SLOT ? &plan->slots.items[outputs[output]] : NULL;
-      if (slot && slot->home != TV_LATE &&
+      if (slot && slot->home != TV_DYNAMIC &&
           (!largest || tv_tensor_bytes(&slot->tensor) > tv_tensor_bytes(largest))) {
         node = step->node;
         largest = &slot->tensor;
@@ -137,7 +137,7 @@ static void bind_planned(tv_frame *frame, const tv_tensor *inputs, char *arena) 
     } else if (next->home == TV_ON_DEVICE) {
       next->tensor->storage = frame->device_arenas[next->index];
       next->tensor->data = (char *)next->tensor->storage->data + next->offset;
-    } else if (next->home != TV_LATE) {
+    } else if (next->home != TV_DYNAMIC) {
       const tv_tensor *whole =
           next->home == TV_IN_INPUT ? &inputs[next->index] : &frame->results[next->index];
       next->tensor->data = (char *)whole->data + next->offset;
@@ -145,19 +145,19 @@ static void bind_planned(tv_frame *frame, const tv_tensor *inputs, char *arena) 
   }
 }
 
-static tv_status bind_late(const tv_frame *frame, const tv_run *run, const tv_tensor *inputs,
-                           tv_region *passing) {
+static tv_status bind_dynamic(const tv_frame *frame, const tv_run *run, const tv_tensor *inputs,
+                              tv_region *passing) {
   const tv_plan *plan = frame->plan;
   for (size_t index = 0; index < plan->schedule->graph->inputs.count; index++) {
-    if (plan->loose_axes && plan->loose_axes[index]) {
+    if (plan->dynamic_axes && plan->dynamic_axes[index]) {
       frame->tensors[index] = inputs[index];
       tv_blob_retain(inputs[index].storage);
-    } else if (plan->slots.items[index].home == TV_LATE) {
+    } else if (plan->slots.items[index].home == TV_DYNAMIC) {
       TV_TRY(tv_tensor_keep(&inputs[index], run->allocator, &frame->tensors[index]));
     }
   }
-  for (size_t index = 0; index < plan->late_symbolics.count; index++) {
-    const tv_late_symbolic *symbolic = &plan->late_symbolics.items[index];
+  for (size_t index = 0; index < plan->dynamic_symbolics.count; index++) {
+    const tv_dynamic_symbolic *symbolic = &plan->dynamic_symbolics.items[index];
     tv_tensor *tensor = &frame->tensors[symbolic->slot];
     TV_TRY(tv_sizes_fill(frame->sizes, symbolic->fact, passing, tensor));
     if (!tensor->data) {
@@ -169,7 +169,7 @@ static tv_status bind_late(const tv_frame *frame, const tv_run *run, const tv_te
 
 static void collect_caches(const tv_frame *frame) {
   for (size_t index = 0; frame->caches && index < frame->plan->schedule->graph->inputs.count; index++) {
-    const tv_cache *cache = &frame->caches[index];
+    const tv_kv_cache *cache = &frame->caches[index];
     if (cache->extended) {
       frame->results[cache->output] = frame->tensors[frame->plan->outputs[cache->output]];
       tv_blob_retain(frame->results[cache->output].storage);
@@ -193,7 +193,7 @@ static tv_status collect_result(const tv_frame *frame, const tv_run *run, size_t
     return tv_tensor_clone(value, tv_allocator_for_results(run->allocator), result);
   }
   // Working memory stays with the allocator.
-  if (plan->slots.items[plan->outputs[index]].home == TV_LATE && tv_is_sole_owner(value) &&
+  if (plan->slots.items[plan->outputs[index]].home == TV_DYNAMIC && tv_is_sole_owner(value) &&
       tv_tensor_is_dense(value) && !tv_allocator_has_lent(run->allocator, value->storage)) {
     return tv_tensor_keep(value, NULL, result);
   }
@@ -211,7 +211,7 @@ static tv_status run_in(tv_frame *frame, tv_run *run, const tv_tensor *inputs, c
         wanted->device->memory->allocate(wanted->device, wanted->size.bytes, &frame->device_arenas[index]));
   }
   bind_planned(frame, inputs, arena);
-  TV_TRY(bind_late(frame, run, inputs, passing));
+  TV_TRY(bind_dynamic(frame, run, inputs, passing));
   tv_poison(arena, frame->plan->arena.bytes);
   tv_status status = tv_frame_execute(frame, run);
   tv_unpoison(arena, frame->plan->arena.bytes);
@@ -240,7 +240,7 @@ tv_status tv_frame_run(tv_frame *frame, tv_run *run, const tv_tensor *inputs, tv
   status = status ? status : run_in(frame, run, inputs, outputs, arena ? arena->data : nowhere, &passing);
   tv_region_free(&passing);
   for (size_t index = frame->arena_binding_count; index < frame->binding_count; index++) {
-    if (frame->bindings[index].home == TV_LATE) {
+    if (frame->bindings[index].home == TV_DYNAMIC) {
       tv_tensor_release(frame->bindings[index].tensor);
     }
   }

@@ -52,7 +52,7 @@ static tv_phrase likely_fix(const tv_shape *declared, const tv_tensor *value) {
 
 // An input that was declared with a shape shorter than its format may also be fed that way.
 static void expand_to_format(const tv_type *type, tv_tensor *value) {
-  if (type->format == TV_FORMAT_ND || value->kind != TV_TENSOR || value->rank >= type->shape.rank) {
+  if (type->format == TV_AXES_ND || value->kind != TV_TENSOR || value->rank >= type->shape.rank) {
     return;
   }
   tv_shape shape = {.rank = value->rank};

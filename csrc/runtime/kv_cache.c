@@ -93,9 +93,9 @@ tv_succession tv_succession_of(const tv_value *input, const tv_value *output, in
   return __builtin_popcount(found) == 1 ? (tv_succession)__builtin_ctz(found) : TV_COMPUTED;
 }
 
-int tv_find_caches(const tv_graph *graph, tv_cache *out_caches) {
+int tv_find_kv_caches(const tv_graph *graph, tv_kv_cache *out_caches) {
   for (size_t input = 0; input < graph->inputs.count; input++) {
-    out_caches[input] = (tv_cache){.axis = TV_NO_AXIS};
+    out_caches[input] = (tv_kv_cache){.axis = TV_NO_AXIS};
   }
   int count = 0;
   for (size_t output = 0; output < graph->outputs.count; output++) {
@@ -104,7 +104,7 @@ int tv_find_caches(const tv_graph *graph, tv_cache *out_caches) {
     int axis = past && past->is_input ? growing_axis(past, present) : TV_NO_AXIS;
     for (size_t input = 0; axis != TV_NO_AXIS && input < graph->inputs.count; input++) {
       if (graph->inputs.items[input] == past && out_caches[input].axis == TV_NO_AXIS) {
-        out_caches[input] = (tv_cache){.axis = axis, .output = (int)output};
+        out_caches[input] = (tv_kv_cache){.axis = axis, .output = (int)output};
         count++;
       }
     }
@@ -112,8 +112,8 @@ int tv_find_caches(const tv_graph *graph, tv_cache *out_caches) {
   return count;
 }
 
-int64_t tv_find_loose_axes(const tv_graph *graph, const tv_cache *caches, const tv_tensor *inputs,
-                           uint32_t *out_axes) {
+int64_t tv_find_dynamic_axes(const tv_graph *graph, const tv_kv_cache *caches, const tv_tensor *inputs,
+                             uint32_t *out_axes) {
   int64_t length = 0;
   for (size_t index = 0; index < graph->inputs.count; index++) {
     bool is_cache = caches[index].axis != TV_NO_AXIS;

@@ -15,7 +15,7 @@ static tv_status round_for_precision(tv_model *model) {
       tv_graph_freeze_input(optimized, index);
     }
   }
-  tv_status status = tv_compile_graph(optimized, &model->options, TV_BOLD);
+  tv_status status = tv_compile_graph(optimized, &model->options, TV_SPECULATIVE);
   if (!status) {
     status = tv_round_source(model->source, optimized, &rounded);
   } else if (tv_status_code(status) == TV_SHAPE_ERROR) {

@@ -47,9 +47,9 @@ static uint64_t hash_of(const tv_plan_request *request) {
   uint64_t hash = 1;
   for (size_t index = 0; index < request->input_count; index++) {
     const tv_tensor *input = &request->inputs[index];
-    uint32_t loose = request->loose_axes ? request->loose_axes[index] : 0;
+    uint32_t dynamic = request->dynamic_axes ? request->dynamic_axes[index] : 0;
     for (int axis = 0; axis < input->rank; axis++) {
-      hash = hash * odd_multiplier + ((loose >> axis) & 1 ? UINT64_MAX : (uint64_t)input->dims[axis]);
+      hash = hash * odd_multiplier + ((dynamic >> axis) & 1 ? UINT64_MAX : (uint64_t)input->dims[axis]);
     }
   }
   return hash;
@@ -57,7 +57,7 @@ static uint64_t hash_of(const tv_plan_request *request) {
 
 static bool serves(const cached_plan *cached, const tv_plan_request *request) {
   return cached->cautious == request->cautious &&
-         tv_plan_serves(cached->plan, request->inputs, request->loose_axes);
+         tv_plan_serves(cached->plan, request->inputs, request->dynamic_axes);
 }
 
 tv_plan_lease tv_plan_cache_find(tv_plan_cache *cache, const tv_plan_request *request) {

@@ -11,8 +11,8 @@
 typedef struct tv_plan_request {
   const tv_tensor *inputs;
   size_t input_count;
-  const uint32_t *loose_axes;  // May be NULL.
-  bool cautious;               // The loose sizes are known to break an assumption.
+  const uint32_t *dynamic_axes;  // May be NULL.
+  bool cautious;                 // The dynamic sizes are known to break an assumption.
 } tv_plan_request;
 
 typedef struct tv_plan_cache {

@@ -28,7 +28,7 @@ static void set_copies(const tv_frame *frame, const tv_copy *copy, bool open) {
   }
 }
 
-void tv_fence_steps(const tv_frame *frame, int first, int count, bool open) {
+void tv_poison_steps(const tv_frame *frame, int first, int count, bool open) {
   const tv_plan *plan = frame->plan;
   for (int index = first; index < first + count; index++) {
     const tv_step *step = &plan->schedule->steps[index];

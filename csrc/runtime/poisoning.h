@@ -6,4 +6,4 @@
 #include "runtime/executor.h"
 
 // Opens or closes the memory of `count` steps. Worth calling only if TV_POISONS.
-void tv_fence_steps(const tv_frame *frame, int first, int count, bool open);
+void tv_poison_steps(const tv_frame *frame, int first, int count, bool open);

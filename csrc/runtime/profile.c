@@ -44,7 +44,7 @@ static tv_status note_step(void *context, const tv_step_info *step, const tv_ten
   if (node->device && node->device->memory) {
     profile->timer = node->device->memory;
   }
-  if (step->late && strcmp(step->kernel, "view") != 0) {
+  if (step->dynamic && strcmp(step->kernel, "view") != 0) {
     noted.info.bytes = total_bytes(inputs, node->input_count) + total_bytes(outputs, node->output_count);
   }
   noted.info.bytes = fmax(0, noted.info.bytes - unread_bytes(profile->weights, node, inputs, outputs));

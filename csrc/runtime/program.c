@@ -15,7 +15,7 @@ struct tv_program {
   tv_compile_options options;
   tv_schedule *bold;
   _Atomic(tv_schedule *) cautious;  // Compiled on first need.
-  tv_cache *caches;                 // For each input of a decoder; otherwise NULL.
+  tv_kv_cache *caches;              // For each input of a decoder; otherwise NULL.
   tv_plan_cache plans;
   // What was packed for a plan that a timeout cut short. The next attempt goes on from there, or else runs
   // with that timeout would never get past their planning.
@@ -23,13 +23,13 @@ struct tv_program {
 };
 
 static tv_status build(tv_program *program) {
-  TV_TRY(tv_compile(program->source, &program->options, TV_BOLD, &program->bold));
+  TV_TRY(tv_compile(program->source, &program->options, TV_SPECULATIVE, &program->bold));
   tv_plan_cache_init(&program->plans, program->bold->step_count);
-  program->caches = tv_allocate(program->source->inputs.count, sizeof(tv_cache));
+  program->caches = tv_allocate(program->source->inputs.count, sizeof(tv_kv_cache));
   if (!program->caches) {
     return tv_out_of_memory();
   }
-  if (tv_find_caches(program->bold->graph, program->caches) < LEAST_DECODER_CACHES) {
+  if (tv_find_kv_caches(program->bold->graph, program->caches) < LEAST_DECODER_CACHES) {
     tv_free(program->caches);
     program->caches = NULL;
   }
@@ -91,13 +91,13 @@ static tv_status make_plan(tv_program *program, const tv_plan_request *wanted, t
                            tv_team *team, tv_plan **out_plan) {
   TV_TRY(wanted->cautious
              ? TV_OK
-             : tv_plan_create(program->bold, wanted->inputs, wanted->loose_axes, weights, team, out_plan));
+             : tv_plan_create(program->bold, wanted->inputs, wanted->dynamic_axes, weights, team, out_plan));
   if (*out_plan) {
     return TV_OK;
   }
   const tv_schedule *cautious = NULL;
   TV_TRY(get_cautious(program, &cautious));
-  TV_TRY(tv_plan_create(cautious, wanted->inputs, wanted->loose_axes, weights, team, out_plan));
+  TV_TRY(tv_plan_create(cautious, wanted->inputs, wanted->dynamic_axes, weights, team, out_plan));
   return *out_plan ? TV_OK
                    : tv_fail(TV_SHAPE_ERROR, "the inputs' shapes contradict sizes that the graph fixes");
 }
@@ -120,7 +120,7 @@ static tv_status lease_plan(tv_program *program, tv_plan_request wanted, tv_team
 }
 
 static tv_status run_request(tv_program *program, tv_run *run, tv_plan_request wanted, const int64_t *sizes,
-                             tv_cache *caches, tv_tensor *outputs) {
+                             tv_kv_cache *caches, tv_tensor *outputs) {
   tv_plan_lease held;
   TV_TRY(lease_plan(program, wanted, run->team, &held));
   tv_status status = held.frame ? TV_OK : tv_frame_create(held.plan, &held.frame);
@@ -134,26 +134,27 @@ static tv_status run_request(tv_program *program, tv_run *run, tv_plan_request w
 }
 
 // Without `extended`, the caches are the program's own, and the outputs are dense copies of them.
-static tv_status run_loosely(tv_program *program, tv_run *run, const tv_tensor *inputs, tv_cache *extended,
+static tv_status run_loosely(tv_program *program, tv_run *run, const tv_tensor *inputs, tv_kv_cache *extended,
                              tv_tensor *outputs, tv_region *passing) {
   const tv_graph *graph = program->bold->graph;
   int64_t *sizes = TV_REGION_NEW(passing, int64_t, tv_dims_count(graph->dims));
-  uint32_t *loose_axes = TV_REGION_NEW(passing, uint32_t, graph->inputs.count);
-  if (!sizes || !loose_axes) {
+  uint32_t *dynamic_axes = TV_REGION_NEW(passing, uint32_t, graph->inputs.count);
+  if (!sizes || !dynamic_axes) {
     return tv_out_of_memory();
   }
   tv_plan_request wanted = {.inputs = inputs};
   // With an empty past, as for a prompt, nothing has begun to grow.
-  if (tv_find_loose_axes(graph, extended ? extended : program->caches, inputs, loose_axes) > 0 || extended) {
-    wanted.loose_axes = loose_axes;
+  if (tv_find_dynamic_axes(graph, extended ? extended : program->caches, inputs, dynamic_axes) > 0 ||
+      extended) {
+    wanted.dynamic_axes = dynamic_axes;
     // The cautious compilation has no symbols, so it never reads the sizes.
     wanted.cautious = !tv_sizes_evaluate(graph, inputs, NULL, sizes);
   }
   return run_request(program, run, wanted, sizes, extended, outputs);
 }
 
-tv_status tv_program_run_growing(tv_program *program, tv_run *run, const tv_tensor *inputs, tv_cache *caches,
-                                 tv_tensor *outputs) {
+tv_status tv_program_run_growing(tv_program *program, tv_run *run, const tv_tensor *inputs,
+                                 tv_kv_cache *caches, tv_tensor *outputs) {
   if (!caches && !program->caches) {
     return run_request(program, run, (tv_plan_request){.inputs = inputs}, NULL, NULL, outputs);
   }
@@ -180,7 +181,7 @@ tv_status tv_program_foresee(tv_program *program, tv_team *team, const tv_tensor
     output->data = NULL;
     output->storage = NULL;
     output->device = NULL;  // Results come back to the host.
-    if (slot->home == TV_LATE || output->dtype == TV_STRING) {
+    if (slot->home == TV_DYNAMIC || output->dtype == TV_STRING) {
       output->rank = TV_UNKNOWN_RANK;
     }
     tv_tensor_set_order(output, tv_order_row_major());

@@ -42,7 +42,7 @@ typedef struct tv_step_info {
   const char *reason;  // Why not on an earlier device, or in the asked precision; or "".
   double flops;        // 0 until shapes are known, and so are the bytes read and written.
   double bytes;
-  bool late;  // Data decides a size, so the step is fitted and given memory on every run.
+  bool dynamic;  // Data decides a size, so the step is fitted and given memory on every run.
 } tv_step_info;
 
 // Any function may be NULL. They run on the caller's thread with no lock held, and an error ends the run.
@@ -80,7 +80,7 @@ TV_MUST_USE tv_status tv_program_run(tv_program *program, tv_run *run, const tv_
 // extends it does so in place, past its end, or else in new memory with room to spare. That output is not
 // dense.
 TV_MUST_USE tv_status tv_program_run_growing(tv_program *program, tv_run *run, const tv_tensor *inputs,
-                                             tv_cache *caches, tv_tensor *outputs);
+                                             tv_kv_cache *caches, tv_tensor *outputs);
 
 // Describes the outputs that a run on such inputs, which need no data, would give. Those that only running
 // can tell, and strings, get a rank of TV_UNKNOWN_RANK. Adds the work to `flops`, unless that is NULL. The

@@ -15,11 +15,12 @@ static bool may_grow(const tv_carried *item) {
   return item->axis != TV_NO_AXIS && !tv_succession_keeps(item->succession);
 }
 
-static tv_succession succession_in(const tv_graph *graph, tv_link link, int *out_axis) {
+static tv_succession succession_in(const tv_graph *graph, tv_state_link link, int *out_axis) {
   return tv_succession_of(graph->inputs.items[link.input], graph->outputs.items[link.output].value, out_axis);
 }
 
-static void describe_carried(const tv_variant *variant, tv_link link, int guessed_axis, tv_carried *item) {
+static void describe_carried(const tv_variant *variant, tv_state_link link, int guessed_axis,
+                             tv_carried *item) {
   item->succession = succession_in(tv_program_graph(variant->program), link, &item->axis);
   // The compiled graph has the shapes, but a delegate's partition may hide its branches.
   int unproved = TV_NO_AXIS;
@@ -31,7 +32,7 @@ static void describe_carried(const tv_variant *variant, tv_link link, int guesse
   item->is_cache = may_grow(item);
 }
 
-tv_status tv_state_create(const tv_variant *variant, size_t count, const tv_link *links,
+tv_status tv_state_create(const tv_variant *variant, size_t count, const tv_state_link *links,
                           const int *guessed_axes, tv_state **out_state) {
   *out_state = allocate_state(count);
   for (size_t index = 0; *out_state && index < count; index++) {
@@ -83,17 +84,17 @@ tv_status tv_state_copy(const tv_state *state, tv_state **out_state) {
 typedef struct stateful_run {
   const tv_state *state;
   const tv_graph *graph;
-  const tv_link *links;
+  const tv_state_link *links;
   tv_tensor *inputs;
   tv_tensor *outputs;
-  tv_cache *caches;
+  tv_kv_cache *caches;
   tv_past *pasts;
   bool grows;
 } stateful_run;
 
 static tv_status feed_carried(stateful_run *work, size_t index) {
   const tv_carried *item = &work->state->items[index];
-  const tv_link link = work->links[index];
+  const tv_state_link link = work->links[index];
   const tv_value *declared = work->graph->inputs.items[link.input];
   tv_tensor *input = &work->inputs[link.input];
   const bool fed = input->data != NULL;
@@ -107,13 +108,13 @@ static tv_status feed_carried(stateful_run *work, size_t index) {
     TV_TRY(tv_input_check(declared, input));  // The model may have been resized.
   }
   if (may_grow(item) && item->axis < input->rank) {
-    work->caches[link.input] = (tv_cache){item->axis, link.output, .capacity = fed ? 0 : item->capacity};
+    work->caches[link.input] = (tv_kv_cache){item->axis, link.output, .capacity = fed ? 0 : item->capacity};
     work->grows = true;
   }
   return TV_OK;
 }
 
-static tv_status check_carried(const stateful_run *work, const tv_carried *item, tv_link link) {
+static tv_status check_carried(const stateful_run *work, const tv_carried *item, tv_state_link link) {
   tv_tensor *output = &work->outputs[link.output];
   tv_status status = tv_input_check(work->graph->inputs.items[link.input], output);
   if (!status && may_grow(item) && item->axis >= output->rank) {
@@ -124,8 +125,8 @@ static tv_status check_carried(const stateful_run *work, const tv_carried *item,
 }
 
 static tv_status take_carried(const stateful_run *work, size_t index, tv_carried *item) {
-  const tv_link link = work->links[index];
-  const tv_cache *cache = &work->caches[link.input];
+  const tv_state_link link = work->links[index];
+  const tv_kv_cache *cache = &work->caches[link.input];
   tv_tensor *output = &work->outputs[link.output];
   if (item->succession == TV_PLACEHOLDER && tv_tensor_count(output) == 0) {
     tv_tensor_release(output);
@@ -161,8 +162,8 @@ static tv_status run_into(stateful_run *work, tv_program *program, tv_run *run, 
   return TV_OK;
 }
 
-tv_status tv_state_run(const tv_state *state, const tv_variant *variant, const tv_link *links, tv_run *run,
-                       tv_tensor *inputs, tv_tensor *outputs, tv_state **out_next) {
+tv_status tv_state_run(const tv_state *state, const tv_variant *variant, const tv_state_link *links,
+                       tv_run *run, tv_tensor *inputs, tv_tensor *outputs, tv_state **out_next) {
   tv_state *next = NULL;
   TV_TRY(copy_record(state, &next));
   _Alignas(TV_ALIGNMENT) char buffer[PASSING_BYTES];
@@ -172,7 +173,7 @@ tv_status tv_state_run(const tv_state *state, const tv_variant *variant, const t
                        .links = links,
                        .inputs = inputs,
                        .outputs = outputs,
-                       .caches = TV_REGION_NEW(&passing, tv_cache, variant->graph->inputs.count),
+                       .caches = TV_REGION_NEW(&passing, tv_kv_cache, variant->graph->inputs.count),
                        .pasts = TV_REGION_NEW(&passing, tv_past, state->count)};
   tv_status status =
       work.caches && work.pasts ? run_into(&work, variant->program, run, next) : tv_out_of_memory();

@@ -12,7 +12,7 @@
 
 typedef struct tv_carried {
   tv_tensor value;   // Without data until a run has given it some.
-  int64_t capacity;  // As in tv_cache.
+  int64_t capacity;  // As in tv_kv_cache.
   int axis;          // Along which it may grow, or TV_NO_AXIS.
   tv_succession succession;
 
@@ -28,13 +28,13 @@ typedef struct tv_state {
 } tv_state;
 
 // Where a variant takes and gives a carried value.
-typedef struct tv_link {
+typedef struct tv_state_link {
   int input;
   int output;
-} tv_link;
+} tv_state_link;
 
 // A state without values. `guessed_axes` serve where the graph does not prove that a value grows.
-TV_MUST_USE tv_status tv_state_create(const tv_variant *variant, size_t count, const tv_link *links,
+TV_MUST_USE tv_status tv_state_create(const tv_variant *variant, size_t count, const tv_state_link *links,
                                       const int *guessed_axes, tv_state **out_state);
 void tv_state_destroy(tv_state *state);
 // A copy that shares nothing which either of the two could change.
@@ -42,8 +42,9 @@ TV_MUST_USE tv_status tv_state_copy(const tv_state *state, tv_state **out_state)
 
 // As tv_program_run, with a link for each carried value. Entries of `inputs` without data get theirs here,
 // and carried outputs move into the next state, leaving their entries without data.
-TV_MUST_USE tv_status tv_state_run(const tv_state *state, const tv_variant *variant, const tv_link *links,
-                                   tv_run *run, tv_tensor *inputs, tv_tensor *outputs, tv_state **out_next);
+TV_MUST_USE tv_status tv_state_run(const tv_state *state, const tv_variant *variant,
+                                   const tv_state_link *links, tv_run *run, tv_tensor *inputs,
+                                   tv_tensor *outputs, tv_state **out_next);
 
 // Shortens every cache, if the state is then what it was at that length. Otherwise it changes nothing, and
 // `out_culprit` gets the index of the value that is in the way, or -1.

@@ -29,25 +29,25 @@ typedef struct tv_activation {
 double tv_activation_apply(tv_activation activation, double x);
 
 // What follows a fused operator's sum: activation(x) * scale + shift.
-typedef struct tv_finish {
+typedef struct tv_epilogue {
   tv_activation activation;
   float scale;
   float shift;
-} tv_finish;
+} tv_epilogue;
 
-#define TV_FINISH_NONE ((tv_finish){.scale = 1.0F})
+#define TV_EPILOGUE_NONE ((tv_epilogue){.scale = 1.0F})
 
-static inline bool tv_finish_is_none(const tv_finish *finish) {
-  return finish->activation.kind == TV_ACTIVATION_NONE && finish->scale == 1 && finish->shift == 0;
+static inline bool tv_epilogue_is_none(const tv_epilogue *epilogue) {
+  return epilogue->activation.kind == TV_ACTIVATION_NONE && epilogue->scale == 1 && epilogue->shift == 0;
 }
 
-// Whether finishing is no more than a clamp, which is cheap enough for a kernel to do in its own registers.
-// If it is more, the bounds are infinite.
-static inline bool tv_finish_as_clamp(const tv_finish *finish, float *out_low, float *out_high) {
-  const tv_activation *activation = &finish->activation;
+// Whether the epilogue is no more than a clamp, which is cheap enough for a kernel to do in its own
+// registers. If it is more, the bounds are infinite.
+static inline bool tv_epilogue_as_clamp(const tv_epilogue *epilogue, float *out_low, float *out_high) {
+  const tv_activation *activation = &epilogue->activation;
   *out_low = -INFINITY;
   *out_high = INFINITY;
-  if (finish->scale != 1 || finish->shift != 0) {
+  if (epilogue->scale != 1 || epilogue->shift != 0) {
     return false;
   }
   switch (activation->kind) {
@@ -63,6 +63,6 @@ static inline bool tv_finish_as_clamp(const tv_finish *finish, float *out_low, f
   }
 }
 
-static inline double tv_finish_apply(const tv_finish *finish, double x) {
-  return tv_activation_apply(finish->activation, x) * finish->scale + finish->shift;
+static inline double tv_epilogue_apply(const tv_epilogue *epilogue, double x) {
+  return tv_activation_apply(epilogue->activation, x) * epilogue->scale + epilogue->shift;
 }

@@ -3,18 +3,18 @@
 
 #include <stdbool.h>
 
-typedef enum tv_format {
-  TV_FORMAT_ND,
-  TV_FORMAT_NCHW,
-  TV_FORMAT_NHWC,
-  TV_FORMAT_HWCN,
-  TV_FORMAT_CHWN,
-  TV_FORMAT_NDHWC,
-  TV_FORMAT_NCDHW,
-  TV_FORMAT_DHWCN,
-  TV_FORMAT_DHWNC,
-  TV_FORMAT_COUNT,
-} tv_format;
+typedef enum tv_axis_labels {
+  TV_AXES_ND,
+  TV_AXES_NCHW,
+  TV_AXES_NHWC,
+  TV_AXES_HWCN,
+  TV_AXES_CHWN,
+  TV_AXES_NDHWC,
+  TV_AXES_NCDHW,
+  TV_AXES_DHWCN,
+  TV_AXES_DHWNC,
+  TV_AXES_COUNT,
+} tv_axis_labels;
 
-const char *tv_format_name(tv_format format);
-bool tv_format_from_name(const char *name, tv_format *out_format);
+const char *tv_axis_labels_name(tv_axis_labels format);
+bool tv_axis_labels_from_name(const char *name, tv_axis_labels *out_format);

@@ -229,7 +229,7 @@ def test_channels_are_written_straight_into_a_concatenation(text, parts, free, s
     assert model.plan.steps[-1].kernel == ("in place" if free else "Concat") or size[2] == 2
 
 
-def test_late_steps_overwrite_only_what_nobody_needs():
+def test_dynamic_steps_overwrite_only_what_nobody_needs():
     text = "a = Compress<axis=0>(x, keep)  b = Neg(a)  v = Transpose(b)  c = Exp(b)"
     text += "  d = Add(c, a)  e = Abs(d)  y = MatMul(v, e)"
     feed = {"x": random(300, 20), "keep": random(300) > 0}

@@ -76,7 +76,7 @@ static bool gate_weights(const piece *work, const tv_stage *stage) {
       factors.least * stage->magnitudes.least < FLT_MIN) {
     return false;
   }
-  tv_gemm_scale_depth(work->micro, (int)stage->convolver->filter.fold, stage->packed, stage->inputs,
+  tv_gemm_scale_depth(work->micro, (int)stage->convolver->filter.split_k, stage->packed, stage->inputs,
                       stage->outputs, gate, gated_copy(work));
   return true;
 }
@@ -110,7 +110,7 @@ static void run_pointwise(const piece *work, const tv_stage *stage, tv_span line
                   .a = x.data,
                   .a_rows = {x.stride / packing, NULL},
                   .format = format,
-                  .fold = (int)stage->convolver->filter.fold,
+                  .split_k = (int)stage->convolver->filter.split_k,
                   .b = stage->gated && work->gate_is_in_weights ? gated_copy(work) : stage->packed,
                   .c_dtype = y.dtype,
                   .c = y.data,
@@ -120,7 +120,7 @@ static void run_pointwise(const piece *work, const tv_stage *stage, tv_span line
                   .residual = residual.data,
                   .residual_rows = {residual.stride, NULL},
                   .wide_residual = residual.dtype == TV_FLOAT32,
-                  .finish = &stage->finish};
+                  .epilogue = &stage->epilogue};
   if (stage == work->job->pass->fetcher) {
     gemm.upcoming = work->upcoming;
     gemm.upcoming_bytes = work->upcoming_bytes;
@@ -146,7 +146,7 @@ static void run_channelwise(const piece *work, const tv_stage *stage, tv_span li
                               .weights = tv_conv_advance(stage->packed, channels.first * taps, TV_FLOAT32),
                               .taps = taps,
                               .bias = tv_conv_advance(stage->bias, channels.first, TV_FLOAT32),
-                              .finish = &stage->finish};
+                              .epilogue = &stage->epilogue};
   block.along.x_stride = x->pixels.stride;
   block.along.y_stride = y.stride;
   block.down.x_stride = x->pixels.stride * stage->along.input;
@@ -177,7 +177,7 @@ static void run_stage(const piece *work, int index, tv_span lines) {
                                               .packed = stage->packed,
                                               .bias = stage->bias,
                                               .y = y.data,
-                                              .finish = &stage->finish,
+                                              .epilogue = &stage->epilogue,
                                               .scratch = work->scratch + TV_CHAIN_NOTE_BYTES});
   } else {
     run_channelwise(work, stage, lines, channels, input, y);
@@ -248,9 +248,9 @@ static void finish_mean(const pass_job *job, int64_t image, tv_span channels) {
   const tv_pixels sums = {
       TV_FLOAT32, job->line_sums + image * last->down.output * last->outputs + channels.first, last->outputs};
   float *mean = job->operands->mean + image * last->outputs + channels.first;
-  const tv_finish average = {.scale = 1 / (float)(last->down.output * last->along.output)};
+  const tv_epilogue average = {.scale = 1 / (float)(last->down.output * last->along.output)};
   micro->pixels->sum(&sums, last->down.output, channels.end - channels.first, mean);
-  micro->activation->finish(&average, mean, 1, channels.end - channels.first, 0);
+  micro->activation->epilogue(&average, mean, 1, channels.end - channels.first, 0);
 }
 
 static void place_lines(piece *work) {

@@ -38,7 +38,7 @@ typedef struct tv_stage {
   const float *packed;
   tv_magnitudes magnitudes;  // of those weights, if they take the gate
   const float *bias;
-  tv_finish finish;
+  tv_epilogue epilogue;
 } tv_stage;
 
 enum { TV_CHAIN_MAX_STAGES = 12 };

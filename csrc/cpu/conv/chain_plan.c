@@ -94,7 +94,7 @@ static int find_first_sliced(const tv_chain_pass *pass) {
   for (int index = 0; index < pass->count; index++) {
     const tv_stage *stage = &pass->stages[index];
     if (mixes_channels(stage)) {
-      if (stage->kind == TV_STAGE_DENSE || stage->convolver->filter.fold > 1 ||
+      if (stage->kind == TV_STAGE_DENSE || stage->convolver->filter.split_k > 1 ||
           index > (pass->stages->kind == TV_STAGE_CONVERT)) {
         return pass->count;
       }

@@ -13,7 +13,7 @@ enum { MAX_PLANES = 8 };
 
 typedef struct conv_state {
   tv_constant *weights;  // or NULL if they are fed
-  tv_finish finish;
+  tv_epilogue epilogue;
 } conv_state;
 
 typedef struct conv_part {
@@ -76,7 +76,7 @@ tv_status tv_conv_pack_constant(tv_weights *weights, const tv_constant *constant
 
 static tv_status prepare_conv(tv_prepare *prepare) {
   *(conv_state *)prepare->state =
-      (conv_state){tv_prepare_take(prepare, TV_FUSED_WEIGHTS), tv_fused_finish(prepare->node)};
+      (conv_state){tv_prepare_take(prepare, TV_FUSED_WEIGHTS), tv_fused_epilogue(prepare->node)};
   return TV_OK;
 }
 
@@ -243,7 +243,7 @@ static tv_status run_conv(const tv_call *call) {
       .bias = optional_data(call, TV_FUSED_BIAS),
       .residual = optional_data(call, TV_FUSED_RESIDUAL),
       .y = call->outputs[0]->data,
-      .finish = &state->finish,
+      .epilogue = &state->epilogue,
       .team = call->team,
       .scratch = call->worker_scratch,
       .scratch_stride = call->worker_scratch_stride,

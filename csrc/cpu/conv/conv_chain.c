@@ -84,7 +84,7 @@ static tv_status plan_convolution(stage_list *list, int index, const tv_window *
       (stage->kind == TV_STAGE_POINTWISE && convolver->filter.format == TV_GEMM_BFLOAT16_PAIRS);
   stage->x_dtype = reads_narrow ? list->dtype : TV_FLOAT32;
   // Of the finishes only a clip keeps results in range, and only float16 has a range that matters.
-  stage->rounds = list->dtype == TV_FLOAT16 && stage->finish.activation.kind != TV_ACTIVATION_CLIP;
+  stage->rounds = list->dtype == TV_FLOAT16 && stage->epilogue.activation.kind != TV_ACTIVATION_CLIP;
   resize->flops += 2 * (double)tv_tensor_count(y) * (double)tv_dims_product(w->dims, 1, w->rank);
   return tv_conv_pack_constant(resize->weights, state->weights[index], convolver, &stage->packed);
 }
@@ -98,14 +98,14 @@ static bool should_gate_weights(const stage_list *list, const tv_stage *stage) {
 }
 
 static tv_status add_link(stage_list *list, int index) {
-  static const tv_stage_kind kinds[] = {[TV_LINK_POINTWISE] = TV_STAGE_POINTWISE,
-                                        [TV_LINK_DENSE] = TV_STAGE_DENSE,
-                                        [TV_LINK_DEPTHWISE] = TV_STAGE_DEPTHWISE,
-                                        [TV_LINK_MAX_POOL] = TV_STAGE_MAX_POOL};
+  static const tv_stage_kind kinds[] = {[TV_CHAIN_LINK_POINTWISE] = TV_STAGE_POINTWISE,
+                                        [TV_CHAIN_LINK_DENSE] = TV_STAGE_DENSE,
+                                        [TV_CHAIN_LINK_DEPTHWISE] = TV_STAGE_DEPTHWISE,
+                                        [TV_CHAIN_LINK_MAX_POOL] = TV_STAGE_MAX_POOL};
   const tv_resize *resize = list->resize;
-  const tv_link link = tv_chain_link(resize->node, index);
+  const tv_chain_link link = tv_chain_link_at(resize->node, index);
   const tv_tensor *x = &list->image;
-  int64_t dims[4] = {x->dims[0], link.kind == TV_LINK_MAX_POOL
+  int64_t dims[4] = {x->dims[0], link.kind == TV_CHAIN_LINK_MAX_POOL
                                      ? x->dims[1]
                                      : resize->inputs[TV_CHAIN_WEIGHTS + 2 * index]->dims[0]};
   tv_window window = {.rank = 2, .axes = {link.axes[0], link.axes[1]}};
@@ -114,11 +114,11 @@ static tv_status add_link(stage_list *list, int index) {
                     .outputs = dims[1],
                     .x_dtype = TV_FLOAT32,
                     .y_dtype = TV_FLOAT32,
-                    .finish = link.finish};
+                    .epilogue = link.epilogue};
   for (int axis = 0; axis < 2; axis++) {
     tv_window_axis *a = &window.axes[axis];
     a->input = x->dims[2 + axis];
-    a->output = dims[2 + axis] = tv_link_output_size(NULL, a, tv_dim_of(a->input)).value;
+    a->output = dims[2 + axis] = tv_chain_link_output_size(NULL, a, tv_dim_of(a->input)).value;
     *(axis == 0 ? &stage.down : &stage.along) = (tv_conv_axis){.input = a->input,
                                                                .output = a->output,
                                                                .kernel = a->kernel,
@@ -129,7 +129,7 @@ static tv_status add_link(stage_list *list, int index) {
   tv_tensor y;
   TV_TRY(tv_tensor_init(&y, TV_FLOAT32, 4, dims));
   tv_tensor_set_order(&y, tv_order_channels_last(4));
-  if (link.kind != TV_LINK_MAX_POOL) {
+  if (link.kind != TV_CHAIN_LINK_MAX_POOL) {
     TV_TRY(plan_convolution(list, index, &window, &y, &stage));
   }
   const bool gated = index == 0 && optional_input(resize, TV_CHAIN_GATE) != NULL;
@@ -148,7 +148,7 @@ static tv_status add_link(stage_list *list, int index) {
 
 static void choose_layouts(tv_resize *resize, tv_dtype dtype) {
   tv_tensor *x = resize->inputs[TV_CHAIN_DATA];
-  if (tv_chain_link(resize->node, 0).kind == TV_LINK_DENSE) {
+  if (tv_chain_link_at(resize->node, 0).kind == TV_CHAIN_LINK_DENSE) {
     tv_conv_require_readable(x, 1);
   } else if (x->strides[1] != 1 || x->strides[3] < x->dims[1] ||
              x->strides[2] != x->dims[3] * x->strides[3]) {

@@ -14,7 +14,7 @@ typedef struct plain_plan {
   tv_window window;
   bool transposed;
   int64_t groups;
-  tv_finish finish;
+  tv_epilogue epilogue;
 } plain_plan;
 
 static bool is_plain(const tv_node *node) {
@@ -25,7 +25,7 @@ static tv_status resize_plain(tv_resize *resize) {
   plain_plan *plan = resize->plan;
   plan->transposed = tv_conv_is_transposed(resize->node);
   plan->groups = tv_node_int(resize->node, "group");
-  plan->finish = tv_fused_finish(resize->node);
+  plan->epilogue = tv_fused_epilogue(resize->node);
   return tv_window_resolve(resize->node, resize->inputs[0], resize->inputs[1], plan->transposed,
                            &plan->window);
 }
@@ -89,7 +89,7 @@ static void run_outputs(void *context, int64_t begin, int64_t end, int worker) {
     double sum = sum_window(call, index / plane / y->dims[1], channel, index % plane, &pace);
     sum += bias != NULL ? tv_real_load(bias->data, bias->dtype, channel) : 0;
     sum += residual != NULL ? tv_real_load(residual->data, residual->dtype, index) : 0;
-    tv_real_store(y->data, y->dtype, index, tv_finish_apply(&plan->finish, sum));
+    tv_real_store(y->data, y->dtype, index, tv_epilogue_apply(&plan->epilogue, sum));
   }
 }
 

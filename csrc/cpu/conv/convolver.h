@@ -64,7 +64,7 @@ typedef struct tv_conv_filter {
   int64_t w_strides[TV_CONV_AXES];
   int64_t method;
   int64_t format;   // a tv_gemm_format
-  int64_t fold;     // direct: as in tv_gemm
+  int64_t split_k;  // direct: as in tv_gemm
   int64_t compact;  // Winograd: whether some points are derived from the others
   int64_t halves;   // Winograd: whether the transformed weights are float16
   int64_t variant;  // direct: whether by planes; Winograd: the index of the form
@@ -91,7 +91,7 @@ typedef struct tv_conv_operands {
   const float *bias;     // or NULL
   const void *residual;  // laid out as y, or NULL
   void *y;
-  const tv_finish *finish;
+  const tv_epilogue *epilogue;
   tv_team *team;
   char *scratch;
   size_t scratch_stride;  // from one thread's scratch to the next

@@ -156,7 +156,7 @@ static void convolve_narrow(const tv_convolver *convolver, const tv_depthwise_bl
   block.x = scratch;
   block.y = scratch + block.planes * block.plane_stride;
   block.residual = NULL;
-  block.finish = &TV_FINISH_NONE;
+  block.epilogue = &TV_EPILOGUE_NONE;
   for (int64_t line = 0; line < block.planes * block.down.input; line++) {
     const int64_t offset = line / block.down.input * given->plane_stride +
                            (lines.first + line % block.down.input) * given->down.x_stride +
@@ -171,7 +171,7 @@ static void convolve_narrow(const tv_convolver *convolver, const tv_depthwise_bl
     micro->narrow->deliver(&(tv_narrow_block){
         conv->dtype, block.y + row * block.down.y_stride, block.channels, 0, block.along.output,
         block.channels, tv_conv_advance(given->y, row * given->down.y_stride, conv->dtype), places,
-        tv_conv_advance(given->residual, row * given->down.y_stride, conv->dtype), places, given->finish});
+        tv_conv_advance(given->residual, row * given->down.y_stride, conv->dtype), places, given->epilogue});
   }
 }
 
@@ -202,7 +202,7 @@ static void run_pieces(void *context, int64_t begin, int64_t end, int worker) {
         .weights = operands->packed + channels.first * taps,
         .taps = taps,
         .bias = operands->bias != NULL ? operands->bias + channels.first : NULL,
-        .finish = operands->finish};
+        .epilogue = operands->epilogue};
     const int64_t y_offset = select_plane(job->convolver, plane % job->planes, &block) +
                              rows.first * down->y_stride + pixels.first * along->y_stride + channels.first;
     block.y = tv_conv_advance(operands->y, y_offset, conv->dtype);

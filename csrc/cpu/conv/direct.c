@@ -53,11 +53,12 @@ void tv_conv_direct_init(tv_convolver *convolver, bool may_clip) {
   const int64_t depth = tv_conv_taps(filter) * channels->inputs;
   filter->method = TV_CONV_DIRECT;
   filter->variant = convolver->conv.x_channel_stride != 1 && channels->inputs > 1;
-  filter->fold = 1;
+  filter->split_k = 1;
   if (filter->format != TV_GEMM_BFLOAT16_PAIRS && !filter->variant && depth > 0) {
-    filter->fold = tv_gemm_choose_fold(convolver->micro, depth, column_count(channels), channels->inputs);
+    filter->split_k =
+        tv_gemm_choose_split_k(convolver->micro, depth, column_count(channels), channels->inputs);
   }
-  if (filter->fold > 1) {
+  if (filter->split_k > 1) {
     filter->format = TV_GEMM_FLOAT32;
   } else if (may_clip && !filter->variant) {
     tv_conv_choose_clipping(&convolver->conv, &convolver->clipped_axes);
@@ -114,11 +115,11 @@ static tv_gemm describe_product(const direct_job *job, const tv_box *box, int64_
       .columns = column_count(&convolver->conv.channels),
       .depth = tv_conv_taps(&convolver->filter) * layout->unit * layout->axes[TV_BOX_PLANES].kernel,
       .format = (tv_gemm_format)convolver->filter.format,
-      .fold = (int)convolver->filter.fold,
+      .split_k = (int)convolver->filter.split_k,
       .c_dtype = convolver->y_dtype,
       .b = operands->packed,
       .bias = operands->bias,
-      .finish = operands->finish,
+      .epilogue = operands->epilogue,
       .team = operands->team};
   bool reads = layout->unit > 0;
   int64_t x_offset = 0;

@@ -9,8 +9,8 @@ enum {
 
 int64_t tv_conv_direct_packed_count(const tv_micro *micro, const tv_conv_filter *filter, int64_t depth,
                                     int64_t columns) {
-  return tv_gemm_packed_count_as(micro, (tv_gemm_format)filter->format, depth / filter->fold,
-                                 columns * filter->fold);
+  return tv_gemm_packed_count_as(micro, (tv_gemm_format)filter->format, depth / filter->split_k,
+                                 columns * filter->split_k);
 }
 
 // Some taps of some inputs, for the columns of one panel.
@@ -88,9 +88,9 @@ static void convert_piece(const panel_piece *piece, float *panel) {
     const int64_t row = (outer.first + run) * whole_inner + inner.first;
     const float *source = rows + run * length_of(inner) * piece->width;
     float *target = panel + tv_conv_direct_packed_count(piece->micro, filter, row, length_of(piece->columns));
-    if (filter->fold > 1) {
-      tv_gemm_fold(piece->micro, (int)filter->fold, source, length_of(inner), length_of(piece->columns),
-                   target);
+    if (filter->split_k > 1) {
+      tv_gemm_pack_split_k(piece->micro, (int)filter->split_k, source, length_of(inner),
+                           length_of(piece->columns), target);
     } else {
       tv_gemm_narrow_panel(piece->micro, (tv_gemm_format)filter->format, source, length_of(inner),
                            piece->width, target);
@@ -101,7 +101,7 @@ static void convert_piece(const panel_piece *piece, float *panel) {
 static void pack_panel(panel_piece piece, float *panel) {
   const int64_t taps = tv_conv_taps(piece.filter);
   const int64_t inputs = piece.filter->channels.inputs;
-  if (piece.filter->format == TV_GEMM_FLOAT32 && piece.filter->fold == 1) {
+  if (piece.filter->format == TV_GEMM_FLOAT32 && piece.filter->split_k == 1) {
     piece.taps = (tv_span){0, taps};
     piece.inputs = (tv_span){0, inputs};
     pack_piece(&piece, panel);

@@ -36,8 +36,8 @@ static void transform_inputs(const tv_winograd_job *job, tv_winograd_block *bloc
 // An activation that the transform has no registers for, a line of the tile at a time.
 static void finish_tile(const tv_winograd_job *job, const tv_tile_extent *extent, int64_t channels) {
   for (int y = 0; y < tv_tile_count(extent, 0) && extent->inside[1] != 0; y++) {
-    job->convolver->micro->activation->finish(
-        job->operands->finish, (float *)job->operands->y + extent->offset + y * extent->steps[0],
+    job->convolver->micro->activation->epilogue(
+        job->operands->epilogue, (float *)job->operands->y + extent->offset + y * extent->steps[0],
         tv_tile_count(extent, 1), channels, extent->steps[1]);
   }
 }
@@ -54,7 +54,7 @@ static void transform_outputs(const tv_winograd_job *job, const tv_winograd_bloc
       .bias = tv_conv_advance(operands->bias, block->columns.first, TV_FLOAT32),
       .pixels = results.pixels,
       .residuals = operands->residual != NULL ? (const float *const *)residuals.pixels : NULL};
-  const bool clamps = tv_finish_as_clamp(operands->finish, &output.low, &output.high);
+  const bool clamps = tv_epilogue_as_clamp(operands->epilogue, &output.low, &output.high);
   int64_t skipped = 0;
   tv_tile_cursor cursor = tv_tile_find(job, block->tiles.first);
   for (int64_t tile = block->tiles.first; tile < block->tiles.end; tile++, tv_tile_next(job, &cursor)) {

@@ -108,7 +108,7 @@ void tv_winograd_convolve_guarded(const tv_winograd_job *job, const tv_winograd_
                   .bias = operands->bias,
                   .residual = operands->residual,
                   .residual_rows = {0, results},
-                  .finish = operands->finish,
+                  .epilogue = operands->epilogue,
                   .team = operands->team};
   for (int64_t index = 0; index < block->guarded_count; index++) {
     const tv_tile_cursor cursor = tv_tile_find(job, block->guarded[index]);

@@ -123,7 +123,7 @@ bool tv_conv_winograd_init(tv_convolver *convolver) {
   if (convolver->filter.format == TV_GEMM_BFLOAT16_PAIRS) {
     convolver->filter.format = TV_GEMM_BFLOAT16;  // the input is float32
   }
-  convolver->filter.fold = 1;
+  convolver->filter.split_k = 1;
   convolver->filter.halves = conv->dtype == TV_FLOAT16 && convolver->filter.format == TV_GEMM_FLOAT16;
   convolver->name = tiling.form->name;
   convolver->filter.compact = is_compact(convolver, &tiling);

@@ -28,7 +28,7 @@ static tv_status resize_walk(tv_resize *resize) {
   const int count = list_operands(resize->outputs[0], (const tv_tensor *const *)resize->inputs,
                                   resize->input_count, operands);
   tv_walk_init(resize->plan, operands, count);
-  for (int input = 0; resize->placements[0].mode != TV_PART && input < resize->input_count; input++) {
+  for (int input = 0; resize->aliases[0].mode != TV_PART && input < resize->input_count; input++) {
     tv_resize_may_overwrite(resize, 0, input);
   }
   return TV_OK;

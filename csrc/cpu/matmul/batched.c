@@ -12,7 +12,7 @@ static tv_matrix_stack stack_of(const tv_tensor *tensor, int batch_rank, bool tr
 }
 
 // Batch axes along which B stays the same, and the rows of A and C simply go on, are more rows.
-static void fold_batches_into_rows(tv_product *product) {
+static void fold_batches_into_rows(tv_matmul_shape *product) {
   while (product->batch_rank > 0) {
     const int axis = product->batch_rank - 1;
     const int64_t size = product->batch_dims[axis];
@@ -30,7 +30,7 @@ static void fold_batches_into_rows(tv_product *product) {
   }
 }
 
-void tv_product_describe(tv_resize *resize, tv_product *out_product) {
+void tv_matmul_describe(tv_resize *resize, tv_matmul_shape *out_product) {
   const tv_node *node = resize->node;
   const tv_tensor *a = resize->inputs[0];
   const tv_tensor *b = resize->inputs[1];
@@ -39,13 +39,13 @@ void tv_product_describe(tv_resize *resize, tv_product *out_product) {
   const bool a_transposed = tv_node_int(node, "transA") != 0 && a->rank > 1;
   // A vector is one column of B, which is one row transposed.
   const bool b_transposed = tv_node_int(node, "transB") != 0 || b->rank == 1;
-  tv_product product = {
+  tv_matmul_shape product = {
       .rows = tv_size_from_end(a, a_transposed ? 1 : 2),
       .columns = tv_size_from_end(b, b_transposed ? 2 : 1),
       .depth = tv_size_from_end(a, a_transposed ? 2 : 1),
       .batch_rank = resize->outputs[0]->rank - (a->rank > 1) - (b->rank > 1),
       .alpha = is_gemm ? tv_node_float(node, "alpha") : 1,
-      .finish = tv_fused_finish(node),
+      .epilogue = tv_fused_epilogue(node),
   };
   for (int axis = 0; axis < product.batch_rank; axis++) {
     product.batch_dims[axis] = resize->outputs[0]->dims[axis];
@@ -62,7 +62,7 @@ void tv_product_describe(tv_resize *resize, tv_product *out_product) {
   *out_product = product;
 }
 
-int64_t tv_product_offset(const tv_product *product, const tv_matrix_stack *stack, int64_t batch) {
+int64_t tv_matmul_offset(const tv_matmul_shape *product, const tv_matrix_stack *stack, int64_t batch) {
   int64_t offset = 0;
   for (int axis = product->batch_rank - 1; batch > 0; axis--) {
     offset += batch % product->batch_dims[axis] * stack->batch_strides[axis];

@@ -21,9 +21,9 @@ typedef struct tv_matrix_stack {
   int64_t batch_strides[TV_MAX_RANK];
 } tv_matrix_stack;
 
-// Y = finish(alpha A B + beta C + residual), where C is Gemm's third input or FusedMatMul's bias. Y and the
+// Y = epilogue(alpha A B + beta C + residual), where C is Gemm's third input or FusedMatMul's bias. Y and the
 // residual are dense.
-typedef struct tv_product {
+typedef struct tv_matmul_shape {
   int64_t rows;
   int64_t columns;
   int64_t depth;
@@ -35,10 +35,10 @@ typedef struct tv_product {
   tv_matrix_stack c;
   float alpha;
   float beta;  // 0 without C
-  tv_finish finish;
-} tv_product;
+  tv_epilogue epilogue;
+} tv_matmul_shape;
 
 // Also sets the step's count of operations.
-void tv_product_describe(tv_resize *resize, tv_product *out_product);
+void tv_matmul_describe(tv_resize *resize, tv_matmul_shape *out_product);
 
-int64_t tv_product_offset(const tv_product *product, const tv_matrix_stack *stack, int64_t batch);
+int64_t tv_matmul_offset(const tv_matmul_shape *product, const tv_matrix_stack *stack, int64_t batch);

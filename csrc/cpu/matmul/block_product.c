@@ -111,8 +111,8 @@ static void finish_row(const block_job *job, int64_t row, tv_span columns, const
       gemm->residual != NULL ? gemm->residual + row * gemm->residual_rows.stride + columns.first : NULL;
   job->micro->blocks->deliver(sums, gemm->bias != NULL ? gemm->bias + columns.first : NULL, residual, y,
                               count);
-  if (gemm->finish != NULL && !tv_finish_is_none(gemm->finish)) {
-    job->micro->activation->finish(gemm->finish, y, 1, count, count);
+  if (gemm->epilogue != NULL && !tv_epilogue_is_none(gemm->epilogue)) {
+    job->micro->activation->epilogue(gemm->epilogue, y, 1, count, count);
   }
 }
 

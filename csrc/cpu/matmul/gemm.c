@@ -40,8 +40,8 @@ static int64_t panel_stride(const tv_micro *micro, const tv_gemm *gemm, tv_span 
 // Where B has this column at this step of depth.
 static const void *locate_b(const tv_micro *micro, const tv_gemm *gemm, tv_span panel, int64_t column,
                             int64_t step) {
-  if (gemm->fold > 1) {
-    return gemm->b + step / gemm->fold * tv_gemm_padded_width(micro, gemm->columns * gemm->fold);
+  if (gemm->split_k > 1) {
+    return gemm->b + step / gemm->split_k * tv_gemm_padded_width(micro, gemm->columns * gemm->split_k);
   }
   const int64_t start = gemm->b_stride != 0 ? column : panel.first * gemm->depth + column - panel.first;
   return (const char *)gemm->b +
@@ -56,7 +56,7 @@ static const void *locate_column(const tv_micro *micro, const tv_gemm *gemm, int
 static inline int64_t end_of_call(const tv_micro *micro, const tv_gemm *gemm, tv_span rows, tv_span panel,
                                   int64_t first, int64_t end) {
   const int64_t width = tv_gemm_panel_width(micro);
-  if (rows.end - rows.first == 1 && first == panel.first && gemm->fold <= 1 && gemm->b_stride == 0) {
+  if (rows.end - rows.first == 1 && first == panel.first && gemm->split_k <= 1 && gemm->b_stride == 0) {
     // The last panel may be of another width.
     const tv_span last = tv_gemm_panel_around(micro, gemm->columns, gemm->columns - 1);
     const int64_t whole =
@@ -82,7 +82,7 @@ typedef struct gemm_block {
   float *c;
   tv_row_map c_rows;
   const float *residual;
-  const tv_finish *finish;
+  const tv_epilogue *epilogue;
   const void *next_b;
   uintptr_t *upcoming;   // what is left of it
   double upcoming_rate;  // its bytes for each multiply
@@ -97,7 +97,7 @@ static void run_pass(const tv_micro *micro, const tv_gemm *gemm, const gemm_bloc
   const bool last = end_step == steps.end;
   const tv_span columns = block->columns;
   call->accumulate = gemm->accumulate || step > steps.first;
-  call->finish = last ? block->finish : NULL;
+  call->epilogue = last ? block->epilogue : NULL;
   tv_span panel = tv_gemm_panel_around(micro, gemm->columns, columns.first);
   for (int64_t column = columns.first; column < columns.end; column += call->columns) {
     const int64_t end = end_of_call(micro, gemm, block->rows, panel, column, columns.end);
@@ -157,7 +157,7 @@ static void run_block(const tv_micro *micro, const tv_gemm *gemm, const gemm_blo
                         .a = block->a,
                         .a_rows = block->a_rows,
                         .format = gemm->format,
-                        .fold = gemm->fold,
+                        .split_k = gemm->split_k,
                         .c_rows = block->c_rows,
                         .residual_rows = gemm->residual_rows};
   if (present.first == present.end) {
@@ -222,7 +222,7 @@ TV_NOINLINE void run_narrow_block(const tv_micro *micro, const tv_gemm *gemm, co
         .y_rows = gemm->c_rows,
         .residual = gemm->residual != NULL && !adds_floats ? (const uint16_t *)gemm->residual + first : NULL,
         .residual_rows = gemm->residual_rows,
-        .finish = whole->finish,
+        .epilogue = whole->epilogue,
     });
   }
 }
@@ -273,7 +273,7 @@ void tv_gemm_run_columns(const tv_micro *micro, const tv_gemm *gemm, tv_span row
       .c = narrow ? NULL : gemm->c + (columns.first - gemm->c_first_column),
       .c_rows = gemm->c_rows,
       .residual = !narrow && gemm->residual != NULL ? gemm->residual + columns.first : NULL,
-      .finish = gemm->finish != NULL && !tv_finish_is_none(gemm->finish) ? gemm->finish : NULL};
+      .epilogue = gemm->epilogue != NULL && !tv_epilogue_is_none(gemm->epilogue) ? gemm->epilogue : NULL};
   uintptr_t upcoming = (uintptr_t)gemm->upcoming;
   if (gemm->upcoming_bytes > 0 && gemm->depth > 0) {
     block.upcoming = &upcoming;
@@ -281,7 +281,7 @@ void tv_gemm_run_columns(const tv_micro *micro, const tv_gemm *gemm, tv_span row
                           ((double)count * (double)((columns.end - columns.first) * gemm->depth));
   }
   int64_t blocks = 1;
-  if (gemm->fold > 1) {
+  if (gemm->split_k > 1) {
     blocks = narrow ? tv_divide_up(count, MAX_BLOCK_ROWS) : 1;
   } else if (count > micro->gemm->tile_rows) {
     const int64_t cache_floats = (int64_t)(tv_cpu_get()->l2_bytes / sizeof(float));

@@ -1,4 +1,4 @@
-// Float matrix products, for any kernel that needs one: C = finish(A B + bias + residual).
+// Float matrix products, for any kernel that needs one: C = epilogue(A B + bias + residual).
 //
 // A is read in place. B is packed first, into panels of a few vectors' width, each of which holds its whole
 // depth in one run of memory. The results are the same, bit for bit, however a product is cut into parts.
@@ -36,7 +36,7 @@ typedef struct tv_gemm {
 
   // With pairs, A and B are still counted in floats: `depth` and A's offsets are half those in bfloat16.
   tv_gemm_format format;
-  int fold;        // see tv_gemm_choose_fold
+  int split_k;     // see tv_gemm_choose_split_k
   const float *b;  // 16-bit formats too, though they fill only half the floats
   // Zero if B is packed. Otherwise B is read in place, which pays when there are few rows: its rows are
   // dense, this far apart, and `columns` is a multiple of micro->width.
@@ -49,7 +49,7 @@ typedef struct tv_gemm {
   int64_t upcoming_bytes;
 
   // If float16 or bfloat16, C and the residual hold that type, their maps count its elements, and there is no
-  // accumulating. A result is rounded once, after the finish.
+  // accumulating. A result is rounded once, after the epilogue.
   tv_dtype c_dtype;
   float *c;  // each row dense
   tv_row_map c_rows;
@@ -58,9 +58,9 @@ typedef struct tv_gemm {
   const float *bias;       // optional, one for each column
   const float *residual;   // optional; must not overlap C
   tv_row_map residual_rows;
-  bool wide_residual;       // it is float32 even if C is not; only with a stride for its map
-  const tv_finish *finish;  // optional
-  tv_team *team;            // optional: lets an interruption end a long product within a task
+  bool wide_residual;           // it is float32 even if C is not; only with a stride for its map
+  const tv_epilogue *epilogue;  // optional
+  tv_team *team;                // optional: lets an interruption end a long product within a task
 } tv_gemm;
 
 // The indices from `first` up to, but not including, `end`.
@@ -113,15 +113,15 @@ int64_t tv_gemm_narrow_panel(const tv_micro *micro, tv_gemm_format format, const
 
 // How best to fold a B of few columns (see tv_gemm_panel), or 1. The fold divides `run`, which must divide
 // the length of every segment. A folded product is cut by rows only.
-int tv_gemm_choose_fold(const tv_micro *micro, int64_t depth, int64_t columns, int64_t run);
+int tv_gemm_choose_split_k(const tv_micro *micro, int64_t depth, int64_t columns, int64_t run);
 
 // Folds a B that is packed as usual, into tv_gemm_packed_count(micro, depth / fold, columns * fold) floats.
-void tv_gemm_fold(const tv_micro *micro, int fold, const float *packed, int64_t depth, int64_t columns,
-                  float *target);
+void tv_gemm_pack_split_k(const tv_micro *micro, int split_k, const float *packed, int64_t depth,
+                          int64_t columns, float *target);
 
 // Copies a packed float32 B, which may be folded, with each step of its depth multiplied by a factor.
-void tv_gemm_scale_depth(const tv_micro *micro, int fold, const float *packed, int64_t depth, int64_t columns,
-                         const float *factors, float *target);
+void tv_gemm_scale_depth(const tv_micro *micro, int split_k, const float *packed, int64_t depth,
+                         int64_t columns, const float *factors, float *target);
 
 // Packs B in any format, into tv_gemm_packed_count_as floats.
 void tv_gemm_pack_as(const tv_micro *micro, tv_gemm_format format, tv_matrix b, int64_t depth,
@@ -141,7 +141,7 @@ void tv_gemm_run_columns(const tv_micro *micro, const tv_gemm *gemm, tv_span row
 void tv_gemm_run_deep(const tv_micro *micro, const tv_gemm *gemm, tv_span rows, tv_span columns);
 
 // One chain over some steps of the depth, which are whole segments or lie within one. It is for a few rows,
-// and a float32 C that starts at the first of these columns. There is no residual and no finish.
+// and a float32 C that starts at the first of these columns. There is no residual and no epilogue.
 void tv_gemm_run_steps(const tv_micro *micro, const tv_gemm *gemm, tv_span columns, tv_span steps);
 
 // One of `shares` equal shares of the work. Unlike the parts below they need not be rectangles, so a few

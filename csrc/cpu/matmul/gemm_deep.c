@@ -42,7 +42,7 @@ static void sum_tile(const tv_micro *micro, const tv_gemm *gemm, tile *work, tv_
       .segments = gemm->segments,
       .segment_count = gemm->segment_count,
       .format = gemm->format,
-      .fold = gemm->fold,
+      .split_k = gemm->split_k,
       .b = gemm->b,
       .b_stride = gemm->b_stride,
       .c = work->sums,
@@ -76,7 +76,8 @@ static void store_row(const tv_micro *micro, const tv_gemm *gemm, tile *work, in
         adds_floats ? gemm->residual[tv_row_map_at(gemm->residual_rows, row) + first + i] : 0;
     y[i] = (float)(start + totals[i] + residual);
   }
-  const tv_finish *finish = gemm->finish != NULL && !tv_finish_is_none(gemm->finish) ? gemm->finish : NULL;
+  const tv_epilogue *epilogue =
+      gemm->epilogue != NULL && !tv_epilogue_is_none(gemm->epilogue) ? gemm->epilogue : NULL;
   if (narrow) {
     micro->narrow->deliver(&(tv_narrow_block){
         .dtype = gemm->c_dtype,
@@ -89,10 +90,10 @@ static void store_row(const tv_micro *micro, const tv_gemm *gemm, tile *work, in
         .y_rows = gemm->c_rows,
         .residual = gemm->residual != NULL && !adds_floats ? (const uint16_t *)gemm->residual + first : NULL,
         .residual_rows = gemm->residual_rows,
-        .finish = finish,
+        .epilogue = epilogue,
     });
-  } else if (finish != NULL) {
-    micro->activation->finish(finish, y, 1, width, width);
+  } else if (epilogue != NULL) {
+    micro->activation->epilogue(epilogue, y, 1, width, width);
   }
 }
 

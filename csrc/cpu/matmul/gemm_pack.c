@@ -6,12 +6,12 @@
 
 enum {
   NARROWED_ROWS = 64,  // of B, packed as float32 on the stack before they are narrowed
-  MAX_FOLD = 8,
+  MAX_SPLIT_K = 8,
 };
 
 // In cycles of a core that multiplies two vectors in each.
-static const double LEAST_STEP_CYCLES = 0.75;  // of one row: a single vector waits on its own sum
-static const double FOLDED_VECTOR_CYCLES = 3;  // storing a vector of lanes, and adding and copying them
+static const double LEAST_STEP_CYCLES = 0.75;   // of one row: a single vector waits on its own sum
+static const double SPLIT_K_VECTOR_CYCLES = 3;  // storing a vector of lanes, and adding and copying them
 
 int64_t tv_gemm_packed_count(const tv_micro *micro, int64_t depth, int64_t columns) {
   return depth * tv_gemm_padded_width(micro, columns);
@@ -78,40 +78,40 @@ void tv_gemm_pack_as(const tv_micro *micro, tv_gemm_format format, tv_matrix b, 
   }
 }
 
-int tv_gemm_choose_fold(const tv_micro *micro, int64_t depth, int64_t columns, int64_t run) {
+int tv_gemm_choose_split_k(const tv_micro *micro, int64_t depth, int64_t columns, int64_t run) {
   int best = 1;
   double least = INFINITY;
-  for (int fold = 1; fold <= tv_min(MAX_FOLD, micro->width) && run % fold == 0; fold *= 2) {
-    const int64_t vectors = tv_divide_up(columns * fold, micro->width);
+  for (int split_k = 1; split_k <= tv_min(MAX_SPLIT_K, micro->width) && run % split_k == 0; split_k *= 2) {
+    const int64_t vectors = tv_divide_up(columns * split_k, micro->width);
     // Unfolded, a partial vector is also slow to store and to finish.
-    const double cycles = (double)depth / fold * fmax((double)vectors / 2, LEAST_STEP_CYCLES) +
-                          (fold > 1                 ? (double)vectors * FOLDED_VECTOR_CYCLES
-                           : columns < micro->width ? 2 * FOLDED_VECTOR_CYCLES
+    const double cycles = (double)depth / split_k * fmax((double)vectors / 2, LEAST_STEP_CYCLES) +
+                          (split_k > 1              ? (double)vectors * SPLIT_K_VECTOR_CYCLES
+                           : columns < micro->width ? 2 * SPLIT_K_VECTOR_CYCLES
                                                     : 0);
     if (vectors <= micro->gemm->panel_vectors + 1 && cycles < least) {
-      best = fold;
+      best = split_k;
       least = cycles;
     }
   }
   return best;
 }
 
-void tv_gemm_fold(const tv_micro *micro, int fold, const float *packed, int64_t depth, int64_t columns,
-                  float *target) {
+void tv_gemm_pack_split_k(const tv_micro *micro, int split_k, const float *packed, int64_t depth,
+                          int64_t columns, float *target) {
   const int64_t width = tv_gemm_padded_width(micro, columns);
-  const int64_t lanes = tv_gemm_padded_width(micro, columns * fold);
-  for (int64_t row = 0; row < depth; row += fold) {
+  const int64_t lanes = tv_gemm_padded_width(micro, columns * split_k);
+  for (int64_t row = 0; row < depth; row += split_k) {
     for (int64_t lane = 0; lane < lanes; lane++) {
-      *target++ = lane < columns * fold ? packed[(row + lane % fold) * width + lane / fold] : 0;
+      *target++ = lane < columns * split_k ? packed[(row + lane % split_k) * width + lane / split_k] : 0;
     }
   }
 }
 
-void tv_gemm_scale_depth(const tv_micro *micro, int fold, const float *packed, int64_t depth, int64_t columns,
-                         const float *factors, float *target) {
-  for (int64_t panel = 0; panel < tv_gemm_panel_count(micro, columns * fold); panel++) {
-    const tv_span span = tv_gemm_panel_columns(micro, columns * fold, panel);
-    micro->gemm->scale(packed + span.first * depth, factors, fold, depth / fold,
+void tv_gemm_scale_depth(const tv_micro *micro, int split_k, const float *packed, int64_t depth,
+                         int64_t columns, const float *factors, float *target) {
+  for (int64_t panel = 0; panel < tv_gemm_panel_count(micro, columns * split_k); panel++) {
+    const tv_span span = tv_gemm_panel_columns(micro, columns * split_k, panel);
+    micro->gemm->scale(packed + span.first * depth, factors, split_k, depth / split_k,
                        tv_gemm_padded_width(micro, span.end - span.first), target + span.first * depth);
   }
 }

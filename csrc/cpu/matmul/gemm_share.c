@@ -27,14 +27,14 @@ static share_border find_border(const tv_micro *micro, const tv_gemm *gemm, doub
 
 void tv_gemm_run_share(const tv_micro *micro, const tv_gemm *gemm, int64_t shares, int64_t share) {
   const tv_span all_rows = {0, gemm->rows};
-  if (gemm->rows <= micro->gemm->tile_rows && gemm->fold <= 1) {
+  if (gemm->rows <= micro->gemm->tile_rows && gemm->split_k <= 1) {
     const int64_t panel = tv_gemm_panel_width(micro);
     const int64_t unit = gemm->columns >= shares * TV_GEMM_STREAMS * panel ? panel : micro->width;
     tv_gemm_run_columns(micro, gemm, all_rows, tv_span_part(gemm->columns, unit, shares, share));
     return;
   }
   // Every share reads the whole of the operand that is not cut, so cut the larger one.
-  if (shares == 1 || gemm->fold > 1 || gemm->rows >= gemm->columns) {
+  if (shares == 1 || gemm->split_k > 1 || gemm->rows >= gemm->columns) {
     tv_gemm_run_columns(micro, gemm, tv_span_part(gemm->rows, 1, shares, share), (tv_span){0, gemm->columns});
     return;
   }

@@ -19,7 +19,7 @@ enum {
 };
 
 typedef struct matmul_plan {
-  tv_product product;
+  tv_matmul_shape product;
   bool packs_chunks;
   // Whether the product's own epilogue can add C. It is then a bias if its rows are alike, and otherwise a
   // residual.
@@ -43,10 +43,10 @@ static bool splits_pairs(const tv_tensor *a) {
   return false;
 }
 
-static void describe_product(tv_resize *resize, bool in_pairs, tv_product *product) {
+static void describe_product(tv_resize *resize, bool in_pairs, tv_matmul_shape *product) {
   tv_tensor *a = resize->inputs[TV_FUSED_DATA];
   const bool transposed = tv_node_int(resize->node, "transA") != 0;
-  tv_product_describe(resize, product);
+  tv_matmul_describe(resize, product);
   if ((product->depth > 1 && product->a.column_stride != 1) || (in_pairs && splits_pairs(a))) {
     tv_order order = tv_order_row_major();
     if (transposed && a->rank > 1) {
@@ -54,10 +54,10 @@ static void describe_product(tv_resize *resize, bool in_pairs, tv_product *produ
       order.axes[a->rank - 1] = a->rank - 2;
     }
     tv_tensor_set_order(a, order);
-    tv_product_describe(resize, product);
+    tv_matmul_describe(resize, product);
   }
   a->dtype = in_pairs ? TV_BFLOAT16 : TV_FLOAT32;
-  product->finish.scale *= product->alpha;
+  product->epilogue.scale *= product->alpha;
 }
 
 // Spares a 16-bit node the engine's conversions of its residual and its result.
@@ -73,7 +73,7 @@ static void keep_result_narrow(tv_resize *resize) {
 // so slabs are thin only where that is the smaller operand.
 static void keep_data_narrow(tv_resize *resize, matmul_plan *plan) {
   const tv_dtype dtype = tv_node_input(resize->node, TV_FUSED_DATA)->fact.type.dtype;
-  const tv_product *product = &plan->product;
+  const tv_matmul_shape *product = &plan->product;
   const int64_t slab_rows =
       tv_min(product->rows / LEAST_SLABS / TV_GEMM_ROW_UNIT * TV_GEMM_ROW_UNIT, SLAB_ROWS);
   const bool is_large =
@@ -89,7 +89,7 @@ static void keep_data_narrow(tv_resize *resize, matmul_plan *plan) {
 
 // For any other large A against stored weights, which the threads would rather share than each read whole.
 static void share_slabs(tv_resize *resize, matmul_plan *plan) {
-  const tv_product *product = &plan->product;
+  const tv_matmul_shape *product = &plan->product;
   const tv_tensor *a = resize->inputs[TV_FUSED_DATA];
   if (a->dtype != TV_FLOAT32 || tv_tensor_count(a) <= MOST_WIDENED) {
     return;
@@ -124,7 +124,7 @@ static tv_status resize_matmul(tv_resize *resize) {
                                            "native bfloat16"};
   const tv_matmul_weights *weights = resize->state;
   matmul_plan *plan = resize->plan;
-  const tv_product *product = &plan->product;
+  const tv_matmul_shape *product = &plan->product;
   plan->is_plain = has_large_narrow_operands(resize);
   if (plan->is_plain) {
     keep_all_narrow(resize);
@@ -160,7 +160,7 @@ static float *element_at(const tv_tensor *tensor, int64_t offset) {
 // One matrix of the batch, without its B.
 static tv_gemm describe_matrix(const tv_call *call, int64_t batch) {
   const matmul_plan *plan = call->plan;
-  const tv_product *product = &plan->product;
+  const tv_matmul_shape *product = &plan->product;
   const tv_gemm_format format = ((const tv_matmul_weights *)call->state)->format;
   const int64_t per_float = format == TV_GEMM_BFLOAT16_PAIRS ? 2 : 1;
   const int64_t offset = batch * product->rows * product->columns;
@@ -176,16 +176,16 @@ static tv_gemm describe_matrix(const tv_call *call, int64_t batch) {
       .c_rows = {product->columns, NULL},
       .residual = residual != NULL ? element_at(residual, offset) : NULL,
       .residual_rows = {product->columns, NULL},
-      .finish = &product->finish,
+      .epilogue = &product->epilogue,
       .team = call->team,
   };
   if (product->depth > 0) {
-    gemm.a = element_at(call->inputs[TV_FUSED_DATA], tv_product_offset(product, &product->a, batch));
+    gemm.a = element_at(call->inputs[TV_FUSED_DATA], tv_matmul_offset(product, &product->a, batch));
     gemm.a_rows.stride = product->a.row_stride / per_float;
   }
   if (plan->adds_c) {
     const float *c =
-        (const float *)call->inputs[TV_FUSED_BIAS]->data + tv_product_offset(product, &product->c, batch);
+        (const float *)call->inputs[TV_FUSED_BIAS]->data + tv_matmul_offset(product, &product->c, batch);
     gemm.bias = product->c.row_stride == 0 ? c : NULL;
     gemm.residual = product->c.row_stride == 0 ? gemm.residual : c;
   }
@@ -228,34 +228,34 @@ static tv_gemm widen_slab(const tv_call *call, tv_gemm gemm, tv_span rows, float
 
 static const float *stored_matrix(const tv_call *call, int64_t batch) {
   const tv_matmul_weights *weights = call->state;
-  const tv_product *product = &((const matmul_plan *)call->plan)->product;
-  return weights->packed + tv_product_offset(product, &product->b, batch) /
+  const tv_matmul_shape *product = &((const matmul_plan *)call->plan)->product;
+  return weights->packed + tv_matmul_offset(product, &product->b, batch) /
                                (product->depth * product->columns) * weights->packed_count;
 }
 
 // Leaves a product with a fed B only some steps of its depth, which it adds to those before.
-static void keep_steps(const tv_product *product, tv_span steps, tv_gemm *gemm) {
+static void keep_steps(const tv_matmul_shape *product, tv_span steps, tv_gemm *gemm) {
   gemm->a += steps.first;
   gemm->b += steps.first * product->b.row_stride;
   gemm->depth = steps.end - steps.first;
   gemm->accumulate = steps.first > 0;
   if (steps.end < product->depth) {
     gemm->residual = NULL;
-    gemm->finish = NULL;
+    gemm->epilogue = NULL;
   }
 }
 
 static void run_task(const matmul_job *job, int64_t batch, int64_t task, int worker) {
   const tv_matmul_weights *weights = job->call->state;
   const matmul_plan *plan = job->call->plan;
-  const tv_product *product = &plan->product;
+  const tv_matmul_shape *product = &plan->product;
   tv_gemm gemm = describe_matrix(job->call, batch);
   if (product->depth == 0) {
     gemm.b = gemm.c;  // never read
   } else if (weights->packed != NULL) {
     gemm.b = stored_matrix(job->call, batch);
   } else {
-    gemm.b = element_at(job->call->inputs[TV_FUSED_WEIGHTS], tv_product_offset(product, &product->b, batch));
+    gemm.b = element_at(job->call->inputs[TV_FUSED_WEIGHTS], tv_matmul_offset(product, &product->b, batch));
     gemm.b_stride = plan->packs_chunks ? 0 : product->b.row_stride;
     keep_steps(product, job->steps, &gemm);
   }
@@ -285,7 +285,7 @@ static void run_whole_matrices(void *context, int64_t begin, int64_t end, int wo
 
 static void multiply_steps(const tv_call *call, tv_span steps) {
   const matmul_plan *plan = call->plan;
-  const tv_product *product = &plan->product;
+  const tv_matmul_shape *product = &plan->product;
   const int threads = tv_team_size(call->team);
   matmul_job job = {call, tv_micro_get(), 1, {1, 1}, steps};
   if (plan->slab_rows == 0 && product->batch_count >= (int64_t)threads * BATCHES_PER_THREAD) {
@@ -333,11 +333,11 @@ static void multiply_together(const tv_call *call, int64_t batch) {
   }
 }
 
-static void add_scaled_c(const tv_product *product, const float *c, float *y, tv_team *team) {
+static void add_scaled_c(const tv_matmul_shape *product, const float *c, float *y, tv_team *team) {
   tv_pace pace = {.team = team};
   for (int64_t row = 0; row < product->batch_count * product->rows && !tv_pace_stops(&pace, product->columns);
        row++) {
-    const int64_t first = tv_product_offset(product, &product->c, row / product->rows) +
+    const int64_t first = tv_matmul_offset(product, &product->c, row / product->rows) +
                           row % product->rows * product->c.row_stride;
     for (int64_t column = 0; column < product->columns; column++) {
       *y++ += product->beta * c[first + column * product->c.column_stride];

@@ -5,7 +5,7 @@
 #include "cpu/micro/row_map.h"
 #include "cpu/simd/vec_activation.h"
 
-// A finish that is cheap enough for a kernel to apply in its own registers: a clamp, or a hard swish.
+// An epilogue that is cheap enough for a kernel to apply in its own registers: a clamp, or a hard swish.
 typedef struct activation_light {
   bool gates;  // the clamp is of alpha x + beta, and then multiplies x
   float alpha;
@@ -16,15 +16,15 @@ typedef struct activation_light {
 
 #define ACTIVATION_NONE ((activation_light){.low = -INFINITY, .high = INFINITY})
 
-// False for any other finish, which gives ACTIVATION_NONE.
-TV_INLINE bool activation_as_light(const tv_finish *finish, activation_light *out_light) {
-  const tv_activation *activation = &finish->activation;
-  if (activation->kind == TV_ACTIVATION_HARD_SWISH && finish->scale == 1 && finish->shift == 0) {
+// False for any other epilogue, which gives ACTIVATION_NONE.
+TV_INLINE bool activation_as_light(const tv_epilogue *epilogue, activation_light *out_light) {
+  const tv_activation *activation = &epilogue->activation;
+  if (activation->kind == TV_ACTIVATION_HARD_SWISH && epilogue->scale == 1 && epilogue->shift == 0) {
     *out_light = (activation_light){true, activation->alpha, activation->beta, 0, 1};
     return true;
   }
   out_light->gates = false;
-  return tv_finish_as_clamp(finish, &out_light->low, &out_light->high);
+  return tv_epilogue_as_clamp(epilogue, &out_light->low, &out_light->high);
 }
 
 TV_INLINE tv_vec activation_clamp(activation_light light, tv_vec x) {
@@ -48,7 +48,7 @@ typedef struct activation_block {
 // The narrowest panel of a product has only half the vectors that go together, so they come from two runs.
 enum { ACTIVATION_RUN_VECTORS = TV_VEC_TOGETHER / 2, ACTIVATION_RUN = ACTIVATION_RUN_VECTORS * TV_VEC_WIDTH };
 
-TV_INLINE void activation_runs(tv_activation_kind kind, tv_finish finish, const float *x, float *y,
+TV_INLINE void activation_runs(tv_activation_kind kind, tv_epilogue epilogue, const float *x, float *y,
                                int64_t second) {
   tv_vec values[TV_VEC_TOGETHER];
   int64_t offsets[TV_VEC_TOGETHER];
@@ -57,11 +57,11 @@ TV_INLINE void activation_runs(tv_activation_kind kind, tv_finish finish, const 
     offsets[v] = v / ACTIVATION_RUN_VECTORS * second + v % ACTIVATION_RUN_VECTORS * TV_VEC_WIDTH;
     values[v] = tv_vec_keep(tv_vec_load(x + offsets[v]));
   }
-  tv_vec_activate_together(values, kind, finish.activation.alpha, finish.activation.beta);
-  if (finish.scale != 1 || finish.shift != 0) {
+  tv_vec_activate_together(values, kind, epilogue.activation.alpha, epilogue.activation.beta);
+  if (epilogue.scale != 1 || epilogue.shift != 0) {
     TV_UNROLL
     for (int v = 0; v < TV_VEC_TOGETHER; v++) {
-      values[v] = tv_vec_fma(values[v], tv_vec_broadcast(finish.scale), tv_vec_broadcast(finish.shift));
+      values[v] = tv_vec_fma(values[v], tv_vec_broadcast(epilogue.scale), tv_vec_broadcast(epilogue.shift));
     }
   }
   TV_UNROLL
@@ -70,8 +70,9 @@ TV_INLINE void activation_runs(tv_activation_kind kind, tv_finish finish, const 
   }
 }
 
-TV_INLINE void activation_loop(tv_activation_kind kind, tv_finish finish, activation_block block) {
-  finish.shift = finish.shift == 0 ? -0.0F : finish.shift;  // changes nothing, not even the sign of a zero
+TV_INLINE void activation_loop(tv_activation_kind kind, tv_epilogue epilogue, activation_block block) {
+  epilogue.shift =
+      epilogue.shift == 0 ? -0.0F : epilogue.shift;  // changes nothing, not even the sign of a zero
   for (int64_t row = block.first_row; row < block.end_row; row += 2) {
     // The runs are of two rows, or else side by side in the last.
     const int64_t rows = row + 1 < block.end_row ? 2 : 1;
@@ -80,22 +81,23 @@ TV_INLINE void activation_loop(tv_activation_kind kind, tv_finish finish, activa
     const int64_t step = (int64_t)ACTIVATION_RUN * (3 - rows);
     int64_t done = 0;
     for (; done + step <= block.columns; done += step) {
-      activation_runs(kind, finish, block.x + first + done, block.y + first + done, second);
+      activation_runs(kind, epilogue, block.x + first + done, block.y + first + done, second);
     }
     for (; done < block.columns; done += TV_VEC_WIDTH) {
       for (int64_t index = 0; index < rows; index++) {
         const int64_t at = first + index * second + done;
         const tv_vec value = tv_vec_activate(tv_vec_load_up_to(block.x + at, block.columns - done), kind,
-                                             finish.activation.alpha, finish.activation.beta);
-        tv_vec_store_up_to(block.y + at,
-                           tv_vec_fma(value, tv_vec_broadcast(finish.scale), tv_vec_broadcast(finish.shift)),
-                           block.columns - done);
+                                             epilogue.activation.alpha, epilogue.activation.beta);
+        tv_vec_store_up_to(
+            block.y + at,
+            tv_vec_fma(value, tv_vec_broadcast(epilogue.scale), tv_vec_broadcast(epilogue.shift)),
+            block.columns - done);
       }
     }
   }
 }
 
-TV_NOINLINE void activation_run(const tv_finish *finish, const activation_block *given) {
+TV_NOINLINE void activation_run(const tv_epilogue *epilogue, const activation_block *given) {
   activation_block block = *given;
   if (block.rows.offsets == NULL && block.rows.stride == block.columns) {
     const int64_t start = block.first_row * block.columns;
@@ -105,20 +107,21 @@ TV_NOINLINE void activation_run(const tv_finish *finish, const activation_block 
   // Unrolled, this is a switch in which each kind has a loop of its own.
   TV_UNROLL
   for (int kind = 0; kind < TV_ACTIVATION_COUNT; kind++) {
-    if (kind == (int)finish->activation.kind) {
-      activation_loop((tv_activation_kind)kind, *finish, block);
+    if (kind == (int)epilogue->activation.kind) {
+      activation_loop((tv_activation_kind)kind, *epilogue, block);
     }
   }
 }
 
 static void activation_apply(const tv_activation *activation, const float *x, float *y, int64_t count) {
-  activation_run(&(tv_finish){.activation = *activation, .scale = 1.0F},
+  activation_run(&(tv_epilogue){.activation = *activation, .scale = 1.0F},
                  &(activation_block){x, y, {0, NULL}, 0, 1, count});
 }
 
-static void activation_finish(const tv_finish *finish, float *block, int64_t rows, int64_t columns,
-                              int64_t stride) {
-  activation_run(finish, &(activation_block){block, block, {stride, NULL}, 0, rows, columns});
+static void activation_epilogue(const tv_epilogue *epilogue, float *block, int64_t rows, int64_t columns,
+                                int64_t stride) {
+  activation_run(epilogue, &(activation_block){block, block, {stride, NULL}, 0, rows, columns});
 }
 
-static const tv_micro_activation activation_table = {.apply = activation_apply, .finish = activation_finish};
+static const tv_micro_activation activation_table = {.apply = activation_apply,
+                                                     .epilogue = activation_epilogue};

@@ -41,7 +41,7 @@ typedef struct tv_depthwise_block {
   int64_t taps;           // times the group's inputs: from one vector's weights to the next's
   const float *bias;      // or NULL
   const float *residual;  // laid out as y, or NULL
-  const tv_finish *finish;
+  const tv_epilogue *epilogue;
 } tv_depthwise_block;
 
 typedef struct tv_micro_depthwise {

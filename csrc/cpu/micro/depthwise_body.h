@@ -131,7 +131,7 @@ static void depthwise_finish(const depthwise_tile *tile) {
           y + i, tv_vec_add(tv_vec_load_up_to(y + i, left), tv_vec_load_up_to(residual + i, left)), left);
     }
   }
-  activation_finish(block->finish, first, tile->pixels, channels, block->along.y_stride);
+  activation_epilogue(block->epilogue, first, tile->pixels, channels, block->along.y_stride);
 }
 
 static void depthwise_place(depthwise_tile *tile, int64_t pixel) {
@@ -150,7 +150,7 @@ static void depthwise_convolve(const tv_depthwise_block *block) {
   const tv_depthwise_axis *along = &block->along;
   depthwise_tile tile = {
       .block = block, .line_step = down->dilation * down->x_stride, .light = ACTIVATION_NONE};
-  const bool finished = block->residual == NULL && activation_as_light(block->finish, &tile.light);
+  const bool finished = block->residual == NULL && activation_as_light(block->epilogue, &tile.light);
   for (; tile.first_channel < block->channels; tile.first_channel = tile.end_channel) {
     const bool last = block->channels - tile.first_channel < DEPTHWISE_CHUNK * 3 / 2;
     tile.end_channel = last ? block->channels : tile.first_channel + DEPTHWISE_CHUNK;

@@ -46,9 +46,9 @@ typedef struct tv_gemm_panel {
   tv_gemm_format format;
   // If 2, 4 or 8, B is folded, for columns too few to fill the vectors: each of its rows has that many steps
   // of depth for each column, side by side. It is float32 and packed, all its lanes fit one panel,
-  // `segment_length` is a multiple of `fold`, C's offsets rise, and there is no accumulating. A result is
-  // then a sum of `fold` chains.
-  int fold;
+  // `segment_length` is a multiple of `split_k`, C's offsets rise, and there is no accumulating. A result is
+  // then a sum of `split_k` chains.
+  int split_k;
   const void *b;       // a row for each step of depth, readable to the end of its last vector
   int64_t b_stride;    // in elements
   const void *next_b;  // what the next call will read, fetched meanwhile; need not be readable
@@ -62,7 +62,7 @@ typedef struct tv_gemm_panel {
   const float *bias;      // one for each column, or NULL
   const float *residual;  // added at the end, or NULL
   tv_row_map residual_rows;
-  const tv_finish *finish;  // or NULL
+  const tv_epilogue *epilogue;  // or NULL
 } tv_gemm_panel;
 
 // The bytes to fetch in each of so many steps. More than a line cannot be.
@@ -84,7 +84,7 @@ typedef struct tv_micro_gemm {
   // vectors.
   void (*pack)(const float *source, int64_t row_stride, int64_t column_stride, int64_t rows, int64_t columns,
                float *target, int64_t target_stride);
-  // Copies the rows of a panel, whole vectors wide, each multiplied by its `fold` factors.
-  void (*scale)(const float *panel, const float *factors, int fold, int64_t rows, int64_t width,
+  // Copies the rows of a panel, whole vectors wide, each multiplied by its `split_k` factors.
+  void (*scale)(const float *panel, const float *factors, int split_k, int64_t rows, int64_t width,
                 float *target);
 } tv_micro_gemm;

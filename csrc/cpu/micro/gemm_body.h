@@ -297,8 +297,8 @@ static void gemm_plan_prefetch(gemm_state *state, uint32_t tiles, uint32_t row_b
 }
 
 static void gemm_multiply(const tv_gemm_panel *panel) {
-  if (panel->fold > 1) {
-    folded_multiply(panel);
+  if (panel->split_k > 1) {
+    split_k_multiply(panel);
     return;
   }
   const int vectors = (panel->columns + TV_VEC_WIDTH - 1) / TV_VEC_WIDTH;
@@ -309,7 +309,7 @@ static void gemm_multiply(const tv_gemm_panel *panel) {
   const int64_t tiles = (uint32_t)(rows + height - 1) / (uint32_t)height;
   const int64_t element_bytes = tv_gemm_element_bytes(panel->format);
   gemm_state state = {.panel = panel, .b_step = panel->b_stride * element_bytes};
-  state.finishes = panel->finish != NULL && activation_as_light(panel->finish, &state.light);
+  state.finishes = panel->epilogue != NULL && activation_as_light(panel->epilogue, &state.light);
   state.triples = panel->segment_length == GEMM_TRIPLE && panel->format == TV_GEMM_FLOAT32 &&
                   panel->b_stride == (int64_t)vectors * TV_VEC_WIDTH;
   gemm_plan_prefetch(&state, (uint32_t)tiles, (uint32_t)(element_bytes * vectors * TV_VEC_WIDTH));
@@ -329,9 +329,9 @@ static void gemm_multiply(const tv_gemm_panel *panel) {
   }
 
   // Any other activation needs the registers for itself, and takes the results from the first-level cache.
-  if (panel->finish != NULL && !state.finishes) {
-    activation_run(panel->finish, &(activation_block){panel->c, panel->c, panel->c_rows, panel->first_row,
-                                                      panel->end_row, panel->columns});
+  if (panel->epilogue != NULL && !state.finishes) {
+    activation_run(panel->epilogue, &(activation_block){panel->c, panel->c, panel->c_rows, panel->first_row,
+                                                        panel->end_row, panel->columns});
   }
 }
 
@@ -372,7 +372,7 @@ static void gemm_multiply_row(const tv_gemm_panel *panels, int64_t panel_bytes) 
                                .c_rows = {width, NULL},
                                .accumulate = panels->accumulate || panels->bias != NULL};
   gemm_state state = {.panel = &tile};
-  state.finishes = panels->finish != NULL && activation_as_light(panels->finish, &state.light);
+  state.finishes = panels->epilogue != NULL && activation_as_light(panels->epilogue, &state.light);
   TV_UNROLL
   for (int streams = 2; streams <= TV_GEMM_STREAMS; streams++) {
     if (streams * width != panels->columns) {
@@ -391,8 +391,8 @@ static void gemm_multiply_row(const tv_gemm_panel *panels, int64_t panel_bytes) 
     }
     gemm_store(&state, sums, 0, streams, GEMM_VECTORS, TV_VEC_WIDTH);
   }
-  if (panels->finish != NULL && !state.finishes) {
-    activation_finish(panels->finish, tile.c, 1, panels->columns, 0);
+  if (panels->epilogue != NULL && !state.finishes) {
+    activation_epilogue(panels->epilogue, tile.c, 1, panels->columns, 0);
   }
 }
 
@@ -439,13 +439,13 @@ static void gemm_pack(const float *source, int64_t row_stride, int64_t column_st
   }
 }
 
-static void gemm_scale(const float *panel, const float *factors, int fold, int64_t rows, int64_t width,
+static void gemm_scale(const float *panel, const float *factors, int split_k, int64_t rows, int64_t width,
                        float *target) {
-  for (int64_t row = 0; row < rows; row++, factors += fold) {
+  for (int64_t row = 0; row < rows; row++, factors += split_k) {
     tv_vec factor = tv_vec_broadcast(*factors);
     TV_UNROLL
     for (int power = 1; power <= 3; power++) {
-      if (fold == 1 << power && 1 << power <= TV_VEC_WIDTH) {
+      if (split_k == 1 << power && 1 << power <= TV_VEC_WIDTH) {
         factor = tv_vec_broadcast_run(factors, 1 << power);
       }
     }

@@ -12,7 +12,7 @@ static inline bool tv_is_narrow(tv_dtype dtype) {
   return dtype == TV_FLOAT16 || dtype == TV_BFLOAT16;
 }
 
-// y = round(finish(sums + residual)).
+// y = round(epilogue(sums + residual)).
 typedef struct tv_narrow_block {
   tv_dtype dtype;  // of y and the residual
   float *sums;     // starts at `first_row`; overwritten
@@ -24,7 +24,7 @@ typedef struct tv_narrow_block {
   tv_row_map y_rows;
   const uint16_t *residual;  // or NULL
   tv_row_map residual_rows;
-  const tv_finish *finish;  // or NULL
+  const tv_epilogue *epilogue;  // or NULL
 } tv_narrow_block;
 
 typedef struct tv_micro_narrow {

@@ -145,12 +145,12 @@ static void narrow_deliver(const tv_narrow_block *given) {
   const int64_t rows = block.end_row - block.first_row;
   float low = -INFINITY;
   float high = INFINITY;
-  if (block.finish != NULL && !tv_finish_as_clamp(block.finish, &low, &high)) {
+  if (block.epilogue != NULL && !tv_epilogue_as_clamp(block.epilogue, &low, &high)) {
     if (block.residual != NULL) {
       narrow_add_residual(&block);
       block.residual = NULL;
     }
-    activation_finish(block.finish, block.sums, rows, block.columns, block.sum_stride);
+    activation_epilogue(block.epilogue, block.sums, rows, block.columns, block.sum_stride);
   }
   if (narrow_is_native(block.dtype)) {
     narrow_rows(block, TV_BFLOAT16, true, low, high);

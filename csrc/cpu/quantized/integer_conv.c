@@ -127,9 +127,9 @@ static void finish_block(const conv_job *job, const tv_dot_block *block, const c
   rescale.y_stride = quantizes ? TV_DOT_COLUMNS : stride;
   rescale.residual = operands->residual != NULL ? (const float *)operands->residual + offset : NULL;
   job->micro->quantize->to_floats(&rescale);
-  if (!tv_finish_is_none(&operands->finish)) {
-    job->micro->activation->finish(&operands->finish, rescale.y, rescale.rows, rescale.columns,
-                                   rescale.y_stride);
+  if (!tv_epilogue_is_none(&operands->epilogue)) {
+    job->micro->activation->epilogue(&operands->epilogue, rescale.y, rescale.rows, rescale.columns,
+                                     rescale.y_stride);
   }
   for (int64_t row = 0; quantizes && row < rescale.rows; row++) {
     job->micro->quantize->quantize(reals + row * TV_DOT_COLUMNS, rescale.columns, operands->y_scale,
@@ -293,14 +293,14 @@ static void settle_rescale(conv_job *job) {
   float low = 0;
   float high = 0;
   job->straight_to_bytes =
-      tv_finish_as_clamp(&operands->finish, &low, &high) && operands->residual_dtype != TV_FLOAT32;
+      tv_epilogue_as_clamp(&operands->epilogue, &low, &high) && operands->residual_dtype != TV_FLOAT32;
   job->rescale = (tv_rescale){.range = whole,
                               .sum_low = operands->sum_low,
                               .sum_high = operands->sum_high,
                               .sum_scale = operands->sum_scale / operands->y_scale,
                               .residual_scale = residual_scale,
                               .residual_shift = -operands->residual_zero_point * residual_scale};
-  if (job->straight_to_bytes && !tv_finish_is_none(&operands->finish)) {
+  if (job->straight_to_bytes && !tv_epilogue_is_none(&operands->epilogue)) {
     job->rescale.range.low = fminf(fmaxf(low / operands->y_scale, whole.low), whole.high);
     job->rescale.range.high = fminf(fmaxf(high / operands->y_scale, whole.low), whole.high);
   }

@@ -56,7 +56,7 @@ typedef struct tv_integer_operands {
   const float *shifts;
   const void *residual;
   tv_dtype residual_dtype;
-  tv_finish finish;
+  tv_epilogue epilogue;
 
   void *y;
   tv_dtype y_dtype;

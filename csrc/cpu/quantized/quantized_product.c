@@ -59,7 +59,7 @@ static tv_status prepare_product(tv_prepare *prepare) {
   if (suits_integers(node, facts) && (tv_quantized_is_conv(node) || facts[weights]->type.shape.rank == 2)) {
     state->weights = tv_prepare_take(prepare, weights);
   }
-  state->operands = (tv_integer_operands){.finish = tv_fused_finish(node),
+  state->operands = (tv_integer_operands){.epilogue = tv_fused_epilogue(node),
                                           .sum_scale = tv_node_float(node, "sum_scale"),
                                           .sum_low = tv_node_float(node, "sum_low"),
                                           .sum_high = tv_node_float(node, "sum_high"),

@@ -39,7 +39,7 @@ TV_MUST_USE tv_status tv_export_settle_names(const tv_exporter *exporter);
 TV_MUST_USE tv_status tv_export_write(tv_exporter *exporter);
 
 void tv_export_tensor(tv_exporter *exporter, int field, const char *name, const tv_constant *constant,
-                      tv_format format);
+                      tv_axis_labels format);
 void tv_export_type(tv_writer *writer, int field, const tv_type *type);
 void tv_export_entry(tv_writer *writer, int field, const char *key, const char *value);
-void tv_export_format(tv_exporter *exporter, int field, tv_format format);
+void tv_export_format(tv_exporter *exporter, int field, tv_axis_labels format);

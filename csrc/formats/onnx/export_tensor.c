@@ -16,10 +16,10 @@ void tv_export_entry(tv_writer *writer, int field, const char *key, const char *
   tv_write_end(writer, entry);
 }
 
-void tv_export_format(tv_exporter *exporter, int field, tv_format format) {
-  if (format != TV_FORMAT_ND) {
+void tv_export_format(tv_exporter *exporter, int field, tv_axis_labels format) {
+  if (format != TV_AXES_ND) {
     exporter->has_metadata = true;
-    tv_export_entry(&exporter->model, field, TV_FORMAT_KEY, tv_format_name(format));
+    tv_export_entry(&exporter->model, field, TV_FORMAT_KEY, tv_axis_labels_name(format));
   }
 }
 
@@ -98,7 +98,7 @@ static void write_external(tv_exporter *exporter, const tv_constant *constant, s
 }
 
 void tv_export_tensor(tv_exporter *exporter, int field, const char *name, const tv_constant *constant,
-                      tv_format format) {
+                      tv_axis_labels format) {
   tv_writer *writer = &exporter->model;
   const tv_tensor *description = &constant->tensor;
   size_t tensor = tv_write_begin(writer, field);

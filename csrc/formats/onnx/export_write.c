@@ -25,7 +25,7 @@ static int64_t write_attribute_value(tv_exporter *exporter, const tv_node *node,
       tv_write_bytes(writer, ONNX_ATTRIBUTE_S, attribute->text, (size_t)attribute->count);
       return ONNX_HOLDS_STRING;
     case TV_ATTRIBUTE_TENSOR:
-      tv_export_tensor(exporter, ONNX_ATTRIBUTE_T, "", attribute->tensor, TV_FORMAT_ND);
+      tv_export_tensor(exporter, ONNX_ATTRIBUTE_T, "", attribute->tensor, TV_AXES_ND);
       return ONNX_HOLDS_TENSOR;
     case TV_ATTRIBUTE_GRAPH:
       write_graph(exporter, ONNX_ATTRIBUTE_G, attribute->graph, node->capture_count);

@@ -2,9 +2,9 @@
 //
 // ONNX finds values by name in nested scopes, and calls functions. Our graphs have neither, so the importer
 // keeps two things apart. A `tv_scope` says what a name means: it belongs to a graph or to one call of a
-// function. A `tv_draft` is a graph under construction: it receives the nodes of its own scope and of every
-// call that is inlined into it. A name that is found in the scope of an outer draft is captured by each draft
-// in between.
+// function. A `tv_import_draft` is a graph under construction: it receives the nodes of its own scope and of
+// every call that is inlined into it. A name that is found in the scope of an outer draft is captured by each
+// draft in between.
 #pragma once
 
 #include "formats/container/container.h"
@@ -34,8 +34,8 @@ typedef struct tv_importer {
   tv_dims *dims;
   int64_t ir_version;
   tv_map opsets;     // Domain to int.
-  tv_map functions;  // Domain, name and overload to tv_function.
-  TV_ARRAY(struct tv_function *) function_list;
+  tv_map functions;  // Domain, name and overload to tv_local_function.
+  TV_ARRAY(struct tv_local_function *) function_list;
   tv_adapters adapters;
   tv_map unknown_by_label;
   TV_ARRAY(tv_unknown_op *) unknown;
@@ -46,10 +46,10 @@ typedef struct tv_importer {
 
 // The outer values that one node's subgraphs use.
 typedef struct tv_captures {
-  struct tv_draft *draft;  // The node's.
+  struct tv_import_draft *draft;  // The node's.
   TV_ARRAY(tv_value *) values;
   tv_map positions;
-  TV_ARRAY(struct tv_draft *) bodies;
+  TV_ARRAY(struct tv_import_draft *) bodies;
 } tv_captures;
 
 typedef struct tv_control_edge {
@@ -57,17 +57,17 @@ typedef struct tv_control_edge {
   tv_bytes earlier;
 } tv_control_edge;
 
-typedef struct tv_draft {
+typedef struct tv_import_draft {
   tv_graph *graph;
   tv_captures *captures;           // NULL for the main graph.
   TV_ARRAY(tv_value *) stand_ins;  // For the captures, by position; NULL for those that it does not use.
   tv_map node_names;
   TV_ARRAY(tv_control_edge) control_edges;
-} tv_draft;
+} tv_import_draft;
 
 typedef struct tv_scope {
   tv_importer *importer;
-  tv_draft *draft;
+  tv_import_draft *draft;
   const struct tv_scope *outer;  // NULL for the main graph and for a function, which sees nothing outside.
   tv_map values;
   const char *prefix;       // Before the names of inlined nodes and values: "<call's name>/". Otherwise "".
@@ -128,8 +128,8 @@ TV_MUST_USE tv_status tv_import_graph(const tv_scope *outer, tv_captures *captur
 // Reads the nodes of a graph or a function, in any order.
 TV_MUST_USE tv_status tv_import_nodes(tv_scope *scope, const tv_message *owner, int field);
 // A unique name in the draft for a node that the file does not name so.
-TV_MUST_USE tv_status tv_draft_name_node(const tv_scope *scope, const char *wanted, const char **out_name);
-TV_MUST_USE tv_status tv_draft_link_control_edges(const tv_draft *draft);
+TV_MUST_USE tv_status tv_import_name_node(const tv_scope *scope, const char *wanted, const char **out_name);
+TV_MUST_USE tv_status tv_import_link_control_edges(const tv_import_draft *draft);
 
 // import_attribute.c
 
@@ -141,19 +141,19 @@ TV_MUST_USE tv_status tv_import_attributes(const tv_scope *scope, const tv_messa
 
 // import_function.c
 
-typedef struct tv_function {
+typedef struct tv_local_function {
   tv_message message;
   tv_map opsets;
   bool active;
   bool called;
-} tv_function;
+} tv_local_function;
 
 TV_MUST_USE tv_status tv_import_functions(tv_importer *importer, const tv_message *model);
 // The model's function that a NodeProto calls, or NULL.
 TV_MUST_USE tv_status tv_import_callee(tv_importer *importer, const tv_message *node,
-                                       tv_function **out_function);
+                                       tv_local_function **out_function);
 TV_MUST_USE tv_status tv_import_call(const tv_scope *caller, const tv_message *node, const char *name,
-                                     tv_function *function);
+                                     tv_local_function *function);
 
 // import_tensor.c and import_sparse.c
 
@@ -180,4 +180,4 @@ static inline size_t tv_import_resident_bytes(const tv_tensor *description) {
 TV_MUST_USE tv_status tv_import_type(tv_importer *importer, tv_bytes bytes, tv_type *out_type);
 TV_MUST_USE tv_status tv_import_dtype(int64_t number, tv_dtype *out_dtype);
 // Looks for a format in a repeated field of metadata.
-TV_MUST_USE tv_status tv_import_format(const tv_message *owner, int field, tv_format *out_format);
+TV_MUST_USE tv_status tv_import_format(const tv_message *owner, int field, tv_axis_labels *out_format);

@@ -22,7 +22,7 @@ static tv_status function_key(tv_importer *importer, tv_bytes domain, tv_bytes n
 }
 
 static tv_status import_function(tv_importer *importer, tv_bytes bytes) {
-  tv_function *function = TV_REGION_NEW(&importer->scratch, tv_function, 1);
+  tv_local_function *function = TV_REGION_NEW(&importer->scratch, tv_local_function, 1);
   if (!function) {
     return tv_out_of_memory();
   }
@@ -47,7 +47,7 @@ tv_status tv_import_functions(tv_importer *importer, const tv_message *model) {
   return TV_OK;
 }
 
-tv_status tv_import_callee(tv_importer *importer, const tv_message *node, tv_function **out_function) {
+tv_status tv_import_callee(tv_importer *importer, const tv_message *node, tv_local_function **out_function) {
   *out_function = NULL;
   if (importer->function_list.count > 0) {
     const char *key = NULL;
@@ -115,7 +115,7 @@ static tv_status deliver_result(call *call, tv_bytes formal, tv_value *actual) {
     return tv_fail(TV_MODEL_ERROR, "the function gives no value for '%s'", actual->name);
   }
   TV_TRY(tv_import_name(call->scope.importer, call->scope.prefix, tv_bytes_of("Identity"), &spec.name));
-  TV_TRY(tv_draft_name_node(&call->scope, spec.name, &spec.name));
+  TV_TRY(tv_import_name_node(&call->scope, spec.name, &spec.name));
   tv_node *node = NULL;
   TV_TRY(tv_graph_add_node(call->scope.draft->graph, &spec, &node));
   tv_node_set_input(node, 0, value);
@@ -150,7 +150,7 @@ static tv_status inline_call(call *call, const char *name, bool repeated) {
 }
 
 tv_status tv_import_call(const tv_scope *caller, const tv_message *node, const char *name,
-                         tv_function *function) {
+                         tv_local_function *function) {
   if (function->active) {
     return tv_fail(TV_MODEL_ERROR, "the function calls itself, and ONNX allows no recursion");
   }

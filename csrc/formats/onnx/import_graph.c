@@ -138,7 +138,7 @@ static tv_status import_ports(graph_reader *reader, int field) {
 
 static tv_status read_graph(graph_reader *reader, tv_bytes bytes) {
   tv_importer *importer = reader->scope.importer;
-  tv_draft *draft = reader->scope.draft;
+  tv_import_draft *draft = reader->scope.draft;
   TV_TRY(tv_import_charge(importer, GRAPH_BYTES));
   TV_TRY(tv_message_parse(bytes, "a graph", &reader->message));
   const char *name = NULL;
@@ -156,14 +156,14 @@ static tv_status read_graph(graph_reader *reader, tv_bytes bytes) {
   if (importer->unknown.count > 0) {
     return TV_OK;
   }
-  TV_TRY(tv_draft_link_control_edges(draft));
+  TV_TRY(tv_import_link_control_edges(draft));
   return tv_graph_sort(draft->graph);
 }
 
 tv_status tv_import_graph(const tv_scope *outer, tv_captures *captures, tv_bytes bytes,
                           tv_graph **out_graph) {
   tv_importer *importer = outer->importer;
-  tv_draft *draft = TV_REGION_NEW(&importer->scratch, tv_draft, 1);
+  tv_import_draft *draft = TV_REGION_NEW(&importer->scratch, tv_import_draft, 1);
   if (!draft) {
     return tv_out_of_memory();
   }

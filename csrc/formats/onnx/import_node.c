@@ -28,7 +28,7 @@ static tv_status name_entry(const tv_scope *scope, tv_bytes name, node_name **ou
   return *out_entry ? tv_map_put(names, name.data, name.size, *out_entry) : tv_out_of_memory();
 }
 
-tv_status tv_draft_name_node(const tv_scope *scope, const char *wanted, const char **out_name) {
+tv_status tv_import_name_node(const tv_scope *scope, const char *wanted, const char **out_name) {
   const tv_map *names = &scope->draft->node_names;
   node_name *first = tv_map_get_name(names, wanted);
   const char *name = wanted;
@@ -63,7 +63,7 @@ static tv_status name_node(const tv_scope *scope, const tv_message *message, int
     *out_name = wanted;
     return TV_OK;
   }
-  return tv_draft_name_node(scope, wanted, out_name);
+  return tv_import_name_node(scope, wanted, out_name);
 }
 
 static tv_status declare_node(tv_scope *scope, const tv_message *message) {
@@ -162,7 +162,7 @@ static tv_status read_precision(const tv_message *message, tv_node *node) {
   return TV_OK;
 }
 
-tv_status tv_draft_link_control_edges(const tv_draft *draft) {
+tv_status tv_import_link_control_edges(const tv_import_draft *draft) {
   for (size_t index = 0; index < draft->control_edges.count; index++) {
     const tv_control_edge *edge = &draft->control_edges.items[index];
     const node_name *earlier = tv_map_get(&draft->node_names, edge->earlier.data, edge->earlier.size);
@@ -198,7 +198,7 @@ static tv_status import_node(const tv_scope *scope, const tv_message *message, c
     return tv_fail(TV_LIMIT_ERROR, "it has more than %zu inputs and outputs", MAX_EDGES);
   }
   TV_TRY(tv_import_charge(scope->importer, sizeof(tv_node) + (inputs + outputs) * sizeof(tv_use)));
-  tv_function *function = NULL;
+  tv_local_function *function = NULL;
   TV_TRY(tv_import_callee(scope->importer, message, &function));
   if (function) {
     return tv_import_call(scope, message, name, function);

@@ -59,7 +59,8 @@ static tv_status capture_position(tv_importer *importer, tv_captures *captures, 
   return TV_OK;
 }
 
-static tv_status stand_in(tv_importer *importer, tv_draft *draft, size_t position, tv_value **out_value) {
+static tv_status stand_in(tv_importer *importer, tv_import_draft *draft, size_t position,
+                          tv_value **out_value) {
   while (draft->stand_ins.count <= position) {
     TV_TRY(TV_ARRAY_PUSH_IN(&importer->scratch, &draft->stand_ins, NULL));
   }
@@ -72,7 +73,8 @@ static tv_status stand_in(tv_importer *importer, tv_draft *draft, size_t positio
 }
 
 // Replaces a value of `owner` by its stand-in in `draft`, which is `owner` or lies within it.
-static tv_status bring_in(tv_importer *importer, const tv_draft *owner, tv_draft *draft, tv_value **value) {
+static tv_status bring_in(tv_importer *importer, const tv_import_draft *owner, tv_import_draft *draft,
+                          tv_value **value) {
   if (draft == owner) {
     return TV_OK;
   }
@@ -105,7 +107,7 @@ tv_status tv_captures_attach(tv_importer *importer, const tv_captures *captures,
     tv_node_set_input(node, node->input_count + (int)position, captures->values.items[position]);
   }
   for (size_t index = 0; index < captures->bodies.count; index++) {
-    tv_draft *body = captures->bodies.items[index];
+    tv_import_draft *body = captures->bodies.items[index];
     for (size_t position = 0; position < captures->values.count; position++) {
       tv_value *input = NULL;
       TV_TRY(stand_in(importer, body, position, &input));

@@ -77,13 +77,13 @@ tv_status tv_import_type(tv_importer *importer, tv_bytes bytes, tv_type *out_typ
       out_type);
 }
 
-tv_status tv_import_format(const tv_message *owner, int field, tv_format *out_format) {
+tv_status tv_import_format(const tv_message *owner, int field, tv_axis_labels *out_format) {
   for (tv_cursor entry = tv_message_each(owner, field); tv_cursor_next(&entry);) {
     tv_bytes key;
     tv_bytes value;
     TV_TRY(tv_import_entry(entry.field.bytes, &key, &value));
     if (tv_bytes_are(key, TV_FORMAT_KEY) &&
-        !tv_format_from_name(tv_phrase_format("%.*s", TV_SHOW(value)).text, out_format)) {
+        !tv_axis_labels_from_name(tv_phrase_format("%.*s", TV_SHOW(value)).text, out_format)) {
       return tv_fail(TV_MODEL_ERROR, "its format '%.*s' is unknown", TV_SHOW(value));
     }
   }

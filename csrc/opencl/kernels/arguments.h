@@ -17,12 +17,12 @@ typedef struct tv_cl_space {
 } tv_cl_space;
 
 // activation(x) * scale + shift. The kind of activation is compiled in.
-typedef struct tv_cl_finish {
+typedef struct tv_cl_epilogue {
   float alpha;
   float beta;
   float scale;
   float shift;
-} tv_cl_finish;
+} tv_cl_epilogue;
 
 typedef struct tv_cl_window_axis {
   int input;
@@ -64,7 +64,7 @@ typedef struct tv_cl_product_arguments {
   tv_cl_image y;
   int b_depth_stride;  // B's columns are adjacent.
   int b_tap_stride;
-  tv_cl_finish finish;
+  tv_cl_epilogue epilogue;
 } tv_cl_product_arguments;
 
 typedef struct tv_cl_window_arguments {
@@ -75,7 +75,7 @@ typedef struct tv_cl_window_arguments {
   int counts_padding;
   tv_cl_image x;
   tv_cl_image residual;
-  tv_cl_finish finish;
+  tv_cl_epilogue epilogue;
 } tv_cl_window_arguments;
 
 // Both spaces have Y, X, the scale and the bias.

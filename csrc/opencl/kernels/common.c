@@ -66,9 +66,10 @@ const char *tv_cl_activation_name(tv_activation_kind kind) {
   return NAMES[kind];
 }
 
-tv_cl_finish tv_cl_finish_of(const tv_node *node) {
-  const tv_finish finish = tv_fused_finish(node);
-  return (tv_cl_finish){finish.activation.alpha, finish.activation.beta, finish.scale, finish.shift};
+tv_cl_epilogue tv_cl_epilogue_of(const tv_node *node) {
+  const tv_epilogue epilogue = tv_fused_epilogue(node);
+  return (tv_cl_epilogue){epilogue.activation.alpha, epilogue.activation.beta, epilogue.scale,
+                          epilogue.shift};
 }
 
 bool tv_cl_has_image(const tv_node *node) {

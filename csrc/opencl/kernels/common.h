@@ -38,7 +38,7 @@ TV_MUST_USE tv_status tv_cl_copy(const tv_tensor *source, const tv_tensor *targe
 
 // As the prelude spells it.
 const char *tv_cl_activation_name(tv_activation_kind kind);
-tv_cl_finish tv_cl_finish_of(const tv_node *node);
+tv_cl_epilogue tv_cl_epilogue_of(const tv_node *node);
 // Whether the node's first input is an image of few enough spatial axes.
 bool tv_cl_has_image(const tv_node *node);
 // For (N, C, ...), or NULL.

@@ -86,7 +86,7 @@ inline float sigmoid(float x) {
   (0.5f * (x) * (1 + tanh(0.7978845608f * (x) * (1 + 0.044715f * (x) * (x)))))
 
 #ifdef ACTIVATION
-inline float finish(const tv_cl_finish *how, float x) {
+inline float epilogue(const tv_cl_epilogue *how, float x) {
   return JOIN(ACTIVATE_, ACTIVATION)(x, how->alpha, how->beta) * how->scale + how->shift;
 }
 #endif

@@ -46,7 +46,7 @@ static tv_status prepare_product(tv_prepare *prepare) {
   const tv_dtype dtype = node->outputs[0]->fact.type.dtype;
   TV_TRY(take_half_weights(prepare, &state->half_weights));
   const tv_phrase definitions = tv_phrase_format(
-      "#define ACTIVATION %s\n%s%s", tv_cl_activation_name(tv_fused_finish(node).activation.kind),
+      "#define ACTIVATION %s\n%s%s", tv_cl_activation_name(tv_fused_epilogue(node).activation.kind),
       is_convolution(node) && tv_conv_is_transposed(node) ? "#define TRANSPOSED\n" : "",
       state->half_weights != NULL ? "#define HALF_WEIGHTS\n" : "");
   tv_lock_acquire(&device->build_lock);
@@ -82,7 +82,7 @@ static tv_status resize_convolution(tv_resize *resize) {
   product->residual = tv_cl_image_of(operand_at(resize, TV_FUSED_RESIDUAL));
   product->b_depth_stride = (int)weights->dims[transposed ? 1 : 0];
   product->b_tap_stride = (int)(weights->dims[0] * weights->dims[1]);
-  product->finish = tv_cl_finish_of(resize->node);
+  product->epilogue = tv_cl_epilogue_of(resize->node);
   product->stack = (tv_cl_space){.count = groups,
                                  .rank = 1,
                                  .dims = {groups},
@@ -202,8 +202,8 @@ static tv_status resize_matrices(tv_resize *resize) {
   product->y = take_rows(&y, row_axes);
   product->residual = take_rows(&residual, row_axes);
   product->stack = tv_cl_space_of((const tv_tensor *[]){&y, &a, &b, NULL, &residual}, 5);
-  product->finish =
-      is_gemm(node) ? (tv_cl_finish){.scale = tv_node_float(node, "alpha")} : tv_cl_finish_of(node);
+  product->epilogue =
+      is_gemm(node) ? (tv_cl_epilogue){.scale = tv_node_float(node, "alpha")} : tv_cl_epilogue_of(node);
   resize->flops *= 2.0 * product->depth;
   name_algorithm(resize, product);
   return TV_OK;

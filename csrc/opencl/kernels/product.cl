@@ -170,7 +170,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void run(
       float sum = results[row][lane];
       sum += bias_start >= 0 ? LOAD(bias, at[BIAS] + column + lane) : 0;
       sum += residual_start >= 0 ? LOAD(residual, residual_row + (column + lane) * product.residual.channel) : 0;
-      STORE(y, y_row + column + lane, finish(&product.finish, sum));
+      STORE(y, y_row + column + lane, epilogue(&product.epilogue, sum));
     }
   }
 }

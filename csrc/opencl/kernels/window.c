@@ -8,7 +8,7 @@ static bool is_depthwise(const tv_node *node) {
 }
 
 static tv_status prepare_depthwise(tv_prepare *prepare) {
-  const char *activation = tv_cl_activation_name(tv_fused_finish(prepare->node).activation.kind);
+  const char *activation = tv_cl_activation_name(tv_fused_epilogue(prepare->node).activation.kind);
   return tv_cl_prepare(prepare, tv_cl_window_source,
                        tv_phrase_format("#define DEPTHWISE\n#define ACTIVATION %s\n", activation).text);
 }
@@ -33,7 +33,7 @@ static tv_status resize_depthwise(tv_resize *resize) {
   describe_images(resize, slide);
   slide->residual =
       tv_cl_image_of(resize->input_count > TV_FUSED_RESIDUAL ? resize->inputs[TV_FUSED_RESIDUAL] : NULL);
-  slide->finish = tv_cl_finish_of(resize->node);
+  slide->epilogue = tv_cl_epilogue_of(resize->node);
   return TV_OK;
 }
 

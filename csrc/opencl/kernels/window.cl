@@ -67,7 +67,7 @@ kernel void run(tv_cl_window_arguments slide, OPERAND(STORED, y), OPERAND(const 
   if (residual_start >= 0) {
     result += LOAD(residual, residual_start + pixel_offset(&slide.residual, place) + channel * slide.residual.channel);
   }
-  result = finish(&slide.finish, result);
+  result = epilogue(&slide.epilogue, result);
 #elif defined(AVERAGE)
   result /= counted;
 #endif

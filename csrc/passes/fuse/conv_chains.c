@@ -18,8 +18,8 @@ enum {
 
 typedef struct member {
   tv_node *node;
-  tv_link link;
-  tv_product product;  // zeros for a pooling
+  tv_chain_link link;
+  tv_linear product;  // zeros for a pooling
   bool narrows;
 } member;
 
@@ -43,7 +43,7 @@ static bool is_one_pixel(const tv_value *value) {
 }
 
 // False if the padding cannot be written as numbers.
-static bool read_window(const tv_node *node, const tv_tensor *weights, tv_link *link) {
+static bool read_window(const tv_node *node, const tv_tensor *weights, tv_chain_link *link) {
   const tv_shape *shape = tv_value_shape(tv_node_input(node, 0));
   tv_tensor input = {.rank = 4};
   for (int axis = 2; axis < 4; axis++) {
@@ -81,8 +81,8 @@ static bool sees_one_pixel(const tv_window_axis *axis) {
 }
 
 static bool read_convolution(member *read) {
-  const tv_product *product = &read->product;
-  if (!tv_product_read(read->node, &read->product) || tv_value_constant(product->weights) == NULL ||
+  const tv_linear *product = &read->product;
+  if (!tv_linear_read(read->node, &read->product) || tv_value_constant(product->weights) == NULL ||
       (product->bias != NULL && tv_value_constant(product->bias) == NULL)) {
     return false;
   }
@@ -92,25 +92,26 @@ static bool read_convolution(member *read) {
   }
   const tv_window_axis *axes = read->link.axes;
   const int64_t groups = tv_node_int(read->node, "group");
-  read->link.finish = product->finish;
+  read->link.epilogue = product->epilogue;
   if (groups > 1) {
-    read->link.kind = TV_LINK_DEPTHWISE;
+    read->link.kind = TV_CHAIN_LINK_DEPTHWISE;
     // A chain's depthwise stage does not sum in blocks.
     return weights->dims[0] == groups && weights->dims[1] == 1 && product->residual == NULL &&
            axes[0].kernel * axes[1].kernel <= TV_GEMM_LONGEST_CHAIN;
   }
   if (sees_one_pixel(&axes[0]) && sees_one_pixel(&axes[1])) {
-    read->link.kind = TV_LINK_POINTWISE;
+    read->link.kind = TV_CHAIN_LINK_POINTWISE;
     read->narrows = weights->dims[0] < weights->dims[1];
     return true;
   }
-  read->link.kind = TV_LINK_DENSE;
+  read->link.kind = TV_CHAIN_LINK_DENSE;
   return product->residual == NULL && tv_tensor_count(weights) <= MAX_DENSE_WEIGHTS &&
          (axes[0].stride > 1 || axes[1].stride > 1 || weights->dims[1] <= FEW_CHANNELS);
 }
 
 static bool read_member(tv_node *node, member *out_member) {
-  *out_member = (member){.node = node, .link = {.kind = TV_LINK_MAX_POOL, .finish = TV_FINISH_NONE}};
+  *out_member =
+      (member){.node = node, .link = {.kind = TV_CHAIN_LINK_MAX_POOL, .epilogue = TV_EPILOGUE_NONE}};
   const bool pools = tv_node_is(node, "MaxPool") && tv_node_output(node, 1) == NULL;
   if (!(pools || tv_node_is(node, "Conv") || tv_node_is(node, "FusedConv")) || node->device != NULL ||
       !is_image(tv_node_input(node, 0)) || is_one_pixel(tv_node_input(node, 0))) {
@@ -123,7 +124,7 @@ static bool read_member(tv_node *node, member *out_member) {
 // band.
 static bool is_widened(const member *read) {
   return tv_value_dtype(read->node->outputs[0]) != TV_FLOAT32 &&
-         (read->link.kind == TV_LINK_DEPTHWISE || read->link.kind == TV_LINK_MAX_POOL);
+         (read->link.kind == TV_CHAIN_LINK_DEPTHWISE || read->link.kind == TV_CHAIN_LINK_MAX_POOL);
 }
 
 static bool keeps_size(const tv_window_axis *axis) {
@@ -162,8 +163,8 @@ static tv_node *find_reader(const tv_value *value, int most_uses) {
 
 // A second window over each channel would multiply the lines that neighbouring bands both compute.
 static void extend(chain *found) {
-  bool has_channelwise =
-      found->members[0].link.kind == TV_LINK_DEPTHWISE || found->members[0].link.kind == TV_LINK_MAX_POOL;
+  bool has_channelwise = found->members[0].link.kind == TV_CHAIN_LINK_DEPTHWISE ||
+                         found->members[0].link.kind == TV_CHAIN_LINK_MAX_POOL;
   int fork = 0;  // the member whose input has another use, which may prove to be a shortcut
   for (; found->count < TV_CHAIN_MAX_LINKS; found->count++) {
     const member *last = &found->members[found->count - 1];
@@ -171,11 +172,11 @@ static void extend(chain *found) {
     member *next = &found->members[found->count];
     if (last->narrows || last->product.residual != NULL ||
         !read_member(find_reader(result, fork == 0 ? 2 : 1), next) ||
-        !tv_nodes_can_fuse(next->node, last->node) || next->link.kind == TV_LINK_DENSE ||
-        (has_channelwise && next->link.kind != TV_LINK_POINTWISE)) {
+        !tv_nodes_can_fuse(next->node, last->node) || next->link.kind == TV_CHAIN_LINK_DENSE ||
+        (has_channelwise && next->link.kind != TV_CHAIN_LINK_POINTWISE)) {
       break;
     }
-    has_channelwise |= next->link.kind != TV_LINK_POINTWISE;
+    has_channelwise |= next->link.kind != TV_CHAIN_LINK_POINTWISE;
     fork = result->use_count > 1 ? found->count : fork;
   }
   if (fork > 0 && is_shortcut(found, fork)) {
@@ -191,7 +192,7 @@ static void find_gate(chain *found) {
   const tv_value *data = tv_node_input(first->node, 0);
   const tv_node *product = data->producer;
   const bool forks = is_shortcut(found, 0);
-  if (first->link.kind != TV_LINK_POINTWISE || !tv_node_is(product, "Mul") ||
+  if (first->link.kind != TV_CHAIN_LINK_POINTWISE || !tv_node_is(product, "Mul") ||
       !tv_nodes_can_fuse(product, first->node) || (tv_value_only_user(data) == NULL && !forks)) {
     return;
   }
@@ -232,15 +233,15 @@ static tv_node *find_mean(const tv_node *last) {
 static tv_status fuse(const chain *found) {
   const member *last = &found->members[found->count - 1];
   const tv_node *mean = find_mean(last->node);
-  int64_t integers[TV_CHAIN_MAX_LINKS * TV_LINK_INTEGERS];
-  float numbers[TV_CHAIN_MAX_LINKS * TV_LINK_NUMBERS];
+  int64_t integers[TV_CHAIN_MAX_LINKS * TV_CHAIN_LINK_INTEGERS];
+  float numbers[TV_CHAIN_MAX_LINKS * TV_CHAIN_LINK_NUMBERS];
   tv_draft draft = {
       .op = "ConvChain",
       .inputs = {found->data, found->gate, found->shortcut == TV_NO_SHORTCUT ? last->product.residual : NULL},
-      .attributes = {TV_SET_INTS("links", integers, (int64_t)found->count * TV_LINK_INTEGERS),
+      .attributes = {TV_SET_INTS("links", integers, (int64_t)found->count * TV_CHAIN_LINK_INTEGERS),
                      {.name = "numbers",
                       .type = TV_ATTRIBUTE_FLOATS,
-                      .count = (int64_t)found->count * TV_LINK_NUMBERS,
+                      .count = (int64_t)found->count * TV_CHAIN_LINK_NUMBERS,
                       .numbers = numbers},
                      TV_SET_INT("shortcut", found->shortcut)},
       .like = found->members[0].node,
@@ -250,7 +251,8 @@ static tv_status fuse(const chain *found) {
   }
   for (ptrdiff_t index = 0; index < found->count; index++) {
     const member *each = &found->members[index];
-    tv_link_write(&each->link, integers + index * TV_LINK_INTEGERS, numbers + index * TV_LINK_NUMBERS);
+    tv_chain_link_write(&each->link, integers + index * TV_CHAIN_LINK_INTEGERS,
+                        numbers + index * TV_CHAIN_LINK_NUMBERS);
     draft.inputs[TV_CHAIN_WEIGHTS + 2 * index] = each->product.weights;
     draft.inputs[TV_CHAIN_WEIGHTS + 2 * index + 1] = each->product.bias;
   }
@@ -269,7 +271,7 @@ tv_status tv_fuse_conv_chains(tv_graph *graph) {
   TV_FOR_EACH_NODE (node, graph) {
     chain found = {.count = 1, .shortcut = TV_NO_SHORTCUT};
     if (read_member(node, &found.members[0]) &&
-        (found.members[0].link.kind != TV_LINK_MAX_POOL || is_widened(&found.members[0]))) {
+        (found.members[0].link.kind != TV_CHAIN_LINK_MAX_POOL || is_widened(&found.members[0]))) {
       found.data = tv_node_input(node, 0);
       extend(&found);
       find_gate(&found);

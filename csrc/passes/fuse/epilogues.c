@@ -11,9 +11,9 @@
 #include "passes/rewrite/view.h"
 
 // Gives the product's shape and channel axis as the root sees them.
-static bool read_product(const tv_match *match, tv_product *out_product) {
+static bool read_product(const tv_match *match, tv_linear *out_product) {
   const tv_node *view = tv_match_node(match, "view");
-  if (!tv_product_read(tv_match_node(match, "product"), out_product) ||
+  if (!tv_linear_read(tv_match_node(match, "product"), out_product) ||
       (view != NULL && !tv_view_is_known(view))) {
     return false;
   }
@@ -24,23 +24,23 @@ static bool read_product(const tv_match *match, tv_product *out_product) {
   return true;
 }
 
-static bool is_unfinished(const tv_product *product) {
-  return tv_finish_is_none(&product->finish);
+static bool is_unfinished(const tv_linear *product) {
+  return tv_epilogue_is_none(&product->epilogue);
 }
 
-static bool replace_root(const tv_match *match, tv_edit *edit, const tv_product *product) {
+static bool replace_root(const tv_match *match, tv_edit *edit, const tv_linear *product) {
   const tv_node *view = tv_match_node(match, "view");
-  tv_value *result = tv_product_add(edit, product);
+  tv_value *result = tv_linear_add(edit, product);
   tv_edit_replace_root(edit, view != NULL ? tv_view_apply(edit, view, result) : result);
   return true;
 }
 
-static bool can_scale_weights(tv_edit *edit, const tv_product *product, tv_magnitudes factors) {
-  return is_unfinished(product) && product->residual == NULL && tv_product_can_change_weights(product) &&
-         tv_product_can_scale(edit, product, factors);
+static bool can_scale_weights(tv_edit *edit, const tv_linear *product, tv_magnitudes factors) {
+  return is_unfinished(product) && product->residual == NULL && tv_linear_can_change_weights(product) &&
+         tv_linear_can_scale(edit, product, factors);
 }
 
-static tv_value *as_vector(tv_edit *edit, const tv_product *product, tv_value *value) {
+static tv_value *as_vector(tv_edit *edit, const tv_linear *product, tv_value *value) {
   const tv_shape flat = {.rank = 1, .dims = {tv_dim_of(tv_fact_count(&value->fact))}};
   tv_value *vector = tv_edit_reshape(edit, value, &flat);
   if (tv_dim_is(flat.dims[0], product->channels)) {
@@ -52,15 +52,15 @@ static tv_value *as_vector(tv_edit *edit, const tv_product *product, tv_value *v
 static bool fuse_factor(const tv_match *match, tv_edit *edit) {
   tv_value *factor = tv_match_value(match, "c");
   const bool divides = tv_node_is(edit->root, "Div");
-  tv_product product;
-  if (!read_product(match, &product) || !tv_product_fits_channels(&product, factor) ||
+  tv_linear product;
+  if (!read_product(match, &product) || !tv_linear_fits_channels(&product, factor) ||
       !tv_is_safe_factor(factor, divides)) {
     return false;
   }
   const tv_magnitudes given = tv_value_magnitudes(edit, factor);
   const tv_magnitudes factors = divides ? (tv_magnitudes){1 / given.largest, 1 / given.least} : given;
   if (can_scale_weights(edit, &product, factors)) {
-    tv_product_scale(edit, &product, edit->root->op->name, as_vector(edit, &product, factor));
+    tv_linear_scale(edit, &product, edit->root->op->name, as_vector(edit, &product, factor));
     return replace_root(match, edit, &product);
   }
   double number = 0;
@@ -68,23 +68,23 @@ static bool fuse_factor(const tv_match *match, tv_edit *edit) {
   if (!tv_value_number(factor, &number) || (divides && !tv_is_power_of_two(factors))) {
     return false;
   }
-  const bool is_first = product.finish.scale == 1 && product.finish.shift == 0;
-  if (!is_first && !(tv_can_merge_factors(tv_magnitudes_of(product.finish.scale), factors, TV_FLOAT32) &&
-                     tv_can_move_offset(tv_magnitudes_of(product.finish.shift)))) {
+  const bool is_first = product.epilogue.scale == 1 && product.epilogue.shift == 0;
+  if (!is_first && !(tv_can_merge_factors(tv_magnitudes_of(product.epilogue.scale), factors, TV_FLOAT32) &&
+                     tv_can_move_offset(tv_magnitudes_of(product.epilogue.shift)))) {
     return false;
   }
   number = divides ? 1 / number : number;
-  product.finish.scale = (float)(product.finish.scale * number);
-  product.finish.shift = (float)(product.finish.shift * number);
-  return isnormal(product.finish.scale) && replace_root(match, edit, &product);
+  product.epilogue.scale = (float)(product.epilogue.scale * number);
+  product.epilogue.shift = (float)(product.epilogue.shift * number);
+  return isnormal(product.epilogue.scale) && replace_root(match, edit, &product);
 }
 
 // A sum starts from its bias, and so is rounded to the bias's last place at every step. Where the next node
 // may take the bias away again, it is added after the sum instead.
 static bool detach_bias(const tv_match *match, tv_edit *edit) {
   const tv_node *view = tv_match_node(match, "view");
-  tv_product product;
-  if (!tv_product_read(tv_match_node(match, "product"), &product)) {
+  tv_linear product;
+  if (!tv_linear_read(tv_match_node(match, "product"), &product)) {
     return false;
   }
   tv_shape along_channels = {.rank = product.shape->rank - product.channel_axis};
@@ -93,7 +93,7 @@ static bool detach_bias(const tv_match *match, tv_edit *edit) {
   }
   tv_value *bias = tv_edit_reshape(edit, product.bias, &along_channels);
   product.bias = NULL;
-  tv_value *sum = TV_ADD(edit, "Add", {tv_product_add(edit, &product), bias});
+  tv_value *sum = TV_ADD(edit, "Add", {tv_linear_add(edit, &product), bias});
   sum = view != NULL ? tv_view_apply(edit, view, sum) : sum;
   tv_edit_replace_root(edit, TV_ADD(edit, edit->root->op->name, {sum, tv_match_value(match, "c")}));
   return true;
@@ -102,8 +102,8 @@ static bool detach_bias(const tv_match *match, tv_edit *edit) {
 static bool fuse_offset(const tv_match *match, tv_edit *edit) {
   tv_value *offset = tv_match_value(match, "c");
   const bool subtracts = tv_node_is(edit->root, "Sub");
-  tv_product product;
-  if (!read_product(match, &product) || !tv_product_fits_channels(&product, offset)) {
+  tv_linear product;
+  if (!read_product(match, &product) || !tv_linear_fits_channels(&product, offset)) {
     return false;
   }
   const tv_contents offsets = tv_value_contents(edit, offset);
@@ -111,7 +111,7 @@ static bool fuse_offset(const tv_match *match, tv_edit *edit) {
     const tv_contents bias = tv_value_contents(edit, product.bias);
     if (tv_can_merge_offsets(bias, offsets, subtracts)) {
       tv_value *vector = as_vector(edit, &product, offset);
-      tv_product_shift(edit, &product, subtracts ? TV_ADD(edit, "Neg", {vector}) : vector);
+      tv_linear_shift(edit, &product, subtracts ? TV_ADD(edit, "Neg", {vector}) : vector);
       return replace_root(match, edit, &product);
     }
     const bool bias_objects = !tv_can_move_offset(bias.magnitudes) || tv_can_move_offset(offsets.magnitudes);
@@ -121,31 +121,31 @@ static bool fuse_offset(const tv_match *match, tv_edit *edit) {
   }
   double number = 0;
   if (!tv_value_number(offset, &number) ||
-      (product.finish.shift != 0 &&
-       !tv_can_merge_offsets(tv_contents_of(product.finish.shift), offsets, subtracts))) {
+      (product.epilogue.shift != 0 &&
+       !tv_can_merge_offsets(tv_contents_of(product.epilogue.shift), offsets, subtracts))) {
     return false;
   }
-  product.finish.shift += (float)(subtracts ? -number : number);
+  product.epilogue.shift += (float)(subtracts ? -number : number);
   return replace_root(match, edit, &product);
 }
 
 static bool fuse_batch_norm(const tv_match *match, tv_edit *edit) {
-  tv_product product;
-  if (!read_product(match, &product) || !tv_product_fits_norm(&product, edit->root) ||
+  tv_linear product;
+  if (!read_product(match, &product) || !tv_linear_fits_norm(&product, edit->root) ||
       !can_scale_weights(edit, &product, tv_norm_factors(edit->root))) {
     return false;
   }
-  tv_product_fold_norm(edit, &product, edit->root);
+  tv_linear_fold_norm(edit, &product, edit->root);
   return replace_root(match, edit, &product);
 }
 
 static bool fuse_residual(const tv_match *match, tv_edit *edit) {
   tv_value *residual = tv_match_value(match, "residual");
   const tv_node *view = tv_match_node(match, "view");
-  tv_product product;
+  tv_linear product;
   if (!read_product(match, &product) || !is_unfinished(&product) || product.residual != NULL ||
       tv_node_input(edit->root, 0) == tv_node_input(edit->root, 1) ||
-      !tv_product_assume_shape(&product, residual)) {
+      !tv_linear_assume_shape(&product, residual)) {
     return false;
   }
   product.residual = view != NULL ? tv_view_undo(edit, view, residual) : residual;
@@ -153,19 +153,19 @@ static bool fuse_residual(const tv_match *match, tv_edit *edit) {
 }
 
 static bool fuse_activation(const tv_match *match, tv_edit *edit) {
-  tv_product product;
+  tv_linear product;
   return read_product(match, &product) && is_unfinished(&product) &&
-         tv_node_activation(edit->root, &product.finish.activation) && replace_root(match, edit, &product);
+         tv_node_activation(edit->root, &product.epilogue.activation) && replace_root(match, edit, &product);
 }
 
 // With a slope other than HardSwish's, this has no operator of its own.
 static bool fuse_hard_gate(const tv_match *match, tv_edit *edit) {
-  tv_product product;
+  tv_linear product;
   if (!read_product(match, &product) || !is_unfinished(&product) ||
-      !tv_node_activation(tv_match_node(match, "gate"), &product.finish.activation)) {
+      !tv_node_activation(tv_match_node(match, "gate"), &product.epilogue.activation)) {
     return false;
   }
-  product.finish.activation.kind = TV_ACTIVATION_HARD_SWISH;
+  product.epilogue.activation.kind = TV_ACTIVATION_HARD_SWISH;
   return replace_root(match, edit, &product);
 }
 

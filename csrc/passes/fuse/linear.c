@@ -2,7 +2,7 @@
 
 #include "passes/rewrite/query.h"
 
-static bool read_matrix_product(const tv_node *node, tv_product *product) {
+static bool read_matrix_product(const tv_node *node, tv_linear *product) {
   const int weight_rank = tv_value_shape(product->weights)->rank;
   product->fused_op = "FusedMatMul";
   product->channel_axis = product->shape->rank - 1;
@@ -16,19 +16,19 @@ static bool read_matrix_product(const tv_node *node, tv_product *product) {
                            tv_dim_equal(bias->dims[0], tv_shape_dim(product->shape, -1))));
 }
 
-bool tv_product_read(const tv_node *node, tv_product *out_product) {
+bool tv_linear_read(const tv_node *node, tv_linear *out_product) {
   if (node->outputs[0] == NULL) {
     return false;
   }
-  tv_product product = {.node = node,
-                        .fused_op = "FusedConv",
-                        .data = tv_node_input(node, TV_FUSED_DATA),
-                        .weights = tv_node_input(node, TV_FUSED_WEIGHTS),
-                        .bias = tv_node_input(node, TV_FUSED_BIAS),
-                        .residual = tv_node_input(node, TV_FUSED_RESIDUAL),
-                        .finish = tv_fused_finish(node),
-                        .shape = tv_value_shape(node->outputs[0]),
-                        .channel_axis = 1};
+  tv_linear product = {.node = node,
+                       .fused_op = "FusedConv",
+                       .data = tv_node_input(node, TV_FUSED_DATA),
+                       .weights = tv_node_input(node, TV_FUSED_WEIGHTS),
+                       .bias = tv_node_input(node, TV_FUSED_BIAS),
+                       .residual = tv_node_input(node, TV_FUSED_RESIDUAL),
+                       .epilogue = tv_fused_epilogue(node),
+                       .shape = tv_value_shape(node->outputs[0]),
+                       .channel_axis = 1};
   if (product.shape->rank < 1 || !tv_shape_has_rank(tv_value_shape(product.weights)) ||
       !tv_dtypes_have(TV_FLOATS_TO_32, tv_value_dtype(product.data))) {
     return false;
@@ -45,17 +45,17 @@ bool tv_product_read(const tv_node *node, tv_product *out_product) {
   return tv_dim_is_known(channels);
 }
 
-tv_value *tv_product_add(tv_edit *edit, const tv_product *product) {
-  const tv_finish *finish = &product->finish;
+tv_value *tv_linear_add(tv_edit *edit, const tv_linear *product) {
+  const tv_epilogue *epilogue = &product->epilogue;
   return TV_ADD(
       edit, product->fused_op, {product->data, product->weights, product->bias, product->residual},
-      {TV_SET_INT("activation", finish->activation.kind), TV_SET_FLOAT("alpha", finish->activation.alpha),
-       TV_SET_FLOAT("beta", finish->activation.beta), TV_SET_FLOAT("post_scale", finish->scale),
-       TV_SET_FLOAT("post_shift", finish->shift)},
+      {TV_SET_INT("activation", epilogue->activation.kind), TV_SET_FLOAT("alpha", epilogue->activation.alpha),
+       TV_SET_FLOAT("beta", epilogue->activation.beta), TV_SET_FLOAT("post_scale", epilogue->scale),
+       TV_SET_FLOAT("post_shift", epilogue->shift)},
       .like = product->node);
 }
 
-bool tv_product_fits_channels(const tv_product *product, const tv_value *value) {
+bool tv_linear_fits_channels(const tv_linear *product, const tv_value *value) {
   const tv_shape *shape = tv_value_shape(value);
   const int missing = product->shape->rank - shape->rank;
   if (!tv_shape_has_rank(shape) || missing < 0) {
@@ -72,7 +72,7 @@ bool tv_product_fits_channels(const tv_product *product, const tv_value *value) 
 }
 
 // A size of 1 beside a symbolic one is a broadcast, and assuming them equal would fail on most inputs.
-bool tv_product_assume_shape(const tv_product *product, const tv_value *value) {
+bool tv_linear_assume_shape(const tv_linear *product, const tv_value *value) {
   const tv_shape *shape = tv_value_shape(value);
   for (int axis = 0; shape->rank == product->shape->rank && axis < shape->rank; axis++) {
     if (tv_dim_is(shape->dims[axis], 1) != tv_dim_is(product->shape->dims[axis], 1)) {

@@ -8,7 +8,7 @@
 // The inputs of a BatchNormalization.
 enum { SCALE = 1, OFFSET, MEAN, VARIANCE };
 
-bool tv_product_can_change_weights(const tv_product *product) {
+bool tv_linear_can_change_weights(const tv_linear *product) {
   return product->weight_axis >= 0 && tv_value_constant(product->weights) != NULL &&
          tv_value_dtype(product->weights) == TV_FLOAT32 &&
          !tv_constant_stays_narrow(product->weights->constant) &&
@@ -31,14 +31,14 @@ bool tv_is_power_of_two(tv_magnitudes factors) {
   return factors.least == factors.largest && frexp(factors.largest, &exponent) == 0.5;
 }
 
-bool tv_product_can_scale(tv_edit *edit, const tv_product *product, tv_magnitudes factors) {
+bool tv_linear_can_scale(tv_edit *edit, const tv_linear *product, tv_magnitudes factors) {
   const tv_contents weights = tv_value_contents(edit, product->weights);
   return tv_can_merge_factors(weights.magnitudes, factors, TV_FLOAT32) &&
          tv_can_move_offset(tv_value_magnitudes(edit, product->bias)) &&
          (!weights.scaled_integers || tv_is_power_of_two(factors));
 }
 
-void tv_product_scale(tv_edit *edit, tv_product *product, const char *op, tv_value *vector) {
+void tv_linear_scale(tv_edit *edit, tv_linear *product, const char *op, tv_value *vector) {
   tv_shape along_weights = {.rank = tv_value_shape(product->weights)->rank};
   for (int axis = 0; axis < along_weights.rank; axis++) {
     along_weights.dims[axis] = tv_dim_of(axis == product->weight_axis ? product->channels : 1);
@@ -47,11 +47,11 @@ void tv_product_scale(tv_edit *edit, tv_product *product, const char *op, tv_val
   product->bias = product->bias != NULL ? TV_ADD(edit, op, {product->bias, vector}) : NULL;
 }
 
-void tv_product_shift(tv_edit *edit, tv_product *product, tv_value *vector) {
+void tv_linear_shift(tv_edit *edit, tv_linear *product, tv_value *vector) {
   product->bias = product->bias != NULL ? TV_ADD(edit, "Add", {product->bias, vector}) : vector;
 }
 
-bool tv_product_fits_norm(const tv_product *product, const tv_node *norm) {
+bool tv_linear_fits_norm(const tv_linear *product, const tv_node *norm) {
   for (int input = SCALE; input <= VARIANCE; input++) {
     const tv_value *vector = tv_node_input(norm, input);
     if (tv_value_constant(vector) == NULL || tv_value_dtype(vector) != TV_FLOAT32 ||
@@ -83,10 +83,10 @@ tv_magnitudes tv_norm_factors(const tv_node *norm) {
   return factors;
 }
 
-void tv_product_fold_norm(tv_edit *edit, tv_product *product, const tv_node *norm) {
+void tv_linear_fold_norm(tv_edit *edit, tv_linear *product, const tv_node *norm) {
   tv_value *epsilon = tv_edit_scalar(edit, TV_FLOAT32, tv_node_float(norm, "epsilon"));
   tv_value *deviation = TV_ADD(edit, "Sqrt", {TV_ADD(edit, "Add", {tv_node_input(norm, VARIANCE), epsilon})});
-  tv_product_shift(edit, product, TV_ADD(edit, "Neg", {tv_node_input(norm, MEAN)}));
-  tv_product_scale(edit, product, "Mul", TV_ADD(edit, "Div", {tv_node_input(norm, SCALE), deviation}));
-  tv_product_shift(edit, product, tv_node_input(norm, OFFSET));
+  tv_linear_shift(edit, product, TV_ADD(edit, "Neg", {tv_node_input(norm, MEAN)}));
+  tv_linear_scale(edit, product, "Mul", TV_ADD(edit, "Div", {tv_node_input(norm, SCALE), deviation}));
+  tv_linear_shift(edit, product, tv_node_input(norm, OFFSET));
 }

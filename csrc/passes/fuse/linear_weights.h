@@ -6,22 +6,22 @@
 
 // Whether they are constants of float32. Changed weights are rounded again, which no narrower type can
 // afford.
-bool tv_product_can_change_weights(const tv_product *product);
+bool tv_linear_can_change_weights(const tv_linear *product);
 
 // Whether it is a finite constant, and no zero if it divides.
 bool tv_is_safe_factor(const tv_value *factor, bool divides);
 
 // Whether weights that can change, and their bias, stay in range under such factors. Integer weights, whose
 // sums may be exact, take only a power of two.
-bool tv_product_can_scale(tv_edit *edit, const tv_product *product, tv_magnitudes factors);
+bool tv_linear_can_scale(tv_edit *edit, const tv_linear *product, tv_magnitudes factors);
 bool tv_is_power_of_two(tv_magnitudes factors);
 
 // The vectors have an element for each channel. `op` is Mul or Div.
-void tv_product_scale(tv_edit *edit, tv_product *product, const char *op, tv_value *vector);
-void tv_product_shift(tv_edit *edit, tv_product *product, tv_value *vector);
+void tv_linear_scale(tv_edit *edit, tv_linear *product, const char *op, tv_value *vector);
+void tv_linear_shift(tv_edit *edit, tv_linear *product, tv_value *vector);
 
 // For a BatchNormalization of the product's channels.
-bool tv_product_fits_norm(const tv_product *product, const tv_node *norm);
+bool tv_linear_fits_norm(const tv_linear *product, const tv_node *norm);
 // Of the factors that such a norm applies; infinite if its offset would overflow.
 tv_magnitudes tv_norm_factors(const tv_node *norm);
-void tv_product_fold_norm(tv_edit *edit, tv_product *product, const tv_node *norm);
+void tv_linear_fold_norm(tv_edit *edit, tv_linear *product, const tv_node *norm);

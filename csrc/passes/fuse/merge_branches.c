@@ -14,18 +14,18 @@ static int64_t item_or(const tv_node *node, const char *attribute, int index, in
   return index < items.count ? items.items[index] : absent;
 }
 
-static const tv_tensor *weights_of(const tv_product *product) {
+static const tv_tensor *weights_of(const tv_linear *product) {
   return &tv_value_constant(product->weights)->tensor;
 }
 
-static bool read_branch(const tv_node *node, tv_product *out_product) {
-  return tv_product_read(node, out_product) && tv_product_can_change_weights(out_product) &&
+static bool read_branch(const tv_node *node, tv_linear *out_product) {
+  return tv_linear_read(node, out_product) && tv_linear_can_change_weights(out_product) &&
          tv_tensor_count(weights_of(out_product)) > 0 && tv_node_text_is(node, "auto_pad", "NOTSET");
 }
 
 // Finds the zeros that a small window needs around it to read what the large one does, as Pad takes them.
 // Without `small`, that is the pixel itself.
-static bool find_margins(const tv_product *large, const tv_product *small, int64_t *out_margins) {
+static bool find_margins(const tv_linear *large, const tv_linear *small, int64_t *out_margins) {
   const int rank = weights_of(large)->rank;
   for (int axis = 0; axis < rank - 2; axis++) {
     const int64_t taps = small != NULL ? weights_of(small)->dims[axis + 2] : 1;
@@ -54,26 +54,26 @@ static bool find_margins(const tv_product *large, const tv_product *small, int64
 }
 
 // For a branch with such weights and such a bias.
-static bool can_add(tv_edit *edit, const tv_product *root, tv_magnitudes weights, tv_magnitudes bias) {
+static bool can_add(tv_edit *edit, const tv_linear *root, tv_magnitudes weights, tv_magnitudes bias) {
   return tv_value_magnitudes(edit, root->weights).largest + weights.largest <= FLT_MAX &&
          tv_can_move_offset(tv_value_magnitudes(edit, root->bias)) && tv_can_move_offset(bias);
 }
 
-static bool replace_by_sum(tv_edit *edit, tv_product large, const tv_product *small, const int64_t *margins) {
+static bool replace_by_sum(tv_edit *edit, tv_linear large, const tv_linear *small, const int64_t *margins) {
   tv_value *pads = tv_edit_ints(edit, margins, 2 * weights_of(&large)->rank);
   large.weights = TV_ADD(edit, "Add", {large.weights, TV_ADD(edit, "Pad", {small->weights, pads})});
   if (small->bias != NULL) {
-    tv_product_shift(edit, &large, small->bias);
+    tv_linear_shift(edit, &large, small->bias);
   }
-  tv_edit_replace_root(edit, tv_product_add(edit, &large));
+  tv_edit_replace_root(edit, tv_linear_add(edit, &large));
   return true;
 }
 
 static bool merge_convolution(const tv_match *match, tv_edit *edit) {
-  tv_product root;
-  tv_product branch;
+  tv_linear root;
+  tv_linear branch;
   if (!read_branch(edit->root, &root) || !read_branch(tv_match_node(match, "branch"), &branch) ||
-      !tv_finish_is_none(&branch.finish) || root.channels != branch.channels ||
+      !tv_epilogue_is_none(&branch.epilogue) || root.channels != branch.channels ||
       weights_of(&root)->dims[1] != weights_of(&branch)->dims[1] ||
       tv_node_int(root.node, "group") != tv_node_int(branch.node, "group") ||
       !can_add(edit, &root, tv_value_magnitudes(edit, branch.weights),
@@ -81,7 +81,7 @@ static bool merge_convolution(const tv_match *match, tv_edit *edit) {
     return false;
   }
   root.residual = branch.residual;
-  branch.finish = root.finish;
+  branch.epilogue = root.epilogue;
   int64_t margins[2 * TV_MAX_RANK] = {0};
   if (find_margins(&root, &branch, margins)) {
     return replace_by_sum(edit, root, &branch, margins);
@@ -105,10 +105,10 @@ static tv_value *add_identity(tv_edit *edit, const tv_tensor *like, int64_t grou
 static bool merge_image(const tv_match *match, tv_edit *edit) {
   const tv_node *norm = tv_match_node(match, "norm");
   const int64_t groups = tv_node_int(edit->root, "group");
-  tv_product root;
+  tv_linear root;
   int64_t margins[2 * TV_MAX_RANK] = {0};
   if (!read_branch(edit->root, &root) || weights_of(&root)->dims[1] * groups != root.channels ||
-      !(norm != NULL ? tv_product_fits_norm(&root, norm) : groups == root.channels) ||
+      !(norm != NULL ? tv_linear_fits_norm(&root, norm) : groups == root.channels) ||
       !find_margins(&root, NULL, margins)) {
     return false;
   }
@@ -117,11 +117,11 @@ static bool merge_image(const tv_match *match, tv_edit *edit) {
       !can_add(edit, &root, factors, tv_magnitudes_of(0))) {
     return false;
   }
-  tv_product image = root;
+  tv_linear image = root;
   image.weights = add_identity(edit, weights_of(&root), groups);
   image.bias = root.residual = NULL;
   if (norm != NULL && image.weights != NULL) {
-    tv_product_fold_norm(edit, &image, norm);
+    tv_linear_fold_norm(edit, &image, norm);
   }
   return replace_by_sum(edit, root, &image, margins);
 }

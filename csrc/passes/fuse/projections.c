@@ -97,16 +97,16 @@ static bool is_read_in_place(const tv_value *value) {
   return user != NULL && tv_op_is(user->op, "com.microsoft", "GroupQueryAttention");
 }
 
-static bool read_projection(const tv_node *node, tv_product *out_product) {
+static bool read_projection(const tv_node *node, tv_linear *out_product) {
   return (tv_node_is(node, "MatMul") || tv_node_is(node, "FusedMatMul") || tv_node_is(node, "Gemm")) &&
-         tv_product_read(node, out_product) && tv_value_constant(out_product->weights) != NULL &&
+         tv_linear_read(node, out_product) && tv_value_constant(out_product->weights) != NULL &&
          tv_value_shape(out_product->weights)->rank == 2 && out_product->residual == NULL &&
          (out_product->bias == NULL || tv_value_constant(out_product->bias) != NULL) &&
-         tv_finish_is_none(&out_product->finish) && is_read_in_place(node->outputs[0]);
+         tv_epilogue_is_none(&out_product->epilogue) && is_read_in_place(node->outputs[0]);
 }
 
 // The root and its later siblings. They usually follow within a few nodes.
-static int find_siblings(const tv_node *root, tv_product siblings[MAX_MERGED]) {
+static int find_siblings(const tv_node *root, tv_linear siblings[MAX_MERGED]) {
   enum { MAX_DISTANCE = 64 };
   int count = read_projection(root, &siblings[0]) ? 1 : 0;
   const tv_node *node = root->next;
@@ -123,7 +123,7 @@ static int find_siblings(const tv_node *root, tv_product siblings[MAX_MERGED]) {
   return count;
 }
 
-static tv_value *bias_or_zeros(tv_edit *edit, const tv_product *product) {
+static tv_value *bias_or_zeros(tv_edit *edit, const tv_linear *product) {
   if (product->bias != NULL) {
     return product->bias;
   }
@@ -133,7 +133,7 @@ static tv_value *bias_or_zeros(tv_edit *edit, const tv_product *product) {
 
 static bool merge_projections(const tv_match *match, tv_edit *edit) {
   (void)match;
-  tv_product siblings[MAX_MERGED];
+  tv_linear siblings[MAX_MERGED];
   const int count = find_siblings(edit->root, siblings);
   if (count < 2) {
     return false;
@@ -150,10 +150,10 @@ static bool merge_projections(const tv_match *match, tv_edit *edit) {
   for (int index = 0; has_bias && index < count; index++) {
     biases.inputs[index] = bias_or_zeros(edit, &siblings[index]);
   }
-  tv_product merged = siblings[0];
+  tv_linear merged = siblings[0];
   merged.weights = tv_edit_add(edit, &weights);
   merged.bias = has_bias ? tv_edit_add(edit, &biases) : NULL;
-  tv_value *whole = tv_product_add(edit, &merged);
+  tv_value *whole = tv_linear_add(edit, &merged);
   const tv_value *first = TV_ADD(edit, "Split", {whole, tv_edit_ints(edit, widths, count)},
                                  {TV_SET_INT("axis", -1)}, .output_count = count);
   for (int index = 0; first != NULL && index < count; index++) {

@@ -46,8 +46,8 @@ static bool fuse_pad(const tv_match *match, tv_edit *edit) {
 static bool fuse_flattening(const tv_match *match, tv_edit *edit) {
   tv_value *x = tv_match_value(match, "x");
   const tv_shape *stack = tv_value_shape(x);
-  tv_product product;
-  if (!tv_product_read(tv_match_node(match, "product"), &product) || product.shape->rank != 2 ||
+  tv_linear product;
+  if (!tv_linear_read(tv_match_node(match, "product"), &product) || product.shape->rank != 2 ||
       stack->rank < 2 || tv_value_shape(product.weights)->rank != 2 ||
       !tv_dim_equal(tv_shape_dim(stack, -1), tv_shape_dim(tv_value_shape(product.data), -1))) {
     return false;
@@ -58,7 +58,7 @@ static bool fuse_flattening(const tv_match *match, tv_edit *edit) {
     return false;
   }
   product.data = x;
-  tv_edit_replace_root(edit, tv_product_add(edit, &product));
+  tv_edit_replace_root(edit, tv_linear_add(edit, &product));
   return true;
 }
 

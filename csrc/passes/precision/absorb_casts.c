@@ -32,7 +32,7 @@ static bool is_only_widened(const tv_value *value) {
 
 static bool is_free_to_change(const tv_node *node) {
   for (const tv_source *source = node->sources; source != NULL; source = source->next) {
-    if (source->insists) {
+    if (source->forced) {
       return false;
     }
   }

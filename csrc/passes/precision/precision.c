@@ -28,8 +28,8 @@ void tv_group_by_precision(tv_graph *graph) {
   TV_FOR_EACH_NODE (node, graph) {
     node->group = all_float32 && node->precision == TV_FLOAT32 ? TV_FILE_GROUP : (int)node->precision;
     for (tv_source *source = node->sources; source; source = source->next) {
-      source->insists = node->precision_named;
-      source->objects = !node->precision_named && (node->op->flags & TV_OP_SENSITIVE);
+      source->forced = node->precision_named;
+      source->sensitive = !node->precision_named && (node->op->flags & TV_OP_SENSITIVE);
     }
     for (size_t index = 0; index < node->attributes.count; index++) {
       if (node->attributes.items[index].type == TV_ATTRIBUTE_GRAPH) {
@@ -83,14 +83,14 @@ static const char *find_obstacle(const converter *work, const tv_node *node, tv_
 
 // Naming one node of a fused step does not narrow a sensitive one that went into it unnamed.
 static bool is_insisted_on(const tv_node *node) {
-  bool insists = false;
+  bool forced = false;
   for (const tv_source *source = node->sources; source; source = source->next) {
-    if (source->objects) {
+    if (source->sensitive) {
       return false;
     }
-    insists |= source->insists;
+    forced |= source->forced;
   }
-  return insists;
+  return forced;
 }
 
 // Converting would only add copies: of a cache that passes through the graph, say.

@@ -11,7 +11,7 @@
 
 typedef struct product {
   tv_draft draft;
-  tv_product channels;  // Only its node, shape, channel_axis and channels.
+  tv_linear channels;  // Only its node, shape, channel_axis and channels.
   int attribute_count;
 } product;
 
@@ -81,10 +81,10 @@ static bool take_operand(product *fused, tv_quantized_role first, const tv_node 
 static bool fuse_dequantized(const tv_match *match, tv_edit *edit) {
   const tv_node *transpose = tv_match_node(match, "transposed");
   const bool convolves = tv_node_is(edit->root, "Conv");
-  tv_product real;
+  tv_linear real;
   tv_known_ints permutation;
   product fused;
-  if (!tv_product_read(edit->root, &real) || tv_value_dtype(real.data) != TV_FLOAT32 ||
+  if (!tv_linear_read(edit->root, &real) || tv_value_dtype(real.data) != TV_FLOAT32 ||
       !start_product(edit->root, &fused) || (!convolves && tv_value_shape(real.weights)->rank != 2) ||
       (transpose != NULL && !(tv_node_permutation(transpose, &permutation) && permutation.items[0] == 1))) {
     return false;
@@ -119,8 +119,8 @@ static bool fuse_rescaled_sums(const tv_match *match, tv_edit *edit) {
   product fused;
   tv_value **inputs = fused.draft.inputs;
   if (!copy_product(sums, &fused) || tv_value_dtype(w_scale) != TV_FLOAT32 ||
-      !tv_product_fits_channels(&fused.channels, w_scale) || !is_single(x_scale) ||
-      (x_scale != NULL && !tv_product_fits_channels(&fused.channels, x_scale)) ||
+      !tv_linear_fits_channels(&fused.channels, w_scale) || !is_single(x_scale) ||
+      (x_scale != NULL && !tv_linear_fits_channels(&fused.channels, x_scale)) ||
       !is_single(inputs[TV_QUANTIZED_X_ZERO_POINT]) ||
       !is_single_or_vector(inputs[TV_QUANTIZED_W_ZERO_POINT], fused.channels.channels) ||
       (!tv_quantized_is_conv(sums) && tv_value_shape(inputs[TV_QUANTIZED_W])->rank != 2)) {
@@ -135,16 +135,16 @@ static bool fuse_rescaled_sums(const tv_match *match, tv_edit *edit) {
 // A product whose result is still float, and has no activation yet.
 static bool read_open_product(const tv_match *match, product *out_product) {
   const tv_node *node = tv_match_node(match, "product");
-  const tv_finish finish = tv_fused_finish(node);
+  const tv_epilogue epilogue = tv_fused_epilogue(node);
   return copy_product(node, out_product) && tv_value_dtype(node->outputs[0]) == TV_FLOAT32 &&
-         tv_finish_is_none(&finish);
+         tv_epilogue_is_none(&epilogue);
 }
 
 static bool fuse_shift(const tv_match *match, tv_edit *edit) {
   tv_value *shift = tv_match_value(match, "shift");
   product fused;
   if (!read_open_product(match, &fused) || fused.draft.inputs[TV_QUANTIZED_SHIFT] != NULL ||
-      !tv_product_fits_channels(&fused.channels, shift) ||
+      !tv_linear_fits_channels(&fused.channels, shift) ||
       tv_fact_count(&shift->fact) != fused.channels.channels) {
     return false;
   }
@@ -156,7 +156,7 @@ static bool fuse_residual(const tv_match *match, tv_edit *edit) {
   tv_value *residual = tv_match_value(match, "residual");
   product fused;
   if (!read_open_product(match, &fused) || fused.draft.inputs[TV_QUANTIZED_RESIDUAL] != NULL ||
-      residual == tv_match_value(match, "product") || !tv_product_assume_shape(&fused.channels, residual)) {
+      residual == tv_match_value(match, "product") || !tv_linear_assume_shape(&fused.channels, residual)) {
     return false;
   }
   fused.draft.inputs[TV_QUANTIZED_RESIDUAL] = residual;
@@ -194,9 +194,9 @@ static bool fuse_quantize(const tv_match *match, tv_edit *edit) {
 
 // The bounds of a product's bytes, less their zero point. False if its activation is more than a clamp.
 static bool read_steps(const tv_node *node, tv_quantization sum, float *out_low, float *out_high) {
-  const tv_finish finish = tv_fused_finish(node);
+  const tv_epilogue epilogue = tv_fused_epilogue(node);
   const float lowest = (sum.dtype == TV_INT8 ? (float)INT8_MIN : 0.0F) - sum.zero_point;
-  const bool clamps = tv_finish_as_clamp(&finish, out_low, out_high);
+  const bool clamps = tv_epilogue_as_clamp(&epilogue, out_low, out_high);
   *out_low = fminf(fmaxf(*out_low / sum.scale, lowest), lowest + UINT8_MAX);
   *out_high = fminf(fmaxf(*out_high / sum.scale, lowest), lowest + UINT8_MAX);
   return clamps;
@@ -222,7 +222,7 @@ static bool fuse_quantized_residual(const tv_match *match, tv_edit *edit) {
       written.zero_point != read.zero_point || !tv_quantization_of(other, &residual) ||
       residual.dtype != TV_UINT8 || !tv_quantization_of(edit->root, &result) ||
       !read_steps(node, written, &low, &high) || (clamp != NULL && !tv_node_activation(clamp, &activation)) ||
-      !tv_product_assume_shape(&fused.channels, bytes)) {
+      !tv_linear_assume_shape(&fused.channels, bytes)) {
     return false;
   }
   fused.draft.inputs[TV_QUANTIZED_RESIDUAL] = bytes;

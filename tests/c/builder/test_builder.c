@@ -30,7 +30,7 @@ static tv_status build(tv_graph *graph, int length) {
   tv_value *x = NULL;
   TV_TRY(tv_graph_add_value(graph, "x", &x));
   TV_TRY(tv_graph_add_input(graph, x));
-  x->fact.type = (tv_type){.dtype = TV_FLOAT32, .format = TV_FORMAT_NHWC};
+  x->fact.type = (tv_type){.dtype = TV_FLOAT32, .format = TV_AXES_NHWC};
   tv_shape_set_known(&x->fact.type.shape, 4, (int64_t[]){1, 5, 6, 3});
   x->fact.type.shape.dims[0] = tv_dim_symbol(graph->dims, "n");
   tv_node_set_input(later, 0, x);

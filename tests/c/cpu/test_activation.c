@@ -36,7 +36,7 @@ static void test_nan_and_infinity_follow_the_definition(void) {
 
 static void test_finishing_leaves_the_gaps_between_rows(void) {
   float block[] = {-1, 2, -7, 3, -4, -7};
-  micro->activation->finish(&(tv_finish){{TV_ACTIVATION_RELU, 0, 0}, 2, 1}, block, 2, 2, 3);
+  micro->activation->epilogue(&(tv_epilogue){{TV_ACTIVATION_RELU, 0, 0}, 2, 1}, block, 2, 2, 3);
   const float expected[] = {1, 5, -7, 7, 1, -7};
   for (int i = 0; i < 6; i++) {
     CHECK(block[i] == expected[i]);

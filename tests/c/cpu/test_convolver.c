@@ -89,7 +89,7 @@ static void check_values(const conv_case *c, const tv_conv *conv, const float *w
             filter[tap + i * channels->w_input_stride];
       }
     }
-    CHECK_NEAR(((const float *)operands->y)[index], tv_finish_apply(operands->finish, sum),
+    CHECK_NEAR(((const float *)operands->y)[index], tv_epilogue_apply(operands->epilogue, sum),
                1e-5 * sqrt((double)(taps * c->inputs)));
   }
 }
@@ -155,7 +155,7 @@ static const char *check_conv(conv_case c) {
                                .bias = arrays[2],
                                .residual = c.residual ? arrays[3] : NULL,
                                .y = arrays[4],
-                               .finish = &(tv_finish){{c.activation, 0.25F, 0.5F}, 1, 0}};
+                               .epilogue = &(tv_epilogue){{c.activation, 0.25F, 0.5F}, 1, 0}};
   const char *name = convolve(&c, conv, arrays[1], operands);
   check_values(&c, &conv, arrays[1], &operands);
 
@@ -260,7 +260,7 @@ static void test_large_outputs_are_cut_into_boxes(void) {
   check_conv((conv_case){1, {{0}, {3, 3, 1, 1, 1}, {3, 3, 1, 1, 1}}, 2, 120, 90, .residual = true});
 }
 
-static void test_few_outputs_fold_their_depth(void) {
+static void test_few_outputs_split_their_depth(void) {
   for (int outputs = 1; outputs <= 41; outputs++) {
     for (int inputs = 2; inputs <= 24; inputs += outputs % 2 ? 22 : 10) {
       check_conv((conv_case){1,
@@ -272,8 +272,8 @@ static void test_few_outputs_fold_their_depth(void) {
                              .residual = outputs % 5 < 2});
     }
   }
-  CHECK(tv_gemm_choose_fold(micro, 216, 1, 24) > 1);
-  CHECK(tv_gemm_choose_fold(micro, 216, 64, 24) == 1);
+  CHECK(tv_gemm_choose_split_k(micro, 216, 1, 24) > 1);
+  CHECK(tv_gemm_choose_split_k(micro, 216, 64, 24) == 1);
 }
 
 static void test_every_winograd_form(void) {
@@ -349,7 +349,7 @@ static void run_tests(void) {
   RUN(test_narrow_groups_of_any_geometry);
   RUN(test_depthwise_tiles_at_every_edge);
   RUN(test_large_outputs_are_cut_into_boxes);
-  RUN(test_few_outputs_fold_their_depth);
+  RUN(test_few_outputs_split_their_depth);
   RUN(test_every_winograd_form);
   RUN(test_winograd_under_dilation_and_outer_taps);
   RUN(test_taps_in_the_padding_are_left_out);

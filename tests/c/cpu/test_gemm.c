@@ -13,7 +13,7 @@ typedef struct product {
   b_form form;
   bool extras;  // a bias and a residual
   bool accumulate;
-  const tv_finish *finish;
+  const tv_epilogue *epilogue;
 } product;
 
 static double reference_result(const tv_gemm *gemm, tv_matrix b, double before, int64_t row, int64_t column) {
@@ -26,7 +26,7 @@ static double reference_result(const tv_gemm *gemm, tv_matrix b, double before, 
            b.data[k * b.row_stride + column * b.column_stride];
   }
   sum += gemm->residual != NULL ? gemm->residual[row * gemm->columns + column] : 0;
-  return gemm->finish != NULL ? tv_finish_apply(gemm->finish, sum) : sum;
+  return gemm->epilogue != NULL ? tv_epilogue_apply(gemm->epilogue, sum) : sum;
 }
 
 // Runs the product whole and checks it; then runs it in tasks, which must give the same bits.
@@ -80,7 +80,7 @@ static void check_product(product p) {
                   .bias = p.extras ? bias : NULL,
                   .residual = p.extras ? residual : NULL,
                   .residual_rows = {p.columns, NULL},
-                  .finish = p.finish};
+                  .epilogue = p.epilogue};
   int64_t backwards[2][16];
   if (p.segments > 0) {
     for (int64_t i = 0; i < 16; i++) {
@@ -110,7 +110,7 @@ static void test_every_tile_size(void) {
 
 static void test_one_row_across_several_panels(void) {
   const int panel = micro->gemm->panel_vectors * micro->width;
-  const tv_finish finishes[] = {{{TV_ACTIVATION_RELU, 0, 0}, 1, 0}, {{TV_ACTIVATION_TANH, 0, 0}, 2, 1}};
+  const tv_epilogue finishes[] = {{{TV_ACTIVATION_RELU, 0, 0}, 1, 0}, {{TV_ACTIVATION_TANH, 0, 0}, 2, 1}};
   for (int columns = 2 * panel; columns <= 2 * TV_GEMM_STREAMS * panel; columns++) {
     check_product((product){.rows = 1,
                             .columns = columns,
@@ -118,7 +118,7 @@ static void test_one_row_across_several_panels(void) {
                             .segments = columns % 4,
                             .extras = columns % 3 != 0,
                             .accumulate = columns % 5 == 0,
-                            .finish = &finishes[columns % 2]});
+                            .epilogue = &finishes[columns % 2]});
   }
 }
 
@@ -131,22 +131,25 @@ static void test_every_layout_of_b(void) {
   }
 }
 
-static void test_every_finish(void) {
+static void test_every_epilogue(void) {
   for (int kind = 0; kind < TV_ACTIVATION_COUNT; kind++) {
     const tv_activation activation = {(tv_activation_kind)kind, 0.25F, 0.5F};
     check_product((product){
-        .rows = 13, .columns = 37, .depth = 9, .extras = true, .finish = &(tv_finish){activation, 1, 0}});
-    check_product((product){
-        .rows = 13, .columns = 37, .depth = 0, .extras = true, .finish = &(tv_finish){activation, -2, 3}});
+        .rows = 13, .columns = 37, .depth = 9, .extras = true, .epilogue = &(tv_epilogue){activation, 1, 0}});
+    check_product((product){.rows = 13,
+                            .columns = 37,
+                            .depth = 0,
+                            .extras = true,
+                            .epilogue = &(tv_epilogue){activation, -2, 3}});
   }
 }
 
 static void test_products_larger_than_a_block(void) {
-  const tv_finish relu = {{TV_ACTIVATION_RELU, 0, 0}, 1, 0};
+  const tv_epilogue relu = {{TV_ACTIVATION_RELU, 0, 0}, 1, 0};
   check_product((product){.rows = 301, .columns = 21, .depth = 17, .accumulate = true});
-  check_product((product){.rows = 8, .columns = 35, .depth = 9001, .extras = true, .finish = &relu});
+  check_product((product){.rows = 8, .columns = 35, .depth = 9001, .extras = true, .epilogue = &relu});
   check_product(
-      (product){.rows = 9, .columns = 19, .depth = 9000, .segments = 15, .extras = true, .finish = &relu});
+      (product){.rows = 9, .columns = 19, .depth = 9000, .segments = 15, .extras = true, .epilogue = &relu});
   check_product((product){.rows = 7, .columns = 3, .depth = 18002, .segments = 2, .accumulate = true});
 }
 
@@ -178,7 +181,7 @@ static void check_narrow_product(tv_gemm_format format, tv_dtype c_dtype, int64_
   float *packed = random_floats(tv_gemm_packed_count_as(micro, format, depth, columns));
   float *c = random_floats((counts[2] + 1) / 2);
   tv_gemm_pack_as(micro, format, (tv_matrix){wide[1], columns, 1}, depth, columns, packed);
-  const tv_finish finish = {{rows % 2 ? TV_ACTIVATION_RELU : TV_ACTIVATION_LEAKY_RELU, 0.5F, 0}, 1, 0};
+  const tv_epilogue epilogue = {{rows % 2 ? TV_ACTIVATION_RELU : TV_ACTIVATION_LEAKY_RELU, 0.5F, 0}, 1, 0};
   tv_gemm_run(micro, &(tv_gemm){.rows = rows,
                                 .columns = columns,
                                 .depth = depth / packing,
@@ -191,13 +194,13 @@ static void check_narrow_product(tv_gemm_format format, tv_dtype c_dtype, int64_
                                 .c_rows = {columns, NULL},
                                 .residual = narrow[2],
                                 .residual_rows = {columns, NULL},
-                                .finish = &finish});
+                                .epilogue = &epilogue});
   for (int64_t i = 0; i < counts[2]; i++) {
     float sum = wide[2][i];
     for (int64_t k = 0; k < depth; k++) {
       sum += wide[0][i / columns * depth + k] * wide[1][k * columns + i % columns];
     }
-    sum = (float)tv_finish_apply(&finish, sum);
+    sum = (float)tv_epilogue_apply(&epilogue, sum);
     uint16_t result;
     memcpy(&result, (const char *)c + i * 2, sizeof result);
     CHECK(result ==
@@ -232,7 +235,7 @@ static void run_tests(void) {
   RUN(test_every_tile_size);
   RUN(test_one_row_across_several_panels);
   RUN(test_every_layout_of_b);
-  RUN(test_every_finish);
+  RUN(test_every_epilogue);
   RUN(test_products_larger_than_a_block);
 }
 
