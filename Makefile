@@ -50,7 +50,7 @@ demo: $(call needs) ## classify a few digits; MODEL=any.onnx runs that model on 
 	@$(BIN)python -m tolva.demo $(if $(MODEL),"$(MODEL)")
 
 demo-model: $(call needs) ## train the demo's classifier again
-	"$$($(BIN)python -c 'from benchmarks.sources import *; print(export_python())')" -m benchmarks.export.digits
+	"$$($(BIN)python -c 'from benchmarks.models.sources import *; print(export_python())')" -m benchmarks.models.export.digits
 
 test: test-python test-c ## the Python tests and the C tests
 
@@ -96,7 +96,7 @@ fuzz: build/fuzz/seeds ## run each fuzzer for SECONDS=20; TARGETS="onnx containe
 	@$(MAKE) --no-print-directory -f tests/fuzz/Makefile -j$(JOBS) --keep-going fuzz
 
 build/fuzz/seeds: | $(call needs,test)
-	$(BIN)python -m pytest -q -p tests.fuzz.seeds --seeds $@ tests/conformance tests/formats tests/ops tests/passes
+	$(BIN)python -m pytest -q -p tests.fuzz.seeds --seeds $@ tests/conformance tests/cpu tests/formats tests/ops tests/passes
 
 random-graphs: $(call needs,test) ## check many random graphs; ARGS="--count 50000" goes to it
 	$(BIN)python -m tests.random_graphs $(ARGS)
@@ -114,10 +114,10 @@ bench: $(call needs,test models bench) ## time tolva beside other engines; ARGS=
 	$(BIN)python -m benchmarks $(ARGS)
 
 bench-decoding: $(call needs,test models bench) ## time decoding with a cache, and narrow weights with their perplexity
-	$(BIN)python -m benchmarks.decoding $(ARGS)
+	$(BIN)python -m benchmarks.suites.decoding $(ARGS)
 
 bench-architectures: $(call needs,test models bench) ## time convolutional networks, and then transformers, of other kinds
-	for cases in $$($(BIN)python -m benchmarks.architectures); do $(BIN)python -m benchmarks --case $$cases $(ARGS) || exit; done
+	for cases in $$($(BIN)python -m benchmarks.models.architectures); do $(BIN)python -m benchmarks --case $$cases $(ARGS) || exit; done
 
 C_FILES = $(shell find csrc tests benchmarks -name '*.[ch]')
 

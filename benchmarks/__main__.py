@@ -10,14 +10,15 @@ import os
 import sys
 from pathlib import Path
 
-from benchmarks import cache, limits, report
-from benchmarks.architectures import ARCHITECTURES
-from benchmarks.cases import CASES, Case
-from benchmarks.engines import ENGINES
-from benchmarks.measure import Settings, measure
-from benchmarks.real_models import REAL_MODELS
-from benchmarks.reference import reference_for
-from benchmarks.sources import UnavailableError
+from benchmarks.harness import limits, report
+from benchmarks.harness.engines import ENGINES
+from benchmarks.harness.measure import Settings, measure
+from benchmarks.harness.reference import reference_for
+from benchmarks.models import cache
+from benchmarks.models.architectures import ARCHITECTURES
+from benchmarks.models.cases import CASES, Case
+from benchmarks.models.real_models import REAL_MODELS
+from benchmarks.models.sources import UnavailableError
 
 ALL_CASES = CASES | REAL_MODELS | ARCHITECTURES
 HELD_TO_AN_ISA = ("tolva", "openvino")  # The others have no switch for it.

@@ -9,8 +9,11 @@ import sys
 from itertools import groupby
 from pathlib import Path
 
-from tolva import _attributes, _operator, _prototype, ops
-from tolva._prototype import AttributeType
+from tolva import ops
+from tolva._graph import attributes as _attributes
+from tolva._graph import operator as _operator
+from tolva._graph import prototype as _prototype
+from tolva._graph.prototype import AttributeType
 
 ROOT = Path(__file__).parent.parent
 NOTICE = "Written by `make generated` from the prototypes in csrc/ops. Do not edit."
@@ -26,11 +29,11 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from tolva._graph import Graph
-from tolva._info import TensorInfo
-from tolva._node import Node
-from tolva._sources import Const as Const, Data as Data
-from tolva._tensor import Tensor
+from tolva._graph.graph import Graph
+from tolva._base.info import TensorInfo
+from tolva._graph.node import Node
+from tolva._graph.sources import Const as Const, Data as Data
+from tolva._graph.tensor import Tensor
 
 _Input = Tensor | Node | tuple[Node, int | str] | ArrayLike | None
 _Key = int | str | None

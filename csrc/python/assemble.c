@@ -1,5 +1,5 @@
-// Makes a graph from the flat lists that tolva._assembly writes. Values and nodes are named by their position
-// in those lists, which are also their ids, and an absent value by -1.
+// Makes a graph from the flat lists that tolva._graph.assembly writes. Values and nodes are named by their
+// position in those lists, which are also their ids, and an absent value by -1.
 #include "builder/builder.h"
 #include "python/builder.h"
 

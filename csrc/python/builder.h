@@ -1,6 +1,6 @@
 // The builder's side of the extension.
 //
-// Python's nodes (tolva._node) only remember what they were told. Whenever something is to be known or
+// Python's nodes (tolva._graph.node) only remember what they were told. Whenever something is to be known or
 // checked, they are assembled into a real graph here, and the engine's own verifier and inference do the
 // work.
 #pragma once

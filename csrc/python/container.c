@@ -1,4 +1,4 @@
-// Writing a .tolva file. python/tolva/_convert.py decides what goes into it.
+// Writing a .tolva file. python/tolva/_tools/convert.py decides what goes into it.
 #include "formats/container/container.h"
 
 #include <string.h>

@@ -1,5 +1,6 @@
-// Users' Python functions as the engine's prototypes, kernels and adapters. tolva._custom wraps each in an
-// object that handles arguments and words errors, so what is called from here needs only its results checked.
+// Users' Python functions as the engine's prototypes, kernels and adapters. tolva._custom.registry wraps each
+// in an object that handles arguments and words errors, so what is called from here needs only its results
+// checked.
 //
 // The engine calls in without the GIL, on any thread.
 #pragma once

@@ -1,4 +1,5 @@
-// A delegate that is a Python object; see tolva._devices.Delegate for the three methods that are called.
+// A delegate that is a Python object; see tolva._runtime.devices.Delegate for the three methods that are
+// called.
 #include "backend/delegate.h"
 
 #include "python/builder.h"

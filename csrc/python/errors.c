@@ -60,7 +60,7 @@ PyObject *tv_py_raise(tv_py_state *state, tv_status status) {
 }
 
 PyObject *tv_py_no_memory(void) {
-  PyObject *errors = PyImport_ImportModule("tolva._errors");
+  PyObject *errors = PyImport_ImportModule("tolva._base.errors");
   PyObject *type = errors ? PyObject_GetAttrString(errors, class_names[TV_LIMIT_ERROR]) : NULL;
   if (type) {
     PyErr_SetString(type, "out of memory");

@@ -1,5 +1,5 @@
 // Python's objects as the engine's values. An array that already fits is borrowed here; anything else first
-// goes through tolva._arrays, which knows the rules and words the refusals.
+// goes through tolva._base.arrays, which knows the rules and words the refusals.
 #include <string.h>
 
 #include "base/memory.h"

@@ -1,4 +1,4 @@
-// Prototypes, as Python sees them: see tolva._prototype.
+// Prototypes, as Python sees them: see tolva._graph.prototype.
 #include "ops/registry.h"
 #include "python/builder.h"
 

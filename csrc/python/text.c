@@ -46,7 +46,7 @@ static tv_status emit(void *context) {
   }
   PyObject *pending[3];
   PyErr_Fetch(&pending[0], &pending[1], &pending[2]);
-  PyObject *module = PyImport_ImportModule("tolva._log");
+  PyObject *module = PyImport_ImportModule("tolva._base.log");
   PyObject *result =
       module ? PyObject_CallMethod(module, "emit", "iN", record->level, tv_py_text(record->message)) : NULL;
   if (!result && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) {

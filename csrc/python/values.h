@@ -15,7 +15,7 @@ bool tv_py_is_dense_array(tv_py_state *state, PyObject *object, tv_dtype dtype);
 // Describes such an array, and borrows its memory.
 int tv_py_view_array(tv_py_state *state, PyObject *array, tv_dtype dtype, tv_tensor *out_tensor);
 
-// Makes a dense row-major tensor that owns its memory, by the rules for feeds: see tolva._arrays.coerce.
+// Makes a dense row-major tensor that owns its memory, by the rules for feeds: see tolva._base.arrays.coerce.
 // TV_UNDEFINED keeps the dtype that NumPy sees.
 int tv_py_to_tensor(tv_py_state *state, PyObject *object, tv_dtype dtype, tv_tensor *out_tensor);
 // The same for a value of any type, whose shape is not checked. The value may instead borrow the memory of

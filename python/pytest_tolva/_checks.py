@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tolva
-from tolva._feed import Feed
-from tolva._samples import random_feed
-from tolva._text import listing, suggestion
+from tolva._base.text import listing, suggestion
+from tolva._runtime.feed import Feed
+from tolva._tools.samples import random_feed
 from tolva.testing import Report, assert_matches
 
 # For each living array that was made up, by its id: its digest, and the arguments that asked for it.

@@ -24,7 +24,8 @@ from numpy.typing import NDArray
 
 import tolva
 from pytest_tolva._checks import made_up, request_for, with_ones
-from tolva import _core, _feed
+from tolva import _core
+from tolva._runtime import feed as _feed
 from tolva.testing import Report, compare
 
 _SAMPLES = 64  # Of each inner tensor: half a kilobyte, and a changed weight rarely misses them all.

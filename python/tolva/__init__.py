@@ -3,10 +3,8 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from tolva._build import __version__, build_info
-from tolva._context import Allocator, Context
-from tolva._devices import CPU, Delegate, DeviceInfo, FallbackWarning, OpenCL, devices
-from tolva._errors import (
+from tolva._base.build import __version__, build_info
+from tolva._base.errors import (
     ConfigError,
     DeviceError,
     Error,
@@ -18,53 +16,54 @@ from tolva._errors import (
     Stopped,
     UnsupportedError,
 )
-from tolva._info import TensorInfo
-from tolva._model import Model
-from tolva._plan import Plan, Step
-from tolva._result import Result
+from tolva._base.info import TensorInfo
+from tolva._runtime.context import Allocator, Context
+from tolva._runtime.devices import CPU, Delegate, DeviceInfo, FallbackWarning, OpenCL, devices
+from tolva._runtime.model import Model
+from tolva._runtime.plan import Plan, Step
+from tolva._runtime.result import Result
 
 # What is imported on first use, and from where. None stands for the module of that name.
 _LAZY = {
-    "Conversion": "_convert",
-    "Graph": "_graph",
+    "Conversion": "_tools.convert",
+    "Graph": "_graph.graph",
     "NPU": "delegates",
-    "Node": "_node",
-    "State": "_state",
-    "Tensor": "_tensor",
-    "attr": "_custom",
-    "Tuning": "_tuning",
+    "Node": "_graph.node",
+    "State": "_runtime.state",
+    "Tensor": "_graph.tensor",
+    "attr": "_custom.registry",
+    "Tuning": "_tools.tuning",
     "backend": None,
-    "convert": "_convert",
-    "dynamic": "_custom",
-    "get_include": "_custom",
-    "inference": "_custom",
+    "convert": "_tools.convert",
+    "dynamic": "_custom.registry",
+    "get_include": "_custom.registry",
+    "inference": "_custom.registry",
     "dask": None,
     "delegates": None,
     "infershape": None,
-    "kernel": "_custom",
-    "load": "_graph",
-    "load_plugin": "_custom",
+    "kernel": "_custom.registry",
+    "load": "_graph.graph",
+    "load_plugin": "_custom.registry",
     "ops": None,
     "ort": None,
-    "Profile": "_profile",
-    "opencl_kernel": "_custom",
-    "optional": "_custom",
+    "Profile": "_runtime.profile",
+    "opencl_kernel": "_custom.registry",
+    "optional": "_custom.registry",
     "QuantizationReport": "_quantize",
     "QuantizedGraph": "_quantize",
     "quantize": "_quantize",
-    "register_adapter": "_custom",
-    "register_op": "_custom",
-    "required": "_custom",
+    "register_adapter": "_custom.registry",
+    "register_op": "_custom.registry",
+    "required": "_custom.registry",
     "testing": None,
-    "unregister": "_custom",
-    "tune_precision": "_tune",
+    "unregister": "_custom.registry",
+    "tune_precision": "_tools.tune",
 }
 
 if _TYPE_CHECKING:
     from tolva import dask as dask
     from tolva import delegates, infershape, ops, ort, testing
-    from tolva._convert import Conversion, convert
-    from tolva._custom import (
+    from tolva._custom.registry import (
         attr,
         dynamic,
         get_include,
@@ -78,14 +77,15 @@ if _TYPE_CHECKING:
         required,
         unregister,
     )
-    from tolva._graph import Graph, load
-    from tolva._node import Node
-    from tolva._profile import Profile
+    from tolva._graph.graph import Graph, load
+    from tolva._graph.node import Node
+    from tolva._graph.tensor import Tensor
     from tolva._quantize import QuantizationReport, QuantizedGraph, quantize
-    from tolva._state import State
-    from tolva._tensor import Tensor
-    from tolva._tune import tune_precision
-    from tolva._tuning import Tuning
+    from tolva._runtime.profile import Profile
+    from tolva._runtime.state import State
+    from tolva._tools.convert import Conversion, convert
+    from tolva._tools.tune import tune_precision
+    from tolva._tools.tuning import Tuning
     from tolva.delegates import NPU
 else:
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection
 from typing import Any, final
 
-from tolva._info import Shape, TensorInfo
-from tolva._plan import Step
-from tolva._result import Result
+from tolva._base.info import Shape, TensorInfo
+from tolva._runtime.plan import Step
+from tolva._runtime.result import Result
 
 def isa() -> str: ...
 def isas() -> list[str]: ...

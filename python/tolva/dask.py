@@ -18,12 +18,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tolva import _custom, _feed
-from tolva._context import _MAX_CORES, Context, whole_number
-from tolva._errors import ConfigError, InputError, ShapeError
-from tolva._graph import Graph, load
-from tolva._info import Named
-from tolva._model import Model
+from tolva._base.errors import ConfigError, InputError, ShapeError
+from tolva._base.info import Named
+from tolva._custom import registry as _custom
+from tolva._graph.graph import Graph, load
+from tolva._runtime import feed as _feed
+from tolva._runtime.context import _MAX_CORES, Context, whole_number
+from tolva._runtime.model import Model
 
 try:
     import cloudpickle

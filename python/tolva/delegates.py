@@ -8,15 +8,15 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from tolva._devices import Delegate
-from tolva._editing import alone
-from tolva._errors import ConfigError, DeviceError, Error
-from tolva._peers import EXECUTION_PROVIDERS, import_peer
-from tolva._text import suggestion
+from tolva._base.errors import ConfigError, DeviceError, Error
+from tolva._base.peers import EXECUTION_PROVIDERS, import_peer
+from tolva._base.text import suggestion
+from tolva._graph.editing import alone
+from tolva._runtime.devices import Delegate
 
 if TYPE_CHECKING:
-    from tolva._graph import Graph
-    from tolva._node import Node
+    from tolva._graph.graph import Graph
+    from tolva._graph.node import Node
 
 __all__ = ["NPU", "ExecutionProvider", "OpenVINO"]
 

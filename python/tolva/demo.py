@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tolva
-from tolva._samples import random_feed
+from tolva._tools.samples import random_feed
 
 _Feed = dict[str, NDArray[Any]]
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, SupportsIndex
 
 from tolva import _core
-from tolva._errors import ConfigError, ShapeError
-from tolva._info import Shape
+from tolva._base.errors import ConfigError, ShapeError
+from tolva._base.info import Shape
 
 __all__ = ["broadcast", "elewise", "expand_to_format", "is_static", "is_unknown_rank", "reduce"]
 

@@ -4,10 +4,11 @@ Operators, inputs and attributes have ONNX's names at opset 29. `help(ops.Conv)`
 and `ops.of_domain("ai.onnx.ml")` has the operators of another domain.
 """
 
-from tolva import _operator, _prototype
-from tolva._node import Node
-from tolva._sources import Const, Data
-from tolva._text import suggestion as _suggestion
+from tolva._base.text import suggestion as _suggestion
+from tolva._graph import operator as _operator
+from tolva._graph import prototype as _prototype
+from tolva._graph.node import Node
+from tolva._graph.sources import Const, Data
 
 
 class _Domain:

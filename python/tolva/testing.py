@@ -10,17 +10,19 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
-from tolva import _core, _feed, _references
-from tolva._context import Context
-from tolva._difference import SLACK_PER_RTOL, Difference, Tolerance, has_nonfinite, measure
-from tolva._editing import all_nodes
-from tolva._errors import ConfigError
-from tolva._graph import Graph, load
-from tolva._model import Model
-from tolva._result import Result
-from tolva._samples import random_feed
-from tolva._slack import Slack
-from tolva._text import Table, Tabular, listing, suggestion
+from tolva import _core
+from tolva._base.errors import ConfigError
+from tolva._base.text import Table, Tabular, listing, suggestion
+from tolva._graph.editing import all_nodes
+from tolva._graph.graph import Graph, load
+from tolva._runtime import feed as _feed
+from tolva._runtime.context import Context
+from tolva._runtime.model import Model
+from tolva._runtime.result import Result
+from tolva._tools import references as _references
+from tolva._tools.difference import SLACK_PER_RTOL, Difference, Tolerance, has_nonfinite, measure
+from tolva._tools.samples import random_feed
+from tolva._tools.slack import Slack
 
 __all__ = ["Difference", "Report", "assert_matches", "compare"]
 

@@ -25,7 +25,7 @@ ifeq ($(EMULATED),avx512)
 endif
 
 SOURCES := $(filter-out csrc/python/% $(FOREIGN),$(shell find csrc -name '*.c'))
-TESTS := $(filter-out $(FOREIGN),$(wildcard tests/c/*/test_*.c))
+TESTS := $(filter-out $(FOREIGN),$(sort $(shell find tests/c -name 'test_*.c')))
 CHOSEN := $(if $(ONLY),$(foreach test,$(TESTS),$(if $(findstring $(ONLY),$(test)),$(test))),$(TESTS))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 PROGRAMS := $(CHOSEN:%.c=$(BUILD)/%)

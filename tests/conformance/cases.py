@@ -10,7 +10,7 @@ from onnx import numpy_helper
 from onnx.backend.test import loader
 from onnx.backend.test.runner import Runner
 
-from benchmarks import cache
+from benchmarks.models import cache
 
 
 class Case(NamedTuple):

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 import tolva
-from tolva import _custom
+from tolva._custom import registry as _custom
 
 
 @pytest.fixture(autouse=True)

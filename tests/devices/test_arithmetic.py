@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tolva
-from tests.ops.test_integer_division import check_zero_divisor
-from tests.ops.test_long_sums import check_error
+from tests.cpu.elementwise.test_integer_division import check_zero_divisor
+from tests.cpu.test_long_sums import check_error
 from tests.support import node_model, parse_model
 
 SUMS = ["matmul", "matmul-row", "conv-window", "pool", "attention-prompt"]

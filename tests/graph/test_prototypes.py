@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from onnx import AttributeProto, TensorProto, defs, helper
 
-from tolva import _core, _prototype
-from tolva._prototype import AttributeType, PortFlag
+from tolva import _core
+from tolva._graph import prototype as _prototype
+from tolva._graph.prototype import AttributeType, PortFlag
 
 DOMAINS = {"": _prototype.NEWEST_OPSET, "ai.onnx.ml": defs.onnx_ml_opset_version()}
 ALIASES = {"TYPE_PROTO": "TYPE", "SPARSE_TENSOR": "TENSOR"}

@@ -19,7 +19,7 @@ ROWS = random(23, 8)
 
 @pytest.fixture(autouse=True)
 def no_other_registrations(monkeypatch):
-    monkeypatch.setattr("tolva._custom._registrations", [])
+    monkeypatch.setattr("tolva._custom.registry._registrations", [])
     yield
     for name in ("com.acme::Twice", "Relu"):
         tolva.unregister(name)

@@ -15,7 +15,7 @@ from pytest_tolva._checks import made_up
 from pytest_tolva._golden import Golden
 from tests.support import parse_model, random
 from tolva import ops
-from tolva._samples import random_feed
+from tolva._tools.samples import random_feed
 
 DIGITS = Path(tolva.__file__).parent / "data" / "digits.onnx"
 

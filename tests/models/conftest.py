@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import tolva
-from benchmarks.sources import UnavailableError
+from benchmarks.models.sources import UnavailableError
 
 
 @pytest.hookimpl(wrapper=True)

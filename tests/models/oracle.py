@@ -3,7 +3,7 @@
 import numpy as np
 import onnxruntime
 
-from benchmarks.accuracy import relative_error
+from benchmarks.harness.accuracy import relative_error
 
 TOLERANCE = 1e-4
 

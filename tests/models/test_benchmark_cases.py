@@ -1,8 +1,8 @@
 import pytest
 
-from benchmarks.accuracy import worst_error
-from benchmarks.cases import CASES
-from benchmarks.reference import load_outputs, reference_for
+from benchmarks.harness.accuracy import worst_error
+from benchmarks.harness.reference import load_outputs, reference_for
+from benchmarks.models.cases import CASES
 from tests.models.oracle import check
 
 pytestmark = pytest.mark.all_models

@@ -3,7 +3,7 @@
 import pytest
 
 import tolva
-from benchmarks.cases import CASES
+from benchmarks.models.cases import CASES
 from pytest_tolva._golden import Golden
 from tests.mutations import check_mutants, shuffle_embedding
 

@@ -3,8 +3,8 @@ import onnxruntime
 import pytest
 
 import tolva
-from benchmarks import samples
-from benchmarks.cases import CASES
+from benchmarks.models import samples
+from benchmarks.models.cases import CASES
 
 TOKENS = 64
 

@@ -3,7 +3,7 @@
 import pytest
 
 import tolva
-from benchmarks.cases import CASES
+from benchmarks.models.cases import CASES
 from tests.devices.requirements import require_opencl
 from tests.models.oracle import assert_outputs_match
 from tolva.delegates import OpenVINO

@@ -11,8 +11,8 @@ import onnxruntime
 import pytest
 
 import tolva
-from benchmarks import cache
-from benchmarks.cases import CASES
+from benchmarks.models import cache
+from benchmarks.models.cases import CASES
 
 SMALL = ["magika", "silero_vad", "ocr_rec"]
 LARGE = [name for name, case in CASES.items() if name not in SMALL and not case.float_twin]

@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks import libraries
+from benchmarks.suites import libraries
 
 
 @pytest.mark.all_models

@@ -1,6 +1,6 @@
 """The one published model that every `make test` runs."""
 
-from benchmarks.cases import CASES
+from benchmarks.models.cases import CASES
 from tests.models.oracle import check
 
 

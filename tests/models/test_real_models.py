@@ -7,10 +7,10 @@ import pytest
 from onnx import numpy_helper
 
 import tolva
-from benchmarks import samples
-from benchmarks.accuracy import relative_error
-from benchmarks.cases import CASES, VAD_CHUNK, VAD_CONTEXT
-from benchmarks.real_models import REAL_MODELS
+from benchmarks.harness.accuracy import relative_error
+from benchmarks.models import samples
+from benchmarks.models.cases import CASES, VAD_CHUNK, VAD_CONTEXT
+from benchmarks.models.real_models import REAL_MODELS
 from tests.models.oracle import TOLERANCE, assert_outputs_match, check, run_onnxruntime
 
 pytestmark = pytest.mark.all_models

@@ -3,7 +3,7 @@
 import pytest
 
 import tolva
-from benchmarks.cases import CASES
+from benchmarks.models.cases import CASES
 
 
 @pytest.mark.parametrize("case", ["minilm_short", pytest.param("gpt2", marks=pytest.mark.all_models)])

@@ -11,7 +11,7 @@ from onnx import helper
 import tolva
 from tests.support import assert_close, make_model, parse_model, random, run_oracle
 from tolva import _core
-from tolva._state import usual_pairs
+from tolva._runtime.state import usual_pairs
 
 TABLE = random(50, 2, 8)
 EMPTY = np.zeros((1, 2, 0, 8), np.float32)
@@ -152,7 +152,8 @@ def interrupt_at(instruction, call):
             left[0] -= 1
             if left[0] < 0:
                 raise KeyboardInterrupt
-        return trace if frame.f_globals["__name__"] in ("tolva._state", "tolva._result") else None
+        traced = ("tolva._runtime.state", "tolva._runtime.result")
+        return trace if frame.f_globals["__name__"] in traced else None
 
     before = sys.gettrace()
     sys.settrace(trace)

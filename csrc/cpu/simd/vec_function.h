@@ -1,4 +1,5 @@
-// tensor/formula.h on vectors. tests/ops/test_elementwise_accuracy.py checks the bounds stated here.
+// tensor/formula.h on vectors. tests/cpu/elementwise/test_elementwise_accuracy.py checks the bounds stated
+// here.
 #pragma once
 
 #include <float.h>

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import tolva
+from tolva._base.text import printable
 from tolva._cli.arguments import parse
-from tolva._text import printable
 
 _FAILED = 1
 _INTERRUPTED = 130

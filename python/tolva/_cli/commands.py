@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tolva
-from tolva import _core, _feed
+from tolva import _core
+from tolva._base.errors import ConfigError, InputError
+from tolva._base.info import TensorInfo
+from tolva._base.text import Table, byte_size, listing, printable
 from tolva._cli.files import read_values, save_values
-from tolva._errors import ConfigError, InputError
-from tolva._info import TensorInfo
-from tolva._samples import random_feed
-from tolva._sizes import guess_shape
-from tolva._text import Table, byte_size, listing, printable
+from tolva._runtime import feed as _feed
+from tolva._runtime.sizes import guess_shape
+from tolva._tools.samples import random_feed
 
 _BENCH_SECONDS = 2.0
 _FEWEST_LOOPS = 5

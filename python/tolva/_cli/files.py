@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 
 import tolva
 from tolva import _core
-from tolva._errors import InputError
-from tolva._info import TensorInfo
-from tolva._precision import dtype_name
-from tolva._text import listing, suggestion
+from tolva._base.errors import InputError
+from tolva._base.info import TensorInfo
+from tolva._base.text import listing, suggestion
+from tolva._runtime.precision import dtype_name
 
 # Whoever asks for one of these expects a file, and not a folder of that name.
 _UNWRITTEN_FORMATS = (".csv", ".json", ".pb", ".txt")

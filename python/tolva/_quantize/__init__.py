@@ -11,20 +11,20 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tolva import _editing
-from tolva._context import Context
-from tolva._errors import ConfigError
-from tolva._graph import Graph, load
-from tolva._log import logger
-from tolva._model import Model
-from tolva._progress import Progress
+from tolva._base.errors import ConfigError
+from tolva._base.log import logger
+from tolva._base.progress import Progress
+from tolva._base.text import listing, suggestion
+from tolva._graph import editing as _editing
+from tolva._graph.graph import Graph, load
 from tolva._quantize import layers as finding
 from tolva._quantize import placement
 from tolva._quantize.calibration import METHODS, calibrate
 from tolva._quantize.report import QuantizationReport, QuantizedGraph, measure_layers
 from tolva._quantize.rewriting import Rewriter
-from tolva._samples import as_feeds
-from tolva._text import listing, suggestion
+from tolva._runtime.context import Context
+from tolva._runtime.model import Model
+from tolva._tools.samples import as_feeds
 
 __all__ = ["QuantizationReport", "QuantizedGraph", "quantize"]
 

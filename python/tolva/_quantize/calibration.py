@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from tolva._errors import InputError
-from tolva._model import Model
+from tolva._base.errors import InputError
+from tolva._graph.tensor import Tensor
 from tolva._quantize.layers import Array, Layer
 from tolva._quantize.placement import Place
-from tolva._tensor import Tensor
+from tolva._runtime.model import Model
 
 METHODS = ("minmax", "percentile", "kl")
 STEPS = 255

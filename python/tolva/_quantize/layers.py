@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tolva import _editing
-from tolva._errors import ConfigError
-from tolva._graph import Graph
-from tolva._node import Node
-from tolva._sources import Const, Source
-from tolva._tensor import Tensor
-from tolva._text import suggestion
+from tolva._base.errors import ConfigError
+from tolva._base.text import suggestion
+from tolva._graph import editing as _editing
+from tolva._graph.graph import Graph
+from tolva._graph.node import Node
+from tolva._graph.sources import Const, Source
+from tolva._graph.tensor import Tensor
 
 Array = NDArray[Any]
 

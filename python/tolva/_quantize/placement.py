@@ -7,10 +7,10 @@ since a transformer's residual stream is too uneven for one scale.
 
 from dataclasses import dataclass, field
 
-from tolva._graph import Graph
-from tolva._node import Node
+from tolva._graph.graph import Graph
+from tolva._graph.node import Node
+from tolva._graph.tensor import Tensor
 from tolva._quantize.layers import Layer, constant_of, find_users, is_standard, operand
-from tolva._tensor import Tensor
 
 
 @dataclass(eq=False)

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from tolva._graph import Graph
-from tolva._model import Model
+from tolva._base.text import Table, Tabular
+from tolva._graph.graph import Graph
 from tolva._quantize.calibration import Counter
 from tolva._quantize.layers import Layer
-from tolva._text import Table, Tabular
+from tolva._runtime.model import Model
 
 # Enough to rank the layers; every sample costs two more runs.
 _MEASURED_SAMPLES = 8

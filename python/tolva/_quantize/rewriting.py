@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from tolva import _editing, ops
-from tolva._graph import Graph
-from tolva._node import Node
+from tolva import ops
+from tolva._graph import editing as _editing
+from tolva._graph.graph import Graph
+from tolva._graph.node import Node
+from tolva._graph.sources import Const
+from tolva._graph.tensor import Tensor
 from tolva._quantize.calibration import Range
 from tolva._quantize.layers import Array, Layer, bias_of, constant_of, find_users, operand
 from tolva._quantize.placement import Place
-from tolva._sources import Const
-from tolva._tensor import Tensor
 
 _LARGEST_WEIGHT = 127
 _LARGEST_BIAS = 2**30  # Leaves room in 32 bits for the sum that it is added to.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tolva._errors import DeviceError, InputError, RunError
+from tolva._base.errors import DeviceError, InputError, RunError
 from tolva.ort._types import element_dtype, element_name, element_number
 
 if TYPE_CHECKING:

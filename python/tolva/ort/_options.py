@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NoReturn
 
-from tolva._errors import UnsupportedError
+from tolva._base.errors import UnsupportedError
 
 
 class GraphOptimizationLevel(IntEnum):

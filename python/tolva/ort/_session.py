@@ -8,13 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tolva import _core, _feed
-from tolva._context import Context
-from tolva._errors import ConfigError, InputError, Stopped
-from tolva._info import TensorInfo
-from tolva._model import Model
-from tolva._peers import EXECUTION_PROVIDERS
-from tolva._text import suggestion
+from tolva import _core
+from tolva._base.errors import ConfigError, InputError, Stopped
+from tolva._base.info import TensorInfo
+from tolva._base.peers import EXECUTION_PROVIDERS
+from tolva._base.text import suggestion
+from tolva._runtime import feed as _feed
+from tolva._runtime.context import Context
+from tolva._runtime.model import Model
 from tolva.ort._binding import IOBinding, OrtValue
 from tolva.ort._options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
 from tolva.ort._types import type_name

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tolva._arrays import DType, dtype_named, name_of_dtype
-from tolva._errors import InputError
-from tolva._info import TensorInfo
+from tolva._base.arrays import DType, dtype_named, name_of_dtype
+from tolva._base.errors import InputError
+from tolva._base.info import TensorInfo
 
 # By ONNX's numbers, from 1.
 _DTYPES = (

@@ -1,0 +1,4 @@
+"""Running models: contexts, devices, feeds, states, plans and profiles.
+
+Start with `model`.
+"""

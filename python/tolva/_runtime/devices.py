@@ -1,0 +1,232 @@
+"""The devices that a context can list."""
+
+import abc
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+from tolva import _core
+from tolva._base.errors import ConfigError, DeviceError, RunError
+
+if TYPE_CHECKING:
+    from tolva._graph.graph import Graph
+    from tolva._graph.node import Node
+
+
+class FallbackWarning(RuntimeWarning):
+    """A device that a context lists is missing, so later ones do its work."""
+
+
+@dataclass(frozen=True)
+class CPU:
+    """The host. `fp16` asks for float16 where that is faster; `provider` admits the kernels of that name."""
+
+    fp16: bool = False
+    provider: str | None = None
+
+    name = "cpu"
+
+
+@dataclass(frozen=True)
+class OpenCL:
+    """An OpenCL device, by its place in `tolva.devices()`, where GPUs come first.
+
+    `fp16` keeps tensors and weights in float16 wherever that is safe. `tune` times the tilings of the matrix
+    product once, and remembers the fastest on disk.
+    """
+
+    device_id: int = 0
+    fp16: bool = False
+    tune: bool = False
+
+    name = "opencl"
+
+    def __post_init__(self) -> None:
+        if (
+            isinstance(self.device_id, bool)
+            or not isinstance(self.device_id, Integral)
+            or not 0 <= int(self.device_id) < 1 << 31
+        ):
+            raise ConfigError(f"device_id must be a whole number from 0 up, not {self.device_id!r}")
+
+
+class Delegate(abc.ABC):
+    """Another runtime, which takes the parts of a graph that it supports. Plans show it by its `name`."""
+
+    @property
+    def name(self) -> str:
+        return self.__dict__.get("name") or type(self).__name__.lower()
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self.__dict__["name"] = name
+
+    def open(self) -> None:  # noqa: B027
+        """Called by each context that lists the delegate. Raises a DeviceError if its device is missing."""
+
+    @abc.abstractmethod
+    def supports(self, node: "Node") -> bool:
+        """Whether to take a node of the source graph."""
+
+    @abc.abstractmethod
+    def compile(self, graph: "Graph") -> Callable[..., Any]:
+        """A function from the graph's inputs, by position, to its one output or a sequence of them all.
+
+        Several threads may call it at once.
+        """
+
+    def _choose(self, native: _core.Graph) -> set[str]:
+        from tolva._graph.editing import unpack
+
+        return {node.name for node in unpack(native, []).nodes if self.supports(node)}
+
+    def _compile(self, native: _core.Graph) -> Callable[[list[Any]], list[Any]]:
+        from tolva._graph.editing import unpack
+
+        graph = unpack(native, [])
+        names = [tensor.name for tensor in graph.outputs]
+        compiled = self.compile(graph)
+        if not callable(compiled):
+            raise DeviceError(
+                f"{type(self).__name__}.compile must return a callable, not {type(compiled).__name__}"
+            )
+
+        def run(inputs: list[Any]) -> list[Any]:
+            result = compiled(*inputs)
+            if isinstance(result, Mapping):
+                result = [result[name] for name in names if name in result]
+            outputs = (
+                [result] if hasattr(result, "__array__") or not isinstance(result, Iterable) else list(result)
+            )
+            if result is None or len(outputs) != len(names):
+                given = "None" if result is None else f"{len(outputs)} outputs"
+                raise RunError(f"delegate '{self.name}' gave {given} for the outputs {names}")
+            return outputs
+
+        return run
+
+
+@dataclass(frozen=True)
+class _PluginDelegate:
+    name: str
+
+
+Device = CPU | OpenCL | Delegate | _PluginDelegate
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """A device that is present. A context takes it, or its `device`."""
+
+    type: str
+    name: str
+    kind: str
+    device: Device
+    memory: int | None = None
+    fp16: bool = False
+    driver: str = ""
+
+
+def _processor_name() -> str:
+    import platform
+
+    try:
+        with open("/proc/cpuinfo", encoding="utf-8", errors="replace") as lines:
+            return next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    except (OSError, StopIteration):
+        return platform.machine()
+
+
+def _opencl_devices() -> list[DeviceInfo]:
+    return [
+        DeviceInfo("opencl", name, kind, OpenCL(index), memory, fp16, f"{platform} {driver}")
+        for index, (name, platform, driver, kind, memory, fp16) in enumerate(_core.opencl_devices())
+    ]
+
+
+def devices() -> list[DeviceInfo]:
+    """The CPU, and then the OpenCL devices, GPUs first."""
+    present = [DeviceInfo("cpu", _processor_name(), "cpu", CPU())]
+    try:
+        return present + _opencl_devices()
+    except DeviceError:
+        return present
+
+
+def _first_gpu() -> Device:
+    first = _opencl_devices()[0]
+    if first.kind != "gpu":
+        raise DeviceError(f"there is no GPU; the first OpenCL device is '{first.name}'")
+    return first.device
+
+
+def _npu() -> Device:
+    from tolva.delegates import NPU
+
+    return NPU()
+
+
+_NAMED: dict[str, Callable[[], Device]] = {"cpu": CPU, "opencl": OpenCL, "gpu": _first_gpu, "npu": _npu}
+
+
+def _is_name(entry: str) -> bool:
+    return entry.lower() in _NAMED or _core.has_plugin_delegate(entry)
+
+
+def _named(entry: str) -> Device:
+    return _NAMED[entry.lower()]() if entry.lower() in _NAMED else _PluginDelegate(entry)
+
+
+def checked(listed: object) -> list[Device | str]:
+    """A context's `devices` argument as a list."""
+    if listed is None:
+        return []
+    entries: list[Any] = (
+        list(listed) if isinstance(listed, Iterable) and not isinstance(listed, str) else [listed]
+    )
+    entries = [entry.device if isinstance(entry, DeviceInfo) else entry for entry in entries]
+    for entry in entries:
+        if not (_is_name(entry) if isinstance(entry, str) else isinstance(entry, Device)):
+            names = ", ".join(map(repr, _NAMED)) + ", or the name of a plugin's delegate"
+            raise ConfigError(f"a device is CPU(), OpenCL(), NPU(), a Delegate, {names}; not {entry!r}")
+    return entries
+
+
+def _open(device: OpenCL | Delegate | _PluginDelegate) -> tuple[str, object, bool]:
+    if isinstance(device, OpenCL):
+        return device.name, _core.open_opencl(device.device_id, device.tune), device.fp16
+    if isinstance(device, _PluginDelegate):
+        return device.name, None, False
+    device.open()
+    return device.name, device, False
+
+
+@dataclass
+class Opened:
+    """The devices of a list that are present and come before the CPU, also as the extension takes them."""
+
+    cpu: CPU
+    others: list[Device]
+    native: list[tuple[str, object, bool]]
+    missing: list[str]
+
+
+def open_all(listed: Iterable[Device | str], strict: bool) -> Opened:
+    opened = Opened(CPU(), [], [], [])
+    for entry in listed:
+        try:
+            device = _named(entry) if isinstance(entry, str) else entry
+            if isinstance(device, CPU):
+                opened.cpu = device
+                break
+            opened.native.append(_open(device))
+            opened.others.append(device)
+        except DeviceError as error:
+            problem = f"{entry if isinstance(entry, str) else entry.name} is not available: {error}"
+            if strict:
+                raise DeviceError(problem) from None
+            warnings.warn(f"{problem}; later devices do its work", FallbackWarning, stacklevel=3)
+            opened.missing.append(problem)
+    return opened

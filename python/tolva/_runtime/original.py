@@ -1,0 +1,43 @@
+"""Where the unrounded weights of a `Model(weights=)` can be found again, for checks to compare it with."""
+
+import os
+
+from tolva import _core
+from tolva._base.errors import ConfigError
+
+# A larger source is not kept in memory, which is what narrow weights are there to save.
+_MAX_KEPT_BYTES = 16 << 20
+
+
+def _version(path: str) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class Original:
+    """A source's file for as long as that is unchanged, or a small source that was given in memory."""
+
+    def __init__(self, source: object) -> None:
+        self._path = os.path.abspath(os.fsdecode(source)) if isinstance(source, str | os.PathLike) else None
+        self._version = self._path and _version(self._path)
+        self._graph: _core.Graph | None = None
+
+    def read(self, source: object) -> object:
+        """The source to build the model from."""
+        if self._path is not None:
+            return source
+        graph = _core.load_graph(source)
+        self._graph = graph if _core.census(graph)[2] <= _MAX_KEPT_BYTES else None
+        return graph
+
+    def source(self) -> object:
+        if self._graph is not None:
+            return self._graph
+        if self._path and self._version and self._version == _version(self._path):
+            return self._path
+        raise ConfigError(
+            "the model holds only its rounded weights, so give its source and weights= in its place"
+        )

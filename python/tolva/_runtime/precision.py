@@ -1,0 +1,88 @@
+"""The `precision` and `config` arguments. The engine parses the file and matches the rules to the nodes."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tolva import _core
+from tolva._base.errors import ConfigError
+from tolva._base.text import printable
+
+Precision = str | Mapping[str, str]
+Config = str | os.PathLike[str]
+
+_MAX_CONFIG_BYTES = 64 << 20
+
+
+class _Planned:
+    """A source for `_core.Model`: a graph whose nodes know their precision."""
+
+    def __init__(self, capsule: object) -> None:
+        self._capsule = capsule
+
+    def _snapshot(self) -> object:
+        return self._capsule
+
+
+def _spelled(dtype: Any) -> Any:
+    is_numpys = isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic))
+    return np.dtype(dtype).name if is_numpys else dtype
+
+
+def storage_name(weights: Any) -> str | None:
+    """The `weights` argument as the engine takes it."""
+    name = _spelled(weights)
+    if not isinstance(name, str | None):
+        raise ConfigError(f"weights must be a string such as 'int8', not {type(weights).__name__}")
+    with contextlib.suppress(ConfigError):
+        return name and dtype_name(name)
+    return name and name.lower()
+
+
+def dtype_name(dtype: Any) -> str:
+    """NumPy's name for a precision, which may be given by any usual name or as a NumPy type."""
+    dtype = _spelled(dtype)
+    if not isinstance(dtype, str):
+        raise ConfigError(f"a precision is 'float32', 'float16' or 'bfloat16', not {dtype!r}")
+    return _core.precision_name(printable(dtype.strip()))
+
+
+def _rules(precision: Precision | None) -> tuple[tuple[str | None, str], ...]:
+    if not isinstance(precision, Mapping):
+        return () if precision is None else ((None, dtype_name(precision)),)
+    for key in precision:
+        if not isinstance(key, str) or "\0" in key:
+            raise ConfigError(f"a key of precision is a node's name, a glob or 'type:Op', not {key!r}")
+    return tuple((key, dtype_name(dtype)) for key, dtype in precision.items())
+
+
+def _read(config: Config | None) -> bytes:
+    if config is None:
+        return b""
+    if not isinstance(config, str | os.PathLike):
+        raise ConfigError(f"config is the path of a file, not a {type(config).__name__}; see precision=")
+    if "\n" in os.fsdecode(config) and not os.path.exists(config):
+        raise ConfigError("config is the path of a file, not its text")
+    with open(config, "rb") as file:
+        contents = file.read(_MAX_CONFIG_BYTES + 1)
+    if len(contents) > _MAX_CONFIG_BYTES:
+        raise ConfigError(f"{os.fsdecode(config)!r} is too large to be a config file")
+    return contents
+
+
+def _warn(message: str) -> None:
+    from tolva._base.log import logger
+
+    logger.warning("%s", printable(message))
+    warnings.warn(printable(message), stacklevel=4)
+
+
+def with_precision(source: object, precision: Precision | None, config: Config | None = None) -> object:
+    """The source with this plan in place of any that it was saved with."""
+    if precision is None and config is None:
+        return source
+    return _Planned(_core.with_precision(source, _read(config), _rules(precision), _warn))

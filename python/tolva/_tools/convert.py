@@ -1,0 +1,154 @@
+"""Writing .tolva files."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tolva import _core
+from tolva._base.errors import ConfigError, InputError
+from tolva._base.info import TensorInfo
+from tolva._base.progress import Progress
+from tolva._base.text import Table, Tabular, byte_size, listing
+from tolva._runtime import feed as _feed
+from tolva._runtime.context import Context
+from tolva._runtime.model import Model, Shapes
+from tolva._runtime.precision import Config, Precision, storage_name, with_precision
+
+_CHANNELS_LAST = {"NHWC": 4, "NDHWC": 5}
+_AS_THEY_ARE = ("NCHW", "NCDHW", "ND")
+
+
+@dataclass(frozen=True, repr=False)
+class Conversion(Tabular):
+    """What `convert` did. Nodes and bytes count bodies too; the bytes are those of the constants.
+
+    `file_bytes` also has the graph and the packed weights. `custom_nodes` pairs the name of each node that
+    needs a registered operator with that operator.
+    """
+
+    path: str
+    nodes_before: int
+    nodes_after: int
+    bytes_before: int
+    bytes_after: int
+    file_bytes: int
+    custom_nodes: tuple[tuple[str, str], ...]
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def _table(self) -> Table:
+        rows = [
+            ("nodes", str(self.nodes_before), str(self.nodes_after)),
+            ("weights", byte_size(self.bytes_before), byte_size(self.bytes_after)),
+        ]
+        custom = "".join(f"; custom node {name!r} ({operator})" for name, operator in self.custom_nodes)
+        footer = f"wrote {self.path}: {self.file_bytes} bytes{custom}"
+        return Table(("", "before", "after"), "<>>", rows, footer)
+
+
+def _channels_last(
+    input_format: str | Mapping[str, str] | None, inputs: Mapping[str, TensorInfo]
+) -> set[str]:
+    """The inputs that are to be fed with their channels last."""
+    if input_format is None:
+        return set()
+    formats = input_format if isinstance(input_format, Mapping) else dict.fromkeys(inputs, input_format)
+    _feed.check_names(formats, list(inputs))
+    for given in formats.values():
+        if given not in (*_CHANNELS_LAST, *_AS_THEY_ARE):
+            raise ConfigError(
+                f"input_format is one of {listing([*_CHANNELS_LAST, *_AS_THEY_ARE])}, not {given!r}"
+            )
+    wanted = [name for name, given in formats.items() if given in _CHANNELS_LAST]
+    images = {name for name in wanted if len(inputs[name].shape or ()) == _CHANNELS_LAST[formats[name]]}
+    misfits = [name for name in wanted if name not in images]
+    if misfits and (isinstance(input_format, Mapping) or not images):
+        name = misfits[0]
+        raise ConfigError(f"input {name!r} has shape {inputs[name].shape}, so it cannot be {formats[name]}")
+    return {name for name in images if inputs[name].format != formats[name]}
+
+
+def _channels_first(shape: Any, declared: TensorInfo) -> Any:
+    """A shape that is given for the new format, in the file's own. One that only fits that already stays."""
+    if not isinstance(shape, tuple) or declared.shape is None or len(shape) != len(declared.shape):
+        return shape
+    if shape[1] == declared.shape[1] != shape[-1] and isinstance(shape[1], int):
+        return shape
+    return (shape[0], shape[-1], *shape[1:-1])
+
+
+def convert(
+    source: object,
+    output: str | os.PathLike[str],
+    *,
+    shapes: Shapes | None = None,
+    input_format: str | Mapping[str, str] | None = None,
+    outputs: Iterable[str] | None = None,
+    precision: Precision | None = None,
+    config: Config | None = None,
+    weights: str | None = None,
+    packed: bool | None = None,
+) -> Conversion:
+    """Writes a model as a `.tolva` file, whole or not at all, after checking that it compiles.
+
+    `shapes` replaces the shapes that inputs declare. `input_format="NHWC"` makes every image input take its
+    channels last, and a mapping does so by name; their `shapes` are then in that order too. `outputs` names
+    any tensors in place of the model's own. `precision`, `config` and `weights` are those of `Model`, and the
+    file keeps them; `weights` also narrows what the file stores. With `packed`, the default unless `weights`
+    is given, the file holds the weights a second time, as this processor's kernels read them, and so starts
+    much sooner.
+    """
+    path = os.fsdecode(output)
+    if not isinstance(shapes, Mapping | None):
+        raise InputError(f"shapes map the names of inputs to shapes, and are no {type(shapes).__name__}")
+    weights = storage_name(weights)
+    if path.lower().endswith(".onnx"):
+        warnings.warn(
+            f"{path!r} will be in tolva's format; for ONNX, use tolva.load(source).save(path)", stacklevel=2
+        )
+    packs = weights is None if packed is None else packed
+    chosen = {
+        name: tuple(shape) if isinstance(shape, list) else shape for name, shape in (shapes or {}).items()
+    }
+    context = Context(threads=1)
+    with Progress("reading") as progress:
+        native = _core.Model(
+            with_precision(source, precision, config), context._native, optimize=False, winograd=True
+        )
+        declared = native.describe()[1]
+        inputs = {info.name: info for info, has_default in declared if not has_default}
+        defaults = [info.name for info, has_default in declared if has_default]
+        _feed.check_names(chosen, list(inputs), defaults)
+        channels_last = _channels_last(input_format, inputs)
+        for name in channels_last & chosen.keys():
+            chosen[name] = _channels_first(chosen[name], inputs[name])
+        graph = native.derive(_feed.output_names(outputs), defaults, chosen)
+        after = []
+        stored = []
+
+        def check(draft: str) -> _core.Variant | None:
+            progress.stage = "compiling"
+            written = _core.Model(draft, context._native, optimize=False, winograd=True)
+            after.append(_core.census(written))
+            model = Model(written, context)
+            stored.append(os.path.getsize(draft))
+            if not packs:
+                return None
+            variant = model._variants.at_likely_shapes()
+            progress.stage = "writing packed weights"
+            return variant
+
+        progress.stage = "writing weights"
+        _core.save_container(graph, path, channels_last, weights, check)
+    old_nodes, _, old_bytes = _core.census(native)
+    nodes, _, new_bytes = after[0]
+    new_bytes = min(new_bytes, *stored)  # The file may store them more narrowly than the graph has them.
+    custom = tuple(
+        (name, f"{domain}::{kind}" if domain else kind)
+        for name, domain, kind, is_custom in nodes
+        if is_custom
+    )
+    return Conversion(path, len(old_nodes), len(nodes), old_bytes, new_bytes, os.path.getsize(path), custom)
