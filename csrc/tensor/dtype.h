@@ -67,6 +67,11 @@ static inline bool tv_dtypes_have(tv_dtypes set, tv_dtype dtype) {
   return (set >> dtype) & 1;
 }
 
+// The 16-bit floats, which are stored as such and widened to float32 for arithmetic.
+static inline bool tv_is_narrow(tv_dtype dtype) {
+  return dtype == TV_FLOAT16 || dtype == TV_BFLOAT16;
+}
+
 // Immutable. A tensor's strings belong to its storage, or else to the run that made them. NULL is "".
 typedef struct tv_string {
   size_t length;

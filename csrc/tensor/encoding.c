@@ -55,7 +55,7 @@ tv_status tv_encoding_parse(const char *text, const tv_tensor *description, tv_e
   const int name_length = (int)strcspn(text, " ");
   const tv_dtype dtype = tv_dtype_from_name(tv_phrase_format("%.*s", name_length, text).text);
   *out_encoding = (tv_encoding){.dtype = dtype};
-  if ((dtype == TV_FLOAT16 || dtype == TV_BFLOAT16) && description->dtype == TV_FLOAT32) {
+  if (tv_is_narrow(dtype) && description->dtype == TV_FLOAT32) {
     return TV_OK;
   }
   char *rest = NULL;

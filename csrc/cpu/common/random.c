@@ -46,7 +46,7 @@ typedef struct draw {
 } draw;
 
 static int precision_of(tv_dtype dtype) {
-  if (dtype == TV_FLOAT16 || dtype == TV_BFLOAT16) {
+  if (tv_is_narrow(dtype)) {
     return dtype == TV_FLOAT16 ? 11 : 8;
   }
   return dtype == TV_FLOAT32 ? 24 : 53;

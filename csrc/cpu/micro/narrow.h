@@ -8,10 +8,6 @@
 #include "cpu/micro/row_map.h"
 #include "tensor/dtype.h"
 
-static inline bool tv_is_narrow(tv_dtype dtype) {
-  return dtype == TV_FLOAT16 || dtype == TV_BFLOAT16;
-}
-
 // y = round(epilogue(sums + residual)).
 typedef struct tv_narrow_block {
   tv_dtype dtype;  // of y and the residual

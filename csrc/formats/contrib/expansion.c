@@ -183,7 +183,7 @@ tv_value *tv_expand_ints(tv_expansion *to, const int64_t *values, int count) {
 }
 
 static bool is_16_bit_float(const tv_value *value) {
-  return value && (value->fact.type.dtype == TV_FLOAT16 || value->fact.type.dtype == TV_BFLOAT16);
+  return value && tv_is_narrow(value->fact.type.dtype);
 }
 
 tv_value *tv_expand_scalar_like(tv_expansion *to, tv_value *like, float value) {

@@ -153,7 +153,7 @@ static bool translate(const cluster *nodes, translation *result) {
         formula->term_count > 0 && number == formula->input_count + formula->term_count - 1;
     if (index == 0 && !is_last_term) {
       number = tv_formula_append(formula, (tv_term){.function = TV_FUNCTION_COPY, .operands = {number}});
-    } else if (index > 0 && (dtype == TV_FLOAT16 || dtype == TV_BFLOAT16)) {
+    } else if (index > 0 && tv_is_narrow(dtype)) {
       const tv_function rounding = dtype == TV_FLOAT16 ? TV_FUNCTION_TO_FLOAT16 : TV_FUNCTION_TO_BFLOAT16;
       number = tv_formula_append(formula, (tv_term){.function = rounding, .operands = {number}});
     }

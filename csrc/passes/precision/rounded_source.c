@@ -2,7 +2,6 @@
 
 #include "base/map.h"
 #include "cpu/convert.h"
-#include "cpu/micro/narrow.h"
 #include "passes/rewrite/query.h"
 #include "tensor/encoded_constant.h"
 

@@ -50,7 +50,7 @@ static tv_status fold_cast(tv_node *node, tv_constant *constant) {
   if (constant->encoding.block > 0 && tv_dtypes_have(TV_FLOATS_TO_32, to)) {
     return replace_encoded(node, &constant->tensor, constant->encoding, constant->stored);
   }
-  if ((from == TV_FLOAT16 || from == TV_BFLOAT16) && to == TV_FLOAT32) {
+  if (tv_is_narrow(from) && to == TV_FLOAT32) {
     return replace_encoded(node, &constant->tensor, (tv_encoding){.dtype = from}, constant);
   }
   return TV_OK;
