@@ -28,8 +28,21 @@ int32_t tv_utf8_read(const char **cursor, const char *end) {
   return point;
 }
 
+static bool is_stray(int32_t point) {
+  return (point & ~0xff) == STRAY_BYTES;
+}
+
+bool tv_utf8_is_valid(const char *begin, const char *end) {
+  while (begin < end) {
+    if (is_stray(tv_utf8_read(&begin, end))) {
+      return false;
+    }
+  }
+  return true;
+}
+
 char *tv_utf8_write(int32_t point, char *target) {
-  if (point < 0x80 || (point & ~0xff) == STRAY_BYTES) {
+  if (point < 0x80 || is_stray(point)) {
     *target = (char)point;
     return target + 1;
   }

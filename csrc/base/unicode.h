@@ -10,6 +10,8 @@
 // Reads one code point, at `*cursor` below `end`, and moves on. A stray byte b reads as 0xdc00 + b, as in
 // Python's "surrogateescape", and is written back as it was.
 int32_t tv_utf8_read(const char **cursor, const char *end);
+// Whether no byte is stray.
+bool tv_utf8_is_valid(const char *begin, const char *end);
 // Returns the end of what was written.
 char *tv_utf8_write(int32_t point, char *target);
 

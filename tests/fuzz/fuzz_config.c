@@ -1,6 +1,8 @@
-// The config parser, and the matching of its rules against a graph's nodes.
+// The config parser, and the matching of its rules against a graph's nodes. What is not UTF-8 must be
+// refused.
 #include <stdlib.h>
 
+#include "base/unicode.h"
 #include "exercise.h"
 #include "ops/registry.h"
 #include "passes/precision/rules.h"
@@ -27,7 +29,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     abort();
   }
   tv_precision_rules rules = {0};
-  tv_status status = tv_precision_parse_config(&rules, (const char *)data, size);
+  const char *text = (const char *)data;
+  tv_status status = tv_precision_parse_config(&rules, text, size);
+  if (!status && size > 0 && !tv_utf8_is_valid(text, text + size)) {
+    abort();
+  }
   tv_status_free(status ? status : tv_precision_apply(&rules, graph));
   tv_region_free(&rules.region);
   return 0;

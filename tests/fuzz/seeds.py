@@ -23,6 +23,7 @@ CONFIGS = [
     "\ufeff# note\r\n[other]\r\na=1\r\n"
     "[execution_plan]\r\ntype:Conv = data_type:bf16 ; why\r\n*a*?=data_type:half",
     '[execution_plan]\n"a=b [c]#2"=data_type:float16, format:NCHW\n',
+    "“层/*”\xa0=\u3000'half' // größe\r\r\n\x1a",
 ]
 
 

@@ -1,4 +1,4 @@
-// Reads a config file as editors save it and people type it:
+// Parses the text of a config file, as people type it:
 //
 //   [execution_plan]
 //   conv1=data_type:float16
@@ -12,94 +12,8 @@
 #include <strings.h>
 
 #include "base/memory.h"
+#include "base/unicode.h"
 #include "passes/precision/rules.h"
-
-// Decoding.
-
-static char *put_utf8(char *next, uint32_t point) {
-  static const uint8_t leads[] = {0x00, 0xC0, 0xE0, 0xF0};
-  const int more = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-  *next++ = (char)(leads[more] | point >> (6 * more));
-  for (int shift = 6 * (more - 1); shift >= 0; shift -= 6) {
-    *next++ = (char)(0x80 | ((point >> shift) & 0x3F));
-  }
-  return next;
-}
-
-static bool is_utf8(const uint8_t *bytes, size_t size) {
-  int owed = 0;
-  for (size_t index = 0; index < size; index++) {
-    const uint8_t byte = bytes[index];
-    if ((owed > 0) != ((byte & 0xC0) == 0x80)) {
-      return false;
-    }
-    owed = owed > 0 ? owed - 1 : (byte >= 0xC0) + (byte >= 0xE0) + (byte >= 0xF0);
-  }
-  return owed == 0;
-}
-
-typedef struct encoding {
-  size_t unit;  // In bytes.
-  bool big_endian;
-} encoding;
-
-// By the byte-order mark or, without one, by where the first character, which is ASCII, has its zeros.
-static encoding detect(const uint8_t *bytes, size_t size) {
-  if (size >= 4 && size % 4 == 0 && ((bytes[0] | bytes[1]) == 0 || (bytes[2] | bytes[3]) == 0)) {
-    return (encoding){4, bytes[0] == 0};
-  }
-  if (size >= 2 && (bytes[0] == 0 || (bytes[0] == 0xFE && bytes[1] == 0xFF))) {
-    return (encoding){2, true};
-  }
-  return (encoding){size >= 2 && (bytes[1] == 0 || (bytes[0] == 0xFF && bytes[1] == 0xFE)) ? 2 : 1, false};
-}
-
-static uint32_t unit_at(const uint8_t *bytes, encoding format) {
-  uint32_t unit = 0;
-  for (size_t index = 0; index < format.unit; index++) {
-    unit = unit << 8 | bytes[format.big_endian ? index : format.unit - 1 - index];
-  }
-  return unit;
-}
-
-// Windows-1252 is Latin-1 with printable characters from 0x80 to 0x9F.
-static uint32_t from_windows(uint8_t byte) {
-  static const uint16_t extras[] = {0x20AC, 0x81,   0x201A, 0x192,  0x201E, 0x2026, 0x2020, 0x2021,
-                                    0x2C6,  0x2030, 0x160,  0x2039, 0x152,  0x8D,   0x17D,  0x8F,
-                                    0x90,   0x2018, 0x2019, 0x201C, 0x201D, 0x2022, 0x2013, 0x2014,
-                                    0x2DC,  0x2122, 0x161,  0x203A, 0x153,  0x9D,   0x17E,  0x178};
-  return byte >= 0x80 && byte < 0xA0 ? extras[byte - 0x80] : byte;
-}
-
-// Gives terminated UTF-8. A byte-order mark stays, and counts as white space.
-static tv_status decode(tv_region *region, const uint8_t *bytes, size_t size, char **out_text) {
-  enum { MOST_GROWTH = 3, HIGH_SURROGATE = 0xD800, LOW_SURROGATE = 0xDC00, SURROGATE_BITS = 0x3FF };
-  const encoding format = detect(bytes, size);
-  const bool unchanged = format.unit == 1 && is_utf8(bytes, size);
-  char *next = *out_text = tv_region_allocate(region, size + 1, MOST_GROWTH);
-  if (!next) {
-    return tv_out_of_memory();
-  }
-  for (size_t at = 0; at < size; at += format.unit) {
-    uint32_t point = at + format.unit <= size ? unit_at(bytes + at, format) : 0;
-    if (point == 0 || point > 0x10FFFF) {
-      return tv_fail(TV_CONFIG_ERROR, "config: byte %zu is no text; save the file as UTF-8", at);
-    }
-    if (format.unit == 2 && (point & ~SURROGATE_BITS) == HIGH_SURROGATE && at + 4 <= size &&
-        (unit_at(bytes + at + 2, format) & ~SURROGATE_BITS) == LOW_SURROGATE) {
-      at += 2;
-      point = 0x10000 + ((point & SURROGATE_BITS) << 10) + (unit_at(bytes + at, format) & SURROGATE_BITS);
-    }
-    if (unchanged) {
-      *next++ = (char)point;
-    } else {
-      next = put_utf8(next, format.unit == 1 ? from_windows((uint8_t)point) : point);
-    }
-  }
-  return TV_OK;
-}
-
-// Parsing.
 
 typedef struct span {
   const char *begin;
@@ -234,6 +148,9 @@ static tv_status enter_section(parser *state, span name) {
 }
 
 static tv_status parse_line(parser *state, span line) {
+  if (memchr(line.begin, '\0', length_of(line)) || !tv_utf8_is_valid(line.begin, line.end)) {
+    return tv_fail(TV_CONFIG_ERROR, "this is not UTF-8 text; save the file as UTF-8");
+  }
   line = trim(line);
   if (length_of(without_comment(line)) == 0) {
     return TV_OK;
@@ -259,18 +176,24 @@ static tv_status parse_line(parser *state, span line) {
   return rule.key ? tv_precision_add_rule(state->rules, rule) : tv_out_of_memory();
 }
 
-tv_status tv_precision_parse_config(tv_precision_rules *rules, const char *bytes, size_t size) {
-  char *text = NULL;
-  TV_TRY(decode(&rules->region, (const uint8_t *)bytes, size, &text));
+tv_status tv_precision_parse_config(tv_precision_rules *rules, const char *text, size_t size) {
+  // The copy is terminated, so looking one byte past a line is safe.
+  const char *next = tv_region_text(&rules->region, text, size);
+  if (!next) {
+    return tv_out_of_memory();
+  }
   // Rules that come before any section can mean nothing else.
   parser state = {.rules = rules, .in_plan = true};
-  while (*text) {
-    char *end = text + strcspn(text, "\r\n");
+  for (const char *limit = next + size; next < limit;) {
+    const char *end = next;
+    while (end < limit && *end != '\r' && *end != '\n') {
+      end++;
+    }
     state.line++;
-    TV_TRY(tv_status_context(parse_line(&state, (span){text, end}), "config, line %d", state.line));
+    TV_TRY(tv_status_context(parse_line(&state, (span){next, end}), "config, line %d", state.line));
     // A CRLF file that was converted once more has two CRs before each LF.
-    char *feed = end + strspn(end, "\r");
-    text = *feed == '\n' && feed - end <= 2 ? feed + 1 : end + (*end != '\0');
+    const char *feed = end + (end[0] == '\r') + (end[0] == '\r' && end[1] == '\r');
+    next = *feed == '\n' ? feed + 1 : end + 1;
   }
   return TV_OK;
 }

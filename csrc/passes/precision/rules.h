@@ -21,8 +21,9 @@ typedef struct tv_precision_rules {
 TV_MUST_USE tv_status tv_precision_parse_dtype(const char *word, tv_dtype *out_dtype);
 // Copies the key.
 TV_MUST_USE tv_status tv_precision_add_rule(tv_precision_rules *rules, tv_precision_rule rule);
-// Adds the rules of a config file. Errors start with the line's number.
-TV_MUST_USE tv_status tv_precision_parse_config(tv_precision_rules *rules, const char *bytes, size_t size);
+// Adds the rules of a config file's text, which must be UTF-8 and need not be terminated. Errors start with
+// the line's number.
+TV_MUST_USE tv_status tv_precision_parse_config(tv_precision_rules *rules, const char *text, size_t size);
 
 // Sets the `precision` of every node, in bodies too, in place of any that it had. The most specific rule
 // wins: a name, a glob, a type, a blanket; and among equals the last. A key that can mean no node is an

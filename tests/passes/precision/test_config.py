@@ -1,12 +1,27 @@
 """Config files as people write them."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings, strategies
 
 import tolva
 from tests.passes.precision.networks import classifier, narrowed
 
 PLAIN = "[execution_plan]\nconv1=data_type:float16\nhead/*=data_type:float16\n"
+ENCODINGS = [
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "utf-32-le",
+    "utf-32-be",
+    "cp1252",
+]
 SOURCE = classifier()[0].SerializeToString()
 
 
@@ -63,6 +78,57 @@ def test_names_may_hold_anything(load, name, encoding):
     assert load(f"[execution_plan]\n{name} = data_type:float16 # ok".encode(encoding), source) == {name}
 
 
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_one_short_line_is_enough_to_tell_the_encoding(load, encoding):
+    names = ["c", "µ", "é€", "größe", "ÉÂãÎc"] + ["vц", "c嬃a", "nثػ", "c합성곱"] * (encoding != "cp1252")
+    for name in names:
+        source = classifier((name, *"ABCDEFG"))[0]
+        for ending in ("", "\n", "\r\n"):
+            assert load(f"{name}=half{ending}".encode(encoding), source) == {name}
+
+
+@given(
+    name=strategies.text(strategies.characters(categories=("Lu", "Ll", "Lo")), min_size=1, max_size=8),
+    comment=strategies.text(strategies.characters(categories=("L", "N", "P", "S", "Zs")), max_size=20),
+    encoding=strategies.sampled_from([name for name in ENCODINGS if name != "cp1252"]),
+)
+@settings(
+    max_examples=100,
+    deadline=None,
+    derandomize=True,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+def test_any_name_and_comment_read_back_from_unicode(load, name, comment, encoding):
+    text = f"[execution_plan]\n{name}=data_type:float16 # {comment}\n"
+    assert load(text.encode(encoding), classifier((name, *"1234567"))[0]) == {name}
+
+
+@pytest.mark.parametrize(
+    ("comment", "encoding"), [("精度、設定。", "shift_jis"), ("精度设置", "gbk"), ("Ѓ точность", "cp1251")]
+)
+def test_a_comment_in_another_encoding_does_no_harm(load, comment, encoding):
+    assert load(f"# {comment}\n{PLAIN}".encode(encoding)) == {"conv1", "head/fc"}
+
+
+def test_a_name_in_another_encoding_is_refused(load):
+    with pytest.raises(tolva.ConfigError, match="line 2: no node is called"):
+        load("[execution_plan]\n畳み込み=half\n".encode("shift_jis"), classifier(("畳み込み", *"bcdefgh"))[0])
+
+
+def test_only_a_config_file_imports_the_detector(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(SOURCE)
+    (tmp_path / "plan.cfg").write_text(PLAIN)
+    program = """if True:
+        import sys, tolva
+        tolva.Model(sys.argv[1], precision="float16")
+        assert "chardet" not in sys.modules
+        tolva.Model(sys.argv[1], config=sys.argv[2])
+        assert "chardet" in sys.modules"""
+    subprocess.run(
+        [sys.executable, "-c", program, tmp_path / "model.onnx", tmp_path / "plan.cfg"], check=True
+    )
+
+
 def test_brackets_in_a_glob_mean_themselves_first(load):
     source = classifier(("l[0]/a", "l0/b", *"cdefgh"))[0]
     assert load("l[0]/*=fp16", source) == {"l[0]/a"}
@@ -93,7 +159,7 @@ def test_the_argument_beats_the_file_only_at_the_same_level(load):
         ("type:Conv=fp32\nType: conv=fp16", "line 5: .* but line 4"),
         ("type:Covn=fp16", "line 4: there is no operator 'Covn'"),
         ("conv2=fp16, relu2=fp16", "line 4: no node"),
-        ("a\0b", "is no text"),
+        ("a\0b", "line 4: this is not UTF-8 text"),
     ],
 )
 def test_a_fault_is_reported_with_its_line(load, line, message):
