@@ -2,10 +2,12 @@
 
 import os
 import platform
+import re
 import shlex
 import subprocess
 import sys
 import sysconfig
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,23 +15,22 @@ import numpy
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
+
+def read_settings() -> dict[str, list[str]]:
+    settings: dict[str, list[str]] = defaultdict(list)
+    for name, words in re.findall(r"(?m)^(\w+) \+= (.*)", Path("csrc/flags.mk").read_text("utf-8")):
+        settings[name] += words.split()
+    return settings
+
+
 # Python's own flags are left out: they add debug information, and let results depend on its build.
-FLAGS = ["-std=c11", "-O2", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fPIC", "-fvisibility=hidden"]
-FLAGS += ["-pthread", "-D_GNU_SOURCE", "-Icsrc", "-Wall", "-Wextra"]
-PYTHON_FLAGS = ["-DPy_LIMITED_API=0x030B0000", "-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION"]
-
-# A file named *_<isa>.c is compiled only for that architecture, with these flags.
-AVX2_FLAGS = ["-mavx2", "-mfma", "-mf16c"]
+SETTINGS = read_settings()
 ISAS = {
-    "avx2": ("x86_64", AVX2_FLAGS),
-    "avx512": ("x86_64", [*AVX2_FLAGS, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]),
-    "neon": ("aarch64", []),
+    isa: (architecture, SETTINGS[f"FLAGS_{isa}"])
+    for architecture in ("x86_64", "aarch64")
+    for isa in SETTINGS[f"ISAS_{architecture}"]
 }
-
-# What the assembler reads into an object, unknown to the compiler's list of dependencies.
-EMBEDDED = {
-    "sources": [*map(str, Path("csrc/opencl/kernels").glob("*.cl")), "csrc/opencl/kernels/arguments.h"]
-}
+EMBEDDED = {"sources": [str(path) for pattern in SETTINGS["EMBEDDED"] for path in Path().glob(pattern)]}
 
 
 def compiler() -> list[str]:
@@ -47,9 +48,10 @@ def isa_of(source: Path) -> tuple[str | None, list[str]]:
 
 
 def flags_for(source: Path) -> list[str]:
-    flags = FLAGS + isa_of(source)[1]
+    flags = SETTINGS["FLAGS"] + isa_of(source)[1]
     if source.parts[1] == "python":
-        flags += [*PYTHON_FLAGS, "-isystem", sysconfig.get_path("include"), "-isystem", numpy.get_include()]
+        flags += SETTINGS["PYTHON_FLAGS"]
+        flags += ["-isystem", sysconfig.get_path("include"), "-isystem", numpy.get_include()]
     if os.environ.get("TOLVA_WERROR") == "1":
         flags.append("-Werror")
     return flags + shlex.split(os.environ.get("CFLAGS", ""))
@@ -92,11 +94,10 @@ class ParallelBuild(build_ext):
         library = Path(self.get_ext_fullpath(extension.name))
         library.parent.mkdir(parents=True, exist_ok=True)
         link = ["-bundle", "-undefined", "dynamic_lookup"] if sys.platform == "darwin" else ["-shared"]
-        if sys.platform == "linux":
-            link.append("-Wl,--build-id")  # It keys the packed weights in .tolva files.
+        link += SETTINGS[f"LINK_FLAGS_{sys.platform}"]
         if os.environ.get("TOLVA_SYMBOLS") != "1":
             link.append("-s")
-        link += ["-pthread", "-lm", "-ldl", *shlex.split(os.environ.get("LDFLAGS", ""))]
+        link += [*SETTINGS["LIBS"], *shlex.split(os.environ.get("LDFLAGS", ""))]
         subprocess.run([*compiler(), *map(str, objects), *link, "-o", str(library)], check=True)
 
 

@@ -43,7 +43,7 @@ def forbidden_includes(name, text):
 
 
 def test_every_folder_has_its_place():
-    assert {path.name for path in SOURCE.iterdir() if not path.name.startswith(".")} <= set(LAYERS)
+    assert {path.name for path in SOURCE.iterdir() if path.is_dir()} <= set(LAYERS)
 
 
 def test_no_file_includes_a_later_layer():

@@ -16,14 +16,14 @@ TARGETS ?= onnx container config model
 FUZZ := build/fuzz
 .PHONY: fuzzers fuzz
 
-$(BUILD)/csrc/formats/%.o $(BUILD)/csrc/passes/precision_%.o: FLAGS += -fsanitize-coverage=trace-cmp
-$(BUILD)/csrc/cpu/micro/%.o: FLAGS += -fno-sanitize=undefined,fuzzer-no-link
+$(BUILD)/csrc/formats/%.o $(BUILD)/csrc/passes/precision/%.o: OWN_FLAGS += -fsanitize-coverage=trace-cmp
+$(BUILD)/csrc/cpu/micro/%.o: OWN_FLAGS += -fno-sanitize=undefined,fuzzer-no-link
 
 fuzzers: $(TARGETS:%=$(FUZZ)/%)
 
-$(TARGETS:%=$(FUZZ)/%): $(FUZZ)/%: $(BUILD)/tests/fuzz/fuzz_%.o $(BUILD)/tests/fuzz/exercise.o $(BUILD)/libtolva.a
+$(TARGETS:%=$(FUZZ)/%): $(FUZZ)/%: $(BUILD)/tests/fuzz/fuzz_%.o $(BUILD)/tests/fuzz/exercise.o $(BUILD)/libengine.a
 	@mkdir -p $(FUZZ)/found $(FUZZ)/corpus/$*
-	@$(CC) $(FLAGS) -fsanitize=fuzzer $^ -o $@ -lm -ldl -Wl,--build-id,--wrap=tv_memory_limit,--wrap=tv_memory_check
+	@$(LINK) -fsanitize=fuzzer $^ $(LIBS) -o $@ -Wl,--wrap=tv_memory_limit,--wrap=tv_memory_check
 
 fuzz: $(TARGETS:%=fuzz-%)
 
