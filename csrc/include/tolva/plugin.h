@@ -15,8 +15,7 @@
 #ifndef TOLVA_PLUGIN_H
 #define TOLVA_PLUGIN_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "types.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -30,35 +29,11 @@ extern "C" {
 typedef int tolva_result;
 enum { TOLVA_OK = 0, TOLVA_FAILED = 1 };
 
-// ONNX's numbers. Others that ONNX has are valid too, but for strings. A bool is one byte of 0 or 1.
-typedef int32_t tolva_dtype;
-enum {
-  TOLVA_FLOAT32 = 1,
-  TOLVA_UINT8 = 2,
-  TOLVA_INT8 = 3,
-  TOLVA_UINT16 = 4,
-  TOLVA_INT16 = 5,
-  TOLVA_INT32 = 6,
-  TOLVA_INT64 = 7,
-  TOLVA_BOOL = 9,
-  TOLVA_FLOAT16 = 10,
-  TOLVA_FLOAT64 = 11,
-  TOLVA_UINT32 = 12,
-  TOLVA_UINT64 = 13,
-  TOLVA_BFLOAT16 = 16,
-};
 // A set of dtypes is several of these, joined by |. The empty set stands for all.
 #define TOLVA_ONLY(dtype) ((uint64_t)1 << (dtype))
 
-enum { TOLVA_MAX_RANK = 12, TOLVA_UNKNOWN = -1 };
-
-// The rank may be TOLVA_UNKNOWN. A negative size is not known yet. One below TOLVA_UNKNOWN stands for a
-// symbol: copy it, and the result has that symbol, but do no arithmetic on it.
-typedef struct tolva_shape {
-  int32_t rank;
-  int64_t dims[TOLVA_MAX_RANK];
-} tolva_shape;
-
+// Any negative size in a shape is not known yet. One below TOLVA_UNKNOWN stands for a symbol: copy it, and
+// the result has that symbol, but do no arithmetic on it.
 typedef struct tolva_tensor {
   size_t size;
   tolva_dtype dtype;
