@@ -26,7 +26,7 @@ typedef struct block {
   struct block *next;
 } block;
 
-struct tv_allocator {
+struct tolva_allocator {
   atomic_long references;  // Each lease holds one.
   tv_allocator *results;   // NULL in the companion itself.
   tv_allocator *working;   // Only in the companion, which may outlive it, but then lends nothing more.

@@ -8,7 +8,7 @@
 #include "base/blob.h"
 #include "base/memory.h"
 
-typedef struct tv_allocator tv_allocator;
+typedef struct tolva_allocator tv_allocator;
 
 typedef struct tv_allocator_usage {
   size_t in_use;

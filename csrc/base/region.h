@@ -9,8 +9,8 @@ typedef struct tv_region {
   struct tv_region_block *blocks;
   char *next;
   size_t available;
-  size_t reserved;             // Bytes taken from the heap.
-  struct tv_allocator *payer;  // Optional. It is charged for those, until the region is freed.
+  size_t reserved;                // Bytes taken from the heap.
+  struct tolva_allocator *payer;  // Optional. It is charged for those, until the region is freed.
 } tv_region;
 
 // A region that uses up `buffer`, typically on the stack and aligned to 16 bytes, before it turns to the

@@ -3,20 +3,22 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stddef.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "base/text.h"
 
-struct tv_error {
+struct tolva_error {
   tv_code code;
   int error_number;
   tv_text message;
+  tv_text path;
   void *payload;
   void (*release)(void *payload);
 };
 
 // Shared by all threads, so nothing changes it.
-static struct tv_error out_of_memory = {.code = TV_LIMIT_ERROR, .message = {.bytes = "out of memory"}};
+static struct tolva_error out_of_memory = {.code = TV_LIMIT_ERROR, .message = {.bytes = "out of memory"}};
 
 tv_status tv_out_of_memory(void) {
   return &out_of_memory;
@@ -43,16 +45,27 @@ tv_status tv_fail_os(int error_number, const char *path) {
   if (error_number == ENOMEM) {
     return tv_out_of_memory();
   }
-  tv_status status = tv_fail(TV_OS_ERROR, "%s", path != NULL ? path : "");
-  if (status != &out_of_memory) {
-    status->error_number = error_number;
+  path = path != NULL ? path : "";
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): the text is a constant for every number that the system gives.
+  tv_status status = tv_fail(TV_OS_ERROR, "%s: %s", path, strerror(error_number));
+  if (status == &out_of_memory) {
+    return status;
+  }
+  status->error_number = error_number;
+  tv_text_append(&status->path, "%s", path);
+  if (status->path.failed) {
+    tv_status_free(status);
+    return &out_of_memory;
   }
   return status;
 }
 
 tv_status tv_fail_foreign(void *payload, void (*release)(void *payload)) {
-  tv_status status = tv_fail(TV_FOREIGN_ERROR, "a callback failed");
-  if (status != &out_of_memory) {
+  return tv_status_attach(tv_fail(TV_FOREIGN_ERROR, "a callback failed"), payload, release);
+}
+
+tv_status tv_status_attach(tv_status status, void *payload, void (*release)(void *payload)) {
+  if (status != TV_OK && status != &out_of_memory && status->release == NULL) {
     status->payload = payload;
     status->release = release;
   } else if (release != NULL) {
@@ -62,7 +75,7 @@ tv_status tv_fail_foreign(void *payload, void (*release)(void *payload)) {
 }
 
 tv_status tv_status_context(tv_status status, const char *format, ...) {
-  // The message of an OS error has to stay a path.
+  // An OS error has its path for context.
   if (status == TV_OK || status == &out_of_memory || status->code == TV_OS_ERROR) {
     return status;
   }
@@ -100,8 +113,12 @@ int tv_status_errno(tv_status status) {
   return status != TV_OK ? status->error_number : 0;
 }
 
-void *tv_status_payload(tv_status status) {
-  return status != TV_OK ? status->payload : NULL;
+const char *tv_status_path(tv_status status) {
+  return status != TV_OK ? tv_text_get(&status->path) : "";
+}
+
+void *tv_status_payload(tv_status status, void (*release)(void *payload)) {
+  return status != TV_OK && status->release == release ? status->payload : NULL;
 }
 
 void tv_status_free(tv_status status) {
@@ -112,5 +129,6 @@ void tv_status_free(tv_status status) {
     status->release(status->payload);
   }
   tv_text_free(&status->message);
+  tv_text_free(&status->path);
   tv_free(status);
 }

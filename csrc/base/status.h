@@ -20,11 +20,12 @@ typedef enum tv_code {
   TV_RUN_ERROR,  // A value met while running, such as an index out of range.
   TV_STOPPED,
   TV_LIMIT_ERROR,    // Out of memory, or past a stated limit.
-  TV_OS_ERROR,       // Carries an errno; a missing file is ENOENT.
+  TV_OS_ERROR,       // Carries an errno and a path; a missing file is ENOENT.
   TV_FOREIGN_ERROR,  // A callback failed, and the payload holds its exception.
 } tv_code;
 
-typedef struct tv_error *tv_status;
+// Applications get the same object, as tolva.h's tolva_error.
+typedef struct tolva_error *tv_status;
 
 #define TV_OK ((tv_status)0)
 
@@ -48,10 +49,15 @@ TV_NEVER_OK tv_status tv_out_of_memory(void);
 TV_MUST_USE tv_status tv_status_context(tv_status status, const char *format, ...) TV_PRINTF(2);
 // Changes the code where it is `from`. Success passes through.
 TV_MUST_USE tv_status tv_status_recode(tv_status status, tv_code from, tv_code to);
+// Takes over the payload. An error that has one already keeps that.
+TV_MUST_USE tv_status tv_status_attach(tv_status status, void *payload, void (*release)(void *payload));
 
 tv_code tv_status_code(tv_status status);
-// For TV_OS_ERROR, the path. May hold any bytes from a model: escape it before showing it.
+// May hold any bytes from a model: escape it before showing it.
 const char *tv_status_message(tv_status status);
+// These two are for TV_OS_ERROR.
 int tv_status_errno(tv_status status);
-void *tv_status_payload(tv_status status);
+const char *tv_status_path(tv_status status);
+// The payload, if it came with this `release`, which thus tells its type; or else NULL.
+void *tv_status_payload(tv_status status, void (*release)(void *payload));
 void tv_status_free(tv_status status);

@@ -57,9 +57,7 @@ tv_status tv_load_file(const char *path, bool mapped, tv_pool *pool, tv_graph **
     tv_importer_free(&importer);
     return tv_out_of_memory();
   }
-  tv_status status = load(&importer, pool, out_graph);
-  // The message of a system error is the path itself.
-  return status && tv_status_code(status) != TV_OS_ERROR ? tv_status_context(status, "%s", path) : status;
+  return tv_status_context(load(&importer, pool, out_graph), "%s", path);
 }
 
 tv_status tv_load_bytes(tv_blob *bytes, const char *folder, tv_graph **out_graph) {

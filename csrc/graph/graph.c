@@ -52,21 +52,6 @@ void tv_graph_release(tv_graph *graph) {
   tv_free(graph);
 }
 
-tv_status tv_graph_detach(const tv_graph *graph, size_t *bytes) {
-  for (size_t index = 0; index < graph->initializers.count; index++) {
-    const tv_value *value = graph->initializers.items[index];
-    TV_TRY(value->constant != NULL ? tv_constant_detach(value->constant, bytes) : TV_OK);
-  }
-  TV_FOR_EACH_NODE (node, graph) {
-    for (size_t index = 0; index < node->attributes.count; index++) {
-      const tv_attribute *attribute = &node->attributes.items[index];
-      TV_TRY(attribute->type == TV_ATTRIBUTE_TENSOR ? tv_constant_detach(attribute->tensor, bytes) : TV_OK);
-      TV_TRY(attribute->type == TV_ATTRIBUTE_GRAPH ? tv_graph_detach(attribute->graph, bytes) : TV_OK);
-    }
-  }
-  return TV_OK;
-}
-
 tv_status tv_graph_add_value(tv_graph *graph, const char *name, tv_value **out_value) {
   tv_value *value = graph->value_count < INT_MAX ? TV_REGION_NEW(&graph->region, tv_value, 1) : NULL;
   if (value == NULL) {

@@ -117,8 +117,6 @@ tv_node *tv_node_next(const tv_node *node);
 TV_MUST_USE tv_status tv_graph_create(const char *name, tv_dims *dims, tv_graph **out_graph);
 tv_graph *tv_graph_retain(tv_graph *graph);
 void tv_graph_release(tv_graph *graph);
-// Detaches its constants, and its bodies'; see tensor/constant.h. Adds the size of their copies to `bytes`.
-TV_MUST_USE tv_status tv_graph_detach(const tv_graph *graph, size_t *bytes);
 // A deep copy with a table of dimensions of its own, sharing only constants. It keeps the inputs' types, but
 // nothing that was inferred. Only reads `graph`.
 TV_MUST_USE tv_status tv_graph_clone(const tv_graph *graph, tv_graph **out_graph);

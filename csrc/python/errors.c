@@ -46,11 +46,11 @@ static void raise_engine_error(tv_py_state *state, tv_status status) {
 PyObject *tv_py_raise(tv_py_state *state, tv_status status) {
   switch (tv_status_code(status)) {
     case TV_FOREIGN_ERROR:
-      restore_exception(tv_status_payload(status));
+      restore_exception(tv_status_payload(status, tv_py_release_object));
       break;
     case TV_OS_ERROR:
       errno = tv_status_errno(status);
-      PyErr_SetFromErrnoWithFilename(PyExc_OSError, tv_status_message(status));
+      PyErr_SetFromErrnoWithFilename(PyExc_OSError, tv_status_path(status));
       break;
     default:
       raise_engine_error(state, status);

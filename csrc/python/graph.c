@@ -2,6 +2,7 @@
 #include "formats/container/container.h"
 #include "formats/io/atomic_file.h"
 #include "formats/onnx/save.h"
+#include "graph/detach.h"
 #include "python/builder.h"
 #include "python/shapes.h"
 #include "python/source.h"
@@ -203,7 +204,7 @@ PyType_Spec tv_py_graph_spec = {
 };
 
 static tv_status detach(void *graph) {
-  return tv_graph_detach(graph, &(size_t){0});
+  return tv_graph_detach(graph);
 }
 
 static PyObject *load_graph(PyObject *module, PyObject *arguments) {

@@ -1,4 +1,5 @@
 // _core.Model: a loaded source graph and its weights, from which variants are compiled.
+#include "graph/detach.h"
 #include "python/runtime.h"
 #include "python/shapes.h"
 #include "python/source.h"
@@ -130,7 +131,8 @@ typedef struct detaching {
 
 static tv_status detach(void *context) {
   const detaching *job = context;
-  return tv_model_detach(job->model, job->out_bytes);
+  *job->out_bytes = tv_graph_detached_bytes(job->model->source);
+  return tv_model_detach(job->model);
 }
 
 static PyObject *model_detach(const py_model *self, PyObject *Py_UNUSED(unused)) {

@@ -1,6 +1,7 @@
 #include "runtime/model.h"
 
 #include "cpu/micro/micro.h"
+#include "graph/detach.h"
 #include "passes/precision/narrow_weights.h"
 #include "passes/precision/rounded_source.h"
 #include "runtime/compile.h"
@@ -82,10 +83,9 @@ tv_status tv_model_create(tv_graph *source, tv_context *context, const tv_compil
   return TV_OK;
 }
 
-tv_status tv_model_detach(const tv_model *model, size_t *out_bytes) {
+tv_status tv_model_detach(const tv_model *model) {
   tv_weights_trim_image(model->options.weights);
-  *out_bytes = 0;
-  return tv_graph_detach(model->source, out_bytes);
+  return tv_graph_detach(model->source);
 }
 
 tv_model *tv_model_retain(tv_model *model) {

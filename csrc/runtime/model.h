@@ -20,9 +20,8 @@ typedef struct tv_model {
 TV_MUST_USE tv_status tv_model_create(tv_graph *source, tv_context *context,
                                       const tv_compile_options *options, tv_model **out_model);
 // Afterwards the model needs no file, unless that is mapped. Call it once the first variant is built, when
-// most weights have keepers (see tensor/constant.h). Gives the size of the second copies that the others take
-// now.
-TV_MUST_USE tv_status tv_model_detach(const tv_model *model, size_t *out_bytes);
+// most weights have keepers (see tensor/constant.h).
+TV_MUST_USE tv_status tv_model_detach(const tv_model *model);
 tv_model *tv_model_retain(tv_model *model);
 void tv_model_release(tv_model *model);
 

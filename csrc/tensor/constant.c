@@ -199,12 +199,22 @@ tv_status tv_constant_entrust(const tv_constant *constant, tv_constant *keeper) 
   return TV_OK;
 }
 
-tv_status tv_constant_detach(const tv_constant *constant, size_t *bytes) {
+tv_status tv_constant_detach(const tv_constant *constant) {
   if (constant->recipe.detach == NULL) {
-    return constant->stored != NULL ? tv_constant_detach(constant->stored, bytes) : TV_OK;
+    return constant->stored != NULL ? tv_constant_detach(constant->stored) : TV_OK;
   }
   tv_constant *locked = lock(constant);
-  tv_status status = locked->keeper == NULL ? locked->recipe.detach(locked->recipe.context, bytes) : TV_OK;
+  tv_status status = locked->keeper == NULL ? locked->recipe.detach(locked->recipe.context) : TV_OK;
   tv_lock_release(&locked->lock);
   return status;
+}
+
+size_t tv_constant_detached_bytes(const tv_constant *constant) {
+  if (constant->recipe.detach == NULL) {
+    return constant->stored != NULL ? tv_constant_detached_bytes(constant->stored) : 0;
+  }
+  tv_constant *locked = lock(constant);
+  const size_t bytes = locked->keeper == NULL ? locked->recipe.detached_bytes : 0;
+  tv_lock_release(&locked->lock);
+  return bytes;
 }

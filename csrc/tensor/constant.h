@@ -29,9 +29,10 @@ typedef struct tv_recipe {
   void (*release)(void *context);
   void *context;
   int depth;  // How many recipes deep loading goes: 0 for a file.
-  // Set if loading reads a file. Makes it read memory instead, and adds that memory's size to `bytes`. It may
-  // be called again. A keeper takes the place of such a recipe.
-  tv_status (*detach)(void *context, size_t *bytes);
+  // Set if loading reads a file. Makes it read memory instead, and may be called again. A keeper takes the
+  // place of such a recipe.
+  tv_status (*detach)(void *context);
+  size_t detached_bytes;        // The size of that memory.
   const tv_recipe_part *parts;  // They belong to the context.
   int part_count;
   // Set if operands lie in the result in a way that parts cannot say. Gives them keepers that read the
@@ -85,5 +86,8 @@ bool tv_constant_needs_keeper(const tv_constant *constant);
 // Gives those constants their keeper. It has this constant's shape and values, in any dtype that holds them,
 // and refers to none of them.
 TV_MUST_USE tv_status tv_constant_entrust(const tv_constant *constant, tv_constant *keeper);
-// Afterwards loading needs no file. Adds the size of the copy that this takes, if any, to `bytes`.
-TV_MUST_USE tv_status tv_constant_detach(const tv_constant *constant, size_t *bytes);
+// Afterwards loading needs no file.
+TV_MUST_USE tv_status tv_constant_detach(const tv_constant *constant);
+
+// The size of the copy that detaching takes, or 0 if there is a keeper.
+size_t tv_constant_detached_bytes(const tv_constant *constant);

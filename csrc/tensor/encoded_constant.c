@@ -109,8 +109,8 @@ static void release_held(void *context) {
   tv_blob_release_pages(context);
 }
 
-static tv_status detach_held(void *context, size_t *bytes) {
-  *bytes += ((const tv_blob *)context)->size;
+static tv_status detach_held(void *context) {
+  (void)context;
   return TV_OK;
 }
 
@@ -127,8 +127,11 @@ tv_status tv_constant_encode(const tv_constant *constant, tv_encoding encoding, 
     return status;
   }
   tv_constant *stored = NULL;
-  const tv_recipe held = {
-      .load = load_held, .release = release_held, .context = rounded.storage, .detach = detach_held};
+  const tv_recipe held = {.load = load_held,
+                          .release = release_held,
+                          .context = rounded.storage,
+                          .detach = detach_held,
+                          .detached_bytes = rounded.storage->size};
   TV_TRY(tv_constant_create_lazy(&rounded, held, tv_encoded_identity("rounded", constant->identity, encoding),
                                  &stored));
   status = tv_constant_create_encoded(&constant->tensor, encoding, stored, out_constant);

@@ -59,10 +59,10 @@ static tv_status load_sparse(void *context, const tv_tensor *description, tv_ten
   return status;
 }
 
-static tv_status detach_sparse(void *context, size_t *bytes) {
+static tv_status detach_sparse(void *context) {
   const sparse_tensor *sparse = context;
-  TV_TRY(tv_constant_detach(sparse->values, bytes));
-  return sparse->indices ? tv_constant_detach(sparse->indices, bytes) : TV_OK;
+  TV_TRY(tv_constant_detach(sparse->values));
+  return sparse->indices ? tv_constant_detach(sparse->indices) : TV_OK;
 }
 
 static void release_sparse(void *context) {
@@ -114,5 +114,7 @@ tv_status tv_import_sparse_tensor(tv_importer *importer, const tv_message *spars
   }
   tv_recipe recipe = {
       .load = load_sparse, .release = release_sparse, .context = parts, .depth = 1, .detach = detach_sparse};
+  recipe.detached_bytes = tv_constant_detached_bytes(parts->values) +
+                          (parts->indices ? tv_constant_detached_bytes(parts->indices) : 0);
   return tv_constant_create_lazy(&description, recipe, 0, out_constant);
 }

@@ -120,14 +120,13 @@ static tv_status load_stored(void *context, const tv_tensor *description, tv_ten
   return status;
 }
 
-static tv_status detach_stored(void *context, size_t *bytes) {
+static tv_status detach_stored(void *context) {
   stored_tensor *stored = context;
   if (!stored->bytes) {
     TV_TRY(tv_file_read(stored->file, stored->offset, stored->size, TV_ALIGNMENT, &stored->bytes));
     tv_file_release(stored->file);
     stored->file = NULL;
   }
-  *bytes += stored->size;
   return TV_OK;
 }
 
@@ -306,7 +305,8 @@ static tv_status import_stored(tv_importer *importer, const stored_tensor *locat
   tv_recipe recipe = {.load = load_stored,
                       .release = release_stored,
                       .context = stored,
-                      .detach = tv_file_is_mapped(stored->file) ? NULL : detach_stored};
+                      .detach = tv_file_is_mapped(stored->file) ? NULL : detach_stored,
+                      .detached_bytes = stored->size};
   return tv_constant_create_lazy(description, recipe, next_identity(importer), out_constant);
 }
 
