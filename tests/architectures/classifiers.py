@@ -118,3 +118,27 @@ def efficientnet_b0():
     for sizes in (32, 32, 16, 3, 1), (16, 96, 24, 3, 2), (24, 144, 24, 5, 1):
         x = inverted_residual(x, *sizes, silu, gate)
     return classify(silu(conv(x, 24, 128)).GlobalAveragePool(), 128)
+
+
+def mnasnet_channels_last():
+    """As a converter from TensorFlow leaves it: images are NHWC, and transposed around each window."""
+
+    def layer(x, *sizes, **attributes):
+        return conv(x.permute(0, 3, 1, 2), *sizes, **attributes).permute(0, 2, 3, 1)
+
+    net = Network(opset=17)
+    x = layer(layer(net.input("input", net.normal(1, 64, 64, 3)), 3, 32, 3, 2).Relu(), 32, 24)
+    x = layer(layer(layer(x, 24, 72).Relu(), 72, 72, 5, groups=72).Relu(), 72, 24) + x
+    x = layer(x, 24, 128).Relu().permute(0, 3, 1, 2).GlobalAveragePool().permute(0, 2, 3, 1)
+    return classify(x, 128)
+
+
+def repvgg():
+    """For the fusions that no timed model needs: branches as they were trained, and a spelled-out softmax."""
+    x = conv(image(56), 3, 64, 3, 2).Relu()
+    net = x.net
+    identity = x.BatchNormalization(net.gain(64), net.bias(64), net.bias(64), net.gain(64))
+    x = (conv(x, 64, 64, 3) + conv(x, 64, 64) + identity).Relu()
+    x = gemm(x.GlobalAveragePool().Flatten(axis=1), 64, 100)
+    powers = (x - x.ReduceMax(axes=[1])).Exp()
+    return net.model(powers / powers.ReduceSum([1]))

@@ -13,7 +13,7 @@ import tolva
 from tests.architectures import classifiers, decoders, encoders, magika, ocr, silero
 
 EXPECTED = Path(__file__).with_name("expected")
-# Steps that do no work in a run. A view that becomes a copy shows as a new line.
+# The kernels of steps that do no work in a run, which are only counted.
 FREE = {"view", "settled by shapes"}
 # A code that rounds the other way moves the result by a whole step of the next grid.
 INT8_TOLERANCE = 2e-2
@@ -34,6 +34,8 @@ ARCHITECTURES = {
     "mobilenetv2": Architecture(classifiers.mobilenetv2),
     "mobilenetv3": Architecture(classifiers.mobilenetv3),
     "efficientnet_b0": Architecture(classifiers.efficientnet_b0),
+    "mnasnet_channels_last": Architecture(classifiers.mnasnet_channels_last),
+    "repvgg": Architecture(classifiers.repvgg),
     "ocr_det": Architecture(ocr.ocr_det),
     "ocr_rec": Architecture(ocr.ocr_rec),
     "magika": Architecture(magika.magika, 1e-4),
@@ -63,13 +65,14 @@ def on_any_processor(kernel):
 
 def describe(model, feed):
     """A line for each step that does work: its type, its kernel, and the operators that it covers."""
-    lines = []
     # Unlike the plan, a profile also has the kernels of steps that are sized in each run.
-    for step in model.profile(feed, runs=1).steps:
+    steps = model.profile(feed, runs=1).steps
+    lines = []
+    for step in steps:
         covered = [op for node in step.nodes if (op := node.partition("_")[0]) != "Identity"]
         if step.kernel not in FREE:
             lines.append(f"{step.type:22} {on_any_processor(step.kernel):23} {' '.join(covered)}".rstrip())
-    return lines
+    return [*lines, f"steps that do no work: {len(steps) - len(lines)}"]
 
 
 if __name__ == "__main__":
