@@ -49,7 +49,7 @@ static bool read_number(const tv_value *value, const tv_value *beside, double *o
 
 // The kernels apply the scale before the first product or after it, as suits them.
 static bool is_moderate(double scale) {
-  return scale <= TV_MAX_MOVED_FACTOR && scale >= 1 / TV_MAX_MOVED_FACTOR;
+  return fabs(scale) <= TV_MAX_MOVED_FACTOR && fabs(scale) >= 1 / TV_MAX_MOVED_FACTOR;
 }
 
 // The other operand, if the node multiplies or divides by a positive number.

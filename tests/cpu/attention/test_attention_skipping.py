@@ -92,6 +92,20 @@ def test_the_attention_operator(context, queries, dtype, causal):
     np.testing.assert_allclose(tolva.Model(source, context)(**feed), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("queries", [1, 60])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("key", [2, KEYS - 1])
+@pytest.mark.parametrize("scale", [0.25, -0.25])
+def test_a_score_outweighs_its_mask_under_a_scale_of_either_sign(context, queries, dtype, key, scale):
+    q, k, v = np.ones((1, 2, queries, 24)), random(1, 2, KEYS, 24), random(1, 2, KEYS, 24, seed=1)
+    k[:, 1, key] = np.copysign(5000, scale)
+    mask = np.where((np.arange(KEYS) >= 40) & (np.arange(KEYS) < 90), 0, -10000)
+    source, feed = node_model("Attention", [x.astype(dtype) for x in (q, k, v, mask)], opset=23, scale=scale)
+    result = tolva.Model(source, context)(**feed)
+    np.testing.assert_allclose(result, attend(products(q, k) * 4 * scale + mask, v), atol=1e-5)
+    np.testing.assert_allclose(result[0, 1, -1], v[0, 1, key], atol=1e-5)
+
+
 @pytest.mark.parametrize("queries", [1, 30])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_keys_that_have_left_every_window_do_not_count(queries, dtype):

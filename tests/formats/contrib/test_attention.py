@@ -47,7 +47,8 @@ def test_attention_with_its_projection(form, causal):
     )
 
 
-def test_attention_with_starts_a_bias_and_narrower_values():
+@pytest.mark.parametrize("scale", [0.1, -0.1])
+def test_attention_with_starts_a_bias_and_narrower_values(scale):
     weights = [random(24, 2 * WIDTH + 8) / 5, random(2 * WIDTH + 8)]
     inputs = [
         random(BATCH, LENGTH, 24),
@@ -56,7 +57,9 @@ def test_attention_with_starts_a_bias_and_narrower_values():
         None,
         random(1, HEADS, LENGTH, LENGTH),
     ]
-    check_node("Attention", inputs, num_heads=HEADS, qkv_hidden_sizes=[WIDTH, WIDTH, 8], scale=0.1, **FOREIGN)
+    check_node(
+        "Attention", inputs, num_heads=HEADS, qkv_hidden_sizes=[WIDTH, WIDTH, 8], scale=scale, **FOREIGN
+    )
 
 
 def test_quantized_attention():
@@ -191,6 +194,7 @@ def group_inputs(length, past, last, total, packed=False):
         {"do_rotary": 1, "local_window_size": 3},
         {"do_rotary": 1, "rotary_interleaved": 1, "softcap": 2.0},
         {"smooth_softmax": 1, "scale": 0.1},
+        {"scale": -0.1},
     ],
 )
 def test_group_query_attention(length, past, last, total, packed, attributes):

@@ -66,6 +66,22 @@ def test_a_factor_after_a_bias_scales_the_bias():
     assert computing(steps) == ["Mul", "FusedAttention"]
 
 
+@pytest.mark.parametrize(
+    ("text", "steps"),
+    [
+        (PRODUCT + "t = Mul(s, negative)", ["FusedMatMul", "Softmax", "MatMul"]),
+        (
+            PRODUCT + "a = Add(s, bias)  t = Div(a, negative)",
+            ["MatMul", "FusedElementwise", "Softmax", "MatMul"],
+        ),
+        (PRODUCT + "a = Tanh(s)  t = Mul(a, negative)", ["FusedMatMul", "Softmax", "MatMul"]),
+        (SWAP + "a = Mul(q, negative)  t = MatMul(a, kt)", ["Mul", "FusedAttention"]),
+    ],
+)
+def test_a_negative_factor_does_not_go_into_the_scale(text, steps):
+    assert computing(steps_of(text + FINISH, FEED, CONSTANTS)) == steps
+
+
 def test_old_softmax_fuses_only_over_the_last_axis():
     text = PRODUCT + "p = Softmax<axis={}>(s)  y = MatMul(p, v)"
     assert "FusedAttention" in steps_of(text.format(3), FEED, opset=11)
