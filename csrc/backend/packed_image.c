@@ -18,7 +18,23 @@ typedef struct image_header {
 } image_header;
 
 #ifdef __linux__
-// If the object is this library, hashes its notes, among which the linker has put a hash of all its code.
+// The other notes are the same in many builds, so they tell nothing. 0 if there is no build id.
+static uint64_t hash_build_id(const char *notes, const ElfW(Phdr) * segment) {
+  const int64_t alignment = tv_max((int64_t)segment->p_align, 4);
+  for (int64_t start = 0; (size_t)start + sizeof(ElfW(Nhdr)) <= segment->p_memsz;) {
+    const ElfW(Nhdr) *note = (const void *)(notes + start);
+    const int64_t contents = tv_round_up(start + (int64_t)sizeof *note + note->n_namesz, alignment);
+    if (note->n_type == NT_GNU_BUILD_ID && note->n_namesz == sizeof ELF_NOTE_GNU &&
+        memcmp(note + 1, ELF_NOTE_GNU, sizeof ELF_NOTE_GNU) == 0) {
+      return tv_hash(0, notes + contents, note->n_descsz);
+    }
+    start = tv_round_up(contents + note->n_descsz, alignment);
+  }
+  return 0;
+}
+
+// If the object has the engine in it, gives its build id: the linker's hash of all its code. That object is
+// the Python extension, libtolva.so, or an application that was linked with libtolva.a.
 static int hash_build(struct dl_phdr_info *object, size_t size, void *out_hash) {
   (void)size;
   bool is_ours = false;
@@ -27,8 +43,8 @@ static int hash_build(struct dl_phdr_info *object, size_t size, void *out_hash) 
     const ElfW(Phdr) *segment = &object->dlpi_phdr[index];
     uintptr_t start = object->dlpi_addr + segment->p_vaddr;
     is_ours |= segment->p_type == PT_LOAD && (uintptr_t)tv_packed_key - start < segment->p_memsz;
-    if (segment->p_type == PT_NOTE) {
-      hash = tv_hash(hash, (const void *)start, segment->p_memsz);  // NOLINT(performance-no-int-to-ptr)
+    if (segment->p_type == PT_NOTE && !hash) {
+      hash = hash_build_id((const char *)start, segment);  // NOLINT(performance-no-int-to-ptr)
     }
   }
   *(uint64_t *)out_hash = is_ours ? hash : 0;

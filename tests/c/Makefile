@@ -10,6 +10,7 @@ include csrc/Makefile
 .DEFAULT_GOAL := all
 
 $(BUILD)/tests/%.o: OWN_FLAGS += -Itests/c
+$(BUILD)/tests/c/backend/test_packed_image: LIBS += -Wl,--build-id=none
 
 ifeq ($(EMULATED),avx512)
 %_avx512.o: OWN_FLAGS += -mno-avx512f -Wno-psabi -isystem tests/c/emulated -DTV_AVX512_EMULATED
