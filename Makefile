@@ -14,7 +14,7 @@ export OPENVINO_TELEMETRY_OPTOUT := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
 .PHONY: help demo demo-model test test-python test-c test-neon test-avx512-emulated test-models bench bench-decoding bench-architectures lint generated format clean
-.PHONY: notebooks test-package sanitize sanitize-address sanitize-thread fuzz random-graphs
+.PHONY: install notebooks test-package sanitize sanitize-address sanitize-thread fuzz random-graphs
 
 help:
 	@grep -E '^[a-z-]+:.*## ' Makefile | awk -F ':.*## ' '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -45,6 +45,9 @@ $(VENV)/.extra-%: pyproject.toml | $(VENV)/.tolva
 	$(BIN)python -m pip install --quiet ".[$*]"
 	@touch $@
 endif
+
+install: ## the C libraries, their headers and a pkg-config file, into PREFIX=/usr/local; needs no Python
+	@$(MAKE) --no-print-directory -f csrc/Makefile -j$(JOBS) install
 
 demo: $(call needs) ## classify a few digits; MODEL=any.onnx runs that model on random input
 	@$(BIN)python -m tolva.demo $(if $(MODEL),"$(MODEL)")

@@ -33,6 +33,11 @@ ISAS = {
 EMBEDDED = {"sources": [str(path) for pattern in SETTINGS["EMBEDDED"] for path in Path().glob(pattern)]}
 
 
+def read_version() -> str:
+    header = Path("csrc/include/tolva/tolva.h").read_text("utf-8")
+    return re.findall(r'#define TOLVA_VERSION "(.*)"', header)[0]
+
+
 def compiler() -> list[str]:
     return shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc")
 
@@ -49,6 +54,8 @@ def isa_of(source: Path) -> tuple[str | None, list[str]]:
 
 def flags_for(source: Path) -> list[str]:
     flags = SETTINGS["FLAGS"] + isa_of(source)[1]
+    if source.parts[1] == "api":
+        flags += SETTINGS["HIDDEN_API_FLAGS"]
     if source.parts[1] == "python":
         flags += SETTINGS["PYTHON_FLAGS"]
         flags += ["-isystem", sysconfig.get_path("include"), "-isystem", numpy.get_include()]
@@ -103,6 +110,7 @@ class ParallelBuild(build_ext):
 
 if __name__ == "__main__":
     setup(
+        version=read_version(),
         ext_modules=[
             Extension("tolva._core", sorted(map(str, Path("csrc").rglob("*.c"))), py_limited_api=True)
         ],

@@ -25,6 +25,7 @@ try_installed() {
   ls "$package"/{py.typed,_core.pyi,ops.pyi} >/dev/null
   include=$(user/bin/python -c 'import tolva; print(tolva.get_include())')
   cc -fsyntax-only -I"$include" "$root/docs/examples/scaling_delegate.c"
+  cc -fsyntax-only "$include/tolva/tolva.h"
   user/bin/python -c 'import numpy, tolva; print("tolva", tolva.__version__, "runs on NumPy", numpy.__version__)'
 }
 

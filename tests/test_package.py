@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,6 @@ import pytest
 import tolva
 
 DIGITS = Path(tolva.__file__).parent / "data" / "digits.onnx"
-PROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))["project"]
 
 
 def python(code):
@@ -41,8 +39,10 @@ except ImportError as error:
     assert "pip install 'tolva[dask]'" in python(code)
 
 
-def test_there_is_one_version():
-    assert tolva.__version__ == PROJECT["version"]
+def test_the_headers_are_shipped_and_have_the_version():
+    include = Path(tolva.get_include(), "tolva")
+    assert {path.name for path in include.iterdir()} == {"plugin.h", "tolva.h", "types.h"}
+    assert f'#define TOLVA_VERSION "{tolva.__version__}"' in (include / "tolva.h").read_text("utf-8")
 
 
 def test_habits_from_elsewhere_get_a_pointer(tmp_path):
