@@ -1,6 +1,6 @@
 // tolva._core, assembled from the lists in this folder.
 #define TV_PY_DEFINE_NUMPY_API
-#include "cpu/micro/micro.h"
+#include "base/cpu.h"
 #include "python/core.h"
 #include "python/numpy_api.h"
 
@@ -41,9 +41,10 @@ static inline int add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **o
 }
 
 static int check_environment(void) {
-  tv_phrase message;
-  if (tv_micro_check_environment(message.text, sizeof message.text) < 0) {
-    PyErr_Format(PyExc_ImportError, "%s", message.text);
+  tv_status status = tv_cpu_check_environment();
+  if (status) {
+    PyErr_Format(PyExc_ImportError, "%s", tv_status_message(status));
+    tv_status_free(status);
     return -1;
   }
   return 0;

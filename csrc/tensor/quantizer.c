@@ -224,7 +224,7 @@ static void run_bands(void *context, int64_t begin, int64_t end, int worker) {
   job *work = context;
   bool (*quantize)(const job *, int64_t, int64_t) = quantize_bands;
 #ifdef __x86_64__
-  quantize = tv_cpu_get()->avx2 ? quantize_bands_with_avx2 : quantize;
+  quantize = tv_cpu_has(TV_CPU_AVX2) ? quantize_bands_with_avx2 : quantize;
 #endif
   if (atomic_load(&work->fits) && !quantize(work, begin, end)) {
     atomic_store(&work->fits, false);

@@ -32,7 +32,7 @@ void tv_gemm_pack(const tv_micro *micro, tv_matrix b, int64_t depth, int64_t col
 }
 
 bool tv_gemm_has_pairs(const tv_micro *micro) {
-  return micro->gemm->has_pairs && tv_cpu_get()->bfloat16;
+  return micro->gemm->has_pairs && tv_cpu_has(TV_CPU_AVX512_BF16);
 }
 
 int64_t tv_gemm_narrow_panel(const tv_micro *micro, tv_gemm_format format, const float *panel, int64_t depth,

@@ -6,6 +6,7 @@
 #include <immintrin.h>
 #include <stdbool.h>
 
+#include "base/cpu.h"
 #include "cpu/simd/compiler.h"
 
 #define DOT_TABLE tv_dot_vnni
@@ -36,7 +37,7 @@ TV_INLINE dot_vec dot_add_wide(dot_vec sums, dot_vec x, dot_vec w) {
 // With VBMI, one instruction looks 64 bytes up in half of the table.
 TV_INLINE int64_t dot_look_up_vectors(const uint8_t *table, const uint8_t *x, int64_t count, uint8_t *y) {
   int64_t done = 0;
-  for (const bool can = __builtin_cpu_supports("avx512vbmi"); can && done + 64 <= count; done += 64) {
+  for (const bool can = tv_cpu_has(TV_CPU_AVX512_VBMI); can && done + 64 <= count; done += 64) {
     const __m512i bytes = _mm512_loadu_si512(x + done);
     __m512i halves[2] = {bytes, bytes};
     TV_UNROLL
@@ -52,4 +53,8 @@ TV_INLINE int64_t dot_look_up_vectors(const uint8_t *table, const uint8_t *x, in
 }
 
 #include "cpu/micro/dot_body.h"
+#else
+#include "cpu/micro/dot.h"
+
+const tv_dot tv_dot_vnni = {0};  // The emulation has no VNNI, so it is never chosen.
 #endif

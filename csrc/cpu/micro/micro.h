@@ -7,8 +7,6 @@
 // names start with the family's.
 #pragma once
 
-#include <stddef.h>
-
 typedef struct tv_micro {
   const char *name;  // as TOLVA_ISA spells it
   int width;         // floats in a vector
@@ -28,13 +26,5 @@ typedef struct tv_micro {
   const struct tv_micro_quantize *quantize;
 } tv_micro;
 
-enum { TV_MICRO_MAX_TABLES = 3 };
-
-// The table that TOLVA_ISA names, or else the fastest that this processor runs. Chosen once; never NULL.
+// The fastest table that base/cpu.h allows. Chosen once; never NULL.
 const tv_micro *tv_micro_get(void);
-
-// Lists the tables that this processor runs, fastest first, and returns their number.
-int tv_micro_list(const tv_micro *out_tables[TV_MICRO_MAX_TABLES]);
-
-// Returns 0, or -1 with an explanation in `out_message` if TOLVA_ISA names no table that this processor runs.
-int tv_micro_check_environment(char *out_message, size_t capacity);

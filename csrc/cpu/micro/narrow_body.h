@@ -29,7 +29,7 @@ TV_INLINE tv_vec narrow_load(tv_dtype dtype, const uint16_t *source, int64_t cou
 }
 
 static bool narrow_is_native(tv_dtype dtype) {
-  return TV_VEC_BFLOAT16_PAIRS && dtype == TV_BFLOAT16 && tv_cpu_get()->bfloat16;
+  return TV_VEC_BFLOAT16_PAIRS && dtype == TV_BFLOAT16 && tv_cpu_has(TV_CPU_AVX512_BF16);
 }
 
 TV_INLINE void narrow_store(tv_dtype dtype, bool native, uint16_t *target, tv_vec x, int64_t count) {

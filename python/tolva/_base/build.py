@@ -8,8 +8,15 @@ __version__ = "0.1.0"
 
 
 def build_info() -> dict[str, Any]:
-    """The `version`, the kernel table in use (`isa`), and those that this processor runs (`isas`).
+    """The `version`, the kernel table in use (`isa`), those that this processor runs (`isas`), and the
+    processor's `features` that are in use.
 
-    The environment variable TOLVA_ISA forces a table, if it is set before tolva is imported.
+    Two environment variables are read when tolva is imported. TOLVA_ISA forces a table, and
+    TOLVA_CPU_DISABLE lists features to do without.
     """
-    return {"version": __version__, "isa": _core.isa(), "isas": _core.isas()}
+    return {
+        "version": __version__,
+        "isa": _core.isa(),
+        "isas": _core.isas(),
+        "features": _core.cpu_features(),
+    }

@@ -5,8 +5,6 @@
 #include "base/cpu.h"
 #include "cpu/micro/quantize.h"
 
-extern const tv_dot tv_dot_portable, tv_dot_avx2;
-
 enum { SEGMENTS = 2, LENGTH = 68, STEPS = SEGMENTS * LENGTH / TV_DOT_STEP, ROW_BYTES = 160 };
 
 static const tv_dot *dot;
@@ -158,16 +156,10 @@ static void run_dot_tests(const tv_dot *table) {
 }
 
 static void run_tests(void) {
+  run_dot_tests(tv_dot_get());
   RUN(test_floats_and_sums_round_to_even_and_saturate);
 }
 
 int main(void) {
-  run_dot_tests(&tv_dot_portable);
-#ifdef __x86_64__
-  if (tv_cpu_get()->avx2) {
-    run_dot_tests(&tv_dot_avx2);
-  }
-#endif
-  run_dot_tests(tv_dot_get());
   return check_every_table(run_tests);
 }
