@@ -69,15 +69,14 @@ def test_raw_files_may_hold_another_type(cli):
 @pytest.mark.parametrize(
     "line",
     [
-        "m.onnx --threads 1 x.npy b.npy",
-        "-i x.npy b.npy m.onnx",
-        "m.onnx HALF.BIN b.npy --input-dtype x=FP16",
-        "m.onnx x.bin b.bin --input-dtype float --weights fp16",
-        "m.onnx feed.npz --shape x=Nx80",
-        "m.onnx feed.npz --shape x=?,80",
+        "--threads 1 m.onnx -i x.npy b.npy",
+        "m.onnx -i HALF.BIN b.npy --input-dtype x=FP16",
+        "m.onnx -i x.bin b.bin --input-dtype float --weights fp16",
+        "m.onnx -i feed.npz --shape x=batch,80",
+        "m.onnx -i feed.npz --shape x=-1,80",
     ],
 )
-def test_usual_orders_and_spellings_are_taken(line, cli):
+def test_options_take_the_types_and_shapes_that_python_does(line, cli):
     X.astype(np.float16).tofile("HALF.BIN")
     cli(f"run {line} -o out.npy")
     assert_close(np.load("out.npy"), Y, 1e-3)
@@ -102,9 +101,17 @@ def test_tune_reads_raw_samples_in_their_own_type(cli):
 
 
 def test_run_makes_up_inputs_and_gives_any_tensor(cli):
-    text = cli("run m.onnx --shape x=5,80 --outputs p,y --threads 1")
+    text = cli("run m.onnx --shape x=5,80 --outputs p y --threads 1")
     assert "random" in text
     assert [line.split()[:3] for line in text.splitlines()[2:4]] == [["p", "(5,", "90)"], ["y", "(5,", "90)"]]
+
+
+def test_an_outputs_name_may_hold_a_comma(cli):
+    model = parse_model("y = Neg(x)", {"x": X})
+    model.graph.node[0].output[0] = model.graph.output[0].name = "a,b"
+    onnx.save(model, "comma.onnx")
+    cli("run comma.onnx -i x.npy --outputs a,b -o out.npz")
+    assert_close(np.load("out.npz")["a,b"], -X)
 
 
 def test_an_outputs_name_cannot_choose_the_folder_or_drive_the_terminal(cli):

@@ -1,7 +1,6 @@
 """The commands' arguments and their help."""
 
 import argparse
-import re
 from collections.abc import Callable, Sequence
 
 import tolva
@@ -11,11 +10,8 @@ Parser = argparse.ArgumentParser
 
 
 def _shape(text: str) -> tuple[str | None, tuple[int | str, ...]]:
-    name, _, sizes = text.rpartition("=" if "=" in text else ":")
-    sizes = sizes.strip("()[] ").replace("?", "-1")
-    crossed = re.fullmatch(r"(\d+|-1|\w|batch)((?:x\d+)+)", sizes)
-    parts = [crossed[1], *crossed[2].split("x")] if crossed else sizes.split(",")
-    parts = [part.strip() for part in parts if part.strip()]
+    name, _, sizes = text.rpartition("=")
+    parts = [part.strip() for part in sizes.split(",")] if sizes else []
     if not all(part.isdecimal() or part == "-1" or part.isidentifier() for part in parts):
         raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as x=1,3,224,224 or x=batch,128")
     return name or None, tuple(part if part.isidentifier() else int(part) for part in parts)
@@ -37,7 +33,8 @@ def _add_shapes(parser: Parser) -> None:
         type=_shape,
         action="append",
         default=[],
-        help="an input's shape in place of the file's, as x=1,3,224,224; a word frees a size; repeatable",
+        help="an input's shape in place of the file's, as x=1,3,224,224; a name in place of a number makes "
+        "that dimension dynamic; repeatable",
     )
 
 
@@ -66,7 +63,6 @@ def _add_model_options(parser: Parser) -> None:
 
 
 def _add_inputs(parser: Parser) -> None:
-    parser.add_argument("input", nargs="*", action="extend", default=[], help="files, as for --input")
     parser.add_argument(
         "-i",
         "--input",
@@ -194,7 +190,7 @@ _COMMANDS: list[
 ]
 
 
-def _make_parser() -> Parser:
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = Parser(
         prog="tolva",
         description="Run, convert and examine ONNX models.",
@@ -219,27 +215,7 @@ def _make_parser() -> Parser:
             help="load custom operators first, from a shared library or a .py file; repeatable",
         )
         own.add_argument("--json", action="store_true", help="print the result as JSON")
-    return parser
-
-
-def _model_first(arguments: Sequence[str]) -> list[str]:
-    """An option that takes several values would swallow a model that follows it."""
-    words = list(arguments)
-    models = [place for place, word in enumerate(words) if word.lower().endswith((".onnx", ".tolva"))]
-    if len(models) == 1 and words[0] != "convert" and len(words) > 1 and words[1].startswith("-"):
-        words.insert(1, words.pop(models[0]))
-    return words
-
-
-def parse(arguments: Sequence[str]) -> argparse.Namespace:
-    """Unlike argparse alone, this takes files both before and after the options."""
-    parser = _make_parser()
-    options, rest = parser.parse_known_args(_model_first(arguments))
-    are_files = not any(word.startswith("-") for word in rest)
-    if rest and are_files and getattr(options, "input", None) == []:
-        options.input = rest
-    elif len(rest) == 1 and are_files and getattr(options, "target", "") is None:
-        options.target = rest[0]
-    elif rest:
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    return options
+    # Only a command's own parser can take a file that follows the options.
+    if arguments and arguments[0] in choices.choices:
+        return choices.choices[arguments[0]].parse_intermixed_args(arguments[1:])
+    return parser.parse_args(arguments)

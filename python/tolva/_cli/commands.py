@@ -44,8 +44,7 @@ def _given(options: Namespace, *names: str) -> dict[str, Any]:
 
 
 def _context(options: Namespace) -> tolva.Context:
-    devices: dict[str, Any] = {"devices": ",".join(options.device).split(",")} if options.device else {}
-    return tolva.Context(threads=options.threads, **devices)
+    return tolva.Context(options.device, threads=options.threads)
 
 
 def _shapes(options: Namespace) -> dict[str, Any]:
@@ -56,10 +55,6 @@ def _shapes(options: Namespace) -> dict[str, Any]:
             raise InputError(f"--shape needs a name, as NAME=SIZES, since the inputs are {listing(names)}")
         shapes[names[0]] = shapes.pop(None)
     return shapes
-
-
-def _outputs(options: Namespace) -> list[str] | None:
-    return [name for names in options.outputs for name in names.split(",")] if options.outputs else None
 
 
 def _model_options(options: Namespace) -> dict[str, Any]:
@@ -106,7 +101,7 @@ def _summary_cells(summary: dict[str, Any]) -> tuple[str, ...]:
 def run(options: Namespace) -> Outcome:
     """Run a model once, and print or save its outputs."""
     model = tolva.Model(options.model, **_model_options(options))
-    results = dict(model.run(_read_feed(options, model, options.input), _outputs(options)).items())
+    results = dict(model.run(_read_feed(options, model, options.input), options.outputs).items())
     saved = save_values(Path(options.save), results) if options.save else []
     summaries = [_summary(name, value, options.show) for name, value in results.items()]
     notes = [] if options.input or not model.inputs else ["the inputs were random"]
@@ -129,7 +124,7 @@ def convert(options: Namespace) -> Outcome:
         target,
         shapes=_shapes(options),
         input_format=formats.get(None, formats),
-        outputs=_outputs(options),
+        outputs=options.outputs,
         **_given(options, "precision", "config", "weights", "packed"),
     )
     return Outcome(dataclasses.asdict(done), repr(done))

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 import tolva
 from tolva import _core
+from tolva._base.arrays import dtype_named
 from tolva._base.errors import InputError
 from tolva._base.info import TensorInfo
 from tolva._base.text import listing, suggestion
@@ -45,14 +46,12 @@ def _read_tensor_proto(path: Path) -> Any:
 
 
 def _dtype(name: str) -> np.dtype[Any]:
-    import ml_dtypes
-
     name = name.lower()
     with contextlib.suppress(tolva.ConfigError):
         name = dtype_name(name)
     with contextlib.suppress(TypeError, ValueError, SyntaxError):
-        dtype = np.dtype(getattr(ml_dtypes, name, name))
-        if dtype.kind in "biufc" or hasattr(ml_dtypes, name):
+        dtype = dtype_named(name)
+        if dtype.kind in "biufc" or dtype.type.__module__ == "ml_dtypes":
             return dtype
     raise InputError(f"{name!r} is not a type of number, such as float32, float16 or uint8")
 
@@ -143,7 +142,7 @@ def read_values(
             values.append((name, _read_numpy(path)))
         elif path.suffix.lower() == ".pb":
             values.append((name, _read_tensor_proto(path)))
-        elif path.suffix.lower() in (".bin", ".raw", ".dat"):
+        elif path.suffix.lower() == ".bin":
             if name not in infos:
                 known = f"{listing(list(infos))}{suggestion(name, infos)}"
                 raise InputError(f"{path} is raw, so {name!r} must be one of the {stem}s, {known}")
@@ -184,6 +183,7 @@ def save_values(target: Path, values: Mapping[str, Any]) -> list[str]:
     """Writes an .npz, one .npy or .bin, or else a folder of .npy files. Returns their paths."""
     arrays = dict(pair for name, value in values.items() for pair in _flat_arrays(name, value))
     if target.suffix.lower() == ".npz":
+        # np.savez takes the names as keywords, so it could not save an output that is called "file".
         with _new_file(target) as file, zipfile.ZipFile(file, "w") as archive:
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
