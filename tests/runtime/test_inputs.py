@@ -109,3 +109,12 @@ def test_the_usual_mistakes_get_a_fix_that_works(declared, fed, fix):
     assert str(raised.value).endswith(fix)
     fixed = eval(f"x{fix}", {"x": random(*fed)})
     assert_close(model(fixed), fixed)
+
+
+def test_outputs_may_be_a_graphs_tensors_or_nodes():
+    x = tolva.ops.Data("x", (3, 8))
+    top = tolva.ops.TopK(x, [2], name="top")
+    negative = tolva.ops.Neg(top.outputs[0], name="negative")
+    model = tolva.Model(tolva.Graph("g", [x], [negative]))
+    result = model.run([np.eye(3, 8, dtype=np.float32)], [top.outputs[1], negative])
+    assert result.keys() == ["top:Indices", "negative"]

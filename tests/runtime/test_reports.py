@@ -11,6 +11,14 @@ X = random(3, 8)
 HOSTILE = "<b>$\\bad$\x1b[2J"
 
 
+def test_a_name_finds_a_step_of_a_plan_or_a_profile():
+    model = tolva.Model(perceptron())
+    assert model.plan["Relu_1"] == model.plan[0]
+    assert model.profile([X], 1)["Softmax_3"].type == "Softmax"
+    with pytest.raises(KeyError, match="did you mean 'Softmax_3'"):
+        model.plan["Softmax3"]
+
+
 def test_a_plans_steps_cover_every_node_once():
     plan = tolva.Model(perceptron(batch=3)).plan
     assert sorted(node for step in plan.steps for node in step.nodes) == [

@@ -242,3 +242,8 @@ def test_a_packed_file_with_free_sizes_has_all_forms_and_is_not_also_read_unpack
     assert conversion.file_bytes > conversion.bytes_after + bytes_for(convolutions, 64)
     for side in SIDES:
         assert model(image(side)).tobytes() == tolva.Model(convolutions)(image(side)).tobytes()
+
+
+def test_weights_may_be_a_numpy_type():
+    source = parse_model("y = MatMul(x, w)", {"x": random(1, 256)}, constants={"w": random(256, 256)})
+    assert tolva.Model(source, weights=np.float16).plan.weight_bytes == 2 * 256 * 256

@@ -31,9 +31,6 @@ class TensorInfo:
     def __iter__(self) -> Iterator[Any]:
         return iter((self.name, self.dtype, self.shape, self.format))
 
-    def __getitem__(self, index: int | slice) -> Any:
-        return tuple(self)[index]
-
     def __repr__(self) -> str:
         fields = f"name={self.name!r}, dtype={self.dtype}, shape={self.shape}, format={self.format!r}"
         kind = "" if self.kind == "tensor" else f", kind={self.kind!r}"

@@ -27,11 +27,8 @@ def whole_number(value: Any, what: str, low: int, high: int) -> int:
 
 
 def _byte_limit(value: Any, what: str) -> int:
-    """0 stands for the default. A float such as 2e9 is a usual way to write a size."""
-    if value is None:
-        return 0
-    is_whole_float = isinstance(value, float) and value.is_integer()
-    return whole_number(int(value) if is_whole_float else value, what, 1, sys.maxsize)
+    """0 stands for the default."""
+    return 0 if value is None else whole_number(value, what, 1, sys.maxsize)
 
 
 class Allocator:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tolva._base.errors import InputError
-from tolva._base.info import Named, TensorInfo
+from tolva._base.info import Named
 from tolva._base.text import listing, suggestion
 from tolva._runtime.plan import Step
 
@@ -61,16 +61,14 @@ def in_order(feed: Mapping[str, Any], needed: Sequence[str], optional: Collectio
 
 
 def _name_of(output: Any) -> Any:
-    """A description, a graph's tensor and a node with one output stand for their tensor's name."""
-    if isinstance(output, TensorInfo):
-        return output.name
+    """A graph's tensor, and a node with one output, stand for their tensor's name."""
     return output._tensor().name if hasattr(type(output), "_tensor") else output
 
 
 def output_names(outputs: Iterable[str] | str | None) -> tuple[str, ...] | None:
     if outputs is None:
         return None
-    is_one = isinstance(outputs, str | TensorInfo) or not isinstance(outputs, Iterable)
+    is_one = isinstance(outputs, str) or not isinstance(outputs, Iterable)
     names = tuple(map(_name_of, [outputs] if is_one else outputs))
     for name in names:
         if not isinstance(name, str) or "\0" in name:
