@@ -57,6 +57,37 @@ def test_the_result_is_standard_onnx_and_close_to_the_original(options):
     assert [output.name for output in saved.graph.output] == ["y"]
 
 
+def types_of(graph):
+    return [node.type for node in graph.nodes]
+
+
+@pytest.mark.parametrize("form", ["initializer", "input", "Constant", "Identity"])
+def test_a_batch_norm_is_folded_however_its_weights_are_given(form):
+    model = network()
+    graph = model.graph
+    for tensor in [tensor for tensor in graph.initializer if tensor.name in ("w1", "gamma", "variance")]:
+        name = tensor.name
+        if form == "input":
+            graph.input.append(onnx.helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
+        elif form == "Constant":
+            graph.node.insert(0, onnx.helper.make_node("Constant", [], [name], value=tensor))
+            graph.initializer.remove(tensor)
+        elif form == "Identity":
+            tensor.name = f"{name}/stored"
+            graph.node.insert(0, onnx.helper.make_node("Identity", [tensor.name], [name]))
+    quantized = tolva.quantize(model, SAMPLES)
+    assert "BatchNormalization" not in types_of(quantized)
+    assert quantized.tensors["n"].node.name == "net/c1"
+    assert quantized.to_onnx() == tolva.quantize(network(), SAMPLES).to_onnx()
+
+
+@pytest.mark.parametrize("name", ["net/c1", "net/n"])
+def test_a_batch_norm_stays_if_it_or_its_convolution_is_excluded(name):
+    graph = tolva.quantize(network(), SAMPLES, exclude=[name])
+    assert "BatchNormalization" in types_of(graph)
+    assert error(tolva.Model(graph).run(UNSEEN)[0], run_oracle(network(), UNSEEN)[0]) < 0.02
+
+
 def test_convolutions_stay_in_bytes_from_end_to_end():
     steps = step_types(tolva.quantize(network(), SAMPLES), UNSEEN)
     head = ["QuantizeLinear", "QuantizedConv", "MaxPool", "QuantizedConv", "QuantizedConv", "QuantizedConv"]

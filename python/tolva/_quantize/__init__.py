@@ -11,11 +11,11 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from tolva import _core
 from tolva._base.errors import ConfigError
 from tolva._base.log import logger
 from tolva._base.progress import Progress
 from tolva._base.text import listing, suggestion
-from tolva._graph import editing as _editing
 from tolva._graph.graph import Graph, load
 from tolva._quantize import layers as finding
 from tolva._quantize import placement
@@ -64,11 +64,10 @@ def quantize(
     """
     _check_options(calibration, percentile)
     feeds = None if samples is None else as_feeds(samples)
-    graph = (
-        _editing.unpack(source._assemble(source._captures), []) if isinstance(source, Graph) else load(source)
-    )
-    excluded = finding.find_excluded(graph, exclude)
-    finding.fold_batch_norms(graph, excluded)
+    graph = source if isinstance(source, Graph) else load(source)
+    spared = finding.find_excluded(graph, exclude)
+    graph = load(_core.fold_batch_norms(graph, spared))
+    excluded = {node for node in graph.nodes if node.name in spared}
     layers = finding.find_layers(graph, excluded, static=feeds is not None)
     if not layers:
         logger.warning("nothing to quantise: no float32 Conv, MatMul, Gemm or Gather has constant weights")

@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 
 from tolva._base.errors import ConfigError
 from tolva._base.text import suggestion
-from tolva._graph import editing as _editing
 from tolva._graph.graph import Graph
 from tolva._graph.node import Node
-from tolva._graph.sources import Const, Source
+from tolva._graph.sources import Source
 from tolva._graph.tensor import Tensor
 
 Array = NDArray[Any]
@@ -80,9 +79,10 @@ def find_users(graph: Graph) -> dict[Tensor, list[Node | None]]:
     return users
 
 
-def find_excluded(graph: Graph, exclude: Iterable[str]) -> set[Node]:
+def find_excluded(graph: Graph, exclude: Iterable[str]) -> set[str]:
+    """The names of the nodes that the rules match."""
     nodes = graph.nodes
-    excluded: set[Node] = set()
+    excluded: set[str] = set()
     for rule in [exclude] if isinstance(exclude, str) else exclude:
         if not isinstance(rule, str):
             raise ConfigError(f"exclude lists names, globs and types, not {rule!r}")
@@ -91,42 +91,8 @@ def find_excluded(graph: Graph, exclude: Iterable[str]) -> set[Node]:
         if not found:
             known = [*nodes.keys(), *(f"type:{node.type}" for node in nodes)]
             raise ConfigError(f"exclude has {rule!r}, which matches no node{suggestion(rule, known)}")
-        excluded.update(found)
+        excluded.update(node.name for node in found)
     return excluded
-
-
-def _fold_batch_norm(conv: Node, norm: Node) -> bool:
-    given = [constant_of(tensor) for tensor in (conv._inputs[1], *norm._inputs[1:], bias_of(conv)) if tensor]
-    arrays = [array for array in given if array is not None and array.dtype == np.float32]
-    if len(arrays) < len(given) or arrays[1].ndim != 1:
-        return False
-    weights, scale, offset, mean, variance, *bias = arrays
-    factor = scale / np.sqrt(variance.astype(np.float64) + norm.attrs["epsilon"])
-    folded = weights * factor.reshape(-1, *[1] * (weights.ndim - 1)), (sum(bias) - mean) * factor + offset
-    for index, (array, role) in enumerate(zip(folded, ("weights", "bias"), strict=True), 1):
-        conv._inputs[index] = Const(array.astype(np.float32), f"{conv.name}/{role}")._tensor()
-    return True
-
-
-def fold_batch_norms(graph: Graph, excluded: set[Node]) -> None:
-    """Afterwards the weights could no longer take them in, and they would split the integer steps."""
-    users = find_users(graph)
-    for norm in graph.nodes:
-        if not is_standard(norm, "BatchNormalization") or norm.attrs.get("training_mode"):
-            continue
-        source, (result, *statistics) = operand(norm, 0), norm._outputs
-        if (
-            is_standard(source.node, "Conv")
-            and users[source] == [norm]
-            and excluded.isdisjoint((norm, source.node))
-            and not any(tensor._kept for tensor in statistics)
-            and all(user is not None and not user._bodies() for user in users[result])
-            and _fold_batch_norm(source.node, norm)
-        ):
-            source._name = result.name
-            for user in filter(None, users[result]):
-                user._inputs = [source if tensor is result else tensor for tensor in user._inputs]
-    _editing.start_epoch()
 
 
 def _channel_axis(node: Node, weights: Array, static: bool) -> int | None:
