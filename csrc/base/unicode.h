@@ -5,7 +5,6 @@
 #include <stdint.h>
 
 #define TV_LAST_CODE_POINT 0x10ffff
-#define TV_UTF8_MOST_BYTES 4
 
 // Reads one code point, at `*cursor` below `end`, and moves on. A stray byte b reads as 0xdc00 + b, as in
 // Python's "surrogateescape", and is written back as it was.

@@ -37,7 +37,9 @@ void tv_attribute_describe(const tv_attribute *value, tv_tensor *out_tensor) {
   }
 }
 
-const tv_attribute *tv_constant_node_value(const tv_node *node, tv_tensor *out_tensor) {
+// Describes what a Constant node, which inference has accepted, holds. For `value` and `sparse_value` this
+// has data only if the constant is resident, and for `value_string` it has none.
+static const tv_attribute *describe_constant(const tv_node *node, tv_tensor *out_tensor) {
   tv_attribute_describe(&node->attributes.items[0], out_tensor);
   return &node->attributes.items[0];
 }
@@ -48,7 +50,7 @@ static tv_status infer_constant(tv_infer *infer) {
                    infer->node->attributes.count);
   }
   tv_tensor tensor;
-  const tv_attribute *value = tv_constant_node_value(infer->node, &tensor);
+  const tv_attribute *value = describe_constant(infer->node, &tensor);
   infer->outputs[0].type.dtype = tensor.dtype;
   tv_shape_set_known(tv_infer_output_shape(infer, 0), tensor.rank, tensor.dims);
   if (value->type == TV_ATTRIBUTE_TENSOR && tensor.data) {
@@ -60,7 +62,7 @@ static tv_status infer_constant(tv_infer *infer) {
 static void track_constant(const tv_infer *infer, int output, tv_dim *out_elements) {
   (void)output;
   tv_tensor tensor;
-  tv_constant_node_value(infer->node, &tensor);
+  describe_constant(infer->node, &tensor);
   tv_fact fact;
   tv_fact_from_tensor(&fact, &tensor);
   for (int64_t index = 0; index < tv_tensor_count(&tensor); index++) {

@@ -88,7 +88,6 @@ void tv_expand_graph(tv_expansion *to, const tv_graph *graph, tv_value *const *i
 
 // These concern the node that was emitted last.
 tv_value *tv_expand_result(const tv_expansion *to, int index);
-void tv_expand_set(tv_expansion *to, const tv_attribute *attribute);
 void tv_expand_set_int(tv_expansion *to, const char *name, int64_t value);
 void tv_expand_set_float(tv_expansion *to, const char *name, float value);
 void tv_expand_set_text(tv_expansion *to, const char *name, const char *text);

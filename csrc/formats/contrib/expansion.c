@@ -119,28 +119,28 @@ void tv_expand_graph(tv_expansion *to, const tv_graph *graph, tv_value *const *i
   }
 }
 
-void tv_expand_set(tv_expansion *to, const tv_attribute *attribute) {
+static void set_attribute(tv_expansion *to, const tv_attribute *attribute) {
   if (!to->status) {
     to->status = tv_node_set_attribute(to->last, attribute);
   }
 }
 
 void tv_expand_set_int(tv_expansion *to, const char *name, int64_t value) {
-  tv_expand_set(to, &(tv_attribute){.name = name, .type = TV_ATTRIBUTE_INT, .integer = value});
+  set_attribute(to, &(tv_attribute){.name = name, .type = TV_ATTRIBUTE_INT, .integer = value});
 }
 
 void tv_expand_set_float(tv_expansion *to, const char *name, float value) {
-  tv_expand_set(to, &(tv_attribute){.name = name, .type = TV_ATTRIBUTE_FLOAT, .number = value});
+  set_attribute(to, &(tv_attribute){.name = name, .type = TV_ATTRIBUTE_FLOAT, .number = value});
 }
 
 void tv_expand_set_text(tv_expansion *to, const char *name, const char *text) {
-  tv_expand_set(to,
+  set_attribute(to,
                 &(tv_attribute){
                     .name = name, .type = TV_ATTRIBUTE_STRING, .count = (int64_t)strlen(text), .text = text});
 }
 
 void tv_expand_set_ints(tv_expansion *to, const char *name, const int64_t *values, int count) {
-  tv_expand_set(to,
+  set_attribute(to,
                 &(tv_attribute){.name = name, .type = TV_ATTRIBUTE_INTS, .count = count, .integers = values});
 }
 
@@ -150,7 +150,7 @@ void tv_expand_copy(tv_expansion *to, const char *names) {
     const tv_attribute *attribute =
         tv_node_attribute(to->node, tv_phrase_format("%.*s", (int)length, names).text);
     if (attribute) {
-      tv_expand_set(to, attribute);
+      set_attribute(to, attribute);
     }
     names += length + (names[length] == ' ');
   }

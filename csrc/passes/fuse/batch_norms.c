@@ -72,7 +72,7 @@ tv_status tv_fold_batch_norms(tv_graph *graph) {
   bool found = false;
   TV_FOR_EACH_NODE (conv, graph) {
     const tv_node *norm = tv_node_is(conv, "Conv") ? tv_value_only_user(conv->outputs[0]) : NULL;
-    if (tv_node_is(norm, "BatchNormalization")) {
+    if (norm != NULL && tv_node_is(norm, "BatchNormalization")) {
       found = true;
       TV_TRY(expose_weights(conv));
       TV_TRY(expose_weights(norm));

@@ -40,6 +40,12 @@ def name_of_dtype(dtype: Any) -> str:
     return "string" if found.kind in "OSUT" else found.name
 
 
+def as_numpy(value: Any) -> Array:
+    """As `np.asarray`, which alone cannot read an object that has only `__dlpack__`."""
+    only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+    return np.from_dlpack(value) if only_dlpack else np.asarray(value)
+
+
 def coerce(value: object, dtype: DType | None) -> Array:
     """A dense, aligned array of `dtype`, or of the value's own if that is None. Strings come as bytes."""
     array = _as_array(value, dtype)
@@ -75,9 +81,7 @@ def _as_array(value: Any, dtype: DType | None) -> Array:
     if value is None:
         raise InputError(f"expected {_expected(dtype)}, but got None")
     try:
-        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-            return np.from_dlpack(value)
-        return np.asarray(value)
+        return as_numpy(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"the {type(value).__name__} cannot be read as an array: {error}") from error
 

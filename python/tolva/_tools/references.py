@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tolva._base.arrays import as_numpy
 from tolva._base.errors import ConfigError, Error, UnsupportedError
 from tolva._base.peers import import_peer
 from tolva._graph.graph import load
@@ -65,16 +66,11 @@ def _probed(source: object, model: Model, names: Sequence[str]) -> Any:
     return proto
 
 
-def _as_array(value: Any) -> Any:
-    only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
-    return np.from_dlpack(value) if only_dlpack else np.asarray(value)
-
-
 def typed_feed(model: Model, feed: Mapping[str, Any]) -> Values:
     """Other engines convert nothing themselves."""
     infos = dict(model.inputs.items()) | model._defaults
     return {
-        name: _as_array(value).astype(infos[name].dtype, order="C")
+        name: as_numpy(value).astype(infos[name].dtype, order="C")
         if infos[name].kind == "tensor" and value is not None
         else value
         for name, value in feed.items()
