@@ -56,11 +56,12 @@ ARCHITECTURES = {
 def on_any_processor(kernel):
     """Leaves out the two choices that depend on the processor.
 
-    Winograd's tile follows the vector width and the cache size. The int8 kernel is named after its
-    instructions, and tests/cpu/test_kernel_tables.py checks that it is the best one.
+    Winograd's tile follows the vector width and the cache size. An int8 kernel is named after its
+    instructions, and only one that uses the best of them becomes plain "int8".
     """
-    kernel = re.sub(r"^winograd .*", "winograd", kernel)
-    return re.sub(r"^int8 (?!weights|depthwise).*", "int8", kernel)
+    features = " ".join(tolva.build_info()["features"])
+    best = next((word for word in ("vnni", "avx2", "dot") if word in features), "portable")
+    return re.sub(f"^(winograd) .*|^(int8) .*{best}.*", r"\1\2", kernel)
 
 
 def describe(model, feed):

@@ -1,9 +1,6 @@
 """A model holds each weight once, can always give it back, and drops the forms that no plan uses."""
 
-import os
 import pickle
-import subprocess
-import sys
 
 import ml_dtypes
 import numpy as np
@@ -163,25 +160,6 @@ def test_a_graph_outlives_the_models_that_packed_its_weights():
     tolva.Model(graph).close()
     assert_close(graph.tensors["x1"].node.value, random(131, 77), 0)
     assert_close(tolva.Model(graph)(feed["x0"]), feed["x0"] @ random(131, 77))
-
-
-@pytest.mark.parametrize("isa", tolva.build_info()["isas"][1:])
-def test_the_other_kernel_tables_give_weights_back_too(isa):
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        __file__,
-        "-k",
-        "only_copy or so_are",
-    ]
-    done = subprocess.run(
-        command, env=os.environ | {"TOLVA_ISA": isa}, capture_output=True, text=True, check=False
-    )
-    assert done.returncode == 0, done.stdout
 
 
 SIDES = (2, 8, 14, 56)

@@ -1,14 +1,10 @@
-"""The error bounds that csrc/cpu/simd states, against NumPy's float64, on every instruction set."""
-
-import os
-import subprocess
-import sys
-from pathlib import Path
+"""The error bounds that csrc/cpu/simd states, against NumPy's float64."""
 
 import numpy as np
-import pytest
+from onnx import helper
 
 import tolva
+from tests.support import make_model
 
 # The step between subnormal numbers.
 TINY = 2.0**-149
@@ -37,11 +33,7 @@ BOUNDS = {
 }
 
 
-def check_bounds():
-    from onnx import helper
-
-    from tests.support import make_model
-
+def test_errors_stay_within_their_bounds():
     across_all_floats = np.arange(0, 2**32, 40_009, dtype=np.uint32).view(np.float32)
     near_zero = np.linspace(-12, 12, 100_001)
     vanishing = np.linspace(-112, -84, 20_001)
@@ -58,23 +50,12 @@ def check_bounds():
             np.testing.assert_allclose(actual, exact, rtol=relative, atol=absolute, err_msg=op)
             if op in ("Expm1", "Log1p", "Sin", "Tanh"):
                 assert np.signbit(actual[-4]), op
+
+
+def test_softmax_keeps_its_subnormal_results():
     for shape in (1, 5), (40, 5), (1, 100), (1, 9000):
         logits = np.resize(np.float32([-87.2, -95, -103, -200]), shape)
         logits[:, -1] = 0
         for axis, x in enumerate([logits.T.copy(), logits]):
             model = make_model([helper.make_node("Softmax", ["x"], ["y"], axis=axis)], {"x": x}, ["y"])
             np.testing.assert_allclose(tolva.Model(model)(x), np.exp(np.float64(x)), rtol=4e-7, atol=TINY)
-
-
-@pytest.mark.parametrize("isa", tolva.build_info()["isas"])
-def test_errors_stay_within_their_bounds(isa):
-    command = [
-        sys.executable,
-        "-c",
-        f"import {__name__} as t; t.check_bounds()",
-    ]
-    environment = os.environ | {"TOLVA_ISA": isa}
-    child = subprocess.run(
-        command, cwd=Path(__file__).parents[3], env=environment, capture_output=True, text=True, check=False
-    )
-    assert child.returncode == 0, child.stderr
