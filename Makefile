@@ -14,7 +14,7 @@ export OPENVINO_TELEMETRY_OPTOUT := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
 .PHONY: help demo demo-model test test-python test-c test-neon test-avx512-emulated test-models bench bench-decoding bench-architectures lint generated format clean
-.PHONY: install notebooks test-package sanitize sanitize-address sanitize-thread fuzz random-graphs
+.PHONY: install notebooks test-package sanitize sanitize-address sanitize-thread fuzz random-graphs release-check
 
 help:
 	@grep -E '^[a-z-]+:.*## ' Makefile | awk -F ':.*## ' '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -41,8 +41,9 @@ $(VENV)/.tolva: pyproject.toml setup.py $(shell find csrc python -type f ! -name
 	$(BIN)python -m pip install --quiet .
 	@touch $@
 
+# By name, so that pip takes the installed package and does not build it again.
 $(VENV)/.extra-%: pyproject.toml | $(VENV)/.tolva
-	$(BIN)python -m pip install --quiet ".[$*]"
+	$(BIN)python -m pip install --quiet "tolva[$*]"
 	@touch $@
 endif
 
@@ -56,6 +57,9 @@ demo-model: $(call needs) ## train the demo's classifier again
 	"$$($(BIN)python -c 'from benchmarks.models.sources import *; print(export_python())')" -m benchmarks.models.export.digits
 
 test: test-python test-c ## the Python tests and the C tests
+
+release-check: ## what CI leaves out, since it is slow and rarely breaks; installs the tools that it lacks
+	.ci/run release
 
 test-python: $(call needs,test) ## pytest alone; ARGS="-k conv" goes to it
 	$(BIN)python -m pytest $(ARGS)
@@ -101,8 +105,9 @@ fuzz: build/fuzz/seeds ## run each fuzzer for SECONDS=20; TARGETS="onnx containe
 build/fuzz/seeds: | $(call needs,test)
 	$(BIN)python -m pytest -q -p tests.fuzz.seeds --seeds $@ tests/conformance tests/cpu tests/formats tests/ops tests/passes
 
-random-graphs: $(call needs,test) ## check many random graphs; ARGS="--count 50000" goes to it
-	$(BIN)python -m tests.random_graphs $(ARGS)
+random-graphs: $(call needs,test) ## check 3,000 random graphs and 100 large ones, or what ARGS="--count 50000" asks for
+	$(BIN)python -m tests.random_graphs $(or $(ARGS),--count 3000 --opencl-every 500)
+	$(if $(ARGS),,$(BIN)python -m tests.random_graphs --first 1000000 --count 100)
 
 notebooks: $(call needs,notebooks) ## execute the notebooks; downloads 400 MB of models
 	$(BIN)python -m pytest --nbmake --nbmake-timeout=600 notebooks $(ARGS)

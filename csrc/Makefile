@@ -80,7 +80,11 @@ install: libraries
 
 $(BUILD)/%.o: %.c $(BUILD)/command $(MAKEFILE_LIST)
 	@mkdir -p $(@D)
-	@$(CC) $(FLAGS) $(ISA_FLAGS) $(WERROR) $(SANITIZER_FLAGS) $(CFLAGS) $(OWN_FLAGS) -MMD -MP -c $< -o $@
+	@$(CC) $(FLAGS) $(ISA_FLAGS) $(WERROR) $(SANITIZER_FLAGS) $(CFLAGS) $(OWN_FLAGS) -MMD -c $< -o $@
+
+# A deleted header is no error. -MP would do the same, but ccache could then not reuse setup.py's objects.
+%.h: ;
+%.def: ;
 
 $(BUILD)/csrc/opencl/sources.o: $(wildcard $(EMBEDDED))
 
