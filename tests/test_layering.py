@@ -23,6 +23,7 @@ LAYERS = [
     "plan",
     "runtime",
     "plugin",
+    "api",
     "python",
 ]
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)

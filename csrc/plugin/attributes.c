@@ -137,8 +137,7 @@ static bool is_well_formed(const tolva_attribute *given) {
 tv_status tv_plugin_read_attribute(const tolva_attribute *list, int index, tv_region *region,
                                    tv_attribute_spec *out_spec) {
   tolva_attribute given;
-  TV_TRY(tv_plugin_read_struct(list, &given, sizeof given));
-  TV_TRY(tv_plugin_read_struct((const char *)list + (size_t)index * list->size, &given, sizeof given));
+  TV_TRY(tv_struct_read_item(list, (size_t)index, &given, sizeof given));
   if (!given.name || !is_well_formed(&given)) {
     return tv_fail(TV_CONFIG_ERROR, "attribute %d needs a name, a type and a value of that type", index);
   }

@@ -37,17 +37,6 @@ tv_status tv_plugin_finish(tolva_context *context, tolva_result result, const ch
   return context->status;
 }
 
-tv_status tv_plugin_read_struct(const void *given, void *out_struct, size_t size) {
-  size_t given_size = given ? *(const size_t *)given : 0;
-  if (given_size <= sizeof(size_t) || given_size > size) {
-    return tv_fail(TV_CONFIG_ERROR, "a struct's 'size' is %zu; set it to the struct's sizeof, here %zu",
-                   given_size, size);
-  }
-  memset(out_struct, 0, size);
-  memcpy(out_struct, given, given_size);
-  return TV_OK;
-}
-
 static tv_status show_dim(tolva_context *context, tv_dim dim, int64_t *out_size) {
   if (tv_dim_is_known(dim) || tv_dim_is_unknown(dim)) {
     *out_size = tv_dim_is_known(dim) ? dim.value : TOLVA_UNKNOWN;
@@ -97,7 +86,7 @@ void tv_plugin_show_tensor(const tv_tensor *tensor, tolva_tensor *out_tensor) {
 
 tv_status tv_plugin_read_tensor(const tolva_tensor *given, tv_tensor *out_tensor) {
   tolva_tensor tensor;
-  TV_TRY(tv_plugin_read_struct(given, &tensor, sizeof tensor));
+  TV_TRY(tv_struct_read(given, &tensor, sizeof tensor));
   if (!tv_dtype_is_valid(tensor.dtype) || tensor.dtype == TV_STRING || tensor.shape.rank < 0 ||
       !tensor.data) {
     return tv_fail(TV_CONFIG_ERROR, "a plugin's tensor needs a numeric dtype, a shape and data");

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "backend/delegate.h"
+#include "base/growing_struct.h"
 #include "formats/contrib/adapter.h"
 #include "include/tolva/plugin.h"
 #include "runtime/custom.h"
@@ -37,9 +38,6 @@ tolva_result tv_plugin_check(tolva_context *context, tv_status status);
 bool tv_plugin_require(tolva_context *context, bool allowed, const char *function, const char *callback);
 // Frees the context, and gives the callback's outcome.
 TV_MUST_USE tv_status tv_plugin_finish(tolva_context *context, tolva_result result, const char *callback);
-
-// Copies a struct that the plugin may know a shorter form of. Fields that it lacks are zero.
-TV_MUST_USE tv_status tv_plugin_read_struct(const void *given, void *out_struct, size_t size);
 
 // Describes the node's operands by their facts, or by `infer`'s if that is set. Floats become `floats_as`.
 TV_MUST_USE tv_status tv_plugin_show_facts(tolva_context *context, tv_dtype floats_as);

@@ -55,7 +55,7 @@ tv_status tv_plugin_delegate_init(tv_plugin_delegate *delegate, const tolva_dele
   static const tv_delegate_functions FUNCTIONS = {
       .choose = choose, .compile = compile, .run = run, .release = release};
   tolva_delegate *own = &delegate->given;
-  TV_TRY(tv_plugin_read_struct(given, own, sizeof *own));
+  TV_TRY(tv_struct_read(given, own, sizeof *own));
   if (own->name == NULL || own->supports == NULL || own->compile == NULL || own->execute == NULL) {
     return tv_fail(TV_CONFIG_ERROR, "a delegate needs a 'name', 'supports', 'compile' and 'execute'");
   }

@@ -65,7 +65,7 @@ static tv_status read_specs(loader *self, const tolva_op *given, const tv_attrib
 
 static tv_status add_op(loader *self, const tolva_op *op) {
   tolva_op given;
-  TV_TRY(tv_plugin_read_struct(op, &given, sizeof given));
+  TV_TRY(tv_struct_read(op, &given, sizeof given));
   tv_plugin_op *made = TV_REGION_NEW(&self->region, tv_plugin_op, 1);
   const char *summary = copy_text(&self->region, given.summary);
   if (!made || !summary) {
@@ -85,7 +85,7 @@ static tv_status add_kernel(loader *self, const tolva_kernel *kernel) {
   if (!made.given) {
     return tv_out_of_memory();
   }
-  TV_TRY(tv_plugin_read_struct(kernel, made.given, sizeof *made.given));
+  TV_TRY(tv_struct_read(kernel, made.given, sizeof *made.given));
   TV_TRY(tv_op_split_name(made.given->op, &self->region, &made.kernel.domain, &made.kernel.op));
   if (!made.given->execute) {
     return tv_fail(TV_CONFIG_ERROR, "the kernel for '%s' has no 'execute'", made.given->op);
@@ -100,7 +100,7 @@ static tv_status add_kernel(loader *self, const tolva_kernel *kernel) {
 
 static tv_status add_adapter(loader *self, const tolva_adapter *adapter) {
   tolva_adapter given;
-  TV_TRY(tv_plugin_read_struct(adapter, &given, sizeof given));
+  TV_TRY(tv_struct_read(adapter, &given, sizeof given));
   tv_plugin_adapter *context = TV_REGION_NEW(&self->region, tv_plugin_adapter, 1);
   if (!context) {
     return tv_out_of_memory();
@@ -182,7 +182,7 @@ static tv_status run_load(void *library, loader *self) {
                    plugin->abi_version, TOLVA_ABI_VERSION);
   }
   tolva_plugin entry;
-  TV_TRY(tv_plugin_read_struct(plugin, &entry, sizeof entry));
+  TV_TRY(tv_struct_read(plugin, &entry, sizeof entry));
   tolva_context context = {.code = TV_CONFIG_ERROR, .loader = self};
   return tv_plugin_finish(&context, entry.load ? entry.load(&tv_plugin_host, &context) : TOLVA_FAILED,
                           "load");

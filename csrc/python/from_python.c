@@ -1,10 +1,9 @@
 // Python's objects as the engine's values. An array that already fits is borrowed here; anything else first
 // goes through tolva._base.arrays, which knows the rules and words the refusals.
-#include <string.h>
-
 #include "base/memory.h"
 #include "python/numpy_api.h"
 #include "python/values.h"
+#include "tensor/bools.h"
 #include "tensor/collection.h"
 
 int tv_py_to_dtype(tv_py_state *state, PyObject *object, tv_dtype *out_dtype) {
@@ -18,21 +17,9 @@ int tv_py_to_dtype(tv_py_state *state, PyObject *object, tv_dtype *out_dtype) {
   return *out_dtype == TV_UNDEFINED ? -1 : 0;
 }
 
-// A view of bytes can be a bool array with other values than 0 and 1, which kernels must never see.
+// A view of bytes can be a bool array with other values than 0 and 1.
 static bool has_plain_bools(PyArrayObject *array) {
-  const uint8_t *bytes = PyArray_DATA(array);
-  npy_intp count = PyArray_SIZE(array);
-  const uint64_t low_bits = 0x0101010101010101;
-  uint64_t bits = 0;
-  npy_intp i = 0;
-  for (uint64_t word = 0; i + (npy_intp)sizeof word <= count; i += sizeof word) {
-    memcpy(&word, bytes + i, sizeof word);
-    bits |= word;
-  }
-  for (; i < count; i++) {
-    bits |= bytes[i];
-  }
-  return (bits & ~low_bits) == 0;
+  return tv_bools_are_plain(PyArray_DATA(array), (size_t)PyArray_SIZE(array));
 }
 
 bool tv_py_is_dense_array(tv_py_state *state, PyObject *object, tv_dtype dtype) {

@@ -55,6 +55,8 @@ TV_MUST_USE tv_status tv_variant_create(tv_model *model, const tv_variant_spec *
                                         tv_variant **out_variant);
 tv_variant *tv_variant_retain(tv_variant *variant);
 void tv_variant_release(tv_variant *variant);
+// Whether its outputs have these names, in this order.
+bool tv_variant_has_outputs(const tv_variant *variant, const char *const *names, size_t count);
 
 // Refuses a value whose rank or fixed sizes are not the input's, and says what was probably meant. Pads
 // the shape of a dense value that is shorter than the input's format.

@@ -263,3 +263,11 @@ void tv_variant_release(tv_variant *variant) {
     tv_free(variant);
   }
 }
+
+bool tv_variant_has_outputs(const tv_variant *variant, const char *const *names, size_t count) {
+  bool same = count == variant->graph->outputs.count;
+  for (size_t index = 0; same && index < count; index++) {
+    same = strcmp(names[index], variant->graph->outputs.items[index].name) == 0;
+  }
+  return same;
+}

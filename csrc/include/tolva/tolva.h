@@ -8,8 +8,8 @@
 //   const float *scores = tolva_array_data(output);
 //
 // Errors. A function that can fail returns a tolva_error, or NULL for success. After a failure its `out_`
-// argument is NULL, and there is nothing to release but the error. A function that cannot fail gives 0 or
-// NULL for a NULL handle or an index out of range.
+// argument is NULL, and there is nothing to release but the error. A function that cannot fail gives 0,
+// NULL or TOLVA_KIND_NOTHING for a NULL handle or an index out of range.
 //
 // Ownership. What comes out of an `out_` argument is yours, until you pass it to its release function. Those
 // accept NULL, and may be called in any order, since each object keeps alive what it needs. A pointer that a
@@ -214,13 +214,14 @@ typedef struct tolva_model_options {
   const char *const *outputs;
   size_t output_count;
 
-  // "float32", "float16" or "bfloat16", for the nodes that no rule names. Any of these five options replaces
+  // "float32", "float16" or "bfloat16", for the nodes that no rule names. Any of these options replaces
   // the precisions that a .tolva file was saved with.
   const char *precision;
   const tolva_precision_rule *rules;
   size_t rule_count;
   const char *config_path;  // A file whose [execution_plan] has more rules. Those above win a tie.
   const char *config_text;  // The same, from memory.
+  size_t config_length;     // Of that text; 0 if it ends at its NUL.
 
   // Stores large matrices as "float16", "bfloat16", "int8" or "int4". "int4:64" sets the block size.
   const char *weights;

@@ -1,0 +1,37 @@
+// What a language binding needs beside tolva.h, because it has graphs, values and delegates of its own.
+// Nothing here is exported.
+//
+// A binding may put a tolva_array on its stack, around a value that it made itself. Among a run's outputs, a
+// zeroed one is filled in, and one with data may have any strides.
+#pragma once
+
+#include "api/api.h"
+#include "runtime/model.h"
+#include "runtime/profile.h"
+
+// What the `reserved` of a tolva_device points to, for a delegate of the binding's. One field is set.
+typedef struct tv_api_foreign_device {
+  tv_delegate *delegate;
+  const char *missing;  // Why it could not be opened.
+} tv_api_foreign_device;
+
+// As tolva_model_load, for a sorted, verified graph that nobody changes afterwards.
+TV_MUST_USE tv_status tv_api_load_graph(tolva_runtime *runtime, tv_graph *source,
+                                        const tolva_model_options *options, tolva_model **out_model);
+// The graph with the options' precision, outputs and shapes written into it, and not compiled.
+TV_MUST_USE tv_status tv_api_derive_graph(tv_graph *source, const tolva_model_options *options,
+                                          tv_graph **out_graph);
+// Writes the weights as they are packed for likely shapes, for a .tolva file. An error names `path`.
+TV_MUST_USE tv_status tv_api_write_packed(const tolva_model *model, FILE *stream, const char *path);
+
+// Its graph has the engine's own types of the inputs, and its model has the source graph.
+const tv_variant *tv_api_main_variant(const tolva_model *model);
+// An input of the source graph. It has the dtype that a run needs, but perhaps not the shape.
+TV_MUST_USE tv_status tv_api_find_input(const tolva_model *model, const char *name,
+                                        const tv_value **out_input);
+
+// As tolva_model_run, but once to warm up and then `runs` times, with no outputs. Free the profile, which
+// starts zeroed, also after a failure. Its steps are valid only as `out_steps` shows them.
+TV_MUST_USE tv_status tv_api_profile(tolva_model *model, tolva_array *const *inputs, size_t input_count,
+                                     const tolva_run_options *options, int runs, tv_profile *profile,
+                                     tolva_plan **out_steps);

@@ -1,0 +1,255 @@
+// Matches a caller's arrays to a variant's inputs and outputs, and refuses those that do not fit.
+#include "api/invocation.h"
+#include "tensor/bools.h"
+#include "tensor/collection.h"
+
+static tv_status match_names(tv_invocation *call, tolva_array *const *inputs, size_t input_count) {
+  const tolva_model *model = call->model;
+  const char *const *names = call->options.input_names;
+  TV_TRY(tv_api_check_names("input_names", names, input_count));
+  for (size_t index = 0; index < input_count; index++) {
+    size_t input = 0;
+    TV_TRY(tv_declaration_find(&model->declaration, model->source, names[index], &input));
+    if (call->given[input]) {
+      return tv_fail(TV_INPUT_ERROR, "input '%s' was given twice", names[index]);
+    }
+    call->given[input] = inputs[index];
+  }
+  return TV_OK;
+}
+
+tv_status tv_invocation_match(tv_invocation *call, tv_input_list positions, tolva_array *const *inputs,
+                              size_t input_count) {
+  const tv_graph *source = call->model->source;
+  TV_REQUIRE_LIST(inputs, input_count);
+  call->given = TV_REGION_NEW(&call->region, const tolva_array *, source->inputs.count);
+  if (!call->given) {
+    return tv_out_of_memory();
+  }
+  if (call->options.input_names) {
+    return match_names(call, inputs, input_count);
+  }
+  if (input_count > positions.count) {
+    return tv_fail(TV_INPUT_ERROR, "the model takes %s, but got %zu",
+                   tv_input_list_phrase(source, positions).text, input_count);
+  }
+  for (size_t index = 0; index < input_count; index++) {
+    call->given[positions.items[index]] = inputs[index];
+  }
+  return TV_OK;
+}
+
+static bool overrides_a_default(const tv_invocation *call) {
+  const tv_graph *source = call->model->source;
+  for (size_t index = 0; index < source->inputs.count; index++) {
+    if (call->given[index] && source->inputs.items[index]->constant) {
+      return true;
+    }
+  }
+  return false;
+}
+
+static tv_status find_variant(tv_invocation *call, const char *const *outputs, size_t output_count,
+                              const bool *carried) {
+  tolva_model *model = call->model;
+  const tv_graph *source = model->source;
+  if (outputs && tv_variant_has_outputs(model->main, outputs, output_count)) {
+    outputs = NULL;
+  }
+  if (!outputs && !overrides_a_default(call)) {
+    call->variant = model->main;
+    return TV_OK;
+  }
+  tv_input_choice *choices =
+      tv_region_copy(&call->region, model->declaration.choices, source->inputs.count, sizeof *choices);
+  if (!choices) {
+    return tv_out_of_memory();
+  }
+  for (size_t index = 0; index < source->inputs.count; index++) {
+    choices[index].fed = source->inputs.items[index]->constant ? call->given[index] != NULL
+                                                               : outputs && carried && carried[index];
+  }
+  return tv_variant_cache_get(&model->others, model->main->model,
+                              &(tv_variant_spec){choices, outputs, output_count}, &call->variant);
+}
+
+static bool has_dtype(const tv_tensor *value, tv_dtype declared) {
+  return value->dtype == declared || declared == TV_UNDEFINED;
+}
+
+static bool is_of_type(const tv_tensor *value, tv_kind kind, const tv_type *type) {
+  if (value->kind != kind || !value->data) {
+    return false;
+  }
+  if (kind == TV_TENSOR) {
+    return has_dtype(value, type->dtype);
+  }
+  const tv_collection *collection = tv_collection_of(value);
+  if (kind == TV_MAP) {
+    return has_dtype(&collection->items[0], type->key_dtype) && has_dtype(&collection->items[1], type->dtype);
+  }
+  for (int64_t index = 0; index < collection->count; index++) {
+    if (!is_of_type(&collection->items[index], type->key_dtype == TV_UNDEFINED ? TV_TENSOR : TV_MAP, type)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+static tv_status refuse_type(const tv_value *input, const tv_tensor *value) {
+  tv_fact fact = {0};
+  tv_fact_from_tensor(&fact, value);
+  return tv_fail(TV_INPUT_ERROR, "input '%s': expected %s, but got %s", input->name,
+                 tv_type_phrase(&input->fact.type).text,
+                 value->data ? tv_type_phrase(&fact.type).text : "an array without data");
+}
+
+static bool has_other_bools(const tv_tensor *value) {
+  if (value->kind == TV_TENSOR) {
+    return value->dtype == TV_BOOL && !tv_bools_are_plain(value->data, tv_tensor_bytes(value));
+  }
+  const tv_collection *collection = tv_collection_of(value);
+  for (int64_t index = 0; index < collection->count; index++) {
+    if (has_other_bools(&collection->items[index])) {
+      return true;
+    }
+  }
+  return false;
+}
+
+static tv_status feed(const tv_value *input, const tv_tensor *value, tv_tensor *out_fed) {
+  const tv_type *type = &input->fact.type;
+  if (!is_of_type(value, type->kind, type)) {
+    return refuse_type(input, value);
+  }
+  if (value->dtype == TV_BOOL && has_other_bools(value)) {
+    return tv_fail(TV_INPUT_ERROR, "input '%s': a bool is a byte of 0 or 1", input->name);
+  }
+  *out_fed = *value;
+  out_fed->dtype = value->dtype == TV_UNDEFINED ? type->dtype : value->dtype;  // An empty sequence has none.
+  // The caller may change numbers after the run, so the engine is not to keep a reference to those.
+  out_fed->storage = tv_api_has_numbers(value) ? NULL : tv_blob_retain(value->storage);
+  return tv_input_check(input, out_fed);
+}
+
+static tv_status refuse_lack(const tv_invocation *call, const tv_name_list *lacking) {
+  const tv_graph *source = call->model->source;
+  tv_name_list present = {0};
+  for (size_t index = 0; index < source->inputs.count; index++) {
+    if (call->given[index]) {
+      tv_name_list_add(&present, source->inputs.items[index]->name);
+    }
+  }
+  return tv_fail(TV_INPUT_ERROR, "the feed lacks %s; it has %s", tv_name_list_phrase(lacking, "input").text,
+                 tv_name_list_phrase(&present, "input").text);
+}
+
+// The index in the source graph of the variant's input at `place`.
+static size_t source_index(const tv_invocation *call, size_t place) {
+  const tv_declaration *declaration = &call->model->declaration;
+  if (call->variant == call->model->main) {
+    return declaration->ports.items[place];
+  }
+  const char *name = call->variant->graph->inputs.items[place]->name;
+  return (size_t)((const tv_input_choice *)tv_map_get_name(&declaration->by_name, name) -
+                  declaration->choices);
+}
+
+static tv_status feed_all(tv_invocation *call, const bool *carried) {
+  const tv_graph *graph = call->variant->graph;
+  tv_name_list lacking;
+  lacking.count = 0;
+  lacking.shown.text[0] = '\0';
+  for (size_t place = 0; place < graph->inputs.count; place++) {
+    const tv_value *input = graph->inputs.items[place];
+    const size_t index = source_index(call, place);
+    const tolva_array *given = call->given[index];
+    if (input->fact.type.optional && (!given || given->value.kind == TV_NOTHING)) {
+      call->inputs[place] = (tv_tensor){.kind = TV_NOTHING, .dtype = input->fact.type.dtype};
+    } else if (given) {
+      TV_TRY(feed(input, &given->value, &call->inputs[place]));
+    } else if (!carried || !carried[index]) {
+      tv_name_list_add(&lacking, input->name);
+    }
+  }
+  return lacking.count > 0 ? refuse_lack(call, &lacking) : TV_OK;
+}
+
+tv_status tv_invocation_choose(tv_invocation *call, const char *const *outputs, size_t output_count,
+                               const bool *carried) {
+  TV_TRY(outputs ? tv_api_check_names("output_names", outputs, output_count) : TV_OK);
+  TV_TRY(find_variant(call, outputs, output_count, carried));
+  const tv_graph *graph = call->variant->graph;
+  call->inputs = TV_REGION_NEW(&call->region, tv_tensor, graph->inputs.count + graph->outputs.count);
+  if (!call->inputs) {
+    return tv_out_of_memory();
+  }
+  call->outputs = call->inputs + graph->inputs.count;
+  return feed_all(call, carried);
+}
+
+// Whether the ranges of memory in which two tensors lie meet. Strided ones may still share no element.
+static bool may_overlap(const tv_tensor *a, const tv_tensor *b) {
+  const tv_tensor *both[] = {a, b};
+  uintptr_t begin[2];
+  uintptr_t end[2];
+  for (int side = 0; side < 2; side++) {
+    const tv_tensor *tensor = both[side];
+    if (!tv_api_has_numbers(tensor) || !tensor->data || tv_tensor_count(tensor) == 0) {
+      return false;
+    }
+    const int64_t size = (int64_t)tv_dtype_size(tensor->dtype);
+    begin[side] = (uintptr_t)tensor->data;
+    end[side] = begin[side] + (uintptr_t)size;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+      const int64_t reach = (tensor->dims[axis] - 1) * tensor->strides[axis] * size;
+      *(reach < 0 ? &begin[side] : &end[side]) += (uintptr_t)reach;
+    }
+  }
+  return begin[0] < end[1] && begin[1] < end[0];
+}
+
+static tv_status write_into(tv_invocation *call, size_t place, const tv_tensor *destination) {
+  const tv_graph *graph = call->variant->graph;
+  const char *name = graph->outputs.items[place].name;
+  if (!tv_api_has_numbers(destination)) {
+    return tv_fail(TV_INPUT_ERROR, "output '%s' can be written only into a tensor of numbers or bools", name);
+  }
+  for (size_t other = 0; other < graph->outputs.count; other++) {
+    const tv_tensor *taken = &call->outputs[other];
+    if (may_overlap(taken, destination) && tv_tensor_is_dense(taken) && tv_tensor_is_dense(destination)) {
+      return tv_fail(TV_INPUT_ERROR, "the arrays for outputs '%s' and '%s' overlap",
+                     graph->outputs.items[other].name, name);
+    }
+  }
+  // An input that would change during the run is copied.
+  for (size_t input = 0; input < graph->inputs.count; input++) {
+    if (may_overlap(&call->inputs[input], destination)) {
+      const tv_tensor borrowed = call->inputs[input];
+      TV_TRY(tv_tensor_clone(&borrowed, NULL, &call->inputs[input]));
+    }
+  }
+  call->outputs[place] = *destination;
+  call->outputs[place].storage = NULL;
+  return TV_OK;
+}
+
+tv_status tv_invocation_aim(tv_invocation *call, tolva_array **outputs, const size_t *places,
+                            size_t output_count) {
+  TV_REQUIRE_LIST(outputs, output_count);
+  call->targets = outputs;
+  call->places = places;
+  call->fresh = TV_REGION_NEW(&call->region, tolva_array *, output_count);
+  if (!call->fresh) {
+    return tv_out_of_memory();
+  }
+  call->target_count = output_count;
+  for (size_t index = 0; index < output_count; index++) {
+    if (!outputs[index]) {
+      TV_TRY(tv_api_array(&(tv_tensor){0}, &call->fresh[index]));
+    } else if (outputs[index]->value.data) {
+      TV_TRY(write_into(call, places ? places[index] : index, &outputs[index]->value));
+    }
+  }
+  return TV_OK;
+}

@@ -1,0 +1,99 @@
+// Running a model, and profiling it.
+#include "api/binding.h"
+#include "api/invocation.h"
+#include "api/step.h"
+
+typedef struct request {
+  tolva_model *model;
+  tolva_array *const *inputs;
+  size_t input_count;
+  tolva_array **outputs;
+  size_t output_count;
+  const tolva_run_options *options;
+} request;
+
+static tv_status check_output_count(const tolva_model *model, size_t count) {
+  if (count == tolva_model_output_count(model)) {
+    return TV_OK;
+  }
+  tv_name_list names = {0};
+  for (size_t index = 0; index < tolva_model_output_count(model); index++) {
+    tv_name_list_add(&names, model->outputs[index].name);
+  }
+  return tv_fail(TV_INPUT_ERROR,
+                 "the model gives %s, but there is room for %zu; output_names can choose some",
+                 tv_name_list_phrase(&names, "output").text, count);
+}
+
+static tv_status prepare(tv_invocation *call, const request *asked) {
+  TV_TRY(tv_invocation_begin(call, asked->model, asked->options));
+  const char *const *output_names = call->options.output_names;
+  TV_TRY(output_names ? TV_OK : check_output_count(asked->model, asked->output_count));
+  TV_TRY(tv_invocation_match(call, asked->model->declaration.ports, asked->inputs, asked->input_count));
+  return tv_invocation_choose(call, output_names, asked->output_count, NULL);
+}
+
+static tv_status run_program(void *context) {
+  tv_invocation *call = context;
+  return tv_program_run(call->variant->program, &call->session.run, call->inputs, call->outputs);
+}
+
+static tv_status run(void *context) {
+  const request *asked = context;
+  tv_invocation call;
+  tv_status status = prepare(&call, asked);
+  status = status ? status : tv_invocation_aim(&call, asked->outputs, NULL, asked->output_count);
+  status = status ? status : tv_invocation_compute(&call, run_program, &call);
+  return tv_invocation_end(&call, status);
+}
+
+tolva_error *tolva_model_run(tolva_model *model, tolva_array *const *inputs, size_t input_count,
+                             tolva_array **outputs, size_t output_count, const tolva_run_options *options) {
+  return tv_on_large_stack(run, &(request){model, inputs, input_count, outputs, output_count, options});
+}
+
+typedef struct profiling {
+  request asked;
+  int runs;
+  tv_profile *profile;
+  tolva_plan *steps;
+} profiling;
+
+typedef struct profiled_call {
+  tv_invocation call;
+  profiling *job;
+} profiled_call;
+
+static tv_status profile_program(void *context) {
+  tv_invocation *call = &((profiled_call *)context)->call;
+  profiling *job = ((profiled_call *)context)->job;
+  tv_profile *profile = job->profile;
+  profile->weights = call->variant->model->options.weights;
+  TV_TRY(tv_program_profile(call->variant->program, &call->session.run, call->inputs, job->runs, profile));
+  TV_TRY(tv_api_plan(profile->steps.count, &job->steps));
+  for (size_t index = 0; index < profile->steps.count; index++) {
+    TV_TRY(tv_api_plan_set(job->steps, index, &profile->steps.items[index].info));
+  }
+  return TV_OK;
+}
+
+static tv_status run_profiled(void *context) {
+  profiled_call profiled = {.job = context};
+  tv_status status = prepare(&profiled.call, &profiled.job->asked);
+  status = status ? status : tv_invocation_compute(&profiled.call, profile_program, &profiled);
+  return tv_invocation_end(&profiled.call, status);
+}
+
+tv_status tv_api_profile(tolva_model *model, tolva_array *const *inputs, size_t input_count,
+                         const tolva_run_options *options, int runs, tv_profile *profile,
+                         tolva_plan **out_steps) {
+  const request asked = {model, inputs, input_count, NULL, tolva_model_output_count(model), options};
+  profiling job = {.asked = asked, .runs = runs, .profile = profile};
+  tv_status status = tv_on_large_stack(run_profiled, &job);
+  if (status) {
+    tolva_plan_release(job.steps);
+    return status;
+  }
+  *out_steps = job.steps;
+  return TV_OK;
+}
