@@ -86,7 +86,7 @@ $(BUILD)/%.o: %.c $(BUILD)/command $(MAKEFILE_LIST)
 %.h: ;
 %.def: ;
 
-$(BUILD)/csrc/opencl/sources.o: $(wildcard $(EMBEDDED))
+$(BUILD)/csrc/opencl/driver/sources.o: $(wildcard $(EMBEDDED))
 
 # It changes only when the user's flags do, and everything is then built again.
 $(BUILD)/command: export COMMAND := $(LINK)

@@ -15,7 +15,7 @@ ISAS_aarch64 += neon
 FLAGS_avx2 += -mavx2 -mfma -mf16c
 FLAGS_avx512 += -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl
 
-# What the assembler reads into opencl/sources.c, unknown to the compiler's list of dependencies.
+# What the assembler reads into opencl/driver/sources.c, unknown to the compiler's list of dependencies.
 EMBEDDED += csrc/opencl/kernels/*.cl csrc/opencl/kernels/arguments.h
 
 LIBS += -pthread -lm -ldl

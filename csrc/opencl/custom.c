@@ -3,7 +3,7 @@
 
 #include "backend/transfer.h"
 #include "backend/user_kernels.h"
-#include "opencl/program.h"
+#include "opencl/driver/program.h"
 
 #define MAX_NAME_BYTES 256
 

@@ -46,12 +46,12 @@ def test_our_declarations_are_khronoss(tmp_path):
     (tmp_path / "same.c").write_text("""
         #define CL_TARGET_OPENCL_VERSION 120
         #include <CL/cl_ext.h>
-        #include "opencl/api.h"
+        #include "opencl/driver/api.h"
         #define TV_CL_CONSTANT(name, value) _Static_assert(CL_##name == (value), #name);
         #define TV_CL_ERROR TV_CL_CONSTANT
         #define TV_CL_FUNCTION(result, name, parameters) \\
           _Static_assert(__builtin_types_compatible_p(__typeof__(cl##name), result parameters), #name);
-        #include "opencl/api.def"
+        #include "opencl/driver/api.def"
     """)
     subprocess.run(["cc", "-fsyntax-only", f"-I{ROOT / 'csrc'}", tmp_path / "same.c"], check=True)
 

@@ -1,9 +1,9 @@
 // What the host sides of the kernels share. All of them take inputs with any strides.
 #pragma once
 
+#include "opencl/driver/program.h"
+#include "opencl/driver/sources.h"
 #include "opencl/kernels/arguments.h"
-#include "opencl/program.h"
-#include "opencl/sources.h"
 #include "ops/window.h"
 #include "tensor/activation.h"
 

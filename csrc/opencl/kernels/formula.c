@@ -2,7 +2,7 @@
 // inputs.
 #include "ops/formula.h"
 
-#include "opencl/buffer.h"
+#include "opencl/driver/buffer.h"
 #include "opencl/kernels/common.h"
 #include "opencl/kernels/formula_source.h"
 

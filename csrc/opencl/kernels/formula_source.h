@@ -1,7 +1,7 @@
 // Writes the definitions that turn formula.cl into the program for one formula.
 #pragma once
 
-#include "opencl/program.h"
+#include "opencl/driver/program.h"
 #include "tensor/formula.h"
 
 typedef struct tv_cl_formula {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "opencl/cache.h"
+#include "opencl/driver/cache.h"
 
 // A square product of this size fills a GPU, and takes a CPU a few milliseconds.
 #define TUNING_SIZE 768

@@ -4,7 +4,7 @@
 
 #include "base/lock.h"
 #include "base/map.h"
-#include "opencl/api.h"
+#include "opencl/driver/api.h"
 #include "opencl/opencl.h"
 
 // Kernels index with 32-bit integers, which GPUs multiply several times faster than wider ones.

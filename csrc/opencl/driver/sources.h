@@ -2,5 +2,5 @@
 #pragma once
 
 #define TV_CL_SOURCE(name, file) extern const char tv_cl_##name##_source[];
-#include "opencl/sources.def"
+#include "opencl/driver/sources.def"
 #undef TV_CL_SOURCE

@@ -1,4 +1,4 @@
-#include "opencl/cache.h"
+#include "opencl/driver/cache.h"
 
 #include <inttypes.h>
 #include <limits.h>

@@ -23,7 +23,7 @@ enum {
 #define TV_CL_CONSTANT(name, value) TV_CL_##name = (value),
 #define TV_CL_ERROR(name, value) TV_CL_##name = (value),
 #define TV_CL_FUNCTION(result, name, parameters)
-#include "opencl/api.def"
+#include "opencl/driver/api.def"
 };
 
 typedef struct tv_cl_api {
@@ -31,7 +31,7 @@ typedef struct tv_cl_api {
 #define TV_CL_ERROR(name, value)
 #define TV_CL_FUNCTION(result, name, parameters) \
   result(*name) parameters;  // NOLINT(bugprone-macro-parentheses)
-#include "opencl/api.def"
+#include "opencl/driver/api.def"
 } tv_cl_api;
 
 // Usable once tv_cl_load has succeeded.

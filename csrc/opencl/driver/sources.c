@@ -1,5 +1,5 @@
 // The assembler embeds the files, so there is no generated code to keep in step.
-#include "opencl/sources.h"
+#include "opencl/driver/sources.h"
 
 #ifdef __APPLE__
 #define EMBED(symbol, path) \
@@ -12,4 +12,4 @@
 #endif
 
 #define TV_CL_SOURCE(name, file) EMBED("tv_cl_" #name "_source", "csrc/opencl/kernels/" file)
-#include "opencl/sources.def"
+#include "opencl/driver/sources.def"

@@ -1,7 +1,7 @@
 // Device memory, as blobs whose addresses are only offsets. See tv_device_memory.
 #pragma once
 
-#include "opencl/device.h"
+#include "opencl/driver/device.h"
 
 TV_MUST_USE tv_status tv_cl_allocate(const tv_backend *backend, size_t bytes, tv_blob **out_blob);
 // A new buffer for a dense host tensor. Unlike a write, it does not wait for the queue.

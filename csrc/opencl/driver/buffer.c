@@ -1,5 +1,5 @@
 // The last few buffers to be released are kept, so that a repeated run gets its arena back from them.
-#include "opencl/buffer.h"
+#include "opencl/driver/buffer.h"
 
 // Where every buffer seems to start: not NULL, and never mapped.
 #define ORIGIN ((char *)TV_ALIGNMENT)  // NOLINT(performance-no-int-to-ptr)

@@ -1,9 +1,9 @@
-#include "opencl/program.h"
+#include "opencl/driver/program.h"
 
 #include <string.h>
 
-#include "opencl/cache.h"
-#include "opencl/sources.h"
+#include "opencl/driver/cache.h"
+#include "opencl/driver/sources.h"
 
 #define OPTIONS "-cl-std=CL1.2 -w"
 #define FOREIGN_OPTIONS "-cl-std=CL1.2 -cl-kernel-arg-info"

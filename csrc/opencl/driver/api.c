@@ -1,4 +1,4 @@
-#include "opencl/api.h"
+#include "opencl/driver/api.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -22,7 +22,7 @@ tv_status tv_cl_load(void) {
 #define TV_CL_CONSTANT(name, value)
 #define TV_CL_ERROR(name, value)
 #define TV_CL_FUNCTION(result, name, parameters) {"cl" #name, offsetof(tv_cl_api, name)},
-#include "opencl/api.def"
+#include "opencl/driver/api.def"
   };
   const char *path = getenv("TOLVA_OPENCL_LIBRARY");
   path = path != NULL && path[0] != '\0' ? path : DEFAULT_LIBRARY;
@@ -50,7 +50,7 @@ tv_status tv_cl_check(int32_t result, const char *function) {
   case TV_CL_##name:             \
     return tv_fail(TV_DEVICE_ERROR, "cl%s failed with CL_%s", function, #name);
 #define TV_CL_FUNCTION(result, name, parameters)
-#include "opencl/api.def"
+#include "opencl/driver/api.def"
     default:
       return tv_fail(TV_DEVICE_ERROR, "cl%s failed with error %d", function, (int)result);
   }

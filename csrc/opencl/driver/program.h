@@ -6,7 +6,7 @@
 // `run` takes a struct from kernels/arguments.h by value, and then a buffer and an offset for each operand.
 #pragma once
 
-#include "opencl/buffer.h"
+#include "opencl/driver/buffer.h"
 
 typedef struct tv_cl_kernel {
   uint64_t key;

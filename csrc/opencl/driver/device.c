@@ -1,4 +1,4 @@
-#include "opencl/device.h"
+#include "opencl/driver/device.h"
 
 #include <string.h>
 
