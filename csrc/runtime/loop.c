@@ -8,7 +8,7 @@
 #include "base/checked.h"
 #include "ops/control.h"
 #include "runtime/control.h"
-#include "runtime/stack.h"
+#include "runtime/stacked_output.h"
 
 typedef struct loop {
   const tv_call *call;

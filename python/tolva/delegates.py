@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from tolva._base.errors import ConfigError, DeviceError, Error
-from tolva._base.peers import EXECUTION_PROVIDERS, import_peer
+from tolva._base.other_engines import EXECUTION_PROVIDERS, import_peer
 from tolva._base.text import suggestion
 from tolva._graph.editing import alone
 from tolva._runtime.devices import Delegate

@@ -21,8 +21,8 @@ from tolva._runtime.model import Model
 from tolva._runtime.result import Result
 from tolva._tools import references as _references
 from tolva._tools.difference import SLACK_PER_RTOL, Difference, Tolerance, has_nonfinite, measure
+from tolva._tools.rounding_bounds import Slack
 from tolva._tools.samples import random_feed
-from tolva._tools.slack import Slack
 
 __all__ = ["Difference", "Report", "assert_matches", "compare"]
 

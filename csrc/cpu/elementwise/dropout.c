@@ -1,7 +1,7 @@
 // Dropout. Outside training it is a view, with a mask of ones.
 #include "cpu/common/movement.h"
-#include "cpu/common/random.h"
 #include "cpu/common/real.h"
+#include "cpu/random/random.h"
 
 enum { DATA, RATIO, TRAINING };
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/lock.h"
-#include "formats/contrib/adapt.h"
+#include "formats/contrib/foreign_nodes.h"
 
 typedef struct tv_registered_adapter {
   tv_adapter adapter;

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "formats/container/container.h"
-#include "formats/contrib/adapt.h"
+#include "formats/contrib/foreign_nodes.h"
 #include "formats/onnx/external.h"
 #include "formats/onnx/onnx.h"
 #include "graph/graph.h"

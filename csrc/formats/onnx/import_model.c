@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "formats/onnx/import.h"
-#include "formats/onnx/mistaken.h"
+#include "formats/onnx/wrong_format.h"
 
 tv_status tv_import_name(tv_importer *importer, const char *prefix, tv_bytes name, const char **out_name) {
   if (name.size > INT_MAX || (name.size > 0 && memchr(name.data, '\0', name.size))) {

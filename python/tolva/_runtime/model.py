@@ -116,7 +116,7 @@ class Model(Tabular):
         self._options: dict[str, Any] = {"optimize": optimize, "winograd": winograd, "weights": weights}
         self._original = None
         if weights is not None:
-            from tolva._runtime.original import Original
+            from tolva._runtime.original_weights import Original
 
             self._original = Original(source)
             source = source if mmap else self._original.read(source)

@@ -50,7 +50,7 @@ class Tolerance:
     """`rtol` and `atol` as the user gave them, and the default that the model's precision implies.
 
     `slack` gives what rounding may have done to each element of the tensor, or None if that is not known;
-    see tolva._tools.slack.
+    see tolva._tools.rounding_bounds.
     """
 
     rtol: float | None

@@ -9,7 +9,7 @@ import numpy as np
 
 from tolva._base.arrays import as_numpy
 from tolva._base.errors import ConfigError, Error, UnsupportedError
-from tolva._base.peers import import_peer
+from tolva._base.other_engines import import_peer
 from tolva._graph.graph import load
 from tolva._runtime.context import Context
 from tolva._runtime.model import Model

@@ -11,7 +11,7 @@ from tolva._base.info import TensorInfo
 from tolva._graph.graph import load
 from tolva._runtime.model import Model
 from tolva._runtime.sizes import guess_shape
-from tolva._tools.integers import Integers
+from tolva._tools.sample_integers import Integers
 
 
 def _symbols(inputs: Iterable[TensorInfo], shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:

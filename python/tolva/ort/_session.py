@@ -11,7 +11,7 @@ from typing import Any
 from tolva import _core
 from tolva._base.errors import ConfigError, InputError, Stopped
 from tolva._base.info import TensorInfo
-from tolva._base.peers import EXECUTION_PROVIDERS
+from tolva._base.other_engines import EXECUTION_PROVIDERS
 from tolva._base.text import suggestion
 from tolva._runtime import feed as _feed
 from tolva._runtime.context import Context

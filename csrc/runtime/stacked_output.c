@@ -1,4 +1,4 @@
-#include "runtime/stack.h"
+#include "runtime/stacked_output.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "formats/onnx/mistaken.h"
+#include "formats/onnx/wrong_format.h"
 
 #include "base/memory.h"
 

@@ -1,4 +1,4 @@
-#include "formats/contrib/adapt.h"
+#include "formats/contrib/foreign_nodes.h"
 
 #include "graph/infer.h"
 #include "ops/control.h"

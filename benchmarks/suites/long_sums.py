@@ -1,4 +1,6 @@
-"""The error of long sums, beside ONNX Runtime's: `python -m benchmarks.suites.sums [--opencl] [NAME ...]`.
+"""The error of long sums, beside ONNX Runtime's.
+
+Run it as `python -m benchmarks.suites.long_sums [--opencl] [NAME ...]`.
 
 The data has a positive mean, so that totals grow with the depth. An error is the norm of the difference from
 a result in extended precision, relative to that result's norm.

@@ -1,4 +1,4 @@
-#include "cpu/common/random.h"
+#include "cpu/random/random.h"
 
 #include <inttypes.h>
 #include <math.h>
