@@ -1,5 +1,4 @@
-// A delegate that is a Python object; see tolva._runtime.devices.Delegate for the three methods that are
-// called.
+// A delegate that is a Python object; see tolva.delegates.Delegate for the three methods that are called.
 #include "backend/delegate.h"
 
 #include "python/builder.h"

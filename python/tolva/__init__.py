@@ -1,8 +1,14 @@
-"""A fast neural-network inference engine for ONNX models that shows what happens inside."""
+"""A fast neural-network inference engine for ONNX models that shows what happens inside.
+
+Start with `Model` to use it. To read the source, start with `_runtime`, which runs models. `_graph` builds
+and edits them, `_custom` adds operators, and `_tools` and `_quantize` do whole jobs on them. The engine is
+`_core`, which is written in C.
+"""
 
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from tolva import delegates
 from tolva._base.build import __version__, build_info
 from tolva._base.errors import (
     ConfigError,
@@ -18,16 +24,16 @@ from tolva._base.errors import (
 )
 from tolva._base.info import TensorInfo
 from tolva._runtime.context import Allocator, Context
-from tolva._runtime.devices import CPU, Delegate, DeviceInfo, FallbackWarning, OpenCL, devices
+from tolva._runtime.devices import CPU, DeviceInfo, FallbackWarning, OpenCL, devices
 from tolva._runtime.model import Model
 from tolva._runtime.plan import Plan, Step
 from tolva._runtime.result import Result
+from tolva.delegates import NPU, Delegate
 
 # What is imported on first use, and from where. None stands for the module of that name.
 _LAZY = {
     "Conversion": "_tools.convert",
     "Graph": "_graph.graph",
-    "NPU": "delegates",
     "Node": "_graph.node",
     "State": "_runtime.state",
     "Tensor": "_graph.tensor",
@@ -39,7 +45,6 @@ _LAZY = {
     "get_include": "_custom.registry",
     "inference": "_custom.registry",
     "dask": None,
-    "delegates": None,
     "infershape": None,
     "kernel": "_custom.registry",
     "load": "_graph.graph",
@@ -62,7 +67,7 @@ _LAZY = {
 
 if _TYPE_CHECKING:
     from tolva import dask as dask
-    from tolva import delegates, infershape, ops, ort, testing
+    from tolva import infershape, ops, ort, testing
     from tolva._custom.registry import (
         attr,
         dynamic,
@@ -86,7 +91,6 @@ if _TYPE_CHECKING:
     from tolva._tools.convert import Conversion, convert
     from tolva._tools.tune import tune_precision
     from tolva._tools.tuning import Tuning
-    from tolva.delegates import NPU
 else:
 
     def __getattr__(name: str) -> object:

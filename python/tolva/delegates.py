@@ -1,24 +1,79 @@
-"""Delegates that hand partitions, as ONNX, to OpenVINO or to one of ONNX Runtime's execution providers.
+"""Delegates, and those that hand partitions, as ONNX, to OpenVINO or to a provider of ONNX Runtime.
 
 Both runtimes report usage to their makers unless told not to: see docs/devices.md.
 """
 
-import threading
-from collections.abc import Callable, Mapping
+import abc
+from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from tolva._base.errors import ConfigError, DeviceError, Error
+from tolva import _core
+from tolva._base.errors import ConfigError, DeviceError, Error, RunError
 from tolva._base.other_engines import EXECUTION_PROVIDERS, import_peer
 from tolva._base.text import suggestion
-from tolva._graph.editing import alone
-from tolva._runtime.devices import Delegate
 
 if TYPE_CHECKING:
     from tolva._graph.graph import Graph
     from tolva._graph.node import Node
 
-__all__ = ["NPU", "ExecutionProvider", "OpenVINO"]
+__all__ = ["NPU", "Delegate", "ExecutionProvider", "OpenVINO"]
+
+
+class Delegate(abc.ABC):
+    """Another runtime, which takes the parts of a graph that it supports. Plans show it by its `name`."""
+
+    @property
+    def name(self) -> str:
+        return self.__dict__.get("name") or type(self).__name__.lower()
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self.__dict__["name"] = name
+
+    def open(self) -> None:  # noqa: B027
+        """Called by each context that lists the delegate. Raises a DeviceError if its device is missing."""
+
+    @abc.abstractmethod
+    def supports(self, node: "Node") -> bool:
+        """Whether to take a node of the source graph."""
+
+    @abc.abstractmethod
+    def compile(self, graph: "Graph") -> Callable[..., Any]:
+        """A function from the graph's inputs, by position, to its one output or a sequence of them all.
+
+        Several threads may call it at once.
+        """
+
+    def _choose(self, native: _core.Graph) -> set[str]:
+        from tolva._graph.editing import unpack
+
+        return {node.name for node in unpack(native, []).nodes if self.supports(node)}
+
+    def _compile(self, native: _core.Graph) -> Callable[[list[Any]], list[Any]]:
+        from tolva._graph.editing import unpack
+
+        graph = unpack(native, [])
+        names = [tensor.name for tensor in graph.outputs]
+        compiled = self.compile(graph)
+        if not callable(compiled):
+            raise DeviceError(
+                f"{type(self).__name__}.compile must return a callable, not {type(compiled).__name__}"
+            )
+
+        def run(inputs: list[Any]) -> list[Any]:
+            result = compiled(*inputs)
+            if isinstance(result, Mapping):
+                result = [result[name] for name in names if name in result]
+            outputs = (
+                [result] if hasattr(result, "__array__") or not isinstance(result, Iterable) else list(result)
+            )
+            if result is None or len(outputs) != len(names):
+                given = "None" if result is None else f"{len(outputs)} outputs"
+                raise RunError(f"delegate '{self.name}' gave {given} for the outputs {names}")
+            return outputs
+
+        return run
 
 
 def _runtime(name: str) -> ModuleType:
@@ -35,6 +90,8 @@ class _OnnxDelegate(Delegate):
         raise NotImplementedError
 
     def supports(self, node: "Node") -> bool:
+        from tolva._graph.editing import alone
+
         inputs = [tensor for tensor in node.inputs if tensor is not None]
         operands = [
             (str(tensor.dtype), len(tensor.shape or ()), tensor.node.type == "Const") for tensor in inputs
@@ -77,6 +134,8 @@ class OpenVINO(_OnnxDelegate):
         return all(operation.get_friendly_name() in taken for operation in converted.get_ops())
 
     def compile(self, graph: "Graph") -> Callable[..., Any]:
+        import threading
+
         core = _runtime("openvino").Core()
         try:
             compiled = core.compile_model(core.read_model(graph.to_onnx()), self.device, self.properties)

@@ -1,18 +1,14 @@
 """The devices that a context can list."""
 
-import abc
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tolva import _core
-from tolva._base.errors import ConfigError, DeviceError, RunError
-
-if TYPE_CHECKING:
-    from tolva._graph.graph import Graph
-    from tolva._graph.node import Node
+from tolva._base.errors import ConfigError, DeviceError
+from tolva.delegates import NPU, Delegate
 
 
 class FallbackWarning(RuntimeWarning):
@@ -50,62 +46,6 @@ class OpenCL:
             or not 0 <= int(self.device_id) < 1 << 31
         ):
             raise ConfigError(f"device_id must be a whole number from 0 up, not {self.device_id!r}")
-
-
-class Delegate(abc.ABC):
-    """Another runtime, which takes the parts of a graph that it supports. Plans show it by its `name`."""
-
-    @property
-    def name(self) -> str:
-        return self.__dict__.get("name") or type(self).__name__.lower()
-
-    @name.setter
-    def name(self, name: str) -> None:
-        self.__dict__["name"] = name
-
-    def open(self) -> None:  # noqa: B027
-        """Called by each context that lists the delegate. Raises a DeviceError if its device is missing."""
-
-    @abc.abstractmethod
-    def supports(self, node: "Node") -> bool:
-        """Whether to take a node of the source graph."""
-
-    @abc.abstractmethod
-    def compile(self, graph: "Graph") -> Callable[..., Any]:
-        """A function from the graph's inputs, by position, to its one output or a sequence of them all.
-
-        Several threads may call it at once.
-        """
-
-    def _choose(self, native: _core.Graph) -> set[str]:
-        from tolva._graph.editing import unpack
-
-        return {node.name for node in unpack(native, []).nodes if self.supports(node)}
-
-    def _compile(self, native: _core.Graph) -> Callable[[list[Any]], list[Any]]:
-        from tolva._graph.editing import unpack
-
-        graph = unpack(native, [])
-        names = [tensor.name for tensor in graph.outputs]
-        compiled = self.compile(graph)
-        if not callable(compiled):
-            raise DeviceError(
-                f"{type(self).__name__}.compile must return a callable, not {type(compiled).__name__}"
-            )
-
-        def run(inputs: list[Any]) -> list[Any]:
-            result = compiled(*inputs)
-            if isinstance(result, Mapping):
-                result = [result[name] for name in names if name in result]
-            outputs = (
-                [result] if hasattr(result, "__array__") or not isinstance(result, Iterable) else list(result)
-            )
-            if result is None or len(outputs) != len(names):
-                given = "None" if result is None else f"{len(outputs)} outputs"
-                raise RunError(f"delegate '{self.name}' gave {given} for the outputs {names}")
-            return outputs
-
-        return run
 
 
 @dataclass(frozen=True)
@@ -162,13 +102,7 @@ def _first_gpu() -> Device:
     return first.device
 
 
-def _npu() -> Device:
-    from tolva.delegates import NPU
-
-    return NPU()
-
-
-_NAMED: dict[str, Callable[[], Device]] = {"cpu": CPU, "opencl": OpenCL, "gpu": _first_gpu, "npu": _npu}
+_NAMED: dict[str, Callable[[], Device]] = {"cpu": CPU, "opencl": OpenCL, "gpu": _first_gpu, "npu": NPU}
 
 
 def _is_name(entry: str) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 from tolva import _core
 from tolva._base.errors import ConfigError, InputError, LimitError, ModelError, RunError, ShapeError
 from tolva._base.info import TensorInfos
+from tolva._base.mapping import mapped
 from tolva._base.read_only import ReadOnlyDict
 from tolva._base.text import Table, Tabular, printable
 from tolva._runtime import feed as _feed
@@ -32,13 +33,6 @@ Shapes = Mapping[str, Sequence[int | str | None] | None]
 # Besides the main one. Each holds its steps and plans, and shares the weights.
 _CACHED_VARIANTS = 8
 _MAX_PROFILED_RUNS = 1_000_000
-
-
-def mapped(source: object) -> _core.Graph:
-    """The graph of a file that stays mapped."""
-    if not isinstance(source, str | os.PathLike):
-        raise ConfigError(f"mmap=True needs the path of a file, not {type(source).__name__}")
-    return _core.load_graph(source, True)
 
 
 class _Variants:
