@@ -1,4 +1,8 @@
-"""Benchmarks of tolva beside other engines, and the models that they and the tests run."""
+"""Benchmarks of tolva beside other engines, and the models that they and the tests run.
+
+Start with `__main__`, which is `make bench`. `models` has what is timed, `harness` times it, and `suites` has
+the benchmarks of one thing each.
+"""
 
 import os
 

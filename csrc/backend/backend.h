@@ -1,4 +1,8 @@
-// A device, as the engine sees it. Its kernels do the rest: see kernel.h.
+// This folder stands between the engine and whatever computes: kernels, devices and delegates. It also keeps
+// the weights that kernels have packed (weights.h). Start with kernel.h, the contract of a kernel; step.h
+// takes a node through it.
+//
+// This file describes a device, as the engine sees it. Its kernels do the rest.
 #pragma once
 
 #include "backend/kernel.h"

@@ -1,4 +1,8 @@
-// Reading models. A file is untrusted: whatever is wrong with it is an error that says what.
+// This folder reads and writes models. io/ has files and protobuf's wire format, container/ the .tolva file
+// around a graph, contrib/ the operators of other domains, and onnx/ the importer and the exporter. Start
+// with this file for reading, and with onnx/save.h for writing.
+//
+// A file is untrusted: whatever is wrong with it is an error that says what.
 #pragma once
 
 #include "graph/graph.h"

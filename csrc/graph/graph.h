@@ -1,3 +1,6 @@
+// This folder has the graph that files are read into and that passes rewrite, with its inference (infer.h),
+// its verifier and its printer. Start with this file, and then op.h, which says what an operator declares.
+//
 // The graph: nodes in an order in which they can run, joined by values that know their producer and uses.
 //
 // A graph owns its nodes, values, names and subgraphs, and holds references to its constants. Removed nodes

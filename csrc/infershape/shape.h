@@ -1,5 +1,8 @@
-// Shapes, and the toolkit that operators infer them with. It infers what can be inferred, marks the rest
-// unknown, and refuses only what is certainly wrong. Zero is a size like any other.
+// This folder has symbolic sizes and the arithmetic on them. Start with dim.h, which says what a size can be.
+// The files behind it keep each expression in one normal form, and bound, compare and evaluate it.
+//
+// This file has shapes, and the toolkit that operators infer them with. It infers what can be inferred, marks
+// the rest unknown, and refuses only what is certainly wrong. Zero is a size like any other.
 #pragma once
 
 #include "infershape/dim.h"

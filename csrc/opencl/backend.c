@@ -2,6 +2,7 @@
 #include "cpu/backend.h"
 #include "backend/user_kernels.h"
 #include "opencl/kernels/tiling.h"
+#include "opencl/opencl.h"
 
 static const tv_kernel_family *const FAMILIES[] = {
 #define TV_FAMILY(name) &tv_cl_##name##_kernels,

@@ -4,6 +4,7 @@
 #include "backend/transfer.h"
 #include "backend/user_kernels.h"
 #include "opencl/driver/program.h"
+#include "opencl/opencl.h"
 
 #define MAX_NAME_BYTES 256
 

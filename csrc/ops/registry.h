@@ -1,4 +1,8 @@
-// Finds prototypes. Each file in this folder defines one family, and families.def lists them.
+// This folder says what each operator is: its inputs, outputs and attributes, and the inference of its types
+// and shapes. The code that computes it is in cpu/ and opencl/. Start with pad.c, which is a typical family
+// of operators. families.def lists the families, and formula.c has the meaning of every elementwise operator.
+//
+// This file finds prototypes.
 #pragma once
 
 #include "graph/op.h"

@@ -1,3 +1,7 @@
+// This folder decides ahead of a run what the run will do. placement.h gives each node a device, schedule.h
+// prepares a kernel for it, and arena.h gives each tensor its memory. Start with this file, and then
+// plan_step.c.
+//
 // A shape plan: a schedule fitted to the shapes of one set of inputs. It is immutable.
 //
 // Every value gets a slot, which is a tensor's description and a place in a buffer. Views, and outputs that

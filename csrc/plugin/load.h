@@ -1,4 +1,6 @@
-// Loading plugins: see include/tolva/plugin.h.
+// This folder is the host's side of plugins, whose contract is include/tolva/plugin.h. Start with load.c,
+// which opens one and collects what it registers. host.c has the functions that a plugin calls; kernel.c,
+// adapter.c and delegate.c call the plugin.
 #pragma once
 
 #include "backend/delegate.h"

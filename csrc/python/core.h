@@ -1,4 +1,6 @@
-// What the files of the extension share: the module's state, and errors crossing between C and Python.
+// This folder is the extension tolva._core, and the only one that includes Python.h. Start with module.c, and
+// then model.c. This file has what they all share: the module's state, and errors crossing between C and
+// Python.
 //
 // C does what is hot or needs the engine. Argument handling and display are in python/tolva, whose classes
 // derive from the types here or are called from here. Three lists say what the module is made of:

@@ -1,3 +1,7 @@
+// This folder compiles models and runs them. Start with this file. model.h holds the source graph that all
+// compilations share, compile.h makes a program of it, and executor.h runs a plan. Control flow (control.h),
+// states (state.h) and profiles (profile.h) build on those.
+//
 // A compiled graph, and how to run it.
 //
 // There are three layers. A program is immutable: the optimised graph with a prepared kernel for each node.

@@ -1,4 +1,6 @@
-// Values at run time.
+// This folder has data apart from any graph: tensors, their element types (dtype.h), constants that need not
+// be in memory (constant.h), narrow encodings of weights (encoding.h), and the strided loop (walk.h). Start
+// with this file, which describes values at run time.
 //
 // A tensor's dimensions are always in ONNX's logical order. Layout is only a matter of strides: a
 // channels-last image is still (N, C, H, W), with a channel stride of 1. That makes transposes, slices,

@@ -1,6 +1,8 @@
 """Model checks for pytest, which loads this plugin in every project where tolva is installed.
 
 So it stands outside the package, and imports neither tolva nor NumPy until a test asks for a fixture.
+
+Start with the fixtures in this file. `_checks` and `_golden` do their work.
 """
 
 from __future__ import annotations

@@ -1,1 +1,4 @@
-"""Exports models from PyTorch. Runs only in the environment that `sources.export_python` makes."""
+"""Exports models from PyTorch. Runs only in the environment that `sources.export_python` makes.
+
+Start with `recipes`, which loads and calls each family of models.
+"""

@@ -1,5 +1,6 @@
-// The .tolva file: a header, the graph as ONNX has it, the weights where they can be mapped, and perhaps the
-// same weights again as one processor's kernels read them. docs/format.md is its specification.
+// This folder has the .tolva file: a header, the graph as ONNX has it, the weights where they can be mapped,
+// and perhaps the same weights again as one processor's kernels read them. Start with docs/format.md, which
+// is its specification. The graph inside is read and written by formats/onnx/.
 #pragma once
 
 #include <stdio.h>

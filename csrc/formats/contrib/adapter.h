@@ -1,3 +1,7 @@
+// This folder reads operators that are not ONNX's own, such as ONNX Runtime's com.microsoft domain. Start
+// with this file, and then microsoft.c for examples. foreign_nodes.h says how the importer calls the
+// adapters.
+//
 // Adapters turn a foreign operator in a file into nodes of ours, while the file is read.
 //
 // An adapter either renames the node, or builds others in front of it and says which values take the place of

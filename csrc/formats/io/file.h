@@ -1,4 +1,6 @@
-// Where a model's bytes come from: an open file, or memory.
+// This folder moves bytes, and knows nothing of graphs. It reads files, writes them atomically
+// (atomic_file.h), and speaks protobuf's wire format (wire.h and wire_writer.h). Start with this file, which
+// says where a model's bytes come from: an open file, or memory.
 //
 // A file is mapped only at the user's word. Otherwise it is read with pread, so its weights cost memory only
 // while they are being packed, and a file that changes meanwhile gives an error where a mapping would give

@@ -1,4 +1,9 @@
-// What the reader and the writer share: onnx.proto's numbers and sizes, and what we add to a file's metadata.
+// This folder turns ONNX's messages into a graph and back. Start with import_model.c for reading, which calls
+// a file for each kind of message, and with save.c for writing. Weights stay in the file until a kernel packs
+// them.
+//
+// This file has what the reader and the writer share: onnx.proto's numbers and sizes, and what we add to a
+// file's metadata.
 #pragma once
 
 #include "base/checked.h"

@@ -5,7 +5,7 @@
 #include "base/lock.h"
 #include "base/map.h"
 #include "opencl/driver/api.h"
-#include "opencl/opencl.h"
+#include "opencl/driver/driver.h"
 
 // Kernels index with 32-bit integers, which GPUs multiply several times faster than wider ones.
 #define TV_CL_MAX_BYTES ((size_t)INT32_MAX)

@@ -1,4 +1,4 @@
-// The text of the files in kernels/ that devices compile.
+// The text of the files in opencl/kernels/ that devices compile.
 #pragma once
 
 #define TV_CL_SOURCE(name, file) extern const char tv_cl_##name##_source[];

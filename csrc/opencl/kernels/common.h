@@ -1,4 +1,8 @@
-// What the host sides of the kernels share. All of them take inputs with any strides.
+// This folder has the operators on an OpenCL device, each as a .c file for the host beside a .cl file for the
+// device. Start with copy.c and copy.cl, the shortest pair. families.def lists the others, and prelude.cl
+// goes before each.
+//
+// This file has what the host sides share. All of them take inputs with any strides.
 #pragma once
 
 #include "opencl/driver/program.h"

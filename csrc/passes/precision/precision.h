@@ -1,3 +1,7 @@
+// This folder decides in which types a graph computes and keeps its weights. Start with this file. rules.h
+// says what a user has asked for, narrow_weights.h does what `weights=` asks, and widen.h lets a 16-bit file
+// compute in float32.
+//
 // Gives nodes the precision that is asked of them.
 //
 // It takes two passes. The first only sorts the nodes into groups, so that fusions stop at the borders

@@ -1,3 +1,6 @@
+// This folder has the tools that passes are made of: patterns, edits of a graph (edit.h), questions about its
+// nodes (query.h), and constant folding (fold.h). Start with this file.
+//
 // A fusion is a pattern, and a function that checks what a pattern cannot say and then rewrites:
 //
 //   static bool fuse_swish(const tv_match *match, tv_edit *edit) {

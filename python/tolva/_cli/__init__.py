@@ -1,4 +1,7 @@
-"""The command line. `arguments` says what it takes, `commands` does the work, and `files` stores arrays."""
+"""The command line.
+
+Start with `commands`, which does the work. `arguments` says what each takes, and `files` stores arrays.
+"""
 
 import json
 import math

@@ -2,8 +2,8 @@
 
 The result is standard QDQ ONNX: each product stays the node that it was, and reads its operands through
 DequantizeLinear. Weights are int8, symmetric, with a scale for each output channel; activations are uint8.
-`layers` finds the products, `placement` decides which activations become bytes, `calibration` finds their
-ranges, and `rewriting` edits the graph.
+Start with `quantize` in this file. `layers` finds the products, `placement` decides which activations become
+bytes, `calibration` finds their ranges, and `rewriting` edits the graph.
 """
 
 import contextlib

@@ -1,6 +1,8 @@
 """ONNX Runtime's Python API on tolva: `import tolva.ort as ort` is the whole migration.
 
 For code that cannot be edited, `install()` makes `import onnxruntime` give this module.
+
+To read the source, start with `_session`, which has InferenceSession.
 """
 
 import logging
