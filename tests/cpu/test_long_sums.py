@@ -4,27 +4,27 @@ import numpy as np
 import pytest
 
 import tolva
-from benchmarks.suites import sums
+from benchmarks.suites import long_sums
 from tests.support import assert_close, check_model, parse_model, random
 
-CASES = sums.cases_of(1 << 17)
+CASES = long_sums.cases_of(1 << 17)
 DEEP = 8192 + 517
 
 
 def check_error(name, context):
     case = CASES[name]
-    model, feed, exact = sums.prepare(case)
-    result = sums.run_tolva(case, model, feed, context)
+    model, feed, exact = long_sums.prepare(case)
+    result = long_sums.run_tolva(case, model, feed, context)
     # Around a large mean, one rounding of that mean is all that may be lost.
     bound = 4 * np.finfo(case.dtype).eps if case.mean == 1 else np.spacing(np.float32(case.mean))
-    assert sums.error(result, exact) < bound
+    assert long_sums.error(result, exact) < bound
     return case, model, feed, result
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_long_sum_is_within_a_few_roundings_on_any_number_of_threads(name):
     case, model, feed, alone = check_error(name, tolva.Context(threads=1))
-    assert sums.run_tolva(case, model, feed, tolva.Context(threads=3)).tobytes() == alone.tobytes()
+    assert long_sums.run_tolva(case, model, feed, tolva.Context(threads=3)).tobytes() == alone.tobytes()
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(1, 300), (2, 3), (7, 12), (30, 83)])
@@ -77,7 +77,7 @@ def test_a_long_softmax_may_have_whole_pieces_masked(op, axis):
     x[1, 3] = np.nan
     x[2] = -np.inf
     with np.errstate(all="ignore"):
-        expected = sums.softmax(x.astype(np.float64))
+        expected = long_sums.softmax(x.astype(np.float64))
         expected = (expected if op == "Softmax" else np.log(expected)).astype(np.float32)
     feed = {"x": x if axis else x.T.copy()}
     actual = tolva.Model(parse_model(f"y = {op}<axis={axis}>(x)", feed)).run(feed)[0]
