@@ -17,8 +17,7 @@ typedef struct tv_rounder {
   tv_team *team;  // May be NULL, and has no `poll`.
 } tv_rounder;
 
-// Rounds a constant, which is a matrix if the encoding is in integers. The result does not refer to it. Gives
-// NULL if the encoding cannot hold its values.
+// Rounds a constant. The result does not refer to it. Gives NULL if the encoding cannot hold its values.
 TV_MUST_USE tv_status tv_constant_encode(const tv_constant *constant, tv_encoding encoding,
                                          tv_rounder rounder, tv_constant **out_constant);
 

@@ -23,8 +23,10 @@ typedef struct joint {
 static void copy_lines(const line_range *range, void *bytes, const tv_blocks *target, int64_t first) {
   const tv_blocks source = tv_blocks_at(range->encoding, range->total * range->encoding.length, bytes);
   tv_tile_row tile[TV_MAX_WEIGHT_BLOCK];
-  for (tv_tile_place place = {0};
-       tv_blocks_next_tile(source.encoding, range->count, TV_TILE_LINES, &place);) {
+  // At most one of the two is a stack of matrices, and a tile must not reach from one of those into the next.
+  const bool to_stack = target->encoding.inner > 1 && target->encoding.inner < range->count;
+  for (tv_tile_place place = {0}; tv_blocks_next_tile(to_stack ? target->encoding : source.encoding,
+                                                      range->count, TV_TILE_LINES, &place);) {
     tv_tile_place from = place;
     tv_tile_place to = place;
     from.line += range->first;

@@ -193,6 +193,7 @@ bool tv_blocks_next_tile(tv_encoding encoding, int64_t line_count, int64_t width
   } else {
     place->line = (place->line + place->lines) % line_count;
     place->row += place->line == 0 ? place->rows : 0;
+    width = tv_min(width, encoding.inner - place->line % encoding.inner);
   }
   place->lines = tv_min(width, line_count - place->line);
   place->rows = tv_min(encoding.block, encoding.length - place->row);

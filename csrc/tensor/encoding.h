@@ -52,16 +52,19 @@ static inline int64_t tv_blocks_per_line(tv_encoding encoding) {
   return tv_divide_up(encoding.length, encoding.block);
 }
 
-// The rest is for a matrix whose blocks run along one of its axes. A line is a row or a column along that
-// axis. This gives a line's first element; the others follow `inner` apart.
+// A line is the `length` elements along which blocks run, such as a row or a column of a matrix. Lines are
+// numbered in the order (outer, inner). This gives a line's first element; the others follow `inner` apart.
 static inline int64_t tv_line_element(tv_encoding encoding, int64_t line) {
-  return encoding.inner == 1 ? line * encoding.length : line;
+  return encoding.inner == 1
+             ? line * encoding.length
+             : line / encoding.inner * encoding.length * encoding.inner + line % encoding.inner;
 }
 
 // The block that has the element `row` of a line.
 static inline int64_t tv_line_block(tv_encoding encoding, int64_t line, int64_t row) {
-  return encoding.inner == 1 ? line * tv_blocks_per_line(encoding) + row / encoding.block
-                             : row / encoding.block * encoding.inner + line;
+  const int64_t outer = encoding.inner == 1 ? line : line / encoding.inner;
+  return (outer * tv_blocks_per_line(encoding) + row / encoding.block) * encoding.inner +
+         (line - outer * encoding.inner);
 }
 
 static inline float tv_blocks_scale(const tv_blocks *blocks, int64_t block) {
@@ -92,5 +95,6 @@ void tv_blocks_read_tile(const tv_blocks *blocks, tv_tile_place place, tv_tile_r
 void tv_blocks_write_tile(const tv_blocks *blocks, tv_tile_place place, tv_tile_row *tile);
 
 // Steps through all of `line_count` lines, a block deep and `width` lines wide at most, in the order that
-// suits the cache. Start with a zeroed place, or with only the line and the row at which a tile starts.
+// suits the cache. A tile's lines are evenly spaced. Start with a zeroed place, or with only the line and the
+// row at which a tile starts.
 bool tv_blocks_next_tile(tv_encoding encoding, int64_t line_count, int64_t width, tv_tile_place *place);

@@ -143,7 +143,7 @@ static void find_levels(lanes *weights, int64_t rows, const grid *restrict chose
 
 static void gather(const float *weights, tv_encoding encoding, tv_tile_place place, lanes *out_tile) {
   const int64_t apart = tv_line_element(encoding, 1);
-  weights += place.line * apart + place.row * encoding.inner;
+  weights += tv_line_element(encoding, place.line) + place.row * encoding.inner;
   if (apart == 1 && place.lines == LANES) {
     for (int64_t row = 0; row < place.rows; row++) {
       memcpy(out_tile[row], weights + row * encoding.inner, sizeof(lanes));
@@ -182,8 +182,7 @@ static bool quantize_lines(const float *weights, const tv_blocks *blocks, tv_til
   return true;
 }
 
-// A band is a whole number of tiles and of bytes, so that tasks share none: TV_TILE_LINES rows of the matrix,
-// or a block of them if the blocks run down its columns.
+// A band is a whole number of tiles: TV_TILE_LINES lines if each is dense, or else one block of every line.
 typedef struct job {
   const float *weights;
   const tv_blocks *blocks;
@@ -237,6 +236,9 @@ bool tv_quantize_blocks(const float *weights, int64_t count, const tv_blocks *bl
   job work = {weights, blocks, count / encoding.length, true};
   const int64_t bands =
       encoding.inner == 1 ? tv_divide_up(work.line_count, TV_TILE_LINES) : tv_blocks_per_line(encoding);
-  tv_parallel_range(team, bands, count / bands * WEIGHT_COST, run_bands, &work);
+  // Tasks must share no byte, and a matrix of a stack may begin in the middle of one.
+  const int64_t matrix = encoding.length * encoding.inner;
+  const bool splits_bytes = encoding.inner > 1 && count > matrix && matrix % 2 != 0;
+  tv_parallel_range(splits_bytes ? NULL : team, bands, count / bands * WEIGHT_COST, run_bands, &work);
   return atomic_load(&work.fits);
 }

@@ -224,15 +224,6 @@ static bool repeats_heads(const tv_node *node, tv_shape *shape) {
   return true;
 }
 
-static bool is_determined(const tv_shape *shape) {
-  for (int axis = 0; axis < shape->rank; axis++) {
-    if (!tv_dim_is_determined(shape->dims[axis])) {
-      return false;
-    }
-  }
-  return true;
-}
-
 // The leading axes of one shape, with the last two of another.
 static tv_shape regrouped(const tv_shape *leading, const tv_shape *matrix) {
   tv_shape shape = *leading;
@@ -249,7 +240,8 @@ static void follow_operand(const attention *found, operand *result, double *scal
       return;
     }
     tv_value *earlier = scale != NULL ? unscaled(node, scale) : NULL;
-    const bool can_reshape = is_determined(&result->shape) && is_determined(tv_value_shape(result->value));
+    const bool can_reshape =
+        tv_shape_is_determined(&result->shape) && tv_shape_is_determined(tv_value_shape(result->value));
     const bool has_own_heads =
         query != NULL && tv_dim_equal(tv_shape_dim(&query->shape, -3), tv_shape_dim(&result->shape, -3));
     if (result->transposed && swaps_last_axes(node)) {
@@ -291,8 +283,8 @@ static tv_value *add_operand(tv_edit *edit, const operand *found) {
 }
 
 static bool has_same_matrix_count(tv_dims *dims, const tv_shape *a, const tv_shape *b) {
-  return is_determined(a) && tv_dim_assume_equal(dims, tv_shape_product(dims, a, 0, a->rank - 2),
-                                                 tv_shape_product(dims, b, 0, b->rank - 2));
+  return tv_shape_is_determined(a) && tv_dim_assume_equal(dims, tv_shape_product(dims, a, 0, a->rank - 2),
+                                                          tv_shape_product(dims, b, 0, b->rank - 2));
 }
 
 // Whether the mask meets the same scores if those have another shape.
@@ -327,7 +319,7 @@ static bool regroup_operands(attention *found, operand operands[3]) {
     leading = found->masks[index].scores->rank > leading->rank ? found->masks[index].scores : leading;
   }
   tv_dims *dims = found->root->graph->dims;
-  bool fits = is_determined(leading) && has_same_matrix_count(dims, result, leading);
+  bool fits = tv_shape_is_determined(leading) && has_same_matrix_count(dims, result, leading);
   for (int index = 0; index < found->mask_count; index++) {
     found_mask *mask = &found->masks[index];
     const tv_shape *shape = tv_value_shape(mask->value);
@@ -412,7 +404,7 @@ static bool fuse_attention(const tv_match *match, tv_edit *edit) {
 // The shape in between may not be one that a view of the heads can have.
 static bool skip_reshape(const tv_match *match, tv_edit *edit) {
   const tv_shape *shape = tv_value_shape(edit->root->outputs[0]);
-  if (!tv_shape_has_rank(shape) || !is_determined(shape)) {
+  if (!tv_shape_is_determined(shape)) {
     return false;
   }
   tv_edit_replace_root(edit, tv_edit_reshape(edit, tv_match_value(match, "heads"), shape));

@@ -99,16 +99,6 @@ tv_status tv_fold_store(tv_graph *graph, tv_value *value, const tv_tensor *tenso
   return adopt(graph, value, constant);
 }
 
-// For a value of static shape.
-static tv_status describe(const tv_value *value, tv_tensor *out_tensor) {
-  const tv_shape *shape = tv_value_shape(value);
-  int64_t dims[TV_MAX_RANK];
-  for (int axis = 0; axis < shape->rank; axis++) {
-    dims[axis] = shape->dims[axis].value;
-  }
-  return tv_tensor_init(out_tensor, tv_value_dtype(value), shape->rank, dims);
-}
-
 tv_status tv_fold_elements(tv_graph *graph, tv_value *value) {
   int64_t known[TV_MAX_TRACKED];
   int64_t converted[TV_MAX_TRACKED];
@@ -120,7 +110,7 @@ tv_status tv_fold_elements(tv_graph *graph, tv_value *value) {
     known[index] = value->fact.elements[index].value;
   }
   tv_tensor tensor;
-  TV_TRY(describe(value, &tensor));
+  TV_TRY(tv_value_describe(value, &tensor));
   tv_dtype_convert(count, TV_INT64, known, 1, tensor.dtype, converted, 1);
   tensor.data = converted;
   return tv_fold_store(graph, value, &tensor);
@@ -208,7 +198,7 @@ static tv_status fold_lazily(tv_node *node, int depth) {
   tv_value *result = node->outputs[0];
   tv_tensor description;
   tv_graph *private_graph = NULL;
-  TV_TRY(describe(result, &description));
+  TV_TRY(tv_value_describe(result, &description));
   TV_TRY(tv_graph_create(node->name, NULL, &private_graph));
   tv_recipe_part *parts = TV_REGION_NEW(&private_graph->region, tv_recipe_part, node->input_count);
   tv_status status = parts != NULL ? copy_node(node, private_graph) : tv_out_of_memory();

@@ -3,6 +3,24 @@
 #include <math.h>
 #include <string.h>
 
+bool tv_shape_is_determined(const tv_shape *shape) {
+  for (int axis = 0; axis < shape->rank; axis++) {
+    if (!tv_dim_is_determined(shape->dims[axis])) {
+      return false;
+    }
+  }
+  return tv_shape_has_rank(shape);
+}
+
+tv_status tv_value_describe(const tv_value *value, tv_tensor *out_tensor) {
+  const tv_shape *shape = tv_value_shape(value);
+  int64_t dims[TV_MAX_RANK];
+  for (int axis = 0; axis < shape->rank; axis++) {
+    dims[axis] = shape->dims[axis].value;
+  }
+  return tv_tensor_init(out_tensor, tv_value_dtype(value), shape->rank, dims);
+}
+
 bool tv_node_is_plain(const tv_node *node) {
   return !node->sealed && node->control_inputs.count == 0 && node->control_use_count == 0;
 }

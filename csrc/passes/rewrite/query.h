@@ -11,6 +11,11 @@ static inline tv_dtype tv_value_dtype(const tv_value *value) {
   return value->fact.type.dtype;
 }
 
+// Whether its rank is known, and the symbols' values settle its sizes.
+bool tv_shape_is_determined(const tv_shape *shape);
+// A tensor without data, for a value of static shape.
+TV_MUST_USE tv_status tv_value_describe(const tv_value *value, tv_tensor *out_tensor);
+
 // Whether a pass may touch the node: no user's kernel computes it, and no control edge holds it.
 bool tv_node_is_plain(const tv_node *node);
 // Whether it is plain, and of that operator in the default domain or TV_DOMAIN. Accepts NULL.

@@ -10,21 +10,12 @@ static const tv_shape *shape_after(const tv_node *view) {
   return tv_value_shape(view->outputs[0]);
 }
 
-static bool is_determined(const tv_shape *shape) {
-  for (int axis = 0; axis < shape->rank; axis++) {
-    if (!tv_dim_is_determined(shape->dims[axis])) {
-      return false;
-    }
-  }
-  return tv_shape_has_rank(shape);
-}
-
 bool tv_view_is_known(const tv_node *view) {
   tv_known_ints axes;
   if (tv_node_is(view, "Transpose")) {
     return tv_node_permutation(view, &axes);
   }
-  return is_determined(shape_before(view)) && is_determined(shape_after(view));
+  return tv_shape_is_determined(shape_before(view)) && tv_shape_is_determined(shape_after(view));
 }
 
 static bool read_transpose(const tv_node *view, tv_known_ints *out_axes) {
