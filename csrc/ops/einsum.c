@@ -7,8 +7,7 @@
 #include "ops/registry.h"
 
 enum {
-  ALPHABET = 26,
-  LETTERS = 2 * ALPHABET,
+  ALPHABET = TV_EINSUM_LETTERS / 2,
   // Reading a term scans the equation, so this also bounds the time that inference takes.
   MOST_OPERANDS = 256,
 };
@@ -67,7 +66,7 @@ static tv_status spell_output(const char *cursor, const int *uses, spelling *ter
     return *cursor == '\0' ? TV_OK : tv_fail(TV_MODEL_ERROR, "only one term may follow the arrow");
   }
   *term = (spelling){.ellipsis = 0};
-  for (int label = 0; label < LETTERS; label++) {
+  for (int label = 0; label < TV_EINSUM_LETTERS; label++) {
     if (uses[label] == 1 && term->count == TV_MAX_RANK) {
       return tv_fail(TV_UNSUPPORTED, "the output would have more than %d axes", TV_MAX_RANK);
     }
@@ -80,7 +79,7 @@ static tv_status spell_output(const char *cursor, const int *uses, spelling *ter
 
 tv_status tv_einsum_read_term(const tv_infer *infer, int operand, tv_einsum_term *out_term) {
   const char *cursor = tv_node_text(infer->node, "equation");
-  int uses[LETTERS] = {0};
+  int uses[TV_EINSUM_LETTERS] = {0};
   int widest = 0;
   spelling term;
   for (int input = 0; input < infer->input_count; input++) {
@@ -90,7 +89,7 @@ tv_status tv_einsum_read_term(const tv_infer *infer, int operand, tv_einsum_term
     }
     cursor += *cursor == ',';
     const tv_shape *shape = tv_infer_shape(infer, input);
-    const int broadcast = shape->rank - term.count;
+    const int broadcast = tv_shape_has_rank(shape) ? shape->rank - term.count : 0;
     if (broadcast < 0 || (broadcast > 0 && term.ellipsis < 0)) {
       return tv_fail(TV_SHAPE_ERROR, "term %d names %d axes, but its input has shape %s", input, term.count,
                      tv_shape_phrase(shape).text);

@@ -83,8 +83,7 @@ static tv_status infer_gemm(tv_infer *infer) {
   return TV_OK;
 }
 
-#define MULTIPLIED (TV_FLOATS | TV_INDICES | TV_ONLY(TV_UINT32) | TV_ONLY(TV_UINT64))
-#define OPERAND(name, flags) TV_PORT(name, MULTIPLIED, 'T', flags)
+#define OPERAND(name, flags) TV_PORT(name, TV_MATMUL_DTYPES, 'T', flags)
 #define FLOAT_OPERAND(name, flags) TV_PORT(name, TV_FLOATS, 'T', flags)
 
 static const tv_op ops[] = {

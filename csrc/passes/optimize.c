@@ -12,6 +12,7 @@ typedef tv_status (*pass)(tv_graph *graph);
 static tv_status clean_and_widen(tv_graph *graph) {
   for (bool changed = true; changed;) {
     TV_TRY(tv_clean_keeping_quantized(graph));
+    TV_TRY(tv_lower_einsums(graph));
     TV_TRY(tv_widen(graph, &changed));
   }
   return TV_OK;

@@ -16,6 +16,8 @@ TV_MUST_USE tv_status tv_simplify(tv_node *node);
 TV_MUST_USE tv_status tv_cancel_transposes(tv_graph *graph);
 // The same for an If whose condition is known, and for reading a sequence whose making can be seen.
 TV_MUST_USE tv_status tv_simplify_control(tv_node *node);
+// An Einsum that spells matrix products becomes MatMuls, between Transposes and Reshapes.
+TV_MUST_USE tv_status tv_lower_einsums(tv_graph *graph);
 
 // Spelled-out functions become single operators.
 TV_MUST_USE tv_status tv_fuse_activations(tv_graph *graph);

@@ -54,6 +54,7 @@ static tv_status place_source_nodes(tv_graph *graph, const tv_compile_options *o
   tv_group_by_precision(graph);
   TV_TRY(tv_place_partitions(graph, options->devices));
   TV_TRY(options->optimize ? tv_clean_keeping_quantized(graph) : tv_graph_infer(graph));
+  TV_TRY(options->optimize ? tv_lower_einsums(graph) : TV_OK);
   TV_TRY(tv_place_nodes(graph, options->devices));
   tv_place_precision(graph, options->devices);
   return TV_OK;

@@ -366,6 +366,22 @@ def attention(b, x):
 
 
 @recipe
+def einsum_layer(b, x):
+    """A layer whose channels are split into heads, with its weights in any order."""
+    require(1 <= x.rank <= 4 and x.size > 0)
+    left = "abcd"[: x.rank]
+    sizes = dict(zip(left, x.shape, strict=True)) | {"h": b.size(4) or 1, "k": b.size(20) or 1}
+    kept = b.randint(max(x.rank - 2, 0), x.rank - 1)
+    right, result = "".join(b.sample(left[kept:] + "hk", x.rank - kept + 2)), left[:kept] + "hk"
+    weights = b.weights([sizes[letter] for letter in right], x, math.prod(x.shape[kept:]) ** -0.5)
+    y = b.Einsum(
+        x, weights, equation=f"{left},{right}->{result}", result=[sizes[letter] for letter in result]
+    )
+    y = b.node(b.choice(["Add", "Mul"]), y, b.weights(b.usually(y.shape[-2:], b.broadcastable(y)), y))
+    return epilogue(b, y, -1)
+
+
+@recipe
 def lookup(b, x):
     rows, columns = b.size(30) or 1, b.size(40)
     table = b.weights((rows, columns), x)

@@ -98,6 +98,15 @@ def with_narrow_weights(tmp_path):
     return list(tolva.Model(source, tolva.Context(threads=1), weights="int8").run(feed, ["p", "y"]))
 
 
+def with_an_einsum(tmp_path):
+    """A chain of two products, whose weights are transposed and reshaped in their encodings."""
+    feed = {"x": random(2, 64), "v": random(2, 3)}
+    text = 'y = Einsum<equation="bd,hdk,bh->bk">(x, w, v)'
+    source = parse_model(text, feed, constants={"w": random(3, 64, 22)})
+    models = [tolva.Model(source, tolva.Context(threads=1), weights=name) for name in ("int4", "float16")]
+    return [model.run(feed)[0] for model in models]
+
+
 def with_a_loop(tmp_path):
     return [tolva.Model(long_loop())(np.array(3), np.float32([1]))]
 
@@ -115,6 +124,7 @@ def with_sequences_and_strings(tmp_path):
     [
         with_options,
         with_narrow_weights,
+        with_an_einsum,
         through_files,
         with_the_builder,
         with_a_state,

@@ -24,6 +24,23 @@ static bool read_product(const tv_match *match, tv_linear *out_product) {
   return true;
 }
 
+// Whether the constant varies by channel at most, also where a reshape has split the channels into heads.
+static bool fits_channels(const tv_match *match, const tv_linear *product, const tv_value *constant) {
+  if (tv_linear_fits_channels(product, constant)) {
+    return true;
+  }
+  const tv_shape *shape = tv_value_shape(constant);
+  bool fits = tv_node_is(tv_match_node(match, "view"), "Reshape") &&
+              !(product->node->op->flags & TV_OP_SPATIAL) && shape->rank <= product->shape->rank &&
+              tv_fact_count(&constant->fact) == product->channels;
+  for (int64_t axis = -1, covered = 1; fits && covered < product->channels; axis--) {
+    const tv_dim size = tv_shape_dim(shape, (int)axis);
+    fits = tv_dim_equal(size, tv_shape_dim(product->shape, (int)axis));
+    covered *= size.value;
+  }
+  return fits && product->channels > 0;
+}
+
 static bool is_unfinished(const tv_linear *product) {
   return tv_epilogue_is_none(&product->epilogue);
 }
@@ -53,7 +70,7 @@ static bool fuse_factor(const tv_match *match, tv_edit *edit) {
   tv_value *factor = tv_match_value(match, "c");
   const bool divides = tv_node_is(edit->root, "Div");
   tv_linear product;
-  if (!read_product(match, &product) || !tv_linear_fits_channels(&product, factor) ||
+  if (!read_product(match, &product) || !fits_channels(match, &product, factor) ||
       !tv_is_safe_factor(factor, divides)) {
     return false;
   }
@@ -103,7 +120,7 @@ static bool fuse_offset(const tv_match *match, tv_edit *edit) {
   tv_value *offset = tv_match_value(match, "c");
   const bool subtracts = tv_node_is(edit->root, "Sub");
   tv_linear product;
-  if (!read_product(match, &product) || !tv_linear_fits_channels(&product, offset)) {
+  if (!read_product(match, &product) || !fits_channels(match, &product, offset)) {
     return false;
   }
   const tv_contents offsets = tv_value_contents(edit, offset);

@@ -4,6 +4,7 @@
 
 #include "cpu/convert.h"
 #include "formats/container/container.h"
+#include "passes/rewrite/equation.h"
 #include "passes/rewrite/query.h"
 #include "tensor/encoded_constant.h"
 
@@ -18,11 +19,11 @@ typedef struct wish {
   enum { INDIFFERENT, AS_IT_IS, NARROW } kind;
   tv_dtype dtype;
   int64_t block;
-  bool down_columns;  // Whether blocks run along the last axis but one, or else along the last.
+  uint32_t axes;  // A bit for each of the neighbouring axes along which blocks run.
 } wish;
 
 static bool are_equal(wish a, wish b) {
-  return a.kind == b.kind && a.dtype == b.dtype && a.block == b.block && a.down_columns == b.down_columns;
+  return a.kind == b.kind && a.dtype == b.dtype && a.block == b.block && a.axes == b.axes;
 }
 
 // For uses that must share one constant.
@@ -30,7 +31,7 @@ static wish reconcile(wish a, wish b) {
   if (a.kind == INDIFFERENT || b.kind == INDIFFERENT) {
     return a.kind == INDIFFERENT ? b : a;
   }
-  if (a.block > 0 && b.block > 0 && a.down_columns == b.down_columns) {
+  if (a.block > 0 && b.block > 0 && a.axes == b.axes) {
     return a.dtype == TV_INT8 ? a : b;
   }
   return are_equal(a, b) ? a : (wish){.kind = AS_IT_IS};
@@ -44,8 +45,26 @@ static wish wish_for_floats(tv_encoding asked) {
 // A lookup reads a few rows, so bits beyond four cost memory but no time, and an error in an embedding
 // reaches every layer.
 static wish wish_of_lookup(tv_encoding asked) {
-  return asked.dtype == TV_INT4 ? (wish){NARROW, TV_INT8, TV_INT8_WEIGHT_BLOCK, false}
-                                : (wish){NARROW, asked.dtype, asked.block, false};
+  enum { ALONG_ROWS = 1U << 1 };
+  if (asked.block == 0) {
+    return wish_for_floats(asked);
+  }
+  return (wish){NARROW, TV_INT8, asked.dtype == TV_INT4 ? TV_INT8_WEIGHT_BLOCK : asked.block, ALONG_ROWS};
+}
+
+// Integers are for a single matrix. Where its summed axes lie apart, it is narrowed once folding has joined
+// them.
+static wish wish_of_product(const tv_tensor *weights, tv_operand_axes axes, tv_encoding asked) {
+  bool is_stack = false;
+  for (int axis = 0; axis < weights->rank; axis++) {
+    is_stack |= (axes.batch >> axis & 1) && weights->dims[axis] > 1;
+  }
+  if (asked.block == 0 || is_stack) {
+    return wish_for_floats(asked);
+  }
+  const uint32_t run = axes.summed >> __builtin_ctz(axes.summed);
+  return (run & (run + 1)) == 0 ? (wish){NARROW, asked.dtype, asked.block, axes.summed}
+                                : (wish){.kind = AS_IT_IS};
 }
 
 static wish wish_of_all(const tv_value *value, const tv_tensor *weights, tv_encoding asked, int depth);
@@ -67,7 +86,8 @@ static wish wish_through_transpose(const tv_node *node, wish after, int rank) {
   if (after.block > 0 && rank != 2) {
     return (wish){.kind = AS_IT_IS};
   }
-  after.down_columns ^= after.block > 0 && (perm.count == 0 || perm.items[0] % 2 != 0);
+  const uint32_t both_axes = 3;
+  after.axes ^= after.block > 0 && (perm.count == 0 || perm.items[0] % 2 != 0) ? both_axes : 0;
   return after;
 }
 
@@ -89,9 +109,13 @@ static wish wish_of_use(const tv_use *use, const tv_tensor *weights, tv_encoding
     return (wish){.kind = INDIFFERENT};
   }
   if (input == 1 && (tv_node_is(node, "MatMul") || tv_node_is(node, "Gemm"))) {
-    return asked.block > 0 && tv_dims_product(weights->dims, 0, weights->rank - 2) == 1
-               ? (wish){NARROW, asked.dtype, asked.block, tv_node_int(node, "transB") == 0}
-               : wish_for_floats(asked);
+    const uint32_t rows = 1U << (weights->rank - 2);
+    const uint32_t summed = tv_node_int(node, "transB") != 0 ? rows << 1 : rows;
+    return wish_of_product(weights, (tv_operand_axes){.batch = rows - 1, .summed = summed}, asked);
+  }
+  tv_operand_axes axes;
+  if (tv_node_is(node, "Einsum") && tv_equation_operand_axes(node, input, weights->rank, &axes)) {
+    return wish_of_product(weights, axes, asked);
   }
   if (input == 0 && weights->rank == 2 && tv_node_is(node, "Gather") && tv_node_int(node, "axis") % 2 == 0) {
     return wish_of_lookup(asked);
@@ -124,9 +148,10 @@ static tv_status grant(const narrowing *work, const tv_constant *constant, wish 
   }
   tv_encoding encoding = {.dtype = wanted.dtype, .block = wanted.block};
   if (wanted.block > 0) {
-    const int64_t *matrix = &weights->dims[weights->rank - 2];
-    encoding.length = matrix[wanted.down_columns ? 0 : 1];
-    encoding.inner = wanted.down_columns ? matrix[1] : 1;
+    const int first = __builtin_ctz(wanted.axes);
+    const int end = first + __builtin_popcount(wanted.axes);
+    encoding.length = tv_dims_product(weights->dims, first, end);
+    encoding.inner = tv_dims_product(weights->dims, end, weights->rank);
   }
   return tv_constant_encode(constant, encoding, (tv_rounder){tv_cpu_copy, work->team}, out_constant);
 }
@@ -166,7 +191,7 @@ static tv_status split_off(const narrowing *work, tv_graph *graph, tv_value *val
 // loses its last uses, or its name would go with them.
 static tv_status split_uses(const narrowing *work, tv_graph *graph, tv_value *value, tv_constant *constant,
                             wish kept) {
-  enum { MAX_WISHES = 5 };  // floats, and two widths of integers along either axis
+  enum { MAX_WISHES = 5 };  // as a matrix can have: floats, and two widths of integers along either axis
   wish others[MAX_WISHES];
   int count = 0;
   for (const tv_use *use = value->uses; use != NULL && count < MAX_WISHES; use = use->next) {

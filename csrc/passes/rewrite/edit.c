@@ -1,5 +1,7 @@
 #include "passes/rewrite/edit.h"
 
+#include <string.h>
+
 #include "graph/infer.h"
 #include "ops/registry.h"
 #include "passes/rewrite/fold.h"
@@ -60,6 +62,7 @@ static tv_status add_node(const tv_edit *edit, const tv_draft *draft, tv_node **
   tv_node *node = *out_node;
   node->precision = root->precision;
   node->precision_named = root->precision_named;
+  node->sources->forced = draft->like != NULL && draft->like->precision_named;
   node->reason = root->reason;
   node->group = root->group;
   node->device = root->device;
@@ -159,6 +162,16 @@ void tv_edit_replace_root(tv_edit *edit, tv_value *replacement) {
   tv_edit_replace(edit, edit->root->outputs[0], replacement);
 }
 
+// A view that an earlier edit has put behind a node bears the name of that node's last source.
+static void drop_repeated_source(const tv_node *node, tv_node *later) {
+  if (node->sources != NULL && later->sources != NULL &&
+      strcmp(node->last_source->name, later->sources->name) == 0) {
+    node->last_source->forced |= later->sources->forced;
+    node->last_source->sensitive |= later->sources->sensitive;
+    later->sources = later->sources->next;
+  }
+}
+
 // A node goes only after all its users, so putting each one's sources in front leaves them in running order.
 static void remove_released(tv_edit *edit, tv_node *out_sources) {
   while (edit->released.count > 0 && edit->status == TV_OK) {
@@ -170,6 +183,7 @@ static void remove_released(tv_edit *edit, tv_node *out_sources) {
       release_producer(edit, node->inputs[index].value);
     }
     tv_graph_remove_node(node->graph, node);
+    drop_repeated_source(node, out_sources);
     tv_node_take_sources(node, out_sources);
     tv_node_take_sources(out_sources, node);
   }

@@ -33,9 +33,12 @@ def gemm(a, b, c=None, alpha=1.0, beta=1.0, transA=0, transB=0):
 @rule("Einsum")
 def einsum(a, b, equation):
     left, right, kept = equation.replace("->", ",").split(",")
-    sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
-    count = math.prod(size for letter, size in sizes.items() if letter not in kept)
-    return product(functools.partial(np.einsum, equation), a, b, count)
+    sizes = dict(zip(left, a.shape, strict=True)), dict(zip(right, b.shape, strict=True))
+    summed = [[side.get(letter, 1) for side in sizes] for letter in {*left, *right} - {*kept}]
+    result = product(functools.partial(np.einsum, equation), a, b, math.prod(map(max, summed)))
+    # An axis that only one side has may be summed before an infinity multiplies it, or after.
+    is_open = not (a.finite and b.finite) and any(first != second for first, second in summed)
+    return result.forgotten(np.bool_(is_open))
 
 
 class Window:
