@@ -57,6 +57,20 @@ def test_the_result_is_standard_onnx_and_close_to_the_original(options):
     assert [output.name for output in saved.graph.output] == ["y"]
 
 
+@pytest.mark.parametrize("is_static", [False, True])
+@pytest.mark.parametrize(
+    ("equation", "is_layer"),
+    [("bsi,io->bso", True), ("...i, oi -> ...o", True), ("bsi,si->bs", False), ("bsi->ibs", False)],
+)
+def test_an_einsum_that_is_a_linear_layer_is_quantised(equation, is_layer, is_static):
+    feed = {"x": random(2, 24, 24)}
+    text = f'y = Einsum<equation="{equation}">({"x, w" if "," in equation else "x"})'
+    source = parse_model(text, feed, constants={"w": random(24, 24)})
+    graph = tolva.quantize(source, [feed] if is_static else None)
+    assert ("QuantizedMatMul" in step_types(graph, feed)) == is_layer
+    assert error(tolva.Model(graph).run(feed)[0], run_oracle(source, feed)[0]) < 0.02
+
+
 def types_of(graph):
     return [node.type for node in graph.nodes]
 

@@ -70,7 +70,9 @@ def quantize(
     excluded = {node for node in graph.nodes if node.name in spared}
     layers = finding.find_layers(graph, excluded, static=feeds is not None)
     if not layers:
-        logger.warning("nothing to quantise: no float32 Conv, MatMul, Gemm or Gather has constant weights")
+        logger.warning(
+            "nothing to quantise: no float32 convolution, linear layer or table has constant weights"
+        )
     tables = [layer for layer in layers if layer.is_table]
     products = [layer for layer in layers if not layer.is_table]
     rewriter = Rewriter(graph)

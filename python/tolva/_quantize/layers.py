@@ -1,5 +1,6 @@
 """Finding the nodes whose weights can become int8."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -95,12 +96,24 @@ def find_excluded(graph: Graph, exclude: Iterable[str]) -> set[str]:
     return excluded
 
 
+def _einsum_channel_axis(equation: str) -> int | None:
+    """For a linear layer on the last axis, such as "bsi,oi->bso"."""
+    layer = re.fullmatch(r"([^,]*)(\w),(\w\w)->\1(\w)", equation.replace(" ", ""))
+    if layer is None:
+        return None
+    rows, summed, weights, channels = layer.groups()
+    is_linear = summed not in rows + channels and {*weights} == {summed, channels}
+    return weights.index(channels) if is_linear else None
+
+
 def _channel_axis(node: Node, weights: Array, static: bool) -> int | None:
     if node.type == "Conv":
         # Finding a range at run time would cost a depthwise convolution more than integers save it.
         return 0 if static or weights.shape[1] > 1 or node.attrs["group"] == 1 else None
     if weights.ndim != 2:
         return None
+    if node.type == "Einsum":
+        return _einsum_channel_axis(node.attrs["equation"])
     if node.type == "Gather":
         return 1 if node.attrs["axis"] == 0 and weights.size >= _LEAST_TABLE_ELEMENTS else None
     return 0 if node.attrs.get("transB") else 1
@@ -109,7 +122,9 @@ def _channel_axis(node: Node, weights: Array, static: bool) -> int | None:
 def find_layers(graph: Graph, excluded: set[Node], static: bool) -> list[Layer]:
     layers = []
     for node in graph.nodes:
-        if node in excluded or not is_standard(node, "Conv", "MatMul", "Gemm", "Gather"):
+        if node in excluded or not is_standard(node, "Conv", "MatMul", "Gemm", "Einsum", "Gather"):
+            continue
+        if node.type == "Einsum" and len(node._inputs) != 2:
             continue
         tensor = operand(node, 0 if node.type == "Gather" else 1)
         weights = constant_of(tensor)
