@@ -1,10 +1,12 @@
 #include "passes/optimize.h"
 
 #include "graph/infer.h"
-#include "passes/passes.h"
+#include "passes/clean/clean.h"
+#include "passes/fuse/fuse.h"
 #include "passes/precision/narrow_weights.h"
 #include "passes/precision/precision.h"
 #include "passes/precision/widen.h"
+#include "passes/quantized/quantized.h"
 
 typedef tv_status (*pass)(tv_graph *graph);
 

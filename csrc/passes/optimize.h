@@ -1,3 +1,6 @@
+// This folder rewrites graphs. rewrite/ has the tools, clean/ folds and simplifies, fuse/ and quantized/ join
+// nodes, and precision/ changes their types. Start with optimize.c, which lists the passes in the order in
+// which they run. Each pass leaves the graph inferred, and its nodes in running order.
 #pragma once
 
 #include "graph/graph.h"
@@ -7,6 +10,3 @@
 TV_MUST_USE tv_status tv_optimize(tv_graph *graph, tv_encoding weights);
 // Only infers it, and gives each node the type that it is to compute in.
 TV_MUST_USE tv_status tv_settle_types(tv_graph *graph);
-// Moves captured constants into the bodies, where kernels can pack them, and drops captures that no body
-// uses.
-TV_MUST_USE tv_status tv_trim_captures(tv_graph *graph);

@@ -1,7 +1,7 @@
 #include "passes/storage.h"
 
 #include "ops/registry.h"
-#include "passes/passes.h"
+#include "passes/clean/clean.h"
 #include "passes/precision/precision.h"
 
 tv_status tv_clean_for_storage(tv_graph *graph) {

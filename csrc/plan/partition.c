@@ -7,7 +7,7 @@
 
 #include "graph/infer.h"
 #include "ops/registry.h"
-#include "passes/passes.h"
+#include "passes/clean/clean.h"
 #include "passes/rewrite/fold.h"
 #include "passes/rewrite/query.h"
 #include "plan/placement.h"

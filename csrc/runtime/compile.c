@@ -1,8 +1,8 @@
 #include "runtime/compile.h"
 
 #include "cpu/backend.h"
+#include "passes/clean/clean.h"
 #include "passes/optimize.h"
-#include "passes/passes.h"
 #include "passes/precision/precision.h"
 #include "runtime/control.h"
 

@@ -1,8 +1,8 @@
 // One sweep in running order does it all. By the time a node is visited its inputs are in their final form,
 // so folding feeds inference, inference feeds folding, and no second round is needed.
+#include "passes/clean/clean.h"
 #include "base/map.h"
 #include "graph/infer.h"
-#include "passes/passes.h"
 #include "passes/precision/widen.h"
 #include "passes/rewrite/equivalence.h"
 #include "passes/rewrite/fold.h"

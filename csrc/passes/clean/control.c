@@ -5,8 +5,7 @@
 #include <string.h>
 
 #include "ops/sequence.h"
-#include "passes/optimize.h"
-#include "passes/passes.h"
+#include "passes/clean/clean.h"
 #include "passes/rewrite/edit.h"
 #include "passes/rewrite/query.h"
 

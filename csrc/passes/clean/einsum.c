@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "ops/matmul.h"
-#include "passes/passes.h"
+#include "passes/clean/clean.h"
 #include "passes/rewrite/equation.h"
 #include "passes/rewrite/pattern.h"
 #include "tensor/encoded_constant.h"

@@ -1,7 +1,7 @@
 // Rewrites of single nodes that are exact: they change no bit of any result.
 #include <math.h>
 
-#include "passes/passes.h"
+#include "passes/clean/clean.h"
 #include "passes/precision/hazards.h"
 #include "passes/precision/widen.h"
 #include "passes/rewrite/edit.h"

@@ -2,7 +2,7 @@
 // floats.
 #include <math.h>
 
-#include "passes/passes.h"
+#include "passes/fuse/fuse.h"
 #include "passes/rewrite/pattern.h"
 
 // Files write 1/6 with as few as six digits.

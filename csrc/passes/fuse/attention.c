@@ -6,7 +6,7 @@
 // through factors, transposes, such reshapes and the repetition of shared heads, none of which need to run.
 #include <math.h>
 
-#include "passes/passes.h"
+#include "passes/fuse/fuse.h"
 #include "passes/rewrite/magnitudes.h"
 #include "passes/rewrite/pattern.h"
 #include "tensor/attention.h"

@@ -6,8 +6,8 @@
 // Winograd's method stay outside.
 #include "cpu/matmul/gemm.h"
 #include "ops/conv_chain.h"
+#include "passes/fuse/fuse.h"
 #include "passes/fuse/linear.h"
-#include "passes/passes.h"
 #include "passes/rewrite/query.h"
 
 enum {

@@ -4,7 +4,7 @@
 // A cluster grows from its last node towards the inputs. It takes a node whose result nobody else needs and
 // that has the cluster's shape, since broadcasting would compute a smaller one many times over.
 #include "ops/formula.h"
-#include "passes/passes.h"
+#include "passes/fuse/fuse.h"
 #include "passes/rewrite/edit.h"
 #include "passes/rewrite/query.h"
 

@@ -5,8 +5,8 @@
 // Factors that vary by channel, a batch norm's among them, go into the weights. A transpose or a reshape in
 // between is no obstacle: it moves behind the fused node. Constants are combined only where magnitudes.h
 // allows it.
+#include "passes/fuse/fuse.h"
 #include "passes/fuse/linear_weights.h"
-#include "passes/passes.h"
 #include "passes/rewrite/pattern.h"
 #include "passes/rewrite/view.h"
 

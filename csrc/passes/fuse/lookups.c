@@ -1,6 +1,6 @@
 // A product with one-hot rows only picks rows of a table. And arithmetic on picked rows can be done on the
 // table instead, once.
-#include "passes/passes.h"
+#include "passes/fuse/fuse.h"
 #include "passes/rewrite/magnitudes.h"
 #include "passes/rewrite/pattern.h"
 

@@ -5,8 +5,8 @@
 // By now the sums are residuals, so each convolution takes over the one that is its residual.
 #include <float.h>
 
+#include "passes/fuse/fuse.h"
 #include "passes/fuse/linear_weights.h"
-#include "passes/passes.h"
 #include "passes/rewrite/pattern.h"
 
 static int64_t item_or(const tv_node *node, const char *attribute, int index, int64_t absent) {

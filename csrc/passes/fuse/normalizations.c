@@ -1,7 +1,7 @@
 // Layer, RMS and group normalisation. The core is matched first, with a scale of ones. The factor and the
 // offset that follow it, if any do, then move into the new node.
+#include "passes/fuse/fuse.h"
 #include "passes/fuse/linear_weights.h"
-#include "passes/passes.h"
 #include "passes/rewrite/pattern.h"
 
 // Whether the node averages over the last axes of its input, and keeps them.

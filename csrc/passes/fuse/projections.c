@@ -1,7 +1,7 @@
 // What surrounds attention in a transformer: rotary embeddings, gated activations, and the projections of one
 // input that become a single product.
+#include "passes/fuse/fuse.h"
 #include "passes/fuse/linear.h"
-#include "passes/passes.h"
 #include "passes/rewrite/fold_encoded.h"
 #include "passes/rewrite/pattern.h"
 

@@ -1,6 +1,6 @@
 // A product takes over the padding and the reshapes that exporters put in front of it.
+#include "passes/fuse/fuse.h"
 #include "passes/fuse/linear.h"
-#include "passes/passes.h"
 #include "passes/rewrite/pattern.h"
 
 // Far beyond any real padding, and safe to add to another.

@@ -1,5 +1,5 @@
 // Softmax and LogSoftmax, as ONNX's own function bodies spell them out.
-#include "passes/passes.h"
+#include "passes/fuse/fuse.h"
 #include "passes/rewrite/pattern.h"
 
 // The one axis, counted from 0, that a reduction takes and keeps; or else -1.

@@ -5,7 +5,6 @@
 
 #include "ops/quantized_product.h"
 #include "passes/fuse/linear.h"
-#include "passes/passes.h"
 #include "passes/quantized/quantized.h"
 #include "passes/rewrite/pattern.h"
 
