@@ -4,7 +4,7 @@
 #include "ops/fused.h"
 #include "ops/registry.h"
 
-tv_status tv_matmul_shape(tv_dims *dims, const tv_shape *a, const tv_shape *b, tv_shape *out_shape) {
+tv_status tv_shape_of_matmul(tv_dims *dims, const tv_shape *a, const tv_shape *b, tv_shape *out_shape) {
   if (a->rank == 0 || b->rank == 0) {
     return tv_fail(TV_SHAPE_ERROR, "cannot multiply %s by %s: a scalar is no matrix, use Mul",
                    tv_shape_phrase(a).text, tv_shape_phrase(b).text);
@@ -45,7 +45,7 @@ static tv_shape operand_shape(const tv_infer *infer, int input, const char *tran
 
 static tv_status infer_matmul(tv_infer *infer) {
   const tv_shape b = operand_shape(infer, 1, "transB");
-  return tv_matmul_shape(infer->dims, tv_infer_shape(infer, 0), &b, tv_infer_output_shape(infer, 0));
+  return tv_shape_of_matmul(infer->dims, tv_infer_shape(infer, 0), &b, tv_infer_output_shape(infer, 0));
 }
 
 static tv_status infer_fused_matmul(tv_infer *infer) {
@@ -67,7 +67,7 @@ static tv_status infer_gemm(tv_infer *infer) {
     }
   }
   tv_shape *output = tv_infer_output_shape(infer, 0);
-  TV_TRY(tv_matmul_shape(infer->dims, &operands[0], &operands[1], output));
+  TV_TRY(tv_shape_of_matmul(infer->dims, &operands[0], &operands[1], output));
   if (tv_infer_input(infer, 2) == NULL || !tv_shape_has_rank(output)) {
     return TV_OK;
   }

@@ -94,7 +94,7 @@ static tv_status infer_matmul(tv_infer *infer) {
   const tv_shape *x = tv_infer_shape(infer, 0);
   const tv_shape *w = &fact_of(infer, TV_QUANTIZED_W)->type.shape;
   tv_shape *y = tv_infer_output_shape(infer, 0);
-  TV_TRY(tv_matmul_shape(infer->dims, x, w, y));
+  TV_TRY(tv_shape_of_matmul(infer->dims, x, w, y));
   TV_TRY(check_pair(infer, TV_QUANTIZED_X_SCALE, x, -2, true));
   TV_TRY(check_pair(infer, TV_QUANTIZED_W_SCALE, w, -1, true));
   return check_pair(infer, TV_QUANTIZED_Y_SCALE, x, -2, true);
@@ -106,7 +106,7 @@ static tv_status infer_fused_matmul(tv_infer *infer) {
   if (w.rank == 2 && tv_node_int(infer->node, "transB") != 0) {
     w = (tv_shape){2, {w.dims[1], w.dims[0]}};
   }
-  TV_TRY(tv_matmul_shape(infer->dims, tv_infer_shape(infer, 0), &w, tv_infer_output_shape(infer, 0)));
+  TV_TRY(tv_shape_of_matmul(infer->dims, tv_infer_shape(infer, 0), &w, tv_infer_output_shape(infer, 0)));
   TV_TRY(check_pair(infer, TV_QUANTIZED_W_SCALE, &w, -1, false));
   return check_fused(infer, -1);
 }
