@@ -113,6 +113,26 @@ tv_status tv_map_put_name(tv_map *map, const char *name, void *value) {
   return tv_map_put(map, name, strlen(name), value);
 }
 
+void tv_map_remove_name(tv_map *map, const char *name) {
+  struct tv_map_entry wanted = describe(name, strlen(name), NULL);
+  struct tv_map_entry *entry = map->count > 0 ? find(map, &wanted) : NULL;
+  if (entry == NULL || entry->key == NULL) {
+    return;
+  }
+  map->count--;
+  *entry = (struct tv_map_entry){0};
+  // The entries up to the next free one may have been probed past it, so they are placed again.
+  for (size_t index = (size_t)(entry - map->entries) + 1;; index++) {
+    entry = &map->entries[index & (map->capacity - 1)];
+    if (entry->key == NULL) {
+      return;
+    }
+    struct tv_map_entry moved = *entry;
+    *entry = (struct tv_map_entry){0};
+    *find(map, &moved) = moved;
+  }
+}
+
 void tv_map_free(tv_map *map) {
   tv_free(map->entries);
   *map = (tv_map){0};

@@ -21,4 +21,6 @@ void *tv_map_get(const tv_map *map, const void *key, size_t length);
 TV_MUST_USE tv_status tv_map_put(tv_map *map, const void *key, size_t length, void *value);
 void *tv_map_get_name(const tv_map *map, const char *name);
 TV_MUST_USE tv_status tv_map_put_name(tv_map *map, const char *name, void *value);
+// Afterwards the map no longer refers to the key.
+void tv_map_remove_name(tv_map *map, const char *name);
 void tv_map_free(tv_map *map);

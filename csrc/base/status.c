@@ -13,6 +13,7 @@ struct tolva_error {
   int error_number;
   tv_text message;
   tv_text path;
+  tv_text node;
   void *payload;
   void (*release)(void *payload);
 };
@@ -101,12 +102,24 @@ tv_status tv_status_recode(tv_status status, tv_code from, tv_code to) {
   return status;
 }
 
+tv_status tv_status_set_node(tv_status status, const char *name) {
+  if (status != TV_OK && status != &out_of_memory) {
+    tv_text_free(&status->node);
+    tv_text_append(&status->node, "%s", name);
+  }
+  return status;
+}
+
 tv_code tv_status_code(tv_status status) {
   return status != TV_OK ? status->code : 0;
 }
 
 const char *tv_status_message(tv_status status) {
   return status != TV_OK ? tv_text_get(&status->message) : "";
+}
+
+const char *tv_status_node(tv_status status) {
+  return status != TV_OK ? status->node.bytes : NULL;
 }
 
 int tv_status_errno(tv_status status) {
@@ -130,5 +143,6 @@ void tv_status_free(tv_status status) {
   }
   tv_text_free(&status->message);
   tv_text_free(&status->path);
+  tv_text_free(&status->node);
   tv_free(status);
 }

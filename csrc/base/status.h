@@ -51,10 +51,13 @@ TV_MUST_USE tv_status tv_status_context(tv_status status, const char *format, ..
 TV_MUST_USE tv_status tv_status_recode(tv_status status, tv_code from, tv_code to);
 // Takes over the payload. An error that has one already keeps that.
 TV_MUST_USE tv_status tv_status_attach(tv_status status, void *payload, void (*release)(void *payload));
+// Records the name of the node that an error is about, in place of any earlier one. Success passes through.
+TV_MUST_USE tv_status tv_status_set_node(tv_status status, const char *name);
 
 tv_code tv_status_code(tv_status status);
 // May hold any bytes from a model: escape it before showing it.
 const char *tv_status_message(tv_status status);
+const char *tv_status_node(tv_status status);  // NULL if it is about none.
 // These two are for TV_OS_ERROR.
 int tv_status_errno(tv_status status);
 const char *tv_status_path(tv_status status);

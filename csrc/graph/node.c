@@ -95,5 +95,9 @@ void tv_node_take_sources(tv_node *node, tv_node *other) {
 }
 
 tv_status tv_node_context(const tv_node *node, tv_status status) {
-  return status == TV_OK ? TV_OK : tv_status_context(status, "node '%s' (%s)", node->name, node->op->name);
+  if (status == TV_OK) {
+    return TV_OK;
+  }
+  return tv_status_set_node(tv_status_context(status, "node '%s' (%s)", node->name, node->op->name),
+                            node->name);
 }

@@ -62,6 +62,9 @@ static inline bool tv_dim_differ(tv_dim a, tv_dim b) {
   return a.expression == b.expression && a.value != b.value && !tv_dim_is_unknown(a);
 }
 
+// A total order by structure, with constants last. It also holds between dimensions of different tables.
+int tv_dim_compare(tv_dim a, tv_dim b);
+
 // A named size, to which a feed gives its value.
 tv_dim tv_dim_symbol(tv_dims *dims, const char *name);
 // A new nameless size that equals itself, but that nothing can evaluate: one that data decides, say.

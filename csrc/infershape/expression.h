@@ -62,8 +62,6 @@ tv_dim tv_expression_intern(tv_dims *dims, tv_expression_kind kind, const tv_dim
 
 // A total order. On monomials it is by degree, then by factors, and so survives multiplication.
 int tv_expression_compare(const tv_expression *a, const tv_expression *b);
-// Likewise, with constants last.
-int tv_dim_compare(tv_dim a, tv_dim b);
 
 tv_interval tv_dim_bounds(tv_dim dim);
 tv_interval tv_sum_bounds(const tv_dim *terms, int count, int64_t constant);

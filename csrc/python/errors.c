@@ -43,6 +43,20 @@ static void raise_engine_error(tv_py_state *state, tv_status status) {
   }
 }
 
+static void record_node(tv_py_state *state, const char *name) {
+  if (!name || !PyErr_ExceptionMatches(state->error_class)) {
+    return;
+  }
+  PyObject *exception = take_exception();
+  PyObject *text = tv_py_text(name);
+  if (text) {
+    PyObject_SetAttrString(exception, "node", text);
+  }
+  Py_XDECREF(text);
+  restore_exception(exception);
+  Py_DECREF(exception);
+}
+
 PyObject *tv_py_raise(tv_py_state *state, tv_status status) {
   switch (tv_status_code(status)) {
     case TV_FOREIGN_ERROR:
@@ -55,6 +69,7 @@ PyObject *tv_py_raise(tv_py_state *state, tv_status status) {
     default:
       raise_engine_error(state, status);
   }
+  record_node(state, tv_status_node(status));
   tv_status_free(status);
   return NULL;
 }

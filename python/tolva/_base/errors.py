@@ -9,7 +9,9 @@ if TYPE_CHECKING:
 
 
 class Error(Exception):
-    """The base of all tolva's exceptions."""
+    """The base of all tolva's exceptions. `node` is the name of the node at fault, where that is known."""
+
+    node: str | None = None
 
     def _add_context(self, context: str) -> None:
         self.args = (f"{printable(context)}: {self}",)
