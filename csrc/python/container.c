@@ -3,7 +3,6 @@
 
 #include <string.h>
 
-#include "cpu/micro/micro.h"
 #include "ops/registry.h"
 #include "passes/precision/narrow_weights.h"
 #include "passes/storage.h"
@@ -48,14 +47,14 @@ typedef struct draft_model {
   const saving *job;
   const char *path;
   PyObject *result;
-  const tv_variant *variant;  // Borrowed from the result, or NULL.
+  const tolva_model *model;  // Borrowed from the result, or NULL.
 } draft_model;
 
 static tv_status compile_draft(void *context) {
   draft_model *draft = context;
   draft->result = PyObject_CallFunction(draft->job->compile, "N", PyUnicode_DecodeFSDefault(draft->path));
-  if (draft->result && PyObject_TypeCheck(draft->result, draft->job->state->variant_type)) {
-    draft->variant = ((tv_py_variant *)draft->result)->variant;
+  if (draft->result && PyObject_TypeCheck(draft->result, draft->job->state->model_type)) {
+    draft->model = ((tv_py_model *)draft->result)->model;
   }
   return draft->result ? TV_OK : tv_py_catch();
 }
@@ -63,9 +62,7 @@ static tv_status compile_draft(void *context) {
 static tv_status pack(void *job, const char *path, FILE *stream) {
   draft_model draft = {.job = job, .path = path};
   TV_TRY(tv_py_call_back(compile_draft, &draft));
-  tv_status status = draft.variant ? tv_weights_write_image(draft.variant->model->options.weights,
-                                                            tv_micro_get()->name, stream, path)
-                                   : TV_OK;
+  tv_status status = draft.model ? tv_api_write_packed(draft.model, stream, path) : TV_OK;
   tv_py_release_object(draft.result);
   return status;
 }
@@ -176,7 +173,7 @@ static PyObject *census(PyObject *module, PyObject *source) {
 PyMethodDef tv_py_container_functions[] = {
     {"save_container", save_container, METH_VARARGS,
      "save_container(graph, path, channels_last, weights, compile, /)\n--\n\n"
-     "Cleans a graph and writes it. `compile(draft)` may give the variant whose packed weights go with it."},
+     "Cleans a graph and writes it. `compile(draft)` may give the model whose packed weights go with it."},
     {"census", census, METH_O,
      "census(source, /)\n--\n\nEach node's name, domain, type and whether it is custom; the constants' "
      "elements and bytes."},

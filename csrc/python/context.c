@@ -4,7 +4,7 @@
 
 typedef struct py_allocator {
   PyObject ob_base;
-  tv_allocator *allocator;
+  tolva_allocator *allocator;
 } py_allocator;
 
 static PyObject *allocator_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
@@ -15,26 +15,26 @@ static PyObject *allocator_new(PyTypeObject *type, PyObject *arguments, PyObject
   }
   py_allocator *self = (py_allocator *)PyType_GenericAlloc(type, 0);
   if (self && tv_py_check(tv_py_state_of(type),
-                          tv_allocator_create((size_t)limit, (size_t)max_block, &self->allocator)) < 0) {
+                          tolva_allocator_create((size_t)limit, (size_t)max_block, &self->allocator)) < 0) {
     Py_CLEAR(self);
   }
   return (PyObject *)self;
 }
 
 static void allocator_dealloc(PyObject *self) {
-  tv_allocator_release(((py_allocator *)self)->allocator);
+  tolva_allocator_release(((py_allocator *)self)->allocator);
   tv_py_free_instance(self);
 }
 
 static PyObject *allocator_usage(const py_allocator *self, PyObject *Py_UNUSED(unused)) {
-  tv_allocator_usage usage = tv_allocator_get_usage(self->allocator);
-  return Py_BuildValue("{sNsNsNsNsN}", "in_use", PyLong_FromSize_t(usage.in_use), "peak",
-                       PyLong_FromSize_t(usage.peak), "reserved", PyLong_FromSize_t(usage.reserved), "limit",
-                       PyLong_FromSize_t(usage.limit), "max_block", PyLong_FromSize_t(usage.max_block));
+#define BYTES(which) PyLong_FromSize_t(tolva_allocator_bytes(self->allocator, TOLVA_BYTES_##which))
+  return Py_BuildValue("{sNsNsNsNsN}", "in_use", BYTES(IN_USE), "peak", BYTES(PEAK), "reserved",
+                       BYTES(RESERVED), "limit", BYTES(LIMIT), "max_block", BYTES(MAX_BLOCK));
+#undef BYTES
 }
 
 static PyObject *allocator_trim(const py_allocator *self, PyObject *Py_UNUSED(unused)) {
-  tv_allocator_trim(self->allocator);
+  tolva_allocator_trim(self->allocator);
   Py_RETURN_NONE;
 }
 
@@ -55,59 +55,131 @@ PyType_Spec tv_py_allocator_spec = {
                              {0}},
 };
 
-static int read_cores(PyObject *tuple, int *out_cores, int *out_count) {
-  *out_count = (int)Py_MIN(PyTuple_Size(tuple), TV_MAX_CORES);
-  for (int index = 0; index < *out_count; index++) {
-    if (!PyArg_Parse(PyTuple_GetItem(tuple, index), "i", &out_cores[index])) {
-      return -1;
-    }
+// A runtime's options while they are read from Python's objects, which they borrow from.
+typedef struct creation {
+  tolva_runtime_options options;
+  tv_api_foreign_device *foreign;  // For each device.
+  tv_region region;
+  tolva_runtime *runtime;
+} creation;
+
+static int read_cores(tv_py_state *state, PyObject *tuple, creation *job) {
+  const Py_ssize_t count = PyTuple_Size(tuple);
+  int32_t *cores = TV_REGION_NEW(&job->region, int32_t, count);
+  job->options.cores = cores;
+  job->options.core_count = (size_t)count;
+  int result = tv_py_check(state, cores ? TV_OK : tv_out_of_memory());
+  for (Py_ssize_t index = 0; cores && result == 0 && index < count; index++) {
+    result = PyArg_Parse(PyTuple_GetItem(tuple, index), "i", &cores[index]) ? 0 : -1;
   }
-  return 0;
+  return result;
 }
 
-static PyObject *context_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-  static char *names[] = {"threads", "cores",    "parallel", "allocator", "devices",
-                          "absent",  "cpu_fp16", "strict",   "provider",  NULL};
+// From a DeviceEntry.
+static int read_device(tv_py_state *state, PyObject *entry, tolva_device *device,
+                       tv_api_foreign_device *foreign) {
+  int fp16 = 0;
+  int tune = 0;
+  PyObject *delegate = NULL;
+  if (!PyArg_ParseTuple(entry, "sippzOz", &device->name, &device->index, &fp16, &tune, &device->provider,
+                        &delegate, &foreign->missing)) {
+    return -1;
+  }
+  device->size = sizeof *device;
+  device->fp16 = fp16;
+  device->tune = tune;
+  device->reserved = delegate != Py_None || foreign->missing ? foreign : NULL;
+  return delegate == Py_None
+             ? 0
+             : tv_py_check(state, tv_py_delegate_create(state, device->name, delegate, &foreign->delegate));
+}
+
+static int read_devices(tv_py_state *state, PyObject *tuple, creation *job) {
+  const Py_ssize_t count = PyTuple_Size(tuple);
+  tolva_device *devices = TV_REGION_NEW(&job->region, tolva_device, count);
+  job->foreign = TV_REGION_NEW(&job->region, tv_api_foreign_device, count);
+  if (!devices || !job->foreign) {
+    return tv_py_check(state, tv_out_of_memory());
+  }
+  job->options.devices = devices;
+  job->options.device_count = (size_t)count;
+  int result = 0;
+  for (Py_ssize_t index = 0; result == 0 && index < count; index++) {
+    result = read_device(state, PyTuple_GetItem(tuple, index), &devices[index], &job->foreign[index]);
+  }
+  return result;
+}
+
+static tv_status create(void *context) {
+  creation *job = context;
+  return tolva_runtime_create(&job->options, &job->runtime);
+}
+
+static PyObject *context_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
   tv_py_state *state = tv_py_state_of(type);
-  int cores[TV_MAX_CORES];
-  tv_context_options options = {.cores = cores};
-  PyObject *core_tuple = NULL;
-  int parallel = 0;
-  PyObject *allocator = NULL;
+  creation job = {.options.size = sizeof job.options};
   PyObject *devices = NULL;
-  int cpu_fp16 = 0;
+  PyObject *cores = NULL;
+  PyObject *allocator = NULL;
+  int parallel = 0;
   int strict = 0;
-  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "iO!pOO!zppz", names, &options.threads, &PyTuple_Type,
-                                   &core_tuple, &parallel, &allocator, &PyList_Type, &devices,
-                                   &options.devices.absent, &cpu_fp16, &strict, &options.provider) ||
-      read_cores(core_tuple, cores, &options.core_count) < 0) {
+  if (!PyArg_ParseTuple(arguments, "O!iiO!pOp", &PyTuple_Type, &devices, &job.options.threads,
+                        &job.options.affinity, &PyTuple_Type, &cores, &parallel, &allocator, &strict)) {
     return NULL;
   }
-  options.parallel = parallel;
-  options.devices.cpu_fp16 = cpu_fp16;
-  options.devices.strict = strict;
+  job.options.parallel = parallel;
+  job.options.strict = strict;
   if (PyObject_TypeCheck(allocator, state->allocator_type)) {
-    options.allocator = ((py_allocator *)allocator)->allocator;
+    job.options.allocator = ((py_allocator *)allocator)->allocator;
   }
-  tv_py_context *self = (tv_py_context *)PyType_GenericAlloc(type, 0);
-  if (self && (tv_py_read_devices(state, devices, &options.devices) < 0 ||
-               tv_py_check(state, tv_context_create(&options, &self->context)) < 0)) {
-    Py_CLEAR(self);
+  const bool failed = read_cores(state, cores, &job) < 0 || read_devices(state, devices, &job) < 0 ||
+                      tv_py_check(state, tv_py_without_gil(create, &job)) < 0;
+  tv_py_context *self = failed ? NULL : (tv_py_context *)PyType_GenericAlloc(type, 0);
+  if (self) {
+    self->runtime = job.runtime;
+  } else {
+    tolva_runtime_release(job.runtime);
   }
-  tv_devices_release(&options.devices);
+  for (size_t index = 0; index < job.options.device_count; index++) {
+    tv_delegate_release(job.foreign[index].delegate);
+  }
+  tv_region_free(&job.region);
   return (PyObject *)self;
 }
 
 static void context_dealloc(PyObject *self) {
-  tv_context_release(((tv_py_context *)self)->context);
+  tolva_runtime_release(((tv_py_context *)self)->runtime);
   tv_py_free_instance(self);
 }
+
+static PyObject *context_threads(const tv_py_context *self, PyObject *Py_UNUSED(unused)) {
+  return PyLong_FromLong(tolva_runtime_threads(self->runtime));
+}
+
+static PyObject *context_missing(const tv_py_context *self, PyObject *argument) {
+  const size_t device = PyLong_AsSize_t(argument);
+  if (PyErr_Occurred()) {
+    return NULL;
+  }
+  const char *reason = tolva_runtime_missing(self->runtime, device);
+  return reason ? tv_py_text(reason) : Py_NewRef(Py_None);
+}
+
+static PyMethodDef context_methods[] = {
+    {"threads", TV_PY_METHOD(context_threads), METH_NOARGS, "threads()\n--\n\nCounting the caller."},
+    {"missing", TV_PY_METHOD(context_missing), METH_O,
+     "missing(device, /)\n--\n\nWhy the device at that place of the list is missing, or None."},
+    {0},
+};
 
 PyType_Spec tv_py_context_spec = {
     .name = "tolva._core.Context",
     .basicsize = sizeof(tv_py_context),
     .flags = Py_TPFLAGS_DEFAULT,
-    .slots = (PyType_Slot[]){{Py_tp_new, (void *)context_new}, {Py_tp_dealloc, (void *)context_dealloc}, {0}},
+    .slots = (PyType_Slot[]){{Py_tp_new, (void *)context_new},
+                             {Py_tp_dealloc, (void *)context_dealloc},
+                             {Py_tp_methods, context_methods},
+                             {0}},
 };
 
 static PyObject *list_cores(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -128,15 +200,15 @@ static PyObject *list_cores(PyObject *Py_UNUSED(module), PyObject *arguments) {
   return tuple;
 }
 
-static PyObject *cpu_quota(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *default_threads(PyObject *Py_UNUSED(module), PyObject *arguments) {
   const char *root = "";
-  return PyArg_ParseTuple(arguments, "|s", &root) ? PyLong_FromLong(tv_topology_quota(root)) : NULL;
+  return PyArg_ParseTuple(arguments, "|s", &root) ? PyLong_FromLong(tv_topology_threads(root, 0)) : NULL;
 }
 
 PyMethodDef tv_py_context_functions[] = {
     {"cores", list_cores, METH_VARARGS,
      "cores(which, root='', /)\n--\n\nThe cores that this thread may use: all (0), big (1) or little (2)."},
-    {"cpu_quota", cpu_quota, METH_VARARGS,
-     "cpu_quota(root='', /)\n--\n\nThe cgroup's quota in whole cores, or 0 if there is none."},
+    {"default_threads", default_threads, METH_VARARGS,
+     "default_threads(root='', /)\n--\n\nWhat the affinity mask and the cgroup's quota allow."},
     {0},
 };

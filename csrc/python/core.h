@@ -13,6 +13,7 @@
 #include <Python.h>
 
 #include "base/call_stack.h"
+#include "base/region.h"
 #include "tensor/dtype.h"
 
 // For tables of methods and slots, which take functions of any signature.
@@ -59,6 +60,8 @@ TV_NEVER_OK tv_status tv_py_catch(void);
 // If the pending exception is a tolva.Error, puts "<text>: " before its message.
 void tv_py_error_context(tv_py_state *state, const char *format, ...) TV_PRINTF(2);
 
+// For the functions of tolva.h, which see to their stack.
+TV_MUST_USE tv_status tv_py_without_gil(tv_work work, void *context);
 // Lets go of the GIL for the work, and gives it a stack that is large enough. Work that recurses into bodies
 // or runs kernels, but needs the GIL, calls tv_on_large_stack itself.
 TV_MUST_USE tv_status tv_py_compute(tv_work work, void *context);
@@ -71,6 +74,11 @@ void tv_py_release_object(void *object);
 PyObject *tv_py_text(const char *text);
 // A bytes object for a str. Anything else is a TypeError, and a NUL inside is a ValueError.
 PyObject *tv_py_encode_name(PyObject *name);
+// The same, copied into the region. For an input's name, what cannot be one is an InputError.
+int tv_py_read_name(tv_py_state *state, PyObject *name, tv_region *region, const char **out_name);
+int tv_py_read_input_name(tv_py_state *state, PyObject *name, tv_region *region, const char **out_name);
+int tv_py_read_names(tv_py_state *state, PyObject *tuple, tv_region *region, const char *const **out_names,
+                     size_t *out_count);
 // The name of the object's type, for messages.
 tv_phrase tv_py_type_phrase(PyObject *object);
 

@@ -1,6 +1,13 @@
 // The two ways across: from Python into the engine, and from the engine back into Python.
 #include "python/core.h"
 
+tv_status tv_py_without_gil(tv_work work, void *context) {
+  PyThreadState *thread = PyEval_SaveThread();
+  tv_status status = work(context);
+  PyEval_RestoreThread(thread);
+  return status;
+}
+
 tv_status tv_py_compute(tv_work work, void *context) {
   PyThreadState *thread = PyEval_SaveThread();
   tv_status status = tv_on_large_stack(work, context);

@@ -1,13 +1,10 @@
-// Finding devices, and opening those that a context lists.
+// Finding devices, and adding kernels for them.
 #include "backend/user_kernels.h"
 #include "opencl/opencl.h"
 #include "ops/custom.h"
 #include "plugin/load.h"
 #include "python/builder.h"
-#include "python/runtime.h"
 #include "python/values.h"
-
-#define BACKEND_CAPSULE "tolva.backend"
 
 static tv_status count_devices(void *out_count) {
   return tv_opencl_count(out_count);
@@ -25,26 +22,6 @@ static PyObject *opencl_devices(PyObject *module, PyObject *Py_UNUSED(unused)) {
                                (unsigned long long)info->memory_bytes, PyBool_FromLong(info->computes_half)));
   }
   return list;
-}
-
-typedef struct opening {
-  int index;
-  int tune;
-  const tv_backend *backend;
-} opening;
-
-static tv_status open_device(void *context) {
-  opening *job = context;
-  return tv_opencl_open(job->index, job->tune, &job->backend);
-}
-
-static PyObject *open_opencl(PyObject *module, PyObject *arguments) {
-  opening job = {0};
-  if (!PyArg_ParseTuple(arguments, "ip", &job.index, &job.tune) ||
-      tv_py_check(PyModule_GetState(module), tv_py_compute(open_device, &job)) < 0) {
-    return NULL;
-  }
-  return PyCapsule_New((void *)job.backend, BACKEND_CAPSULE, NULL);
 }
 
 static PyObject *has_plugin_delegate(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -80,45 +57,10 @@ static PyObject *register_opencl_kernel(PyObject *module, PyObject *arguments) {
   Py_RETURN_NONE;
 }
 
-static int read_device(tv_py_state *state, PyObject *entry, tv_device *device) {
-  const char *name = NULL;
-  PyObject *opened = NULL;
-  int fp16 = 0;
-  if (!PyArg_ParseTuple(entry, "sOp", &name, &opened, &fp16)) {
-    return -1;
-  }
-  *device = (tv_device){.fp16 = fp16};
-  if (PyCapsule_IsValid(opened, BACKEND_CAPSULE)) {
-    device->backend = PyCapsule_GetPointer(opened, BACKEND_CAPSULE);
-    return 0;
-  }
-  device->delegate = opened == Py_None ? tv_delegate_retain(tv_plugin_find_delegate(name)) : NULL;
-  if (!device->delegate &&
-      tv_py_check(state, tv_py_delegate_create(state, name, opened, &device->delegate)) < 0) {
-    return -1;
-  }
-  device->backend = &device->delegate->backend;
-  return 0;
-}
-
-int tv_py_read_devices(tv_py_state *state, PyObject *entries, tv_devices *devices) {
-  if (PyList_Size(entries) > TV_MAX_DEVICES) {
-    return tv_py_check(state, tv_fail(TV_CONFIG_ERROR, "a context takes at most %d devices", TV_MAX_DEVICES));
-  }
-  for (; devices->count < PyList_Size(entries); devices->count++) {
-    if (read_device(state, PyList_GetItem(entries, devices->count), &devices->items[devices->count]) < 0) {
-      return -1;
-    }
-  }
-  return 0;
-}
-
 PyMethodDef tv_py_device_functions[] = {
     {"opencl_devices", opencl_devices, METH_NOARGS,
      "opencl_devices()\n--\n\nEach device's name, platform, driver, kind, memory and whether it computes in "
      "half."},
-    {"open_opencl", open_opencl, METH_VARARGS,
-     "open_opencl(index, tune, /)\n--\n\nA device's backend, for a context."},
     {"has_plugin_delegate", has_plugin_delegate, METH_VARARGS,
      "has_plugin_delegate(name, /)\n--\n\nWhether a plugin has registered it."},
     {"register_opencl_kernel", register_opencl_kernel, METH_VARARGS,

@@ -1,72 +1,90 @@
-// The runtime's objects, and one call from Python into it.
+// The objects that wrap tolva.h's handles, and one call from Python through that API.
 #pragma once
 
+#include "api/binding.h"
 #include "python/core.h"
-#include "runtime/model.h"
 
 typedef struct tv_py_context {
   PyObject ob_base;
-  tv_context *context;
+  tolva_runtime *runtime;
 } tv_py_context;
 
-// From a list of (name, what, fp16): an OpenCL backend, a Delegate, or None for a plugin's. Release the
-// devices also after a failure.
-int tv_py_read_devices(tv_py_state *state, PyObject *entries, tv_devices *devices);
 TV_MUST_USE tv_status tv_py_delegate_create(tv_py_state *state, const char *name, PyObject *object,
                                             tv_delegate **out_delegate);
 
-typedef struct tv_py_variant {
+typedef struct tv_py_model {
   PyObject ob_base;
   tv_py_state *state;
-  tv_variant *variant;     // NULL once closed.
-  PyObject *input_names;   // A tuple.
-  PyObject *output_names;  // A tuple.
-  PyObject *producers;     // For each output: its node's name and its place among that node's, or None.
-} tv_py_variant;
+  tolva_model *model;       // NULL once closed.
+  PyObject *shapes;         // The dict of those that were declared.
+  PyObject *inputs;         // TensorInfos.
+  PyObject *outputs;        // TensorInfos.
+  PyObject *input_names;    // A tuple.
+  PyObject *output_names;   // A tuple.
+  PyObject *producers;      // For each output: its node's name and its place among that node's, or None.
+  PyObject *all_producers;  // The same for every tensor, by name; NULL until it is needed.
+} tv_py_model;
 
-// Takes over the reference to the variant.
-PyObject *tv_py_variant_create(tv_py_state *state, tv_variant *variant);
-// Always NULL, with a ModelError set.
-PyObject *tv_py_raise_closed(tv_py_state *state);
+// A reference of the caller's own, so that another thread may close the model meanwhile. NULL, with a
+// ModelError set, if it is closed already.
+tolva_model *tv_py_model_retain(const tv_py_model *self);
+
+// The methods of _core.Model that run it.
+PyObject *tv_py_model_run(const tv_py_model *self, PyObject *feed);
+PyObject *tv_py_model_run_with(const tv_py_model *self, PyObject *arguments);
+PyObject *tv_py_model_profile(const tv_py_model *self, PyObject *arguments);
+
+// Makes one item of a tuple from the source that tv_py_tuple_of passes on.
+typedef PyObject *(*tv_py_item_maker)(tv_py_state *state, const void *source, size_t index);
+PyObject *tv_py_tuple_of(tv_py_state *state, tv_py_item_maker make, const void *source, size_t count);
+
 // A tolva.Step.
-PyObject *tv_py_step(tv_py_state *state, const tv_step_info *step);
+PyObject *tv_py_step(tv_py_state *state, const tolva_step *step);
 
 // Enough for the operands of most models, which then never reach the heap.
 #define TV_PY_CALL_BYTES 4096
 
-// A call goes through tv_py_call_begin, tv_py_call_feed for each input, and tv_py_call_end. It computes
-// in tv_py_call_compute, without the GIL.
+// Python's objects as the arguments of tolva_model_run or tolva_state_run. A call begins, gets its inputs and
+// room for its outputs, perhaps is watched, computes, and ends.
 typedef struct tv_py_call {
   tv_py_state *state;
-  tv_variant *variant;  // A reference of the call's own, so the model may be closed meanwhile.
-  tv_tensor *inputs;
-  PyObject **owners;  // Of the inputs' memory.
-  tv_tensor *outputs;
-  tv_session session;
+  tolva_model *model;
+  tolva_array **inputs;
+  size_t input_count;
+  tolva_array **outputs;
+  size_t output_count;
+  tolva_run_options options;
 
+  // Private.
+  PyObject **owners;  // Of the inputs' memory.
   PyObject *before;
   PyObject *after;
-  double timeout;
-  const char *stop;  // Optional: a byte that any thread may set, to end the run.
-  tv_observer observer;
+  const char *stop;
   PyObject *step;         // That the hooks are being shown,
   PyObject *step_inputs;  // and its inputs as they were before it ran.
-  double deadline;
-  double next_signal_check;
+  tv_status raised;       // The exception of a hook or a signal handler.
   tv_region region;
   _Alignas(16) char buffer[TV_PY_CALL_BYTES];
 } tv_py_call;
 
 // End the call even if this fails.
-int tv_py_call_begin(tv_py_call *call, const tv_py_variant *variant);
-int tv_py_call_feed(tv_py_call *call, size_t input, PyObject *object);
-// Optional. The hooks are borrowed, and may be None. The timeout is in seconds, and negative for none.
-void tv_py_call_watch(tv_py_call *call, PyObject *before, PyObject *after, double timeout);
-// The work has the call's session. Its error is raised.
+int tv_py_call_begin(tv_py_call *call, const tv_py_model *model);
+// Makes room for that many inputs, by position. Each is then converted to the type that `declared` has.
+int tv_py_call_take_inputs(tv_py_call *call, size_t count);
+int tv_py_call_feed(tv_py_call *call, size_t index, const tv_value *declared, PyObject *object);
+// In place of those two: takes a dict by name.
+int tv_py_call_feed_named(tv_py_call *call, PyObject *feed);
+// Makes room for that many outputs, by position; or for those in `names`, a tuple, unless that is None.
+int tv_py_call_want(tv_py_call *call, size_t count, PyObject *names);
+// The objects are borrowed, and may be None. The timeout is in seconds, and negative for none. `stop` is a
+// bytearray whose first byte any thread may set, to end the run.
+void tv_py_call_watch(tv_py_call *call, PyObject *before, PyObject *after, double timeout, PyObject *stop);
+// The work makes the API's call, without the GIL. Its error is raised.
 int tv_py_call_compute(tv_py_call *call, tv_work work, void *context);
+// A tuple of the outputs. `given` is None, or a tuple with each array that was written into, or None.
+PyObject *tv_py_call_outputs(const tv_py_call *call, PyObject *given);
 void tv_py_call_end(tv_py_call *call);
 
-// Sets the call's observer to one that calls its hooks.
-void tv_py_call_observe(tv_py_call *call);
-// A tolva.Result of the call's outputs. `given` is NULL, or a tuple with each array that was written into.
-PyObject *tv_py_call_result(tv_py_call *call, const tv_py_variant *variant, PyObject *given);
+// The options' hooks, whose `user` is the call.
+bool tv_py_before_step(void *call, const tolva_step *step);
+bool tv_py_after_step(void *call, const tolva_step *step);

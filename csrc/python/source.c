@@ -69,6 +69,9 @@ int tv_py_load_source(tv_py_state *state, PyObject *source, tv_graph **out_graph
   if (PyObject_CheckBuffer(source)) {
     return load_buffer(state, source, out_graph);
   }
+  if (PyCapsule_IsValid(source, TV_PY_GRAPH_CAPSULE)) {
+    return load_capsule(state, source, out_graph);
+  }
   for (size_t i = 0; i < TV_COUNT_OF(protocols); i++) {
     if (PyObject_HasAttrString(source, protocols[i].method)) {
       PyObject *content = PyObject_CallMethod(source, protocols[i].method, NULL);

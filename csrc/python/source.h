@@ -7,8 +7,9 @@
 // The name of a capsule that holds a reference to a sorted, verified tv_graph which nobody changes.
 #define TV_PY_GRAPH_CAPSULE "tolva.graph"
 
-// `source` is a path, bytes or another buffer, a file object, an onnx.ModelProto, or an object whose
-// `_snapshot()` returns such a capsule, as a Graph's does. Reading happens without the GIL.
+// `source` is a path, bytes or another buffer, a file object, an onnx.ModelProto, such a capsule, or an
+// object whose
+// `_snapshot()` returns one, as a Graph's does. Reading happens without the GIL.
 int tv_py_load_source(tv_py_state *state, PyObject *source, tv_graph **out_graph);
 bool tv_py_is_path(PyObject *source);
 // The same for a path, with the choices of tv_load_file.

@@ -1,7 +1,7 @@
 // Text between C and Python, and the log.
 #include <string.h>
 
-#include "base/log.h"
+#include "include/tolva/tolva.h"
 #include "python/core.h"
 
 PyObject *tv_py_text(const char *text) {
@@ -20,6 +20,48 @@ PyObject *tv_py_encode_name(PyObject *name) {
   return bytes;
 }
 
+int tv_py_read_name(tv_py_state *state, PyObject *name, tv_region *region, const char **out_name) {
+  PyObject *bytes = tv_py_encode_name(name);
+  if (!bytes) {
+    return -1;
+  }
+  *out_name = tv_region_text(region, PyBytes_AsString(bytes), (size_t)PyBytes_Size(bytes));
+  Py_DECREF(bytes);
+  return tv_py_check(state, *out_name ? TV_OK : tv_out_of_memory());
+}
+
+int tv_py_read_input_name(tv_py_state *state, PyObject *name, tv_region *region, const char **out_name) {
+  if (tv_py_read_name(state, name, region, out_name) == 0) {
+    return 0;
+  }
+  if (PyErr_ExceptionMatches(PyExc_TypeError) || PyErr_ExceptionMatches(PyExc_ValueError)) {
+    PyErr_Clear();
+    PyObject *shown = PyObject_ASCII(name);
+    const char *text = shown ? PyUnicode_AsUTF8AndSize(shown, NULL) : NULL;
+    if (text) {
+      tv_py_raise(state, tv_fail(TV_INPUT_ERROR, "the model has no input %s, which is no name", text));
+    }
+    Py_XDECREF(shown);
+  }
+  return -1;
+}
+
+int tv_py_read_names(tv_py_state *state, PyObject *tuple, tv_region *region, const char *const **out_names,
+                     size_t *out_count) {
+  const Py_ssize_t count = PyTuple_Size(tuple);
+  if (count < 0) {
+    return -1;
+  }
+  const char **names = TV_REGION_NEW(region, const char *, count);
+  int result = tv_py_check(state, names ? TV_OK : tv_out_of_memory());
+  for (Py_ssize_t index = 0; names && result == 0 && index < count; index++) {
+    result = tv_py_read_name(state, PyTuple_GetItem(tuple, index), region, &names[index]);
+  }
+  *out_names = names;
+  *out_count = (size_t)count;
+  return result;
+}
+
 tv_phrase tv_py_type_phrase(PyObject *object) {
   PyObject *name = PyType_GetName(Py_TYPE(object));
   const char *text = name ? PyUnicode_AsUTF8AndSize(name, NULL) : NULL;
@@ -32,7 +74,7 @@ tv_phrase tv_py_type_phrase(PyObject *object) {
 }
 
 typedef struct log_record {
-  tv_log_level level;
+  int32_t level;
   const char *message;
 } log_record;
 
@@ -60,10 +102,10 @@ static tv_status emit(void *context) {
   return TV_OK;
 }
 
-static void forward_log(tv_log_level level, const char *message) {
+static void forward_log(int32_t level, const char *message) {
   tv_status_free(tv_py_call_back(emit, &(log_record){level, message}));
 }
 
 void tv_py_connect_log(void) {
-  tv_log_set_sink(forward_log);
+  tolva_set_logger(forward_log);
 }

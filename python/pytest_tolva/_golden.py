@@ -141,7 +141,7 @@ class _Run:
         return dict(self.model.run(self.feed).items())
 
     def inner(self) -> dict[str, NDArray[Any]]:
-        tensors = tolva.load(self.model._variants.native).tensors
+        tensors = tolva.load(self.model._native).tensors
         names = [name for name, tensor in tensors.items() if not tensor.node._is_source]
         return {
             name: value

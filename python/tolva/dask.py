@@ -81,7 +81,7 @@ class _Parcel:
         state = model.__getstate__()
         self.source = state.pop("source")
         self.origin = _this_process()
-        self.operators = sorted(set(_operators(load(model._variants.native))))
+        self.operators = sorted(set(_operators(load(model._native))))
         state["context"] = model.context._settings
         self.settings = _pickled(state)
         self.registrations = _pickled(_custom.registrations(self.operators))

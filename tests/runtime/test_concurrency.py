@@ -183,10 +183,15 @@ def test_workers_follow_a_process_that_narrows_its_affinity(context, workers, fo
 
 
 @linux_only
-def test_the_default_threads_follow_the_mask_and_the_quota(monkeypatch):
-    for quota, expected in ((0, len(os.sched_getaffinity(0))), (1, 1), (5000, len(os.sched_getaffinity(0)))):
-        monkeypatch.setattr(_core, "cpu_quota", lambda quota=quota: quota)
-        assert tolva.Context().threads == expected
+def test_the_default_threads_follow_the_mask_and_the_quota(tmp_path):
+    cores = len(os.sched_getaffinity(0))
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "proc/self/cgroup").write_text("0::/\n")
+    (tmp_path / "sys/fs/cgroup").mkdir(parents=True)
+    for quota, expected in (("max", cores), ("100", 1), ("500000", cores)):
+        (tmp_path / "sys/fs/cgroup/cpu.max").write_text(f"{quota} 100\n")
+        assert _core.default_threads(str(tmp_path)) == expected
+    assert tolva.Context().threads == _core.default_threads()
 
 
 @linux_only

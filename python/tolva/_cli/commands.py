@@ -19,7 +19,6 @@ from tolva._base.info import TensorInfo
 from tolva._base.text import Table, byte_size, listing, printable
 from tolva._cli.files import read_values, save_values
 from tolva._runtime import feed as _feed
-from tolva._runtime.sizes import guess_shape
 from tolva._tools.samples import random_feed
 
 _BENCH_SECONDS = 2.0
@@ -140,7 +139,7 @@ def _step_data(step: tolva.Step) -> dict[str, Any]:
 
 def _plan_likely_shapes(model: tolva.Model) -> dict[str, Any]:
     """FLOPs and memory need sizes. Returns the shapes that were assumed for that, if any."""
-    guesses = {info.name: guess_shape(info) for info in model.inputs if info.shape is not None}
+    guesses = {info.name: _core.guess_shape(info.shape) for info in model.inputs if info.shape is not None}
     assumed = {name: shape for name, shape in guesses.items() if shape != model.inputs[name].shape}
     with contextlib.suppress(tolva.ShapeError, tolva.RunError, tolva.LimitError):
         if assumed:
@@ -152,7 +151,7 @@ def _plan_likely_shapes(model: tolva.Model) -> dict[str, Any]:
 def inspect(options: Namespace) -> Outcome:
     """Show a model's inputs, outputs, operators, size and plan."""
     model = tolva.Model(options.model, **_model_options(options))
-    nodes, parameters, parameter_bytes = _core.census(model._variants.native)
+    nodes, parameters, parameter_bytes = _core.census(model._native)
     operators = Counter(f"{domain}::{kind}" if domain else kind for _, domain, kind, _ in nodes)
     interface = {
         "inputs": list(map(_info_data, model.inputs)),
@@ -161,8 +160,8 @@ def inspect(options: Namespace) -> Outcome:
     sections = [repr(model)]
     assumed = _plan_likely_shapes(model)
     plan = model.plan
-    graph = tolva.load(model._variants.native)
-    tensors = graph.infer_shapes(model._variants.shapes)
+    graph = tolva.load(model._native)
+    tensors = graph.infer_shapes(model._native.shapes)
     shapes = {name: info.shape for name, info in tensors.items()}
     flops = sum(step.flops for step in plan)
     data = interface | {

@@ -2,6 +2,7 @@
 
 import operator
 import sys
+import warnings
 import weakref
 from collections.abc import Iterable
 from functools import partial
@@ -10,8 +11,8 @@ from typing import Any
 from tolva import _core
 from tolva._base.errors import ConfigError
 from tolva._base.read_only import read_only
-from tolva._base.text import byte_size
-from tolva._runtime import devices as _devices
+from tolva._base.text import byte_size, printable
+from tolva._runtime.devices import Device, FallbackWarning, checked, up_to_the_cpu
 
 Affinity = str | int | Iterable[int] | None
 
@@ -77,21 +78,16 @@ class Allocator:
         return f"<tolva.Allocator: {counts}>"
 
 
-def _chosen_cores(affinity: Affinity) -> tuple[int, ...]:
-    """The cores to pin threads to; none if they may run anywhere."""
+def _chosen_cores(affinity: Affinity) -> tuple[int, tuple[int, ...]]:
+    """The class of cores to pin threads to, or a list of them."""
     if isinstance(affinity, Iterable) and not isinstance(affinity, str):
         cores = tuple(sorted({whole_number(core, "a core", 0, _MAX_CORES - 1) for core in affinity}))
         if not cores:
             raise ConfigError("affinity must list at least one core")
-        return cores
+        return 0, cores
     if isinstance(affinity, bool) or affinity not in _CORE_CLASSES:
         raise ConfigError(f"affinity is None, 'big', 'little', 0, 1, 2 or a list of cores, not {affinity!r}")
-    return _core.cores(_CORE_CLASSES[affinity]) if _CORE_CLASSES[affinity] else ()
-
-
-def _default_threads(cores: tuple[int, ...]) -> int:
-    available = len(cores or _core.cores(0))
-    return min(available, _core.cpu_quota() or available)
+    return _CORE_CLASSES[affinity], ()
 
 
 class Context:
@@ -109,7 +105,7 @@ class Context:
 
     def __init__(
         self,
-        devices: Iterable[_devices.Device | str] | _devices.Device | str | None = None,
+        devices: Iterable[Device | str] | Device | str | None = None,
         *,
         threads: int | None = None,
         affinity: Affinity = None,
@@ -119,11 +115,9 @@ class Context:
     ) -> None:
         if not isinstance(allocator, Allocator | None):
             raise ConfigError(f"allocator must be a tolva.Allocator, not {type(allocator).__name__}")
-        listed = _devices.checked(devices)
-        cores = _chosen_cores(affinity)
-        self._threads = (
-            _default_threads(cores) if threads is None else whole_number(threads, "threads", 1, _MAX_CORES)
-        )
+        listed = checked(devices)
+        core_class, cores = _chosen_cores(affinity)
+        count = 0 if threads is None else whole_number(threads, "threads", 1, _MAX_CORES)
         # As given, so that a copy in another process works out its own defaults.
         self._settings: dict[str, Any] = {
             "devices": listed,
@@ -135,22 +129,21 @@ class Context:
             "allocator": allocator,
             "strict": bool(strict),
         }
-        opened = _devices.open_all(listed, strict)
-        self._devices = (*opened.others, opened.cpu)
+        candidates, entries = zip(*up_to_the_cpu(listed), strict=True)
         self._native = _core.Context(
-            self._threads,
-            cores,
-            parallel,
-            allocator._native if allocator else None,
-            opened.native,
-            "; ".join(opened.missing) or None,
-            opened.cpu.fp16,
-            strict,
-            opened.cpu.provider,
+            entries, count, core_class, cores, parallel, allocator._native if allocator else None, strict
+        )
+        problems = [self._native.missing(place) for place in range(len(entries))]
+        for problem in filter(None, problems):
+            warnings.warn(f"{printable(problem)}; later devices do its work", FallbackWarning, stacklevel=2)
+        self._devices = tuple(
+            device
+            for device, problem in zip(candidates, problems, strict=True)
+            if device is not None and not problem
         )
 
     @property
-    def devices(self) -> tuple[_devices.Device, ...]:
+    def devices(self) -> tuple[Device, ...]:
         """Those that are present, in order of preference. The last is the CPU."""
         return self._devices
 
@@ -160,7 +153,7 @@ class Context:
 
     @property
     def threads(self) -> int:
-        return self._threads
+        return self._native.threads()
 
     @property
     def affinity(self) -> Affinity:
@@ -180,7 +173,7 @@ class Context:
         return partial(Context, **self._settings), ()
 
     def __repr__(self) -> str:
-        settings = self._settings | {"threads": self._threads}
+        settings = self._settings | {"threads": self.threads}
         return f"Context({', '.join(f'{name}={value!r}' for name, value in settings.items() if value)})"
 
 

@@ -1,13 +1,13 @@
 """The devices that a context can list."""
 
-import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 from tolva import _core
 from tolva._base.errors import ConfigError, DeviceError
+from tolva._base.text import printable
 from tolva.delegates import NPU, Delegate
 
 
@@ -95,14 +95,7 @@ def devices() -> list[DeviceInfo]:
         return present
 
 
-def _first_gpu() -> Device:
-    first = _opencl_devices()[0]
-    if first.kind != "gpu":
-        raise DeviceError(f"there is no GPU; the first OpenCL device is '{first.name}'")
-    return first.device
-
-
-_NAMED: dict[str, Callable[[], Device]] = {"cpu": CPU, "opencl": OpenCL, "gpu": _first_gpu, "npu": NPU}
+_NAMED: dict[str, Callable[[], Device]] = {"cpu": CPU, "opencl": OpenCL, "gpu": OpenCL, "npu": NPU}
 
 
 def _is_name(entry: str) -> bool:
@@ -127,39 +120,40 @@ def checked(listed: object) -> list[Device | str]:
     return entries
 
 
-def _open(device: OpenCL | Delegate | _PluginDelegate) -> tuple[str, object, bool]:
+class DeviceEntry(NamedTuple):
+    """A device as the extension takes it."""
+
+    name: str
+    device_id: int = 0
+    fp16: bool = False
+    tune: bool = False
+    provider: str | None = None
+    delegate: Delegate | None = None
+    missing: str | None = None
+
+
+def _entry(device: Device, name: str) -> DeviceEntry:
+    if isinstance(device, CPU):
+        return DeviceEntry(name, fp16=device.fp16, provider=device.provider)
     if isinstance(device, OpenCL):
-        return device.name, _core.open_opencl(device.device_id, device.tune), device.fp16
+        return DeviceEntry(name, device.device_id, device.fp16, device.tune)
     if isinstance(device, _PluginDelegate):
-        return device.name, None, False
+        return DeviceEntry(name)
     device.open()
-    return device.name, device, False
+    return DeviceEntry(device.name, delegate=device)
 
 
-@dataclass
-class Opened:
-    """The devices of a list that are present and come before the CPU, also as the extension takes them."""
-
-    cpu: CPU
-    others: list[Device]
-    native: list[tuple[str, object, bool]]
-    missing: list[str]
-
-
-def open_all(listed: Iterable[Device | str], strict: bool) -> Opened:
-    opened = Opened(CPU(), [], [], [])
-    for entry in listed:
+def up_to_the_cpu(listed: Iterable[Device | str]) -> Iterator[tuple[Device | None, DeviceEntry]]:
+    """Each device with its entry. Delegates are opened here, and one that is missing is None."""
+    entries: list[Device | str] = [*listed, CPU()]
+    for given in entries:
+        name = given if isinstance(given, str) else given.name
         try:
-            device = _named(entry) if isinstance(entry, str) else entry
-            if isinstance(device, CPU):
-                opened.cpu = device
-                break
-            opened.native.append(_open(device))
-            opened.others.append(device)
+            device = _named(given) if isinstance(given, str) else given
+            entry = _entry(device, name)
         except DeviceError as error:
-            problem = f"{entry if isinstance(entry, str) else entry.name} is not available: {error}"
-            if strict:
-                raise DeviceError(problem) from None
-            warnings.warn(f"{problem}; later devices do its work", FallbackWarning, stacklevel=3)
-            opened.missing.append(problem)
-    return opened
+            yield None, DeviceEntry(name, missing=printable(str(error)))
+            continue
+        yield device, entry
+        if isinstance(device, CPU):
+            return

@@ -53,13 +53,6 @@ def check_names(names: Iterable[Any], inputs: Sequence[str], known: Collection[s
             raise InputError(f"the model has no input {name!r}; it takes {_count(inputs)}{hint}")
 
 
-def in_order(feed: Mapping[str, Any], needed: Sequence[str], optional: Collection[str]) -> list[Any]:
-    missing = [name for name in needed if name not in feed and name not in optional]
-    if missing:
-        raise InputError(f"the feed lacks {_count(missing)}; it has {listing(list(feed))}")
-    return [feed.get(name) for name in needed]
-
-
 def _name_of(output: Any) -> Any:
     """A graph's tensor, and a node with one output, stand for their tensor's name."""
     return output._tensor().name if hasattr(type(output), "_tensor") else output
@@ -109,14 +102,3 @@ def destinations(out: Mapping[str, Any], outputs: Sequence[str]) -> tuple[Any, .
             raise InputError(f"the arrays for outputs {first!r} and {second!r} overlap")
     unassigned = dict(out)  # An output that is asked for twice is written once.
     return tuple(unassigned.pop(name, None) for name in outputs)
-
-
-def apart_from(value: Any, arrays: Collection[Any]) -> Any:
-    """The fed value, or a copy if writing into the arrays could change it during the run."""
-    if hasattr(value, "__array__") or isinstance(value, memoryview):
-        view = np.asarray(value)
-    elif hasattr(value, "__dlpack__"):
-        view = np.from_dlpack(value)
-    else:
-        return value
-    return view.copy() if any(np.may_share_memory(view, array) for array in arrays) else view

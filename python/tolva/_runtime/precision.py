@@ -19,16 +19,6 @@ _MAX_CONFIG_BYTES = 64 << 20
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 
 
-class _Planned:
-    """A source for `_core.Model`: a graph whose nodes know their precision."""
-
-    def __init__(self, capsule: object) -> None:
-        self._capsule = capsule
-
-    def _snapshot(self) -> object:
-        return self._capsule
-
-
 def _spelled(dtype: Any) -> Any:
     is_numpys = isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic))
     return np.dtype(dtype).name if is_numpys else dtype
@@ -52,9 +42,7 @@ def dtype_name(dtype: Any) -> str:
     return _core.precision_name(printable(dtype.strip()))
 
 
-def _rules(precision: Precision | None) -> tuple[tuple[str | None, str], ...]:
-    if not isinstance(precision, Mapping):
-        return () if precision is None else ((None, dtype_name(precision)),)
+def _rules(precision: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
     for key in precision:
         if not isinstance(key, str) or "\0" in key:
             raise ConfigError(f"a key of precision is a node's name, a glob or 'type:Op', not {key!r}")
@@ -88,11 +76,14 @@ def _warn(message: str) -> None:
     from tolva._base.log import logger
 
     logger.warning("%s", printable(message))
-    warnings.warn(printable(message), stacklevel=4)
+    warnings.warn(printable(message), stacklevel=3)
 
 
-def with_precision(source: object, precision: Precision | None, config: Config | None = None) -> object:
-    """The source with this plan in place of any that it was saved with."""
+def precision_options(precision: Precision | None, config: Config | None) -> dict[str, Any]:
+    """The engine's options for these arguments. They replace any precision that a source was saved with."""
     if precision is None and config is None:
-        return source
-    return _Planned(_core.with_precision(source, _read(config), _rules(precision), _warn))
+        return {}
+    options = {"config": _read(config), "warn": _warn}
+    if isinstance(precision, Mapping):
+        return options | {"rules": _rules(precision)}
+    return options | {"precision": None if precision is None else dtype_name(precision)}

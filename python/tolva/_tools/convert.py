@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from tolva import _core
-from tolva._base.errors import ConfigError, InputError
+from tolva._base.errors import ConfigError
 from tolva._base.info import TensorInfo
 from tolva._base.progress import Progress
 from tolva._base.text import Table, Tabular, byte_size, listing
-from tolva._runtime import feed as _feed
 from tolva._runtime.context import Context
-from tolva._runtime.model import Model, Shapes
-from tolva._runtime.precision import Config, Precision, storage_name, with_precision
+from tolva._runtime.feed import check_names, output_names
+from tolva._runtime.model import Model, Shapes, declared_shapes
+from tolva._runtime.precision import Config, Precision, precision_options, storage_name
 
 _CHANNELS_LAST = {"NHWC": 4, "NDHWC": 5}
 _AS_THEY_ARE = ("NCHW", "NCDHW", "ND")
@@ -56,7 +56,7 @@ def _channels_last(
     if input_format is None:
         return set()
     formats = input_format if isinstance(input_format, Mapping) else dict.fromkeys(inputs, input_format)
-    _feed.check_names(formats, list(inputs))
+    check_names(formats, list(inputs))
     for given in formats.values():
         if given not in (*_CHANNELS_LAST, *_AS_THEY_ARE):
             raise ConfigError(
@@ -102,48 +102,38 @@ def convert(
     much sooner.
     """
     path = os.fsdecode(output)
-    if not isinstance(shapes, Mapping | None):
-        raise InputError(f"shapes map the names of inputs to shapes, and are no {type(shapes).__name__}")
     weights = storage_name(weights)
     if path.lower().endswith(".onnx"):
         warnings.warn(
             f"{path!r} will be in tolva's format; for ONNX, use tolva.load(source).save(path)", stacklevel=2
         )
     packs = weights is None if packed is None else packed
-    chosen = {
-        name: tuple(shape) if isinstance(shape, list) else shape for name, shape in (shapes or {}).items()
-    }
+    chosen = {} if shapes is None else declared_shapes(shapes)
     context = Context(threads=1)
     with Progress("reading") as progress:
-        native = _core.Model(
-            with_precision(source, precision, config), context._native, optimize=False, winograd=True
-        )
-        declared = native.describe()[1]
-        inputs = {info.name: info for info, has_default in declared if not has_default}
-        defaults = [info.name for info, has_default in declared if has_default]
-        _feed.check_names(chosen, list(inputs), defaults)
+        original = _core.derive(source, **precision_options(precision, config))
+        inputs = {info.name: info for info, has_default in _core.describe(original)[1] if not has_default}
         channels_last = _channels_last(input_format, inputs)
         for name in channels_last & chosen.keys():
             chosen[name] = _channels_first(chosen[name], inputs[name])
-        graph = native.derive(_feed.output_names(outputs), defaults, chosen)
+        graph = _core.derive(original, outputs=output_names(outputs), shapes=chosen)
         after = []
         stored = []
 
-        def check(draft: str) -> _core.Variant | None:
+        def check(draft: str) -> _core.Model | None:
             progress.stage = "compiling"
-            written = _core.Model(draft, context._native, optimize=False, winograd=True)
+            written = _core.derive(draft)
             after.append(_core.census(written))
             model = Model(written, context)
             stored.append(os.path.getsize(draft))
             if not packs:
                 return None
-            variant = model._variants.at_likely_shapes()
             progress.stage = "writing packed weights"
-            return variant
+            return model._native
 
         progress.stage = "writing weights"
         _core.save_container(graph, path, channels_last, weights, check)
-    old_nodes, _, old_bytes = _core.census(native)
+    old_nodes, _, old_bytes = _core.census(original)
     nodes, _, new_bytes = after[0]
     new_bytes = min(new_bytes, *stored)  # The file may store them more narrowly than the graph has them.
     custom = tuple(

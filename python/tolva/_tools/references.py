@@ -22,13 +22,13 @@ def _unrounded(source: object, model: Model) -> object:
     """The model's source graph, as it was before `weights=` or `precision=` rounded it."""
     if not isinstance(source, Model) and not hasattr(source, "read"):
         return source
-    return model._variants.native if model._original is None else model._original.source()
+    return model._native if model._original is None else model._original.source()
 
 
 def _unoptimized(source: object, model: Model, feed: Mapping[str, Any], names: Sequence[str]) -> Values:
     context = Context(threads=model.context.threads)
     options: dict[str, Any] = {"precision": {}, "optimize": False, "winograd": False}
-    plain = Model(_unrounded(source, model), context, shapes=model._variants.shapes, **options)
+    plain = Model(_unrounded(source, model), context, shapes=model._native.shapes, **options)
     return dict(plain.run(feed, names).items())
 
 
@@ -58,7 +58,7 @@ def _probed(source: object, model: Model, names: Sequence[str]) -> Any:
     for name in names:
         if name in hidden:
             graph.output.add(name=name)
-    if model._variants.shapes:
+    if model._native.shapes:
         del graph.value_info[:]
         for info in (*graph.input, *graph.output):
             if info.type.HasField("tensor_type"):

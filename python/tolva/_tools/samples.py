@@ -1,16 +1,15 @@
 """Sample inputs: a user's list of real ones, or made-up ones for a model that is tried or timed without."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from tolva import _core
 from tolva._base.errors import InputError
 from tolva._base.info import TensorInfo
 from tolva._graph.graph import load
 from tolva._runtime.model import Model
-from tolva._runtime.sizes import guess_shape
 from tolva._tools.sample_integers import Integers
 
 
@@ -39,7 +38,7 @@ def random_feed(
     chosen = _symbols(model.inputs, shapes) | dict(sizes or {})
     for info in model.inputs:
         declared = tuple(chosen.get(str(size), size) for size in info.shape or ())
-        shapes.setdefault(info.name, guess_shape(replace(info, shape=declared)))
+        shapes.setdefault(info.name, _core.guess_shape(declared))
     missing = [info for info in model.inputs if info.name not in feed]
     # Golden files that hold no inputs rely on the floats, so the integers have a generator of their own.
     floats, wholes = np.random.default_rng(seed), np.random.default_rng([seed, 1])
@@ -51,9 +50,7 @@ def random_feed(
         if dtype.hasobject:
             array = np.full(shapes[info.name], "a", object)
         elif _is_whole(info):
-            integers = integers or Integers(
-                load(model._variants.native), shapes, _symbols(model.inputs, shapes)
-            )
+            integers = integers or Integers(load(model._native), shapes, _symbols(model.inputs, shapes))
             array = integers.value(info.name, dtype, wholes)
         else:
             array = np.asarray(floats.random(shapes[info.name], np.float32)).astype(dtype, copy=False)

@@ -15,13 +15,14 @@ from typing import Any
 
 import numpy as np
 
+from tolva import _core
 from tolva._base.errors import ConfigError, InputError, RunError, ShapeError
 from tolva._base.log import logger
 from tolva._base.progress import Progress
 from tolva._runtime.context import Context
 from tolva._runtime.model import Model
 from tolva._runtime.plan import Step
-from tolva._runtime.precision import dtype_name, with_precision
+from tolva._runtime.precision import dtype_name, precision_options
 from tolva._tools.difference import Tolerance, is_inexact, measure
 from tolva._tools.samples import as_feeds
 from tolva._tools.tuning import EVERYTHING_ELSE, Layer, Tuning
@@ -202,7 +203,7 @@ def tune_precision(
 
     with line if progress else contextlib.nullcontext():
         announce("running the model as it is")
-        source = with_precision(source, {})
+        source = _core.derive(source, **precision_options({}, None))
         trials = _Trials(source, context, feeds, dtype)
         announce("looking for overflows")
         with Model(source, context, precision={}, optimize=False) as model:

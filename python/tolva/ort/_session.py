@@ -13,7 +13,6 @@ from tolva._base.errors import ConfigError, InputError, Stopped
 from tolva._base.info import TensorInfo
 from tolva._base.other_engines import EXECUTION_PROVIDERS
 from tolva._base.text import suggestion
-from tolva._runtime import feed as _feed
 from tolva._runtime.context import Context
 from tolva._runtime.model import Model
 from tolva.ort._binding import IOBinding, OrtValue
@@ -23,7 +22,6 @@ from tolva.ort._types import type_name
 PROVIDERS = ("CPUExecutionProvider",)
 # ONNX Runtime reads these, for things that tolva does not have.
 _IDLE_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
-_NO_TIMEOUT = _feed.seconds(None)
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]] | None
 
@@ -100,7 +98,7 @@ class InferenceSession:
         self._profiling = options.enable_profiling
         self._last_feed: Mapping[str, Any] | None = None
         if options.optimized_model_filepath:
-            _core.load_graph(self.model._variants.native).save(options.optimized_model_filepath, False)
+            _core.load_graph(self.model._native).save(options.optimized_model_filepath, False)
 
     def _pin(self, sizes: Mapping[Any, int]) -> None:
         shapes = {info.name: info.shape or () for info in self.model.inputs}
@@ -134,9 +132,8 @@ class InferenceSession:
     ) -> list[Any]:
         if options is not None and options.terminate:
             raise Stopped("the run's options say to terminate")
-        variant, values, targets = self.model._arrange(feed, names, out or None)
         stop = None if options is None else options._stop
-        return list(variant.run_with(values, None, None, targets, _NO_TIMEOUT, stop)._items)
+        return list(self.model._run_with(feed, names, out or None, stop=stop)._items)
 
     def run_with_ort_values(
         self,
