@@ -35,3 +35,7 @@ TV_MUST_USE tv_status tv_api_find_input(const tolva_model *model, const char *na
 TV_MUST_USE tv_status tv_api_profile(tolva_model *model, tolva_array *const *inputs, size_t input_count,
                                      const tolva_run_options *options, int runs, tv_profile *profile,
                                      tolva_plan **out_steps);
+
+// The state as it is now, with nothing copied, for going back after a run whose results the binding failed to
+// deliver. The two share the memory that runs append to, so keep only one of them.
+TV_MUST_USE tv_status tv_api_state_snapshot(const tolva_state *state, tolva_state **out_state);

@@ -215,6 +215,11 @@ static tv_status write_into(tv_invocation *call, size_t place, const tv_tensor *
   if (!tv_api_has_numbers(destination)) {
     return tv_fail(TV_INPUT_ERROR, "output '%s' can be written only into a tensor of numbers or bools", name);
   }
+  const tv_dtype dtype = call->variant->output_types[place].dtype;
+  if (!has_dtype(destination, dtype)) {
+    return tv_fail(TV_INPUT_ERROR, "output '%s' needs an array of %s, not of %s", name, tv_dtype_name(dtype),
+                   tv_dtype_name(destination->dtype));
+  }
   for (size_t other = 0; other < graph->outputs.count; other++) {
     const tv_tensor *taken = &call->outputs[other];
     if (may_overlap(taken, destination) && tv_tensor_is_dense(taken) && tv_tensor_is_dense(destination)) {

@@ -58,11 +58,13 @@ static tv_status compile(tolva_model *self, tv_model *model) {
 
 tv_status tv_api_model(tv_model *model, const tv_declaration *earlier, const tolva_input_shape *shapes,
                        size_t shape_count, tolva_model **out_model) {
+  static atomic_uint_fast64_t families;
   tolva_model *self = tv_allocate(1, sizeof *self);
   if (!self) {
     return tv_out_of_memory();
   }
   atomic_init(&self->references, 1);
+  self->family = atomic_fetch_add(&families, 1);
   self->source = model->source;
   tv_status status = tv_declaration_read(&self->declaration, model->source, earlier, shapes, shape_count);
   status = status ? status : compile(self, model);
@@ -83,8 +85,10 @@ typedef struct resizing {
 
 static tv_status resize(void *context) {
   const resizing *job = context;
-  return tv_api_model(job->model->main->model, &job->model->declaration, job->shapes, job->shape_count,
-                      job->out_model);
+  TV_TRY(tv_api_model(job->model->main->model, &job->model->declaration, job->shapes, job->shape_count,
+                      job->out_model));
+  (*job->out_model)->family = job->model->family;
+  return TV_OK;
 }
 
 tolva_error *tolva_model_resize(const tolva_model *model, const tolva_input_shape *shapes, size_t shape_count,

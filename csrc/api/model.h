@@ -32,6 +32,7 @@ tv_phrase tv_input_list_phrase(const tv_graph *source, tv_input_list inputs);  /
 
 struct tolva_model {
   atomic_long references;
+  uint64_t family;  // The same in a loaded model and in all that are resized from it, and in no other.
   const tv_graph *source;
   tv_declaration declaration;
   tv_variant *main;  // It has the graph's own outputs, and keeps all defaults.

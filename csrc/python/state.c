@@ -1,212 +1,176 @@
-// _core.State: the values that a stateful model carries from run to run.
-#include "runtime/state.h"
-
+// _core.State: a tolva_state.
 #include "python/runtime.h"
 #include "python/values.h"
 
 typedef struct py_state {
   PyObject ob_base;
   tv_py_state *module;
-  tv_state *state;
-  bool running;  // Read and written with the GIL.
+  tolva_state *state;
 } py_state;
 
-// Takes over `state`.
-static PyObject *wrap(PyTypeObject *type, tv_state *state) {
-  py_state *self = (py_state *)PyType_GenericAlloc(type, 0);
+// Takes over the state that a call has made, or raises that call's error.
+static PyObject *wrap(tv_py_state *module, tolva_error *error, tolva_state *state) {
+  py_state *self =
+      tv_py_check(module, error) < 0 ? NULL : (py_state *)PyType_GenericAlloc(module->state_type, 0);
   if (!self) {
-    tv_state_destroy(state);
+    tolva_state_release(state);
     return NULL;
   }
-  self->module = tv_py_state_of(type);
+  self->module = module;
   self->state = state;
   return (PyObject *)self;
 }
 
-static PyObject *state_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
-  tv_py_state *module = tv_py_state_of(type);
-  const tv_py_variant *variant = NULL;
-  PyObject *links = NULL;
-  PyObject *axes = NULL;
-  if (!PyArg_ParseTuple(arguments, "O!SS", module->variant_type, &variant, &links, &axes)) {
-    return NULL;
+static int read_carries(tv_py_state *module, PyObject *pairs, tv_region *region,
+                        tolva_state_options *options) {
+  const Py_ssize_t count = PyTuple_Size(pairs);
+  tolva_carry *carries = count < 0 ? NULL : TV_REGION_NEW(region, tolva_carry, count);
+  if (!carries) {
+    return count < 0 ? -1 : tv_py_check(module, tv_out_of_memory());
   }
-  if (!variant->variant) {
-    return tv_py_raise_closed(module);
-  }
-  tv_state *state = NULL;
-  tv_status status = tv_state_create(variant->variant, (size_t)PyBytes_Size(axes) / sizeof(int),
-                                     (const tv_state_link *)PyBytes_AsString(links),
-                                     (const int *)PyBytes_AsString(axes), &state);
-  return status ? tv_py_raise(module, status) : wrap(type, state);
-}
-
-static void state_dealloc(PyObject *self) {
-  tv_state_destroy(((py_state *)self)->state);
-  tv_py_free_instance(self);
-}
-
-static int check_idle(const py_state *self) {
-  return tv_py_check(
-      self->module,
-      self->running
-          ? tv_fail(TV_RUN_ERROR, "the state is in the middle of a run; give each thread its own, by copy()")
-          : TV_OK);
-}
-
-// Ellipsis stands for an input that the state provides.
-static int feed_given(tv_py_call *call, PyObject *values) {
-  for (size_t input = 0; input < call->variant->graph->inputs.count; input++) {
-    PyObject *value = PyList_GetItem(values, (Py_ssize_t)input);
-    if (!value || (value != Py_Ellipsis && tv_py_call_feed(call, input, value) < 0)) {
+  for (Py_ssize_t index = 0; index < count; index++) {
+    PyObject *output = NULL;
+    PyObject *input = NULL;
+    if (!PyArg_ParseTuple(PyTuple_GetItem(pairs, index), "OO", &output, &input) ||
+        tv_py_read_name(module, output, region, &carries[index].output) < 0 ||
+        tv_py_read_name(module, input, region, &carries[index].input) < 0) {
       return -1;
     }
   }
+  options->carries = carries;
+  options->carry_count = (size_t)count;
   return 0;
 }
 
-// Outputs that went into the state are copied from there.
-static PyObject *shown_outputs(const py_state *self, const tv_py_call *call, const tv_state_link *links,
-                               PyObject *shown) {
-  PyObject *values = PyTuple_New(PyTuple_Size(shown));
-  for (Py_ssize_t place = 0; values && place < PyTuple_Size(shown); place++) {
-    Py_ssize_t output = PyLong_AsSsize_t(PyTuple_GetItem(shown, place));
-    size_t item = 0;
-    while (item < self->state->count && links[item].output != output) {
-      item++;
-    }
-    PyObject *value = item < self->state->count
-                          ? tv_py_copy_value(self->module, &self->state->items[item].value)
-                          : tv_py_take_value(self->module, &call->outputs[output]);
-    if (!value || PyTuple_SetItem(values, place, value) < 0) {
-      Py_CLEAR(values);
-    }
+static PyObject *state_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
+  tv_py_state *module = tv_py_state_of(type);
+  const tv_py_model *owner = NULL;
+  PyObject *pairs = NULL;
+  tolva_model *model = PyArg_ParseTuple(arguments, "O!O", module->model_type, &owner, &pairs)
+                           ? tv_py_model_retain(owner)
+                           : NULL;
+  tv_region region = {0};
+  tolva_state_options options = {.size = sizeof options};
+  PyObject *self = NULL;
+  if (model && (pairs == Py_None || read_carries(module, pairs, &region, &options) == 0)) {
+    tolva_state *state = NULL;
+    tolva_error *error = tolva_state_create(model, &options, &state);
+    self = wrap(module, error, state);
   }
-  return values;
+  tv_region_free(&region);
+  tolva_model_release(model);
+  return self;
 }
 
-// The two objects trade their states, so that the caller can still go back.
-static int advance(py_state *self, py_state *next, PyObject *replaced) {
-  if (PyList_Append(replaced, (PyObject *)next) < 0) {
-    return -1;
-  }
-  tv_state *old = self->state;
-  self->state = next->state;
-  next->state = old;
-  return 0;
+static void state_dealloc(py_state *self) {
+  tolva_state_release(self->state);
+  tv_py_free_instance((PyObject *)self);
 }
 
 typedef struct stateful_call {
-  tv_py_call *call;
-  const tv_state *state;
-  const tv_state_link *links;
-  tv_state *next;
+  tv_py_call call;
+  tolva_state *state;
+  bool has_run;
 } stateful_call;
 
 static tv_status run_state(void *context) {
   stateful_call *job = context;
-  tv_py_call *call = job->call;
-  return tv_state_run(job->state, call->variant, job->links, &call->session.run, call->inputs, call->outputs,
-                      &job->next);
+  const tv_py_call *call = &job->call;
+  TV_TRY(tolva_state_run(job->state, call->model, call->inputs, call->input_count, call->outputs,
+                         call->output_count, &call->options));
+  job->has_run = true;
+  return TV_OK;
 }
 
-static PyObject *run_call(py_state *self, tv_py_call *call, const tv_state_link *links, PyObject *shown,
-                          PyObject *replaced) {
-  self->running = true;
-  stateful_call job = {call, self->state, links, NULL};
-  py_state *next = tv_py_call_compute(call, run_state, &job) < 0
-                       ? NULL
-                       : (py_state *)wrap(self->module->state_type, job.next);
-  PyObject *values = next ? shown_outputs(next, call, links, shown) : NULL;
-  if (values && advance(self, next, replaced) < 0) {
-    Py_CLEAR(values);
+// If the state advances, the first item of `former` becomes the state as it was. Storing it cannot fail.
+static int advance(const py_state *self, stateful_call *job, PyObject *former) {
+  tolva_state *state = NULL;
+  tolva_error *error = tv_api_state_snapshot(self->state, &state);
+  PyObject *snapshot = wrap(self->module, error, state);
+  job->state = self->state;
+  job->has_run = false;
+  const int result = snapshot ? tv_py_call_compute(&job->call, run_state, job) : -1;
+  if (job->has_run) {
+    return PyList_SetItem(former, 0, snapshot) < 0 ? -1 : result;
   }
-  Py_XDECREF((PyObject *)next);
-  self->running = false;
-  return values;
-}
-
-static PyObject *state_run(py_state *self, PyObject *arguments) {
-  const tv_py_variant *variant = NULL;
-  PyObject *links = NULL;
-  PyObject *values = NULL;
-  PyObject *shown = NULL;
-  PyObject *before = NULL;
-  PyObject *after = NULL;
-  double timeout = 0;
-  PyObject *replaced = NULL;
-  if (!PyArg_ParseTuple(arguments, "O!SO!O!OOdO!", self->module->variant_type, &variant, &links, &PyList_Type,
-                        &values, &PyTuple_Type, &shown, &before, &after, &timeout, &PyList_Type, &replaced)) {
-    return NULL;
-  }
-  tv_py_call call;
-  PyObject *result = NULL;
-  if (tv_py_call_begin(&call, variant) == 0 && feed_given(&call, values) == 0 && check_idle(self) == 0) {
-    tv_py_call_watch(&call, before, after, timeout);
-    result = run_call(self, &call, (const tv_state_link *)PyBytes_AsString(links), shown, replaced);
-  }
-  tv_py_call_end(&call);
+  Py_XDECREF(snapshot);
   return result;
 }
 
-static PyObject *state_get(const py_state *self, PyObject *argument) {
-  size_t index = PyLong_AsSize_t(argument);
-  if (PyErr_Occurred() || check_idle(self) < 0) {
+static PyObject *state_run(const py_state *self, PyObject *arguments) {
+  const tv_py_model *model = NULL;
+  PyObject *feed = NULL;
+  Py_ssize_t count = 0;
+  PyObject *outputs = NULL;
+  PyObject *before = NULL;
+  PyObject *after = NULL;
+  double timeout = 0;
+  PyObject *former = NULL;
+  if (!PyArg_ParseTuple(arguments, "O!O!nOOOdO!", self->module->model_type, &model, &PyDict_Type, &feed,
+                        &count, &outputs, &before, &after, &timeout, &PyList_Type, &former)) {
     return NULL;
   }
-  if (index >= self->state->count || !self->state->items[index].value.data) {
-    Py_RETURN_NONE;
+  stateful_call job;
+  tv_py_call *call = &job.call;
+  PyObject *values = NULL;
+  if (tv_py_call_begin(call, model) == 0 && tv_py_call_feed_named(call, feed) == 0 &&
+      tv_py_call_want(call, (size_t)count, outputs) == 0) {
+    tv_py_call_watch(call, before, after, timeout, Py_None);
+    values = advance(self, &job, former) < 0 ? NULL : tv_py_call_outputs(call, Py_None);
   }
-  // Making an array may let another thread run the state.
-  tv_tensor value = self->state->items[index].value;
-  tv_blob_retain(value.storage);
-  PyObject *copy = tv_py_copy_value(self->module, &value);
-  tv_tensor_release(&value);
-  return copy;
+  tv_py_call_end(call);
+  return values;
+}
+
+static PyObject *carry_pair(tv_py_state *Py_UNUSED(module), const void *state, size_t index) {
+  const tolva_carry *carry = tolva_state_carry(state, index);
+  PyObject *output = tv_py_text(carry->output);
+  return output ? Py_BuildValue("NN", output, tv_py_text(carry->input)) : NULL;
+}
+
+static PyObject *state_carries(const py_state *self, PyObject *Py_UNUSED(unused)) {
+  return tv_py_tuple_of(self->module, carry_pair, self->state, tolva_state_carry_count(self->state));
+}
+
+static PyObject *state_get(const py_state *self, PyObject *name) {
+  PyObject *bytes = tv_py_encode_name(name);
+  tolva_array *array = NULL;
+  const bool found =
+      bytes && tv_py_check(self->module, tolva_state_get(self->state, PyBytes_AsString(bytes), &array)) == 0;
+  PyObject *value = found ? tv_py_take_value(self->module, &array->value) : NULL;
+  tolva_array_release(array);
+  Py_XDECREF(bytes);
+  return value;
 }
 
 static PyObject *state_copy(const py_state *self, PyObject *Py_UNUSED(unused)) {
-  tv_state *copy = NULL;
-  if (check_idle(self) < 0 || tv_py_check(self->module, tv_state_copy(self->state, &copy)) < 0) {
-    return NULL;
-  }
-  return wrap(self->module->state_type, copy);
+  tolva_state *copy = NULL;
+  tolva_error *error = tolva_state_copy(self->state, &copy);
+  return wrap(self->module, error, copy);
 }
 
-static PyObject *state_axis(const py_state *self, PyObject *argument) {
-  size_t index = PyLong_AsSize_t(argument);
-  return PyErr_Occurred()
+static PyObject *state_truncate(const py_state *self, PyObject *argument) {
+  const long long length = PyLong_AsLongLong(argument);
+  return PyErr_Occurred() || tv_py_check(self->module, tolva_state_truncate(self->state, length)) < 0
              ? NULL
-             : PyLong_FromLong(index < self->state->count ? self->state->items[index].axis : TV_NO_AXIS);
+             : Py_NewRef(Py_None);
 }
 
-static PyObject *state_truncate(const py_state *self, PyObject *arguments) {
-  long long length = 0;
-  PyObject *names = NULL;
-  if (!PyArg_ParseTuple(arguments, "LO!", &length, &PyList_Type, &names) || check_idle(self) < 0) {
-    return NULL;
-  }
-  int culprit = -1;
-  tv_status status = tv_state_truncate(self->state, length, &culprit);
-  PyObject *name = culprit >= 0 ? tv_py_encode_name(PyList_GetItem(names, culprit)) : NULL;
-  if (name) {
-    status = tv_status_context(status, "carried value '%s'", PyBytes_AsString(name));
-    Py_DECREF(name);
-  }
-  return status ? tv_py_raise(self->module, status) : Py_NewRef(Py_None);
+static PyObject *state_reset(const py_state *self, PyObject *Py_UNUSED(unused)) {
+  return tv_py_check(self->module, tolva_state_reset(self->state)) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 static PyMethodDef state_methods[] = {
     {"run", TV_PY_METHOD(state_run), METH_VARARGS,
-     "run(variant, links, values, shown, before, after, timeout, replaced, /)\n--\n\n"
-     "The outputs at the places `shown`. `links` has two C ints for each carried value: its input and "
-     "output. On success, the list `replaced` gets the state as it was."},
-    {"axis", TV_PY_METHOD(state_axis), METH_O, "axis(index, /)\n--\n\nWhere a value may grow, or -1."},
-    {"get", TV_PY_METHOD(state_get), METH_O,
-     "get(index, /)\n--\n\nA copy of a value, or None before any run."},
+     "run(model, feed, count, outputs, before, after, timeout, former, /)\n--\n\n"
+     "A tuple of the named outputs, or with None of the `count` that are not carried. Once the state has "
+     "advanced, former[0] is the state as it was."},
+    {"carries", TV_PY_METHOD(state_carries), METH_NOARGS,
+     "carries()\n--\n\nEach carried output's name, with that of its input."},
+    {"get", TV_PY_METHOD(state_get), METH_O, "get(name, /)\n--\n\nA copy of a carried value."},
     {"copy", TV_PY_METHOD(state_copy), METH_NOARGS, "copy()\n--\n\nAn independent state."},
-    {"truncate", TV_PY_METHOD(state_truncate), METH_VARARGS,
-     "truncate(length, names, /)\n--\n\nShortens the caches, or names the value that is in the way."},
+    {"truncate", TV_PY_METHOD(state_truncate), METH_O, "truncate(length, /)\n--\n\nShortens the caches."},
+    {"reset", TV_PY_METHOD(state_reset), METH_NOARGS, "reset()\n--\n\nForgets all runs."},
     {0},
 };
 

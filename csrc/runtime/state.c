@@ -6,6 +6,7 @@
 static tv_state *allocate_state(size_t count) {
   tv_state *state = tv_allocate(1, sizeof(tv_state) + count * sizeof(tv_carried));
   if (state) {
+    atomic_init(&state->references, 1);
     state->count = count;
   }
   return state;
@@ -54,11 +55,27 @@ static tv_status copy_record(const tv_state *state, tv_state **out_state) {
   return *out_state ? TV_OK : tv_out_of_memory();
 }
 
-void tv_state_destroy(tv_state *state) {
-  for (size_t index = 0; state && index < state->count; index++) {
-    tv_tensor_release(&state->items[index].value);
+tv_state *tv_state_retain(tv_state *state) {
+  atomic_fetch_add(&state->references, 1);
+  return state;
+}
+
+void tv_state_release(tv_state *state) {
+  if (state && atomic_fetch_sub(&state->references, 1) == 1) {
+    for (size_t index = 0; index < state->count; index++) {
+      tv_tensor_release(&state->items[index].value);
+    }
+    tv_free(state);
   }
-  tv_free(state);
+}
+
+tv_status tv_state_share(const tv_state *state, tv_state **out_state) {
+  *out_state = allocate_state(state->count);
+  for (size_t index = 0; *out_state && index < state->count; index++) {
+    (*out_state)->items[index] = state->items[index];
+    tv_blob_retain(state->items[index].value.storage);
+  }
+  return *out_state ? TV_OK : tv_out_of_memory();
 }
 
 tv_status tv_state_copy(const tv_state *state, tv_state **out_state) {
@@ -74,7 +91,7 @@ tv_status tv_state_copy(const tv_state *state, tv_state **out_state) {
     }
   }
   if (status) {
-    tv_state_destroy(copy);
+    tv_state_release(copy);
     return status;
   }
   *out_state = copy;
@@ -179,7 +196,7 @@ tv_status tv_state_run(const tv_state *state, const tv_variant *variant, const t
       work.caches && work.pasts ? run_into(&work, variant->program, run, next) : tv_out_of_memory();
   tv_region_free(&passing);
   if (status) {
-    tv_state_destroy(next);
+    tv_state_release(next);
     return status;
   }
   *out_next = next;

@@ -3,7 +3,7 @@
 //
 // A run makes a new state and leaves the old one as it was. A value that grows lies in memory with room to
 // spare, and the step that extends it writes only the new part, past its end. So the two states share that
-// memory, and only one of them may be run again. Truncating is just a shorter size.
+// memory, and only one of them may be run again. Truncating makes such a state too, with shorter sizes.
 //
 // A state belongs to no variant, and serves one run at a time.
 #pragma once
@@ -23,6 +23,7 @@ typedef struct tv_carried {
 } tv_carried;
 
 typedef struct tv_state {
+  atomic_long references;
   size_t count;
   tv_carried items[];
 } tv_state;
@@ -36,7 +37,10 @@ typedef struct tv_state_link {
 // A state without values. `guessed_axes` serve where the graph does not prove that a value grows.
 TV_MUST_USE tv_status tv_state_create(const tv_variant *variant, size_t count, const tv_state_link *links,
                                       const int *guessed_axes, tv_state **out_state);
-void tv_state_destroy(tv_state *state);
+tv_state *tv_state_retain(tv_state *state);
+void tv_state_release(tv_state *state);
+// A copy that shares all its memory.
+TV_MUST_USE tv_status tv_state_share(const tv_state *state, tv_state **out_state);
 // A copy that shares nothing which either of the two could change.
 TV_MUST_USE tv_status tv_state_copy(const tv_state *state, tv_state **out_state);
 
@@ -46,9 +50,10 @@ TV_MUST_USE tv_status tv_state_run(const tv_state *state, const tv_variant *vari
                                    const tv_state_link *links, tv_run *run, tv_tensor *inputs,
                                    tv_tensor *outputs, tv_state **out_next);
 
-// Shortens every cache, if the state is then what it was at that length. Otherwise it changes nothing, and
+// Shortens every cache, if the state is then what it was at that length. Otherwise
 // `out_culprit` gets the index of the value that is in the way, or -1.
-TV_MUST_USE tv_status tv_state_truncate(tv_state *state, int64_t length, int *out_culprit);
+TV_MUST_USE tv_status tv_state_truncate(const tv_state *state, int64_t length, int *out_culprit,
+                                        tv_state **out_next);
 
 // What a carried value was when a run began.
 typedef struct tv_past {

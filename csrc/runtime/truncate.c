@@ -87,27 +87,28 @@ void tv_state_record(tv_state *state, const tv_past *pasts) {
 // `whole` is the length of the first cache.
 static tv_status check_item(const tv_carried *item, int64_t whole, int64_t length) {
   if (!item->is_cache && item->changed_at > length) {
-    return tv_fail(TV_INPUT_ERROR,
-                   "it has changed since the state had length %" PRId64
-                   ", and a recurrent value cannot be rewound; keep a copy() from that point, or use reset()",
-                   length);
+    return tv_fail(
+        TV_INPUT_ERROR,
+        "it has changed since the state had length %" PRId64
+        ", and a recurrent value cannot be rewound; keep a copy from that point, or reset the state",
+        length);
   }
   if (item->is_cache && length > 0 && item->was_rewritten) {
     return tv_fail(TV_INPUT_ERROR,
                    "its earlier positions have changed, as in a sliding window, so it cannot be truncated; "
-                   "keep a copy() from the point to go back to, or use reset()");
+                   "keep a copy from the point to go back to, or reset the state");
   }
   if (item->is_cache && length > 0 && length_of(item, &item->value) != whole) {
-    return tv_fail(
-        TV_INPUT_ERROR,
-        "it has length %" PRId64 " where another cache has %" PRId64
-        ", so they cannot be truncated together; keep a copy() from the point to go back to, or use reset()",
-        length_of(item, &item->value), whole);
+    return tv_fail(TV_INPUT_ERROR,
+                   "it has length %" PRId64 " where another cache has %" PRId64
+                   ", so they cannot be truncated together; keep a copy from the point to go back to, or "
+                   "reset the state",
+                   length_of(item, &item->value), whole);
   }
   return TV_OK;
 }
 
-tv_status tv_state_truncate(tv_state *state, int64_t length, int *out_culprit) {
+tv_status tv_state_truncate(const tv_state *state, int64_t length, int *out_culprit, tv_state **out_next) {
   *out_culprit = -1;
   int64_t whole = -1;
   for (size_t index = 0; whole < 0 && index < state->count; index++) {
@@ -116,7 +117,7 @@ tv_status tv_state_truncate(tv_state *state, int64_t length, int *out_culprit) {
   }
   if (whole < 0) {
     return tv_fail(TV_INPUT_ERROR,
-                   "nothing in this state grows, so it cannot be truncated; use reset or copy");
+                   "nothing in this state grows, so it cannot be truncated; keep a copy, or reset the state");
   }
   if (length < 0 || length > whole) {
     return tv_fail(TV_INPUT_ERROR, "the state has length %" PRId64 ", so it cannot be truncated to %" PRId64,
@@ -127,8 +128,9 @@ tv_status tv_state_truncate(tv_state *state, int64_t length, int *out_culprit) {
     TV_TRY(check_item(&state->items[index], whole, length));
   }
   *out_culprit = -1;
+  TV_TRY(tv_state_share(state, out_next));
   for (size_t index = 0; index < state->count; index++) {
-    tv_carried *item = &state->items[index];
+    tv_carried *item = &(*out_next)->items[index];
     if (item->is_cache) {
       item->value.dims[item->axis] = length;
       item->was_rewritten = false;

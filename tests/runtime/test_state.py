@@ -11,7 +11,6 @@ from onnx import helper
 import tolva
 from tests.support import assert_close, make_model, parse_model, random, run_oracle
 from tolva import _core
-from tolva._runtime.state import usual_pairs
 
 TABLE = random(50, 2, 8)
 EMPTY = np.zeros((1, 2, 0, 8), np.float32)
@@ -412,6 +411,27 @@ def test_recurrent_state_starts_as_zeros_sized_like_the_batch():
         state.truncate(0)
 
 
+def test_a_value_of_unknown_rank_must_be_fed_at_first():
+    proto = parse_model("next = Add(h, x)  y = Neg(next)", {"x": random(2), "h": random(2)}, ["y", "next"])
+    state = tolva.Model(proto, shapes={"h": None}).stateful({"next": "h"})
+    for use in (lambda: state["h"], lambda: state.run([[1, 2]])):
+        with pytest.raises(tolva.InputError, match="rank of 'h' is unknown"):
+            use()
+    state.run({"x": [1, 2], "h": [1, 1]})
+    assert state.run([[1, 2]])["y"].tolist() == [-3, -5]
+
+
+def test_a_state_follows_its_model_through_a_resize():
+    proto = parse_model("next = Add(h, x)  y = Neg(next)", {"x": random(2), "h": random(2)}, ["y", "next"])
+    model = tolva.Model(proto)
+    fresh, used = model.stateful({"next": "h"}), model.stateful({"next": "h"})
+    used.run([[1, 2]])
+    model.resize({"x": [3], "h": [3]})
+    assert fresh.run([[1, 2, 3]])["y"].tolist() == [-1, -2, -3]
+    with pytest.raises(tolva.InputError, match=r"input 'h': expected shape \(3,\)"):
+        used.run([[1, 2, 3]])
+
+
 def test_a_sliding_window_never_writes_into_the_past():
     text = "kept = Slice(past, start, end)  present = Concat<axis=0>(kept, x)  y = Neg(present)"
     constants = {"start": np.int64([0]), "end": np.int64([2])}
@@ -441,6 +461,7 @@ def test_an_output_that_the_input_could_not_take_is_not_carried():
         ({"present_key": "past_key", "present_value": "past_key"}, "two outputs"),
         ({"y": "ids"}, "float32 and input 'ids' is int64"),
         (["y"], "carry maps"),
+        ({"present_key": 0}, "0 is no name"),
     ],
 )
 def test_a_wrong_carry_is_explained(carry, message):
@@ -459,6 +480,13 @@ def test_a_wrong_carry_is_explained(carry, message):
     ],
 )
 def test_the_usual_names_are_paired(past, present):
-    assert usual_pairs(["ids", "past_length", past], ["logits", present]) == {present: past}
-    with pytest.raises(tolva.InputError, match="say what to carry"):
-        usual_pairs([past], ["logits"])
+    def model(output):
+        nodes = [
+            helper.make_node("Add", [past, "past_length"], ["sum"]),
+            helper.make_node("Neg", ["sum"], [output]),
+        ]
+        return tolva.Model(make_model(nodes, {"past_length": random(1), past: random(1)}, ["sum", output]))
+
+    assert model(present).stateful().carry == {present: past}
+    with pytest.raises(tolva.InputError, match=r"say what to carry.*'presently'.*'past_length'"):
+        model("presently").stateful()

@@ -349,16 +349,23 @@ TOLVA_API tolva_error *tolva_model_run(tolva_model *model, tolva_array *const *i
 //
 // A state carries outputs to inputs from one run to the next, inside the engine: a cache of keys and values,
 // or the hidden state of a recurrent network. It holds only those values, and does not keep its model alive.
-// Any number of states may share a model, each on one thread at a time.
+// Any number of states may share a model. A call that meets a state in the middle of a run fails.
 
 typedef struct tolva_carry {
   const char *output;
   const char *input;
 } tolva_carry;
 
-// With NULL for `pairs`, each output named present* is carried to the input named past* that matches it.
-TOLVA_API tolva_error *tolva_state_create(const tolva_model *model, const tolva_carry *pairs,
-                                          size_t pair_count, tolva_state **out_state);
+typedef struct tolva_state_options {
+  size_t size;
+  // By default, each output named present* is carried to the input named past* that matches it:
+  // `present.0.key` to `past_key_values.0.key`, `present_0` to `past_0`, and their like.
+  const tolva_carry *carries;
+  size_t carry_count;
+} tolva_state_options;
+
+TOLVA_API tolva_error *tolva_state_create(const tolva_model *model, const tolva_state_options *options,
+                                          tolva_state **out_state);
 // A state that goes on from here independently, as a beam of a search does.
 TOLVA_API tolva_error *tolva_state_copy(const tolva_state *state, tolva_state **out_state);
 TOLVA_API void tolva_state_release(tolva_state *state);
@@ -378,7 +385,7 @@ TOLVA_API tolva_error *tolva_state_get(const tolva_state *state, const char *nam
 // error if that would not undo the later runs.
 TOLVA_API tolva_error *tolva_state_truncate(tolva_state *state, int64_t length);
 // Forgets all runs.
-TOLVA_API void tolva_state_reset(tolva_state *state);
+TOLVA_API tolva_error *tolva_state_reset(tolva_state *state);
 
 #ifdef __cplusplus
 }
