@@ -3,8 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-
-_Static_assert(sizeof(tv_blob) <= TV_ALIGNMENT, "a small blob's bytes follow it after one cache line");
+#include "base/poison.h"
 
 typedef struct wrapped_blob {
   tv_blob blob;
@@ -36,10 +35,14 @@ static void destroy_wrapped(tv_blob *blob) {
   tv_free(wrapped);
 }
 
+// The bytes are aligned within a plain block, since the heap takes several times as long for an aligned one.
 static tv_blob *allocate_small(size_t size) {
-  tv_blob *blob = tv_allocate_aligned(TV_ALIGNMENT + size);
+  const size_t total = sizeof(tv_blob) + TV_ALIGNMENT - 1 + size;
+  tv_blob *blob = tv_reallocate(NULL, 1, total);
   if (blob != NULL) {
-    start_blob(blob, (char *)blob + TV_ALIGNMENT, size, destroy_small);
+    char *data = (char *)(blob + 1) + -(uintptr_t)(blob + 1) % TV_ALIGNMENT;
+    start_blob(blob, data, size, destroy_small);
+    tv_poison(data + size, (size_t)((char *)blob + total - (data + size)));
   }
   return blob;
 }

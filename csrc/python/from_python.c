@@ -7,6 +7,12 @@
 #include "tensor/collection.h"
 
 int tv_py_to_dtype(tv_py_state *state, PyObject *object, tv_dtype *out_dtype) {
+  for (int known = 0; known < TV_DTYPE_COUNT; known++) {
+    if (state->dtypes[known] == object) {
+      *out_dtype = (tv_dtype)known;
+      return 0;
+    }
+  }
   PyObject *name = PyObject_CallFunctionObjArgs(state->name_of_dtype, object, NULL);
   const char *text = name ? PyUnicode_AsUTF8AndSize(name, NULL) : NULL;
   *out_dtype = text ? tv_dtype_from_name(text) : TV_UNDEFINED;

@@ -42,8 +42,9 @@ static PyObject *make_result(const tv_py_call *call, const tv_py_model *self) {
   PyObject *result = values ? PyType_GenericAlloc((PyTypeObject *)call->state->result_class, 0) : NULL;
   PyObject *fields[] = {values, self->output_names, self->producers};
   for (size_t index = 0; result && index < TV_COUNT_OF(fields); index++) {
-    PyObject *name = PyTuple_GetItem(call->state->result_fields, (Py_ssize_t)index);
-    if (!name || PyObject_GenericSetAttr(result, name, fields[index]) < 0) {
+    PyObject *slot = PyTuple_GetItem(call->state->result_slots, (Py_ssize_t)index);
+    if (!slot ||
+        ((descrsetfunc)PyType_GetSlot(Py_TYPE(slot), Py_tp_descr_set))(slot, result, fields[index]) < 0) {
       Py_CLEAR(result);
     }
   }

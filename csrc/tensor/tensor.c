@@ -10,20 +10,24 @@ tv_status tv_tensor_init(tv_tensor *tensor, tv_dtype dtype, int rank, const int6
   if (rank < 0 || rank > TV_MAX_RANK) {
     return tv_fail(TV_UNSUPPORTED, "a tensor has rank %d, but the most is %d", rank, TV_MAX_RANK);
   }
-  // `dims` may be the tensor's own.
-  tv_tensor described = {.kind = TV_TENSOR, .dtype = dtype, .rank = rank};
+  int64_t sizes[TV_MAX_RANK];  // `dims` may be the tensor's own.
   int64_t stride = 1;
   for (int axis = rank - 1; axis >= 0; axis--) {
     if (dims[axis] < 0) {
       return tv_fail(TV_SHAPE_ERROR, "the shape %s has a negative size", tv_ints_phrase(dims, rank).text);
     }
-    described.dims[axis] = dims[axis];
-    described.strides[axis] = stride;
+    sizes[axis] = dims[axis];
     if (!tv_checked_multiply(stride, tv_max(dims[axis], 1), &stride) || stride > TV_MAX_ELEMENTS) {
       return tv_fail(TV_LIMIT_ERROR, "the shape %s has too many elements", tv_ints_phrase(dims, rank).text);
     }
   }
-  *tensor = described;
+  *tensor = (tv_tensor){.kind = TV_TENSOR, .dtype = dtype, .rank = rank};
+  stride = 1;
+  for (int axis = rank - 1; axis >= 0; axis--) {
+    tensor->dims[axis] = sizes[axis];
+    tensor->strides[axis] = stride;
+    stride *= tv_max(sizes[axis], 1);
+  }
   return TV_OK;
 }
 

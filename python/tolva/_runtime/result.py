@@ -5,9 +5,6 @@ from typing import Any
 from tolva._base.info import Named
 from tolva._base.text import listing, suggestion
 
-# The extension makes results, and fills these slots in this order.
-FIELDS = ("_items", "_names", "_producers")
-
 
 class Result(Named[Any]):
     """A run's outputs, by position or by name. It iterates over the values, which belong to the caller."""
@@ -36,3 +33,5 @@ class Result(Named[Any]):
 
 
 Result.__module__ = "tolva"
+# The extension makes results, and fills these slots in this order.
+SLOTS = tuple(getattr(Result, name) for name in ("_items", "_names", "_producers"))
