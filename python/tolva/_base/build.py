@@ -4,7 +4,7 @@ from typing import Any
 
 from tolva import _core
 
-__version__ = "0.1.0"
+__version__ = _core.version()
 
 
 def build_info() -> dict[str, Any]:
