@@ -94,14 +94,15 @@ static tv_status choose_named(stateful_call *job, const char *const *names, size
   return tv_invocation_choose(&job->call, all, total, pairing->is_carried);
 }
 
-// Another variant may have more inputs than the main one, or fewer, but it has all that are carried.
+// Another variant may have more inputs than the main one, or fewer, but it has all that are carried. They
+// mostly come in order, so each search goes on from where the last one ended.
 static void find_carried_inputs(const stateful_call *job, tv_state_link *links) {
-  tv_value *const *inputs = job->call.variant->graph->inputs.items;
-  for (size_t pair = 0; pair < job->pairing->count; pair++) {
-    links[pair].input = 0;
-    while (strcmp(inputs[links[pair].input]->name, job->pairing->pairs[pair].names.input) != 0) {
-      links[pair].input++;
+  const tv_graph *graph = job->call.variant->graph;
+  for (size_t pair = 0, place = 0; pair < job->pairing->count; pair++) {
+    while (strcmp(graph->inputs.items[place]->name, job->pairing->pairs[pair].names.input) != 0) {
+      place = place + 1 < graph->inputs.count ? place + 1 : 0;
     }
+    links[pair].input = (int)place;
   }
 }
 
