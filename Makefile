@@ -77,7 +77,7 @@ test-avx512-emulated: ## the microkernels' C tests on the AVX-512 table, emulate
 # oracles throw C++ exceptions, which a sanitizer can follow only if their runtime is there from the start.
 sanitized = $(C_TESTS) SANITIZE=$(2) PYTHON=$(BIN)python PACKAGE=build/sanitize/$(1) package && \
             PYTHONPATH=$(CURDIR)/build/sanitize/$(1) setarch --addr-no-randomize \
-            env LD_PRELOAD="$$($(CC) -print-file-name=$(3)) $$($(CC) -print-file-name=libstdc++.so.6)" \
+            env SANITIZE=$(2) LD_PRELOAD="$$($(CC) -print-file-name=$(3)) $$($(CC) -print-file-name=libstdc++.so.6)" \
             $(BIN)python -m pytest --capture=sys -m "not all_models and not measures_memory and not switches_greenlets"
 
 sanitize: sanitize-address sanitize-thread ## the tests under ASan and UBSan, and those of threads under TSan
