@@ -116,7 +116,7 @@ tolva_error *tolva_array_of_items(tolva_array *const *items, size_t count, tolva
 
 tolva_error *tolva_array_of_pairs(const tolva_array *keys, const tolva_array *values, tolva_array **out_map) {
   TV_REQUIRE_OUT(out_map);
-  tv_tensor vectors[2];
+  tv_tensor vectors[2] = {0};
   TV_TRY(tv_status_context(as_item(keys, &vectors[0]), "the keys"));
   TV_TRY(tv_status_context(as_item(values, &vectors[1]), "the values"));
   if (vectors[0].rank != 1 || !tv_tensor_same_shape(&vectors[0], &vectors[1])) {

@@ -64,13 +64,9 @@ static int64_t read_quota(const char *folder) {
   return quota > 0 && period > 0 ? tv_divide_up(quota, period) : 0;
 }
 
-int tv_topology_quota(const char *root) {
-  return (int)tv_min(tv_cgroup_least(root, "cpu", read_quota), TV_MAX_CORES);
-}
-
 int tv_topology_threads(const char *root, int core_count) {
   int cores[TV_MAX_CORES];
   const int available = core_count > 0 ? core_count : tv_topology_cores(root, TV_CORES_ALL, cores);
-  const int quota = tv_topology_quota(root);
-  return quota > 0 && quota < available ? quota : available;
+  const int64_t quota = tv_cgroup_least(root, "cpu", read_quota);
+  return quota > 0 && quota < available ? (int)quota : available;
 }

@@ -14,7 +14,6 @@ int tv_topology_cores(const char *root, tv_core_class which, int out_cores[TV_MA
 // The same among the cores of `allowed`, which is not empty.
 int tv_topology_select(const char *root, const tv_core_set *allowed, tv_core_class which,
                        int out_cores[TV_MAX_CORES]);
-// The cgroup v1 or v2 CPU quota in whole cores, rounded up, or 0 where there is none.
-int tv_topology_quota(const char *root);
-// The threads that keep that many cores busy, or with 0 all the allowed ones, but no more than the quota.
+// The threads that keep that many cores busy, or with 0 all the allowed ones. They are no more than the
+// cgroup v1 or v2 CPU quota, rounded up to whole cores.
 int tv_topology_threads(const char *root, int core_count);

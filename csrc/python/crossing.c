@@ -8,17 +8,19 @@ tv_status tv_py_without_gil(tv_work work, void *context) {
   return status;
 }
 
-tv_status tv_py_compute(tv_work work, void *context) {
-  PyThreadState *thread = PyEval_SaveThread();
-  tv_status status = tv_on_large_stack(work, context);
-  PyEval_RestoreThread(thread);
-  return status;
-}
-
 typedef struct callback {
   tv_work work;
   void *context;
 } callback;
+
+static tv_status call_on_large_stack(void *context) {
+  const callback *wanted = context;
+  return tv_on_large_stack(wanted->work, wanted->context);
+}
+
+tv_status tv_py_compute(tv_work work, void *context) {
+  return tv_py_without_gil(call_on_large_stack, &(callback){work, context});
+}
 
 static tv_status call_with_gil(void *context) {
   const callback *wanted = context;
