@@ -6,6 +6,8 @@
 // language binding needs.
 #pragma once
 
+#include <string.h>
+
 #include "base/call_stack.h"
 #include "base/growing_struct.h"
 #include "graph/graph.h"
@@ -24,8 +26,19 @@
 TV_NEVER_OK tv_status tv_api_null(const char *argument);
 // Refuses a list of names that has a NULL in it.
 TV_MUST_USE tv_status tv_api_check_names(const char *argument, const char *const *names, size_t count);
-// As tv_struct_read, but NULL stands for all defaults.
-TV_MUST_USE tv_status tv_api_read_options(const void *given, void *out_options, size_t size);
+
+// As tv_struct_read, but NULL stands for all defaults. Every run comes this way, so the usual cases are
+// inline.
+TV_MUST_USE static inline tv_status tv_api_read_options(const void *given, void *out_options, size_t size) {
+  if (!given) {
+    memset(out_options, 0, size);
+  } else if (*(const size_t *)given == size) {
+    memcpy(out_options, given, size);
+  } else {
+    return tv_struct_read(given, out_options, size);
+  }
+  return TV_OK;
+}
 
 // For messages: "2 inputs ('a', 'b')". Zero-initialise it, add each name, and take the phrase.
 typedef struct tv_name_list {

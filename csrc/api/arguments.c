@@ -1,6 +1,4 @@
 // Checks arguments, and words what is wrong with them.
-#include <string.h>
-
 #include "api/api.h"
 
 enum { MOST_NAMES_SHOWN = 8 };
@@ -15,14 +13,6 @@ tv_status tv_api_check_names(const char *argument, const char *const *names, siz
       return tv_api_null(names ? tv_phrase_format("%s[%zu]", argument, index).text : argument);
     }
   }
-  return TV_OK;
-}
-
-tv_status tv_api_read_options(const void *given, void *out_options, size_t size) {
-  if (given) {
-    return tv_struct_read(given, out_options, size);
-  }
-  memset(out_options, 0, size);
   return TV_OK;
 }
 

@@ -10,24 +10,30 @@ tv_status tv_tensor_init(tv_tensor *tensor, tv_dtype dtype, int rank, const int6
   if (rank < 0 || rank > TV_MAX_RANK) {
     return tv_fail(TV_UNSUPPORTED, "a tensor has rank %d, but the most is %d", rank, TV_MAX_RANK);
   }
-  int64_t sizes[TV_MAX_RANK];  // `dims` may be the tensor's own.
   int64_t stride = 1;
   for (int axis = rank - 1; axis >= 0; axis--) {
     if (dims[axis] < 0) {
       return tv_fail(TV_SHAPE_ERROR, "the shape %s has a negative size", tv_ints_phrase(dims, rank).text);
     }
-    sizes[axis] = dims[axis];
     if (!tv_checked_multiply(stride, tv_max(dims[axis], 1), &stride) || stride > TV_MAX_ELEMENTS) {
       return tv_fail(TV_LIMIT_ERROR, "the shape %s has too many elements", tv_ints_phrase(dims, rank).text);
     }
   }
-  *tensor = (tv_tensor){.kind = TV_TENSOR, .dtype = dtype, .rank = rank};
-  stride = 1;
-  for (int axis = rank - 1; axis >= 0; axis--) {
-    tensor->dims[axis] = sizes[axis];
-    tensor->strides[axis] = stride;
-    stride *= tv_max(sizes[axis], 1);
+  // Field by field, since `dims` may be the tensor's own.
+  for (int axis = 0; axis < TV_MAX_RANK; axis++) {
+    tensor->dims[axis] = axis < rank ? dims[axis] : 0;
   }
+  stride = 1;
+  for (int axis = TV_MAX_RANK - 1; axis >= 0; axis--) {
+    tensor->strides[axis] = axis < rank ? stride : 0;
+    stride *= tv_max(tensor->dims[axis], 1);
+  }
+  tensor->kind = TV_TENSOR;
+  tensor->dtype = dtype;
+  tensor->rank = rank;
+  tensor->data = NULL;
+  tensor->storage = NULL;
+  tensor->device = NULL;
   return TV_OK;
 }
 
