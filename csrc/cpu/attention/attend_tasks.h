@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/attention/attend.h"
-#include "cpu/matmul/gemm.h"
+#include "cpu/gemm/gemm.h"
 #include "cpu/micro/attention.h"
 
 // Some queries of one head, counted as for tv_attention_offset.

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/threads.h"
-#include "cpu/matmul/gemm.h"
+#include "cpu/gemm/gemm.h"
 #include "cpu/micro/depthwise.h"
 #include "cpu/micro/winograd.h"
 

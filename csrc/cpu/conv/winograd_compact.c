@@ -5,7 +5,7 @@ enum { SIDE = 4, POINTS = SIDE * SIDE, DERIVED = 2 };
 
 typedef struct chunk {
   const tv_micro *micro;
-  tv_gemm_panel call;  // of point 0
+  tv_gemm_call call;  // of point 0
   int64_t a_stride;
   int64_t c_stride;
   int64_t count;  // of one point's weights
@@ -24,7 +24,7 @@ static points skip(points weights, int64_t count) {
 
 // Each product also fetches its share of the next chunk, so that memory is kept busy throughout.
 static void multiply_point(chunk *work, int point, points weights) {
-  tv_gemm_panel call = work->call;
+  tv_gemm_call call = work->call;
   call.a += point * work->a_stride;
   call.c += point * work->c_stride;
   call.format = weights.format;

@@ -2,7 +2,7 @@
 // others.
 #pragma once
 
-#include "cpu/matmul/gemm.h"
+#include "cpu/gemm/gemm.h"
 #include "tensor/tensor.h"
 
 // Y = X W' + bias, where W has a dense row of `depth` elements for each of Y's `columns`. X, the bias and Y

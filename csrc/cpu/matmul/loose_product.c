@@ -4,7 +4,7 @@
 
 #include "cpu/common/real.h"
 #include "cpu/convert.h"
-#include "cpu/matmul/gemm.h"
+#include "cpu/gemm/gemm.h"
 #include "cpu/micro/sum.h"
 
 enum {

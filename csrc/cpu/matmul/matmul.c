@@ -4,10 +4,10 @@
 // or, under so few rows that packing would cost as much as multiplying, it is read where it lies.
 #include "cpu/common/staging.h"
 #include "cpu/families.h"
-#include "cpu/matmul/chunks.h"
+#include "cpu/gemm/chunks.h"
+#include "cpu/gemm/weights.h"
 #include "cpu/matmul/dense.h"
 #include "cpu/matmul/matmul_plain.h"
-#include "cpu/matmul/matmul_weights.h"
 #include "ops/fused.h"
 
 enum {

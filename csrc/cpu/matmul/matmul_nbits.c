@@ -7,7 +7,7 @@
 #include "cpu/common/real.h"
 #include "cpu/common/staging.h"
 #include "cpu/families.h"
-#include "cpu/matmul/block_product.h"
+#include "cpu/gemm/strips.h"
 
 typedef struct nbits_state {
   tv_block_matrix matrix;  // without strips unless the weights are constant

@@ -1,4 +1,4 @@
-// The matrix product's microkernel: some rows of A, read in place, times one panel of B. cpu/matmul/gemm.h
+// The matrix product's microkernel: some rows of A, read in place, times one panel of B. cpu/gemm/gemm.h
 // builds whole products from it.
 //
 // Each result is one chain of multiply-adds in the order of the depth, starting from its bias. So it does not
@@ -30,7 +30,7 @@ static inline int64_t tv_gemm_element_bytes(tv_gemm_format format) {
   return format == TV_GEMM_FLOAT16 || format == TV_GEMM_BFLOAT16 ? 2 : 4;
 }
 
-typedef struct tv_gemm_panel {
+typedef struct tv_gemm_call {
   int64_t first_row;
   int64_t end_row;
   int columns;  // at most panel_vectors + 1 vectors' worth
@@ -63,23 +63,23 @@ typedef struct tv_gemm_panel {
   const float *residual;  // added at the end, or NULL
   tv_row_map residual_rows;
   const tv_epilogue *epilogue;  // or NULL
-} tv_gemm_panel;
+} tv_gemm_call;
 
 // The bytes to fetch in each of so many steps. More than a line cannot be.
-static inline uintptr_t tv_gemm_prefetch_step(const tv_gemm_panel *panel, int64_t steps) {
+static inline uintptr_t tv_gemm_prefetch_step(const tv_gemm_call *call, int64_t steps) {
   const int64_t line_bytes = 64;
-  return (uintptr_t)(panel->next_bytes >= steps * line_bytes ? line_bytes
-                                                             : (panel->next_bytes + steps - 1) / steps);
+  return (uintptr_t)(call->next_bytes >= steps * line_bytes ? line_bytes
+                                                            : (call->next_bytes + steps - 1) / steps);
 }
 
 typedef struct tv_micro_gemm {
   int tile_rows;      // rows multiplied at once
   int panel_vectors;  // the panel's width at which the tile fills the registers
   bool has_pairs;     // whether TV_GEMM_BFLOAT16_PAIRS is compiled in
-  void (*multiply)(const tv_gemm_panel *panel);
+  void (*multiply)(const tv_gemm_call *call);
   // One row times 2 to TV_GEMM_STREAMS panels of `panel_vectors`, which are not folded and lie `panel_bytes`
   // apart. Memory delivers several streams faster than one.
-  void (*multiply_row)(const tv_gemm_panel *panels, int64_t panel_bytes);
+  void (*multiply_row)(const tv_gemm_call *call, int64_t panel_bytes);
   // Copies a strided matrix into dense rows `target_stride` floats apart, each padded with zeros to whole
   // vectors.
   void (*pack)(const float *source, int64_t row_stride, int64_t column_stride, int64_t rows, int64_t columns,

@@ -26,7 +26,7 @@ typedef tv_vec gemm_sums[GEMM_MAX_ROWS][GEMM_WIDE_VECTORS];
 
 // What the tiles of one call share.
 typedef struct gemm_state {
-  const tv_gemm_panel *panel;
+  const tv_gemm_call *call;
   uintptr_t prefetch;  // moves on with each step of depth, so that the tiles together cover the next panel
   uintptr_t prefetch_step;
   int64_t b_step;  // in bytes
@@ -56,14 +56,14 @@ TV_INLINE void gemm_locate(tv_row_map map, int64_t row, int rows, int64_t *out_o
   }
 }
 
-TV_INLINE void gemm_start(const tv_gemm_panel *panel, gemm_sums sums, int64_t row, int rows, int vectors,
+TV_INLINE void gemm_start(const tv_gemm_call *call, gemm_sums sums, int64_t row, int rows, int vectors,
                           int lanes) {
-  if (panel->accumulate) {
+  if (call->accumulate) {
     int64_t offsets[GEMM_MAX_ROWS];
-    gemm_locate(panel->c_rows, row, rows, offsets);
+    gemm_locate(call->c_rows, row, rows, offsets);
     TV_UNROLL
     for (int r = 0; r < rows; r++) {
-      const float *c = panel->c + offsets[r];
+      const float *c = call->c + offsets[r];
       TV_UNROLL
       for (int v = 0; v < vectors; v++) {
         sums[r][v] = gemm_load(c, v, vectors, lanes);
@@ -73,7 +73,7 @@ TV_INLINE void gemm_start(const tv_gemm_panel *panel, gemm_sums sums, int64_t ro
   }
   TV_UNROLL
   for (int v = 0; v < vectors; v++) {
-    tv_vec bias = panel->bias != NULL ? gemm_load(panel->bias, v, vectors, lanes) : tv_vec_zero();
+    tv_vec bias = call->bias != NULL ? gemm_load(call->bias, v, vectors, lanes) : tv_vec_zero();
     TV_UNROLL
     for (int r = 0; r < rows; r++) {
       sums[r][v] = bias;
@@ -113,12 +113,12 @@ TV_INLINE void gemm_step(gemm_sums sums, const float *const *a, int64_t k, const
 
 TV_INLINE void gemm_sum_as(gemm_state *state, gemm_sums sums, const float *const *a, int rows, int vectors,
                            tv_gemm_format format) {
-  const tv_gemm_panel *panel = state->panel;
-  const char *b = panel->b;
+  const tv_gemm_call *call = state->call;
+  const char *b = call->b;
   uintptr_t prefetch = state->prefetch;
-  for (int64_t segment = 0; segment < panel->segment_count; segment++) {
-    int64_t k = panel->segments[segment];
-    const int64_t end = k + panel->segment_length;
+  for (int64_t segment = 0; segment < call->segment_count; segment++) {
+    int64_t k = call->segments[segment];
+    const int64_t end = k + call->segment_length;
     // Where a row of B is one cache line or less, the loop's own instructions count, and one prefetch serves
     // two rows.
     if (format == TV_GEMM_FLOAT32 && rows > 3 && vectors * sizeof(tv_vec) <= GEMM_LINE_BYTES) {
@@ -146,10 +146,10 @@ TV_INLINE void gemm_sum_as(gemm_state *state, gemm_sums sums, const float *const
 // The same for the lines of a 3x3 window over planes, which are too short to pay for a loop.
 TV_INLINE void gemm_sum_triples(gemm_state *state, gemm_sums sums, const float *const *a, int rows,
                                 int vectors) {
-  const tv_gemm_panel *panel = state->panel;
-  const float *b = panel->b;
-  const int64_t *const end = panel->segments + panel->segment_count;
-  for (const int64_t *segment = panel->segments; segment != end; segment++) {
+  const tv_gemm_call *call = state->call;
+  const float *b = call->b;
+  const int64_t *const end = call->segments + call->segment_count;
+  for (const int64_t *segment = call->segments; segment != end; segment++) {
     TV_UNROLL
     for (int tap = 0; tap < GEMM_TRIPLE; tap++, b += (ptrdiff_t)vectors * TV_VEC_WIDTH) {
       gemm_step(sums, a, *segment + tap, b, rows, vectors, TV_GEMM_FLOAT32);
@@ -159,21 +159,21 @@ TV_INLINE void gemm_sum_triples(gemm_state *state, gemm_sums sums, const float *
 
 // The formats differ only in this loop, and share the larger code around it.
 TV_INLINE void gemm_sum(gemm_state *state, gemm_sums sums, int64_t row, int rows, int vectors) {
-  const tv_gemm_panel *panel = state->panel;
+  const tv_gemm_call *call = state->call;
   int64_t offsets[GEMM_MAX_ROWS];
-  gemm_locate(panel->a_rows, row, rows, offsets);
+  gemm_locate(call->a_rows, row, rows, offsets);
   const float *a[GEMM_MAX_ROWS];
   TV_UNROLL
   for (int r = 0; r < rows; r++) {
-    a[r] = panel->a + offsets[r];
+    a[r] = call->a + offsets[r];
   }
   if (rows >= GEMM_ROWS && vectors <= 2 && state->triples) {
     gemm_sum_triples(state, sums, a, rows, vectors);
-  } else if (panel->format == TV_GEMM_FLOAT32) {
+  } else if (call->format == TV_GEMM_FLOAT32) {
     gemm_sum_as(state, sums, a, rows, vectors, TV_GEMM_FLOAT32);
-  } else if (TV_VEC_BFLOAT16_PAIRS && panel->format == TV_GEMM_BFLOAT16_PAIRS) {
+  } else if (TV_VEC_BFLOAT16_PAIRS && call->format == TV_GEMM_BFLOAT16_PAIRS) {
     gemm_sum_as(state, sums, a, rows, vectors, TV_GEMM_BFLOAT16_PAIRS);
-  } else if (panel->format == TV_GEMM_FLOAT16) {
+  } else if (call->format == TV_GEMM_FLOAT16) {
     gemm_sum_as(state, sums, a, rows, vectors, TV_GEMM_FLOAT16);
   } else {
     gemm_sum_as(state, sums, a, rows, vectors, TV_GEMM_BFLOAT16);
@@ -182,13 +182,13 @@ TV_INLINE void gemm_sum(gemm_state *state, gemm_sums sums, int64_t row, int rows
 
 TV_INLINE void gemm_store(const gemm_state *state, gemm_sums sums, int64_t row, int rows, int vectors,
                           int lanes) {
-  const tv_gemm_panel *panel = state->panel;
+  const tv_gemm_call *call = state->call;
   int64_t offsets[GEMM_MAX_ROWS];
-  if (panel->residual != NULL) {
-    gemm_locate(panel->residual_rows, row, rows, offsets);
+  if (call->residual != NULL) {
+    gemm_locate(call->residual_rows, row, rows, offsets);
     TV_UNROLL
     for (int r = 0; r < rows; r++) {
-      const float *residual = panel->residual + offsets[r];
+      const float *residual = call->residual + offsets[r];
       TV_UNROLL
       for (int v = 0; v < vectors; v++) {
         sums[r][v] = tv_vec_add(sums[r][v], gemm_load(residual, v, vectors, lanes));
@@ -206,8 +206,8 @@ TV_INLINE void gemm_store(const gemm_state *state, gemm_sums sums, int64_t row, 
       sums[i / vectors][i % vectors] = activation_clamp(state->light, sums[i / vectors][i % vectors]);
     }
   }
-  float *const base = panel->c;
-  gemm_locate(panel->c_rows, row, rows, offsets);
+  float *const base = call->c;
+  gemm_locate(call->c_rows, row, rows, offsets);
   TV_UNROLL
   for (int r = 0; r < rows; r++) {
     float *c = base + offsets[r];
@@ -219,14 +219,14 @@ TV_INLINE void gemm_store(const gemm_state *state, gemm_sums sums, int64_t row, 
 }
 
 // A residual was made several layers ago, and its rows are too far apart for the processor to foresee.
-TV_INLINE void gemm_prefetch_residual(const tv_gemm_panel *panel, int64_t row, int rows, int vectors) {
+TV_INLINE void gemm_prefetch_residual(const tv_gemm_call *call, int64_t row, int rows, int vectors) {
   int64_t offsets[GEMM_MAX_ROWS];
-  gemm_locate(panel->residual_rows, row, rows, offsets);
+  gemm_locate(call->residual_rows, row, rows, offsets);
   TV_UNROLL
   for (int r = 0; r < rows; r++) {
     TV_UNROLL
     for (int64_t v = 0; v < vectors; v += GEMM_LINE_BYTES / sizeof(tv_vec)) {
-      __builtin_prefetch(panel->residual + offsets[r] + v * TV_VEC_WIDTH);
+      __builtin_prefetch(call->residual + offsets[r] + v * TV_VEC_WIDTH);
     }
   }
 }
@@ -236,13 +236,13 @@ TV_INLINE void gemm_tiles(gemm_state *state, int64_t row, int64_t end, int rows,
   if (vectors > GEMM_WIDE_VECTORS || (vectors == GEMM_WIDE_VECTORS && rows > GEMM_WIDE_ROWS)) {
     return;  // no such tile with these registers
   }
-  const int lanes = state->panel->columns - (vectors - 1) * TV_VEC_WIDTH;
+  const int lanes = state->call->columns - (vectors - 1) * TV_VEC_WIDTH;
   for (; row < end; row += rows) {
-    if (state->panel->residual != NULL) {
-      gemm_prefetch_residual(state->panel, row, rows, vectors);
+    if (state->call->residual != NULL) {
+      gemm_prefetch_residual(state->call, row, rows, vectors);
     }
     gemm_sums sums;
-    gemm_start(state->panel, sums, row, rows, vectors, lanes);
+    gemm_start(state->call, sums, row, rows, vectors, lanes);
     gemm_sum(state, sums, row, rows, vectors);
     if (TV_LIKELY(lanes == TV_VEC_WIDTH)) {
       gemm_store(state, sums, row, rows, vectors, TV_VEC_WIDTH);
@@ -279,74 +279,74 @@ static gemm_tiles_function *const gemm_tiles_by_size[][GEMM_MAX_ROWS] = {
 };
 
 static void gemm_plan_prefetch(gemm_state *state, uint32_t tiles, uint32_t row_bytes) {
-  if (state->panel->next_bytes > 0) {
-    state->prefetch = (uintptr_t)state->panel->next_b;
-    state->prefetch_step = tv_gemm_prefetch_step(
-        state->panel, tiles * state->panel->segment_count * state->panel->segment_length);
+  if (state->call->next_bytes > 0) {
+    state->prefetch = (uintptr_t)state->call->next_b;
+    state->prefetch_step =
+        tv_gemm_prefetch_step(state->call, tiles * state->call->segment_count * state->call->segment_length);
     return;
   }
   if (tiles == 1) {
     // Nothing is read twice, so the panel is a stream: fetch a little ahead in it.
-    state->prefetch = (uintptr_t)state->panel->b + GEMM_STREAM_AHEAD_BYTES;
+    state->prefetch = (uintptr_t)state->call->b + GEMM_STREAM_AHEAD_BYTES;
     state->prefetch_step = (uintptr_t)state->b_step;
     return;
   }
   uint32_t share = (row_bytes + tiles - 1) / tiles;
-  state->prefetch = (uintptr_t)state->panel->next_b;
+  state->prefetch = (uintptr_t)state->call->next_b;
   state->prefetch_step = share < GEMM_LINE_BYTES ? share : GEMM_LINE_BYTES;
 }
 
-static void gemm_multiply(const tv_gemm_panel *panel) {
-  if (panel->split_k > 1) {
-    split_k_multiply(panel);
+static void gemm_multiply(const tv_gemm_call *call) {
+  if (call->split_k > 1) {
+    split_k_multiply(call);
     return;
   }
-  const int vectors = (panel->columns + TV_VEC_WIDTH - 1) / TV_VEC_WIDTH;
-  const int64_t rows = panel->end_row - panel->first_row;
+  const int vectors = (call->columns + TV_VEC_WIDTH - 1) / TV_VEC_WIDTH;
+  const int64_t rows = call->end_row - call->first_row;
   const int64_t height = vectors == GEMM_WIDE_VECTORS ? GEMM_WIDE_ROWS
                          : vectors == 1               ? GEMM_MAX_ROWS
                                                       : GEMM_ROWS;
   const int64_t tiles = (uint32_t)(rows + height - 1) / (uint32_t)height;
-  const int64_t element_bytes = tv_gemm_element_bytes(panel->format);
-  gemm_state state = {.panel = panel, .b_step = panel->b_stride * element_bytes};
-  state.finishes = panel->epilogue != NULL && activation_as_light(panel->epilogue, &state.light);
-  state.triples = panel->segment_length == GEMM_TRIPLE && panel->format == TV_GEMM_FLOAT32 &&
-                  panel->b_stride == (int64_t)vectors * TV_VEC_WIDTH;
+  const int64_t element_bytes = tv_gemm_element_bytes(call->format);
+  gemm_state state = {.call = call, .b_step = call->b_stride * element_bytes};
+  state.finishes = call->epilogue != NULL && activation_as_light(call->epilogue, &state.light);
+  state.triples = call->segment_length == GEMM_TRIPLE && call->format == TV_GEMM_FLOAT32 &&
+                  call->b_stride == (int64_t)vectors * TV_VEC_WIDTH;
   gemm_plan_prefetch(&state, (uint32_t)tiles, (uint32_t)(element_bytes * vectors * TV_VEC_WIDTH));
 
   // A very short tile waits on its own sums, so the last two tiles share what is left evenly.
   gemm_tiles_function *const *by_height = gemm_tiles_by_size[vectors - 1];
-  int64_t row = panel->first_row;
+  int64_t row = call->first_row;
   if (rows == tiles * height || tiles > 2) {
     row += (rows == tiles * height ? tiles : tiles - 2) * height;
-    by_height[height - 1](&state, panel->first_row, row);
+    by_height[height - 1](&state, call->first_row, row);
   }
-  while (row < panel->end_row) {
-    int64_t left = panel->end_row - row;
+  while (row < call->end_row) {
+    int64_t left = call->end_row - row;
     int64_t count = left > height ? (left + 1) / 2 : left;
     by_height[count - 1](&state, row, row + count);
     row += count;
   }
 
   // Any other activation needs the registers for itself, and takes the results from the first-level cache.
-  if (panel->epilogue != NULL && !state.finishes) {
-    activation_run(panel->epilogue, &(activation_block){panel->c, panel->c, panel->c_rows, panel->first_row,
-                                                        panel->end_row, panel->columns});
+  if (call->epilogue != NULL && !state.finishes) {
+    activation_run(call->epilogue, &(activation_block){call->c, call->c, call->c_rows, call->first_row,
+                                                       call->end_row, call->columns});
   }
 }
 
-TV_INLINE void gemm_stream_as(const tv_gemm_panel *panel, gemm_sums sums, int64_t panel_bytes, int streams,
+TV_INLINE void gemm_stream_as(const tv_gemm_call *call, gemm_sums sums, int64_t panel_bytes, int streams,
                               tv_gemm_format format) {
-  const float *a = panel->a + tv_row_map_at(panel->a_rows, panel->first_row);
-  const char *b = panel->b;
-  const int64_t b_step = panel->b_stride * tv_gemm_element_bytes(format);
+  const float *a = call->a + tv_row_map_at(call->a_rows, call->first_row);
+  const char *b = call->b;
+  const int64_t b_step = call->b_stride * tv_gemm_element_bytes(format);
   // Fetching only some lines of a stream misleads the processor's own prefetcher. The loads of wide rows run
   // far enough ahead without help.
   const int64_t row_bytes = tv_gemm_element_bytes(format) * GEMM_VECTORS * TV_VEC_WIDTH;
   const int64_t fetched_bytes = row_bytes > (int64_t)2 * GEMM_LINE_BYTES ? 0 : row_bytes;
-  for (int64_t segment = 0; segment < panel->segment_count; segment++) {
-    const int64_t end = panel->segments[segment] + panel->segment_length;
-    for (int64_t k = panel->segments[segment]; k != end; k++, b += b_step) {
+  for (int64_t segment = 0; segment < call->segment_count; segment++) {
+    const int64_t end = call->segments[segment] + call->segment_length;
+    for (int64_t k = call->segments[segment]; k != end; k++, b += b_step) {
       TV_UNROLL
       for (int stream = 0; stream < streams; stream++) {
         TV_UNROLL
@@ -360,39 +360,39 @@ TV_INLINE void gemm_stream_as(const tv_gemm_panel *panel, gemm_sums sums, int64_
 }
 
 // The row is started and stored as a tile that has a row for each panel.
-static void gemm_multiply_row(const tv_gemm_panel *panels, int64_t panel_bytes) {
+static void gemm_multiply_row(const tv_gemm_call *call, int64_t panel_bytes) {
   const int width = GEMM_VECTORS * TV_VEC_WIDTH;
-  tv_gemm_panel tile = {.c = panels->c + tv_row_map_at(panels->c_rows, panels->first_row),
-                        .c_rows = {width, NULL},
-                        .residual_rows = {width, NULL}};
-  if (panels->residual != NULL) {
-    tile.residual = panels->residual + tv_row_map_at(panels->residual_rows, panels->first_row);
+  tv_gemm_call tile = {.c = call->c + tv_row_map_at(call->c_rows, call->first_row),
+                       .c_rows = {width, NULL},
+                       .residual_rows = {width, NULL}};
+  if (call->residual != NULL) {
+    tile.residual = call->residual + tv_row_map_at(call->residual_rows, call->first_row);
   }
-  const tv_gemm_panel start = {.c = panels->accumulate ? tile.c : (float *)panels->bias,
-                               .c_rows = {width, NULL},
-                               .accumulate = panels->accumulate || panels->bias != NULL};
-  gemm_state state = {.panel = &tile};
-  state.finishes = panels->epilogue != NULL && activation_as_light(panels->epilogue, &state.light);
+  const tv_gemm_call start = {.c = call->accumulate ? tile.c : (float *)call->bias,
+                              .c_rows = {width, NULL},
+                              .accumulate = call->accumulate || call->bias != NULL};
+  gemm_state state = {.call = &tile};
+  state.finishes = call->epilogue != NULL && activation_as_light(call->epilogue, &state.light);
   TV_UNROLL
   for (int streams = 2; streams <= TV_GEMM_STREAMS; streams++) {
-    if (streams * width != panels->columns) {
+    if (streams * width != call->columns) {
       continue;
     }
     gemm_sums sums;
     gemm_start(&start, sums, 0, streams, GEMM_VECTORS, TV_VEC_WIDTH);
-    if (panels->format == TV_GEMM_FLOAT32) {
-      gemm_stream_as(panels, sums, panel_bytes, streams, TV_GEMM_FLOAT32);
-    } else if (TV_VEC_BFLOAT16_PAIRS && panels->format == TV_GEMM_BFLOAT16_PAIRS) {
-      gemm_stream_as(panels, sums, panel_bytes, streams, TV_GEMM_BFLOAT16_PAIRS);
-    } else if (panels->format == TV_GEMM_FLOAT16) {
-      gemm_stream_as(panels, sums, panel_bytes, streams, TV_GEMM_FLOAT16);
+    if (call->format == TV_GEMM_FLOAT32) {
+      gemm_stream_as(call, sums, panel_bytes, streams, TV_GEMM_FLOAT32);
+    } else if (TV_VEC_BFLOAT16_PAIRS && call->format == TV_GEMM_BFLOAT16_PAIRS) {
+      gemm_stream_as(call, sums, panel_bytes, streams, TV_GEMM_BFLOAT16_PAIRS);
+    } else if (call->format == TV_GEMM_FLOAT16) {
+      gemm_stream_as(call, sums, panel_bytes, streams, TV_GEMM_FLOAT16);
     } else {
-      gemm_stream_as(panels, sums, panel_bytes, streams, TV_GEMM_BFLOAT16);
+      gemm_stream_as(call, sums, panel_bytes, streams, TV_GEMM_BFLOAT16);
     }
     gemm_store(&state, sums, 0, streams, GEMM_VECTORS, TV_VEC_WIDTH);
   }
-  if (panels->epilogue != NULL && !state.finishes) {
-    activation_epilogue(panels->epilogue, tile.c, 1, panels->columns, 0);
+  if (call->epilogue != NULL && !state.finishes) {
+    activation_epilogue(call->epilogue, tile.c, 1, call->columns, 0);
   }
 }
 

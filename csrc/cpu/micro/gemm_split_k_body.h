@@ -18,7 +18,7 @@ enum {
 
 // What the blocks of one call share.
 typedef struct split_k_state {
-  const tv_gemm_panel *panel;
+  const tv_gemm_call *call;
   uintptr_t prefetch;
   uintptr_t prefetch_step;
   float start[SPLIT_K_VECTORS * TV_VEC_WIDTH];  // the bias, in each column's first lane
@@ -30,25 +30,25 @@ TV_INLINE void split_k_tiles(split_k_state *state, int64_t first_row, int64_t en
   if (vectors > SPLIT_K_VECTORS || split_k > TV_VEC_WIDTH) {
     return;
   }
-  const tv_gemm_panel *panel = state->panel;
+  const tv_gemm_call *call = state->call;
   const int rows = vectors == SPLIT_K_VECTORS ? SPLIT_K_WIDE_ROWS : SPLIT_K_ROWS;
-  const int64_t lanes = (int64_t)panel->columns * split_k;
+  const int64_t lanes = (int64_t)call->columns * split_k;
   for (int64_t row = first_row; row < end_row; row += rows) {
     tv_vec sums[SPLIT_K_ROWS][SPLIT_K_VECTORS];
     const float *a[SPLIT_K_ROWS];
     TV_UNROLL
     for (int r = 0; r < rows; r++) {
-      a[r] = panel->a + tv_row_map_at(panel->a_rows, tv_min(row + r, end_row - 1));
+      a[r] = call->a + tv_row_map_at(call->a_rows, tv_min(row + r, end_row - 1));
       TV_UNROLL
       for (int64_t v = 0; v < vectors; v++) {
         sums[r][v] = tv_vec_load(state->start + v * TV_VEC_WIDTH);
       }
     }
-    const float *b = panel->b;
+    const float *b = call->b;
     uintptr_t prefetch = state->prefetch;
-    for (int64_t segment = 0; segment < panel->segment_count; segment++) {
-      int64_t k = panel->segments[segment];
-      const int64_t end = k + panel->segment_length;
+    for (int64_t segment = 0; segment < call->segment_count; segment++) {
+      int64_t k = call->segments[segment];
+      const int64_t end = k + call->segment_length;
       do {
         tv_prefetch(prefetch);
         prefetch += state->prefetch_step;
@@ -123,45 +123,45 @@ static bool split_k_is_dense(tv_row_map map, int64_t first_row, int64_t end_row,
          (end_row - 1 - first_row) * columns;
 }
 
-static void split_k_store(const tv_gemm_panel *panel, const float *sums, int64_t first_row, int64_t end_row,
+static void split_k_store(const tv_gemm_call *call, const float *sums, int64_t first_row, int64_t end_row,
                           float low, float high) {
   const bool dense =
-      split_k_is_dense(panel->c_rows, first_row, end_row, panel->columns) &&
-      (panel->residual == NULL || split_k_is_dense(panel->residual_rows, first_row, end_row, panel->columns));
+      split_k_is_dense(call->c_rows, first_row, end_row, call->columns) &&
+      (call->residual == NULL || split_k_is_dense(call->residual_rows, first_row, end_row, call->columns));
   const int64_t step = dense ? end_row - first_row : 1;
-  const int64_t count = step * panel->columns;
+  const int64_t count = step * call->columns;
   for (int64_t row = first_row; row < end_row; row += step, sums += count) {
     const float *residual =
-        panel->residual != NULL ? panel->residual + tv_row_map_at(panel->residual_rows, row) : NULL;
-    split_k_copy(sums, residual, panel->c + tv_row_map_at(panel->c_rows, row), count, low, high);
+        call->residual != NULL ? call->residual + tv_row_map_at(call->residual_rows, row) : NULL;
+    split_k_copy(sums, residual, call->c + tv_row_map_at(call->c_rows, row), count, low, high);
   }
 }
 
-static void split_k_multiply(const tv_gemm_panel *panel) {
-  const int split_k = panel->split_k;
-  split_k_function *const run = split_k_by_size[split_k / 4][(panel->columns * split_k - 1) / TV_VEC_WIDTH];
-  split_k_state state = {.panel = panel, .prefetch = (uintptr_t)panel->next_b};
-  const int64_t tiles = tv_divide_up(panel->end_row - panel->first_row, SPLIT_K_ROWS);
+static void split_k_multiply(const tv_gemm_call *call) {
+  const int split_k = call->split_k;
+  split_k_function *const run = split_k_by_size[split_k / 4][(call->columns * split_k - 1) / TV_VEC_WIDTH];
+  split_k_state state = {.call = call, .prefetch = (uintptr_t)call->next_b};
+  const int64_t tiles = tv_divide_up(call->end_row - call->first_row, SPLIT_K_ROWS);
   state.prefetch_step =
-      tv_gemm_prefetch_step(panel, tiles * panel->segment_count * panel->segment_length / split_k);
-  for (ptrdiff_t column = 0; column < panel->columns && panel->bias != NULL; column++) {
-    state.start[column * split_k] = panel->bias[column];
+      tv_gemm_prefetch_step(call, tiles * call->segment_count * call->segment_length / split_k);
+  for (ptrdiff_t column = 0; column < call->columns && call->bias != NULL; column++) {
+    state.start[column * split_k] = call->bias[column];
   }
   float low = -INFINITY;
   float high = INFINITY;
-  const bool activates = panel->epilogue != NULL && !tv_epilogue_as_clamp(panel->epilogue, &low, &high);
+  const bool activates = call->epilogue != NULL && !tv_epilogue_as_clamp(call->epilogue, &low, &high);
   _Alignas(sizeof(tv_vec)) float sums[(SPLIT_K_BLOCK_ROWS + 2) * SPLIT_K_VECTORS * TV_VEC_WIDTH];
-  for (int64_t row = panel->first_row; row < panel->end_row; row += SPLIT_K_BLOCK_ROWS) {
-    const int64_t end = tv_min(row + SPLIT_K_BLOCK_ROWS, panel->end_row);
+  for (int64_t row = call->first_row; row < call->end_row; row += SPLIT_K_BLOCK_ROWS) {
+    const int64_t end = tv_min(row + SPLIT_K_BLOCK_ROWS, call->end_row);
     run(&state, row, end, sums);
-    split_k_add_lanes(sums, (end - row) * panel->columns, split_k);
-    if (activates && panel->residual == NULL) {
-      activation_epilogue(panel->epilogue, sums, 1, (end - row) * panel->columns, 0);
+    split_k_add_lanes(sums, (end - row) * call->columns, split_k);
+    if (activates && call->residual == NULL) {
+      activation_epilogue(call->epilogue, sums, 1, (end - row) * call->columns, 0);
     }
-    split_k_store(panel, sums, row, end, low, high);
-    if (activates && panel->residual != NULL) {
-      activation_run(panel->epilogue,
-                     &(activation_block){panel->c, panel->c, panel->c_rows, row, end, panel->columns});
+    split_k_store(call, sums, row, end, low, high);
+    if (activates && call->residual != NULL) {
+      activation_run(call->epilogue,
+                     &(activation_block){call->c, call->c, call->c_rows, row, end, call->columns});
     }
   }
 }

@@ -7,7 +7,7 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "cpu/families.h"
-#include "cpu/matmul/gemm.h"
+#include "cpu/gemm/gemm.h"
 #include "cpu/matmul/loose_product.h"
 #include "cpu/ml/predictor.h"
 #include "ops/ml.h"

@@ -6,7 +6,7 @@
 // first-level cache. The output is channels-last.
 #pragma once
 
-#include "cpu/matmul/gemm.h"
+#include "cpu/gemm/gemm.h"
 #include "cpu/micro/quantize.h"
 #include "cpu/quantized/integer_filter.h"
 #include "ops/window.h"

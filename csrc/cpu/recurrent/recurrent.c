@@ -12,8 +12,8 @@
 #include "cpu/common/staging.h"
 #include "cpu/convert.h"
 #include "cpu/families.h"
+#include "cpu/gemm/gemm.h"
 #include "cpu/matmul/dense.h"
-#include "cpu/matmul/gemm.h"
 #include "cpu/recurrent/recurrent_cell.h"
 
 // A smaller slice of the batch would wait for the weights, rather than multiply.

@@ -1,7 +1,7 @@
 // A matrix product's constant B, packed in the format that holds its dtype or its encoding.
 #pragma once
 
-#include "cpu/matmul/block_product.h"
+#include "cpu/gemm/strips.h"
 
 typedef struct tv_matmul_weights {
   // Either one matrix of blocks, if that has strips,

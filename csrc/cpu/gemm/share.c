@@ -1,5 +1,5 @@
 // Shares a product among threads.
-#include "cpu/matmul/gemm.h"
+#include "cpu/gemm/gemm.h"
 
 enum {
   TASKS_PER_THREAD = 4,             // so that a thread that is held up can be helped

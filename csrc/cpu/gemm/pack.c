@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/cpu.h"
-#include "cpu/matmul/gemm.h"
+#include "cpu/gemm/gemm.h"
 
 enum {
   NARROWED_ROWS = 64,  // of B, packed as float32 on the stack before they are narrowed

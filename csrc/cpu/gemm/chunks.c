@@ -1,4 +1,4 @@
-#include "cpu/matmul/chunks.h"
+#include "cpu/gemm/chunks.h"
 
 #include "base/cpu.h"
 

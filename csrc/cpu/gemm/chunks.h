@@ -2,7 +2,7 @@
 // enough to stay in the second-level cache.
 #pragma once
 
-#include "cpu/matmul/gemm.h"
+#include "cpu/gemm/gemm.h"
 
 // Packs these columns of B as a matrix of their own. They start at a whole number of vectors.
 typedef void (*tv_chunk_packer)(const void *context, tv_span columns, float *packed);

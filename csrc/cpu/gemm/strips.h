@@ -6,7 +6,7 @@
 #pragma once
 
 #include "backend/kernel.h"
-#include "cpu/matmul/gemm.h"
+#include "cpu/gemm/gemm.h"
 #include "cpu/micro/blocks.h"
 #include "tensor/encoding.h"
 

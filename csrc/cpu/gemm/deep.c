@@ -2,7 +2,7 @@
 // a time, from zero, and the blocks are added in float64. Blocks start at fixed steps, so the results do not
 // depend on how a product is cut into parts.
 #include "base/memory.h"
-#include "cpu/matmul/gemm.h"
+#include "cpu/gemm/gemm.h"
 #include "cpu/micro/sum.h"
 
 enum {

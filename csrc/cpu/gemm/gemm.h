@@ -111,7 +111,7 @@ bool tv_gemm_has_pairs(const tv_micro *micro);
 int64_t tv_gemm_narrow_panel(const tv_micro *micro, tv_gemm_format format, const float *panel, int64_t depth,
                              int64_t width, float *target);
 
-// How best to fold a B of few columns (see tv_gemm_panel), or 1. The fold divides `run`, which must divide
+// How best to fold a B of few columns (see tv_gemm_call), or 1. The fold divides `run`, which must divide
 // the length of every segment. A folded product is cut by rows only.
 int tv_gemm_choose_split_k(const tv_micro *micro, int64_t depth, int64_t columns, int64_t run);
 

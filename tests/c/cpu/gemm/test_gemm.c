@@ -1,4 +1,4 @@
-#include "cpu/matmul/gemm.h"
+#include "cpu/gemm/gemm.h"
 
 #include "../micro_check.h"
 #include "tensor/half.h"

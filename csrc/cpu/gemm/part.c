@@ -2,7 +2,7 @@
 //
 // A block of A's rows stays in that cache while the panels of B pass by, and each panel is prefetched during
 // the one before it. So B may be cold, and is read from further away only once for each block of rows.
-#include "cpu/matmul/gemm.h"
+#include "cpu/gemm/gemm.h"
 
 #include "base/cpu.h"
 #include "base/memory.h"
@@ -91,7 +91,7 @@ typedef struct gemm_block {
 
 // Runs `call`, whose rows and segments are set, on each panel. Its depth starts at `step`, and all passes
 // together cover `steps`.
-static void run_pass(const tv_micro *micro, const tv_gemm *gemm, const gemm_block *block, tv_gemm_panel *call,
+static void run_pass(const tv_micro *micro, const tv_gemm *gemm, const gemm_block *block, tv_gemm_call *call,
                      int64_t step, tv_span steps) {
   const int64_t end_step = step + call->segment_count * call->segment_length;
   const bool last = end_step == steps.end;
@@ -152,14 +152,14 @@ static void run_block(const tv_micro *micro, const tv_gemm *gemm, const gemm_blo
     present.first++;
   }
   const tv_span steps = {present.first * whole + within.first, (present.end - 1) * whole + within.end};
-  tv_gemm_panel call = {.first_row = block->rows.first,
-                        .end_row = block->rows.end,
-                        .a = block->a,
-                        .a_rows = block->a_rows,
-                        .format = gemm->format,
-                        .split_k = gemm->split_k,
-                        .c_rows = block->c_rows,
-                        .residual_rows = gemm->residual_rows};
+  tv_gemm_call call = {.first_row = block->rows.first,
+                       .end_row = block->rows.end,
+                       .a = block->a,
+                       .a_rows = block->a_rows,
+                       .format = gemm->format,
+                       .split_k = gemm->split_k,
+                       .c_rows = block->c_rows,
+                       .residual_rows = gemm->residual_rows};
   if (present.first == present.end) {
     run_pass(micro, gemm, block, &call, 0, (tv_span){0, 0});
   }

@@ -1,8 +1,8 @@
-#include "cpu/matmul/block_product.h"
+#include "cpu/gemm/strips.h"
 
 #include <string.h>
 
-#include "cpu/matmul/chunks.h"
+#include "cpu/gemm/chunks.h"
 
 enum {
   STREAMED_ROWS = 3,    // with more, widening the weights once is cheaper than decoding them for each row

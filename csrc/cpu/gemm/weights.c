@@ -1,4 +1,4 @@
-#include "cpu/matmul/matmul_weights.h"
+#include "cpu/gemm/weights.h"
 
 #include "cpu/matmul/batched.h"
 #include "ops/fused.h"
