@@ -87,7 +87,8 @@ static bool has_whole_pairs(const tv_micro *micro, const tv_tensor *tensor) {
 }
 
 static bool takes_pairs(const tv_micro *micro, const tv_attention *attention) {
-  return attention->query->dtype == TV_BFLOAT16 && tv_gemm_has_pairs(micro) &&
+  return attention->query->dtype == TV_BFLOAT16 &&
+         tv_gemm_find(TV_BFLOAT16, TV_BFLOAT16, TV_GEMM_PANELS) != NULL &&
          !goes_by_rows(micro, tv_size_from_end(attention->output, 2)) &&
          has_whole_pairs(micro, attention->query) && has_whole_pairs(micro, attention->key) &&
          has_whole_pairs(micro, attention->value);

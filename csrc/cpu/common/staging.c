@@ -5,13 +5,6 @@
 #include "cpu/common/real.h"
 #include "cpu/convert.h"
 
-enum {
-  LEAST_SLAB_FLOATS = 1 << 16,
-  LEAST_SLAB_ROWS = 48,
-  MOST_SLAB_ROWS = 384,
-  WANTED_SLABS = 8,
-};
-
 size_t tv_staging_bytes(const tv_tensor *tensor, tv_dtype dtype, int64_t count) {
   if (tensor == NULL || tensor->dtype == dtype) {
     return 0;
@@ -69,14 +62,8 @@ void tv_staging_keep_output(tv_resize *resize, int output) {
   }
 }
 
-int64_t tv_staging_slab_count(int64_t rows, int64_t columns) {
-  const int64_t slab_rows = tv_max(tv_clamp(rows / WANTED_SLABS, LEAST_SLAB_ROWS, MOST_SLAB_ROWS),
-                                   LEAST_SLAB_FLOATS / tv_max(columns, 1));
-  return tv_max(tv_divide_up(rows, slab_rows), 1);
-}
-
-void tv_staging_convert(tv_team *team, int64_t rows, int64_t columns, tv_dtype from, tv_staged source,
-                        tv_dtype to, tv_staged target) {
+void tv_staging_convert(int64_t rows, int64_t columns, tv_dtype from, tv_staged source, tv_dtype to,
+                        tv_staged target) {
   tv_cpu_copy(&(tv_tensor){.dtype = from,
                            .rank = 2,
                            .data = source.data,
@@ -87,5 +74,5 @@ void tv_staging_convert(tv_team *team, int64_t rows, int64_t columns, tv_dtype f
                            .data = target.data,
                            .dims = {rows, columns},
                            .strides = {target.stride, 1}},
-              team);
+              NULL);
 }

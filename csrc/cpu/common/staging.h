@@ -36,9 +36,6 @@ static inline tv_columns tv_dense_run(int64_t count) {
 void tv_staging_keep_input(tv_resize *resize, int input);
 void tv_staging_keep_output(tv_resize *resize, int output);
 
-// The whole team takes a 16-bit matrix through a product in slabs: equal runs of its rows, as from
-// tv_span_part with a unit of 1. Each slab reads all the weights, so none is very thin. Returns their number.
-int64_t tv_staging_slab_count(int64_t rows, int64_t columns);
-// Converts a block, with the whole team.
-void tv_staging_convert(tv_team *team, int64_t rows, int64_t columns, tv_dtype from, tv_staged source,
-                        tv_dtype to, tv_staged target);
+// Converts a block, on the calling thread.
+void tv_staging_convert(int64_t rows, int64_t columns, tv_dtype from, tv_staged source, tv_dtype to,
+                        tv_staged target);

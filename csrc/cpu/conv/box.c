@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "cpu/micro/narrow.h"
+
 enum { LAST = TV_BOX_AXES - 1, FEW_CHANNELS = 32 };
 
 static int64_t covered_extent(const tv_conv_axis *axis, int64_t outputs) {
@@ -43,16 +45,10 @@ static void find_runs(tv_box_layout *layout, const tv_conv *whole, const tv_conv
 static tv_box_layout describe_source(const tv_convolver *convolver, const tv_conv *conv) {
   tv_box_layout layout = {.micro = convolver->micro,
                           .axes = {TV_CONV_UNIT_AXIS},
-                          .source_dtype = conv->dtype,
+                          .source_dtype = tv_is_narrow(conv->dtype) ? conv->dtype : TV_FLOAT32,
+                          .staged_dtype = convolver->gemm_kernel->a,
                           .unit = conv->channels.inputs};
   memcpy(&layout.axes[TV_BOX_PLANES + 1], conv->axes, sizeof conv->axes);
-  if (convolver->filter.format == TV_GEMM_BFLOAT16_PAIRS) {
-    layout.source_dtype = TV_FLOAT32;
-    layout.unit /= 2;
-    for (int axis = 0; axis < TV_BOX_AXES; axis++) {
-      layout.axes[axis].x_stride /= 2;
-    }
-  }
   if (convolver->filter.variant) {
     layout.axes[TV_BOX_PLANES].input = layout.axes[TV_BOX_PLANES].kernel = conv->channels.inputs;
     layout.axes[TV_BOX_PLANES].x_stride = conv->x_channel_stride;
@@ -60,14 +56,15 @@ static tv_box_layout describe_source(const tv_convolver *convolver, const tv_con
   }
   bool reads = layout.unit > 0;
   // A window over planes would read many short streams, which the processor does not foresee.
-  layout.staged = tv_is_narrow(layout.source_dtype) || convolver->filter.variant;
+  layout.staged = layout.source_dtype != layout.staged_dtype || convolver->filter.variant;
   for (int axis = 0; axis < TV_BOX_AXES; axis++) {
     const tv_conv_axis *a = &layout.axes[axis];
     layout.staged |= a->pad > 0 || covered_extent(a, a->output) - a->pad > a->input;
     reads &= a->kernel > 0;
   }
   layout.staged &= reads;
-  layout.all_groups = layout.staged && conv->x_channel_stride == 1 && layout.unit <= FEW_CHANNELS;
+  layout.all_groups = layout.staged && conv->x_channel_stride == 1 &&
+                      layout.unit <= FEW_CHANNELS * convolver->gemm_kernel->step;
   return layout;
 }
 
@@ -144,39 +141,39 @@ int64_t *tv_box_list_runs(const tv_box_layout *layout, int64_t *offsets) {
   return offsets;
 }
 
-static void fetch(const tv_box_layout *layout, const void *source, int64_t offset, float *target,
+static void fetch(const tv_box_layout *layout, const void *source, int64_t offset, void *target,
                   int64_t count) {
   source = tv_conv_advance(source, offset, layout->source_dtype);
-  if (tv_is_narrow(layout->source_dtype)) {
+  if (layout->source_dtype != layout->staged_dtype) {
     layout->micro->narrow->widen(layout->source_dtype, source, target, count);
   } else {
-    memcpy(target, source, (size_t)count * sizeof(float));
+    memcpy(target, source, (size_t)(count * tv_conv_element_bytes(layout->staged_dtype)));
   }
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): once for each axis.
 static void stage(const tv_box_layout *layout, const tv_box *box, int axis, const void *source,
-                  float *target) {
+                  char *target) {
   const tv_conv_axis *a = &layout->axes[axis];
   const int64_t stride = layout->staged_strides[axis];
-  const size_t bytes = (size_t)stride * sizeof(float);
+  const int64_t bytes = stride * tv_conv_element_bytes(layout->staged_dtype);
   const int64_t extent = staged_extent(layout, axis, box->size[axis]);
   const int64_t start = box->first[axis] * a->stride - a->pad;
   if (axis == LAST && !layout->gathered[axis] && a->x_stride == stride) {
     const int64_t first = tv_clamp(-start, 0, extent);
     const int64_t end = tv_clamp(a->input - start, first, extent);
-    memset(target, 0, (size_t)first * bytes);
+    memset(target, 0, (size_t)(first * bytes));
     if (first < end) {
-      fetch(layout, source, (start + first) * stride, target + first * stride, (end - first) * stride);
+      fetch(layout, source, (start + first) * stride, target + first * bytes, (end - first) * stride);
     }
-    memset(target + end * stride, 0, (size_t)(extent - end) * bytes);
+    memset(target + end * bytes, 0, (size_t)((extent - end) * bytes));
     return;
   }
-  for (int64_t i = 0; i < extent; i++, target += stride) {
+  for (int64_t i = 0; i < extent; i++, target += bytes) {
     const int64_t position =
         start + (layout->gathered[axis] ? i / a->kernel * a->stride + i % a->kernel * a->dilation : i);
     if (position < 0 || position >= a->input) {
-      memset(target, 0, bytes);
+      memset(target, 0, (size_t)bytes);
     } else if (axis == LAST) {
       fetch(layout, source, position * a->x_stride, target, stride);
     } else {
@@ -186,6 +183,6 @@ static void stage(const tv_box_layout *layout, const tv_box *box, int axis, cons
   }
 }
 
-void tv_box_stage(const tv_box_layout *layout, const tv_box *box, const void *source, float *target) {
+void tv_box_stage(const tv_box_layout *layout, const tv_box *box, const void *source, void *target) {
   stage(layout, box, 0, source, target);
 }

@@ -2,8 +2,8 @@
 //
 // Every window has the same shape in memory, so it is a pixel's address plus one shared list of runs. Only
 // padding breaks that. Where there is some, a thread first stages the input of its box, with a border of
-// zeros, in scratch memory that stays in its cache. Input of 16 bits is widened on the way, unless it is
-// multiplied in pairs: a pair then counts as one float, and nothing else need know.
+// zeros, in scratch memory that stays in its cache. On the way it takes the type that the
+// product's kernel reads.
 #pragma once
 
 #include "cpu/conv/convolver.h"
@@ -16,7 +16,8 @@ typedef struct tv_box_layout {
   const tv_micro *micro;
   tv_conv_axis axes[TV_BOX_AXES];  // of a region: with only the taps that it needs
   tv_dtype source_dtype;
-  int64_t unit;  // floats of one group that lie together at each position
+  tv_dtype staged_dtype;
+  int64_t unit;  // elements of one group that lie together at each position
   int64_t box[TV_BOX_AXES];
   int64_t box_pixels;
   bool staged;
@@ -52,4 +53,4 @@ int64_t *tv_box_list_offsets(const int64_t sizes[TV_BOX_AXES], const int64_t ste
 // The same for the window's runs, as tv_gemm wants its segments.
 int64_t *tv_box_list_runs(const tv_box_layout *layout, int64_t *offsets);
 
-void tv_box_stage(const tv_box_layout *layout, const tv_box *box, const void *source, float *target);
+void tv_box_stage(const tv_box_layout *layout, const tv_box *box, const void *source, void *target);

@@ -63,6 +63,10 @@ static tv_pixels find_residual(const piece *work, const tv_stage *stage, int64_t
               (work->image * stage->down.output + line) * stage->along.output * job->residual.stride);
 }
 
+static tv_rows rows_of(tv_pixels pixels) {
+  return (tv_rows){pixels.dtype, pixels.data, {pixels.stride, NULL}};
+}
+
 // In the place of the gated weights, or else of some gated pixels.
 static float *gated_copy(const piece *work) {
   return (float *)(work->scratch + TV_CHAIN_NOTE_BYTES);
@@ -76,8 +80,15 @@ static bool gate_weights(const piece *work, const tv_stage *stage) {
       factors.least * stage->magnitudes.least < FLT_MIN) {
     return false;
   }
-  tv_gemm_scale_depth(work->micro, (int)stage->convolver->filter.split_k, stage->packed, stage->inputs,
-                      stage->outputs, gate, gated_copy(work));
+  const tv_gemm_kernel *kernel = stage->convolver->gemm_kernel;
+  const int split_k = (int)stage->convolver->filter.split_k;
+  for (int64_t index = 0; index < tv_gemm_panel_count(kernel, stage->outputs * split_k); index++) {
+    const tv_span panel = tv_gemm_panel_columns(kernel, stage->outputs * split_k, index);
+    const int64_t offset = panel.first * stage->inputs;
+    work->micro->pixels->scale_panel(
+        (const float *)stage->packed + offset, gate, split_k, stage->inputs / split_k,
+        tv_gemm_padded_width(kernel, tv_span_length(panel)), gated_copy(work) + offset);
+  }
   return true;
 }
 
@@ -86,40 +97,31 @@ static void multiply_gated_pixels(const piece *work, const tv_stage *stage, tv_g
                                   tv_pixels x) {
   const tv_pixels gated = {TV_FLOAT32, gated_copy(work), stage->inputs};
   const float *gate = work->job->operands->gate + work->image * stage->inputs;
-  gemm.a = gated.data;
-  gemm.a_rows.stride = gated.stride;
+  gemm.a = rows_of(gated);
   gemm.upcoming_bytes = 0;
   for (int64_t left = gemm.rows; left > 0; left -= gemm.rows) {
     gemm.rows = tv_min(left, stage->outputs);
     work->micro->pixels->convert(&x, gate, &gated, gemm.rows, stage->inputs);
-    tv_gemm_run_columns(work->micro, &gemm, (tv_span){0, gemm.rows}, channels);
+    tv_gemm_run_part(&gemm, (tv_span){0, gemm.rows}, channels);
     x = skip(x, gemm.rows * x.stride);
-    gemm.c += gemm.rows * gemm.c_rows.stride;
-    gemm.residual = tv_conv_advance(gemm.residual, gemm.rows * gemm.residual_rows.stride, TV_FLOAT32);
+    gemm.c = tv_rows_from(gemm.c, gemm.rows, 0);
+    gemm.residual = tv_rows_from(gemm.residual, gemm.rows, 0);
   }
 }
 
 static void run_pointwise(const piece *work, const tv_stage *stage, tv_span lines, tv_span channels,
                           tv_pixels x, tv_pixels y) {
-  const tv_gemm_format format = (tv_gemm_format)stage->convolver->filter.format;
-  const int64_t packing = format == TV_GEMM_BFLOAT16_PAIRS ? 2 : 1;
-  const tv_pixels residual = find_residual(work, stage, lines.first);
-  tv_gemm gemm = {.rows = (lines.end - lines.first) * stage->along.output,
+  tv_gemm gemm = {.kernel = stage->convolver->gemm_kernel,
+                  .rows = (lines.end - lines.first) * stage->along.output,
                   .columns = stage->outputs,
-                  .depth = stage->inputs / packing,
-                  .a = x.data,
-                  .a_rows = {x.stride / packing, NULL},
-                  .format = format,
+                  .depth = stage->inputs,
+                  .a = rows_of(x),
+                  .b.data = stage->gated && work->gate_is_in_weights ? gated_copy(work) : stage->packed,
                   .split_k = (int)stage->convolver->filter.split_k,
-                  .b = stage->gated && work->gate_is_in_weights ? gated_copy(work) : stage->packed,
-                  .c_dtype = y.dtype,
-                  .c = y.data,
+                  .c = rows_of(y),
                   .c_first_column = channels.first,
-                  .c_rows = {y.stride, NULL},
                   .bias = stage->bias,
-                  .residual = residual.data,
-                  .residual_rows = {residual.stride, NULL},
-                  .wide_residual = residual.dtype == TV_FLOAT32,
+                  .residual = rows_of(find_residual(work, stage, lines.first)),
                   .epilogue = &stage->epilogue};
   if (stage == work->job->pass->fetcher) {
     gemm.upcoming = work->upcoming;
@@ -128,7 +130,7 @@ static void run_pointwise(const piece *work, const tv_stage *stage, tv_span line
   if (stage->gated && !work->gate_is_in_weights) {
     multiply_gated_pixels(work, stage, gemm, channels, x);
   } else {
-    tv_gemm_run_columns(work->micro, &gemm, (tv_span){0, gemm.rows}, channels);
+    tv_gemm_run_part(&gemm, (tv_span){0, gemm.rows}, channels);
   }
 }
 
@@ -270,7 +272,7 @@ static void place_lines(piece *work) {
     work->held[index + 1].pixels =
         (tv_pixels){pass->stages[index].y_dtype, work->scratch + pass->buffers[index],
                     converts ? channels.end - channels.first
-                             : tv_gemm_padded_width(work->micro, channels.end - channels.first)};
+                             : tv_round_up(channels.end - channels.first, work->micro->width)};
   }
   work->held[pass->count].pixels = skip(
       job->y, work->image * last->down.output * last->along.output * job->y.stride + work->channels.first);
@@ -281,7 +283,7 @@ static tv_span find_channels(const pass_job *job, int64_t part, int64_t step) {
   const tv_micro *micro = job->chain->micro;
   const tv_span whole = tv_conv_channel_part(micro, job->pass->stages[job->pass->count - 1].outputs,
                                              job->grid.channel_parts, part);
-  const int64_t width = tv_gemm_panel_width(micro);
+  const int64_t width = tv_chain_panel_width();
   const int64_t skipped = whole.first / width * width;
   const int64_t panels = (whole.end - skipped - micro->width) / width + 1;
   const tv_span span = tv_span_part(panels, 1, job->grid.steps, step);

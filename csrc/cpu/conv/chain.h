@@ -35,7 +35,7 @@ typedef struct tv_stage {
   bool has_residual;  // only a pointwise stage at the end
   bool is_residual;   // its results are that residual, in place of the operand
   const tv_convolver *convolver;  // for convolutions
-  const float *packed;
+  const void *packed;
   tv_magnitudes magnitudes;  // of those weights, if they take the gate
   const float *bias;
   tv_epilogue epilogue;
@@ -120,4 +120,9 @@ static inline tv_span tv_stage_reach(const tv_stage *stage, tv_span lines) {
   const int64_t first = tv_clamp(lines.first * down->stride - down->pad, 0, down->input);
   const int64_t end = (lines.end - 1) * down->stride + (down->kernel - 1) * down->dilation + 1 - down->pad;
   return (tv_span){first, lines.first < lines.end ? tv_clamp(end, first, down->input) : first};
+}
+
+// Channels are cut at multiples of this, so that no product is cut narrower than a panel.
+static inline int64_t tv_chain_panel_width(void) {
+  return tv_gemm_find(TV_FLOAT32, TV_FLOAT32, TV_GEMM_PANELS)->panel_width;
 }

@@ -44,7 +44,7 @@ static int64_t own_scratch_bytes(const tv_stage *first) {
   if (first->kind == TV_STAGE_DENSE) {
     return first->convolver->scratch_bytes;
   }
-  return tv_stage_gates_weights(first) ? first->convolver->packed_count * (int64_t)sizeof(float) : 0;
+  return tv_stage_gates_weights(first) ? first->convolver->packed_bytes : 0;
 }
 
 // Places the buffers for the pass's band, and returns their end.
@@ -110,9 +110,9 @@ static const tv_stage *find_fetcher(const tv_chain_pass *pass) {
   int64_t weights = 0;
   for (const tv_stage *stage = pass->stages; stage < pass->stages + pass->count; stage++) {
     if (stage->kind == TV_STAGE_POINTWISE) {
-      weights += stage->convolver->packed_count * (int64_t)sizeof(float);
+      weights += stage->convolver->packed_bytes;
       found =
-          found == NULL || stage->convolver->packed_count > found->convolver->packed_count ? stage : found;
+          found == NULL || stage->convolver->packed_bytes > found->convolver->packed_bytes ? stage : found;
     }
   }
   const bool long_image = pass->stages[pass->count - 1].down.output > MIN_FETCHED_BANDS * pass->band;
@@ -197,8 +197,8 @@ static double vector_cycles(const tv_stage *stage) {
   if (!mixes_channels(stage)) {
     return stage->kind == TV_STAGE_CONVERT ? CONVERT_CYCLES : taps * WINDOW_TAP_CYCLES;
   }
-  const bool paired = stage->convolver->filter.format == TV_GEMM_BFLOAT16_PAIRS;
-  return taps * (double)stage->inputs / (paired ? 4 : 2) + PRODUCT_START_CYCLES;
+  const tv_gemm_kernel *kernel = stage->convolver->gemm_kernel;
+  return taps * (double)stage->inputs * kernel->lanes / kernel->rate + PRODUCT_START_CYCLES;
 }
 
 // The longest task of a grid.
@@ -214,7 +214,7 @@ static double task_cycles(const tv_micro *micro, const tv_chain_pass *pass, int6
     share = (double)vectors / (double)all;
     cycles += (double)(lines * stage->along.output * vectors) * vector_cycles(stage);
     if (mixes_channels(stage)) {
-      cycles += share * (double)stage->convolver->packed_count * sizeof(float) / BYTES_PER_CYCLE;
+      cycles += share * (double)stage->convolver->packed_bytes / BYTES_PER_CYCLE;
       share = 1;
     }
     // With two parts, each has padding on one side.
@@ -251,7 +251,8 @@ static tv_chain_grid choose_grid(const tv_micro *micro, const tv_chain_pass *pas
   best.bands = tv_max(tv_divide_up(lines, pass->band),
                       best.channel_parts > 1 ? 1 : tv_max(tv_min(band_tasks, lines), 1));
   if (best.bands == 1) {
-    best.steps = tv_clamp(most_slices / best.channel_parts / micro->gemm->panel_vectors, 1, tv_max(tasks, 1));
+    const int64_t panel_vectors = tv_chain_panel_width() / micro->width;
+    best.steps = tv_clamp(most_slices / best.channel_parts / panel_vectors, 1, tv_max(tasks, 1));
   }
   return best;
 }

@@ -18,8 +18,8 @@ typedef struct conv_state {
 
 typedef struct conv_part {
   tv_convolver convolver;
-  const float *packed;
-  const float *direct_packed;  // these two are for Winograd's method
+  const void *packed;
+  const void *direct_packed;  // these two are for Winograd's method
   const float *importance;
 } conv_part;
 
@@ -54,24 +54,18 @@ static tv_dtype moved_dtype(const tv_conv_filter *filter, const tv_constant *con
   if (filter->method == TV_CONV_WINOGRAD || count != tv_tensor_count(&constant->tensor)) {
     return TV_UNDEFINED;
   }
-  if (filter->method == TV_CONV_DEPTHWISE || filter->format == TV_GEMM_FLOAT32) {
-    return TV_FLOAT32;
-  }
-  return filter->format == TV_GEMM_FLOAT16 ? TV_FLOAT16 : TV_BFLOAT16;
+  return filter->method == TV_CONV_DEPTHWISE ? TV_FLOAT32 : tv_gemm_kernel_at(filter->gemm_kernel)->b;
 }
 
 tv_status tv_conv_pack_constant(tv_weights *weights, const tv_constant *constant,
-                                const tv_convolver *convolver, const float **out_packed) {
+                                const tv_convolver *convolver, const void **out_packed) {
   const tv_packing packing = {pack_filter,
                               &convolver->filter,
                               sizeof convolver->filter,
                               TV_FLOAT32,
-                              (size_t)tv_max(convolver->packed_count, 1) * sizeof(float),
+                              (size_t)tv_max(convolver->packed_bytes, sizeof(float)),
                               .moves_as = moved_dtype(&convolver->filter, constant)};
-  const void *packed = NULL;
-  TV_TRY(tv_weights_pack(weights, constant, &packing, &packed));
-  *out_packed = packed;
-  return TV_OK;
+  return tv_weights_pack(weights, constant, &packing, out_packed);
 }
 
 static tv_status prepare_conv(tv_prepare *prepare) {
@@ -186,8 +180,8 @@ static tv_status plan_part(tv_resize *resize, const tv_conv *conv, conv_part *pa
   if (state->weights != NULL) {
     return pack_part(resize->weights, state->weights, part);
   }
-  resize->scratch_bytes = (size_t)tv_max((int64_t)resize->scratch_bytes,
-                                         tv_max(part->convolver.packed_count, 1) * (int64_t)sizeof(float));
+  resize->scratch_bytes =
+      (size_t)tv_max((int64_t)resize->scratch_bytes, tv_max(part->convolver.packed_bytes, sizeof(float)));
   return TV_OK;
 }
 

@@ -20,7 +20,7 @@ tv_conv tv_conv_describe(const tv_tensor *x, const tv_tensor *w, const tv_tensor
 
 // The convolver's form of constant weights, from the model's cache.
 TV_MUST_USE tv_status tv_conv_pack_constant(tv_weights *weights, const tv_constant *constant,
-                                            const tv_convolver *convolver, const float **out_packed);
+                                            const tv_convolver *convolver, const void **out_packed);
 
 // Cuts a transposed convolution into ordinary ones, in the region. In `whole`, each axis has the sizes and
 // the window of the transposed operator.

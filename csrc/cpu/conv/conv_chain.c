@@ -79,11 +79,10 @@ static tv_status plan_convolution(stage_list *list, int index, const tv_window *
   tv_convolver_init_by_rows(convolver, tv_micro_get(), &conv);
   stage->convolver = convolver;
   stage->bias = state->biases[index];
-  const bool reads_narrow =
-      stage->kind == TV_STAGE_DENSE ||
-      (stage->kind == TV_STAGE_POINTWISE && convolver->filter.format == TV_GEMM_BFLOAT16_PAIRS);
+  const bool reads_narrow = stage->kind == TV_STAGE_DENSE ||
+                            (stage->kind == TV_STAGE_POINTWISE && convolver->gemm_kernel->a == list->dtype);
   stage->x_dtype = reads_narrow ? list->dtype : TV_FLOAT32;
-  // Of the finishes only a clip keeps results in range, and only float16 has a range that matters.
+  // Of the epilogues only a clip keeps results in range, and only float16 has a range that matters.
   stage->rounds = list->dtype == TV_FLOAT16 && stage->epilogue.activation.kind != TV_ACTIVATION_CLIP;
   resize->flops += 2 * (double)tv_tensor_count(y) * (double)tv_dims_product(w->dims, 1, w->rank);
   return tv_conv_pack_constant(resize->weights, state->weights[index], convolver, &stage->packed);
@@ -92,7 +91,7 @@ static tv_status plan_convolution(stage_list *list, int index, const tv_window *
 // Each thread then scales all the weights, and nobody the image.
 static bool should_gate_weights(const stage_list *list, const tv_stage *stage) {
   const int64_t pixels_for_each_output = 4;
-  return list->dtype == TV_FLOAT32 && stage->convolver->filter.format == TV_GEMM_FLOAT32 &&
+  return list->dtype == TV_FLOAT32 && stage->convolver->gemm_kernel->b == TV_FLOAT32 &&
          tv_node_int(list->resize->node, "shortcut") != 0 &&
          stage->down.input * stage->along.input >= pixels_for_each_output * stage->outputs;
 }
@@ -135,7 +134,8 @@ static tv_status add_link(stage_list *list, int index) {
   const bool gated = index == 0 && optional_input(resize, TV_CHAIN_GATE) != NULL;
   stage.gated = gated && should_gate_weights(list, &stage);
   if (stage.gated) {
-    stage.magnitudes = tv_find_magnitudes(stage.packed, stage.convolver->packed_count);
+    stage.magnitudes =
+        tv_find_magnitudes(stage.packed, stage.convolver->packed_bytes / (int64_t)sizeof(float));
   }
   provide_dtype(list, stage.x_dtype, gated && !stage.gated);
   if (index == tv_node_int(resize->node, "shortcut")) {
@@ -193,7 +193,7 @@ static tv_status resize_chain(tv_resize *resize) {
   for (int index = 0; index < list.count; index++) {
     const tv_convolver *convolver = list.stages[index].convolver;
     if (convolver != NULL && convolver->filter.method == TV_CONV_DIRECT &&
-        convolver->filter.format == TV_GEMM_BFLOAT16_PAIRS) {
+        convolver->gemm_kernel->a == TV_BFLOAT16) {
       resize->algorithm = "convolution chain, native bfloat16";
     }
   }

@@ -61,25 +61,23 @@ bool tv_conv_taps_are_dense(const tv_conv_filter *filter) {
   return true;
 }
 
-static tv_gemm_format choose_format(const tv_micro *micro, const tv_conv *conv) {
-  if (conv->weight_dtype != TV_BFLOAT16) {
-    return conv->weight_dtype == TV_FLOAT16 ? TV_GEMM_FLOAT16 : TV_GEMM_FLOAT32;
-  }
-  bool paired =
-      tv_gemm_has_pairs(micro) && conv->dtype == TV_BFLOAT16 && conv->x_channel_stride == 1 &&
-      conv->channels.inputs % 2 == 0 &&
-      conv->channels.outputs * conv->channels.phases > micro->width / 4;  // folding beats pairs below that
-  for (int axis = 0; axis < TV_CONV_AXES; axis++) {
-    paired &= conv->axes[axis].x_stride % 2 == 0 || conv->axes[axis].input == 1;
-  }
-  return paired ? TV_GEMM_BFLOAT16_PAIRS : TV_GEMM_BFLOAT16;
+// A kernel that reads 16-bit inputs as they are needs whole steps of channels at each pixel. For very few
+// outputs, split-K in float32 is faster.
+static const tv_gemm_kernel *choose_kernel(const tv_conv *conv) {
+  const tv_dtype weights = tv_is_narrow(conv->weight_dtype) ? conv->weight_dtype : TV_FLOAT32;
+  const tv_gemm_kernel *native =
+      tv_is_narrow(conv->dtype) ? tv_gemm_find(conv->dtype, weights, TV_GEMM_PANELS) : NULL;
+  const bool suits = native != NULL && conv->x_channel_stride == 1 &&
+                     conv->channels.inputs % native->step == 0 &&
+                     conv->channels.outputs * conv->channels.phases > native->lanes / 4;
+  return suits ? native : tv_gemm_find(TV_FLOAT32, weights, TV_GEMM_PANELS);
 }
 
 void tv_convolver_init(tv_convolver *convolver, const tv_micro *micro, const tv_conv *conv,
                        bool allow_winograd) {
   *convolver = (tv_convolver){.micro = micro, .conv = *conv, .filter = describe_filter(conv)};
   simplify_axes(&convolver->conv);
-  convolver->filter.format = choose_format(micro, &convolver->conv);
+  tv_convolver_use_kernel(convolver, choose_kernel(conv));
   // Only the direct method sums in blocks.
   if (allow_winograd && conv->channels.inputs > 1 && conv->channels.inputs <= TV_GEMM_LONGEST_CHAIN / 4 &&
       tv_conv_winograd_init(convolver)) {
@@ -92,7 +90,7 @@ void tv_convolver_init(tv_convolver *convolver, const tv_micro *micro, const tv_
 }
 
 void tv_conv_filter_pack(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,
-                         float *packed) {
+                         void *packed) {
   switch (filter->method) {
     case TV_CONV_DEPTHWISE:
       tv_conv_depthwise_pack(micro, filter, weights, packed);
@@ -101,7 +99,7 @@ void tv_conv_filter_pack(const tv_micro *micro, const tv_conv_filter *filter, co
       tv_conv_winograd_pack(micro, filter, weights, packed);
       break;
     default:
-      tv_conv_direct_pack(micro, filter, weights, packed);
+      tv_conv_direct_pack(filter, weights, packed);
   }
 }
 
@@ -123,7 +121,7 @@ void tv_convolver_run(const tv_convolver *convolver, const tv_conv_operands *ope
 
 void tv_convolver_init_by_rows(tv_convolver *convolver, const tv_micro *micro, const tv_conv *conv) {
   *convolver = (tv_convolver){.micro = micro, .conv = *conv, .filter = describe_filter(conv)};
-  convolver->filter.format = choose_format(micro, conv);
+  tv_convolver_use_kernel(convolver, choose_kernel(conv));
   for (int axis = 0; axis < TV_CONV_AXES; axis++) {
     // An empty image runs nothing, but its weights are packed all the same.
     convolver->conv.axes[axis].output = tv_max(conv->axes[axis].output, 1);

@@ -8,6 +8,7 @@
 #include "base/threads.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/micro/depthwise.h"
+#include "cpu/micro/micro.h"
 #include "cpu/micro/winograd.h"
 
 // The batch is an axis like the others, under a window of one.
@@ -63,19 +64,21 @@ typedef struct tv_conv_filter {
   int64_t kernel[TV_CONV_AXES];  // the sizes other than 1 come last
   int64_t w_strides[TV_CONV_AXES];
   int64_t method;
-  int64_t format;   // a tv_gemm_format
-  int64_t split_k;  // direct: as in tv_gemm
-  int64_t compact;  // Winograd: whether some points are derived from the others
-  int64_t halves;   // Winograd: whether the transformed weights are float16
-  int64_t variant;  // direct: whether by planes; Winograd: the index of the form
+  int64_t gemm_kernel;  // the index of the direct method's
+  int64_t split_k;      // direct: as in tv_gemm
+  int64_t compact;      // Winograd: whether some points are derived from the others
+  int64_t halves;       // Winograd: whether the transformed weights are float16
+  int64_t variant;      // direct: whether by planes; Winograd: the index of the form
 } tv_conv_filter;
 
 typedef struct tv_convolver {
   const tv_micro *micro;
   tv_conv conv;
   tv_conv_filter filter;
+  const tv_gemm_kernel *gemm_kernel;   // the filter's
+  const tv_gemm_kernel *point_kernel;  // Winograd: for the transformed weights
   const char *name;
-  int64_t packed_count;   // floats of packed weights
+  int64_t packed_bytes;
   int64_t scratch_bytes;  // for each thread
   tv_dtype y_dtype;       // and the residual's
   unsigned clipped_axes;  // direct: a bit for each
@@ -84,9 +87,9 @@ typedef struct tv_convolver {
 
 typedef struct tv_conv_operands {
   const void *x;
-  const float *packed;
+  const void *packed;
   // Winograd: the weights as the direct method packs them, and the survey's importance of each input channel.
-  const float *direct_packed;
+  const void *direct_packed;
   const float *importance;
   const float *bias;     // or NULL
   const void *residual;  // laid out as y, or NULL
@@ -101,7 +104,7 @@ typedef struct tv_conv_operands {
 void tv_convolver_init(tv_convolver *convolver, const tv_micro *micro, const tv_conv *conv,
                        bool allow_winograd);
 void tv_conv_filter_pack(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,
-                         float *packed);
+                         void *packed);
 void tv_convolver_run(const tv_convolver *convolver, const tv_conv_operands *operands);
 
 // For a stage of a chain: a convolver that keeps its axes as they are, and never takes Winograd's method.
@@ -110,6 +113,11 @@ void tv_convolver_init_by_rows(tv_convolver *convolver, const tv_micro *micro, c
 // dtype and its own stride between pixels.
 void tv_convolver_run_rows(const tv_convolver *convolver, tv_span rows, tv_dtype y_dtype, int64_t y_stride,
                            const tv_conv_operands *operands);
+
+static inline void tv_convolver_use_kernel(tv_convolver *convolver, const tv_gemm_kernel *kernel) {
+  convolver->gemm_kernel = kernel;
+  convolver->filter.gemm_kernel = tv_gemm_kernel_index(kernel);
+}
 
 static inline int64_t tv_conv_element_bytes(tv_dtype dtype) {
   return tv_is_narrow(dtype) ? 2 : 4;
@@ -176,19 +184,17 @@ bool tv_conv_next_region(const tv_conv *whole, unsigned axes, tv_conv_region *re
 // The methods, each in a file of its own. Those that suit only some convolutions say whether they took this
 // one.
 void tv_conv_direct_init(tv_convolver *convolver, bool may_clip);
-// The floats that so many steps of depth of so many columns fill.
-int64_t tv_conv_direct_packed_count(const tv_micro *micro, const tv_conv_filter *filter, int64_t depth,
-                                    int64_t columns);
-void tv_conv_direct_pack(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,
-                         float *packed);
+// Of so many steps of depth of so many columns.
+int64_t tv_conv_direct_packed_bytes(const tv_conv_filter *filter, int64_t depth, int64_t columns);
+void tv_conv_direct_pack(const tv_conv_filter *filter, const float *weights, void *packed);
 void tv_conv_direct_run(const tv_convolver *convolver, const tv_conv_operands *operands);
 
 bool tv_conv_depthwise_init(tv_convolver *convolver);
 void tv_conv_depthwise_pack(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,
-                            float *packed);
+                            void *packed);
 void tv_conv_depthwise_run(const tv_convolver *convolver, const tv_conv_operands *operands);
 
 bool tv_conv_winograd_init(tv_convolver *convolver);
 void tv_conv_winograd_pack(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,
-                           float *packed);
+                           void *packed);
 void tv_conv_winograd_run(const tv_convolver *convolver, const tv_conv_operands *operands);

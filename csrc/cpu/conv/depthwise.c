@@ -3,6 +3,7 @@
 // rectangle is widened first.
 #include "cpu/common/staging.h"
 #include "cpu/conv/convolver.h"
+#include "cpu/micro/narrow.h"
 
 enum {
   PIECE_ROWS = 8,      // each piece reads its first lines again; more would hide them from the prefetchers
@@ -71,7 +72,7 @@ bool tv_conv_depthwise_init(tv_convolver *convolver) {
   }
   convolver->filter.method = TV_CONV_DEPTHWISE;
   convolver->name = single ? "depthwise" : "narrow groups";
-  convolver->packed_count = tv_conv_taps(&convolver->filter) * channels->inputs *
+  convolver->packed_bytes = (int64_t)sizeof(float) * tv_conv_taps(&convolver->filter) * channels->inputs *
                             tv_round_up(channels->groups * channels->outputs, convolver->micro->width);
   if (tv_is_narrow(conv->dtype)) {
     const piece_size size = size_pieces(convolver);
@@ -84,7 +85,7 @@ bool tv_conv_depthwise_init(tv_convolver *convolver) {
 }
 
 void tv_conv_depthwise_pack(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,
-                            float *packed) {
+                            void *packed) {
   const tv_conv_channels *group = &filter->channels;
   const int64_t channels = group->groups * group->outputs;
   const int64_t steps = tv_conv_taps(filter) * group->inputs;
@@ -94,7 +95,7 @@ void tv_conv_depthwise_pack(const tv_micro *micro, const tv_conv_filter *filter,
                           step % group->inputs * group->w_input_stride;
     for (int64_t next = 0; next < channels; next += micro->width) {
       const int64_t first = tv_clamp(channels - micro->width, 0, next);
-      float *target = packed + next * steps + step * micro->width;
+      float *target = (float *)packed + next * steps + step * micro->width;
       for (int64_t channel = first; channel < first + micro->width; channel++) {
         const int64_t offset = (channel >> shift) * group->w_group_stride +
                                (channel & (group->outputs - 1)) * group->w_output_stride;
@@ -161,7 +162,7 @@ static void convolve_narrow(const tv_convolver *convolver, const tv_depthwise_bl
     const int64_t offset = line / block.down.input * given->plane_stride +
                            (lines.first + line % block.down.input) * given->down.x_stride +
                            columns.first * given->along.x_stride;
-    tv_staging_convert(NULL, block.along.input, inputs, conv->dtype,
+    tv_staging_convert(block.along.input, inputs, conv->dtype,
                        (tv_staged){tv_conv_advance(given->x, offset, conv->dtype), given->along.x_stride},
                        TV_FLOAT32, (tv_staged){scratch + line * block.down.x_stride, inputs});
   }
@@ -199,7 +200,7 @@ static void run_pieces(void *context, int64_t begin, int64_t end, int worker) {
         .along = tv_conv_axis_part(along, pixels, 0),
         .group_inputs = group->inputs,
         .group_outputs = group->outputs,
-        .weights = operands->packed + channels.first * taps,
+        .weights = (const float *)operands->packed + channels.first * taps,
         .taps = taps,
         .bias = operands->bias != NULL ? operands->bias + channels.first : NULL,
         .epilogue = operands->epilogue};

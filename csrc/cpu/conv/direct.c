@@ -5,6 +5,7 @@
 #include "base/cpu.h"
 #include "base/memory.h"
 #include "cpu/conv/box.h"
+#include "cpu/gemm/split_k.h"
 
 enum {
   BOXES_PER_CACHE = 4,    // the staged input leaves most of the second-level cache to the product
@@ -18,7 +19,7 @@ enum {
 typedef struct staging {
   int64_t box;  // or -1
   int64_t group;
-  _Alignas(TV_ALIGNMENT) float input[];
+  _Alignas(TV_ALIGNMENT) char input[];
 } staging;
 
 static int64_t column_count(const tv_conv_channels *channels) {
@@ -26,7 +27,8 @@ static int64_t column_count(const tv_conv_channels *channels) {
 }
 
 static int64_t staged_bytes(const tv_box_layout *layout) {
-  return (int64_t)sizeof(staging) + tv_round_up(layout->staged_count * (int64_t)sizeof(float), TV_ALIGNMENT);
+  return (int64_t)sizeof(staging) +
+         tv_round_up(layout->staged_count * tv_conv_element_bytes(layout->staged_dtype), TV_ALIGNMENT);
 }
 
 static tv_box_layout fit_cache(const tv_convolver *convolver, const tv_conv_region *region) {
@@ -40,8 +42,9 @@ static tv_box_layout fit_cache(const tv_convolver *convolver, const tv_conv_regi
   return layout;
 }
 
-static const char *name_method(const tv_conv_filter *filter) {
-  if (filter->format == TV_GEMM_BFLOAT16_PAIRS) {
+static const char *name_method(const tv_convolver *convolver) {
+  const tv_conv_filter *filter = &convolver->filter;
+  if (convolver->gemm_kernel->a == TV_BFLOAT16) {
     return tv_conv_taps(filter) == 1 ? "pointwise, native bfloat16" : "direct, native bfloat16";
   }
   return filter->variant ? "direct from planes" : tv_conv_taps(filter) == 1 ? "pointwise" : "direct";
@@ -53,19 +56,19 @@ void tv_conv_direct_init(tv_convolver *convolver, bool may_clip) {
   const int64_t depth = tv_conv_taps(filter) * channels->inputs;
   filter->method = TV_CONV_DIRECT;
   filter->variant = convolver->conv.x_channel_stride != 1 && channels->inputs > 1;
+  const tv_gemm_kernel *wide = tv_gemm_find(TV_FLOAT32, TV_FLOAT32, TV_GEMM_PANELS);
   filter->split_k = 1;
-  if (filter->format != TV_GEMM_BFLOAT16_PAIRS && !filter->variant && depth > 0) {
-    filter->split_k =
-        tv_gemm_choose_split_k(convolver->micro, depth, column_count(channels), channels->inputs);
+  if (convolver->gemm_kernel->a == wide->a && !filter->variant && depth > 0) {
+    filter->split_k = tv_gemm_choose_split_k(wide, depth, column_count(channels), channels->inputs);
   }
   if (filter->split_k > 1) {
-    filter->format = TV_GEMM_FLOAT32;
+    tv_convolver_use_kernel(convolver, wide);
   } else if (may_clip && !filter->variant) {
     tv_conv_choose_clipping(&convolver->conv, &convolver->clipped_axes);
   }
-  convolver->name = name_method(filter);
-  convolver->packed_count =
-      channels->groups * tv_conv_direct_packed_count(convolver->micro, filter, depth, column_count(channels));
+  convolver->name = name_method(convolver);
+  convolver->packed_bytes =
+      channels->groups * tv_conv_direct_packed_bytes(filter, depth, column_count(channels));
   for (tv_conv_region region = {0};
        tv_conv_next_region(&convolver->conv, convolver->clipped_axes, &region);) {
     const tv_box_layout layout = fit_cache(convolver, &region);
@@ -111,13 +114,13 @@ static tv_gemm describe_product(const direct_job *job, const tv_box *box, int64_
   const tv_conv_operands *operands = job->operands;
   const tv_convolver *convolver = job->convolver;
   tv_gemm gemm = {
+      .kernel = convolver->gemm_kernel,
       .rows = box->pixels,
       .columns = column_count(&convolver->conv.channels),
       .depth = tv_conv_taps(&convolver->filter) * layout->unit * layout->axes[TV_BOX_PLANES].kernel,
-      .format = (tv_gemm_format)convolver->filter.format,
+
       .split_k = (int)convolver->filter.split_k,
-      .c_dtype = convolver->y_dtype,
-      .b = operands->packed,
+      .b.data = operands->packed,
       .bias = operands->bias,
       .epilogue = operands->epilogue,
       .team = operands->team};
@@ -132,11 +135,14 @@ static tv_gemm describe_product(const direct_job *job, const tv_box *box, int64_
     y_offset += box->first[axis] * a->y_stride;
     y_steps[axis] = a->y_stride;
   }
-  gemm.a = tv_conv_advance(operands->x, reads && !layout->staged ? x_offset : 0, layout->source_dtype);
-  gemm.a_rows = reads ? map_pixels(box, layout->pixel_steps, tables) : (tv_row_map){0, NULL};
-  gemm.c = tv_conv_advance(operands->y, y_offset, gemm.c_dtype);
-  gemm.residual = tv_conv_advance(operands->residual, y_offset, gemm.c_dtype);
-  gemm.c_rows = gemm.residual_rows = map_pixels(box, y_steps, tables + box->pixels);
+  const tv_dtype y_dtype = tv_is_narrow(convolver->y_dtype) ? convolver->y_dtype : TV_FLOAT32;
+  const tv_row_map y_rows = map_pixels(box, y_steps, tables + box->pixels);
+  gemm.a =
+      (tv_rows){layout->staged_dtype,
+                tv_conv_advance(operands->x, reads && !layout->staged ? x_offset : 0, layout->source_dtype),
+                reads ? map_pixels(box, layout->pixel_steps, tables) : (tv_row_map){0, NULL}};
+  gemm.c = (tv_rows){y_dtype, tv_conv_advance(operands->y, y_offset, y_dtype), y_rows};
+  gemm.residual = (tv_rows){y_dtype, tv_conv_advance(operands->residual, y_offset, y_dtype), y_rows};
   tables += 2 * box->pixels;
   if (layout->run_count > 1) {
     gemm.segments = tv_box_list_runs(layout, tables);
@@ -153,7 +159,7 @@ static void look_ahead(const direct_job *job, const tv_box *box, tv_gemm *gemm) 
   const tv_box_layout *layout = &job->layout;
   const int axis = TV_BOX_AXES - 2;
   const tv_conv_axis *down = &layout->axes[axis];
-  const int64_t weight_bytes = job->convolver->packed_count * (int64_t)sizeof(float);
+  const int64_t weight_bytes = job->convolver->packed_bytes;
   if (box->pixels != box->size[axis] * layout->axes[axis + 1].output || job->convolver->filter.variant ||
       down->x_stride <= 0 || weight_bytes > (int64_t)tv_cpu_get()->l2_bytes / BOXES_PER_CACHE ||
       job->shares * job->convolver->conv.channels.groups > 1) {
@@ -198,21 +204,21 @@ static void run_task(void *context, int64_t task, int worker) {
        group++) {
     tv_gemm gemm = first;
     const int64_t source_group = layout->all_groups ? 0 : group;
-    gemm.a = tv_conv_advance(gemm.a, source_group * group_inputs, layout->source_dtype);
-    gemm.b += job->convolver->packed_count / group_count * group;
-    gemm.c = tv_conv_advance(gemm.c, group * gemm.columns, gemm.c_dtype);
+    gemm.a.data = tv_conv_advance(gemm.a.data, source_group * group_inputs, layout->source_dtype);
+    gemm.b.data = (const char *)gemm.b.data + job->convolver->packed_bytes / group_count * group;
+    gemm.c = tv_rows_from(gemm.c, 0, group * gemm.columns);
     gemm.bias = tv_conv_advance(gemm.bias, group * gemm.columns, TV_FLOAT32);
-    gemm.residual = tv_conv_advance(gemm.residual, group * gemm.columns, gemm.c_dtype);
+    gemm.residual = tv_rows_from(gemm.residual, 0, group * gemm.columns);
     if (layout->staged) {
       if (staged->box != index || staged->group != source_group) {
-        tv_box_stage(layout, &box, gemm.a, staged->input);
+        tv_box_stage(layout, &box, gemm.a.data, staged->input);
         staged->box = index;
         staged->group = source_group;
       }
-      gemm.a = staged->input + (group - source_group) * layout->unit;
+      gemm.a.data = tv_conv_advance(staged->input, (group - source_group) * layout->unit, gemm.a.dtype);
       look_ahead(job, &box, &gemm);
     }
-    tv_gemm_run_share(layout->micro, &gemm, by_groups ? 1 : job->shares, by_groups ? 0 : share);
+    tv_gemm_run_share(&gemm, by_groups ? 1 : job->shares, by_groups ? 0 : share);
   }
 }
 
@@ -220,11 +226,12 @@ static void run_region(const tv_convolver *convolver, const tv_conv_region *regi
                        const tv_conv_operands *operands) {
   const tv_conv_channels *channels = &convolver->conv.channels;
   const int64_t pixels = tv_conv_pixels(&region->conv);
-  const int64_t columns = tv_gemm_padded_width(convolver->micro, column_count(channels));
+  const int64_t columns = tv_gemm_padded_width(convolver->gemm_kernel, column_count(channels));
   const int64_t taps = tv_conv_taps(&convolver->filter);
   const int threads = tv_team_size(operands->team);
-  const int64_t tasks = tv_gemm_share_count(
-      pixels, (double)(channels->groups * columns) * (double)(channels->inputs * taps), threads);
+  const int64_t tasks =
+      tv_gemm_share_count(convolver->gemm_kernel, pixels,
+                          (double)(channels->groups * columns) * (double)(channels->inputs * taps), threads);
   // Every task reads the whole of the operand that is not cut, so cut the larger one.
   const int64_t boxes_wanted = pixels >= columns * taps ? tasks : 1;
   const int64_t fitting =

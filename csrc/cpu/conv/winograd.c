@@ -78,48 +78,46 @@ static void transform_outputs(const tv_winograd_job *job, const tv_winograd_bloc
 
 static void multiply_points(const tv_winograd_job *job, const tv_winograd_block *block) {
   const tv_convolver *convolver = job->convolver;
-  const int64_t matrix_floats =
-      convolver->packed_count / convolver->conv.channels.groups / job->tiling.points;
-  tv_gemm gemm = {.rows = block->tiles.end - block->tiles.first - block->guarded_count,
+  const char *packed = job->operands->packed;
+  tv_gemm gemm = {.kernel = convolver->point_kernel,
+                  .rows = block->tiles.end - block->tiles.first - block->guarded_count,
                   .columns = block->product_width,
                   .depth = job->tiling.outer_taps * convolver->conv.channels.inputs,
-                  .a_rows = {block->input_width, NULL},
-                  .format = tv_winograd_format(&convolver->filter),
-                  .c_rows = {block->product_width, NULL}};
+                  .a = {TV_FLOAT32, block->inputs, {block->input_width, NULL}},
+                  .b.data = packed,
+                  .c = {TV_FLOAT32, block->products, {block->product_width, NULL}}};
   if (convolver->filter.compact) {
-    gemm.a = block->inputs;
-    gemm.b = job->operands->packed;
-    gemm.c = block->products;
     tv_compact_multiply(convolver->micro, &gemm, block->panels, block->input_stride, block->product_stride,
                         block->discarded + tv_max(block->input_width, block->product_width));
     return;
   }
-  const int64_t first_panel =
-      tv_gemm_packed_count_as(convolver->micro, gemm.format, gemm.depth, block->columns.first);
+  const int64_t matrix_bytes = tv_gemm_packed_bytes(gemm.kernel, gemm.depth, gemm.columns);
+  const int64_t first_panel = tv_gemm_packed_bytes(gemm.kernel, gemm.depth, block->columns.first);
+  const tv_span padded = {block->columns.first, tv_gemm_padded_width(gemm.kernel, block->columns.end)};
   for (int64_t point = 0; point < job->tiling.points; point++) {
     const int64_t next = point + 1 < job->tiling.points ? point + 1 : 0;
-    gemm.a = block->inputs + point * block->input_stride;
-    gemm.b = job->operands->packed + point * matrix_floats;
-    gemm.next_b = job->operands->packed + next * matrix_floats + first_panel;
-    gemm.c = block->products + point * block->product_stride;
-    tv_gemm_run_part(convolver->micro, &gemm, (tv_span){0, gemm.rows}, block->panels);
+    gemm.a.data = block->inputs + point * block->input_stride;
+    gemm.b.data = packed + point * matrix_bytes;
+    gemm.next_b = packed + next * matrix_bytes + first_panel;
+    gemm.c.data = block->products + point * block->product_stride;
+    tv_gemm_run_part(&gemm, (tv_span){0, gemm.rows}, padded);
   }
 }
 
 // For one group, to which the job's operands point.
 static void run_block(const tv_winograd_job *job, int64_t task, int worker) {
-  const tv_micro *micro = job->convolver->micro;
+  const tv_gemm_kernel *kernel = job->convolver->point_kernel;
   const tv_conv_channels *channels = &job->convolver->conv.channels;
   tv_winograd_block block = {
       .tiles = tv_span_part(job->tiling.tile_count, 1, job->blocks, task % job->blocks),
-      .panels = tv_span_part(tv_gemm_panel_count(micro, channels->outputs), 1, job->panel_parts,
+      .panels = tv_span_part(tv_gemm_panel_count(kernel, channels->outputs), 1, job->panel_parts,
                              task / job->blocks),
       .inputs = (float *)(job->operands->scratch + (size_t)worker * job->operands->scratch_stride),
-      .input_width = tv_gemm_padded_width(micro, job->tiling.outer_taps * channels->inputs),
-      .product_width = tv_gemm_padded_width(micro, channels->outputs),
+      .input_width = tv_gemm_padded_width(kernel, job->tiling.outer_taps * channels->inputs),
+      .product_width = tv_gemm_padded_width(kernel, channels->outputs),
   };
-  block.columns.first = tv_gemm_panel_columns(micro, channels->outputs, block.panels.first).first;
-  block.columns.end = tv_gemm_panel_columns(micro, channels->outputs, block.panels.end - 1).end;
+  block.columns.first = tv_gemm_panel_columns(kernel, channels->outputs, block.panels.first).first;
+  block.columns.end = tv_gemm_panel_columns(kernel, channels->outputs, block.panels.end - 1).end;
   block.input_stride = tv_spread_stride(job->convolver->block * block.input_width);
   block.product_stride = tv_spread_stride(job->convolver->block * block.product_width);
   block.products = block.inputs + job->tiling.points * block.input_stride;
@@ -146,9 +144,10 @@ static void run_task(void *context, int64_t task, int worker) {
   const int64_t group = task % channels->groups;
   tv_conv_operands operands = *job.operands;
   operands.x = tv_conv_advance(operands.x, group * channels->inputs, TV_FLOAT32);
-  operands.packed += job.convolver->packed_count / channels->groups * group;
-  operands.direct_packed +=
-      group * tv_conv_direct_packed_count(job.convolver->micro, &job.convolver->filter,
+  operands.packed = (const char *)operands.packed + job.convolver->packed_bytes / channels->groups * group;
+  operands.direct_packed =
+      (const char *)operands.direct_packed +
+      group * tv_conv_direct_packed_bytes(&job.convolver->filter,
                                           tv_conv_taps(&job.convolver->filter) * channels->inputs,
                                           channels->outputs);
   operands.importance += group * channels->inputs;
@@ -175,6 +174,7 @@ void tv_conv_winograd_run(const tv_convolver *convolver, const tv_conv_operands 
   const int64_t parts = parts_of_group(conv->channels.groups, tv_team_size(operands->team));
   const int64_t sharing = tv_clamp(job.tiling.tile_count / MIN_SHARED_TILES, 1, parts);
   job.blocks = tv_round_up(tv_divide_up(job.tiling.tile_count, convolver->block), sharing);
-  job.panel_parts = tv_min(parts / sharing, tv_gemm_panel_count(convolver->micro, conv->channels.outputs));
+  job.panel_parts =
+      tv_min(parts / sharing, tv_gemm_panel_count(convolver->point_kernel, conv->channels.outputs));
   tv_parallel_for(operands->team, job.blocks * job.panel_parts * conv->channels.groups, run_task, &job);
 }

@@ -34,8 +34,8 @@ bool tv_winograd_lay_tiles(const tv_conv *conv, const tv_winograd_form *form, tv
 
 // Once transformed weights are rounded, the inputs outside a window cancel only to within that rounding. So
 // they are float32, unless the results are rounded to float16 anyway. Bfloat16 is too coarse even then.
-static inline tv_gemm_format tv_winograd_format(const tv_conv_filter *filter) {
-  return filter->halves ? TV_GEMM_FLOAT16 : TV_GEMM_FLOAT32;
+static inline const tv_gemm_kernel *tv_winograd_point_kernel(const tv_conv_filter *filter) {
+  return tv_gemm_find(TV_FLOAT32, filter->halves ? TV_FLOAT16 : TV_FLOAT32, TV_GEMM_PANELS);
 }
 
 typedef struct tv_winograd_survey {
@@ -51,7 +51,7 @@ int64_t tv_winograd_survey_bytes(const tv_conv_filter *filter);
 void tv_winograd_survey_filter(const tv_conv_filter *filter, const float *weights,
                                tv_winograd_survey *out_survey);
 
-// Has the filter and the count by which to pack the weights for guarded tiles. It cannot be run.
+// Has the filter and the size by which to pack the weights for guarded tiles. It cannot be run.
 tv_convolver tv_winograd_direct_packing(const tv_convolver *convolver);
 
 // The offsets by which the product of so many guarded tiles finds its rows and segments.

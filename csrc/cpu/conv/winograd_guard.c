@@ -95,19 +95,16 @@ void tv_winograd_convolve_guarded(const tv_winograd_job *job, const tv_winograd_
   int64_t *windows = block->tables;
   int64_t *results = windows + most_rows;
   int64_t *segments = results + most_rows;
-  tv_gemm gemm = {.columns = convolver->conv.channels.outputs,
+  tv_gemm gemm = {.kernel = convolver->gemm_kernel,
+                  .columns = convolver->conv.channels.outputs,
                   .depth = tv_conv_taps(&convolver->filter) * channels,
-                  .a = block->inputs,
-                  .a_rows = {0, windows},
+                  .a = {TV_FLOAT32, block->inputs, {0, windows}},
                   .segments = segments,
                   .segment_count = list_segments(&job->tiling, channels, segments),
-                  .format = (tv_gemm_format)convolver->filter.format,
-                  .b = operands->direct_packed,
-                  .c = operands->y,
-                  .c_rows = {0, results},
+                  .b.data = operands->direct_packed,
+                  .c = {TV_FLOAT32, operands->y, {0, results}},
                   .bias = operands->bias,
-                  .residual = operands->residual,
-                  .residual_rows = {0, results},
+                  .residual = {TV_FLOAT32, operands->residual, {0, results}},
                   .epilogue = operands->epilogue,
                   .team = operands->team};
   for (int64_t index = 0; index < block->guarded_count; index++) {
@@ -122,5 +119,5 @@ void tv_winograd_convolve_guarded(const tv_winograd_job *job, const tv_winograd_
       }
     }
   }
-  tv_gemm_run_part(convolver->micro, &gemm, (tv_span){0, gemm.rows}, block->panels);
+  tv_gemm_run_part(&gemm, (tv_span){0, gemm.rows}, block->columns);
 }

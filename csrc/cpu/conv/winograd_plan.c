@@ -5,7 +5,6 @@
 enum {
   MAX_TAPS = 25,
   DERIVING_TILES = 4,
-  TILE_UNIT = 6,         // the rows that the product takes at once
   MIN_BLOCK_TILES = 24,  // each block reads all the weights, which rarely fit in the second-level cache
   MAX_BLOCK_TILES = 96,
   MAX_COMPACT_TILES = 30,  // with more, the multiplies hide the reading of whole weights
@@ -47,12 +46,13 @@ bool tv_winograd_lay_tiles(const tv_conv *conv, const tv_winograd_form *form,
 }
 
 // Weights stream in behind the multiplies, though never perfectly.
-static double product_cycles(const tv_convolver *convolver, tv_gemm_format format, int64_t rows,
+static double product_cycles(const tv_convolver *convolver, const tv_gemm_kernel *kernel, int64_t rows,
                              int64_t matrices, int64_t depth) {
-  const int64_t width = convolver->micro->width;
-  const double steps = (double)(format == TV_GEMM_BFLOAT16_PAIRS ? depth / 2 : depth);
+  const int64_t width = kernel->lanes;
+  const double steps = (double)depth / kernel->step;
   const double vectors = (double)matrices * (double)tv_divide_up(convolver->conv.channels.outputs, width);
-  const double multiplying = (double)rows * vectors * (steps + PRODUCT_START_STEPS) / 2;
+  const double multiplying =
+      (double)rows * vectors * (steps + PRODUCT_START_STEPS) * (double)(width * kernel->step) / kernel->rate;
   // Float16 is counted as float32: it is asked for to halve the weights, not to make room for larger ones.
   const double reading = vectors * steps * (double)width * sizeof(float) / WEIGHT_BYTES_PER_CYCLE;
   return fmax(multiplying, reading) + fmin(multiplying, reading) / 4;
@@ -80,15 +80,15 @@ static double tiling_cycles(const tv_convolver *convolver, const tv_winograd_til
   const int64_t rows = compact ? (tiling->tile_count + DERIVING_TILES) * tiling->points / TV_COMPACT_STORED
                                : tiling->tile_count;
   return converting + (double)tiling->tile_count * per_tile +
-         product_cycles(convolver, TV_GEMM_FLOAT32, rows, compact ? TV_COMPACT_STORED : tiling->points,
-                        tiling->outer_taps * channels->inputs);
+         product_cycles(convolver, tv_winograd_point_kernel(&convolver->filter), rows,
+                        compact ? TV_COMPACT_STORED : tiling->points, tiling->outer_taps * channels->inputs);
 }
 
 static bool choose_tiling(const tv_convolver *convolver, tv_winograd_tiling *out_tiling) {
   const tv_conv *conv = &convolver->conv;
   const tv_micro_winograd *winograd = convolver->micro->winograd;
   unsigned clipped_axes = 0;
-  double best = product_cycles(convolver, (tv_gemm_format)convolver->filter.format, tv_conv_pixels(conv), 1,
+  double best = product_cycles(convolver, convolver->gemm_kernel, tv_conv_pixels(conv), 1,
                                tv_conv_taps(&convolver->filter) * conv->channels.inputs) *
                 tv_conv_choose_clipping(conv, &clipped_axes) / REQUIRED_GAIN;
   out_tiling->form = NULL;
@@ -113,26 +113,27 @@ bool tv_conv_winograd_init(tv_convolver *convolver) {
       !tv_conv_taps_are_dense(&convolver->filter) || !choose_tiling(convolver, &tiling)) {
     return false;
   }
-  const int64_t depth = tiling.outer_taps * channels->inputs;
-  const int64_t inputs = tv_gemm_padded_width(micro, depth);
-  const int64_t outputs = tv_gemm_padded_width(micro, channels->outputs);
-  const int64_t tile_bytes = tiling.points * (inputs + outputs) * (int64_t)sizeof(float);
-  const int64_t fitting = (int64_t)tv_cpu_get()->l2_bytes / 2 / tile_bytes / TILE_UNIT * TILE_UNIT;
+  // The input is float32, whatever the direct method would have read.
+  tv_convolver_use_kernel(convolver, tv_gemm_find(TV_FLOAT32, convolver->gemm_kernel->b, TV_GEMM_PANELS));
   convolver->filter.method = TV_CONV_WINOGRAD;
   convolver->filter.variant = tiling.form - micro->winograd->forms;
-  if (convolver->filter.format == TV_GEMM_BFLOAT16_PAIRS) {
-    convolver->filter.format = TV_GEMM_BFLOAT16;  // the input is float32
-  }
   convolver->filter.split_k = 1;
-  convolver->filter.halves = conv->dtype == TV_FLOAT16 && convolver->filter.format == TV_GEMM_FLOAT16;
-  convolver->name = tiling.form->name;
+  convolver->filter.halves = conv->dtype == TV_FLOAT16 && convolver->gemm_kernel->b == TV_FLOAT16;
   convolver->filter.compact = is_compact(convolver, &tiling);
-  convolver->packed_count =
-      channels->groups * (convolver->filter.compact ? TV_COMPACT_STORED : tiling.points) *
-      tv_gemm_packed_count_as(micro, tv_winograd_format(&convolver->filter), depth, channels->outputs);
+  convolver->name = tiling.form->name;
+  const tv_gemm_kernel *kernel = convolver->point_kernel = tv_winograd_point_kernel(&convolver->filter);
+  const int64_t depth = tiling.outer_taps * channels->inputs;
+  convolver->packed_bytes = channels->groups *
+                            (convolver->filter.compact ? TV_COMPACT_STORED : tiling.points) *
+                            tv_gemm_packed_bytes(kernel, depth, channels->outputs);
+  const int64_t inputs = tv_gemm_padded_width(kernel, depth);
+  const int64_t outputs = tv_gemm_padded_width(kernel, channels->outputs);
+  const int64_t tile_bytes = tiling.points * (inputs + outputs) * (int64_t)sizeof(float);
+  const int64_t fitting =
+      (int64_t)tv_cpu_get()->l2_bytes / 2 / tile_bytes / kernel->tile_rows * kernel->tile_rows;
   // A few tiles over go into the blocks that there are, and not into one more.
   convolver->block =
-      tv_min(tv_clamp(fitting, MIN_BLOCK_TILES, MAX_BLOCK_TILES) + TILE_UNIT, tiling.tile_count);
+      tv_min(tv_clamp(fitting, MIN_BLOCK_TILES, MAX_BLOCK_TILES) + kernel->tile_rows, tiling.tile_count);
   const int64_t floats = tiling.points * (tv_spread_stride(convolver->block * inputs) +
                                           tv_spread_stride(convolver->block * outputs)) +
                          2 * tv_max(inputs, outputs) + (convolver->filter.compact ? TV_COMPACT_SCRATCH : 0);
@@ -148,9 +149,9 @@ tv_convolver tv_winograd_direct_packing(const tv_convolver *convolver) {
   const tv_conv_channels *channels = &filter->channels;
   filter->method = TV_CONV_DIRECT;
   filter->compact = filter->halves = filter->variant = 0;
-  direct.packed_count = channels->groups *
-                        tv_conv_direct_packed_count(
-                            direct.micro, filter, tv_conv_taps(filter) * channels->inputs, channels->outputs);
+  direct.packed_bytes =
+      channels->groups *
+      tv_conv_direct_packed_bytes(filter, tv_conv_taps(filter) * channels->inputs, channels->outputs);
   return direct;
 }
 
@@ -174,8 +175,9 @@ static double tap_factor(const tv_winograd_form *form, int axis, int index, int 
 
 // Transforming the weights is itself a product: (points x taps) times (taps x output channels), for each
 // step of depth. Returns the end of what it has packed.
-static float *pack_group(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,
-                         float *packed) {
+static void *pack_group(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,
+                        void *packed) {
+  const tv_gemm_kernel *kernel = tv_winograd_point_kernel(filter);
   const tv_winograd_form *form = &micro->winograd->forms[filter->variant];
   const tv_conv_channels *channels = &filter->channels;
   const int points = filter->compact ? TV_COMPACT_STORED : form->points[0] * form->points[1];
@@ -190,38 +192,35 @@ static float *pack_group(const tv_micro *micro, const tv_conv_filter *filter, co
                          tap_factor(form, 1, point % form->points[1], tap % line));
   }
   float window[MAX_TAPS * TV_GEMM_MAX_COLUMNS];
-  tv_gemm gemm = {.rows = points,
+  tv_gemm gemm = {.kernel = tv_gemm_find(TV_FLOAT32, TV_FLOAT32, TV_GEMM_PANELS),
+                  .rows = points,
                   .depth = taps,
-                  .a = factors,
-                  .a_rows = {taps, NULL},
-                  .b = window,
-                  .c_dtype = filter->halves ? TV_FLOAT16 : TV_FLOAT32,
-                  .c_rows = {tv_gemm_packed_count(micro, depth, channels->outputs), NULL}};
-  gemm.c = packed;
-  for (int64_t panel = 0; panel < tv_gemm_panel_count(micro, channels->outputs); panel++) {
-    const tv_span columns = tv_gemm_panel_columns(micro, channels->outputs, panel);
+                  .a = {TV_FLOAT32, factors, {taps, NULL}},
+                  .b.data = window,
+                  .c = {kernel->b, packed, {depth * tv_gemm_padded_width(kernel, channels->outputs), NULL}}};
+  for (int64_t panel = 0; panel < tv_gemm_panel_count(kernel, channels->outputs); panel++) {
+    const tv_span columns = tv_gemm_panel_columns(kernel, channels->outputs, panel);
     const float *source = weights + channels->w_offset + columns.first * channels->w_output_stride;
-    gemm.columns = tv_gemm_padded_width(micro, columns.end - columns.first);
+    gemm.columns = tv_gemm_padded_width(kernel, columns.end - columns.first);
     for (int64_t step = 0; step < depth; step++) {
-      micro->gemm->pack(
+      gemm.kernel->pack_b(&(tv_gemm_piece){
           source + step / channels->inputs * taps + step % channels->inputs * channels->w_input_stride, 1,
-          channels->w_output_stride, taps, columns.end - columns.first, window, gemm.columns);
+          channels->w_output_stride, taps, columns.end - columns.first, window, gemm.columns});
       if (filter->compact) {
         const int64_t chunk = step - step % TV_COMPACT_CHUNK;
         const int64_t start = TV_COMPACT_STORED * (columns.first * depth + chunk * gemm.columns);
-        gemm.c = tv_conv_advance(packed, start + (step - chunk) * gemm.columns, gemm.c_dtype);
-        gemm.c_rows.stride = tv_min(depth - chunk, TV_COMPACT_CHUNK) * gemm.columns;
+        gemm.c.data = tv_conv_advance(packed, start + (step - chunk) * gemm.columns, gemm.c.dtype);
+        gemm.c.map.stride = tv_min(depth - chunk, TV_COMPACT_CHUNK) * gemm.columns;
       }
-      tv_gemm_run(micro, &gemm);
-      gemm.c = tv_conv_advance(gemm.c, gemm.columns, gemm.c_dtype);
+      tv_gemm_run_part(&gemm, (tv_span){0, gemm.rows}, (tv_span){0, gemm.columns});
+      gemm.c = tv_rows_from(gemm.c, 0, gemm.columns);
     }
   }
-  return packed +
-         points * tv_gemm_packed_count_as(micro, tv_winograd_format(filter), depth, channels->outputs);
+  return (char *)packed + points * tv_gemm_packed_bytes(kernel, depth, channels->outputs);
 }
 
 void tv_conv_winograd_pack(const tv_micro *micro, const tv_conv_filter *filter, const float *weights,
-                           float *packed) {
+                           void *packed) {
   for (int64_t group = 0; group < filter->channels.groups; group++) {
     packed = pack_group(micro, filter, weights + group * filter->channels.w_group_stride, packed);
   }

@@ -1,188 +1,128 @@
-// Float matrix products, for any kernel that needs one: C = epilogue(A B + bias + residual).
+// The product layer: C = epilogue(A B + bias + residual), for every operator and every type. Start here.
 //
-// A is read in place. B is packed first, into panels of a few vectors' width, each of which holds its whole
-// depth in one run of memory. The results are the same, bit for bit, however a product is cut into parts.
+// It knows a kernel only by its description (cpu/micro/gemm.h), and does the rest for all of them: packing,
+// blocking for the caches, long sums, sharing among threads, and rounding the results. Its entry has the
+// three stages of backend/kernel.h:
 //
-//   tv_gemm_pack(micro, (tv_matrix){b, n, 1}, k, n, packed);  // tv_gemm_packed_count(micro, k, n) floats
-//   tv_gemm_run(micro, &(tv_gemm){.rows = m, .columns = n, .depth = k, .a = a, .a_rows = {k},
-//                                 .b = packed, .c = c, .c_rows = {n}});
+//   tv_gemm_prepare  packs a constant B once. A caller with weights of its own kind uses panels.h instead.
+//   tv_gemm_plan     chooses the kernel, and says how much scratch memory a thread needs.
+//   tv_gemm_run      multiplies.
+//
+//   tv_gemm gemm = {.rows = m, .columns = n, .depth = k, .a = {TV_FLOAT64, a, {k}},
+//                   .b = tv_gemm_strided(TV_FLOAT64, b, n, 1), .c = {TV_FLOAT64, c, {n}}};
+//   gemm.scratch = allocate(tv_gemm_plan(&gemm));
+//   tv_gemm_run(&gemm, NULL);
+//
+// The results are the same, bit for bit, however a product is cut into parts. To follow a run, read share.c,
+// part.c and block.c in that order.
 #pragma once
 
-#include "base/checked.h"
-#include "base/threads.h"
-#include "cpu/micro/gemm.h"
-#include "cpu/micro/narrow.h"
+#include "backend/kernel.h"
+#include "cpu/gemm/panels.h"
 
+// A matrix whose rows are dense, but may lie anywhere.
+typedef struct tv_rows {
+  tv_dtype dtype;
+  const void *data;
+  tv_row_map map;
+} tv_rows;
+
+// Leaves a segment out, with those rows of B.
 #define TV_GEMM_SKIP INT64_MIN
 
-// Strides count floats.
-typedef struct tv_matrix {
-  const float *data;
-  int64_t row_stride;
-  int64_t column_stride;
-} tv_matrix;
-
 typedef struct tv_gemm {
+  // What packed panels were made for. For any other B, tv_gemm_plan sets it.
+  const tv_gemm_kernel *kernel;
   int64_t rows;
   int64_t columns;
   int64_t depth;
 
-  const float *a;  // each row dense
-  tv_row_map a_rows;
-  // For a convolution: a row is this many equal runs, at these offsets from its start. NULL for a plain
-  // matrix. Unless B is folded, an offset of TV_GEMM_SKIP leaves its run out, with those rows of B.
+  // Of any type. If that is not the kernel's, a few rows at a time are converted just before their use.
+  tv_rows a;
+  // For a convolution, whose A has the kernel's type and whose B is packed: a row is this many equal runs, at
+  // these offsets from its start. NULL for a plain matrix. None may be skipped under split-K.
   const int64_t *segments;
   int64_t segment_count;
 
-  // With pairs, A and B are still counted in floats: `depth` and A's offsets are half those in bfloat16.
-  tv_gemm_format format;
-  int split_k;     // see tv_gemm_choose_split_k
-  const float *b;  // 16-bit formats too, though they fill only half the floats
-  // Zero if B is packed. Otherwise B is read in place, which pays when there are few rows: its rows are
-  // dense, this far apart, and `columns` is a multiple of micro->width.
-  int64_t b_stride;
-  const float *next_b;  // optional: the packed B that this thread will want next, to be prefetched
+  // What the kernel cannot read as it lies is packed a few columns at a time, just before their use.
+  tv_gemm_matrix b;
+  int split_k;  // of packed panels: see split_k.h
 
-  // Optional, for a B that stays in the cache anyway: what this thread will read after each call, to be
-  // prefetched in its place.
+  // Of any type. A result is rounded once, after the epilogue. Integers wrap.
+  tv_rows c;
+  int64_t c_first_column;       // for a C that holds only the columns from this one on
+  const void *bias;             // optional: one for each column, of the type of the sums
+  tv_rows residual;             // optional; must not overlap C
+  const tv_epilogue *epilogue;  // optional, and only for floats
+
+  // Optional. The packed B that this thread will want next, to be prefetched. Or, for a B that stays in the
+  // cache anyway, what else it will read next.
+  const void *next_b;
   const void *upcoming;
   int64_t upcoming_bytes;
 
-  // If float16 or bfloat16, C and the residual hold that type, their maps count its elements, and there is no
-  // accumulating. A result is rounded once, after the epilogue.
-  tv_dtype c_dtype;
-  float *c;  // each row dense
-  tv_row_map c_rows;
-  int64_t c_first_column;  // for a C that holds only the columns from this one on
-  bool accumulate;         // add to what C holds, in place of the bias
-  const float *bias;       // optional, one for each column
-  const float *residual;   // optional; must not overlap C
-  tv_row_map residual_rows;
-  bool wide_residual;           // it is float32 even if C is not; only with a stride for its map
-  const tv_epilogue *epilogue;  // optional
-  tv_team *team;                // optional: lets an interruption end a long product within a task
+  tv_team *team;          // optional: shares the work, and lets an interruption end it
+  char *scratch;          // aligned to TV_ALIGNMENT
+  size_t scratch_stride;  // from one member's to the next
 } tv_gemm;
 
-// The indices from `first` up to, but not including, `end`.
-typedef struct tv_span {
-  int64_t first;
-  int64_t end;
-} tv_span;
+// Products of one shape, over some batch axes.
+typedef struct tv_gemm_stack {
+  int rank;
+  struct tv_gemm_axis {
+    int64_t size;
+    // From one product's operand to the next one's, in bytes; 0 where it is broadcast.
+    int64_t a;
+    int64_t b;
+    int64_t c;
+    int64_t bias;
+    int64_t residual;
+  } axes[TV_MAX_RANK];
+} tv_gemm_stack;
 
-enum {
-  TV_GEMM_ROW_UNIT = 12,         // whole tiles of four or six rows
-  TV_GEMM_LONGEST_CHAIN = 8192,  // a deeper product is summed in blocks
-  // A B that is packed on the way is taken in equal slices of at most this depth, to bound the copy.
-  TV_GEMM_SLICE = 8 * TV_GEMM_LONGEST_CHAIN,
-};
+// A constant B, packed in the form that holds its dtype or its encoding.
+typedef struct tv_gemm_weights {
+  const tv_gemm_kernel *kernel;  // NULL for strips
+  tv_gemm_matrix b;
+  int64_t matrix_bytes;  // from one matrix of a stack to the next
+} tv_gemm_weights;
 
-static inline int64_t tv_gemm_panel_width(const tv_micro *micro) {
-  return (int64_t)micro->gemm->panel_vectors * micro->width;
+// The constant is floats, and is not empty. It holds one matrix after another, each of them row-major, or
+// column-major if `transposed`.
+TV_MUST_USE tv_status tv_gemm_prepare(tv_weights *weights, const tv_constant *constant, int64_t depth,
+                                      int64_t columns, bool transposed, tv_gemm_weights *out_weights);
+
+// Reads no addresses. Returns the scratch memory that each thread needs, which also serves fewer rows. With
+// packed panels and an A of their kernel's type that is none, and there is no need to call it.
+size_t tv_gemm_plan(tv_gemm *gemm);
+// The same for an operator's product: sees to the step's scratch memory, and names its algorithm.
+void tv_gemm_plan_step(tv_resize *resize, tv_gemm *gemm);
+
+// The whole product, or with a `stack` all of them, shared among the team.
+void tv_gemm_run(const tv_gemm *gemm, const tv_gemm_stack *stack);
+
+// Gives a product the call's team, and its members' scratch memory.
+static inline void tv_gemm_lend(tv_gemm *gemm, const tv_call *call) {
+  gemm->team = call->team;
+  gemm->scratch = call->worker_scratch;
+  gemm->scratch_stride = call->worker_scratch_stride;
 }
 
-// Vector widths are powers of two.
-static inline int64_t tv_gemm_padded_width(const tv_micro *micro, int64_t columns) {
-  return (columns + micro->width - 1) & -(int64_t)micro->width;
-}
+// The rest is for a caller that shares out larger work itself, as a convolution does. These two compute on
+// the calling thread, with `gemm->scratch` as its own.
 
-int64_t tv_gemm_panel_count(const tv_micro *micro, int64_t columns);
-
-// The columns of one panel. In a packed B its rows start at float `first * depth`, and are padded to whole
-// vectors.
-tv_span tv_gemm_panel_columns(const tv_micro *micro, int64_t columns, int64_t panel);
-
-// The same for the panel in which a column lies.
-tv_span tv_gemm_panel_around(const tv_micro *micro, int64_t columns, int64_t column);
-
-// The floats in a packed B. Align them to 64 bytes for speed.
-int64_t tv_gemm_packed_count(const tv_micro *micro, int64_t depth, int64_t columns);
-
-void tv_gemm_pack(const tv_micro *micro, tv_matrix b, int64_t depth, int64_t columns, float *packed);
-
-// Packs only some panels, into their places in the whole of `packed`.
-void tv_gemm_pack_panels(const tv_micro *micro, tv_matrix b, int64_t depth, int64_t columns, tv_span panels,
-                         float *packed);
-
-// Whether this table, on this processor, multiplies TV_GEMM_BFLOAT16_PAIRS.
-bool tv_gemm_has_pairs(const tv_micro *micro);
-
-// Turns a panel that is packed as float32 into another format. `depth` counts the source's rows, and `width`
-// is padded. With pairs an odd depth gains a row of zeros. Returns the floats that it has filled.
-int64_t tv_gemm_narrow_panel(const tv_micro *micro, tv_gemm_format format, const float *panel, int64_t depth,
-                             int64_t width, float *target);
-
-// How best to fold a B of few columns (see tv_gemm_call), or 1. The fold divides `run`, which must divide
-// the length of every segment. A folded product is cut by rows only.
-int tv_gemm_choose_split_k(const tv_micro *micro, int64_t depth, int64_t columns, int64_t run);
-
-// Folds a B that is packed as usual, into tv_gemm_packed_count(micro, depth / fold, columns * fold) floats.
-void tv_gemm_pack_split_k(const tv_micro *micro, int split_k, const float *packed, int64_t depth,
-                          int64_t columns, float *target);
-
-// Copies a packed float32 B, which may be folded, with each step of its depth multiplied by a factor.
-void tv_gemm_scale_depth(const tv_micro *micro, int split_k, const float *packed, int64_t depth,
-                         int64_t columns, const float *factors, float *target);
-
-// Packs B in any format, into tv_gemm_packed_count_as floats.
-void tv_gemm_pack_as(const tv_micro *micro, tv_gemm_format format, tv_matrix b, int64_t depth,
-                     int64_t columns, float *packed);
-int64_t tv_gemm_packed_count_as(const tv_micro *micro, tv_gemm_format format, int64_t depth, int64_t columns);
-
-// The whole product, on the calling thread.
-void tv_gemm_run(const tv_micro *micro, const tv_gemm *gemm);
-
-// Some rows of some panels, on the calling thread.
-void tv_gemm_run_part(const tv_micro *micro, const tv_gemm *gemm, tv_span rows, tv_span panels);
-
-// The same for some columns, which start at a multiple of the vector's width.
-void tv_gemm_run_columns(const tv_micro *micro, const tv_gemm *gemm, tv_span rows, tv_span columns);
-
-// What that does past TV_GEMM_LONGEST_CHAIN.
-void tv_gemm_run_deep(const tv_micro *micro, const tv_gemm *gemm, tv_span rows, tv_span columns);
-
-// One chain over some steps of the depth, which are whole segments or lie within one. It is for a few rows,
-// and a float32 C that starts at the first of these columns. There is no residual and no epilogue.
-void tv_gemm_run_steps(const tv_micro *micro, const tv_gemm *gemm, tv_span columns, tv_span steps);
-
-// One of `shares` equal shares of the work. Unlike the parts below they need not be rectangles, so a few
-// shares of a small product still come out even.
-void tv_gemm_run_share(const tv_micro *micro, const tv_gemm *gemm, int64_t shares, int64_t share);
-
+// Some rows of some columns. Those start at a whole number of the kernel's lanes, and are all under split-K.
+void tv_gemm_run_part(const tv_gemm *gemm, tv_span rows, tv_span columns);
+// One of `shares` equal shares. They need not be rectangles, so a few shares of a small product still come
+// out even.
+void tv_gemm_run_share(const tv_gemm *gemm, int64_t shares, int64_t share);
 // How many shares to make of so many rows times a B of so many elements.
-int64_t tv_gemm_share_count(int64_t rows, double b_count, int threads);
+int64_t tv_gemm_share_count(const tv_gemm_kernel *kernel, int64_t rows, double b_count, int threads);
 
-// A product cut into row_parts * panel_parts tasks for a thread pool.
-typedef struct tv_gemm_split {
-  int64_t row_parts;
-  int64_t panel_parts;
-} tv_gemm_split;
-
-tv_gemm_split tv_gemm_split_choose(const tv_micro *micro, int64_t rows, int64_t columns, int64_t depth,
-                                   int threads);
-
-// The same for a product whose rows overlap in memory, or that stands for several.
-typedef struct tv_gemm_extent {
-  int64_t rows;
-  int64_t panels;
-  double a_floats;
-  double b_floats;
-} tv_gemm_extent;
-
-tv_gemm_split tv_gemm_split_extent(tv_gemm_extent extent, int threads);
-
-typedef struct tv_gemm_part {
-  tv_span rows;
-  tv_span panels;
-} tv_gemm_part;
-
-tv_gemm_part tv_gemm_split_part(const tv_micro *micro, const tv_gemm *gemm, tv_gemm_split split,
-                                int64_t task);
-
-void tv_gemm_run_task(const tv_micro *micro, const tv_gemm *gemm, tv_gemm_split split, int64_t task);
-
-// Part `index` of `count` things cut into `parts` nearly equal parts, at multiples of `unit`.
-static inline tv_span tv_span_part(int64_t count, int64_t unit, int64_t parts, int64_t index) {
-  const int64_t units = tv_divide_up(count, unit);
-  const int64_t end = units * (index + 1) / parts * unit;
-  return (tv_span){units * index / parts * unit, tv_min(end, count)};
+// The same matrix from that row and column on.
+static inline tv_rows tv_rows_from(tv_rows rows, int64_t row, int64_t column) {
+  const bool listed = rows.map.offsets != NULL;
+  rows.data = tv_gemm_advance(rows.data, (listed ? 0 : row * rows.map.stride) + column, rows.dtype);
+  rows.map.offsets = listed ? rows.map.offsets + row : NULL;
+  return rows;
 }

@@ -1,117 +1,117 @@
-// Lays B out for the microkernel, in each of its formats.
-#include <string.h>
+// Brings A and B into the forms that a kernel reads, by its own packers.
+#include "base/memory.h"
+#include "cpu/convert.h"
+#include "cpu/gemm/block.h"
 
-#include "base/cpu.h"
-#include "cpu/gemm/gemm.h"
+enum { CONVERTED_ROWS = 64 };  // of a panel, that wait on the stack to be packed
 
-enum {
-  NARROWED_ROWS = 64,  // of B, packed as float32 on the stack before they are narrowed
-  MAX_SPLIT_K = 8,
-};
-
-// In cycles of a core that multiplies two vectors in each.
-static const double LEAST_STEP_CYCLES = 0.75;   // of one row: a single vector waits on its own sum
-static const double SPLIT_K_VECTOR_CYCLES = 3;  // storing a vector of lanes, and adding and copying them
-
-int64_t tv_gemm_packed_count(const tv_micro *micro, int64_t depth, int64_t columns) {
-  return depth * tv_gemm_padded_width(micro, columns);
-}
-
-void tv_gemm_pack_panels(const tv_micro *micro, tv_matrix b, int64_t depth, int64_t columns, tv_span panels,
-                         float *packed) {
-  for (int64_t panel = panels.first; panel < panels.end && depth > 0; panel++) {
-    const tv_span span = tv_gemm_panel_columns(micro, columns, panel);
-    const int64_t width = span.end - span.first;
-    micro->gemm->pack(b.data + span.first * b.column_stride, b.row_stride, b.column_stride, depth, width,
-                      packed + span.first * depth, tv_gemm_padded_width(micro, width));
-  }
-}
-
-void tv_gemm_pack(const tv_micro *micro, tv_matrix b, int64_t depth, int64_t columns, float *packed) {
-  tv_gemm_pack_panels(micro, b, depth, columns, (tv_span){0, tv_gemm_panel_count(micro, columns)}, packed);
-}
-
-bool tv_gemm_has_pairs(const tv_micro *micro) {
-  return micro->gemm->has_pairs && tv_cpu_has(TV_CPU_AVX512_BF16);
-}
-
-int64_t tv_gemm_narrow_panel(const tv_micro *micro, tv_gemm_format format, const float *panel, int64_t depth,
-                             int64_t width, float *target) {
-  if (format != TV_GEMM_BFLOAT16_PAIRS) {
-    micro->narrow->narrow(format == TV_GEMM_FLOAT16 ? TV_FLOAT16 : TV_BFLOAT16, panel, target, depth * width);
-    return depth * width / 2;
-  }
-  for (int64_t row = 0; row < depth; row += 2) {
-    uint16_t halves[2 * TV_GEMM_MAX_COLUMNS] = {0};
-    uint32_t pairs[TV_GEMM_MAX_COLUMNS] = {0};
-    micro->narrow->narrow(TV_BFLOAT16, panel + row * width, halves, tv_min(depth - row, 2) * width);
-    for (int64_t i = 0; i < width; i++) {
-      pairs[i] = halves[i] | (uint32_t)halves[width + i] << 16;
+// The piece's source has another type than the packer reads. Its dense axis, if it has one, stays dense.
+static void convert_and_pack(const tv_gemm_kernel *kernel, tv_dtype dtype, tv_gemm_piece piece) {
+  _Alignas(TV_ALIGNMENT) double converted[CONVERTED_ROWS * TV_GEMM_MAX_COLUMNS];
+  const bool by_columns = piece.columns == 1 || (piece.row_stride == 1 && piece.column_stride != 1);
+  const int64_t length = by_columns ? piece.rows : piece.columns;
+  const int64_t along = by_columns ? piece.row_stride : piece.column_stride;
+  const int64_t across = by_columns ? piece.column_stride : piece.row_stride;
+  for (int64_t line = 0; line < (by_columns ? piece.columns : piece.rows); line++) {
+    const void *source = tv_gemm_advance(piece.source, line * across, dtype);
+    void *target = tv_gemm_advance(converted, line * length, kernel->sums);
+    if (along == 1) {
+      tv_cpu_convert(length, dtype, source, kernel->sums, target);
+    } else {
+      tv_dtype_convert(length, dtype, source, along, kernel->sums, target, 1);
     }
-    memcpy(target + row / 2 * width, pairs, (size_t)width * sizeof(float));
   }
-  return tv_divide_up(depth, 2) * width;
+  piece.source = converted;
+  piece.row_stride = by_columns ? 1 : length;
+  piece.column_stride = by_columns ? length : 1;
+  kernel->pack_b(&piece);
 }
 
-int64_t tv_gemm_packed_count_as(const tv_micro *micro, tv_gemm_format format, int64_t depth,
-                                int64_t columns) {
-  const int64_t steps = format == TV_GEMM_BFLOAT16_PAIRS ? tv_divide_up(depth, 2) : depth;
-  return tv_gemm_packed_count(micro, steps, columns) * tv_gemm_element_bytes(format) / (int64_t)sizeof(float);
-}
-
-void tv_gemm_pack_as(const tv_micro *micro, tv_gemm_format format, tv_matrix b, int64_t depth,
-                     int64_t columns, float *packed) {
-  if (format == TV_GEMM_FLOAT32) {
-    tv_gemm_pack(micro, b, depth, columns, packed);
-    return;
-  }
-  float piece[NARROWED_ROWS * TV_GEMM_MAX_COLUMNS];
-  for (int64_t panel = 0; panel < tv_gemm_panel_count(micro, columns); panel++) {
-    const tv_span span = tv_gemm_panel_columns(micro, columns, panel);
-    const int64_t width = tv_gemm_padded_width(micro, span.end - span.first);
-    for (int64_t row = 0; row < depth; row += NARROWED_ROWS) {
-      const int64_t rows = tv_min(depth - row, NARROWED_ROWS);
-      micro->gemm->pack(b.data + row * b.row_stride + span.first * b.column_stride, b.row_stride,
-                        b.column_stride, rows, span.end - span.first, piece, width);
-      packed += tv_gemm_narrow_panel(micro, format, piece, rows, width, packed);
+static void pack_strided(const tv_gemm_kernel *kernel, const tv_gemm_matrix *b, tv_span steps,
+                         tv_span columns, void *panel) {
+  const bool converts = b->dtype != kernel->sums;
+  tv_gemm_piece piece = {.row_stride = b->row_stride,
+                         .column_stride = b->column_stride,
+                         .columns = tv_span_length(columns),
+                         .target_stride = tv_gemm_padded_width(kernel, tv_span_length(columns))};
+  for (int64_t step = steps.first; step < steps.end; step += piece.rows) {
+    piece.rows = converts ? tv_min(steps.end - step, CONVERTED_ROWS) : steps.end - step;
+    piece.source =
+        tv_gemm_advance(b->data, step * b->row_stride + columns.first * b->column_stride, b->dtype);
+    piece.target = tv_gemm_advance(panel, (step - steps.first) * piece.target_stride, kernel->b);
+    if (converts) {
+      convert_and_pack(kernel, b->dtype, piece);
+    } else {
+      kernel->pack_b(&piece);
     }
   }
 }
 
-int tv_gemm_choose_split_k(const tv_micro *micro, int64_t depth, int64_t columns, int64_t run) {
-  int best = 1;
-  double least = INFINITY;
-  for (int split_k = 1; split_k <= tv_min(MAX_SPLIT_K, micro->width) && run % split_k == 0; split_k *= 2) {
-    const int64_t vectors = tv_divide_up(columns * split_k, micro->width);
-    // Unfolded, a partial vector is also slow to store and to finish.
-    const double cycles = (double)depth / split_k * fmax((double)vectors / 2, LEAST_STEP_CYCLES) +
-                          (split_k > 1              ? (double)vectors * SPLIT_K_VECTOR_CYCLES
-                           : columns < micro->width ? 2 * SPLIT_K_VECTOR_CYCLES
-                                                    : 0);
-    if (vectors <= micro->gemm->panel_vectors + 1 && cycles < least) {
-      best = split_k;
-      least = cycles;
-    }
-  }
-  return best;
-}
-
-void tv_gemm_pack_split_k(const tv_micro *micro, int split_k, const float *packed, int64_t depth,
-                          int64_t columns, float *target) {
-  const int64_t width = tv_gemm_padded_width(micro, columns);
-  const int64_t lanes = tv_gemm_padded_width(micro, columns * split_k);
-  for (int64_t row = 0; row < depth; row += split_k) {
-    for (int64_t lane = 0; lane < lanes; lane++) {
-      *target++ = lane < columns * split_k ? packed[(row + lane % split_k) * width + lane / split_k] : 0;
-    }
+static void pack_strips(const tv_gemm_kernel *kernel, const tv_gemm_matrix *b, tv_span steps, tv_span columns,
+                        void *panel) {
+  const int64_t width = tv_gemm_padded_width(kernel, tv_span_length(columns));
+  const int64_t column_bytes = tv_block_strip_bytes(&b->blocks, 1);
+  for (int64_t offset = 0; offset < width; offset += kernel->lanes) {
+    kernel->pack_strip(&b->blocks, (const char *)b->data + (columns.first + offset) * column_bytes,
+                       steps.first, steps.end, tv_gemm_advance(panel, offset * kernel->step, kernel->b),
+                       width);
   }
 }
 
-void tv_gemm_scale_depth(const tv_micro *micro, int split_k, const float *packed, int64_t depth,
-                         int64_t columns, const float *factors, float *target) {
-  for (int64_t panel = 0; panel < tv_gemm_panel_count(micro, columns * split_k); panel++) {
-    const tv_span span = tv_gemm_panel_columns(micro, columns * split_k, panel);
-    micro->gemm->scale(packed + span.first * depth, factors, split_k, depth / split_k,
-                       tv_gemm_padded_width(micro, span.end - span.first), target + span.first * depth);
+void tv_gemm_pack(const tv_gemm_kernel *kernel, const tv_gemm_matrix *b, tv_span steps, tv_span columns,
+                  void *packed) {
+  const int64_t count = tv_span_length(columns);
+  for (int64_t index = 0; index < tv_gemm_panel_count(kernel, count); index++) {
+    const tv_span panel = tv_gemm_panel_columns(kernel, count, index);
+    (b->layout == TV_GEMM_STRIPS ? pack_strips : pack_strided)(
+        kernel, b, steps, (tv_span){columns.first + panel.first, columns.first + panel.end},
+        (char *)packed + tv_gemm_packed_bytes(kernel, tv_span_length(steps), panel.first));
   }
+}
+
+tv_gemm_view tv_gemm_take_b(const tv_gemm *gemm, tv_span steps, tv_span columns) {
+  const tv_gemm_matrix *b = &gemm->b;
+  tv_gemm_view view = {.data = b->data,
+                       .steps = {0, gemm->depth},
+                       .columns = {0, gemm->columns},
+                       .is_packed = b->layout == TV_GEMM_PANELS,
+                       .element_bytes = tv_gemm_size(gemm->kernel->b),
+                       .row_stride = b->row_stride,
+                       .column_stride = b->column_stride};
+  if (gemm->depth == 0) {
+    view = (tv_gemm_view){.data = gemm->c.data, .columns = view.columns};  // never read
+  } else if (tv_gemm_packs_b(gemm)) {
+    tv_gemm_pack(gemm->kernel, b, steps, columns, gemm->scratch);
+    view = (tv_gemm_view){gemm->scratch, steps, columns, true, view.element_bytes, 0, 0};
+  } else if (b->layout == TV_GEMM_STRIPS) {
+    view.element_bytes = tv_block_strip_bytes(&b->blocks, 1);
+    view.row_stride = 0;
+    view.column_stride = 1;
+  }
+  return view;
+}
+
+tv_rows tv_gemm_take_a(const tv_gemm *gemm, tv_span rows, tv_span steps) {
+  const tv_gemm_kernel *kernel = gemm->kernel;
+  if (!tv_gemm_packs_a(gemm)) {
+    return tv_rows_from(gemm->a, rows.first, 0);
+  }
+  const tv_rows source = tv_rows_from(gemm->a, rows.first, steps.first);
+  const int64_t stride = tv_gemm_packed_a_stride(gemm, tv_span_length(steps));
+  char *packed = gemm->scratch + tv_gemm_b_room(gemm);
+  // A row that is both converted and rewritten waits after the last.
+  void *spare = tv_gemm_advance(packed, tv_span_length(rows) * stride, kernel->a);
+  for (int64_t row = 0; row < tv_span_length(rows); row++) {
+    const void *given = tv_gemm_advance(source.data, tv_row_map_at(source.map, row), source.dtype);
+    void *target = tv_gemm_advance(packed, row * stride, kernel->a);
+    if (source.dtype != kernel->a) {
+      void *converted = kernel->pack_a != NULL ? spare : target;
+      tv_cpu_convert(tv_span_length(steps), source.dtype, given, kernel->a, converted);
+      given = converted;
+    }
+    if (kernel->pack_a != NULL) {
+      kernel->pack_a(&gemm->b.blocks, given, target);
+    }
+  }
+  return (tv_rows){kernel->a, packed, {stride, NULL}};
 }

@@ -1,11 +1,15 @@
-// Shares a product among threads.
-#include "cpu/gemm/gemm.h"
+// Shares a product, or a stack of them, among threads.
+#include "cpu/gemm/block.h"
 
 enum {
-  TASKS_PER_THREAD = 4,             // so that a thread that is held up can be helped
-  MIN_TASK_MULTIPLIES = 1 << 17,    // a few microseconds, against the cost of handing out a task
-  SPARE_TASK_MULTIPLIES = 1 << 21,  // more tasks than threads are made only of this size
-  STREAM_ROWS = 8,  // reading a weight from memory takes about as long as this many multiplies
+  TASKS_PER_THREAD = 4,         // so that a thread that is held up can be helped
+  MIN_TASK_CYCLES = 1 << 13,    // a few microseconds, against the cost of handing out a task
+  SPARE_TASK_CYCLES = 1 << 17,  // more tasks than threads are made only of this size
+  // Threads that help each other at the end of a large product need tasks of some milliseconds.
+  MAX_TASK_CYCLES = 1 << 26,
+  WEIGHTS_PER_CYCLE = 2,  // arrive from memory
+  FASTEST_RATE = 16,      // the sizes of tasks were fitted at this one, and a faster kernel waits for memory
+  PRODUCT_COST = 32,      // of setting up one product of a stack, in a pace's simple operations
 };
 
 // A place in the order of work: panel by panel, and row by row within a panel.
@@ -14,95 +18,142 @@ typedef struct share_border {
   int64_t row;
 } share_border;
 
-static share_border find_border(const tv_micro *micro, const tv_gemm *gemm, double fraction) {
-  const double column = fraction * (double)tv_gemm_padded_width(micro, gemm->columns);
+static share_border find_border(const tv_gemm *gemm, double fraction) {
+  const tv_gemm_kernel *kernel = gemm->kernel;
+  const double column = fraction * (double)tv_gemm_padded_width(kernel, gemm->columns);
   const tv_span panel =
-      tv_gemm_panel_around(micro, gemm->columns, tv_min((int64_t)column, gemm->columns - 1));
+      tv_gemm_panel_around(kernel, gemm->columns, tv_min((int64_t)column, gemm->columns - 1));
   const double within =
-      (column - (double)panel.first) / (double)tv_gemm_padded_width(micro, panel.end - panel.first);
-  const int64_t tiles = tv_divide_up(gemm->rows, micro->gemm->tile_rows);
+      (column - (double)panel.first) / (double)tv_gemm_padded_width(kernel, tv_span_length(panel));
+  const int64_t tiles = tv_divide_up(gemm->rows, kernel->tile_rows);
   return (share_border){panel,
-                        tv_min((int64_t)(within * (double)tiles + 0.5) * micro->gemm->tile_rows, gemm->rows)};
+                        tv_min((int64_t)(within * (double)tiles + 0.5) * kernel->tile_rows, gemm->rows)};
 }
 
-void tv_gemm_run_share(const tv_micro *micro, const tv_gemm *gemm, int64_t shares, int64_t share) {
+// Every share reads the whole of the operand that is not cut, so cut the larger one. Where B has to be
+// packed, that takes enough rows to repay the packing.
+static bool is_cut_by_rows(const tv_gemm *gemm, int64_t shares) {
+  if (shares == 1 || gemm->split_k > 1) {
+    return true;
+  }
+  return tv_gemm_packs_b(gemm) ? gemm->rows > gemm->columns && gemm->rows >= shares * TV_GEMM_BLOCK_ROWS
+                               : gemm->rows >= gemm->columns;
+}
+
+void tv_gemm_run_share(const tv_gemm *gemm, int64_t shares, int64_t share) {
+  const tv_gemm_kernel *kernel = gemm->kernel;
   const tv_span all_rows = {0, gemm->rows};
-  if (gemm->rows <= micro->gemm->tile_rows && gemm->split_k <= 1) {
-    const int64_t panel = tv_gemm_panel_width(micro);
-    const int64_t unit = gemm->columns >= shares * TV_GEMM_STREAMS * panel ? panel : micro->width;
-    tv_gemm_run_columns(micro, gemm, all_rows, tv_span_part(gemm->columns, unit, shares, share));
+  if (gemm->rows <= kernel->tile_rows && gemm->split_k <= 1) {
+    const bool streams =
+        kernel->multiply_row != NULL && gemm->columns >= shares * TV_GEMM_STREAMS * kernel->panel_width;
+    tv_gemm_run_part(
+        gemm, all_rows,
+        tv_span_part(gemm->columns, streams ? kernel->panel_width : kernel->lanes, shares, share));
     return;
   }
-  // Every share reads the whole of the operand that is not cut, so cut the larger one.
-  if (shares == 1 || gemm->split_k > 1 || gemm->rows >= gemm->columns) {
-    tv_gemm_run_columns(micro, gemm, tv_span_part(gemm->rows, 1, shares, share), (tv_span){0, gemm->columns});
+  if (is_cut_by_rows(gemm, shares)) {
+    tv_gemm_run_part(gemm, tv_span_part(gemm->rows, 1, shares, share), (tv_span){0, gemm->columns});
     return;
   }
-  const share_border first = find_border(micro, gemm, (double)share / (double)shares);
-  const share_border end = find_border(micro, gemm, (double)(share + 1) / (double)shares);
+  const share_border first = find_border(gemm, (double)share / (double)shares);
+  const share_border end = find_border(gemm, (double)(share + 1) / (double)shares);
   if (first.panel.first == end.panel.first) {
-    tv_gemm_run_columns(micro, gemm, (tv_span){first.row, end.row}, first.panel);
+    tv_gemm_run_part(gemm, (tv_span){first.row, end.row}, first.panel);
     return;
   }
   const tv_span whole = {first.row == 0 ? first.panel.first : first.panel.end,
                          end.row == gemm->rows ? end.panel.end : end.panel.first};
-  tv_gemm_run_columns(micro, gemm, (tv_span){first.row == 0 ? gemm->rows : first.row, gemm->rows},
-                      first.panel);
-  tv_gemm_run_columns(micro, gemm, all_rows, whole);
-  tv_gemm_run_columns(micro, gemm, (tv_span){0, end.row == gemm->rows ? 0 : end.row}, end.panel);
+  tv_gemm_run_part(gemm, (tv_span){first.row == 0 ? gemm->rows : first.row, gemm->rows}, first.panel);
+  tv_gemm_run_part(gemm, all_rows, whole);
+  tv_gemm_run_part(gemm, (tv_span){0, end.row == gemm->rows ? 0 : end.row}, end.panel);
 }
 
-// Threads that help each other at the end of a large product need tasks of some milliseconds.
-static int64_t least_tasks(double multiplies, int threads) {
-  const double longest_task_multiplies = 1 << 30;
-  return (int64_t)fmin(multiplies / longest_task_multiplies, INT16_MAX) / threads * threads;
-}
-
-int64_t tv_gemm_share_count(int64_t rows, double b_count, int threads) {
-  const double multiplies = (double)tv_max(rows, STREAM_ROWS) * b_count;
-  const int64_t worthwhile = (int64_t)fmin(multiplies / MIN_TASK_MULTIPLIES, threads);
+int64_t tv_gemm_share_count(const tv_gemm_kernel *kernel, int64_t rows, double b_count, int threads) {
+  const double cycles =
+      b_count * fmax((double)rows / fmin(kernel->rate, FASTEST_RATE), 1.0 / WEIGHTS_PER_CYCLE);
+  const int64_t least = (int64_t)fmin(cycles / MAX_TASK_CYCLES, INT16_MAX) / threads * threads;
+  const int64_t worthwhile = (int64_t)fmin(cycles / MIN_TASK_CYCLES, threads);
   if (worthwhile < threads || threads == 1) {
-    return tv_max(tv_max(worthwhile, 1), least_tasks(multiplies, threads));
+    return tv_max(tv_max(worthwhile, 1), least);
   }
-  const int64_t each = tv_clamp((int64_t)(multiplies / SPARE_TASK_MULTIPLIES) / threads, 1, TASKS_PER_THREAD);
-  return tv_max(threads * each, least_tasks(multiplies, threads));
+  const int64_t each = (int64_t)fmin(cycles / SPARE_TASK_CYCLES / threads, TASKS_PER_THREAD);
+  return tv_max(threads * tv_max(each, 1), least);
 }
 
-// The most parts, up to `limit`, that the threads can share equally.
-static int64_t even_parts(int64_t limit, int threads) {
-  return limit > threads ? limit / threads * threads : tv_max(limit, 1);
+typedef struct stack_job {
+  const tv_gemm *gemm;
+  const tv_gemm_stack *stack;
+  int64_t shares;  // of each product
+} stack_job;
+
+static const void *skip(const void *data, int64_t bytes) {
+  return data != NULL ? (const char *)data + bytes : NULL;
 }
 
-tv_gemm_split tv_gemm_split_extent(tv_gemm_extent extent, int threads) {
-  const double multiplies = (double)tv_max(extent.rows, STREAM_ROWS) * extent.b_floats;
-  const double most = threads > 1 ? (double)threads * TASKS_PER_THREAD : 1;
-  const int64_t tasks = tv_max((int64_t)fmax(fmin(multiplies / MIN_TASK_MULTIPLIES, most), 1),
-                               least_tasks(multiplies, threads));
-  const int64_t row_units = tv_divide_up(extent.rows, TV_GEMM_ROW_UNIT);
-  // Every task reads the whole of the operand that is not cut, so cut the larger one first.
-  if (extent.a_floats > extent.b_floats) {
-    const int64_t row_parts = even_parts(tv_min(tasks, row_units), threads);
-    return (tv_gemm_split){row_parts, tv_max(tv_min(tasks / row_parts, extent.panels), 1)};
+static void move_along(tv_gemm *gemm, const struct tv_gemm_axis *axis, int64_t count) {
+  gemm->a.data = skip(gemm->a.data, count * axis->a);
+  gemm->b.data = skip(gemm->b.data, count * axis->b);
+  gemm->c.data = skip(gemm->c.data, count * axis->c);
+  gemm->bias = skip(gemm->bias, count * axis->bias);
+  gemm->residual.data = skip(gemm->residual.data, count * axis->residual);
+}
+
+static tv_gemm product_at(const stack_job *job, int64_t index, int worker) {
+  tv_gemm gemm = *job->gemm;
+  gemm.scratch = (char *)skip(gemm.scratch, worker * (int64_t)gemm.scratch_stride);
+  for (int axis = job->stack->rank - 1; index > 0; index /= job->stack->axes[axis--].size) {
+    move_along(&gemm, &job->stack->axes[axis], index % job->stack->axes[axis].size);
   }
-  const int64_t panel_parts = even_parts(tv_min(tasks, extent.panels), threads);
-  return (tv_gemm_split){tv_max(tv_min(tasks / panel_parts, row_units), 1), panel_parts};
+  return gemm;
 }
 
-tv_gemm_split tv_gemm_split_choose(const tv_micro *micro, int64_t rows, int64_t columns, int64_t depth,
-                                   int threads) {
-  const tv_gemm_extent extent = {rows, tv_gemm_panel_count(micro, columns), (double)rows * (double)depth,
-                                 (double)depth * (double)columns};
-  return tv_gemm_split_extent(extent, threads);
+static void run_share(void *context, int64_t task, int worker) {
+  const stack_job *job = context;
+  const tv_gemm gemm = product_at(job, task / job->shares, worker);
+  tv_gemm_run_share(&gemm, job->shares, task % job->shares);
 }
 
-tv_gemm_part tv_gemm_split_part(const tv_micro *micro, const tv_gemm *gemm, tv_gemm_split split,
-                                int64_t task) {
-  return (tv_gemm_part){tv_span_part(gemm->rows, TV_GEMM_ROW_UNIT, split.row_parts, task / split.panel_parts),
-                        tv_span_part(tv_gemm_panel_count(micro, gemm->columns), 1, split.panel_parts,
-                                     task % split.panel_parts)};
+// Tiny products would spend most of their time on being cut into blocks.
+static void run_products(void *context, int64_t begin, int64_t end, int worker) {
+  const stack_job *job = context;
+  const struct tv_gemm_axis *last = &job->stack->axes[job->stack->rank - 1];
+  tv_gemm_call call;
+  const bool is_one_call = tv_gemm_as_one_call(job->gemm, &call);
+  while (begin < end) {
+    tv_gemm gemm = product_at(job, begin, worker);
+    const int64_t count = tv_min(end - begin, last->size - begin % last->size);
+    for (int64_t index = 0; index < count; index++) {
+      move_along(&gemm, last, index > 0);
+      if (!is_one_call) {
+        tv_gemm_run_part(&gemm, (tv_span){0, gemm.rows}, (tv_span){0, gemm.columns});
+        continue;
+      }
+      call.a = gemm.a.data;
+      call.b = call.next_b = gemm.b.data;
+      call.c = (void *)gemm.c.data;
+      call.bias = gemm.bias;
+      call.residual = gemm.residual.data;
+      gemm.kernel->multiply(&call);
+    }
+    begin += count;
+  }
 }
 
-void tv_gemm_run_task(const tv_micro *micro, const tv_gemm *gemm, tv_gemm_split split, int64_t task) {
-  const tv_gemm_part part = tv_gemm_split_part(micro, gemm, split, task);
-  tv_gemm_run_part(micro, gemm, part.rows, part.panels);
+void tv_gemm_run(const tv_gemm *gemm, const tv_gemm_stack *stack) {
+  static const tv_gemm_stack single = {0};
+  const int threads = tv_team_size(gemm->team);
+  stack_job job = {gemm, stack != NULL ? stack : &single, 1};
+  int64_t count = 1;
+  for (int axis = 0; axis < job.stack->rank; axis++) {
+    count *= job.stack->axes[axis].size;
+  }
+  const double b_count = (double)gemm->depth * (double)gemm->columns;
+  // With so many, whole products balance well enough.
+  if (count >= (int64_t)threads * TASKS_PER_THREAD) {
+    const double cost = (double)gemm->rows * (b_count / gemm->kernel->lanes + (double)gemm->columns);
+    tv_parallel_range(gemm->team, count, (int64_t)fmin(cost, INT32_MAX) + PRODUCT_COST, run_products, &job);
+    return;
+  }
+  job.shares = tv_gemm_share_count(gemm->kernel, gemm->rows, b_count, threads);
+  tv_parallel_for(gemm->team, count * job.shares, run_share, &job);
 }

@@ -1,4 +1,4 @@
-// MatMul, Gemm and FusedMatMul in one description, which the float kernel and the plain one share.
+// MatMul, Gemm and FusedMatMul in one description.
 #pragma once
 
 #include "backend/kernel.h"

@@ -9,8 +9,7 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "cpu/common/movement.h"
-#include "cpu/common/real.h"
-#include "cpu/matmul/loose_product.h"
+#include "cpu/gemm/gemm.h"
 
 typedef uint64_t label_set;
 
@@ -38,7 +37,6 @@ typedef struct group {
 
 typedef struct factor {
   location place;
-  int64_t batch_strides[TV_MAX_RANK];
   // If `copied`, `source` is read from `origin` into `place`, densely.
   bool copied;
   location origin;
@@ -46,9 +44,8 @@ typedef struct factor {
 } factor;
 
 typedef struct contraction {
-  tv_loose_product product;
-  int batch_rank;
-  int64_t batch_dims[TV_MAX_RANK];
+  tv_gemm gemm;  // Without addresses.
+  tv_gemm_stack stack;
   factor factors[2];
   location result;
 } contraction;
@@ -125,14 +122,15 @@ static tv_status lay_out(planner *p, const group *list, bool is_output, tv_dtype
   return TV_OK;
 }
 
-// Finds the strides of a factor's rows and columns, after arranging a copy if need be.
-static tv_status place_factor(planner *p, operand x, const label_set groups[3], bool needs_dense_rows,
+// Finds the strides of a factor's rows and columns, after arranging a copy if need be, which `x` then
+// describes.
+static tv_status place_factor(planner *p, operand *x, const label_set groups[3], bool needs_dense_rows,
                               factor *out_factor, int64_t out_strides[2]) {
-  if (!find_run(p, &x, groups[1], &out_strides[0]) || !find_run(p, &x, groups[2], &out_strides[1]) ||
+  if (!find_run(p, x, groups[1], &out_strides[0]) || !find_run(p, x, groups[2], &out_strides[1]) ||
       (needs_dense_rows && out_strides[1] != 1)) {
-    const operand original = x;
+    const operand original = *x;
     const group list = list_labels(p, groups[0], groups[1], groups[2]);
-    TV_TRY(lay_out(p, &list, false, original.place.dtype, &x, &out_factor->source));
+    TV_TRY(lay_out(p, &list, false, original.place.dtype, x, &out_factor->source));
     for (int axis = 0; axis < list.count; axis++) {
       out_factor->source.strides[axis] = original.strides[list.labels[axis]];
     }
@@ -141,11 +139,7 @@ static tv_status place_factor(planner *p, operand x, const label_set groups[3], 
     out_strides[0] = size_of(p, groups[2]);
     out_strides[1] = 1;
   }
-  out_factor->place = x.place;
-  const group batch = list_labels(p, groups[0], 0, 0);
-  for (int axis = 0; axis < batch.count; axis++) {
-    out_factor->batch_strides[axis] = x.strides[batch.labels[axis]];
-  }
+  out_factor->place = x->place;
   return TV_OK;
 }
 
@@ -167,23 +161,26 @@ static tv_status contract(planner *p, operand a, operand b, label_set kept, bool
   tv_tensor result;
   TV_TRY(lay_out(p, &list, is_last, is_last ? p->resize->outputs[0]->dtype : p->dtype, out_result, &result));
   step->result = out_result->place;
-  step->batch_rank = __builtin_popcountll(batch);
-  memcpy(step->batch_dims, result.dims, sizeof result.dims);
   int64_t a_strides[2];
   int64_t b_strides[2];
-  TV_TRY(place_factor(p, a, (label_set[]){batch, rows, depth}, true, &step->factors[0], a_strides));
-  TV_TRY(place_factor(p, b, (label_set[]){batch, depth, columns}, false, &step->factors[1], b_strides));
-  step->product = (tv_loose_product){.rows = size_of(p, rows),
-                                     .columns = size_of(p, columns),
-                                     .depth = size_of(p, depth),
-                                     .a = {a.place.dtype, NULL, a_strides[0], a_strides[1]},
-                                     .b = {b.place.dtype, NULL, b_strides[0], b_strides[1]},
-                                     .c = {step->result.dtype, NULL, size_of(p, columns), 1}};
-  tv_resize *resize = p->resize;
-  const size_t scratch = tv_loose_product_scratch(&step->product);
-  resize->worker_scratch_bytes =
-      scratch > resize->worker_scratch_bytes ? scratch : resize->worker_scratch_bytes;
-  resize->flops += 2 * (double)tv_tensor_count(&result) * (double)step->product.depth;
+  TV_TRY(place_factor(p, &a, (label_set[]){batch, rows, depth}, true, &step->factors[0], a_strides));
+  TV_TRY(place_factor(p, &b, (label_set[]){batch, depth, columns}, false, &step->factors[1], b_strides));
+  step->stack.rank = __builtin_popcountll(batch);
+  for (int axis = 0; axis < step->stack.rank; axis++) {
+    const int label = list.labels[axis];
+    step->stack.axes[axis] = (struct tv_gemm_axis){.size = p->sizes[label],
+                                                   .a = a.strides[label] * tv_gemm_size(a.place.dtype),
+                                                   .b = b.strides[label] * tv_gemm_size(b.place.dtype),
+                                                   .c = result.strides[axis] * tv_gemm_size(result.dtype)};
+  }
+  step->gemm = (tv_gemm){.rows = size_of(p, rows),
+                         .columns = size_of(p, columns),
+                         .depth = size_of(p, depth),
+                         .a = {a.place.dtype, NULL, {a_strides[0], NULL}},
+                         .b = tv_gemm_strided(b.place.dtype, NULL, b_strides[0], b_strides[1]),
+                         .c = {result.dtype, NULL, {size_of(p, columns), NULL}}};
+  tv_gemm_plan_step(p->resize, &step->gemm);
+  p->resize->flops += 2 * (double)tv_tensor_count(&result) * (double)step->gemm.depth;
   return TV_OK;
 }
 
@@ -230,7 +227,7 @@ static tv_status plan_chain(planner *p, operand *operands, label_set output, ope
 static tv_status resize_einsum(tv_resize *resize) {
   const int count = resize->input_count;
   tv_tensor *output = resize->outputs[0];
-  planner p = {.resize = resize, .plan = resize->plan, .dtype = tv_loose_sum_dtype(output->dtype)};
+  planner p = {.resize = resize, .plan = resize->plan, .dtype = tv_gemm_sum_dtype(output->dtype)};
   tv_einsum_term output_term;
   const label_set output_labels = read_operand(&p, count, &output_term).labels;
   operand *operands = TV_REGION_NEW(resize->region, operand, count);
@@ -277,35 +274,6 @@ static void *locate(const tv_call *call, location place) {
   }
 }
 
-typedef struct contraction_job {
-  const tv_call *call;
-  const contraction *step;
-} contraction_job;
-
-static void multiply_parts(void *context, int64_t begin, int64_t end, int worker) {
-  const contraction_job *job = context;
-  const contraction *step = job->step;
-  const int64_t parts = tv_loose_product_parts(&step->product);
-  const char *a = locate(job->call, step->factors[0].place);
-  const char *b = locate(job->call, step->factors[1].place);
-  char *c = locate(job->call, step->result);
-  tv_loose_product product = step->product;
-  tv_pace pace = {.team = job->call->team};
-  for (int64_t task = begin; task < end; task++) {
-    int64_t offsets[2] = {0};
-    int64_t rest = task / parts;
-    product.c.data = tv_real_address(c, product.c.dtype, rest * product.rows * product.columns);
-    for (int axis = step->batch_rank - 1; axis >= 0; axis--) {
-      offsets[0] += rest % step->batch_dims[axis] * step->factors[0].batch_strides[axis];
-      offsets[1] += rest % step->batch_dims[axis] * step->factors[1].batch_strides[axis];
-      rest /= step->batch_dims[axis];
-    }
-    product.a.data = tv_real_address(a, product.a.dtype, offsets[0]);
-    product.b.data = tv_real_address(b, product.b.dtype, offsets[1]);
-    tv_loose_product_run(&product, task % parts, tv_call_worker_scratch(job->call, worker), &pace);
-  }
-}
-
 static void copy_factor(const tv_call *call, const factor *x) {
   tv_tensor source = x->source;
   tv_tensor target = x->source;
@@ -326,11 +294,12 @@ static tv_status run_einsum(const tv_call *call) {
         copy_factor(call, &step->factors[side]);
       }
     }
-    contraction_job job = {call, step};
-    tv_parallel_range(
-        call->team,
-        tv_dims_product(step->batch_dims, 0, step->batch_rank) * tv_loose_product_parts(&step->product),
-        tv_loose_product_part_cost(&step->product), multiply_parts, &job);
+    tv_gemm gemm = step->gemm;
+    gemm.a.data = locate(call, step->factors[0].place);
+    gemm.b.data = locate(call, step->factors[1].place);
+    gemm.c.data = locate(call, step->result);
+    tv_gemm_lend(&gemm, call);
+    tv_gemm_run(&gemm, &step->stack);
   }
   return TV_OK;
 }

@@ -6,7 +6,7 @@
 #include "cpu/common/movement.h"
 #include "cpu/common/ranking.h"
 #include "cpu/common/real.h"
-#include "cpu/matmul/loose_product.h"
+#include "cpu/gemm/gemm.h"
 
 // Gaussian elimination with partial pivoting, in place. The product's exponent is kept apart, so that only a
 // determinant that is itself out of range overflows.
@@ -73,80 +73,51 @@ static tv_status run_determinant(const tv_call *call) {
   return TV_OK;
 }
 
-// The selections are sorted by group. Each group's rows are then gathered, multiplied at once, and sent back.
-typedef struct group_job {
-  const tv_call *call;
-  tv_loose_product product;
-  int64_t group;
-} group_job;
-
-static void add_bias(const void *context, int64_t row, int64_t column, int64_t count, void *sums) {
-  (void)row;
-  const group_job *job = context;
-  const tv_tensor *bias = job->call->inputs[3];
-  const tv_dtype dtype = tv_loose_sum_dtype(bias->dtype);
-  const int64_t first = job->group * bias->dims[1] + column;
-  for (int64_t i = 0; i < count; i++) {
-    tv_real_store(sums, dtype, i,
-                  tv_real_load(sums, dtype, i) + tv_real_load(bias->data, bias->dtype, first + i));
-  }
-}
+// The selections are sorted by group. Each group's tokens are then the rows of one product, wherever they
+// lie. The scratch memory has the selections, as many for the sort, and the offsets of the rows.
+enum { GROUPED_BIAS = 3 };
 
 static tv_status resize_grouped(tv_resize *resize) {
   const bool transposed = tv_node_int(resize->node, "transB") != 0;
   const tv_tensor *output = resize->outputs[0];
   const int64_t depth = resize->inputs[0]->dims[1];
   const int64_t columns = output->dims[2];
-  const int64_t selections = output->dims[0] * output->dims[1];
-  tv_loose_product *product = resize->plan;
-  *product = (tv_loose_product){.rows = selections,
-                                .columns = columns,
-                                .depth = depth,
-                                .a = {output->dtype, NULL, depth, 1},
-                                .b = {output->dtype, NULL, transposed ? 1 : columns, transposed ? depth : 1},
-                                .c = {output->dtype, NULL, columns, 1},
-                                .finish = tv_node_input(resize->node, 3) != NULL ? add_bias : NULL};
-  const int64_t row_bytes =
-      2 * (int64_t)sizeof(tv_ranked) + (depth + columns) * (int64_t)tv_dtype_size(output->dtype);
+  tv_gemm *gemm = resize->plan;
+  *gemm =
+      (tv_gemm){.rows = output->dims[0] * output->dims[1],
+                .columns = columns,
+                .depth = depth,
+                .a.dtype = output->dtype,
+                .b = tv_gemm_strided(output->dtype, NULL, transposed ? 1 : columns, transposed ? depth : 1),
+                .c.dtype = output->dtype};
   int64_t bytes = 0;
-  if (!tv_checked_multiply(selections, row_bytes, &bytes)) {
+  if (!tv_checked_multiply(gemm->rows, 2 * (sizeof(tv_ranked) + sizeof(int64_t)), &bytes)) {
     return tv_out_of_memory();
   }
   resize->scratch_bytes = (size_t)bytes;
-  resize->worker_scratch_bytes = tv_loose_product_scratch(product);
+  tv_gemm_plan_step(resize, gemm);
+  if (tv_node_input(resize->node, GROUPED_BIAS) != NULL) {
+    resize->inputs[GROUPED_BIAS]->dtype = gemm->kernel->sums;
+  }
   resize->flops = 2 * (double)tv_tensor_count(output) * (double)depth;
   return TV_OK;
 }
 
-static void multiply_part(void *context, int64_t part, int worker) {
-  const group_job *job = context;
-  tv_loose_product_run(&job->product, part, tv_call_worker_scratch(job->call, worker),
-                       &(tv_pace){.team = job->call->team});
-}
-
-static void multiply_group(const tv_call *call, const tv_ranked *members, int64_t count, char *work,
-                           tv_pace *pace) {
+static void multiply_group(const tv_call *call, const tv_ranked *members, int64_t count, int64_t *offsets) {
   const int64_t group = (int64_t)members[0].key;
-  group_job job = {call, *(const tv_loose_product *)call->plan, group};
-  const int64_t size = (int64_t)tv_dtype_size(job.product.c.dtype);
-  const int64_t token_bytes = job.product.depth * size;
-  const int64_t result_bytes = job.product.columns * size;
-  char *results = work + count * token_bytes;
-  for (int64_t row = 0; row < count && token_bytes > 0 && !tv_pace_stops(pace, token_bytes); row++) {
-    const int64_t token = members[row].index / call->outputs[0]->dims[1];
-    memcpy(work + row * token_bytes, (const char *)call->inputs[0]->data + token * token_bytes,
-           (size_t)token_bytes);
+  const tv_tensor *bias = tv_call_input(call, GROUPED_BIAS);
+  tv_gemm gemm = *(const tv_gemm *)call->plan;
+  for (int64_t row = 0; row < count; row++) {
+    offsets[row] = members[row].index / call->outputs[0]->dims[1] * gemm.depth;
+    offsets[count + row] = members[row].index * gemm.columns;
   }
-  job.product.rows = count;
-  job.product.a.data = work;
-  job.product.b.data = (char *)call->inputs[1]->data + group * job.product.depth * result_bytes;
-  job.product.c.data = results;
-  job.product.context = &job;
-  tv_parallel_for(call->team, tv_loose_product_parts(&job.product), multiply_part, &job);
-  for (int64_t row = 0; row < count && !tv_pace_stops(pace, result_bytes); row++) {
-    char *target = (char *)call->outputs[0]->data + members[row].index * result_bytes;
-    memcpy(target, results + row * result_bytes, (size_t)result_bytes);
-  }
+  gemm.rows = count;
+  gemm.a = (tv_rows){gemm.a.dtype, call->inputs[0]->data, {0, offsets}};
+  gemm.b.data = tv_gemm_advance(call->inputs[1]->data, group * gemm.depth * gemm.columns, gemm.b.dtype);
+  gemm.c = (tv_rows){gemm.c.dtype, call->outputs[0]->data, {0, offsets + count}};
+  gemm.bias = bias != NULL ? tv_gemm_advance(bias->data, group * gemm.columns, bias->dtype) : NULL;
+  tv_gemm_lend(&gemm, call);
+  tv_gemm_run(&gemm, NULL);
 }
 
 static tv_status run_grouped(const tv_call *call) {
@@ -165,7 +136,7 @@ static tv_status run_grouped(const tv_call *call) {
   int64_t first = 0;
   for (int64_t end = 1; end <= count && !tv_pace_stops(&pace, 1); end++) {
     if (end == count || selections[end].key != selections[first].key) {
-      multiply_group(call, selections + first, end - first, (char *)(selections + 2 * count), &pace);
+      multiply_group(call, selections + first, end - first, (int64_t *)(selections + 2 * count));
       first = end;
     }
   }
@@ -174,10 +145,7 @@ static tv_status run_grouped(const tv_call *call) {
 
 static const tv_kernel kernels[] = {
     {.op = "Det", .resize = resize_determinant, .run = run_determinant},
-    {.op = "GroupedMatMul",
-     .plan_size = sizeof(tv_loose_product),
-     .resize = resize_grouped,
-     .run = run_grouped},
+    {.op = "GroupedMatMul", .plan_size = sizeof(tv_gemm), .resize = resize_grouped, .run = run_grouped},
 };
 
 TV_DEFINE_KERNELS(linear_algebra, kernels);

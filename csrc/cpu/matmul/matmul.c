@@ -1,380 +1,184 @@
-// MatMul, Gemm and FusedMatMul on floats up to 32 bits. Sums are always float32.
-//
-// A constant B is packed once: see matmul_weights.h. Any other is packed chunk by chunk, just before its use;
-// or, under so few rows that packing would cost as much as multiplying, it is read where it lies.
+// The operators that are matrix products: MatMul, Gemm and their fused forms here, and Einsum, MatMulNBits
+// and GroupedMatMul beside them. Each only describes its product, and cpu/gemm/gemm.h computes it.
+#include "cpu/common/real.h"
 #include "cpu/common/staging.h"
 #include "cpu/families.h"
-#include "cpu/gemm/chunks.h"
-#include "cpu/gemm/weights.h"
-#include "cpu/matmul/dense.h"
-#include "cpu/matmul/matmul_plain.h"
+#include "cpu/gemm/gemm.h"
+#include "cpu/matmul/batched.h"
 #include "ops/fused.h"
 
-enum {
-  IN_PLACE_ROWS = 12,
-  BATCHES_PER_THREAD = 4,            // with this many, whole matrices balance well enough
-  SLAB_ROWS = 8 * TV_GEMM_ROW_UNIT,  // of A, widened at a time: as many as a product takes at once anyway
-  LEAST_SLABS = 8,                   // to share among threads
-  MOST_WIDENED = 1 << 18,            // elements of two fed operands; their copies stay in the cache
-};
+// Where Y = alpha A B + beta C takes its C.
+typedef enum addend { NO_ADDEND, AS_BIAS, AS_RESIDUAL, AFTERWARDS } addend;
 
 typedef struct matmul_plan {
-  tv_matmul_shape product;
-  bool packs_chunks;
-  // Whether the product's own epilogue can add C. It is then a bias if its rows are alike, and otherwise a
-  // residual.
-  bool adds_c;
-  int64_t
-      slab_rows;  // If not 0, A stays in 16 bits, and each task widens so many rows just before their use.
-  int64_t team_slabs;  // Likewise if not 0, but the whole team widens and multiplies each of so many slabs.
-  bool is_plain;
+  tv_matmul_shape shape;
+  addend addend;
+  tv_gemm gemm;  // without addresses, but for packed weights
+  tv_gemm_stack stack;
 } matmul_plan;
 
 static tv_status prepare_matmul(tv_prepare *prepare) {
-  return tv_matmul_weights_prepare(prepare, prepare->state);
-}
-
-static bool splits_pairs(const tv_tensor *a) {
-  for (int place = 2; place <= a->rank; place++) {
-    if (tv_stride_from_end(a, place) % 2 != 0) {
-      return true;
-    }
+  const tv_constant *b = tv_value_constant(tv_node_input(prepare->node, TV_FUSED_WEIGHTS));
+  if (b == NULL || tv_tensor_count(&b->tensor) == 0 || tv_dtype_is_integer(b->tensor.dtype)) {
+    return TV_OK;
   }
-  return false;
+  // A vector is one column, which is one row transposed.
+  const bool transposed = tv_node_int(prepare->node, "transB") != 0 || b->tensor.rank == 1;
+  return tv_gemm_prepare(prepare->weights, tv_prepare_take(prepare, TV_FUSED_WEIGHTS),
+                         tv_size_from_end(&b->tensor, transposed ? 1 : 2),
+                         tv_size_from_end(&b->tensor, transposed ? 2 : 1), transposed, prepare->state);
 }
 
-static void describe_product(tv_resize *resize, bool in_pairs, tv_matmul_shape *product) {
+static void ask_dense_rows(tv_resize *resize, tv_matmul_shape *shape) {
   tv_tensor *a = resize->inputs[TV_FUSED_DATA];
-  const bool transposed = tv_node_int(resize->node, "transA") != 0;
-  tv_matmul_describe(resize, product);
-  if ((product->depth > 1 && product->a.column_stride != 1) || (in_pairs && splits_pairs(a))) {
-    tv_order order = tv_order_row_major();
-    if (transposed && a->rank > 1) {
-      order.axes[a->rank - 2] = a->rank - 1;
-      order.axes[a->rank - 1] = a->rank - 2;
-    }
-    tv_tensor_set_order(a, order);
-    tv_matmul_describe(resize, product);
-  }
-  a->dtype = in_pairs ? TV_BFLOAT16 : TV_FLOAT32;
-  product->epilogue.scale *= product->alpha;
-}
-
-// Spares a 16-bit node the engine's conversions of its residual and its result.
-static void keep_result_narrow(tv_resize *resize) {
-  const tv_dtype dtype = resize->node->outputs[0]->fact.type.dtype;
-  resize->outputs[0]->dtype = dtype;
-  if (tv_node_input(resize->node, TV_FUSED_RESIDUAL) != NULL) {
-    resize->inputs[TV_FUSED_RESIDUAL]->dtype = dtype;
-  }
-}
-
-// A tall A would leave the cache between the engine's conversion and the product. Each slab reads all of B,
-// so slabs are thin only where that is the smaller operand.
-static void keep_data_narrow(tv_resize *resize, matmul_plan *plan) {
-  const tv_dtype dtype = tv_node_input(resize->node, TV_FUSED_DATA)->fact.type.dtype;
-  const tv_matmul_shape *product = &plan->product;
-  const int64_t slab_rows =
-      tv_min(product->rows / LEAST_SLABS / TV_GEMM_ROW_UNIT * TV_GEMM_ROW_UNIT, SLAB_ROWS);
-  const bool is_large =
-      product->rows > product->columns && tv_tensor_count(resize->inputs[TV_FUSED_DATA]) > MOST_WIDENED;
-  if (tv_is_narrow(dtype) && resize->inputs[TV_FUSED_DATA]->dtype == TV_FLOAT32 && product->depth > 0 &&
-      (slab_rows == SLAB_ROWS || is_large)) {
-    plan->slab_rows = tv_max(slab_rows, TV_GEMM_ROW_UNIT);
-    resize->inputs[TV_FUSED_DATA]->dtype = dtype;
-    resize->worker_scratch_bytes =
-        (size_t)(tv_min(plan->slab_rows, product->rows) * product->depth) * sizeof(float);
-  }
-}
-
-// For any other large A against stored weights, which the threads would rather share than each read whole.
-static void share_slabs(tv_resize *resize, matmul_plan *plan) {
-  const tv_matmul_shape *product = &plan->product;
-  const tv_tensor *a = resize->inputs[TV_FUSED_DATA];
-  if (a->dtype != TV_FLOAT32 || tv_tensor_count(a) <= MOST_WIDENED) {
+  if (shape->depth <= 1 || shape->a.column_stride == 1) {
     return;
   }
+  tv_order order = tv_order_row_major();
+  if (tv_node_int(resize->node, "transA") != 0 && a->rank > 1) {
+    order.axes[a->rank - 2] = a->rank - 1;
+    order.axes[a->rank - 1] = a->rank - 2;
+  }
+  tv_tensor_set_order(a, order);
+  tv_matmul_describe(resize, shape);
+}
+
+static addend place_addend(const tv_matmul_shape *shape, tv_dtype sums) {
+  if (shape->beta == 0) {
+    return shape->alpha != 1 && sums == TV_INT64 ? AFTERWARDS : NO_ADDEND;
+  }
+  if (shape->alpha != 1 || shape->beta != 1 || (shape->c.column_stride != 1 && shape->columns != 1)) {
+    return AFTERWARDS;
+  }
+  return shape->c.row_stride == 0 ? AS_BIAS : AS_RESIDUAL;
+}
+
+// The product converts a block at a time, so operands keep their own types wherever it can take them.
+static void choose_dtypes(tv_resize *resize, const matmul_plan *plan, tv_dtype sums) {
+  const tv_gemm_kernel *kernel = ((const tv_gemm_weights *)resize->state)->kernel;
   tv_staging_keep_input(resize, TV_FUSED_DATA);
-  if (a->dtype != TV_FLOAT32) {
-    plan->team_slabs = tv_staging_slab_count(product->rows, product->depth);
-    resize->scratch_bytes =
-        tv_staging_bytes(a, TV_FLOAT32, tv_divide_up(product->rows, plan->team_slabs) * product->depth);
+  tv_staging_keep_input(resize, TV_FUSED_WEIGHTS);
+  tv_staging_keep_input(resize, TV_FUSED_RESIDUAL);
+  if (kernel != NULL && kernel->a != sums) {
+    resize->inputs[TV_FUSED_DATA]->dtype = kernel->a;
+  }
+  if (plan->addend == AS_RESIDUAL) {
+    tv_staging_keep_input(resize, TV_FUSED_BIAS);
+  } else if (plan->shape.beta != 0) {
+    resize->inputs[TV_FUSED_BIAS]->dtype = sums;
+  }
+  resize->outputs[0]->dtype = plan->addend == AFTERWARDS ? sums : resize->node->outputs[0]->fact.type.dtype;
+}
+
+static void describe_product(const tv_resize *resize, matmul_plan *plan) {
+  const tv_gemm_weights *weights = resize->state;
+  const tv_matmul_shape *shape = &plan->shape;
+  const tv_tensor *b = resize->inputs[TV_FUSED_WEIGHTS];
+  plan->gemm = (tv_gemm){.kernel = weights->kernel,
+                         .rows = shape->rows,
+                         .columns = shape->columns,
+                         .depth = shape->depth,
+                         .a = {resize->inputs[TV_FUSED_DATA]->dtype, NULL, {shape->a.row_stride, NULL}},
+                         .b = weights->b.data != NULL ? weights->b
+                                                      : tv_gemm_strided(b->dtype, NULL, shape->b.row_stride,
+                                                                        shape->b.column_stride),
+                         .c = {resize->outputs[0]->dtype, NULL, {shape->columns, NULL}}};
+  if (plan->addend == AS_RESIDUAL) {
+    plan->gemm.residual = (tv_rows){resize->inputs[TV_FUSED_BIAS]->dtype, NULL, {shape->c.row_stride, NULL}};
+  } else if (tv_node_input(resize->node, TV_FUSED_RESIDUAL) != NULL) {
+    plan->gemm.residual = (tv_rows){resize->inputs[TV_FUSED_RESIDUAL]->dtype, NULL, {shape->columns, NULL}};
   }
 }
 
-static bool has_large_narrow_operands(const tv_resize *resize) {
-  const tv_matmul_weights *weights = resize->state;
-  return weights->packed == NULL && weights->blocks.strips == NULL &&
-         tv_is_narrow(tv_node_input(resize->node, TV_FUSED_DATA)->fact.type.dtype) &&
-         tv_tensor_count(resize->inputs[TV_FUSED_DATA]) + tv_tensor_count(resize->inputs[TV_FUSED_WEIGHTS]) >
-             MOST_WIDENED;
-}
-
-static void keep_all_narrow(tv_resize *resize) {
-  for (int input = 0; input < resize->input_count; input++) {
-    if (resize->inputs[input] != NULL) {
-      resize->inputs[input]->dtype = tv_node_input(resize->node, input)->fact.type.dtype;
-    }
+static void describe_stack(const tv_gemm_weights *weights, matmul_plan *plan) {
+  const tv_matmul_shape *shape = &plan->shape;
+  const tv_gemm *gemm = &plan->gemm;
+  int64_t results = shape->rows * shape->columns;
+  plan->stack.rank = shape->batch_rank;
+  for (int axis = shape->batch_rank - 1; axis >= 0; results *= shape->batch_dims[axis--]) {
+    const int64_t b = shape->b.batch_strides[axis];
+    const int64_t c = shape->c.batch_strides[axis];
+    plan->stack.axes[axis] = (struct tv_gemm_axis){
+        .size = shape->batch_dims[axis],
+        .a = shape->a.batch_strides[axis] * tv_gemm_size(gemm->a.dtype),
+        .b = weights->b.data != NULL ? b / (shape->depth * shape->columns) * weights->matrix_bytes
+                                     : b * tv_gemm_size(gemm->b.dtype),
+        .c = results * tv_gemm_size(gemm->c.dtype),
+        .bias = c * tv_gemm_size(gemm->kernel->sums),
+        .residual = (plan->addend == AS_RESIDUAL ? c : results) * tv_gemm_size(gemm->residual.dtype)};
   }
-  resize->outputs[0]->dtype = resize->node->outputs[0]->fact.type.dtype;
 }
 
 static tv_status resize_matmul(tv_resize *resize) {
-  static const char *const ALGORITHMS[] = {"packed weights", "float16 weights", "bfloat16 weights",
-                                           "native bfloat16"};
-  const tv_matmul_weights *weights = resize->state;
   matmul_plan *plan = resize->plan;
-  const tv_matmul_shape *product = &plan->product;
-  plan->is_plain = has_large_narrow_operands(resize);
-  if (plan->is_plain) {
-    keep_all_narrow(resize);
-    tv_matmul_plain_resize(resize, &plan->product);
-    return TV_OK;
-  }
-  describe_product(resize, weights->format == TV_GEMM_BFLOAT16_PAIRS, &plan->product);
-  plan->adds_c =
-      product->alpha == 1 && product->beta == 1 && (product->c.column_stride == 1 || product->columns == 1);
-  if (weights->blocks.strips != NULL) {
-    tv_block_product_resize(resize, &weights->blocks, product->rows);
-    share_slabs(resize, plan);
-  } else if (weights->packed != NULL) {
-    resize->algorithm = ALGORITHMS[weights->format];
-    if (product->beta == 0 || (plan->adds_c && product->c.row_stride == 0)) {
-      keep_result_narrow(resize);
-      keep_data_narrow(resize, plan);
-    }
-    share_slabs(resize, plan);
-  } else if (product->depth > 0) {
-    plan->packs_chunks = product->rows > IN_PLACE_ROWS || product->b.column_stride != 1 ||
-                         product->b.row_stride == 0 || product->columns % tv_micro_get()->width != 0;
-    resize->worker_scratch_bytes =
-        plan->packs_chunks ? tv_chunk_bytes(tv_min(product->depth, TV_GEMM_SLICE), product->columns) : 0;
-  }
+  const tv_dtype sums = tv_gemm_sum_dtype(resize->outputs[0]->dtype);
+  tv_matmul_describe(resize, &plan->shape);
+  ask_dense_rows(resize, &plan->shape);
+  plan->shape.epilogue.scale *= sums != TV_INT64 ? plan->shape.alpha : 1;
+  plan->addend = place_addend(&plan->shape, sums);
+  choose_dtypes(resize, plan, sums);
+  describe_product(resize, plan);
+  tv_gemm_plan_step(resize, &plan->gemm);
+  describe_stack(resize->state, plan);
   return TV_OK;
 }
 
-static float *element_at(const tv_tensor *tensor, int64_t offset) {
-  return (float *)((char *)tensor->data + offset * (int64_t)tv_dtype_size(tensor->dtype));
-}
-
-// One matrix of the batch, without its B.
-static tv_gemm describe_matrix(const tv_call *call, int64_t batch) {
-  const matmul_plan *plan = call->plan;
-  const tv_matmul_shape *product = &plan->product;
-  const tv_gemm_format format = ((const tv_matmul_weights *)call->state)->format;
-  const int64_t per_float = format == TV_GEMM_BFLOAT16_PAIRS ? 2 : 1;
-  const int64_t offset = batch * product->rows * product->columns;
-  const tv_tensor *residual = tv_call_input(call, TV_FUSED_RESIDUAL);
-  tv_gemm gemm = {
-      .rows = product->rows,
-      .columns = product->columns,
-      .depth = product->depth / per_float,
-      .format = format,
-      .a = call->inputs[TV_FUSED_DATA]->data,
-      .c = element_at(call->outputs[0], offset),
-      .c_dtype = call->outputs[0]->dtype,
-      .c_rows = {product->columns, NULL},
-      .residual = residual != NULL ? element_at(residual, offset) : NULL,
-      .residual_rows = {product->columns, NULL},
-      .epilogue = &product->epilogue,
-      .team = call->team,
-  };
-  if (product->depth > 0) {
-    gemm.a = element_at(call->inputs[TV_FUSED_DATA], tv_matmul_offset(product, &product->a, batch));
-    gemm.a_rows.stride = product->a.row_stride / per_float;
-  }
-  if (plan->adds_c) {
-    const float *c =
-        (const float *)call->inputs[TV_FUSED_BIAS]->data + tv_matmul_offset(product, &product->c, batch);
-    gemm.bias = product->c.row_stride == 0 ? c : NULL;
-    gemm.residual = product->c.row_stride == 0 ? gemm.residual : c;
-  }
-  return gemm;
-}
-
-typedef struct matmul_job {
-  const tv_call *call;
-  const tv_micro *micro;
-  int64_t tasks;        // for each matrix
-  tv_gemm_split split;  // of those, where chunks are packed
-  tv_span steps;        // of the depth
-} matmul_job;
-
-typedef struct fed_matrix {
-  tv_matrix b;
-  int64_t depth;
-} fed_matrix;
-
-static void pack_chunk(const void *context, tv_span columns, float *packed) {
-  const fed_matrix *fed = context;
-  tv_matrix b = fed->b;
-  b.data += columns.first * b.column_stride;
-  tv_gemm_pack(tv_micro_get(), b, fed->depth, columns.end - columns.first, packed);
-}
-
-// The product of some rows of a 16-bit A, which are widened into `room`.
-static tv_gemm widen_slab(const tv_call *call, tv_gemm gemm, tv_span rows, float *room, tv_team *team) {
-  gemm.rows = rows.end - rows.first;
-  tv_staging_convert(team, gemm.rows, gemm.depth, call->inputs[TV_FUSED_DATA]->dtype,
-                     (tv_staged){(uint16_t *)gemm.a + rows.first * gemm.a_rows.stride, gemm.a_rows.stride},
-                     TV_FLOAT32, (tv_staged){room, gemm.depth});
-  gemm.a = room;
-  gemm.a_rows.stride = gemm.depth;
-  const int64_t skipped = rows.first * gemm.columns * (int64_t)tv_dtype_size(gemm.c_dtype);
-  gemm.c = (float *)((char *)gemm.c + skipped);
-  gemm.residual = gemm.residual ? (const float *)((const char *)gemm.residual + skipped) : NULL;
-  return gemm;
-}
-
-static const float *stored_matrix(const tv_call *call, int64_t batch) {
-  const tv_matmul_weights *weights = call->state;
-  const tv_matmul_shape *product = &((const matmul_plan *)call->plan)->product;
-  return weights->packed + tv_matmul_offset(product, &product->b, batch) /
-                               (product->depth * product->columns) * weights->packed_count;
-}
-
-// Leaves a product with a fed B only some steps of its depth, which it adds to those before.
-static void keep_steps(const tv_matmul_shape *product, tv_span steps, tv_gemm *gemm) {
-  gemm->a += steps.first;
-  gemm->b += steps.first * product->b.row_stride;
-  gemm->depth = steps.end - steps.first;
-  gemm->accumulate = steps.first > 0;
-  if (steps.end < product->depth) {
-    gemm->residual = NULL;
-    gemm->epilogue = NULL;
-  }
-}
-
-static void run_task(const matmul_job *job, int64_t batch, int64_t task, int worker) {
-  const tv_matmul_weights *weights = job->call->state;
-  const matmul_plan *plan = job->call->plan;
-  const tv_matmul_shape *product = &plan->product;
-  tv_gemm gemm = describe_matrix(job->call, batch);
-  if (product->depth == 0) {
-    gemm.b = gemm.c;  // never read
-  } else if (weights->packed != NULL) {
-    gemm.b = stored_matrix(job->call, batch);
-  } else {
-    gemm.b = element_at(job->call->inputs[TV_FUSED_WEIGHTS], tv_matmul_offset(product, &product->b, batch));
-    gemm.b_stride = plan->packs_chunks ? 0 : product->b.row_stride;
-    keep_steps(product, job->steps, &gemm);
-  }
-  if (plan->packs_chunks) {
-    const fed_matrix fed = {{gemm.b, product->b.row_stride, product->b.column_stride}, gemm.depth};
-    tv_chunks_multiply(&gemm, tv_gemm_split_part(job->micro, &gemm, job->split, task), pack_chunk, &fed,
-                       tv_call_worker_scratch(job->call, worker));
-  } else if (plan->slab_rows > 0) {
-    gemm = widen_slab(job->call, gemm, tv_span_part(gemm.rows, TV_GEMM_ROW_UNIT, job->tasks, task),
-                      tv_call_worker_scratch(job->call, worker), NULL);
-    tv_gemm_run(job->micro, &gemm);
-  } else {
-    tv_gemm_run_share(job->micro, &gemm, job->tasks, task);
-  }
-}
-
-static void run_part(void *context, int64_t index, int worker) {
-  const matmul_job *job = context;
-  run_task(job, index / job->tasks, index % job->tasks, worker);
-}
-
-static void run_whole_matrices(void *context, int64_t begin, int64_t end, int worker) {
-  for (int64_t batch = begin; batch < end; batch++) {
-    run_task(context, batch, 0, worker);
-  }
-}
-
-static void multiply_steps(const tv_call *call, tv_span steps) {
-  const matmul_plan *plan = call->plan;
-  const tv_matmul_shape *product = &plan->product;
-  const int threads = tv_team_size(call->team);
-  matmul_job job = {call, tv_micro_get(), 1, {1, 1}, steps};
-  if (plan->slab_rows == 0 && product->batch_count >= (int64_t)threads * BATCHES_PER_THREAD) {
-    const int64_t cost =
-        product->rows * product->columns * tv_clamp(product->depth / job.micro->width, 1, INT16_MAX);
-    tv_parallel_range(call->team, product->batch_count, cost, run_whole_matrices, &job);
-    return;
-  }
-  if (plan->packs_chunks) {
-    job.split = tv_gemm_split_choose(job.micro, product->rows, product->columns, product->depth, threads);
-    job.tasks = job.split.row_parts * job.split.panel_parts;
-  } else if (plan->slab_rows > 0) {
-    job.tasks = tv_round_up(tv_divide_up(product->rows, plan->slab_rows), threads);
-  } else {
-    job.tasks =
-        tv_gemm_share_count(product->rows, (double)product->depth * (double)product->columns, threads);
-  }
-  tv_parallel_for(call->team, product->batch_count * job.tasks, run_part, &job);
-}
-
-static void multiply(const tv_call *call) {
-  const matmul_plan *plan = call->plan;
-  const int64_t depth = plan->product.depth;
-  const int64_t slices = plan->packs_chunks ? tv_divide_up(depth, TV_GEMM_SLICE) : 1;
-  for (int64_t slice = 0; slice < slices; slice++) {
-    multiply_steps(call, tv_span_part(depth, 1, slices, slice));
-  }
-}
-
-// One matrix of the batch, or each of its slabs, with the whole team.
-static void multiply_together(const tv_call *call, int64_t batch) {
-  const tv_block_matrix *blocks = &((const tv_matmul_weights *)call->state)->blocks;
-  const int64_t slabs = ((const matmul_plan *)call->plan)->team_slabs;
-  const tv_gemm whole = describe_matrix(call, batch);
-  for (int64_t slab = 0; slab < tv_max(slabs, 1) && (slabs == 0 || !tv_team_stops(call->team)); slab++) {
-    tv_gemm gemm = slabs > 0 ? widen_slab(call, whole, tv_span_part(whole.rows, 1, slabs, slab),
-                                          call->scratch, call->team)
-                             : whole;
-    if (blocks->strips != NULL) {
-      tv_block_product_run(call, blocks, &gemm);
+// Floats have had their alpha in the epilogue. Integers are exact, and wrap, unless they are scaled.
+static void add_afterwards(const tv_matmul_shape *shape, const tv_tensor *c, int64_t c_offset,
+                           const tv_tensor *y, int64_t y_offset) {
+  const bool is_exact = shape->alpha == 1 && shape->beta == 1;
+  for (int64_t at = y_offset; at < y_offset + shape->columns; at++, c_offset += shape->c.column_stride) {
+    if (y->dtype == TV_FLOAT32) {
+      ((float *)y->data)[at] += shape->beta * ((const float *)c->data)[c_offset];
+    } else if (y->dtype == TV_FLOAT64) {
+      ((double *)y->data)[at] += shape->beta * ((const double *)c->data)[c_offset];
+    } else if (is_exact) {
+      ((uint64_t *)y->data)[at] += ((const uint64_t *)c->data)[c_offset];
     } else {
-      gemm.b = stored_matrix(call, batch);
-      tv_dense_multiply(&gemm);
-    }
-  }
-}
-
-static void add_scaled_c(const tv_matmul_shape *product, const float *c, float *y, tv_team *team) {
-  tv_pace pace = {.team = team};
-  for (int64_t row = 0; row < product->batch_count * product->rows && !tv_pace_stops(&pace, product->columns);
-       row++) {
-    const int64_t first = tv_matmul_offset(product, &product->c, row / product->rows) +
-                          row % product->rows * product->c.row_stride;
-    for (int64_t column = 0; column < product->columns; column++) {
-      *y++ += product->beta * c[first + column * product->c.column_stride];
+      const double added = shape->beta != 0 ? shape->beta * tv_real_load(c->data, c->dtype, c_offset) : 0;
+      tv_real_store(y->data, y->dtype, at, shape->alpha * tv_real_load(y->data, y->dtype, at) + added);
     }
   }
 }
 
 static tv_status run_matmul(const tv_call *call) {
-  const tv_block_matrix *blocks = &((const tv_matmul_weights *)call->state)->blocks;
   const matmul_plan *plan = call->plan;
-  if (plan->is_plain) {
-    tv_matmul_plain_run(call, &plan->product);
-    return TV_OK;
-  }
-  const bool together = blocks->strips != NULL || plan->team_slabs > 0;
-  if (!together) {
-    multiply(call);
-  }
-  for (int64_t batch = 0; together && batch < plan->product.batch_count; batch++) {
-    multiply_together(call, batch);
-  }
-  if (plan->product.beta != 0 && !plan->adds_c) {
-    add_scaled_c(&plan->product, call->inputs[TV_FUSED_BIAS]->data, call->outputs[0]->data, call->team);
+  const tv_matmul_shape *shape = &plan->shape;
+  const tv_tensor *c = tv_call_input(call, TV_FUSED_BIAS);
+  const tv_tensor *residual = plan->addend == AS_RESIDUAL ? c : tv_call_input(call, TV_FUSED_RESIDUAL);
+  tv_gemm gemm = plan->gemm;
+  gemm.a.data = call->inputs[TV_FUSED_DATA]->data;
+  gemm.b.data = gemm.b.data != NULL ? gemm.b.data : call->inputs[TV_FUSED_WEIGHTS]->data;
+  gemm.c.data = call->outputs[0]->data;
+  gemm.bias = plan->addend == AS_BIAS ? c->data : NULL;
+  gemm.residual.data = residual != NULL ? residual->data : NULL;
+  gemm.epilogue = &shape->epilogue;
+  tv_gemm_lend(&gemm, call);
+  tv_gemm_run(&gemm, &plan->stack);
+  tv_pace pace = {.team = call->team};
+  const int64_t rows = plan->addend == AFTERWARDS ? shape->batch_count * shape->rows : 0;
+  for (int64_t row = 0; row < rows && !tv_pace_stops(&pace, shape->columns); row++) {
+    const int64_t first =
+        tv_matmul_offset(shape, &shape->c, row / shape->rows) + row % shape->rows * shape->c.row_stride;
+    add_afterwards(shape, c, first, call->outputs[0], row * shape->columns);
   }
   return TV_OK;
 }
 
-#define FLOAT_PRODUCT                                                                                   \
-  .dtypes = TV_FLOATS_TO_32, .floats_as = TV_FLOAT32, .strided_inputs = 1U << 0 | 1U << 1,              \
-  .state_size = sizeof(tv_matmul_weights), .plan_size = sizeof(matmul_plan), .prepare = prepare_matmul, \
-  .resize = resize_matmul, .run = run_matmul
+// clang-format off
+#define PRODUCT                                                                                            \
+  .strided_inputs = 1U << TV_FUSED_DATA | 1U << TV_FUSED_WEIGHTS, .state_size = sizeof(tv_gemm_weights), \
+  .plan_size = sizeof(matmul_plan), .prepare = prepare_matmul, .resize = resize_matmul, .run = run_matmul
+#define PRODUCTS(...)                                                           \
+  {__VA_ARGS__, PRODUCT, .dtypes = TV_FLOATS_TO_32, .floats_as = TV_FLOAT32}, \
+  {__VA_ARGS__, PRODUCT, .dtypes = TV_ONLY(TV_FLOAT64) | TV_INTEGERS}
+// clang-format on
 
 static const tv_kernel kernels[] = {
-    {.op = "MatMul", FLOAT_PRODUCT},
-    {.op = "Gemm", FLOAT_PRODUCT},
-    {.op = "FusedMatMul", .domain = TV_DOMAIN, FLOAT_PRODUCT},
-    {.op = "WideningMatMul", .domain = TV_DOMAIN, FLOAT_PRODUCT},
+    PRODUCTS(.op = "MatMul"),
+    PRODUCTS(.op = "Gemm"),
+    PRODUCTS(.op = "FusedMatMul", .domain = TV_DOMAIN),
+    PRODUCTS(.op = "WideningMatMul", .domain = TV_DOMAIN),
 };
 
 TV_DEFINE_KERNELS(matmul, kernels);

@@ -1,17 +1,20 @@
-// MatMulNBits, on block_product.h. Its codes, scales and zeros are rearranged into strips without rounding:
+// MatMulNBits. Its codes, scales and zeros are rearranged into strips without rounding:
 // once if they are constants, and otherwise on each run.
 #include "ops/matmul_nbits.h"
 
 #include <string.h>
 
-#include "cpu/common/real.h"
 #include "cpu/common/staging.h"
 #include "cpu/families.h"
+#include "cpu/gemm/gemm.h"
 #include "cpu/gemm/strips.h"
+#include "cpu/micro/micro.h"
 
 typedef struct nbits_state {
-  tv_block_matrix matrix;  // without strips unless the weights are constant
-  int64_t file_bits;       // 2-bit codes are kept in 4
+  tv_block_layout layout;
+  int64_t columns;
+  const void *strips;  // NULL unless the weights are constant
+  int64_t file_bits;   // 2-bit codes are kept in 4
 } nbits_state;
 
 static int read_field(const uint8_t *bytes, int64_t index, int64_t bits) {
@@ -20,7 +23,7 @@ static int read_field(const uint8_t *bytes, int64_t index, int64_t bits) {
 
 static void store_header(const nbits_state *state, const tv_tensor *const *parts, int64_t column,
                          int64_t block, char *target) {
-  const tv_block_layout *layout = &state->matrix.layout;
+  const tv_block_layout *layout = &state->layout;
   const int64_t width = tv_micro_get()->width;
   const int64_t blocks = tv_block_count(layout);
   const tv_tensor *zeros = parts[2];
@@ -41,7 +44,7 @@ static void store_header(const nbits_state *state, const tv_tensor *const *parts
 // The next word's worth of a column's codes.
 static uint32_t read_word(const nbits_state *state, const uint8_t **codes) {
   uint32_t word = 0;
-  if (state->file_bits == state->matrix.layout.bits) {
+  if (state->file_bits == state->layout.bits) {
     memcpy(&word, *codes, sizeof word);
     *codes += sizeof word;
     return word;
@@ -55,11 +58,11 @@ static uint32_t read_word(const nbits_state *state, const uint8_t **codes) {
 
 // `parts` are the codes, the scales and the zeros, which may be NULL.
 static void fill_strips(const nbits_state *state, const tv_tensor *const *parts, char *strips) {
-  const tv_block_layout *layout = &state->matrix.layout;
+  const tv_block_layout *layout = &state->layout;
   const int64_t width = tv_micro_get()->width;
   const uint8_t *codes = parts[0]->data;
-  memset(strips, 0, (size_t)tv_block_matrix_bytes(&state->matrix));
-  for (int64_t column = 0; column < state->matrix.columns; column++) {
+  memset(strips, 0, (size_t)tv_strips_bytes(&state->layout, state->columns));
+  for (int64_t column = 0; column < state->columns; column++) {
     char *target = strips + column / width * tv_block_strip_bytes(layout, width);
     for (int64_t block = 0; block < tv_block_count(layout);
          block++, target += tv_block_bytes(layout) * width) {
@@ -83,7 +86,7 @@ static void pack_strips(const tv_tensor *sources, const void *parameters, void *
 }
 
 static void write_word(const nbits_state *state, uint32_t word, uint8_t **codes) {
-  if (state->file_bits == state->matrix.layout.bits) {
+  if (state->file_bits == state->layout.bits) {
     memcpy(*codes, &word, sizeof word);
     *codes += sizeof word;
     return;
@@ -98,10 +101,10 @@ static void write_word(const nbits_state *state, uint32_t word, uint8_t **codes)
 
 static void unpack_codes(const void *strips, const void *parameters, const tv_tensor *source) {
   const nbits_state *state = &((const packing_parameters *)parameters)->state;
-  const tv_block_layout *layout = &state->matrix.layout;
+  const tv_block_layout *layout = &state->layout;
   const int64_t width = tv_micro_get()->width;
   uint8_t *codes = source->data;
-  for (int64_t column = 0; column < state->matrix.columns; column++) {
+  for (int64_t column = 0; column < state->columns; column++) {
     const char *block = (const char *)strips + column / width * tv_block_strip_bytes(layout, width);
     for (int64_t index = 0; index < tv_block_count(layout);
          index++, block += tv_block_bytes(layout) * width) {
@@ -123,13 +126,10 @@ static tv_status pack_constants(tv_prepare *prepare, nbits_state *state) {
                               &parameters,
                               sizeof parameters,
                               TV_UINT8,
-                              (size_t)tv_block_matrix_bytes(&state->matrix),
+                              (size_t)tv_strips_bytes(&state->layout, state->columns),
                               .unpack = unpack_codes};
-  const void *packed = NULL;
-  TV_TRY(tv_weights_pack_with(prepare->weights, tv_prepare_take(prepare, TV_NBITS_CODES), companions,
-                              &packing, &packed));
-  state->matrix.strips = packed;
-  return TV_OK;
+  return tv_weights_pack_with(prepare->weights, tv_prepare_take(prepare, TV_NBITS_CODES), companions,
+                              &packing, &state->strips);
 }
 
 static tv_status prepare_nbits(tv_prepare *prepare) {
@@ -137,8 +137,8 @@ static tv_status prepare_nbits(tv_prepare *prepare) {
   nbits_state *state = prepare->state;
   const tv_value *zeros = tv_node_input(node, TV_NBITS_ZEROS);
   state->file_bits = tv_node_int(node, "bits");
-  state->matrix.columns = tv_node_int(node, "N");
-  state->matrix.layout =
+  state->columns = tv_node_int(node, "N");
+  state->layout =
       (tv_block_layout){tv_max(state->file_bits, 4), tv_node_int(node, "block_size"), tv_node_int(node, "K"),
                         zeros != NULL && zeros->fact.type.dtype != TV_UINT8};
   for (int input = TV_NBITS_CODES; input <= TV_NBITS_ZEROS; input++) {
@@ -149,78 +149,39 @@ static tv_status prepare_nbits(tv_prepare *prepare) {
   return pack_constants(prepare, state);
 }
 
-// In 16 bits, the scratch memory starts with a slab of A and one of the result.
-typedef struct nbits_plan {
-  int64_t slabs;
-  size_t result_offset;
-  size_t strips_offset;
-} nbits_plan;
-
 static tv_status resize_nbits(tv_resize *resize) {
-  const tv_block_matrix *matrix = &((const nbits_state *)resize->state)->matrix;
-  const int64_t rows = tv_tensor_count(resize->outputs[0]) / matrix->columns;
-  nbits_plan *plan = resize->plan;
+  const nbits_state *state = resize->state;
   tv_staging_keep_input(resize, TV_NBITS_A);
   tv_staging_keep_input(resize, TV_NBITS_SCALES);
   tv_staging_keep_input(resize, TV_NBITS_ZEROS);
-  const tv_tensor *a = resize->inputs[TV_NBITS_A];
-  resize->outputs[0]->dtype = a->dtype;
-  plan->slabs = a->dtype != TV_FLOAT32 ? tv_staging_slab_count(rows, matrix->layout.depth) : 1;
-  const int64_t slab_rows = tv_divide_up(rows, plan->slabs);
-  plan->result_offset = tv_staging_bytes(a, TV_FLOAT32, slab_rows * matrix->layout.depth);
-  plan->strips_offset = plan->result_offset + tv_staging_bytes(a, TV_FLOAT32, slab_rows * matrix->columns);
-  tv_block_product_resize(resize, matrix, slab_rows);
-  resize->scratch_bytes =
-      plan->strips_offset + (matrix->strips == NULL ? (size_t)tv_block_matrix_bytes(matrix) : 0);
-  resize->flops = 2 * (double)tv_tensor_count(resize->outputs[0]) * (double)matrix->layout.depth;
+  tv_staging_keep_output(resize, 0);
+  tv_gemm *gemm = resize->plan;
+  *gemm = (tv_gemm){.rows = tv_tensor_count(resize->outputs[0]) / state->columns,
+                    .columns = state->columns,
+                    .depth = state->layout.depth,
+                    .a = {resize->inputs[TV_NBITS_A]->dtype, NULL, {state->layout.depth, NULL}},
+                    .b = {.layout = TV_GEMM_STRIPS, .data = state->strips, .blocks = state->layout},
+                    .c = {resize->outputs[0]->dtype, NULL, {state->columns, NULL}}};
+  tv_gemm_plan_step(resize, gemm);
+  resize->scratch_bytes = state->strips == NULL ? (size_t)tv_strips_bytes(&state->layout, state->columns) : 0;
+  resize->flops = 2 * (double)tv_tensor_count(resize->outputs[0]) * (double)gemm->depth;
   return TV_OK;
 }
 
-static void multiply_slab(const tv_call *call, const tv_block_matrix *matrix, tv_span span) {
-  const tv_tensor *bias = tv_call_input(call, TV_NBITS_BIAS);
-  const tv_dtype dtype = call->outputs[0]->dtype;
-  const int64_t rows = span.end - span.first;
-  const int64_t depth = matrix->layout.depth;
-  const tv_staged a = {tv_real_address(call->inputs[TV_NBITS_A]->data, dtype, span.first * depth), depth};
-  const tv_staged y = {tv_real_address(call->outputs[0]->data, dtype, span.first * matrix->columns),
-                       matrix->columns};
-  tv_staged wide_a = a;
-  tv_staged wide_y = y;
-  if (dtype != TV_FLOAT32) {
-    wide_a.data = call->scratch;
-    wide_y.data = (char *)call->scratch + ((const nbits_plan *)call->plan)->result_offset;
-    tv_staging_convert(call->team, rows, depth, dtype, a, TV_FLOAT32, wide_a);
-  }
-  const tv_gemm gemm = {.rows = rows,
-                        .columns = matrix->columns,
-                        .depth = depth,
-                        .a = wide_a.data,
-                        .a_rows = {depth, NULL},
-                        .c = wide_y.data,
-                        .c_rows = {matrix->columns, NULL},
-                        .bias = bias != NULL ? bias->data : NULL,
-                        .team = call->team};
-  tv_block_product_run(call, matrix, &gemm);
-  if (dtype != TV_FLOAT32) {
-    tv_staging_convert(call->team, rows, matrix->columns, TV_FLOAT32, wide_y, dtype, y);
-  }
-}
-
 static tv_status run_nbits(const tv_call *call) {
-  const nbits_state *state = call->state;
-  const nbits_plan *plan = call->plan;
-  tv_block_matrix matrix = state->matrix;
-  if (matrix.strips == NULL) {
+  const tv_tensor *bias = tv_call_input(call, TV_NBITS_BIAS);
+  tv_gemm gemm = *(const tv_gemm *)call->plan;
+  if (gemm.b.data == NULL) {
     const tv_tensor *parts[] = {call->inputs[TV_NBITS_CODES], call->inputs[TV_NBITS_SCALES],
                                 tv_call_input(call, TV_NBITS_ZEROS)};
-    char *strips = (char *)call->scratch + plan->strips_offset;
-    fill_strips(state, parts, strips);
-    matrix.strips = strips;
+    fill_strips(call->state, parts, call->scratch);
+    gemm.b.data = call->scratch;
   }
-  const int64_t rows = tv_tensor_count(call->outputs[0]) / matrix.columns;
-  for (int64_t slab = 0; slab < plan->slabs && (slab == 0 || !tv_team_stops(call->team)); slab++) {
-    multiply_slab(call, &matrix, tv_span_part(rows, 1, plan->slabs, slab));
-  }
+  gemm.a.data = call->inputs[TV_NBITS_A]->data;
+  gemm.c.data = call->outputs[0]->data;
+  gemm.bias = bias != NULL ? bias->data : NULL;
+  tv_gemm_lend(&gemm, call);
+  tv_gemm_run(&gemm, NULL);
   return TV_OK;
 }
 
@@ -229,7 +190,7 @@ static const tv_kernel kernels[] = {
      .domain = "com.microsoft",
      .floats_as = TV_FLOAT32,
      .state_size = sizeof(nbits_state),
-     .plan_size = sizeof(nbits_plan),
+     .plan_size = sizeof(tv_gemm),
      .prepare = prepare_nbits,
      .resize = resize_nbits,
      .run = run_nbits},

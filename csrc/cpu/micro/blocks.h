@@ -1,4 +1,4 @@
-// Microkernels on weights that are 4-bit or 8-bit codes: weight = scale * (code - zero), where each column
+// The layout of weights that are 4-bit or 8-bit codes: weight = scale * (code - zero), where each column
 // has a scale and a zero for each block of its depth.
 //
 // A strip is one vector's worth of columns, block after block, so that a product streams it once. A block is
@@ -35,14 +35,7 @@ static inline int64_t tv_block_strip_bytes(const tv_block_layout *layout, int64_
   return tv_block_count(layout) * tv_block_bytes(layout) * vector_width;
 }
 
-typedef struct tv_micro_blocks {
-  // Writes a strip's `depth` rows of weights, `stride` floats apart.
-  void (*widen)(const tv_block_layout *layout, const char *strip, float *target, int64_t stride);
-  // Makes a row of A into the `block + 1` floats for each block that `multiply` reads.
-  void (*prepare)(const tv_block_layout *layout, const float *row, float *prepared);
-  // Writes the row's products with `count` strips that follow each other: one whole vector for each.
-  void (*multiply)(const tv_block_layout *layout, const float *prepared, const char *strips, int64_t count,
-                   float *y);
-  // y = sums + bias + residual, where the last two may be NULL.
-  void (*deliver)(const float *sums, const float *bias, const float *residual, float *y, int64_t count);
-} tv_micro_blocks;
+// The floats of a row of A as the streaming kernels read it: each block, and then its sum.
+static inline int64_t tv_block_prepared_count(const tv_block_layout *layout) {
+  return tv_block_count(layout) * (layout->block + 1);
+}

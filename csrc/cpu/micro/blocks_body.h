@@ -1,4 +1,4 @@
-// The body of blocks.h.
+// The product's microkernel for a few rows and the strips of blocks.h, which it decodes as they stream by.
 //
 // A code is masked out of its word but not shifted down, which leaves it too large by a power of two. The
 // prepared row is too small by the same. So a weight costs an `and`, a conversion and a multiply-add, and the
@@ -7,7 +7,8 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
-#include "cpu/micro/blocks.h"
+#include "cpu/micro/activation_body.h"
+#include "cpu/micro/gemm.h"
 #include "cpu/micro/sum.h"
 #include "cpu/simd/vec.h"
 
@@ -16,7 +17,11 @@ enum {
   BLOCKS_HALF_BITS = 16,  // the upper half is shifted down, since the conversion is of signed integers
   BLOCKS_GROUP = 8,       // codes to a turn of the loops
   BLOCKS_SUMS = 4,
-  // Strips. Memory delivers two streams faster than one, unless each load is a whole line.
+  BLOCKS_ROWS = 3,
+  BLOCKS_STRIPS = 64,  // in one call
+  BLOCKS_SHARED_STRIPS =
+      4,  // so few that further rows find them in the cache
+          // Strips. Memory delivers two streams faster than one, unless each load is a whole line.
   BLOCKS_TOGETHER = sizeof(tv_vec) < TV_ALIGNMENT ? 2 : 1,
   BLOCKS_AHEAD_BYTES = 4096,  // enough lines in flight to cover the latency of memory
 };
@@ -139,57 +144,72 @@ TV_INLINE void blocks_multiply_as(const tv_block_layout *layout, const float *x,
   }
 }
 
-static void blocks_multiply(const tv_block_layout *layout, const float *prepared, const char *strips,
-                            int64_t count, float *y) {
-  if (layout->bits == 4) {
-    blocks_multiply_as(layout, prepared, strips, count, y, 4);
-  } else {
-    blocks_multiply_as(layout, prepared, strips, count, y, 8);
-  }
-}
-
-TV_INLINE void blocks_widen_as(tv_block_layout layout, const char *strip, float *target, int64_t stride,
-                               int bits) {
-  for (int64_t first = 0; first < layout.depth; first += layout.block) {
-    const tv_vec scale = tv_vec_load((const float *)strip);
-    const tv_vec shift = tv_vec_neg(blocks_load_zero(&layout, strip, bits));
-    strip += tv_block_header_bytes(&layout) * TV_VEC_WIDTH;
-    for (int64_t row = first; row < first + layout.block; row += BLOCKS_GROUP) {
-      tv_prefetch((uintptr_t)strip + BLOCKS_AHEAD_BYTES);
-      TV_UNROLL
-      for (int i = 0; i < BLOCKS_GROUP; i++) {
-        if (TV_LIKELY(row + i < layout.depth)) {
-          const tv_vec level = tv_vec_fma(blocks_load_code(strip, i, bits),
-                                          tv_vec_broadcast(1 / blocks_excess(i, bits)), shift);
-          tv_vec_store(target + (row + i) * stride, tv_vec_mul(level, scale));
-        }
-      }
-      strip += (int64_t)bits * TV_VEC_WIDTH;
-    }
-  }
-}
-
-static void blocks_widen(const tv_block_layout *layout, const char *strip, float *target, int64_t stride) {
-  if (layout->bits == 4) {
-    blocks_widen_as(*layout, strip, target, stride, 4);
-  } else {
-    blocks_widen_as(*layout, strip, target, stride, 8);
-  }
-}
-
-static void blocks_deliver(const float *sums, const float *bias, const float *residual, float *y,
-                           int64_t count) {
+static void blocks_deliver(const tv_gemm_call *call, int64_t row, int64_t column, int64_t count,
+                           const float *sums) {
+  const float *bias = call->bias != NULL ? (const float *)call->bias + column : NULL;
+  const float *residual =
+      call->residual != NULL ? call->residual + tv_row_map_at(call->residual_rows, row) + column : NULL;
+  float *y = (float *)call->c + tv_row_map_at(call->c_rows, row) + column;
   for (int64_t i = 0; i < count; i += TV_VEC_WIDTH) {
     tv_vec x = tv_vec_load(sums + i);
     x = bias != NULL ? tv_vec_add(x, tv_vec_load_up_to(bias + i, count - i)) : x;
     x = residual != NULL ? tv_vec_add(x, tv_vec_load_up_to(residual + i, count - i)) : x;
     tv_vec_store_up_to(y + i, x, count - i);
   }
+  if (call->epilogue != NULL) {
+    activation_epilogue(call->epilogue, y, 1, count, count);
+  }
 }
 
-static const tv_micro_blocks blocks_table = {
-    .widen = blocks_widen,
-    .prepare = blocks_prepare,
-    .multiply = blocks_multiply,
-    .deliver = blocks_deliver,
-};
+static void blocks_multiply(const tv_gemm_call *call) {
+  const tv_block_layout *layout = call->blocks;
+  const int64_t step = (int64_t)(call->rows > 1 ? BLOCKS_SHARED_STRIPS : BLOCKS_STRIPS) * TV_VEC_WIDTH;
+  for (int64_t column = 0; column < call->columns; column += step) {
+    const char *strips = (const char *)call->b + column * tv_block_strip_bytes(layout, 1);
+    const int64_t count = tv_min(step, call->columns - column);
+    for (int64_t row = 0; row < call->rows; row++) {
+      const float *x = (const float *)call->a + tv_row_map_at(call->a_rows, row);
+      float sums[BLOCKS_STRIPS * TV_VEC_WIDTH];
+      if (layout->bits == 4) {
+        blocks_multiply_as(layout, x, strips, tv_divide_up(count, TV_VEC_WIDTH), sums, 4);
+      } else {
+        blocks_multiply_as(layout, x, strips, tv_divide_up(count, TV_VEC_WIDTH), sums, 8);
+      }
+      blocks_deliver(call, row, column, count, sums);
+    }
+  }
+}
+
+TV_INLINE void blocks_widen_as(tv_block_layout layout, const char *strip, int64_t first, int64_t end,
+                               float *target, int64_t stride, int bits) {
+  const int64_t block_bytes = tv_block_bytes(&layout) * TV_VEC_WIDTH;
+  const char *block = strip + first / layout.block * block_bytes;
+  for (int64_t row = first, start = first - first % layout.block; row < end;
+       start += layout.block, block += block_bytes) {
+    const tv_vec scale = tv_vec_load((const float *)block);
+    const tv_vec shift = tv_vec_neg(blocks_load_zero(&layout, block, bits));
+    const char *words =
+        block + (tv_block_header_bytes(&layout) + (row - start) / BLOCKS_GROUP * bits) * TV_VEC_WIDTH;
+    for (const int64_t last = tv_min(start + layout.block, end); row < last; row += BLOCKS_GROUP) {
+      tv_prefetch((uintptr_t)words + BLOCKS_AHEAD_BYTES);
+      TV_UNROLL
+      for (int i = 0; i < BLOCKS_GROUP; i++) {
+        if (TV_LIKELY(row + i < end)) {
+          const tv_vec level = tv_vec_fma(blocks_load_code(words, i, bits),
+                                          tv_vec_broadcast(1 / blocks_excess(i, bits)), shift);
+          tv_vec_store(target + (row - first + i) * stride, tv_vec_mul(level, scale));
+        }
+      }
+      words += (int64_t)bits * TV_VEC_WIDTH;
+    }
+  }
+}
+
+static void blocks_widen(const tv_block_layout *layout, const char *strip, int64_t first, int64_t end,
+                         void *target, int64_t stride) {
+  if (layout->bits == 4) {
+    blocks_widen_as(*layout, strip, first, end, target, stride, 4);
+  } else {
+    blocks_widen_as(*layout, strip, first, end, target, stride, 8);
+  }
+}

@@ -1,68 +1,70 @@
-// The matrix product's microkernel: some rows of A, read in place, times one panel of B. cpu/gemm/gemm.h
-// builds whole products from it.
+// What a product kernel is: a description, and a microkernel that multiplies some rows of A by one panel of
+// B. cpu/gemm/gemm.h builds whole products from these, and knows a kernel only by its description.
 //
-// Each result is one chain of multiply-adds in the order of the depth, starting from its bias. So it does not
-// depend on how a product is cut into calls, or on the tile that a row falls in.
+// To add a kernel, write a file that exports a tv_gemm_family, and give it a row in cpu/gemm/kernels.def.
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/cpu.h"
 #include "cpu/micro/activation.h"
+#include "cpu/micro/blocks.h"
 #include "cpu/micro/row_map.h"
+#include "tensor/dtype.h"
 
+// Bounds on every kernel, for buffers on the stack.
 enum {
-  TV_GEMM_MAX_COLUMNS = 80,  // of a panel, on any table
-  TV_GEMM_STREAMS = 4,
+  TV_GEMM_MAX_TILE_ROWS = 6,
+  TV_GEMM_MAX_COLUMNS = 80,  // of a panel
+  TV_GEMM_STREAMS = 4,       // panels that one row takes at once
 };
 
-// What the operands hold. Sums are float32 in every format.
-typedef enum tv_gemm_format {
-  TV_GEMM_FLOAT32,
-  TV_GEMM_FLOAT16,   // B only, widened as it is read
-  TV_GEMM_BFLOAT16,  // likewise
-  // Each "float" of A and of B is two bfloat16 of consecutive depth, so a step of depth stands for two.
-  // Subnormal numbers count as zero. Only where tv_gemm_has_pairs.
-  TV_GEMM_BFLOAT16_PAIRS,
-} tv_gemm_format;
+// How B lies in memory.
+typedef enum tv_gemm_layout {
+  // Packed: panel after panel of a few vectors' width. A panel has a row for each step of the depth, which is
+  // padded with zeros to whole vectors.
+  TV_GEMM_PANELS,
+  TV_GEMM_STRIDED,  // As it was given.
+  TV_GEMM_STRIPS,   // Codes with a scale for each block of the depth, as blocks.h describes.
+} tv_gemm_layout;
 
-static inline int64_t tv_gemm_element_bytes(tv_gemm_format format) {
-  return format == TV_GEMM_FLOAT16 || format == TV_GEMM_BFLOAT16 ? 2 : 4;
-}
-
+// One call of a microkernel. Strides and offsets count elements of the operand's own type.
 typedef struct tv_gemm_call {
-  int64_t first_row;
-  int64_t end_row;
-  int columns;  // at most panel_vectors + 1 vectors' worth
+  const struct tv_gemm_kernel *kernel;
+  int64_t rows;
+  int columns;  // at most the kernel's `widest_panel`
 
-  // A row of A is `segment_count` runs of `segment_length` floats, at these offsets from the row's start. A
+  // A row of A is `segment_count` runs of `segment_length` elements, at these offsets from the row's start. A
   // plain matrix has one run; a convolution has one for each line of its window.
-  const float *a;
+  const void *a;
   tv_row_map a_rows;
   const int64_t *segments;
   int64_t segment_count;
-  int64_t segment_length;  // at least 1
+  int64_t segment_length;  // whole steps, and at least one
 
-  tv_gemm_format format;
-  // If 2, 4 or 8, B is folded, for columns too few to fill the vectors: each of its rows has that many steps
-  // of depth for each column, side by side. It is float32 and packed, all its lanes fit one panel,
-  // `segment_length` is a multiple of `split_k`, C's offsets rise, and there is no accumulating. A result is
-  // then a sum of `split_k` chains.
+  const void *b;                  // readable to the end of each row's last vector
+  int64_t b_stride;               // from one element of the depth to the next
+  int64_t b_column_stride;        // only for a kernel that reads a strided B
+  const tv_block_layout *blocks;  // only for one that reads strips
+  // If 2, 4 or 8, the depth is split among lanes, for columns too few to fill the vectors: each row of B has
+  // that many steps for each column, side by side, and a result is a sum of so many chains. All lanes fit one
+  // panel, `segment_length` is a multiple of `split_k`, C's offsets rise, and there is no accumulating.
   int split_k;
-  const void *b;       // a row for each step of depth, readable to the end of its last vector
-  int64_t b_stride;    // in elements
+
   const void *next_b;  // what the next call will read, fetched meanwhile; need not be readable
+  int64_t next_bytes;  // how much of it; 0 for as much as this call reads of B
 
-  // If not zero, so many bytes are fetched from `next_b`, in place of as many as this call reads of B.
-  int64_t next_bytes;
-
-  float *c;
+  // All three have the type of the sums.
+  void *c;
   tv_row_map c_rows;
-  bool accumulate;        // start from C, and not from the bias
-  const float *bias;      // one for each column, or NULL
-  const float *residual;  // added at the end, or NULL
+  bool accumulate;   // start from C, and not from the bias; only for a kernel that reads panels
+  const void *bias;  // one for each column, or NULL
+
+  // Only for a kernel that `has_epilogue`. Either may be NULL.
+  const float *residual;
   tv_row_map residual_rows;
-  const tv_epilogue *epilogue;  // or NULL
+  const tv_epilogue *epilogue;
 } tv_gemm_call;
 
 // The bytes to fetch in each of so many steps. More than a line cannot be.
@@ -72,19 +74,59 @@ static inline uintptr_t tv_gemm_prefetch_step(const tv_gemm_call *call, int64_t 
                                                             : (call->next_bytes + steps - 1) / steps);
 }
 
-typedef struct tv_micro_gemm {
-  int tile_rows;      // rows multiplied at once
-  int panel_vectors;  // the panel's width at which the tile fills the registers
-  bool has_pairs;     // whether TV_GEMM_BFLOAT16_PAIRS is compiled in
+// Some rows of a panel, to be filled from a strided matrix of the type of the sums.
+typedef struct tv_gemm_piece {
+  const void *source;
+  int64_t row_stride;
+  int64_t column_stride;
+  int64_t rows;
+  int64_t columns;
+  void *target;
+  int64_t target_stride;
+} tv_gemm_piece;
+
+// A result never depends on how a product is cut into calls, or on the tile that its row falls in.
+typedef struct tv_gemm_kernel {
+  const char *name;  // as a plan shows it
+  tv_cpu_features features;
+
+  tv_dtype a;
+  tv_dtype b;
+  tv_dtype sums;
+  // What it is made for. One that reads panels can also read a strided B whose rows are dense whole vectors,
+  // if its step is 1. One that reads a strided B can also read its own panels.
+  tv_gemm_layout layout;
+
+  int tile_rows;     // are multiplied at once
+  int lanes;         // columns in a vector; a power of two
+  int panel_width;   // the columns at which the tile fills the registers
+  int widest_panel;  // a last panel may be so wide, to spare the product a very narrow one
+  int step;          // elements of the depth that one instruction takes
+  int most_split_k;  // 0 if it cannot split the depth
+  // In steps: a deeper product is summed in blocks, since one chain of additions would lose digits.
+  int64_t longest_chain;
+  bool has_epilogue;
+  double rate;  // multiply-adds in a cycle, for cost models
+
+  // Optional. Rewrites a row of A as the tv_block_prepared_count elements that `multiply` reads in its place.
+  void (*pack_a)(const tv_block_layout *blocks, const float *row, float *packed);
+  // With a step above 1, the rows start at a whole step, and are padded with zeros to one.
+  void (*pack_b)(const tv_gemm_piece *piece);
+  // Optional. Decodes one strip's steps from `first`, a multiple of 8, up to `end` into a panel.
+  void (*pack_strip)(const tv_block_layout *blocks, const char *strip, int64_t first, int64_t end,
+                     void *target, int64_t target_stride);
+
   void (*multiply)(const tv_gemm_call *call);
-  // One row times 2 to TV_GEMM_STREAMS panels of `panel_vectors`, which are not folded and lie `panel_bytes`
-  // apart. Memory delivers several streams faster than one.
+  // Optional. One row times 2 to TV_GEMM_STREAMS whole panels that lie `panel_bytes` apart. Memory delivers
+  // several streams faster than one.
   void (*multiply_row)(const tv_gemm_call *call, int64_t panel_bytes);
-  // Copies a strided matrix into dense rows `target_stride` floats apart, each padded with zeros to whole
-  // vectors.
-  void (*pack)(const float *source, int64_t row_stride, int64_t column_stride, int64_t rows, int64_t columns,
-               float *target, int64_t target_stride);
-  // Copies the rows of a panel, whole vectors wide, each multiplied by its `split_k` factors.
-  void (*scale)(const float *panel, const float *factors, int split_k, int64_t rows, int64_t width,
-                float *target);
-} tv_micro_gemm;
+} tv_gemm_kernel;
+
+// The kernels of one file.
+typedef struct tv_gemm_family {
+  const tv_gemm_kernel *kernels;
+  int count;
+} tv_gemm_family;
+
+// The longest chain of the kernels that sum in floats.
+#define TV_GEMM_LONGEST_CHAIN 8192

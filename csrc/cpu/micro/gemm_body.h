@@ -1,4 +1,5 @@
-// The body of gemm.h.
+// The product's microkernel for sums in float32. Each result is one chain of multiply-adds in the order of
+// the depth, starting from its bias.
 //
 // A tile of results stays in registers for the whole depth. Each step loads one row of the panel, and
 // broadcasts one value from each row of A. Six rows keep the row pointers in registers too, and the panel is
@@ -7,9 +8,12 @@
 // multiply-add. For that reason too, a product of only one vector takes a tile of eight rows.
 #pragma once
 
+#include <string.h>
+
 #include "cpu/micro/activation_body.h"
 #include "cpu/micro/gemm.h"
 #include "cpu/micro/gemm_split_k_body.h"
+#include "cpu/micro/narrow_body.h"
 
 enum {
   GEMM_ROWS = 6,
@@ -18,9 +22,43 @@ enum {
   GEMM_VECTORS = TV_VEC_REGISTERS / 8,
   GEMM_WIDE_VECTORS = GEMM_VECTORS + 1,
   GEMM_TRIPLE = 3,
+  GEMM_NARROWED_ROWS = 64,  // of B, packed as float32 on the stack before they are narrowed
   GEMM_LINE_BYTES = 64,
   GEMM_STREAM_AHEAD_BYTES = 2048,  // enough lines in flight to cover the latency of memory
 };
+
+_Static_assert(GEMM_ROWS <= (int)TV_GEMM_MAX_TILE_ROWS &&
+                   GEMM_WIDE_VECTORS * TV_VEC_WIDTH <= TV_GEMM_MAX_COLUMNS,
+               "within the bounds of gemm.h");
+
+// The kernels that this body serves differ only in what one step loads.
+typedef enum gemm_format {
+  GEMM_FLOAT32,
+  GEMM_FLOAT16,   // B only, widened as it is read
+  GEMM_BFLOAT16,  // likewise
+  GEMM_PAIRS,     // each lane of A and of B has two bfloat16 of consecutive depth
+} gemm_format;
+
+TV_INLINE gemm_format gemm_format_of(const tv_gemm_kernel *kernel) {
+  if (TV_LIKELY(kernel->b == TV_FLOAT32)) {
+    return GEMM_FLOAT32;
+  }
+  return kernel->b == TV_FLOAT16 ? GEMM_FLOAT16 : kernel->step == 1 ? GEMM_BFLOAT16 : GEMM_PAIRS;
+}
+
+// Of a column of B, in one step.
+TV_INLINE int64_t gemm_lane_bytes(gemm_format format) {
+  return format == GEMM_FLOAT16 || format == GEMM_BFLOAT16 ? sizeof(uint16_t) : sizeof(float);
+}
+
+// Of an element of A.
+TV_INLINE int64_t gemm_a_bytes(gemm_format format) {
+  return format == GEMM_PAIRS ? sizeof(uint16_t) : sizeof(float);
+}
+
+TV_INLINE int64_t gemm_step_depth(gemm_format format) {
+  return format == GEMM_PAIRS ? 2 : 1;
+}
 
 typedef tv_vec gemm_sums[GEMM_MAX_ROWS][GEMM_WIDE_VECTORS];
 
@@ -29,6 +67,7 @@ typedef struct gemm_state {
   const tv_gemm_call *call;
   uintptr_t prefetch;  // moves on with each step of depth, so that the tiles together cover the next panel
   uintptr_t prefetch_step;
+  gemm_format format;
   int64_t b_step;  // in bytes
   bool triples;
   bool finishes;  // in registers
@@ -63,7 +102,7 @@ TV_INLINE void gemm_start(const tv_gemm_call *call, gemm_sums sums, int64_t row,
     gemm_locate(call->c_rows, row, rows, offsets);
     TV_UNROLL
     for (int r = 0; r < rows; r++) {
-      const float *c = call->c + offsets[r];
+      const float *c = (const float *)call->c + offsets[r];
       TV_UNROLL
       for (int v = 0; v < vectors; v++) {
         sums[r][v] = gemm_load(c, v, vectors, lanes);
@@ -81,19 +120,19 @@ TV_INLINE void gemm_start(const tv_gemm_call *call, gemm_sums sums, int64_t row,
   }
 }
 
-TV_INLINE tv_vec gemm_load_weights(const void *b, int64_t v, tv_gemm_format format) {
+TV_INLINE tv_vec gemm_load_weights(const void *b, int64_t v, gemm_format format) {
   switch (format) {
-    case TV_GEMM_FLOAT16:
+    case GEMM_FLOAT16:
       return tv_vec_load_float16((const uint16_t *)b + v * TV_VEC_WIDTH);
-    case TV_GEMM_BFLOAT16:
+    case GEMM_BFLOAT16:
       return tv_vec_load_bfloat16((const uint16_t *)b + v * TV_VEC_WIDTH);
     default:
       return tv_vec_load((const float *)b + v * TV_VEC_WIDTH);
   }
 }
 
-TV_INLINE void gemm_step(gemm_sums sums, const float *const *a, int64_t k, const void *b, int rows,
-                         int vectors, tv_gemm_format format) {
+TV_INLINE void gemm_step(gemm_sums sums, const char *const *a, int64_t k, const void *b, int rows,
+                         int vectors, gemm_format format) {
   tv_vec weights[GEMM_WIDE_VECTORS];
   TV_UNROLL
   for (int64_t v = 0; v < vectors; v++) {
@@ -102,17 +141,19 @@ TV_INLINE void gemm_step(gemm_sums sums, const float *const *a, int64_t k, const
   }
   TV_UNROLL
   for (int r = 0; r < rows; r++) {
-    tv_vec value = tv_vec_broadcast(a[r][k]);
+    float lane;
+    memcpy(&lane, a[r] + k * gemm_a_bytes(format), sizeof lane);
+    const tv_vec value = tv_vec_broadcast(lane);
     TV_UNROLL
     for (int v = 0; v < vectors; v++) {
-      sums[r][v] = format == TV_GEMM_BFLOAT16_PAIRS ? tv_vec_fma_bfloat16_pairs(value, weights[v], sums[r][v])
-                                                    : tv_vec_fma(value, weights[v], sums[r][v]);
+      sums[r][v] = format == GEMM_PAIRS ? tv_vec_fma_bfloat16_pairs(value, weights[v], sums[r][v])
+                                        : tv_vec_fma(value, weights[v], sums[r][v]);
     }
   }
 }
 
-TV_INLINE void gemm_sum_as(gemm_state *state, gemm_sums sums, const float *const *a, int rows, int vectors,
-                           tv_gemm_format format) {
+TV_INLINE void gemm_sum_as(gemm_state *state, gemm_sums sums, const char *const *a, int rows, int vectors,
+                           gemm_format format) {
   const tv_gemm_call *call = state->call;
   const char *b = call->b;
   uintptr_t prefetch = state->prefetch;
@@ -121,7 +162,7 @@ TV_INLINE void gemm_sum_as(gemm_state *state, gemm_sums sums, const float *const
     const int64_t end = k + call->segment_length;
     // Where a row of B is one cache line or less, the loop's own instructions count, and one prefetch serves
     // two rows.
-    if (format == TV_GEMM_FLOAT32 && rows > 3 && vectors * sizeof(tv_vec) <= GEMM_LINE_BYTES) {
+    if (format == GEMM_FLOAT32 && rows > 3 && vectors * sizeof(tv_vec) <= GEMM_LINE_BYTES) {
       for (; k + 2 <= end; k += 2) {
         tv_prefetch(prefetch);
         prefetch += 2 * state->prefetch_step;
@@ -138,13 +179,14 @@ TV_INLINE void gemm_sum_as(gemm_state *state, gemm_sums sums, const float *const
       prefetch += state->prefetch_step;
       gemm_step(sums, a, k, b, rows, vectors, format);
       b += state->b_step;
-    } while (++k != end);
+      k += gemm_step_depth(format);
+    } while (k != end);
   }
   state->prefetch = prefetch;
 }
 
 // The same for the lines of a 3x3 window over planes, which are too short to pay for a loop.
-TV_INLINE void gemm_sum_triples(gemm_state *state, gemm_sums sums, const float *const *a, int rows,
+TV_INLINE void gemm_sum_triples(gemm_state *state, gemm_sums sums, const char *const *a, int rows,
                                 int vectors) {
   const tv_gemm_call *call = state->call;
   const float *b = call->b;
@@ -152,7 +194,7 @@ TV_INLINE void gemm_sum_triples(gemm_state *state, gemm_sums sums, const float *
   for (const int64_t *segment = call->segments; segment != end; segment++) {
     TV_UNROLL
     for (int tap = 0; tap < GEMM_TRIPLE; tap++, b += (ptrdiff_t)vectors * TV_VEC_WIDTH) {
-      gemm_step(sums, a, *segment + tap, b, rows, vectors, TV_GEMM_FLOAT32);
+      gemm_step(sums, a, *segment + tap, b, rows, vectors, GEMM_FLOAT32);
     }
   }
 }
@@ -162,21 +204,22 @@ TV_INLINE void gemm_sum(gemm_state *state, gemm_sums sums, int64_t row, int rows
   const tv_gemm_call *call = state->call;
   int64_t offsets[GEMM_MAX_ROWS];
   gemm_locate(call->a_rows, row, rows, offsets);
-  const float *a[GEMM_MAX_ROWS];
+  const int64_t a_bytes = TV_VEC_BFLOAT16_PAIRS ? gemm_a_bytes(state->format) : (int64_t)sizeof(float);
+  const char *a[GEMM_MAX_ROWS];
   TV_UNROLL
   for (int r = 0; r < rows; r++) {
-    a[r] = call->a + offsets[r];
+    a[r] = (const char *)call->a + offsets[r] * a_bytes;
   }
   if (rows >= GEMM_ROWS && vectors <= 2 && state->triples) {
     gemm_sum_triples(state, sums, a, rows, vectors);
-  } else if (call->format == TV_GEMM_FLOAT32) {
-    gemm_sum_as(state, sums, a, rows, vectors, TV_GEMM_FLOAT32);
-  } else if (TV_VEC_BFLOAT16_PAIRS && call->format == TV_GEMM_BFLOAT16_PAIRS) {
-    gemm_sum_as(state, sums, a, rows, vectors, TV_GEMM_BFLOAT16_PAIRS);
-  } else if (call->format == TV_GEMM_FLOAT16) {
-    gemm_sum_as(state, sums, a, rows, vectors, TV_GEMM_FLOAT16);
+  } else if (state->format == GEMM_FLOAT32) {
+    gemm_sum_as(state, sums, a, rows, vectors, GEMM_FLOAT32);
+  } else if (TV_VEC_BFLOAT16_PAIRS && state->format == GEMM_PAIRS) {
+    gemm_sum_as(state, sums, a, rows, vectors, GEMM_PAIRS);
+  } else if (state->format == GEMM_FLOAT16) {
+    gemm_sum_as(state, sums, a, rows, vectors, GEMM_FLOAT16);
   } else {
-    gemm_sum_as(state, sums, a, rows, vectors, TV_GEMM_BFLOAT16);
+    gemm_sum_as(state, sums, a, rows, vectors, GEMM_BFLOAT16);
   }
 }
 
@@ -282,7 +325,8 @@ static void gemm_plan_prefetch(gemm_state *state, uint32_t tiles, uint32_t row_b
   if (state->call->next_bytes > 0) {
     state->prefetch = (uintptr_t)state->call->next_b;
     state->prefetch_step =
-        tv_gemm_prefetch_step(state->call, tiles * state->call->segment_count * state->call->segment_length);
+        tv_gemm_prefetch_step(state->call, tiles * state->call->segment_count * state->call->segment_length /
+                                               gemm_step_depth(state->format));
     return;
   }
   if (tiles == 1) {
@@ -302,27 +346,28 @@ static void gemm_multiply(const tv_gemm_call *call) {
     return;
   }
   const int vectors = (call->columns + TV_VEC_WIDTH - 1) / TV_VEC_WIDTH;
-  const int64_t rows = call->end_row - call->first_row;
+  const int64_t rows = call->rows;
   const int64_t height = vectors == GEMM_WIDE_VECTORS ? GEMM_WIDE_ROWS
                          : vectors == 1               ? GEMM_MAX_ROWS
                                                       : GEMM_ROWS;
   const int64_t tiles = (uint32_t)(rows + height - 1) / (uint32_t)height;
-  const int64_t element_bytes = tv_gemm_element_bytes(call->format);
-  gemm_state state = {.call = call, .b_step = call->b_stride * element_bytes};
+  const gemm_format format = gemm_format_of(call->kernel);
+  const int64_t element_bytes = gemm_lane_bytes(format);
+  gemm_state state = {.call = call, .format = format, .b_step = call->b_stride * element_bytes};
   state.finishes = call->epilogue != NULL && activation_as_light(call->epilogue, &state.light);
-  state.triples = call->segment_length == GEMM_TRIPLE && call->format == TV_GEMM_FLOAT32 &&
+  state.triples = call->segment_length == GEMM_TRIPLE && format == GEMM_FLOAT32 &&
                   call->b_stride == (int64_t)vectors * TV_VEC_WIDTH;
   gemm_plan_prefetch(&state, (uint32_t)tiles, (uint32_t)(element_bytes * vectors * TV_VEC_WIDTH));
 
   // A very short tile waits on its own sums, so the last two tiles share what is left evenly.
   gemm_tiles_function *const *by_height = gemm_tiles_by_size[vectors - 1];
-  int64_t row = call->first_row;
+  int64_t row = 0;
   if (rows == tiles * height || tiles > 2) {
     row += (rows == tiles * height ? tiles : tiles - 2) * height;
-    by_height[height - 1](&state, call->first_row, row);
+    by_height[height - 1](&state, 0, row);
   }
-  while (row < call->end_row) {
-    int64_t left = call->end_row - row;
+  while (row < rows) {
+    int64_t left = rows - row;
     int64_t count = left > height ? (left + 1) / 2 : left;
     by_height[count - 1](&state, row, row + count);
     row += count;
@@ -330,23 +375,23 @@ static void gemm_multiply(const tv_gemm_call *call) {
 
   // Any other activation needs the registers for itself, and takes the results from the first-level cache.
   if (call->epilogue != NULL && !state.finishes) {
-    activation_run(call->epilogue, &(activation_block){call->c, call->c, call->c_rows, call->first_row,
-                                                       call->end_row, call->columns});
+    activation_run(call->epilogue,
+                   &(activation_block){call->c, call->c, call->c_rows, 0, rows, call->columns});
   }
 }
 
 TV_INLINE void gemm_stream_as(const tv_gemm_call *call, gemm_sums sums, int64_t panel_bytes, int streams,
-                              tv_gemm_format format) {
-  const float *a = call->a + tv_row_map_at(call->a_rows, call->first_row);
+                              gemm_format format) {
+  const char *a = (const char *)call->a + tv_row_map_at(call->a_rows, 0) * gemm_a_bytes(format);
   const char *b = call->b;
-  const int64_t b_step = call->b_stride * tv_gemm_element_bytes(format);
+  const int64_t b_step = call->b_stride * gemm_lane_bytes(format);
   // Fetching only some lines of a stream misleads the processor's own prefetcher. The loads of wide rows run
   // far enough ahead without help.
-  const int64_t row_bytes = tv_gemm_element_bytes(format) * GEMM_VECTORS * TV_VEC_WIDTH;
+  const int64_t row_bytes = gemm_lane_bytes(format) * GEMM_VECTORS * TV_VEC_WIDTH;
   const int64_t fetched_bytes = row_bytes > (int64_t)2 * GEMM_LINE_BYTES ? 0 : row_bytes;
   for (int64_t segment = 0; segment < call->segment_count; segment++) {
     const int64_t end = call->segments[segment] + call->segment_length;
-    for (int64_t k = call->segments[segment]; k != end; k++, b += b_step) {
+    for (int64_t k = call->segments[segment]; k != end; k += gemm_step_depth(format), b += b_step) {
       TV_UNROLL
       for (int stream = 0; stream < streams; stream++) {
         TV_UNROLL
@@ -362,11 +407,12 @@ TV_INLINE void gemm_stream_as(const tv_gemm_call *call, gemm_sums sums, int64_t 
 // The row is started and stored as a tile that has a row for each panel.
 static void gemm_multiply_row(const tv_gemm_call *call, int64_t panel_bytes) {
   const int width = GEMM_VECTORS * TV_VEC_WIDTH;
-  tv_gemm_call tile = {.c = call->c + tv_row_map_at(call->c_rows, call->first_row),
+  const gemm_format format = gemm_format_of(call->kernel);
+  tv_gemm_call tile = {.c = (float *)call->c + tv_row_map_at(call->c_rows, 0),
                        .c_rows = {width, NULL},
                        .residual_rows = {width, NULL}};
   if (call->residual != NULL) {
-    tile.residual = call->residual + tv_row_map_at(call->residual_rows, call->first_row);
+    tile.residual = call->residual + tv_row_map_at(call->residual_rows, 0);
   }
   const tv_gemm_call start = {.c = call->accumulate ? tile.c : (float *)call->bias,
                               .c_rows = {width, NULL},
@@ -380,14 +426,14 @@ static void gemm_multiply_row(const tv_gemm_call *call, int64_t panel_bytes) {
     }
     gemm_sums sums;
     gemm_start(&start, sums, 0, streams, GEMM_VECTORS, TV_VEC_WIDTH);
-    if (call->format == TV_GEMM_FLOAT32) {
-      gemm_stream_as(call, sums, panel_bytes, streams, TV_GEMM_FLOAT32);
-    } else if (TV_VEC_BFLOAT16_PAIRS && call->format == TV_GEMM_BFLOAT16_PAIRS) {
-      gemm_stream_as(call, sums, panel_bytes, streams, TV_GEMM_BFLOAT16_PAIRS);
-    } else if (call->format == TV_GEMM_FLOAT16) {
-      gemm_stream_as(call, sums, panel_bytes, streams, TV_GEMM_FLOAT16);
+    if (format == GEMM_FLOAT32) {
+      gemm_stream_as(call, sums, panel_bytes, streams, GEMM_FLOAT32);
+    } else if (TV_VEC_BFLOAT16_PAIRS && format == GEMM_PAIRS) {
+      gemm_stream_as(call, sums, panel_bytes, streams, GEMM_PAIRS);
+    } else if (format == GEMM_FLOAT16) {
+      gemm_stream_as(call, sums, panel_bytes, streams, GEMM_FLOAT16);
     } else {
-      gemm_stream_as(call, sums, panel_bytes, streams, TV_GEMM_BFLOAT16);
+      gemm_stream_as(call, sums, panel_bytes, streams, GEMM_BFLOAT16);
     }
     gemm_store(&state, sums, 0, streams, GEMM_VECTORS, TV_VEC_WIDTH);
   }
@@ -413,54 +459,77 @@ static void gemm_pack_square(const float *source, int64_t column_stride, int64_t
   }
 }
 
-static void gemm_pack(const float *source, int64_t row_stride, int64_t column_stride, int64_t rows,
-                      int64_t columns, float *target, int64_t target_stride) {
-  if (column_stride == 1) {
-    for (int64_t row = 0; row < rows; row++) {
-      for (int64_t i = 0; i < columns; i += TV_VEC_WIDTH) {
-        tv_vec_store(target + row * target_stride + i,
-                     tv_vec_load_up_to(source + row * row_stride + i, columns - i));
+static void gemm_pack(const tv_gemm_piece *given) {
+  const tv_gemm_piece piece = *given;  // A copy, which the stores cannot alias.
+  const float *source = piece.source;
+  float *target = piece.target;
+  if (piece.column_stride == 1) {
+    for (int64_t row = 0; row < piece.rows; row++) {
+      for (int64_t i = 0; i < piece.columns; i += TV_VEC_WIDTH) {
+        tv_vec_store(target + row * piece.target_stride + i,
+                     tv_vec_load_up_to(source + row * piece.row_stride + i, piece.columns - i));
       }
     }
-  } else if (row_stride == 1) {
-    for (int64_t i = 0; i < columns; i += TV_VEC_WIDTH) {
-      for (int64_t row = 0; row < rows; row += TV_VEC_WIDTH) {
-        gemm_pack_square(source + i * column_stride + row, column_stride, rows - row, columns - i,
-                         target + row * target_stride + i, target_stride);
+  } else if (piece.row_stride == 1) {
+    for (int64_t i = 0; i < piece.columns; i += TV_VEC_WIDTH) {
+      for (int64_t row = 0; row < piece.rows; row += TV_VEC_WIDTH) {
+        gemm_pack_square(source + i * piece.column_stride + row, piece.column_stride, piece.rows - row,
+                         piece.columns - i, target + row * piece.target_stride + i, piece.target_stride);
       }
     }
   } else {
-    const int64_t padded = (columns + TV_VEC_WIDTH - 1) / TV_VEC_WIDTH * TV_VEC_WIDTH;
-    for (int64_t row = 0; row < rows; row++) {
+    const int64_t padded = (piece.columns + TV_VEC_WIDTH - 1) / TV_VEC_WIDTH * TV_VEC_WIDTH;
+    for (int64_t row = 0; row < piece.rows; row++) {
       for (int64_t i = 0; i < padded; i++) {
-        target[row * target_stride + i] = i < columns ? source[row * row_stride + i * column_stride] : 0;
+        target[row * piece.target_stride + i] =
+            i < piece.columns ? source[row * piece.row_stride + i * piece.column_stride] : 0;
       }
     }
   }
 }
 
-static void gemm_scale(const float *panel, const float *factors, int split_k, int64_t rows, int64_t width,
-                       float *target) {
-  for (int64_t row = 0; row < rows; row++, factors += split_k) {
-    tv_vec factor = tv_vec_broadcast(*factors);
-    TV_UNROLL
-    for (int power = 1; power <= 3; power++) {
-      if (split_k == 1 << power && 1 << power <= TV_VEC_WIDTH) {
-        factor = tv_vec_broadcast_run(factors, 1 << power);
-      }
-    }
-    for (int64_t i = row * width; i < (row + 1) * width; i += TV_VEC_WIDTH) {
-      tv_vec_store(target + i, tv_vec_mul(tv_vec_load(panel + i), factor));
-    }
+// The next rows of a piece, from `row` on, as dense float32. Returns their number.
+static int64_t gemm_pack_on_stack(const tv_gemm_piece *piece, int64_t row, float *rows) {
+  tv_gemm_piece some = *piece;
+  some.source = (const float *)piece->source + row * piece->row_stride;
+  some.rows = tv_min(piece->rows - row, GEMM_NARROWED_ROWS);
+  some.target = rows;
+  gemm_pack(&some);
+  return some.rows;
+}
+
+// These three fill whole rows of a panel.
+static void gemm_pack_narrow(tv_dtype dtype, const tv_gemm_piece *piece) {
+  float rows[GEMM_NARROWED_ROWS * TV_GEMM_MAX_COLUMNS];
+  for (int64_t row = 0; row < piece->rows; row += GEMM_NARROWED_ROWS) {
+    const int64_t count = gemm_pack_on_stack(piece, row, rows) * piece->target_stride;
+    narrow_narrow(dtype, rows, (uint16_t *)piece->target + row * piece->target_stride, count);
   }
 }
 
-static const tv_micro_gemm gemm_table = {
-    .tile_rows = GEMM_ROWS,
-    .panel_vectors = GEMM_VECTORS,
-    .has_pairs = TV_VEC_BFLOAT16_PAIRS,
-    .multiply = gemm_multiply,
-    .multiply_row = gemm_multiply_row,
-    .pack = gemm_pack,
-    .scale = gemm_scale,
-};
+static void gemm_pack_float16(const tv_gemm_piece *piece) {
+  gemm_pack_narrow(TV_FLOAT16, piece);
+}
+
+static void gemm_pack_bfloat16(const tv_gemm_piece *piece) {
+  gemm_pack_narrow(TV_BFLOAT16, piece);
+}
+
+#if TV_VEC_BFLOAT16_PAIRS
+static void gemm_pack_pairs(const tv_gemm_piece *piece) {
+  const int64_t width = piece->target_stride;
+  float rows[GEMM_NARROWED_ROWS * TV_GEMM_MAX_COLUMNS];
+  uint16_t *target = piece->target;
+  for (int64_t first = 0; first < piece->rows; first += GEMM_NARROWED_ROWS) {
+    const int64_t count = gemm_pack_on_stack(piece, first, rows);
+    for (int64_t row = 0; row < count; row += 2) {
+      uint16_t halves[2 * TV_GEMM_MAX_COLUMNS] = {0};
+      narrow_narrow(TV_BFLOAT16, rows + row * width, halves, tv_min(count - row, 2) * width);
+      for (int64_t i = 0; i < width; i++) {
+        *target++ = halves[i];
+        *target++ = halves[width + i];
+      }
+    }
+  }
+}
+#endif

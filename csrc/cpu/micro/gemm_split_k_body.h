@@ -1,4 +1,4 @@
-// The part of gemm.h for a folded B.
+// The part of gemm_body.h for a depth that is split among lanes.
 //
 // Each step broadcasts a run of `split_k` floats from a row of A, so a column has that many lanes, each of
 // which sums its own share of the depth. Neighbouring lanes are added at the end, for a block of rows at
@@ -38,7 +38,7 @@ TV_INLINE void split_k_tiles(split_k_state *state, int64_t first_row, int64_t en
     const float *a[SPLIT_K_ROWS];
     TV_UNROLL
     for (int r = 0; r < rows; r++) {
-      a[r] = call->a + tv_row_map_at(call->a_rows, tv_min(row + r, end_row - 1));
+      a[r] = (const float *)call->a + tv_row_map_at(call->a_rows, tv_min(row + r, end_row - 1));
       TV_UNROLL
       for (int64_t v = 0; v < vectors; v++) {
         sums[r][v] = tv_vec_load(state->start + v * TV_VEC_WIDTH);
@@ -133,7 +133,7 @@ static void split_k_store(const tv_gemm_call *call, const float *sums, int64_t f
   for (int64_t row = first_row; row < end_row; row += step, sums += count) {
     const float *residual =
         call->residual != NULL ? call->residual + tv_row_map_at(call->residual_rows, row) : NULL;
-    split_k_copy(sums, residual, call->c + tv_row_map_at(call->c_rows, row), count, low, high);
+    split_k_copy(sums, residual, (float *)call->c + tv_row_map_at(call->c_rows, row), count, low, high);
   }
 }
 
@@ -141,18 +141,18 @@ static void split_k_multiply(const tv_gemm_call *call) {
   const int split_k = call->split_k;
   split_k_function *const run = split_k_by_size[split_k / 4][(call->columns * split_k - 1) / TV_VEC_WIDTH];
   split_k_state state = {.call = call, .prefetch = (uintptr_t)call->next_b};
-  const int64_t tiles = tv_divide_up(call->end_row - call->first_row, SPLIT_K_ROWS);
+  const int64_t tiles = tv_divide_up(call->rows, SPLIT_K_ROWS);
   state.prefetch_step =
       tv_gemm_prefetch_step(call, tiles * call->segment_count * call->segment_length / split_k);
   for (ptrdiff_t column = 0; column < call->columns && call->bias != NULL; column++) {
-    state.start[column * split_k] = call->bias[column];
+    state.start[column * split_k] = ((const float *)call->bias)[column];
   }
   float low = -INFINITY;
   float high = INFINITY;
   const bool activates = call->epilogue != NULL && !tv_epilogue_as_clamp(call->epilogue, &low, &high);
   _Alignas(sizeof(tv_vec)) float sums[(SPLIT_K_BLOCK_ROWS + 2) * SPLIT_K_VECTORS * TV_VEC_WIDTH];
-  for (int64_t row = call->first_row; row < call->end_row; row += SPLIT_K_BLOCK_ROWS) {
-    const int64_t end = tv_min(row + SPLIT_K_BLOCK_ROWS, call->end_row);
+  for (int64_t row = 0; row < call->rows; row += SPLIT_K_BLOCK_ROWS) {
+    const int64_t end = tv_min(row + SPLIT_K_BLOCK_ROWS, call->rows);
     run(&state, row, end, sums);
     split_k_add_lanes(sums, (end - row) * call->columns, split_k);
     if (activates && call->residual == NULL) {

@@ -5,6 +5,9 @@
 // that struct. Each micro_<isa>.c compiles every body with its own vectors. To add a family, write those two
 // files, add a member below, and add two lines to table.h. Bodies share one translation unit, so their static
 // names start with the family's.
+//
+// The kernels of matrix products are not in the table, since there are more of them than instruction sets.
+// They describe themselves: start with gemm.h.
 #pragma once
 
 typedef struct tv_micro {
@@ -14,9 +17,7 @@ typedef struct tv_micro {
   const struct tv_micro_convert *convert;
   const struct tv_micro_formula *formula;
   const struct tv_micro_attention *attention;
-  const struct tv_micro_blocks *blocks;
   const struct tv_micro_token *token;
-  const struct tv_micro_gemm *gemm;
   const struct tv_micro_narrow *narrow;
   const struct tv_micro_pixels *pixels;
   const struct tv_micro_depthwise *depthwise;

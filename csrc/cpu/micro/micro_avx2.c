@@ -3,4 +3,6 @@
 
 #define TV_MICRO_TABLE tv_micro_avx2
 #define TV_MICRO_NAME "avx2"
+#define TV_MICRO_FEATURES TV_CPU_AVX2
+#define TV_MICRO_GEMM_FAMILY tv_gemm_avx2
 #include "cpu/micro/table.h"

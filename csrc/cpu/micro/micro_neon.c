@@ -8,4 +8,6 @@
 
 #define TV_MICRO_TABLE tv_micro_neon
 #define TV_MICRO_NAME "neon"
+#define TV_MICRO_FEATURES TV_CPU_NEON
+#define TV_MICRO_GEMM_FAMILY tv_gemm_neon
 #include "cpu/micro/table.h"

@@ -3,4 +3,6 @@
 
 #define TV_MICRO_TABLE tv_micro_portable
 #define TV_MICRO_NAME "portable"
+#define TV_MICRO_FEATURES 0
+#define TV_MICRO_GEMM_FAMILY tv_gemm_portable
 #include "cpu/micro/table.h"

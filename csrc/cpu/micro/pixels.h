@@ -16,4 +16,7 @@ typedef struct tv_micro_pixels {
   void (*round_to_float16)(const tv_pixels *x, int64_t count, int64_t channels);
   // Each channel's sum. The order of its additions depends only on `count`.
   void (*sum)(const tv_pixels *x, int64_t count, int64_t channels, float *out_sums);
+  // Copies the rows of a panel of weights, whole vectors wide, each multiplied by its `split_k` factors.
+  void (*scale_panel)(const float *panel, const float *factors, int split_k, int64_t rows, int64_t width,
+                      float *target);
 } tv_micro_pixels;

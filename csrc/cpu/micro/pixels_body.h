@@ -125,5 +125,23 @@ static void pixels_sum(const tv_pixels *x, int64_t count, int64_t channels, floa
   }
 }
 
-static const tv_micro_pixels pixels_table = {
-    .convert = pixels_convert, .round_to_float16 = pixels_round_to_float16, .sum = pixels_sum};
+static void pixels_scale_panel(const float *panel, const float *factors, int split_k, int64_t rows,
+                               int64_t width, float *target) {
+  for (int64_t row = 0; row < rows; row++, factors += split_k) {
+    tv_vec factor = tv_vec_broadcast(*factors);
+    TV_UNROLL
+    for (int power = 1; power <= 3; power++) {
+      if (split_k == 1 << power && 1 << power <= TV_VEC_WIDTH) {
+        factor = tv_vec_broadcast_run(factors, 1 << power);
+      }
+    }
+    for (int64_t i = row * width; i < (row + 1) * width; i += TV_VEC_WIDTH) {
+      tv_vec_store(target + i, tv_vec_mul(tv_vec_load(panel + i), factor));
+    }
+  }
+}
+
+static const tv_micro_pixels pixels_table = {.scale_panel = pixels_scale_panel,
+                                             .convert = pixels_convert,
+                                             .round_to_float16 = pixels_round_to_float16,
+                                             .sum = pixels_sum};

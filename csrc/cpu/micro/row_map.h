@@ -4,7 +4,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// Where the rows of a matrix start, in floats from its base: at offsets[i], or without offsets at i * stride.
+// Where the rows of a matrix start, in elements from its base: at offsets[i], or without offsets at i *
+// stride.
 typedef struct tv_row_map {
   int64_t stride;
   const int64_t *offsets;

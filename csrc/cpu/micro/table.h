@@ -5,11 +5,10 @@
 
 #include "cpu/micro/activation_body.h"
 #include "cpu/micro/attention_body.h"
-#include "cpu/micro/blocks_body.h"
 #include "cpu/micro/convert_body.h"
 #include "cpu/micro/depthwise_body.h"
 #include "cpu/micro/formula_body.h"
-#include "cpu/micro/gemm_body.h"
+#include "cpu/micro/gemm_family_body.h"
 #include "cpu/micro/narrow_body.h"
 #include "cpu/micro/normalize_body.h"
 #include "cpu/micro/pixels_body.h"
@@ -25,9 +24,7 @@ const tv_micro TV_MICRO_TABLE = {
     .convert = &convert_table,
     .formula = &formula_table,
     .attention = &attention_table,
-    .blocks = &blocks_table,
     .token = &token_table,
-    .gemm = &gemm_table,
     .narrow = &narrow_table,
     .pixels = &pixels_table,
     .depthwise = &depthwise_table,

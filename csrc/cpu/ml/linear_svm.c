@@ -8,7 +8,6 @@
 #include "base/memory.h"
 #include "cpu/families.h"
 #include "cpu/gemm/gemm.h"
-#include "cpu/matmul/loose_product.h"
 #include "cpu/ml/predictor.h"
 #include "ops/ml.h"
 
@@ -25,12 +24,15 @@
 
 typedef enum likeness { DOT, POLYNOMIAL, SIGMOID, RADIAL } likeness;
 
-typedef struct margin_state {
+typedef struct vector_model {
   tv_predictor predictor;
   likeness likeness;
   double *parameters;  // gamma, coef0 and degree.
   int64_t count;
-  void *vectors;  // In the predictor's dtype.
+  // The vectors, in the predictor's dtype: as they are for distances, and otherwise packed as the B of a
+  // product.
+  void *vectors;
+  tv_gemm dots;
   double *biases;
   bool shares_bias;
   bool gives_sign;
@@ -41,7 +43,7 @@ typedef struct margin_state {
   int64_t *starts;  // Of each class's vectors.
   double *slopes;   // With `shifts`, the sigmoid that makes a pair's score a probability; or NULL.
   double *shifts;
-} margin_state;
+} vector_model;
 
 #define DEFINE_DISTANCE(name, type)                                                                     \
   static double name(const type *a, const type *b, int64_t count) {                                     \
@@ -62,27 +64,12 @@ typedef struct margin_state {
 DEFINE_DISTANCE(float_distance, float)
 DEFINE_DISTANCE(double_distance, double)
 
-static tv_loose_product describe_dots(const margin_state *state, int64_t rows) {
-  const int64_t features = state->predictor.features;
-  return (tv_loose_product){.rows = rows,
-                            .columns = state->count,
-                            .depth = features,
-                            .a = {state->predictor.dtype, NULL, features, 1},
-                            .b = {state->predictor.dtype, state->vectors, 1, features},
-                            .c = {state->predictor.dtype, NULL, state->count, 1}};
+// The work area holds a block's dot products, and then doubles for one row.
+static size_t row_offset(const vector_model *state) {
+  return (size_t)(TV_PREDICTOR_ROWS * state->count) * sizeof(double);
 }
 
-// The work area holds the product's scratch, a block's dot products, and then doubles for one row.
-static size_t dots_offset(const margin_state *state) {
-  const tv_loose_product product = describe_dots(state, 1);
-  return tv_loose_product_scratch(&product);
-}
-
-static size_t row_offset(const margin_state *state) {
-  return dots_offset(state) + (size_t)(TV_PREDICTOR_ROWS * state->count) * sizeof(double);
-}
-
-static void compare_row(const margin_state *state, const tv_prediction *block, int64_t row, const void *dots,
+static void compare_row(const vector_model *state, const tv_prediction *block, int64_t row, const void *dots,
                         double *out_likenesses) {
   const int64_t features = block->features;
   const bool floats = state->predictor.dtype == TV_FLOAT32;
@@ -146,7 +133,7 @@ static void couple_pairs(const double *q, int64_t classes, double *p, double *qp
 }
 
 // Each pair of classes has a score, and votes by its sign. Returns the class with most votes.
-static int64_t vote(const margin_state *state, double *likenesses, double *scores, tv_pace *pace) {
+static int64_t vote(const vector_model *state, double *likenesses, double *scores, tv_pace *pace) {
   const int64_t classes = state->classes;
   const int64_t *starts = state->starts;
   double *votes = likenesses + state->count;
@@ -186,27 +173,29 @@ static int64_t vote(const margin_state *state, double *likenesses, double *score
   return winner;
 }
 
-static void score_margins(const void *context, const tv_prediction *block) {
-  const margin_state *state = context;
+static void score_rows(const void *context, const tv_prediction *block) {
+  const vector_model *state = context;
   const int64_t width = state->predictor.width;
   double *likenesses = (double *)((char *)block->work + row_offset(state));
-  tv_loose_product product = describe_dots(state, block->rows);
-  product.a.data = (void *)block->x;
-  product.c.data = (char *)block->work + dots_offset(state);
-  for (int64_t part = 0; state->likeness != RADIAL && part < tv_loose_product_parts(&product); part++) {
-    tv_loose_product_run(&product, part, block->work, block->pace);
+  if (state->likeness != RADIAL) {
+    tv_gemm gemm = state->dots;
+    gemm.rows = block->rows;
+    gemm.a.data = block->x;
+    gemm.c.data = block->work;
+    gemm.team = block->pace->team;
+    tv_gemm_run_part(&gemm, (tv_span){0, gemm.rows}, (tv_span){0, gemm.columns});
   }
   if (!state->weights) {
-    tv_dtype_convert(block->rows * state->count, product.c.dtype, product.c.data, 1, TV_FLOAT64,
+    tv_dtype_convert(block->rows * state->count, state->predictor.dtype, block->work, 1, TV_FLOAT64,
                      block->scores, width / state->count);
   }
   for (int64_t row = 0; row < block->rows && !tv_pace_stops(block->pace, state->count); row++) {
     double *scores = block->scores + row * width;
     if (state->starts) {
-      compare_row(state, block, row, product.c.data, likenesses);
+      compare_row(state, block, row, block->work, likenesses);
       block->classes[row] = vote(state, likenesses, scores, block->pace);
     } else if (state->weights) {
-      compare_row(state, block, row, product.c.data, likenesses);
+      compare_row(state, block, row, block->work, likenesses);
       scores[0] = weigh(state->weights, likenesses, 0, state->count) + state->biases[0];
     } else {
       for (int64_t index = 0; index < state->count; index++) {
@@ -235,8 +224,30 @@ static tv_status read_reals(const tv_prepare *prepare, const char *name, int64_t
                               (void *)out_numbers);
 }
 
+static tv_status pack_vectors(const tv_prepare *prepare, const void *vectors) {
+  vector_model *state = prepare->state;
+  const tv_dtype dtype = state->predictor.dtype;
+  const int64_t features = state->predictor.features;
+  const tv_gemm_kernel *kernel = tv_gemm_choose(dtype, dtype, features, state->count);
+  char *packed = TV_REGION_NEW(prepare->region, char,
+                               tv_gemm_packed_bytes(kernel, features, state->count) + TV_ALIGNMENT);
+  if (!packed) {
+    return tv_out_of_memory();
+  }
+  packed += -(uintptr_t)packed % TV_ALIGNMENT;
+  const tv_gemm_matrix b = tv_gemm_strided(dtype, vectors, 1, features);
+  tv_gemm_pack(kernel, &b, (tv_span){0, features}, (tv_span){0, state->count}, packed);
+  state->dots = (tv_gemm){.kernel = kernel,
+                          .columns = state->count,
+                          .depth = features,
+                          .a = {dtype, NULL, {features, NULL}},
+                          .b.data = packed,
+                          .c = {dtype, NULL, {state->count, NULL}}};
+  return TV_OK;
+}
+
 static tv_status read_vectors(const tv_prepare *prepare, const char *name, int64_t count) {
-  margin_state *state = prepare->state;
+  vector_model *state = prepare->state;
   tv_predictor *predictor = &state->predictor;
   const int64_t length = length_of(prepare, name);
   if (count < 1 || length < count || length % count != 0) {
@@ -245,17 +256,26 @@ static tv_status read_vectors(const tv_prepare *prepare, const char *name, int64
                    length, count);
   }
   state->count = count;
-  predictor->score = score_margins;
+  predictor->score = score_rows;
   predictor->features = length / count;
   predictor->row_cost = length / LANES + count * (state->likeness == DOT ? 1 : LIKENESS_COST);
   predictor->work_bytes =
       row_offset(state) + (size_t)(count + state->classes * (state->classes + 1)) * sizeof(double);
-  return tv_predictor_numbers(prepare, name, length, false, predictor->dtype, prepare->region,
-                              (void *)&state->vectors);
+  if (state->likeness == RADIAL) {
+    return tv_predictor_numbers(prepare, name, length, false, predictor->dtype, prepare->region,
+                                (void *)&state->vectors);
+  }
+  tv_region passing = {0};
+  void *vectors = NULL;
+  tv_status status =
+      tv_predictor_numbers(prepare, name, length, false, predictor->dtype, &passing, (void *)&vectors);
+  status = status ? status : pack_vectors(prepare, vectors);
+  tv_region_free(&passing);
+  return status;
 }
 
 static tv_status prepare_linear(tv_prepare *prepare) {
-  margin_state *state = prepare->state;
+  vector_model *state = prepare->state;
   TV_TRY(tv_predictor_prepare(prepare));
   const bool lone = state->predictor.labels.dims[0] == 2 && length_of(prepare, "intercepts") == 1;
   state->scores_probability = lone && state->predictor.transform == TV_NO_TRANSFORM;
@@ -266,7 +286,7 @@ static tv_status prepare_linear(tv_prepare *prepare) {
 static tv_status read_machine(const tv_prepare *prepare, int64_t supports, int64_t weight_rows,
                               int64_t biases) {
   static const char *const names[] = {"LINEAR", "POLY", "SIGMOID", "RBF"};
-  margin_state *state = prepare->state;
+  vector_model *state = prepare->state;
   if (supports == 0) {
     state->shares_bias = true;
     TV_TRY(read_vectors(prepare, "coefficients", state->predictor.width));
@@ -284,12 +304,12 @@ static tv_status read_machine(const tv_prepare *prepare, int64_t supports, int64
 
 static tv_status prepare_regressor(tv_prepare *prepare) {
   TV_TRY(tv_predictor_prepare(prepare));
-  ((margin_state *)prepare->state)->gives_sign = tv_node_int(prepare->node, "one_class") != 0;
+  ((vector_model *)prepare->state)->gives_sign = tv_node_int(prepare->node, "one_class") != 0;
   return read_machine(prepare, tv_node_int(prepare->node, "n_supports"), 1, 1);
 }
 
 static tv_status prepare_classifier(tv_prepare *prepare) {
-  margin_state *state = prepare->state;
+  vector_model *state = prepare->state;
   TV_TRY(tv_predictor_prepare(prepare));
   const tv_ints sizes = tv_node_ints(prepare->node, "vectors_per_class");
   if (sizes.count == 0) {
@@ -320,8 +340,7 @@ static tv_status prepare_classifier(tv_prepare *prepare) {
 
 // A float32 regression that nothing follows is one matrix product, straight into the output.
 typedef struct plain_state {
-  margin_state model;
-  float *packed;
+  vector_model model;
   float *bias;
 } plain_state;
 
@@ -332,41 +351,19 @@ static bool is_plain(const tv_node *node) {
 static tv_status prepare_plain(tv_prepare *prepare) {
   plain_state *state = prepare->state;
   TV_TRY(prepare_linear(prepare));
-  const int64_t features = state->model.predictor.features;
-  const int64_t targets = state->model.count;
-  state->packed = TV_REGION_NEW(prepare->region, float,
-                                tv_gemm_packed_count(tv_micro_get(), features, targets) + TV_ALIGNMENT);
-  if (!state->packed) {
-    return tv_out_of_memory();
-  }
-  state->packed = (float *)((char *)state->packed + -(uintptr_t)state->packed % TV_ALIGNMENT);
-  tv_gemm_pack(tv_micro_get(), (tv_matrix){state->model.vectors, 1, features}, features, targets,
-               state->packed);
-  return tv_predictor_numbers(prepare, "intercepts", targets, true, TV_FLOAT32, prepare->region,
+  return tv_predictor_numbers(prepare, "intercepts", state->model.count, true, TV_FLOAT32, prepare->region,
                               (void *)&state->bias);
 }
 
-static void regress_rows(void *context, int64_t begin, int64_t end, int worker) {
-  (void)worker;
-  const tv_call *call = context;
-  const plain_state *state = call->state;
-  const int64_t features = state->model.predictor.features;
-  const int64_t targets = state->model.count;
-  tv_gemm_run(tv_micro_get(), &(tv_gemm){.rows = end - begin,
-                                         .columns = targets,
-                                         .depth = features,
-                                         .a = (const float *)call->inputs[0]->data + begin * features,
-                                         .a_rows = {features, NULL},
-                                         .b = state->packed,
-                                         .c = (float *)call->outputs[0]->data + begin * targets,
-                                         .c_rows = {targets, NULL},
-                                         .bias = state->bias,
-                                         .team = call->team});
-}
-
 static tv_status run_plain(const tv_call *call) {
-  const tv_predictor *predictor = call->state;
-  tv_parallel_range(call->team, call->outputs[0]->dims[0], predictor->row_cost, regress_rows, (void *)call);
+  const plain_state *state = call->state;
+  tv_gemm gemm = state->model.dots;
+  gemm.rows = call->outputs[0]->dims[0];
+  gemm.a.data = call->inputs[0]->data;
+  gemm.c.data = call->outputs[0]->data;
+  gemm.bias = state->bias;
+  gemm.team = call->team;
+  tv_gemm_run(&gemm, NULL);
   return TV_OK;
 }
 
@@ -379,10 +376,10 @@ static const tv_kernel kernels[] = {
      .prepare = prepare_plain,
      .resize = tv_predictor_resize,
      .run = run_plain},
-    TV_PREDICTOR_KERNEL("LinearClassifier", margin_state, prepare_linear),
-    TV_PREDICTOR_KERNEL("LinearRegressor", margin_state, prepare_linear),
-    TV_PREDICTOR_KERNEL("SVMClassifier", margin_state, prepare_classifier),
-    TV_PREDICTOR_KERNEL("SVMRegressor", margin_state, prepare_regressor),
+    TV_PREDICTOR_KERNEL("LinearClassifier", vector_model, prepare_linear),
+    TV_PREDICTOR_KERNEL("LinearRegressor", vector_model, prepare_linear),
+    TV_PREDICTOR_KERNEL("SVMClassifier", vector_model, prepare_classifier),
+    TV_PREDICTOR_KERNEL("SVMRegressor", vector_model, prepare_regressor),
 };
 
-TV_DEFINE_KERNELS(margins, kernels);
+TV_DEFINE_KERNELS(linear_svm, kernels);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "cpu/micro/activation.h"
 #include "cpu/quantized/quantize.h"
 #include "cpu/simd/compiler.h"
 

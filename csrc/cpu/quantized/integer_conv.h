@@ -6,9 +6,10 @@
 // first-level cache. The output is channels-last.
 #pragma once
 
-#include "cpu/gemm/gemm.h"
+#include "base/threads.h"
 #include "cpu/micro/quantize.h"
 #include "cpu/quantized/integer_filter.h"
+#include "cpu/span.h"
 #include "ops/window.h"
 #include "tensor/activation.h"
 

@@ -13,7 +13,6 @@
 #include "cpu/convert.h"
 #include "cpu/families.h"
 #include "cpu/gemm/gemm.h"
-#include "cpu/matmul/dense.h"
 #include "cpu/recurrent/recurrent_cell.h"
 
 // A smaller slice of the batch would wait for the weights, rather than multiply.
@@ -23,7 +22,7 @@ enum { STEP_COST = 64 };
 
 // A direction's W or R. A GRU's third gate of R is a matrix of its own; otherwise the second one is empty.
 typedef struct matrices {
-  int64_t dtype;
+  int64_t gemm_kernel;  // Its index.
   int64_t directions;
   int64_t depth;
   int64_t columns[2];
@@ -41,16 +40,15 @@ typedef struct recurrent_state {
 
 typedef struct recurrent_plan {
   tv_dtype dtype;  // To compute in.
-  int64_t slabs;   // Of the input.
   int64_t steps;
   int64_t batch;
   int64_t hidden;
   int64_t width;  // Of all gates.
   matrices weights[2];
+  const tv_gemm_kernel *kernels[2];
   const void *packed[2];
   // Offsets in the scratch memory. Each area has a part for each direction.
   size_t packed_offsets[2];
-  size_t slab_offset;  // This one is shared.
   size_t bias_offset;
   size_t inputs_offset;
   size_t gates_offset;
@@ -58,27 +56,40 @@ typedef struct recurrent_plan {
   size_t c_offset;
 } recurrent_plan;
 
-static tv_dense matrix_of(const matrices *weights, int part) {
-  return (tv_dense){(tv_dtype)weights->dtype, weights->depth, weights->columns[part]};
-}
-
-static size_t packed_offset(const matrices *weights, int64_t direction, int part) {
-  const tv_dense parts[] = {matrix_of(weights, 0), matrix_of(weights, 1)};
-  return (size_t)(direction + part) * tv_dense_packed_bytes(&parts[0]) +
-         (size_t)direction * tv_dense_packed_bytes(&parts[1]);
+static size_t packed_offset(const tv_gemm_kernel *kernel, const matrices *weights, int64_t direction,
+                            int part) {
+  int64_t bytes[2];
+  for (int index = 0; index < 2; index++) {
+    bytes[index] = tv_round_up(
+        tv_max(tv_gemm_packed_bytes(kernel, weights->depth, weights->columns[index]), 1), TV_ALIGNMENT);
+  }
+  return (size_t)((direction + part) * bytes[0] + direction * bytes[1]);
 }
 
 static void pack_matrices(const tv_tensor *source, const void *parameters, void *target) {
   const matrices *weights = parameters;
-  int64_t row = 0;
+  const tv_gemm_kernel *kernel = tv_gemm_kernel_at(weights->gemm_kernel);
+  const tv_gemm_matrix b = tv_gemm_strided(source->dtype, source->data, 1, weights->depth);
+  tv_span columns = {0, 0};
   for (int64_t direction = 0; direction < weights->directions; direction++) {
     for (int part = 0; part < 2; part++) {
-      const tv_dense matrix = matrix_of(weights, part);
-      tv_dense_pack(&matrix, tv_real_address(source->data, matrix.dtype, row * matrix.depth),
-                    (char *)target + packed_offset(weights, direction, part));
-      row += matrix.columns;
+      columns = (tv_span){columns.end, columns.end + weights->columns[part]};
+      tv_gemm_pack(kernel, &b, (tv_span){0, weights->depth}, columns,
+                   (char *)target + packed_offset(kernel, weights, direction, part));
     }
   }
+}
+
+// So many rows times W, or times a part of R, without addresses. The results lie among those of all gates.
+static tv_gemm describe_product(const recurrent_plan *plan, int which, int part, int64_t rows,
+                                tv_dtype x_dtype) {
+  const matrices *weights = &plan->weights[which];
+  return (tv_gemm){.kernel = plan->kernels[which],
+                   .rows = rows,
+                   .columns = weights->columns[part],
+                   .depth = weights->depth,
+                   .a = {x_dtype, NULL, {weights->depth, NULL}},
+                   .c = {plan->dtype, NULL, {plan->width, NULL}}};
 }
 
 static tv_status prepare_recurrent(tv_prepare *prepare) {
@@ -113,8 +124,8 @@ static tv_status resize_recurrent(tv_resize *resize) {
                            .batch = x->dims[state->batch_first ? 0 : 1],
                            .hidden = r->dims[2],
                            .width = r->dims[1],
-                           .weights = {{dtype, directions, x->dims[2], {r->dims[1], 0}},
-                                       {dtype, directions, r->dims[2], {r->dims[1] - apart, apart}}}};
+                           .weights = {{0, directions, x->dims[2], {r->dims[1], 0}},
+                                       {0, directions, r->dims[2], {r->dims[1] - apart, apart}}}};
   tv_tensor all_gates;
   TV_TRY(
       tv_tensor_init(&all_gates, dtype, 4, (int64_t[]){directions, plan->steps, plan->batch, plan->width}));
@@ -122,11 +133,17 @@ static tv_status resize_recurrent(tv_resize *resize) {
     matrices *weights = &plan->weights[which];
     if (state->constants[which] == NULL) {
       tv_staging_keep_input(resize, TV_RECURRENT_W + which);
-      weights->dtype = resize->inputs[TV_RECURRENT_W + which]->dtype;
     }
-    const tv_packing packing = {
-        pack_matrices,    weights, sizeof *weights, dtype, packed_offset(weights, directions, 0),
-        .moves_as = dtype};
+    const tv_dtype stored =
+        state->constants[which] != NULL ? dtype : resize->inputs[TV_RECURRENT_W + which]->dtype;
+    plan->kernels[which] = tv_gemm_find(dtype, stored, TV_GEMM_PANELS);
+    weights->gemm_kernel = tv_gemm_kernel_index(plan->kernels[which]);
+    const tv_packing packing = {pack_matrices,
+                                weights,
+                                sizeof *weights,
+                                dtype,
+                                packed_offset(plan->kernels[which], weights, directions, 0),
+                                .moves_as = dtype};
     if (state->constants[which] != NULL) {
       TV_TRY(tv_weights_pack(resize->weights, state->constants[which], &packing, &plan->packed[which]));
     } else {
@@ -135,10 +152,8 @@ static tv_status resize_recurrent(tv_resize *resize) {
   }
   tv_staging_keep_input(resize, TV_RECURRENT_X);
   tv_staging_keep_output(resize, 0);
-  const int64_t rows = plan->steps * plan->batch;
-  plan->slabs = x->dtype != dtype ? tv_staging_slab_count(rows, x->dims[2]) : 1;
-  plan->slab_offset =
-      reserve(resize, tv_staging_bytes(x, dtype, tv_divide_up(rows, plan->slabs) * x->dims[2]));
+  tv_gemm projection = describe_product(plan, 0, 0, plan->steps * plan->batch, x->dtype);
+  resize->worker_scratch_bytes = tv_gemm_plan(&projection);
   const size_t size = (size_t)directions * tv_dtype_size(dtype);
   plan->bias_offset = reserve(resize, (size_t)plan->width * size);
   plan->inputs_offset = reserve(resize, tv_tensor_bytes(&all_gates));
@@ -183,27 +198,14 @@ static void project_inputs(const recurrent_job *job, int64_t direction) {
                   tv_real_load(given, job->dtype, i) +
                       (i < joined ? tv_real_load(given, job->dtype, plan->width + i) : 0));
   }
-  const tv_dense matrix = matrix_of(&plan->weights[0], 0);
-  const int64_t rows = plan->steps * plan->batch;
   const tv_tensor *x = job->call->inputs[TV_RECURRENT_X];
-  for (int64_t slab = 0; slab < plan->slabs && !tv_team_stops(job->call->team); slab++) {
-    const tv_span span = tv_span_part(rows, 1, plan->slabs, slab);
-    const tv_staged given = {tv_real_address(x->data, x->dtype, span.first * matrix.depth), matrix.depth};
-    const tv_staged wide = {scratch_at(job, plan->slab_offset, 0), matrix.depth};
-    if (x->dtype != job->dtype) {
-      tv_staging_convert(job->call->team, span.end - span.first, matrix.depth, x->dtype, given, job->dtype,
-                         wide);
-    }
-    const tv_dense_operands operands = {
-        span.end - span.first,
-        x->dtype != job->dtype ? wide.data : given.data,
-        matrix.depth,
-        job->packed[0] + packed_offset(&plan->weights[0], direction, 0),
-        bias,
-        scratch_at(job, plan->inputs_offset, (direction * rows + span.first) * plan->width),
-        .y_stride = plan->width};
-    tv_dense_apply(&matrix, &operands, job->call->team);
-  }
+  tv_gemm gemm = describe_product(plan, 0, 0, plan->steps * plan->batch, x->dtype);
+  gemm.a.data = x->data;
+  gemm.b.data = job->packed[0] + packed_offset(gemm.kernel, &plan->weights[0], direction, 0);
+  gemm.c.data = scratch_at(job, plan->inputs_offset, direction * gemm.rows * plan->width);
+  gemm.bias = bias;
+  tv_gemm_lend(&gemm, job->call);
+  tv_gemm_run(&gemm, NULL);
 }
 
 // A slice of the batch, in one direction, at one step.
@@ -219,17 +221,15 @@ typedef struct slice {
 static void multiply_state(const recurrent_job *job, const slice *part, int matrix_part, size_t state_offset,
                            const void *bias) {
   const recurrent_plan *plan = job->plan;
-  const tv_dense matrix = matrix_of(&plan->weights[1], matrix_part);
   const int64_t row = part->direction * plan->batch + part->first;
-  const tv_dense_operands operands = {
-      part->end - part->first,
-      scratch_at(job, state_offset, row * plan->hidden),
-      plan->hidden,
-      job->packed[1] + packed_offset(&plan->weights[1], part->direction, matrix_part),
-      bias,
-      scratch_at(job, plan->gates_offset, row * plan->width + matrix_part * plan->weights[1].columns[0]),
-      .y_stride = plan->width};
-  tv_dense_apply(&matrix, &operands, part->pace->team);
+  tv_gemm gemm = describe_product(plan, 1, matrix_part, part->end - part->first, plan->dtype);
+  gemm.a.data = scratch_at(job, state_offset, row * plan->hidden);
+  gemm.b.data = job->packed[1] + packed_offset(gemm.kernel, &plan->weights[1], part->direction, matrix_part);
+  gemm.c.data =
+      scratch_at(job, plan->gates_offset, row * plan->width + matrix_part * plan->weights[1].columns[0]);
+  gemm.bias = bias;
+  gemm.team = part->pace->team;
+  tv_gemm_run(&gemm, NULL);
 }
 
 // Past a sequence's end, its steps stand for the positions that get zeros.

@@ -4,6 +4,7 @@
 // which falls back on the portable vectors. Each vec_<isa>.h defines:
 //
 //   tv_vec, tv_mask            TV_VEC_WIDTH floats; one truth value a lane
+//   tv_doubles                 half as many doubles, with the compiler's operators, and tv_doubles_fma
 //   TV_VEC_REGISTERS           how many vectors fit in registers
 //
 //   zero() broadcast(x) first(v)
@@ -31,7 +32,7 @@
 //   add_neighbours(a, b)       a0 + a1, a2 + a3 and so on, and then the same of b
 //   transpose(rows)            TV_VEC_WIDTH vectors, in place
 //
-// Where TV_VEC_BFLOAT16_PAIRS is defined, and the processor reports `bfloat16`, there is also:
+// Where TV_VEC_BFLOAT16_PAIRS is defined, and the processor has AVX-512 BF16, there is also:
 //
 //   fma_bfloat16_pairs(a, b, c)  each lane of a and b holds two bfloat16; adds both products to c
 //   make_bfloat16_pairs(a, b)    such lanes, rounded to nearest; ties go away from zero

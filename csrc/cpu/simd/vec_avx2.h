@@ -11,6 +11,7 @@
 #define TV_VEC_REGISTERS 16
 
 typedef __m256 tv_vec;
+typedef __m256d tv_doubles;
 typedef __m256 tv_mask;
 
 static inline tv_vec tv_vec_zero(void) {
@@ -131,6 +132,10 @@ static inline tv_vec tv_vec_div(tv_vec a, tv_vec b) {
 
 static inline tv_vec tv_vec_fma(tv_vec a, tv_vec b, tv_vec c) {
   return _mm256_fmadd_ps(a, b, c);
+}
+
+static inline tv_doubles tv_doubles_fma(tv_doubles a, tv_doubles b, tv_doubles c) {
+  return _mm256_fmadd_pd(a, b, c);
 }
 
 static inline tv_mask tv_vec_less(tv_vec a, tv_vec b) {

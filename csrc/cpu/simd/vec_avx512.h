@@ -11,6 +11,7 @@
 #define TV_VEC_REGISTERS 32
 
 typedef __m512 tv_vec;
+typedef __m512d tv_doubles;
 typedef __mmask16 tv_mask;
 
 static inline tv_vec tv_vec_zero(void) {
@@ -116,6 +117,10 @@ static inline tv_vec tv_vec_div(tv_vec a, tv_vec b) {
 
 static inline tv_vec tv_vec_fma(tv_vec a, tv_vec b, tv_vec c) {
   return _mm512_fmadd_ps(a, b, c);
+}
+
+static inline tv_doubles tv_doubles_fma(tv_doubles a, tv_doubles b, tv_doubles c) {
+  return _mm512_fmadd_pd(a, b, c);
 }
 
 #define TV_VEC_BFLOAT16_PAIRS 1

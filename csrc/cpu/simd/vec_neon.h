@@ -12,6 +12,7 @@
 #define TV_VEC_REGISTERS 32
 
 typedef float32x4_t tv_vec;
+typedef double tv_doubles __attribute__((vector_size(16)));
 typedef uint32x4_t tv_mask;
 
 static inline tv_vec tv_vec_zero(void) {
@@ -118,6 +119,10 @@ static inline tv_vec tv_vec_div(tv_vec a, tv_vec b) {
 
 static inline tv_vec tv_vec_fma(tv_vec a, tv_vec b, tv_vec c) {
   return vfmaq_f32(c, a, b);
+}
+
+static inline tv_doubles tv_doubles_fma(tv_doubles a, tv_doubles b, tv_doubles c) {
+  return (tv_doubles)vfmaq_f64((float64x2_t)c, (float64x2_t)a, (float64x2_t)b);
 }
 
 static inline tv_mask tv_vec_less(tv_vec a, tv_vec b) {

@@ -12,6 +12,7 @@
 #define TV_VEC_REGISTERS 16
 
 typedef float tv_vec __attribute__((vector_size(16)));
+typedef double tv_doubles __attribute__((vector_size(16)));
 typedef int32_t tv_mask __attribute__((vector_size(16)));
 typedef uint32_t tv_vec_bits __attribute__((vector_size(16)));
 
@@ -143,6 +144,10 @@ static inline tv_vec tv_vec_div(tv_vec a, tv_vec b) {
 }
 
 static inline tv_vec tv_vec_fma(tv_vec a, tv_vec b, tv_vec c) {
+  return a * b + c;
+}
+
+static inline tv_doubles tv_doubles_fma(tv_doubles a, tv_doubles b, tv_doubles c) {
   return a * b + c;
 }
 

@@ -4,7 +4,7 @@
 // inverted residual block becomes one chain, or two if squeeze-and-excite stands in its middle; and so does a
 // stem with its pooling. A tensor inside may also be added to the chain's result. Windows that suit
 // Winograd's method stay outside.
-#include "cpu/gemm/gemm.h"
+#include "cpu/micro/gemm.h"
 #include "ops/conv_chain.h"
 #include "passes/fuse/fuse.h"
 #include "passes/fuse/linear.h"

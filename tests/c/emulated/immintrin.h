@@ -169,6 +169,7 @@ static inline float emulated_reduce(__m512 a, __m512 (*combine)(__m512, __m512))
 #define _mm512_cvtss_f32(a) ((a).f[0])
 #define _mm512_div_ps emulated_div_ps
 #define _mm512_fmadd_ps emulated_fmadd_ps
+#define _mm512_fmadd_pd(a, b, c) ((a) * (b) + (c))
 #define _mm512_loadu_ps emulated_loadu_ps
 #define _mm512_mask_blend_epi32 emulated_mask_blend_ps
 #define _mm512_mask_blend_ps emulated_mask_blend_ps

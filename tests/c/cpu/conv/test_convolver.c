@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "cpu/conv/conv.h"
 #include "cpu/conv/winograd.h"
+#include "cpu/gemm/split_k.h"
 
 // A window along one axis. The padding is the same at both ends.
 typedef struct window {
@@ -96,7 +97,7 @@ static void check_values(const conv_case *c, const tv_conv *conv, const float *w
 
 static void run_with_guard(const tv_convolver *convolver, const float *w, tv_conv_operands operands) {
   const tv_convolver direct = tv_winograd_direct_packing(convolver);
-  float *packed = random_floats(direct.packed_count);
+  float *packed = random_floats(direct.packed_bytes / (int64_t)sizeof(float));
   tv_winograd_survey *survey = tv_allocate(1, (size_t)tv_winograd_survey_bytes(&direct.filter));
   tv_conv_filter_pack(micro, &direct.filter, w, packed);
   tv_winograd_survey_filter(&direct.filter, w, survey);
@@ -117,7 +118,7 @@ static const char *convolve(const conv_case *c, tv_conv whole, const float *w, t
   tv_convolver convolver = {.name = ""};
   for (int64_t part = 0; part < count; part++) {
     tv_convolver_init(&convolver, micro, &parts[part], c->winograd);
-    float *packed = random_floats(convolver.packed_count);
+    float *packed = random_floats(convolver.packed_bytes / (int64_t)sizeof(float));
     tv_conv_filter_pack(micro, &convolver.filter, w, packed);
     operands.packed = packed;
     operands.scratch_stride = (size_t)tv_round_up(convolver.scratch_bytes, TV_ALIGNMENT);
@@ -272,8 +273,8 @@ static void test_few_outputs_split_their_depth(void) {
                              .residual = outputs % 5 < 2});
     }
   }
-  CHECK(tv_gemm_choose_split_k(micro, 216, 1, 24) > 1);
-  CHECK(tv_gemm_choose_split_k(micro, 216, 64, 24) == 1);
+  CHECK(tv_gemm_choose_split_k(tv_gemm_find(TV_FLOAT32, TV_FLOAT32, TV_GEMM_PANELS), 216, 1, 24) > 1);
+  CHECK(tv_gemm_choose_split_k(tv_gemm_find(TV_FLOAT32, TV_FLOAT32, TV_GEMM_PANELS), 216, 64, 24) == 1);
 }
 
 static void test_every_winograd_form(void) {
