@@ -16,10 +16,6 @@ enum {
   // With fewer, a product spends its time on reading the other operand, or on partly filled tiles.
   FEW_ROWS = 16,
   FEW_COLUMNS = 64,
-  // The Einsum kernel starts a product at less cost, which tells with so many of up to so many
-  // multiplications.
-  MANY_PRODUCTS = 64,
-  TINY_PRODUCT = 512,
 };
 
 typedef tv_einsum_term label_list;
@@ -164,13 +160,6 @@ static product choose_product(const tensor *a, const tensor *b, const tensor *re
                    .columns = pick(in_blocks ? b->axes : result->axes, columns)};
 }
 
-static bool has_many_tiny_products(const tensor *a, const tensor *b, const product *chosen) {
-  const tv_label_set stack = set_of(chosen->stack);
-  const tv_dim work = tv_dim_multiply(a->dims, size_of(a, a->free), size_of(b, ~stack));
-  return !is_narrow_weights(b) && !is_below(size_of(b, stack), MANY_PRODUCTS) &&
-         is_below(work, TINY_PRODUCT + 1);
-}
-
 // A tensor as MatMul has it: transposed to `order`, which gives the shape `apart`, and reshaped to `merged`.
 typedef struct view {
   label_list order;
@@ -280,7 +269,7 @@ static bool lower_product(const tv_match *match, tv_edit *edit) {
   const tensor *b = choose_b(&x, &y, &result);
   const tensor *a = b == &y ? &x : &y;
   const product chosen = choose_product(a, b, &result);
-  if (chosen.stack.rank + 2 > TV_MAX_RANK || has_many_tiny_products(a, b, &chosen)) {
+  if (chosen.stack.rank + 2 > TV_MAX_RANK) {
     return false;
   }
   const label_list *rows = a->axes.rank > chosen.summed.rank ? &chosen.rows : NULL;

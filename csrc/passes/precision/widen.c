@@ -259,30 +259,87 @@ static bool has_own_type(const tv_node *node, int input) {
          origin_of(node->inputs[input].value) == TV_UNDEFINED;
 }
 
+// Exporters, and the lowering of Einsum, put these around a product. They compute nothing.
+static bool is_private_view(const tv_node *node) {
+  return node != NULL && node->group == TV_FILE_GROUP &&
+         (tv_op_is(node->op, NULL, "Transpose") || tv_op_is(node->op, NULL, "Reshape")) &&
+         tv_value_only_user(node->inputs[0].value) == node && tv_value_only_user(node->outputs[0]) != NULL;
+}
+
+static bool is_product(const tv_node *node) {
+  return tv_op_is(node->op, NULL, "MatMul") || tv_op_is(node->op, TV_DOMAIN, "FusedMatMul");
+}
+
+// For a product, its input before the views that lead to it, and its output after those that follow.
+static const tv_value *before_views(const tv_node *node, int input) {
+  const tv_value *value = node->inputs[input].value;
+  while (is_product(node) && tv_value_is_float(value) && is_private_view(value->producer)) {
+    value = tv_node_input(value->producer, 0);
+  }
+  return value;
+}
+
+static const tv_value *after_views(const tv_node *node, int output) {
+  const tv_value *value = node->outputs[output];
+  while (is_product(node) && is_private_view(tv_value_only_user(value))) {
+    value = tv_value_only_user(value)->outputs[0];
+  }
+  return value;
+}
+
 // The dtype that all of a float32 node's data comes from and goes back to, or TV_UNDEFINED.
 static tv_dtype find_surrounding_dtype(const tv_node *node) {
   const tv_value *first = NULL;
   for (int input = node->input_count - 1; input >= 0; input--) {
-    const tv_value *value = node->inputs[input].value;
+    const tv_value *value = before_views(node, input);
     first = tv_value_is_float(value) && tv_node_is_added_cast(value->producer) ? value : first;
   }
   const tv_dtype dtype = first != NULL ? origin_of(first) : TV_UNDEFINED;
   bool fits = dtype != TV_UNDEFINED && node->group == TV_FILE_GROUP && !is_cast(node) && can_widen(node);
   for (int input = 0; fits && input < node->input_count; input++) {
-    const tv_value *value = node->inputs[input].value;
+    const tv_value *value = before_views(node, input);
     const tv_dtypes allowed = tv_op_input(node->op, input)->dtypes;
     fits = !tv_value_is_float(value) || has_own_type(node, input) ||
            (origin_of(value) == dtype && tv_dtypes_have(allowed, dtype));
   }
   for (int output = 0; fits && output < node->output_count; output++) {
-    fits = !tv_value_is_float(node->outputs[output]) || is_only_narrowed(node->outputs[output], dtype);
+    fits = !tv_value_is_float(node->outputs[output]) || is_only_narrowed(after_views(node, output), dtype);
   }
   return fits ? dtype : TV_UNDEFINED;
 }
 
+// A lone product takes its views with it. Gives the first output of each of those nodes their dtype.
+static void choose_products(const tv_graph *graph, tv_dtype *chosen) {
+  TV_FOR_EACH_NODE (node, graph) {
+    const tv_dtype dtype = is_product(node) ? find_surrounding_dtype(node) : TV_UNDEFINED;
+    if (dtype == TV_UNDEFINED) {
+      continue;
+    }
+    const tv_value *last = after_views(node, 0);
+    for (const tv_value *value = last; value->producer != node; value = tv_node_input(value->producer, 0)) {
+      chosen[value->id] = dtype;
+    }
+    chosen[node->outputs[0]->id] = dtype;
+    for (int input = 0; input < node->input_count; input++) {
+      const tv_value *first = before_views(node, input);
+      for (const tv_value *value = node->inputs[input].value; value != first;
+           value = tv_node_input(value->producer, 0)) {
+        chosen[value->id] = dtype;
+      }
+    }
+  }
+}
+
 static tv_status narrow_lone_nodes(tv_retyping *work) {
+  tv_dtype *chosen = TV_REGION_NEW(&work->region, tv_dtype, work->graph->value_count);
+  if (chosen == NULL) {
+    return tv_out_of_memory();
+  }
+  choose_products(work->graph, chosen);
   TV_FOR_EACH_NODE (node, work->graph) {
-    const tv_dtype dtype = find_surrounding_dtype(node);
+    const tv_value *result = tv_node_output(node, 0);
+    const bool is_chosen = result != NULL && chosen[result->id] != TV_UNDEFINED;
+    const tv_dtype dtype = is_chosen ? chosen[result->id] : find_surrounding_dtype(node);
     const bool changes = dtype != TV_UNDEFINED || tv_node_is_added_cast(node);
     // The first input goes last, since has_own_type looks at what it was.
     for (int input = node->input_count - 1; changes && input >= 0; input--) {

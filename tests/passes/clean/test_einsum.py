@@ -184,7 +184,7 @@ def test_the_steps_of_fed_operands(equation, steps):
 @pytest.mark.parametrize(
     ("equation", "sizes", "steps"),
     [
-        ("bij,bjk->bik", (100, 3, 3, 3), ["Einsum"]),
+        ("bij,bjk->bik", (100, 3, 3, 3), ["MatMul"]),
         ("bij,jk->bik", (100, 3, 3, 3), ["MatMul"]),
         ("ij,bjk->bik", (9, 20, 30, 70), ["MatMul"]),
         ("ij,bjk->bik", (9, 20, 30, 5), ["Transpose", "Transpose", "FusedMatMul", "Transpose"]),
