@@ -11,8 +11,8 @@ from pathlib import Path
 
 from tolva import ops
 from tolva._graph import attributes as _attributes
-from tolva._graph import operator as _operator
 from tolva._graph import prototype as _prototype
+from tolva._graph.node import class_of
 from tolva._graph.prototype import AttributeType
 
 ROOT = Path(__file__).parent.parent
@@ -31,9 +31,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tolva._graph.graph import Graph
 from tolva._base.info import TensorInfo
-from tolva._graph.node import Node
-from tolva._graph.sources import Const as Const, Data as Data
-from tolva._graph.tensor import Tensor
+from tolva._graph.node import Const as Const, Data as Data, Node, Tensor
 
 _Input = Tensor | Node | tuple[Node, int | str] | ArrayLike | None
 _Key = int | str | None
@@ -82,7 +80,7 @@ def class_stub(prototype):
         f'"""{prototype.summary}"""',
         f"def __init__({parameters}) -> None: ...",
     ]
-    for name, setter in vars(_operator.class_of(prototype)).items():
+    for name, setter in vars(class_of(prototype)).items():
         if name.startswith("set_attr_"):
             spec = prototype.attributes[name.removeprefix("set_attr_")]
             lines.append(f"def {name}(self, value: {annotation(spec)}) -> Self: ...")

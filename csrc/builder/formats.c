@@ -1,7 +1,7 @@
-// Inference that honours formats and declarations.
+#include "builder/formats.h"
+
 #include <string.h>
 
-#include "builder/builder.h"
 #include "ops/registry.h"
 
 // Operators that are not elementwise, yet whose outputs have the axes of their first input if they have its
@@ -258,7 +258,7 @@ static tv_status adapt_bodies(const tv_node *node) {
     for (int capture = 0; capture < node->capture_count; capture++) {
       captured[capture]->fact.type = node->inputs[node->input_count + capture].value->fact.type;
     }
-    TV_TRY(tv_builder_infer(body, NULL));
+    TV_TRY(tv_infer_with_formats(body, NULL));
   }
   return TV_OK;
 }
@@ -271,7 +271,7 @@ static tv_status infer_node(tv_node *node, const tv_declaration *declarations) {
   return tv_node_context(node, finish_outputs(node, declarations, format));
 }
 
-tv_status tv_builder_infer(tv_graph *graph, const tv_declaration *const *declarations) {
+tv_status tv_infer_with_formats(tv_graph *graph, const tv_declaration *const *declarations) {
   tv_node *next = NULL;
   for (tv_node *node = graph->first; node != NULL; node = next) {
     next = node->next;  // Past any node that is added behind this one, which is inferred already.

@@ -46,10 +46,9 @@ PyObject *tv_py_attribute(tv_py_state *state, const tv_attribute *attribute, tv_
       return string_object(attribute->text, (size_t)attribute->count);
     case TV_ATTRIBUTE_TENSOR:
       tv_fact_from_tensor(&fact, &attribute->tensor->tensor);
-      return tv_py_fact_new(state, &fact, NULL, attribute->tensor);
+      return tv_py_fact_new(state, &fact.type, NULL, attribute->tensor);
     case TV_ATTRIBUTE_TYPE:
-      fact.type = *attribute->value_type;
-      return tv_py_fact_new(state, &fact, dims, NULL);
+      return tv_py_fact_new(state, attribute->value_type, dims, NULL);
     case TV_ATTRIBUTE_GRAPH:
       return tv_py_graph_new(state, attribute->graph);
     default:
@@ -142,11 +141,10 @@ static bool read_attribute(tv_py_state *state, PyObject *object, tv_region *regi
       return attribute->tensor != NULL;
     case TV_ATTRIBUTE_TYPE:
       fact = tv_py_as_fact(state, object);
-      attribute->value_type = fact ? &fact->fact.type : NULL;
+      attribute->value_type = fact ? &fact->type : NULL;
       return fact != NULL;
     case TV_ATTRIBUTE_GRAPH:
-      attribute->graph = tv_py_as_graph(state, object);
-      return attribute->graph != NULL;
+      return false;
     default:
       return read_list(object, region, attribute);
   }
@@ -167,61 +165,32 @@ int tv_py_to_attribute(tv_py_state *state, PyObject *object, tv_region *region, 
   return -1;
 }
 
-static int read_for_op(tv_py_state *state, const tv_op *op, int opset, PyObject *name, PyObject *value,
-                       tv_region *region, tv_attribute *out_attribute) {
+int tv_py_read_attribute(tv_py_state *state, const tv_node *node, PyObject *name, PyObject *value,
+                         tv_region *region, tv_attribute *out_attribute) {
   const char *text = tv_py_name_in(region, name);
   const tv_attribute_spec *spec = NULL;
-  if (!text || tv_py_check(state, tv_op_find_attribute(op, opset, text, &spec)) < 0) {
+  if (!text || tv_py_check(state, tv_op_find_attribute(node->op, node->opset, text, &spec)) < 0) {
     return -1;
   }
   *out_attribute = (tv_attribute){.name = text, .type = spec->value.type};
   if (tv_py_to_attribute(state, value, region, out_attribute) < 0) {
     return -1;
   }
-  return tv_py_check(state, tv_op_check_attribute(op, opset, out_attribute));
-}
-
-typedef struct storing {
-  tv_node *node;
-  tv_attribute *attribute;
-} storing;
-
-static tv_status store(void *context) {
-  tv_node *node = ((storing *)context)->node;
-  tv_attribute *attribute = ((storing *)context)->attribute;
-  tv_graph *body = NULL;
-  if (attribute->type == TV_ATTRIBUTE_GRAPH) {
-    TV_TRY(tv_graph_clone_sharing(attribute->graph, node->graph->dims, &body));
-    attribute->graph = body;
-  }
-  tv_status status = tv_node_set_attribute(node, attribute);
-  tv_graph_release(body);
-  return status;
-}
-
-int tv_py_set_attribute(tv_py_state *state, tv_node *node, PyObject *name, PyObject *value) {
-  tv_region region = {0};
-  tv_attribute attribute;
-  bool failed = read_for_op(state, node->op, node->opset, name, value, &region, &attribute) < 0 ||
-                tv_py_check(state, tv_on_large_stack(store, &(storing){node, &attribute})) < 0;
-  tv_region_free(&region);
-  return failed ? -1 : 0;
+  return tv_py_check(state, tv_op_check_attribute(node->op, node->opset, out_attribute));
 }
 
 static PyObject *check_attribute(PyObject *module, PyObject *arguments) {
   tv_py_state *state = PyModule_GetState(module);
-  PyObject *handle;
+  PyObject *node;
   PyObject *name;
   PyObject *value;
-  int opset;
-  if (!PyArg_ParseTuple(arguments, "OiOO", &handle, &opset, &name, &value)) {
+  if (!PyArg_ParseTuple(arguments, "O!OO", state->builder_node_type, &node, &name, &value)) {
     return NULL;
   }
-  const tv_op *op = tv_py_as_op(handle);
   tv_region region = {0};
   tv_attribute attribute;
   PyObject *result = NULL;
-  if (op && read_for_op(state, op, opset, name, value, &region, &attribute) == 0) {
+  if (tv_py_read_attribute(state, &tv_py_node(node)->base, name, value, &region, &attribute) == 0) {
     result =
         attribute.type == TV_ATTRIBUTE_TYPE ? Py_NewRef(value) : tv_py_attribute(state, &attribute, NULL);
   }
@@ -231,6 +200,6 @@ static PyObject *check_attribute(PyObject *module, PyObject *arguments) {
 
 PyMethodDef tv_py_attribute_functions[] = {
     {"check_attribute", check_attribute, METH_VARARGS,
-     "check_attribute(op, opset, name, value, /)\n--\n\nThe value as a node would hold it."},
+     "check_attribute(node, name, value, /)\n--\n\nThe value as the node would hold it."},
     {0},
 };

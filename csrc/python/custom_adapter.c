@@ -18,7 +18,7 @@ static PyObject *input_facts(tv_py_state *state, const tv_node *node) {
     const tv_value *value = node->inputs[index].value;
     tv_fact fact = {.type = value ? value->fact.type : (tv_type){0}};
     tv_shape_import(dims, &fact.type.shape);
-    tv_py_append(&list, value ? tv_py_fact_new(state, &fact, dims, NULL) : Py_NewRef(Py_None));
+    tv_py_append(&list, value ? tv_py_fact_new(state, &fact.type, dims, NULL) : Py_NewRef(Py_None));
   }
   tv_dims_release(dims);
   return list;
@@ -39,7 +39,9 @@ static int rename_node(tv_py_state *state, tv_expansion *to, PyObject *answer) {
   PyObject *name;
   PyObject *value;
   for (Py_ssize_t cursor = 0; PyDict_Next(attributes, &cursor, &name, &value);) {
-    if (tv_py_set_attribute(state, to->node, name, value) < 0) {
+    tv_attribute attribute;
+    if (tv_py_read_attribute(state, to->node, name, value, &to->node->graph->region, &attribute) < 0 ||
+        tv_py_check(state, tv_node_set_attribute(to->node, &attribute)) < 0) {
       tv_py_error_context(state, "node '%s' (%s)", to->node->name, op->name);
       return -1;
     }

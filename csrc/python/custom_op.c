@@ -77,7 +77,7 @@ static int store_results(tv_py_state *state, tv_infer *infer, PyObject *results)
       return -1;
     }
     tv_type *type = &infer->outputs[output].type;
-    *type = fact->fact.type;
+    *type = fact->type;
     for (int axis = 0; axis < type->shape.rank; axis++) {
       type->shape.dims[axis] = recognize(infer, type->shape.dims[axis]);
     }

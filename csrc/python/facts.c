@@ -5,31 +5,12 @@
 #include "python/shapes.h"
 #include "python/values.h"
 
-static tv_status keep_contents(tv_py_fact *self, const tv_fact *fact, tv_constant *constant) {
-  if (constant) {
-    self->constant = tv_constant_retain(constant);
-  } else if (fact->data) {
-    TV_TRY(tv_constant_create(fact->data, 0, &self->constant));
-  } else if (fact->elements) {
-    int64_t count = tv_fact_count(fact);
-    self->elements = tv_allocate((size_t)count, sizeof(tv_dim));
-    if (!self->elements) {
-      return tv_out_of_memory();
-    }
-    memcpy(self->elements, fact->elements, (size_t)count * sizeof(tv_dim));
-  }
-  return TV_OK;
-}
-
-PyObject *tv_py_fact_new(tv_py_state *state, const tv_fact *fact, tv_dims *dims, tv_constant *constant) {
+PyObject *tv_py_fact_new(tv_py_state *state, const tv_type *type, tv_dims *dims, tv_constant *constant) {
   tv_py_fact *self = (tv_py_fact *)PyType_GenericAlloc(state->fact_type, 0);
-  if (!self) {
-    return NULL;
-  }
-  self->fact.type = fact->type;
-  self->dims = tv_dims_retain(dims);
-  if (tv_py_check(state, keep_contents(self, fact, constant)) < 0) {
-    Py_CLEAR(self);
+  if (self) {
+    self->type = *type;
+    self->dims = tv_dims_retain(dims);
+    self->constant = tv_constant_retain(constant);
   }
   return (PyObject *)self;
 }
@@ -40,14 +21,6 @@ tv_py_fact *tv_py_as_fact(tv_py_state *state, PyObject *object) {
     return NULL;
   }
   return (tv_py_fact *)object;
-}
-
-tv_type tv_py_fact_type(const tv_py_fact *fact, tv_dims *dims) {
-  tv_type type = fact->fact.type;
-  if (fact->dims != dims) {
-    tv_shape_import(dims, &type.shape);
-  }
-  return type;
 }
 
 int tv_py_to_format(tv_py_state *state, const char *name, tv_axis_labels *out_format) {
@@ -66,14 +39,13 @@ static void fact_free(PyObject *object) {
   tv_py_fact *self = (tv_py_fact *)object;
   tv_dims_release(self->dims);
   tv_constant_release(self->constant);
-  tv_free(self->elements);
   tv_py_free_instance(object);
 }
 
 static PyObject *fact_info(PyObject *self, PyObject *name) {
   PyObject *encoded = tv_py_encode_name(name);
   PyObject *info = encoded ? tv_py_tensor_info(tv_py_state_of(Py_TYPE(self)), PyBytes_AsString(encoded),
-                                               &((tv_py_fact *)self)->fact.type)
+                                               &((tv_py_fact *)self)->type)
                            : NULL;
   Py_XDECREF(encoded);
   return info;
@@ -104,7 +76,7 @@ PyType_Spec tv_py_fact_spec = {
     .slots = (PyType_Slot[]){{Py_tp_dealloc, (void *)fact_free},
                              {Py_tp_methods, fact_methods},
                              {Py_tp_getset, fact_fields},
-                             {Py_tp_doc, "What is known of a value, and its contents if it is a constant."},
+                             {Py_tp_doc, "A type, and the contents too if it is that of a constant."},
                              {0}},
 };
 
@@ -135,7 +107,7 @@ static PyObject *declare(PyObject *module, PyObject *arguments) {
                 tv_py_to_format(state, format, &type->format) < 0 ||
                 tv_py_to_shape(state, shape, dims, &type->shape) < 0 ||
                 tv_py_check(state, tv_shape_expand_to_format(&type->shape, type->format, &type->shape)) < 0;
-  PyObject *result = failed ? NULL : tv_py_fact_new(state, &fact, dims, NULL);
+  PyObject *result = failed ? NULL : tv_py_fact_new(state, &fact.type, dims, NULL);
   tv_dims_release(dims);
   return result;
 }
@@ -171,7 +143,7 @@ static PyObject *constant(PyObject *module, PyObject *arguments) {
   tv_fact fact;
   tv_constant *made = NULL;
   bool failed = tv_py_check(state, make_constant(&tensor, format, &fact, &made)) < 0;
-  PyObject *result = failed ? NULL : tv_py_fact_new(state, &fact, NULL, made);
+  PyObject *result = failed ? NULL : tv_py_fact_new(state, &fact.type, NULL, made);
   tv_constant_release(made);
   tv_tensor_release(&tensor);
   return result;

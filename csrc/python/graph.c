@@ -1,4 +1,4 @@
-// _core.Graph: reading, describing and writing a finished graph.
+// _core.Graph: reading and writing a finished graph.
 #include "formats/container/container.h"
 #include "formats/io/atomic_file.h"
 #include "formats/onnx/save.h"
@@ -94,90 +94,6 @@ static PyObject *graph_infos(PyObject *self, PyObject *Py_UNUSED(unused)) {
   return list;
 }
 
-static PyObject *type_fact(tv_py_state *state, const tv_graph *graph, const tv_type *type) {
-  return type ? tv_py_fact_new(state, &(tv_fact){.type = *type}, graph->dims, NULL) : Py_NewRef(Py_None);
-}
-
-static PyObject *constant_fact(tv_py_state *state, const tv_value *value) {
-  if (!value->constant) {
-    return Py_NewRef(Py_None);
-  }
-  tv_fact fact;
-  tv_fact_from_tensor(&fact, &value->constant->tensor);
-  fact.type.format = value->fact.type.format;
-  return tv_py_fact_new(state, &fact, NULL, value->constant);
-}
-
-// Each is (id, name, the type if it is an input, the constant).
-static PyObject *describe_sources(tv_py_state *state, const tv_graph *graph, tv_value *const *values,
-                                  size_t count) {
-  PyObject *list = PyList_New(0);
-  for (size_t index = 0; list && index < count; index++) {
-    const tv_value *value = values[index];
-    tv_py_append(&list, Py_BuildValue("iNNN", value->id, tv_py_text(value->name),
-                                      type_fact(state, graph, value->is_input ? &value->fact.type : NULL),
-                                      constant_fact(state, value)));
-  }
-  return list;
-}
-
-// (id, prototype, opset, name, inputs and captures, number of captures, outputs, attributes, precision and
-// whether it was named, control inputs)
-static PyObject *describe_node(tv_py_state *state, const tv_node *node) {
-  PyObject *inputs = PyList_New(0);
-  for (int index = 0; inputs && index < node->input_count + node->capture_count; index++) {
-    const tv_value *value = node->inputs[index].value;
-    tv_py_append(&inputs, PyLong_FromLong(value ? value->id : -1));
-  }
-  PyObject *outputs = inputs ? PyList_New(0) : NULL;
-  for (int index = 0; outputs && index < node->output_count; index++) {
-    const tv_value *value = node->outputs[index];
-    tv_py_append(&outputs,
-                 value ? Py_BuildValue("iN", value->id, tv_py_text(value->name)) : Py_NewRef(Py_None));
-  }
-  PyObject *earlier = outputs ? PyList_New(0) : NULL;
-  for (size_t index = 0; earlier && index < node->control_inputs.count; index++) {
-    tv_py_append(&earlier, PyLong_FromLong(node->control_inputs.items[index]->id));
-  }
-  return Py_BuildValue("iNiNNiNN(ii)N", node->id, tv_py_op_new(node->op), node->opset, tv_py_text(node->name),
-                       inputs, node->capture_count, outputs,
-                       earlier ? tv_py_node_attributes(state, node) : NULL, node->precision,
-                       node->precision_named, earlier);
-}
-
-static PyObject *describe_properties(const tv_properties *properties) {
-  PyObject *list = PyList_New(0);
-  for (size_t index = 0; list && index < properties->count; index++) {
-    const tv_property *property = &properties->items[index];
-    tv_py_append(&list, Py_BuildValue("NN", tv_py_text(property->key), tv_py_text(property->value)));
-  }
-  return list;
-}
-
-static PyObject *graph_describe(PyObject *self, PyObject *Py_UNUSED(unused)) {
-  tv_py_state *state = tv_py_state_of(Py_TYPE(self));
-  const tv_graph *graph = graph_of(self);
-  PyObject *nodes = PyList_New(0);
-  for (const tv_node *node = graph->first; nodes && node; node = node->next) {
-    tv_py_append(&nodes, describe_node(state, node));
-  }
-  PyObject *outputs = nodes ? PyList_New(0) : NULL;
-  for (size_t index = 0; outputs && index < graph->outputs.count; index++) {
-    const tv_graph_output *output = &graph->outputs.items[index];
-    tv_py_append(&outputs, Py_BuildValue("NiN", tv_py_text(output->name), output->value->id,
-                                         type_fact(state, graph, output->declared)));
-  }
-  if (!outputs) {
-    Py_XDECREF(nodes);
-    return NULL;
-  }
-  return Py_BuildValue("NNNNNNN", tv_py_text(graph->name),
-                       describe_sources(state, graph, graph->inputs.items, graph->inputs.count),
-                       describe_sources(state, graph, graph->initializers.items, graph->initializers.count),
-                       nodes, outputs, describe_properties(&graph->metadata),
-                       describe_properties(&graph->header));
-}
-
 static PyMethodDef graph_methods[] = {
     {"_snapshot", graph_capsule, METH_NOARGS, "_snapshot($self, /)\n--\n\nThe graph, as a model's source."},
     {"to_onnx", graph_to_onnx, METH_NOARGS, "to_onnx($self, /)\n--\n\nThe graph as a serialised ONNX model."},
@@ -188,8 +104,6 @@ static PyMethodDef graph_methods[] = {
      "Writes .onnx or .tolva. Past `max_bytes`, the weights of an .onnx go into a second file."},
     {"infos", graph_infos, METH_NOARGS,
      "infos($self, /)\n--\n\nA TensorInfo for each value, then each output."},
-    {"describe", graph_describe, METH_NOARGS,
-     "describe($self, /)\n--\n\nThe name, inputs, constants, nodes, outputs, metadata and header."},
     {0},
 };
 

@@ -66,6 +66,10 @@ static PyObject *list_ops(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unuse
   return list;
 }
 
+static PyObject *source_ops(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+  return Py_BuildValue("NN", tv_py_op_new(&tv_builder_data), tv_py_op_new(&tv_builder_const));
+}
+
 static PyObject *find_op(PyObject *Py_UNUSED(module), PyObject *arguments) {
   const char *domain;
   const char *name;
@@ -92,7 +96,7 @@ static PyObject *check_input(PyObject *module, PyObject *arguments) {
     return NULL;
   }
   const tv_port *port = tv_op_input(op, index);
-  tv_status status = port ? tv_port_check_type(port, PyBytes_AsString(encoded), &fact->fact.type)
+  tv_status status = port ? tv_port_check_type(port, PyBytes_AsString(encoded), &fact->type)
                           : tv_fail(TV_MODEL_ERROR, "the operator has no input %d", index);
   Py_DECREF(encoded);
   return status ? tv_py_raise(state, status) : Py_NewRef(Py_None);
@@ -101,6 +105,7 @@ static PyObject *check_input(PyObject *module, PyObject *arguments) {
 PyMethodDef tv_py_prototype_functions[] = {
     {"list_ops", list_ops, METH_NOARGS,
      "list_ops()\n--\n\nThe built-in prototypes, by domain, name and opset."},
+    {"source_ops", source_ops, METH_NOARGS, "source_ops()\n--\n\nThe prototypes of Data and Const."},
     {"find_op", find_op, METH_VARARGS,
      "find_op(domain, name, opset, /)\n--\n\nThe prototype in force, or None."},
     {"op_address", op_address, METH_O, "op_address(op, /)\n--\n\nA number that tells prototypes apart."},

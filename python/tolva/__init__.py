@@ -36,7 +36,7 @@ _LAZY = {
     "Graph": "_graph.graph",
     "Node": "_graph.node",
     "State": "_runtime.state",
-    "Tensor": "_graph.tensor",
+    "Tensor": "_graph.node",
     "attr": "_custom.registry",
     "Tuning": "_tools.tuning",
     "backend": None,
@@ -83,8 +83,7 @@ if _TYPE_CHECKING:
         unregister,
     )
     from tolva._graph.graph import Graph, load
-    from tolva._graph.node import Node
-    from tolva._graph.tensor import Tensor
+    from tolva._graph.node import Node, Tensor
     from tolva._quantize import QuantizationReport, QuantizedGraph, quantize
     from tolva._runtime.profile import Profile
     from tolva._runtime.state import State

@@ -46,14 +46,14 @@ class Delegate(abc.ABC):
         """
 
     def _choose(self, native: _core.Graph) -> set[str]:
-        from tolva._graph.editing import unpack
+        from tolva._graph.graph import Graph
 
-        return {node.name for node in unpack(native, []).nodes if self.supports(node)}
+        return {node.name for node in Graph._of(native).nodes if self.supports(node)}
 
     def _compile(self, native: _core.Graph) -> Callable[[list[Any]], list[Any]]:
-        from tolva._graph.editing import unpack
+        from tolva._graph.graph import Graph
 
-        graph = unpack(native, [])
+        graph = Graph._of(native)
         names = [tensor.name for tensor in graph.outputs]
         compiled = self.compile(graph)
         if not callable(compiled):
@@ -90,7 +90,7 @@ class _OnnxDelegate(Delegate):
         raise NotImplementedError
 
     def supports(self, node: "Node") -> bool:
-        from tolva._graph.editing import alone
+        from tolva._graph.parts import alone
 
         inputs = [tensor for tensor in node.inputs if tensor is not None]
         operands = [

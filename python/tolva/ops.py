@@ -5,10 +5,9 @@ and `ops.of_domain("ai.onnx.ml")` has the operators of another domain.
 """
 
 from tolva._base.text import suggestion as _suggestion
-from tolva._graph import operator as _operator
 from tolva._graph import prototype as _prototype
-from tolva._graph.node import Node
-from tolva._graph.sources import Const, Data
+from tolva._graph.node import Const, Data, Node
+from tolva._graph.node import class_of as _class_of
 
 
 class _Domain:
@@ -19,7 +18,7 @@ class _Domain:
         found = _prototype.find(self._name, name)
         if found is None:
             raise AttributeError(f"there is no operator {name!r}{_suggestion(name, dir(self))}")
-        return _operator.class_of(found)
+        return _class_of(found)
 
     def __dir__(self) -> list[str]:
         names = {found.name for found in _prototype.built_in() if found.domain == self._name}

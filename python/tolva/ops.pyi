@@ -14,9 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tolva._graph.graph import Graph
 from tolva._base.info import TensorInfo
-from tolva._graph.node import Node
-from tolva._graph.sources import Const as Const, Data as Data
-from tolva._graph.tensor import Tensor
+from tolva._graph.node import Const as Const, Data as Data, Node, Tensor
 
 _Input = Tensor | Node | tuple[Node, int | str] | ArrayLike | None
 _Key = int | str | None

@@ -13,7 +13,6 @@ from typing import Any
 from tolva import _core
 from tolva._base.errors import ConfigError
 from tolva._base.text import Table, Tabular, listing, suggestion
-from tolva._graph.editing import all_nodes
 from tolva._graph.graph import Graph, load
 from tolva._runtime import feed as _feed
 from tolva._runtime.context import Context
@@ -79,11 +78,11 @@ def _types_in(model: Model, graph: Graph) -> set[str]:
     """Those that the model computes in or stores."""
     types = {step.dtype.name for step in model.plan if step.dtype is not None and "float" in step.dtype.name}
     types.add(str(model._options["weights"] or model._header.get("weights")).partition(":")[0])
-    nodes = list(all_nodes(graph))
+    nodes = list(graph._all_nodes())
     if any(node.type in _QUANTIZING for node in nodes):
         types.add("int8")
     # A plan does not show the steps of bodies.
-    asked = {node._precision[0] for node in nodes}
+    asked = {node._precision for node in nodes}
     types |= {name for name in ("float16", "bfloat16") if _core.dtype_number(name) in asked}
     if len(nodes) > len(graph.nodes) and any(
         getattr(device, "fp16", False) for device in model.context.devices

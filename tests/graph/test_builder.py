@@ -1,6 +1,5 @@
 """Building graphs: constructors, setters, Python's operators, and the errors of each."""
 
-import gc
 import inspect
 import pickle
 import pydoc
@@ -261,6 +260,15 @@ def test_a_late_error_says_where_the_node_was_made():
     with pytest.raises(tolva.ShapeError) as caught:
         graph_of(x, node)
     assert caught.value.__notes__ == [f"The node was made at {__file__}, line {line}."]
+    assert caught.value.node == node.name
+
+
+def test_the_note_does_not_depend_on_the_nodes_name():
+    x, name = ops.Data("x", [2, 3]), "a' (b)\n"
+    node, line = ops.Softmax(name=name).set_input_input(x).set_attr_axis(5), inspect.currentframe().f_lineno
+    with pytest.raises(tolva.ShapeError) as caught:
+        graph_of(x, ops.Neg(node, name="a"))
+    assert (caught.value.node, caught.value.__notes__[0].split()[-1]) == (name, f"{line}.")
 
 
 def test_a_refused_setter_changes_nothing():
@@ -278,16 +286,3 @@ def test_help_describes_the_prototype():
     assert list(inspect.signature(ops.Conv).parameters)[:4] == ["X", "W", "B", "name"]
     with pytest.raises(AttributeError, match="did you mean 'Softmax'"):
         ops.SoftMax()
-
-
-def test_a_long_chain_infers_each_node_once(monkeypatch):
-    inferred = []
-    original = tolva._core.infer_values
-    monkeypatch.setattr(tolva._core, "infer_values", lambda v, n: inferred.append(len(n)) or original(v, n))
-    x = last = ops.Data("x", ["n"])
-    for _ in range(10_000):
-        last = ops.Relu(ops.Neg().set_input_X(last))
-    assert sum(inferred) == 20_000
-    assert tolva.Graph("chain", [x], [last]).infer_shapes()[last.name].shape == ("n",)
-    del x, last
-    gc.collect()

@@ -80,6 +80,16 @@ def with_the_builder(tmp_path):
     return [tolva.Model(graph.extract(["x"], ["y"]).to_onnx())(random(2, 4))]
 
 
+def with_edits(tmp_path):
+    x = ops.Data("x", shape=[2])
+    doubled = ops.Add(x, x, name="doubled")
+    branch = tolva.Graph("branch", outputs=[doubled - x], captures=[doubled])
+    graph = tolva.Graph("net", [x], {"y": ops.If(np.array(True), then_branch=branch, else_branch=branch)})
+    graph.replace("doubled", ops.Softmax(x, name="soft"))
+    graph.nodes["soft"].set_attr_axis(0).add_control_input(-x)
+    return [tolva.Model(graph, optimize=False)(random(2))]
+
+
 def with_a_state(tmp_path):
     feed = {"x": random(1, 4), "past": random(0, 4)}
     text = "present = Concat<axis=0>(past, x)  y = ReduceSum(present)"
@@ -127,6 +137,7 @@ def with_sequences_and_strings(tmp_path):
         with_an_einsum,
         through_files,
         with_the_builder,
+        with_edits,
         with_a_state,
         with_a_loop,
         with_sequences_and_strings,

@@ -8,23 +8,22 @@ Key = TypeVar("Key")
 Item = TypeVar("Item")
 
 
-def _refuse(self: object, *arguments: Any, **keywords: Any) -> NoReturn:
-    raise TypeError(
-        f"this {type(self).__mro__[1].__name__} is read-only; to have one of your own, use .copy()"
-    )
+def refuse(self: object, *arguments: Any, **keywords: Any) -> NoReturn:
+    kind = "list" if isinstance(self, list) else "mapping"
+    raise TypeError(f"this {kind} is read-only; to have one of your own, use .copy()")
 
 
 class ReadOnlyList(list[Item]):
-    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
-    append = clear = extend = insert = pop = remove = reverse = sort = _refuse
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = refuse
+    append = clear = extend = insert = pop = remove = reverse = sort = refuse
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
 
 
 class ReadOnlyDict(dict[Key, Item]):
-    __setitem__ = __delitem__ = __ior__ = _refuse
-    clear = pop = popitem = setdefault = update = _refuse
+    __setitem__ = __delitem__ = __ior__ = refuse
+    clear = pop = popitem = setdefault = update = refuse
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)

@@ -10,8 +10,8 @@ from tolva._custom.op import blaming
 from tolva._graph import attributes as _attributes
 from tolva._graph import prototype as _prototype
 from tolva._graph.graph import Graph
+from tolva._graph.node import Data
 from tolva._graph.operand import Operand
-from tolva._graph.sources import Data
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,12 @@ class Adapter:
 
     def _expanded(self, facts: list[_core.Fact | None], attributes: dict[str, Any]) -> _core.Graph:
         assert self.expand is not None
-        sources = [fact and Data._of(f"input{index}", fact, None) for index, fact in enumerate(facts)]
+        sources = [fact and Data._of(f"input{index}", fact) for index, fact in enumerate(facts)]
         results = self.expand([source and source._tensor() for source in sources], attributes)
         if not isinstance(results, Operand | list | tuple):
             raise ModelError(f"its adapter's expand returned {type(results).__name__}, not tensors")
-        return Graph(self.origin, [source for source in sources if source], results)._assemble([])
+        outputs = [results] if isinstance(results, Operand) else results
+        return Graph(self.origin, [source for source in sources if source], outputs)._finished()
 
 
 class _MissingAttribute(ModelError, KeyError):

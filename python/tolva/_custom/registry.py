@@ -15,9 +15,8 @@ from tolva._base.text import suggestion
 from tolva._custom.adapter import Adapter
 from tolva._custom.kernel import Runner
 from tolva._custom.op import DEFINITIONS, Definition, PortSpec, Rule, attribute_rule
-from tolva._graph import operator as _operator
 from tolva._graph import prototype as _prototype
-from tolva._graph.node import Node
+from tolva._graph.node import Node, class_of
 from tolva._graph.prototype import PortFlag
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -111,7 +110,7 @@ def register_op(
         "infer": infer,
     }
     _registrations.append(({full_name}, partial(register_op, full_name, summary=summary, **options)))
-    made = _operator.class_of(prototype)
+    made = class_of(prototype)
     made._check_attribute = staticmethod(definition.check_attribute)  # type: ignore[method-assign]
     return made
 

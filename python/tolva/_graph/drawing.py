@@ -11,20 +11,16 @@ import re
 import shutil
 import subprocess
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby, takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tolva import _core
-from tolva._base.errors import ConfigError, Error, UnsupportedError
-from tolva._base.info import TensorInfo
+from tolva._base.errors import ConfigError, UnsupportedError
+from tolva._base.info import Named, TensorInfo
 from tolva._base.text import Table, printable
-
-if TYPE_CHECKING:
-    from tolva._graph.graph import Graph
-    from tolva._graph.node import Node
-    from tolva._graph.tensor import Tensor
+from tolva._graph.node import Node, Tensor
 
 MOST_BOXES = 150
 MOST_ROWS = 5000
@@ -48,7 +44,7 @@ def _quoted(*lines: str) -> str:
     return '"' + "\\n".join(safe) + '"'
 
 
-def _varying(nodes: Sequence["Node"]) -> list["Node"]:
+def _varying(nodes: Sequence[Node]) -> list[Node]:
     """The nodes that an input reaches. The others only prepare constants."""
     reached: dict[Node, None] = {}
     for node in nodes:
@@ -57,7 +53,7 @@ def _varying(nodes: Sequence["Node"]) -> list["Node"]:
     return list(reached) or list(nodes)
 
 
-def _fold(nodes: Sequence["Node"]) -> list[list["Node"]]:
+def _fold(nodes: Sequence[Node]) -> list[list[Node]]:
     """Runs of consecutive nodes, so that the folded graph has no cycles either."""
     nodes = nodes if len(nodes) <= MOST_BOXES else _varying(nodes)
     if len(nodes) <= MOST_BOXES:
@@ -75,7 +71,7 @@ def _fold(nodes: Sequence["Node"]) -> list[list["Node"]]:
     return [list(nodes[start : start + size]) for start in range(0, len(nodes), size)]
 
 
-def _label(run: Sequence["Node"]) -> str:
+def _label(run: Sequence[Node]) -> str:
     if len(run) == 1:
         return _quoted(run[0].type, run[0].name)
     levels = zip(*(node.name.split("/")[:-1] for node in run if "/" in node.name), strict=False)
@@ -90,11 +86,20 @@ def _label(run: Sequence["Node"]) -> str:
 class Drawing:
     """A graph's picture. A notebook shows it; `save` writes it as SVG, PNG, PDF or DOT."""
 
-    def __init__(self, graph: "Graph", plan: Any = None, color: str = "device") -> None:
+    def __init__(
+        self,
+        name: str,
+        nodes: Sequence[Node],
+        inputs: Named[Tensor],
+        outputs: Named[Tensor],
+        infos: Mapping[str, TensorInfo],
+        plan: Any,
+        color: str,
+    ) -> None:
         if color not in ("device", "precision"):
             raise ConfigError(f"color is 'device' or 'precision', not {color!r}")
-        self._graph = graph
-        self._nodes = list(graph.nodes)
+        self._name, self._nodes, self._infos = name, list(nodes), infos
+        self._inputs, self._outputs = inputs, outputs
         self._heading = color if plan is not None else ""
         steps = getattr(plan, "plan", plan).steps if plan is not None else ()
         self._shades = {
@@ -104,12 +109,8 @@ class Drawing:
         }
         shades = sorted(set(self._shades.values()))
         self._fills = {shade: _FILLS[index % len(_FILLS)] for index, shade in enumerate(shades)}
-        try:
-            self._infos: dict[str, TensorInfo] = graph.infer_shapes()
-        except Error:
-            self._infos = {}  # A graph that is wrong is the one most worth looking at.
 
-    def _shape(self, tensor: "Tensor") -> str:
+    def _shape(self, tensor: Tensor) -> str:
         info = self._infos.get(tensor.name)
         if info is None or info.shape is None:
             return ""
@@ -119,7 +120,7 @@ class Drawing:
                 sizes[sizes.index(longest)] = "…"
         return f"({', '.join(sizes)})"
 
-    def _box(self, run: Sequence["Node"]) -> str:
+    def _box(self, run: Sequence[Node]) -> str:
         counts = Counter(self._shades[node.name] for node in run if node.name in self._shades)
         total = sum(counts.values())
         stripes = [f"{self._fills[shade]};{count * 1000 // total / 1000}" for shade, count in counts.items()]
@@ -127,7 +128,7 @@ class Drawing:
             return f'label={_label(run)}, style=striped, fillcolor="{":".join(stripes)}"'
         return f'label={_label(run)}, fillcolor="{self._fills[next(iter(counts))] if counts else _PLAIN}"'
 
-    def _ports(self, side: str, ports: Sequence[tuple[str, "Tensor"]]) -> tuple[list[str], list[str]]:
+    def _ports(self, side: str, ports: Sequence[tuple[str, Tensor]]) -> tuple[list[str], list[str]]:
         """The statements that draw the inputs or the outputs, and the box of each."""
         labels = [
             _quoted(name, self._infos[name]._type() if name in self._infos else "") for name, _ in ports
@@ -143,7 +144,7 @@ class Drawing:
     def dot(self) -> str:
         """The picture in Graphviz's language."""
         runs = _fold(self._nodes)
-        inputs, outputs = self._graph.inputs.items(), self._graph.outputs.items()
+        inputs, outputs = self._inputs.items(), self._outputs.items()
         lines, input_boxes = self._ports("input", inputs)
         output_lines, output_boxes = self._ports("output", outputs)
         lines += [*output_lines, *(f"n{index} [{self._box(run)}]" for index, run in enumerate(runs))]
@@ -236,5 +237,5 @@ class Drawing:
                 note = "Constants are left out, and neighbours may share a box; extract() shows a part."
         except UnsupportedError:
             body = self._table().html()
-        caption = html.escape(f"{printable(self._graph.name)}: {len(self._nodes)} nodes. {note}".strip())
+        caption = html.escape(f"{printable(self._name)}: {len(self._nodes)} nodes. {note}".strip())
         return f'<div><p>{caption}</p><div style="max-height: 720px; overflow: auto">{body}</div></div>'

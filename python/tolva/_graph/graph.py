@@ -1,56 +1,21 @@
 """Graphs: a choice of inputs and outputs, and with them the nodes that lie between."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, Self
 
 from tolva import _core
 from tolva._base.errors import ConfigError, Error, InputError, ModelError
 from tolva._base.info import Named, TensorInfo, TensorInfos
-from tolva._base.read_only import ReadOnlyDict
+from tolva._base.mapping import mapped
 from tolva._base.text import Table, Tabular, listing, suggestion
-from tolva._graph import assembly as _assembly
-from tolva._graph import attributes as _attributes
-from tolva._graph.assembly import Assembly, clock
-from tolva._graph.node import Node, as_tensor
+from tolva._graph.copying import captured_by, copy_nodes, stand_in
+from tolva._graph.drawing import Drawing
+from tolva._graph.node import Data, Node, Tensor, as_tensor, class_of
 from tolva._graph.operand import Operand
-from tolva._graph.sources import Const, Data
-from tolva._graph.tensor import Tensor
-from tolva._runtime.model import mapped
-
-if TYPE_CHECKING:
-    from tolva._graph.drawing import Drawing
-
-
-class Output(NamedTuple):
-    tensor: Tensor
-    name: str | None = None  # If it is not the tensor's.
-    declared: _core.Fact | None = None
-
-
-class Contents(NamedTuple):
-    """What a graph's outputs lead to, as of a number of edits."""
-
-    edits: int
-    nodes: list[Node]
-    constants: list[Const]
-    strays: list[Data]  # Those that are not among the inputs.
-
-
-class Nodes(Named[Node]):
-    """A graph's nodes in an order in which they can run, by position or by name."""
-
-    def __init__(self, nodes: Sequence[Node], sources: Sequence[Node]) -> None:
-        super().__init__([node.name for node in nodes], nodes)
-        self._sources = sources
-
-    def _missing(self, name: str) -> Node:
-        """Data and Const do not run, so they are found by name alone."""
-        found = [node for node in self._sources if node.name == name]
-        return found[0] if found else super()._missing(name)
-
-    def __repr__(self) -> str:
-        return f"<{len(self)} nodes: {listing(self.keys())}>"
+from tolva._graph.prototype import of_handle
+from tolva._graph.views import Nodes, Tensors, named_outputs
 
 
 class Shapes(Tabular, dict[str, TensorInfo]):
@@ -67,7 +32,7 @@ def _each(items: Any) -> list[Any]:
     return [items] if isinstance(items, Operand | str) else list(items)
 
 
-class Graph:
+class Graph(_core.BuilderGraph[Tensor, Node]):
     """A graph that can be inspected, edited, saved, or given to `Model`.
 
     It holds every node that its outputs depend on, through data or control edges, and sees later edits to
@@ -78,294 +43,318 @@ class Graph:
     def __init__(
         self,
         name: str = "graph",
-        inputs: Iterable[Operand] = (),
-        outputs: Operand | Iterable[Any] | Mapping[str, Any] | None = None,
+        inputs: Iterable[Node | Tensor] = (),
+        outputs: Node | Tensor | Iterable[Any] | Mapping[str, Any] | None = None,
         *,
-        captures: Iterable[Operand] = (),
+        captures: Iterable[Node | Tensor] = (),
     ) -> None:
         if not isinstance(name, str):
             raise TypeError(f"a graph's name comes first, as in Graph('net', inputs, outputs), not {name!r}")
         self.name = name
         self.metadata: dict[str, str] = {}
         self._header: dict[str, str] = {}
-        self._inputs: list[Data] = []
-        self._outputs: list[Output] = []
-        self._captures = [tensor._tensor() for tensor in _each(captures)]
-        self._loose_ends: list[Node] = []  # A file's nodes and constants that lead to no output.
-        self._cached: Contents | None = None
+        self._set_captures(*dict.fromkeys(tensor._tensor() for tensor in _each(captures)))
         self.set_inputs(inputs)
         if outputs is not None:
             self.set_outputs(outputs)
 
-    def set_inputs(self, inputs: Iterable[Operand]) -> Self:
+    @classmethod
+    def _of(cls, finished: _core.Graph) -> Self:
+        """An editable copy of a graph that the engine holds."""
+
+        def make(op: object) -> Node | Graph:
+            return Graph() if op is None else Node.__new__(class_of(of_handle(op)))
+
+        graph = cls.__new__(cls)
+        graph.metadata, graph._header = map(dict, graph._adopt(finished, make))
+        return graph
+
+    @property
+    def name(self) -> str:
+        return self._label
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._rename(name)
+
+    def set_inputs(self, inputs: Iterable[Node | Tensor]) -> Self:
         """Sets the Data nodes, in the order in which a model takes them."""
-        nodes: list[Any] = [item.node if isinstance(item, Tensor) else item for item in _each(inputs)]
+        nodes = [item.node if isinstance(item, Tensor) else item for item in _each(inputs)]
         for position, node in enumerate(nodes):
             if not isinstance(node, Data):
                 raise ModelError(f"input {position} is {node!r}, but must be a Data node")
-        return self._change(nodes, self._outputs)
+        with self._all_or_nothing() as undo:
+            undo.callback(self._set_inputs, *self._inputs)
+            self._set_inputs(*nodes)
+            self._check_new_interface()
+        return self
 
-    def set_outputs(self, outputs: Operand | Iterable[Any] | Mapping[str, Any]) -> Self:
+    def set_outputs(self, outputs: Node | Tensor | Iterable[Any] | Mapping[str, Any]) -> Self:
+        chosen: list[tuple[Tensor, str | None, _core.Fact | None]]
         if isinstance(outputs, Mapping):
-            chosen = [Output(self._find(item), name) for name, item in outputs.items()]
+            chosen = [(self._find(item), name, None) for name, item in outputs.items()]
         else:
-            chosen = [Output(tensor) for item in _each(outputs) for tensor in self._find_all(item)]
+            chosen = [(tensor, None, None) for item in _each(outputs) for tensor in self._find_all(item)]
         if not chosen:
             raise ModelError(f"graph {self.name!r} needs at least one output")
-        return self._change(self._inputs, chosen)
-
-    def _change(self, inputs: list[Data], outputs: list[Output]) -> Self:
-        before = self._inputs, self._outputs
-        self._inputs, self._outputs, self._cached = inputs, outputs, None
-        try:
-            self._check_order()
-            if outputs:
-                # Without inputs it may yet get some, or be a branch that captures what it uses.
-                self._assemble(self._captures if inputs else self._captured(), infer=True)
-        except Error:
-            self._inputs, self._outputs, self._cached = *before, None
-            raise
-        if before[1]:
-            clock.epoch += 1  # It may be some node's body.
-            clock.edits += 1
+        before = [(tensor, *self._output_label(index)) for index, tensor in enumerate(self._outputs)]
+        with self._all_or_nothing() as undo:
+            undo.callback(self._store_outputs, before)
+            self._store_outputs(chosen)
+            self._check_new_interface()
         return self
 
     @property
     def inputs(self) -> Named[Tensor]:
         """The tensors that must be fed, by position or by name."""
-        self._contents()
+        self._index(True)
         fed = [node._tensor() for node in self._inputs if node._value is None]
         return Named([tensor.name for tensor in fed], fed)
 
     @property
     def outputs(self) -> Named[Tensor]:
-        self._contents()
-        return Named(self._output_names(), [output.tensor for output in self._outputs])
+        self._index(True)
+        return Named([name for name, _ in named_outputs(self)], self._outputs)
 
     @property
     def nodes(self) -> Nodes:
         """The nodes that run, in order, by position or by name. A name also finds a Data or a Const."""
-        contents = self._contents()
-        return Nodes(contents.nodes, [*self._inputs, *contents.constants])
+        return Nodes(self)
 
     @property
-    def tensors(self) -> dict[str, Tensor]:
+    def tensors(self) -> Tensors:
         """Every input, constant and result, by name. A tensor's `node` is what makes it."""
-        contents = self._contents()
-        used = {tensor for node in contents.nodes for tensor in node._sources()}
-        nodes = (*self._inputs, *contents.strays, *contents.constants, *contents.nodes)
-        found = {t.name: t for node in nodes for t in node._outputs if t._kept or t in used}
-        return ReadOnlyDict(found | dict(self.outputs.items()))
+        return Tensors(self)
 
     def infer_shapes(self, shapes: Mapping[str, Any] | None = None) -> dict[str, TensorInfo]:
         """What is known of every tensor, by name. `shapes` gives inputs other shapes than they declare."""
-        inputs = {node.name: node for node in self._all_inputs()}
-        facts: dict[Node, _core.Fact] = {node: _assembly.source_fact(node) for node in inputs.values()}
+        self._index(True)
+        self._check_interface()
+        inputs = {node.name: node for node in (*self._inputs, *self._strays())}
+        types = {}
         for name, shape in (shapes or {}).items():
             if name not in inputs:
                 known = f"the inputs are {listing(list(inputs))}{suggestion(name, inputs)}"
                 raise InputError(f"shapes names {name!r}, but {known}")
-            info = facts[inputs[name]].info(name)
-            facts[inputs[name]] = _core.declare(info.dtype, shape, info.format, info.kind, info.optional)
-        return Shapes((info.name, info) for info in self._assemble(self._captures, True, facts).infos())
+            info = inputs[name].info
+            types[name] = _core.declare(info.dtype, shape, info.format, info.kind, info.optional)
+        return Shapes((info.name, info) for info in self._take_snapshot({}, {}, types).infos())
 
-    def extract(self, inputs: Iterable[Operand | str], outputs: Iterable[Operand | str]) -> "Graph":
+    def extract(
+        self, inputs: Iterable[Node | Tensor | str], outputs: Iterable[Node | Tensor | str]
+    ) -> "Graph":
         """A copy of the part that computes `outputs` from `inputs`. Both list tensors or their names."""
-        from tolva._graph import editing as _editing
+        starts, ends = self._find_each(inputs), self._find_each(outputs)
+        cuts = [stand_in(name, tensor) for name, tensor in starts]
+        tensors = {tensor: cut._tensor() for (_, tensor), cut in zip(starts, cuts, strict=True)}
+        copies = copy_nodes(self._between(tensors, [tensor for _, tensor in ends]), tensors, Graph)
+        for name, tensor in starts:
+            if tensor.node in copies and not tensor.node._is_source:  # It is needed for another output.
+                copies[tensor.node]._outputs[tensor._index]._rename(f"{name}/unused")
+        part = Graph(self.name, cuts, {name: tensors[tensor] for name, tensor in ends})
+        part.metadata, part._header = dict(self.metadata), dict(self._header)
+        return part
 
-        return _editing.extract(self, self._find_each(inputs), self._find_each(outputs))
+    def replace(self, old: Node | Tensor | str, new: Any) -> Self:
+        """Makes the consumers of `old` read `new`, a tensor or an array. An output keeps its name.
 
-    def replace(self, old: Operand | str, new: Any) -> Self:
-        """Points every use of a tensor at another, or at an array. An output of the graph keeps its name.
-
-        The nodes that `new` itself is computed by keep `old`, so `replace(t, ops.Relu(t))` inserts a node.
+        The nodes that `new` depends on still read `old`, so `replace(t, ops.Relu(t))` inserts a node.
         """
-        from tolva._graph import editing as _editing
-
-        _editing.replace(self, self._find(old), self._find(new))
+        old, new = self._find(old), self._find(new)
+        if not self._has(old):
+            raise ModelError(f"{old._label!r} is not a tensor of graph {self.name!r}")
+        strays = set(self._strays())
+        with self._all_or_nothing() as undo:
+            self._redirect(old, new, undo)
+            self._update_inputs(old, new, strays, undo)
+            self._check(True)
         return self
 
     def to_onnx(self) -> bytes:
         """The graph as a serialised ONNX model, at the lowest opset that expresses it."""
-        return self._assemble(self._captures).to_onnx()
+        return self._finished().to_onnx()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the nodes as they are to an `.onnx` or a `.tolva` file, whole or not at all."""
         suffix = os.path.splitext(os.fspath(path))[1].lower()
         if suffix not in (".onnx", ".tolva"):
             raise ConfigError(f"cannot tell the format of {os.fspath(path)!r}; end it with .onnx or .tolva")
-        self._assemble(self._captures).save(path, suffix == ".tolva")
+        self._finished().save(path, suffix == ".tolva")
 
-    def draw(self, plan: Any = None, *, color: str = "device") -> "Drawing":
+    def draw(self, plan: Any = None, *, color: str = "device") -> Drawing:
         """A picture for a notebook. With a model's plan, nodes are coloured by "device" or by "precision"."""
-        from tolva._graph.drawing import Drawing
-
-        return Drawing(self, plan, color)
+        try:
+            infos = self.infer_shapes()
+        except Error:
+            infos = {}  # A graph that is wrong is the one most worth looking at.
+        return Drawing(self.name, self.nodes, self.inputs, self.outputs, infos, plan, color)
 
     def _repr_html_(self) -> str:
         return self.draw()._repr_html_()
 
     def __repr__(self) -> str:
         sides = f"inputs {listing(self.inputs.keys())}; outputs {listing(self.outputs.keys())}"
-        return f"<Graph {self.name!r}: {len(self._contents().nodes)} nodes; {sides}>"
+        return f"<Graph {self.name!r}: {len(self.nodes)} nodes; {sides}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Reading ONNX would pass the nodes through the users' adapters again, and would stop at 2 GB.
-        return load, (_core.load_graph(self).to_container(),)
+        return load, (self._finished().to_container(),)
+
+    def _finished(self) -> _core.Graph:
+        """A copy for the engine, which later edits do not reach."""
+        self._index(True)
+        self._check_interface()
+        return self._take_snapshot(self.metadata, self._header)
 
     def _snapshot(self) -> object:
-        return self._assemble(self._captures)._snapshot()
+        return self._finished()._snapshot()
 
-    def _output_names(self) -> list[str]:
-        return [output.name or output.tensor.name for output in self._outputs]
+    def _all_nodes(self) -> Iterator[Node]:
+        """Those of the bodies too."""
+        for node in self.nodes:
+            yield node
+            for body in node._bodies:
+                yield from body._all_nodes()
 
-    def _find(self, item: Any, tensors: Mapping[str, Tensor] | None = None) -> Tensor:
-        if isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], Node):
-            return as_tensor(*item)
+    # Finding tensors.
+
+    def _find(self, item: Any) -> Tensor:
         if not isinstance(item, str):
             return as_tensor(item)
-        tensors = tensors or self.tensors
-        if item not in tensors:
-            made = [name for name, tensor in tensors.items() if tensor.node.name == item]
-            if made:
-                raise ModelError(f"{item!r} is a node and not a tensor; it makes {listing(made)}")
-            raise ModelError(f"graph {self.name!r} has no tensor {item!r}{suggestion(item, tensors)}")
-        return tensors[item]
-
-    def _find_each(self, items: Any) -> list[tuple[str, Tensor]]:
-        tensors = self.tensors
-        listed = [
-            part
-            for item in _each(items)
-            for part in (self._find_all(item) if isinstance(item, Node) else [item])
-        ]
-        found = [(item, self._find(item, tensors)) for item in listed]
-        return [(item if isinstance(item, str) else tensor.name, tensor) for item, tensor in found]
+        if tensor := self._find_tensor(item):
+            return tensor
+        tensors = self.tensors.copy()
+        if made := [name for name, tensor in tensors.items() if tensor.node.name == item]:
+            raise ModelError(f"{item!r} is a node and not a tensor; it makes {listing(made)}")
+        raise ModelError(f"graph {self.name!r} has no tensor {item!r}{suggestion(item, tensors)}")
 
     def _find_all(self, item: Any) -> Sequence[Tensor]:
-        if isinstance(item, Node) and item._outputs and not item._stands_for_first():
+        if isinstance(item, Node) and item._output_count and not item._main_output:
             return item._outputs
         return [self._find(item)]
 
-    def _contents(self) -> Contents:
-        if self._cached is None or self._cached.edits != clock.edits:
-            self._cached = self._collect(self._captures)
-        return self._cached
+    def _find_each(self, items: Any) -> list[tuple[str, Tensor]]:
+        """Tensors of this graph, with the names by which they were asked for."""
+        self._index(True)
+        found = [(item, tensor) for item in _each(items) for tensor in self._find_all(item)]
+        for _, tensor in found:
+            if not self._has(tensor.node):
+                raise ModelError(f"{tensor.name!r} is not a tensor of graph {self.name!r}")
+        return [(item if isinstance(item, str) else tensor.name, tensor) for item, tensor in found]
 
-    def _collect(self, captures: Sequence[Tensor]) -> Contents:
-        outside = set(captures)
+    def _between(self, starts: Mapping[Tensor, Tensor], ends: Sequence[Tensor]) -> list[Node]:
+        """The nodes that compute `ends` from `starts`, in order."""
+        sources, nodes = self._sources(), self._nodes()
+        computable = {node for node in sources if node._value}
+        for node in nodes:
+            if all(tensor in starts or tensor.node in computable for tensor in node._sources()):
+                computable.add(node)
+        needed = {tensor.node for tensor in ends if tensor not in starts}
+        for node in reversed(nodes):
+            if node in needed:
+                needed.update(tensor.node for tensor in node._sources() if tensor not in starts)
+                # A control edge from the part that is cut away goes with it.
+                needed.update(computable.intersection(node._controls))
+        outer = [*(node._tensor() for node in sources if not node._value), *self._captures]
+        if missing := [tensor.name for tensor in outer if tensor.node in needed and tensor not in starts]:
+            raise ModelError(f"the outputs also depend on {listing(missing)}, which must be among the inputs")
+        return [node for node in (*sources, *nodes) if node in needed]
 
-        def earlier(node: Node) -> list[Node]:
-            return [tensor.node for tensor in node._sources() if tensor not in outside] + node._controls
+    # Edits.
 
-        def reached() -> list[Node]:
-            ends = [output.tensor.node for output in self._outputs if output.tensor not in outside]
-            return sorted(_assembly.walk([*ends, *self._loose_ends], earlier), key=lambda node: node._serial)
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[ExitStack]:
+        """Each step leaves on the stack what takes it back. The nodes are sorted now, and not in between."""
+        if self._output_count:
+            self._index(True)
+        with ExitStack() as undo:
+            yield undo
+            undo.pop_all()
 
-        found = reached()
-        nodes = [node for node in _assembly.walk(found, earlier) if not node._is_source]
-        if _assembly.retype_literals(nodes):
-            found = reached()
-        constants = [node for node in found if isinstance(node, Const)]
-        listed = set(self._inputs)
-        strays = [node for node in found if isinstance(node, Data) and node not in listed]
-        _assembly.give_names(nodes, [*self._inputs, *strays, *constants])
-        return Contents(clock.edits, nodes, constants, strays)
+    def _store_outputs(self, outputs: Sequence[tuple[Tensor, str | None, _core.Fact | None]]) -> None:
+        self._set_outputs(*[tensor for tensor, _, _ in outputs])
+        for index, (_, name, declared) in enumerate(outputs):
+            self._label_output(index, name, declared)
 
-    def _captured(self) -> list[Tensor]:
-        """The outer tensors that it uses, if it is a body."""
-        return [*self._captures, *(node._tensor() for node in self._contents().strays)]
+    def _redirect(self, old: Tensor, new: Tensor, undo: ExitStack) -> None:
+        edges = []
+        for user, index in zip(*self._uses(old, new), strict=True):
+            if isinstance(user, Node) and index >= user._input_count:
+                for body in user._bodies:
+                    body._recapture(old, new, undo)
+                continue
+            if user is self:
+                name, declared = self._output_label(index)
+                undo.callback(self._label_output, index, name, declared)
+                self._label_output(index, name or old.name, None)
+            edges.append((user, index))
+        undo.callback(_core.connect, *[(*edge, old) for edge in edges])
+        _core.connect(*[(*edge, new) for edge in edges])
 
-    def _all_inputs(self) -> list[Data]:
-        return [*self._inputs, *(node for node in self._contents().strays if node._value is not None)]
+    def _update_inputs(self, old: Tensor, new: Tensor, strays: set[Node], undo: ExitStack) -> None:
+        """An input goes with its last use. A new Data becomes one, except in a body, which captures it."""
+        added = [node for node in self._strays() if not (self._is_body or node in strays or node._value)]
+        if not added and not isinstance(old.node, Data):
+            return
+        inputs = self._inputs
+        undo.callback(self._set_inputs, *inputs)
+        if new is not old and not self._uses(old)[0]:
+            heirs = [new.node] if isinstance(new.node, Data) and new.node not in set(inputs) else []
+            inputs = [kept for node in inputs for kept in (heirs if node is old.node else [node])]
+        self._set_inputs(*dict.fromkeys([*inputs, *added]))
+        self._check_names_and_order()
 
-    def _check_order(self) -> None:
-        seen = set()
-        for position, node in enumerate(self._inputs):
-            if node in seen:
-                raise ModelError(f"{node._context} is listed twice among the inputs")
-            if node.index is not None and node.index != position:
-                raise ModelError(
-                    f"{node._context} has index {node.index}, but is input {position} of "
-                    f"graph {self.name!r}; list the inputs in the order of their indices"
-                )
-            seen.add(node)
+    def _recapture(self, old: Tensor, new: Tensor, undo: ExitStack) -> None:
+        if new is old or old not in set(captured_by(self)):
+            return
+        both = dict.fromkeys([*self._captures, new])
+        undo.callback(self._set_captures, *self._captures)
+        self._set_captures(*both)
+        self._redirect(old, new, undo)
+        undo.callback(self._set_captures, *both)
+        self._set_captures(*[tensor for tensor in both if tensor is not old])
+
+    # Checks of the inputs and outputs. The engine checks what lies between.
+
+    def _check_new_interface(self) -> None:
+        # Without inputs it may yet get some, or be a branch that captures what it uses.
+        if self._output_count and self._inputs:
+            self._check_interface()
+        else:
+            self._check_names_and_order()
+        if self._output_count:
+            self._check(False)
 
     def _check_interface(self) -> None:
-        owners = {node.name: node._tensor() for node in self._inputs}
-        for name, output in zip(self._output_names(), self._outputs, strict=True):
-            if owners.setdefault(name, output.tensor) is not output.tensor and output.name:
-                raise ModelError(
-                    f"output {name!r} of graph {self.name!r} has the name of another input or output"
-                )
-
-    def _add_inputs(self, assembly: Assembly, contents: Contents, facts: Mapping[Node, _core.Fact]) -> None:
-        for node in contents.strays:
+        if not self._output_count:
+            raise ModelError(f"graph {self.name!r} has no outputs; call set_outputs")
+        self._check_names_and_order()
+        for node in self._strays():
             if node._value is None:
                 raise ModelError(
                     f"{node._context} is used, but left out of the inputs of graph {self.name!r}, which are "
                     f"{listing([node.name for node in self._inputs])}"
                 )
-        for node in (*self._inputs, *contents.strays):
-            if node in facts:
-                assembly.add_value(node._tensor(), facts[node], not facts[node].is_constant)
-            else:
-                assembly.add_value(node._tensor(), node._declared, True, node._value)
 
-    def _add_captures(self, assembly: Assembly, contents: Contents, captures: Sequence[Tensor]) -> bool:
-        """They become the last inputs. Returns whether all their types are known."""
-        own = (*self._inputs, *contents.constants, *contents.nodes) if captures else ()
-        names = {tensor._label for node in own for tensor in node}
-        facts = [tensor._fact if tensor._epoch == clock.epoch else None for tensor in captures]
-        for tensor, fact in zip(captures, facts, strict=True):
-            name = _assembly.unused_name(tensor._label, names)
-            names.add(name)
-            assembly.add_value(
-                tensor, fact and _attributes.redeclare(fact, None, None, None), True, name=name
-            )
-        return all(facts)
-
-    def _assemble(
-        self, captures: Sequence[Tensor], infer: bool = False, facts: Mapping[Node, _core.Fact] | None = None
-    ) -> _core.Graph:
-        """The engine's graph. `facts` take the place of what inputs declare."""
-        if not self._outputs:
-            raise ModelError(f"graph {self.name!r} has no outputs; call set_outputs")
-        self._check_order()
-        if infer:
-            _assembly.settle(captures, insist=False)
-        contents = self._contents() if captures == self._captures else self._collect(captures)
-        assembly = Assembly()
-        self._add_inputs(assembly, contents, facts or {})
-        infer &= self._add_captures(assembly, contents, captures)
-        for constant in contents.constants:
-            assembly.add_value(constant._tensor(), _assembly.source_fact(constant))
-        assembly.add_nodes(contents.nodes, [output.tensor for output in self._outputs])
-        places = {node: place for place, node in enumerate(contents.nodes)}
-        edges = [
-            places[end]
-            for node in contents.nodes
-            for earlier in node._controls
-            if not earlier._is_source
-            for end in (node, earlier)
-        ]
-        outputs = [
-            (name, assembly.positions.get(output.tensor, -1), output.declared)
-            for name, output in zip(self._output_names(), self._outputs, strict=True)
-        ]
-        self._check_interface()
-        try:
-            return _core.assemble(
-                self.name, assembly.values, assembly.nodes, edges, outputs, self.metadata, self._header, infer
-            )
-        except Error as error:
-            _assembly.note_site(error, contents.nodes)
-            raise
-
-    def _assemble_body(self, captures: Sequence[Tensor]) -> _core.Graph:
-        for node in (*self._inputs, *self._contents().constants, *self._contents().nodes):
-            node._read_in = clock.epoch
-        return self._assemble(captures)
+    def _check_names_and_order(self) -> None:
+        seen = set()
+        for position, node in enumerate(self._inputs):
+            if node in seen:
+                raise ModelError(f"{node._context} is listed twice among the inputs")
+            if node.attrs.get("index", position) != position:
+                raise ModelError(
+                    f"{node._context} has index {node.attrs['index']}, but is input {position} of "
+                    f"graph {self.name!r}; list the inputs in the order of their indices"
+                )
+            seen.add(node)
+        if self._output_count:
+            self._index(False)
+        owners = {node._label: node._tensor() for node in self._inputs}
+        for index, (name, tensor) in enumerate(named_outputs(self)):
+            if owners.setdefault(name, tensor) is not tensor and self._output_label(index)[0]:
+                raise ModelError(
+                    f"output {name!r} of graph {self.name!r} has the name of another input or output"
+                )
 
 
 def load(source: Any, *, mmap: bool = False) -> Graph:
@@ -373,6 +362,4 @@ def load(source: Any, *, mmap: bool = False) -> Graph:
 
     The weights are read into memory, unless `mmap` leaves them in a file that nobody may then write into.
     """
-    from tolva._graph import editing as _editing
-
-    return _editing.unpack(mapped(source) if mmap else _core.load_graph(source), [])
+    return Graph._of(mapped(source) if mmap else _core.load_graph(source))

@@ -2,52 +2,59 @@
 
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
 from tolva._base.errors import ShapeError
 from tolva._base.info import Shape, TensorInfo
 
-if TYPE_CHECKING:
-    from tolva._graph.node import Node
-    from tolva._graph.tensor import Tensor
+Made = TypeVar("Made")  # The class of the nodes that operators add.
 
 _LARGEST = 2**63 - 1
 
 
-def _apply(type_name: str, *inputs: Any, **attributes: Any) -> "Node":
-    from tolva import ops
-
-    node: Node = getattr(ops, type_name)(*inputs, **attributes)
-    return node
-
-
 def _binary(type_name: str) -> tuple[Any, Any]:
-    def apply(a: Any, b: Any) -> Any:
-        return NotImplemented if a is None or b is None else _apply(type_name, a, b)
+    def apply(self: "Operand[Any]", other: Any) -> Any:
+        return NotImplemented if other is None else self._apply(type_name, self, other)
 
-    return apply, lambda b, a: apply(a, b)
+    def reflect(self: "Operand[Any]", other: Any) -> Any:
+        return NotImplemented if other is None else self._apply(type_name, other, self)
+
+    return apply, reflect
 
 
 def _logical(type_name: str) -> Any:
-    return lambda a, b: _apply(type_name if a.dtype == np.bool_ else f"Bitwise{type_name}", a, b)
+    return lambda a, b: a._apply(type_name if a.dtype == np.bool_ else f"Bitwise{type_name}", a, b)
 
 
-class Operand:
-    """A tensor, or a node that stands for its output."""
+class Operand(Generic[Made]):
+    """A tensor, or a node that stands for its output. A subclass gives the first two methods."""
 
     __slots__ = ()
     __array_ufunc__ = None  # So that `array + tensor` comes here.
 
-    def _tensor(self) -> "Tensor":
+    def _tensor(self) -> Any:
         raise NotImplementedError
+
+    def _apply(self, type_name: str, *inputs: Any, **attributes: Any) -> Made:
+        """A new node of that operator."""
+        raise NotImplementedError
+
+    def _info(self, required: bool) -> TensorInfo | None:
+        """None while a node on the way is incomplete or wrong; if it is required, that error is raised."""
+        tensor = self._tensor()
+        fact = tensor._fact(required)
+        return None if fact is None else cast(TensorInfo, fact.info(tensor._label))
 
     @property
     def info(self) -> TensorInfo:
         """What inference knows of the tensor, given the nodes as they are now."""
-        tensor = self._tensor()
-        return tensor._known().info(tensor._label)
+        return cast(TensorInfo, self._info(required=True))
+
+    def _shape_so_far(self) -> Shape:
+        info = self._info(required=False)
+        return None if info is None else info.shape
 
     @property
     def shape(self) -> Shape:
@@ -81,66 +88,70 @@ class Operand:
     def __ne__(self, other: Any) -> Any:
         return _Equality(self, other, False) if isinstance(other, _COMPARABLE) else NotImplemented
 
-    def __pow__(self, exponent: Any) -> "Node":
-        return _apply("Pow", self, exponent)
+    def __pow__(self, exponent: Any) -> Made:
+        return self._apply("Pow", self, exponent)
 
-    def __rpow__(self, base: Any) -> "Node":
+    def __rpow__(self, base: Any) -> Made:
         is_number = isinstance(base, int | float)
-        return _apply("Pow", _apply("Const", base, dtype=self.dtype) if is_number else base, self)
+        return self._apply("Pow", self._apply("Const", base, dtype=self.dtype) if is_number else base, self)
 
-    def __floordiv__(self, other: Any) -> "Node":
+    def __floordiv__(self, other: Any) -> Made:
         return self._floor_divide(self, other)
 
-    def __rfloordiv__(self, other: Any) -> "Node":
+    def __rfloordiv__(self, other: Any) -> Made:
         return self._floor_divide(other, self)
 
-    def _floor_divide(self, a: Any, b: Any) -> "Node":
+    def _floor_divide(self, a: Any, b: Any) -> Made:
         # Div truncates integers, but Mod has the divisor's sign, as in Python.
         if "float" in str(self.dtype):
-            return _apply("Floor", _apply("Div", a, b))
-        return _apply("Div", _apply("Sub", a, _apply("Mod", a, b)), b)
+            return self._apply("Floor", self._apply("Div", a, b))
+        return self._apply("Div", self._apply("Sub", a, self._apply("Mod", a, b)), b)
 
-    def __neg__(self) -> "Node":
-        return _apply("Neg", self)
+    def __neg__(self) -> Made:
+        return self._apply("Neg", self)
 
-    def __pos__(self) -> "Node":
-        return _apply("Identity", self)
+    def __pos__(self) -> Made:
+        return self._apply("Identity", self)
 
-    def __abs__(self) -> "Node":
-        return _apply("Abs", self)
+    def __abs__(self) -> Made:
+        return self._apply("Abs", self)
 
-    def __invert__(self) -> "Node":
-        return _apply("Not" if self.dtype == np.bool_ else "BitwiseNot", self)
+    def __invert__(self) -> Made:
+        return self._apply("Not" if self.dtype == np.bool_ else "BitwiseNot", self)
 
-    def astype(self, dtype: Any) -> "Node":
-        return _apply("Cast", self, to=dtype)
+    def astype(self, dtype: Any) -> Made:
+        return self._apply("Cast", self, to=dtype)
 
-    def __getitem__(self, key: Any) -> "Node":
+    def __getitem__(self, key: Any) -> Made:
         """NumPy's integers, slices, `...` and None, and one tensor, array or list of indices."""
-        return _index(self._tensor(), key if isinstance(key, tuple) else (key,))
+        tensor: Operand[Made] = self._tensor()
+        return _index(tensor, key if isinstance(key, tuple) else (key,))
 
 
 _COMPARABLE = (Operand, int, float, np.ndarray, np.number, np.bool_)
 
 
-class _Equality(Operand):
+class _Equality(Operand[Made]):
     """`a == b` or `a != b`. As an input it compares elements; to `if` and `in` it compares identities."""
 
     __slots__ = ("_equal", "_made", "_sides")
 
-    def __init__(self, a: Operand, b: Any, equal: bool) -> None:
+    def __init__(self, a: Operand[Made], b: Any, equal: bool) -> None:
         self._sides = a, b
         self._equal = equal
-        self._made: Tensor | None = None
+        self._made: Any = None
 
     def __bool__(self) -> bool:
         return (self._sides[0] is self._sides[1]) == self._equal
 
-    def _tensor(self) -> "Tensor":
+    def _tensor(self) -> Any:
         if self._made is None:
-            node = _apply("Equal", *self._sides)
+            node: Any = self._apply("Equal", *self._sides)
             self._made = (node if self._equal else ~node)._tensor()
         return self._made
+
+    def _apply(self, type_name: str, *inputs: Any, **attributes: Any) -> Made:
+        return self._sides[0]._apply(type_name, *inputs, **attributes)
 
     def __repr__(self) -> str:
         return f"({self._sides[0]!r} {'==' if self._equal else '!='} {self._sides[1]!r})"
@@ -168,14 +179,16 @@ def _bounds(item: slice, size: int | str) -> tuple[Any, Any, int]:
     return start, stop, step
 
 
-def _vector(items: Sequence[Any]) -> Any:
+def _vector(tensor: Operand[Any], items: Sequence[Any]) -> Any:
     if not any(isinstance(item, Operand) for item in items):
         return np.array([operator.index(item) for item in items], np.int64)
     parts = [
-        _apply("Reshape", item.astype("int64"), [1]) if isinstance(item, Operand) else _vector([item])
+        tensor._apply("Reshape", item.astype("int64"), [1])
+        if isinstance(item, Operand)
+        else _vector(tensor, [item])
         for item in items
     ]
-    return _apply("Concat", *parts, axis=0)
+    return tensor._apply("Concat", *parts, axis=0)
 
 
 def _check_items(items: Sequence[Any], shape: Shape) -> None:
@@ -192,7 +205,7 @@ def _check_items(items: Sequence[Any], shape: Shape) -> None:
             raise ShapeError(f"index {item} is out of range for axis {axis} of shape {shape}")
 
 
-def _index(tensor: "Tensor", items: Sequence[Any]) -> "Node":
+def _index(tensor: Operand[Made], items: Sequence[Any]) -> Made:
     shape = tensor._shape_so_far()
     _check_items(items, shape)
     axes = _axes(items, lambda item: item is not None)
@@ -208,13 +221,13 @@ def _index(tensor: "Tensor", items: Sequence[Any]) -> "Node":
         if isinstance(item, slice) and item != slice(None)
     ]
     if cuts:
-        starts, stops, steps, cut_axes = map(_vector, zip(*cuts, strict=True))
-        result = _apply("Slice", result, starts, stops, cut_axes, steps)
+        starts, stops, steps, cut_axes = (_vector(tensor, part) for part in zip(*cuts, strict=True))
+        result = tensor._apply("Slice", result, starts, stops, cut_axes, steps)
     # From the middle outwards, so that removing an axis renumbers none of those that are left.
     for place in sorted(picks, key=lambda place: -abs(axes[place])):
-        result = _apply("Gather", result, items[place], axis=axes[place])
+        result = tensor._apply("Gather", result, items[place], axis=axes[place])
     final_axes = _axes(items, lambda item: item is None or isinstance(item, slice))
     added = [axis for item, axis in zip(items, final_axes, strict=True) if item is None]
     if added:
-        return _apply("Unsqueeze", result, added)
-    return _apply("Identity", tensor) if result is tensor else result
+        return tensor._apply("Unsqueeze", result, added)
+    return tensor._apply("Identity", tensor) if result is tensor else cast(Made, result)

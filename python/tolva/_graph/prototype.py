@@ -89,6 +89,9 @@ class Attribute:
             traits.append(f"one of {self.choices.replace('|', ', ')}")
         return f"{self.name}: {'; '.join(traits)}"
 
+    def takes_body(self, value: object) -> bool:
+        return self.type == AttributeType.GRAPH and isinstance(value, _core.BuilderGraph)
+
     def default_text(self) -> str:
         return repr(float(f"{self.default:.7g}") if isinstance(self.default, float) else self.default)
 
@@ -111,13 +114,6 @@ class Prototype:
         if not self.domain:
             return NEWEST_OPSET
         return max(1, self.since, *(attribute.since for attribute in self.attributes.values()))
-
-    @property
-    def has_main_output(self) -> bool:
-        """Whether all outputs but the first are by-products. Unique's are optional, but its equals."""
-        first, *rest = self.outputs
-        plain = not first.optional and not first.dynamic and self.name != "Unique"
-        return plain and all(port.optional and not port.dynamic for port in rest)
 
     def describe(self) -> str:
         sections: dict[str, Iterable[Port | Attribute]] = {
@@ -148,6 +144,9 @@ def of_handle(handle: object) -> Prototype:
         found = Prototype(handle, name, domain, since, until, summary, ports[0], ports[1], by_name)
         _by_address.setdefault(address, found)
     return _by_address[address]
+
+
+DATA, CONST = map(of_handle, _core.source_ops())
 
 
 def find(domain: str, name: str) -> Prototype | None:

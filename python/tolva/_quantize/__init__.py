@@ -64,9 +64,9 @@ def quantize(
     """
     _check_options(calibration, percentile)
     feeds = None if samples is None else as_feeds(samples)
-    graph = source if isinstance(source, Graph) else load(source)
-    spared = finding.find_excluded(graph, exclude)
-    graph = load(_core.fold_batch_norms(graph, spared))
+    source = source if isinstance(source, Graph) else load(source)
+    spared = finding.find_excluded(source, exclude)
+    graph = QuantizedGraph._of(_core.load_graph(_core.fold_batch_norms(source, spared)))
     excluded = {node for node in graph.nodes if node.name in spared}
     layers = finding.find_layers(graph, excluded, static=feeds is not None)
     if not layers:
@@ -88,7 +88,8 @@ def quantize(
             for layer in count("weights", products):
                 rewriter.add_dynamic_product(layer)
             rewriter.finish()
-            return QuantizedGraph(graph, QuantizationReport(measure_layers(rewriter.errors, []), None))
+            graph.report = QuantizationReport(measure_layers(rewriter.errors, []), None)
+            return graph
         places = placement.place(graph, products, excluded)
         ranges = calibrate(original, places, products, feeds, calibration, percentile, count)
         for place in places:
@@ -97,6 +98,5 @@ def quantize(
             rewriter.add_static_product(layer, ranges[layer.data])
         rewriter.finish()
         quantized = stack.enter_context(Model(graph, context))
-        return QuantizedGraph(
-            graph, QuantizationReport.of(rewriter.errors, original, quantized, feeds, count)
-        )
+        graph.report = QuantizationReport.of(rewriter.errors, original, quantized, feeds, count)
+        return graph

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tolva._base.errors import InputError
-from tolva._graph.tensor import Tensor
+from tolva._graph.node import Tensor
 from tolva._quantize.layers import Array, Layer
 from tolva._quantize.placement import Place
 from tolva._runtime.model import Model

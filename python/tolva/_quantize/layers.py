@@ -13,9 +13,7 @@ from numpy.typing import NDArray
 from tolva._base.errors import ConfigError
 from tolva._base.text import suggestion
 from tolva._graph.graph import Graph
-from tolva._graph.node import Node
-from tolva._graph.sources import Source
-from tolva._graph.tensor import Tensor
+from tolva._graph.node import Node, Tensor
 
 Array = NDArray[Any]
 
@@ -55,9 +53,9 @@ def constant_of(tensor: Tensor | None) -> Array | None:
     if tensor is None:
         return None
     node = tensor.node
-    if isinstance(node, Source):
+    if node._is_source:
         return None if node._value is None else np.asarray(node._value.value())
-    if is_standard(node, "Constant") and "value" in node._attributes:
+    if is_standard(node, "Constant") and "value" in node.attrs:
         return np.asarray(node.attrs["value"])
     value = constant_of(node._inputs[0]) if is_standard(node, "Identity", "Transpose") else None
     return (

@@ -8,8 +8,7 @@ since a transformer's residual stream is too uneven for one scale.
 from dataclasses import dataclass, field
 
 from tolva._graph.graph import Graph
-from tolva._graph.node import Node
-from tolva._graph.tensor import Tensor
+from tolva._graph.node import Node, Tensor
 from tolva._quantize.layers import Layer, constant_of, find_users, is_standard, operand
 
 
@@ -40,7 +39,7 @@ def place(graph: Graph, layers: list[Layer], excluded: set[Node]) -> list[Place]
 
     def add(tensor: Tensor, measured: Tensor, readers: list[Node | None]) -> None:
         own = places.setdefault((tensor, measured), Place(tensor, measured))
-        own.readers += [node for node in readers if node and node not in excluded and not node._bodies()]
+        own.readers += [node for node in readers if node and node not in excluded and not node._bodies]
         if set(own.readers) >= set(users[tensor]):
             bytes_only[tensor] = measured
 

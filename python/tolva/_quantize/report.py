@@ -94,6 +94,4 @@ class QuantizationReport(Tabular):
 class QuantizedGraph(Graph):
     """A `Graph` with a `report`."""
 
-    def __init__(self, graph: Graph, report: QuantizationReport) -> None:
-        vars(self).update(vars(graph))
-        self.report = report
+    report: QuantizationReport

@@ -4,12 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tolva import ops
-from tolva._graph import editing as _editing
+from tolva import _core, ops
 from tolva._graph.graph import Graph
-from tolva._graph.node import Node
-from tolva._graph.sources import Const
-from tolva._graph.tensor import Tensor
+from tolva._graph.node import Const, Node, Tensor
 from tolva._quantize.calibration import Range
 from tolva._quantize.layers import Array, Layer, bias_of, constant_of, find_users, operand
 from tolva._quantize.placement import Place
@@ -65,7 +62,7 @@ def _restore_bias(name: str, bias: Array, scales: Array) -> Tensor:
 class Rewriter:
     """`errors` gets the relative error of each layer's weights.
 
-    Edits of inputs are collected and made by `finish`, since each would start the graph's inference afresh.
+    Edits of inputs are collected and made by `finish`, so that all layers see the float32 graph.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -92,9 +89,9 @@ class Rewriter:
         node = layer.node
         (numbers, *parameters), _ = self._store(layer)
         rows = ops.Gather(numbers, operand(node, 1), name=node.name)
-        rows._tensor()._name = f"{node._tensor().name}/quantized"
+        rows._tensor()._rename(f"{node._tensor().name}/quantized")
         restored = ops.DequantizeLinear(rows, *parameters, axis=-1, name=f"{node.name}/dequantize")
-        restored._tensor()._name = node._tensor().name
+        restored._tensor()._rename(node._tensor().name)
         self.graph.replace(node, restored)
 
     def add_place(self, place: Place, span: Range) -> None:
@@ -138,11 +135,8 @@ class Rewriter:
         self._inputs[node, 2] = _restore_bias(f"{node.name}/bias", bias, stored[1].value * span.scale)
 
     def finish(self) -> None:
-        for (node, index), tensor in self._inputs.items():
-            node._inputs[index] = tensor
-        _editing.start_epoch()
+        _core.connect(*[(node, index, tensor) for (node, index), tensor in self._inputs.items()])
         # Weights that the file also listed as inputs go with their last use.
         users = find_users(self.graph)
         unused = {node for node in self._defaults if not users[node._tensor()]}
-        self.graph._inputs = [node for node in self.graph._inputs if node not in unused]
-        _editing.start_epoch()
+        self.graph._set_inputs(*[node for node in self.graph._inputs if node not in unused])

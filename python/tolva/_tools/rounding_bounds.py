@@ -15,10 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tolva._base.errors import Error
-from tolva._graph.editing import all_nodes, on_arrays
 from tolva._graph.graph import Graph
-from tolva._graph.node import Node
-from tolva._graph.tensor import Tensor
+from tolva._graph.node import Node, Tensor
+from tolva._graph.parts import on_arrays
 from tolva._runtime.context import Context
 from tolva._runtime.model import Model
 from tolva._tools.difference import is_few, is_inexact, likely_magnitudes, magnitudes, ordinary_size
@@ -99,10 +98,10 @@ class Slack:
         if not outputs or node.type.startswith("Constant"):
             return
         slacks = None
-        if not (node.domain or node._bodies()):
+        if not (node.domain or node._bodies):
             with suppress(Error):
                 slacks = self._follow(node, outputs)
-        within = [node, *(inner for body in node._bodies() for inner in all_nodes(body))]
+        within = [node, *(inner for body in node._bodies for inner in body._all_nodes())]
         approximates = any(_APPROXIMATED.match(each.type) for each in within)
         for place, tensor in enumerate(outputs):
             value = _widened(self._values[tensor])

@@ -13,11 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tolva._graph.editing import all_nodes
 from tolva._graph.graph import Graph
-from tolva._graph.node import Node
-from tolva._graph.sources import Const
-from tolva._graph.tensor import Tensor
+from tolva._graph.node import Const, Node, Tensor
 
 Shape = tuple[int, ...]
 
@@ -63,7 +60,7 @@ class Integers:
     def __init__(self, graph: Graph, shapes: Mapping[str, Shape], symbols: Mapping[str, int]) -> None:
         self._shapes, self._symbols = shapes, symbols
         self._readers: dict[Tensor, list[tuple[Node, int]]] = defaultdict(list)
-        for node in all_nodes(graph):
+        for node in graph._all_nodes():
             for place, tensor in enumerate(node._inputs):
                 if tensor is not None:
                     self._readers[tensor].append((node, place))
@@ -74,9 +71,8 @@ class Integers:
 
     @staticmethod
     def _counts(tensor: Tensor) -> bool:
-        fact = tensor._known_so_far()
-        dtype = fact.info("").dtype if fact else None
-        return dtype is None or "int" in dtype.name
+        info = tensor._info(required=False)
+        return info is None or info.dtype is None or "int" in info.dtype.name
 
     def _size(self, tensor: Tensor | None, axis: int) -> int | None:
         shape = (tensor and tensor._shape_so_far()) or ()

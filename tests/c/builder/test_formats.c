@@ -1,6 +1,6 @@
 // A graph with formats goes through sorting, inference and cloning, whichever allocation fails.
 #include "../check.h"
-#include "builder/builder.h"
+#include "builder/formats.h"
 #include "ops/registry.h"
 
 static tv_status add_node(tv_graph *graph, const char *type, const char *name, tv_node **out_node) {
@@ -34,9 +34,8 @@ static tv_status build(tv_graph *graph, int length) {
   tv_shape_set_known(&x->fact.type.shape, 4, (int64_t[]){1, 5, 6, 3});
   x->fact.type.shape.dims[0] = tv_dim_symbol(graph->dims, "n");
   tv_node_set_input(later, 0, x);
-  TV_TRY(tv_builder_check_names(graph, &x, 1));
   TV_TRY(tv_graph_sort(graph));
-  return tv_builder_infer(graph, NULL);
+  return tv_infer_with_formats(graph, NULL);
 }
 
 // The clone has lost what was inferred, so its shape shows that the Transpose is an ordinary node.

@@ -1,29 +1,27 @@
-"""From a prototype to a class of nodes, with a setter for each input, output and attribute."""
+"""From a prototype to the members of its class of nodes: a setter for each input, output and attribute."""
 
 import inspect
 import keyword
 from collections.abc import Callable, Iterator
-from functools import cache
 from typing import Any
 
-from tolva._graph.node import Node
 from tolva._graph.prototype import Port, Prototype
 
-Setter = Callable[..., Node]
+Setter = Callable[..., Any]
 
 
 def _input_setters(port: Port, index: int) -> Iterator[tuple[str, Setter]]:
-    def set_input(self: Node, source: Any, output: int | str | None = None) -> Node:
+    def set_input(self: Any, source: Any, output: int | str | None = None) -> Any:
         """Connects a tensor, a node or one of its outputs by name or index, or an array."""
-        return self._edit(self._store_input, index, source, output)
+        return self._set_input(index, source, output)
 
-    def create(self: Node, count: int) -> Node:
+    def create(self: Any, count: int) -> Any:
         """Sets the number of items."""
-        return self._create_dynamic_inputs(count)
+        return self._create_items(False, count)
 
-    def set_item(self: Node, item: int, source: Any, output: int | str | None = None) -> Node:
+    def set_item(self: Any, item: int, source: Any, output: int | str | None = None) -> Any:
         """Connects one item: a tensor, a node or one of its outputs by name or index, or an array."""
-        return self._edit(self._store_input, self._dynamic_slot(False, item), source, output)
+        return self._set_input(self._item_index(False, item), source, output)
 
     if port.dynamic:
         yield f"create_dynamic_input_{port.name}", create
@@ -33,21 +31,21 @@ def _input_setters(port: Port, index: int) -> Iterator[tuple[str, Setter]]:
 
 
 def _declarer(port: Port, is_output: bool, index: int) -> Setter:
-    def update(self: Node, *, shape: Any = None, dtype: Any = None, format: str | None = None) -> Node:
+    def update(self: Any, *, shape: Any = None, dtype: Any = None, format: str | None = None) -> Any:
         """Declares a shape and a dtype, which inference must agree with, and what the axes mean."""
         return self._declare(is_output, index, shape, dtype, format)
 
     def update_item(
-        self: Node, item: int, *, shape: Any = None, dtype: Any = None, format: str | None = None
-    ) -> Node:
+        self: Any, item: int, *, shape: Any = None, dtype: Any = None, format: str | None = None
+    ) -> Any:
         """Declares one item's shape and dtype, which inference must agree with, and what its axes mean."""
-        return self._declare(is_output, self._dynamic_slot(is_output, item), shape, dtype, format)
+        return self._declare(is_output, self._item_index(is_output, item), shape, dtype, format)
 
     return update_item if port.dynamic else update
 
 
 def _attribute_setter(name: str, description: str) -> Setter:
-    def set_attribute(self: Node, value: Any) -> Node:
+    def set_attribute(self: Any, value: Any) -> Any:
         return self._set_attribute(name, value)
 
     set_attribute.__doc__ = description
@@ -55,9 +53,9 @@ def _attribute_setter(name: str, description: str) -> Setter:
 
 
 def _setters(prototype: Prototype) -> Iterator[tuple[str, Setter]]:
-    def create_outputs(self: Node, count: int) -> Node:
+    def create_outputs(self: Any, count: int) -> Any:
         """Sets the number of items."""
-        return self._create_dynamic_outputs(count)
+        return self._create_items(True, count)
 
     for index, port in enumerate(prototype.inputs):
         yield from _input_setters(port, index)
@@ -87,11 +85,15 @@ def _signature(prototype: Prototype) -> inspect.Signature | None:
     )
 
 
-@cache
-def class_of(prototype: Prototype) -> type[Node]:
+def class_members(prototype: Prototype) -> dict[str, Any]:
     members: dict[str, Any] = dict(_setters(prototype))
     for name, setter in members.items():
         setter.__name__ = name
         setter.__qualname__ = f"{prototype.name}.{name}"
-    members |= {"_prototype": prototype, "__doc__": prototype.describe(), "__module__": "tolva.ops"}
-    return type(prototype.name, (Node,), members | {"__signature__": _signature(prototype)})
+    return members | {
+        "_prototype": prototype,
+        "_op": (prototype.handle, prototype.opset),
+        "__doc__": prototype.describe(),
+        "__module__": "tolva.ops",
+        "__signature__": _signature(prototype),
+    }
