@@ -127,8 +127,8 @@ static PyObject *load_graph(PyObject *module, PyObject *arguments) {
   int mapped = 0;
   tv_graph *graph = NULL;
   if (!PyArg_ParseTuple(arguments, "O|p", &source, &mapped) ||
-      (mapped ? tv_py_load_path(state, source, true, NULL, &graph)
-              : tv_py_load_source(state, source, &graph)) < 0) {
+      (mapped ? tv_py_load_path(state, source, true, &graph) : tv_py_load_source(state, source, &graph)) <
+          0) {
     return NULL;
   }
   tv_status status = tv_py_compute(detach, graph);

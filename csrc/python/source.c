@@ -6,25 +6,23 @@
 typedef struct loading {
   const char *path;  // Or NULL, for the bytes.
   bool mapped;
-  tv_pool *pool;
   tv_blob *bytes;
   tv_graph **out_graph;
 } loading;
 
 static tv_status load(void *context) {
   const loading *job = context;
-  return job->path ? tv_load_file(job->path, job->mapped, job->pool, job->out_graph)
+  return job->path ? tv_load_file(job->path, job->mapped, NULL, job->out_graph)
                    : tv_load_bytes(job->bytes, NULL, job->out_graph);
 }
 
-int tv_py_load_path(tv_py_state *state, PyObject *path, bool mapped, tv_pool *pool, tv_graph **out_graph) {
+int tv_py_load_path(tv_py_state *state, PyObject *path, bool mapped, tv_graph **out_graph) {
   PyObject *encoded = NULL;
   if (!PyUnicode_FSConverter(path, (void *)&encoded)) {
     return -1;
   }
   tv_status status = tv_py_compute(
-      load,
-      &(loading){.path = PyBytes_AsString(encoded), .mapped = mapped, .pool = pool, .out_graph = out_graph});
+      load, &(loading){.path = PyBytes_AsString(encoded), .mapped = mapped, .out_graph = out_graph});
   Py_DECREF(encoded);
   return tv_py_check(state, status);
 }
@@ -64,7 +62,7 @@ static const struct {
 
 int tv_py_load_source(tv_py_state *state, PyObject *source, tv_graph **out_graph) {
   if (tv_py_is_path(source)) {
-    return tv_py_load_path(state, source, false, NULL, out_graph);
+    return tv_py_load_path(state, source, false, out_graph);
   }
   if (PyObject_CheckBuffer(source)) {
     return load_buffer(state, source, out_graph);

@@ -12,8 +12,8 @@
 // `_snapshot()` returns one, as a Graph's does. Reading happens without the GIL.
 int tv_py_load_source(tv_py_state *state, PyObject *source, tv_graph **out_graph);
 bool tv_py_is_path(PyObject *source);
-// The same for a path, with the choices of tv_load_file.
-int tv_py_load_path(tv_py_state *state, PyObject *path, bool mapped, tv_pool *pool, tv_graph **out_graph);
+// The same for a path, which may stay mapped.
+int tv_py_load_path(tv_py_state *state, PyObject *path, bool mapped, tv_graph **out_graph);
 // Such a capsule, with a reference of its own.
 PyObject *tv_py_graph_capsule(tv_graph *graph);
 // The graph as the bytes of an ONNX or a .tolva file.

@@ -175,7 +175,7 @@ def compare(
             f"a Model is already built, so give its source to use {listing(list(model_options))}"
         )
     model = source if isinstance(source, Model) else Model(source, **model_options)
-    graph = load(model._variants.native)
+    graph = load(model._native)
     named = random_feed(model) if feed is None else _feed.by_name(feed, model.inputs.keys(), model._optional)
     comparison = _Comparison(model, graph, named)
     tolerance = Tolerance.of(rtol, atol, _types_in(model, graph))

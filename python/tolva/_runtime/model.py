@@ -5,7 +5,6 @@ It sorts out Python's arguments. The extension passes them on to the C API, whic
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -13,7 +12,6 @@ import numpy as np
 from tolva import _core
 from tolva._base.errors import ConfigError, InputError, ModelError
 from tolva._base.info import TensorInfos
-from tolva._base.mapping import mapped as mapped
 from tolva._base.read_only import ReadOnlyDict
 from tolva._base.text import Table, Tabular, printable
 from tolva._runtime.context import Context, default_context, whole_number
@@ -113,11 +111,6 @@ class Model(Tabular):
     @property
     def outputs(self) -> TensorInfos:
         return self._native.outputs
-
-    @property
-    def _variants(self) -> Any:
-        """For testing.py, which is being edited."""
-        return SimpleNamespace(native=self._native)
 
     @property
     def metadata(self) -> dict[str, str]:
