@@ -11,8 +11,8 @@ tv_phrase tv_input_list_phrase(const tv_graph *source, tv_input_list inputs) {
   return tv_name_list_phrase(&names, "input");
 }
 
-tv_status tv_declaration_find(const tv_declaration *declaration, const tv_graph *source, const char *name,
-                              size_t *out_input) {
+tv_status tv_declared_inputs_find(const tv_declared_inputs *declaration, const tv_graph *source,
+                                  const char *name, size_t *out_input) {
   const tv_input_choice *choice = tv_map_get_name(&declaration->by_name, name);
   if (choice) {
     *out_input = (size_t)(choice - declaration->choices);
@@ -26,12 +26,13 @@ tv_status tv_declaration_find(const tv_declaration *declaration, const tv_graph 
                  tv_input_list_phrase(source, declaration->ports).text, tv_suggestion_phrase(&nearest).text);
 }
 
-static tv_status declare(tv_declaration *declaration, size_t input, const tv_shape *shape) {
+static tv_status declare(tv_declared_inputs *declaration, size_t input, const tv_shape *shape) {
   declaration->choices[input].shape = tv_region_copy(&declaration->region, shape, 1, sizeof *shape);
   return declaration->choices[input].shape ? tv_dims_status(declaration->dims) : tv_out_of_memory();
 }
 
-static tv_status start(tv_declaration *declaration, const tv_graph *source, const tv_declaration *earlier) {
+static tv_status start(tv_declared_inputs *declaration, const tv_graph *source,
+                       const tv_declared_inputs *earlier) {
   declaration->choices = TV_REGION_NEW(&declaration->region, tv_input_choice, source->inputs.count);
   size_t *ports = TV_REGION_NEW(&declaration->region, size_t, source->inputs.count);
   if (!declaration->choices || !ports) {
@@ -74,9 +75,9 @@ static tv_status read_shape(const tolva_input_shape *given, tv_dims *dims, tv_sh
   return TV_OK;
 }
 
-tv_status tv_declaration_read(tv_declaration *declaration, const tv_graph *source,
-                              const tv_declaration *earlier, const tolva_input_shape *shapes,
-                              size_t shape_count) {
+tv_status tv_declared_inputs_read(tv_declared_inputs *declaration, const tv_graph *source,
+                                  const tv_declared_inputs *earlier, const tolva_input_shape *shapes,
+                                  size_t shape_count) {
   TV_REQUIRE_LIST(shapes, shape_count);
   TV_TRY(start(declaration, source, earlier));
   for (size_t index = 0; index < shape_count; index++) {
@@ -87,7 +88,7 @@ tv_status tv_declaration_read(tv_declaration *declaration, const tv_graph *sourc
                      tv_input_list_phrase(source, declaration->ports).text, shape_count);
     }
     size_t input = given.name ? 0 : declaration->ports.items[index];
-    TV_TRY(given.name ? tv_declaration_find(declaration, source, given.name, &input) : TV_OK);
+    TV_TRY(given.name ? tv_declared_inputs_find(declaration, source, given.name, &input) : TV_OK);
     tv_shape shape;
     TV_TRY(tv_status_context(read_shape(&given, declaration->dims, &shape), "the shape of input '%s'",
                              source->inputs.items[input]->name));
@@ -96,7 +97,7 @@ tv_status tv_declaration_read(tv_declaration *declaration, const tv_graph *sourc
   return TV_OK;
 }
 
-void tv_declaration_free(tv_declaration *declaration) {
+void tv_declared_inputs_free(tv_declared_inputs *declaration) {
   tv_map_free(&declaration->by_name);
   tv_dims_release(declaration->dims);
   tv_region_free(&declaration->region);

@@ -9,7 +9,7 @@ static tv_status match_names(tv_invocation *call, tolva_array *const *inputs, si
   TV_TRY(tv_api_check_names("input_names", names, input_count));
   for (size_t index = 0; index < input_count; index++) {
     size_t input = 0;
-    TV_TRY(tv_declaration_find(&model->declaration, model->source, names[index], &input));
+    TV_TRY(tv_declared_inputs_find(&model->declaration, model->source, names[index], &input));
     if (call->given[input]) {
       return tv_fail(TV_INPUT_ERROR, "input '%s' was given twice", names[index]);
     }
@@ -146,7 +146,7 @@ static tv_status refuse_lack(const tv_invocation *call, const tv_name_list *lack
 
 // The index in the source graph of the variant's input at `place`.
 static size_t source_index(const tv_invocation *call, size_t place) {
-  const tv_declaration *declaration = &call->model->declaration;
+  const tv_declared_inputs *declaration = &call->model->declaration;
   if (call->variant == call->model->main) {
     return declaration->ports.items[place];
   }

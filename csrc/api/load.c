@@ -60,9 +60,9 @@ static tv_status apply_precision(const tolva_model_options *options, tv_graph **
 // Inputs with a default stay inputs, so that they can still be fed.
 static tv_status apply_outputs_and_shapes(const tolva_model_options *options, tv_graph **graph) {
   TV_TRY(tv_api_check_names("outputs", options->outputs, options->output_count));
-  tv_declaration declared = {0};
+  tv_declared_inputs declared = {0};
   tv_graph *chosen = NULL;
-  tv_status status = tv_declaration_read(&declared, *graph, NULL, options->shapes, options->shape_count);
+  tv_status status = tv_declared_inputs_read(&declared, *graph, NULL, options->shapes, options->shape_count);
   if (!status) {
     for (size_t index = 0; index < (*graph)->inputs.count; index++) {
       declared.choices[index].fed = (*graph)->inputs.items[index]->constant != NULL;
@@ -70,7 +70,7 @@ static tv_status apply_outputs_and_shapes(const tolva_model_options *options, tv
     const tv_variant_spec spec = {declared.choices, options->outputs, options->output_count};
     status = tv_variant_graph(*graph, &spec, &chosen);
   }
-  tv_declaration_free(&declared);
+  tv_declared_inputs_free(&declared);
   return replace(graph, chosen, status);
 }
 

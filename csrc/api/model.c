@@ -56,7 +56,7 @@ static tv_status compile(tolva_model *self, tv_model *model) {
   return show_ports(self);
 }
 
-tv_status tv_api_model(tv_model *model, const tv_declaration *earlier, const tolva_input_shape *shapes,
+tv_status tv_api_model(tv_model *model, const tv_declared_inputs *earlier, const tolva_input_shape *shapes,
                        size_t shape_count, tolva_model **out_model) {
   static atomic_uint_fast64_t families;
   tolva_model *self = tv_allocate(1, sizeof *self);
@@ -66,7 +66,7 @@ tv_status tv_api_model(tv_model *model, const tv_declaration *earlier, const tol
   atomic_init(&self->references, 1);
   self->family = atomic_fetch_add(&families, 1);
   self->source = model->source;
-  tv_status status = tv_declaration_read(&self->declaration, model->source, earlier, shapes, shape_count);
+  tv_status status = tv_declared_inputs_read(&self->declaration, model->source, earlier, shapes, shape_count);
   status = status ? status : compile(self, model);
   if (status) {
     tolva_model_release(self);
@@ -109,7 +109,7 @@ void tolva_model_release(tolva_model *model) {
   if (model && atomic_fetch_sub(&model->references, 1) == 1) {
     tv_variant_cache_free(&model->others);
     tv_variant_release(model->main);
-    tv_declaration_free(&model->declaration);
+    tv_declared_inputs_free(&model->declaration);
     tv_region_free(&model->region);
     tv_free(model);
   }
@@ -164,7 +164,7 @@ const tv_variant *tv_api_main_variant(const tolva_model *model) {
 
 tv_status tv_api_find_input(const tolva_model *model, const char *name, const tv_value **out_input) {
   size_t index = 0;
-  TV_TRY(tv_declaration_find(&model->declaration, model->source, name, &index));
+  TV_TRY(tv_declared_inputs_find(&model->declaration, model->source, name, &index));
   *out_input = model->source->inputs.items[index];
   return TV_OK;
 }

@@ -12,29 +12,29 @@ typedef struct tv_input_list {
 } tv_input_list;
 
 // The shapes that a caller gave, as the engine takes them. Zero-initialise it.
-typedef struct tv_declaration {
+typedef struct tv_declared_inputs {
   tv_input_choice *choices;  // For each input. None is `fed`.
   tv_input_list ports;       // The inputs without a default, which positions count.
   tv_map by_name;            // To each input's choice.
   tv_dims *dims;
   tv_region region;
-} tv_declaration;
+} tv_declared_inputs;
 
 // Starts from `earlier`, unless that is NULL. Free the declaration also after a failure.
-TV_MUST_USE tv_status tv_declaration_read(tv_declaration *declaration, const tv_graph *source,
-                                          const tv_declaration *earlier, const tolva_input_shape *shapes,
-                                          size_t shape_count);
-void tv_declaration_free(tv_declaration *declaration);
+TV_MUST_USE tv_status tv_declared_inputs_read(tv_declared_inputs *declaration, const tv_graph *source,
+                                              const tv_declared_inputs *earlier,
+                                              const tolva_input_shape *shapes, size_t shape_count);
+void tv_declared_inputs_free(tv_declared_inputs *declaration);
 // An error says which inputs there are.
-TV_MUST_USE tv_status tv_declaration_find(const tv_declaration *declaration, const tv_graph *source,
-                                          const char *name, size_t *out_input);
+TV_MUST_USE tv_status tv_declared_inputs_find(const tv_declared_inputs *declaration, const tv_graph *source,
+                                              const char *name, size_t *out_input);
 tv_phrase tv_input_list_phrase(const tv_graph *source, tv_input_list inputs);  // "2 inputs ('a', 'b')"
 
 struct tolva_model {
   atomic_long references;
   uint64_t family;  // The same in a loaded model and in all that are resized from it, and in no other.
   const tv_graph *source;
-  tv_declaration declaration;
+  tv_declared_inputs declaration;
   tv_variant *main;  // It has the graph's own outputs, and keeps all defaults.
   tv_variant_cache others;
   tolva_port *inputs;
@@ -43,6 +43,6 @@ struct tolva_model {
 };
 
 // Compiles the main variant. It needs a large stack.
-TV_MUST_USE tv_status tv_api_model(tv_model *model, const tv_declaration *earlier,
+TV_MUST_USE tv_status tv_api_model(tv_model *model, const tv_declared_inputs *earlier,
                                    const tolva_input_shape *shapes, size_t shape_count,
                                    tolva_model **out_model);

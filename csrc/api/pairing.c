@@ -121,7 +121,7 @@ static tv_status add_named_pair(tv_pairing *pairing, const tolva_model *model, c
   }
   if (!past) {
     size_t input = 0;
-    TV_TRY(tv_declaration_find(&model->declaration, model->source, carry->input, &input));
+    TV_TRY(tv_declared_inputs_find(&model->declaration, model->source, carry->input, &input));
     return tv_fail(TV_INPUT_ERROR, "input '%s' has a default, so nothing can be carried to it", carry->input);
   }
   return add_pair(pairing, model, present, past);

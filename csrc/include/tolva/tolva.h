@@ -1,4 +1,5 @@
-// tolva for applications in C and C++: load a model, and run it.
+// tolva for applications in C and C++: load a model, and run it. Start with this file, the first of the
+// public headers. plugin.h is for adding operators and devices, and types.h has what the two share.
 //
 //   tolva_model *model;
 //   tolva_array *input, *output = NULL;
