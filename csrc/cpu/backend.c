@@ -1,7 +1,7 @@
 #include "cpu/backend.h"
 
-#include "cpu/convert.h"
-#include "cpu/families.h"
+#include "cpu/common/convert.h"
+#include "cpu/common/family.h"
 
 static const tv_kernel_family *const families[] = {
 #define TV_FAMILY(name) &tv_##name##_kernels,

@@ -3,10 +3,10 @@
 
 #include "base/memory.h"
 #include "cpu/attention/attend_tasks.h"
+#include "cpu/common/convert.h"
 #include "cpu/common/movement.h"
 #include "cpu/common/real.h"
 #include "cpu/common/staging.h"
-#include "cpu/convert.h"
 #include "cpu/matmul/batched.h"
 #include "cpu/micro/row_map.h"
 #include "cpu/simd/compiler.h"

@@ -3,8 +3,8 @@
 
 #include "base/checked.h"
 #include "cpu/attention/attend.h"
+#include "cpu/common/convert.h"
 #include "cpu/common/real.h"
-#include "cpu/convert.h"
 #include "cpu/matmul/batched.h"
 #include "cpu/micro/sum.h"
 

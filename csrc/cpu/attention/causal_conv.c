@@ -1,10 +1,10 @@
 // CausalConvWithState. A stretch of a channel and the history before it are joined in scratch memory, where
 // every tap is a run.
 #include "base/checked.h"
+#include "cpu/common/convert.h"
 #include "cpu/common/movement.h"
 #include "cpu/common/real.h"
 #include "cpu/common/staging.h"
-#include "cpu/convert.h"
 #include "cpu/micro/activation.h"
 #include "cpu/micro/token.h"
 #include "cpu/simd/compiler.h"

@@ -4,10 +4,10 @@
 #include <math.h>
 
 #include "base/checked.h"
+#include "cpu/common/convert.h"
 #include "cpu/common/movement.h"
 #include "cpu/common/real.h"
 #include "cpu/common/staging.h"
-#include "cpu/convert.h"
 #include "cpu/micro/micro.h"
 #include "cpu/micro/token.h"
 

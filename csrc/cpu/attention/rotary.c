@@ -5,10 +5,10 @@
 
 #include "base/checked.h"
 #include "cpu/attention/attend.h"
+#include "cpu/common/convert.h"
 #include "cpu/common/movement.h"
 #include "cpu/common/real.h"
 #include "cpu/common/staging.h"
-#include "cpu/convert.h"
 #include "cpu/micro/micro.h"
 #include "tensor/walk.h"
 

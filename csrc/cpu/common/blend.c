@@ -3,9 +3,9 @@
 #include <math.h>
 
 #include "base/checked.h"
+#include "cpu/common/convert.h"
 #include "cpu/common/real.h"
 #include "cpu/common/staging.h"
-#include "cpu/convert.h"
 #include "cpu/micro/sum.h"
 
 enum {

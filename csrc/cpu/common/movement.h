@@ -3,8 +3,8 @@
 
 #include <string.h>
 
+#include "cpu/common/family.h"
 #include "cpu/common/paced.h"
-#include "cpu/families.h"
 #include "ops/movement.h"
 
 // Setting up a tv_tensor_copy, in simple operations.

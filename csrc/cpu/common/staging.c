@@ -2,8 +2,8 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
+#include "cpu/common/convert.h"
 #include "cpu/common/real.h"
-#include "cpu/convert.h"
 
 size_t tv_staging_bytes(const tv_tensor *tensor, tv_dtype dtype, int64_t count) {
   if (tensor == NULL || tensor->dtype == dtype) {

@@ -2,8 +2,8 @@
 // computes.
 #include "cpu/conv/conv.h"
 
+#include "cpu/common/family.h"
 #include "cpu/conv/winograd.h"
-#include "cpu/families.h"
 #include "ops/conv.h"
 #include "ops/fused.h"
 #include "tensor/encoded_constant.h"

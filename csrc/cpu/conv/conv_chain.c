@@ -2,9 +2,9 @@
 #include "ops/conv_chain.h"
 #include "tensor/encoded_constant.h"
 
+#include "cpu/common/family.h"
 #include "cpu/conv/chain.h"
 #include "cpu/conv/conv.h"
-#include "cpu/families.h"
 
 typedef struct chain_state {
   tv_constant *weights[TV_CHAIN_MAX_LINKS];

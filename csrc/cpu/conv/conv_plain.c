@@ -1,9 +1,9 @@
 // What the convolver does not take: doubles, and more than three spatial axes. Conv goes through im2col.h.
 // ConvTranspose is summed from its definition, since a window of it has holes that are not zeros to multiply.
+#include "cpu/common/family.h"
 #include "cpu/common/real.h"
 #include "cpu/conv/conv.h"
 #include "cpu/conv/im2col.h"
-#include "cpu/families.h"
 #include "cpu/micro/sum.h"
 #include "ops/conv.h"
 #include "ops/fused.h"

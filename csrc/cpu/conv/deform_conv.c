@@ -1,8 +1,8 @@
 // DeformConv: the moved windows of a few pixels are sampled into rows, which are multiplied by the weights.
 #include "base/checked.h"
+#include "cpu/common/family.h"
 #include "cpu/common/real.h"
 #include "cpu/conv/im2col.h"
-#include "cpu/families.h"
 #include "cpu/image/sampler.h"
 #include "ops/window.h"
 

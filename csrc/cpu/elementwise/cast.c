@@ -10,8 +10,8 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "cpu/convert.h"
-#include "cpu/families.h"
+#include "cpu/common/convert.h"
+#include "cpu/common/family.h"
 #include "tensor/minifloat.h"
 #include "tensor/walk.h"
 

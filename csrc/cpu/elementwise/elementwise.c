@@ -1,8 +1,8 @@
 // The elementwise operators. Nearly all are formulas, which one kernel computes.
 #include <string.h>
 
+#include "cpu/common/family.h"
 #include "cpu/elementwise/evaluator.h"
-#include "cpu/families.h"
 #include "ops/formula.h"
 
 // The output, and then those of the first `count` inputs that are present.

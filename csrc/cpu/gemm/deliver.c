@@ -1,6 +1,6 @@
 // From sums to results, where the kernel does not go all the way: the residual, the epilogue and the
 // rounding.
-#include "cpu/convert.h"
+#include "cpu/common/convert.h"
 #include "cpu/gemm/block.h"
 #include "cpu/micro/micro.h"
 #include "cpu/micro/narrow.h"

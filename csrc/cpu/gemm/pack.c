@@ -1,6 +1,6 @@
 // Brings A and B into the forms that a kernel reads, by its own packers.
 #include "base/memory.h"
-#include "cpu/convert.h"
+#include "cpu/common/convert.h"
 #include "cpu/gemm/block.h"
 
 enum { CONVERTED_ROWS = 64 };  // of a panel, that wait on the stack to be packed

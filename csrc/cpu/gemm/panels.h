@@ -1,8 +1,8 @@
 // B, and how it is packed into a kernel's panels. Each panel holds its whole depth in one run of memory.
 #pragma once
 
+#include "cpu/common/span.h"
 #include "cpu/gemm/kernels.h"
-#include "cpu/span.h"
 
 typedef struct tv_gemm_matrix {
   tv_gemm_layout layout;

@@ -1,7 +1,7 @@
 // NonMaxSuppression. Each class of each image is one task.
 #include "base/checked.h"
+#include "cpu/common/family.h"
 #include "cpu/common/ranking.h"
-#include "cpu/families.h"
 
 enum { BOXES, SCORES, MOST_BOXES, OVERLAP_LIMIT, SCORE_LIMIT };
 

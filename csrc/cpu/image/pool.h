@@ -1,7 +1,7 @@
 // What the kernels of the windowed pools share.
 #pragma once
 
-#include "cpu/families.h"
+#include "cpu/common/family.h"
 #include "ops/window.h"
 
 typedef enum tv_pool_kind { TV_POOL_MAX, TV_POOL_AVERAGE, TV_POOL_NORM } tv_pool_kind;

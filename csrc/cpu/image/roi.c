@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "base/checked.h"
+#include "cpu/common/family.h"
 #include "cpu/common/real.h"
-#include "cpu/families.h"
 #include "cpu/image/sampler.h"
 
 enum { REGIONS_INPUT = 1, SAMPLES_INPUT = 2 };

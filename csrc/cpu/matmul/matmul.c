@@ -1,8 +1,8 @@
 // The operators that are matrix products: MatMul, Gemm and their fused forms here, and Einsum, MatMulNBits
 // and GroupedMatMul beside them. Each only describes its product, and cpu/gemm/gemm.h computes it.
+#include "cpu/common/family.h"
 #include "cpu/common/real.h"
 #include "cpu/common/staging.h"
-#include "cpu/families.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/matmul/batched.h"
 #include "ops/fused.h"

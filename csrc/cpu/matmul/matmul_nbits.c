@@ -4,8 +4,8 @@
 
 #include <string.h>
 
+#include "cpu/common/family.h"
 #include "cpu/common/staging.h"
-#include "cpu/families.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/gemm/strips.h"
 #include "cpu/micro/micro.h"

@@ -6,7 +6,7 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
-#include "cpu/families.h"
+#include "cpu/common/family.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/ml/predictor.h"
 #include "ops/ml.h"

@@ -5,7 +5,7 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
-#include "cpu/families.h"
+#include "cpu/common/family.h"
 #include "cpu/ml/forest.h"
 #include "cpu/ml/predictor.h"
 #include "ops/ml.h"

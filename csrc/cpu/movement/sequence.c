@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
-#include "cpu/families.h"
+#include "cpu/common/family.h"
 #include "tensor/collection.h"
 
 // Describing one item or setting up its copy, in simple operations.

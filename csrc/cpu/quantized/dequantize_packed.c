@@ -1,5 +1,5 @@
 // DequantizePacked. Its input is nearly always a weight, so it runs once, while the model is built.
-#include "cpu/families.h"
+#include "cpu/common/family.h"
 #include "tensor/block_format.h"
 
 enum { ELEMENT_COST = 8 };

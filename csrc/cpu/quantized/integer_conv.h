@@ -7,9 +7,9 @@
 #pragma once
 
 #include "base/threads.h"
+#include "cpu/common/span.h"
 #include "cpu/micro/quantize.h"
 #include "cpu/quantized/integer_filter.h"
-#include "cpu/span.h"
 #include "ops/window.h"
 #include "tensor/activation.h"
 

@@ -8,8 +8,8 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
-#include "cpu/convert.h"
-#include "cpu/families.h"
+#include "cpu/common/convert.h"
+#include "cpu/common/family.h"
 #include "cpu/micro/normalize.h"
 #include "ops/movement.h"
 #include "tensor/minifloat.h"

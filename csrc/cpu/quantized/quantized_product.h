@@ -1,7 +1,7 @@
 // What the two kernels of the quantised products share.
 #pragma once
 
-#include "cpu/families.h"
+#include "cpu/common/family.h"
 #include "ops/quantized_product.h"
 
 static inline const tv_tensor *tv_quantized_input(const tv_call *call, tv_quantized_role role) {

@@ -7,8 +7,8 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/map.h"
+#include "cpu/common/family.h"
 #include "cpu/common/real.h"
-#include "cpu/families.h"
 
 enum {
   PIECE = 256,  // Numbers are drawn as doubles, this many at a time. Even, since normal ones come in pairs.

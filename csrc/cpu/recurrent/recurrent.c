@@ -8,10 +8,10 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
+#include "cpu/common/convert.h"
+#include "cpu/common/family.h"
 #include "cpu/common/real.h"
 #include "cpu/common/staging.h"
-#include "cpu/convert.h"
-#include "cpu/families.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/recurrent/recurrent_cell.h"
 

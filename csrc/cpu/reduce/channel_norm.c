@@ -6,9 +6,9 @@
 #include <math.h>
 
 #include "base/checked.h"
+#include "cpu/common/family.h"
 #include "cpu/common/real.h"
 #include "cpu/common/slab.h"
-#include "cpu/families.h"
 #include "cpu/micro/sum.h"
 
 enum { SCALE_INPUT = 1, BIAS_INPUT, MEAN_INPUT, VARIANCE_INPUT };

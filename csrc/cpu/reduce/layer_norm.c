@@ -3,9 +3,9 @@
 // A long row is taken in pieces: first their moments, which are merged in float64, and then their results.
 #include <math.h>
 
+#include "cpu/common/family.h"
 #include "cpu/common/real.h"
 #include "cpu/common/slab.h"
-#include "cpu/families.h"
 #include "cpu/micro/sum.h"
 #include "ops/movement.h"
 #include "tensor/walk.h"

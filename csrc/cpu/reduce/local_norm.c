@@ -2,9 +2,9 @@
 #include <math.h>
 
 #include "base/checked.h"
+#include "cpu/common/family.h"
 #include "cpu/common/real.h"
 #include "cpu/common/slab.h"
-#include "cpu/families.h"
 #include "cpu/micro/sum.h"
 #include "ops/movement.h"
 

@@ -1,6 +1,6 @@
 // NegativeLogLikelihoodLoss and SoftmaxCrossEntropyLoss.
+#include "cpu/common/family.h"
 #include "cpu/common/real.h"
-#include "cpu/families.h"
 #include "cpu/micro/sum.h"
 #include "cpu/reduce/softmax.h"
 

@@ -1,8 +1,8 @@
 // What the two kernels of the Reduce operators and the global pools share.
 #pragma once
 
+#include "cpu/common/family.h"
 #include "cpu/common/slab.h"
-#include "cpu/families.h"
 
 // Whether reduce.c takes the node. Otherwise reduce_plain.c does.
 bool tv_reduce_is_tuned(const tv_node *node);

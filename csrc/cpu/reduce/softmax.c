@@ -6,8 +6,8 @@
 
 #include <math.h>
 
+#include "cpu/common/family.h"
 #include "cpu/common/real.h"
-#include "cpu/families.h"
 #include "cpu/micro/sum.h"
 #include "ops/movement.h"
 

@@ -5,8 +5,8 @@
 #include <math.h>
 
 #include "base/checked.h"
+#include "cpu/common/family.h"
 #include "cpu/common/paced.h"
-#include "cpu/families.h"
 #include "cpu/signal/fft.h"
 
 // Of one item of a transform, in simple operations.

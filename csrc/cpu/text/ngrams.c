@@ -2,9 +2,9 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
+#include "cpu/common/family.h"
 #include "cpu/common/paced.h"
 #include "cpu/common/vocabulary.h"
-#include "cpu/families.h"
 
 // A hash lookup or two, in simple operations.
 #define COST 64

@@ -4,7 +4,7 @@
 #include "base/checked.h"
 #include "base/map.h"
 #include "base/unicode.h"
-#include "cpu/families.h"
+#include "cpu/common/family.h"
 #include "cpu/text/regex.h"
 #include "tensor/walk.h"
 

@@ -3,7 +3,7 @@
 // characters.
 #include "base/checked.h"
 #include "base/unicode.h"
-#include "cpu/families.h"
+#include "cpu/common/family.h"
 #include "cpu/text/regex.h"
 #include "tensor/strings.h"
 

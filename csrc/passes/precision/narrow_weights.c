@@ -2,7 +2,7 @@
 // weights may become two constants, as it becomes two packed forms anyway.
 #include "passes/precision/narrow_weights.h"
 
-#include "cpu/convert.h"
+#include "cpu/common/convert.h"
 #include "formats/container/container.h"
 #include "passes/rewrite/equation.h"
 #include "passes/rewrite/query.h"

@@ -1,7 +1,7 @@
 #include "passes/precision/rounded_source.h"
 
 #include "base/map.h"
-#include "cpu/convert.h"
+#include "cpu/common/convert.h"
 #include "passes/rewrite/query.h"
 #include "tensor/encoded_constant.h"
 

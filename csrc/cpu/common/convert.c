@@ -1,4 +1,4 @@
-#include "cpu/convert.h"
+#include "cpu/common/convert.h"
 
 #include "cpu/micro/convert.h"
 #include "tensor/walk.h"
