@@ -141,4 +141,4 @@ static const tv_kernel kernels[] = {
     {.op = "NonMaxSuppression", .resize = resize_suppression, .run = run_suppression},
 };
 
-TV_DEFINE_KERNELS(suppression, kernels);
+TV_DEFINE_KERNELS(non_max_suppression, kernels);

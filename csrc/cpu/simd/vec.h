@@ -1,3 +1,6 @@
+// This folder has the vectors of each instruction set, and functions on them (vec_math.h). Start with this
+// file.
+//
 // A vector of floats, the same on every instruction set, so that a microkernel is written once.
 //
 // A table file (cpu/micro/micro_<isa>.c) includes its vec_<isa>.h first; everything else includes this file,
