@@ -1,3 +1,7 @@
+// This folder has what any program needs, and knows nothing of tensors: errors, memory (memory.h and
+// region.h), containers, the thread pool (threads.h), and what the processor and the system offer (cpu.h).
+// Start with this file, since nearly every function returns its type.
+//
 // Errors are values. NULL is success; anything else is an error that its holder must return, or free.
 //
 // A message names the values at fault and, where known, the fix. It starts in lower case and has no full
