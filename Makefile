@@ -83,7 +83,7 @@ sanitized = $(C_TESTS) SANITIZE=$(2) PYTHON=$(BIN)python PACKAGE=build/sanitize/
 sanitize: sanitize-address sanitize-thread ## the tests under ASan and UBSan, and those of threads under TSan
 
 # These spend their time in other programs: compilers, OpenCL drivers, installers and other engines.
-UNSANITIZED := devices integrations models test_docs.py test_kernel_tables.py test_package.py
+UNSANITIZED := devices integrations models test_docs.py test_folders.py test_kernel_tables.py test_package.py
 
 sanitize-address: export ASAN_OPTIONS := allocator_may_return_null=1:malloc_context_size=8
 sanitize-address: export UBSAN_OPTIONS := print_stacktrace=1
