@@ -3,7 +3,10 @@
 #include "cpu/common/convert.h"
 #include "cpu/gemm/block.h"
 
-enum { CONVERTED_ROWS = 64 };  // of a panel, that wait on the stack to be packed
+enum {
+  CONVERTED_ROWS = 64,  // of a panel, that wait on the stack to be packed
+  BAND_ROWS = 16,
+};
 
 // The piece's source has another type than the packer reads. Its dense axis, if it has one, stays dense.
 static void convert_and_pack(const tv_gemm_kernel *kernel, tv_dtype dtype, tv_gemm_piece piece) {
@@ -28,22 +31,20 @@ static void convert_and_pack(const tv_gemm_kernel *kernel, tv_dtype dtype, tv_ge
 }
 
 static void pack_strided(const tv_gemm_kernel *kernel, const tv_gemm_matrix *b, tv_span steps,
-                         tv_span columns, void *panel) {
-  const bool converts = b->dtype != kernel->sums;
-  tv_gemm_piece piece = {.row_stride = b->row_stride,
-                         .column_stride = b->column_stride,
-                         .columns = tv_span_length(columns),
-                         .target_stride = tv_gemm_padded_width(kernel, tv_span_length(columns))};
-  for (int64_t step = steps.first; step < steps.end; step += piece.rows) {
-    piece.rows = converts ? tv_min(steps.end - step, CONVERTED_ROWS) : steps.end - step;
-    piece.source =
-        tv_gemm_advance(b->data, step * b->row_stride + columns.first * b->column_stride, b->dtype);
-    piece.target = tv_gemm_advance(panel, (step - steps.first) * piece.target_stride, kernel->b);
-    if (converts) {
-      convert_and_pack(kernel, b->dtype, piece);
-    } else {
-      kernel->pack_b(&piece);
-    }
+                         tv_span columns, void *target) {
+  const tv_gemm_piece piece = {
+      .source =
+          tv_gemm_advance(b->data, steps.first * b->row_stride + columns.first * b->column_stride, b->dtype),
+      .row_stride = b->row_stride,
+      .column_stride = b->column_stride,
+      .rows = tv_span_length(steps),
+      .columns = tv_span_length(columns),
+      .target = target,
+      .target_stride = tv_gemm_padded_width(kernel, tv_span_length(columns))};
+  if (b->dtype != kernel->sums) {
+    convert_and_pack(kernel, b->dtype, piece);
+  } else {
+    kernel->pack_b(&piece);
   }
 }
 
@@ -58,14 +59,32 @@ static void pack_strips(const tv_gemm_kernel *kernel, const tv_gemm_matrix *b, t
   }
 }
 
+// Dense rows go through all panels in thin bands, so that memory is read in long runs.
+static int64_t band_rows(const tv_gemm_kernel *kernel, const tv_gemm_matrix *b, int64_t steps,
+                         int64_t panels) {
+  if (b->layout == TV_GEMM_STRIPS) {
+    return steps;
+  }
+  if (b->dtype != kernel->sums) {
+    return CONVERTED_ROWS;
+  }
+  return b->column_stride == 1 && panels > 1 ? BAND_ROWS : steps;
+}
+
 void tv_gemm_pack(const tv_gemm_kernel *kernel, const tv_gemm_matrix *b, tv_span steps, tv_span columns,
                   void *packed) {
-  const int64_t count = tv_span_length(columns);
-  for (int64_t index = 0; index < tv_gemm_panel_count(kernel, count); index++) {
-    const tv_span panel = tv_gemm_panel_columns(kernel, count, index);
-    (b->layout == TV_GEMM_STRIPS ? pack_strips : pack_strided)(
-        kernel, b, steps, (tv_span){columns.first + panel.first, columns.first + panel.end},
-        (char *)packed + tv_gemm_packed_bytes(kernel, tv_span_length(steps), panel.first));
+  const int64_t depth = tv_span_length(steps);
+  const int64_t panels = tv_gemm_panel_count(kernel, tv_span_length(columns));
+  const int64_t band = band_rows(kernel, b, depth, panels);
+  for (int64_t step = 0; step < depth; step += band) {
+    for (int64_t index = 0; index < panels; index++) {
+      const tv_span panel = tv_gemm_panel_columns(kernel, tv_span_length(columns), index);
+      const int64_t offset = tv_gemm_packed_bytes(kernel, depth, panel.first) +
+                             tv_gemm_packed_bytes(kernel, step, tv_span_length(panel));
+      (b->layout == TV_GEMM_STRIPS ? pack_strips : pack_strided)(
+          kernel, b, (tv_span){steps.first + step, tv_min(steps.first + step + band, steps.end)},
+          (tv_span){columns.first + panel.first, columns.first + panel.end}, (char *)packed + offset);
+    }
   }
 }
 

@@ -135,12 +135,15 @@ static void TYPED(wide_multiply)(const tv_gemm_call *given) {
 
 static void TYPED(wide_pack)(const tv_gemm_piece *given) {
   const tv_gemm_piece piece = *given;
+  // Rows that lie far apart are not foreseen, so those of the next piece are fetched meanwhile.
+  const uintptr_t ahead = (uintptr_t)(piece.rows * piece.row_stride) * sizeof(ELEMENT);
   const int64_t padded = tv_round_up(piece.columns, WIDE_LANES);
   const int64_t whole = piece.column_stride == 1 ? piece.columns / WIDE_LANES * WIDE_LANES : 0;
   for (int64_t row = 0; row < piece.rows; row++) {
     const ELEMENT *source = (const ELEMENT *)piece.source + row * piece.row_stride;
     ELEMENT *target = (ELEMENT *)piece.target + row * piece.target_stride;
     for (int64_t i = 0; i < whole; i += WIDE_LANES) {
+      tv_prefetch((uintptr_t)(source + i) + ahead);
       TYPED(wide_store)(target + i, TYPED(wide_load)(source + i, WIDE_LANES), WIDE_LANES);
     }
     for (int64_t i = whole; i < padded; i++) {
