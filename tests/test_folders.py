@@ -70,7 +70,7 @@ def test_each_room_has_a_folder_of_tests():
 def test_all_headers_compile_together():
     """No two of them give one name to different things."""
     # Microkernels' bodies, and the table that is made of them, are compiled once for each kind of vector.
-    for_one_isa = re.compile(r"_body\.h$|/vec_(avx2|avx512|neon)\.h$|/micro/table\.h$")
+    for_one_isa = re.compile(r"_body\.h$|/vec_(avx\w+|neon)\.h$|/micro/table\.h$")
     headers = [path.relative_to(SOURCE).as_posix() for path in sorted(SOURCE.rglob("*.h"))]
     text = "".join(f'#include "{header}"\n' for header in headers if not for_one_isa.search(header))
     flags = ["-std=c11", "-D_GNU_SOURCE", "-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION", "-Werror"]
