@@ -15,13 +15,18 @@ typedef struct pending_kernel {
 } pending_kernel;
 
 typedef struct tv_plugin_loader {
-  tv_region region;  // Kept for good if the plugin loads.
+  struct tv_plugin_loader *earlier;
+  tv_region region;
   TV_ARRAY(tv_plugin_op *) ops;
   TV_ARRAY(pending_kernel) kernels;
   TV_ARRAY(tv_adapter) adapters;
   TV_ARRAY(tv_plugin_delegate *) delegates;
   TV_ARRAY(tv_constant *) defaults;
 } loader;
+
+// What a plugin has registered stays for good. This list owns it, so that an application's leak checker finds
+// nothing lost.
+static _Atomic(loader *) newest;
 
 static const char *copy_text(tv_region *region, const char *text) {
   return tv_region_text(region, text ? text : "", text ? strlen(text) : 0);
@@ -188,20 +193,28 @@ static tv_status run_load(void *library, loader *self) {
                           "load");
 }
 
+static void discard(loader *self) {
+  if (self) {
+    for (size_t index = 0; index < self->defaults.count; index++) {
+      tv_constant_release(self->defaults.items[index]);
+    }
+    tv_region_free(&self->region);
+    tv_free(self);
+  }
+}
+
 tv_status tv_plugin_load(const char *path, tv_text *names) {
   void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (!library) {
     return tv_fail(TV_CONFIG_ERROR, "it cannot be loaded: %s", dlerror());  // NOLINT(concurrency-mt-unsafe)
   }
-  loader self = {0};
-  tv_status status = run_load(library, &self);
+  loader *self = tv_allocate(1, sizeof *self);
+  tv_status status = self ? run_load(library, self) : tv_out_of_memory();
   if (!status) {
-    return commit(&self, names);
+    self->earlier = atomic_exchange(&newest, self);
+    return commit(self, names);
   }
-  for (size_t index = 0; index < self.defaults.count; index++) {
-    tv_constant_release(self.defaults.items[index]);
-  }
-  tv_region_free(&self.region);
+  discard(self);
   dlclose(library);
   return status;
 }
