@@ -250,7 +250,7 @@ def load_plugin(path: str | os.PathLike[str]) -> list[str]:
 
 
 def get_include() -> str:
-    """The folder to give a C compiler with -I, for `#include <tolva/plugin.h>`."""
+    """The folder to give a C compiler with -I, for `<tolva/plugin.h>` and `<tolva/tolva.h>`."""
     return os.path.join(os.path.dirname(os.path.dirname(__file__)), "include")
 
 
