@@ -6,7 +6,7 @@
 // product's kernel reads.
 #pragma once
 
-#include "cpu/conv/convolver.h"
+#include "cpu/conv/clip.h"
 
 // An input that is read by planes has its channels as one more axis, outside the others, under a window as
 // long.

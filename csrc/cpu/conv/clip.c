@@ -1,10 +1,4 @@
-// Leaves out the taps that see nothing but padding.
-//
-// Along an axis, the outputs fall into a few stretches, within each of which the same taps lie inside the
-// input. On a clipped axis each stretch is a convolution of its own, with a shorter window and no padding.
-// Every such region reads its weights again, so this pays only where much of the window is padding: under
-// wide dilations, and on axes hardly longer than the window.
-#include "cpu/conv/convolver.h"
+#include "cpu/conv/clip.h"
 
 enum {
   MAX_STRETCHES = 7,  // of a clipped axis

@@ -2,7 +2,7 @@
 // rectangle of output pixels. Groups of a few channels go the same way. In 16 bits, the input under a
 // rectangle is widened first.
 #include "cpu/common/staging.h"
-#include "cpu/conv/convolver.h"
+#include "cpu/conv/methods.h"
 #include "cpu/micro/narrow.h"
 
 enum {

@@ -5,6 +5,7 @@
 #include "base/cpu.h"
 #include "base/memory.h"
 #include "cpu/conv/box.h"
+#include "cpu/conv/methods.h"
 #include "cpu/gemm/split_k.h"
 
 enum {

@@ -1,6 +1,6 @@
 // Packs the weights of a direct convolution as the B of its product. The depth runs over (tap, input), or for
 // an input that is read by planes over (input, tap).
-#include "cpu/conv/convolver.h"
+#include "cpu/conv/methods.h"
 #include "cpu/gemm/split_k.h"
 
 enum {

@@ -1,6 +1,7 @@
 // Takes blocks of tiles through Winograd's three stages. winograd.h has the design.
 #include <string.h>
 
+#include "cpu/conv/methods.h"
 #include "cpu/conv/winograd_tiles.h"
 
 enum {

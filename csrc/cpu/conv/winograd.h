@@ -16,7 +16,7 @@
 // by a survey of their weights.
 #pragma once
 
-#include "cpu/conv/convolver.h"
+#include "cpu/conv/description.h"
 
 // A form laid over a convolution.
 typedef struct tv_winograd_tiling {

@@ -1,5 +1,7 @@
 // Chooses a form of Winograd's method, if any beats the direct one, and transforms the weights for it.
 #include "base/cpu.h"
+#include "cpu/conv/clip.h"
+#include "cpu/conv/methods.h"
 #include "cpu/conv/winograd.h"
 
 enum {

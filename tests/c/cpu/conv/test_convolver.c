@@ -1,5 +1,6 @@
 #include "../micro_check.h"
 #include "base/memory.h"
+#include "cpu/conv/clip.h"
 #include "cpu/conv/conv.h"
 #include "cpu/conv/winograd.h"
 #include "cpu/gemm/split_k.h"
