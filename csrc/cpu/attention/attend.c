@@ -43,10 +43,9 @@ static bool has_narrow_cache(const tv_attention *attention) {
   return attention->key->dtype != TV_FLOAT32 || attention->value->dtype != TV_FLOAT32;
 }
 
-static bool stages_heads(const tv_micro *micro, const tv_attention *attention) {
+static bool stages_heads(const tv_gemm_kernel *kernel, const tv_attention *attention) {
   return !has_narrow_cache(attention) && (has_gaps(attention->key) || has_gaps(attention->value)) &&
-         tv_size_from_end(attention->output, 2) >=
-             (int64_t)MIN_STAGED_PANELS * micro->attention->panel_queries &&
+         tv_size_from_end(attention->output, 2) >= (int64_t)MIN_STAGED_PANELS * kernel->tall_width &&
          staged_bytes(attention) <= MAX_STAGED_BYTES;
 }
 
@@ -56,42 +55,44 @@ size_t tv_attention_room_bytes(const tv_attention *attention, int64_t queries) {
 }
 
 // The microkernel's part of a thread's scratch.
-static size_t kernel_bytes(const tv_micro *micro, const tv_attention *attention) {
+static size_t microkernel_bytes(const tv_gemm_kernel *kernel, const tv_attention *attention) {
+  const int64_t block_keys = tv_micro_get()->attention->block_keys;
   const int64_t value_depth = tv_size_from_end(attention->output, 1);
-  const int64_t rows = micro->attention->block_keys +
-                       tv_round_up(tv_size_from_end(attention->query, 1), micro->width) +
-                       2 * tv_round_up(value_depth, micro->width);
-  const int64_t converted =
-      has_narrow_cache(attention)
-          ? micro->attention->block_keys * tv_max(tv_size_from_end(attention->query, 1), value_depth)
-          : 0;
-  return (size_t)tv_round_up(rows * micro->attention->panel_queries + converted, LINE_FLOATS) * sizeof(float);
+  const int64_t rows = block_keys + tv_round_up(tv_size_from_end(attention->query, 1), kernel->lanes) +
+                       2 * tv_round_up(value_depth, kernel->lanes);
+  const int64_t converted = has_narrow_cache(attention)
+                                ? block_keys * tv_max(tv_size_from_end(attention->query, 1), value_depth)
+                                : 0;
+  return (size_t)tv_round_up(rows * kernel->tall_width + converted, LINE_FLOATS) * sizeof(float);
 }
 
-static size_t panel_bytes(const tv_micro *micro, const tv_attention *attention) {
-  return kernel_bytes(micro, attention) + tv_attention_room_bytes(attention, micro->attention->panel_queries);
+static size_t panel_bytes(const tv_gemm_kernel *kernel, const tv_attention *attention) {
+  return microkernel_bytes(kernel, attention) + tv_attention_room_bytes(attention, kernel->tall_width);
 }
 
 static bool goes_by_rows(const tv_micro *micro, int64_t queries) {
   return queries * LANES_PER_ROW <= micro->width;
 }
 
-static bool has_whole_pairs(const tv_micro *micro, const tv_tensor *tensor) {
+static bool has_whole_pairs(const tv_gemm_kernel *kernel, const tv_tensor *tensor) {
   for (int place = 2; place <= tensor->rank; place++) {
     if (tv_stride_from_end(tensor, place) % 2 != 0) {
       return false;
     }
   }
   return tensor->dtype == TV_BFLOAT16 && tv_stride_from_end(tensor, 1) == 1 &&
-         tv_size_from_end(tensor, 1) % micro->width == 0;
+         tv_size_from_end(tensor, 1) % kernel->lanes == 0;
 }
 
-static bool takes_pairs(const tv_micro *micro, const tv_attention *attention) {
-  return attention->query->dtype == TV_BFLOAT16 &&
-         tv_gemm_find(TV_BFLOAT16, TV_BFLOAT16, TV_GEMM_PANELS) != NULL &&
-         !goes_by_rows(micro, tv_size_from_end(attention->output, 2)) &&
-         has_whole_pairs(micro, attention->query) && has_whole_pairs(micro, attention->key) &&
-         has_whole_pairs(micro, attention->value);
+// For the two products of a panel.
+static const tv_gemm_kernel *choose_kernel(const tv_attention *attention) {
+  const tv_gemm_kernel *native = attention->may_pair && attention->query->dtype == TV_BFLOAT16
+                                     ? tv_gemm_find(TV_BFLOAT16, TV_BFLOAT16, TV_GEMM_PANELS)
+                                     : NULL;
+  const bool suits = native != NULL && native->multiply_transposed != NULL &&
+                     has_whole_pairs(native, attention->query) && has_whole_pairs(native, attention->key) &&
+                     has_whole_pairs(native, attention->value);
+  return suits ? native : tv_gemm_find(TV_FLOAT32, TV_FLOAT32, TV_GEMM_PANELS);
 }
 
 size_t tv_attend_resize(tv_resize *resize, const tv_attention *attention) {
@@ -103,16 +104,16 @@ size_t tv_attend_resize(tv_resize *resize, const tv_attention *attention) {
   const size_t offset = resize->scratch_bytes =
       (size_t)tv_round_up((int64_t)resize->scratch_bytes, TV_ALIGNMENT);
   if (attention->is_plain) {
-    resize->worker_scratch_bytes = (size_t)keys * sizeof(double);
+    resize->worker_scratch_bytes = tv_attend_plain_bytes(attention);
     resize->algorithm = "plain attention";
   } else if (goes_by_rows(micro, tv_size_from_end(output, 2))) {
     tv_attend_rows_resize(resize, attention);
     resize->algorithm = "attention by rows";
   } else {
-    const bool in_pairs = attention->may_pair && takes_pairs(micro, attention);
+    const tv_gemm_kernel *kernel = choose_kernel(attention);
     resize->worker_scratch_bytes =
-        panel_bytes(micro, attention) + (stages_heads(micro, attention) ? staged_bytes(attention) : 0);
-    resize->algorithm = in_pairs ? "tiled attention, native bfloat16" : "tiled attention";
+        panel_bytes(kernel, attention) + (stages_heads(kernel, attention) ? staged_bytes(attention) : 0);
+    resize->algorithm = kernel->a == TV_BFLOAT16 ? "tiled attention, native bfloat16" : "tiled attention";
   }
   resize->flops = 2 * (double)tv_dims_product(output->dims, 0, output->rank - 1) * (double)keys *
                   (double)(depth + value_depth);
@@ -180,15 +181,15 @@ void tv_cache_carry(const tv_tensor *past, const tv_tensor *present, tv_team *te
 typedef struct attend_job {
   const tv_call *call;
   const tv_attention *attention;
-  const tv_micro *micro;
+  const tv_gemm_kernel *kernel;
   int64_t queries;
   int64_t parts;  // of each head's queries
   int64_t tasks;
   bool stages;
-  bool in_pairs;
 } attend_job;
 
-static void *head_row(const tv_attention *attention, const tv_tensor *tensor, int64_t head, int64_t row) {
+void *tv_attention_address(const tv_attention *attention, const tv_tensor *tensor, int64_t head,
+                           int64_t row) {
   return tv_real_address(tensor->data, tensor->dtype,
                          tv_attention_offset(attention, tensor, head) + row * tv_stride_from_end(tensor, 2));
 }
@@ -196,8 +197,8 @@ static void *head_row(const tv_attention *attention, const tv_tensor *tensor, in
 static tv_attention_rows head_rows(const tv_attention *attention, const tv_tensor *tensor, int64_t head,
                                    int64_t row) {
   const int64_t size = tensor->dtype == TV_FLOAT32 ? sizeof(float) : sizeof(uint16_t);
-  return (tv_attention_rows){head_row(attention, tensor, head, row), tv_stride_from_end(tensor, 2) * size,
-                             tensor->dtype};
+  return (tv_attention_rows){tv_attention_address(attention, tensor, head, row),
+                             tv_stride_from_end(tensor, 2) * size, tensor->dtype};
 }
 
 tv_attention_head tv_attention_describe(const tv_attention *attention, int64_t head, int64_t first,
@@ -212,7 +213,7 @@ tv_attention_head tv_attention_describe(const tv_attention *attention, int64_t h
       .queries = head_rows(attention, attention->query, head, first),
       .keys = head_rows(attention, attention->key, head, 0),
       .values = head_rows(attention, attention->value, head, 0),
-      .output = head_row(attention, attention->output, head, first),
+      .output = tv_attention_address(attention, attention->output, head, first),
       .output_stride = tv_stride_from_end(attention->output, 2),
       .band_first = extent.position + first - attention->options.left_window,
       .band_end = extent.position + first + attention->options.right_window + 1,
@@ -242,7 +243,7 @@ void tv_attention_stage(const tv_attention *attention, tv_attention_head *head, 
     head->output_stride = head->value_depth;
     room += head->query_count * head->value_depth;
   }
-  if (head->queries.dtype != TV_FLOAT32 && !head->in_pairs) {
+  if (head->queries.dtype != (head->kernel != NULL ? head->kernel->a : TV_FLOAT32)) {
     for (int64_t query = 0; query < head->query_count; query++) {
       tv_cpu_convert(head->depth, head->queries.dtype, tv_attention_row(head->queries, query), TV_FLOAT32,
                      room + query * head->depth);
@@ -256,13 +257,14 @@ void tv_attention_deliver(const tv_attention *attention, const tv_attention_head
                           int64_t first) {
   for (int64_t query = 0; attention->output->dtype != TV_FLOAT32 && query < head->query_count; query++) {
     tv_cpu_convert(head->value_depth, TV_FLOAT32, head->output + query * head->output_stride,
-                   attention->output->dtype, head_row(attention, attention->output, index, first + query));
+                   attention->output->dtype,
+                   tv_attention_address(attention, attention->output, index, first + query));
   }
 }
 
 // Equal panels, since one of a single vector would wait on its few sums.
 static tv_span queries_of(const attend_job *job, int64_t task) {
-  return tv_span_part(job->queries, job->micro->width, job->parts, task % job->parts);
+  return tv_span_part(job->queries, job->kernel->lanes, job->parts, task % job->parts);
 }
 
 static tv_attention_head describe_task(const attend_job *job, int64_t task) {
@@ -272,7 +274,7 @@ static tv_attention_head describe_task(const attend_job *job, int64_t task) {
 
 static staged_head *staged_by(const attend_job *job, int worker) {
   return (staged_head *)((char *)tv_call_worker_scratch(job->call, worker) +
-                         panel_bytes(job->micro, job->attention));
+                         panel_bytes(job->kernel, job->attention));
 }
 
 static void stage_rows(tv_attention_rows source, int64_t count, int64_t floats, float *target) {
@@ -302,9 +304,9 @@ static void stage_head(tv_attention_head *head, staged_head *staged) {
 
 static void attend_parts(void *context, int64_t begin, int64_t end, int worker) {
   const attend_job *job = context;
-  const tv_micro_attention *kernels = job->micro->attention;
+  const tv_micro_attention *kernels = tv_micro_get()->attention;
   void *scratch = tv_call_worker_scratch(job->call, worker);
-  float *room = (float *)((char *)scratch + kernel_bytes(job->micro, job->attention));
+  float *room = (float *)((char *)scratch + microkernel_bytes(job->kernel, job->attention));
   tv_attention_head next = describe_task(job, begin);
   tv_attention_keys unchecked = {0, 0};
   for (int64_t task = begin; task < end; task++) {
@@ -320,7 +322,7 @@ static void attend_parts(void *context, int64_t begin, int64_t end, int worker) 
     if (job->stages) {
       stage_head(&head, staged_by(job, worker));
     }
-    head.in_pairs = job->in_pairs;
+    head.kernel = job->kernel;
     tv_attention_stage(job->attention, &head, room);
     kernels->attend_panel(&head, &unchecked, scratch);
     tv_attention_deliver(job->attention, &head, task / job->parts, queries_of(job, task).first);
@@ -332,23 +334,22 @@ void tv_attend(const tv_call *call, const tv_attention *attention) {
   if (tv_tensor_count(output) == 0) {
     return;
   }
-  attend_job job = {
-      .call = call, .attention = attention, .micro = tv_micro_get(), .queries = tv_size_from_end(output, 2)};
-  if (goes_by_rows(job.micro, job.queries)) {
+  attend_job job = {.call = call, .attention = attention, .queries = tv_size_from_end(output, 2)};
+  if (goes_by_rows(tv_micro_get(), job.queries)) {
     tv_attend_rows(call, attention);
     return;
   }
-  job.parts = tv_divide_up(job.queries, job.micro->attention->panel_queries);
+  job.kernel = choose_kernel(attention);
+  job.parts = tv_divide_up(job.queries, job.kernel->tall_width);
   job.tasks = tv_dims_product(output->dims, 0, output->rank - 2) * job.parts;
-  job.in_pairs = attention->may_pair && takes_pairs(job.micro, attention);
   // A cache may lie otherwise now than when the scratch was sized.
-  job.stages = stages_heads(job.micro, attention) &&
-               call->worker_scratch_stride >= panel_bytes(job.micro, attention) + staged_bytes(attention);
+  job.stages = stages_heads(job.kernel, attention) &&
+               call->worker_scratch_stride >= panel_bytes(job.kernel, attention) + staged_bytes(attention);
   for (int worker = 0; job.stages && worker < tv_team_size(call->team); worker++) {
     *staged_by(&job, worker) = (staged_head){0};
   }
   const int64_t depths = tv_size_from_end(attention->query, 1) + tv_size_from_end(output, 1);
   const int64_t cost = tv_min(tv_size_from_end(attention->value, 2), INT32_MAX) * tv_min(depths, INT16_MAX) *
-                       tv_divide_up(job.queries / job.parts, job.micro->width / 2);
+                       tv_divide_up(job.queries / job.parts, job.kernel->lanes / 2);
   tv_parallel_range(call->team, job.tasks, cost, attend_parts, &job);
 }

@@ -68,7 +68,7 @@ void tv_resize_ask_dense_rows(tv_resize *resize, int input);
 // Tiled, for operands of float32, float16 or bfloat16, each in its own type. The last axis of a mask is dense
 // or broadcast.
 void tv_attend(const tv_call *call, const tv_attention *attention);
-// Straight from the definition, for float64 tensors.
+// Straight from the definition, in float64.
 void tv_attend_plain(const tv_call *call, const tv_attention *attention);
 
 // Where one head of one batch entry starts in an operand or a mask, in elements. `head` counts through all

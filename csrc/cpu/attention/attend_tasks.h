@@ -1,10 +1,12 @@
-// What attend.c shares with attend_rows.c.
+// What attend.c shares with attend_rows.c and attend_plain.c.
 #pragma once
 
 #include "cpu/attention/attend.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/micro/attention.h"
 
+// Where a row of one head starts in an operand.
+void *tv_attention_address(const tv_attention *attention, const tv_tensor *tensor, int64_t head, int64_t row);
 // Some queries of one head, counted as for tv_attention_offset.
 tv_attention_head tv_attention_describe(const tv_attention *attention, int64_t head, int64_t first,
                                         int64_t end);
@@ -17,6 +19,9 @@ void tv_attention_deliver(const tv_attention *attention, const tv_attention_head
 size_t tv_attention_room_bytes(const tv_attention *attention, int64_t queries);
 // How many runs of heads there are that read the same keys and the same values.
 int64_t tv_attention_shared_heads(const tv_attention *attention);
+
+// A thread's scratch memory.
+size_t tv_attend_plain_bytes(const tv_attention *attention);
 
 void tv_attend_rows_resize(tv_resize *resize, const tv_attention *attention);
 void tv_attend_rows(const tv_call *call, const tv_attention *attention);

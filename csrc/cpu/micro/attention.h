@@ -12,6 +12,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "cpu/micro/gemm.h"
 #include "tensor/attention.h"
 #include "tensor/dtype.h"
 
@@ -48,9 +49,10 @@ typedef struct tv_attention_head {
   int64_t key_count;
   int64_t depth;
   int64_t value_depth;
-  // For a panel, where gemm.h has pairs: Q, K and V are bfloat16, and are multiplied two elements at a time.
-  // Both depths are then whole vectors. Otherwise Q is float32.
-  bool in_pairs;
+  // Only for a panel: what multiplies, which must have `multiply_transposed`. It reads float32, or else pairs
+  // of bfloat16. For pairs, Q, K and V are bfloat16 and both depths are whole vectors. Otherwise Q is
+  // float32.
+  const tv_gemm_kernel *kernel;
   tv_attention_rows queries;
   tv_attention_rows keys;
   tv_attention_rows values;
@@ -86,12 +88,11 @@ typedef struct tv_attention_partial {
 } tv_attention_partial;
 
 typedef struct tv_micro_attention {
-  int panel_queries;  // the most that `attend_panel` takes
-  int block_keys;     // how many keys it scores at a time
-  // For many queries. Its scratch memory is aligned, and holds `panel_queries` floats for each of a block's
-  // keys, each step of the depth and two for each of the values' depth, both rounded up to whole vectors.
-  // In pairs, it also holds half a block of values. For other 16-bit keys or values, it holds a block of the
-  // deeper ones. `unchecked` starts as all of a head's keys, and spares its later panels a second look at
+  int block_keys;  // how many keys `attend_panel` scores at a time
+  // For as many queries as the kernel's `tall_width`, or fewer. Its scratch memory is aligned, and holds
+  // `tall_width` floats for each of a block's keys, each step of the depth and two for each of the values'
+  // depth, both rounded up to whole vectors. For 16-bit keys or values, it also holds a block of the deeper
+  // ones as floats. `unchecked` starts as all of a head's keys, and spares its later panels a second look at
   // skipped ones.
   void (*attend_panel)(const tv_attention_head *head, tv_attention_keys *unchecked, float *scratch);
   // For `count` single queries that have the same keys and values. For each, its scratch memory holds a float

@@ -1,13 +1,12 @@
 // The body of attention.h.
 //
 // A panel holds one query in each lane, so it works on transposes: the scores are K Q^T, and the sums V^T P.
-// Both products broadcast single elements of K and V, which are therefore read where they lie, and the
+// Both are calls of a product kernel (gemm.h), with K or V as its A, which is read where it lies. The
 // softmax never reduces across lanes. Keys come in blocks whose scores fit the first-level cache. Each block
 // raises the rows' highest scores, and scales down what the blocks before it have summed.
 // A block of 16-bit keys or values is widened just before its product.
 #pragma once
 
-#include "cpu/micro/attention_product_body.h"
 #include "cpu/micro/attention_row_body.h"
 
 enum {
@@ -18,43 +17,49 @@ enum {
 };
 
 typedef struct attention_panel {
-  float highest[ATTENTION_LANES];
-  float total[ATTENTION_LANES];
-  float rescale[ATTENTION_LANES];
-  float earlier_highest[ATTENTION_LANES];  // these two and `earlier_sums` are what has been set aside
-  float earlier_total[ATTENTION_LANES];
+  float highest[TV_GEMM_MAX_COLUMNS];
+  float total[TV_GEMM_MAX_COLUMNS];
+  float rescale[TV_GEMM_MAX_COLUMNS];
+  float earlier_highest[TV_GEMM_MAX_COLUMNS];  // these two and `earlier_sums` are what has been set aside
+  float earlier_total[TV_GEMM_MAX_COLUMNS];
   const tv_attention_head *head;
-  int64_t lanes;   // the queries, rounded up to whole vectors by repeating the last
-  float *queries;  // these four are transposed
+  int64_t lanes;  // the queries, rounded up to whole vectors by repeating the last
+  void *queries;  // these four are transposed, and each of their rows has `lanes` lanes
   float *scores;
   float *sums;
   float *earlier_sums;
-  float *converted;  // a widened block; or in pairs, the values of two keys in each row
+  void *converted;  // a widened block; or in pairs, the values of two keys in each row
+  // The two products, but for what each block sets.
+  tv_gemm_call scoring;
+  tv_gemm_call summing;
+  tv_epilogue scaling;  // of the scores, in pairs
 } attention_panel;
 
-// The floats that so many elements of Q, K or V fill.
-TV_INLINE int64_t attention_floats(const tv_attention_head *head, int64_t count) {
-  return head->in_pairs ? count / 2 : count;
+TV_INLINE bool attention_in_pairs(const tv_attention_head *head) {
+  return TV_VEC_BFLOAT16_PAIRS && head->kernel->step == 2;
 }
 
-// Pairs cannot be scaled, so their scores are.
+// Packs the queries as the kernel's panel. One step of the depth fills a lane, whatever its type. Scaling
+// pairs would round them again, so their scores are scaled.
 static void attention_transpose_queries(const attention_panel *panel) {
   const tv_attention_head *head = panel->head;
-  const int64_t depth = attention_floats(head, head->depth);
+  const bool in_pairs = attention_in_pairs(head);
+  const int64_t steps = in_pairs ? head->depth / 2 : head->depth;
+  const int64_t lanes = panel->lanes;
   const tv_vec scale = tv_vec_broadcast(head->scale);
-  for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
-    for (int64_t step = 0; step < depth; step += TV_VEC_WIDTH) {
+  for (int64_t lane = 0; lane < lanes; lane += TV_VEC_WIDTH) {
+    for (int64_t step = 0; step < steps; step += TV_VEC_WIDTH) {
       tv_vec square[TV_VEC_WIDTH];
       TV_UNROLL
       for (int i = 0; i < TV_VEC_WIDTH; i++) {
         const float *query = tv_attention_row(head->queries, tv_min(lane + i, head->query_count - 1));
-        square[i] = tv_vec_load_up_to(query + step, depth - step);
+        square[i] = tv_vec_load_up_to(query + step, steps - step);
       }
       tv_vec_transpose(square);
+      float *target = (float *)panel->queries + step * lanes + lane;
       TV_UNROLL
-      for (int i = 0; i < TV_VEC_WIDTH; i++) {
-        tv_vec_store(panel->queries + (step + i) * ATTENTION_LANES + lane,
-                     head->in_pairs ? square[i] : tv_vec_mul(square[i], scale));
+      for (int i = 0; i < TV_VEC_WIDTH; i++, target += lanes) {
+        tv_vec_store(target, in_pairs ? square[i] : tv_vec_mul(square[i], scale));
       }
     }
   }
@@ -70,9 +75,10 @@ static void attention_mask_square(const attention_panel *panel, const tv_attenti
     square[i] = attention_load_mask(&mask, tv_min(lane + i, panel->head->query_count - 1), key, count);
   }
   tv_vec_transpose(square);
+  const int64_t lanes = panel->lanes;
   TV_UNROLL
   for (int64_t i = 0; i < TV_VEC_WIDTH; i++) {
-    float *target = scores + i * ATTENTION_LANES;
+    float *target = scores + i * lanes;
     tv_vec_store(target, attention_apply_mask(&mask, square[i], tv_vec_load(target)));
   }
 }
@@ -83,7 +89,7 @@ static void attention_mask_block(const attention_panel *panel, const tv_attentio
     for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
       for (int64_t key = 0; key < count; key += TV_VEC_WIDTH) {
         attention_mask_square(panel, mask, lane, first + key, count - key,
-                              panel->scores + key * ATTENTION_LANES + lane);
+                              panel->scores + key * panel->lanes + lane);
       }
     }
     return;
@@ -92,7 +98,7 @@ static void attention_mask_block(const attention_panel *panel, const tv_attentio
   for (int64_t key = 0; key < count; key++) {
     const float value = attention_mask_at(mask, (first + key) * mask->key_stride);
     for (int64_t lane = 0; value != neutral && lane < panel->lanes; lane += TV_VEC_WIDTH) {
-      float *target = panel->scores + key * ATTENTION_LANES + lane;
+      float *target = panel->scores + key * panel->lanes + lane;
       tv_vec_store(target, attention_apply_mask(mask, tv_vec_broadcast(value), tv_vec_load(target)));
     }
   }
@@ -109,7 +115,7 @@ static void attention_band_block(const attention_panel *panel, int64_t first, in
     const int64_t low = first + key - head->band_end + 1;
     const int64_t end = first + key - head->band_first + 1;
     for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
-      float *target = panel->scores + key * ATTENTION_LANES + lane;
+      float *target = panel->scores + key * panel->lanes + lane;
       tv_vec_store(target, attention_apply_band(head, low - lane, end - lane, tv_vec_load(target)));
     }
   }
@@ -148,19 +154,20 @@ TV_INLINE void attention_exponentials(tv_vec x[ATTENTION_INTERLEAVED]) {
 
 // Turns the scores of a vector of queries into weights, relative to the highest so far.
 TV_NOINLINE void attention_weigh_block(attention_panel *panel, int64_t lane, int64_t count) {
+  const int64_t lanes = panel->lanes;
   float *const first = panel->scores + lane;
   for (; count % ATTENTION_INTERLEAVED != 0; count++) {
-    tv_vec_store(first + count * ATTENTION_LANES, tv_vec_broadcast(-INFINITY));
+    tv_vec_store(first + count * lanes, tv_vec_broadcast(-INFINITY));
   }
-  const float *const end = first + count * ATTENTION_LANES;
-  const int64_t step = (int64_t)ATTENTION_INTERLEAVED * ATTENTION_LANES;
+  const float *const end = first + count * lanes;
+  const int64_t step = ATTENTION_INTERLEAVED * lanes;
   const tv_vec before = tv_vec_load(panel->highest + lane);
   tv_vec highest = before;
   for (const float *scores = first; scores != end; scores += step) {
     tv_vec group = tv_vec_load(scores);
     TV_UNROLL
     for (int64_t i = 1; i < ATTENTION_INTERLEAVED; i++) {
-      group = tv_vec_max(group, tv_vec_load(scores + i * ATTENTION_LANES));
+      group = tv_vec_max(group, tv_vec_load(scores + i * lanes));
     }
     highest = tv_vec_max(group, highest);
   }
@@ -169,12 +176,12 @@ TV_NOINLINE void attention_weigh_block(attention_panel *panel, int64_t lane, int
     tv_vec x[ATTENTION_INTERLEAVED];
     TV_UNROLL
     for (int64_t i = 0; i < ATTENTION_INTERLEAVED; i++) {
-      x[i] = tv_vec_sub(tv_vec_load(scores + i * ATTENTION_LANES), highest);
+      x[i] = tv_vec_sub(tv_vec_load(scores + i * lanes), highest);
     }
     attention_exponentials(x);
     TV_UNROLL
     for (int64_t i = 0; i < ATTENTION_INTERLEAVED; i++) {
-      tv_vec_store(scores + i * ATTENTION_LANES, x[i]);
+      tv_vec_store(scores + i * lanes, x[i]);
       total = tv_vec_add(total, x[i]);
     }
   }
@@ -184,38 +191,37 @@ TV_NOINLINE void attention_weigh_block(attention_panel *panel, int64_t lane, int
   tv_vec_store(panel->total + lane, tv_vec_fma(tv_vec_load(panel->total + lane), rescale, total));
 }
 
+// A block of keys or values as the kernel reads it.
+typedef struct attention_block {
+  const void *data;
+  int64_t stride;  // in elements
+} attention_block;
+
 // Rounds the weights of each two keys into one row, and joins their values likewise. An odd last key is
 // paired with the weight of zero that follows it. Meanwhile the next block is fetched.
-static void attention_pair_keys(const attention_panel *panel, attention_product *product) {
+static attention_block attention_pair_keys(const attention_panel *panel, int64_t first, int64_t count,
+                                           const void *next_keys, const void *next_values) {
   const tv_attention_head *head = panel->head;
-  const int64_t count = product->steps;
+  const int64_t lanes = panel->lanes;
   for (int64_t key = 0; key < count; key += 2) {
-    const float *weights = panel->scores + key * ATTENTION_LANES;
-    for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
-      tv_vec_store(panel->scores + key / 2 * ATTENTION_LANES + lane,
-                   tv_vec_make_bfloat16_pairs(tv_vec_load(weights + lane),
-                                              tv_vec_load(weights + ATTENTION_LANES + lane)));
+    const float *weights = panel->scores + key * lanes;
+    for (int64_t lane = 0; lane < lanes; lane += TV_VEC_WIDTH) {
+      tv_vec_store(
+          panel->scores + key / 2 * lanes + lane,
+          tv_vec_make_bfloat16_pairs(tv_vec_load(weights + lane), tv_vec_load(weights + lanes + lane)));
     }
-    const uint16_t *low = (const uint16_t *)(product->a + key * product->step_stride);
-    const uint16_t *high = (const uint16_t *)(product->a + tv_min(key + 1, count - 1) * product->step_stride);
+    const uint16_t *low = tv_attention_row(head->values, first + key);
+    const uint16_t *high = tv_attention_row(head->values, first + tv_min(key + 1, count - 1));
     for (int64_t step = 0; step < head->value_depth; step += TV_VEC_WIDTH) {
       tv_vec_store(
-          panel->converted + key / 2 * head->value_depth + step,
+          (float *)panel->converted + key / 2 * head->value_depth + step,
           tv_vec_make_bfloat16_pairs(tv_vec_load_bfloat16(low + step), tv_vec_load_bfloat16(high + step)));
     }
-    attention_prefetch_rows(product->next_keys, head->keys, key, 2, head->depth);
-    attention_prefetch_rows(product->next_values, head->values, key, 2, head->value_depth);
+    attention_prefetch_rows(next_keys, head->keys, key, 2, head->depth);
+    attention_prefetch_rows(next_values, head->values, key, 2, head->value_depth);
   }
-  product->a = panel->converted;
-  product->step_stride = head->value_depth;
-  product->steps = (count + 1) / 2;
+  return (attention_block){panel->converted, head->value_depth};
 }
-
-// A block of keys or values as a product reads it.
-typedef struct attention_block {
-  const float *data;
-  int64_t stride;
-} attention_block;
 
 TV_INLINE void attention_widen_run(tv_dtype dtype, const uint16_t *source, float *target, int64_t count) {
   int64_t i = 0;
@@ -245,32 +251,79 @@ TV_NOINLINE void attention_widen_block(tv_attention_rows rows, int64_t first, in
 
 TV_INLINE attention_block attention_take_block(const attention_panel *panel, tv_attention_rows rows,
                                                int64_t first, int64_t count, int64_t depth) {
-  if (rows.dtype == TV_FLOAT32 || panel->head->in_pairs) {
-    return (attention_block){tv_attention_row(rows, first), rows.stride / (int64_t)sizeof(float)};
+  if (rows.dtype == panel->head->kernel->a) {
+    const int64_t stride = rows.stride / (int64_t)sizeof(uint16_t);
+    return (attention_block){tv_attention_row(rows, first), rows.dtype == TV_FLOAT32 ? stride / 2 : stride};
   }
   attention_widen_block(rows, first, count, depth, panel->converted);
   return (attention_block){panel->converted, depth};
 }
 
+static void attention_describe_products(attention_panel *panel) {
+  static const int64_t whole_row = 0;
+  const tv_attention_head *head = panel->head;
+  panel->scaling = (tv_epilogue){.scale = head->scale};
+  panel->scoring = (tv_gemm_call){.kernel = head->kernel,
+                                  .columns = (int)panel->lanes,
+                                  .tall = true,
+                                  .segments = &whole_row,
+                                  .segment_count = head->depth > 0,
+                                  .segment_length = head->depth,
+                                  .b = panel->queries,
+                                  .b_stride = panel->lanes,
+                                  .next_b = panel->queries,
+                                  .c = panel->scores,
+                                  .c_rows = {panel->lanes, NULL},
+                                  .epilogue = attention_in_pairs(head) ? &panel->scaling : NULL};
+  panel->summing = (tv_gemm_call){.kernel = head->kernel,
+                                  .rows = head->value_depth,
+                                  .columns = (int)panel->lanes,
+                                  .b = panel->scores,
+                                  .b_stride = panel->lanes,
+                                  .c = panel->sums,
+                                  .c_rows = {panel->lanes, NULL}};
+}
+
+// scores = K Q^T
+static void attention_score_block(attention_panel *panel, int64_t first, int64_t count) {
+  const tv_attention_head *head = panel->head;
+  const attention_block keys = attention_take_block(panel, head->keys, first, count, head->depth);
+  panel->scoring.rows = count;
+  panel->scoring.a = keys.data;
+  panel->scoring.a_rows.stride = keys.stride;
+  head->kernel->multiply(&panel->scoring);
+}
+
+// sums = sums * rescale + V^T P. Meanwhile the next block is fetched.
+static void attention_sum_block(attention_panel *panel, attention_range range, int64_t first, int64_t count) {
+  const tv_attention_head *head = panel->head;
+  const int64_t next = first + count;
+  const void *next_keys = next < range.end ? tv_attention_row(head->keys, next) : head->next_keys;
+  const void *next_values = next < range.end ? tv_attention_row(head->values, next) : head->next_values;
+  const bool in_pairs = attention_in_pairs(head);
+  const attention_block values =
+      in_pairs ? attention_pair_keys(panel, first, count, next_keys, next_values)
+               : attention_take_block(panel, head->values, first, count, head->value_depth);
+  // 16-bit rows are fetched as they are converted.
+  const int64_t fetched_bytes =
+      head->keys.dtype == TV_FLOAT32 && head->values.dtype == TV_FLOAT32 ? sizeof(float) : 0;
+  const tv_gemm_transposed extra = {
+      .a_stride = values.stride,
+      .c_scales = first == range.first ? NULL : panel->rescale,
+      .upcoming = {{next_values, head->values.stride, head->value_depth * fetched_bytes},
+                   {next_keys, head->keys.stride, head->depth * fetched_bytes}}};
+  panel->summing.a = values.data;
+  panel->summing.segment_length = in_pairs ? tv_round_up(count, 2) : count;
+  head->kernel->multiply_transposed(&panel->summing, &extra);
+}
+
 static void attention_add_block(attention_panel *panel, attention_range range, int64_t first) {
   const tv_attention_head *head = panel->head;
   const int64_t count = tv_min(ATTENTION_KEYS, range.end - first);
-  const int64_t next = first + count;
-  const int64_t vectors = panel->lanes / TV_VEC_WIDTH;
-  const attention_block keys = attention_take_block(panel, head->keys, first, count, head->depth);
-  attention_multiply(&(attention_product){.a = keys.data,
-                                          .row_stride = keys.stride,
-                                          .step_stride = 1,
-                                          .rows = count,
-                                          .steps = attention_floats(head, head->depth),
-                                          .b = panel->queries,
-                                          .c = panel->scores,
-                                          .in_pairs = head->in_pairs,
-                                          .scale = head->scale},
-                     vectors);
+  attention_score_block(panel, first, count);
   for (int64_t key = 0; head->softcap != 0 && key < count; key++) {
     for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
-      float *target = panel->scores + key * ATTENTION_LANES + lane;
+      float *target = panel->scores + key * panel->lanes + lane;
       tv_vec_store(target, attention_cap(tv_vec_load(target), head->softcap));
     }
   }
@@ -281,26 +334,7 @@ static void attention_add_block(attention_panel *panel, attention_range range, i
   for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
     attention_weigh_block(panel, lane, count);
   }
-  const attention_block values = attention_take_block(panel, head->values, first, count, head->value_depth);
-  attention_product sums = {
-      .a = values.data,
-      .row_stride = 1,
-      .step_stride = values.stride,
-      .rows = head->value_depth,
-      .steps = count,
-      .b = panel->scores,
-      .c = panel->sums,
-      .rescale = first == range.first ? NULL : panel->rescale,
-      .head = head->keys.dtype == TV_FLOAT32 && head->values.dtype == TV_FLOAT32 ? head : NULL,
-      .next_values = next < range.end ? tv_attention_row(head->values, next) : head->next_values,
-      .next_keys = next < range.end ? tv_attention_row(head->keys, next) : head->next_keys,
-      .in_pairs = head->in_pairs,
-      .scale = 1,
-  };
-  if (TV_VEC_BFLOAT16_PAIRS && head->in_pairs) {
-    attention_pair_keys(panel, &sums);
-  }
-  attention_multiply(&sums, vectors);
+  attention_sum_block(panel, range, first, count);
 }
 
 TV_INLINE void attention_merge_stretch(float *current, float *earlier, tv_vec rescale, bool first,
@@ -319,7 +353,7 @@ TV_NOINLINE void attention_end_stretch(attention_panel *panel, bool first, bool 
     const tv_vec rescale = tv_vec_exp_flushed(tv_vec_sub(earlier, highest));
     tv_vec_store(panel->earlier_highest + lane, highest);
     attention_merge_stretch(panel->total + lane, panel->earlier_total + lane, rescale, first, last);
-    for (int64_t at = lane; at < panel->head->value_depth * ATTENTION_LANES; at += ATTENTION_LANES) {
+    for (int64_t at = lane; at < panel->head->value_depth * panel->lanes; at += panel->lanes) {
       attention_merge_stretch(panel->sums + at, panel->earlier_sums + at, rescale, first, last);
     }
   }
@@ -333,14 +367,16 @@ static bool attention_sum_panel(attention_panel *panel, attention_range range) {
     tv_vec_store(panel->total + lane, tv_vec_broadcast(head->sink > -INFINITY ? 1.0F : 0.0F));
   }
   const int64_t stretch = (int64_t)ATTENTION_STRETCH_BLOCKS * ATTENTION_KEYS;
-  int64_t key = range.first;
-  do {
+  if (range.first == range.end) {
+    memset(panel->sums, 0, (size_t)(head->value_depth * panel->lanes) * sizeof(float));
+  }
+  for (int64_t key = range.first; key < range.end;) {
     attention_add_block(panel, range, key);
     key += ATTENTION_KEYS;
     if (range.end - range.first > stretch && (key >= range.end || (key - range.first) % stretch == 0)) {
       attention_end_stretch(panel, key - range.first == stretch, key >= range.end);
     }
-  } while (key < range.end);
+  }
   for (int64_t query = 0; range.ceiling != -INFINITY && query < head->query_count; query++) {
     if (!attention_skipped_safely(range, panel->highest[query])) {
       return false;
@@ -357,7 +393,7 @@ static void attention_store_panel(const attention_panel *panel) {
       tv_vec square[TV_VEC_WIDTH];
       TV_UNROLL
       for (int i = 0; i < TV_VEC_WIDTH; i++) {
-        const float *sums = panel->sums + tv_min(step + i, head->value_depth - 1) * ATTENTION_LANES;
+        const float *sums = panel->sums + tv_min(step + i, head->value_depth - 1) * panel->lanes;
         square[i] = attention_normalize(head->guard, tv_vec_load(sums + lane), inverse);
       }
       tv_vec_transpose(square);
@@ -381,10 +417,11 @@ static void attention_attend_panel(const tv_attention_head *head, tv_attention_k
   panel.head = head;
   panel.lanes = tv_round_up(head->query_count, TV_VEC_WIDTH);
   panel.scores = scratch;
-  panel.queries = panel.scores + (int64_t)ATTENTION_KEYS * ATTENTION_LANES;
-  panel.sums = panel.queries + tv_round_up(head->depth, TV_VEC_WIDTH) * ATTENTION_LANES;
-  panel.earlier_sums = panel.sums + tv_round_up(head->value_depth, TV_VEC_WIDTH) * ATTENTION_LANES;
-  panel.converted = panel.earlier_sums + tv_round_up(head->value_depth, TV_VEC_WIDTH) * ATTENTION_LANES;
+  panel.queries = panel.scores + ATTENTION_KEYS * panel.lanes;
+  panel.sums = (float *)panel.queries + tv_round_up(head->depth, TV_VEC_WIDTH) * panel.lanes;
+  panel.earlier_sums = panel.sums + tv_round_up(head->value_depth, TV_VEC_WIDTH) * panel.lanes;
+  panel.converted = panel.earlier_sums + tv_round_up(head->value_depth, TV_VEC_WIDTH) * panel.lanes;
+  attention_describe_products(&panel);
   attention_transpose_queries(&panel);
   const tv_attention_rows output = {head->output, head->output_stride * (int64_t)sizeof(float), TV_FLOAT32};
   attention_prefetch_rows(output.data, output, 0, head->query_count, head->value_depth);
@@ -396,7 +433,6 @@ static void attention_attend_panel(const tv_attention_head *head, tv_attention_k
 }
 
 static const tv_micro_attention attention_table = {
-    .panel_queries = ATTENTION_LANES,
     .block_keys = ATTENTION_KEYS,
     .attend_panel = attention_attend_panel,
     .attend_rows = attention_attend_rows,
