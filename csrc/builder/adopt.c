@@ -129,7 +129,7 @@ static tv_status adopt_contents(scope *within, tv_builder_graph *graph, tv_build
   const tv_graph *source = within->source;
   size_t own = source->inputs.count - (size_t)capture_count;
   for (size_t index = 0; index < source->inputs.count; index++) {
-    if (index < own) {
+    if (index < own || captures == NULL) {
       TV_TRY(adopt_source(within, source->inputs.items[index]));
     } else {
       within->values[source->inputs.items[index]->id] = captures[index - own];

@@ -225,10 +225,8 @@ TV_MUST_USE tv_status tv_builder_check_node(tv_builder_node *node);
 TV_MUST_USE tv_status tv_builder_index(tv_builder_graph *graph, bool sorts);
 // The same, and it settles every member.
 TV_MUST_USE tv_status tv_builder_settle_graph(tv_builder_graph *graph);
-// Returns the first error in the graph's names, nodes and edges. `after_rewiring` promises that the edits
-// since tv_builder_find_uses only pointed those uses at the replacement. That closes no cycle, so none is
-// looked for.
-TV_MUST_USE tv_status tv_builder_check_graph(tv_builder_graph *graph, bool after_rewiring);
+// Returns the first error in the graph's names, nodes and edges.
+TV_MUST_USE tv_status tv_builder_check_graph(tv_builder_graph *graph);
 
 // `list` is a graph's `nodes` or `sources`. Like the next three, it returns NULL if there is none.
 tv_builder_node *tv_builder_node_at(const tv_ranked_list *list, int position);
@@ -243,7 +241,7 @@ tv_builder_node *tv_builder_next_stray(const tv_builder_graph *graph, const tv_b
 typedef TV_ARRAY(tv_builder_edge) tv_builder_edges;
 
 // Appends the value's uses in the graph: as an input, as a node's capture, or as an output. If there is a
-// `replacement`, the nodes that it depends on are left out.
+// `replacement`, the nodes that compute it are left out.
 TV_MUST_USE tv_status tv_builder_find_uses(tv_builder_graph *graph, tv_builder_value *value,
                                            const tv_builder_value *replacement, tv_builder_edges *uses);
 

@@ -264,10 +264,10 @@ static tv_status infer(tv_builder_node *node, request asked) {
   is_mistake = is_mistake && status != TV_OK && host->is_mistake(node, status);
   // An optional output that cannot be had is no fault of the node.
   bool spares_node = is_mistake && asked.wanted != NULL && !node->stale;
-  tv_status failure = TV_OK;
-  if ((status != TV_OK && !is_mistake) || (asked.wave != NULL && has_stale_input(node))) {
-    mark_stale(node);
-  } else if (node->edits == edits && !spares_node && (failure = commit(node, copy, results, asked.wave))) {
+  bool gives_up = (status != TV_OK && !is_mistake) || (asked.wave != NULL && has_stale_input(node));
+  tv_status failure =
+      gives_up || spares_node || node->edits != edits ? TV_OK : commit(node, copy, results, asked.wave);
+  if (gives_up || failure != TV_OK) {
     mark_stale(node);
   }
   tv_graph_release(copy);
@@ -428,10 +428,10 @@ static tv_status check_members(tv_builder_graph *graph) {
   }
 }
 
-tv_status tv_builder_check_graph(tv_builder_graph *graph, bool after_rewiring) {
+tv_status tv_builder_check_graph(tv_builder_graph *graph) {
   // Sorting comes last, so that an edit which is refused and undone has moved no node.
   TV_TRY(check_members(graph));
-  TV_TRY(tv_builder_index(graph, !after_rewiring));
+  TV_TRY(tv_builder_index(graph, true));
   tv_graph *copy = NULL;
   TV_TRY(graph->needs_rebuild ? tv_builder_snapshot(graph, NULL, &copy) : TV_OK);  // That names the cycle.
   tv_graph_release(copy);

@@ -291,39 +291,59 @@ tv_status tv_builder_rebuild(tv_builder_graph *graph, tv_builder_wave *wave) {
 
 // Order.
 
+// Where a walk towards the inputs ends. The members before `position` are in order, so they lead to none
+// beyond it. Nodes whose visit lies between `since` and `until` have been dealt with.
 typedef struct horizon {
   const tv_builder_graph *graph;
   int position;
+  int64_t since;
+  int64_t until;
 } horizon;
 
-// Members before the horizon are in order, so they lead to none beyond it.
 static tv_builder_node *follow_beyond(const void *context, const tv_builder_node *node, size_t edge) {
   const horizon *limit = context;
   tv_builder_node *earlier = inner_predecessor(limit->graph, node, edge);
-  const tv_builder_member *member = earlier != NULL ? tv_builder_member_of(limit->graph, earlier) : NULL;
+  if (earlier == NULL || (earlier->visit > limit->since && earlier->visit <= limit->until)) {
+    return NULL;
+  }
+  const tv_builder_member *member = tv_builder_member_of(limit->graph, earlier);
   return member == NULL || position_of(member) >= limit->position ? earlier : NULL;
 }
 
-// As in tv_graph_sort, a node moves only to get in front of one that needs it.
-static tv_status sort(tv_builder_graph *graph) {
-  tv_builder_nodes nodes = {0};
-  tv_status status = TV_OK;
-  bool cyclic = false;
-  for (tv_builder_member *user; !status && (user = tv_builder_first_marked(graph, TV_MEMBER_UNORDERED));) {
-    nodes.count = 0;
-    status =
-        tv_builder_walk(user->node, follow_beyond, &(horizon){graph, position_of(user)}, &nodes, &cyclic);
-    for (size_t index = 0; status == TV_OK && index < nodes.count; index++) {
-      tv_builder_member *member = find_place(graph, nodes.items[index]);
-      tv_ranked_mark(&member->item, TV_MEMBER_UNORDERED, 0);
-      if (member != user) {
-        tv_ranked_remove(&graph->nodes, &member->item);
-        tv_ranked_insert(&graph->nodes, &member->item, &user->item);
-      }
+// Lists each marked node behind the later nodes that it waits for. Those lose their own marks.
+static tv_status find_moves(tv_builder_graph *graph, tv_builder_nodes *nodes, bool *out_cyclic) {
+  horizon limit = {.graph = graph, .since = graph->root.host->steps};
+  for (tv_ranked_item *item = tv_ranked_find(&graph->nodes, NULL, TV_MEMBER_UNORDERED); item != NULL;
+       item = tv_ranked_find(&graph->nodes, item, TV_MEMBER_UNORDERED)) {
+    size_t first = nodes->count;
+    limit.position = tv_ranked_position(item);
+    limit.until = graph->root.host->steps;
+    TV_TRY(tv_builder_walk(node_of(item), follow_beyond, &limit, nodes, out_cyclic));
+    for (size_t index = first; index + 1 < nodes->count; index++) {
+      tv_ranked_mark(&find_place(graph, nodes->items[index])->item, TV_MEMBER_UNORDERED, 0);
     }
   }
+  return TV_OK;
+}
+
+// As in tv_graph_sort, a node moves only to get in front of one that needs it. With a cycle, none does.
+static tv_status sort(tv_builder_graph *graph) {
+  tv_builder_nodes nodes = {0};
+  bool cyclic = false;
+  tv_status status = find_moves(graph, &nodes, &cyclic);
+  graph->needs_rebuild |= cyclic || status != TV_OK;
+  tv_ranked_item *next = NULL;
+  for (size_t index = graph->needs_rebuild ? 0 : nodes.count; index-- > 0;) {
+    tv_ranked_item *item = &find_place(graph, nodes.items[index])->item;
+    if (item->marks & TV_MEMBER_UNORDERED) {
+      tv_ranked_mark(item, TV_MEMBER_UNORDERED, 0);
+    } else {
+      tv_ranked_remove(&graph->nodes, item);
+      tv_ranked_insert(&graph->nodes, item, next);
+    }
+    next = item;
+  }
   tv_free((void *)nodes.items);
-  graph->needs_rebuild |= cyclic;
   return status;
 }
 
@@ -358,17 +378,18 @@ bool tv_builder_has_value(const tv_builder_graph *graph, const tv_builder_value 
   return value->kept || use != NULL;
 }
 
-// Gives the nodes that `value` depends on, as far back as `position`, a visit later than any before.
+static tv_builder_node *follow_data_beyond(const void *context, const tv_builder_node *node, size_t edge) {
+  return edge < (size_t)tv_builder_data_edge_count(node) ? follow_beyond(context, node, edge) : NULL;
+}
+
+// Gives the nodes that compute `value`, as far back as `position`, a visit later than any before.
 static tv_status visit_dependencies(const tv_builder_graph *graph, const tv_builder_value *value,
                                     int position) {
   tv_builder_nodes nodes = {0};
-  bool cyclic = false;
   // With a cycle the order says nothing.
-  horizon limit = {graph, graph->needs_rebuild ? 0 : position};
-  tv_status status = tv_builder_walk(tv_builder_producer(value), follow_beyond, &limit, &nodes, &cyclic);
-  if (status == TV_OK && cyclic) {
-    status = tv_builder_fail_cycle(&nodes);
-  }
+  horizon limit = {.graph = graph, .position = graph->needs_rebuild ? 0 : position};
+  tv_status status =
+      tv_builder_walk(tv_builder_producer(value), follow_data_beyond, &limit, &nodes, &(bool){false});
   tv_free((void *)nodes.items);
   return status;
 }

@@ -226,7 +226,7 @@ static tv_status copy_input(scope *within, const tv_builder_node *data) {
   if (type != NULL) {
     return add_source(within, value, true, type, NULL);
   }
-  if (types != NULL && value->base.constant != NULL) {
+  if (types != NULL) {
     return add_stand_in(within, value);
   }
   return add_source(within, value, true, declared != NULL ? &declared->type : NULL, value->base.constant);
@@ -238,8 +238,8 @@ static tv_status copy_sources(scope *within, const tv_builder_node *holder) {
   for (int index = 0; index < source->input_count; index++) {
     TV_TRY(copy_input(within, (tv_builder_node *)source->root.base.control_inputs.items[index]));
   }
-  for (const tv_builder_node *stray = NULL;
-       holder == NULL && (stray = tv_builder_next_stray(source, stray));) {
+  const tv_builder_node *stray = holder == NULL ? tv_builder_next_stray(source, NULL) : NULL;
+  for (; stray != NULL; stray = tv_builder_next_stray(source, stray)) {
     TV_TRY(copy_input(within, stray));
   }
   holder = holder != NULL ? holder : &source->root;

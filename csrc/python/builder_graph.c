@@ -144,11 +144,12 @@ static PyObject *graph_index(PyObject *self, PyObject *sorts) {
 
 static PyObject *graph_strays(PyObject *self, PyObject *Py_UNUSED(unused)) {
   PyObject *list = PyList_New(0);
-  if (list && !indexed(self, false)) {
-    Py_CLEAR(list);
+  const tv_builder_graph *graph = list ? indexed(self, false) : NULL;
+  if (!graph) {
+    Py_XDECREF(list);
+    return NULL;
   }
-  const tv_builder_node *stray = NULL;
-  while (list && (stray = tv_builder_next_stray(tv_py_builder_graph_of(self), stray))) {
+  for (const tv_builder_node *stray = NULL; (stray = tv_builder_next_stray(graph, stray)) != NULL;) {
     tv_py_append(&list, node_or_none(stray));
   }
   return list;
@@ -221,9 +222,8 @@ static PyObject *graph_uses(PyObject *self, PyObject *arguments) {
   return Py_BuildValue("NN", users, indices);
 }
 
-static PyObject *graph_check(PyObject *self, PyObject *after_rewiring) {
-  return tv_py_end_edit(self,
-                        tv_builder_check_graph(tv_py_builder_graph_of(self), after_rewiring == Py_True));
+static PyObject *graph_check(PyObject *self, PyObject *Py_UNUSED(unused)) {
+  return tv_py_end_edit(self, tv_builder_check_graph(tv_py_builder_graph_of(self)));
 }
 
 // To and from _core.Graph.
@@ -233,8 +233,9 @@ static int add_properties(tv_py_state *state, PyObject *dict, tv_graph *graph, t
   for (Py_ssize_t cursor = 0; PyDict_Next(dict, &cursor, &objects[0], &objects[1]);) {
     const char *key = tv_py_name_in(&graph->region, objects[0]);
     const char *value = key ? tv_py_name_in(&graph->region, objects[1]) : NULL;
-    if (!value ||
-        tv_py_check(state, TV_ARRAY_PUSH_IN(&graph->region, properties, (tv_property){key, value})) < 0) {
+    tv_status status =
+        value ? TV_ARRAY_PUSH_IN(&graph->region, properties, (tv_property){key, value}) : TV_OK;
+    if (!value || tv_py_check(state, status) < 0) {
       return -1;
     }
   }
@@ -333,7 +334,7 @@ static PyMethodDef graph_methods[] = {
     {"_find_tensor", graph_find_tensor, METH_O, NULL},
     {"_has", graph_has, METH_O, NULL},
     {"_uses", graph_uses, METH_VARARGS, NULL},
-    {"_check", graph_check, METH_O, NULL},
+    {"_check", graph_check, METH_NOARGS, NULL},
     {"_take_snapshot", graph_take_snapshot, METH_VARARGS, NULL},
     {"_adopt", graph_adopt, METH_VARARGS, NULL},
     {0},

@@ -106,6 +106,25 @@ def test_a_replacement_that_does_not_fit_changes_nothing(graph):
     assert graph.to_onnx() == before
 
 
+def test_a_replacement_cannot_wait_for_its_own_consumer(graph):
+    before = graph.to_onnx()
+    with pytest.raises(tolva.ModelError, match="cycle"):
+        graph.replace("r", ops.Tanh(graph.tensors["p"]).add_control_input(graph.nodes["Softmax_4"]))
+    assert graph.to_onnx() == before
+
+
+def test_a_new_node_is_named_after_its_position(graph):
+    nodes = graph.nodes
+    graph.replace("s", ops.Abs(graph.tensors["s"]))
+    assert nodes.keys()[3:] == ["Add_3", "Abs_4", "Softmax_4"]
+
+
+def test_a_tensor_and_the_table_agree_on_unknown_sizes():
+    x = ops.Data("x", [-1, 4])
+    y = ops.Reshape(x, ops.Concat(ops.Shape(x)[:1], [-1], axis=0), name="y")
+    assert y.shape == tolva.Graph("g", [x], [y]).infer_shapes()["y"].shape == (-1, 4)
+
+
 def test_editing_reaches_into_branches():
     feed = {"x": random(3), "flag": np.array(True)}
     text = """t = Neg(x)

@@ -33,15 +33,18 @@ class Recipe:
     setting: object = None
     controls: list = field(default_factory=list)
 
+    def sources(self):
+        return [each for each in self.inputs if isinstance(each, Recipe)]
+
     def earlier(self):
-        return [each for each in self.inputs if isinstance(each, Recipe)] + self.controls
+        return self.sources() + self.controls
 
 
-def reached(recipes):
+def reached(recipes, follow=Recipe.earlier):
     found, pending = set(), list(recipes)
     while pending:
         recipe = pending.pop()
-        pending += [] if recipe in found else recipe.earlier()
+        pending += [] if recipe in found else follow(recipe)
         found.add(recipe)
     return found
 
@@ -187,9 +190,7 @@ class Session:
         new = self.random.choice(
             [self.add, lambda: self.add(old), lambda: self.random.choice(self.recipes)]
         )()
-        if has_cycle([new]):
-            return
-        moved = members - reached([new])
+        moved = members - reached([new], Recipe.sources)
         inputs = {user: [new if each is old else each for each in user.inputs] for user in moved}
         outputs = [new if each is old else each for each in self.outputs[which]]
         self.attempt(

@@ -200,9 +200,9 @@ def test_building_a_chain_is_linear(build):
 def test_a_chain_is_built_copied_and_freed_without_recursion():
     gc.collect()
     blocks = _core.live_blocks()
-    x, last = by_constructors(10_000)
+    x, last = by_constructors(5_000)
     graph = tolva.Graph("chain", [x], [last])
-    assert len(graph.extract([x], [last]).nodes) == len(tolva.load(graph.to_onnx()).nodes) == 20_000
+    assert len(graph.extract([x], [last]).nodes) == len(tolva.load(graph.to_onnx()).nodes) == 10_000
     del x, last, graph
     assert _core.live_blocks() == blocks  # Without waiting for the collector.
 

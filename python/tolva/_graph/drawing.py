@@ -8,12 +8,9 @@ that only prepare constants are left out, and those that follow each other and s
 import html
 import os
 import re
-import shutil
-import subprocess
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import groupby, takewhile
-from pathlib import Path
 from typing import Any
 
 from tolva import _core
@@ -183,6 +180,9 @@ class Drawing:
         return [f"subgraph cluster_legend {{ {title}; {'; '.join(keys)} }}"] if keys else []
 
     def _render(self, format: str) -> bytes:
+        import shutil  # These two take longer to import than the whole builder.
+        import subprocess
+
         program = shutil.which("dot")
         if program is None:
             raise UnsupportedError("drawing needs Graphviz, whose program `dot` is not on the PATH")
@@ -204,7 +204,7 @@ class Drawing:
         return text[text.index("<svg") :]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        format = Path(path).suffix.lower().lstrip(".")
+        format = os.path.splitext(path)[1].lower().lstrip(".")
         if format not in ("svg", "png", "pdf", "dot"):
             raise ConfigError(
                 f"cannot tell the format of {os.fspath(path)!r}; end it with .svg, .png, .pdf or .dot"

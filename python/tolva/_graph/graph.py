@@ -167,7 +167,7 @@ class Graph(_core.BuilderGraph[Tensor, Node]):
         with self._all_or_nothing() as undo:
             self._redirect(old, new, undo)
             self._update_inputs(old, new, strays, undo)
-            self._check(True)
+            self._check()
         return self
 
     def to_onnx(self) -> bytes:
@@ -323,7 +323,7 @@ class Graph(_core.BuilderGraph[Tensor, Node]):
         else:
             self._check_names_and_order()
         if self._output_count:
-            self._check(False)
+            self._check()
 
     def _check_interface(self) -> None:
         if not self._output_count:

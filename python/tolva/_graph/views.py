@@ -79,7 +79,7 @@ class Tensors(Mapping[str, Tensor]):
         self._graph = graph
 
     def __getitem__(self, name: str) -> Tensor:
-        if tensor := isinstance(name, str) and self._graph._find_tensor(name):
+        if tensor := isinstance(name, str) and "\0" not in name and self._graph._find_tensor(name):
             return tensor
         raise KeyError(name)
 
@@ -97,6 +97,12 @@ class Tensors(Mapping[str, Tensor]):
 
     def __repr__(self) -> str:
         return repr(self.copy())
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(self.copy())
+
+    def __or__(self, other: Mapping[str, Any]) -> dict[str, Any]:
+        return {**self.copy(), **other}
 
     def items(self) -> Any:
         return self.copy().items()
