@@ -10,10 +10,9 @@ from itertools import groupby
 from pathlib import Path
 
 from tolva import ops
-from tolva._graph import attributes as _attributes
-from tolva._graph import prototype as _prototype
+from tolva._graph.attributes import DTYPE_ATTRIBUTES
 from tolva._graph.node import class_of
-from tolva._graph.prototype import AttributeType
+from tolva._graph.prototype import AttributeType, built_in, find
 
 ROOT = Path(__file__).parent.parent
 NOTICE = "Written by `make generated` from the prototypes in csrc/ops. Do not edit."
@@ -62,7 +61,7 @@ PARAMETERS = {
 
 
 def annotation(attribute):
-    is_dtype = attribute.type == AttributeType.INT and attribute.name in _attributes.DTYPE_ATTRIBUTES
+    is_dtype = attribute.type == AttributeType.INT and attribute.name in DTYPE_ATTRIBUTES
     return "int | DTypeLike" if is_dtype else ANNOTATIONS[attribute.type]
 
 
@@ -91,7 +90,7 @@ def class_stub(prototype):
 
 
 def stub():
-    current = [found for found in _prototype.built_in() if found is _prototype.find("", found.name)]
+    current = [found for found in built_in() if found is find("", found.name)]
     return "\n".join([STUB_HEADER, *map(class_stub, current)])
 
 
@@ -125,7 +124,7 @@ def table():
         "`com.microsoft` are [rewritten](format.md#onnx-runtimes-operators) into these when a file is read.",
         "To add one, see [Custom operators](custom-operators.md).",
     ]
-    for domain, prototypes in groupby(_prototype.built_in(), lambda found: found.domain):
+    for domain, prototypes in groupby(built_in(), lambda found: found.domain):
         rows = [table_row(list(versions)) for _, versions in groupby(prototypes, lambda found: found.name)]
         lines += ["", f"## {domain or 'ai.onnx'} ({len(rows)})", ""]
         lines += ["| Operator | Opsets | Inputs → outputs | Attributes | Computes |", "|---" * 5 + "|", *rows]

@@ -13,6 +13,9 @@ typedef struct cloner {
   tv_region scratch;
 } cloner;
 
+// `dims` is the table to share, as a subgraph does its graph's, or NULL for a new one.
+static tv_status clone_sharing(const tv_graph *graph, tv_dims *dims, tv_graph **out_graph);
+
 static tv_status name_copy(cloner *state, const char *name, const char **out_name) {
   *out_name = state->prefix != NULL ? tv_region_format(&state->scratch, "%s%s", state->prefix, name) : name;
   return *out_name != NULL ? TV_OK : tv_out_of_memory();
@@ -68,7 +71,7 @@ tv_status tv_node_copy_attributes(tv_node *node, const tv_node *source) {
     tv_attribute attribute = source->attributes.items[index];
     tv_graph *body = NULL;
     if (attribute.type == TV_ATTRIBUTE_GRAPH) {
-      TV_TRY(tv_graph_clone_sharing(attribute.graph, node->graph->dims, &body));
+      TV_TRY(clone_sharing(attribute.graph, node->graph->dims, &body));
       attribute.graph = body;
     }
     tv_status status = tv_node_set_attribute(node, &attribute);
@@ -155,11 +158,6 @@ static tv_status copy_properties(tv_graph *graph, tv_properties *target, const t
   return TV_OK;
 }
 
-tv_status tv_graph_copy_properties(tv_graph *graph, const tv_graph *source) {
-  TV_TRY(copy_properties(graph, &graph->metadata, &source->metadata));
-  return copy_properties(graph, &graph->header, &source->header);
-}
-
 static tv_status make_tables(cloner *state) {
   state->values = TV_REGION_NEW(&state->scratch, tv_value *, state->source->value_count);
   state->nodes = TV_REGION_NEW(&state->scratch, tv_node *, state->source->node_count);
@@ -194,11 +192,12 @@ static tv_status copy_graph(cloner *state) {
   for (size_t index = 0; index < source->outputs.count; index++) {
     TV_TRY(copy_output(state, &source->outputs.items[index]));
   }
-  TV_TRY(tv_graph_copy_properties(state->graph, source));
+  TV_TRY(copy_properties(state->graph, &state->graph->metadata, &source->metadata));
+  TV_TRY(copy_properties(state->graph, &state->graph->header, &source->header));
   return tv_dims_status(state->graph->dims);
 }
 
-tv_status tv_graph_clone_sharing(const tv_graph *graph, tv_dims *dims, tv_graph **out_graph) {
+static tv_status clone_sharing(const tv_graph *graph, tv_dims *dims, tv_graph **out_graph) {
   cloner state = {.source = graph};
   TV_TRY(tv_graph_create(graph->name, dims, &state.graph));
   tv_status status = copy_graph(&state);
@@ -212,7 +211,7 @@ tv_status tv_graph_clone_sharing(const tv_graph *graph, tv_dims *dims, tv_graph 
 }
 
 tv_status tv_graph_clone(const tv_graph *graph, tv_graph **out_graph) {
-  return tv_graph_clone_sharing(graph, NULL, out_graph);
+  return clone_sharing(graph, NULL, out_graph);
 }
 
 static tv_status copy_inline(cloner *state, tv_value *const *inputs, tv_value **out_results) {

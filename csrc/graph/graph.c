@@ -138,28 +138,6 @@ void tv_graph_replace_uses(tv_graph *graph, tv_value *old, tv_value *replacement
   }
 }
 
-static tv_value *find_among(tv_value *const *values, size_t count, const char *name) {
-  for (size_t index = 0; index < count; index++) {
-    if (values[index] != NULL && strcmp(values[index]->name, name) == 0) {
-      return values[index];
-    }
-  }
-  return NULL;
-}
-
-tv_value *tv_graph_find_value(const tv_graph *graph, const char *name) {
-  for (size_t index = 0; index < graph->outputs.count; index++) {
-    if (strcmp(graph->outputs.items[index].name, name) == 0) {
-      return graph->outputs.items[index].value;
-    }
-  }
-  tv_value *found = find_among(graph->inputs.items, graph->inputs.count, name);
-  for (const tv_node *node = graph->first; node != NULL && found == NULL; node = node->next) {
-    found = find_among(node->outputs, (size_t)node->output_count, name);
-  }
-  return found != NULL ? found : find_among(graph->initializers.items, graph->initializers.count, name);
-}
-
 tv_node *tv_graph_find_node(const tv_graph *graph, const char *name) {
   TV_FOR_EACH_NODE (node, graph) {
     if (strcmp(node->name, name) == 0) {

@@ -1,5 +1,5 @@
-// This folder has the graph that files are read into and that passes rewrite, with its inference (infer.h),
-// its verifier and its printer. Start with this file, and then op.h, which says what an operator declares.
+// This folder has the graph that files are read into and that passes rewrite, with its inference (infer.h)
+// and its verifier. Start with this file, and then op.h, which says what an operator declares.
 //
 // The graph: nodes in an order in which they can run, joined by values that know their producer and uses.
 //
@@ -123,8 +123,6 @@ void tv_graph_release(tv_graph *graph);
 // A deep copy with a table of dimensions of its own, sharing only constants. It keeps the inputs' types, but
 // nothing that was inferred. Only reads `graph`.
 TV_MUST_USE tv_status tv_graph_clone(const tv_graph *graph, tv_graph **out_graph);
-// The same, but in the table `dims`: for a subgraph.
-TV_MUST_USE tv_status tv_graph_clone_sharing(const tv_graph *graph, tv_dims *dims, tv_graph **out_graph);
 // Copies the nodes and constants of `body` into `graph`, in front of `before`, with `prefix` before their
 // names. `inputs` stand for the body's inputs, and `out_results` gets a value for each of its outputs.
 TV_MUST_USE tv_status tv_graph_inline(tv_graph *graph, tv_node *before, const char *prefix,
@@ -134,7 +132,6 @@ const tv_type *tv_graph_import_type(tv_graph *graph, const tv_type *type);
 // `properties` is the graph's `metadata` or its `header`.
 TV_MUST_USE tv_status tv_graph_add_property(tv_graph *graph, tv_properties *properties, const char *key,
                                             const char *value);
-TV_MUST_USE tv_status tv_graph_copy_properties(tv_graph *graph, const tv_graph *source);
 
 // A value with no role yet, of undefined dtype and unknown rank.
 TV_MUST_USE tv_status tv_graph_add_value(tv_graph *graph, const char *name, tv_value **out_value);
@@ -146,8 +143,7 @@ TV_MUST_USE tv_status tv_graph_set_constant(tv_graph *graph, tv_value *value, tv
 void tv_graph_freeze_input(tv_graph *graph, size_t index);
 // Points every use of `old`, and every graph output that it provides, at `replacement`.
 void tv_graph_replace_uses(tv_graph *graph, tv_value *old, tv_value *replacement);
-// Both search the whole graph; NULL if there is none.
-tv_value *tv_graph_find_value(const tv_graph *graph, const char *name);
+// Searches the whole graph; NULL if there is none.
 tv_node *tv_graph_find_node(const tv_graph *graph, const char *name);
 
 typedef struct tv_node_spec {
@@ -227,4 +223,3 @@ TV_MUST_USE tv_status tv_node_context(const tv_node *node, tv_status status);
 TV_MUST_USE tv_status tv_node_verify(const tv_node *node);
 // Checks every node, subgraphs too, that each value is defined before its uses, and that the edges agree.
 TV_MUST_USE tv_status tv_graph_verify(const tv_graph *graph);
-void tv_graph_print(const tv_graph *graph, tv_text *text);

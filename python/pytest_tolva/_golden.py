@@ -25,7 +25,7 @@ from numpy.typing import NDArray
 import tolva
 from pytest_tolva._checks import made_up, request_for, with_ones
 from tolva import _core
-from tolva._runtime import feed as _feed
+from tolva._runtime.feed import Feed, by_name
 from tolva.testing import Report, compare
 
 _SAMPLES = 64  # Of each inner tensor: half a kilobyte, and a changed weight rarely misses them all.
@@ -119,11 +119,9 @@ def _fits(stored: Any, declared: tuple[int | str, ...] | None) -> bool:
 class _Run:
     """The graph run node by node on the CPU, in its own types."""
 
-    def __init__(self, source: object, feed: _feed.Feed | None, shapes: Any) -> None:
+    def __init__(self, source: object, feed: Feed | None, shapes: Any) -> None:
         self.model = model = tolva.Model(source, shapes=shapes, precision={}, optimize=False, winograd=False)
-        self.feed = (
-            made_up(model) if feed is None else _feed.by_name(feed, model.inputs.keys(), model._optional)
-        )
+        self.feed = made_up(model) if feed is None else by_name(feed, model.inputs.keys(), model._optional)
 
     def restore_feed(self, golden: dict[str, Any]) -> None:
         """Puts the file's inputs in place of those that were made up for the same seed and sizes."""
@@ -186,7 +184,7 @@ class Golden:
         return self._folder / _file_name(f"{self._test}.{name}" if name else self._test)
 
     def __call__(
-        self, source: object, feed: _feed.Feed | None = None, *, name: str | None = None, **options: Any
+        self, source: object, feed: Feed | None = None, *, name: str | None = None, **options: Any
     ) -> Report:
         __tracebackhide__ = True
         path = self._path(name)

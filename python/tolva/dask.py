@@ -20,10 +20,10 @@ from numpy.typing import NDArray
 
 from tolva._base.errors import ConfigError, InputError, ShapeError
 from tolva._base.info import Named
-from tolva._custom import registry as _custom
+from tolva._custom import registry
 from tolva._graph.graph import Graph, load
-from tolva._runtime import feed as _feed
 from tolva._runtime.context import _MAX_CORES, Context, whole_number
+from tolva._runtime.feed import by_name
 from tolva._runtime.model import Model
 
 try:
@@ -51,7 +51,7 @@ def _this_process() -> str:
 
 def _operators(graph: Graph) -> Iterator[str]:
     for node in graph.nodes:
-        yield _custom._full_name(node.type, node.domain)
+        yield registry._full_name(node.type, node.domain)
         for value in node.attrs.values():
             if isinstance(value, Graph):
                 yield from _operators(value)
@@ -84,7 +84,7 @@ class _Parcel:
         self.operators = sorted(set(_operators(load(model._native))))
         state["context"] = model.context._settings
         self.settings = _pickled(state)
-        self.registrations = _pickled(_custom.registrations(self.operators))
+        self.registrations = _pickled(registry.registrations(self.operators))
         self.token = tokenize(self.source, self.settings, self.registrations)
 
     def __sizeof__(self) -> int:
@@ -94,9 +94,9 @@ class _Parcel:
         settings = cloudpickle.loads(self.settings)
         settings["context"] = Context(**settings["context"] | {"threads": threads})
         is_home = self.origin == _this_process()
-        if is_home and _pickled(_custom.registrations(self.operators)) == self.registrations:
+        if is_home and _pickled(registry.registrations(self.operators)) == self.registrations:
             return Model(self.source, **settings)
-        with _custom.repeated(cloudpickle.loads(self.registrations)):
+        with registry.repeated(cloudpickle.loads(self.registrations)):
             return Model(self.source, **settings)
 
     def model(self, threads: int) -> Model:
@@ -149,7 +149,7 @@ def _split(model: Model, inputs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """The Dask arrays, chunked alike along their rows and along nothing else; and the other values."""
     if not isinstance(inputs, Mapping | list | tuple):
         inputs = [da.asarray(inputs)]
-    named = _feed.by_name(inputs, model.inputs.keys(), model._optional)
+    named = by_name(inputs, model.inputs.keys(), model._optional)
     arrays = {name: value for name, value in named.items() if isinstance(value, da.Array)}
     if not arrays:
         raise InputError("no input is a Dask array, so there are no chunks; see dask.array.from_array")

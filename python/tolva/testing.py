@@ -14,11 +14,11 @@ from tolva import _core
 from tolva._base.errors import ConfigError
 from tolva._base.text import Table, Tabular, listing, suggestion
 from tolva._graph.graph import Graph, load
-from tolva._runtime import feed as _feed
 from tolva._runtime.context import Context
+from tolva._runtime.feed import Feed, by_name
 from tolva._runtime.model import Model
 from tolva._runtime.result import Result
-from tolva._tools import references as _references
+from tolva._tools import references
 from tolva._tools.difference import SLACK_PER_RTOL, Difference, Tolerance, has_nonfinite, measure
 from tolva._tools.rounding_bounds import Slack
 from tolva._tools.samples import random_feed
@@ -93,9 +93,9 @@ def _types_in(model: Model, graph: Graph) -> set[str]:
 
 def _check_arguments(reference: object, rtol: object, atol: object) -> None:
     if not isinstance(reference, Mapping) and not (
-        isinstance(reference, str) and reference in _references.ENGINES
+        isinstance(reference, str) and reference in references.ENGINES
     ):
-        engines = list(_references.ENGINES)
+        engines = list(references.ENGINES)
         raise ConfigError(
             f"reference is one of {listing(engines)} or a mapping of expected values, not "
             f"{reference!r:.80}{suggestion(reference, engines)}"
@@ -153,7 +153,7 @@ def _first_wrong(differences: Mapping[str, Difference]) -> Difference | None:
 
 def compare(
     source: object,
-    feed: _feed.Feed | None = None,
+    feed: Feed | None = None,
     *,
     reference: str | Mapping[str, Any] | Result = "unoptimized",
     rtol: float | None = None,
@@ -176,19 +176,19 @@ def compare(
         )
     model = source if isinstance(source, Model) else Model(source, **model_options)
     graph = load(model._native)
-    named = random_feed(model) if feed is None else _feed.by_name(feed, model.inputs.keys(), model._optional)
+    named = random_feed(model) if feed is None else by_name(feed, model.inputs.keys(), model._optional)
     comparison = _Comparison(model, graph, named)
     tolerance = Tolerance.of(rtol, atol, _types_in(model, graph))
     everything = list(comparison.makers)
     if isinstance(reference, Mapping):
         expected, deciding, label = dict(reference), list(reference), "the expected values"
     else:
-        expected = _references.run(reference, source, model, named, everything)
+        expected = references.run(reference, source, model, named, everything)
         deciding, label = list(comparison.outputs), f"the reference {reference!r}"
 
     actual = comparison.values(list(dict.fromkeys([*everything, *expected])))
     values = (
-        _references.typed_feed(model, named) | actual | ({} if isinstance(reference, Mapping) else expected)
+        references.typed_feed(model, named) | actual | ({} if isinstance(reference, Mapping) else expected)
     )
     share = SLACK_PER_RTOL * (tolerance.default if rtol is None else rtol)
     slack = Slack(graph, values, share, Context(threads=model.context.threads))
@@ -209,7 +209,7 @@ def compare(
     return Report(ok, tensors, first.node if first else None, first_nonfinite, label)
 
 
-def assert_matches(source: object, feed: _feed.Feed | None = None, **options: Any) -> Report:
+def assert_matches(source: object, feed: Feed | None = None, **options: Any) -> Report:
     """As `compare`, but a mismatch is an AssertionError. Its message shows its `report`."""
     __tracebackhide__ = True
     report = compare(source, feed, **options)

@@ -65,9 +65,6 @@ void fuzz_inspect(const tv_graph *graph) {
   tv_graph *copy = NULL;
   if (succeeded(tv_graph_clone(graph, &copy))) {
     tv_status_free(tv_graph_infer(copy));
-    tv_text text = {0};
-    tv_graph_print(copy, &text);
-    tv_text_free(&text);
     tv_graph_release(copy);
   }
   tv_blob *saved = NULL;

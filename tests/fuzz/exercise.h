@@ -10,7 +10,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 tv_blob *fuzz_copy(const uint8_t *data, size_t size);
 // NULL if the bytes are refused. Takes over the blob.
 tv_graph *fuzz_load(tv_blob *bytes);
-// Infers a copy's types, prints it, and writes it as ONNX. What is written must load again.
+// Infers a copy's types, and writes it as ONNX. What is written must load again.
 void fuzz_inspect(const tv_graph *graph);
 // Builds the graph in a few ways that `choice` picks from, and runs each. An input is fed its default if it
 // has one, so the file decides indices and shapes at run time too.

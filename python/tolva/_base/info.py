@@ -61,10 +61,9 @@ class Named(Sequence[Item]):
     def __getitem__(self, key: int | str | slice) -> Item | tuple[Item, ...]:
         if not isinstance(key, str):
             return self._items[key]
-        return self._items[self._names.index(key)] if key in self._names else self._missing(key)
-
-    def _missing(self, name: str) -> Item:
-        raise KeyError(f"{name!r} is not among {listing(self._names)}{suggestion(name, self._names)}")
+        if key not in self._names:
+            raise KeyError(f"{key!r} is not among {listing(self._names)}{suggestion(key, self._names)}")
+        return self._items[self._names.index(key)]
 
     def __len__(self) -> int:
         return len(self._items)

@@ -18,7 +18,7 @@ from tolva._base.errors import ConfigError, InputError
 from tolva._base.info import TensorInfo
 from tolva._base.text import Table, byte_size, listing, printable
 from tolva._cli.files import read_values, save_values
-from tolva._runtime import feed as _feed
+from tolva._runtime.feed import check_names
 from tolva._tools.samples import random_feed
 
 _BENCH_SECONDS = 2.0
@@ -63,9 +63,9 @@ def _model_options(options: Namespace) -> dict[str, Any]:
 
 def _read_feed(options: Namespace, model: tolva.Model, files: list[str]) -> dict[str, Any]:
     dtypes = _by_name(options.input_dtype)
-    _feed.check_names(dtypes.keys() - {None}, model.inputs.keys())
+    check_names(dtypes.keys() - {None}, model.inputs.keys())
     feed = read_values(files, dict(model.inputs.items()), "input", dtypes)
-    _feed.check_names(feed, model.inputs.keys(), model._defaults)
+    check_names(feed, model.inputs.keys(), model._defaults)
     if options.random or not files:
         feed = random_feed(model, options.seed, given=feed)
     return feed

@@ -7,8 +7,8 @@ from typing import Any
 from tolva import _core
 from tolva._base.errors import ModelError, UnsupportedError
 from tolva._custom.op import blaming
-from tolva._graph import attributes as _attributes
-from tolva._graph import prototype as _prototype
+from tolva._graph import prototype
+from tolva._graph.attributes import from_user, to_user
 from tolva._graph.graph import Graph
 from tolva._graph.node import Data
 from tolva._graph.operand import Operand
@@ -27,9 +27,7 @@ class Adapter:
         with blaming(node, self.origin, "adapter", ModelError):
             if any(isinstance(value, _core.Graph) for value in given.values()):
                 raise UnsupportedError("an adapter cannot take a node with subgraphs")
-            attributes: Mapping[str, Any] = {
-                name: _attributes.to_user(value) for name, value in given.items()
-            }
+            attributes: Mapping[str, Any] = {name: to_user(value) for name, value in given.items()}
             if self.parse is not None:
                 attributes = self.parse(_Given(attributes))
                 if not isinstance(attributes, Mapping):
@@ -40,12 +38,12 @@ class Adapter:
 
     def _renamed(self, attributes: Mapping[str, Any]) -> tuple[object, int, dict[str, Any]]:
         domain, _, name = str(self.target).rpartition("::")
-        target = _prototype.find(domain, name)
+        target = prototype.find(domain, name)
         if target is None:
             raise UnsupportedError(f"its adapter needs the unknown operator {self.target!r}")
         specs = target.attributes
         converted = {
-            key: _attributes.from_user(specs[key], value) if key in specs else value
+            key: from_user(specs[key], value) if key in specs else value
             for key, value in attributes.items()
             if value is not None
         }

@@ -10,7 +10,7 @@ import numpy as np
 from tolva._base.errors import ModelError, RunError
 from tolva._base.info import Shape, TensorInfo
 from tolva._custom.op import all_attributes, blaming, for_user
-from tolva._graph import prototype as _prototype
+from tolva._graph import prototype
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter] | None:
@@ -63,7 +63,7 @@ class Runner:
         floats_as: np.dtype[Any] | None,
     ) -> None:
         self._implementation = implementation
-        self._prototype = _prototype.of_handle(handle)
+        self._prototype = prototype.of_handle(handle)
         self._node = node
         self._fixed = sum(not port.dynamic for port in self._prototype.inputs)
         self._inputs = self._padded([for_user(info, floats_as) for info in inputs])

@@ -12,9 +12,8 @@ from tolva import _core
 from tolva._base.errors import ConfigError, Error, ModelError
 from tolva._base.info import TensorInfo
 from tolva._base.text import printable, suggestion
-from tolva._graph import attributes as _attributes
-from tolva._graph import prototype as _prototype
-from tolva._graph.prototype import AttributeType, Prototype
+from tolva._graph.attributes import constant, to_user
+from tolva._graph.prototype import AttributeType, Prototype, of_handle
 
 _TYPES: dict[Any, AttributeType] = {
     bool: AttributeType.INT,
@@ -102,7 +101,7 @@ def all_attributes(prototype: Prototype, given: Mapping[str, Any]) -> dict[str, 
     rules = DEFINITIONS[prototype].rules if prototype in DEFINITIONS else {}
     values = {}
     for name, spec in prototype.attributes.items():
-        value = _attributes.to_user(given.get(name, spec.default))
+        value = to_user(given.get(name, spec.default))
         kind = rules[name].type if name in rules and value is not None else None
         if kind is bytes:
             value = value.encode(errors="surrogateescape")
@@ -159,7 +158,7 @@ class Definition:
         attributes = []
         for name, rule in self.rules.items():
             is_tensor = rule.type is np.ndarray and rule.default is not None
-            default = _attributes.constant(rule.default) if is_tensor else rule.default
+            default = constant(rule.default) if is_tensor else rule.default
             attributes.append((name, int(_TYPES[rule.type]), default, rule.required))
         return inputs, outputs, attributes
 
@@ -183,7 +182,7 @@ class Definition:
     def __call__(
         self, handle: object, node: str, inputs: list[TensorInfo | None], given: dict[str, Any], count: int
     ) -> list[_core.Fact] | None:
-        prototype = _prototype.of_handle(handle)
+        prototype = of_handle(handle)
         with blaming(node, prototype.name, "inference", ModelError):
             for name, value in given.items():
                 self.check_attribute(name, value)

@@ -395,8 +395,8 @@ class Data(Node):
 class Const(Node):
     """A constant: a copy of `value`. Python's floats become float32 and its integers int64.
 
-    The value comes first, or the name does, as for Data. `shape` reshapes the value. A shape that is shorter
-    than `format` is padded as `infershape.expand_to_format` does.
+    `shape` reshapes the value. A shape that is shorter than `format` is padded as
+    `infershape.expand_to_format` does.
     """
 
     _prototype, _op = CONST, (CONST.handle, 1)
@@ -408,23 +408,13 @@ class Const(Node):
 
     def __init__(
         self,
-        first: Any = None,
-        /,
+        value: Any = None,
         name: str | None = None,
         dtype: Any = None,
         format: str = "ND",
         *,
-        value: Any = None,
         shape: Any = None,
     ) -> None:
-        if isinstance(first, str) and not isinstance(name, str | None) and value is None:
-            name, value = first, name
-        elif value is None:
-            value = first
-        elif isinstance(first, str) and name is None:
-            name = first
-        elif first is not None:
-            raise ModelError("a Const's value is given twice")
         self._start(name)
         self._wanted = dtype, format
         if value is not None:
