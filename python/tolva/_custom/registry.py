@@ -15,9 +15,8 @@ from tolva._base.text import suggestion
 from tolva._custom.adapter import Adapter
 from tolva._custom.kernel import Runner
 from tolva._custom.op import DEFINITIONS, Definition, PortSpec, Rule, attribute_rule
-from tolva._graph import prototype as _prototype
 from tolva._graph.node import Node, class_of
-from tolva._graph.prototype import PortFlag
+from tolva._graph.prototype import AttributeType, PortFlag, Prototype, built_in, find, of_handle
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Operator = type[Node] | str
@@ -68,13 +67,11 @@ def _full_name(op: Operator, domain: str = "") -> str:
     return name.removeprefix("ai.onnx::").removeprefix("::")
 
 
-def _find(full_name: str) -> _prototype.Prototype:
+def _find(full_name: str) -> Prototype:
     domain, _, name = full_name.rpartition("::")
-    found = _prototype.find(domain, name)
+    found = find(domain, name)
     if found is None:
-        known = [other.name for other in _prototype.built_in()] + [
-            min(names) for names, _ in _registrations if names
-        ]
+        known = [other.name for other in built_in()] + [min(names) for names, _ in _registrations if names]
         hint = suggestion(full_name, known) or "; call register_op first"
         raise ConfigError(f"there is no operator {full_name!r}{hint}")
     return found
@@ -100,7 +97,7 @@ def register_op(
     """
     full_name = _full_name(name, domain)
     definition = Definition(inputs, outputs, attrs or {}, dtypes or {}, infer)
-    prototype = _prototype.of_handle(_core.register_op(full_name, summary, *definition.fields(), definition))
+    prototype = of_handle(_core.register_op(full_name, summary, *definition.fields(), definition))
     DEFINITIONS[prototype] = definition
     options: dict[str, Any] = {
         "inputs": inputs,
@@ -155,7 +152,7 @@ def kernel(
         raise UnsupportedError(f"a Python kernel runs on the device 'cpu', not {device!r}; see opencl_kernel")
     full_name = _full_name(op)
     attributes = _find(full_name).attributes.values()
-    if any(attribute.type == _prototype.AttributeType.GRAPH for attribute in attributes):
+    if any(attribute.type == AttributeType.GRAPH for attribute in attributes):
         raise UnsupportedError(f"{full_name} runs subgraphs, which a user's kernel cannot")
     dtypes = [] if dtype is None else list(dtype) if isinstance(dtype, list | tuple | set) else [dtype]
 
