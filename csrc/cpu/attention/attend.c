@@ -45,7 +45,7 @@ static bool has_narrow_cache(const tv_attention *attention) {
 
 static bool stages_heads(const tv_gemm_kernel *kernel, const tv_attention *attention) {
   return !has_narrow_cache(attention) && (has_gaps(attention->key) || has_gaps(attention->value)) &&
-         tv_size_from_end(attention->output, 2) >= (int64_t)MIN_STAGED_PANELS * kernel->tall_width &&
+         tv_size_from_end(attention->output, 2) >= (int64_t)MIN_STAGED_PANELS * kernel->small_width &&
          staged_bytes(attention) <= MAX_STAGED_BYTES;
 }
 
@@ -63,11 +63,11 @@ static size_t microkernel_bytes(const tv_gemm_kernel *kernel, const tv_attention
   const int64_t converted = has_narrow_cache(attention)
                                 ? block_keys * tv_max(tv_size_from_end(attention->query, 1), value_depth)
                                 : 0;
-  return (size_t)tv_round_up(rows * kernel->tall_width + converted, LINE_FLOATS) * sizeof(float);
+  return (size_t)tv_round_up(rows * kernel->small_width + converted, LINE_FLOATS) * sizeof(float);
 }
 
 static size_t panel_bytes(const tv_gemm_kernel *kernel, const tv_attention *attention) {
-  return microkernel_bytes(kernel, attention) + tv_attention_room_bytes(attention, kernel->tall_width);
+  return microkernel_bytes(kernel, attention) + tv_attention_room_bytes(attention, kernel->small_width);
 }
 
 static bool goes_by_rows(const tv_micro *micro, int64_t queries) {
@@ -89,7 +89,7 @@ static const tv_gemm_kernel *choose_kernel(const tv_attention *attention) {
   const tv_gemm_kernel *native = attention->may_pair && attention->query->dtype == TV_BFLOAT16
                                      ? tv_gemm_find(TV_BFLOAT16, TV_BFLOAT16, TV_GEMM_PANELS)
                                      : NULL;
-  const bool suits = native != NULL && native->multiply_transposed != NULL &&
+  const bool suits = native != NULL && native->multiply_small != NULL &&
                      has_whole_pairs(native, attention->query) && has_whole_pairs(native, attention->key) &&
                      has_whole_pairs(native, attention->value);
   return suits ? native : tv_gemm_find(TV_FLOAT32, TV_FLOAT32, TV_GEMM_PANELS);
@@ -340,7 +340,7 @@ void tv_attend(const tv_call *call, const tv_attention *attention) {
     return;
   }
   job.kernel = choose_kernel(attention);
-  job.parts = tv_divide_up(job.queries, job.kernel->tall_width);
+  job.parts = tv_divide_up(job.queries, job.kernel->small_width);
   job.tasks = tv_dims_product(output->dims, 0, output->rank - 2) * job.parts;
   // A cache may lie otherwise now than when the scratch was sized.
   job.stages = stages_heads(job.kernel, attention) &&

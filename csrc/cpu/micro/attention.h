@@ -49,7 +49,7 @@ typedef struct tv_attention_head {
   int64_t key_count;
   int64_t depth;
   int64_t value_depth;
-  // Only for a panel: what multiplies, which must have `multiply_transposed`. It reads float32, or else pairs
+  // Only for a panel: what multiplies, which must have `multiply_small`. It reads float32, or else pairs
   // of bfloat16. For pairs, Q, K and V are bfloat16 and both depths are whole vectors. Otherwise Q is
   // float32.
   const tv_gemm_kernel *kernel;
@@ -89,8 +89,8 @@ typedef struct tv_attention_partial {
 
 typedef struct tv_micro_attention {
   int block_keys;  // how many keys `attend_panel` scores at a time
-  // For as many queries as the kernel's `tall_width`, or fewer. Its scratch memory is aligned, and holds
-  // `tall_width` floats for each of a block's keys, each step of the depth and two for each of the values'
+  // For as many queries as the kernel's `small_width`, or fewer. Its scratch memory is aligned, and holds
+  // `small_width` floats for each of a block's keys, each step of the depth and two for each of the values'
   // depth, both rounded up to whole vectors. For 16-bit keys or values, it also holds a block of the deeper
   // ones as floats. `unchecked` starts as all of a head's keys, and spares its later panels a second look at
   // skipped ones.

@@ -1,7 +1,7 @@
 // The body of attention.h.
 //
 // A panel holds one query in each lane, so it works on transposes: the scores are K Q^T, and the sums V^T P.
-// Both are calls of a product kernel (gemm.h), with K or V as its A, which is read where it lies. The
+// Both are small products (see gemm.h), with K or V as its A, which is read where it lies. The
 // softmax never reduces across lanes. Keys come in blocks whose scores fit the first-level cache. Each block
 // raises the rows' highest scores, and scales down what the blocks before it have summed.
 // A block of 16-bit keys or values is widened just before its product.
@@ -29,10 +29,6 @@ typedef struct attention_panel {
   float *sums;
   float *earlier_sums;
   void *converted;  // a widened block; or in pairs, the values of two keys in each row
-  // The two products, but for what each block sets.
-  tv_gemm_call scoring;
-  tv_gemm_call summing;
-  tv_epilogue scaling;  // of the scores, in pairs
 } attention_panel;
 
 TV_INLINE bool attention_in_pairs(const tv_attention_head *head) {
@@ -259,43 +255,23 @@ TV_INLINE attention_block attention_take_block(const attention_panel *panel, tv_
   return (attention_block){panel->converted, depth};
 }
 
-static void attention_describe_products(attention_panel *panel) {
-  static const int64_t whole_row = 0;
-  const tv_attention_head *head = panel->head;
-  panel->scaling = (tv_epilogue){.scale = head->scale};
-  panel->scoring = (tv_gemm_call){.kernel = head->kernel,
-                                  .columns = (int)panel->lanes,
-                                  .tall = true,
-                                  .segments = &whole_row,
-                                  .segment_count = head->depth > 0,
-                                  .segment_length = head->depth,
-                                  .b = panel->queries,
-                                  .b_stride = panel->lanes,
-                                  .next_b = panel->queries,
-                                  .c = panel->scores,
-                                  .c_rows = {panel->lanes, NULL},
-                                  .epilogue = attention_in_pairs(head) ? &panel->scaling : NULL};
-  panel->summing = (tv_gemm_call){.kernel = head->kernel,
-                                  .rows = head->value_depth,
-                                  .columns = (int)panel->lanes,
-                                  .b = panel->scores,
-                                  .b_stride = panel->lanes,
-                                  .c = panel->sums,
-                                  .c_rows = {panel->lanes, NULL}};
-}
-
 // scores = K Q^T
-static void attention_score_block(attention_panel *panel, int64_t first, int64_t count) {
+static void attention_score_block(const attention_panel *panel, int64_t first, int64_t count) {
   const tv_attention_head *head = panel->head;
   const attention_block keys = attention_take_block(panel, head->keys, first, count, head->depth);
-  panel->scoring.rows = count;
-  panel->scoring.a = keys.data;
-  panel->scoring.a_rows.stride = keys.stride;
-  head->kernel->multiply(&panel->scoring);
+  head->kernel->multiply_small(&(tv_gemm_small){.rows = count,
+                                                .columns = (int)panel->lanes,
+                                                .depth = head->depth,
+                                                .a = keys.data,
+                                                .a_stride = keys.stride,
+                                                .b = panel->queries,
+                                                .scale = attention_in_pairs(head) ? head->scale : 1,
+                                                .c = panel->scores});
 }
 
 // sums = sums * rescale + V^T P. Meanwhile the next block is fetched.
-static void attention_sum_block(attention_panel *panel, attention_range range, int64_t first, int64_t count) {
+static void attention_sum_block(const attention_panel *panel, attention_range range, int64_t first,
+                                int64_t count) {
   const tv_attention_head *head = panel->head;
   const int64_t next = first + count;
   const void *next_keys = next < range.end ? tv_attention_row(head->keys, next) : head->next_keys;
@@ -307,14 +283,19 @@ static void attention_sum_block(attention_panel *panel, attention_range range, i
   // 16-bit rows are fetched as they are converted.
   const int64_t fetched_bytes =
       head->keys.dtype == TV_FLOAT32 && head->values.dtype == TV_FLOAT32 ? sizeof(float) : 0;
-  const tv_gemm_transposed extra = {
-      .a_stride = values.stride,
-      .c_scales = first == range.first ? NULL : panel->rescale,
-      .upcoming = {{next_values, head->values.stride, head->value_depth * fetched_bytes},
-                   {next_keys, head->keys.stride, head->depth * fetched_bytes}}};
-  panel->summing.a = values.data;
-  panel->summing.segment_length = in_pairs ? tv_round_up(count, 2) : count;
-  head->kernel->multiply_transposed(&panel->summing, &extra);
+  head->kernel->multiply_small(
+      &(tv_gemm_small){.rows = head->value_depth,
+                       .columns = (int)panel->lanes,
+                       .depth = in_pairs ? tv_round_up(count, 2) : count,
+                       .a = values.data,
+                       .a_stride = values.stride,
+                       .a_is_transposed = true,
+                       .b = panel->scores,
+                       .scale = 1,
+                       .c = panel->sums,
+                       .c_scales = first == range.first ? NULL : panel->rescale,
+                       .upcoming = {{next_values, head->values.stride, head->value_depth * fetched_bytes},
+                                    {next_keys, head->keys.stride, head->depth * fetched_bytes}}});
 }
 
 static void attention_add_block(attention_panel *panel, attention_range range, int64_t first) {
@@ -367,16 +348,14 @@ static bool attention_sum_panel(attention_panel *panel, attention_range range) {
     tv_vec_store(panel->total + lane, tv_vec_broadcast(head->sink > -INFINITY ? 1.0F : 0.0F));
   }
   const int64_t stretch = (int64_t)ATTENTION_STRETCH_BLOCKS * ATTENTION_KEYS;
-  if (range.first == range.end) {
-    memset(panel->sums, 0, (size_t)(head->value_depth * panel->lanes) * sizeof(float));
-  }
-  for (int64_t key = range.first; key < range.end;) {
+  int64_t key = range.first;
+  do {
     attention_add_block(panel, range, key);
     key += ATTENTION_KEYS;
     if (range.end - range.first > stretch && (key >= range.end || (key - range.first) % stretch == 0)) {
       attention_end_stretch(panel, key - range.first == stretch, key >= range.end);
     }
-  }
+  } while (key < range.end);
   for (int64_t query = 0; range.ceiling != -INFINITY && query < head->query_count; query++) {
     if (!attention_skipped_safely(range, panel->highest[query])) {
       return false;
@@ -421,7 +400,6 @@ static void attention_attend_panel(const tv_attention_head *head, tv_attention_k
   panel.sums = (float *)panel.queries + tv_round_up(head->depth, TV_VEC_WIDTH) * panel.lanes;
   panel.earlier_sums = panel.sums + tv_round_up(head->value_depth, TV_VEC_WIDTH) * panel.lanes;
   panel.converted = panel.earlier_sums + tv_round_up(head->value_depth, TV_VEC_WIDTH) * panel.lanes;
-  attention_describe_products(&panel);
   attention_transpose_queries(&panel);
   const tv_attention_rows output = {head->output, head->output_stride * (int64_t)sizeof(float), TV_FLOAT32};
   attention_prefetch_rows(output.data, output, 0, head->query_count, head->value_depth);

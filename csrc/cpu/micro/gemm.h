@@ -34,7 +34,6 @@ typedef struct tv_gemm_call {
   const struct tv_gemm_kernel *kernel;
   int64_t rows;
   int columns;  // at most the kernel's `widest_panel`
-  bool tall;    // asks for the highest tiles that fit the registers, for an A that is read only once
 
   // A row of A is `segment_count` runs of `segment_length` elements, at these offsets from the row's start. A
   // plain matrix has one run; a convolution has one for each line of its window.
@@ -84,13 +83,26 @@ typedef struct tv_gemm_upcoming_rows {
 
 enum { TV_GEMM_UPCOMING = 2 };
 
-// What completes a call of `multiply_transposed`.
-typedef struct tv_gemm_transposed {
-  int64_t a_stride;  // A lies as a panel does, with a row for each step. This is its `b_stride`.
-  // Optional: one for each column. The product is summed from zero, and then added to C times these.
-  const float *c_scales;
-  tv_gemm_upcoming_rows upcoming[TV_GEMM_UPCOMING];  // Each has a row for each step.
-} tv_gemm_transposed;
+// C = scale A B + C c_scales, for a caller that keeps one panel and its results in the first-level cache, as
+// attention does. The product is summed from zero, so a sum over many calls has only short chains.
+typedef struct tv_gemm_small {
+  int64_t rows;
+  int columns;    // whole vectors, at most the kernel's `small_width`
+  int64_t depth;  // whole steps
+
+  const void *a;
+  // In elements: from one row to the next. A transposed A lies as a panel does, and this is its width.
+  int64_t a_stride;
+  bool a_is_transposed;
+  const void *b;  // a panel of exactly these columns
+
+  float scale;
+  float *c;               // dense
+  const float *c_scales;  // one for each column; or NULL, and then C is not read
+
+  // Fetched meanwhile, if A is transposed. Each has a row for each step.
+  tv_gemm_upcoming_rows upcoming[TV_GEMM_UPCOMING];
+} tv_gemm_small;
 
 // Some rows of a panel, to be filled from a strided matrix of the type of the sums.
 typedef struct tv_gemm_piece {
@@ -119,7 +131,7 @@ typedef struct tv_gemm_kernel {
   int lanes;         // columns in a vector; a power of two
   int panel_width;   // the columns at which the tile fills the registers
   int widest_panel;  // a last panel may be so wide, to spare the product a very narrow one
-  int tall_width;    // the columns at which a tall tile fills the registers; set with `multiply_transposed`
+  int small_width;   // the columns at which the tile of `multiply_small` fills the registers
   int step;          // elements of the depth that one instruction takes
   int most_split_k;  // 0 if it cannot split the depth
   // In steps: a deeper product is summed in blocks, since one chain of additions would lose digits.
@@ -139,9 +151,8 @@ typedef struct tv_gemm_kernel {
   // Optional. One row times 2 to TV_GEMM_STREAMS whole panels that lie `panel_bytes` apart. Memory delivers
   // several streams faster than one.
   void (*multiply_row)(const tv_gemm_call *call, int64_t panel_bytes);
-  // Optional. For whole vectors up to `tall_width`, one segment that starts at 0, and evenly spaced rows of
-  // C. It reads no bias, residual, epilogue or `next_b`.
-  void (*multiply_transposed)(const tv_gemm_call *call, const tv_gemm_transposed *extra);
+  // Optional, but for the kernels that read panels of float32.
+  void (*multiply_small)(const tv_gemm_small *call);
 } tv_gemm_kernel;
 
 // The kernels of one file.

@@ -5,8 +5,7 @@
 // broadcasts one value from each row of A. Six rows keep the row pointers in registers too, and the panel is
 // as wide as the vector registers then allow. A panel may be one vector wider, under a tile of four rows, so
 // that no product ends on a panel of a single vector, whose few sums could not hide the latency of a
-// multiply-add. For that reason too, a product of only one vector takes a tile of eight rows. A caller may
-// ask for such tall tiles on other narrow panels, where there are registers for them.
+// multiply-add. For that reason too, a product of only one vector takes a tile of eight rows.
 #pragma once
 
 #include <string.h>
@@ -22,7 +21,6 @@ enum {
   GEMM_MAX_ROWS = 8,
   GEMM_VECTORS = TV_VEC_REGISTERS / 8,
   GEMM_WIDE_VECTORS = GEMM_VECTORS + 1,
-  GEMM_TALL_VECTORS = 3,
   GEMM_TRIPLE = 3,
   GEMM_NARROWED_ROWS = 64,  // of B, packed as float32 on the stack before they are narrowed
   GEMM_LINE_BYTES = 64,
@@ -62,19 +60,6 @@ TV_INLINE int64_t gemm_step_depth(gemm_format format) {
   return format == GEMM_PAIRS ? 2 : 1;
 }
 
-// The rows of a whole tile.
-TV_INLINE int gemm_height(int vectors, bool tall) {
-  if (vectors == GEMM_WIDE_VECTORS) {
-    return GEMM_WIDE_ROWS;
-  }
-  return vectors == 1 || (tall && vectors < GEMM_VECTORS) ? GEMM_MAX_ROWS : GEMM_ROWS;
-}
-
-// A very short tile waits on its own sums, so the last two tiles share what is left evenly.
-TV_INLINE int64_t gemm_next_height(int64_t left, int64_t height) {
-  return left > height ? tv_min((left + 1) / 2, height) : left;
-}
-
 typedef tv_vec gemm_sums[GEMM_MAX_ROWS][GEMM_WIDE_VECTORS];
 
 // What the tiles of one call share.
@@ -87,7 +72,6 @@ typedef struct gemm_state {
   bool triples;
   bool finishes;  // in registers
   activation_light light;
-  bool scales;  // in registers, by the epilogue's scale
 } gemm_state;
 
 // Vector `v` of a row of `vectors` vectors, the last of which has `lanes` lanes.
@@ -215,20 +199,6 @@ TV_INLINE void gemm_sum_triples(gemm_state *state, gemm_sums sums, const char *c
   }
 }
 
-// A factor can be folded into an operand of float32, but would round one of bfloat16 again. So the kernel for
-// pairs applies an epilogue that is only a factor in its registers.
-TV_INLINE bool gemm_only_scales(const tv_gemm_call *call, gemm_format format) {
-  return TV_VEC_BFLOAT16_PAIRS && format == GEMM_PAIRS && call->epilogue != NULL && call->residual == NULL &&
-         call->epilogue->activation.kind == TV_ACTIVATION_NONE && call->epilogue->shift == 0;
-}
-
-TV_INLINE void gemm_scale(gemm_sums sums, int rows, int vectors, float scale) {
-  TV_UNROLL
-  for (int i = 0; i < rows * vectors; i++) {
-    sums[i / vectors][i % vectors] = tv_vec_mul(sums[i / vectors][i % vectors], tv_vec_broadcast(scale));
-  }
-}
-
 // The formats differ only in this loop, and share the larger code around it.
 TV_INLINE void gemm_sum(gemm_state *state, gemm_sums sums, int64_t row, int rows, int vectors) {
   const tv_gemm_call *call = state->call;
@@ -246,9 +216,6 @@ TV_INLINE void gemm_sum(gemm_state *state, gemm_sums sums, int64_t row, int rows
     gemm_sum_as(state, sums, a, rows, vectors, GEMM_FLOAT32);
   } else if (TV_VEC_BFLOAT16_PAIRS && state->format == GEMM_PAIRS) {
     gemm_sum_as(state, sums, a, rows, vectors, GEMM_PAIRS);
-    if (state->scales) {
-      gemm_scale(sums, rows, vectors, call->epilogue->scale);
-    }
   } else if (state->format == GEMM_FLOAT16) {
     gemm_sum_as(state, sums, a, rows, vectors, GEMM_FLOAT16);
   } else {
@@ -309,7 +276,7 @@ TV_INLINE void gemm_prefetch_residual(const tv_gemm_call *call, int64_t row, int
 
 // Multiplies the rows from `row` to `end`, a whole number of tiles.
 TV_INLINE void gemm_tiles(gemm_state *state, int64_t row, int64_t end, int rows, int vectors) {
-  if (vectors > GEMM_WIDE_VECTORS || rows > gemm_height(vectors, true)) {
+  if (vectors > GEMM_WIDE_VECTORS || (vectors == GEMM_WIDE_VECTORS && rows > GEMM_WIDE_ROWS)) {
     return;  // no such tile with these registers
   }
   const int lanes = state->call->columns - (vectors - 1) * TV_VEC_WIDTH;
@@ -334,10 +301,11 @@ TV_INLINE void gemm_tiles(gemm_state *state, int64_t row, int64_t end, int rows,
   }
 #define GEMM_TILE_NAME(rows, vectors) gemm_tiles_##rows##x##vectors,
 #define GEMM_EACH_HEIGHT(X, vectors) \
-  X(1, vectors)                      \
-  X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors) X(7, vectors) X(8, vectors)
+  X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
 
 GEMM_EACH_HEIGHT(GEMM_TILE, 1)
+GEMM_TILE(7, 1)
+GEMM_TILE(8, 1)
 GEMM_EACH_HEIGHT(GEMM_TILE, 2)
 GEMM_EACH_HEIGHT(GEMM_TILE, 3)
 GEMM_EACH_HEIGHT(GEMM_TILE, 4)
@@ -346,8 +314,10 @@ GEMM_EACH_HEIGHT(GEMM_TILE, 5)
 typedef void gemm_tiles_function(gemm_state *state, int64_t row, int64_t end);
 
 static gemm_tiles_function *const gemm_tiles_by_size[][GEMM_MAX_ROWS] = {
-    {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 1)}, {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 2)},
-    {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 3)}, {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 4)},
+    {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 1) gemm_tiles_7x1, gemm_tiles_8x1},
+    {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 2)},
+    {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 3)},
+    {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 4)},
     {GEMM_EACH_HEIGHT(GEMM_TILE_NAME, 5)},
 };
 
@@ -377,17 +347,19 @@ static void gemm_multiply(const tv_gemm_call *call) {
   }
   const int vectors = (call->columns + TV_VEC_WIDTH - 1) / TV_VEC_WIDTH;
   const int64_t rows = call->rows;
-  const int64_t height = gemm_height(vectors, call->tall);
+  const int64_t height = vectors == GEMM_WIDE_VECTORS ? GEMM_WIDE_ROWS
+                         : vectors == 1               ? GEMM_MAX_ROWS
+                                                      : GEMM_ROWS;
   const int64_t tiles = (uint32_t)(rows + height - 1) / (uint32_t)height;
   const gemm_format format = gemm_format_of(call->kernel);
   const int64_t element_bytes = gemm_lane_bytes(format);
   gemm_state state = {.call = call, .format = format, .b_step = call->b_stride * element_bytes};
   state.finishes = call->epilogue != NULL && activation_as_light(call->epilogue, &state.light);
-  state.scales = gemm_only_scales(call, format);
   state.triples = call->segment_length == GEMM_TRIPLE && format == GEMM_FLOAT32 &&
                   call->b_stride == (int64_t)vectors * TV_VEC_WIDTH;
   gemm_plan_prefetch(&state, (uint32_t)tiles, (uint32_t)(element_bytes * vectors * TV_VEC_WIDTH));
 
+  // A very short tile waits on its own sums, so the last two tiles share what is left evenly.
   gemm_tiles_function *const *by_height = gemm_tiles_by_size[vectors - 1];
   int64_t row = 0;
   if (rows == tiles * height || tiles > 2) {
@@ -395,13 +367,14 @@ static void gemm_multiply(const tv_gemm_call *call) {
     by_height[height - 1](&state, 0, row);
   }
   while (row < rows) {
-    const int64_t count = gemm_next_height(rows - row, height);
+    int64_t left = rows - row;
+    int64_t count = left > height ? (left + 1) / 2 : left;
     by_height[count - 1](&state, row, row + count);
     row += count;
   }
 
   // Any other activation needs the registers for itself, and takes the results from the first-level cache.
-  if (call->epilogue != NULL && !state.finishes && !state.scales) {
+  if (call->epilogue != NULL && !state.finishes) {
     activation_run(call->epilogue,
                    &(activation_block){call->c, call->c, call->c_rows, 0, rows, call->columns});
   }

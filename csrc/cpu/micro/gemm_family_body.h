@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "cpu/micro/blocks_body.h"
 #include "cpu/micro/gemm_body.h"
-#include "cpu/micro/gemm_transposed_body.h"
+#include "cpu/micro/gemm_small_body.h"
 
 #define ELEMENT float
 #define TYPED(name) name##_floats
@@ -37,8 +37,8 @@
   .longest_chain = TV_GEMM_LONGEST_CHAIN, .has_epilogue = true, .multiply = gemm_multiply,      \
   .multiply_row = gemm_multiply_row
 
-#define TRANSPOSING(suffix) \
-  .tall_width = GEMM_TALL_VECTORS * TV_VEC_WIDTH, .multiply_transposed = transposed_multiply_##suffix
+#define SMALL_TILE(suffix) \
+  .small_width = SMALL_VECTORS * TV_VEC_WIDTH, .multiply_small = small_multiply_##suffix
 
 #define WIDENING_TILE \
   FLOAT_TILE, .features = TV_MICRO_FEATURES, .a = TV_FLOAT32, .step = 1, .rate = 2 * TV_VEC_WIDTH
@@ -63,13 +63,13 @@
   .rate = TV_VEC_WIDTH / 1.5, .pack_a = blocks_prepare, .multiply = blocks_multiply
 
 static const tv_gemm_kernel gemm_kernels[] = {
-    {WIDENING_TILE, TRANSPOSING(floats), .name = "packed weights", .b = TV_FLOAT32,
+    {WIDENING_TILE, SMALL_TILE(floats), .name = "packed weights", .b = TV_FLOAT32,
      .most_split_k = TV_VEC_WIDTH < 8 ? TV_VEC_WIDTH : 8, .pack_b = gemm_pack, .pack_strip = blocks_widen},
     {WIDENING_TILE, .name = "float16 weights", .b = TV_FLOAT16, .pack_b = gemm_pack_float16},
     {WIDENING_TILE, .name = "bfloat16 weights", .b = TV_BFLOAT16, .pack_b = gemm_pack_bfloat16},
 #if TV_VEC_BFLOAT16_PAIRS
     // Subnormal numbers count as zero.
-    {FLOAT_TILE, TRANSPOSING(pairs), .name = "native bfloat16", .features = TV_CPU_AVX512_BF16,
+    {FLOAT_TILE, SMALL_TILE(pairs), .name = "native bfloat16", .features = TV_CPU_AVX512_BF16,
      .a = TV_BFLOAT16, .b = TV_BFLOAT16, .step = 2, .rate = 4 * TV_VEC_WIDTH, .pack_b = gemm_pack_pairs},
 #endif
     {WIDE_TILE(TV_FLOAT64, doubles), .rate = 2 * WIDE_LANES},

@@ -108,13 +108,27 @@ def test_each_stage_of_the_scores(mode):
     check_attention([*heads(5, 9), mask], outputs=4, is_causal=1, qk_matmul_output_mode=mode)
 
 
-def test_doubles_keep_their_precision():
-    check_attention(heads(5, 9, dtype=np.float64), tolerance=1e-13)
+@pytest.mark.parametrize("mode", [0, 3])
+def test_scores_of_several_blocks_of_queries_and_keys(mode):
+    inputs = [*heads(101, 530, batch=1), random(101, 530) > 0]
+    check_attention(inputs, outputs=4, qk_matmul_output_mode=mode)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(5, 9), (1, 600), (97, 257)])
+def test_doubles_keep_their_precision(queries, keys):
+    check_attention(heads(queries, keys, dtype=np.float64), tolerance=1e-13)
+
+
+def test_doubles_are_the_same_on_any_number_of_threads():
+    model, feed = node_model("Attention", heads(100, 300, dtype=np.float64), opset=25, is_causal=1)
+    alone, shared = (tolva.Model(model, tolva.Context(threads=count))(**feed) for count in (1, 3))
+    np.testing.assert_array_equal(alone, shared)
 
 
 @pytest.mark.parametrize("queries", [1, 20])
-def test_no_keys_give_zeros(queries):
-    check_attention(heads(queries, 0), expected=[np.zeros((2, 4, queries, 20), np.float32)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_no_keys_give_zeros(queries, dtype):
+    check_attention(heads(queries, 0, dtype=dtype), expected=[np.zeros((2, 4, queries, 20), dtype)])
 
 
 @pytest.mark.parametrize("queries", [1, 20])
@@ -129,6 +143,13 @@ def test_a_nan_reaches_its_own_row_only(queries):
 def test_memory_grows_linearly_with_the_length():
     model, _ = node_model("Attention", heads(4096, 4096, batch=1), opset=25)
     assert tolva.Model(model).plan.arena_bytes < 4096 * 4096 // 16
+
+
+def test_doubles_hold_the_scores_of_only_a_few_queries():
+    model, _ = node_model(
+        "Attention", heads(64, 1 << 16, batch=1, depth=2, value_depth=2, dtype=np.float64), opset=25
+    )
+    assert tolva.Model(model, tolva.Context(threads=1)).plan.arena_bytes < 4 * (1 << 16) * 8
 
 
 @pytest.mark.parametrize(
