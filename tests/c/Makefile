@@ -14,7 +14,7 @@ $(BUILD)/tests/c/backend/test_packed_image: LIBS += -Wl,--build-id=none
 
 ifeq ($(EMULATED),avx512)
 %_avx512.o: OWN_FLAGS += -mno-avx512f -Wno-psabi -isystem tests/c/emulated -DTV_AVX512_EMULATED
-%/micro.o %/dot.o %/base/cpu.o: OWN_FLAGS += -DTV_AVX512_EMULATED
+%/base/cpu.o: OWN_FLAGS += -DTV_AVX512_EMULATED
 endif
 
 TESTS := $(filter-out $(FOREIGN),$(sort $(shell find tests/c -name 'test_*.c')))

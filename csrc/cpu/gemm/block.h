@@ -8,8 +8,9 @@ enum {
   // which may make them half as high again.
   TV_GEMM_BLOCK_ROWS = 96,
   TV_GEMM_MAX_BLOCK_ROWS = TV_GEMM_BLOCK_ROWS * 3 / 2 + 2 * TV_GEMM_MAX_TILE_ROWS,
-  TV_GEMM_DEEP_STEPS = 512,    // summed at a time by deep.c: enough multiplies to pay for adding their sums
-  TV_GEMM_DEEP_COLUMNS = 256,  // likewise, at most
+  TV_GEMM_MAX_INT8_ROWS = 768,  // in a block of a quantised product
+  TV_GEMM_DEEP_STEPS = 512,     // summed at a time by deep.c: enough multiplies to pay for adding their sums
+  TV_GEMM_DEEP_COLUMNS = 256,   // likewise, at most
 };
 
 // Decisions, in plan.c. Each is a function of the product alone, so a plan and its runs agree.
@@ -20,7 +21,9 @@ static inline bool tv_gemm_is_deep(const tv_gemm *gemm) {
 }
 
 static inline bool tv_gemm_packs_a(const tv_gemm *gemm) {
-  return (gemm->a.dtype != gemm->kernel->a || gemm->kernel->pack_a != NULL) && gemm->depth > 0;
+  const tv_gemm_kernel *kernel = gemm->kernel;
+  const bool needs_padding = gemm->segments == NULL && (gemm->depth & (kernel->step - 1)) != 0;
+  return (gemm->a.dtype != kernel->a || kernel->pack_a != NULL || needs_padding) && gemm->depth > 0;
 }
 
 bool tv_gemm_reads_in_place(const tv_gemm *gemm);
@@ -35,9 +38,13 @@ int64_t tv_gemm_chunk_columns(const tv_gemm *gemm);
 int64_t tv_gemm_pass_depth(const tv_gemm *gemm);
 // Into how many equal blocks to cut so many rows, so that one stays in the cache while B passes by.
 int64_t tv_gemm_block_count(const tv_gemm *gemm, int64_t rows);
-// A thread's scratch memory has so many bytes for a chunk of B, and then a block of A with rows so far apart.
+// A thread's scratch memory has so many bytes for a chunk of B, and then so many for a block of A with rows
+// so far apart. Last comes that block in 16 bits, for a kernel with wide panels.
 int64_t tv_gemm_b_room(const tv_gemm *gemm);
+int64_t tv_gemm_a_room(const tv_gemm *gemm);
 int64_t tv_gemm_packed_a_stride(const tv_gemm *gemm, int64_t depth);
+// All that the kernel reads of so many rows of a quantised A, as one run.
+tv_span tv_gemm_reach(const tv_gemm *gemm, tv_row_map map, int64_t rows);
 
 // Some of B, as the kernel reads it.
 typedef struct tv_gemm_view {
@@ -103,6 +110,10 @@ void tv_gemm_multiply(const tv_gemm *gemm, const tv_gemm_block *block);
 void tv_gemm_multiply_buffered(const tv_gemm *gemm, const tv_gemm_block *block);
 // Makes a block's results from its sums, which are dense, and are overwritten.
 void tv_gemm_deliver(const tv_gemm_block *block, tv_dtype dtype, void *sums);
+
+// A block of a quantised product.
+void tv_gemm_multiply_int8(const tv_gemm *gemm, const tv_gemm_view *b, tv_span rows, tv_span columns,
+                           tv_pace *pace);
 
 // Whether the whole product is one call of its kernel on the operands as they lie, and then that call.
 bool tv_gemm_as_one_call(const tv_gemm *gemm, tv_gemm_call *out_call);

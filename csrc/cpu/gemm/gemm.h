@@ -14,11 +14,12 @@
 //   tv_gemm_run(&gemm, NULL);
 //
 // The results are the same, bit for bit, however a product is cut into parts. To follow a run, read share.c,
-// part.c and block.c in that order.
+// part.c and block.c in that order. A quantised product ends in int8.c instead of block.c.
 #pragma once
 
 #include "backend/kernel.h"
 #include "cpu/gemm/panels.h"
+#include "cpu/gemm/quantization.h"
 
 // A matrix whose rows are dense, but may lie anywhere.
 typedef struct tv_rows {
@@ -54,6 +55,14 @@ typedef struct tv_gemm {
   const void *bias;             // optional: one for each column, of the type of the sums
   tv_rows residual;             // optional; must not overlap C
   const tv_epilogue *epilogue;  // optional, and only for floats
+
+  // Optional. With it, A and B are bytes and no segment may be skipped. A's segments, if it has them, must be
+  // readable to whole steps, and a B for them is packed as int8_panels.h says.
+  const tv_gemm_quantization *quantization;
+  // For a quantised convolution. If above 1, the columns are so many equal groups, and each of them reads A
+  // `group_stride` further on than the one before.
+  int64_t groups;
+  int64_t group_stride;
 
   // Optional. The packed B that this thread will want next, to be prefetched. Or, for a B that stays in the
   // cache anyway, what else it will read next.
@@ -92,8 +101,8 @@ typedef struct tv_gemm_weights {
 TV_MUST_USE tv_status tv_gemm_prepare(tv_weights *weights, const tv_constant *constant, int64_t depth,
                                       int64_t columns, bool transposed, tv_gemm_weights *out_weights);
 
-// Reads no addresses. Returns the scratch memory that each thread needs, which also serves fewer rows. With
-// packed panels and an A of their kernel's type that is none, and there is no need to call it.
+// Reads no operands. Returns the scratch memory that each thread needs, which also serves fewer rows. With
+// packed panels of floats and an A of their kernel's type that is none, and there is no need to call it.
 size_t tv_gemm_plan(tv_gemm *gemm);
 // The same for an operator's product: sees to the step's scratch memory, and names its algorithm.
 void tv_gemm_plan_step(tv_resize *resize, tv_gemm *gemm);
@@ -111,7 +120,8 @@ static inline void tv_gemm_lend(tv_gemm *gemm, const tv_call *call) {
 // The rest is for a caller that shares out larger work itself, as a convolution does. These two compute on
 // the calling thread, with `gemm->scratch` as its own.
 
-// Some rows of some columns. Those start at a whole number of the kernel's lanes, and are all under split-K.
+// Some rows of some columns. Those start at a whole number of the kernel's lanes within their group, and are
+// all under split-K.
 void tv_gemm_run_part(const tv_gemm *gemm, tv_span rows, tv_span columns);
 // One of `shares` equal shares. They need not be rectangles, so a few shares of a small product still come
 // out even.

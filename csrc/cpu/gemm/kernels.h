@@ -6,6 +6,15 @@
 // The first kernel for these types that the processor runs, or NULL.
 const tv_gemm_kernel *tv_gemm_find(tv_dtype a, tv_dtype b, tv_gemm_layout layout);
 
+// The kernel of quantised products. Never NULL.
+static inline const tv_gemm_kernel *tv_gemm_find_int8(void) {
+  return tv_gemm_find(TV_UINT8, TV_INT8, TV_GEMM_PANELS);
+}
+
+static inline bool tv_gemm_is_int8(const tv_gemm_kernel *kernel) {
+  return kernel->sums == TV_INT32;
+}
+
 // The best kernel for which to pack a B of that type and size. Never NULL, but it may want wider types.
 const tv_gemm_kernel *tv_gemm_choose(tv_dtype a, tv_dtype b, int64_t depth, int64_t columns);
 

@@ -1,7 +1,11 @@
 // Brings A and B into the forms that a kernel reads, by its own packers.
+#include <string.h>
+
 #include "base/memory.h"
 #include "cpu/common/convert.h"
 #include "cpu/gemm/block.h"
+#include "cpu/gemm/int8_panels.h"
+#include "cpu/micro/quantize.h"
 
 enum {
   CONVERTED_ROWS = 64,  // of a panel, that wait on the stack to be packed
@@ -75,6 +79,12 @@ void tv_gemm_pack(const tv_gemm_kernel *kernel, const tv_gemm_matrix *b, tv_span
                   void *packed) {
   const int64_t depth = tv_span_length(steps);
   const int64_t panels = tv_gemm_panel_count(kernel, tv_span_length(columns));
+  if (tv_gemm_is_int8(kernel)) {
+    const tv_int8_filter filter = tv_int8_filter_of(kernel, b, depth, tv_span_length(columns));
+    const int64_t first = steps.first * b->row_stride + columns.first * b->column_stride;
+    tv_int8_filter_pack(&filter, tv_gemm_advance(b->data, first, b->dtype), (tv_span){0, panels}, packed);
+    return;
+  }
   const int64_t band = band_rows(kernel, b, depth, panels);
   for (int64_t step = 0; step < depth; step += band) {
     for (int64_t index = 0; index < panels; index++) {
@@ -97,7 +107,7 @@ tv_gemm_view tv_gemm_take_b(const tv_gemm *gemm, tv_span steps, tv_span columns)
                        .element_bytes = tv_gemm_size(gemm->kernel->b),
                        .row_stride = b->row_stride,
                        .column_stride = b->column_stride};
-  if (gemm->depth == 0) {
+  if (gemm->depth == 0 && gemm->quantization == NULL) {
     view = (tv_gemm_view){.data = gemm->c.data, .columns = view.columns};  // never read
   } else if (tv_gemm_packs_b(gemm)) {
     tv_gemm_pack(gemm->kernel, b, steps, columns, gemm->scratch);
@@ -108,6 +118,16 @@ tv_gemm_view tv_gemm_take_b(const tv_gemm *gemm, tv_span steps, tv_span columns)
     view.column_stride = 1;
   }
   return view;
+}
+
+// Signed bytes become 128 higher, as their zero point does.
+static void pack_bytes(tv_dtype dtype, const uint8_t *row, int64_t count, int64_t padded, uint8_t *target) {
+  if (dtype == TV_INT8) {
+    tv_micro_get()->quantize->flip_signs(row, count, target);
+  } else {
+    memcpy(target, row, (size_t)count);
+  }
+  memset(target + count, 0, (size_t)(padded - count));
 }
 
 tv_rows tv_gemm_take_a(const tv_gemm *gemm, tv_span rows, tv_span steps) {
@@ -123,7 +143,9 @@ tv_rows tv_gemm_take_a(const tv_gemm *gemm, tv_span rows, tv_span steps) {
   for (int64_t row = 0; row < tv_span_length(rows); row++) {
     const void *given = tv_gemm_advance(source.data, tv_row_map_at(source.map, row), source.dtype);
     void *target = tv_gemm_advance(packed, row * stride, kernel->a);
-    if (source.dtype != kernel->a) {
+    if (gemm->quantization != NULL) {
+      pack_bytes(source.dtype, given, tv_span_length(steps), stride, target);
+    } else if (source.dtype != kernel->a) {
       void *converted = kernel->pack_a != NULL ? spare : target;
       tv_cpu_convert(tv_span_length(steps), source.dtype, given, kernel->a, converted);
       given = converted;

@@ -49,9 +49,14 @@ static inline tv_span tv_gemm_panel_around(const tv_gemm_kernel *kernel, int64_t
   return tv_gemm_panel_columns(kernel, columns, panel - joined);
 }
 
+int64_t tv_gemm_packed_int8_bytes(const tv_gemm_kernel *kernel, int64_t depth, int64_t columns);
+
 // Of a packed B, which is faster if it is aligned to TV_ALIGNMENT. A panel starts where a B of only the
 // columns before it would end.
 static inline int64_t tv_gemm_packed_bytes(const tv_gemm_kernel *kernel, int64_t depth, int64_t columns) {
+  if (tv_gemm_is_int8(kernel)) {
+    return tv_gemm_packed_int8_bytes(kernel, depth, columns);
+  }
   const int64_t whole_steps = (depth + kernel->step - 1) & -(int64_t)kernel->step;
   return whole_steps * tv_gemm_padded_width(kernel, columns) * tv_gemm_size(kernel->b);
 }

@@ -41,6 +41,10 @@ static void run_chunk(const tv_gemm *gemm, tv_span rows, tv_span columns, tv_gem
     const tv_span part =
         blocks > 1 ? tv_span_part(count, tv_gemm_row_unit(gemm->kernel), blocks, index) : (tv_span){0, count};
     const tv_span some = {rows.first + part.first, rows.first + part.end};
+    if (gemm->quantization != NULL) {
+      tv_gemm_multiply_int8(gemm, &b, some, columns, pace);
+      continue;
+    }
     tv_gemm_block block = tv_gemm_cut_block(gemm, some, columns);
     block.max_depth = max_depth;
     block.a = tv_gemm_take_a(gemm, some, steps);

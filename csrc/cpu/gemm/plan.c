@@ -5,9 +5,10 @@
 
 enum {
   // Shares of the second-level cache.
-  PANELS_PER_CACHE = 8,  // the current panel and the next take a quarter
-  BLOCKS_PER_CACHE = 3,  // a block of A takes a third; the rest is for C, and for imperfect replacement
-  CHUNKS_PER_CACHE = 4,  // a chunk of B leaves the rest to A
+  PANELS_PER_CACHE = 8,       // the current panel and the next take a quarter
+  BLOCKS_PER_CACHE = 3,       // a block of A takes a third; the rest is for C, and for imperfect replacement
+  CHUNKS_PER_CACHE = 4,       // a chunk of B leaves the rest to A
+  INT8_BLOCKS_PER_CACHE = 6,  // leaves room for the same block in 16 bits
   MIN_BLOCK_ROWS = 24,
   MIN_CHUNK_BYTES = 256,  // of each row of B, which may come from main memory
   // A widened block takes at most this share of its operand's own memory, or what so many tiles of it would.
@@ -73,9 +74,22 @@ static int64_t packed_rows(const tv_gemm *gemm) {
   return tv_max(tv_min(cached_rows(gemm) * 3 / 2, most) / unit, 1) * unit;
 }
 
+// Each block works out all columns' terms again, so they are as high as the cache allows. The windows of a
+// convolution overlap, and its caller has already cut them into bands that fit.
+static int64_t int8_rows(const tv_gemm *gemm) {
+  const int64_t fitting = gemm->segments != NULL ? TV_GEMM_MAX_INT8_ROWS
+                                                 : (int64_t)tv_cpu_get()->l2_bytes / INT8_BLOCKS_PER_CACHE /
+                                                       tv_max(gemm->depth, 1);
+  const int64_t unit = tv_gemm_row_unit(gemm->kernel);
+  return tv_max(tv_clamp(fitting, MIN_BLOCK_ROWS, TV_GEMM_MAX_INT8_ROWS) / unit, 1) * unit;
+}
+
 int64_t tv_gemm_block_count(const tv_gemm *gemm, int64_t rows) {
   if (rows <= tv_gemm_row_unit(gemm->kernel)) {
     return 1;
+  }
+  if (gemm->quantization != NULL) {
+    return tv_divide_up(rows, int8_rows(gemm));
   }
   if (tv_gemm_packs_a(gemm)) {
     return tv_divide_up(rows, packed_rows(gemm));
@@ -103,16 +117,49 @@ int64_t tv_gemm_b_room(const tv_gemm *gemm) {
 }
 
 int64_t tv_gemm_packed_a_stride(const tv_gemm *gemm, int64_t depth) {
-  return gemm->kernel->pack_a != NULL ? tv_block_prepared_count(&gemm->b.blocks) : depth;
+  return gemm->kernel->pack_a != NULL ? tv_block_prepared_count(&gemm->b.blocks)
+                                      : tv_round_up(depth, gemm->kernel->step);
 }
 
-static int64_t a_room(const tv_gemm *gemm) {
+int64_t tv_gemm_a_room(const tv_gemm *gemm) {
   if (!tv_gemm_packs_a(gemm)) {
     return 0;
   }
-  const int64_t most_rows = tv_gemm_is_deep(gemm) ? TV_GEMM_BLOCK_ROWS : packed_rows(gemm);
+  const int64_t most_rows = gemm->quantization != NULL ? int8_rows(gemm)
+                            : tv_gemm_is_deep(gemm)    ? TV_GEMM_BLOCK_ROWS
+                                                       : packed_rows(gemm);
   const int64_t rows = tv_min(gemm->rows, most_rows) + (gemm->kernel->pack_a != NULL);
-  return rows * tv_gemm_packed_a_stride(gemm, packed_depth(gemm)) * tv_gemm_size(gemm->kernel->a);
+  return tv_round_up(rows * tv_gemm_packed_a_stride(gemm, packed_depth(gemm)) * tv_gemm_size(gemm->kernel->a),
+                     TV_ALIGNMENT);
+}
+
+tv_span tv_gemm_reach(const tv_gemm *gemm, tv_row_map map, int64_t rows) {
+  const int64_t first = tv_row_map_at(map, 0);
+  const int64_t last = tv_row_map_at(map, rows - 1);
+  tv_span starts = {tv_min(first, last), tv_max(first, last)};
+  for (int64_t row = 0; map.offsets != NULL && row < rows; row++) {
+    starts = (tv_span){tv_min(starts.first, map.offsets[row]), tv_max(starts.end, map.offsets[row])};
+  }
+  tv_span segments = {0, 0};
+  for (int64_t index = 0; gemm->segments != NULL && index < gemm->segment_count; index++) {
+    const int64_t offset = gemm->segments[index];
+    segments = index > 0 ? (tv_span){tv_min(segments.first, offset), tv_max(segments.end, offset)}
+                         : (tv_span){offset, offset};
+  }
+  const int64_t length = gemm->segments != NULL ? gemm->depth / gemm->segment_count : gemm->depth;
+  const int64_t last_group = tv_max(gemm->groups - 1, 0) * gemm->group_stride;
+  return (tv_span){starts.first + segments.first,
+                   starts.end + segments.end + last_group + tv_round_up(length, gemm->kernel->step)};
+}
+
+static int64_t wide_room(const tv_gemm *gemm) {
+  if (gemm->kernel->saturation == NULL || gemm->rows == 0) {
+    return 0;
+  }
+  const tv_row_map map =
+      tv_gemm_packs_a(gemm) ? (tv_row_map){tv_gemm_packed_a_stride(gemm, gemm->depth), NULL} : gemm->a.map;
+  const int64_t rows = map.offsets != NULL ? gemm->rows : tv_min(gemm->rows, int8_rows(gemm));
+  return tv_span_length(tv_gemm_reach(gemm, map, rows)) * (int64_t)sizeof(int16_t);
 }
 
 // A few rows multiply the codes as they stream by. For more, it is cheaper to decode them once.
@@ -127,6 +174,9 @@ static const tv_gemm_kernel *choose_for_strips(const tv_gemm *gemm) {
 
 // Where B is packed on every run, a narrow form would save nothing.
 static const tv_gemm_kernel *choose_for_strided(const tv_gemm *gemm) {
+  if (gemm->quantization != NULL) {
+    return tv_gemm_find_int8();
+  }
   const tv_dtype wide = tv_gemm_sum_dtype(gemm->c.dtype);
   if ((double)gemm->rows * (double)gemm->columns * (double)gemm->depth <= TINY_MULTIPLIES) {
     return tv_gemm_find(wide, wide, TV_GEMM_STRIDED);
@@ -141,7 +191,7 @@ size_t tv_gemm_plan(tv_gemm *gemm) {
   if (gemm->b.layout != TV_GEMM_PANELS) {
     gemm->kernel = gemm->b.layout == TV_GEMM_STRIPS ? choose_for_strips(gemm) : choose_for_strided(gemm);
   }
-  return (size_t)(tv_gemm_b_room(gemm) + a_room(gemm));
+  return (size_t)(tv_gemm_b_room(gemm) + tv_gemm_a_room(gemm) + wide_room(gemm));
 }
 
 void tv_gemm_plan_step(tv_resize *resize, tv_gemm *gemm) {
@@ -149,7 +199,7 @@ void tv_gemm_plan_step(tv_resize *resize, tv_gemm *gemm) {
   resize->worker_scratch_bytes = bytes > resize->worker_scratch_bytes ? bytes : resize->worker_scratch_bytes;
   if (gemm->b.layout == TV_GEMM_STRIPS && tv_gemm_packs_b(gemm)) {
     resize->algorithm = gemm->b.blocks.bits == 4 ? "int4 weights, widened" : "int8 weights, widened";
-  } else if (gemm->b.layout != TV_GEMM_STRIDED) {
+  } else if (gemm->b.layout != TV_GEMM_STRIDED || gemm->quantization != NULL) {
     resize->algorithm = gemm->kernel->name;
   }
 }

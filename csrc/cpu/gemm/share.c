@@ -2,15 +2,21 @@
 #include "cpu/gemm/block.h"
 
 enum {
-  TASKS_PER_THREAD = 4,         // so that a thread that is held up can be helped
-  MIN_TASK_CYCLES = 1 << 13,    // a few microseconds, against the cost of handing out a task
-  SPARE_TASK_CYCLES = 1 << 17,  // more tasks than threads are made only of this size
+  TASKS_PER_THREAD = 4,       // so that a thread that is held up can be helped
+  MIN_TASK_CYCLES = 1 << 13,  // a few microseconds, against the cost of handing out a task
   // Threads that help each other at the end of a large product need tasks of some milliseconds.
   MAX_TASK_CYCLES = 1 << 26,
-  WEIGHTS_PER_CYCLE = 2,  // arrive from memory
-  FASTEST_RATE = 16,      // the sizes of tasks were fitted at this one, and a faster kernel waits for memory
-  PRODUCT_COST = 32,      // of setting up one product of a stack, in a pace's simple operations
+  PRODUCT_COST = 32,  // of setting up one product of a stack, in a pace's simple operations
 };
+
+typedef struct task_costs {
+  double fastest_rate;  // the sizes of tasks were fitted at this one, and a faster kernel waits for memory
+  double weights_per_cycle;  // arrive from the caches or from memory
+  double spare_task_cycles;  // more tasks than threads are made only of this size
+} task_costs;
+
+static const task_costs FLOAT_COSTS = {16, 2, 1 << 17};
+static const task_costs INT8_COSTS = {128, 16, MIN_TASK_CYCLES};
 
 // A place in the order of work: panel by panel, and row by row within a panel.
 typedef struct share_border {
@@ -33,8 +39,14 @@ static share_border find_border(const tv_gemm *gemm, double fraction) {
 // Every share reads the whole of the operand that is not cut, so cut the larger one. Where B has to be
 // packed, that takes enough rows to repay the packing.
 static bool is_cut_by_rows(const tv_gemm *gemm, int64_t shares) {
-  if (shares == 1 || gemm->split_k > 1) {
+  if (shares == 1 || gemm->split_k > 1 || gemm->groups > 1) {
     return true;
+  }
+  if (gemm->quantization != NULL && !tv_gemm_packs_b(gemm)) {
+    const double depth = (double)gemm->depth;
+    const double columns = (double)gemm->columns;
+    return gemm->rows >= shares * TV_GEMM_LEAST_QUANTIZED_ROWS &&
+           (double)gemm->rows * (depth + columns) > depth * columns;
   }
   return tv_gemm_packs_b(gemm) ? gemm->rows > gemm->columns && gemm->rows >= shares * TV_GEMM_BLOCK_ROWS
                                : gemm->rows >= gemm->columns;
@@ -43,7 +55,7 @@ static bool is_cut_by_rows(const tv_gemm *gemm, int64_t shares) {
 void tv_gemm_run_share(const tv_gemm *gemm, int64_t shares, int64_t share) {
   const tv_gemm_kernel *kernel = gemm->kernel;
   const tv_span all_rows = {0, gemm->rows};
-  if (gemm->rows <= kernel->tile_rows && gemm->split_k <= 1) {
+  if (gemm->rows <= kernel->tile_rows && gemm->split_k <= 1 && gemm->groups <= 1) {
     const bool streams =
         kernel->multiply_row != NULL && gemm->columns >= shares * TV_GEMM_STREAMS * kernel->panel_width;
     tv_gemm_run_part(
@@ -52,7 +64,13 @@ void tv_gemm_run_share(const tv_gemm *gemm, int64_t shares, int64_t share) {
     return;
   }
   if (is_cut_by_rows(gemm, shares)) {
-    tv_gemm_run_part(gemm, tv_span_part(gemm->rows, 1, shares, share), (tv_span){0, gemm->columns});
+    const int64_t unit = gemm->quantization != NULL ? tv_gemm_row_unit(kernel) : 1;
+    tv_gemm_run_part(gemm, tv_span_part(gemm->rows, unit, shares, share), (tv_span){0, gemm->columns});
+    return;
+  }
+  // Each part of a quantised product may sum or widen the rows of A, so a share is better one part.
+  if (gemm->quantization != NULL && gemm->columns >= shares * kernel->panel_width) {
+    tv_gemm_run_part(gemm, all_rows, tv_span_part(gemm->columns, kernel->panel_width, shares, share));
     return;
   }
   const share_border first = find_border(gemm, (double)share / (double)shares);
@@ -69,14 +87,15 @@ void tv_gemm_run_share(const tv_gemm *gemm, int64_t shares, int64_t share) {
 }
 
 int64_t tv_gemm_share_count(const tv_gemm_kernel *kernel, int64_t rows, double b_count, int threads) {
+  const task_costs *costs = tv_gemm_is_int8(kernel) ? &INT8_COSTS : &FLOAT_COSTS;
   const double cycles =
-      b_count * fmax((double)rows / fmin(kernel->rate, FASTEST_RATE), 1.0 / WEIGHTS_PER_CYCLE);
+      b_count * fmax((double)rows / fmin(kernel->rate, costs->fastest_rate), 1 / costs->weights_per_cycle);
   const int64_t least = (int64_t)fmin(cycles / MAX_TASK_CYCLES, INT16_MAX) / threads * threads;
   const int64_t worthwhile = (int64_t)fmin(cycles / MIN_TASK_CYCLES, threads);
   if (worthwhile < threads || threads == 1) {
     return tv_max(tv_max(worthwhile, 1), least);
   }
-  const int64_t each = (int64_t)fmin(cycles / SPARE_TASK_CYCLES / threads, TASKS_PER_THREAD);
+  const int64_t each = (int64_t)fmin(cycles / costs->spare_task_cycles / threads, TASKS_PER_THREAD);
   return tv_max(threads * tv_max(each, 1), least);
 }
 
@@ -147,7 +166,8 @@ void tv_gemm_run(const tv_gemm *gemm, const tv_gemm_stack *stack) {
   for (int axis = 0; axis < job.stack->rank; axis++) {
     count *= job.stack->axes[axis].size;
   }
-  const double b_count = (double)gemm->depth * (double)gemm->columns;
+  const int64_t rescaling = gemm->quantization != NULL ? TV_GEMM_RESCALING_COST : 0;
+  const double b_count = (double)(gemm->depth + rescaling) * (double)gemm->columns;
   // With so many, whole products balance well enough.
   if (count >= (int64_t)threads * TASKS_PER_THREAD) {
     const double cost = (double)gemm->rows * (b_count / gemm->kernel->lanes + (double)gemm->columns);

@@ -10,6 +10,8 @@
 // They describe themselves: start with gemm.h.
 #pragma once
 
+#include "cpu/micro/lookup.h"
+
 typedef struct tv_micro {
   const char *name;  // as TOLVA_ISA spells it
   int width;         // floats in a vector
@@ -21,10 +23,12 @@ typedef struct tv_micro {
   const struct tv_micro_narrow *narrow;
   const struct tv_micro_pixels *pixels;
   const struct tv_micro_depthwise *depthwise;
+  const struct tv_micro_depthwise_int8 *depthwise_int8;
   const struct tv_micro_winograd *winograd;
   const struct tv_micro_reduce *reduce;
   const struct tv_micro_normalize *normalize;
   const struct tv_micro_quantize *quantize;
+  tv_look_up *look_up;
 } tv_micro;
 
 // The fastest table that base/cpu.h allows. Chosen once; never NULL.

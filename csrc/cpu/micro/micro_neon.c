@@ -10,4 +10,5 @@
 #define TV_MICRO_NAME "neon"
 #define TV_MICRO_FEATURES TV_CPU_NEON
 #define TV_MICRO_GEMM_FAMILY tv_gemm_neon
+#define TV_MICRO_LOOK_UP tv_look_up_neon
 #include "cpu/micro/table.h"

@@ -108,6 +108,48 @@ static void quantize_extend_bounds(const float *x, int64_t count, float *bounds)
   }
 }
 
+static void quantize_flip_signs(const uint8_t *x, int64_t count, uint8_t *y) {
+  int64_t i = 0;
+  for (; i + (int64_t)sizeof(tv_words) <= count; i += sizeof(tv_words)) {
+    tv_words_store(y + i, tv_words_load(x + i) ^ 0x80808080U);
+  }
+  for (; i < count; i++) {
+    y[i] = x[i] ^ 0x80;
+  }
+}
+
+static uint32_t quantize_sum_bytes(const uint8_t *x, const int64_t *segments, int64_t segment_count,
+                                   int64_t length) {
+  const uint32_t low_bytes = 0x00FF00FF;
+  tv_words lanes = {0};
+  uint32_t sum = 0;
+  for (int64_t segment = 0; segment < segment_count; segment++) {
+    const uint8_t *run = x + segments[segment];
+    int64_t i = 0;
+    for (; i + (int64_t)sizeof(tv_words) <= length; i += sizeof(tv_words)) {
+      const tv_words pairs = (tv_words_load(run + i) & low_bytes) + (tv_words_load(run + i) >> 8 & low_bytes);
+      lanes += (pairs & UINT16_MAX) + (pairs >> 16);
+    }
+    for (; i < length; i++) {
+      sum += run[i];
+    }
+  }
+  for (int lane = 0; lane < TV_VEC_WIDTH; lane++) {
+    sum += lanes[lane];
+  }
+  return sum;
+}
+
+static void quantize_subtract_outer(int32_t *sums, int64_t rows, int64_t columns, const uint32_t *row_factors,
+                                    const int32_t *column_factors) {
+  for (int64_t row = 0; row < rows; row++, sums += TV_SUM_COLUMNS) {
+    for (int64_t column = 0; column < columns; column += TV_VEC_WIDTH) {
+      tv_words_store(sums + column, tv_words_load(sums + column) -
+                                        tv_words_load(column_factors + column) * row_factors[row]);
+    }
+  }
+}
+
 // One vector of results, of which `count` or all lanes are wanted.
 TV_INLINE void quantize_finish(bool to_bytes, bool adds, const tv_rescale *job, tv_vec value, int64_t row,
                                int64_t column, int64_t count) {
@@ -142,7 +184,7 @@ TV_INLINE void quantize_columns(bool to_bytes, bool adds, int vectors, const tv_
     TV_UNROLL
     for (int v = 0; v < vectors; v++) {
       const int64_t column = first + v * TV_VEC_WIDTH;
-      const tv_vec sums = tv_vec_load_int32(job->sums + row * TV_DOT_COLUMNS + column);
+      const tv_vec sums = tv_vec_load_int32(job->sums + row * TV_SUM_COLUMNS + column);
       quantize_finish(to_bytes, adds, job, tv_vec_fma(sums, scales[v], shifts[v]), row, column, count);
     }
   }
@@ -181,5 +223,8 @@ static const tv_micro_quantize quantize_table = {.quantize = quantize_floats,
                                                  .round = quantize_round,
                                                  .dequantize = quantize_restore,
                                                  .extend_bounds = quantize_extend_bounds,
+                                                 .flip_signs = quantize_flip_signs,
+                                                 .sum_bytes = quantize_sum_bytes,
+                                                 .subtract_outer = quantize_subtract_outer,
                                                  .to_floats = quantize_to_floats,
                                                  .to_bytes = quantize_to_bytes};

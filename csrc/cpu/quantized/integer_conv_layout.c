@@ -3,10 +3,12 @@
 
 #include "base/cpu.h"
 #include "base/memory.h"
+#include "cpu/micro/quantize.h"
 #include "cpu/quantized/integer_conv.h"
 
 enum {
   COLOURS = 3,
+  OVERREAD = 16,          // Bytes past a run that is not whole steps, or whole vectors.
   BANDS_PER_CACHE = 6,    // A band's input leaves most of the second-level cache to weights and results.
   MAX_BAND_PIXELS = 768,  // Keeps the table of offsets small.
 };
@@ -35,26 +37,28 @@ static void merge_axes(tv_integer_conv *conv) {
   conv->x_strides[0] = conv->channels;
 }
 
-static void settle_filter(tv_integer_conv *conv) {
-  tv_integer_filter *filter = &conv->filter;
+static void settle_filter(tv_integer_conv *conv, const tv_gemm_kernel *kernel) {
+  tv_int8_filter *filter = &conv->filter;
   const tv_window_axis *last = &conv->window.axes[conv->window.rank - 1];
   filter->taps = 1;
   for (int axis = 0; axis < conv->window.rank; axis++) {
     filter->taps *= conv->window.axes[axis].kernel;
   }
   filter->segment_taps = filter->groups == 1 && last->dilation == 1 ? last->kernel : 1;
-  filter->depthwise = filter->groups > 1 && filter->inputs == 1 && filter->outputs == 1;
-  if (filter->depthwise) {
-    filter->outputs = filter->groups;
+  conv->depthwise = filter->groups > 1 && filter->inputs == 1 && filter->columns == 1;
+  if (conv->depthwise) {
+    filter->columns = filter->groups;
     filter->groups = 1;
   }
-  tv_integer_filter_settle(filter);
+  conv->panel_width = conv->depthwise ? TV_SUM_COLUMNS : kernel->panel_width;
+  conv->panels = filter->groups * tv_divide_up(filter->columns, conv->panel_width);
 }
 
-static bool needs_staging(const tv_integer_conv *conv) {
-  const tv_integer_filter *filter = &conv->filter;
-  const bool overreads = filter->depthwise ? conv->channels % tv_dot_get()->lanes != 0
-                                           : filter->segment_taps * filter->inputs % TV_DOT_STEP != 0;
+static bool needs_staging(const tv_integer_conv *conv, const tv_gemm_kernel *kernel) {
+  const tv_int8_filter *filter = &conv->filter;
+  const bool overreads = conv->depthwise ? conv->channels % tv_micro_get()->width != 0
+                                         : filter->segment_taps * filter->inputs % kernel->step != 0;
+  const bool may_be_wide = !conv->depthwise && tv_int8_filter_may_be_wide(filter);
   bool staged = overreads || conv->x_is_signed || conv->channel_stride != 1 ||
                 (filter->segment_taps > 1 && conv->x_strides[conv->window.rank - 1] != conv->channels);
   int64_t dense = conv->channels;
@@ -62,7 +66,7 @@ static bool needs_staging(const tv_integer_conv *conv) {
     const tv_window_axis *axis = &conv->window.axes[index];
     staged |= axis->pad_begin > 0 || span_of(axis, axis->output) > axis->input;
     // A band is widened as one run.
-    staged |= filter->may_be_wide && axis->input > 1 && conv->x_strides[index] != dense;
+    staged |= may_be_wide && axis->input > 1 && conv->x_strides[index] != dense;
     dense *= axis->input;
   }
   return staged;
@@ -78,7 +82,7 @@ static tv_status settle_band(tv_integer_conv *conv) {
       const int64_t fitting =
           (int64_t)tv_cpu_get()->l2_bytes / BANDS_PER_CACHE / tv_max(bytes, 1) / first->stride;
       outputs = conv->band_rows = tv_clamp(
-          tv_min(tv_max(fitting, TV_DOT_ROWS / conv->row_pixels), MAX_BAND_PIXELS / conv->row_pixels), 1,
+          tv_min(tv_max(fitting, TV_SUM_ROWS / conv->row_pixels), MAX_BAND_PIXELS / conv->row_pixels), 1,
           outputs);
     } else {
       conv->row_pixels *= outputs;
@@ -89,8 +93,7 @@ static tv_status settle_band(tv_integer_conv *conv) {
       return tv_fail(TV_LIMIT_ERROR, "the padded input is too large");
     }
   }
-  conv->scratch_bytes = (size_t)(conv->band_rows * conv->row_pixels) * sizeof(int32_t) +
-                        (conv->staged ? (size_t)bytes + TV_DOT_OVERREAD + TV_ALIGNMENT : 0);
+  conv->staged_bytes = conv->staged ? (size_t)tv_round_up(bytes + OVERREAD, TV_ALIGNMENT) : 0;
   return TV_OK;
 }
 
@@ -105,18 +108,8 @@ static void fill_offsets(int rank, const int64_t *sizes, const int64_t *steps, i
   }
 }
 
-tv_status tv_integer_conv_settle(tv_integer_conv *conv, tv_region *region) {
-  conv->channel_stride = conv->channels > 1 ? conv->channel_stride : 1;
-  merge_axes(conv);
-  settle_filter(conv);
-  conv->staged = needs_staging(conv);
-  TV_TRY(settle_band(conv));
-  TV_TRY(tv_memory_check(conv->scratch_bytes));
-  conv->pixels = TV_REGION_NEW(region, int64_t, conv->band_rows * conv->row_pixels);
-  conv->segments = TV_REGION_NEW(region, int64_t, conv->filter.taps / conv->filter.segment_taps);
-  if (conv->pixels == NULL || conv->segments == NULL) {
-    return tv_out_of_memory();
-  }
+// Lists where each output of a band starts to read, and where its segments do.
+static void list_offsets(const tv_integer_conv *conv, int64_t *pixels, int64_t *segments) {
   const int rank = conv->window.rank;
   int64_t sizes[2][TV_MAX_SPATIAL_RANK];
   int64_t steps[2][TV_MAX_SPATIAL_RANK];
@@ -127,36 +120,34 @@ tv_status tv_integer_conv_settle(tv_integer_conv *conv, tv_region *region) {
     sizes[1][index] = axis->kernel / (index == rank - 1 ? conv->filter.segment_taps : 1);
     steps[1][index] = sizes[1][index] > 1 ? axis->dilation * conv->strides[index] : 0;
   }
-  fill_offsets(rank, sizes[0], steps[0], conv->pixels);
-  fill_offsets(rank, sizes[1], steps[1], conv->segments);
-  if (conv->filter.may_be_wide) {
-    conv->wide_offset = (size_t)tv_round_up((int64_t)conv->scratch_bytes, TV_ALIGNMENT);
-    conv->scratch_bytes =
-        conv->wide_offset +
-        (size_t)tv_integer_conv_reach(conv, conv->band_rows * conv->row_pixels) * sizeof(int16_t);
-    TV_TRY(tv_memory_check(conv->scratch_bytes));
-  }
-  return TV_OK;
+  fill_offsets(rank, sizes[0], steps[0], pixels);
+  fill_offsets(rank, sizes[1], steps[1], segments);
 }
 
-int64_t tv_integer_conv_reach(const tv_integer_conv *conv, int64_t pixels) {
-  const tv_integer_filter *filter = &conv->filter;
-  return conv->pixels[pixels - 1] + conv->segments[filter->taps / filter->segment_taps - 1] +
-         (filter->groups - 1) * filter->inputs +
-         tv_round_up(filter->segment_taps * filter->inputs, TV_DOT_STEP);
-}
-
-static void copy_flipped(uint8_t *restrict target, const uint8_t *restrict source, int64_t count) {
-  enum { CHUNK = 32 };  // A constant count lets the compiler use vectors.
-  int64_t done = 0;
-  for (; done + CHUNK <= count; done += CHUNK) {
-    for (int i = 0; i < CHUNK; i++) {
-      target[done + i] = source[done + i] ^ 0x80;
-    }
+tv_status tv_integer_conv_settle(tv_integer_conv *conv, tv_gemm *gemm, tv_region *region) {
+  const tv_int8_filter *filter = &conv->filter;
+  conv->channel_stride = conv->channels > 1 ? conv->channel_stride : 1;
+  merge_axes(conv);
+  settle_filter(conv, gemm->kernel);
+  conv->staged = needs_staging(conv, gemm->kernel);
+  TV_TRY(settle_band(conv));
+  gemm->rows = conv->band_rows * conv->row_pixels;
+  gemm->columns = gemm->c.map.stride = gemm->residual.map.stride = filter->groups * filter->columns;
+  gemm->depth = filter->taps * filter->inputs;
+  gemm->segment_count = filter->taps / filter->segment_taps;
+  gemm->groups = filter->groups;
+  gemm->group_stride = filter->inputs;
+  TV_TRY(tv_memory_check(conv->staged_bytes + (size_t)gemm->rows * sizeof(int64_t)));
+  int64_t *pixels = TV_REGION_NEW(region, int64_t, gemm->rows);
+  int64_t *segments = TV_REGION_NEW(region, int64_t, gemm->segment_count);
+  if (pixels == NULL || segments == NULL) {
+    return tv_out_of_memory();
   }
-  for (; done < count; done++) {
-    target[done] = source[done] ^ 0x80;
-  }
+  list_offsets(conv, pixels, segments);
+  gemm->a = (tv_rows){TV_UINT8, NULL, {0, pixels}};
+  gemm->segments = segments;
+  conv->scratch_bytes = conv->staged_bytes + (conv->depthwise ? 0 : tv_gemm_plan(gemm));
+  return tv_memory_check(conv->scratch_bytes);
 }
 
 typedef struct staging {
@@ -167,7 +158,7 @@ typedef struct staging {
 
 static void copy_run(const tv_integer_conv *conv, uint8_t *target, const uint8_t *source, int64_t count) {
   if (conv->x_is_signed) {
-    copy_flipped(target, source, count);
+    tv_micro_get()->quantize->flip_signs(source, count, target);
   } else {
     memcpy(target, source, (size_t)count);
   }
@@ -245,5 +236,5 @@ void tv_integer_conv_stage(const tv_integer_conv *conv, const uint8_t *sample, u
   const int64_t span = span_of(axis, rows.end - rows.first);
   stage_axis(&(staging){conv, channels, zero_point}, 0, rows.first * axis->stride - axis->pad_begin, span,
              sample, target);
-  memset(target + span * conv->strides[0], 0, TV_DOT_OVERREAD);
+  memset(target + span * conv->strides[0], 0, OVERREAD);
 }

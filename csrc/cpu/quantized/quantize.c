@@ -297,9 +297,9 @@ static void look_up_lines(void *context, int64_t begin, int64_t end, int worker)
   (void)worker;
   const tv_call *call = context;
   const int64_t first = begin * TV_ALIGNMENT;
-  tv_dot_get()->look_up(call->inputs[1]->data, element_at(call->inputs[0], first),
-                        tv_min(end * TV_ALIGNMENT, tv_tensor_count(call->inputs[0])) - first,
-                        element_at(call->outputs[0], first));
+  tv_micro_get()->look_up(call->inputs[1]->data, element_at(call->inputs[0], first),
+                          tv_min(end * TV_ALIGNMENT, tv_tensor_count(call->inputs[0])) - first,
+                          element_at(call->outputs[0], first));
 }
 
 static tv_status run_lookup(const tv_call *call) {

@@ -1,10 +1,12 @@
-// The quantised convolutions and matrix products. This file settles layouts, weights and operands;
-// integer_conv.h computes.
+// The quantised convolutions and matrix products. This file settles layouts, weights and operands. The
+// product layer computes, for a convolution by way of integer_conv.h.
 #include "cpu/quantized/quantized_product.h"
 
 #include "base/memory.h"
 #include "cpu/conv/conv.h"
+#include "cpu/micro/quantize.h"
 #include "cpu/quantized/integer_conv.h"
+#include "cpu/quantized/integer_depthwise.h"
 #include "ops/fused.h"
 
 // An image of so few channels is read as it comes, plane by plane, rather than copied to channels-last first.
@@ -13,15 +15,16 @@ enum { MAX_PLANES = 8 };
 typedef struct product_state {
   tv_constant *weights;  // Or NULL if the kernel reads them on every run.
   int positions[TV_QUANTIZED_ROLE_COUNT];
-  tv_integer_operands operands;  // What the attributes give.
+  tv_epilogue epilogue;
+  tv_gemm_quantization quantization;  // What the attributes give.
 } product_state;
 
 typedef struct product_plan {
   bool plain;
+  bool is_conv;
+  tv_gemm gemm;  // Without its addresses, but for packed weights.
+  tv_gemm_stack stack;
   tv_integer_conv conv;
-  const void *packed;
-  int64_t batches;  // Matrices that each have weights of their own.
-  int batch_rank;
 } product_plan;
 
 static bool is_byte(tv_dtype dtype) {
@@ -59,104 +62,165 @@ static tv_status prepare_product(tv_prepare *prepare) {
   if (suits_integers(node, facts) && (tv_quantized_is_conv(node) || facts[weights]->type.shape.rank == 2)) {
     state->weights = tv_prepare_take(prepare, weights);
   }
-  state->operands = (tv_integer_operands){.epilogue = tv_fused_epilogue(node),
-                                          .sum_scale = tv_node_float(node, "sum_scale"),
-                                          .sum_low = tv_node_float(node, "sum_low"),
-                                          .sum_high = tv_node_float(node, "sum_high"),
-                                          .residual_scale = tv_node_float(node, "residual_scale"),
-                                          .residual_zero_point = tv_node_float(node, "residual_zero_point")};
+  state->epilogue = tv_fused_epilogue(node);
+  state->quantization =
+      (tv_gemm_quantization){.b_is_unsigned = facts[weights]->type.dtype == TV_UINT8,
+                             .sum_scale = tv_node_float(node, "sum_scale"),
+                             .sum_low = tv_node_float(node, "sum_low"),
+                             .sum_high = tv_node_float(node, "sum_high"),
+                             .residual_scale = tv_node_float(node, "residual_scale"),
+                             .residual_zero_point = tv_node_float(node, "residual_zero_point")};
   return TV_OK;
 }
 
-static tv_status describe_conv(tv_resize *resize, const tv_tensor *w, tv_integer_conv *conv) {
+static void pack_filter(const tv_tensor *source, const void *filter, void *target) {
+  tv_int8_filter_pack(filter, source->data, (tv_span){0, tv_int8_filter_panels(filter)}, target);
+}
+
+static void unpack_filter(const void *packed, const void *filter, const tv_tensor *source) {
+  tv_int8_filter_unpack(filter, packed, source->data);
+}
+
+static void pack_depthwise(const tv_tensor *source, const void *parameters, void *target) {
+  const tv_int8_filter *filter = parameters;
+  tv_integer_depthwise_pack(filter, source->data, (tv_span){0, tv_divide_up(filter->columns, TV_SUM_COLUMNS)},
+                            target);
+}
+
+static void unpack_depthwise(const void *packed, const void *filter, const tv_tensor *source) {
+  tv_integer_depthwise_unpack(filter, packed, source->data);
+}
+
+static size_t packed_bytes(const tv_int8_filter *filter, bool depthwise) {
+  return (size_t)(depthwise ? tv_integer_depthwise_bytes(filter) : tv_int8_filter_bytes(filter));
+}
+
+static tv_status pack_constant(tv_resize *resize, const tv_int8_filter *filter, bool depthwise) {
+  const product_state *state = resize->state;
+  product_plan *plan = resize->plan;
+  const tv_packing packing = {.pack = depthwise ? pack_depthwise : pack_filter,
+                              .parameters = filter,
+                              .parameter_bytes = sizeof *filter,
+                              .bytes = packed_bytes(filter, depthwise),
+                              .unpack = depthwise ? unpack_depthwise : unpack_filter};
+  return tv_weights_pack(resize->weights, state->weights, &packing, &plan->gemm.b.data);
+}
+
+static tv_status resize_conv(tv_resize *resize, const tv_tensor *w) {
+  const product_state *state = resize->state;
+  product_plan *plan = resize->plan;
+  tv_integer_conv *conv = &plan->conv;
   tv_tensor *x = resize->inputs[0];
   const int64_t groups = tv_node_int(resize->node, "group");
   const int64_t taps = tv_dims_product(w->dims, 2, w->rank);
   if (x->dims[1] > MAX_PLANES) {
     tv_conv_require_channels_last(x);
   }
-  if (resize->input_count > TV_QUANTIZED_RESIDUAL && resize->inputs[TV_QUANTIZED_RESIDUAL] != NULL) {
+  if (plan->gemm.residual.dtype != TV_UNDEFINED) {
     tv_tensor_set_order(resize->inputs[TV_QUANTIZED_RESIDUAL], tv_order_channels_last(x->rank));
   }
   tv_tensor_set_order(resize->outputs[0], tv_order_channels_last(x->rank));
   *conv = (tv_integer_conv){.samples = x->dims[0],
                             .channels = x->dims[1],
+                            .x_is_signed = x->dtype == TV_INT8,
                             .sample_stride = x->strides[0],
                             .channel_stride = x->strides[1],
-                            .filter = {.groups = groups,
+                            .filter = {.kernel = tv_gemm_kernel_index(plan->gemm.kernel),
+                                       .groups = groups,
                                        .inputs = w->dims[1],
-                                       .outputs = w->dims[0] / groups,
+                                       .columns = w->dims[0] / groups,
                                        .input_stride = taps,
-                                       .output_stride = w->dims[1] * taps}};
+                                       .column_stride = w->dims[1] * taps,
+                                       .is_unsigned = w->dtype == TV_UINT8}};
   for (int axis = 2; axis < x->rank; axis++) {
     conv->x_strides[axis - 2] = x->strides[axis];
   }
-  resize->flops = 2 * (double)tv_tensor_count(resize->outputs[0]) * (double)conv->filter.output_stride;
-  return tv_window_resolve(resize->node, x, w, false, &conv->window);
+  TV_TRY(tv_window_resolve(resize->node, x, w, false, &conv->window));
+  TV_TRY(tv_integer_conv_settle(conv, &plan->gemm, resize->region));
+  resize->algorithm = conv->depthwise ? "int8 depthwise" : plan->gemm.kernel->name;
+  resize->worker_scratch_bytes = conv->scratch_bytes;
+  if (state->weights != NULL) {
+    return pack_constant(resize, &conv->filter, conv->depthwise);
+  }
+  resize->scratch_bytes = packed_bytes(&conv->filter, conv->depthwise);
+  return TV_OK;
 }
 
-static void describe_matmul(tv_resize *resize, const tv_tensor *w, product_plan *plan) {
+// In bytes, along the batch axis that is so far from the last, of a dense stack of matrices.
+static int64_t batch_stride(const tv_tensor *tensor, int place) {
+  const int axis = tensor->rank - 2 - place;
+  return axis >= 0 && tensor->dims[axis] > 1 ? tensor->strides[axis] : 0;
+}
+
+// Gives each of several matrices of weights a product of its own.
+static void describe_stack(const tv_tensor *x, const tv_tensor *w, const tv_tensor *y, product_plan *plan) {
+  tv_gemm *gemm = &plan->gemm;
+  plan->stack.rank = y->rank - 1 - (x->rank > 1);
+  gemm->rows = x->rank > 1 ? x->dims[x->rank - 2] : 1;
+  int64_t results = gemm->rows * gemm->columns;
+  for (int place = 1; place <= plan->stack.rank; place++) {
+    const int axis = plan->stack.rank - place;
+    plan->stack.axes[axis] = (struct tv_gemm_axis){
+        .size = y->dims[axis],
+        .a = batch_stride(x, place),
+        .b = batch_stride(w, place),
+        .c = results * tv_gemm_size(y->dtype),
+        .residual = gemm->residual.dtype != TV_UNDEFINED ? results * tv_gemm_size(gemm->residual.dtype) : 0};
+    results *= y->dims[axis];
+  }
+}
+
+static tv_status resize_matmul(tv_resize *resize, const tv_tensor *w) {
+  const product_state *state = resize->state;
+  product_plan *plan = resize->plan;
+  tv_gemm *gemm = &plan->gemm;
   const tv_tensor *x = resize->inputs[0];
   const tv_tensor *y = resize->outputs[0];
   const bool transposed = tv_node_int(resize->node, "transB") != 0;
-  const int64_t depth = x->dims[x->rank - 1];
-  const int64_t columns = w->rank > 1 ? y->dims[y->rank - 1] : 1;
-  plan->batch_rank = y->rank - (x->rank > 1) - (w->rank > 1);
-  plan->batches =
-      tv_dims_product(w->dims, 0, w->rank - 2) > 1 ? tv_dims_product(y->dims, 0, plan->batch_rank) : 1;
-  const int64_t rows = tv_tensor_count(y) / columns / plan->batches;
-  plan->conv = (tv_integer_conv){
-      .window = {1, {{.input = rows, .output = rows, .kernel = 1, .stride = 1, .dilation = 1}}},
-      .samples = 1,
-      .channels = depth,
-      .channel_stride = 1,
-      .x_strides = {depth},
-      .filter = {.groups = 1,
-                 .inputs = depth,
-                 .outputs = columns,
-                 .input_stride = transposed ? 1 : columns,
-                 .output_stride = transposed ? depth : 1}};
-  resize->flops = 2 * (double)tv_tensor_count(y) * (double)depth;
-}
-
-static void pack_constant(const tv_tensor *source, const void *parameters, void *target) {
-  const tv_integer_filter *filter = parameters;
-  tv_integer_filter_pack(filter, source->data, 0, filter->groups * filter->panels, target);
-}
-
-static void unpack_constant(const void *packed, const void *parameters, const tv_tensor *source) {
-  tv_integer_filter_unpack(parameters, packed, source->data);
+  gemm->depth = x->dims[x->rank - 1];
+  gemm->columns = gemm->c.map.stride = gemm->residual.map.stride = w->rank > 1 ? y->dims[y->rank - 1] : 1;
+  gemm->rows = tv_tensor_count(y) / gemm->columns;
+  gemm->a = (tv_rows){x->dtype, NULL, {gemm->depth, NULL}};
+  if (tv_dims_product(w->dims, 0, w->rank - 2) > 1) {
+    describe_stack(x, w, y, plan);
+  }
+  const tv_gemm_matrix b =
+      tv_gemm_strided(w->dtype, NULL, transposed ? 1 : gemm->columns, transposed ? gemm->depth : 1);
+  if (state->weights != NULL) {
+    const tv_int8_filter filter = tv_int8_filter_of(gemm->kernel, &b, gemm->depth, gemm->columns);
+    TV_TRY(pack_constant(resize, &filter, false));
+  } else {
+    gemm->b = b;
+  }
+  tv_gemm_plan_step(resize, gemm);
+  return TV_OK;
 }
 
 static tv_status resize_product(tv_resize *resize) {
   const product_state *state = resize->state;
   product_plan *plan = resize->plan;
   const tv_tensor *w = resize->inputs[state->positions[TV_QUANTIZED_W]];
+  const tv_tensor *y = resize->outputs[0];
+  const tv_tensor *residual =
+      resize->input_count > TV_QUANTIZED_RESIDUAL ? resize->inputs[TV_QUANTIZED_RESIDUAL] : NULL;
   plan->plain = !suits_integers(resize->node, resize->infer->inputs);
-  if (plan->plain || tv_tensor_count(resize->outputs[0]) == 0) {
+  if (tv_tensor_count(y) == 0) {
     return TV_OK;
   }
-  plan->batches = 1;
-  if (tv_quantized_is_conv(resize->node)) {
-    TV_TRY(describe_conv(resize, w, &plan->conv));
-  } else {
-    describe_matmul(resize, w, plan);
-  }
-  plan->conv.x_is_signed = resize->inputs[0]->dtype == TV_INT8;
-  plan->conv.filter.is_unsigned = w->dtype == TV_UINT8;
-  TV_TRY(tv_integer_conv_settle(&plan->conv, resize->region));
-  const tv_integer_filter *filter = &plan->conv.filter;
-  const size_t bytes = tv_integer_filter_bytes(filter);
-  resize->algorithm = filter->depthwise ? "int8 depthwise" : tv_dot_get()->name;
-  resize->worker_scratch_bytes = plan->conv.scratch_bytes + (plan->batches > 1 ? bytes : 0);
-  if (state->weights == NULL) {
-    resize->scratch_bytes = plan->batches > 1 ? 0 : bytes;
+  if (plan->plain) {
+    resize->worker_scratch_bytes = tv_quantized_matmul_plain_scratch(resize->inputs[0], w);
     return TV_OK;
   }
-  return tv_weights_pack(
-      resize->weights, state->weights,
-      &(tv_packing){pack_constant, filter, sizeof *filter, TV_UNDEFINED, bytes, .unpack = unpack_constant},
-      &plan->packed);
+  plan->is_conv = tv_quantized_is_conv(resize->node);
+  plan->stack.rank = 0;
+  plan->gemm = (tv_gemm){.kernel = tv_gemm_find_int8(),
+                         .c = {.dtype = y->dtype},
+                         .residual = {.dtype = residual != NULL ? residual->dtype : TV_UNDEFINED},
+                         .epilogue = &state->epilogue,
+                         .quantization = &state->quantization};
+  TV_TRY(plan->is_conv ? resize_conv(resize, w) : resize_matmul(resize, w));
+  resize->flops = 2 * (double)tv_tensor_count(y) * (double)plan->gemm.depth;
+  return TV_OK;
 }
 
 static const tv_tensor *input_of(const tv_call *call, tv_quantized_role role) {
@@ -183,76 +247,54 @@ static int64_t stride_of(const tv_call *call, tv_quantized_role role) {
   return input_of(call, role) != NULL && tv_tensor_count(input_of(call, role)) > 1;
 }
 
-static tv_integer_operands gather_operands(const tv_call *call) {
-  tv_integer_operands operands = ((const product_state *)call->state)->operands;
-  operands.x = data_of(call, TV_QUANTIZED_X);
-  operands.x_zero_point = zero_point_of(call, TV_QUANTIZED_X_ZERO_POINT);
-  operands.x_scale = scale_of(call, TV_QUANTIZED_X_SCALE);
-  operands.w_zero_points = data_of(call, TV_QUANTIZED_W_ZERO_POINT);
-  operands.w_zero_point_stride = stride_of(call, TV_QUANTIZED_W_ZERO_POINT);
-  operands.w_scales = data_of(call, TV_QUANTIZED_W_SCALE);
-  operands.w_scale_stride = stride_of(call, TV_QUANTIZED_W_SCALE);
-  operands.bias = data_of(call, TV_QUANTIZED_BIAS);
-  operands.shifts = data_of(call, TV_QUANTIZED_SHIFT);
-  operands.residual = data_of(call, TV_QUANTIZED_RESIDUAL);
-  operands.residual_dtype =
-      operands.residual != NULL ? input_of(call, TV_QUANTIZED_RESIDUAL)->dtype : TV_UNDEFINED;
-  operands.y = call->outputs[0]->data;
-  operands.y_dtype = call->outputs[0]->dtype;
-  operands.y_scale = scale_of(call, TV_QUANTIZED_Y_SCALE);
-  operands.y_zero_point = zero_point_of(call, TV_QUANTIZED_Y_ZERO_POINT);
-  return operands;
-}
-
-static void multiply_batch(void *context, int64_t batch, int worker) {
-  const tv_call *call = context;
-  const product_plan *plan = call->plan;
-  const tv_integer_filter *filter = &plan->conv.filter;
-  const tv_tensor *w = input_of(call, TV_QUANTIZED_W);
-  const tv_tensor *y = call->outputs[0];
-  tv_integer_operands operands = gather_operands(call);
-  char *scratch = tv_call_worker_scratch(call, worker);
-  tv_integer_filter_pack(
-      filter, (const uint8_t *)w->data + tv_quantized_batch_offset(w, y->dims, plan->batch_rank, batch), 0,
-      filter->panels, scratch);
-  operands.packed = scratch;
-  operands.scratch = scratch + tv_integer_filter_bytes(filter);
-  operands.x += tv_quantized_batch_offset(call->inputs[0], y->dims, plan->batch_rank, batch);
-  operands.y = (char *)y->data + tv_tensor_bytes(y) / (size_t)plan->batches * (size_t)batch;
-  tv_team alone = tv_team_of_one(call->team);
-  operands.team = &alone;
-  tv_integer_conv_run(&plan->conv, &operands);
-  tv_team_disband(&alone);
+static tv_gemm_quantization gather_quantization(const tv_call *call) {
+  tv_gemm_quantization q = ((const product_state *)call->state)->quantization;
+  q.a_zero_point = zero_point_of(call, TV_QUANTIZED_X_ZERO_POINT);
+  q.a_scale = scale_of(call, TV_QUANTIZED_X_SCALE);
+  q.b_zero_points = data_of(call, TV_QUANTIZED_W_ZERO_POINT);
+  q.b_zero_point_stride = stride_of(call, TV_QUANTIZED_W_ZERO_POINT);
+  q.b_scales = data_of(call, TV_QUANTIZED_W_SCALE);
+  q.b_scale_stride = stride_of(call, TV_QUANTIZED_W_SCALE);
+  q.shifts = data_of(call, TV_QUANTIZED_SHIFT);
+  q.c_scale = scale_of(call, TV_QUANTIZED_Y_SCALE);
+  q.c_zero_point = zero_point_of(call, TV_QUANTIZED_Y_ZERO_POINT);
+  return q;
 }
 
 static void pack_panels(void *context, int64_t begin, int64_t end, int worker) {
   (void)worker;
   const tv_call *call = context;
-  tv_integer_filter_pack(&((const product_plan *)call->plan)->conv.filter, data_of(call, TV_QUANTIZED_W),
-                         begin, end, call->scratch);
+  const tv_integer_conv *conv = &((const product_plan *)call->plan)->conv;
+  (conv->depthwise ? tv_integer_depthwise_pack : tv_int8_filter_pack)(
+      &conv->filter, data_of(call, TV_QUANTIZED_W), (tv_span){begin, end}, call->scratch);
 }
 
 static tv_status run_product(const tv_call *call) {
+  const product_state *state = call->state;
   const product_plan *plan = call->plan;
-  const tv_integer_filter *filter = &plan->conv.filter;
   if (plan->plain) {
     tv_quantized_matmul_plain(call);
     return TV_OK;
   }
-  if (plan->batches > 1) {
-    tv_parallel_for(call->team, plan->batches, multiply_batch, (void *)call);
+  const tv_gemm_quantization quantization = gather_quantization(call);
+  tv_gemm gemm = plan->gemm;
+  gemm.a.data = data_of(call, TV_QUANTIZED_X);
+  gemm.c.data = call->outputs[0]->data;
+  gemm.bias = data_of(call, TV_QUANTIZED_BIAS);
+  gemm.residual.data = data_of(call, TV_QUANTIZED_RESIDUAL);
+  gemm.quantization = &quantization;
+  tv_gemm_lend(&gemm, call);
+  if (!plan->is_conv) {
+    gemm.b.data = state->weights != NULL ? gemm.b.data : data_of(call, TV_QUANTIZED_W);
+    tv_gemm_run(&gemm, &plan->stack);
     return TV_OK;
   }
-  if (plan->packed == NULL) {
-    tv_parallel_range(call->team, filter->groups * filter->panels, 2 * filter->panel_bytes, pack_panels,
+  if (state->weights == NULL) {
+    tv_parallel_range(call->team, plan->conv.panels, 2 * gemm.depth * plan->conv.panel_width + 1, pack_panels,
                       (void *)call);
+    gemm.b.data = call->scratch;
   }
-  tv_integer_operands operands = gather_operands(call);
-  operands.packed = plan->packed != NULL ? plan->packed : call->scratch;
-  operands.team = call->team;
-  operands.scratch = call->worker_scratch;
-  operands.scratch_stride = call->worker_scratch_stride;
-  tv_integer_conv_run(&plan->conv, &operands);
+  tv_integer_conv_run(&plan->conv, &gemm);
   return TV_OK;
 }
 

@@ -8,6 +8,7 @@
 //
 //   tv_vec, tv_mask            TV_VEC_WIDTH floats; one truth value a lane
 //   tv_doubles                 half as many doubles, with the compiler's operators, and tv_doubles_fma
+//   tv_words                   as many uint32_t as floats, with the compiler's operators
 //   TV_VEC_REGISTERS           how many vectors fit in registers
 //
 //   zero() broadcast(x) first(v)
@@ -35,6 +36,12 @@
 //   add_neighbours(a, b)       a0 + a1, a2 + a3 and so on, and then the same of b
 //   transpose(rows)            TV_VEC_WIDTH vectors, in place
 //
+//   tv_words_load_uint8(p)              widens TV_VEC_WIDTH bytes
+//   tv_words_add_product(sums, x, w)    sums + x * w, for a widened byte and a weight that fits int16
+//
+// Where TV_VEC_VNNI is defined, and the processor has AVX-512 VNNI, tv_words_add_product_vnni does that in
+// one instruction.
+//
 // Where TV_VEC_BFLOAT16_PAIRS is defined, and the processor has AVX-512 BF16, there is also:
 //
 //   fma_bfloat16_pairs(a, b, c)  each lane of a and b holds two bfloat16; adds both products to c
@@ -47,10 +54,11 @@
 //   remainder(v)               v - round(v)
 //   scale(v, e)                v * 2^floor(e), for any e
 //
-// Every name starts with tv_vec_. What can be written in terms of those is below, and in vec_math.h.
+// Every other name starts with tv_vec_. What can be written in terms of those is below, and in vec_math.h.
 #pragma once
 
 #include <math.h>
+#include <string.h>
 
 #ifndef TV_VEC_WIDTH
 #include "cpu/simd/vec_portable.h"
@@ -62,6 +70,21 @@
 #define tv_vec_make_bfloat16_pairs(a, b) ((void)(b), (a))
 #define tv_vec_store_bfloat16_natively(target, x) ((void)(target), (void)(x))
 #endif
+
+#ifndef TV_VEC_VNNI
+#define TV_VEC_VNNI 0
+#define tv_words_add_product_vnni tv_words_add_product
+#endif
+
+static inline tv_words tv_words_load(const void *source) {
+  tv_words x;
+  memcpy(&x, source, sizeof x);
+  return x;
+}
+
+static inline void tv_words_store(void *target, tv_words x) {
+  memcpy(target, &x, sizeof x);
+}
 
 // 0, 1, 2 and so on.
 static inline tv_vec tv_vec_lanes(void) {

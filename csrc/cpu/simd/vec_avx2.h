@@ -13,6 +13,7 @@
 typedef __m256 tv_vec;
 typedef __m256d tv_doubles;
 typedef __m256 tv_mask;
+typedef uint32_t tv_words __attribute__((vector_size(32)));
 
 static inline tv_vec tv_vec_zero(void) {
   return _mm256_setzero_ps();
@@ -248,4 +249,12 @@ TV_INLINE tv_vec tv_vec_broadcast_run(const float *source, int count) {
 static inline tv_vec tv_vec_add_neighbours(tv_vec a, tv_vec b) {
   const tv_vec by_halves = _mm256_add_ps(_mm256_shuffle_ps(a, b, 0x88), _mm256_shuffle_ps(a, b, 0xDD));
   return _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(by_halves), 0xD8));
+}
+
+static inline tv_words tv_words_load_uint8(const uint8_t *source) {
+  return (tv_words)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)source));
+}
+
+static inline tv_words tv_words_add_product(tv_words sums, tv_words bytes, tv_words weights) {
+  return sums + (tv_words)_mm256_madd_epi16((__m256i)bytes, (__m256i)weights);
 }

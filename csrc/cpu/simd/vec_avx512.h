@@ -13,6 +13,7 @@
 typedef __m512 tv_vec;
 typedef __m512d tv_doubles;
 typedef __mmask16 tv_mask;
+typedef uint32_t tv_words __attribute__((vector_size(64)));
 
 static inline tv_vec tv_vec_zero(void) {
   return _mm512_setzero_ps();
@@ -275,3 +276,21 @@ static inline tv_vec tv_vec_add_neighbours(tv_vec a, tv_vec b) {
   const __m512i odd = _mm512_add_epi32(even, _mm512_set1_epi32(1));
   return _mm512_add_ps(_mm512_permutex2var_ps(a, even, b), _mm512_permutex2var_ps(a, odd, b));
 }
+
+#define TV_VEC_VNNI 1
+
+#ifndef TV_AVX512_EMULATED
+static inline tv_words tv_words_load_uint8(const uint8_t *source) {
+  return (tv_words)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)source));
+}
+
+static inline tv_words tv_words_add_product(tv_words sums, tv_words bytes, tv_words weights) {
+  return sums + (tv_words)_mm512_madd_epi16((__m512i)bytes, (__m512i)weights);
+}
+
+// In assembly, so that nothing else in the table comes to need AVX-512 VNNI.
+static inline tv_words tv_words_add_product_vnni(tv_words sums, tv_words bytes, tv_words weights) {
+  __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(bytes), "v"(weights));
+  return sums;
+}
+#endif

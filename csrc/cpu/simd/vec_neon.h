@@ -14,6 +14,7 @@
 typedef float32x4_t tv_vec;
 typedef double tv_doubles __attribute__((vector_size(16)));
 typedef uint32x4_t tv_mask;
+typedef uint32_t tv_words __attribute__((vector_size(16)));
 
 static inline tv_vec tv_vec_zero(void) {
   return vdupq_n_f32(0);
@@ -214,4 +215,14 @@ TV_INLINE tv_vec tv_vec_broadcast_run(const float *source, int count) {
 
 static inline tv_vec tv_vec_add_neighbours(tv_vec a, tv_vec b) {
   return vpaddq_f32(a, b);
+}
+
+static inline tv_words tv_words_load_uint8(const uint8_t *source) {
+  uint32_t four = 0;
+  memcpy(&four, source, sizeof four);
+  return (tv_words)vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(four))));
+}
+
+static inline tv_words tv_words_add_product(tv_words sums, tv_words bytes, tv_words weights) {
+  return sums + bytes * weights;
 }

@@ -14,13 +14,13 @@
 typedef float tv_vec __attribute__((vector_size(16)));
 typedef double tv_doubles __attribute__((vector_size(16)));
 typedef int32_t tv_mask __attribute__((vector_size(16)));
-typedef uint32_t tv_vec_bits __attribute__((vector_size(16)));
+typedef uint32_t tv_words __attribute__((vector_size(16)));
 
-static inline tv_vec_bits tv_vec_bits_select(tv_mask mask, tv_vec_bits a, tv_vec_bits b) {
-  return ((tv_vec_bits)mask & a) | (~(tv_vec_bits)mask & b);
+static inline tv_words tv_words_select(tv_mask mask, tv_words a, tv_words b) {
+  return ((tv_words)mask & a) | (~(tv_words)mask & b);
 }
 
-static inline void tv_vec_bits_store_low(uint16_t *target, tv_vec_bits x) {
+static inline void tv_words_store_low(uint16_t *target, tv_words x) {
   for (int i = 0; i < TV_VEC_WIDTH; i++) {
     target[i] = (uint16_t)x[i];
   }
@@ -69,16 +69,16 @@ static inline void tv_vec_store_partial(float *target, tv_vec x, int count) {
 }
 
 static inline tv_vec tv_vec_load_float16(const uint16_t *source) {
-  tv_vec_bits half = {source[0], source[1], source[2], source[3]};
-  tv_vec_bits magnitude = (half & 0x7FFF) << 13;
+  tv_words half = {source[0], source[1], source[2], source[3]};
+  tv_words magnitude = (half & 0x7FFF) << 13;
   // The product moves the exponent's bias from 15 to 127, and normalises subnormal numbers.
-  tv_vec_bits finite = (tv_vec_bits)((tv_vec)magnitude * 0x1p112F);
-  tv_vec_bits special = (tv_vec_bits)((half & 0x7C00) == 0x7C00) & 0x7F800000;
+  tv_words finite = (tv_words)((tv_vec)magnitude * 0x1p112F);
+  tv_words special = (tv_words)((half & 0x7C00) == 0x7C00) & 0x7F800000;
   return (tv_vec)(finite | special | (half & 0x8000) << 16);
 }
 
 static inline tv_vec tv_vec_load_bfloat16(const uint16_t *source) {
-  return (tv_vec)((tv_vec_bits){source[0], source[1], source[2], source[3]} << 16);
+  return (tv_vec)((tv_words){source[0], source[1], source[2], source[3]} << 16);
 }
 
 static inline tv_vec tv_vec_load_int8(const int8_t *source) {
@@ -86,7 +86,7 @@ static inline tv_vec tv_vec_load_int8(const int8_t *source) {
 }
 
 TV_INLINE tv_vec tv_vec_load_field(const uint32_t *source, int shift, uint32_t mask) {
-  tv_vec_bits words;
+  tv_words words;
   memcpy(&words, source, sizeof words);
   return __builtin_convertvector((tv_mask)(words >> shift & mask), tv_vec);
 }
@@ -101,30 +101,30 @@ static inline tv_vec tv_vec_load_int32(const int32_t *source) {
 
 static inline void tv_vec_store_bytes(uint8_t *target, tv_vec x, int32_t offset) {
   // The sum rounds to a whole number, which then stands in the lowest bits.
-  tv_vec_bits whole = (tv_vec_bits)(x + 0x1.8p23F) + (uint32_t)offset;
+  tv_words whole = (tv_words)(x + 0x1.8p23F) + (uint32_t)offset;
   for (int i = 0; i < TV_VEC_WIDTH; i++) {
     target[i] = (uint8_t)whole[i];
   }
 }
 
 static inline void tv_vec_store_float16(uint16_t *target, tv_vec x) {
-  tv_vec_bits bits = (tv_vec_bits)x & 0x7FFFFFFF;
+  tv_words bits = (tv_words)x & 0x7FFFFFFF;
   tv_vec magnitude = (tv_vec)bits;
   // One half has its last place at 2^-24, as float16's subnormal numbers have, so the sum rounds as they
   // must.
-  tv_vec_bits subnormal = (tv_vec_bits)(magnitude + 0.5F) - 0x3F000000;
-  tv_vec_bits normal = (bits - (112U << 23) + 0xFFF + (bits >> 13 & 1)) >> 13;
-  tv_vec_bits half = tv_vec_bits_select(magnitude < 0x1p-14F, subnormal, normal);
-  tv_vec_bits special = 0x7C00 | ((tv_vec_bits)(bits > 0x7F800000) & 0x200);
-  half = tv_vec_bits_select(magnitude < 0x1p16F, half, special);
-  tv_vec_bits_store_low(target, half | ((tv_vec_bits)x >> 16 & 0x8000));
+  tv_words subnormal = (tv_words)(magnitude + 0.5F) - 0x3F000000;
+  tv_words normal = (bits - (112U << 23) + 0xFFF + (bits >> 13 & 1)) >> 13;
+  tv_words half = tv_words_select(magnitude < 0x1p-14F, subnormal, normal);
+  tv_words special = 0x7C00 | ((tv_words)(bits > 0x7F800000) & 0x200);
+  half = tv_words_select(magnitude < 0x1p16F, half, special);
+  tv_words_store_low(target, half | ((tv_words)x >> 16 & 0x8000));
 }
 
 static inline void tv_vec_store_bfloat16(uint16_t *target, tv_vec x) {
-  tv_vec_bits bits = (tv_vec_bits)x;
-  tv_vec_bits rounded = bits + 0x7FFF + (bits >> 16 & 1);
-  tv_vec_bits_store_low(target,
-                        tv_vec_bits_select((bits & 0x7FFFFFFF) > 0x7F800000, bits | 0x400000, rounded) >> 16);
+  tv_words bits = (tv_words)x;
+  tv_words rounded = bits + 0x7FFF + (bits >> 16 & 1);
+  tv_words_store_low(target,
+                     tv_words_select((bits & 0x7FFFFFFF) > 0x7F800000, bits | 0x400000, rounded) >> 16);
 }
 
 static inline tv_vec tv_vec_add(tv_vec a, tv_vec b) {
@@ -164,7 +164,7 @@ static inline tv_mask tv_vec_equal(tv_vec a, tv_vec b) {
 }
 
 static inline tv_vec tv_vec_select(tv_mask mask, tv_vec a, tv_vec b) {
-  return (tv_vec)tv_vec_bits_select(mask, (tv_vec_bits)a, (tv_vec_bits)b);
+  return (tv_vec)tv_words_select(mask, (tv_words)a, (tv_words)b);
 }
 
 static inline bool tv_vec_any(tv_mask mask) {
@@ -184,7 +184,7 @@ static inline tv_vec tv_vec_sqrt(tv_vec x) {
 }
 
 static inline tv_vec tv_vec_abs(tv_vec x) {
-  return (tv_vec)((tv_vec_bits)x & 0x7FFFFFFF);
+  return (tv_vec)((tv_words)x & 0x7FFFFFFF);
 }
 
 static inline tv_vec tv_vec_neg(tv_vec x) {
@@ -192,7 +192,7 @@ static inline tv_vec tv_vec_neg(tv_vec x) {
 }
 
 static inline tv_vec tv_vec_copysign(tv_vec magnitude, tv_vec sign) {
-  return (tv_vec)((tv_vec_bits)tv_vec_abs(magnitude) | ((tv_vec_bits)sign & 0x80000000U));
+  return (tv_vec)((tv_words)tv_vec_abs(magnitude) | ((tv_words)sign & 0x80000000U));
 }
 
 // From 2^23 up every float is whole, so adding that much rounds the fraction away.
@@ -211,11 +211,11 @@ static inline tv_vec tv_vec_ceil(tv_vec x) {
 }
 
 static inline tv_vec tv_vec_shift_to_exponent(tv_vec x) {
-  return (tv_vec)((tv_vec_bits)x << 23);
+  return (tv_vec)((tv_words)x << 23);
 }
 
 static inline tv_vec tv_vec_look_up(tv_vec table, tv_vec index) {
-  const tv_vec_bits lanes = (tv_vec_bits)index % TV_VEC_WIDTH;
+  const tv_words lanes = (tv_words)index % TV_VEC_WIDTH;
   return (tv_vec){table[lanes[0]], table[lanes[1]], table[lanes[2]], table[lanes[3]]};
 }
 
@@ -242,4 +242,12 @@ TV_INLINE tv_vec tv_vec_broadcast_run(const float *source, int count) {
 
 static inline tv_vec tv_vec_add_neighbours(tv_vec a, tv_vec b) {
   return (tv_vec){a[0], a[2], b[0], b[2]} + (tv_vec){a[1], a[3], b[1], b[3]};
+}
+
+static inline tv_words tv_words_load_uint8(const uint8_t *source) {
+  return (tv_words){source[0], source[1], source[2], source[3]};
+}
+
+static inline tv_words tv_words_add_product(tv_words sums, tv_words bytes, tv_words weights) {
+  return sums + bytes * weights;
 }

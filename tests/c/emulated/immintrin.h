@@ -230,3 +230,43 @@ static inline void tv_vec_store_bfloat16_natively(uint16_t *target, emulated_vec
     target[i] = (uint16_t)((isnan(x.f[i]) ? x.u[i] | 0x400000 : x.u[i] + 0x7FFF + (x.u[i] >> 16 & 1)) >> 16);
   }
 }
+
+// What vec_avx512.h and the kernels of bytes do to integers, on the compiler's own vectors.
+typedef uint32_t emulated_words __attribute__((vector_size(64)));
+
+static inline emulated_words tv_words_load_uint8(const uint8_t *source) {
+  emulated_words out;
+  for (int i = 0; i < 16; i++) {
+    out[i] = source[i];
+  }
+  return out;
+}
+
+// vpmaddwd and an addition, or vpdpwssd.
+__attribute__((noinline, unused)) static emulated_words tv_words_add_product(emulated_words sums,
+                                                                             emulated_words a,
+                                                                             emulated_words b) {
+  for (int i = 0; i < 16; i++) {
+    sums[i] +=
+        (uint32_t)((int16_t)a[i] * (int16_t)b[i]) + (uint32_t)((int16_t)(a[i] >> 16) * (int16_t)(b[i] >> 16));
+  }
+  return sums;
+}
+#define tv_words_add_product_vnni tv_words_add_product
+
+// vpdpbusd, on vectors of any size.
+__attribute__((noinline, unused)) static void emulated_add_fours(uint32_t *sums, const uint8_t *a,
+                                                                 const int8_t *b, int bytes) {
+  for (int i = 0; i < bytes; i++) {
+    sums[i / 4] += (uint32_t)(a[i] * b[i]);
+  }
+}
+
+#define int8_spread(four) ((int8_vec){0} + (four))
+#define int8_add(sums, a, b)                                                                      \
+  ({                                                                                              \
+    int8_vec operands[] = {sums, a, b};                                                           \
+    emulated_add_fours((uint32_t *)operands, (uint8_t *)(operands + 1), (int8_t *)(operands + 2), \
+                       sizeof(int8_vec));                                                         \
+    operands[0];                                                                                  \
+  })

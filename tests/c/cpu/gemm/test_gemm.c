@@ -239,10 +239,11 @@ static void test_the_description_is_within_bounds(void) {
   CHECK(tv_gemm_kernel_at(tv_gemm_kernel_index(kernel)) == kernel);
 }
 
-// Strips are made from encoded weights, so the Python tests have them.
+// Strips are made from encoded weights, so the Python tests have them. Bytes are in test_int8.c.
 static void run_tests(void) {
   for (int64_t index = 0; (kernel = tv_gemm_kernel_at(index)) != NULL; index++) {
-    if (kernel != tv_gemm_find(kernel->a, kernel->b, kernel->layout) || kernel->layout == TV_GEMM_STRIPS) {
+    if (kernel != tv_gemm_find(kernel->a, kernel->b, kernel->layout) || kernel->layout == TV_GEMM_STRIPS ||
+        tv_gemm_is_int8(kernel)) {
       continue;
     }
     RUN(test_the_description_is_within_bounds);

@@ -1,0 +1,199 @@
+// Multiplies one block of a quantised product.
+//
+// Integer sums are exact, so the depth needs no passes, and the work around the multiplies is what counts.
+// The columns go in stripes of one or a few panels, whose terms are worked out once. Down a stripe, a few
+// rows of sums at a time are made, and become results while they are in the first-level cache.
+#include <string.h>
+
+#include "base/memory.h"
+#include "cpu/gemm/block.h"
+#include "cpu/gemm/int8_panels.h"
+#include "cpu/gemm/requantize.h"
+
+enum {
+  MOST_STRIPE_PANELS = 8,
+  STRIPES_PER_CACHE = 8,  // this stripe and the next take a quarter of the second-level cache
+};
+
+typedef struct int8_job {
+  const tv_gemm *gemm;
+  const tv_gemm_view *b;
+  tv_span rows;
+  tv_rows a;          // from the first of those rows on
+  tv_gemm_call call;  // what all calls have in common
+  int64_t length;     // of a segment, without its padding
+  int64_t steps;
+
+  int64_t summed_group;  // whose sums these are
+  uint32_t *row_sums;
+  const int16_t *wide_a;  // NULL until a panel needs it
+
+  tv_requantizer requantizer;
+} int8_job;
+
+// A panel, or as much of it as is wanted.
+typedef struct stripe_panel {
+  const int8_t *weights;
+  const uint8_t *marks;
+  int64_t width;
+  int columns;
+  bool is_wide;
+  const char *start;
+} stripe_panel;
+
+typedef struct stripe {
+  tv_span columns;
+  int64_t group;
+  int64_t bytes_to_next;  // 0 for the last
+  int count;
+  stripe_panel panels[MOST_STRIPE_PANELS];
+  int32_t weight_sums[TV_SUM_COLUMNS];
+} stripe;
+
+static void widen_a(int8_job *job) {
+  const tv_gemm *gemm = job->gemm;
+  const tv_span reach = tv_gemm_reach(gemm, job->a.map, tv_span_length(job->rows));
+  int16_t *room = (int16_t *)(gemm->scratch + tv_gemm_b_room(gemm) + tv_gemm_a_room(gemm));
+  gemm->kernel->saturation->widen_a((const uint8_t *)job->a.data + reach.first, tv_span_length(reach), room);
+  job->wide_a = room - reach.first;
+}
+
+static void sum_rows(int8_job *job, int64_t group) {
+  const uint8_t *a = (const uint8_t *)job->a.data + group * job->gemm->group_stride;
+  for (int64_t row = 0; row < tv_span_length(job->rows); row++) {
+    job->row_sums[row] = job->requantizer.micro->quantize->sum_bytes(
+        a + tv_row_map_at(job->a.map, row), job->call.segments, job->call.segment_count, job->length);
+  }
+  job->summed_group = group;
+}
+
+// Narrow panels go together, so that a row's results fill a cache line, and its bytes of A are used again.
+static int64_t stripe_panels(const int8_job *job) {
+  const tv_gemm_kernel *kernel = job->gemm->kernel;
+  const int64_t panel_bytes = tv_max(job->steps, 1) * kernel->step * kernel->panel_width;
+  const int64_t fitting = (int64_t)tv_cpu_get()->l2_bytes / STRIPES_PER_CACHE / panel_bytes;
+  return tv_clamp(fitting, 1, tv_min(TV_SUM_COLUMNS / kernel->panel_width, MOST_STRIPE_PANELS));
+}
+
+// The stripe that starts at the first of these columns. It lies within one group.
+static void find_stripe(const int8_job *job, tv_span columns, int64_t most_panels, stripe *found) {
+  const tv_gemm_kernel *kernel = job->gemm->kernel;
+  const tv_span all = job->b->columns;
+  const int64_t depth = job->steps * kernel->step;
+  const int64_t group_columns = tv_span_length(all) / tv_max(job->gemm->groups, 1);
+  found->group = (columns.first - all.first) / group_columns;
+  const int64_t group_first = all.first + found->group * group_columns;
+  const int64_t end = tv_min(columns.end, group_first + group_columns);
+  int64_t skipped = (columns.first - group_first) % kernel->panel_width;
+  const char *start =
+      job->b->data + tv_gemm_packed_bytes(kernel, depth, columns.first - group_first - skipped);
+  start += found->group > 0 ? found->group * tv_gemm_packed_bytes(kernel, depth, group_columns) : 0;
+  int64_t column = columns.first;
+  for (found->count = 0; found->count < most_panels && column < end; found->count++, skipped = 0) {
+    const int64_t held = tv_min(kernel->panel_width, group_first + group_columns - (column - skipped));
+    const int64_t wanted = tv_min(held - skipped, end - column);
+    const tv_int8_panel panel = tv_int8_panel_at(kernel, start, job->steps, held);
+    found->panels[found->count] = (stripe_panel){.weights = panel.weights + skipped * kernel->step,
+                                                 .marks = panel.marks,
+                                                 .width = panel.width,
+                                                 .columns = (int)wanted,
+                                                 .is_wide = tv_int8_panel_is_wide(kernel, panel, job->steps),
+                                                 .start = start};
+    memcpy(found->weight_sums + (column - columns.first), panel.sums + skipped,
+           (size_t)wanted * sizeof(int32_t));
+    column += wanted;
+    start += panel.bytes;
+  }
+  found->columns = (tv_span){columns.first, column};
+  found->bytes_to_next = column < all.end ? start - found->panels[0].start : 0;
+}
+
+// The first rows fetch the next stripe.
+static void multiply_rows(int8_job *job, const stripe *s, int64_t first, int32_t *sums) {
+  const tv_gemm_kernel *kernel = job->gemm->kernel;
+  const tv_row_map map = job->a.map;
+  const int64_t offset = s->group * job->gemm->group_stride + (map.offsets != NULL ? 0 : first * map.stride);
+  tv_gemm_call *call = &job->call;
+  call->a_rows.offsets = map.offsets != NULL ? map.offsets + first : NULL;
+  int64_t column = 0;
+  for (const stripe_panel *panel = s->panels; panel < s->panels + s->count; column += panel++->columns) {
+    call->columns = panel->columns;
+    call->b = panel->weights;
+    call->b_stride = panel->width;
+    call->marks = panel->marks;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): only prefetched
+    call->next_b = (const void *)((uintptr_t)panel->start + (uintptr_t)(first == 0 ? s->bytes_to_next : 0));
+    call->bias = job->requantizer.starts + column;
+    call->c = sums + column;
+    if (!panel->is_wide) {
+      call->a = (const uint8_t *)job->a.data + offset;
+      kernel->multiply(call);
+      continue;
+    }
+    if (job->wide_a == NULL) {
+      widen_a(job);
+    }
+    call->a = job->wide_a + offset;
+    kernel->saturation->multiply_wide(call);
+  }
+}
+
+static void run_stripe(int8_job *job, const stripe *s) {
+  _Alignas(TV_ALIGNMENT) int32_t sums[TV_SUM_ROWS * TV_SUM_COLUMNS];
+  tv_requantizer *requantizer = &job->requantizer;
+  const tv_gemm_kernel *kernel = job->gemm->kernel;
+  const int64_t rows = tv_span_length(job->rows);
+  const int64_t most_rows = TV_SUM_ROWS - TV_SUM_ROWS % kernel->tile_rows;
+  const bool corrects = requantizer->asymmetric && job->steps > 0;
+  tv_requantizer_aim(requantizer, s->columns, s->weight_sums, kernel->a_offset);
+  if (corrects && job->summed_group != s->group) {
+    sum_rows(job, s->group);
+  }
+  for (int64_t first = 0; first < rows; first += most_rows) {
+    const int64_t count = job->call.rows = tv_min(most_rows, rows - first);
+    for (int64_t row = 0; job->steps == 0 && row < count; row++) {
+      memcpy(sums + row * TV_SUM_COLUMNS, requantizer->starts, sizeof requantizer->starts);
+    }
+    if (job->steps > 0) {
+      multiply_rows(job, s, first, sums);
+    }
+    if (corrects) {
+      requantizer->micro->quantize->subtract_outer(sums, count, tv_span_length(s->columns),
+                                                   job->row_sums + first, requantizer->zero_points);
+    }
+    tv_requantizer_deliver(requantizer, (tv_span){job->rows.first + first, job->rows.first + first + count},
+                           sums);
+  }
+}
+
+void tv_gemm_multiply_int8(const tv_gemm *gemm, const tv_gemm_view *b, tv_span rows, tv_span columns,
+                           tv_pace *pace) {
+  static const int64_t whole_row = 0;
+  uint32_t row_sums[TV_GEMM_MAX_INT8_ROWS];
+  const tv_gemm_kernel *kernel = gemm->kernel;
+  const int64_t segments = gemm->segments != NULL ? gemm->segment_count : 1;
+  const int64_t padded = tv_round_up(gemm->depth / segments, kernel->step);
+  const tv_rows a = tv_gemm_take_a(gemm, rows, (tv_span){0, gemm->depth});
+  int8_job job = {.gemm = gemm,
+                  .b = b,
+                  .rows = rows,
+                  .a = a,
+                  .call = {.kernel = kernel,
+                           .a_rows = a.map,
+                           .segments = gemm->segments != NULL ? gemm->segments : &whole_row,
+                           .segment_count = segments,
+                           .segment_length = padded,
+                           .c_rows = {TV_SUM_COLUMNS, NULL}},
+                  .length = gemm->depth / segments,
+                  .steps = segments * padded / kernel->step,
+                  .summed_group = -1,
+                  .row_sums = row_sums};
+  tv_requantizer_start(&job.requantizer, gemm, columns);
+  const int64_t most_panels = stripe_panels(&job);
+  const int64_t stripe_cost = tv_span_length(rows) * tv_max(gemm->depth, 1);
+  stripe s = {.columns = {0, columns.first}};
+  while (s.columns.end < columns.end && !tv_pace_stops(pace, stripe_cost)) {
+    find_stripe(&job, (tv_span){s.columns.end, columns.end}, most_panels, &s);
+    run_stripe(&job, &s);
+  }
+}

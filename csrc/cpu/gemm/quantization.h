@@ -1,0 +1,41 @@
+// What makes a product a quantised one. A and B are then bytes, signed or not, the bias is int32, and
+//
+//   sum    = (A - a_zero_point) (B - b_zero_point) + bias       exactly, in 32 bits that wrap
+//   real   = epilogue(sum * a_scale * b_scale + shift + residual)
+//   result = round(real / c_scale) + c_zero_point               saturated
+//
+// The type of C says how far that goes: int32 takes the sum, float32 the real number, and a byte the result.
+#pragma once
+
+#include "tensor/dtype.h"
+
+// For sharing the work.
+enum {
+  TV_GEMM_RESCALING_COST = 32,        // of a sum, in multiplies
+  TV_GEMM_LEAST_QUANTIZED_ROWS = 96,  // in a share by rows, since each works out all columns' terms again
+};
+
+typedef struct tv_gemm_quantization {
+  int32_t a_zero_point;
+  float a_scale;
+
+  // With a stride of 1 there is one for each column, and with 0 one for all.
+  const uint8_t *b_zero_points;  // optional; of the type that B had before it was packed
+  int64_t b_zero_point_stride;
+  bool b_is_unsigned;
+  const float *b_scales;  // not needed for int32
+  int64_t b_scale_stride;
+  const float *shifts;  // optional: one for each column
+
+  int32_t c_zero_point;
+  float c_scale;
+
+  // A residual is float32. Or, for a C of bytes and an epilogue that only clamps, it is uint8 with this scale
+  // and zero point. What it is added to is then first rounded to a multiple of `sum_scale`, from `sum_low` to
+  // `sum_high` times that.
+  float residual_scale;
+  float residual_zero_point;
+  float sum_scale;
+  float sum_low;
+  float sum_high;
+} tv_gemm_quantization;

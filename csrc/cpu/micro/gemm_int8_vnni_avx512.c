@@ -1,0 +1,26 @@
+// Byte products with AVX-512 VNNI.
+#include <immintrin.h>
+
+#include "cpu/simd/compiler.h"
+
+#define INT8_FAMILY tv_gemm_int8_vnni_avx512
+#define INT8_NAME "int8 vnni"
+#define INT8_FEATURES TV_CPU_AVX512_VNNI
+enum { INT8_TILE_ROWS = 6, INT8_TILE_VECTORS = 4, INT8_RATE = 128 };
+
+typedef uint32_t int8_vec __attribute__((vector_size(64)));
+
+#ifndef TV_AVX512_EMULATED
+TV_INLINE int8_vec int8_spread(uint32_t four) {
+  return (int8_vec)_mm512_set1_epi32((int)four);
+}
+
+// Written out. That needs no flag for this file, and gcc would copy each sum to another register and back
+// around its own intrinsic.
+TV_INLINE int8_vec int8_add(int8_vec sums, int8_vec a, int8_vec b) {
+  __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  return sums;
+}
+#endif
+
+#include "cpu/micro/gemm_int8_body.h"
