@@ -2,7 +2,10 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <locale.h>
+#include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/checked.h"
@@ -52,11 +55,33 @@ void tv_text_free(tv_text *text) {
   *text = (tv_text){0};
 }
 
+static locale_t plain_locale;
+
+static void open_plain_locale(void) {
+  plain_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+}
+
+// The host program's locale may have a decimal comma. Returns the one to go back to.
+static locale_t use_plain_locale(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  (void)pthread_once(&once, open_plain_locale);
+  return uselocale(plain_locale);
+}
+
+double tv_read_number(const char *text, char **out_end) {
+  locale_t saved = use_plain_locale();
+  const double number = strtod(text, out_end);
+  uselocale(saved);
+  return number;
+}
+
 tv_phrase tv_phrase_format(const char *format, ...) {
   tv_phrase phrase;
   va_list arguments;
   va_start(arguments, format);
+  locale_t saved = use_plain_locale();
   int length = vsnprintf(phrase.text, sizeof phrase.text, format, arguments);
+  uselocale(saved);
   va_end(arguments);
   if (length < 0) {
     phrase.text[0] = '\0';

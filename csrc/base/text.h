@@ -27,7 +27,9 @@ typedef struct tv_phrase {
   char text[240];
 } tv_phrase;
 
+// These two are snprintf and strtod, with a decimal point whatever the process's locale.
 tv_phrase tv_phrase_format(const char *format, ...) TV_PRINTF(1);
+double tv_read_number(const char *text, char **out_end);
 // As Python prints a tuple: "(1, 3, 224)", "(5,)", "()".
 tv_phrase tv_ints_phrase(const int64_t *values, int count);
 

@@ -16,5 +16,4 @@ typedef enum tv_attention_guard {
   TV_GUARD_NONE,
   TV_GUARD_EMPTY_ROWS,  // those whose scores are all -inf
   TV_GUARD_ALL,         // those with a NaN or +inf among their scores, too
-  TV_GUARD_COUNT,
 } tv_attention_guard;

@@ -90,8 +90,9 @@ static tv_tensor with_head_axis(const tv_tensor *tensor) {
   return view;
 }
 
-void tv_rotate(const tv_rotation *rotation, const tv_tensor *x, const tv_tensor *cos, const tv_tensor *sin,
-               const tv_tensor *y, tv_team *team) {
+// The other axes broadcast to those of `y`.
+static void rotate(const tv_rotation *rotation, const tv_tensor *x, const tv_tensor *cos,
+                   const tv_tensor *sin, const tv_tensor *y, tv_team *team) {
   const tv_tensor rows[] = {row_starts(y), row_starts(x), row_starts(cos), row_starts(sin)};
   rotary_job job = {rotation, y->dims[y->rank - 1], {x, cos, sin}, y};
   tv_walk walk;
@@ -147,7 +148,7 @@ static tv_status run_rotary(const tv_call *call) {
   }
   const tv_tensor cos = with_head_axis(call->inputs[COS]);
   const tv_tensor sin = with_head_axis(call->inputs[SIN]);
-  tv_rotate(call->plan, &x, &cos, &sin, &y, call->team);
+  rotate(call->plan, &x, &cos, &sin, &y, call->team);
   return TV_OK;
 }
 
@@ -162,7 +163,7 @@ static tv_status resize_fused_rotary(tv_resize *resize) {
 }
 
 static tv_status run_fused_rotary(const tv_call *call) {
-  tv_rotate(call->plan, call->inputs[X], call->inputs[COS], call->inputs[SIN], call->outputs[0], call->team);
+  rotate(call->plan, call->inputs[X], call->inputs[COS], call->inputs[SIN], call->outputs[0], call->team);
   return TV_OK;
 }
 

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <locale.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -168,7 +167,7 @@ static tv_status parse(const cast_plan *plan, const tv_string *text, void *targe
       return TV_OK;
     }
   }
-  double number = text ? strtod(text->bytes, &end) : 0;
+  double number = text ? tv_read_number(text->bytes, &end) : 0;
   const bool fits = !tv_dtype_is_integer(plan->to) || fabs(number) < 0x1p63;
   if (!text || !is_read_whole(text, end) || !fits) {
     return tv_fail(TV_RUN_ERROR, "cannot read the string '%.60s' as %s", text ? text->bytes : "",
@@ -189,14 +188,8 @@ static tv_status cast_text(const tv_call *call, const void *source, void *target
   return text ? TV_OK : tv_out_of_memory();
 }
 
-// The host program's locale may have a decimal comma. It is back in force between elements, where a signal
-// handler may run.
 static tv_status run_cast_text(const tv_call *call) {
   enum { TEXT_COST = 128 };
-  locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-  if (plain == (locale_t)0) {
-    return tv_out_of_memory();
-  }
   const cast_plan *plan = call->plan;
   const char *source = call->inputs[0]->data;
   char *target = call->outputs[0]->data;
@@ -207,13 +200,10 @@ static tv_status run_cast_text(const tv_call *call) {
     if (tv_pace_stops(&pace, TEXT_COST + (text ? (int64_t)text->length : 0))) {
       break;
     }
-    locale_t saved = uselocale(plain);
     status = cast_text(call, source, target);
-    uselocale(saved);
     source += tv_dtype_size(plan->from);
     target += tv_dtype_size(plan->to);
   }
-  freelocale(plain);
   return status;
 }
 

@@ -145,7 +145,7 @@ static tv_status cast_value(const tv_call *call, const tv_tensor *values, int64_
     if (output->dtype == TV_INT64) {
       *(int64_t *)target = strtoll(text, &end, 10);
     } else {
-      *(float *)target = strtof(text, &end);
+      *(float *)target = (float)tv_read_number(text, &end);
     }
     return end != text ? TV_OK : tv_fail(TV_RUN_ERROR, "cannot read the string '%.60s' as a number", text);
   } else {

@@ -1,10 +1,10 @@
 // Recursive descent. Optional nodes and products of three become choices here, so the matcher knows neither.
 #include "passes/rewrite/clause.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 
 #define LOWER "abcdefghijklmnopqrstuvwxyz"
 #define UPPER "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -54,19 +54,11 @@ static const char *parse_word(parser *state) {
   return word != NULL ? word : "";
 }
 
-// By hand, since strtod follows the locale.
 static double parse_number(parser *state) {
-  const double sign = take(state, "-") ? -1 : 1;
-  double digits = 0;
-  const char *point = NULL;
-  for (; *state->next != '\0' && strchr(DIGITS ".", *state->next) != NULL; state->next++) {
-    if (*state->next == '.') {
-      point = state->next;
-    } else {
-      digits = digits * 10 + (*state->next - '0');
-    }
-  }
-  return sign * digits / pow(10, point != NULL ? (double)(state->next - point - 1) : 0);
+  char *end = NULL;
+  const double number = tv_read_number(state->next, &end);
+  state->next = end;
+  return number;
 }
 
 static bool commutes(const char *op) {
