@@ -1,8 +1,10 @@
-// An invocation's life, and its computing. invocation_operands.c has the stages that check its values.
+// An invocation's life, and its computing. invocation_inputs.c and invocation_outputs.c have the stages that
+// check its values.
 #include "api/invocation.h"
 
 #include <math.h>
 
+#include "api/hooks.h"
 #include "api/step.h"
 #include "base/clock.h"
 
