@@ -9,12 +9,17 @@
 #include "runtime/model.h"
 #include "runtime/profile.h"
 
-// What the `reserved` of a tolva_device points to, for a delegate of the binding's. One field is set.
+// A device that the binding has opened itself, or has failed to. With neither field set, it is an ordinary
+// one.
 typedef struct tv_api_foreign_device {
   tv_delegate *delegate;
   const char *missing;  // Why it could not be opened.
 } tv_api_foreign_device;
 
+// As tolva_runtime_create. `foreign` is NULL, or has an entry for each of the options' devices.
+TV_MUST_USE tv_status tv_api_create_runtime(const tolva_runtime_options *options,
+                                            const tv_api_foreign_device *foreign,
+                                            tolva_runtime **out_runtime);
 // As tolva_model_load, for a sorted, verified graph that nobody changes afterwards.
 TV_MUST_USE tv_status tv_api_load_graph(tolva_runtime *runtime, tv_graph *source,
                                         const tolva_model_options *options, tolva_model **out_model);

@@ -44,19 +44,19 @@ static tv_status check_gpu(int index) {
 }
 
 // A device that is missing is a TV_DEVICE_ERROR. The delegate is borrowed.
-static tv_status open_device(const tolva_device *asked, tv_device *out_device) {
-  const tv_api_foreign_device *foreign = asked->reserved;
+static tv_status open_device(const tolva_device *asked, tv_api_foreign_device foreign,
+                             tv_device *out_device) {
   const bool is_gpu = strcasecmp(asked->name, "gpu") == 0;
   *out_device = (tv_device){0};
-  if (foreign && foreign->missing) {
-    return tv_fail(TV_DEVICE_ERROR, "%s", foreign->missing);
+  if (foreign.missing) {
+    return tv_fail(TV_DEVICE_ERROR, "%s", foreign.missing);
   }
-  if (!foreign && (is_gpu || strcasecmp(asked->name, "opencl") == 0)) {
+  if (!foreign.delegate && (is_gpu || strcasecmp(asked->name, "opencl") == 0)) {
     TV_TRY(is_gpu ? check_gpu(asked->index) : TV_OK);
     out_device->fp16 = asked->fp16;
     return tv_opencl_open(asked->index, asked->tune, &out_device->backend);
   }
-  out_device->delegate = foreign ? foreign->delegate : tv_plugin_find_delegate(asked->name);
+  out_device->delegate = foreign.delegate ? foreign.delegate : tv_plugin_find_delegate(asked->name);
   if (!out_device->delegate) {
     return tv_fail(TV_CONFIG_ERROR,
                    "a device is 'cpu', 'opencl', 'gpu' or the name of a plugin's delegate, not '%s'",
@@ -82,9 +82,9 @@ static tv_status note_missing(tolva_runtime *runtime, size_t index, tv_status pr
 }
 
 static tv_status add_device(tolva_runtime *runtime, size_t index, const tolva_device *asked,
-                            tv_devices *devices) {
+                            tv_api_foreign_device foreign, tv_devices *devices) {
   tv_device device;
-  tv_status status = open_device(asked, &device);
+  tv_status status = open_device(asked, foreign, &device);
   if (tv_status_code(status) == TV_DEVICE_ERROR) {
     status = tv_status_context(status, "%s is not available", asked->name);
     return devices->strict ? status : note_missing(runtime, index, status, devices);
@@ -98,7 +98,7 @@ static tv_status add_device(tolva_runtime *runtime, size_t index, const tolva_de
 }
 
 static tv_status choose_devices(tolva_runtime *runtime, const tolva_runtime_options *options,
-                                tv_context_options *settings) {
+                                const tv_api_foreign_device *foreigns, tv_context_options *settings) {
   TV_REQUIRE_LIST(options->devices, options->device_count);
   runtime->missing = TV_REGION_NEW(&runtime->region, const char *, options->device_count);
   if (!runtime->missing) {
@@ -110,12 +110,13 @@ static tv_status choose_devices(tolva_runtime *runtime, const tolva_runtime_opti
     tolva_device device;
     TV_TRY(tv_struct_read_item(options->devices, index, &device, sizeof device));
     TV_REQUIRE(device.name);
-    if (!device.reserved && strcasecmp(device.name, "cpu") == 0) {
+    const tv_api_foreign_device foreign = foreigns ? foreigns[index] : (tv_api_foreign_device){0};
+    if (!foreign.delegate && !foreign.missing && strcasecmp(device.name, "cpu") == 0) {
       settings->devices.cpu_fp16 = device.fp16;
       settings->provider = device.provider;
       break;
     }
-    TV_TRY(add_device(runtime, index, &device, &settings->devices));
+    TV_TRY(add_device(runtime, index, &device, foreign, &settings->devices));
   }
   return TV_OK;
 }
@@ -147,6 +148,7 @@ static tv_status choose_cores(const tolva_runtime_options *options, int cores[TV
 
 typedef struct creation {
   tolva_runtime_options options;
+  const tv_api_foreign_device *foreign;
   tolva_runtime *runtime;
 } creation;
 
@@ -159,13 +161,14 @@ static tv_status create(void *context) {
       .cores = cores, .parallel = options->parallel, .allocator = options->allocator};
   TV_TRY(choose_cores(options, cores, &settings.core_count));
   settings.threads = options->threads ? options->threads : tv_topology_threads("", settings.core_count);
-  TV_TRY(choose_devices(job->runtime, options, &settings));
+  TV_TRY(choose_devices(job->runtime, options, job->foreign, &settings));
   return tv_context_create(&settings, &job->runtime->context);
 }
 
-tolva_error *tolva_runtime_create(const tolva_runtime_options *options, tolva_runtime **out_runtime) {
+tv_status tv_api_create_runtime(const tolva_runtime_options *options, const tv_api_foreign_device *foreign,
+                                tolva_runtime **out_runtime) {
   TV_REQUIRE_OUT(out_runtime);
-  creation job;
+  creation job = {.foreign = foreign};
   TV_TRY(tv_api_read_options(options, &job.options, sizeof job.options));
   job.runtime = tv_allocate(1, sizeof *job.runtime);
   tv_status status = job.runtime ? tv_on_large_stack(create, &job) : tv_out_of_memory();
@@ -175,6 +178,10 @@ tolva_error *tolva_runtime_create(const tolva_runtime_options *options, tolva_ru
   }
   *out_runtime = job.runtime;
   return TV_OK;
+}
+
+tolva_error *tolva_runtime_create(const tolva_runtime_options *options, tolva_runtime **out_runtime) {
+  return tv_api_create_runtime(options, NULL, out_runtime);
 }
 
 void tolva_runtime_release(tolva_runtime *runtime) {

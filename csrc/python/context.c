@@ -88,7 +88,6 @@ static int read_device(tv_py_state *state, PyObject *entry, tolva_device *device
   device->size = sizeof *device;
   device->fp16 = fp16;
   device->tune = tune;
-  device->reserved = delegate != Py_None || foreign->missing ? foreign : NULL;
   return delegate == Py_None
              ? 0
              : tv_py_check(state, tv_py_delegate_create(state, device->name, delegate, &foreign->delegate));
@@ -112,7 +111,7 @@ static int read_devices(tv_py_state *state, PyObject *tuple, creation *job) {
 
 static tv_status create(void *context) {
   creation *job = context;
-  return tolva_runtime_create(&job->options, &job->runtime);
+  return tv_api_create_runtime(&job->options, job->foreign, &job->runtime);
 }
 
 static PyObject *context_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {

@@ -19,8 +19,9 @@
 //
 // Threads. Any number of threads may use one object at once, except a state, and an array that is being
 // written to. Callbacks run on the thread that made the call, with no lock held. They may call any function
-// here, and must return normally: no exception and no longjmp. A thread needs no large stack, since a call
-// borrows one where it has to. Text is UTF-8.
+// here, but must not release that call's arguments, and must return normally: no exception and no longjmp. A
+// thread needs no large stack, since a call borrows one where it has to. A forked child may go on using a
+// model, unless that runs on OpenCL. Text is UTF-8.
 //
 // Compatibility. A struct with a `size` field only ever grows at its end. Zero it, set `size` to its sizeof,
 // and fill in what you need: zero is every field's default, and a NULL pointer to options means all defaults.
@@ -122,7 +123,6 @@ typedef struct tolva_device {
   bool fp16;             // Use float16 wherever that is safe and faster.
   bool tune;             // OpenCL: time the tilings of the matrix product once, and remember the fastest.
   const char *provider;  // The CPU: admits the plugins' kernels that name this provider.
-  const void *reserved;  // Leave it NULL.
 } tolva_device;
 
 typedef int32_t tolva_affinity;
