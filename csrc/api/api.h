@@ -40,14 +40,17 @@ TV_MUST_USE static inline tv_status tv_api_read_options(const void *given, void 
   return TV_OK;
 }
 
-// For messages: "2 inputs ('a', 'b')". Zero-initialise it, add each name, and take the phrase.
+// For messages. Zero-initialise it, add each name, and take a phrase, which shows the first few.
 typedef struct tv_name_list {
   size_t count;
+  size_t shown_count;
   tv_phrase shown;
 } tv_name_list;
 
 void tv_name_list_add(tv_name_list *list, const char *name);
-tv_phrase tv_name_list_phrase(const tv_name_list *list, const char *noun);
+tv_phrase tv_name_list_items(const tv_name_list *list);                     // "'a', 'b' and 7 more"
+tv_phrase tv_name_list_phrase(const tv_name_list *list, const char *noun);  // "2 inputs ('a', 'b')"
+tv_phrase tv_ports_phrase(const tolva_port *ports, size_t count, const char *noun);
 
 // A tensor that has `storage` owns it alone, unless it holds strings, which never change.
 struct tolva_array {

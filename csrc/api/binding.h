@@ -31,9 +31,8 @@ TV_MUST_USE tv_status tv_api_write_packed(const tolva_model *model, FILE *stream
 
 // Its graph has the engine's own types of the inputs, and its model has the source graph.
 const tv_variant *tv_api_main_variant(const tolva_model *model);
-// An input of the source graph. It has the dtype that a run needs, but perhaps not the shape.
-TV_MUST_USE tv_status tv_api_find_input(const tolva_model *model, const char *name,
-                                        const tv_value **out_input);
+// An input of the source graph, or NULL. It has the dtype that a run needs, but perhaps not the shape.
+const tv_value *tv_api_find_input(const tolva_model *model, const char *name);
 
 // As tolva_model_run, but once to warm up and then `runs` times, with no outputs. Free the profile, which
 // starts zeroed, also after a failure. Its steps are valid only as `out_steps` shows them.

@@ -11,19 +11,19 @@ tv_phrase tv_input_list_phrase(const tv_graph *source, tv_input_list inputs) {
   return tv_name_list_phrase(&names, "input");
 }
 
-tv_status tv_declared_inputs_find(const tv_declared_inputs *declaration, const tv_graph *source,
-                                  const char *name, size_t *out_input) {
+bool tv_declared_inputs_find(const tv_declared_inputs *declaration, const char *name, size_t *out_input) {
   const tv_input_choice *choice = tv_map_get_name(&declaration->by_name, name);
-  if (choice) {
-    *out_input = (size_t)(choice - declaration->choices);
-    return TV_OK;
-  }
+  *out_input = choice ? (size_t)(choice - declaration->choices) : 0;
+  return choice != NULL;
+}
+
+tv_status tv_refuse_input_name(const tv_graph *source, tv_input_list expected, const char *name) {
   tv_suggestion nearest = {.wanted = name};
   for (size_t index = 0; index < source->inputs.count; index++) {
     tv_suggestion_offer(&nearest, source->inputs.items[index]->name);
   }
   return tv_fail(TV_INPUT_ERROR, "the model has no input '%s'; it takes %s%s", name,
-                 tv_input_list_phrase(source, declaration->ports).text, tv_suggestion_phrase(&nearest).text);
+                 tv_input_list_phrase(source, expected).text, tv_suggestion_phrase(&nearest).text);
 }
 
 static tv_status declare(tv_declared_inputs *declaration, size_t input, const tv_shape *shape) {
@@ -88,7 +88,9 @@ tv_status tv_declared_inputs_read(tv_declared_inputs *declaration, const tv_grap
                      tv_input_list_phrase(source, declaration->ports).text, shape_count);
     }
     size_t input = given.name ? 0 : declaration->ports.items[index];
-    TV_TRY(given.name ? tv_declared_inputs_find(declaration, source, given.name, &input) : TV_OK);
+    if (given.name && !tv_declared_inputs_find(declaration, given.name, &input)) {
+      return tv_refuse_input_name(source, declaration->ports, given.name);
+    }
     tv_shape shape;
     TV_TRY(tv_status_context(read_shape(&given, declaration->dims, &shape), "the shape of input '%s'",
                              source->inputs.items[input]->name));

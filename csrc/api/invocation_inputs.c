@@ -3,13 +3,16 @@
 #include "tensor/bools.h"
 #include "tensor/collection.h"
 
-static tv_status match_names(tv_invocation *call, tolva_array *const *inputs, size_t input_count) {
+static tv_status match_names(tv_invocation *call, tv_input_list expected, tolva_array *const *inputs,
+                             size_t input_count) {
   const tolva_model *model = call->model;
   const char *const *names = call->options.input_names;
   TV_TRY(tv_api_check_names("input_names", names, input_count));
   for (size_t index = 0; index < input_count; index++) {
     size_t input = 0;
-    TV_TRY(tv_declared_inputs_find(&model->declaration, model->source, names[index], &input));
+    if (!tv_declared_inputs_find(&model->declaration, names[index], &input)) {
+      return tv_refuse_input_name(model->source, expected, names[index]);
+    }
     if (call->given[input]) {
       return tv_fail(TV_INPUT_ERROR, "input '%s' was given twice", names[index]);
     }
@@ -27,7 +30,7 @@ tv_status tv_invocation_match(tv_invocation *call, tv_input_list positions, tolv
     return tv_out_of_memory();
   }
   if (call->options.input_names) {
-    return match_names(call, inputs, input_count);
+    return match_names(call, positions, inputs, input_count);
   }
   if (input_count > positions.count) {
     return tv_fail(TV_INPUT_ERROR, "the model takes %s, but got %zu",
@@ -141,7 +144,7 @@ static tv_status refuse_lack(const tv_invocation *call, const tv_name_list *lack
     }
   }
   return tv_fail(TV_INPUT_ERROR, "the feed lacks %s; it has %s", tv_name_list_phrase(lacking, "input").text,
-                 tv_name_list_phrase(&present, "input").text);
+                 tv_name_list_items(&present).text);
 }
 
 // The index in the source graph of the variant's input at `place`.
@@ -150,15 +153,15 @@ static size_t source_index(const tv_invocation *call, size_t place) {
   if (call->variant == call->model->main) {
     return declaration->ports.items[place];
   }
-  const char *name = call->variant->graph->inputs.items[place]->name;
-  return (size_t)((const tv_input_choice *)tv_map_get_name(&declaration->by_name, name) -
-                  declaration->choices);
+  size_t index = 0;
+  (void)tv_declared_inputs_find(declaration, call->variant->graph->inputs.items[place]->name, &index);
+  return index;
 }
 
 static tv_status feed_all(tv_invocation *call, const bool *carried) {
   const tv_graph *graph = call->variant->graph;
-  tv_name_list lacking;
-  lacking.count = 0;
+  tv_name_list lacking;  // Not zeroed, since every run comes this way.
+  lacking.count = lacking.shown_count = 0;
   lacking.shown.text[0] = '\0';
   for (size_t place = 0; place < graph->inputs.count; place++) {
     const tv_value *input = graph->inputs.items[place];

@@ -162,9 +162,8 @@ const tv_variant *tv_api_main_variant(const tolva_model *model) {
   return model->main;
 }
 
-tv_status tv_api_find_input(const tolva_model *model, const char *name, const tv_value **out_input) {
+const tv_value *tv_api_find_input(const tolva_model *model, const char *name) {
   size_t index = 0;
-  TV_TRY(tv_declared_inputs_find(&model->declaration, model->source, name, &index));
-  *out_input = model->source->inputs.items[index];
-  return TV_OK;
+  return tv_declared_inputs_find(&model->declaration, name, &index) ? model->source->inputs.items[index]
+                                                                    : NULL;
 }

@@ -25,9 +25,9 @@ TV_MUST_USE tv_status tv_declared_inputs_read(tv_declared_inputs *declaration, c
                                               const tv_declared_inputs *earlier,
                                               const tolva_input_shape *shapes, size_t shape_count);
 void tv_declared_inputs_free(tv_declared_inputs *declaration);
-// An error says which inputs there are.
-TV_MUST_USE tv_status tv_declared_inputs_find(const tv_declared_inputs *declaration, const tv_graph *source,
-                                              const char *name, size_t *out_input);
+bool tv_declared_inputs_find(const tv_declared_inputs *declaration, const char *name, size_t *out_input);
+// The error for a name that was not found. It lists the inputs that are expected.
+TV_NEVER_OK tv_status tv_refuse_input_name(const tv_graph *source, tv_input_list expected, const char *name);
 tv_phrase tv_input_list_phrase(const tv_graph *source, tv_input_list inputs);  // "2 inputs ('a', 'b')"
 
 struct tolva_model {

@@ -31,14 +31,6 @@ static const tolva_port *usual_past(const tolva_model *model, const tolva_port *
   return NULL;
 }
 
-static tv_phrase ports_phrase(const tolva_port *ports, size_t count, const char *noun) {
-  tv_name_list names = {0};
-  for (size_t index = 0; index < count; index++) {
-    tv_name_list_add(&names, ports[index].name);
-  }
-  return tv_name_list_phrase(&names, noun);
-}
-
 static tv_phrase type_without_shape(tv_type type) {
   type.shape.rank = TV_UNKNOWN_RANK;
   return tv_type_phrase(&type);
@@ -94,11 +86,12 @@ static tv_status add_usual_pairs(tv_pairing *pairing, const tolva_model *model) 
   if (pairing->count > 0) {
     return TV_OK;
   }
-  return tv_fail(TV_INPUT_ERROR,
-                 "no output named present* has an input named past*, so say what to carry, as pairs of "
-                 "{output: input}; the model gives %s, and takes %s",
-                 ports_phrase(model->outputs, tolva_model_output_count(model), "output").text,
-                 ports_phrase(model->inputs, tolva_model_input_count(model), "input").text);
+  return tv_fail(
+      TV_INPUT_ERROR,
+      "no output named present* has an input named past*, so say what to carry, from output to input; "
+      "the model gives %s, and takes %s",
+      tv_ports_phrase(model->outputs, tolva_model_output_count(model), "output").text,
+      tv_ports_phrase(model->inputs, tolva_model_input_count(model), "input").text);
 }
 
 static tv_status refuse_output(const tolva_model *model, const char *name) {
@@ -121,8 +114,10 @@ static tv_status add_named_pair(tv_pairing *pairing, const tolva_model *model, c
   }
   if (!past) {
     size_t input = 0;
-    TV_TRY(tv_declared_inputs_find(&model->declaration, model->source, carry->input, &input));
-    return tv_fail(TV_INPUT_ERROR, "input '%s' has a default, so nothing can be carried to it", carry->input);
+    return tv_declared_inputs_find(&model->declaration, carry->input, &input)
+               ? tv_fail(TV_INPUT_ERROR, "input '%s' has a default, so nothing can be carried to it",
+                         carry->input)
+               : tv_refuse_input_name(model->source, model->declaration.ports, carry->input);
   }
   return add_pair(pairing, model, present, past);
 }

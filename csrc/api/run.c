@@ -16,13 +16,9 @@ static tv_status check_output_count(const tolva_model *model, size_t count) {
   if (count == tolva_model_output_count(model)) {
     return TV_OK;
   }
-  tv_name_list names = {0};
-  for (size_t index = 0; index < tolva_model_output_count(model); index++) {
-    tv_name_list_add(&names, model->outputs[index].name);
-  }
   return tv_fail(TV_INPUT_ERROR,
                  "the model gives %s, but there is room for %zu; output_names can choose some",
-                 tv_name_list_phrase(&names, "output").text, count);
+                 tv_ports_phrase(model->outputs, tolva_model_output_count(model), "output").text, count);
 }
 
 static tv_status prepare(tv_invocation *call, const request *asked) {

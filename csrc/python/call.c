@@ -92,12 +92,12 @@ int tv_py_call_feed(tv_py_call *call, size_t index, const tv_value *declared, Py
 }
 
 static int feed_item(tv_py_call *call, size_t index, PyObject *item, const char **out_name) {
-  const tv_value *declared = NULL;
-  if (tv_py_read_input_name(call->state, PyTuple_GetItem(item, 0), &call->region, out_name) < 0 ||
-      tv_py_check(call->state, tv_api_find_input(call->model, *out_name, &declared)) < 0) {
+  if (tv_py_read_input_name(call->state, PyTuple_GetItem(item, 0), &call->region, out_name) < 0) {
     return -1;
   }
-  return tv_py_call_feed(call, index, declared, PyTuple_GetItem(item, 1));
+  // The run will refuse a name that the model lacks.
+  const tv_value *declared = tv_api_find_input(call->model, *out_name);
+  return declared ? tv_py_call_feed(call, index, declared, PyTuple_GetItem(item, 1)) : 0;
 }
 
 int tv_py_call_feed_named(tv_py_call *call, PyObject *feed) {

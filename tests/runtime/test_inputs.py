@@ -118,3 +118,14 @@ def test_outputs_may_be_a_graphs_tensors_or_nodes():
     model = tolva.Model(tolva.Graph("g", [x], [negative]))
     result = model.run([np.eye(3, 8, dtype=np.float32)], [top.outputs[1], negative])
     assert result.keys() == ["top:Indices", "negative"]
+
+
+@pytest.mark.parametrize(("length", "shown"), [(2, 8), (40, 4), (170, 1)])
+def test_a_list_of_names_has_whole_ones_and_counts_the_rest(length, shown):
+    names = [f"{index:0{length}}" for index in range(12)]
+    inputs = [tolva.ops.Data(name, (1,)) for name in names]
+    model = tolva.Model(tolva.Graph("g", inputs, [tolva.ops.Sum(*inputs)]))
+    with pytest.raises(tolva.InputError) as raised:
+        model.run({})
+    listed = ", ".join(map(repr, names[:shown]))
+    assert str(raised.value) == f"the feed lacks 12 inputs ({listed} and {12 - shown} more); it has none"

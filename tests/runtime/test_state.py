@@ -70,6 +70,11 @@ def test_a_state_decodes_as_feeding_back_by_hand_does(model, batch):
     assert_close(state["present_value"], value)
 
 
+def test_a_wrong_name_is_answered_with_the_inputs_that_are_not_carried(model):
+    with pytest.raises(tolva.InputError, match=r"no input 'idz'; it takes 2 inputs \('ids', 'mask'\)"):
+        model.stateful().run({"idz": [[1]]})
+
+
 def test_plain_runs_of_a_decoder_are_right_at_every_length(model):
     for past, new in ((0, 3), (3, 1), (4, 1), (5, 9), (900, 1)):
         feed = step_feed([range(new)], past)
