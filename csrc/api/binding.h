@@ -33,6 +33,9 @@ TV_MUST_USE tv_status tv_api_write_packed(const tolva_model *model, FILE *stream
 const tv_variant *tv_api_main_variant(const tolva_model *model);
 // An input of the source graph, or NULL. It has the dtype that a run needs, but perhaps not the shape.
 const tv_value *tv_api_find_input(const tolva_model *model, const char *name);
+// The array whose type a run has refused with this error, or NULL. Only inputs that a run needs are checked,
+// so a value that could not be converted can go in as a zeroed array, and be explained if it comes back here.
+const tolva_array *tv_api_refused_input(const tolva_error *error);
 
 // As tolva_model_run, but once to warm up and then `runs` times, with no outputs. Free the profile, which
 // starts zeroed, also after a failure. Its steps are valid only as `out_steps` shows them.

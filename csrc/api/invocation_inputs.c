@@ -1,4 +1,5 @@
 // Matches a caller's arrays to inputs, chooses the variant that takes them, and refuses what does not fit.
+#include "api/binding.h"
 #include "api/invocation.h"
 #include "tensor/bools.h"
 #include "tensor/collection.h"
@@ -99,12 +100,22 @@ static bool is_of_type(const tv_tensor *value, tv_kind kind, const tv_type *type
   return true;
 }
 
-static tv_status refuse_type(const tv_value *input, const tv_tensor *value) {
+// The error only borrows the array. This function marks its payload as one.
+static void forget_array(void *array) {
+  (void)array;
+}
+
+static tv_status refuse_type(const tv_value *input, const tolva_array *given) {
   tv_fact fact = {0};
-  tv_fact_from_tensor(&fact, value);
-  return tv_fail(TV_INPUT_ERROR, "input '%s': expected %s, but got %s", input->name,
-                 tv_type_phrase(&input->fact.type).text,
-                 value->data ? tv_type_phrase(&fact.type).text : "an array without data");
+  tv_fact_from_tensor(&fact, &given->value);
+  tv_status status = tv_fail(TV_INPUT_ERROR, "input '%s': expected %s, but got %s", input->name,
+                             tv_type_phrase(&input->fact.type).text,
+                             given->value.data ? tv_type_phrase(&fact.type).text : "an array without data");
+  return tv_status_attach(status, (void *)given, forget_array);
+}
+
+const tolva_array *tv_api_refused_input(const tolva_error *error) {
+  return tv_status_payload((tv_status)error, forget_array);
 }
 
 static bool has_other_bools(const tv_tensor *value) {
@@ -120,10 +131,11 @@ static bool has_other_bools(const tv_tensor *value) {
   return false;
 }
 
-static tv_status feed(const tv_value *input, const tv_tensor *value, tv_tensor *out_fed) {
+static tv_status feed(const tv_value *input, const tolva_array *given, tv_tensor *out_fed) {
+  const tv_tensor *value = &given->value;
   const tv_type *type = &input->fact.type;
   if (!is_of_type(value, type->kind, type)) {
-    return refuse_type(input, value);
+    return refuse_type(input, given);
   }
   if (value->dtype == TV_BOOL && has_other_bools(value)) {
     return tv_fail(TV_INPUT_ERROR, "input '%s': a bool is a byte of 0 or 1", input->name);
@@ -170,7 +182,7 @@ static tv_status feed_all(tv_invocation *call, const bool *carried) {
     if (input->fact.type.optional && (!given || given->value.kind == TV_NOTHING)) {
       call->inputs[place] = (tv_tensor){.kind = TV_NOTHING, .dtype = input->fact.type.dtype};
     } else if (given) {
-      TV_TRY(feed(input, &given->value, &call->inputs[place]));
+      TV_TRY(feed(input, given, &call->inputs[place]));
     } else if (!carried || !carried[index]) {
       tv_name_list_add(&lacking, input->name);
     }

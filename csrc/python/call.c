@@ -53,6 +53,7 @@ int tv_py_call_begin(tv_py_call *call, const tv_py_model *model) {
   call->options = (tolva_run_options){
       .size = sizeof call->options, .keep_going = is_main_thread() ? keep_going : NULL, .user = call};
   call->step = call->step_inputs = NULL;
+  call->unconverted = NULL;
   call->stop = NULL;
   call->raised = TV_OK;
   call->region = tv_region_over(call->buffer, sizeof call->buffer);
@@ -97,7 +98,16 @@ static int feed_item(tv_py_call *call, size_t index, PyObject *item, const char 
   }
   // The run will refuse a name that the model lacks.
   const tv_value *declared = tv_api_find_input(call->model, *out_name);
-  return declared ? tv_py_call_feed(call, index, declared, PyTuple_GetItem(item, 1)) : 0;
+  if (!declared || tv_py_call_feed(call, index, declared, PyTuple_GetItem(item, 1)) == 0) {
+    return 0;
+  }
+  if (!PyErr_ExceptionMatches(call->state->error_class)) {
+    return -1;
+  }
+  call->unconverted[index] = tv_py_catch();
+  tv_tensor_release(&call->inputs[index]->value);
+  call->inputs[index]->value = (tv_tensor){0};
+  return 0;
 }
 
 int tv_py_call_feed_named(tv_py_call *call, PyObject *feed) {
@@ -108,8 +118,10 @@ int tv_py_call_feed_named(tv_py_call *call, PyObject *feed) {
   const size_t count = (size_t)PyList_Size(items);
   const char **names = TV_REGION_NEW(&call->region, const char *, count);
   call->options.input_names = names;
-  int result = names ? tv_py_call_take_inputs(call, count) : tv_py_check(call->state, tv_out_of_memory());
-  for (size_t index = 0; names && result == 0 && index < count; index++) {
+  call->unconverted = TV_REGION_NEW(&call->region, tv_status, count);
+  const bool has_room = names && call->unconverted;
+  int result = has_room ? tv_py_call_take_inputs(call, count) : tv_py_check(call->state, tv_out_of_memory());
+  for (size_t index = 0; has_room && result == 0 && index < count; index++) {
     result = feed_item(call, index, PyList_GetItem(items, (Py_ssize_t)index), &names[index]);
   }
   Py_DECREF(items);
@@ -153,12 +165,24 @@ static void raise_stopped(tv_py_state *state, tolva_error *stop) {
   tolva_error_release(stop);
 }
 
+// Where Python's own exception is kept, if the error is only the API's echo of it. Otherwise NULL.
+static tv_status *cause_of(tv_py_call *call, const tolva_error *error) {
+  const tolva_array *refused = error && call->unconverted ? tv_api_refused_input(error) : NULL;
+  for (size_t index = 0; refused && index < call->input_count; index++) {
+    if (call->inputs[index] == refused && call->unconverted[index]) {
+      return &call->unconverted[index];
+    }
+  }
+  return call->raised ? &call->raised : NULL;
+}
+
 int tv_py_call_compute(tv_py_call *call, tv_work work, void *context) {
   tolva_error *error = tv_py_without_gil(work, context);
-  if (call->raised) {
+  tv_status *cause = cause_of(call, error);
+  if (cause) {
     tolva_error_release(error);
-    error = call->raised;
-    call->raised = TV_OK;
+    error = *cause;
+    *cause = TV_OK;
   }
   if (error && tolva_error_code(error) == TOLVA_ERROR_STOPPED && tolva_error_step(error)) {
     raise_stopped(call->state, error);
@@ -184,6 +208,9 @@ void tv_py_call_end(tv_py_call *call) {
   for (size_t index = 0; index < call->input_count; index++) {
     tv_tensor_release(&call->inputs[index]->value);
     Py_XDECREF(call->owners[index]);
+    if (call->unconverted) {
+      tv_status_free(call->unconverted[index]);
+    }
   }
   for (size_t index = 0; index < call->output_count; index++) {
     tv_tensor_release(&call->outputs[index]->value);

@@ -56,7 +56,8 @@ typedef struct tv_py_call {
   tolva_run_options options;
 
   // Private.
-  PyObject **owners;  // Of the inputs' memory.
+  PyObject **owners;       // Of the inputs' memory.
+  tv_status *unconverted;  // For each input of a named feed: why it has no value. Otherwise NULL.
   PyObject *before;
   PyObject *after;
   const char *stop;
@@ -72,7 +73,8 @@ int tv_py_call_begin(tv_py_call *call, const tv_py_model *model);
 // Makes room for that many inputs, by position. Each is then converted to the type that `declared` has.
 int tv_py_call_take_inputs(tv_py_call *call, size_t count);
 int tv_py_call_feed(tv_py_call *call, size_t index, const tv_value *declared, PyObject *object);
-// In place of those two: takes a dict by name.
+// In place of those two: takes a dict by name. A value that cannot be converted is an error only if the run
+// turns out to need it.
 int tv_py_call_feed_named(tv_py_call *call, PyObject *feed);
 // Makes room for that many outputs, by position; or for those in `names`, a tuple, unless that is None.
 int tv_py_call_want(tv_py_call *call, size_t count, PyObject *names);

@@ -114,8 +114,16 @@ def test_unknown_outputs_are_explained(model):
 def test_chosen_outputs_need_only_their_own_inputs_and_nodes():
     feed = {"x": X, "i": np.array([99])}
     model = tolva.Model(parse_model("n = Neg(x)  y = Gather(n, i)", feed))
-    for given in (feed, {"x": X}):
+    for given in (feed, {"x": X}, [X, None], {"i": "unused", "x": X}):
         assert_close(model.run(given, outputs=["n"])[0], -X)
+
+
+def test_of_values_that_cannot_be_converted_the_needed_one_is_explained():
+    model = tolva.Model(parse_model("n = Neg(x)  y = Gather(n, i)", {"x": X, "i": np.array([0])}))
+    with pytest.raises(tolva.InputError, match=r"^input 'x': expected float32, but got int64; .*astype"):
+        model.run({"i": None, "x": np.int64(X)}, outputs=["n"])
+    with pytest.raises(tolva.InputError, match="no tensor 'm'"):
+        model.run({"i": None, "x": X}, outputs=["m"])
 
 
 def test_an_initializer_that_is_an_input_is_a_default():

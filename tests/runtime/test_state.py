@@ -75,6 +75,15 @@ def test_a_wrong_name_is_answered_with_the_inputs_that_are_not_carried(model):
         model.stateful().run({"idz": [[1]]})
 
 
+def test_only_a_value_that_the_chosen_outputs_need_has_to_convert(model):
+    state = model.stateful()
+    feed = {"ids": [[7]], "mask": None}
+    assert_close(state.run(feed, ["embedded"])[0], TABLE[None, 7:8])
+    with pytest.raises(tolva.InputError, match="input 'mask': expected float32, but got None"):
+        state.run(feed)
+    assert state["past_key"].shape[2] == 1
+
+
 def test_plain_runs_of_a_decoder_are_right_at_every_length(model):
     for past, new in ((0, 3), (3, 1), (4, 1), (5, 9), (900, 1)):
         feed = step_feed([range(new)], past)
