@@ -24,7 +24,7 @@ static tv_status read_source(const loading *job, tv_graph **graph) {
     return tv_load_file(job->path, job->options.mmap, job->runtime->context->pool, graph);
   }
   if (job->options.mmap) {
-    return tv_fail(TV_CONFIG_ERROR, "mmap needs the path of a file");
+    return tv_fail(TV_CONFIG_ERROR, "mmap needs the path of a file, and this model is in memory");
   }
   if (job->bytes) {
     return tv_load_bytes(job->bytes, NULL, graph);

@@ -67,11 +67,11 @@ static tv_status check_kernels(const entry *entries, int count) {
   if (missing > MAX_LISTED) {
     tv_text_append(&list, " and %d more", missing - MAX_LISTED);
   }
-  tv_status status =
-      missing ? tv_fail(TV_UNSUPPORTED,
-                        "no kernel computes %s; add one with tolva.kernel, or cast to a type that has one",
-                        tv_text_get(&list))
-              : TV_OK;
+  tv_status status = missing ? tv_fail(TV_UNSUPPORTED,
+                                       "no kernel computes %s; add one with a plugin or Python's "
+                                       "tolva.kernel, or cast to a type that has one",
+                                       tv_text_get(&list))
+                             : TV_OK;
   tv_text_free(&list);
   return status;
 }

@@ -74,9 +74,10 @@ static int aim_output(const tv_py_call *call, size_t output, PyObject *object) {
   PyArrayObject *array = (PyArrayObject *)object;
   if (!PyArray_Check(object) || !PyArray_ISBEHAVED(array)) {
     const char *const *names = call->options.output_names;
-    return tv_py_check(call->state,
-                       tv_fail(TV_INPUT_ERROR, "output '%s' needs a writable, aligned array",
-                               names ? names[output] : tolva_model_output(call->model, output)->name));
+    return tv_py_check(
+        call->state,
+        tv_fail(TV_INPUT_ERROR, "output '%s' needs a writable, aligned array in the machine's byte order",
+                names ? names[output] : tolva_model_output(call->model, output)->name));
   }
   tv_tensor *target = &call->outputs[output]->value;
   tv_dtype dtype = TV_UNDEFINED;

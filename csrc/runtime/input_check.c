@@ -32,22 +32,24 @@ static tv_phrase likely_fix(const tv_shape *declared, const tv_tensor *value) {
   int64_t order[TV_MAX_RANK];
   move_axis(rank, 0, 0, order);
   if (added && fits_as(declared, value, added, order)) {
-    return tv_phrase_format("; the batch axis seems to be missing: add it with [None]");
+    return tv_phrase_format("; the batch axis seems to be missing: add it, in NumPy with [None]");
   }
   int channels = 1 - added;
   for (int to_first = 1; to_first >= 0 && rank + added >= 4; to_first--) {
     move_axis(rank, to_first ? rank - 1 : channels, to_first ? channels : rank - 1, order);
     if (fits_as(declared, value, added, order)) {
-      return tv_phrase_format("; that looks like %s, and the model takes %s%s: use .transpose%s%s",
-                              to_first ? "NHWC" : "NCHW", to_first ? "NCHW" : "NHWC",
-                              added ? " with a batch axis" : "", tv_ints_phrase(order, rank).text,
-                              added ? "[None]" : "");
+      return tv_phrase_format(
+          "; that looks like %s, and the model takes %s%s: reorder the axes, in NumPy with .transpose%s%s",
+          to_first ? "NHWC" : "NCHW", to_first ? "NCHW" : "NHWC", added ? " with a batch axis" : "",
+          tv_ints_phrase(order, rank).text, added ? "[None]" : "");
     }
   }
   if (rank > 0 && value->dims[0] == 1 && fits(declared, rank - 1, value->dims + 1)) {
-    return tv_phrase_format("; it has one axis too many: drop the first with [0]");
+    return tv_phrase_format("; it has one axis too many: drop the first, in NumPy with [0]");
   }
-  return tv_phrase_format("%s", declared->rank == rank ? "; model.resize can change a fixed size" : "");
+  return tv_phrase_format("%s", declared->rank == rank
+                                    ? "; model.resize, or tolva_model_resize in C, can change a fixed size"
+                                    : "");
 }
 
 // An input that was declared with a shape shorter than its format may also be fed that way.

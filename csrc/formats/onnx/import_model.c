@@ -124,10 +124,11 @@ static tv_status report_unknown(const tv_importer *importer) {
   tv_status status =
       list.failed
           ? tv_out_of_memory()
-          : tv_fail(TV_UNSUPPORTED,
-                    "the model has %zu unsupported operator%s: %s; define one with "
-                    "tolva.register_op and tolva.kernel, or map it to others with tolva.register_adapter",
-                    importer->unknown.count, importer->unknown.count == 1 ? "" : "s", tv_text_get(&list));
+          : tv_fail(
+                TV_UNSUPPORTED,
+                "the model has %zu unsupported operator%s: %s; a plugin can define one or map it to others, "
+                "and so can Python's tolva.register_op, tolva.kernel and tolva.register_adapter",
+                importer->unknown.count, importer->unknown.count == 1 ? "" : "s", tv_text_get(&list));
   tv_text_free(&list);
   return status;
 }

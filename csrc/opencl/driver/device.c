@@ -110,7 +110,7 @@ static tv_status check_generation(unsigned generation) {
   }
   return tv_fail(TV_DEVICE_ERROR,
                  "OpenCL was used before this process was forked, and cannot be used in it; "
-                 "start processes with the 'spawn' method");
+                 "start processes afresh, in Python with the 'spawn' method");
 }
 
 tv_status tv_opencl_count(int *out_count) {

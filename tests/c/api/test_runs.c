@@ -83,6 +83,9 @@ static void test_wrong_arguments_are_explained(void) {
   SUCCEEDS(tolva_array_wrap(TOLVA_FLOAT64, &SHAPE(1), &(double){2}, sizeof(double), &three[1]));
   FAILS(tolva_model_run(model, three, 2, outputs, 2, NULL), INPUT, "expected float32 (1,), but got float64");
   tolva_array_release(three[1]);
+  three[1] = FLOATS(SHAPE(2), 1, 2);
+  FAILS(tolva_model_run(model, three, 2, outputs, 2, NULL), INPUT, "tolva_model_resize in C");
+  tolva_array_release(three[1]);
   CHECK(!outputs[0] && !outputs[1]);
 }
 
