@@ -66,8 +66,6 @@ typedef struct tv_py_fact {
 PyObject *tv_py_fact_new(tv_py_state *state, const tv_type *type, tv_dims *dims, tv_constant *constant);
 // NULL, with a TypeError, for anything else.
 tv_py_fact *tv_py_as_fact(tv_py_state *state, PyObject *object);
-// "NCHW" and so on. Anything else is a ShapeError that lists them.
-int tv_py_to_format(tv_py_state *state, const char *name, tv_axis_labels *out_format);
 
 // _core.Graph: a sorted, verified graph.
 typedef struct tv_py_graph {

@@ -23,7 +23,8 @@ tv_py_fact *tv_py_as_fact(tv_py_state *state, PyObject *object) {
   return (tv_py_fact *)object;
 }
 
-int tv_py_to_format(tv_py_state *state, const char *name, tv_axis_labels *out_format) {
+// "NCHW" and so on. Anything else is a ShapeError that lists them.
+static int to_format(tv_py_state *state, const char *name, tv_axis_labels *out_format) {
   if (tv_axis_labels_from_name(name, out_format)) {
     return 0;
   }
@@ -104,7 +105,7 @@ static PyObject *declare(PyObject *module, PyObject *arguments) {
   type->kind = strcmp(kind, "map") == 0 ? TV_MAP : type->kind;
   bool failed = to_optional_dtype(state, dtype, &type->dtype) < 0 ||
                 to_optional_dtype(state, key_dtype, &type->key_dtype) < 0 ||
-                tv_py_to_format(state, format, &type->format) < 0 ||
+                to_format(state, format, &type->format) < 0 ||
                 tv_py_to_shape(state, shape, dims, &type->shape) < 0 ||
                 tv_py_check(state, tv_shape_expand_to_format(&type->shape, type->format, &type->shape)) < 0;
   PyObject *result = failed ? NULL : tv_py_fact_new(state, &fact.type, dims, NULL);
@@ -136,8 +137,8 @@ static PyObject *constant(PyObject *module, PyObject *arguments) {
   tv_axis_labels format;
   tv_tensor tensor;
   if (!PyArg_ParseTuple(arguments, "OOs", &value, &dtype_object, &format_name) ||
-      to_optional_dtype(state, dtype_object, &dtype) < 0 ||
-      tv_py_to_format(state, format_name, &format) < 0 || tv_py_to_tensor(state, value, dtype, &tensor) < 0) {
+      to_optional_dtype(state, dtype_object, &dtype) < 0 || to_format(state, format_name, &format) < 0 ||
+      tv_py_to_tensor(state, value, dtype, &tensor) < 0) {
     return NULL;
   }
   tv_fact fact;

@@ -28,7 +28,8 @@ static bool has_plain_bools(PyArrayObject *array) {
   return tv_bools_are_plain(PyArray_DATA(array), (size_t)PyArray_SIZE(array));
 }
 
-bool tv_py_is_dense_array(tv_py_state *state, PyObject *object, tv_dtype dtype) {
+// Whether the object is an array that a dense tensor of that dtype can point into.
+static bool is_dense_array(tv_py_state *state, PyObject *object, tv_dtype dtype) {
   if (!PyArray_Check(object) || dtype == TV_STRING || dtype == TV_UNDEFINED) {
     return false;
   }
@@ -78,7 +79,7 @@ static tv_status own_strings(tv_tensor *tensor) {
 
 // A dense array of the dtype; or of the one that NumPy sees, which is then stored in `dtype`.
 static PyObject *coerce(tv_py_state *state, PyObject *object, tv_dtype *dtype) {
-  if (tv_py_is_dense_array(state, object, *dtype) &&
+  if (is_dense_array(state, object, *dtype) &&
       (*dtype != TV_BOOL || has_plain_bools((PyArrayObject *)object))) {
     return Py_NewRef(object);
   }

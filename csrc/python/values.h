@@ -10,8 +10,6 @@ PyObject *tv_py_dtype(tv_py_state *state, tv_dtype dtype);
 // From anything that np.dtype takes, a name from ml_dtypes, or "string". Others are an InputError.
 int tv_py_to_dtype(tv_py_state *state, PyObject *object, tv_dtype *out_dtype);
 
-// Whether the object is an array that a dense tensor of that dtype can point into.
-bool tv_py_is_dense_array(tv_py_state *state, PyObject *object, tv_dtype dtype);
 // Describes such an array, and borrows its memory.
 int tv_py_view_array(tv_py_state *state, PyObject *array, tv_dtype dtype, tv_tensor *out_tensor);
 
