@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "base/memory.h"
 #include "cpu/attention/attend_tasks.h"
 #include "cpu/common/convert.h"
 #include "cpu/common/real.h"

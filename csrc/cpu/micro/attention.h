@@ -49,9 +49,8 @@ typedef struct tv_attention_head {
   int64_t key_count;
   int64_t depth;
   int64_t value_depth;
-  // Only for a panel: what multiplies, which must have `multiply_small`. It reads float32, or else pairs
-  // of bfloat16. For pairs, Q, K and V are bfloat16 and both depths are whole vectors. Otherwise Q is
-  // float32.
+  // Only for a panel: the kernel whose `multiply_small` computes both products. If it reads pairs of
+  // bfloat16, then Q, K and V are bfloat16 and both depths are whole vectors. Otherwise Q is float32.
   const tv_gemm_kernel *kernel;
   tv_attention_rows queries;
   tv_attention_rows keys;

@@ -1,10 +1,10 @@
 // The body of attention.h.
 //
 // A panel holds one query in each lane, so it works on transposes: the scores are K Q^T, and the sums V^T P.
-// Both are small products (see gemm.h), with K or V as its A, which is read where it lies. The
-// softmax never reduces across lanes. Keys come in blocks whose scores fit the first-level cache. Each block
-// raises the rows' highest scores, and scales down what the blocks before it have summed.
-// A block of 16-bit keys or values is widened just before its product.
+// Both are small products of the product layer (gemm.h), whose A is K or V, read where it lies. The softmax
+// never reduces across lanes. Keys come in blocks whose scores fit the first-level cache. Each block raises
+// the rows' highest scores, and scales down what the blocks before it have summed. Unless the kernel reads
+// pairs of bfloat16, a block of 16-bit keys or values is widened just before its product.
 #pragma once
 
 #include "cpu/micro/attention_row_body.h"
@@ -106,12 +106,13 @@ static void attention_band_block(const attention_panel *panel, int64_t first, in
   if (first >= head->band_first + head->query_count - 1 && first + count <= head->band_end) {
     return;
   }
+  const int64_t lanes = panel->lanes;
   for (int64_t key = 0; key < count; key++) {
     // The queries that see this key.
     const int64_t low = first + key - head->band_end + 1;
     const int64_t end = first + key - head->band_first + 1;
-    for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
-      float *target = panel->scores + key * panel->lanes + lane;
+    for (int64_t lane = 0; lane < lanes; lane += TV_VEC_WIDTH) {
+      float *target = panel->scores + key * lanes + lane;
       tv_vec_store(target, attention_apply_band(head, low - lane, end - lane, tv_vec_load(target)));
     }
   }
@@ -248,8 +249,7 @@ TV_NOINLINE void attention_widen_block(tv_attention_rows rows, int64_t first, in
 TV_INLINE attention_block attention_take_block(const attention_panel *panel, tv_attention_rows rows,
                                                int64_t first, int64_t count, int64_t depth) {
   if (rows.dtype == panel->head->kernel->a) {
-    const int64_t stride = rows.stride / (int64_t)sizeof(uint16_t);
-    return (attention_block){tv_attention_row(rows, first), rows.dtype == TV_FLOAT32 ? stride / 2 : stride};
+    return (attention_block){tv_attention_row(rows, first), rows.stride / attention_bytes(rows.dtype, 1)};
   }
   attention_widen_block(rows, first, count, depth, panel->converted);
   return (attention_block){panel->converted, depth};
@@ -302,11 +302,8 @@ static void attention_add_block(attention_panel *panel, attention_range range, i
   const tv_attention_head *head = panel->head;
   const int64_t count = tv_min(ATTENTION_KEYS, range.end - first);
   attention_score_block(panel, first, count);
-  for (int64_t key = 0; head->softcap != 0 && key < count; key++) {
-    for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
-      float *target = panel->scores + key * panel->lanes + lane;
-      tv_vec_store(target, attention_cap(tv_vec_load(target), head->softcap));
-    }
+  for (int64_t at = 0; head->softcap != 0 && at < count * panel->lanes; at += TV_VEC_WIDTH) {
+    tv_vec_store(panel->scores + at, attention_cap(tv_vec_load(panel->scores + at), head->softcap));
   }
   for (int index = 0; index < head->mask_count; index++) {
     attention_mask_block(panel, &head->masks[index], first, count);

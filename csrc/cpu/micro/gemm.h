@@ -157,7 +157,7 @@ typedef struct tv_gemm_kernel {
   // Optional. One row times 2 to TV_GEMM_STREAMS whole panels that lie `panel_bytes` apart. Memory delivers
   // several streams faster than one.
   void (*multiply_row)(const tv_gemm_call *call, int64_t panel_bytes);
-  // Optional, but for the kernels that read panels of float32.
+  // Every kernel for float32 times panels of float32 has this. For others it is optional.
   void (*multiply_small)(const tv_gemm_small *call);
 } tv_gemm_kernel;
 
