@@ -203,7 +203,9 @@ def test_bfloat16_operands_are_multiplied_as_they_are(queries, keys, depth, hidi
     text = "q = Neg(a)  k = Neg(b)  v = Neg(d) " + PRODUCT + "u = Mul(s, c)  t = Add(u, mask)" + FINISH
     source = parse_model(text, feed, constants=CONSTANTS)
     model = tolva.Model(source, precision="bfloat16")
-    assert "WideningAttention" in [step.type for step in model.plan.steps]
+    (step,) = [step for step in model.plan.steps if step.type == "WideningAttention"]
+    native = "avx512_bf16" in tolva._core.cpu_features() and queries > 1 and depth % 16 == 0
+    assert ("native bfloat16" in step.kernel) == native
     assert_close(model.run(feed)[0], run_oracle(source, feed)[0], 2**-8)
 
 
