@@ -64,6 +64,7 @@
 
 static const tv_gemm_kernel gemm_kernels[] = {
     {WIDENING_TILE, SMALL_TILE(floats), .name = "packed weights", .b = TV_FLOAT32,
+     // NOLINTNEXTLINE(bugprone-branch-clone): the two are equal at one width.
      .most_split_k = TV_VEC_WIDTH < 8 ? TV_VEC_WIDTH : 8, .pack_b = gemm_pack, .pack_strip = blocks_widen},
     {WIDENING_TILE, .name = "float16 weights", .b = TV_FLOAT16, .pack_b = gemm_pack_float16},
     {WIDENING_TILE, .name = "bfloat16 weights", .b = TV_BFLOAT16, .pack_b = gemm_pack_bfloat16},
@@ -72,8 +73,8 @@ static const tv_gemm_kernel gemm_kernels[] = {
     {FLOAT_TILE, SMALL_TILE(pairs), .name = "native bfloat16", .features = TV_CPU_AVX512_BF16,
      .a = TV_BFLOAT16, .b = TV_BFLOAT16, .step = 2, .rate = 4 * TV_VEC_WIDTH, .pack_b = gemm_pack_pairs},
 #endif
-    {WIDE_TILE(TV_FLOAT64, doubles), .rate = 2 * WIDE_LANES},
-    {WIDE_TILE(TV_INT64, integers), .rate = WIDE_LANES / 2.0},
+    {WIDE_TILE(TV_FLOAT64, doubles), .rate = 2.0 * sizeof(tv_vec) / sizeof(double)},
+    {WIDE_TILE(TV_INT64, integers), .rate = 0.5 * sizeof(tv_vec) / sizeof(int64_t)},
     {DOTS(TV_FLOAT32, floats)},
     {DOTS(TV_FLOAT64, doubles)},
     {DOTS(TV_INT64, integers)},
