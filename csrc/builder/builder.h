@@ -6,7 +6,7 @@
 // files take a snapshot: an ordinary tv_graph, which later edits do not reach.
 //
 // An edit costs what it changes, however large the graph is. Start with node.c for the edits. inference.c
-// keeps the facts up to date, members.c each graph's members and their order, and names.c their names.
+// keeps the facts up to date, members.c each graph's members, order.c their order, and names.c their names.
 // snapshot.c leads to a tv_graph, and adopt.c from one.
 //
 // Read fields freely, but change them only through the functions here. One thread at a time may be inside
@@ -96,14 +96,14 @@ struct tv_builder_node {
   bool wants_preparing;  // The host may set this.
   // For inference.c.
   bool stale;
-  bool blocked;  // It is not stale, but it or a node before it is incomplete or wrong.
-  int preparing;
-  int64_t edits;
-  const struct tv_builder_wave *wave;
+  bool blocked;   // It is not stale, but it or a node before it is incomplete or wrong.
+  int preparing;  // How many calls are getting it ready for inference.
+  int64_t edits;  // Grows when it is invalidated, so that an inference can tell that it came too late.
+  const struct tv_builder_wave *wave;  // The one in which it waits, if any.
   // For walks and work lists.
   int64_t visit;
   tv_builder_node *next_work;
-  int drops;
+  int drops;  // References to it that were dropped, and are yet to be released.
   tv_builder_node *next_dropped;
 };
 
@@ -122,7 +122,7 @@ struct tv_builder_graph {
   int input_count;
   TV_ARRAY(tv_builder_label) labels;
   tv_builder_nodes holders;  // The nodes whose body it is.
-  // What follows from the edges; see members.c and names.c.
+  // What follows from the edges; see members.c, order.c and names.c.
   tv_ranked_list nodes;    // Of the members that run.
   tv_ranked_list sources;  // Of the Data and Const members.
   tv_map node_names;
@@ -167,8 +167,8 @@ void tv_builder_destroy(tv_builder_node *node);
 void tv_builder_drop(tv_builder_node *node);
 void tv_builder_release_dropped(tv_builder_host *host);
 
-// Edits. Each copies or retains what it is given. None refuses to make a node wrong, so an error is not a
-// mistake in the host's sense, and the edit may have been made all the same.
+// Edits. Each copies or retains what it is given. An edit that makes a node wrong succeeds, and the checks
+// below report it. After an interrupt or a failed allocation, the edit may or may not have been made.
 
 typedef struct tv_builder_edge {
   tv_builder_node *user;  // A graph's root, for one of its outputs.
@@ -209,7 +209,8 @@ TV_MUST_USE tv_status tv_builder_set_captures(tv_builder_graph *graph, tv_builde
 // These two return NULL if there is none.
 tv_builder_graph *tv_builder_find_body(const tv_builder_node *node, const char *attribute);
 const tv_builder_type *tv_builder_declared(const tv_builder_node *node, bool is_output, int index);
-// Whether the node's name is also that of its first output, because any others are by-products.
+// Whether the node can be used in place of its first output, which then has its name. That is so if any
+// others are optional by-products, like MaxPool's indices.
 bool tv_builder_stands_for_first(const tv_builder_node *node);
 // Brings the value's fact up to date. It stays unknown if a node on the way is incomplete or wrong.
 TV_MUST_USE tv_status tv_builder_settle(tv_builder_value *value);
@@ -235,7 +236,8 @@ tv_builder_value *tv_builder_find_value(const tv_builder_graph *graph, const cha
 tv_builder_member *tv_builder_member_of(const tv_builder_graph *graph, const tv_builder_node *node);
 // Whether the value's node is a member, and computes it in this graph.
 bool tv_builder_has_value(const tv_builder_graph *graph, const tv_builder_value *value);
-// The Data members that are not among the inputs, one after another from NULL. A body captures these too.
+// Iterates over the strays, which are the Data members that are not among the inputs. `after` is NULL for
+// the first. A body captures its strays.
 tv_builder_node *tv_builder_next_stray(const tv_builder_graph *graph, const tv_builder_node *after);
 
 typedef TV_ARRAY(tv_builder_edge) tv_builder_edges;

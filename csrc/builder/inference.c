@@ -262,7 +262,7 @@ static tv_status infer(tv_builder_node *node, request asked) {
     status = tv_builder_infer_copy(node, asked.wanted, &copy, &results);
   }
   is_mistake = is_mistake && status != TV_OK && host->is_mistake(node, status);
-  // An optional output that cannot be had is no fault of the node.
+  // If the node was fine until an optional output was asked for, it keeps the facts that it has.
   bool spares_node = is_mistake && asked.wanted != NULL && !node->stale;
   bool gives_up = (status != TV_OK && !is_mistake) || (asked.wave != NULL && has_stale_input(node));
   tv_status failure =

@@ -12,11 +12,11 @@ enum {
   TV_MEMBER_STALE = 1 << 1,
   TV_MEMBER_BLOCKED = 1 << 2,
   TV_MEMBER_UNORDERED = 1 << 3,  // A node that it waits for may come after it.
-  TV_MEMBER_STRAY = 1 << 4,
+  TV_MEMBER_STRAY = 1 << 4,      // A Data that is not among the graph's inputs.
   // With any of these, its names are not in the graph's tables.
-  TV_MEMBER_UNLISTED = 1 << 5,
-  TV_MEMBER_NEEDS_NAME = 1 << 6,
-  TV_MEMBER_CLASHES = 1 << 7,
+  TV_MEMBER_UNLISTED = 1 << 5,    // It has joined or been renamed since the tables were last needed.
+  TV_MEMBER_NEEDS_NAME = 1 << 6,  // It is to be named after its position.
+  TV_MEMBER_CLASHES = 1 << 7,     // Another member was given the same name, which is an error.
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `member` is being declared.
@@ -43,7 +43,7 @@ typedef struct tv_builder_wave {
 
 // Says that the node's facts may have changed. Without a wave, it and all that depends on it become stale.
 void tv_builder_invalidate(tv_builder_node *node, tv_builder_wave *wave);
-// The same for the nodes that have it in a body, when its own facts stay.
+// The same for its holders, which are the If, Loop and Scan nodes that have it in a body.
 void tv_builder_invalidate_holders(const tv_builder_node *node, tv_builder_wave *wave);
 // Runs the wave and frees it. If the edit's `status` is an error, it only marks the nodes and returns that.
 TV_MUST_USE tv_status tv_builder_end_edit(tv_builder_wave *wave, tv_status status);
@@ -69,14 +69,14 @@ void tv_builder_free_graph(tv_builder_graph *graph);
 
 // members.c
 
-// The node to go on to along an edge, or NULL.
-typedef tv_builder_node *(*tv_builder_follow)(const void *context, const tv_builder_node *node, size_t edge);
-
-// Appends `start` and all that it leads to, each after those that it leads to. A cycle is cut, and reported.
-TV_MUST_USE tv_status tv_builder_walk(tv_builder_node *start, tv_builder_follow follow, const void *context,
-                                      tv_builder_nodes *nodes, bool *out_cyclic);
 // The first member with any of the marks, or NULL.
 tv_builder_member *tv_builder_first_marked(const tv_builder_graph *graph, unsigned marks);
+// Its position among the nodes that run. A Data or a Const comes before them all, and the root after.
+int tv_builder_position(const tv_builder_member *member);
+bool tv_builder_is_captured(const tv_builder_graph *graph, const tv_builder_value *value);
+// The node at the other end of an edge, or NULL if that lies outside the graph.
+tv_builder_node *tv_builder_inner_predecessor(const tv_builder_graph *graph, const tv_builder_node *node,
+                                              size_t edge);
 // Tell the graphs of `user` that it has one edge more, or one less. `value` is NULL for a control edge.
 void tv_builder_count_edge(const tv_builder_node *user, tv_builder_node *earlier,
                            const tv_builder_value *value);
@@ -89,6 +89,15 @@ void tv_builder_mark_inputs(const tv_builder_graph *graph, unsigned stray);
 TV_MUST_USE tv_status tv_builder_rebuild(tv_builder_graph *graph, tv_builder_wave *wave);
 void tv_builder_free_member(tv_builder_member *member);
 void tv_builder_free_members(tv_builder_graph *graph);
+
+// order.c
+
+// The node to go on to along an edge, or NULL.
+typedef tv_builder_node *(*tv_builder_follow)(const void *context, const tv_builder_node *node, size_t edge);
+
+// Appends `start` and all that it leads to, each after those that it leads to. A cycle is cut, and reported.
+TV_MUST_USE tv_status tv_builder_walk(tv_builder_node *start, tv_builder_follow follow, const void *context,
+                                      tv_builder_nodes *nodes, bool *out_cyclic);
 
 // names.c
 
