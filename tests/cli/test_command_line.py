@@ -82,6 +82,20 @@ def test_options_take_the_types_and_shapes_that_python_does(line, cli):
     assert_close(np.load("out.npy"), Y, 1e-3)
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "m.onnx x.npy b.npy",
+        "m.onnx --threads 1 x.npy b.npy",
+        "m.onnx x.npy -i b.npy",
+        "-i x.npy b.npy m.onnx",
+    ],
+)
+def test_files_may_stand_where_the_usage_line_shows_them(line, cli):
+    cli(f"run {line} -o out.npy")
+    assert_close(np.load("out.npy"), Y)
+
+
 def test_the_converters_output_may_follow_its_options(cli):
     assert cli("convert m.onnx --precision half out.tolva --json")["path"] == "out.tolva"
 

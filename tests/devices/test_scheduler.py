@@ -238,3 +238,7 @@ def test_a_timeout_ends_the_wait_for_the_device(opencl):
         model.run(large, out={"y": untouched}, timeout=0.005)
     assert not untouched.any()
     np.testing.assert_array_equal(model.run(large)[0], expected)
+
+
+def test_a_context_takes_an_entry_of_the_list_of_devices():
+    assert tolva.Context(tolva.devices()[0]).devices == (tolva.CPU(),)

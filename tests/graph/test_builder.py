@@ -286,3 +286,16 @@ def test_help_describes_the_prototype():
     assert list(inspect.signature(ops.Conv).parameters)[:4] == ["X", "W", "B", "name"]
     with pytest.raises(AttributeError, match="did you mean 'Softmax'"):
         ops.SoftMax()
+
+
+def test_a_constant_takes_its_name_and_its_value_in_either_order():
+    for node in (ops.Const([2], "w"), ops.Const("w", [2]), ops.Const("w", value=[2])):
+        assert (node.name, node.value.tolist()) == ("w", [2])
+    assert ops.Const("text", "w").value.item() == "text"
+    with pytest.raises(tolva.ModelError, match="twice"):
+        ops.Const([2], value=[2])
+
+
+def test_a_plus_sign_changes_nothing():
+    x = ops.Data("x", [2])
+    assert tolva.Model(tolva.Graph("g", [x], [+x]))([1, -2]).tolist() == [1, -2]

@@ -63,6 +63,7 @@ def _add_model_options(parser: Parser) -> None:
 
 
 def _add_inputs(parser: Parser) -> None:
+    parser.add_argument("files", metavar="input", nargs="*", default=[], help="files, as for --input")
     parser.add_argument(
         "-i",
         "--input",
@@ -190,6 +191,14 @@ _COMMANDS: list[
 ]
 
 
+def _model_first(words: Sequence[str]) -> list[str]:
+    """The usage line shows the model last, where an option that takes several values would swallow it."""
+    models = [word for word in words if word.lower().endswith((".onnx", ".tolva"))]
+    if len(models) == 1 and words[0].startswith("-"):
+        return [*models, *(word for word in words if word not in models)]
+    return list(words)
+
+
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = Parser(
         prog="tolva",
@@ -215,7 +224,11 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
             help="load custom operators first, from a shared library or a .py file; repeatable",
         )
         own.add_argument("--json", action="store_true", help="print the result as JSON")
+    if not arguments or arguments[0] not in choices.choices:
+        return parser.parse_args(arguments)
     # Only a command's own parser can take a file that follows the options.
-    if arguments and arguments[0] in choices.choices:
-        return choices.choices[arguments[0]].parse_intermixed_args(arguments[1:])
-    return parser.parse_args(arguments)
+    name, *words = arguments
+    options = choices.choices[name].parse_intermixed_args(words if name == "convert" else _model_first(words))
+    if "files" in options:
+        options.input = [*options.files, *options.input]
+    return options

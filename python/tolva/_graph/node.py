@@ -395,8 +395,8 @@ class Data(Node):
 class Const(Node):
     """A constant: a copy of `value`. Python's floats become float32 and its integers int64.
 
-    `shape` reshapes the value. A shape that is shorter than `format` is padded as
-    `infershape.expand_to_format` does.
+    The value comes first, or the name does, as for Data. `shape` reshapes the value. A shape that is shorter
+    than `format` is padded as `infershape.expand_to_format` does.
     """
 
     _prototype, _op = CONST, (CONST.handle, 1)
@@ -408,13 +408,20 @@ class Const(Node):
 
     def __init__(
         self,
-        value: Any = None,
-        name: str | None = None,
+        first: Any = None,
+        /,
+        name: Any = None,
         dtype: Any = None,
         format: str = "ND",
         *,
+        value: Any = None,
         shape: Any = None,
     ) -> None:
+        if isinstance(first, str) and not isinstance(name, str) and (name is not None or value is not None):
+            name, first = first, name
+        if first is not None and value is not None:
+            raise ModelError("a Const's value is given twice")
+        value = first if value is None else value
         self._start(name)
         self._wanted = dtype, format
         if value is not None:

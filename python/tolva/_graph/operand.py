@@ -110,6 +110,9 @@ class Operand(Generic[Made]):
     def __neg__(self) -> Made:
         return self._apply("Neg", self)
 
+    def __pos__(self) -> Made:
+        return self._apply("Identity", self)
+
     def __abs__(self) -> Made:
         return self._apply("Abs", self)
 

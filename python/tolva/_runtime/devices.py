@@ -58,7 +58,7 @@ Device = CPU | OpenCL | Delegate | _PluginDelegate
 
 @dataclass(frozen=True)
 class DeviceInfo:
-    """A device that is present. `device` is what a context takes to use it."""
+    """A device that is present. A context takes it, or its `device`."""
 
     type: str
     name: str
@@ -113,6 +113,7 @@ def checked(listed: object) -> list[Device | str]:
     entries: list[Any] = (
         list(listed) if isinstance(listed, Iterable) and not isinstance(listed, str) else [listed]
     )
+    entries = [entry.device if isinstance(entry, DeviceInfo) else entry for entry in entries]
     for entry in entries:
         if not (_is_name(entry) if isinstance(entry, str) else isinstance(entry, Device)):
             names = ", ".join(map(repr, _NAMED)) + ", or the name of a plugin's delegate"
