@@ -168,6 +168,10 @@ static PyObject *graph_node_at(PyObject *self, PyObject *arguments) {
 
 static PyObject *find(PyObject *self, PyObject *name, bool finds_tensor) {
   PyObject *encoded = tv_py_encode_name(name);
+  if (!encoded && !PyErr_ExceptionMatches(PyExc_MemoryError)) {  // Nothing can have such a name.
+    PyErr_Clear();
+    return Py_NewRef(Py_None);
+  }
   const tv_builder_graph *graph = encoded ? indexed(self, true) : NULL;
   PyObject *found = NULL;
   if (graph) {

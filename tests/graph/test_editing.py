@@ -151,3 +151,40 @@ def test_a_precision_plan_survives_loading(source, tmp_path):
     tolva.convert(source, tmp_path / "m.tolva", precision={"MatMul_0": "float16"})
     part = tolva.load(tmp_path / "m.tolva").extract(["x"], ["p"])
     assert [str(step.dtype) for step in tolva.Model(part).plan.steps if step.type == "MatMul"] == ["float16"]
+
+
+def test_an_unused_input_stays_if_its_replacement_reads_it():
+    x, spare = ops.Data("x", [2]), ops.Data("spare", [2])
+    graph = tolva.Graph("g", [spare, x], [-x])
+    for tensor in graph.inputs:
+        graph.replace(tensor, tensor / 2 - 1)
+    assert tolva.Model(graph)([0, 0], [4, 6]).tolist() == [-1, -2]
+    assert graph.replace(spare, np.zeros(2, np.float32)).inputs.keys() == ["x"]
+
+
+def test_a_cut_through_a_cycle_names_it(graph):
+    graph.tensors["r"].node.set_input_X(graph.tensors["s"])
+    with pytest.raises(tolva.ModelError, match="cycle"):
+        graph.extract(["x", "z"], ["y"])
+
+
+@pytest.mark.parametrize("name", ["p\0", "\ud800", None, 0])
+def test_what_cannot_be_a_name_is_not_found(graph, name):
+    for view in (graph.nodes, graph.tensors):
+        assert (view.get(name), name in view) == (None, False)
+
+
+def test_the_views_work_as_a_tuple_and_a_dict_do(graph):
+    nodes, tensors = tuple(graph.nodes), dict(graph.tensors)
+    for part in (slice(1, 3), slice(None, None, -2), slice(-2, 99), slice(9, None)):
+        assert graph.nodes[part] == nodes[part]
+    assert list({"first": 0} | graph.tensors | {"last": 0}) == ["first", *tensors, "last"]
+    assert list(reversed(graph.tensors.keys())) == list(reversed(tensors))
+
+
+def test_an_output_cannot_keep_the_name_of_an_input_that_stays():
+    x = ops.Data("x", [2])
+    graph = tolva.Graph("g", [x], [x])
+    with pytest.raises(tolva.ModelError, match="name of another input"):
+        graph.replace(x, -x)
+    assert len(graph.nodes) == 0

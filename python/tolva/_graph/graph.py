@@ -147,7 +147,11 @@ class Graph(_core.BuilderGraph[Tensor, Node]):
         starts, ends = self._find_each(inputs), self._find_each(outputs)
         cuts = [stand_in(name, tensor) for name, tensor in starts]
         tensors = {tensor: cut._tensor() for (_, tensor), cut in zip(starts, cuts, strict=True)}
-        copies = copy_nodes(self._between(tensors, [tensor for _, tensor in ends]), tensors, Graph)
+        try:
+            copies = copy_nodes(self._between(tensors, [tensor for _, tensor in ends]), tensors, Graph)
+        except KeyError:  # A node reads what no earlier node makes. The check says why.
+            self._check()
+            raise
         for name, tensor in starts:
             if tensor.node in copies and not tensor.node._is_source:  # It is needed for another output.
                 copies[tensor.node]._outputs[tensor._index]._rename(f"{name}/unused")
@@ -164,9 +168,14 @@ class Graph(_core.BuilderGraph[Tensor, Node]):
         if not self._has(old):
             raise ModelError(f"{old._label!r} is not a tensor of graph {self.name!r}")
         strays = set(self._strays())
+        is_input = isinstance(old.node, Data)
+        may_leave = is_input and not self._will_read(new, old)
         with self._all_or_nothing() as undo:
             self._redirect(old, new, undo)
-            self._update_inputs(old, new, strays, undo)
+            leaving = old.node if may_leave and not self._uses(old)[0] else None
+            self._update_inputs(leaving, new.node, strays, undo)
+            if is_input:  # If it was an output too, that has kept its name.
+                self._check_names_and_order()
             self._check()
         return self
 
@@ -291,16 +300,27 @@ class Graph(_core.BuilderGraph[Tensor, Node]):
         undo.callback(_core.connect, *[(*edge, old) for edge in edges])
         _core.connect(*[(*edge, new) for edge in edges])
 
-    def _update_inputs(self, old: Tensor, new: Tensor, strays: set[Node], undo: ExitStack) -> None:
-        """An input goes with its last use. A new Data becomes one, except in a body, which captures it."""
+    def _will_read(self, new: Tensor, old: Tensor) -> bool:
+        """Whether `new` is `old`, or leads to it through nodes that the graph does not have yet."""
+        pending, seen = [new], set()
+        while pending:
+            tensor = pending.pop()
+            if tensor is old:
+                return True
+            if tensor.node not in seen and not self._has(tensor.node):
+                seen.add(tensor.node)
+                pending += tensor.node._sources()
+        return False
+
+    def _update_inputs(self, leaving: Node | None, new: Node, strays: set[Node], undo: ExitStack) -> None:
+        """Drops the input that was replaced, and adds the new Data. A body captures those instead."""
         added = [node for node in self._strays() if not (self._is_body or node in strays or node._value)]
-        if not added and not isinstance(old.node, Data):
+        if not added and leaving is None:
             return
         inputs = self._inputs
         undo.callback(self._set_inputs, *inputs)
-        if new is not old and not self._uses(old)[0]:
-            heirs = [new.node] if isinstance(new.node, Data) and new.node not in set(inputs) else []
-            inputs = [kept for node in inputs for kept in (heirs if node is old.node else [node])]
+        heirs = [new] if isinstance(new, Data) and new not in set(inputs) else []
+        inputs = [kept for node in inputs for kept in (heirs if node is leaving else [node])]
         self._set_inputs(*dict.fromkeys([*inputs, *added]))
         self._check_names_and_order()
 

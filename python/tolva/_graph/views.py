@@ -1,7 +1,7 @@
 """Views of a graph's nodes and tensors, which follow its edits. Finding one takes no walk over the graph."""
 
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import ItemsView, Iterator, KeysView, Mapping, Sequence, ValuesView
 from typing import Any, overload
 
 from tolva import _core
@@ -32,7 +32,7 @@ class Nodes(Sequence[Node]):
     def __getitem__(self, key: int | str | slice) -> Node | tuple[Node, ...]:
         """Data and Const do not run, so they are found by name alone."""
         if isinstance(key, slice):
-            return tuple(self)[key]
+            return tuple(map(self._graph._node_at, range(len(self))[key]))
         if isinstance(key, str):
             if node := self._graph._find_node(key):
                 return node
@@ -40,7 +40,7 @@ class Nodes(Sequence[Node]):
         count = len(self)
         if not -count <= operator.index(key) < count:
             raise IndexError(f"the graph has {count} nodes, so none at position {key}")
-        return self._graph._node_at(key % count)
+        return self._graph._node_at(operator.index(key) % count)
 
     def __len__(self) -> int:
         return self._graph._node_count()
@@ -79,7 +79,7 @@ class Tensors(Mapping[str, Tensor]):
         self._graph = graph
 
     def __getitem__(self, name: str) -> Tensor:
-        if tensor := isinstance(name, str) and "\0" not in name and self._graph._find_tensor(name):
+        if tensor := self._graph._find_tensor(name):
             return tensor
         raise KeyError(name)
 
@@ -104,10 +104,16 @@ class Tensors(Mapping[str, Tensor]):
     def __or__(self, other: Mapping[str, Any]) -> dict[str, Any]:
         return {**self.copy(), **other}
 
-    def items(self) -> Any:
+    def __ror__(self, other: Mapping[str, Any]) -> dict[str, Any]:
+        return {**other, **self.copy()}
+
+    def keys(self) -> KeysView[str]:
+        return self.copy().keys()
+
+    def items(self) -> ItemsView[str, Tensor]:
         return self.copy().items()
 
-    def values(self) -> Any:
+    def values(self) -> ValuesView[Tensor]:
         return self.copy().values()
 
     __copy__ = copy
