@@ -72,7 +72,11 @@ static int64_t stripe_panels(const int8_job *job) {
   const tv_gemm_kernel *kernel = job->gemm->kernel;
   const int64_t panel_bytes = tv_max(job->steps, 1) * kernel->step * kernel->panel_width;
   const int64_t fitting = (int64_t)tv_cpu_get()->l2_bytes / STRIPES_PER_CACHE / panel_bytes;
-  return tv_clamp(fitting, 1, tv_min(TV_SUM_COLUMNS / kernel->panel_width, MOST_STRIPE_PANELS));
+  int64_t panels = tv_min(TV_SUM_COLUMNS / kernel->panel_width, MOST_STRIPE_PANELS);
+  while (panels > 1 && panels > fitting) {
+    panels /= 2;
+  }
+  return panels;
 }
 
 // The stripe that starts at the first of these columns. It lies within one group.

@@ -29,6 +29,7 @@
 #endif
 
 enum { INT8_STEP = 4, INT8_LANES = sizeof(int8_vec) / INT8_STEP, INT8_PACKED_COLUMNS = 16 };
+enum { INT8_CHAINS = 4 };  // of a lone row
 
 TV_INLINE int8_vec int8_load(const void *source) {
   int8_vec vector;
@@ -41,7 +42,7 @@ TV_INLINE void int8_store(int32_t *target, int8_vec vector) {
 }
 
 TV_INLINE void int8_step(int rows, int vectors, bool large, const uint8_t *const *a, int64_t offset,
-                         const int8_t *b, int8_vec sums[INT8_TILE_ROWS][INT8_TILE_VECTORS]) {
+                         const int8_t *b, int8_vec (*sums)[INT8_TILE_VECTORS]) {
   int8_vec weights[INT8_TILE_VECTORS];
   TV_UNROLL
   for (int v = 0; v < vectors; v++) {
@@ -91,6 +92,9 @@ TV_INLINE uintptr_t int8_tile(int rows, int vectors, const tv_gemm_call *call, i
       }
       b += b_stride;
       offset += INT8_STEP;
+      // Or gcc multiplies after each segment, to find where these have got to.
+      TV_OPAQUE(b);
+      TV_OPAQUE(ahead);
     } while (offset < end);
   } while (++segment < call->segment_count);
   const int64_t c_stride = call->c_rows.stride;
@@ -105,6 +109,40 @@ TV_INLINE uintptr_t int8_tile(int rows, int vectors, const tv_gemm_call *call, i
   return ahead;
 }
 
+// One row of a narrow tile would wait for each multiply, so its steps take turns at several sums.
+TV_INLINE void int8_lone_row(int vectors, const tv_gemm_call *call, int64_t row, uintptr_t ahead,
+                             uintptr_t ahead_step) {
+  const uint8_t *a = (const uint8_t *)call->a + tv_row_map_at(call->a_rows, row);
+  const int8_t *b = call->b;
+  const int64_t b_stride = call->b_stride * INT8_STEP;
+  int8_vec sums[INT8_CHAINS][INT8_TILE_VECTORS] = {0};
+  for (int64_t segment = 0; segment < call->segment_count; segment++) {
+    int64_t offset = call->segments[segment];
+    const int64_t end = offset + call->segment_length;
+    for (; offset + INT8_CHAINS * INT8_STEP <= end; offset += INT8_CHAINS * INT8_STEP) {
+      TV_UNROLL
+      for (int chain = 0; chain < INT8_CHAINS; chain++) {
+        tv_prefetch(ahead);
+        int8_step(1, vectors, false, &a, offset + chain * INT8_STEP, b, sums + chain);
+        ahead += ahead_step;
+        b += b_stride;
+      }
+    }
+    for (; offset < end; offset += INT8_STEP, b += b_stride) {
+      int8_step(1, vectors, false, &a, offset, b, sums);
+    }
+  }
+  TV_UNROLL
+  for (int v = 0; v < vectors; v++) {
+    int8_vec total = int8_load((const int32_t *)call->bias + v * INT8_LANES);
+    TV_UNROLL
+    for (int chain = 0; chain < INT8_CHAINS; chain++) {
+      total += sums[chain][v];
+    }
+    int8_store((int32_t *)call->c + row * call->c_rows.stride + v * INT8_LANES, total);
+  }
+}
+
 // Whole tiles, and then lower ones for the rest.
 TV_INLINE void int8_tiles(int vectors, const tv_gemm_call *call) {
   const uintptr_t ahead_step = tv_gemm_int8_prefetch_step(call, INT8_TILE_ROWS);
@@ -113,21 +151,35 @@ TV_INLINE void int8_tiles(int vectors, const tv_gemm_call *call) {
   for (; row + INT8_TILE_ROWS <= call->rows; row += INT8_TILE_ROWS) {
     ahead = int8_tile(INT8_TILE_ROWS, vectors, call, row, ahead, ahead_step);
   }
-  TV_UNROLL
-  for (int power = 2; power >= 0; power--) {
-    if (1 << power < INT8_TILE_ROWS && row + (1 << power) <= call->rows) {
-      ahead = int8_tile(1 << power, vectors, call, row, ahead, ahead_step);
-      row += 1 << power;
-    }
+  if (INT8_TILE_ROWS > 4 && row + 4 <= call->rows) {
+    ahead = int8_tile(4, vectors, call, row, ahead, ahead_step);
+    row += 4;
+  }
+  if (row + 2 <= call->rows) {
+    ahead = int8_tile(2, vectors, call, row, ahead, ahead_step);
+    row += 2;
+  }
+  if (row < call->rows && (INT8_HAS_MARKS || vectors > 2)) {
+    int8_tile(1, vectors, call, row, ahead, ahead_step);
+  } else if (row < call->rows) {
+    int8_lone_row(vectors, call, row, ahead, ahead_step);
   }
 }
 
+// Sizes are spelled out here and above. From an unrolled loop, clang 14 would learn them too late to keep the
+// sums in registers.
 static void int8_multiply(const tv_gemm_call *call) {
-  TV_UNROLL
-  for (int vectors = 1; vectors <= INT8_TILE_VECTORS; vectors++) {
-    if (vectors == (call->columns + INT8_LANES - 1) / INT8_LANES) {
-      int8_tiles(vectors, call);
-    }
+  _Static_assert(INT8_TILE_ROWS <= 8 && INT8_TILE_VECTORS >= 2 && INT8_TILE_VECTORS <= 4,
+                 "a size is missing");
+  const int vectors = (call->columns + INT8_LANES - 1) / INT8_LANES;
+  if (vectors == INT8_TILE_VECTORS) {
+    int8_tiles(INT8_TILE_VECTORS, call);
+  } else if (INT8_TILE_VECTORS > 3 && vectors == 3) {
+    int8_tiles(3, call);
+  } else if (INT8_TILE_VECTORS > 2 && vectors == 2) {
+    int8_tiles(2, call);
+  } else {
+    int8_tiles(1, call);
   }
 }
 

@@ -6,8 +6,8 @@
 #include "cpu/micro/quantize.h"
 #include "cpu/simd/vec.h"
 
-// The vectors of a row that are handled together, so that their factors stay in registers.
-enum { QUANTIZE_VECTORS = TV_VEC_REGISTERS / 8 };
+// The vectors of a row that are handled together, so that their bytes are packed together.
+enum { QUANTIZE_VECTORS = 4 };
 
 // Fewer bytes than a vector has lanes.
 TV_INLINE void quantize_copy_few(uint8_t *target, const uint8_t *source, int64_t count) {
@@ -31,13 +31,18 @@ TV_INLINE tv_vec quantize_load_bytes(const uint8_t *source, int64_t count, bool 
   return is_signed ? tv_vec_load_int8((const int8_t *)source) : tv_vec_load_uint8(source);
 }
 
-TV_INLINE void quantize_store(uint8_t *target, tv_vec steps, tv_byte_range range, int64_t count) {
-  steps = tv_vec_min(tv_vec_broadcast(range.high), tv_vec_max(tv_vec_broadcast(range.low), steps));
+TV_INLINE tv_vec quantize_saturate(tv_vec steps, tv_byte_range range) {
+  return tv_vec_clamp(steps, tv_vec_broadcast(range.low), tv_vec_broadcast(range.high));
+}
+
+// Several whole vectors of saturated steps, or up to `count` lanes of one.
+TV_INLINE void quantize_store(uint8_t *target, const tv_vec *steps, int vectors, int32_t zero_point,
+                              int64_t count) {
   if (TV_LIKELY(count >= TV_VEC_WIDTH)) {
-    tv_vec_store_bytes(target, steps, range.zero_point);
+    tv_vec_store_byte_run(target, steps, vectors, zero_point);
   } else {
     uint8_t few[TV_VEC_WIDTH];
-    tv_vec_store_bytes(few, steps, range.zero_point);
+    tv_vec_store_bytes(few, steps[0], zero_point);
     quantize_copy_few(target, few, count);
   }
 }
@@ -51,15 +56,15 @@ static void quantize_floats(const float *x, int64_t count, float scale, const tv
                             uint8_t *y) {
   const tv_byte_range range = *given;
   for (int64_t i = 0; i < count; i += TV_VEC_WIDTH) {
-    quantize_store(y + i, quantize_divide(x + i, count - i, scale, range), range, count - i);
+    const tv_vec steps = quantize_saturate(quantize_divide(x + i, count - i, scale, range), range);
+    quantize_store(y + i, &steps, 1, range.zero_point, count - i);
   }
 }
 
 static void quantize_round(const float *x, int64_t count, float scale, const tv_byte_range *given, float *y) {
   const tv_byte_range range = *given;
   for (int64_t i = 0; i < count; i += TV_VEC_WIDTH) {
-    const tv_vec steps = tv_vec_clamp(quantize_divide(x + i, count - i, scale, range),
-                                      tv_vec_broadcast(range.low), tv_vec_broadcast(range.high));
+    const tv_vec steps = quantize_saturate(quantize_divide(x + i, count - i, scale, range), range);
     tv_vec_store_up_to(y + i, tv_vec_add(tv_vec_round(steps), tv_vec_broadcast((float)range.zero_point)),
                        count - i);
   }
@@ -150,27 +155,18 @@ static void quantize_subtract_outer(int32_t *sums, int64_t rows, int64_t columns
   }
 }
 
-// One vector of results, of which `count` or all lanes are wanted.
-TV_INLINE void quantize_finish(bool to_bytes, bool adds, const tv_rescale *job, tv_vec value, int64_t row,
-                               int64_t column, int64_t count) {
-  const int64_t from = row * job->residual_stride + column;
-  const int64_t to = row * job->y_stride + column;
-  if (!to_bytes) {
-    value = adds ? tv_vec_add(value, tv_vec_load_up_to((const float *)job->residual + from, count)) : value;
-    tv_vec_store_up_to((float *)job->y + to, value, count);
-    return;
-  }
-  if (adds) {
-    const tv_vec sum =
-        tv_vec_round(tv_vec_clamp(value, tv_vec_broadcast(job->sum_low), tv_vec_broadcast(job->sum_high)));
-    const tv_vec residual = quantize_load_bytes((const uint8_t *)job->residual + from, count, false);
-    value = tv_vec_fma(
-        sum, tv_vec_broadcast(job->sum_scale),
-        tv_vec_fma(residual, tv_vec_broadcast(job->residual_scale), tv_vec_broadcast(job->residual_shift)));
-  }
-  quantize_store((uint8_t *)job->y + to, value, job->range, count);
+// The steps of a vector of rescaled sums and its residual, of which `count` or all lanes are wanted.
+TV_INLINE tv_vec quantize_add_bytes(const tv_rescale *job, tv_vec value, const uint8_t *residual,
+                                    int64_t count) {
+  const tv_vec sum =
+      tv_vec_round(tv_vec_clamp(value, tv_vec_broadcast(job->sum_low), tv_vec_broadcast(job->sum_high)));
+  const tv_vec addend =
+      tv_vec_fma(quantize_load_bytes(residual, count, false), tv_vec_broadcast(job->residual_scale),
+                 tv_vec_broadcast(job->residual_shift));
+  return tv_vec_fma(sum, tv_vec_broadcast(job->sum_scale), addend);
 }
 
+// Either several whole vectors of each row, or `count` lanes of one.
 TV_INLINE void quantize_columns(bool to_bytes, bool adds, int vectors, const tv_rescale *job, int64_t first,
                                 int64_t count) {
   tv_vec scales[QUANTIZE_VECTORS];
@@ -181,22 +177,37 @@ TV_INLINE void quantize_columns(bool to_bytes, bool adds, int vectors, const tv_
     shifts[v] = tv_vec_load(job->shifts + first + v * TV_VEC_WIDTH);
   }
   for (int64_t row = 0; row < job->rows; row++) {
+    const int64_t from = row * job->residual_stride + first;
+    const int64_t to = row * job->y_stride + first;
+    tv_vec steps[QUANTIZE_VECTORS];
     TV_UNROLL
     for (int v = 0; v < vectors; v++) {
-      const int64_t column = first + v * TV_VEC_WIDTH;
-      const tv_vec sums = tv_vec_load_int32(job->sums + row * TV_SUM_COLUMNS + column);
-      quantize_finish(to_bytes, adds, job, tv_vec_fma(sums, scales[v], shifts[v]), row, column, count);
+      const int lane = v * TV_VEC_WIDTH;
+      tv_vec value = tv_vec_fma(tv_vec_load_int32(job->sums + row * TV_SUM_COLUMNS + first + lane), scales[v],
+                                shifts[v]);
+      if (!to_bytes) {
+        value = adds ? tv_vec_add(value, tv_vec_load_up_to((const float *)job->residual + from + lane, count))
+                     : value;
+        tv_vec_store_up_to((float *)job->y + to + lane, value, count);
+        continue;
+      }
+      value =
+          adds ? quantize_add_bytes(job, value, (const uint8_t *)job->residual + from + lane, count) : value;
+      steps[v] = quantize_saturate(value, job->range);
+    }
+    if (to_bytes) {
+      quantize_store((uint8_t *)job->y + to, steps, vectors, job->range.zero_point, count);
     }
   }
 }
 
 TV_INLINE void quantize_rescale(bool to_bytes, bool adds, tv_rescale job) {
   int64_t first = 0;
-  for (; first + QUANTIZE_VECTORS * TV_VEC_WIDTH <= job.columns; first += QUANTIZE_VECTORS * TV_VEC_WIDTH) {
-    quantize_columns(to_bytes, adds, QUANTIZE_VECTORS, &job, first, TV_VEC_WIDTH);
-  }
-  for (; first + TV_VEC_WIDTH <= job.columns; first += TV_VEC_WIDTH) {
-    quantize_columns(to_bytes, adds, 1, &job, first, TV_VEC_WIDTH);
+  TV_UNROLL
+  for (int power = 2; power >= 0; power--) {
+    for (; first + (TV_VEC_WIDTH << power) <= job.columns; first += TV_VEC_WIDTH << power) {
+      quantize_columns(to_bytes, adds, 1 << power, &job, first, TV_VEC_WIDTH);
+    }
   }
   if (first < job.columns) {
     quantize_columns(to_bytes, adds, 1, &job, first, (job.columns - first) % TV_VEC_WIDTH);

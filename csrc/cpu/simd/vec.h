@@ -86,6 +86,17 @@ static inline void tv_words_store(void *target, tv_words x) {
   memcpy(target, &x, sizeof x);
 }
 
+// As store_bytes, for a constant 1, 2 or 4 vectors in a row, of numbers below 2^15. An instruction set that
+// does better than one by one defines TV_VEC_PACKS_BYTES, and this function.
+#ifndef TV_VEC_PACKS_BYTES
+TV_INLINE void tv_vec_store_byte_run(uint8_t *target, const tv_vec *x, int count, int32_t offset) {
+  TV_UNROLL
+  for (int i = 0; i < count; i++) {
+    tv_vec_store_bytes(target + i * TV_VEC_WIDTH, x[i], offset);
+  }
+}
+#endif
+
 // 0, 1, 2 and so on.
 static inline tv_vec tv_vec_lanes(void) {
   static const float lanes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

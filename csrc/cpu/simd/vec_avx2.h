@@ -100,6 +100,29 @@ static inline void tv_vec_store_bytes(uint8_t *target, tv_vec x, int32_t offset)
                    _mm_unpacklo_epi32(_mm256_castsi256_si128(fours), _mm256_extracti128_si256(fours, 1)));
 }
 
+#define TV_VEC_PACKS_BYTES 1
+
+TV_INLINE void tv_vec_store_byte_run(uint8_t *target, const tv_vec *x, int count, int32_t offset) {
+  if (count == 1) {
+    tv_vec_store_bytes(target, x[0], offset);
+    return;
+  }
+  __m256i halves[2];
+  TV_UNROLL
+  for (int i = 0; i < count; i += 2) {
+    const __m256i words = _mm256_packs_epi32(_mm256_cvtps_epi32(x[i]), _mm256_cvtps_epi32(x[i + 1]));
+    halves[i / 2] = _mm256_and_si256(words, _mm256_set1_epi16(UINT8_MAX));
+  }
+  const __m256i bytes =
+      _mm256_add_epi8(_mm256_packus_epi16(halves[0], halves[count / 4]), _mm256_set1_epi8((char)offset));
+  const __m256i ordered = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+  if (count == 2) {
+    _mm_storeu_si128((__m128i *)target, _mm256_castsi256_si128(ordered));
+  } else {
+    _mm256_storeu_si256((__m256i *)target, ordered);
+  }
+}
+
 static inline void tv_vec_store_float16(uint16_t *target, tv_vec x) {
   _mm_storeu_si128((__m128i *)target, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
