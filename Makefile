@@ -70,7 +70,7 @@ test-c: ## the C tests alone; ONLY=base picks some, SANITIZE=address,undefined c
 test-neon: ## the C tests for 64-bit Arm, cross-compiled and run under QEMU
 	@$(C_TESTS) CC=aarch64-linux-gnu-gcc AR=aarch64-linux-gnu-ar LDFLAGS=-static RUNNER=qemu-aarch64
 
-test-avx512-emulated: ## the microkernels' C tests on the AVX-512 table, emulated with AVX2
+test-avx512-emulated: ## the microkernels' C tests on AVX-512 and AVX-VNNI, emulated with AVX2
 	@$(C_TESTS) EMULATED=avx512 ONLY=$(or $(ONLY),cpu/)
 
 # $(call sanitized,NAME,SANITIZERS,LIBRARY) builds a copy of the package, and starts a pytest that uses it. The

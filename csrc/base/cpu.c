@@ -63,7 +63,7 @@ static tv_cpu_features find_features(void) {
   const bool avx2 = f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   const tv_cpu_features narrow = (avx2 ? TV_CPU_AVX2 : 0) | (avx_vnni ? TV_CPU_AVX_VNNI : 0);
 #ifdef TV_AVX512_EMULATED
-  return narrow | TV_CPU_AVX512 | TV_CPU_AVX512_VNNI | TV_CPU_AVX512_BF16;
+  return narrow | TV_CPU_AVX_VNNI | TV_CPU_AVX512 | TV_CPU_AVX512_VNNI | TV_CPU_AVX512_BF16;
 #else
   const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");

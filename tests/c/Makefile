@@ -14,6 +14,7 @@ $(BUILD)/tests/c/backend/test_packed_image: LIBS += -Wl,--build-id=none
 
 ifeq ($(EMULATED),avx512)
 %_avx512.o: OWN_FLAGS += -mno-avx512f -Wno-psabi -isystem tests/c/emulated -DTV_AVX512_EMULATED
+%_vnni_avx2.o: OWN_FLAGS += -Wno-psabi -isystem tests/c/emulated -DTV_AVX_VNNI_EMULATED
 %/base/cpu.o: OWN_FLAGS += -DTV_AVX512_EMULATED
 endif
 

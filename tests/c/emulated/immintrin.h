@@ -1,6 +1,6 @@
 // The AVX-512 intrinsics that the engine uses, lane by lane from their definitions, so that the AVX-512 table
-// can be tested on a processor with only AVX2. `make test-avx512-emulated` puts this folder first on the
-// include path.
+// and the AVX-VNNI kernel can be tested on a processor with only AVX2. `make test-avx512-emulated` puts this
+// folder first on the include path.
 #pragma once
 #pragma GCC system_header
 
