@@ -6,13 +6,12 @@ import importlib.metadata
 import importlib.util
 import inspect
 import json
-import os
 import sys
 from pathlib import Path
 
 from benchmarks.harness import limits, report
 from benchmarks.harness.engines import ENGINES
-from benchmarks.harness.measure import Settings, measure
+from benchmarks.harness.measure import HELD_TO_AN_ISA, Settings, measure
 from benchmarks.harness.reference import reference_for
 from benchmarks.models import cache
 from benchmarks.models.architectures import ARCHITECTURES
@@ -21,7 +20,6 @@ from benchmarks.models.real_models import REAL_MODELS
 from benchmarks.models.sources import UnavailableError
 
 ALL_CASES = CASES | REAL_MODELS | ARCHITECTURES
-HELD_TO_AN_ISA = ("tolva", "openvino")  # The others have no switch for it.
 
 
 def names_from(known: dict):
@@ -53,7 +51,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--threads", type=positive, default=Settings.threads)
     add("--rounds", type=positive, default=Settings.rounds)
     add("--seconds", type=float, default=Settings.seconds, help="of timed runs in each round")
-    add("--isa", choices=limits.ISA_FLAGS, default=os.environ.get("TOLVA_ISA"), help="for tolva and OpenVINO")
+    limits.add_isa_option(parser)
     add("--size", type=size, action="append", default=[], help="such as batch=8, for the cases that take it")
     add("--output", type=Path, default=cache.REPOSITORY / "build" / "bench", help="the folder for results")
     arguments = parser.parse_args()

@@ -1,5 +1,6 @@
 """The machine, and the least time in which it could run a case."""
 
+import argparse
 import dataclasses
 import hashlib
 import json
@@ -12,7 +13,8 @@ from pathlib import Path
 from benchmarks.models import cache
 
 SOURCE = Path(__file__).with_suffix(".c")
-ISA_FLAGS = {"avx512": ["-mavx512f"], "avx2": ["-mavx2", "-mfma"], "neon": [], "portable": []}
+AVX2_FLAGS = ["-mavx2", "-mfma"]
+ISA_FLAGS = {"avx512": ["-mavx512f"], "avx_vnni": AVX2_FLAGS, "avx2": AVX2_FLAGS, "neon": [], "portable": []}
 ASSUMED_CACHE_BYTES = 32 << 20  # Where the system does not tell.
 
 
@@ -31,6 +33,20 @@ def widest_isa() -> str:
         return "neon"
     flags = cpu_field("flags").split()
     return "avx512" if "avx512f" in flags else "avx2" if "avx2" in flags else "portable"
+
+
+def runnable_isa(name: str) -> str:
+    """Without AVX-VNNI both engines would silently run AVX2 under its name."""
+    if name == "avx_vnni" and name not in cpu_field("flags").split():
+        raise argparse.ArgumentTypeError("this processor has no AVX-VNNI")
+    return name
+
+
+def add_isa_option(parser: argparse.ArgumentParser) -> None:
+    default = os.environ.get("TOLVA_ISA")
+    parser.add_argument(
+        "--isa", type=runnable_isa, choices=ISA_FLAGS, default=default, help="for tolva and OpenVINO"
+    )
 
 
 def cache_bytes() -> int:

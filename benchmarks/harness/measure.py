@@ -17,7 +17,15 @@ from benchmarks.models import cache
 from benchmarks.models.cases import Case
 
 WORKER_SECONDS = 300
-OPENVINO_ISAS = {"avx2": "AVX2", "avx512": "AVX512_CORE"}
+# What holds tolva and OpenVINO to an instruction set. The other engines have no switch for it.
+HELD_TO_AN_ISA = ("tolva", "openvino")
+ISA_ENVIRONMENTS = {
+    "avx512": {"TOLVA_ISA": "avx512", "ONEDNN_MAX_CPU_ISA": "AVX512_CORE"},
+    "avx_vnni": {"TOLVA_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2_VNNI"},
+    "avx2": {"TOLVA_ISA": "avx2", "TOLVA_CPU_DISABLE": "avx_vnni", "ONEDNN_MAX_CPU_ISA": "AVX2"},
+    "neon": {"TOLVA_ISA": "neon"},
+    "portable": {"TOLVA_ISA": "portable"},
+}
 
 
 class EngineError(Exception):
@@ -34,12 +42,7 @@ class Settings:
     precision: str | None = None  # Only tolva and OpenVINO take one.
 
     def environment(self) -> dict:
-        environment = dict(os.environ)
-        if self.isa:
-            environment["TOLVA_ISA"] = self.isa
-        if self.isa in OPENVINO_ISAS:
-            environment["ONEDNN_MAX_CPU_ISA"] = OPENVINO_ISAS[self.isa]
-        return environment
+        return dict(os.environ) | (ISA_ENVIRONMENTS[self.isa] if self.isa else {})
 
 
 class Worker(contextlib.AbstractContextManager):

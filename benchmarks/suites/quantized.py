@@ -1,6 +1,6 @@
 """Quantised networks: speed on files from ONNX Runtime's tool, and the error of that tool and of ours.
 
-python -m benchmarks.suites.quantized speed [case ...]
+python -m benchmarks.suites.quantized speed [case ...] [--isa avx_vnni]
 python -m benchmarks.suites.quantized error [case ...]
 """
 
@@ -15,7 +15,8 @@ import onnxruntime
 from onnxruntime import quantization
 
 import tolva
-from benchmarks.harness.measure import Settings, measure
+from benchmarks.harness import limits
+from benchmarks.harness.measure import HELD_TO_AN_ISA, Settings, measure
 from benchmarks.harness.reference import reference_for
 from benchmarks.models import cache, samples
 from benchmarks.models.cases import CASES, MINILM
@@ -80,7 +81,8 @@ def quantized_case(name, form):
 
 
 def speed(name, options):
-    settings = Settings(ENGINES, options.threads, options.rounds)
+    engines = HELD_TO_AN_ISA if options.isa else ENGINES
+    settings = Settings(engines, options.threads, options.rounds, isa=options.isa)
     for form in FORMS:
         case = quantized_case(name, form)
         reference = reference_for(case)
@@ -122,6 +124,7 @@ def main():
     parser.add_argument("cases", nargs="*")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=Settings.rounds)
+    limits.add_isa_option(parser)
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     onnxruntime.set_default_logger_severity(3)
