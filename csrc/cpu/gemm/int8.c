@@ -12,7 +12,7 @@
 
 enum {
   MOST_STRIPE_PANELS = 8,
-  STRIPES_PER_CACHE = 8,  // this stripe and the next take a quarter of the second-level cache
+  STRIPES_PER_CACHE = 8,  // of the second-level cache, which also holds A and the results
 };
 
 typedef struct int8_job {
@@ -38,13 +38,12 @@ typedef struct stripe_panel {
   int64_t width;
   int columns;
   bool is_wide;
-  const char *start;
+  const char *next;  // the panel to prefetch
 } stripe_panel;
 
 typedef struct stripe {
   tv_span columns;
   int64_t group;
-  int64_t bytes_to_next;  // 0 for the last
   int count;
   stripe_panel panels[MOST_STRIPE_PANELS];
   int32_t weight_sums[TV_SUM_COLUMNS];
@@ -97,22 +96,22 @@ static void find_stripe(const int8_job *job, tv_span columns, int64_t most_panel
     const int64_t held = tv_min(kernel->panel_width, group_first + group_columns - (column - skipped));
     const int64_t wanted = tv_min(held - skipped, end - column);
     const tv_int8_panel panel = tv_int8_panel_at(kernel, start, job->steps, held);
-    found->panels[found->count] = (stripe_panel){.weights = panel.weights + skipped * kernel->step,
-                                                 .marks = panel.marks,
-                                                 .width = panel.width,
-                                                 .columns = (int)wanted,
-                                                 .is_wide = tv_int8_panel_is_wide(kernel, panel, job->steps),
-                                                 .start = start};
+    found->panels[found->count] =
+        (stripe_panel){.weights = panel.weights + skipped * kernel->step,
+                       .marks = panel.marks,
+                       .width = panel.width,
+                       .columns = (int)wanted,
+                       .is_wide = tv_int8_panel_is_wide(kernel, panel, job->steps),
+                       .next = column + wanted < all.end ? start + panel.bytes : start};
     memcpy(found->weight_sums + (column - columns.first), panel.sums + skipped,
            (size_t)wanted * sizeof(int32_t));
     column += wanted;
     start += panel.bytes;
   }
   found->columns = (tv_span){columns.first, column};
-  found->bytes_to_next = column < all.end ? start - found->panels[0].start : 0;
 }
 
-// The first rows fetch the next stripe.
+// The first rows fetch each panel during the one before it.
 static void multiply_rows(int8_job *job, const stripe *s, int64_t first, int32_t *sums) {
   const tv_gemm_kernel *kernel = job->gemm->kernel;
   const tv_row_map map = job->a.map;
@@ -125,8 +124,7 @@ static void multiply_rows(int8_job *job, const stripe *s, int64_t first, int32_t
     call->b = panel->weights;
     call->b_stride = panel->width;
     call->marks = panel->marks;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): only prefetched
-    call->next_b = (const void *)((uintptr_t)panel->start + (uintptr_t)(first == 0 ? s->bytes_to_next : 0));
+    call->next_b = first == 0 ? panel->next : call->b;
     call->bias = job->requantizer.starts + column;
     call->c = sums + column;
     if (!panel->is_wide) {
