@@ -85,7 +85,7 @@ typedef struct panel_job {
 static panel_job find_panel(const tv_int8_filter *filter, const void *packed, int64_t index) {
   const tv_gemm_kernel *kernel = tv_gemm_kernel_at(filter->kernel);
   const int64_t depth = padded_depth(filter, kernel);
-  const int64_t panels = tv_gemm_panel_count(kernel, filter->columns);
+  const int64_t panels = tv_max(tv_gemm_panel_count(kernel, filter->columns), 1);
   const tv_span columns = tv_gemm_panel_columns(kernel, filter->columns, index % panels);
   const int64_t offset = index / panels * tv_gemm_packed_bytes(kernel, depth, filter->columns) +
                          tv_gemm_packed_bytes(kernel, depth, columns.first);

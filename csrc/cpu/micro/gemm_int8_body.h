@@ -25,7 +25,10 @@
 #else
 #define INT8_HAS_MARKS false
 #define INT8_SATURATION NULL
-#define int8_add_large int8_add
+
+TV_INLINE int8_vec int8_add_large(int8_vec sums, int8_vec a, int8_vec b) {
+  return int8_add(sums, a, b);
+}
 #endif
 
 enum { INT8_STEP = 4, INT8_LANES = sizeof(int8_vec) / INT8_STEP, INT8_PACKED_COLUMNS = 16 };
@@ -76,7 +79,7 @@ TV_INLINE uintptr_t int8_tile(int rows, int vectors, const tv_gemm_call *call, i
     }
   }
   const int8_t *b = call->b;
-  const uint8_t *mark = call->marks;
+  int64_t step = 0;
   const int64_t b_stride = call->b_stride * INT8_STEP;
   int64_t segment = 0;
   do {
@@ -85,7 +88,7 @@ TV_INLINE uintptr_t int8_tile(int rows, int vectors, const tv_gemm_call *call, i
     do {
       tv_prefetch(ahead);
       ahead += ahead_step;
-      if (INT8_HAS_MARKS && *mark++) {
+      if (INT8_HAS_MARKS && call->marks[step++]) {
         int8_step(rows, vectors, true, a, offset, b, sums);
       } else {
         int8_step(rows, vectors, false, a, offset, b, sums);

@@ -73,7 +73,7 @@
 
 #ifndef TV_VEC_VNNI
 #define TV_VEC_VNNI 0
-#define tv_words_add_product_vnni tv_words_add_product
+#define tv_words_add_product_vnni(sums, bytes, weights) (sums)
 #endif
 
 static inline tv_words tv_words_load(const void *source) {
