@@ -9,8 +9,10 @@
 #include "cpu/gemm/block.h"
 #include "cpu/gemm/int8_panels.h"
 #include "cpu/gemm/requantize.h"
+#include "cpu/simd/compiler.h"
 
 enum {
+  LEAST_LANES = 4,  // A copy of so many sums needs no call.
   MOST_STRIPE_PANELS = 8,
   STRIPES_PER_CACHE = 8,  // of the second-level cache, which also holds A and the results
 };
@@ -38,7 +40,7 @@ typedef struct stripe_panel {
   int64_t width;
   int columns;
   bool is_wide;
-  const char *next;  // the panel to prefetch
+  uintptr_t next;  // the weights that follow in memory, and so in use
 } stripe_panel;
 
 typedef struct stripe {
@@ -78,6 +80,18 @@ static int64_t stripe_panels(const int8_job *job) {
   return panels;
 }
 
+// The multiplies fetch only weights, but a stripe first reads the sums and marks of all its panels.
+static void prefetch_heads(const int8_job *job, const char *start, int64_t panels) {
+  const tv_int8_panel whole =
+      tv_int8_panel_at(job->gemm->kernel, job->b->data, job->steps, job->gemm->kernel->panel_width);
+  const uintptr_t head_bytes = (uintptr_t)(whole.weights - (int8_t *)whole.sums);
+  for (int64_t index = 0; index < panels; index++) {
+    for (uintptr_t byte = 0; byte < head_bytes; byte += TV_ALIGNMENT) {
+      tv_prefetch((uintptr_t)start + (uintptr_t)(index * whole.bytes) + byte);
+    }
+  }
+}
+
 // The stripe that starts at the first of these columns. It lies within one group.
 static void find_stripe(const int8_job *job, tv_span columns, int64_t most_panels, stripe *found) {
   const tv_gemm_kernel *kernel = job->gemm->kernel;
@@ -96,19 +110,21 @@ static void find_stripe(const int8_job *job, tv_span columns, int64_t most_panel
     const int64_t held = tv_min(kernel->panel_width, group_first + group_columns - (column - skipped));
     const int64_t wanted = tv_min(held - skipped, end - column);
     const tv_int8_panel panel = tv_int8_panel_at(kernel, start, job->steps, held);
-    found->panels[found->count] =
-        (stripe_panel){.weights = panel.weights + skipped * kernel->step,
-                       .marks = panel.marks,
-                       .width = panel.width,
-                       .columns = (int)wanted,
-                       .is_wide = tv_int8_panel_is_wide(kernel, panel, job->steps),
-                       .next = column + wanted < all.end ? start + panel.bytes : start};
-    memcpy(found->weight_sums + (column - columns.first), panel.sums + skipped,
-           (size_t)wanted * sizeof(int32_t));
+    found->panels[found->count] = (stripe_panel){.weights = panel.weights + skipped * kernel->step,
+                                                 .marks = panel.marks,
+                                                 .width = panel.width,
+                                                 .columns = (int)wanted,
+                                                 .is_wide = tv_int8_panel_is_wide(kernel, panel, job->steps),
+                                                 .next = (uintptr_t)panel.weights + (uintptr_t)panel.bytes};
+    for (int64_t done = 0; done < wanted; done += LEAST_LANES) {
+      memcpy(found->weight_sums + (column - columns.first) + done, panel.sums + skipped + done,
+             LEAST_LANES * sizeof(int32_t));
+    }
     column += wanted;
     start += panel.bytes;
   }
   found->columns = (tv_span){columns.first, column};
+  prefetch_heads(job, start, most_panels);
 }
 
 // The first rows fetch each panel during the one before it.
@@ -124,7 +140,8 @@ static void multiply_rows(int8_job *job, const stripe *s, int64_t first, int32_t
     call->b = panel->weights;
     call->b_stride = panel->width;
     call->marks = panel->marks;
-    call->next_b = first == 0 ? panel->next : call->b;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): only prefetched
+    call->next_b = first == 0 ? (const void *)panel->next : call->b;
     call->bias = job->requantizer.starts + column;
     call->c = sums + column;
     if (!panel->is_wide) {
