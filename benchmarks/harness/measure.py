@@ -20,7 +20,7 @@ WORKER_SECONDS = 300
 # What holds tolva and OpenVINO to an instruction set. The other engines have no switch for it.
 HELD_TO_AN_ISA = ("tolva", "openvino")
 ISA_ENVIRONMENTS = {
-    "avx512": {"TOLVA_ISA": "avx512", "ONEDNN_MAX_CPU_ISA": "AVX512_CORE"},
+    "avx512": {"TOLVA_ISA": "avx512", "ONEDNN_MAX_CPU_ISA": "AVX512_CORE_BF16"},
     "avx_vnni": {"TOLVA_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2_VNNI"},
     "avx2": {"TOLVA_ISA": "avx2", "TOLVA_CPU_DISABLE": "avx_vnni", "ONEDNN_MAX_CPU_ISA": "AVX2"},
     "neon": {"TOLVA_ISA": "neon"},

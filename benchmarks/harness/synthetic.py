@@ -12,16 +12,17 @@ OPSET = 17
 IR_VERSION = 8
 
 
-def synthetic_case(name: str, shape: tuple[int, ...], make_graph) -> Case:
+def synthetic_case(name: str, shape: tuple[int, ...], make_graph, dtype: str = "float32") -> Case:
     """``make_graph()`` gives nodes that lead from "x", which has `shape`, to "y", and their weights."""
 
     def write(target):
         nodes, weights = make_graph()
+        element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         graph = helper.make_graph(
             nodes,
             name,
-            [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)],
-            [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)],
+            [helper.make_tensor_value_info("x", element, shape)],
+            [helper.make_tensor_value_info("y", element, None)],
             [numpy_helper.from_array(value, weight) for weight, value in weights.items()],
         )
         model = helper.make_model(
@@ -29,9 +30,7 @@ def synthetic_case(name: str, shape: tuple[int, ...], make_graph) -> Case:
         )
         onnx.save(onnx.shape_inference.infer_shapes(model), target)
 
-    return Case(
-        name, name, write, lambda _: {"x": np.random.default_rng(0).standard_normal(shape, np.float32)}
-    )
+    return Case(name, name, write, lambda _: {"x": np.random.default_rng(0).standard_normal(shape, dtype)})
 
 
 def time_case(case: Case, settings: Settings) -> dict[str, float]:

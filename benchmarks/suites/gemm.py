@@ -13,8 +13,8 @@ from benchmarks.harness.measure import Settings
 from benchmarks.harness.synthetic import synthetic_case, time_case
 from benchmarks.models.cases import Case
 
-# Rows, depth and columns: a square product, and a transformer's feed-forward block.
 PEAK_TRIES = 6
+# Rows, depth and columns: a square product, and a transformer's feed-forward block.
 SHAPES = [(1024, 1024, 1024), (197, 768, 3072)]
 CACHES_OF_WEIGHTS = 3  # With this much, a weight has left the cache before its next use.
 

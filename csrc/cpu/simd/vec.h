@@ -122,11 +122,6 @@ static inline tv_vec tv_vec_clamp(tv_vec x, tv_vec low, tv_vec high) {
   return tv_vec_min(high, tv_vec_max(low, x));
 }
 
-// 2^n for whole n from -126 to 127. -127 gives zero.
-static inline tv_vec tv_vec_power_of_two(tv_vec n) {
-  return tv_vec_shift_to_exponent(tv_vec_add(n, tv_vec_broadcast(0x1p23F + 127)));
-}
-
 // Loads a whole vector, or only `count` floats if they are fewer.
 TV_INLINE tv_vec tv_vec_load_up_to(const float *source, int64_t count) {
   return TV_LIKELY(count >= TV_VEC_WIDTH) ? tv_vec_load(source) : tv_vec_load_partial(source, (int)count);

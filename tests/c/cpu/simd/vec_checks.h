@@ -48,7 +48,7 @@ static void test_arithmetic_is_lane_by_lane(void) {
     CHECK_EQUAL(lane(tv_vec_select(tv_vec_equal(x, y), one, tv_vec_zero()), i), a[i] == b[i]);
   }
   CHECK(tv_vec_any(tv_vec_equal(x, y)) && !tv_vec_any(tv_vec_less(x, x)));
-  CHECK(tv_vec_first(tv_vec_power_of_two(tv_vec_broadcast(-5))) == 0x1p-5F);
+  CHECK(tv_vec_first(tv_vec_shift_to_exponent(tv_vec_broadcast(0x1p23F + 127 - 5))) == 0x1p-5F);
 }
 
 static void test_minimum_and_maximum_pass_nan(void) {
