@@ -44,8 +44,7 @@ static const struct {
     {"portable", 0, TV_CPU_AVX2 | TV_CPU_NEON},
 };
 
-static tv_cpu cpu = {
-    .l1_bytes = (size_t)32 * KIB, .l2_bytes = (size_t)512 * KIB, .l3_bytes = (size_t)8192 * KIB};
+static tv_cpu cpu = {.l2_bytes = (size_t)512 * KIB};
 static tv_phrase complaint;  // About the environment, or empty.
 
 #if defined(__x86_64__)
@@ -145,15 +144,14 @@ static tv_cpu_features dropped_by_isa(const char *name) {
   return 0;
 }
 
-static void find_caches(void) {
-  size_t *levels[] = {&cpu.l1_bytes, &cpu.l2_bytes, &cpu.l3_bytes};
+static void find_l2_cache(void) {
   const char *folder = "/sys/devices/system/cpu/cpu0/cache/index";
   for (int index = 0; index < MAX_CACHES; index++) {
-    int64_t level = tv_system_number(tv_system_read("%s%d/level", folder, index).text);
-    int64_t kibibytes = tv_system_number(tv_system_read("%s%d/size", folder, index).text);
-    bool holds_data = tv_system_read("%s%d/type", folder, index).text[0] != 'I';
-    if (holds_data && level >= 1 && level <= 3 && kibibytes > 0) {
-      *levels[level - 1] = (size_t)kibibytes * KIB;
+    if (tv_system_number(tv_system_read("%s%d/level", folder, index).text) == 2 &&
+        tv_system_read("%s%d/type", folder, index).text[0] != 'I') {
+      const int64_t kibibytes = tv_system_number(tv_system_read("%s%d/size", folder, index).text);
+      cpu.l2_bytes = kibibytes > 0 ? (size_t)kibibytes * KIB : cpu.l2_bytes;
+      return;
     }
   }
 }
@@ -163,7 +161,7 @@ static void look(void) {
   const char *isa = getenv("TOLVA_ISA");
   cpu.offered = without(find_features(), disabled != NULL ? disabled_features(disabled) : 0);
   cpu.features = without(cpu.offered, isa != NULL && *isa != '\0' ? dropped_by_isa(isa) : 0);
-  find_caches();
+  find_l2_cache();
 }
 
 const tv_cpu *tv_cpu_get(void) {

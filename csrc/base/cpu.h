@@ -25,12 +25,10 @@ typedef unsigned tv_cpu_features;
 typedef struct tv_cpu {
   tv_cpu_features features;
   tv_cpu_features offered;  // The same before TOLVA_ISA has had its say.
-  size_t l1_bytes;          // Data cache of one core.
   size_t l2_bytes;
-  size_t l3_bytes;
 } tv_cpu;
 
-// Looks once. Cache sizes that the system does not tell get typical values, never zero.
+// Looks once. If the system does not tell the size of the cache, it gets a typical one.
 const tv_cpu *tv_cpu_get(void);
 
 static inline bool tv_cpu_has(tv_cpu_features features) {
