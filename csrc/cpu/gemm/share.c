@@ -158,6 +158,18 @@ static void run_products(void *context, int64_t begin, int64_t end, int worker) 
   }
 }
 
+// Each share of a product reads one operand again, and may pack it again. So the products of a stack are cut
+// only as far as it takes to keep all threads equally busy.
+static int64_t shares_of_each(const tv_gemm *gemm, int64_t count, double b_count, int threads) {
+  const int64_t tasks = tv_gemm_share_count(gemm->kernel, gemm->rows, (double)count * b_count, threads);
+  int64_t shares = count > 1 ? tv_divide_up(tasks, count) : tasks;
+  while (tasks >= threads && count * shares < (int64_t)threads * TASKS_PER_THREAD &&
+         count * shares % threads != 0) {
+    shares++;
+  }
+  return shares;
+}
+
 void tv_gemm_run(const tv_gemm *gemm, const tv_gemm_stack *stack) {
   static const tv_gemm_stack single = {0};
   const int threads = tv_team_size(gemm->team);
@@ -168,12 +180,11 @@ void tv_gemm_run(const tv_gemm *gemm, const tv_gemm_stack *stack) {
   }
   const int64_t rescaling = gemm->quantization != NULL ? TV_GEMM_RESCALING_COST : 0;
   const double b_count = (double)(gemm->depth + rescaling) * (double)gemm->columns;
-  // With so many, whole products balance well enough.
-  if (count >= (int64_t)threads * TASKS_PER_THREAD) {
+  job.shares = shares_of_each(gemm, count, b_count, threads);
+  if (job.shares == 1 && count > 1) {
     const double cost = (double)gemm->rows * (b_count / gemm->kernel->lanes + (double)gemm->columns);
     tv_parallel_range(gemm->team, count, (int64_t)fmin(cost, INT32_MAX) + PRODUCT_COST, run_products, &job);
     return;
   }
-  job.shares = tv_gemm_share_count(gemm->kernel, gemm->rows, b_count, threads);
   tv_parallel_for(gemm->team, count * job.shares, run_share, &job);
 }
