@@ -201,6 +201,7 @@ for kind in (np.float32, np.float64, np.int64):
     node("MatMul Gemm", matrices(kind))
     node("Einsum", matrices(kind), equation="ij,jk->ik")
 node("MatMul", matrices(np.float32, 8))
+node("MatMul", lambda n: [zeros(isqrt(n), 0), zeros(0, isqrt(n))])
 node("Gemm", lambda n: [*crossed(np.float32)(n), zeros(1)], beta=2.0)
 node("MatMul", lambda n: [zeros(1, isqrt(n), dtype=np.int64), zeros(isqrt(n), isqrt(n) // 2, dtype=np.int64)])
 node(

@@ -119,7 +119,6 @@ static tv_gemm describe_product(const direct_job *job, const tv_box *box, int64_
       .rows = box->pixels,
       .columns = column_count(&convolver->conv.channels),
       .depth = tv_conv_taps(&convolver->filter) * layout->unit * layout->axes[TV_BOX_PLANES].kernel,
-
       .split_k = (int)convolver->filter.split_k,
       .b.data = operands->packed,
       .bias = operands->bias,

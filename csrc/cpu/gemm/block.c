@@ -6,6 +6,7 @@
 enum {
   MULTIPLIES_PER_OPERATION = 64,  // take as long as one of a pace's simple operations, generously
   BUFFERED_BYTES = TV_GEMM_MAX_BLOCK_ROWS * TV_GEMM_MAX_COLUMNS * sizeof(float),
+  BUFFERED_SUMS = 4096,  // stay in the first-level cache
 };
 
 static int64_t row_stride(const tv_gemm_kernel *kernel, const tv_gemm_view *view, tv_span panel) {
@@ -64,8 +65,9 @@ static void run_pass(const tv_gemm *gemm, const tv_gemm_block *block, tv_gemm_ca
   tv_span panel = tv_gemm_view_panel(kernel, b, columns.first);
   for (int64_t column = columns.first; column < columns.end; column += call->columns) {
     const int64_t end = end_of_call(gemm, block, panel, column);
-    const int64_t multiplies = call->rows * (end - column) * (end_step - step);
-    if (block->pace != NULL && tv_pace_stops(block->pace, multiplies / MULTIPLIES_PER_OPERATION)) {
+    const int64_t results = call->rows * (end - column);
+    const int64_t multiplies = results * (end_step - step);
+    if (block->pace != NULL && tv_pace_stops(block->pace, results + multiplies / MULTIPLIES_PER_OPERATION)) {
       return;
     }
     const bool streams = end > panel.end;
@@ -151,19 +153,30 @@ void tv_gemm_multiply(const tv_gemm *gemm, const tv_gemm_block *block) {
   }
 }
 
+// At most so many of the block's columns from `first` on: whole panels if any fit, and otherwise whole
+// vectors.
+static int64_t end_of_panels(const tv_gemm_kernel *kernel, const tv_gemm_block *block, int64_t first,
+                             int64_t most) {
+  if (first + most >= block->columns.end) {
+    return block->columns.end;
+  }
+  const int64_t border = tv_gemm_view_panel(kernel, block->b, first + most).first;
+  return border > first ? border : first + (most & -(int64_t)kernel->lanes);
+}
+
+// Narrow panels go together, so that a row's results fill whole cache lines.
 void tv_gemm_multiply_buffered(const tv_gemm *gemm, const tv_gemm_block *block) {
   _Alignas(TV_ALIGNMENT) char sums[BUFFERED_BYTES];
   const tv_gemm_kernel *kernel = gemm->kernel;
-  const int64_t most_columns =
-      BUFFERED_BYTES / tv_gemm_size(kernel->sums) / block->rows & -(int64_t)kernel->lanes;
+  const int64_t most_columns = tv_min(BUFFERED_BYTES / tv_gemm_size(kernel->sums) / block->rows,
+                                      tv_max(BUFFERED_SUMS / block->rows, TV_GEMM_MAX_COLUMNS));
   const bool kernel_adds = kernel->has_epilogue && block->residual.dtype == kernel->sums;
   tv_gemm_block summed = *block;
   tv_gemm_block results = *block;
   summed.epilogue = NULL;
   for (int64_t first = block->columns.first, end = 0;
        first < block->columns.end && !tv_pace_stops(block->pace, 0); first = end) {
-    end = end_of_call(gemm, block, tv_gemm_view_panel(kernel, block->b, first), first);
-    end = tv_min(end, first + most_columns);
+    end = end_of_panels(kernel, block, first, most_columns);
     const tv_rows residual = tv_rows_from(block->residual, 0, first - block->columns.first);
     summed.columns = results.columns = (tv_span){first, end};
     summed.c = (tv_rows){kernel->sums, sums, {end - first, NULL}};

@@ -10,7 +10,7 @@ enum {
   TV_GEMM_MAX_BLOCK_ROWS = TV_GEMM_BLOCK_ROWS * 3 / 2 + 2 * TV_GEMM_MAX_TILE_ROWS,
   TV_GEMM_MAX_INT8_ROWS = 768,  // in a block of a quantised product
   TV_GEMM_DEEP_STEPS = 512,     // summed at a time by deep.c: enough multiplies to pay for adding their sums
-  TV_GEMM_DEEP_COLUMNS = 256,   // likewise, at most
+  TV_GEMM_DEEP_COLUMNS = 256,   // the most that it sums at a time
 };
 
 // Decisions, in plan.c. Each is a function of the product alone, so a plan and its runs agree.
@@ -45,6 +45,17 @@ int64_t tv_gemm_a_room(const tv_gemm *gemm);
 int64_t tv_gemm_packed_a_stride(const tv_gemm *gemm, int64_t depth);
 // All that the kernel reads of so many rows of a quantised A, as one run.
 tv_span tv_gemm_reach(const tv_gemm *gemm, tv_row_map map, int64_t rows);
+
+static inline void *tv_rows_at(tv_rows rows, int64_t row) {
+  return tv_gemm_advance(rows.data, tv_row_map_at(rows.map, row), rows.dtype);
+}
+
+// Whether rows of so many columns follow each other without gaps.
+static inline bool tv_rows_are_joined(tv_rows rows, int64_t columns) {
+  return rows.map.offsets == NULL && rows.map.stride == columns;
+}
+
+void tv_rows_convert(tv_rows source, tv_rows target, int64_t rows, int64_t columns);
 
 // Some of B, as the kernel reads it.
 typedef struct tv_gemm_view {

@@ -8,9 +8,10 @@
 #include "cpu/micro/sum.h"
 
 enum {
-  TILE_BYTES = TV_GEMM_BLOCK_ROWS * TV_GEMM_MAX_COLUMNS *
-      sizeof(float),  // of sums; their totals take twice that
-  BUNDLE = 16,        // the compiler makes vectors of a loop of this fixed length
+  // Of a tile's sums. Their totals take twice that.
+  TILE_BYTES = TV_GEMM_BLOCK_ROWS * TV_GEMM_MAX_COLUMNS * sizeof(float),
+  BUNDLE = 16,    // the compiler makes vectors of a loop of this fixed length
+  SUM_COST = 16,  // of one sum over some steps, in a pace's simple operations
 };
 
 _Static_assert(TILE_BYTES / sizeof(double) % BUNDLE == 0, "a tile's last bundle may be added whole");
@@ -76,7 +77,7 @@ static void run_tile(const tv_gemm *gemm, tv_span rows, tv_span columns, tv_pace
                          .c = {dtype, &work, {tv_span_length(columns), NULL}},
                          .bias = gemm->bias};
   for (; block.steps.end < gemm->depth; block.bias = NULL) {
-    if (tv_pace_stops(pace, count * BUNDLE + results.rows * TV_GEMM_DEEP_STEPS)) {
+    if (tv_pace_stops(pace, count * SUM_COST + results.rows * TV_GEMM_DEEP_STEPS)) {
       return;
     }
     block.steps = (tv_span){block.steps.end, end_of_steps(gemm, block.steps.end)};

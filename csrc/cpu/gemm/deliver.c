@@ -43,10 +43,6 @@ static void apply_to_doubles(const tv_epilogue *epilogue, double *sums, int64_t 
   }
 }
 
-static void *row_of(tv_rows rows, int64_t row) {
-  return tv_gemm_advance(rows.data, tv_row_map_at(rows.map, row), rows.dtype);
-}
-
 void tv_gemm_deliver(const tv_gemm_block *block, tv_dtype dtype, void *sums) {
   const tv_micro *micro = tv_micro_get();
   const int64_t columns = tv_span_length(block->columns);
@@ -54,7 +50,7 @@ void tv_gemm_deliver(const tv_gemm_block *block, tv_dtype dtype, void *sums) {
   const bool rounds = dtype == TV_FLOAT32 && tv_is_narrow(block->c.dtype);
   const bool adds_while_rounding = rounds && block->residual.dtype == block->c.dtype;
   for (int64_t row = 0; block->residual.data != NULL && !adds_while_rounding && row < block->rows; row++) {
-    add_run(dtype, row_of(summed, row), block->residual.dtype, row_of(block->residual, row), columns);
+    add_run(dtype, tv_rows_at(summed, row), block->residual.dtype, tv_rows_at(block->residual, row), columns);
   }
   if (rounds) {
     micro->narrow->deliver(&(tv_narrow_block){.dtype = block->c.dtype,
@@ -74,8 +70,5 @@ void tv_gemm_deliver(const tv_gemm_block *block, tv_dtype dtype, void *sums) {
   } else if (block->epilogue != NULL) {
     apply_to_doubles(block->epilogue, sums, block->rows * columns);
   }
-  const int64_t together = block->c.map.offsets == NULL && block->c.map.stride == columns ? block->rows : 1;
-  for (int64_t row = 0; row < block->rows; row += together) {
-    tv_cpu_convert(together * columns, dtype, row_of(summed, row), block->c.dtype, row_of(block->c, row));
-  }
+  tv_rows_convert(summed, block->c, block->rows, columns);
 }

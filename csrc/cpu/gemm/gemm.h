@@ -101,8 +101,8 @@ typedef struct tv_gemm_weights {
 TV_MUST_USE tv_status tv_gemm_prepare(tv_weights *weights, const tv_constant *constant, int64_t depth,
                                       int64_t columns, bool transposed, tv_gemm_weights *out_weights);
 
-// Reads no operands. Returns the scratch memory that each thread needs, which also serves fewer rows. With
-// packed panels of floats and an A of their kernel's type that is none, and there is no need to call it.
+// Reads no operands. Returns the scratch memory that each thread needs, which also serves fewer rows. A
+// product of packed floats and an A of their kernel's type needs no scratch memory, and so no plan.
 size_t tv_gemm_plan(tv_gemm *gemm);
 // The same for an operator's product: sees to the step's scratch memory, and names its algorithm.
 void tv_gemm_plan_step(tv_resize *resize, tv_gemm *gemm);

@@ -12,9 +12,6 @@ static const tv_gemm_family *const FAMILIES[] = {
 #undef TV_GEMM_FAMILY
 };
 
-// From this depth on, one column is faster with the lanes along the depth than alone in a vector.
-enum { LEAST_DOT_DEPTH = 32 };
-
 const tv_gemm_kernel *tv_gemm_find(tv_dtype a, tv_dtype b, tv_gemm_layout layout) {
   for (size_t row = 0; row < TV_COUNT_OF(FAMILIES); row++) {
     for (int index = 0; index < FAMILIES[row]->count; index++) {
@@ -30,7 +27,7 @@ const tv_gemm_kernel *tv_gemm_find(tv_dtype a, tv_dtype b, tv_gemm_layout layout
 const tv_gemm_kernel *tv_gemm_choose(tv_dtype a, tv_dtype b, int64_t depth, int64_t columns) {
   const tv_dtype wide = tv_gemm_sum_dtype(a);
   const tv_gemm_kernel *const candidates[] = {
-      columns == 1 && depth >= LEAST_DOT_DEPTH ? tv_gemm_find(wide, b, TV_GEMM_STRIDED) : NULL,
+      columns == 1 && depth >= TV_GEMM_LEAST_DOT_DEPTH ? tv_gemm_find(wide, b, TV_GEMM_STRIDED) : NULL,
       tv_gemm_find(a, b, TV_GEMM_PANELS),
       tv_gemm_find(wide, b, TV_GEMM_PANELS),
   };

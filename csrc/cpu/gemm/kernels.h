@@ -3,6 +3,9 @@
 
 #include "cpu/micro/gemm.h"
 
+// From this depth on, one column is faster with the lanes along the depth than alone in a vector.
+enum { TV_GEMM_LEAST_DOT_DEPTH = 32 };
+
 // The first kernel for these types that the processor runs, or NULL.
 const tv_gemm_kernel *tv_gemm_find(tv_dtype a, tv_dtype b, tv_gemm_layout layout);
 

@@ -37,9 +37,13 @@ static inline int64_t tv_gemm_panel_count(const tv_gemm_kernel *kernel, int64_t 
   return columns > spare ? tv_divide_up(columns - spare, kernel->panel_width) : columns > 0;
 }
 
-static inline tv_span tv_gemm_panel_columns(const tv_gemm_kernel *kernel, int64_t columns, int64_t panel) {
-  const int64_t first = panel * kernel->panel_width;
+// The columns of the panel that starts at column `first`.
+static inline tv_span tv_gemm_panel_from(const tv_gemm_kernel *kernel, int64_t columns, int64_t first) {
   return (tv_span){first, columns - first <= kernel->widest_panel ? columns : first + kernel->panel_width};
+}
+
+static inline tv_span tv_gemm_panel_columns(const tv_gemm_kernel *kernel, int64_t columns, int64_t panel) {
+  return tv_gemm_panel_from(kernel, columns, panel * kernel->panel_width);
 }
 
 // The columns of the panel in which a column lies.

@@ -15,6 +15,7 @@ enum {
   WIDENED_PER_OPERAND = 4,
   LEAST_WIDENED_TILES = 24,
   TINY_MULTIPLIES = 64,  // fewer take less time than setting up a tile
+  MOST_DOT_ROWS = 2,
 };
 
 // To decode a vector of strips into a panel, and to load it again under a tile that is too low.
@@ -178,7 +179,11 @@ static const tv_gemm_kernel *choose_for_strided(const tv_gemm *gemm) {
     return tv_gemm_find_int8();
   }
   const tv_dtype wide = tv_gemm_sum_dtype(gemm->c.dtype);
-  if ((double)gemm->rows * (double)gemm->columns * (double)gemm->depth <= TINY_MULTIPLIES) {
+  const double multiplies = (double)gemm->rows * (double)gemm->columns * (double)tv_max(gemm->depth, 1);
+  // Columns of 64 bits would be packed an element at a time, which takes longer than a few dot products.
+  const bool has_dense_columns = wide != TV_FLOAT32 && gemm->b.dtype == wide && gemm->b.row_stride == 1 &&
+                                 gemm->depth >= TV_GEMM_LEAST_DOT_DEPTH;
+  if (multiplies <= TINY_MULTIPLIES || (has_dense_columns && gemm->rows <= MOST_DOT_ROWS)) {
     return tv_gemm_find(wide, wide, TV_GEMM_STRIDED);
   }
   tv_gemm trial = *gemm;

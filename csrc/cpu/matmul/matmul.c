@@ -123,20 +123,27 @@ static tv_status resize_matmul(tv_resize *resize) {
   return TV_OK;
 }
 
-// Floats have had their alpha in the epilogue. Integers are exact, and wrap, unless they are scaled.
-static void add_afterwards(const tv_matmul_shape *shape, const tv_tensor *c, int64_t c_offset,
-                           const tv_tensor *y, int64_t y_offset) {
-  const bool is_exact = shape->alpha == 1 && shape->beta == 1;
-  for (int64_t at = y_offset; at < y_offset + shape->columns; at++, c_offset += shape->c.column_stride) {
-    if (y->dtype == TV_FLOAT32) {
-      ((float *)y->data)[at] += shape->beta * ((const float *)c->data)[c_offset];
-    } else if (y->dtype == TV_FLOAT64) {
-      ((double *)y->data)[at] += shape->beta * ((const double *)c->data)[c_offset];
-    } else if (is_exact) {
-      ((uint64_t *)y->data)[at] += ((const uint64_t *)c->data)[c_offset];
-    } else {
-      const double added = shape->beta != 0 ? shape->beta * tv_real_load(c->data, c->dtype, c_offset) : 0;
-      tv_real_store(y->data, y->dtype, at, shape->alpha * tv_real_load(y->data, y->dtype, at) + added);
+// One row. Floats have had their alpha in the epilogue. Integers are exact, and wrap, unless they are scaled.
+static void add_afterwards(const tv_matmul_shape *shape, tv_dtype dtype, const void *c, void *y) {
+  const int64_t columns = shape->columns;
+  const int64_t stride = shape->c.column_stride;
+  const float beta = shape->beta;
+  if (dtype == TV_FLOAT32) {
+    for (int64_t i = 0; i < columns; i++) {
+      ((float *)y)[i] += beta * ((const float *)c)[i * stride];
+    }
+  } else if (dtype == TV_FLOAT64) {
+    for (int64_t i = 0; i < columns; i++) {
+      ((double *)y)[i] += beta * ((const double *)c)[i * stride];
+    }
+  } else if (shape->alpha == 1 && beta == 1) {
+    for (int64_t i = 0; i < columns; i++) {
+      ((uint64_t *)y)[i] += ((const uint64_t *)c)[i * stride];
+    }
+  } else {
+    for (int64_t i = 0; i < columns; i++) {
+      const double added = beta != 0 ? beta * tv_real_load(c, dtype, i * stride) : 0;
+      tv_real_store(y, dtype, i, shape->alpha * tv_real_load(y, dtype, i) + added);
     }
   }
 }
@@ -160,7 +167,9 @@ static tv_status run_matmul(const tv_call *call) {
   for (int64_t row = 0; row < rows && !tv_pace_stops(&pace, shape->columns); row++) {
     const int64_t first =
         tv_matmul_offset(shape, &shape->c, row / shape->rows) + row % shape->rows * shape->c.row_stride;
-    add_afterwards(shape, c, first, call->outputs[0], row * shape->columns);
+    void *y = tv_real_address(gemm.c.data, gemm.c.dtype, row * shape->columns);
+    // Without a C, beta is 0, and Y stands in for it.
+    add_afterwards(shape, gemm.c.dtype, shape->beta != 0 ? tv_real_address(c->data, c->dtype, first) : y, y);
   }
   return TV_OK;
 }

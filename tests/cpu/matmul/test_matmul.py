@@ -105,3 +105,22 @@ def test_sizes_that_do_not_fit_are_refused(op, shapes, message, symbolic):
     model, feed = node_model(op, [random(*shape) for shape in shapes], symbolic=symbolic)
     with pytest.raises(tolva.Error, match=message):
         tolva.Model(model).run(feed)
+
+
+@pytest.mark.parametrize("count", [2, 3, 12, 70])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_stack_gives_the_same_bits_on_any_number_of_threads(count, dtype):
+    a, b = random(count, 50, 130).astype(dtype), random(count, 130, 90, seed=1).astype(dtype)
+    x, y = (tolva.ops.Data(name, shape=v.shape, dtype=dtype) for name, v in (("a", a), ("b", b)))
+    graph = tolva.Graph("stack", [x, y], [tolva.ops.MatMul(x, y)])
+    one, *others = (tolva.Model(graph, tolva.Context(threads=threads))(a, b) for threads in (1, 2, 8, 20))
+    np.testing.assert_allclose(one, a.astype(np.float64) @ b.astype(np.float64), rtol=1e-3, atol=1e-3)
+    for other in others:
+        np.testing.assert_array_equal(other, one)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3])
+@pytest.mark.parametrize("depth", [31, 77, 8300])
+def test_a_few_rows_of_doubles_times_a_transposed_matrix(rows, depth):
+    a, b, c = (random(*shape).astype(np.float64) for shape in ((rows, depth), (70, depth), (70,)))
+    check_node("Gemm", [a, b, c], transB=1, expected=[a @ b.T + c])

@@ -233,6 +233,41 @@ static void test_operands_of_other_types(void) {
   }
 }
 
+static void test_a_b_of_another_type_that_is_converted_in_blocks(void) {
+  const tv_dtype dtype = kernel->sums == TV_INT64 ? TV_INT32 : TV_FLOAT16;
+  const int64_t shapes[][2] = {{2700, 2}, {3, 1800}, {331, 35}, {90, 131}};
+  for (size_t index = 0; index < TV_COUNT_OF(shapes); index++) {
+    for (b_form form = B_PACKED; form < B_FORMS; form++) {
+      check_product((product){
+          .rows = 2, .columns = shapes[index][0], .depth = shapes[index][1], .form = form, .b_dtype = dtype});
+    }
+  }
+}
+
+static int64_t random_size(int64_t most) {
+  return (int64_t)pow((double)most, fabs((double)check_random()));
+}
+
+// The smallest cache cuts even these products into several passes, chunks and blocks.
+static void test_caches_of_other_sizes(void) {
+  enum { PRODUCTS = 40, MOST_MULTIPLIES = 1 << 19 };
+  const size_t sizes[] = {16 << 10, 256 << 10, 1280 << 10, 2048 << 10};
+  const tv_dtype narrow = kernel->sums == TV_INT64 ? TV_INT32 : TV_BFLOAT16;
+  tv_cpu *cpu = (tv_cpu *)tv_cpu_get();
+  const size_t own_size = cpu->l2_bytes;
+  for (int index = 0; index < PRODUCTS; index++) {
+    cpu->l2_bytes = sizes[index % 2 == 0 ? 0 : 1 + index / 2 % 3];
+    product p = {.rows = random_size(400), .columns = random_size(400), .extras = index % 3 != 0};
+    p.depth = random_size(tv_min(MOST_MULTIPLIES / (p.rows * p.columns), 20000));
+    p.form = (b_form)(index / 2 % B_FORMS);
+    p.a_dtype = check_random() > 0 ? narrow : kernel->a;
+    p.b_dtype = check_random() > 0 ? narrow : kernel->b;
+    p.c_dtype = check_random() > 0 && kernel->sums != TV_FLOAT64 ? narrow : kernel->sums;
+    check_product(p);
+  }
+  cpu->l2_bytes = own_size;
+}
+
 static void test_the_description_is_within_bounds(void) {
   CHECK(kernel->tile_rows <= TV_GEMM_MAX_TILE_ROWS && kernel->widest_panel <= TV_GEMM_MAX_COLUMNS);
   CHECK(kernel->panel_width % kernel->lanes == 0 && kernel->panel_width <= kernel->widest_panel);
@@ -249,6 +284,8 @@ static void run_tests(void) {
     RUN(test_the_description_is_within_bounds);
     RUN(test_shares_cover_each_result_once);
     RUN(test_operands_of_other_types);
+    RUN(test_a_b_of_another_type_that_is_converted_in_blocks);
+    RUN(test_caches_of_other_sizes);
     RUN(test_every_tile_size);
     RUN(test_one_row_across_several_panels);
     RUN(test_every_layout_of_b);
