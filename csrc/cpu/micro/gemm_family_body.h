@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "cpu/micro/blocks_body.h"
 #include "cpu/micro/gemm_body.h"
+#include "cpu/micro/gemm_pack_body.h"
 #include "cpu/micro/gemm_small_body.h"
 
 #define ELEMENT float
