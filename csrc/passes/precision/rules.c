@@ -23,7 +23,7 @@ tv_status tv_precision_parse_dtype(const char *word, tv_dtype *out_dtype) {
     }
   }
   const char *hint =
-      strcasestr(word, "int") ? "; for integers, use the weights option, or Python's tolva.quantize" : "";
+      strcasestr(word, "int") ? "; for integers, use the option weights=, or Python's tolva.quantize" : "";
   return tv_fail(TV_CONFIG_ERROR, "'%.80s' is no precision: choose float32, float16 or bfloat16%s", word,
                  hint);
 }

@@ -71,6 +71,7 @@ REDUCTIONS = {
 def reduce(function, x, axes=None, keepdims=1):
     axes = tuple(range(x.rank) if axes is None else np.unique(integers(axes) % max(x.rank, 1)))
     result = function(x, axes)
+    result = result if x.dtype.kind == "f" else result.rising(np.trunc)
     return result if keepdims else result.moved(lambda array: array.squeeze(axes))
 
 
