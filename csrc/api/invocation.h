@@ -46,3 +46,13 @@ TV_MUST_USE tv_status tv_invocation_aim(tv_invocation *call, tolva_array **outpu
 TV_MUST_USE tv_status tv_invocation_compute(tv_invocation *call, tv_work work, void *context);
 // If `status` is success, this moves the outputs to the caller's entries. Returns `status`.
 TV_MUST_USE tv_status tv_invocation_end(tv_invocation *call, tv_status status);
+
+// The arguments of a run, on their way to a large stack.
+typedef struct tv_run_request {
+  tolva_model *model;
+  tolva_array *const *inputs;
+  size_t input_count;
+  tolva_array **outputs;
+  size_t output_count;
+  const tolva_run_options *options;
+} tv_run_request;

@@ -3,15 +3,6 @@
 #include "api/invocation.h"
 #include "api/step.h"
 
-typedef struct request {
-  tolva_model *model;
-  tolva_array *const *inputs;
-  size_t input_count;
-  tolva_array **outputs;
-  size_t output_count;
-  const tolva_run_options *options;
-} request;
-
 static tv_status check_output_count(const tolva_model *model, size_t count) {
   if (count == tolva_model_output_count(model)) {
     return TV_OK;
@@ -21,7 +12,7 @@ static tv_status check_output_count(const tolva_model *model, size_t count) {
                  tv_ports_phrase(model->outputs, tolva_model_output_count(model), "output").text, count);
 }
 
-static tv_status prepare(tv_invocation *call, const request *asked) {
+static tv_status prepare(tv_invocation *call, const tv_run_request *asked) {
   TV_TRY(tv_invocation_begin(call, asked->model, asked->options));
   const char *const *output_names = call->options.output_names;
   TV_TRY(output_names ? TV_OK : check_output_count(asked->model, asked->output_count));
@@ -35,7 +26,7 @@ static tv_status run_program(void *context) {
 }
 
 static tv_status run(void *context) {
-  const request *asked = context;
+  const tv_run_request *asked = context;
   tv_invocation call;
   tv_status status = prepare(&call, asked);
   status = status ? status : tv_invocation_aim(&call, asked->outputs, NULL, asked->output_count);
@@ -45,11 +36,12 @@ static tv_status run(void *context) {
 
 tolva_error *tolva_model_run(tolva_model *model, tolva_array *const *inputs, size_t input_count,
                              tolva_array **outputs, size_t output_count, const tolva_run_options *options) {
-  return tv_on_large_stack(run, &(request){model, inputs, input_count, outputs, output_count, options});
+  return tv_on_large_stack(run,
+                           &(tv_run_request){model, inputs, input_count, outputs, output_count, options});
 }
 
 typedef struct profiling {
-  request asked;
+  tv_run_request asked;
   int runs;
   tv_profile *profile;
   tolva_plan *steps;
@@ -83,7 +75,7 @@ static tv_status run_profiled(void *context) {
 tv_status tv_api_profile(tolva_model *model, tolva_array *const *inputs, size_t input_count,
                          const tolva_run_options *options, int runs, tv_profile *profile,
                          tolva_plan **out_steps) {
-  const request asked = {model, inputs, input_count, NULL, tolva_model_output_count(model), options};
+  const tv_run_request asked = {model, inputs, input_count, NULL, tolva_model_output_count(model), options};
   profiling job = {.asked = asked, .runs = runs, .profile = profile};
   tv_status status = tv_on_large_stack(run_profiled, &job);
   if (status) {

@@ -181,15 +181,10 @@ static tv_status run_program(void *context) {
 
 typedef struct request {
   tolva_state *state;
-  tolva_model *model;
-  tolva_array *const *inputs;
-  size_t input_count;
-  tolva_array **outputs;
-  size_t output_count;
-  const tolva_run_options *options;
+  tv_run_request run;
 } request;
 
-static tv_status run_stages(stateful_call *job, const request *asked) {
+static tv_status run_stages(stateful_call *job, const tv_run_request *asked) {
   tv_invocation *call = &job->call;
   TV_TRY(tv_invocation_begin(call, asked->model, asked->options));
   if (call->model->family != job->pairing->family) {
@@ -211,7 +206,7 @@ static tv_status run(void *context) {
   job.values = asked->state->values;
   job.shown_count = 0;
   job.next = NULL;
-  tv_status status = tv_invocation_end(&job.call, run_stages(&job, asked));
+  tv_status status = tv_invocation_end(&job.call, run_stages(&job, &asked->run));
   if (status) {
     tv_state_release(job.next);
   }
@@ -223,5 +218,5 @@ tolva_error *tolva_state_run(tolva_state *state, tolva_model *model, tolva_array
                              size_t input_count, tolva_array **outputs, size_t output_count,
                              const tolva_run_options *options) {
   return tv_on_large_stack(run,
-                           &(request){state, model, inputs, input_count, outputs, output_count, options});
+                           &(request){state, {model, inputs, input_count, outputs, output_count, options}});
 }

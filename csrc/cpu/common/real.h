@@ -16,10 +16,15 @@ const tv_micro_normalize *tv_normalize_functions(tv_dtype dtype);
 // Each column's sum of magnitudes, or of squares.
 void tv_real_magnitudes(tv_dtype dtype, const void *x, tv_columns columns, bool squares, double *out_sums);
 
+// tv_dtype_size, without a call for the usual type.
+static inline int64_t tv_real_size(tv_dtype dtype) {
+  return (int64_t)(dtype == TV_FLOAT32 ? sizeof(float) : tv_dtype_size(dtype));
+}
+
 // These three take any real number or bool. A value is stored as Cast does it, by way of float32 if it
 // becomes a narrower float.
 static inline void *tv_real_address(const void *data, tv_dtype dtype, int64_t index) {
-  return (char *)data + index * (int64_t)(dtype == TV_FLOAT32 ? sizeof(float) : tv_dtype_size(dtype));
+  return (char *)data + index * tv_real_size(dtype);
 }
 
 double tv_real_load_other(const void *data, tv_dtype dtype, int64_t index) __attribute__((pure));

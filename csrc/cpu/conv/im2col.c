@@ -27,7 +27,7 @@ void tv_im2col_resize(tv_resize *resize, tv_im2col *plan) {
     tv_tensor_set_order(resize->inputs[plan->residual_input], tv_order_channels_last(y->rank));
   }
   resize->scratch_bytes = (size_t)(plan->groups * group_bytes(&plan->gemm));
-  resize->worker_scratch_bytes = (size_t)(TASK_PIXELS * depth * tv_gemm_size(sums));
+  resize->worker_scratch_bytes = (size_t)(TASK_PIXELS * depth * tv_real_size(sums));
   resize->flops = 2 * (double)tv_tensor_count(y) * (double)depth;
 }
 

@@ -55,7 +55,7 @@ static void run_pass(const tv_gemm *gemm, const tv_gemm_block *block, tv_gemm_ca
                      tv_span steps) {
   const tv_gemm_kernel *kernel = gemm->kernel;
   const tv_gemm_view *b = block->b;
-  const int64_t sum_bytes = tv_gemm_size(kernel->sums);
+  const int64_t sum_bytes = tv_real_size(kernel->sums);
   const int64_t end_step = step + call->segment_count * call->segment_length;
   const bool last = end_step == steps.end;
   const float *residual = last ? block->residual.data : NULL;
@@ -168,7 +168,7 @@ static int64_t end_of_panels(const tv_gemm_kernel *kernel, const tv_gemm_block *
 void tv_gemm_multiply_buffered(const tv_gemm *gemm, const tv_gemm_block *block) {
   _Alignas(TV_ALIGNMENT) char sums[BUFFERED_BYTES];
   const tv_gemm_kernel *kernel = gemm->kernel;
-  const int64_t most_columns = tv_min(BUFFERED_BYTES / tv_gemm_size(kernel->sums) / block->rows,
+  const int64_t most_columns = tv_min(BUFFERED_BYTES / tv_real_size(kernel->sums) / block->rows,
                                       tv_max(BUFFERED_SUMS / block->rows, TV_GEMM_MAX_COLUMNS));
   const bool kernel_adds = kernel->has_epilogue && block->residual.dtype == kernel->sums;
   tv_gemm_block summed = *block;

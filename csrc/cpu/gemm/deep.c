@@ -69,8 +69,8 @@ static void run_tile(const tv_gemm *gemm, tv_span rows, tv_span columns, tv_pace
   const tv_gemm_block results = tv_gemm_cut_block(gemm, rows, columns);
   const int64_t count = tv_round_up(results.rows * tv_span_length(columns), BUNDLE);
   tile work;
-  memset(&work, 0, (size_t)(count * tv_gemm_size(dtype)));
-  memset((char *)&work + TILE_BYTES, 0, (size_t)(2 * count * tv_gemm_size(dtype)));
+  memset(&work, 0, (size_t)(count * tv_real_size(dtype)));
+  memset((char *)&work + TILE_BYTES, 0, (size_t)(2 * count * tv_real_size(dtype)));
   tv_gemm_block block = {.rows = results.rows,
                          .columns = columns,
                          .max_depth = gemm->depth,
@@ -96,7 +96,7 @@ static void run_tile(const tv_gemm *gemm, tv_span rows, tv_span columns, tv_pace
 
 void tv_gemm_run_deep(const tv_gemm *gemm, tv_span rows, tv_span columns) {
   const tv_gemm_kernel *kernel = gemm->kernel;
-  const int64_t capacity = TILE_BYTES / tv_gemm_size(kernel->sums);
+  const int64_t capacity = TILE_BYTES / tv_real_size(kernel->sums);
   const int64_t height =
       tv_min(tv_min(capacity / kernel->widest_panel, TV_GEMM_BLOCK_ROWS), tv_span_length(rows));
   // As wide as the rows leave room for. A tile ends where a panel does.

@@ -123,7 +123,7 @@ tv_gemm_view tv_gemm_take_b(const tv_gemm *gemm, tv_span steps, tv_span columns)
                        .steps = {0, gemm->depth},
                        .columns = {0, gemm->columns},
                        .is_packed = b->layout == TV_GEMM_PANELS,
-                       .element_bytes = tv_gemm_size(gemm->kernel->b),
+                       .element_bytes = tv_real_size(gemm->kernel->b),
                        .row_stride = b->row_stride,
                        .column_stride = b->column_stride};
   if (gemm->depth == 0 && gemm->quantization == NULL) {

@@ -1,6 +1,7 @@
 // B, and how it is packed into a kernel's panels. Each panel holds its whole depth in one run of memory.
 #pragma once
 
+#include "cpu/common/real.h"
 #include "cpu/common/span.h"
 #include "cpu/gemm/kernels.h"
 
@@ -19,13 +20,9 @@ static inline tv_gemm_matrix tv_gemm_strided(tv_dtype dtype, const void *data, i
   return (tv_gemm_matrix){TV_GEMM_STRIDED, data, dtype, row_stride, column_stride, {0}};
 }
 
-static inline int64_t tv_gemm_size(tv_dtype dtype) {
-  return (int64_t)(dtype == TV_FLOAT32 ? sizeof(float) : tv_dtype_size(dtype));
-}
-
 // NULL stays NULL.
 static inline void *tv_gemm_advance(const void *data, int64_t elements, tv_dtype dtype) {
-  return data != NULL ? (char *)data + elements * tv_gemm_size(dtype) : NULL;
+  return data != NULL ? tv_real_address(data, dtype, elements) : NULL;
 }
 
 static inline int64_t tv_gemm_padded_width(const tv_gemm_kernel *kernel, int64_t columns) {
@@ -62,7 +59,7 @@ static inline int64_t tv_gemm_packed_bytes(const tv_gemm_kernel *kernel, int64_t
     return tv_gemm_packed_int8_bytes(kernel, depth, columns);
   }
   const int64_t whole_steps = (depth + kernel->step - 1) & -(int64_t)kernel->step;
-  return whole_steps * tv_gemm_padded_width(kernel, columns) * tv_gemm_size(kernel->b);
+  return whole_steps * tv_gemm_padded_width(kernel, columns) * tv_real_size(kernel->b);
 }
 
 // Packs some steps of some columns as a matrix of their own. `b` is strided, or else strips, which the kernel

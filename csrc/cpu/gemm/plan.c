@@ -35,17 +35,17 @@ bool tv_gemm_reads_in_place(const tv_gemm *gemm) {
 
 // The bytes of A in each step.
 static int64_t step_bytes(const tv_gemm_kernel *kernel) {
-  return kernel->step * tv_gemm_size(kernel->a);
+  return kernel->step * tv_real_size(kernel->a);
 }
 
 int64_t tv_gemm_chunk_columns(const tv_gemm *gemm) {
   const tv_gemm_kernel *kernel = gemm->kernel;
-  const int64_t size = tv_gemm_size(kernel->b);
+  const int64_t size = tv_real_size(kernel->b);
   const int64_t unit = tv_round_up(MIN_CHUNK_BYTES / size, kernel->panel_width);
   const int64_t fitting = (int64_t)tv_cpu_get()->l2_bytes / CHUNKS_PER_CACHE / size / tv_max(gemm->depth, 1);
   const bool widens = gemm->b.layout == TV_GEMM_STRIDED && gemm->b.dtype != kernel->b;
   const int64_t most =
-      widens ? gemm->columns * tv_gemm_size(gemm->b.dtype) / size / WIDENED_PER_OPERAND : fitting;
+      widens ? gemm->columns * tv_real_size(gemm->b.dtype) / size / WIDENED_PER_OPERAND : fitting;
   return tv_max(tv_min(fitting, most) / unit, 1) * unit;
 }
 
@@ -61,7 +61,7 @@ int64_t tv_gemm_pass_depth(const tv_gemm *gemm) {
 static int64_t cached_rows(const tv_gemm *gemm) {
   const int64_t depth = tv_max(tv_min(gemm->depth, tv_gemm_pass_depth(gemm)), 1);
   const int64_t fitting =
-      (int64_t)tv_cpu_get()->l2_bytes / BLOCKS_PER_CACHE / tv_gemm_size(gemm->kernel->a) / depth;
+      (int64_t)tv_cpu_get()->l2_bytes / BLOCKS_PER_CACHE / tv_real_size(gemm->kernel->a) / depth;
   return tv_clamp(fitting, MIN_BLOCK_ROWS, TV_GEMM_BLOCK_ROWS);
 }
 
@@ -71,7 +71,7 @@ static int64_t packed_rows(const tv_gemm *gemm) {
   const int64_t unit = tv_gemm_row_unit(kernel);
   const int64_t own_rows =
       tv_max(gemm->rows / WIDENED_PER_OPERAND, (int64_t)LEAST_WIDENED_TILES * kernel->tile_rows);
-  const int64_t most = own_rows * tv_gemm_size(gemm->a.dtype) / tv_gemm_size(kernel->a);
+  const int64_t most = own_rows * tv_real_size(gemm->a.dtype) / tv_real_size(kernel->a);
   return tv_max(tv_min(cached_rows(gemm) * 3 / 2, most) / unit, 1) * unit;
 }
 
@@ -130,7 +130,7 @@ int64_t tv_gemm_a_room(const tv_gemm *gemm) {
                             : tv_gemm_is_deep(gemm)    ? TV_GEMM_BLOCK_ROWS
                                                        : packed_rows(gemm);
   const int64_t rows = tv_min(gemm->rows, most_rows) + (gemm->kernel->pack_a != NULL);
-  return tv_round_up(rows * tv_gemm_packed_a_stride(gemm, packed_depth(gemm)) * tv_gemm_size(gemm->kernel->a),
+  return tv_round_up(rows * tv_gemm_packed_a_stride(gemm, packed_depth(gemm)) * tv_real_size(gemm->kernel->a),
                      TV_ALIGNMENT);
 }
 

@@ -169,9 +169,9 @@ static tv_status contract(planner *p, operand a, operand b, label_set kept, bool
   for (int axis = 0; axis < step->stack.rank; axis++) {
     const int label = list.labels[axis];
     step->stack.axes[axis] = (struct tv_gemm_axis){.size = p->sizes[label],
-                                                   .a = a.strides[label] * tv_gemm_size(a.place.dtype),
-                                                   .b = b.strides[label] * tv_gemm_size(b.place.dtype),
-                                                   .c = result.strides[axis] * tv_gemm_size(result.dtype)};
+                                                   .a = a.strides[label] * tv_real_size(a.place.dtype),
+                                                   .b = b.strides[label] * tv_real_size(b.place.dtype),
+                                                   .c = result.strides[axis] * tv_real_size(result.dtype)};
   }
   step->gemm = (tv_gemm){.rows = size_of(p, rows),
                          .columns = size_of(p, columns),

@@ -100,12 +100,12 @@ static void describe_stack(const tv_gemm_weights *weights, matmul_plan *plan) {
     const int64_t c = shape->c.batch_strides[axis];
     plan->stack.axes[axis] = (struct tv_gemm_axis){
         .size = shape->batch_dims[axis],
-        .a = shape->a.batch_strides[axis] * tv_gemm_size(gemm->a.dtype),
+        .a = shape->a.batch_strides[axis] * tv_real_size(gemm->a.dtype),
         .b = weights->b.data != NULL ? b / (shape->depth * shape->columns) * weights->matrix_bytes
-                                     : b * tv_gemm_size(gemm->b.dtype),
-        .c = results * tv_gemm_size(gemm->c.dtype),
-        .bias = c * tv_gemm_size(gemm->kernel->sums),
-        .residual = (plan->addend == AS_RESIDUAL ? c : results) * tv_gemm_size(gemm->residual.dtype)};
+                                     : b * tv_real_size(gemm->b.dtype),
+        .c = results * tv_real_size(gemm->c.dtype),
+        .bias = c * tv_real_size(gemm->kernel->sums),
+        .residual = (plan->addend == AS_RESIDUAL ? c : results) * tv_real_size(gemm->residual.dtype)};
   }
 }
 

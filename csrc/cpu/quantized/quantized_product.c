@@ -164,8 +164,8 @@ static void describe_stack(const tv_tensor *x, const tv_tensor *w, const tv_tens
         .size = y->dims[axis],
         .a = batch_stride(x, place),
         .b = batch_stride(w, place),
-        .c = results * tv_gemm_size(y->dtype),
-        .residual = gemm->residual.dtype != TV_UNDEFINED ? results * tv_gemm_size(gemm->residual.dtype) : 0};
+        .c = results * tv_real_size(y->dtype),
+        .residual = gemm->residual.dtype != TV_UNDEFINED ? results * tv_real_size(gemm->residual.dtype) : 0};
     results *= y->dims[axis];
   }
 }

@@ -30,7 +30,7 @@ typedef struct operand {
 
 static operand make_operand(tv_dtype dtype, int64_t count) {
   const operand x = {malloc((size_t)tv_max(count, 1) * sizeof(double)),
-                     malloc((size_t)tv_max(count * tv_gemm_size(dtype), 1))};
+                     malloc((size_t)tv_max(count * tv_real_size(dtype), 1))};
   for (int64_t i = 0; i < count; i++) {
     x.values[i] = round(check_random() * 4);
   }
@@ -71,7 +71,7 @@ static double expected_result(const tv_gemm *gemm, const operands *x, int64_t ro
 // Runs the product whole and checks it, with the gaps between its rows. Shares must then give the same bits.
 static void check_results(tv_gemm gemm, const operands *x) {
   const int64_t stride = gemm.c.map.stride;
-  const size_t bytes = (size_t)(gemm.rows * stride * tv_gemm_size(gemm.c.dtype));
+  const size_t bytes = (size_t)(gemm.rows * stride * tv_real_size(gemm.c.dtype));
   const operand whole = make_operand(gemm.c.dtype, gemm.rows * stride);
   void *shares = memcpy(malloc(bytes + 1), whole.data, bytes);
   const size_t scratch_bytes = tv_gemm_plan(&gemm);

@@ -91,7 +91,7 @@ static double expected_result(const tv_gemm *gemm, int32_t sum, int64_t row, int
 
 // Runs the product whole and checks it, with the gaps between its rows. Shares must then give the same bits.
 static void check_results(tv_gemm gemm, const tv_int8_filter *filter, const uint8_t *weights) {
-  const int64_t size = tv_gemm_size(gemm.c.dtype);
+  const int64_t size = tv_real_size(gemm.c.dtype);
   const int64_t stride = gemm.c.map.stride;
   const size_t bytes = (size_t)(gemm.rows * stride * size);
   uint8_t *whole = memset(allocate((int64_t)bytes), 0x55, bytes);

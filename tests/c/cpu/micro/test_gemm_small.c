@@ -20,7 +20,7 @@ static int64_t in_panel(int64_t k, int64_t column, int64_t width) {
 }
 
 static void *converted(const float *values, int64_t count, tv_dtype dtype) {
-  void *data = malloc((size_t)tv_max(count * tv_gemm_size(dtype), 1));
+  void *data = malloc((size_t)tv_max(count * tv_real_size(dtype), 1));
   tv_dtype_convert(count, TV_FLOAT32, values, 1, dtype, data, 1);
   return data;
 }
