@@ -10,5 +10,6 @@ import os
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["NNCF_CI"] = "1"
 # NumPy's BLAS threads would compete with the engine that is being timed.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

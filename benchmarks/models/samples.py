@@ -5,6 +5,7 @@ Noise would hide faults and invent others: on it, engines disagree where a train
 
 import functools
 import json
+from collections.abc import Callable
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -14,6 +15,7 @@ from benchmarks.models import cache, sources
 IMAGENET_MEAN = np.float32([0.485, 0.456, 0.406])
 IMAGENET_DEVIATION = np.float32([0.229, 0.224, 0.225])
 SPEECH_RATE = 16000
+VOICE_RATE = 22050
 VOICE = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
 
 SENTENCES = [
@@ -50,15 +52,17 @@ def planes(images: list, mean=0.5, deviation=0.5) -> np.ndarray:
     return np.ascontiguousarray(((pixels - mean) / deviation).transpose(0, 3, 1, 2), np.float32)
 
 
+def crop(image: Image.Image, random: np.random.Generator) -> Image.Image:
+    """A square of at least half the shorter side."""
+    side = int(min(image.size) * random.uniform(0.5, 1))
+    left, top = random.integers(image.width - side + 1), random.integers(image.height - side + 1)
+    return image.crop((left, top, left + side, top + side))
+
+
 def photographs(batch: int, height: int = 224, width: int = 224) -> np.ndarray:
     """A batch of different crops, normalised as for ImageNet."""
     random = np.random.default_rng(0)
-    crops = []
-    for index in range(batch):
-        image = photograph(index)
-        side = int(image.height * random.uniform(0.5, 1))
-        left, top = random.integers(image.width - side + 1), random.integers(image.height - side + 1)
-        crops.append(image.crop((left, top, left + side, top + side)).resize((width, height)))
+    crops = [crop(photograph(index), random).resize((width, height)) for index in range(batch)]
     return planes(crops, IMAGENET_MEAN, IMAGENET_DEVIATION)
 
 
@@ -83,40 +87,50 @@ def text_lines(batch: int, height: int, width: int) -> np.ndarray:
     return planes(images)
 
 
-def tokens(repository: str, batch: int, length: int) -> np.ndarray:
-    """Rows of exactly `length` tokens of different prose, by a model's own tokenizer."""
+def tokenized(repository: str, texts: list[str], length: int) -> np.ndarray:
+    """The first `length` tokens of each text, by a model's own tokenizer."""
     from tokenizers import Tokenizer, Truncation
 
     tokenizer = Tokenizer.from_file(str(sources.hub_file(repository, "tokenizer.json")))
     tokenizer.padding = None
     tokenizer.truncation = Truncation(max_length=length)
     encode = tokenizer.compile().encode
+    return np.array([encode(text).ids for text in texts], np.int64)
+
+
+def tokens(repository: str, batch: int, length: int) -> np.ndarray:
+    """Rows of exactly `length` tokens of different prose."""
     enough = length // 8 + 1  # Every sentence has more than eight tokens.
-    return np.array([encode(prose(row, enough)).ids for row in range(batch)], np.int64)
+    return tokenized(repository, [prose(row, enough) for row in range(batch)], length)
 
 
-def voice_feed(phonemes: str = PHONEMES) -> dict:
+def voice_feed(phonemes: str = PHONEMES, voice: tuple[str, str] = VOICE) -> dict:
     """The input of a piper voice, with its noise set to zero so that runs repeat."""
-    repository, name = VOICE
+    repository, name = voice
     table = json.loads(sources.hub_file(repository, name + ".json").read_text("utf-8"))["phoneme_id_map"]
     ids = [table[symbol][0] for symbol in "_".join(f"^{phonemes}$")]
     return {"input": np.int64([ids]), "input_lengths": np.int64([len(ids)]), "scales": np.float32([0, 1, 0])}
 
 
+def speaker(voice: tuple[str, str] = VOICE) -> Callable[[str], np.ndarray]:
+    """A function from phonemes to a wave at `SPEECH_RATE`."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(sources.hub_file(*voice))
+
+    def speak(phonemes: str) -> np.ndarray:
+        wave = session.run(None, voice_feed(phonemes, voice))[0].ravel()
+        length = len(wave) * SPEECH_RATE // VOICE_RATE
+        return np.fft.irfft(np.fft.rfft(wave), length).astype(np.float32) * (length / len(wave))
+
+    return speak
+
+
 @functools.cache
 def speech() -> np.ndarray:
-    """A spoken sentence at `SPEECH_RATE`, synthesised once."""
-
-    def synthesise(target):
-        import onnxruntime
-
-        voice_rate = 22050
-        session = onnxruntime.InferenceSession(sources.hub_file(*VOICE))
-        wave = session.run(None, voice_feed())[0].ravel()
-        length = len(wave) * SPEECH_RATE // voice_rate
-        np.save(target, np.fft.irfft(np.fft.rfft(wave), length).astype(np.float32) * (length / len(wave)))
-
-    return np.load(cache.ensure(cache.folder("samples") / "speech.npy", synthesise))
+    """A spoken sentence, synthesised once."""
+    path = cache.folder("samples") / "speech.npy"
+    return np.load(cache.ensure(path, lambda target: np.save(target, speaker()(PHONEMES))))
 
 
 def mel_filters(bands: int, window: int) -> np.ndarray:
@@ -129,10 +143,11 @@ def mel_filters(bands: int, window: int) -> np.ndarray:
     return np.stack([np.interp(hertz, at, [0, 2 / (at[2] - at[0]), 0]) for at in corners])
 
 
-def spectrogram() -> np.ndarray:
-    """Thirty seconds of speech as Whisper's log-mel features."""
+def spectrogram(clip: np.ndarray | None = None) -> np.ndarray:
+    """Whisper's log-mel features of thirty seconds: a clip and then silence, or else `speech`, repeated."""
     window, hop, bands, frames = 400, 160, 80, 3000
-    wave = np.pad(np.resize(speech(), frames * hop), window // 2, "reflect")
+    wave = speech() if clip is None else np.pad(clip, (0, frames * hop))
+    wave = np.pad(np.resize(wave, frames * hop), window // 2, "reflect")
     windows = np.lib.stride_tricks.sliding_window_view(wave, window)[::hop][:frames]
     power = np.abs(np.fft.rfft(windows * np.hanning(window + 1)[:-1])) ** 2
     level = np.log10(np.maximum(mel_filters(bands, window) @ power.T, 1e-10))
