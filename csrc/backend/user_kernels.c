@@ -162,7 +162,7 @@ static bool is_replaced(const tv_user_kernels *kernels, const tv_node *node) {
   bool replaced =
       !tv_node_has_subgraphs(node) &&
       (find(kernels, node->op, NULL, leading_dtype(node)) != NULL ||
-       (node->precision != TV_UNDEFINED && find(kernels, node->op, NULL, node->precision) != NULL));
+       (tv_dtype_is_float(node->precision) && find(kernels, node->op, NULL, node->precision) != NULL));
   for (int index = 0; replaced && index < node->input_count; index++) {
     replaced = is_plain_tensor(node->inputs[index].value);
   }

@@ -3,6 +3,7 @@
 #include "graph/infer.h"
 #include "passes/clean/clean.h"
 #include "passes/fuse/fuse.h"
+#include "passes/precision/int8.h"
 #include "passes/precision/narrow_weights.h"
 #include "passes/precision/precision.h"
 #include "passes/precision/widen.h"
@@ -40,6 +41,7 @@ static const pass AFTER_NARROWING[] = {
     tv_fuse_epilogues,  // again, for what a residual had stood in the way of
     tv_cancel_transposes,
     tv_merge_projections,
+    tv_settle_int8,
     tv_narrow_lone_nodes,
     tv_convert_precision,
     tv_absorb_casts,
@@ -67,6 +69,7 @@ tv_status tv_settle_types(tv_graph *graph) {
   bool changed = false;
   TV_TRY(tv_graph_infer(graph));
   TV_TRY(tv_widen(graph, &changed));
+  TV_TRY(tv_settle_int8(graph));
   TV_TRY(tv_narrow_lone_nodes(graph));
   return tv_convert_precision(graph);
 }

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "graph/infer.h"
+#include "graph/precision.h"
 #include "ops/registry.h"
 #include "passes/clean/clean.h"
 #include "passes/rewrite/fold.h"
@@ -191,7 +192,7 @@ static tv_status replace_members(cutter *work, tv_graph *body, const member *mem
   partition->sealed = true;
   partition->sources = NULL;
   for (size_t index = 0; index < count; index++) {
-    if (members[index].node->group > 0) {
+    if (members[index].node->group > 0 || tv_node_is_int8(members[index].node)) {
       partition->reason = "not the asked precision: a delegate gets its nodes in the file's types";
     }
     tv_node_take_sources(partition, members[index].node);

@@ -71,7 +71,7 @@ static tv_status pack(void *job, const char *path, FILE *stream) {
 static tv_status prepare(const tv_graph *source, const char *weights, tv_graph **out_graph) {
   tv_encoding asked;
   TV_TRY(tv_encoding_parse_option(weights, &asked));
-  TV_TRY(weights ? tv_narrow_source(source, asked, NULL, out_graph) : tv_graph_clone(source, out_graph));
+  TV_TRY(tv_narrow_source(source, asked, NULL, out_graph));
   TV_TRY(weights ? set_header(*out_graph, TV_WEIGHTS_KEY, weights) : TV_OK);
   tv_user_kernels kernels = tv_user_kernels_now(NULL);
   TV_TRY(tv_user_kernels_bind(&kernels, *out_graph));

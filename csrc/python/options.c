@@ -142,6 +142,6 @@ static PyObject *precision_name(PyObject *module, PyObject *arguments) {
 
 PyMethodDef tv_py_options_functions[] = {
     {"precision_name", precision_name, METH_VARARGS,
-     "precision_name(word, /)\n--\n\nNumPy's name for the float that a word such as 'fp16' means."},
+     "precision_name(word, /)\n--\n\nNumPy's name for the precision that a word such as 'fp16' means."},
     {0},
 };

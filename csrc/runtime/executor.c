@@ -1,6 +1,7 @@
 #include "runtime/executor.h"
 
 #include "backend/transfer.h"
+#include "graph/precision.h"
 #include "runtime/poisoning.h"
 
 // Enough for the passing needs of nearly every dynamic step, which then never reach the heap.
@@ -21,6 +22,7 @@ tv_step_info tv_step_describe(const tv_schedule *schedule, int index, const tv_a
                        .kernel = step->kernel->name ? step->kernel->name : step->kernel->op,
                        .reason = step->node->reason ? step->node->reason : "",
                        .dynamic = action && action->kind == TV_ACTION_DYNAMIC};
+  info.dtype = tv_node_is_int8(step->node) ? TV_INT8 : info.dtype;
   const tv_dtype users_dtype = step->node->sealed ? step->kernel->floats_as : TV_UNDEFINED;
   if (users_dtype != TV_UNDEFINED && tv_dtype_is_float(info.dtype) && users_dtype != info.dtype) {
     info.dtype = users_dtype;

@@ -27,7 +27,8 @@ uint64_t tv_encoded_identity(const char *what, uint64_t source, tv_encoding enco
 
 // Whether kernels keep it in its encoding, so that changing its values would mean rounding them again.
 static inline bool tv_constant_stays_narrow(const tv_constant *constant) {
-  return constant->stored != NULL && tv_tensor_count(&constant->tensor) >= TV_MIN_NARROWED_COUNT;
+  return constant->stored != NULL &&
+         (constant->encoding.block > 0 || tv_tensor_count(&constant->tensor) >= TV_MIN_NARROWED_COUNT);
 }
 
 // The float type in which kernels keep it.

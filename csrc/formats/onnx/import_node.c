@@ -154,7 +154,7 @@ static tv_status read_precision(const tv_message *message, tv_node *node) {
     if (tv_bytes_are(key, TV_NAMED_PRECISION_KEY) || tv_bytes_are(key, TV_BLANKET_PRECISION_KEY)) {
       node->precision = tv_dtype_from_name(tv_phrase_format("%.*s", TV_SHOW(value)).text);
       node->precision_named = tv_bytes_are(key, TV_NAMED_PRECISION_KEY);
-      if (!tv_dtypes_have(TV_FLOATS_TO_32, node->precision)) {
+      if (!tv_dtypes_have(TV_FLOATS_TO_32 | TV_ONLY(TV_INT8), node->precision)) {
         return tv_fail(TV_MODEL_ERROR, "its metadata asks for the unknown precision '%.*s'", TV_SHOW(value));
       }
     }

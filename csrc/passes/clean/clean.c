@@ -3,6 +3,7 @@
 #include "passes/clean/clean.h"
 #include "base/map.h"
 #include "graph/infer.h"
+#include "passes/precision/int8.h"
 #include "passes/precision/widen.h"
 #include "passes/rewrite/equivalence.h"
 #include "passes/rewrite/fold.h"
@@ -50,6 +51,9 @@ static tv_status merge_known_inputs(sweep *state, tv_node *node) {
 static bool can_stand_for(const tv_node *earlier, const tv_node *node) {
   if (earlier->removed || earlier->group != node->group || earlier->input_count != node->input_count ||
       earlier->output_count != node->output_count || !tv_node_same_operation(earlier, node)) {
+    return false;
+  }
+  if (tv_node_is_int8(earlier) != tv_node_is_int8(node) && tv_node_multiplies(node)) {
     return false;
   }
   for (int index = 0; index < node->input_count; index++) {

@@ -187,7 +187,7 @@ static const struct {
 // A node that changes nothing in the file's type still rounds, if it is where a narrower precision begins.
 static bool would_round(const tv_node *node, const tv_value *input) {
   const tv_dtype dtype = tv_value_dtype(input);
-  const bool narrows = node->precision != TV_UNDEFINED && node->precision != dtype &&
+  const bool narrows = tv_dtype_is_float(node->precision) && node->precision != dtype &&
                        tv_dtypes_have(TV_FLOATS, dtype) &&
                        tv_dtype_size(node->precision) <= tv_dtype_size(dtype);
   const bool begins =

@@ -6,6 +6,7 @@
 // through factors, transposes, such reshapes and the repetition of shared heads, none of which need to run.
 #include <math.h>
 
+#include "graph/precision.h"
 #include "passes/fuse/fuse.h"
 #include "passes/rewrite/magnitudes.h"
 #include "passes/rewrite/pattern.h"
@@ -395,7 +396,9 @@ static bool fuse_attention(const tv_match *match, tv_edit *edit) {
        TV_SET_INT("guard", found.guard),
        TV_SET_INTS("mask_kinds", kinds, found.mask_count),
        {.name = "mask_fills", .type = TV_ATTRIBUTE_FLOATS, .count = found.mask_count, .numbers = fills}},
-      .like = edit->root);
+      // It is int8 only if both products are.
+      .like = tv_node_is_int8(edit->root) && !tv_node_is_int8(found.first_product) ? found.first_product
+                                                                                   : edit->root);
   tv_edit_replace_root(
       edit, found.regroups ? tv_edit_reshape(edit, result, tv_value_shape(edit->root->outputs[0])) : result);
   return true;

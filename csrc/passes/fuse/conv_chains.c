@@ -5,6 +5,7 @@
 // stem with its pooling. A tensor inside may also be added to the chain's result. Windows that suit
 // Winograd's method stay outside.
 #include "cpu/micro/gemm.h"
+#include "graph/precision.h"
 #include "ops/conv_chain.h"
 #include "passes/fuse/fuse.h"
 #include "passes/fuse/linear.h"
@@ -114,7 +115,7 @@ static bool read_member(tv_node *node, member *out_member) {
       (member){.node = node, .link = {.kind = TV_CHAIN_LINK_MAX_POOL, .epilogue = TV_EPILOGUE_NONE}};
   const bool pools = tv_node_is(node, "MaxPool") && tv_node_output(node, 1) == NULL;
   if (!(pools || tv_node_is(node, "Conv") || tv_node_is(node, "FusedConv")) || node->device != NULL ||
-      !is_image(tv_node_input(node, 0)) || is_one_pixel(tv_node_input(node, 0))) {
+      tv_node_is_int8(node) || !is_image(tv_node_input(node, 0)) || is_one_pixel(tv_node_input(node, 0))) {
     return false;
   }
   return pools ? read_window(node, NULL, &out_member->link) : read_convolution(out_member);

@@ -73,8 +73,8 @@ static bool merge_convolution(const tv_match *match, tv_edit *edit) {
   tv_linear root;
   tv_linear branch;
   if (!read_branch(edit->root, &root) || !read_branch(tv_match_node(match, "branch"), &branch) ||
-      !tv_epilogue_is_none(&branch.epilogue) || root.channels != branch.channels ||
-      weights_of(&root)->dims[1] != weights_of(&branch)->dims[1] ||
+      !tv_products_can_merge(root.node, branch.node) || !tv_epilogue_is_none(&branch.epilogue) ||
+      root.channels != branch.channels || weights_of(&root)->dims[1] != weights_of(&branch)->dims[1] ||
       tv_node_int(root.node, "group") != tv_node_int(branch.node, "group") ||
       !can_add(edit, &root, tv_value_magnitudes(edit, branch.weights),
                tv_value_magnitudes(edit, branch.bias))) {

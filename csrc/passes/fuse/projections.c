@@ -112,7 +112,7 @@ static int find_siblings(const tv_node *root, tv_linear siblings[MAX_MERGED]) {
   const tv_node *node = root->next;
   for (int distance = 0; count > 0 && count < MAX_MERGED && node != NULL && distance < MAX_DISTANCE;
        distance++) {
-    if (tv_node_input(node, 0) == siblings[0].data && tv_nodes_can_fuse(node, root) &&
+    if (tv_node_input(node, 0) == siblings[0].data && tv_products_can_merge(node, root) &&
         read_projection(node, &siblings[count]) && siblings[count].weight_axis == siblings[0].weight_axis &&
         tv_value_dtype(siblings[count].weights) == tv_value_dtype(siblings[0].weights) &&
         tv_constants_are_encoded_alike(siblings[count].weights->constant, siblings[0].weights->constant)) {

@@ -4,6 +4,8 @@
 
 #include "cpu/common/convert.h"
 #include "formats/container/container.h"
+#include "passes/precision/int8.h"
+#include "passes/precision/int8_layers.h"
 #include "passes/rewrite/equation.h"
 #include "passes/rewrite/query.h"
 #include "tensor/encoded_constant.h"
@@ -39,25 +41,41 @@ static wish reconcile(wish a, wish b) {
 
 // Only matrix products and lookups have kernels for integers.
 static wish wish_for_floats(tv_encoding asked) {
+  if (asked.dtype == TV_UNDEFINED) {
+    return (wish){.kind = AS_IT_IS};
+  }
   return (wish){.kind = NARROW, .dtype = asked.block > 0 ? TV_FLOAT16 : asked.dtype};
+}
+
+static wish wish_for_int8(int64_t depth, uint32_t axes) {
+  return (wish){NARROW, TV_INT8, tv_int8_block(depth), axes};
 }
 
 // A lookup reads a few rows, so bits beyond four cost memory but no time, and an error in an embedding
 // reaches every layer.
-static wish wish_of_lookup(tv_encoding asked) {
+static wish wish_of_lookup(const tv_node *node, const tv_tensor *table, tv_encoding asked) {
   enum { ALONG_ROWS = 1U << 1 };
   if (asked.block == 0) {
-    return wish_for_floats(asked);
+    // In a product's blocks, the table can be the last layer's weights too.
+    const bool rounds = tv_node_is_int8(node) && tv_tensor_count(table) >= TV_MIN_NARROWED_COUNT &&
+                        tv_int8_depth_obstacle(node, table->dims[1]) == NULL;
+    return rounds ? wish_for_int8(table->dims[1], ALONG_ROWS) : wish_for_floats(asked);
   }
   return (wish){NARROW, TV_INT8, asked.dtype == TV_INT4 ? TV_INT8_WEIGHT_BLOCK : asked.block, ALONG_ROWS};
 }
 
 // Integers are for a single matrix. Where its summed axes lie apart, it is narrowed once folding has joined
 // them.
-static wish wish_of_product(const tv_tensor *weights, tv_operand_axes axes, tv_encoding asked) {
+static wish wish_of_product(const tv_node *node, const tv_tensor *weights, tv_operand_axes axes,
+                            tv_encoding asked) {
   bool is_stack = false;
+  int64_t depth = 1;
   for (int axis = 0; axis < weights->rank; axis++) {
     is_stack |= (axes.batch >> axis & 1) && weights->dims[axis] > 1;
+    depth *= axes.summed >> axis & 1 ? weights->dims[axis] : 1;
+  }
+  if (asked.block == 0 && !is_stack && tv_node_is_int8(node) && tv_int8_depth_obstacle(node, depth) == NULL) {
+    asked = (tv_encoding){.dtype = TV_INT8, .block = tv_int8_block(depth)};
   }
   if (asked.block == 0 || is_stack) {
     return wish_for_floats(asked);
@@ -91,10 +109,12 @@ static wish wish_through_transpose(const tv_node *node, wish after, int rank) {
   return after;
 }
 
-static bool is_layer_weight(const tv_node *node, int input) {
-  const bool recurrent = tv_node_is(node, "GRU") || tv_node_is(node, "LSTM") || tv_node_is(node, "RNN");
-  return (input == 1 && (recurrent || tv_node_is(node, "Conv") || tv_node_is(node, "ConvTranspose"))) ||
-         (input == 2 && recurrent);
+static wish wish_of_layer(const tv_node *node, const tv_tensor *weights, tv_encoding asked) {
+  if (!tv_node_is_int8(node) || tv_int8_layer_obstacle(node, weights) != NULL) {
+    return wish_for_floats(asked);
+  }
+  const int axis = tv_layer_summed_axis(node, weights);
+  return wish_for_int8(weights->dims[axis], 1U << axis);
 }
 
 // `depth` counts the nodes between the constant and this use.
@@ -102,6 +122,7 @@ static wish wish_of_use(const tv_use *use, const tv_tensor *weights, tv_encoding
   enum { MAX_DEPTH = 4 };
   const tv_node *node = use->node;
   const int input = (int)(use - node->inputs);
+  asked = tv_tensor_count(weights) >= TV_MIN_NARROWED_COUNT ? asked : (tv_encoding){0};
   if (input >= node->input_count) {
     return wish_of_bodies(node, input - node->input_count, weights, asked);
   }
@@ -111,21 +132,22 @@ static wish wish_of_use(const tv_use *use, const tv_tensor *weights, tv_encoding
   if (input == 1 && (tv_node_is(node, "MatMul") || tv_node_is(node, "Gemm"))) {
     const uint32_t rows = 1U << (weights->rank - 2);
     const uint32_t summed = tv_node_int(node, "transB") != 0 ? rows << 1 : rows;
-    return wish_of_product(weights, (tv_operand_axes){.batch = rows - 1, .summed = summed}, asked);
+    return wish_of_product(node, weights, (tv_operand_axes){.batch = rows - 1, .summed = summed}, asked);
   }
   tv_operand_axes axes;
   if (tv_node_is(node, "Einsum") && tv_equation_operand_axes(node, input, weights->rank, &axes)) {
-    return wish_of_product(weights, axes, asked);
+    return wish_of_product(node, weights, axes, asked);
   }
   if (input == 0 && weights->rank == 2 && tv_node_is(node, "Gather") && tv_node_int(node, "axis") % 2 == 0) {
-    return wish_of_lookup(asked);
+    return wish_of_lookup(node, weights, asked);
   }
   const bool transposes = tv_node_is(node, "Transpose");
   if ((transposes || tv_node_is(node, "Identity")) && tv_node_output(node, 0) != NULL && depth < MAX_DEPTH) {
     const wish after = wish_of_all(node->outputs[0], weights, asked, depth + 1);
     return transposes ? wish_through_transpose(node, after, weights->rank) : after;
   }
-  return is_layer_weight(node, input) ? wish_for_floats(asked) : (wish){.kind = AS_IT_IS};
+  const bool is_layer_weight = input >= 1 && input <= tv_layer_weight_count(node) && tv_node_is_plain(node);
+  return is_layer_weight ? wish_of_layer(node, weights, asked) : (wish){.kind = AS_IT_IS};
 }
 
 static wish wish_of_all(const tv_value *value, const tv_tensor *weights, tv_encoding asked, int depth) {
@@ -214,7 +236,7 @@ static tv_status narrow_value(const narrowing *work, tv_graph *graph, tv_value *
                               tv_constant *constant) {
   const tv_tensor *weights = &constant->tensor;
   if (!tv_dtypes_have(TV_FLOATS_TO_32, weights->dtype) || weights->rank < 2 ||
-      tv_tensor_count(weights) < TV_MIN_NARROWED_COUNT) {
+      tv_tensor_count(weights) == 0) {
     return TV_OK;
   }
   // All uses of an input's default must see what is fed in its place.
@@ -248,7 +270,8 @@ static tv_status narrow_graph(const narrowing *work, tv_graph *graph) {
 }
 
 tv_status tv_narrow_weights(tv_graph *graph, tv_encoding asked) {
-  return asked.dtype != TV_UNDEFINED ? narrow_graph(&(narrowing){asked, false, NULL}, graph) : TV_OK;
+  const bool narrows = asked.dtype != TV_UNDEFINED || tv_graph_asks_for_int8(graph);
+  return narrows ? narrow_graph(&(narrowing){asked, false, NULL}, graph) : TV_OK;
 }
 
 tv_status tv_weights_option_of(const tv_graph *graph, tv_encoding *out_asked) {

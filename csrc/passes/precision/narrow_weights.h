@@ -1,6 +1,6 @@
 // Does what `weights=` asks for, to a model and to a file alike: replaces the large constants that layers use
-// as weights by encoded ones (tensor/encoded_constant.h). A constant that its encoding cannot hold stays as
-// it is.
+// as weights by encoded ones (tensor/encoded_constant.h). The weights of int8 nodes become integers whatever
+// is asked, and however small they are. A constant that its encoding cannot hold stays as it is.
 #pragma once
 
 #include "graph/graph.h"

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "graph/precision.h"
 #include "passes/precision/hazards.h"
 #include "passes/precision/retype.h"
 #include "passes/rewrite/query.h"
@@ -26,7 +27,8 @@ static tv_dtypes floats_in(const tv_graph *graph) {
 void tv_group_by_precision(tv_graph *graph) {
   const bool all_float32 = floats_in(graph) == TV_ONLY(TV_FLOAT32);
   TV_FOR_EACH_NODE (node, graph) {
-    node->group = all_float32 && node->precision == TV_FLOAT32 ? TV_FILE_GROUP : (int)node->precision;
+    const bool keeps_types = tv_node_is_int8(node) || (all_float32 && node->precision == TV_FLOAT32);
+    node->group = keeps_types ? TV_FILE_GROUP : (int)node->precision;
     for (tv_source *source = node->sources; source; source = source->next) {
       source->forced = node->precision_named;
       source->sensitive = !node->precision_named && (node->op->flags & TV_OP_SENSITIVE);
@@ -37,6 +39,12 @@ void tv_group_by_precision(tv_graph *graph) {
       }
     }
   }
+}
+
+tv_status tv_explain_precision(tv_node *node, tv_dtype asked, const char *why_not) {
+  node->reason = tv_region_format(&node->graph->region, "%s%snot %s: %s", node->reason ? node->reason : "",
+                                  node->reason ? "; " : "", tv_dtype_name(asked), why_not);
+  return node->reason ? TV_OK : tv_out_of_memory();
 }
 
 typedef struct converter {
@@ -130,11 +138,7 @@ static tv_status decide(converter *work, tv_node *node, tv_dtype *out_dtype) {
     reason = !hazard && moves_other_floats(node, asked) ? "it only moves data of another type" : hazard;
   }
   *out_dtype = changes && !reason ? asked : TV_UNDEFINED;
-  if (reason) {
-    node->reason = tv_region_format(&node->graph->region, "%s%snot %s: %s", node->reason ? node->reason : "",
-                                    node->reason ? "; " : "", tv_dtype_name(asked), reason);
-  }
-  return reason && !node->reason ? tv_out_of_memory() : TV_OK;
+  return reason ? tv_explain_precision(node, asked, reason) : TV_OK;
 }
 
 static tv_status convert_node(converter *work, tv_node *node) {

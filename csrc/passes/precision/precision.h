@@ -1,6 +1,6 @@
 // This folder decides in which types a graph computes and keeps its weights. Start with this file. rules.h
-// says what a user has asked for, narrow_weights.h does what `weights=` asks, and widen.h lets a 16-bit file
-// compute in float32.
+// says what a user has asked for, narrow_weights.h does what `weights=` asks, widen.h lets a 16-bit file
+// compute in float32, and int8.h is about the one precision that changes no value's type.
 //
 // Gives nodes the precision that is asked of them.
 //
@@ -19,6 +19,8 @@
 enum { TV_FILE_GROUP = 0, TV_BORDER_GROUP = -1 };
 
 void tv_group_by_precision(tv_graph *graph);
+// Adds to the node's `reason`.
+TV_MUST_USE tv_status tv_explain_precision(tv_node *node, tv_dtype asked, const char *why_not);
 // For an inferred graph. Its inputs and outputs keep their types.
 TV_MUST_USE tv_status tv_convert_precision(tv_graph *graph);
 // Afterwards, lets products read and write across those borders themselves.

@@ -15,17 +15,19 @@ tv_status tv_precision_parse_dtype(const char *word, tv_dtype *out_dtype) {
   } spellings[] = {{"float32", TV_FLOAT32}, {"float16", TV_FLOAT16}, {"bfloat16", TV_BFLOAT16},
                    {"fp32", TV_FLOAT32},    {"fp16", TV_FLOAT16},    {"bf16", TV_BFLOAT16},
                    {"f32", TV_FLOAT32},     {"f16", TV_FLOAT16},     {"float", TV_FLOAT32},
-                   {"single", TV_FLOAT32},  {"half", TV_FLOAT16}};
+                   {"single", TV_FLOAT32},  {"half", TV_FLOAT16},    {"int8", TV_INT8},
+                   {"i8", TV_INT8}};
   for (size_t index = 0; index < TV_COUNT_OF(spellings); index++) {
     if (strcasecmp(word, spellings[index].word) == 0) {
       *out_dtype = spellings[index].dtype;
       return TV_OK;
     }
   }
-  const char *hint =
-      strcasestr(word, "int") ? "; for integers, use the option weights=, or Python's tolva.quantize" : "";
-  return tv_fail(TV_CONFIG_ERROR, "'%.80s' is no precision: choose float32, float16 or bfloat16%s", word,
-                 hint);
+  const char *hint = strcasestr(word, "int4") || strcasecmp(word, "i4") == 0
+                         ? "; for weights of 4 bits, use the option weights=, which also goes with int8"
+                         : "";
+  return tv_fail(TV_CONFIG_ERROR, "'%.80s' is no precision: choose float32, float16, bfloat16 or int8%s",
+                 word, hint);
 }
 
 tv_status tv_precision_add_rule(tv_precision_rules *rules, tv_precision_rule rule) {

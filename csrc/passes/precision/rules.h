@@ -17,7 +17,7 @@ typedef struct tv_precision_rules {
   TV_ARRAY(const char *) warnings;
 } tv_precision_rules;
 
-// The float that a word names, in any letter case and by any usual name, such as "fp16" or "half".
+// The precision that a word names, in any letter case and by any usual name, such as "fp16" or "half".
 TV_MUST_USE tv_status tv_precision_parse_dtype(const char *word, tv_dtype *out_dtype);
 // Copies the key.
 TV_MUST_USE tv_status tv_precision_add_rule(tv_precision_rules *rules, tv_precision_rule rule);

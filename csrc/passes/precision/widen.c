@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "graph/precision.h"
 #include "ops/attention.h"
 #include "ops/group_query.h"
 #include "ops/registry.h"
@@ -295,7 +296,8 @@ static tv_dtype find_surrounding_dtype(const tv_node *node) {
     first = tv_value_is_float(value) && tv_node_is_added_cast(value->producer) ? value : first;
   }
   const tv_dtype dtype = first != NULL ? origin_of(first) : TV_UNDEFINED;
-  bool fits = dtype != TV_UNDEFINED && node->group == TV_FILE_GROUP && !is_cast(node) && can_widen(node);
+  bool fits = dtype != TV_UNDEFINED && node->group == TV_FILE_GROUP && !tv_node_is_int8(node) &&
+              !is_cast(node) && can_widen(node);
   for (int input = 0; fits && input < node->input_count; input++) {
     const tv_value *value = before_views(node, input);
     const tv_dtypes allowed = tv_op_input(node->op, input)->dtypes;

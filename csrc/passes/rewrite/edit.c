@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "graph/infer.h"
+#include "graph/precision.h"
 #include "ops/registry.h"
 #include "passes/rewrite/fold.h"
 #include "passes/rewrite/query.h"
@@ -60,8 +61,10 @@ static tv_status add_node(const tv_edit *edit, const tv_draft *draft, tv_node **
   }
   TV_TRY(tv_graph_add_node(root->graph, &spec, out_node));
   tv_node *node = *out_node;
-  node->precision = root->precision;
-  node->precision_named = root->precision_named;
+  // The nodes of a group differ in int8 alone, and about that a product decides and not what follows it.
+  const bool like_decides = draft->like != NULL && (tv_node_is_int8(draft->like) || tv_node_is_int8(root));
+  node->precision = (like_decides ? draft->like : root)->precision;
+  node->precision_named = (like_decides ? draft->like : root)->precision_named;
   node->sources->forced = draft->like != NULL && draft->like->precision_named;
   node->reason = root->reason;
   node->group = root->group;

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "graph/precision.h"
+
 bool tv_shape_is_determined(const tv_shape *shape) {
   for (int axis = 0; axis < shape->rank; axis++) {
     if (!tv_dim_is_determined(shape->dims[axis])) {
@@ -25,9 +27,13 @@ bool tv_node_is_plain(const tv_node *node) {
   return !node->sealed && node->control_inputs.count == 0 && node->control_use_count == 0;
 }
 
-bool tv_node_is(const tv_node *node, const char *op) {
-  return node != NULL && strcmp(node->op->name, op) == 0 && tv_node_is_plain(node) &&
+bool tv_node_has_op(const tv_node *node, const char *op) {
+  return strcmp(node->op->name, op) == 0 &&
          (tv_op_domain(node->op)[0] == '\0' || strcmp(node->op->domain, TV_DOMAIN) == 0);
+}
+
+bool tv_node_is(const tv_node *node, const char *op) {
+  return node != NULL && tv_node_has_op(node, op) && tv_node_is_plain(node);
 }
 
 bool tv_node_is_added_cast(const tv_node *node) {
@@ -36,6 +42,10 @@ bool tv_node_is_added_cast(const tv_node *node) {
 
 bool tv_nodes_can_fuse(const tv_node *a, const tv_node *b) {
   return a->group == b->group && a->device == b->device;
+}
+
+bool tv_products_can_merge(const tv_node *a, const tv_node *b) {
+  return tv_nodes_can_fuse(a, b) && tv_node_is_int8(a) == tv_node_is_int8(b);
 }
 
 bool tv_node_is_unused(const tv_node *node) {

@@ -18,12 +18,16 @@ TV_MUST_USE tv_status tv_value_describe(const tv_value *value, tv_tensor *out_te
 
 // Whether a pass may touch the node: no user's kernel computes it, and no control edge holds it.
 bool tv_node_is_plain(const tv_node *node);
-// Whether it is plain, and of that operator in the default domain or TV_DOMAIN. Accepts NULL.
+// Whether it is of that operator in the default domain or TV_DOMAIN.
+bool tv_node_has_op(const tv_node *node, const char *op);
+// Whether it is that, and plain. Accepts NULL.
 bool tv_node_is(const tv_node *node, const char *op);
 // Whether it is a Cast that a change of precision has added, and so stands for no source node. Accepts NULL.
 bool tv_node_is_added_cast(const tv_node *node);
-// Whether they are of one precision and on one device.
+// Whether they compute in one type and on one device. For an int8 node, that type is float32.
 bool tv_nodes_can_fuse(const tv_node *a, const tv_node *b);
+// Whether they can fuse, and both or neither are int8.
+bool tv_products_can_merge(const tv_node *a, const tv_node *b);
 // Whether removing it would change nothing.
 bool tv_node_is_unused(const tv_node *node);
 

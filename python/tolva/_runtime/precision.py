@@ -38,7 +38,7 @@ def dtype_name(dtype: Any) -> str:
     """NumPy's name for a precision, which may be given by any usual name or as a NumPy type."""
     dtype = _spelled(dtype)
     if not isinstance(dtype, str):
-        raise ConfigError(f"a precision is 'float32', 'float16' or 'bfloat16', not {dtype!r}")
+        raise ConfigError(f"a precision is 'float32', 'float16', 'bfloat16' or 'int8', not {dtype!r}")
     return _core.precision_name(printable(dtype.strip()))
 
 

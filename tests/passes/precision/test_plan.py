@@ -195,7 +195,7 @@ def test_a_converted_file_and_a_pickle_keep_the_plan(tmp_path):
     ("precision", "message"),
     [
         ("float17", "'float17' is no precision"),
-        ("int8", "weights="),
+        ("int4", "weights="),
         (16, "not 16"),
         ({"conv1": None}, "not None"),
         ({1: "float16"}, "not 1"),
