@@ -23,6 +23,8 @@ static inline const void *locate_in_panel(const tv_gemm *gemm, const tv_gemm_vie
     offset = (panel.first - view->columns.first) * tv_span_length(view->steps) +
              (column - panel.first) * kernel->step +
              (step - view->steps.first) * row_stride(kernel, view, panel);
+  } else if (step > 0 && kernel->layout == TV_GEMM_STRIPS) {  // It is the start of a tap.
+    return view->data + (column * gemm->depth + step * kernel->lanes) * view->element_bytes / gemm->depth;
   }
   return view->data + offset * view->element_bytes;
 }

@@ -93,13 +93,15 @@ typedef struct tv_gemm_stack {
 typedef struct tv_gemm_weights {
   const tv_gemm_kernel *kernel;  // NULL for strips
   tv_gemm_matrix b;
+  bool wants_rounded_a;
   int64_t matrix_bytes;  // from one matrix of a stack to the next
 } tv_gemm_weights;
 
 // The constant is floats, and is not empty. It holds one matrix after another, each of them row-major, or
-// column-major if `transposed`.
+// column-major if `transposed`. Strips can be made for an A that is `rounded`, as rounded.h says.
 TV_MUST_USE tv_status tv_gemm_prepare(tv_weights *weights, const tv_constant *constant, int64_t depth,
-                                      int64_t columns, bool transposed, tv_gemm_weights *out_weights);
+                                      int64_t columns, bool transposed, bool rounded,
+                                      tv_gemm_weights *out_weights);
 
 // Reads no operands. Returns the scratch memory that each thread needs, which also serves fewer rows. A
 // product of packed floats and an A of their kernel's type needs no scratch memory, and so no plan.

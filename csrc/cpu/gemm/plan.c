@@ -2,6 +2,7 @@
 #include "base/cpu.h"
 #include "base/memory.h"
 #include "cpu/gemm/block.h"
+#include "cpu/gemm/rounded.h"
 
 enum {
   // Shares of the second-level cache.
@@ -165,6 +166,9 @@ static int64_t wide_room(const tv_gemm *gemm) {
 
 // A few rows multiply the codes as they stream by. For more, it is cheaper to decode them once.
 static const tv_gemm_kernel *choose_for_strips(const tv_gemm *gemm) {
+  if (gemm->a.dtype == TV_INT8) {
+    return tv_gemm_find_rounded(&gemm->b.blocks);
+  }
   const tv_gemm_kernel *streaming =
       tv_gemm_find(TV_FLOAT32, gemm->b.blocks.bits == 4 ? TV_INT4 : TV_INT8, TV_GEMM_STRIPS);
   const tv_gemm_kernel *decoding = tv_gemm_find(TV_FLOAT32, TV_FLOAT32, TV_GEMM_PANELS);

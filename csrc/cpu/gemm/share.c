@@ -87,7 +87,7 @@ void tv_gemm_run_share(const tv_gemm *gemm, int64_t shares, int64_t share) {
 }
 
 int64_t tv_gemm_share_count(const tv_gemm_kernel *kernel, int64_t rows, double b_count, int threads) {
-  const task_costs *costs = tv_gemm_is_int8(kernel) ? &INT8_COSTS : &FLOAT_COSTS;
+  const task_costs *costs = tv_gemm_is_int8(kernel) || kernel->round_a != NULL ? &INT8_COSTS : &FLOAT_COSTS;
   const double cycles =
       b_count * fmax((double)rows / fmin(kernel->rate, costs->fastest_rate), 1 / costs->weights_per_cycle);
   const int64_t least = (int64_t)fmin(cycles / MAX_TASK_CYCLES, INT16_MAX) / threads * threads;

@@ -1,7 +1,7 @@
 // Packs a constant B once, into the model's cache of weights.
 #include <string.h>
 
-#include "cpu/gemm/gemm.h"
+#include "cpu/gemm/rounded.h"
 #include "cpu/gemm/strips.h"
 #include "tensor/encoded_constant.h"
 
@@ -50,12 +50,14 @@ static void unpack_strips(const void *packed, const void *parameters, const tv_t
 }
 
 static tv_status prepare_strips(tv_weights *weights, const tv_constant *constant, int64_t columns,
-                                tv_gemm_weights *out_weights) {
+                                bool rounded, tv_gemm_weights *out_weights) {
   const tv_encoding encoding = constant->encoding;
   const int64_t block = tv_min(encoding.block, tv_round_up(encoding.length, TV_MIN_WEIGHT_BLOCK));
-  const strip_parameters p = {
-      {tv_dtype_bits(encoding.dtype), block, encoding.length, false}, columns, encoding.inner};
+  const tv_block_layout layout = {
+      .bits = tv_dtype_bits(encoding.dtype), .block = block, .depth = encoding.length};
+  const strip_parameters p = {rounded ? tv_gemm_layout_for_rounded(layout) : layout, columns, encoding.inner};
   *out_weights = (tv_gemm_weights){.b = {.layout = TV_GEMM_STRIPS, .blocks = p.layout},
+                                   .wants_rounded_a = rounded,
                                    .matrix_bytes = tv_strips_bytes(&p.layout, columns)};
   const tv_packing packing = {
       pack_strips, &p, sizeof p, TV_UINT8, (size_t)out_weights->matrix_bytes, .unpack = unpack_strips};
@@ -63,11 +65,11 @@ static tv_status prepare_strips(tv_weights *weights, const tv_constant *constant
 }
 
 tv_status tv_gemm_prepare(tv_weights *weights, const tv_constant *constant, int64_t depth, int64_t columns,
-                          bool transposed, tv_gemm_weights *out_weights) {
+                          bool transposed, bool rounded, tv_gemm_weights *out_weights) {
   const int64_t matrices = tv_tensor_count(&constant->tensor) / (depth * columns);
   if (matrices == 1 && (transposed ? tv_encoding_runs_along(constant->encoding, columns, depth, 1)
                                    : tv_encoding_runs_along(constant->encoding, depth, columns, 0))) {
-    return prepare_strips(weights, constant, columns, out_weights);
+    return prepare_strips(weights, constant, columns, rounded, out_weights);
   }
   const tv_gemm_kernel *kernel =
       tv_gemm_choose(constant->tensor.dtype, tv_constant_float_storage(constant), depth, columns);

@@ -3,7 +3,7 @@
 #include "cpu/common/family.h"
 #include "cpu/common/real.h"
 #include "cpu/common/staging.h"
-#include "cpu/gemm/gemm.h"
+#include "cpu/gemm/rounded.h"
 #include "cpu/matmul/batched.h"
 #include "ops/fused.h"
 
@@ -13,7 +13,8 @@ typedef enum addend { NO_ADDEND, AS_BIAS, AS_RESIDUAL, AFTERWARDS } addend;
 typedef struct matmul_plan {
   tv_matmul_shape shape;
   addend addend;
-  tv_gemm gemm;  // without addresses, but for packed weights
+  tv_rows unrounded;  // A as it comes, if the product wants it rounded first
+  tv_gemm gemm;       // without addresses, but for packed weights
   tv_gemm_stack stack;
 } matmul_plan;
 
@@ -26,12 +27,15 @@ static tv_status prepare_matmul(tv_prepare *prepare) {
   const bool transposed = tv_node_int(prepare->node, "transB") != 0 || b->tensor.rank == 1;
   return tv_gemm_prepare(prepare->weights, tv_prepare_take(prepare, TV_FUSED_WEIGHTS),
                          tv_size_from_end(&b->tensor, transposed ? 1 : 2),
-                         tv_size_from_end(&b->tensor, transposed ? 2 : 1), transposed, prepare->state);
+                         tv_size_from_end(&b->tensor, transposed ? 2 : 1), transposed,
+                         prepare->node->precision == TV_INT8, prepare->state);
 }
 
 static void ask_dense_rows(tv_resize *resize, tv_matmul_shape *shape) {
   tv_tensor *a = resize->inputs[TV_FUSED_DATA];
-  if (shape->depth <= 1 || shape->a.column_stride == 1) {
+  // Rounding takes all rows as one matrix.
+  const bool are_apart = ((const tv_gemm_weights *)resize->state)->wants_rounded_a && shape->batch_rank > 0;
+  if ((shape->depth <= 1 || shape->a.column_stride == 1) && !are_apart) {
     return;
   }
   tv_order order = tv_order_row_major();
@@ -90,6 +94,18 @@ static void describe_product(const tv_resize *resize, matmul_plan *plan) {
   }
 }
 
+// All threads round A into the team's scratch memory, before any of them multiplies.
+static void plan_rounding(tv_resize *resize, matmul_plan *plan) {
+  tv_matmul_shape *shape = &plan->shape;
+  plan->unrounded = plan->gemm.a;
+  plan->gemm.a = tv_rounded_rows(&plan->gemm.b.blocks, NULL);
+  int64_t bytes = shape->rows * plan->gemm.a.map.stride;
+  for (int axis = shape->batch_rank - 1; axis >= 0; bytes *= shape->batch_dims[axis--]) {
+    shape->a.batch_strides[axis] = bytes;
+  }
+  resize->scratch_bytes = (size_t)bytes;
+}
+
 static void describe_stack(const tv_gemm_weights *weights, matmul_plan *plan) {
   const tv_matmul_shape *shape = &plan->shape;
   const tv_gemm *gemm = &plan->gemm;
@@ -118,6 +134,9 @@ static tv_status resize_matmul(tv_resize *resize) {
   plan->addend = place_addend(&plan->shape, sums);
   choose_dtypes(resize, plan, sums);
   describe_product(resize, plan);
+  if (((const tv_gemm_weights *)resize->state)->wants_rounded_a) {
+    plan_rounding(resize, plan);
+  }
   tv_gemm_plan_step(resize, &plan->gemm);
   describe_stack(resize->state, plan);
   return TV_OK;
@@ -155,6 +174,11 @@ static tv_status run_matmul(const tv_call *call) {
   const tv_tensor *residual = plan->addend == AS_RESIDUAL ? c : tv_call_input(call, TV_FUSED_RESIDUAL);
   tv_gemm gemm = plan->gemm;
   gemm.a.data = call->inputs[TV_FUSED_DATA]->data;
+  if (plan->unrounded.dtype != TV_UNDEFINED) {
+    tv_gemm_round(&gemm.b.blocks, (tv_rows){plan->unrounded.dtype, gemm.a.data, plan->unrounded.map},
+                  shape->batch_count * shape->rows, call->scratch, call->team);
+    gemm.a.data = call->scratch;
+  }
   gemm.b.data = gemm.b.data != NULL ? gemm.b.data : call->inputs[TV_FUSED_WEIGHTS]->data;
   gemm.c.data = call->outputs[0]->data;
   gemm.bias = plan->addend == AS_BIAS ? c->data : NULL;

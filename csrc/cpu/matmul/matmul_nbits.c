@@ -6,7 +6,7 @@
 
 #include "cpu/common/family.h"
 #include "cpu/common/staging.h"
-#include "cpu/gemm/gemm.h"
+#include "cpu/gemm/rounded.h"
 #include "cpu/gemm/strips.h"
 #include "cpu/micro/micro.h"
 
@@ -15,6 +15,7 @@ typedef struct nbits_state {
   int64_t columns;
   const void *strips;  // NULL unless the weights are constant
   int64_t file_bits;   // 2-bit codes are kept in 4
+  int64_t rounds;      // whether A is rounded to bytes
 } nbits_state;
 
 static int read_field(const uint8_t *bytes, int64_t index, int64_t bits) {
@@ -29,7 +30,7 @@ static void store_header(const nbits_state *state, const tv_tensor *const *parts
   const tv_tensor *zeros = parts[2];
   const int middle = 1 << (layout->bits - 1);
   ((float *)target)[column % width] = (float)tv_tensor_get_float(parts[1], column * blocks + block);
-  if (layout->float_zeros) {
+  if (zeros != NULL && zeros->dtype != TV_UINT8) {
     ((float *)target)[width + column % width] =
         (float)(tv_tensor_get_float(zeros, column * blocks + block) - middle);
     return;
@@ -38,7 +39,7 @@ static void store_header(const nbits_state *state, const tv_tensor *const *parts
   const int zero =
       zeros != NULL ? read_field((const uint8_t *)zeros->data + column * row_bytes, block, state->file_bits)
                     : 1 << (state->file_bits - 1);
-  ((int8_t *)target)[width * (int64_t)sizeof(float) + column % width] = (int8_t)(zero - middle);
+  tv_strips_store_zero(layout, target + width * (int64_t)sizeof(float), column % width, zero);
 }
 
 // The next word's worth of a column's codes.
@@ -73,6 +74,7 @@ static void fill_strips(const nbits_state *state, const tv_tensor *const *parts,
       }
     }
   }
+  tv_strips_find_sums(layout, state->columns, strips);
 }
 
 typedef struct packing_parameters {
@@ -138,14 +140,17 @@ static tv_status prepare_nbits(tv_prepare *prepare) {
   const tv_value *zeros = tv_node_input(node, TV_NBITS_ZEROS);
   state->file_bits = tv_node_int(node, "bits");
   state->columns = tv_node_int(node, "N");
-  state->layout =
-      (tv_block_layout){tv_max(state->file_bits, 4), tv_node_int(node, "block_size"), tv_node_int(node, "K"),
-                        zeros != NULL && zeros->fact.type.dtype != TV_UINT8};
+  state->layout = (tv_block_layout){.bits = tv_max(state->file_bits, 4),
+                                    .block = tv_node_int(node, "block_size"),
+                                    .depth = tv_node_int(node, "K"),
+                                    .float_zeros = zeros != NULL && zeros->fact.type.dtype != TV_UINT8};
   for (int input = TV_NBITS_CODES; input <= TV_NBITS_ZEROS; input++) {
     if (tv_node_input(node, input) != NULL && tv_value_constant(tv_node_input(node, input)) == NULL) {
       return TV_OK;
     }
   }
+  state->rounds = node->precision == TV_INT8 || tv_node_int(node, "accuracy_level") == 4;
+  state->layout = state->rounds ? tv_gemm_layout_for_rounded(state->layout) : state->layout;
   return pack_constants(prepare, state);
 }
 
@@ -162,8 +167,12 @@ static tv_status resize_nbits(tv_resize *resize) {
                     .a = {resize->inputs[TV_NBITS_A]->dtype, NULL, {state->layout.depth, NULL}},
                     .b = {.layout = TV_GEMM_STRIPS, .data = state->strips, .blocks = state->layout},
                     .c = {resize->outputs[0]->dtype, NULL, {state->columns, NULL}}};
-  tv_gemm_plan_step(resize, gemm);
   resize->scratch_bytes = state->strips == NULL ? (size_t)tv_strips_bytes(&state->layout, state->columns) : 0;
+  if (state->rounds) {
+    gemm->a = tv_rounded_rows(&state->layout, NULL);
+    resize->scratch_bytes = (size_t)(gemm->rows * gemm->a.map.stride);
+  }
+  tv_gemm_plan_step(resize, gemm);
   resize->flops = 2 * (double)tv_tensor_count(resize->outputs[0]) * (double)gemm->depth;
   return TV_OK;
 }
@@ -177,7 +186,13 @@ static tv_status run_nbits(const tv_call *call) {
     fill_strips(call->state, parts, call->scratch);
     gemm.b.data = call->scratch;
   }
-  gemm.a.data = call->inputs[TV_NBITS_A]->data;
+  const tv_tensor *a = call->inputs[TV_NBITS_A];
+  gemm.a.data = a->data;
+  if (gemm.a.dtype == TV_INT8) {
+    tv_gemm_round(&gemm.b.blocks, (tv_rows){a->dtype, a->data, {gemm.depth, NULL}}, gemm.rows, call->scratch,
+                  call->team);
+    gemm.a.data = call->scratch;
+  }
   gemm.c.data = call->outputs[0]->data;
   gemm.bias = bias != NULL ? bias->data : NULL;
   tv_gemm_lend(&gemm, call);

@@ -5,6 +5,7 @@
 //
 //   a float32 scale for each column
 //   a zero for each column, less half the codes' range: int8, or float32 if `float_zeros`
+//   if there are `sums`, a float32 for each column: the sum of its codes, each less the zero
 //   rows of 32-bit words, one for each column, that hold consecutive codes from the low bits up
 #pragma once
 
@@ -16,6 +17,8 @@ typedef struct tv_block_layout {
   int64_t block;  // a multiple of 8
   int64_t depth;  // the last block is stored whole, however much of it this leaves unused
   int64_t float_zeros;
+  int64_t sums;  // for an A that has zero points: see rounded_rows.h. The zeros are then floats.
+  int64_t taps;  // if above 1, a strip holds so many of these depths in turn, one for each segment of A
 } tv_block_layout;
 
 static inline int64_t tv_block_count(const tv_block_layout *layout) {
@@ -24,7 +27,8 @@ static inline int64_t tv_block_count(const tv_block_layout *layout) {
 
 // These two count bytes for one column.
 static inline int64_t tv_block_header_bytes(const tv_block_layout *layout) {
-  return (int64_t)(sizeof(float) + (layout->float_zeros ? sizeof(float) : sizeof(int8_t)));
+  return (int64_t)(sizeof(float) + (layout->float_zeros ? sizeof(float) : sizeof(int8_t)) +
+                   (layout->sums ? sizeof(float) : 0));
 }
 
 static inline int64_t tv_block_bytes(const tv_block_layout *layout) {
@@ -32,7 +36,8 @@ static inline int64_t tv_block_bytes(const tv_block_layout *layout) {
 }
 
 static inline int64_t tv_block_strip_bytes(const tv_block_layout *layout, int64_t vector_width) {
-  return tv_block_count(layout) * tv_block_bytes(layout) * vector_width;
+  return (layout->taps > 1 ? layout->taps : 1) * tv_block_count(layout) * tv_block_bytes(layout) *
+         vector_width;
 }
 
 // The floats of a row of A as the streaming kernels read it: each block, and then its sum.

@@ -9,7 +9,7 @@
 
 #include "base/cpu.h"
 #include "cpu/micro/activation.h"
-#include "cpu/micro/blocks.h"
+#include "cpu/micro/rounded_rows.h"
 #include "cpu/micro/row_map.h"
 #include "tensor/dtype.h"
 
@@ -59,7 +59,8 @@ typedef struct tv_gemm_call {
   // All three have the type of the sums.
   void *c;
   tv_row_map c_rows;
-  bool accumulate;   // start from C, and not from the bias; only for a kernel that reads panels
+  bool accumulate;   // start from C, and not from the bias; only for a kernel that reads panels, or rounded
+                     // rows
   const void *bias;  // one for each column, or NULL
 
   // Only for a kernel that `has_epilogue`. Either may be NULL.
@@ -147,6 +148,8 @@ typedef struct tv_gemm_kernel {
 
   // Optional. Rewrites a row of A as the tv_block_prepared_count elements that `multiply` reads in its place.
   void (*pack_a)(const tv_block_layout *blocks, const float *row, float *packed);
+  // Only for a kernel of int8 and strips. Makes the rows that are its A, each of which is one segment.
+  void (*round_a)(const tv_rounding *rounding);
   // With a step above 1, the rows start at a whole step, and are padded with zeros to one.
   void (*pack_b)(const tv_gemm_piece *piece);
   // Optional. Decodes one strip's steps from `first`, a multiple of 8, up to `end` into a panel.

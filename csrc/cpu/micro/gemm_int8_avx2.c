@@ -2,15 +2,15 @@
 //
 // Its multiply adds two neighbouring products in 16 bits, and saturates. Packing marks the steps whose
 // weights are large enough for that, and there the even and the odd bytes are multiplied apart.
-#include <immintrin.h>
-
 #include "cpu/micro/gemm_int8.h"
-#include "cpu/simd/compiler.h"
+#include "cpu/simd/vec_avx2.h"
 
 extern const tv_gemm_saturation tv_gemm_int8_wide_avx2;
 
 #define INT8_FAMILY tv_gemm_int8_avx2
 #define INT8_NAME "int8 avx2"
+#define ROUNDED_FAMILY tv_gemm_rounded_avx2
+#define ROUNDED_NAME "avx2"
 #define INT8_FEATURES TV_CPU_AVX2
 #define INT8_SATURATION (&tv_gemm_int8_wide_avx2)
 enum { INT8_TILE_ROWS = 4, INT8_TILE_VECTORS = 2, INT8_RATE = 32 };
@@ -32,4 +32,13 @@ TV_INLINE int8_vec int8_add_large(int8_vec sums, int8_vec a, int8_vec b) {
   return int8_add(int8_add(sums, even, b), a ^ even, b);
 }
 
+#define ROUNDED_SIGNED true
+
+// With its sign moved to `b`, which is never -128, `a` is at most 128, and two products fit.
+TV_INLINE int8_vec int8_add_signed(int8_vec sums, int8_vec a, int8_vec b) {
+  return int8_add(sums, (int8_vec)_mm256_abs_epi8((__m256i)a),
+                  (int8_vec)_mm256_sign_epi8((__m256i)b, (__m256i)a));
+}
+
 #include "cpu/micro/gemm_int8_body.h"
+#include "cpu/micro/gemm_rounded_body.h"

@@ -1,10 +1,10 @@
 // Byte products with NEON's dot product, which takes two signed operands: so A loses 128 on its way in.
-#include <arm_neon.h>
-
-#include "cpu/simd/compiler.h"
+#include "cpu/simd/vec_neon.h"
 
 #define INT8_FAMILY tv_gemm_int8_neon
 #define INT8_NAME "int8 neon-dot"
+#define ROUNDED_FAMILY tv_gemm_rounded_neon
+#define ROUNDED_NAME "neon-dot"
 #define INT8_FEATURES TV_CPU_NEON_DOTPROD
 #define INT8_A_OFFSET 128
 enum { INT8_TILE_ROWS = 6, INT8_TILE_VECTORS = 4, INT8_RATE = 32 };
@@ -21,4 +21,8 @@ TV_INLINE int8_vec int8_add(int8_vec sums, int8_vec a, int8_vec b) {
   return sums;
 }
 
+#define ROUNDED_SIGNED true
+#define int8_add_signed int8_add
+
 #include "cpu/micro/gemm_int8_body.h"
+#include "cpu/micro/gemm_rounded_body.h"

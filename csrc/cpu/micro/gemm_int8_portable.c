@@ -1,8 +1,10 @@
 // Byte products on any processor, in 16-bit lanes: a single product always fits one.
-#include "cpu/simd/compiler.h"
+#include "cpu/simd/vec_portable.h"
 
 #define INT8_FAMILY tv_gemm_int8_portable
 #define INT8_NAME "int8 portable"
+#define ROUNDED_FAMILY tv_gemm_rounded_portable
+#define ROUNDED_NAME "portable"
 #define INT8_FEATURES 0
 enum { INT8_TILE_ROWS = 3, INT8_TILE_VECTORS = 2, INT8_RATE = 4 };
 
@@ -25,3 +27,4 @@ TV_INLINE int8_vec int8_add(int8_vec sums, int8_vec a, int8_vec b) {
 }
 
 #include "cpu/micro/gemm_int8_body.h"
+#include "cpu/micro/gemm_rounded_body.h"

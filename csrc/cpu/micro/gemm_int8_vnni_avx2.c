@@ -2,12 +2,12 @@
 //
 // It takes up to five cycles, and two start in each, so ten sums must be under way. The tile has twelve, and
 // leaves two registers to B and two to A. A step is then twelve multiplies and eight loads.
-#include <immintrin.h>
-
-#include "cpu/simd/compiler.h"
+#include "cpu/simd/vec_avx2.h"
 
 #define INT8_FAMILY tv_gemm_int8_vnni_avx2
 #define INT8_NAME "int8 avx-vnni"
+#define ROUNDED_FAMILY tv_gemm_rounded_vnni_avx2
+#define ROUNDED_NAME "avx-vnni"
 #define INT8_FEATURES TV_CPU_AVX_VNNI
 enum { INT8_TILE_ROWS = 6, INT8_TILE_VECTORS = 2, INT8_RATE = 64 };
 
@@ -37,3 +37,4 @@ TV_INLINE int8_vec int8_add(int8_vec sums, int8_vec a, int8_vec b) {
 #endif
 
 #include "cpu/micro/gemm_int8_body.h"
+#include "cpu/micro/gemm_rounded_body.h"

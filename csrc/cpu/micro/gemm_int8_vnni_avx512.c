@@ -1,10 +1,10 @@
 // Byte products with AVX-512 VNNI.
-#include <immintrin.h>
-
-#include "cpu/simd/compiler.h"
+#include "cpu/simd/vec_avx512.h"
 
 #define INT8_FAMILY tv_gemm_int8_vnni_avx512
 #define INT8_NAME "int8 vnni"
+#define ROUNDED_FAMILY tv_gemm_rounded_vnni_avx512
+#define ROUNDED_NAME "vnni"
 #define INT8_FEATURES TV_CPU_AVX512_VNNI
 enum { INT8_TILE_ROWS = 6, INT8_TILE_VECTORS = 4, INT8_RATE = 128 };
 
@@ -24,3 +24,4 @@ TV_INLINE int8_vec int8_add(int8_vec sums, int8_vec a, int8_vec b) {
 #endif
 
 #include "cpu/micro/gemm_int8_body.h"
+#include "cpu/micro/gemm_rounded_body.h"

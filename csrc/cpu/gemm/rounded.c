@@ -1,0 +1,64 @@
+#include "cpu/gemm/rounded.h"
+
+#include "cpu/common/convert.h"
+#include "tensor/encoding.h"
+
+enum {
+  // A block of up to so many elements has a narrow enough range without a zero point of its own, and would
+  // spend too much of its time and memory on one.
+  MOST_SYMMETRIC = 64,
+  WIDENED_COUNT = 16 * TV_MAX_WEIGHT_BLOCK,
+  ELEMENTS_PER_OPERATION = 2,
+};
+
+tv_block_layout tv_gemm_layout_for_rounded(tv_block_layout layout) {
+  layout.sums = layout.float_zeros = layout.block > MOST_SYMMETRIC || layout.float_zeros;
+  return layout;
+}
+
+const tv_gemm_kernel *tv_gemm_find_rounded(const tv_block_layout *layout) {
+  return tv_gemm_find(TV_INT8, layout->bits == 4 ? TV_INT4 : TV_INT8, TV_GEMM_STRIPS);
+}
+
+typedef struct rounding_job {
+  const tv_block_layout *layout;
+  tv_rows source;
+  int8_t *target;
+} rounding_job;
+
+// A piece of a row at a time.
+static void widen_and_round(const tv_gemm_kernel *kernel, tv_rows source, tv_rounding all) {
+  float widened[WIDENED_COUNT];
+  const int64_t most = WIDENED_COUNT / all.layout->block * all.layout->block;
+  for (int64_t row = 0; row < all.rows; row++) {
+    for (int64_t first = 0; first < all.end_column; first += most) {
+      const int64_t end = tv_min(first + most, all.end_column);
+      tv_cpu_convert(end - first, source.dtype, tv_rows_from(source, row, first).data, TV_FLOAT32, widened);
+      kernel->round_a(&(tv_rounding){all.layout, 1, first, end, widened, 0,
+                                     all.y + row * tv_rounded_row_bytes(all.layout)});
+    }
+  }
+}
+
+static void round_rows(void *context, int64_t begin, int64_t end, int worker) {
+  (void)worker;
+  const rounding_job *job = context;
+  const tv_gemm_kernel *kernel = tv_gemm_find_rounded(job->layout);
+  const tv_rows source = tv_rows_from(job->source, begin, 0);
+  const tv_rounding rounding = {.layout = job->layout,
+                                .rows = end - begin,
+                                .end_column = job->layout->depth,
+                                .x = source.data,
+                                .x_stride = source.map.stride,
+                                .y = job->target + begin * tv_rounded_row_bytes(job->layout)};
+  if (source.dtype == TV_FLOAT32) {
+    kernel->round_a(&rounding);
+  } else {
+    widen_and_round(kernel, source, rounding);
+  }
+}
+
+void tv_gemm_round(const tv_block_layout *layout, tv_rows source, int64_t rows, void *target, tv_team *team) {
+  rounding_job job = {layout, source, target};
+  tv_parallel_range(team, rows, layout->depth / ELEMENTS_PER_OPERATION + 1, round_rows, &job);
+}

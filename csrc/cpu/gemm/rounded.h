@@ -1,0 +1,21 @@
+// Products that multiply integers because `precision="int8"` has asked for it. B is strips, as it is for any
+// weights in blocks. A is floats that were first rounded to bytes (cpu/micro/rounded_rows.h), and has the
+// dtype int8. All else is as in a product of floats, so gemm.h does the rest.
+#pragma once
+
+#include "cpu/gemm/gemm.h"
+
+// The layout that strips of such weights must have for these products: with sums and float zeros, or with
+// neither.
+tv_block_layout tv_gemm_layout_for_rounded(tv_block_layout layout);
+
+// Never NULL.
+const tv_gemm_kernel *tv_gemm_find_rounded(const tv_block_layout *layout);
+
+static inline tv_rows tv_rounded_rows(const tv_block_layout *layout, const void *data) {
+  return (tv_rows){TV_INT8, data, {tv_rounded_row_bytes(layout), NULL}};
+}
+
+// Rounds rows of floats of up to 32 bits, which are evenly spaced. `target` is aligned as a float is. Without
+// a team, the calling thread does it all.
+void tv_gemm_round(const tv_block_layout *layout, tv_rows source, int64_t rows, void *target, tv_team *team);

@@ -1,0 +1,281 @@
+// The product kernels for the rows of rounded_rows.h times the strips of blocks.h, on integer instructions.
+//
+// A row of a strip is already what those instructions take: four codes of each column in a lane, or with 4
+// bits eight, which a mask and a shift turn into two such rows. So nothing is packed at run time, and one
+// kernel serves a single token as it does a long prompt, with the same bits. For each block,
+//
+//   sum of (a - a_zero)(b - b_zero) = sum of a b  -  b_zero * sum of a  -  a_zero * sum of (b - b_zero)
+//
+// All these are whole numbers below 2^24, and so exact as floats. The block then goes into the total with its
+// two scales.
+//
+// The file that includes this has included its vectors, and defines:
+//
+//   ROUNDED_FAMILY, ROUNDED_NAME, INT8_FEATURES, INT8_RATE       for the description
+//   int8_vec, INT8_TILE_ROWS, INT8_TILE_VECTORS, int8_add        as gemm_int8_body.h says
+//
+// Here `int8_add` gets the weights as its unsigned operand. If it would saturate on 8-bit ones, or takes no
+// unsigned bytes, the file defines ROUNDED_SIGNED, and int8_add_signed for weights that are 128 lower.
+#pragma once
+
+#include "base/memory.h"
+#include "cpu/micro/gemm.h"
+#include "cpu/micro/rounded_rows_body.h"
+
+#ifndef ROUNDED_SIGNED
+#define ROUNDED_SIGNED false
+#define int8_add_signed int8_add
+#endif
+
+enum {
+  ROUNDED_STEP = 4,
+  ROUNDED_ROWS = INT8_TILE_ROWS & ~1,
+  ROUNDED_PANEL = INT8_TILE_VECTORS * TV_VEC_WIDTH,
+  ROUNDED_BAND = 4 * ROUNDED_ROWS,  // rows whose results are still in the first-level cache when it ends
+};
+
+// What the tiles of one call share.
+typedef struct rounded_job {
+  const tv_gemm_call *call;
+  tv_block_layout layout;
+  int64_t blocks;         // of a segment
+  int64_t segment_bytes;  // of a strip
+  int64_t strip_bytes;
+  bool clamps;
+  float low;
+  float high;
+  uintptr_t ahead;  // how far it has prefetched
+  uintptr_t ahead_step;
+} rounded_job;
+
+typedef int8_vec rounded_sums[ROUNDED_ROWS][INT8_TILE_VECTORS];
+// The sums fill the registers. Volatile keeps the compiler from loading anything else early, and spilling
+// them.
+typedef volatile tv_vec rounded_totals[ROUNDED_ROWS][INT8_TILE_VECTORS];
+
+// `part` is the half of each byte that holds 4-bit codes.
+TV_INLINE void rounded_step(int rows, int vectors, int bits, int part, const int8_t *const *a, int64_t offset,
+                            const char *b, int64_t strip_bytes, rounded_sums sums) {
+  int8_vec codes[INT8_TILE_VECTORS];
+  TV_UNROLL
+  for (int v = 0; v < vectors; v++) {
+    codes[v] = (int8_vec)tv_words_load(b + v * strip_bytes);
+    if (bits == 4) {
+      codes[v] = codes[v] >> (4 * part) & 0x0F0F0F0FU;
+    } else if (ROUNDED_SIGNED) {
+      codes[v] ^= 0x80808080U;
+    }
+  }
+  TV_UNROLL
+  for (int row = 0; row < rows; row++) {
+    uint32_t four = 0;
+    memcpy(&four, a[row] + offset, sizeof four);
+    const int8_vec spread = (int8_vec){0} + four;
+    TV_UNROLL
+    for (int v = 0; v < vectors; v++) {
+      sums[row][v] = bits == 8 && ROUNDED_SIGNED ? int8_add_signed(sums[row][v], codes[v], spread)
+                                                 : int8_add(sums[row][v], codes[v], spread);
+    }
+  }
+}
+
+// Adds one block to the totals. Its header is at `b`, and its terms so far along each row of A.
+TV_INLINE void rounded_rescale(int rows, int vectors, int bits, bool has_sums, const rounded_job *job,
+                               const int8_t *const *a, int64_t offset, const char *b, rounded_sums sums,
+                               rounded_totals totals) {
+  const float middle = bits == 8 && ROUNDED_SIGNED ? 0 : (float)(1 << (bits - 1));
+  TV_UNROLL
+  for (int v = 0; v < vectors; v++) {
+    const float *header = (const float *)(b + v * job->strip_bytes);
+    const tv_vec scales = tv_vec_load(header);
+    const tv_vec zeros = tv_vec_add(has_sums ? tv_vec_load(header + TV_VEC_WIDTH)
+                                             : tv_vec_load_int8((const int8_t *)(header + TV_VEC_WIDTH)),
+                                    tv_vec_broadcast(middle));
+    const tv_vec weight_sums = has_sums ? tv_vec_load(header + 2 * TV_VEC_WIDTH) : tv_vec_zero();
+    TV_UNROLL
+    for (int row = 0; row < rows; row++) {
+      const volatile tv_block_terms *terms = (const tv_block_terms *)(a[row] + offset);
+      int32_t lanes[TV_VEC_WIDTH];
+      memcpy(lanes, &sums[row][v], sizeof lanes);
+      tv_vec sum = tv_vec_fma(zeros, tv_vec_broadcast(terms->minus_sum), tv_vec_load_int32(lanes));
+      sum = has_sums ? tv_vec_fma(weight_sums, tv_vec_broadcast(terms->minus_zero), sum) : sum;
+      totals[row][v] = tv_vec_fma(tv_vec_mul(sum, scales), tv_vec_broadcast(terms->scale), totals[row][v]);
+    }
+  }
+}
+
+// A whole tile leaves time to fetch a line in each step. A lower one waits for memory, and fetches more.
+TV_INLINE void rounded_segment(int rows, int vectors, int bits, bool has_sums, rounded_job *job,
+                               const int8_t *const *a, const char *b, rounded_totals totals) {
+  const int64_t length = job->layout.block;
+  const int64_t strip_bytes = job->strip_bytes;
+  const int64_t header_bytes = tv_block_header_bytes(&job->layout) * TV_VEC_WIDTH;
+  const uintptr_t ahead_step = job->ahead_step;
+  const int lines = rows == ROUNDED_ROWS ? 1 : vectors;
+  uintptr_t ahead = job->ahead;
+  int64_t terms = job->blocks * length;
+  for (int64_t offset = 0, block = 0; block < job->blocks; block++, terms += sizeof(tv_block_terms)) {
+    rounded_sums sums;
+    TV_UNROLL
+    for (int index = 0; index < rows * vectors; index++) {
+      sums[index / vectors][index % vectors] = (int8_vec){0};
+    }
+    const char *header = b;
+    const int64_t end = offset + length;
+    b += header_bytes;
+    do {
+      TV_UNROLL
+      for (int line = 0; line < lines; line++) {
+        tv_prefetch(ahead);
+        ahead += ahead_step;
+      }
+      TV_UNROLL
+      for (int part = 0; part < 8 / bits; part++) {
+        rounded_step(rows, vectors, bits, part, a, offset, b, strip_bytes, sums);
+        offset += ROUNDED_STEP;
+        TV_OPAQUE(b);  // The codes are loaded again, and not kept in registers that the sums need.
+      }
+      b += sizeof(int8_vec);
+      TV_OPAQUE(ahead);
+    } while (offset < end);
+    rounded_rescale(rows, vectors, bits, has_sums, job, a, terms, header, sums, totals);
+  }
+  job->ahead = ahead;
+}
+
+typedef void rounded_function(rounded_job *job, const int8_t *const *a, const char *b, rounded_totals totals);
+
+// Each form of each tile has the registers to itself. Lower tiles have 4, 2 or 1 rows, and narrower ones 2 or
+// 1 vectors.
+#define ROUNDED_FORMS(X, ...) \
+  X(4, 0, __VA_ARGS__) X(4, 1, __VA_ARGS__) X(8, 0, __VA_ARGS__) X(8, 1, __VA_ARGS__)
+#define ROUNDED_WIDTHS(X, rows) ROUNDED_FORMS(X, rows, 1) ROUNDED_FORMS(X, rows, 2) ROUNDED_FORMS(X, rows, 4)
+#define ROUNDED_TILES(X) ROUNDED_WIDTHS(X, 1) ROUNDED_WIDTHS(X, 2) ROUNDED_WIDTHS(X, 4) ROUNDED_WIDTHS(X, 6)
+
+#define ROUNDED_DEFINE(bits, has_sums, rows, vectors)                                                    \
+  static void rounded_##rows##x##vectors##_##bits##_##has_sums(rounded_job *job, const int8_t *const *a, \
+                                                               const char *b, rounded_totals totals) {   \
+    if ((rows) <= ROUNDED_ROWS && (vectors) <= INT8_TILE_VECTORS) {                                      \
+      rounded_segment(rows, vectors, bits, has_sums, job, a, b, totals);                                 \
+    }                                                                                                    \
+  }
+#define ROUNDED_LIST(bits, has_sums, rows, vectors) \
+  [(bits) / 8][has_sums][(rows) / 2][(vectors) / 2] = rounded_##rows##x##vectors##_##bits##_##has_sums,
+
+ROUNDED_TILES(ROUNDED_DEFINE)
+static rounded_function *const ROUNDED_FUNCTIONS[2][2][4][3] = {ROUNDED_TILES(ROUNDED_LIST)};
+
+// So many rows of the results, from that row and column on. `count` columns are wanted.
+TV_INLINE void rounded_tile(int vectors, int count, rounded_job *job, int rows, int64_t first, int column) {
+  const tv_gemm_call *call = job->call;
+  tv_vec totals[ROUNDED_ROWS][INT8_TILE_VECTORS];
+  for (int row = 0; row < rows; row++) {
+    const float *start =
+        call->accumulate ? (const float *)call->c + tv_row_map_at(call->c_rows, first + row) : call->bias;
+    TV_UNROLL
+    for (int v = 0; v < vectors; v++) {
+      const int lane = v * TV_VEC_WIDTH;
+      totals[row][v] = start != NULL ? tv_vec_load_up_to(start + column + lane, count - lane) : tv_vec_zero();
+    }
+  }
+  rounded_function *multiply =
+      ROUNDED_FUNCTIONS[job->layout.bits / 8][job->layout.sums][rows / 2][vectors / 2];
+  const char *b = (const char *)call->b + column / TV_VEC_WIDTH * job->strip_bytes;
+  for (int64_t segment = 0; segment < call->segment_count; segment++, b += job->segment_bytes) {
+    const int8_t *a[ROUNDED_ROWS];
+    for (int row = 0; row < rows; row++) {
+      a[row] = (const int8_t *)call->a + tv_row_map_at(call->a_rows, first + row) + call->segments[segment];
+    }
+    multiply(job, a, b, totals);
+  }
+  for (int row = 0; row < rows; row++) {
+    float *c = (float *)call->c + tv_row_map_at(call->c_rows, first + row) + column;
+    const float *residual = call->residual != NULL
+                                ? call->residual + tv_row_map_at(call->residual_rows, first + row) + column
+                                : NULL;
+    TV_UNROLL
+    for (int v = 0; v < vectors; v++) {
+      const int lane = v * TV_VEC_WIDTH;
+      tv_vec total = totals[row][v];
+      total = residual != NULL ? tv_vec_add(total, tv_vec_load_up_to(residual + lane, count - lane)) : total;
+      tv_vec_store_up_to(
+          c + lane,
+          job->clamps ? tv_vec_clamp(total, tv_vec_broadcast(job->low), tv_vec_broadcast(job->high)) : total,
+          count - lane);
+    }
+  }
+}
+
+// A whole tile if the rows fill one, or else the highest that they do.
+static int rounded_height(int64_t rows) {
+  return rows >= ROUNDED_ROWS ? ROUNDED_ROWS : rows > 1 ? (int)rows & ~1 : 1;
+}
+
+static void rounded_band(rounded_job *job, int64_t first, int64_t end) {
+  const int columns = job->call->columns;
+  for (int rows = 0; first < end; first += rows) {
+    rows = rounded_height(end - first);
+    if (columns == ROUNDED_PANEL) {
+      rounded_tile(INT8_TILE_VECTORS, ROUNDED_PANEL, job, rows, first, 0);
+      continue;
+    }
+    int column = 0;
+    for (; columns - column > TV_VEC_WIDTH; column += 2 * TV_VEC_WIDTH) {
+      rounded_tile(2, columns - column, job, rows, first, column);
+    }
+    if (column < columns) {
+      rounded_tile(1, columns - column, job, rows, first, column);
+    }
+  }
+}
+
+// Spreads what comes next evenly over the prefetches that all tiles will make.
+static uintptr_t rounded_ahead_step(const rounded_job *job) {
+  const tv_gemm_call *call = job->call;
+  const int64_t lower_tiles = (call->rows % ROUNDED_ROWS > 1) + call->rows % 2;
+  const int64_t turns = call->segment_count * job->blocks * job->layout.block * job->layout.bits / 32;
+  const int64_t prefetches = (call->rows / ROUNDED_ROWS + lower_tiles * INT8_TILE_VECTORS) * turns;
+  const int64_t bytes = call->next_bytes > 0 ? call->next_bytes : INT8_TILE_VECTORS * job->strip_bytes;
+  return (uintptr_t)tv_min(tv_divide_up(bytes, tv_max(prefetches, 1)), TV_ALIGNMENT);
+}
+
+static void rounded_activate(const tv_gemm_call *call, int64_t first, int64_t end) {
+  const int64_t together = call->c_rows.offsets == NULL ? end - first : 1;
+  for (int64_t row = first; row < end; row += together) {
+    tv_micro_get()->activation->epilogue(call->epilogue, (float *)call->c + tv_row_map_at(call->c_rows, row),
+                                         together, call->columns, call->c_rows.stride);
+  }
+}
+
+static void rounded_multiply(const tv_gemm_call *call) {
+  const int64_t blocks = tv_block_count(call->blocks);
+  rounded_job job = {.call = call,
+                     .layout = *call->blocks,
+                     .blocks = blocks,
+                     .segment_bytes = blocks * tv_block_bytes(call->blocks) * TV_VEC_WIDTH,
+                     .strip_bytes = tv_block_strip_bytes(call->blocks, TV_VEC_WIDTH),
+                     .ahead = (uintptr_t)call->next_b};
+  job.ahead_step = rounded_ahead_step(&job);
+  job.clamps = call->epilogue != NULL && tv_epilogue_as_clamp(call->epilogue, &job.low, &job.high);
+  for (int64_t first = 0; first < call->rows; first += ROUNDED_BAND) {
+    const int64_t end = tv_min(first + ROUNDED_BAND, call->rows);
+    rounded_band(&job, first, end);
+    if (call->epilogue != NULL && !job.clamps) {
+      rounded_activate(call, first, end);
+    }
+  }
+}
+
+// Totals are floats, but their rounding is nothing beside that of the rows, so no chain is too long.
+#define ROUNDED_KERNEL                                                                        \
+  .features = INT8_FEATURES, .a = TV_INT8, .sums = TV_FLOAT32, .layout = TV_GEMM_STRIPS,      \
+  .tile_rows = ROUNDED_ROWS, .lanes = TV_VEC_WIDTH, .panel_width = ROUNDED_PANEL,             \
+  .widest_panel = ROUNDED_PANEL, .step = 1, .longest_chain = INT64_MAX, .has_epilogue = true, \
+  .rate = INT8_RATE, .round_a = rounding_run, .multiply = rounded_multiply
+
+static const tv_gemm_kernel rounded_kernels[] = {
+    {ROUNDED_KERNEL, .name = "int8 x int4 " ROUNDED_NAME, .b = TV_INT4},
+    {ROUNDED_KERNEL, .name = "int8 x int8 " ROUNDED_NAME, .b = TV_INT8},
+};
+
+const tv_gemm_family ROUNDED_FAMILY = {rounded_kernels, TV_COUNT_OF(rounded_kernels)};
