@@ -5,6 +5,7 @@
 #include "cpu/common/staging.h"
 #include "cpu/gemm/rounded.h"
 #include "cpu/matmul/batched.h"
+#include "graph/precision.h"
 #include "ops/fused.h"
 
 // Where Y = alpha A B + beta C takes its C.
@@ -28,7 +29,7 @@ static tv_status prepare_matmul(tv_prepare *prepare) {
   return tv_gemm_prepare(prepare->weights, tv_prepare_take(prepare, TV_FUSED_WEIGHTS),
                          tv_size_from_end(&b->tensor, transposed ? 1 : 2),
                          tv_size_from_end(&b->tensor, transposed ? 2 : 1), transposed,
-                         prepare->node->precision == TV_INT8, prepare->state);
+                         tv_node_is_int8(prepare->node), prepare->state);
 }
 
 static void ask_dense_rows(tv_resize *resize, tv_matmul_shape *shape) {

@@ -9,6 +9,7 @@
 #include "cpu/gemm/rounded.h"
 #include "cpu/gemm/strips.h"
 #include "cpu/micro/micro.h"
+#include "graph/precision.h"
 
 typedef struct nbits_state {
   tv_block_layout layout;
@@ -149,7 +150,7 @@ static tv_status prepare_nbits(tv_prepare *prepare) {
       return TV_OK;
     }
   }
-  state->rounds = node->precision == TV_INT8 || tv_node_int(node, "accuracy_level") == 4;
+  state->rounds = tv_node_is_int8(node);
   state->layout = state->rounds ? tv_gemm_layout_for_rounded(state->layout) : state->layout;
   return pack_constants(prepare, state);
 }
