@@ -21,10 +21,15 @@ static tv_status clean_and_widen(tv_graph *graph) {
   return TV_OK;
 }
 
+static tv_status round_merged_weights(tv_graph *graph) {
+  return tv_narrow_weights(graph, (tv_encoding){0});
+}
+
 // Larger patterns go first, before smaller ones have taken their parts.
 // clang-format off
 static const pass BEFORE_NARROWING[] = {
     clean_and_widen,
+    tv_spare_quantized_products,
     tv_fuse_activations,
     tv_fuse_normalizations,
     tv_fuse_softmax,
@@ -38,6 +43,7 @@ static const pass AFTER_NARROWING[] = {
     tv_fuse_prologues,
     tv_fuse_epilogues,
     tv_merge_branches,
+    round_merged_weights,
     tv_fuse_epilogues,  // again, for what a residual had stood in the way of
     tv_cancel_transposes,
     tv_merge_projections,

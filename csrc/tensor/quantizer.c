@@ -8,8 +8,9 @@
 
 enum {
   LANES = 8,
-  NARROWINGS = 6,   // ranges that are tried for 4 bits, each a twentieth narrower
-  LEAST_WIPED = 4,  // A sparse block can have a few tiny weights by chance.
+  NARROWINGS = 6,                 // ranges that are tried for 4 bits, each a twentieth narrower
+  LEAST_WIPED = 4,                // A sparse block can have a few tiny weights by chance.
+  LINES_PER_LOPSIDED_BLOCK = 16,  // at least
 };
 
 // Stands in for the range of a block of zeros, so that it can be divided by.
@@ -18,15 +19,24 @@ static const float TINY = 1e-30F;
 static const float LARGEST = 0x1p100F;
 // A weight that is this much smaller than another in its block becomes zero, even with 8 bits.
 static const float WIPED_OUT = 0x1p-10F;
+// A block with such an outlier may have steps this many times as coarse as most blocks have.
+static const float COARSEST = 128;
 
 typedef float lanes[LANES];
 
 typedef struct grid {
-  lanes least;          // level, less the zero point
-  lanes most;           // likewise
-  lanes inverse_scale;  // picks the levels
-  lanes scale;          // fits them best
+  lanes least;           // level, less the zero point
+  lanes most;            // likewise
+  lanes inverse_scale;   // picks the levels
+  lanes scale;           // fits them best
+  bool lopsided[LANES];  // an outlier wipes out most of the block's weights
 } grid;
+
+// What some blocks have to say about a weight as a whole.
+typedef struct findings {
+  int64_t lopsided;
+  float coarsest;  // scale among those
+} findings;
 
 static inline float lesser(float a, float b) {
   return a < b ? a : b;
@@ -49,7 +59,8 @@ static inline float level_of(float weight, float inverse_scale, float least, flo
   return nearest_whole(lesser(greater(weight * inverse_scale, least), most));
 }
 
-static bool fits(lanes *weights, int64_t rows, const lanes low, const lanes high) {
+// Returns whether all the weights are of a size that blocks can hold.
+static bool inspect(lanes *weights, int64_t rows, const lanes low, const lanes high, bool *out_lopsided) {
   int32_t nonzero[LANES] = {0};
   int32_t wiped[LANES] = {0};
   int32_t ordinary[LANES] = {0};
@@ -63,7 +74,8 @@ static bool fits(lanes *weights, int64_t rows, const lanes low, const lanes high
   }
   bool all = true;
   for (int lane = 0; lane < LANES; lane++) {
-    all &= ordinary[lane] == rows && (wiped[lane] < LEAST_WIPED || 2 * wiped[lane] <= nonzero[lane]);
+    all &= ordinary[lane] == rows;
+    out_lopsided[lane] = wiped[lane] >= LEAST_WIPED && 2 * wiped[lane] > nonzero[lane];
   }
   return all;
 }
@@ -108,10 +120,10 @@ static bool choose_grid(lanes *weights, int64_t rows, int bits, grid *out_grid) 
       high[lane] = greater(weights[row][lane], high[lane]);
     }
   }
-  if (!fits(weights, rows, low, high)) {
+  *out_grid = (grid){0};
+  if (!inspect(weights, rows, low, high, out_grid->lopsided)) {
     return false;
   }
-  *out_grid = (grid){0};
   lanes whole;
   lanes best_gain = {0};
   for (int lane = 0; lane < LANES; lane++) {
@@ -165,7 +177,7 @@ static void gather(const float *weights, tv_encoding encoding, tv_tile_place pla
 
 // For up to LANES lines. The levels go into a tile.
 static bool quantize_lines(const float *weights, const tv_blocks *blocks, tv_tile_place place,
-                           uint8_t *out_levels) {
+                           uint8_t *out_levels, findings *found) {
   const tv_encoding encoding = blocks->encoding;
   lanes tile[TV_MAX_WEIGHT_BLOCK];
   grid chosen;
@@ -178,6 +190,9 @@ static bool quantize_lines(const float *weights, const tv_blocks *blocks, tv_til
   const int64_t apart = tv_line_block(encoding, 1, 0);
   for (int lane = 0; lane < place.lines; lane++) {
     tv_blocks_set_grid(blocks, first + lane * apart, chosen.scale[lane], (uint8_t)-chosen.least[lane]);
+    if (chosen.lopsided[lane]) {
+      *found = (findings){found->lopsided + 1, greater(found->coarsest, chosen.scale[lane])};
+    }
   }
   return true;
 }
@@ -188,9 +203,11 @@ typedef struct job {
   const tv_blocks *blocks;
   int64_t line_count;
   atomic_bool fits;
+  tv_lock lock;
+  findings found;
 } job;
 
-static bool quantize_bands(const job *work, int64_t begin, int64_t end) {
+static bool quantize_bands(const job *work, int64_t begin, int64_t end, findings *found) {
   const tv_encoding encoding = work->blocks->encoding;
   const bool by_lines = encoding.inner == 1;
   tv_tile_place place = {.line = by_lines ? begin * TV_TILE_LINES : 0,
@@ -201,7 +218,7 @@ static bool quantize_bands(const job *work, int64_t begin, int64_t end) {
     for (int64_t done = 0; done < place.lines; done += LANES) {
       const tv_tile_place part = {place.line + done, tv_min(LANES, place.lines - done), place.row,
                                   place.rows};
-      if (!quantize_lines(work->weights, work->blocks, part, (uint8_t *)levels + done)) {
+      if (!quantize_lines(work->weights, work->blocks, part, (uint8_t *)levels + done, found)) {
         return false;
       }
     }
@@ -213,32 +230,52 @@ static bool quantize_bands(const job *work, int64_t begin, int64_t end) {
 #ifdef __x86_64__
 // The same operations on wider registers, and so the same levels.
 __attribute__((target("avx2"), flatten)) static bool quantize_bands_with_avx2(const job *work, int64_t begin,
-                                                                              int64_t end) {
-  return quantize_bands(work, begin, end);
+                                                                              int64_t end, findings *found) {
+  return quantize_bands(work, begin, end, found);
 }
 #endif
 
 static void run_bands(void *context, int64_t begin, int64_t end, int worker) {
   (void)worker;
   job *work = context;
-  bool (*quantize)(const job *, int64_t, int64_t) = quantize_bands;
+  bool (*quantize)(const job *, int64_t, int64_t, findings *) = quantize_bands;
 #ifdef __x86_64__
   quantize = tv_cpu_has(TV_CPU_AVX2) ? quantize_bands_with_avx2 : quantize;
 #endif
-  if (atomic_load(&work->fits) && !quantize(work, begin, end)) {
+  findings found = {0};
+  if (atomic_load(&work->fits) && !quantize(work, begin, end, &found)) {
     atomic_store(&work->fits, false);
   }
+  tv_lock_acquire(&work->lock);
+  work->found =
+      (findings){work->found.lopsided + found.lopsided, greater(work->found.coarsest, found.coarsest)};
+  tv_lock_release(&work->lock);
+}
+
+// Training leaves a few lopsided blocks in many a layer, and what they lose is small beside its other
+// weights. Many of them mean inputs of very different sizes, whose tiny weights count as much as the large
+// ones.
+static bool can_bear_lopsided(const job *work) {
+  if (work->found.lopsided == 0) {
+    return true;
+  }
+  const int64_t count = work->line_count * tv_blocks_per_line(work->blocks->encoding);
+  int64_t much_finer = 0;
+  for (int64_t block = 0; block < count; block++) {
+    much_finer += tv_blocks_scale(work->blocks, block) * COARSEST < work->found.coarsest;
+  }
+  return work->found.lopsided * LINES_PER_LOPSIDED_BLOCK <= work->line_count && 2 * much_finer < count;
 }
 
 bool tv_quantize_blocks(const float *weights, int64_t count, const tv_blocks *blocks, tv_team *team) {
   enum { WEIGHT_COST = 8 };
   const tv_encoding encoding = blocks->encoding;
-  job work = {weights, blocks, count / encoding.length, true};
+  job work = {.weights = weights, .blocks = blocks, .line_count = count / encoding.length, .fits = true};
   const int64_t bands =
       encoding.inner == 1 ? tv_divide_up(work.line_count, TV_TILE_LINES) : tv_blocks_per_line(encoding);
   // Tasks must share no byte, and a matrix of a stack may begin in the middle of one.
   const int64_t matrix = encoding.length * encoding.inner;
   const bool splits_bytes = encoding.inner > 1 && count > matrix && matrix % 2 != 0;
   tv_parallel_range(splits_bytes ? NULL : team, bands, count / bands * WEIGHT_COST, run_bands, &work);
-  return atomic_load(&work.fits);
+  return atomic_load(&work.fits) && can_bear_lopsided(&work);
 }

@@ -4,5 +4,5 @@
 #include "tensor/encoding.h"
 
 // Fills blocks, whose levels start as zero, with `count` weights. Returns false if blocks cannot hold them: a
-// weight is not finite, or is so far above the others in its block that it would wipe them out.
+// weight is not finite, or outliers would wipe out weights that matter.
 bool tv_quantize_blocks(const float *weights, int64_t count, const tv_blocks *blocks, tv_team *team);

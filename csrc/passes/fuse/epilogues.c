@@ -53,8 +53,7 @@ static bool replace_root(const tv_match *match, tv_edit *edit, const tv_linear *
 }
 
 static bool can_scale_weights(tv_edit *edit, const tv_linear *product, tv_magnitudes factors) {
-  return is_unfinished(product) && product->residual == NULL && tv_linear_can_change_weights(product) &&
-         tv_linear_can_scale(edit, product, factors);
+  return is_unfinished(product) && product->residual == NULL && tv_linear_can_scale(edit, product, factors);
 }
 
 static tv_value *as_vector(tv_edit *edit, const tv_linear *product, tv_value *value) {

@@ -3,16 +3,25 @@
 #include <float.h>
 
 #include "passes/rewrite/query.h"
-#include "tensor/encoded_constant.h"
+#include "tensor/encoded_scale.h"
 
 // The inputs of a BatchNormalization.
 enum { SCALE = 1, OFFSET, MEAN, VARIANCE };
 
-bool tv_linear_can_change_weights(const tv_linear *product) {
+bool tv_linear_has_constants(const tv_linear *product) {
   return product->weight_axis >= 0 && tv_value_constant(product->weights) != NULL &&
          tv_value_dtype(product->weights) == TV_FLOAT32 &&
-         !tv_constant_stays_narrow(product->weights->constant) &&
          (product->bias == NULL || tv_value_constant(product->bias) != NULL);
+}
+
+bool tv_linear_can_change_weights(const tv_linear *product) {
+  return tv_linear_has_constants(product) && !tv_constant_stays_narrow(product->weights->constant);
+}
+
+static bool takes_factors(const tv_linear *product) {
+  return tv_linear_can_change_weights(product) ||
+         (tv_linear_has_constants(product) &&
+          tv_constant_can_scale_along(product->weights->constant, product->weight_axis));
 }
 
 bool tv_is_safe_factor(const tv_value *factor, bool divides) {
@@ -32,6 +41,9 @@ bool tv_is_power_of_two(tv_magnitudes factors) {
 }
 
 bool tv_linear_can_scale(tv_edit *edit, const tv_linear *product, tv_magnitudes factors) {
+  if (!takes_factors(product)) {
+    return false;
+  }
   const tv_contents weights = tv_value_contents(edit, product->weights);
   return tv_can_merge_factors(weights.magnitudes, factors, TV_FLOAT32) &&
          tv_can_move_offset(tv_value_magnitudes(edit, product->bias)) &&

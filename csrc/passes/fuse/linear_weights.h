@@ -4,15 +4,18 @@
 #include "passes/fuse/linear.h"
 #include "passes/rewrite/magnitudes.h"
 
-// Whether they are constants of float32. Changed weights are rounded again, which no narrower type can
+// Whether they are constants of float32, and one axis of the weights runs over the channels.
+bool tv_linear_has_constants(const tv_linear *product);
+// Whether the weights are also stored so. Changed weights are rounded again, which no narrower type can
 // afford.
 bool tv_linear_can_change_weights(const tv_linear *product);
 
 // Whether it is a finite constant, and no zero if it divides.
 bool tv_is_safe_factor(const tv_value *factor, bool divides);
 
-// Whether weights that can change, and their bias, stay in range under such factors. Integer weights, whose
-// sums may be exact, take only a power of two.
+// Whether the weights can change, or are in blocks whose scales can, and whether they and their bias stay in
+// range under such factors. Weights that are whole numbers, whose sums may be exact, take only a power of
+// two.
 bool tv_linear_can_scale(tv_edit *edit, const tv_linear *product, tv_magnitudes factors);
 bool tv_is_power_of_two(tv_magnitudes factors);
 

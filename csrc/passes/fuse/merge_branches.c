@@ -5,6 +5,7 @@
 // By now the sums are residuals, so each convolution takes over the one that is its residual.
 #include <float.h>
 
+#include "graph/precision.h"
 #include "passes/fuse/fuse.h"
 #include "passes/fuse/linear_weights.h"
 #include "passes/rewrite/pattern.h"
@@ -18,8 +19,11 @@ static const tv_tensor *weights_of(const tv_linear *product) {
   return &tv_value_constant(product->weights)->tensor;
 }
 
+// The sum of int8 weights is rounded again, which costs less exactness than rounding the image does.
 static bool read_branch(const tv_node *node, tv_linear *out_product) {
-  return tv_linear_read(node, out_product) && tv_linear_can_change_weights(out_product) &&
+  return tv_linear_read(node, out_product) &&
+         (tv_node_is_int8(node) ? tv_linear_has_constants(out_product)
+                                : tv_linear_can_change_weights(out_product)) &&
          tv_tensor_count(weights_of(out_product)) > 0 && tv_node_text_is(node, "auto_pad", "NOTSET");
 }
 
@@ -101,13 +105,15 @@ static tv_value *add_identity(tv_edit *edit, const tv_tensor *like, int64_t grou
   return tv_edit_reshape(edit, TV_ADD(edit, "Tile", {TV_ADD(edit, "EyeLike", {zeros}), repeats}), &shape);
 }
 
-// A bare image costs nothing as a residual. But a depthwise convolution without one can join a chain.
+// A bare image costs nothing as a residual. But a depthwise convolution without one can join a chain. Among
+// weights in blocks, the image's large ones would leave few levels for the others.
 static bool merge_image(const tv_match *match, tv_edit *edit) {
   const tv_node *norm = tv_match_node(match, "norm");
   const int64_t groups = tv_node_int(edit->root, "group");
   tv_linear root;
   int64_t margins[2 * TV_MAX_RANK] = {0};
-  if (!read_branch(edit->root, &root) || weights_of(&root)->dims[1] * groups != root.channels ||
+  if (!read_branch(edit->root, &root) || !tv_linear_can_change_weights(&root) ||
+      weights_of(&root)->dims[1] * groups != root.channels ||
       !(norm != NULL ? tv_linear_fits_norm(&root, norm) : groups == root.channels) ||
       !find_margins(&root, NULL, margins)) {
     return false;

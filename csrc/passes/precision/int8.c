@@ -52,6 +52,18 @@ const char *tv_int8_depth_obstacle(const tv_node *node, int64_t depth) {
                                                            : NULL;
 }
 
+tv_status tv_spare_quantized_products(tv_graph *graph) {
+  TV_FOR_EACH_NODE (node, graph) {
+    if (tv_node_is_int8(node) && tv_node_multiplies(node) &&
+        tv_node_is(tv_node_input(node, 0)->producer, "DequantizeLinear") &&
+        tv_value_constant(tv_node_input(node, 1)) == NULL) {
+      node->precision = TV_UNDEFINED;
+      TV_TRY(tv_explain_precision(node, TV_INT8, "the file quantises it in its own way"));
+    }
+  }
+  return TV_OK;
+}
+
 static bool runs_along(const tv_constant *weights, int axis) {
   const tv_tensor *tensor = &weights->tensor;
   const int64_t inner = tv_dims_product(tensor->dims, axis + 1, tensor->rank);

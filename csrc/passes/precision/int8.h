@@ -19,6 +19,9 @@ int64_t tv_int8_block(int64_t depth);
 // Why a matrix product of that depth is better left in float32, or NULL.
 const char *tv_int8_depth_obstacle(const tv_node *node, int64_t depth);
 
+// Takes int8 from the products whose operands the file quantises itself, before folding hides that.
+TV_MUST_USE tv_status tv_spare_quantized_products(tv_graph *graph);
+
 // For an inferred graph, after the fusions that extend products. Leaves int8 on the nodes that
 // graph/precision.h describes. A product or a named node that loses it is given a `reason`.
 TV_MUST_USE tv_status tv_settle_int8(tv_graph *graph);

@@ -84,9 +84,11 @@ bool tv_node_same_operation(const tv_node *a, const tv_node *b) {
          agrees_on_given_attributes(b, a);
 }
 
-// Large constants are told apart by identity alone, since reading them would take too long.
+// Large constants are told apart by identity alone, since reading them would take too long. So are
+// those in integer blocks, which are of no use to a kernel that sums along another axis.
 static bool is_compared_by_bytes(const tv_constant *constant) {
-  return tv_tensor_bytes(&constant->tensor) <= TV_SMALL_CONSTANT_BYTES && constant->tensor.dtype != TV_STRING;
+  return tv_tensor_bytes(&constant->tensor) <= TV_SMALL_CONSTANT_BYTES &&
+         constant->tensor.dtype != TV_STRING && constant->encoding.block == 0;
 }
 
 static span value_bytes(const tv_value *value) {

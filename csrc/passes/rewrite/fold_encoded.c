@@ -3,6 +3,7 @@
 #include "passes/rewrite/edit.h"
 #include "passes/rewrite/query.h"
 #include "tensor/encoded_join.h"
+#include "tensor/encoded_scale.h"
 
 // Of a matrix in integer blocks: the axis along which they run. Otherwise -1.
 static int block_axis(const tv_constant *constant) {
@@ -121,6 +122,25 @@ static bool moves_lines_to_columns(const tv_node *node, const tv_constant *const
   return true;
 }
 
+// For a Mul or a Div by factors that vary along one axis.
+static tv_status fold_factors(tv_node *node, const tv_constant *weights) {
+  tv_constant *factors = tv_value_constant(tv_node_input(node, 1));
+  if (factors == NULL || factors->tensor.dtype != TV_FLOAT32 ||
+      factors->tensor.rank != weights->tensor.rank) {
+    return TV_OK;
+  }
+  const int64_t count = tv_tensor_count(&factors->tensor);
+  for (int axis = 0; axis < weights->tensor.rank; axis++) {
+    if (factors->tensor.dims[axis] == count && weights->tensor.dims[axis] == count &&
+        tv_constant_can_scale_along(weights, axis)) {
+      tv_constant *scaled = NULL;
+      TV_TRY(tv_constant_scale_along(weights, axis, factors, tv_node_is(node, "Div"), &scaled));
+      return replace(node, scaled);
+    }
+  }
+  return TV_OK;
+}
+
 tv_status tv_fold_encoded(tv_node *node) {
   tv_constant *first = tv_value_constant(tv_node_input(node, 0));
   if (first == NULL || tv_node_output(node, 0) == NULL) {
@@ -131,6 +151,9 @@ tv_status tv_fold_encoded(tv_node *node) {
   }
   if (tv_node_is(node, "Reshape")) {
     return fold_reshape(node, first);
+  }
+  if (tv_node_is(node, "Mul") || tv_node_is(node, "Div")) {
+    return fold_factors(node, first);
   }
   if (first->stored == NULL || node->input_count > TV_MAX_JOINED ||
       !(tv_node_is(node, "Transpose") || tv_node_is(node, "Concat"))) {
