@@ -87,6 +87,7 @@ TV_INLINE void rounded_rescale(int rows, int vectors, int bits, bool has_sums, c
   TV_UNROLL
   for (int v = 0; v < vectors; v++) {
     const float *header = (const float *)(b + v * job->strip_bytes);
+    TV_OPAQUE(offset);  // Each vector loads the rows' terms again, since no register is free to keep them.
     const tv_vec scales = tv_vec_load(header);
     const tv_vec zeros = tv_vec_add(has_sums ? tv_vec_load(header + TV_VEC_WIDTH)
                                              : tv_vec_load_int8((const int8_t *)(header + TV_VEC_WIDTH)),
@@ -94,7 +95,7 @@ TV_INLINE void rounded_rescale(int rows, int vectors, int bits, bool has_sums, c
     const tv_vec weight_sums = has_sums ? tv_vec_load(header + 2 * TV_VEC_WIDTH) : tv_vec_zero();
     TV_UNROLL
     for (int row = 0; row < rows; row++) {
-      const volatile tv_block_terms *terms = (const tv_block_terms *)(a[row] + offset);
+      const tv_block_terms *terms = (const tv_block_terms *)(a[row] + offset);
       int32_t lanes[TV_VEC_WIDTH];
       memcpy(lanes, &sums[row][v], sizeof lanes);
       tv_vec sum = tv_vec_fma(zeros, tv_vec_broadcast(terms->minus_sum), tv_vec_load_int32(lanes));
@@ -165,6 +166,23 @@ typedef void rounded_function(rounded_job *job, const int8_t *const *a, const ch
 ROUNDED_TILES(ROUNDED_DEFINE)
 static rounded_function *const ROUNDED_FUNCTIONS[2][2][4][3] = {ROUNDED_TILES(ROUNDED_LIST)};
 
+// A tile is over so soon that it would otherwise wait for the memory of its results and its residual.
+TV_INLINE void rounded_prefetch_ends(int vectors, const tv_gemm_call *call, int rows, int64_t first, int column) {
+  enum { LINE = TV_ALIGNMENT / sizeof(float) };
+  for (int64_t row = first; row < first + rows; row++) {
+    const float *c = (const float *)call->c + tv_row_map_at(call->c_rows, row) + column;
+    const float *residual =
+        call->residual != NULL ? call->residual + tv_row_map_at(call->residual_rows, row) + column : NULL;
+    TV_UNROLL
+    for (int lane = 0; lane < vectors * TV_VEC_WIDTH; lane += LINE) {
+      __builtin_prefetch(c + lane, 1);
+      if (residual != NULL) {
+        __builtin_prefetch(residual + lane);
+      }
+    }
+  }
+}
+
 // So many rows of the results, from that row and column on. `count` columns are wanted.
 TV_INLINE void rounded_tile(int vectors, int count, rounded_job *job, int rows, int64_t first, int column) {
   const tv_gemm_call *call = job->call;
@@ -178,6 +196,7 @@ TV_INLINE void rounded_tile(int vectors, int count, rounded_job *job, int rows, 
       totals[row][v] = start != NULL ? tv_vec_load_up_to(start + column + lane, count - lane) : tv_vec_zero();
     }
   }
+  rounded_prefetch_ends(vectors, call, rows, first, column);
   rounded_function *multiply =
       ROUNDED_FUNCTIONS[job->layout.bits / 8][job->layout.sums][rows / 2][vectors / 2];
   const char *b = (const char *)call->b + column / TV_VEC_WIDTH * job->strip_bytes;
