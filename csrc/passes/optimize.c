@@ -52,6 +52,7 @@ static const pass AFTER_NARROWING[] = {
     tv_convert_precision,
     tv_absorb_casts,
     tv_fuse_conv_chains,
+    tv_fuse_matmul_chains,
     tv_fuse_elementwise,
 };
 // clang-format on

@@ -8,5 +8,6 @@
   X(einsum) \
   X(linear_algebra) \
   X(matmul) \
+  X(matmul_chain) \
   X(matmul_nbits)
 // clang-format on

@@ -22,5 +22,7 @@ TV_MUST_USE tv_status tv_fuse_rotary_and_gates(tv_graph *graph);
 TV_MUST_USE tv_status tv_merge_projections(tv_graph *graph);
 // Convolutions that feed each other become one ConvChain, which only the CPU runs.
 TV_MUST_USE tv_status tv_fuse_conv_chains(tv_graph *graph);
+// A product in int8 becomes a MatMulChain with the norm or the product that feeds it.
+TV_MUST_USE tv_status tv_fuse_matmul_chains(tv_graph *graph);
 // What is left of the elementwise operators joins up. It runs last.
 TV_MUST_USE tv_status tv_fuse_elementwise(tv_graph *graph);
