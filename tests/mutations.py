@@ -12,7 +12,8 @@ PRECISIONS = {
     "float32": {},
     "float16": {"precision": "float16"},
     "bfloat16": {"precision": "bfloat16"},
-    "int8": {"weights": "int8"},
+    "int8": {"precision": "int8"},
+    "int8 weights": {"weights": "int8"},
 }
 # In float32, of the output or of any one item of its batch. Every precision must catch the first.
 BROKEN, VISIBLE = 0.2, 1e-3

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tolva.testing import Report
 
 _AS_IN_THE_FILE = "file"
-_PRECISIONS = (_AS_IN_THE_FILE, "float32", "float16", "bfloat16")
+_PRECISIONS = (_AS_IN_THE_FILE, "float32", "float16", "bfloat16", "int8")
 _USUAL_SETTING = ("cpu", _AS_IN_THE_FILE)
 _NEEDS_ONES = pytest.StashKey[bool]()  # Whether the golden files of the test that is running do.
 
@@ -32,7 +32,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--tolva-precision",
         action="append",
         metavar="TYPE",
-        help=f"file (default: the model's own types), float32, float16 or bfloat16{several}",
+        help=f"file (default: the model's own types), float32, float16, bfloat16 or int8{several}",
     )
     add("--tolva-seed", type=int, default=0, metavar="N", help="the seed of made-up inputs (default: 0)")
     add("--tolva-update", action="store_true", help="write the golden outputs again")

@@ -83,7 +83,7 @@ def _types_in(model: Model, graph: Graph) -> set[str]:
         types.add("int8")
     # A plan does not show the steps of bodies.
     asked = {node._precision for node in nodes}
-    types |= {name for name in ("float16", "bfloat16") if _core.dtype_number(name) in asked}
+    types |= {name for name in ("float16", "bfloat16", "int8") if _core.dtype_number(name) in asked}
     if len(nodes) > len(graph.nodes) and any(
         getattr(device, "fp16", False) for device in model.context.devices
     ):

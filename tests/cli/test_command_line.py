@@ -169,6 +169,14 @@ def test_bench_gives_percentiles_and_a_profile(cli):
     assert "GFLOP/s" in cli("bench m.onnx --loops 2 --profile")
 
 
+def test_int8_is_a_precision(cli):
+    assert "int8" in [
+        step["dtype"] for step in cli("bench m.onnx --loops 1 --precision int8 --json")["profile"]
+    ]
+    cli("convert m.onnx --precision int8 small.tolva")
+    assert "int8" in [step.dtype.name for step in tolva.Model("small.tolva").plan]
+
+
 def test_check_passes_or_names_the_first_node_that_differs(cli):
     assert "matches" in cli("check m.onnx -i feed.npz --reference onnxruntime")
     cli("check m.onnx -i feed.npz -e y.bin")

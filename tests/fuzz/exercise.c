@@ -145,6 +145,14 @@ static void build_and_run(tv_model *model, size_t fed, uint64_t *choice) {
   tv_free(inputs);
 }
 
+// As if by name, so that the smallest products are rounded too.
+static void ask_for_int8(tv_graph *graph) {
+  TV_FOR_EACH_NODE (node, graph) {
+    node->precision = TV_INT8;
+    node->precision_named = true;
+  }
+}
+
 void fuzz_run(tv_graph *graph, uint64_t choice) {
   static const char *const WEIGHTS[] = {NULL, NULL, NULL, NULL, NULL, "float16", "int8", "int4:16"};
   static tv_context *context;
@@ -153,6 +161,9 @@ void fuzz_run(tv_graph *graph, uint64_t choice) {
   }
   tv_compile_options options = {.optimize = choose(&choice, 8) > 0, .kernels.winograd = true};
   tv_status_free(tv_encoding_parse_option(WEIGHTS[choose(&choice, TV_COUNT_OF(WEIGHTS))], &options.narrow));
+  if (choose(&choice, 4) == 0) {
+    ask_for_int8(graph);
+  }
   tv_model *model = NULL;
   if (succeeded(tv_model_create(graph, context, &options, &model))) {
     build_and_run(model, SIZE_MAX, &choice);

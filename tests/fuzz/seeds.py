@@ -22,6 +22,7 @@ CONFIGS = [
     "[execution_plan]\nconv1=data_type:float16\nhead/*=data_type:float32\n",
     "\ufeff# note\r\n[other]\r\na=1\r\n"
     "[execution_plan]\r\ntype:Conv = data_type:bf16 ; why\r\n*a*?=data_type:half",
+    "[execution_plan]\nconv1=data_type:int8\ntype:MatMul=i8\n",
     '[execution_plan]\n"a=b [c]#2"=data_type:float16, format:NCHW\n',
     "“层/*”\xa0=\u3000'half' // größe\r\r\n\x1a",
 ]

@@ -66,6 +66,19 @@ def test_plan(tolva_context, tolva_precision, tolva_check, request):
     assert "not 'tpu'" in output
 
 
+def test_one_golden_file_serves_int8_too(tmp_path):
+    code = """
+import tolva
+def test_digits(tolva_context, tolva_precision, tolva_golden):
+    dtypes = {step.dtype.name for step in tolva.Model(DIGITS, tolva_context).plan}
+    assert ("int8" in dtypes) == (tolva_precision == "int8")
+    tolva_golden(DIGITS)
+"""
+    assert run_pytest(tmp_path, code, "--tolva-update")[0] == 0
+    status, output = run_pytest(tmp_path, code, "--tolva-precision=int8")
+    assert status == 0, output
+
+
 def test_a_wrong_precision_is_a_usage_error(tmp_path):
     status, output = run_pytest(tmp_path, "", "--tolva-precision=half")
     assert status == pytest.ExitCode.USAGE_ERROR

@@ -10,7 +10,7 @@ import numpy as np
 
 import tolva
 from tests.random_graphs.builder import FIRST_LARGE_SEED
-from tests.random_graphs.judge import Judge, OutOfBoundsError, identical
+from tests.random_graphs.judge import ROUNDED_OPERANDS, Judge, OutOfBoundsError, identical
 
 # Other sizes can broadcast a tensor to many times the generator's limit, which would take seconds to judge.
 MOST_STEP_BYTES = 10_000_000
@@ -132,6 +132,16 @@ class Trial:
         model = tolva.Model(self.source, context(1), **{option: "float16"})
         self.assert_right(f"narrow {option}", model, judge=Judge(self.case.model, option))
 
+    def in_int8(self):
+        """Rules by type also round the short sums that a blanket spares."""
+        rules = {f"type:{op}": "int8" for op in ROUNDED_OPERANDS}
+        model = tolva.Model(self.source, context(1), precision=rules)
+        self.assert_right("int8", model, judge=Judge(self.case.model, int8=True))
+        threaded = tolva.Model(self.source, context(3), precision=rules)
+        assert all_identical(threaded.run(self.case.feed), model.run(self.case.feed)), (
+            "int8: threads change bits"
+        )
+
     def on_opencl(self):
         self.assert_right("opencl", tolva.Model(self.source, context(1, device="opencl")))
 
@@ -157,7 +167,7 @@ def check(case, counts, opencl=False):
     steps = trial.optimized.plan.steps
     counts.update(f"step {step.type}" for step in steps if len(step.nodes) > 1 and step.type not in written)
     counts.update(f"kernel {step.kernel}" for step in steps if "winograd" in step.kernel)
-    ways = ["inner_outputs", "into_arrays", "pinned", "saved", "pickled", "converted", "narrowed"]
+    ways = ["inner_outputs", "into_arrays", "pinned", "saved", "pickled", "converted", "narrowed", "in_int8"]
     ways = trial.random.sample(ways, 2) if case.seed < FIRST_LARGE_SEED else ways
     for way in ["as_written", "as_optimized", "other_sizes", "threads", *ways, *["on_opencl"] * opencl]:
         getattr(trial, way)()

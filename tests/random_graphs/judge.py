@@ -16,6 +16,11 @@ from tests.random_graphs.reference import RULES
 from tests.random_graphs.reference.layers import mixes_taps
 from tests.random_graphs.reference.movement import concat
 
+# How many of an operator's first inputs the precision int8 may round.
+ROUNDED_OPERANDS = {"MatMul": 2, "Gemm": 2, "Einsum": 2, "Conv": 2, "ConvTranspose": 2, "Gather": 1}
+ROUNDED_OPERANDS |= dict.fromkeys(["Attention", "RNN", "GRU", "LSTM"], 3)
+FAINTEST_IN_8_BITS = 1e-28  # Smaller numbers have no scale, and may become zeros.
+
 
 class OutOfBoundsError(AssertionError):
     """A tensor has a wrong element, shape or type."""
@@ -93,13 +98,26 @@ def at_border(x):
     return x.overflowing(HALF.largest) if x.dtype == np.float16 else x
 
 
+def in_8_bits(x):
+    """Off by a level of a block that has the tensor's largest element. An infinity spoils its block."""
+    if x.dtype not in (np.float32, np.float16):
+        return x
+    if not x.finite:
+        return x.forgotten(np.True_)
+    largest = np.maximum(x.high, -x.low).max(initial=0)
+    level = largest / 127 if largest > FAINTEST_IN_8_BITS else largest
+    return Bounds(np.asarray(x.low - level), np.asarray(x.high + level), x.dtype)
+
+
 class Judge:
     """Of any number of runs of one model. What two runs have in common is worked out once.
 
-    `narrowed` is the option that the model was given as "float16", if any: "weights" or "precision".
+    `narrowed` is the option that the model was given as "float16", if any: "weights" or "precision". With
+    `int8`, any product may have that precision.
     """
 
-    def __init__(self, model, narrowed=None):
+    def __init__(self, model, narrowed=None, int8=False):
+        self.int8 = int8
         self.graph = parse(model.graph)
         self.opset = model.opset_import[0].version
         self.narrowed = narrowed
@@ -187,6 +205,9 @@ class Judge:
         if node.op.endswith("Softmax") and self.opset < 13:
             rows = RULES["Flatten"](inputs[0], node.attributes["axis"])
             return RULES[node.op](rows, -1).reshape(inputs[0].shape)
+        if self.int8 and node.op in ROUNDED_OPERANDS:
+            count = ROUNDED_OPERANDS[node.op]
+            inputs = [*map(in_8_bits, inputs[:count]), *inputs[count:]]
         if node.op == "Conv" and self.narrowed == "precision" and mixes_taps(inputs[1]):
             # Winograd's weights are then rounded after their transform, and undoing it magnifies that.
             inputs = [inputs[0], inputs[1].widened(32, HALF), *inputs[2:]]

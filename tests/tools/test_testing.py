@@ -34,7 +34,8 @@ def test_any_source_and_no_feed_will_do(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"precision": "float16"}, {"precision": "bfloat16"}, {"weights": "int8"}]
+    "options",
+    [{"precision": "float16"}, {"precision": "bfloat16"}, {"precision": "int8"}, {"weights": "int8"}],
 )
 def test_the_tolerance_follows_the_precision_unless_it_is_given(options):
     assert_matches(MODEL, FEED, **options)
@@ -53,6 +54,13 @@ def test_a_model_with_narrow_weights_is_compared_with_the_original_ones(referenc
         compare(models[1], FEED, reference=reference)
 
 
+def test_an_int8_model_is_compared_with_the_original_weights(tmp_path):
+    feed, config = {"x": np.eye(4, 80, dtype=np.float32)}, tmp_path / "plan.ini"  # Rounding keeps this input.
+    config.write_text("[execution_plan]\nfc = I8")
+    for options in ({"precision": "int8"}, {"precision": {"fc": np.int8}}, {"config": config}):
+        assert compare(tolva.Model(MODEL, **options), feed).errors["p"] > 1e-3
+
+
 def test_the_tolerance_follows_the_tensors_scale():
     y = tolva.Model(MODEL)(X)
     tiny = parse_model(f"{TEXT} z = Mul(y, k)", FEED, ["z"], {"w": W, "k": np.float32(1e-12)})
@@ -60,7 +68,12 @@ def test_the_tolerance_follows_the_tensors_scale():
     assert not compare(tiny, FEED, reference={"z": y * 1.01e-12}).ok
 
 
-NARROW = [{}, {"precision": "float16"}, {"precision": "bfloat16"}, {"weights": "int8"}, {"weights": "int4"}]
+NARROW = [
+    {},
+    *({"precision": name} for name in ("float16", "bfloat16", "int8")),
+    {"weights": "int8"},
+    {"weights": "int4"},
+]
 every_precision = pytest.mark.parametrize("options", NARROW, ids=str)
 LAYOUTS = {
     "rows": lambda rows: rows,
@@ -94,7 +107,7 @@ def detector(score_weights):
     return tolva.Graph("detector", [x], {"y": ops.Concat(boxes, ops.Sigmoid(x @ score_weights), axis=1)})
 
 
-@pytest.mark.parametrize("options", NARROW[:4], ids=str)
+@pytest.mark.parametrize("options", NARROW[:-1], ids=str)
 def test_a_detectors_swapped_scores_fail(options):
     weights = W[:, -2:] / 4
     expected = tolva.Model(detector(weights)).run(FEED)
@@ -125,7 +138,7 @@ def test_a_quarter_of_error_fails_even_in_int4(size, factor):
     ).ok
 
 
-@pytest.mark.parametrize("options", NARROW[:4], ids=str)
+@pytest.mark.parametrize("options", NARROW[:-1], ids=str)
 @pytest.mark.parametrize(
     "text", ["y = MatMul(x, w)", "p = MatMul(x, w) y = Relu(p)", "p = MatMul(x, w) y = Tanh(p)"]
 )
@@ -147,9 +160,7 @@ def test_another_engines_tails_raise_no_alarm(op, shift):
     assert_matches(parse_model(f"y = {op}(x)", feed), feed, reference="onnxruntime")
 
 
-@pytest.mark.parametrize(
-    "options", [{"precision": "float16"}, {"precision": "bfloat16"}, {"weights": "int8"}], ids=str
-)
+@pytest.mark.parametrize("options", NARROW[1:-1], ids=str)
 @pytest.mark.parametrize("columns", [1, 200])
 def test_an_offset_does_not_hide_that_the_logits_are_wrong(options, columns):
     feed, w = {"x": random(40, 64)}, random(64, columns) / 4

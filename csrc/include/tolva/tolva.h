@@ -215,8 +215,8 @@ typedef struct tolva_model_options {
   const char *const *outputs;
   size_t output_count;
 
-  // "float32", "float16" or "bfloat16", for the nodes that no rule names. Any of these options replaces
-  // the precisions that a .tolva file was saved with.
+  // "float32", "float16", "bfloat16" or "int8", for the nodes that no rule names. Any of these options
+  // replaces the precisions that a .tolva file was saved with.
   const char *precision;
   const tolva_precision_rule *rules;
   size_t rule_count;
@@ -286,8 +286,8 @@ struct tolva_step {
   const char *device;
   const char *kernel;
   const char *reason;  // Why it is not on an earlier device, or in the precision asked for; or "".
-  tolva_dtype dtype;
-  double flops;  // 0 until shapes are known, and so are the bytes read and written.
+  tolva_dtype dtype;   // A step in the precision int8 shows that, though its operands are float32.
+  double flops;        // 0 until shapes are known, and so are the bytes read and written.
   double bytes;
   size_t input_count;
   size_t output_count;

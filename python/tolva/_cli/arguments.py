@@ -40,7 +40,7 @@ def _add_shapes(parser: Parser) -> None:
 
 def _add_precision(parser: Parser) -> None:
     parser.add_argument(
-        "--precision", metavar="TYPE", help="float32, float16 or bfloat16 for the whole model"
+        "--precision", metavar="TYPE", help="float32, float16, bfloat16 or int8 for the whole model"
     )
     parser.add_argument("--config", metavar="FILE", help="a precision for each node, as `tolva tune` writes")
     parser.add_argument(

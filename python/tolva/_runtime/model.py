@@ -26,7 +26,7 @@ from tolva._runtime.feed import (
     seconds,
 )
 from tolva._runtime.plan import Plan
-from tolva._runtime.precision import Config, Precision, precision_options, storage_name
+from tolva._runtime.precision import Config, Precision, mentions_int8, precision_options, storage_name
 from tolva._runtime.result import Result
 
 if TYPE_CHECKING:
@@ -56,8 +56,8 @@ class Model(Tabular):
     one step for each node. That, or `winograd=False`, keeps convolutions direct. `weights` stores large
     matrices as "float16", "bfloat16", "int8" or "int4" ("int4:64" sets the block size); sums stay float32.
 
-    `precision` is "float32", "float16", "bfloat16", or a mapping from node names, globs or "type:Conv" to
-    those. `config` is the path of a file whose `[execution_plan]` says the same.
+    `precision` is "float32", "float16", "bfloat16", "int8", or a mapping from node names, globs or
+    "type:Conv" to those. `config` is the path of a file whose `[execution_plan]` says the same.
 
     Once the model is built, anything may happen to its files. With `mmap=True` they stay mapped instead, so
     that processes share their pages, and nobody may write into them.
@@ -85,7 +85,8 @@ class Model(Tabular):
             precision = self.context._default_precision
         self._options: dict[str, Any] = {"optimize": optimize, "winograd": winograd, "weights": weights}
         self._original = None
-        if weights is not None:
+        asked = precision_options(precision, config)
+        if weights is not None or mentions_int8(asked):
             from tolva._runtime.original_weights import Original
 
             self._original = Original(source)
@@ -96,7 +97,7 @@ class Model(Tabular):
             shapes={} if shapes is None else declared_shapes(shapes),
             mmap=mmap,
             **self._options,
-            **precision_options(precision, config),
+            **asked,
         )
         self._name, declared, self._metadata, self._header = _core.describe(self._native)
         self._input_names = self._native.input_names

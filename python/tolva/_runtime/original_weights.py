@@ -1,4 +1,4 @@
-"""Where the unrounded weights of a `Model(weights=)` can be found again, for checks to compare it with."""
+"""Where the unrounded weights of a model with narrow ones can be found again, for checks to compare with."""
 
 import os
 
@@ -39,5 +39,5 @@ class Original:
         if self._path and self._version and self._version == _version(self._path):
             return self._path
         raise ConfigError(
-            "the model holds only its rounded weights, so give its source and weights= in its place"
+            "the model holds only its rounded weights, so give its source and options in its place"
         )

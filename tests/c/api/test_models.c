@@ -161,12 +161,16 @@ static void test_precision_comes_from_rules_and_config_files(void) {
   CHECK_EQUAL(DTYPE(.config_text = config), TOLVA_FLOAT16);
   CHECK_EQUAL(DTYPE(.config_path = path, .warn = count_warning, .user = &warnings), TOLVA_FLOAT16);
   CHECK_EQUAL(DTYPE(.config_path = path, .rules = &rule, .rule_count = 1), TOLVA_BFLOAT16);
+  // Its sums are so short that only a name makes it int8.
+  CHECK_EQUAL(DTYPE(.precision = "int8"), TOLVA_FLOAT32);
+  CHECK_EQUAL(DTYPE(.rules = &(tolva_precision_rule){"product", "int8"}, .rule_count = 1), TOLVA_INT8);
+  CHECK_EQUAL(DTYPE(.config_text = "[execution_plan]\ntype:MatMul=data_type:i8"), TOLVA_INT8);
 #undef DTYPE
   CHECK_EQUAL(warnings, 1);
   unlink(path);
 }
 
-static size_t weight_bytes(const char *storage) {
+static size_t weight_bytes(const tolva_model_options *options) {
   static float weights[64 * 64];
   for (size_t index = 0; index < 64 * 64; index++) {
     weights[index] = check_random();
@@ -176,7 +180,7 @@ static size_t weight_bytes(const char *storage) {
   add_weights(&graph, "weights", "64 64", weights);
   add_node(&graph, "y", "MatMul", "x weights", NULL, 0);
   add_output(&graph, "y");
-  tolva_model *model = load(NULL, model_of(graph), SIZED(tolva_model_options, .weights = storage));
+  tolva_model *model = load(NULL, model_of(graph), options);
   tolva_plan *plan = NULL;
   SUCCEEDS(tolva_model_plan(model, &plan));
   const size_t bytes = plan->weight_bytes;
@@ -186,7 +190,8 @@ static size_t weight_bytes(const char *storage) {
 }
 
 static void test_narrow_weights_take_less_memory(void) {
-  CHECK(3 * weight_bytes("int8") < weight_bytes(NULL));
+  CHECK(3 * weight_bytes(SIZED(tolva_model_options, .weights = "int8")) < weight_bytes(NULL));
+  CHECK(3 * weight_bytes(SIZED(tolva_model_options, .precision = "int8")) < weight_bytes(NULL));
 }
 
 static void test_a_plan_shows_the_steps_and_outlives_its_model(void) {

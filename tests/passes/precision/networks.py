@@ -36,6 +36,40 @@ def classifier(names=("conv1", "relu1", "conv2", "relu2", "pool", "flat", "head/
     return named_model(steps, feed, constants), feed
 
 
+def encoder_layer(batch=2):
+    """A transformer's layer with two heads, and its feed."""
+    feed = {"x": random(batch, 24, 64)}
+    constants = {"heads": np.array([0, 0, 2, 32]), "whole": np.array([0, 0, 64]), "root": np.float32(32**0.5)}
+    steps = []
+
+    def linear(name, x, inputs, outputs):
+        constants[f"{name}.w"] = random(inputs, outputs, seed=len(steps)) / np.float32(inputs**0.5)
+        constants[f"{name}.b"] = random(outputs, seed=len(steps)) / 4
+        steps.extend([(name, "MatMul", [x, f"{name}.w"]), (f"{name}_bias", "Add", [name, f"{name}.b"])])
+
+    for name, perm in (("q", [0, 2, 1, 3]), ("k", [0, 2, 3, 1]), ("v", [0, 2, 1, 3])):
+        linear(name, "x", 64, 64)
+        steps.append((f"{name}_split", "Reshape", [f"{name}_bias", "heads"]))
+        steps.append((f"{name}_heads", "Transpose", [f"{name}_split"], {"perm": perm}))
+    steps += [
+        ("scores", "MatMul", ["q_heads", "k_heads"]),
+        ("scaled", "Div", ["scores", "root"]),
+        ("softmax", "Softmax", ["scaled"]),
+        ("mix", "MatMul", ["softmax", "v_heads"]),
+        ("tokens", "Transpose", ["mix"], {"perm": [0, 2, 1, 3]}),
+        ("joined", "Reshape", ["tokens", "whole"]),
+    ]
+    linear("up", "joined", 64, 160)
+    steps.append(("gelu", "Gelu", ["up_bias"]))
+    linear("down", "gelu", 160, 64)
+    steps.append(("residual", "Add", ["down_bias", "x"]))
+    return named_model(steps, feed, constants, shapes={"x": ["batch", 24, 64]}), feed
+
+
+def reason_of(model, node):
+    return next(step.reason for step in model.plan if node in step.nodes)
+
+
 def dtypes(model):
     """The name of the dtype of each source node's step."""
     return {node: step.dtype.name for step in model.plan for node in step.nodes}
@@ -43,6 +77,10 @@ def dtypes(model):
 
 def narrowed(model):
     return {node for node, dtype in dtypes(model).items() if dtype.endswith("16")}
+
+
+def integer_nodes(model):
+    return {node for node, dtype in dtypes(model).items() if dtype == "int8"}
 
 
 def distance(actual, expected):

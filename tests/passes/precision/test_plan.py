@@ -8,14 +8,10 @@ import pytest
 from onnx import helper, numpy_helper
 
 import tolva
-from tests.passes.precision.networks import classifier, distance, dtypes, named_model, narrowed
+from tests.passes.precision.networks import classifier, distance, dtypes, named_model, narrowed, reason_of
 from tests.support import node_model, parse_model, random, run_oracle
 
 both_ways = pytest.mark.parametrize("optimize", [True, False])
-
-
-def reason_of(model, node):
-    return next(step.reason for step in model.plan if node in step.nodes)
 
 
 @both_ways

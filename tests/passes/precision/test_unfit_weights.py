@@ -45,10 +45,11 @@ def assert_each_near(actual, expected, tolerance):
         {"weights": "float16"},
         {"weights": "int8"},
         {"weights": "int4"},
+        {"precision": "int8"},
         {"precision": "float16"},
         {"precision": {f"type:{op}": "float16" for op in ("MatMul", "Conv", "Gather", "BatchNormalization")}},
     ],
-    ids=["float16", "int8", "int4", "blanket", "named"],
+    ids=["float16", "int8", "int4", "integer products", "blanket", "named"],
 )
 @pytest.mark.parametrize("name", layers(0))
 def test_a_weight_past_65504_gives_finite_and_right_results(name, options, optimize, tmp_path):
