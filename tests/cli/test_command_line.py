@@ -171,7 +171,7 @@ def test_bench_gives_percentiles_and_a_profile(cli):
 
 def test_int8_is_a_precision(cli):
     assert "int8" in [
-        step["dtype"] for step in cli("bench m.onnx --loops 1 --precision int8 --json")["profile"]
+        step["dtype"] for step in cli("bench m.onnx --loops 1 --precision int8 --profile --json")["profile"]
     ]
     cli("convert m.onnx --precision int8 small.tolva")
     assert "int8" in [step.dtype.name for step in tolva.Model("small.tolva").plan]

@@ -22,9 +22,9 @@ class Graph:
         self.model = parse_model(text, self.feed, constants=constants)
         (self.y,) = run_oracle(self.model, self.feed)
 
-    def accepts(self, y, narrowed=None, **glimpses):
+    def accepts(self, y, narrowed=None, int8=False, **glimpses):
         try:
-            Judge(self.model, narrowed).check(self.feed, {"y": np.asarray(y, self.y.dtype)}, glimpses)
+            Judge(self.model, narrowed, int8).check(self.feed, {"y": np.asarray(y, self.y.dtype)}, glimpses)
         except OutOfBoundsError:
             return False
         return True
@@ -70,6 +70,14 @@ def test_whole_numbers_cancel_exactly_and_others_need_not():
     slope = np.tile(np.float32([-1, 0, 1]), (4, 8, 1))
     assert not causal_filter(x, slope).accepts_one((0, 0, 9), 1e-6)
     assert causal_filter(x, slope * 0.3).accepts_one((0, 0, 9), 1e-6)
+
+
+def test_int8_excuses_its_rounding_but_not_a_wrong_scale():
+    graph = Graph("y = MatMul(x, w)", random(4, 32), w=random(32, 8))
+    rounded = tolva.Model(graph.model, precision="int8")(**graph.feed)
+    assert not graph.accepts(rounded)
+    assert graph.accepts(rounded, int8=True)
+    assert not graph.accepts(rounded * 1.25, int8=True)
 
 
 def test_an_offset_that_rounds_must_round():

@@ -47,8 +47,9 @@ int64_t tv_int8_block(int64_t depth) {
   return tv_divide_up(depth, count * BLOCK_MULTIPLE) * BLOCK_MULTIPLE;
 }
 
+// A depth of 1 is no layer, but such a thing as positions times frequencies.
 const char *tv_int8_depth_obstacle(const tv_node *node, int64_t depth) {
-  return depth < (node->precision_named ? 1 : LEAST_DEPTH) ? "its sums are too short to gain by integers"
+  return depth < (node->precision_named ? 2 : LEAST_DEPTH) ? "its sums are too short to gain by integers"
                                                            : NULL;
 }
 
@@ -116,6 +117,15 @@ static const char *find_obstacle(const tv_node *node) {
   return obstacle;
 }
 
+// The nodes that a rewrite puts around a product have its precision, but stand for no named node.
+static bool is_named(const tv_node *node) {
+  bool forced = false;
+  for (const tv_source *source = node->sources; source != NULL; source = source->next) {
+    forced |= source->forced;
+  }
+  return forced && node->precision_named;
+}
+
 // A product of integers is what was asked for, and so is a lookup in a rounded table.
 static bool owes_a_reason(const tv_node *node) {
   const tv_value *data = tv_node_input(node, 0);
@@ -124,7 +134,7 @@ static bool owes_a_reason(const tv_node *node) {
       (tv_node_is(node, "Gather") && table != NULL && table->encoding.block > 0)) {
     return false;
   }
-  return tv_node_multiplies(node) || node->precision_named;
+  return tv_node_multiplies(node) || is_named(node);
 }
 
 tv_status tv_settle_int8(tv_graph *graph) {

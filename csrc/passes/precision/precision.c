@@ -24,11 +24,22 @@ static tv_dtypes floats_in(const tv_graph *graph) {
   return found & TV_FLOATS;
 }
 
-void tv_group_by_precision(tv_graph *graph) {
-  const bool all_float32 = floats_in(graph) == TV_ONLY(TV_FLOAT32);
+static bool is_mostly_asked_for_float32(const tv_graph *graph) {
+  int balance = 0;
   TV_FOR_EACH_NODE (node, graph) {
-    const bool keeps_types = tv_node_is_int8(node) || (all_float32 && node->precision == TV_FLOAT32);
-    node->group = keeps_types ? TV_FILE_GROUP : (int)node->precision;
+    balance += node->precision == TV_FLOAT32 ? 1 : -1;
+  }
+  return balance > 0;
+}
+
+// An int8 node computes in float32 around its product. A file of other types has two groups that do so, and
+// it joins the one that its neighbours are likely to have.
+void tv_group_by_precision(tv_graph *graph) {
+  const int float32_group = floats_in(graph) == TV_ONLY(TV_FLOAT32) ? TV_FILE_GROUP : TV_FLOAT32;
+  const int int8_group = is_mostly_asked_for_float32(graph) ? float32_group : TV_FILE_GROUP;
+  TV_FOR_EACH_NODE (node, graph) {
+    node->group = node->precision == TV_FLOAT32 ? float32_group : (int)node->precision;
+    node->group = tv_node_is_int8(node) ? int8_group : node->group;
     for (tv_source *source = node->sources; source; source = source->next) {
       source->forced = node->precision_named;
       source->sensitive = !node->precision_named && (node->op->flags & TV_OP_SENSITIVE);

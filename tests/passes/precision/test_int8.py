@@ -137,6 +137,12 @@ def test_a_name_or_a_type_rounds_even_short_sums(key):
     assert integer_nodes(built("[p] y = MatMul(x, w)", {"x": X[:, :5]}, {"w": W[:5]}, {key: "int8"})) == {"p"}
 
 
+def test_no_rule_rounds_positions_times_frequencies():
+    feed = {"x": np.arange(500, dtype=np.float32)[:, None]}
+    model = built("a = MatMul(x, w)  y = Sin(a)", feed, {"w": W[:1]}, {"type:MatMul": "int8"})
+    assert not integer_nodes(model)
+
+
 def test_another_node_says_why_only_if_it_was_named():
     text, feed = "i = Identity(x)  [s] y = Softmax(i)", {"x": X}
     assert "only products" in reason_of(built(text, feed, {}, {"s": "int8"}), "s")
@@ -165,6 +171,13 @@ def test_int8_goes_with_neighbours_in_16_bits(dtype):
 def test_a_file_in_16_bits_takes_int8(columns, optimize):
     feed, constants = {"x": np.float16(X)}, {"w": np.float16(random(48, columns))}
     assert "p" in integer_nodes(built("[p] y = MatMul(x, w)", feed, constants, optimize=optimize))
+
+
+@pytest.mark.parametrize("precision", ["int8", {"p": "int8"}, {"*": "float32", "p": "int8"}], ids=str)
+def test_a_file_in_16_bits_fuses_under_int8(precision):
+    constants = {"w": np.float16(W), "b": random(40, dtype=np.float16)}
+    text = "[p] m = MatMul(x, w)  [bias] a = Add(m, b)  [relu] y = Relu(a)"
+    assert integer_nodes(built(text, {"x": np.float16(X)}, constants, precision)) == {"p", "bias", "relu"}
 
 
 @pytest.mark.parametrize("op", ["If", "Loop", "Scan"])

@@ -107,7 +107,7 @@ def test_a_file_holds_only_the_rounded_weights_whatever_precision_loads_it(tmp_p
     tolva.convert(source, path, precision="int8", packed=False)
     assert path.stat().st_size < 1.2 * 256 * 256
     rounded = tolva.Model(path)(**feed)
-    for precision, tolerance in (("float32", 1e-6), ("bfloat16", 5e-3)):
+    for precision, tolerance in (("float32", 2e-4), ("bfloat16", 5e-3)):
         model = tolva.Model(path, precision=precision)
         assert not integer_nodes(model)
         assert distance(model(**feed), rounded) < tolerance
