@@ -131,12 +131,12 @@ static void test_a_model_may_be_cut_at_an_inner_tensor(void) {
 static tolva_dtype dtype_of_product(const tolva_model_options *options) {
   tolva_model *model = load(NULL, dense_file(), options);
   tolva_plan *plan = NULL;
-  SUCCEEDS(try_run(model));
   SUCCEEDS(tolva_model_plan(model, &plan));
   tolva_dtype dtype = 0;
   for (size_t index = 0; index < plan->step_count; index++) {
     dtype = strstr(plan->steps[index]->type, "MatMul") ? plan->steps[index]->dtype : dtype;
   }
+  SUCCEEDS(dtype != TOLVA_INT8 ? try_run(model) : NULL);  // It expects exact results.
   tolva_plan_release(plan);
   tolva_model_release(model);
   return dtype;

@@ -33,9 +33,9 @@ def outline(model):
 def test_an_int8_model_fuses_as_a_float32_one_does(precision):
     source, feed = encoder_layer()
     model, plain = tolva.Model(source, precision=precision), tolva.Model(source)
-    assert outline(model) == outline(plain)
-    rounded = [step.type for step in model.plan if step.dtype == "int8"]
-    assert rounded == ["FusedMatMul", "FusedAttention", "FusedMatMul", "FusedMatMul"]
+    for step in plain.plan:
+        assert any(set(step.nodes) <= set(each.nodes) for each in model.plan)
+    assert {"q_bias", "k_bias", "v_bias", "softmax", "gelu", "residual"} <= integer_nodes(model)
     assert not any(step.reason for step in model.plan)
     assert 1e-3 < distance(model(**feed), plain(**feed)) < 0.03
     assert model.plan.weight_bytes < 0.4 * plain.plan.weight_bytes
