@@ -12,6 +12,14 @@ tv_block_layout tv_gemm_layout_for_rounded(tv_block_layout layout);
 // Never NULL.
 const tv_gemm_kernel *tv_gemm_find_rounded(const tv_block_layout *layout);
 
+// Whether each thread has rows enough to repay reading all the weights. It should then keep to its own, which
+// it has just rounded and will read again, since these products are too quick to hide a trip between two
+// caches.
+static inline bool tv_gemm_keeps_rows(int64_t rows, int threads) {
+  enum { LEAST_ROWS = 84 };
+  return rows >= (int64_t)threads * LEAST_ROWS;
+}
+
 static inline tv_rows tv_rounded_rows(const tv_block_layout *layout, const void *data) {
   return (tv_rows){TV_INT8, data, {tv_rounded_row_bytes(layout), NULL}};
 }

@@ -1,5 +1,6 @@
 // Shares a product, or a stack of them, among threads.
 #include "cpu/gemm/block.h"
+#include "cpu/gemm/rounded.h"
 
 enum {
   TASKS_PER_THREAD = 4,       // so that a thread that is held up can be helped
@@ -42,6 +43,9 @@ static bool is_cut_by_rows(const tv_gemm *gemm, int64_t shares) {
   if (shares == 1 || gemm->split_k > 1 || gemm->groups > 1) {
     return true;
   }
+  if (gemm->kernel->round_a != NULL && tv_gemm_keeps_rows(gemm->rows, (int)shares)) {
+    return true;
+  }
   if (gemm->quantization != NULL && !tv_gemm_packs_b(gemm)) {
     const double depth = (double)gemm->depth;
     const double columns = (double)gemm->columns;
@@ -64,7 +68,9 @@ void tv_gemm_run_share(const tv_gemm *gemm, int64_t shares, int64_t share) {
     return;
   }
   if (is_cut_by_rows(gemm, shares)) {
-    const int64_t unit = gemm->quantization != NULL ? tv_gemm_row_unit(kernel) : 1;
+    const int64_t unit = gemm->quantization != NULL ? tv_gemm_row_unit(kernel)
+                         : kernel->round_a != NULL  ? kernel->tile_rows
+                                                    : 1;
     tv_gemm_run_part(gemm, tv_span_part(gemm->rows, unit, shares, share), (tv_span){0, gemm->columns});
     return;
   }
@@ -162,6 +168,9 @@ static void run_products(void *context, int64_t begin, int64_t end, int worker) 
 // only as far as it takes to keep all threads equally busy.
 static int64_t shares_of_each(const tv_gemm *gemm, int64_t count, double b_count, int threads) {
   const int64_t tasks = tv_gemm_share_count(gemm->kernel, gemm->rows, (double)count * b_count, threads);
+  if (count == 1 && gemm->kernel->round_a != NULL && tv_gemm_keeps_rows(gemm->rows, threads)) {
+    return tv_min(tasks, tv_max(gemm->rows / TV_GEMM_BLOCK_ROWS / threads, 1) * threads);
+  }
   int64_t shares = count > 1 ? tv_divide_up(tasks, count) : tasks;
   while (tasks >= threads && count * shares < (int64_t)threads * TASKS_PER_THREAD &&
          count * shares % threads != 0) {

@@ -62,7 +62,8 @@ static tv_status prepare_chain(tv_prepare *prepare) {
       .epilogue = tv_fused_epilogue(node),
       .norm = {.centered = tv_node_int(node, "centered") != 0, .epsilon = tv_node_float(node, "epsilon")},
       .is_gated = tv_node_int(node, "gated") != 0,
-      .adds_normalized = tv_node_int(node, "adds_normalized") != 0 && tv_node_input(node, TV_CHAINED_SCALE) != NULL};
+      .adds_normalized =
+          tv_node_int(node, "adds_normalized") != 0 && tv_node_input(node, TV_CHAINED_SCALE) != NULL};
   TV_TRY(prepare_weights(prepare, TV_CHAINED_WEIGHTS, "transB", &state->outer));
   if (tv_node_input(node, TV_CHAINED_INNER_WEIGHTS) == NULL) {
     return TV_OK;
@@ -185,10 +186,10 @@ static tv_gemm inner_columns(const chain_job *job, int64_t first, int64_t count,
   return part;
 }
 
-// Pieces that follow each other share the larger operand's part.
+// A thread gets pieces that follow each other, and those share either their rows or their weights.
 static void run_piece(void *context, int64_t piece, int worker) {
   const chain_job *job = context;
-  const bool by_bands = job->inner.rows >= job->inner.columns / 2;
+  const bool by_bands = tv_gemm_keeps_rows(job->inner.rows, tv_team_size(job->inner.team));
   const int64_t band = by_bands ? piece / job->chunks : piece % job->bands;
   const int64_t first = (by_bands ? piece % job->chunks : piece / job->bands) * job->chunk_columns;
   const tv_span rows = tv_span_part(job->inner.rows, job->inner.kernel->tile_rows, job->bands, band);

@@ -41,8 +41,7 @@ typedef struct rounded_job {
   int64_t blocks;         // of a segment
   int64_t segment_bytes;  // of a strip
   int64_t strip_bytes;
-  bool clamps;
-  float low;
+  float low;  // of the epilogue, if that is a clamp
   float high;
   uintptr_t ahead;  // how far it has prefetched
   uintptr_t ahead_step;
@@ -166,37 +165,44 @@ typedef void rounded_function(rounded_job *job, const int8_t *const *a, const ch
 ROUNDED_TILES(ROUNDED_DEFINE)
 static rounded_function *const ROUNDED_FUNCTIONS[2][2][4][3] = {ROUNDED_TILES(ROUNDED_LIST)};
 
-// A tile is over so soon that it would otherwise wait for the memory of its results and its residual.
-TV_INLINE void rounded_prefetch_ends(int vectors, const tv_gemm_call *call, int rows, int64_t first, int column) {
-  enum { LINE = TV_ALIGNMENT / sizeof(float) };
-  for (int64_t row = first; row < first + rows; row++) {
-    const float *c = (const float *)call->c + tv_row_map_at(call->c_rows, row) + column;
-    const float *residual =
-        call->residual != NULL ? call->residual + tv_row_map_at(call->residual_rows, row) + column : NULL;
+// Where some rows of C or of the residual have that column. A tile is over so soon that it would wait for
+// their memory, so they are fetched as it begins.
+TV_INLINE void rounded_find_rows(int rows, int vectors, const float *data, tv_row_map map, int64_t first,
+                                 float **out_rows) {
+  for (int row = 0; row < rows; row++) {
+    out_rows[row] = (float *)data + tv_row_map_at(map, first + row);
     TV_UNROLL
-    for (int lane = 0; lane < vectors * TV_VEC_WIDTH; lane += LINE) {
-      __builtin_prefetch(c + lane, 1);
-      if (residual != NULL) {
-        __builtin_prefetch(residual + lane);
-      }
+    for (int lane = 0; lane < vectors * TV_VEC_WIDTH; lane += TV_ALIGNMENT / sizeof(float)) {
+      __builtin_prefetch(out_rows[row] + lane, 1);
     }
   }
 }
 
 // So many rows of the results, from that row and column on. `count` columns are wanted.
-TV_INLINE void rounded_tile(int vectors, int count, rounded_job *job, int rows, int64_t first, int column) {
+TV_INLINE void rounded_tile(int rows, int vectors, int count, rounded_job *job, int64_t first, int column) {
   const tv_gemm_call *call = job->call;
+  const bool adds = call->residual != NULL;
+  float *c[ROUNDED_ROWS];
+  float *residual[ROUNDED_ROWS];
   tv_vec totals[ROUNDED_ROWS][INT8_TILE_VECTORS];
-  for (int row = 0; row < rows; row++) {
-    const float *start =
-        call->accumulate ? (const float *)call->c + tv_row_map_at(call->c_rows, first + row) : call->bias;
+  rounded_find_rows(rows, vectors, (const float *)call->c + column, call->c_rows, first, c);
+  if (adds) {
+    rounded_find_rows(rows, vectors, call->residual + column, call->residual_rows, first, residual);
+  }
+  TV_UNROLL
+  for (int v = 0; v < vectors; v++) {
+    const int lane = v * TV_VEC_WIDTH;
+    const tv_vec bias = call->bias != NULL
+                            ? tv_vec_load_up_to((const float *)call->bias + column + lane, count - lane)
+                            : tv_vec_zero();
     TV_UNROLL
-    for (int v = 0; v < vectors; v++) {
-      const int lane = v * TV_VEC_WIDTH;
-      totals[row][v] = start != NULL ? tv_vec_load_up_to(start + column + lane, count - lane) : tv_vec_zero();
+    for (int row = 0; row < ROUNDED_ROWS; row++) {
+      totals[row][v] = bias;
+    }
+    for (int row = 0; call->accumulate && row < rows; row++) {
+      totals[row][v] = tv_vec_load_up_to(c[row] + lane, count - lane);
     }
   }
-  rounded_prefetch_ends(vectors, call, rows, first, column);
   rounded_function *multiply =
       ROUNDED_FUNCTIONS[job->layout.bits / 8][job->layout.sums][rows / 2][vectors / 2];
   const char *b = (const char *)call->b + column / TV_VEC_WIDTH * job->strip_bytes;
@@ -207,20 +213,16 @@ TV_INLINE void rounded_tile(int vectors, int count, rounded_job *job, int rows, 
     }
     multiply(job, a, b, totals);
   }
+  const tv_vec low = tv_vec_broadcast(job->low);
+  const tv_vec high = tv_vec_broadcast(job->high);
   for (int row = 0; row < rows; row++) {
-    float *c = (float *)call->c + tv_row_map_at(call->c_rows, first + row) + column;
-    const float *residual = call->residual != NULL
-                                ? call->residual + tv_row_map_at(call->residual_rows, first + row) + column
-                                : NULL;
     TV_UNROLL
     for (int v = 0; v < vectors; v++) {
       const int lane = v * TV_VEC_WIDTH;
-      tv_vec total = totals[row][v];
-      total = residual != NULL ? tv_vec_add(total, tv_vec_load_up_to(residual + lane, count - lane)) : total;
-      tv_vec_store_up_to(
-          c + lane,
-          job->clamps ? tv_vec_clamp(total, tv_vec_broadcast(job->low), tv_vec_broadcast(job->high)) : total,
-          count - lane);
+      const tv_vec total =
+          adds ? tv_vec_add(totals[row][v], tv_vec_load_up_to(residual[row] + lane, count - lane))
+               : totals[row][v];
+      tv_vec_store_up_to(c[row] + lane, tv_vec_clamp(total, low, high), count - lane);
     }
   }
 }
@@ -235,15 +237,15 @@ static void rounded_band(rounded_job *job, int64_t first, int64_t end) {
   for (int rows = 0; first < end; first += rows) {
     rows = rounded_height(end - first);
     if (columns == ROUNDED_PANEL) {
-      rounded_tile(INT8_TILE_VECTORS, ROUNDED_PANEL, job, rows, first, 0);
+      rounded_tile(rows, INT8_TILE_VECTORS, ROUNDED_PANEL, job, first, 0);
       continue;
     }
     int column = 0;
     for (; columns - column > TV_VEC_WIDTH; column += 2 * TV_VEC_WIDTH) {
-      rounded_tile(2, columns - column, job, rows, first, column);
+      rounded_tile(rows, 2, columns - column, job, first, column);
     }
     if (column < columns) {
-      rounded_tile(1, columns - column, job, rows, first, column);
+      rounded_tile(rows, 1, columns - column, job, first, column);
     }
   }
 }
@@ -273,13 +275,15 @@ static void rounded_multiply(const tv_gemm_call *call) {
                      .blocks = blocks,
                      .segment_bytes = blocks * tv_block_bytes(call->blocks) * TV_VEC_WIDTH,
                      .strip_bytes = tv_block_strip_bytes(call->blocks, TV_VEC_WIDTH),
+                     .low = -INFINITY,
+                     .high = INFINITY,
                      .ahead = (uintptr_t)call->next_b};
   job.ahead_step = rounded_ahead_step(&job);
-  job.clamps = call->epilogue != NULL && tv_epilogue_as_clamp(call->epilogue, &job.low, &job.high);
+  const bool activates = call->epilogue != NULL && !tv_epilogue_as_clamp(call->epilogue, &job.low, &job.high);
   for (int64_t first = 0; first < call->rows; first += ROUNDED_BAND) {
     const int64_t end = tv_min(first + ROUNDED_BAND, call->rows);
     rounded_band(&job, first, end);
-    if (call->epilogue != NULL && !job.clamps) {
+    if (activates) {
       rounded_activate(call, first, end);
     }
   }

@@ -11,7 +11,7 @@
 #include "cpu/micro/rounded_rows.h"
 #include "cpu/simd/vec.h"
 
-enum { ROUNDING_RUN_VECTORS = 2, ROUNDING_RUN = ROUNDING_RUN_VECTORS * TV_VEC_WIDTH };
+enum { ROUNDING_RUN = 4 };  // vectors whose bytes are packed together
 
 // A little under 127, so that rounding both the zero and a code cannot carry that past 127.
 static const float ROUNDING_REACH = 126.99F;
@@ -38,7 +38,7 @@ TV_INLINE void rounding_measure(const rounding_block *block, tv_vec *out_above, 
   tv_vec high = tv_vec_zero();
   tv_vec low = tv_vec_zero();
   int64_t i = 0;
-  for (; i + ROUNDING_RUN <= block->count; i += ROUNDING_RUN) {
+  for (; i + 2 * TV_VEC_WIDTH <= block->count; i += 2 * TV_VEC_WIDTH) {
     const tv_vec first = tv_vec_load(block->x + i);
     const tv_vec second = tv_vec_load(block->x + i + TV_VEC_WIDTH);
     high = tv_vec_max(high, tv_vec_max(first, second));
@@ -53,19 +53,29 @@ TV_INLINE void rounding_measure(const rounding_block *block, tv_vec *out_above, 
   *out_below = tv_vec_neg(low);
 }
 
+// Goes on from `*done`, so many whole vectors at a time, and adds the codes to `sum`.
+TV_INLINE tv_vec rounding_store_runs(int vectors, rounding_block block, tv_vec inverse, tv_vec zero,
+                                     tv_vec sum, int64_t *done) {
+  for (; *done + vectors * TV_VEC_WIDTH <= block.count; *done += vectors * TV_VEC_WIDTH) {
+    tv_vec codes[ROUNDING_RUN];
+    TV_UNROLL
+    for (int v = 0; v < vectors; v++) {
+      codes[v] = tv_vec_round(tv_vec_fma(tv_vec_load(block.x + *done + v * TV_VEC_WIDTH), inverse, zero));
+    }
+    TV_UNROLL
+    for (int v = 0; v < vectors; v += 2) {
+      sum = tv_vec_add(sum, tv_vec_add(codes[v], codes[v + 1]));
+    }
+    tv_vec_store_byte_run((uint8_t *)block.codes + *done, codes, vectors, 0);
+  }
+  return sum;
+}
+
 // Returns the sums of the codes in each lane. That is also how a NaN gets into the block's terms.
 TV_INLINE tv_vec rounding_store(rounding_block block, int64_t length, tv_vec inverse, tv_vec zero) {
-  tv_vec sum = tv_vec_zero();
   int64_t i = 0;
-  for (; i + ROUNDING_RUN <= block.count; i += ROUNDING_RUN) {
-    tv_vec codes[ROUNDING_RUN_VECTORS];
-    TV_UNROLL
-    for (int v = 0; v < ROUNDING_RUN_VECTORS; v++) {
-      codes[v] = tv_vec_round(tv_vec_fma(tv_vec_load(block.x + i + v * TV_VEC_WIDTH), inverse, zero));
-    }
-    sum = tv_vec_add(sum, tv_vec_add(codes[0], codes[1]));
-    tv_vec_store_byte_run((uint8_t *)block.codes + i, codes, ROUNDING_RUN_VECTORS, 0);
-  }
+  tv_vec sum = rounding_store_runs(ROUNDING_RUN, block, inverse, zero, tv_vec_zero(), &i);
+  sum = rounding_store_runs(2, block, inverse, zero, sum, &i);
   for (; i < length; i += TV_VEC_WIDTH) {
     const int64_t left = block.count - i;
     const tv_vec x = left > 0 ? tv_vec_load_up_to(block.x + i, left) : tv_vec_zero();
