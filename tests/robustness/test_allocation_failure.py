@@ -108,6 +108,13 @@ def with_narrow_weights(tmp_path):
     return list(tolva.Model(source, tolva.Context(threads=1), weights="int8").run(feed, ["p", "y"]))
 
 
+def in_int8(tmp_path):
+    """A factor goes into the scales, and then the weights are asked for without it."""
+    feed, constants = {"x": random(2, 160)}, {"w": random(160, 128), "g": random(128)}
+    source = parse_model("p = MatMul(x, w)  y = Mul(p, g)", feed, constants=constants)
+    return list(tolva.Model(source, tolva.Context(threads=1), precision="int8").run(feed, ["p", "y"]))
+
+
 def with_an_einsum(tmp_path):
     """A chain of two products, whose weights are transposed and reshaped in their encodings."""
     feed = {"x": random(2, 64), "v": random(2, 3)}
@@ -134,6 +141,7 @@ def with_sequences_and_strings(tmp_path):
     [
         with_options,
         with_narrow_weights,
+        in_int8,
         with_an_einsum,
         through_files,
         with_the_builder,

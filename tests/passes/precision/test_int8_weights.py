@@ -1,6 +1,7 @@
 """The weights of int8 nodes are rounded once, and kept only so."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -84,7 +85,13 @@ def test_branches_merge_only_if_both_are_int8():
 
 @pytest.mark.parametrize("weights", [None, "int4"])
 @pytest.mark.parametrize(
-    "make", [encoder_layer, classifier, branches, lambda: scaled("batch norm"), lambda: scaled("small")]
+    "make",
+    [
+        encoder_layer,
+        classifier,
+        branches,
+        *(partial(scaled, name) for name in ("two factors", "batch norm", "small")),
+    ],
 )
 def test_a_file_and_a_pickle_give_the_models_bits(make, weights, tmp_path):
     source, feed = make()

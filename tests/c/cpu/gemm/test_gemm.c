@@ -274,7 +274,7 @@ static void test_the_description_is_within_bounds(void) {
   CHECK(tv_gemm_kernel_at(tv_gemm_kernel_index(kernel)) == kernel);
 }
 
-// Strips are made from encoded weights, so the Python tests have them. Bytes are in test_int8.c.
+// Bytes are in test_int8.c and test_rounded.c. The Python tests have floats times strips.
 static void run_tests(void) {
   for (int64_t index = 0; (kernel = tv_gemm_kernel_at(index)) != NULL; index++) {
     if (kernel != tv_gemm_find(kernel->a, kernel->b, kernel->layout) || kernel->layout == TV_GEMM_STRIPS ||
