@@ -2,10 +2,8 @@
 
 import argparse
 import dataclasses
-import importlib.metadata
 import importlib.util
 import inspect
-import json
 import sys
 from pathlib import Path
 
@@ -13,7 +11,6 @@ from benchmarks.harness import limits, report
 from benchmarks.harness.engines import ENGINES
 from benchmarks.harness.measure import HELD_TO_AN_ISA, Settings, measure
 from benchmarks.harness.reference import reference_for
-from benchmarks.models import cache
 from benchmarks.models.architectures import ARCHITECTURES
 from benchmarks.models.cases import CASES, Case
 from benchmarks.models.real_models import REAL_MODELS
@@ -53,7 +50,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--seconds", type=float, default=Settings.seconds, help="of timed runs in each round")
     limits.add_isa_option(parser)
     add("--size", type=size, action="append", default=[], help="such as batch=8, for the cases that take it")
-    add("--output", type=Path, default=cache.REPOSITORY / "build" / "bench", help="the folder for results")
+    add("--output", type=Path, default=report.OUTPUT, help="the folder for results")
     arguments = parser.parse_args()
     arguments.cases = choose_cases(arguments.case or CASES, dict(arguments.size))
     if not arguments.cases:
@@ -69,13 +66,6 @@ def parse_arguments() -> argparse.Namespace:
 def choose_cases(names, sizes: dict[str, int]) -> list[Case]:
     cases = [ALL_CASES[name].resized(**sizes) for name in names]
     return [case for case in cases if sizes.keys() <= inspect.signature(case.make_feed).parameters.keys()]
-
-
-def version(engine: str) -> str:
-    try:
-        return importlib.metadata.version(ENGINES[engine].package)
-    except importlib.metadata.PackageNotFoundError:
-        return importlib.import_module(ENGINES[engine].package).__version__
 
 
 def measure_case(case: Case, settings: Settings) -> dict:
@@ -100,11 +90,9 @@ def run(cases: list[Case], settings: Settings) -> dict:
         row["limit_seconds"] = machine.least_seconds(row["operations"], row["weight_bytes"])
         row |= report.ratios(row)
     return {
-        "processor": limits.processor(),
-        "isa": settings.isa or limits.widest_isa(),
-        "threads": settings.threads,
+        **limits.machine(settings.threads, settings.isa),
         "limits": dataclasses.asdict(machine),
-        "versions": {engine: version(engine) for engine in settings.engines},
+        "versions": {engine: ENGINES[engine].version for engine in settings.engines},
         "geometric_means": report.geometric_means(rows),
         "cases": rows,
     }
@@ -118,9 +106,8 @@ def main() -> None:
     results = run(arguments.cases, settings)
     text = report.text(results)
     print(text)
-    arguments.output.mkdir(parents=True, exist_ok=True)
+    report.write_json(arguments.output / "results.json", results)
     (arguments.output / "results.md").write_text(text + "\n")
-    (arguments.output / "results.json").write_text(json.dumps(results, indent=1) + "\n")
     report.draw_chart(results, arguments.output / "results.png")
     print(f"\nThe table, JSON and chart are in {arguments.output}", file=sys.stderr)
 

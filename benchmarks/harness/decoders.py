@@ -25,10 +25,10 @@ def token_feed(ids: np.ndarray, position: int) -> dict:
     }
 
 
-def load_tolva(path, threads, weights=None):
+def load_tolva(path, threads, **options):
     import tolva
 
-    model = tolva.Model(path, tolva.Context(threads=threads), weights=weights)
+    model = tolva.Model(path, tolva.Context(threads=threads), **options)
 
     def start():
         state = model.stateful()
@@ -152,14 +152,17 @@ def on_matmul_nbits(load, accuracy_level):
     return lambda path, threads: load(with_matmul_nbits(path, accuracy_level), threads)
 
 
-# At accuracy level 4, ONNX Runtime also rounds the activations to 8 bits.
+# "w4a8" is 4-bit weights with 8-bit activations. Accuracy level 4 asks for those too.
 DECODERS = {
     "tolva": load_tolva,
     "onnxruntime": load_onnxruntime,
     "openvino": load_openvino,
     "openvino:stateful": load_stateful_openvino,
     **{f"tolva:{form}": functools.partial(load_tolva, weights=form) for form in ("float16", "int8", "int4")},
+    "tolva:w8a8": functools.partial(load_tolva, weights="int8", precision="int8"),
+    "tolva:w4a8": functools.partial(load_tolva, weights="int4", precision="int8"),
     "tolva:nbits": on_matmul_nbits(load_tolva, 0),
+    "tolva:nbits-int8": on_matmul_nbits(load_tolva, 4),
     "onnxruntime:nbits": on_matmul_nbits(load_onnxruntime, 0),
     "onnxruntime:nbits-int8": on_matmul_nbits(load_onnxruntime, 4),
 }

@@ -1,10 +1,12 @@
 """Each engine, set up for the lowest latency in float32.
 
 A loader takes a model file, a feed, the outputs' names and a thread count, imports its engine, and returns
-a function that runs the feed once and gives the outputs in order.
+a function that runs the feed once and gives the outputs in order. Those of tolva, ONNX Runtime and OpenVINO
+read the feed's dict anew in each run, so its arrays may be replaced with others of the same shapes.
 """
 
 import dataclasses
+import importlib.metadata
 from collections.abc import Callable
 
 import numpy as np
@@ -38,12 +40,9 @@ def load_openvino(path, feed, _outputs, threads, precision="float32"):
     # A decoder's lengths change with every token, so fixing them would time what nobody can run.
     if not any(name.startswith("past") for name in feed):
         model.reshape({name: openvino.PartialShape(value.shape) for name, value in feed.items()})
-    settings = {
-        # Left alone, it takes bfloat16 where the processor has it.
-        "INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16"}[precision],
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": threads,
-    }
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    if precision != "default":  # Left alone, it takes bfloat16 where the processor has it.
+        settings["INFERENCE_PRECISION_HINT"] = {"float32": "f32", "bfloat16": "bf16"}[precision]
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda: request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()
 
@@ -100,6 +99,13 @@ class Engine:
     package: str
     load: Callable
     tolerance: float = PEER_TOLERANCE
+
+    @property
+    def version(self) -> str:
+        try:
+            return importlib.metadata.version(self.package)
+        except importlib.metadata.PackageNotFoundError:
+            return importlib.import_module(self.package).__version__
 
 
 ENGINES = {

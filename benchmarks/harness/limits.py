@@ -35,6 +35,11 @@ def widest_isa() -> str:
     return "avx512" if "avx512f" in flags else "avx2" if "avx2" in flags else "portable"
 
 
+def machine(threads: int, isa: str | None) -> dict:
+    """What a file of results says about where they come from."""
+    return {"processor": processor(), "isa": isa or widest_isa(), "threads": threads}
+
+
 def runnable_isa(name: str) -> str:
     """Without AVX-VNNI both engines would silently run AVX2 under its name."""
     if name == "avx_vnni" and name not in cpu_field("flags").split():

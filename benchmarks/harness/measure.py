@@ -3,12 +3,16 @@
 import contextlib
 import dataclasses
 import json
+import multiprocessing
 import os
 import select
 import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 from benchmarks.harness import convert
 from benchmarks.harness.engines import ENGINES
@@ -34,7 +38,7 @@ class EngineError(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    engines: tuple[str, ...]
+    engines: tuple[str, ...] = ()
     threads: int = 2
     rounds: int = 8
     seconds: float = 0.15  # Of timed runs in each round.
@@ -45,13 +49,26 @@ class Settings:
         return dict(os.environ) | (ISA_ENVIRONMENTS[self.isa] if self.isa else {})
 
 
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """One way to run a case: an engine, a file, and options for the engine's loader."""
+
+    engine: str
+    model: Path
+    options: dict = dataclasses.field(default_factory=dict)
+    tolerance: float | None = None  # Where neither the case's nor the engine's applies.
+
+    def job(self, reference: Reference, settings: Settings) -> dict:
+        return dataclasses.asdict(self) | {"outputs": reference.names, "threads": settings.threads}
+
+
 class Worker(contextlib.AbstractContextManager):
     """An engine's process. It is stopped between its turns, so that its threads cannot spin."""
 
-    def __init__(self, job: dict, settings: Settings):
+    def __init__(self, job: dict, settings: Settings, module: str = "benchmarks.harness.worker"):
         self.log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "benchmarks.harness.worker", json.dumps(job, default=str)],
+            [sys.executable, "-m", module, json.dumps(job, default=str)],
             cwd=cache.REPOSITORY,
             env=settings.environment(),
             stdin=subprocess.PIPE,
@@ -81,41 +98,57 @@ class Worker(contextlib.AbstractContextManager):
         )
 
 
-def measure(case: Case, reference: Reference, settings: Settings) -> dict[str, dict]:
-    """Gives each engine's summary, or ``{"failure": why}``."""
-    common = {
-        "feed": case.feed_file(),
-        "expected": reference.outputs,
-        "outputs": reference.names,
-        "threads": settings.threads,
-        "seconds": settings.seconds,
-        "options": {"precision": settings.precision} if settings.precision else {},
-    }
+def in_own_process(function: Callable, *arguments, isa: str | None = None):
+    """Calls a function where the threads and the memory of its engine end with it."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, hold_to_isa, (isa,)) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def hold_to_isa(isa: str | None) -> None:
+    """Only works before an engine is imported."""
+    os.environ.update(Settings(isa=isa).environment())
+
+
+def race(case: Case, reference: Reference, entries: dict[str, Entry], settings: Settings) -> dict[str, dict]:
+    """Gives each entry's summary, or ``{"failure": why}``."""
+    common = {"feed": case.feed_file(), "expected": reference.outputs, "seconds": settings.seconds}
     results, workers = {}, {}
 
-    def checked_turn(engine: str) -> dict:
-        turn = workers[engine].take_turn()
-        tolerance = reference.tolerance or ENGINES[engine].tolerance
+    def checked_turn(name: str) -> dict:
+        turn = workers[name].take_turn()
+        tolerance = entries[name].tolerance or reference.tolerance or ENGINES[entries[name].engine].tolerance
         if not turn["error"] <= tolerance:
             raise EngineError(f"wrong: relative error {turn['error']:.1e}, above {tolerance:.1e}")
         return turn
 
     with contextlib.ExitStack() as stack:
-        for engine in settings.engines:
+        for name, entry in entries.items():
             try:
-                job = common | {"engine": engine, "model": convert.model_for(engine, case)}
-                workers[engine] = stack.enter_context(Worker(job, settings))
-                results[engine] = checked_turn(engine) | {"round_seconds": []}
-            except (EngineError, convert.ConversionError) as error:
-                results[engine] = {"failure": str(error)}
-        for engine in [*workers] * settings.rounds:
+                workers[name] = stack.enter_context(Worker(common | entry.job(reference, settings), settings))
+                results[name] = checked_turn(name) | {"round_seconds": []}
+            except EngineError as error:
+                results[name] = {"failure": str(error)}
+        for name in [*workers] * settings.rounds:
             try:
-                if "failure" not in (result := results[engine]):
-                    result["round_seconds"].append(checked_turn(engine)["seconds"])
+                if "failure" not in (result := results[name]):
+                    result["round_seconds"].append(checked_turn(name)["seconds"])
                     result["seconds"] = min(result["round_seconds"])  # Noise only ever adds time.
             except EngineError as error:
-                results[engine] = {"failure": str(error)}
+                results[name] = {"failure": str(error)}
     return results
+
+
+def measure(case: Case, reference: Reference, settings: Settings) -> dict[str, dict]:
+    """Races the settings' engines on the case's own file."""
+    options = {"precision": settings.precision} if settings.precision else {}
+    entries, results = {}, dict.fromkeys(settings.engines)
+    for engine in settings.engines:
+        try:
+            entries[engine] = Entry(engine, convert.model_for(engine, case), options)
+        except convert.ConversionError as error:
+            results[engine] = {"failure": str(error)}
+    return results | race(case, reference, entries, settings)
 
 
 def measure_all(case: Case, reference: Reference, settings: Settings) -> dict[str, dict]:

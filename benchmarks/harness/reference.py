@@ -11,6 +11,7 @@ import numpy as np
 from benchmarks.harness.accuracy import as_array, worst_error
 from benchmarks.models import cache
 from benchmarks.models.cases import CASES, Case
+from benchmarks.models.tasks import Task
 
 # A quantised model magnifies rounding, so engines disagree with each other by about as much as each
 # does with float32. One passes if it is at most this much further from float32 than the reference is.
@@ -49,12 +50,19 @@ def count_work(trace: list[dict]) -> dict:
     return {"operations": operations, "weight_bytes": weight_bytes}
 
 
+def unoptimised():
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return options
+
+
 def record(case: Case, outputs: Path, facts: Path) -> None:
     import onnxruntime
 
     with tempfile.TemporaryDirectory() as scratch:
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options = unoptimised()
         options.enable_profiling = True
         options.profile_file_prefix = f"{scratch}/trace"
         # Packed weights are missing from the trace.
@@ -76,3 +84,16 @@ def reference_for(case: Case) -> Reference:
     tolerance = QUANTISED_SLACK * worst_error(load_outputs(outputs), load_outputs(exact))
     # The machine's limits are measured for float32, and say nothing of integer arithmetic.
     return Reference(exact, own.names, operations=0, weight_bytes=0, tolerance=tolerance)
+
+
+def unseen_outputs(task: Task) -> Path:
+    """An .npz of the outputs in order, each stacked over the task's unseen feeds."""
+
+    def write(target):
+        import onnxruntime
+
+        session = onnxruntime.InferenceSession(task.case.model(), unoptimised())
+        results = [session.run(None, feed) for feed in task.feeds("unseen")]
+        np.savez(target, *map(np.stack, zip(*results, strict=True)))
+
+    return cache.ensure(cache.folder("references") / f"{task.case.name}_unseen.npz", write)

@@ -1,12 +1,22 @@
 """Turns measurements into ratios, tables and a chart."""
 
+import dataclasses
+import json
 import statistics
 from pathlib import Path
 
 from benchmarks.harness.engines import ENGINES
+from benchmarks.models import cache
 
+OUTPUT = cache.REPOSITORY / "build" / "bench"
 MISSING = "-"
-COLOURS = {"onnxruntime": "#e69f00", "openvino": "#009e73", "ncnn": "#cc79a7", "mnn": "#666666"}
+COLOURS = {
+    "tolva": "#8ec6ee",
+    "onnxruntime": "#e69f00",
+    "openvino": "#009e73",
+    "ncnn": "#cc79a7",
+    "mnn": "#666666",
+}
 MARKERS = {"onnxruntime": "o", "openvino": "s", "ncnn": "^", "mnn": "D"}
 
 
@@ -27,9 +37,9 @@ def ratios(row: dict) -> dict:
     return {"best_peer": best} | {key: time / ours if time and ours else None for key, time in others.items()}
 
 
-def geometric_means(rows: list[dict]) -> dict:
+def geometric_means(rows: list[dict], keys=("versus_best", "versus_onnxruntime")) -> dict:
     """Each mean comes with the number of cases in it, since a case that failed is left out."""
-    known = {key: [row[key] for row in rows if row[key]] for key in ("versus_best", "versus_onnxruntime")}
+    known = {key: [row[key] for row in rows if row[key]] for key in keys}
     return {
         key: {"mean": statistics.geometric_mean(values), "cases": len(values)}
         for key, values in known.items()
@@ -43,6 +53,13 @@ def figure(value: float | None, scale: float = 1) -> str:
         return MISSING
     value *= scale
     return f"{value:.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
+
+
+def cells(result: dict, formats: dict[str, str]) -> list[str]:
+    """Those of a result's values that `formats` names, each in its format."""
+    return [
+        MISSING if result.get(key) is None else format(result[key], form) for key, form in formats.items()
+    ]
 
 
 def table(header: list[str], lines: list[list[str]]) -> str:
@@ -80,13 +97,15 @@ def start_table(rows: list[dict], titles: list[str]) -> str:
     return table(["first result, ms / peak MB", *titles], lines)
 
 
+def describe_threads(results: dict) -> str:
+    threads = "1 thread" if results["threads"] == 1 else f"{results['threads']} threads"
+    return f"{results['processor']}, {results['isa']}, {threads}"
+
+
 def describe_machine(results: dict) -> str:
     limits = results["limits"]
-    threads = "1 thread" if results["threads"] == 1 else f"{results['threads']} threads"
-    return (
-        f"{results['processor']}, {results['isa']}, {threads}: "
-        f"{limits['flops'] / 1e9:.0f} GFLOP/s, reads {limits['read_bytes'] / 1e9:.0f} GB/s"
-    )
+    rates = f"{limits['flops'] / 1e9:.0f} GFLOP/s, reads {limits['read_bytes'] / 1e9:.0f} GB/s"
+    return f"{describe_threads(results)}: {rates}"
 
 
 def text(results: dict) -> str:
@@ -107,32 +126,67 @@ def text(results: dict) -> str:
     return "\n\n".join([*parts, "\n".join(f"- {note}" for note in notes)]).rstrip()
 
 
-def draw_chart(results: dict, path: Path) -> None:
-    """Every engine's speed as a multiple of the best peer's: tolva as a bar, the others as marks."""
+@dataclasses.dataclass(frozen=True)
+class Series:
+    """A speed for each row of a chart, or None. It is drawn as bars if it has no marker."""
+
+    label: str
+    speeds: list[float | None]
+    colour: str
+    marker: str | None = None
+
+
+def draw_speeds(rows: list[tuple[str, str]], series: list[Series], title: str, unit: str, path: Path) -> None:
+    """Each row has a text on its left and on its right. A speed of 1 is that of `unit`."""
     from matplotlib.figure import Figure
 
-    rows = [row for row in results["cases"] if row["best_peer"]]
     chart = Figure(figsize=(9, 1.8 + 0.36 * len(rows)), layout="constrained")
     axes = chart.subplots()
-    for name in results["versions"]:
-        places = [place for place, row in enumerate(rows) if name in timings(row)]
-        speeds = [timings(rows[at])[rows[at]["best_peer"]] / timings(rows[at])[name] for at in places]
-        label = f"{ENGINES[name].title} {results['versions'][name]}"
-        if name == "tolva":
-            axes.barh(places, speeds, height=0.62, color="#8ec6ee", label=label)
+    for each in series:
+        places = [place for place, speed in enumerate(each.speeds) if speed]
+        speeds = [each.speeds[place] for place in places]
+        if each.marker is None:
+            axes.barh(places, speeds, height=0.62, color=each.colour, label=each.label)
         else:
-            axes.scatter(speeds, places, 30, COLOURS[name], marker=MARKERS[name], label=label, zorder=3)
+            axes.scatter(speeds, places, 30, each.colour, marker=each.marker, label=each.label, zorder=3)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_yticks(range(len(rows)), [row["title"] for row in rows])
+    axes.set_yticks(range(len(rows)), [left for left, _ in rows])
     axes.set(xlim=0, ylim=(max(len(rows), 1) - 0.4, -0.6))
-    axes.set_xlabel("speed, as a multiple of the best peer's (further right is faster)")
-    labels = [
-        f"{row['versus_best']:.2f}x, {figure(timings(row)['tolva'], 1e3)} ms"
-        if row["versus_best"]
-        else MISSING
-        for row in rows
-    ]
-    axes.secondary_yaxis("right").set_yticks(range(len(rows)), labels)
-    axes.set_title(describe_machine(results), fontsize=10)
-    chart.legend(loc="outside lower center", ncols=len(results["versions"]), frameon=False, fontsize=8)
+    axes.set_xlabel(f"speed, as a multiple of {unit}'s (further right is faster)")
+    axes.secondary_yaxis("right").set_yticks(range(len(rows)), [right for _, right in rows])
+    axes.set_title(title, fontsize=10)
+    chart.legend(loc="outside lower center", ncols=len(series), frameon=False, fontsize=8)
     chart.savefig(path, dpi=120)
+
+
+def draw_chart(results: dict, path: Path) -> None:
+    """Every engine's speed as a multiple of the best peer's: tolva as a bar, the others as marks."""
+    rows = [row for row in results["cases"] if row["best_peer"]]
+
+    def speed(row, name):
+        times = timings(row)
+        return times[row["best_peer"]] / times[name] if name in times else None
+
+    def outcome(row):
+        return (
+            f"{row['versus_best']:.2f}x, {figure(timings(row)['tolva'], 1e3)} ms"
+            if row["versus_best"]
+            else MISSING
+        )
+
+    series = [
+        Series(
+            f"{ENGINES[name].title} {version}",
+            [speed(row, name) for row in rows],
+            COLOURS[name],
+            MARKERS.get(name),
+        )
+        for name, version in results["versions"].items()
+    ]
+    texts = [(row["title"], outcome(row)) for row in rows]
+    draw_speeds(texts, series, describe_machine(results), "the best peer", path)
+
+
+def write_json(path: Path, results: dict) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(results, indent=1) + "\n")

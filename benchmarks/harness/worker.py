@@ -9,7 +9,7 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -39,11 +39,15 @@ def peak_bytes() -> int:
     return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
 
+def load(job: dict, feed: dict) -> Callable[[], list]:
+    return ENGINES[job["engine"]].load(job["model"], feed, job["outputs"], job["threads"], **job["options"])
+
+
 def work(job: dict) -> Iterator[dict]:
     """Reports on the first result, and then on each round."""
     feed = dict(np.load(job["feed"]))
     start = time.perf_counter()
-    run = ENGINES[job["engine"]].load(job["model"], feed, job["outputs"], job["threads"], **job["options"])
+    run = load(job, feed)
     outputs = run()
     first = {"first_seconds": time.perf_counter() - start, "peak_bytes": peak_bytes()}
     expected = list(np.load(job["expected"]).values())
@@ -55,13 +59,13 @@ def work(job: dict) -> Iterator[dict]:
         yield {"seconds": seconds, "error": worst_error(run(), expected)}
 
 
-def main() -> None:
-    """Answers each line of its input with a line of JSON."""
+def serve(reports: Callable[[dict], Iterator[dict]]) -> None:
+    """Answers each line of its input with the next report on the command line's job, as a line of JSON."""
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Some engines print.
-    for _, report in zip(sys.stdin, work(json.loads(sys.argv[1])), strict=False):
+    for _, report in zip(sys.stdin, reports(json.loads(sys.argv[1])), strict=False):
         print(json.dumps(report), file=answers, flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    serve(work)

@@ -16,6 +16,7 @@ from benchmarks.models.architectures import ARCHITECTURES
 from benchmarks.models.cases import CASES, MINILM, WHISPER, Case
 from benchmarks.models.real_models import REAL_MODELS, WHISPER_PROMPT
 
+MAX_ERROR = 0.05  # The budget: the relative L2 error of the worst output, on the worst unseen feed.
 COUNTS = {"tuning": 8, "unseen": 32}
 TOKENS = 128
 

@@ -10,19 +10,18 @@ import logging
 import shutil
 
 import numpy as np
-import onnx.version_converter
 import onnxruntime
 from onnxruntime import quantization
 
 import tolva
 from benchmarks.harness import limits
 from benchmarks.harness.measure import HELD_TO_AN_ISA, Settings, measure
+from benchmarks.harness.quantizers import Reader, with_channel_scales
 from benchmarks.harness.reference import reference_for
 from benchmarks.models import cache, samples
 from benchmarks.models.cases import CASES, MINILM
 
 CALIBRATION_SAMPLES = 16
-PER_CHANNEL_OPSET = 13
 FORMS = {
     "QDQ int8": {},
     "QDQ uint8": {"activation_type": quantization.QuantType.QUInt8},
@@ -32,14 +31,6 @@ FORMS = {
     },
 }
 ENGINES = ("tolva", "onnxruntime", "openvino")
-
-
-class Reader(quantization.CalibrationDataReader):
-    def __init__(self, feeds):
-        self.feeds = iter(feeds)
-
-    def get_next(self):
-        return next(self.feeds, None)
 
 
 def feeds_of(name):
@@ -61,11 +52,7 @@ def peer_file(name, form):
         if form == "dynamic":
             quantization.quantize_dynamic(CASES[name].model(), target, per_channel=True)
         else:
-            model = onnx.load(CASES[name].model())
-            if model.opset_import[0].version < PER_CHANNEL_OPSET:
-                model = onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET)
-                model.ir_version = max(model.ir_version, 7)
-            reader = Reader(feeds_of(name)[0])
+            model, reader = with_channel_scales(CASES[name].model()), Reader(feeds_of(name)[0])
             quantization.quantize_static(model, target, reader, per_channel=True, **FORMS[form])
 
     return str(cache.ensure(cache.folder("quantized") / f"{name} {form}.onnx", write))

@@ -1,0 +1,200 @@
+"""The peers' own tools for narrower models, each set up as its makers advise.
+
+``python -m benchmarks.harness.quantizers TASK QUANTIZER TARGET`` writes one file. A tool that calibrates gets
+the task's tuning feeds, as `tolva.tune` does.
+"""
+
+import dataclasses
+import functools
+import importlib.metadata
+import importlib.util
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness.accuracy import worst_error
+from benchmarks.models import cache, sources
+from benchmarks.models.tasks import MAX_ERROR, TASKS, Task
+
+PER_CHANNEL_OPSET = 13
+LINEAR_LAYERS = ["MatMul", "Gemm"]
+# NNCF stops as soon as its own samples are within the limit, and unseen ones would then pass the budget.
+CONTROLLED_ERROR = 0.8 * MAX_ERROR
+RANKING_FEEDS = 2
+
+
+class Reader:
+    """Feeds, as ONNX Runtime's calibration takes them."""
+
+    def __init__(self, feeds: list[dict]):
+        self.get_next = functools.partial(next, iter(feeds), None)
+
+
+def folder_of(package: str, task: Task) -> Path:
+    return cache.folder(f"converted/{package}-{importlib.metadata.version(package)}/{task.case.name}")
+
+
+def with_channel_scales(path: Path):
+    """The model, in an opset whose DequantizeLinear takes a scale for each channel."""
+    import onnx.version_converter
+
+    model = onnx.load(path)
+    if model.opset_import[0].version < PER_CHANNEL_OPSET:
+        model = onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET)
+        model.ir_version = max(model.ir_version, 7)
+    return model
+
+
+def preprocessed(task: Task):
+    """With constants and batch norms folded, as ONNX Runtime's quantisers ask."""
+    import onnx
+    from onnxruntime.quantization import quant_pre_process
+
+    def write(target):
+        onnx.save(with_channel_scales(task.case.model()), target)
+        quant_pre_process(target, target, skip_symbolic_shape=True)
+
+    return onnx.load(cache.ensure(folder_of("onnxruntime", task) / "preprocessed.onnx", write))
+
+
+def onnxruntime_dynamic(task: Task, target: Path) -> None:
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(preprocessed(task), target, op_types_to_quantize=LINEAR_LAYERS, per_channel=True)
+
+
+def onnxruntime_static(task: Task, target: Path, method: str = "MinMax") -> None:
+    """All of a convolutional network, but of a transformer only what its linear layers read."""
+    from onnxruntime.quantization import CalibrationMethod, QuantType, quantize_static
+
+    linear_layers_only = {
+        "op_types_to_quantize": LINEAR_LAYERS,
+        "extra_options": {"MatMulConstBOnly": True, "OpTypesToExcludeOutputQuantization": LINEAR_LAYERS},
+    }
+    quantize_static(
+        preprocessed(task),
+        target,
+        Reader(task.feeds("tuning")),
+        per_channel=True,
+        activation_type=QuantType.QUInt8,
+        calibrate_method=CalibrationMethod[method],
+        **(linear_layers_only if task.is_transformer else {}),
+    )
+
+
+def onnxruntime_blocks(task: Task, target: Path) -> None:
+    """MatMulNBits in 8 bits. At accuracy level 4 the activations get a scale for each block, as in tolva."""
+    import onnx
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantizer = MatMulNBitsQuantizer(preprocessed(task), 8, 128, is_symmetric=True, accuracy_level=4)
+    quantizer.process()
+    onnx.save(quantizer.model.model, target)
+
+
+def with_nncf(compress: Callable) -> Callable[[Task, Path], None]:
+    """A writer of OpenVINO's format, from ``compress(nncf, model, task)``."""
+
+    def write(task: Task, target: Path) -> None:
+        import nncf
+        import openvino
+
+        model = openvino.Core().read_model(task.case.model())
+        model.reshape({name: openvino.PartialShape(value.shape) for name, value in task.case.feed().items()})
+        # The weights go to their final place at once; they count for nothing until the .xml is there.
+        weights = target.with_name(target.name.partition("_")[2]).with_suffix(".bin")
+        openvino.serialize(compress(nncf, model, task), target, weights)
+
+    return write
+
+
+def nncf_options(nncf, task: Task) -> dict:
+    """The transformer mode spares norms and residuals, and smooths the activations."""
+    feeds = task.feeds("tuning")
+    return {
+        "calibration_dataset": nncf.Dataset(feeds),
+        "subset_size": len(feeds),
+        "model_type": nncf.ModelType.TRANSFORMER if task.is_transformer else None,
+        "preset": nncf.QuantizationPreset.MIXED,
+    }
+
+
+@with_nncf
+def nncf_static(nncf, model, task: Task):
+    return nncf.quantize(model, **nncf_options(nncf, task))
+
+
+@with_nncf
+def nncf_weights(nncf, model, _task: Task):
+    """OpenVINO rounds the activations of such a layer as it runs, in groups."""
+    return nncf.compress_weights(model, mode=nncf.CompressWeightsMode.INT8_SYM)
+
+
+@with_nncf
+def nncf_controlled(nncf, model, task: Task):
+    """NNCF's counterpart of `tolva.tune`: it gives layers back to floats until the error is small enough."""
+    import openvino
+
+    exact = openvino.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    pairs = [(feed, exact(feed).to_tuple()) for feed in task.feeds("tuning")]
+
+    def quality(compiled, some_pairs):
+        scores = [1 - worst_error(compiled(feed).to_tuple(), expected) for feed, expected in some_pairs]
+        return float(np.min(scores)), scores
+
+    return nncf.quantize_with_accuracy_control(
+        model,
+        validation_dataset=nncf.Dataset(pairs, lambda pair: pair[0]),
+        validation_fn=quality,
+        max_drop=CONTROLLED_ERROR,
+        advanced_accuracy_restorer_parameters=nncf.AdvancedAccuracyRestorerParameters(
+            ranking_subset_size=RANKING_FEEDS, num_ranking_workers=1
+        ),
+        **nncf_options(nncf, task),
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Quantizer:
+    package: str
+    write: Callable[[Task, Path], None]
+    for_transformers: bool = True
+    for_convolutions: bool = True
+
+    def suits(self, task: Task) -> bool:
+        return self.for_transformers if task.is_transformer else self.for_convolutions
+
+    @property
+    def is_installed(self) -> bool:
+        return importlib.util.find_spec(self.package) is not None
+
+
+QUANTIZERS = {
+    "dynamic": Quantizer("onnxruntime", onnxruntime_dynamic, for_convolutions=False),
+    "static": Quantizer("onnxruntime", onnxruntime_static),
+    "percentile": Quantizer(
+        "onnxruntime", functools.partial(onnxruntime_static, method="Percentile"), for_transformers=False
+    ),
+    "MatMulNBits": Quantizer("onnxruntime", onnxruntime_blocks, for_convolutions=False),
+    "NNCF static": Quantizer("nncf", nncf_static),
+    "NNCF weights": Quantizer("nncf", nncf_weights, for_convolutions=False),
+    # It compiles the model several times for each layer, which takes many minutes for a transformer.
+    "NNCF controlled": Quantizer("nncf", nncf_controlled, for_transformers=False),
+}
+
+
+def quantized_file(task: Task, name: str) -> Path:
+    """Made once, in another process. Raises UnavailableError if the tool fails."""
+    package = QUANTIZERS[name].package
+    command = [sys.executable, "-m", __spec__.name, task.case.name, name]
+    return cache.ensure(
+        folder_of(package, task) / f"{name}.{'xml' if package == 'nncf' else 'onnx'}",
+        lambda target: sources.run([*command, target], f"quantise {task.case.name} ({name})"),
+    )
+
+
+if __name__ == "__main__":
+    task_name, quantizer_name, path = sys.argv[1:]
+    QUANTIZERS[quantizer_name].write(TASKS[task_name], Path(path))
