@@ -1,7 +1,7 @@
 """A fast neural-network inference engine for ONNX models that shows what happens inside.
 
 Start with `Model` to use it. To read the source, start with `_runtime`, which runs models. `_graph` builds
-and edits them, `_custom` adds operators, and `_tools` and `_quantize` do whole jobs on them. The engine is
+and edits them, `_custom` adds operators, and `_tools` and `_tune` do whole jobs on them. The engine is
 `_core`, which is written in C.
 """
 
@@ -38,7 +38,8 @@ _LAZY = {
     "State": "_runtime.state",
     "Tensor": "_graph.node",
     "attr": "_custom.registry",
-    "Tuning": "_tools.tuning",
+    "Tuning": "_tune.tuning",
+    "Tuned": "_tune.tuned",
     "backend": None,
     "convert": "_tools.convert",
     "dynamic": "_custom.registry",
@@ -54,15 +55,16 @@ _LAZY = {
     "Profile": "_runtime.profile",
     "opencl_kernel": "_custom.registry",
     "optional": "_custom.registry",
-    "QuantizationReport": "_quantize",
-    "QuantizedGraph": "_quantize",
-    "quantize": "_quantize",
+    "QuantizationReport": "_tune.quantization_report",
+    "QuantizedGraph": "_tune.quantization_report",
+    "quantize": "_tune.quantize",
     "register_adapter": "_custom.registry",
     "register_op": "_custom.registry",
     "required": "_custom.registry",
     "testing": None,
     "unregister": "_custom.registry",
-    "tune_precision": "_tools.tune",
+    "tune": "_tune.tune",
+    "tune_precision": "_tune.tune_precision",
 }
 
 if _TYPE_CHECKING:
@@ -84,12 +86,15 @@ if _TYPE_CHECKING:
     )
     from tolva._graph.graph import Graph, load
     from tolva._graph.node import Node, Tensor
-    from tolva._quantize import QuantizationReport, QuantizedGraph, quantize
     from tolva._runtime.profile import Profile
     from tolva._runtime.state import State
     from tolva._tools.convert import Conversion, convert
-    from tolva._tools.tune import tune_precision
-    from tolva._tools.tuning import Tuning
+    from tolva._tune.quantization_report import QuantizationReport, QuantizedGraph
+    from tolva._tune.quantize import quantize
+    from tolva._tune.tune import tune
+    from tolva._tune.tune_precision import tune_precision
+    from tolva._tune.tuned import Tuned
+    from tolva._tune.tuning import Tuning
 else:
 
     def __getattr__(name: str) -> object:
@@ -136,6 +141,7 @@ __all__ = [
     "Stopped",
     "Tensor",
     "TensorInfo",
+    "Tuned",
     "Tuning",
     "UnsupportedError",
     "__version__",
@@ -160,6 +166,7 @@ __all__ = [
     "register_op",
     "required",
     "testing",
+    "tune",
     "tune_precision",
     "unregister",
 ]

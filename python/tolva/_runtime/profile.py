@@ -82,6 +82,7 @@ class Profile(Tabular):
             durations = np.where(
                 on_device, np.frombuffer(device_readings).reshape(durations.shape), durations
             )
+        self._durations = durations
         names = [field.name for field in fields(Step)]
         self.steps = tuple(
             TimedStep(**{name: getattr(step, name) for name in names}, shape=shape, seconds=float(seconds))

@@ -1,6 +1,7 @@
 """Sample inputs: a user's list of real ones, or made-up ones for a model that is tried or timed without."""
 
-from collections.abc import Iterable, Mapping
+import copy
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,9 @@ def as_feeds(samples: Iterable[Any]) -> list[Any]:
         raise InputError(
             f"samples are a list of feeds, such as [{{'x': array}}], not a {type(samples).__name__}"
         )
-    feeds = [[sample] if isinstance(sample, np.ndarray) else sample for sample in samples]
+    # A generator may fill the same arrays again for each sample.
+    kept = samples if isinstance(samples, Collection) else map(copy.deepcopy, samples)
+    feeds = [[sample] if isinstance(sample, np.ndarray) else sample for sample in kept]
     if not feeds:
         raise InputError("samples is empty, but at least one feed is needed")
     return feeds

@@ -22,7 +22,7 @@ _LEAST_TABLE_ELEMENTS = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class Product:
     """A product, or a Gather from a table. Its weights have a scale for each index of `axis`."""
 
     node: Node
@@ -36,6 +36,12 @@ class Layer:
     @property
     def data(self) -> Tensor:
         return operand(self.node, 0)
+
+    @property
+    def values(self) -> Array:
+        values = constant_of(self.weights)
+        assert values is not None
+        return values
 
 
 def operand(node: Node, index: int) -> Tensor:
@@ -78,6 +84,18 @@ def find_users(graph: Graph) -> dict[Tensor, list[Node | None]]:
     return users
 
 
+def used_defaults(graph: Graph) -> set[Node]:
+    """Weights that the file also lists as inputs."""
+    users = find_users(graph)
+    return {node for node in graph._inputs if node._value and users[node._tensor()]}
+
+
+def drop_unused(graph: Graph, defaults: set[Node]) -> None:
+    """Takes those of `defaults` that an edit has left without a reader out of the graph's inputs."""
+    unused = defaults - used_defaults(graph)
+    graph._set_inputs(*[node for node in graph._inputs if node not in unused])
+
+
 def find_excluded(graph: Graph, exclude: Iterable[str]) -> set[str]:
     """The names of the nodes that the rules match."""
     nodes = graph.nodes
@@ -117,7 +135,7 @@ def _channel_axis(node: Node, weights: Array, static: bool) -> int | None:
     return 0 if node.attrs.get("transB") else 1
 
 
-def find_layers(graph: Graph, excluded: set[Node], static: bool) -> list[Layer]:
+def find_products(graph: Graph, excluded: set[Node], static: bool) -> list[Product]:
     layers = []
     for node in graph.nodes:
         if node in excluded or not is_standard(node, "Conv", "MatMul", "Gemm", "Einsum", "Gather"):
@@ -135,5 +153,5 @@ def find_layers(graph: Graph, excluded: set[Node], static: bool) -> list[Layer]:
             continue
         axis = _channel_axis(node, weights, static)
         if axis is not None:
-            layers.append(Layer(node, tensor, axis))
+            layers.append(Product(node, tensor, axis))
     return layers

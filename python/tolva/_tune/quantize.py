@@ -2,41 +2,27 @@
 
 The result is standard QDQ ONNX: each product stays the node that it was, and reads its operands through
 DequantizeLinear. Weights are int8, symmetric, with a scale for each output channel; activations are uint8.
-Start with `quantize` in this file. `layers` finds the products, `placement` decides which activations become
-bytes, `calibration` finds their ranges, and `rewriting` edits the graph.
+`tune` uses the same placement, calibration and rewriting for the layers that it chooses.
 """
 
 import contextlib
-import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from tolva import _core
 from tolva._base.errors import ConfigError
 from tolva._base.log import logger
-from tolva._base.progress import Progress
 from tolva._base.text import listing, suggestion
 from tolva._graph.graph import Graph, load
-from tolva._quantize import layers as finding
-from tolva._quantize import placement
-from tolva._quantize.calibration import METHODS, calibrate
-from tolva._quantize.report import QuantizationReport, QuantizedGraph, measure_layers
-from tolva._quantize.rewriting import Rewriter
 from tolva._runtime.context import Context
 from tolva._runtime.model import Model
 from tolva._tools.samples import as_feeds
-
-__all__ = ["QuantizationReport", "QuantizedGraph", "quantize"]
-
-_BAR_WIDTH = 20
-
-
-def _count(line: Progress, stage: str, items: list[Any]) -> Iterator[Any]:
-    logger.info("quantising: %s", stage)
-    for index, item in enumerate(items):
-        bar = "#" * (index * _BAR_WIDTH // len(items))
-        line.stage = f"[{bar:<{_BAR_WIDTH}}] {stage}, {index + 1} of {len(items)}"
-        yield item
+from tolva._tune.calibration import METHODS, calibrate
+from tolva._tune.placement import channel_axes, place
+from tolva._tune.products import find_excluded, find_products
+from tolva._tune.quantization_report import QuantizationReport, QuantizedGraph, measure_layers
+from tolva._tune.rewriting import Rewriter, round_product
+from tolva._tune.stages import stages_of
 
 
 def _check_options(calibration: str, percentile: float) -> None:
@@ -65,10 +51,10 @@ def quantize(
     _check_options(calibration, percentile)
     feeds = None if samples is None else as_feeds(samples)
     source = source if isinstance(source, Graph) else load(source)
-    spared = finding.find_excluded(source, exclude)
+    spared = find_excluded(source, exclude)
     graph = QuantizedGraph._of(_core.load_graph(_core.fold_batch_norms(source, spared)))
     excluded = {node for node in graph.nodes if node.name in spared}
-    layers = finding.find_layers(graph, excluded, static=feeds is not None)
+    layers = find_products(graph, excluded, static=feeds is not None)
     if not layers:
         logger.warning(
             "nothing to quantise: no float32 convolution, linear layer or table has constant weights"
@@ -76,27 +62,24 @@ def quantize(
     tables = [layer for layer in layers if layer.is_table]
     products = [layer for layer in layers if not layer.is_table]
     rewriter = Rewriter(graph)
-    line = Progress("")
-    count = functools.partial(_count, line)
-    with contextlib.ExitStack() as stack:
-        if progress:
-            stack.enter_context(line)
+    with stages_of("quantising", progress) as stages, contextlib.ExitStack() as stack:
         original = None if feeds is None else stack.enter_context(Model(graph, context))
-        for layer in count("tables", tables):
+        for layer in stages.count("tables", tables):
             rewriter.add_table(layer)
         if feeds is None or original is None:
-            for layer in count("weights", products):
+            for layer in stages.count("weights", products):
                 rewriter.add_dynamic_product(layer)
             rewriter.finish()
             graph.report = QuantizationReport(measure_layers(rewriter.errors, []), None)
             return graph
-        places = placement.place(graph, products, excluded)
-        ranges = calibrate(original, places, products, feeds, calibration, percentile, count)
-        for place in places:
-            rewriter.add_place(place, ranges[place.measured])
-        for layer in count("weights", products):
-            rewriter.add_static_product(layer, ranges[layer.data])
+        places = place(graph, products, excluded)
+        ranges = calibrate(original, channel_axes(places, products), feeds, stages, calibration, percentile)
+        for own in places:
+            rewriter.add_place(own, ranges[own.measured.name])
+        for layer in stages.count("weights", products):
+            span = ranges[layer.data.name]
+            rewriter.add_static_product(layer, span, round_product(layer, span))
         rewriter.finish()
         quantized = stack.enter_context(Model(graph, context))
-        graph.report = QuantizationReport.of(rewriter.errors, original, quantized, feeds, count)
+        graph.report = QuantizationReport.of(rewriter.errors, original, quantized, feeds, stages)
         return graph

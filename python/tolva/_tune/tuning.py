@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from tolva import _core
@@ -45,7 +45,8 @@ def _config_key(name: str) -> str:
 class Tuning(Tabular):
     """A plan for `Model(precision=...)`, and the `error` that it gave on the samples.
 
-    `overflows` names the nodes that read or wrote a number too large for `dtype`.
+    `overflows` names the nodes that read or wrote a number too large for `dtype`. `speedup` is the model's
+    measured time over the plan's.
     """
 
     precision: dict[str, str]
@@ -54,6 +55,7 @@ class Tuning(Tabular):
     dtype: str
     layers: tuple[Layer, ...]
     overflows: tuple[str, ...]
+    speedup: float | None = field(default=None, compare=False)
 
     @property
     def sensitivity(self) -> dict[str, float]:
@@ -125,6 +127,7 @@ class Tuning(Tabular):
             len(self.layers) > len(rows)
         )
         overflows = f"; overflows in {listing(self.overflows)}" if self.overflows else ""
-        return Table(
-            ("layer", "nodes", "error alone", "precision"), "<>><", rows, hidden + self._summary() + overflows
-        )
+        footer = hidden + self._summary() + overflows
+        if self.speedup is not None:
+            footer += f"; {self.speedup:.2f} times the model's speed (tolva.tune searches for speed)"
+        return Table(("layer", "nodes", "error alone", "precision"), "<>><", rows, footer)

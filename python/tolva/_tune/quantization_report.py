@@ -8,8 +8,8 @@ import numpy as np
 
 from tolva._base.text import Table, Tabular
 from tolva._graph.graph import Graph
-from tolva._quantize.calibration import Counter
-from tolva._quantize.layers import Layer
+from tolva._tune.stages import Stages
+from tolva._tune.products import Product
 from tolva._runtime.model import Model
 
 # Enough to rank the layers; every sample costs two more runs.
@@ -27,7 +27,7 @@ class LayerError:
 
 
 def measure_layers(
-    weight_errors: Mapping[Layer, float], output_errors: Sequence[float]
+    weight_errors: Mapping[Product, float], output_errors: Sequence[float]
 ) -> tuple[LayerError, ...]:
     outputs = dict(zip(weight_errors, output_errors, strict=False))
     return tuple(
@@ -57,17 +57,17 @@ class QuantizationReport(Tabular):
     @classmethod
     def of(
         cls,
-        weight_errors: Mapping[Layer, float],
+        weight_errors: Mapping[Product, float],
         original: Model,
         quantized: Model,
         feeds: list[Any],
-        count: Counter,
+        stages: Stages,
     ) -> Self:
         inner = [layer.node._tensor().name for layer in weight_errors]
         names = [*inner, *original.outputs.keys()]
         distinct = list(dict.fromkeys(names))
         sums = np.zeros((len(names), 2))
-        for feed in count("errors", feeds[:_MEASURED_SAMPLES]):
+        for feed in stages.count("errors", feeds[:_MEASURED_SAMPLES]):
             actual, expected = quantized.run(feed, distinct), original.run(feed, distinct)
             sums += [_squares(actual[name], expected[name]) for name in names]
         errors = np.sqrt(sums[:, 0] / np.where(sums[:, 1] > 0, sums[:, 1], 1))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from tolva._graph.graph import Graph
 from tolva._graph.node import Node, Tensor
-from tolva._quantize.layers import Layer, constant_of, find_users, is_standard, operand
+from tolva._tune.products import Product, constant_of, find_users, is_standard, operand
 
 
 @dataclass(eq=False)
@@ -29,7 +29,13 @@ def _is_residual(node: Node, convolutions: set[Node]) -> bool:
     )
 
 
-def place(graph: Graph, layers: list[Layer], excluded: set[Node]) -> list[Place]:
+def place(
+    graph: Graph, layers: list[Product], excluded: set[Node], rounds_addends: bool = True
+) -> list[Place]:
+    """Without `rounds_addends`, a residual is added to a convolution's exact sums.
+
+    That is more exact, but other engines then run that convolution in floats.
+    """
     users = find_users(graph)
     products = {layer.node for layer in layers}
     convolutions = {node for node in products if node.type == "Conv"}
@@ -58,6 +64,15 @@ def place(graph: Graph, layers: list[Layer], excluded: set[Node]) -> list[Place]
                 if users[tensor] == [node]:
                     add(tensor, measured, [node])
         elif _is_residual(node, convolutions):
+            own = [t for t in node._sources() if t.node in convolutions and users[t] == [node]]
+            exact = own[:1] if not rounds_addends else []
             for tensor in node._sources():
-                add(tensor, tensor, users[tensor])
+                if tensor not in exact:
+                    add(tensor, tensor, users[tensor])
     return list(reversed(places.values()))
+
+
+def channel_axes(places: list[Place], layers: list[Product]) -> dict[str, int | None]:
+    """What calibration must observe for these places. A convolution also needs its input's mean in each channel."""
+    convolved = {layer.data for layer in layers if layer.node.type == "Conv"}
+    return {place.measured.name: 1 if place.measured in convolved else None for place in places}

@@ -1,15 +1,15 @@
 """Rounding the weights, and putting the quantising nodes into the graph."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tolva import _core, ops
 from tolva._graph.graph import Graph
 from tolva._graph.node import Const, Node, Tensor
-from tolva._quantize.calibration import Range
-from tolva._quantize.layers import Array, Layer, bias_of, constant_of, find_users, operand
-from tolva._quantize.placement import Place
+from tolva._tune.calibration import Range
+from tolva._tune.products import Array, Product, bias_of, constant_of, drop_unused, operand, used_defaults
+from tolva._tune.placement import Place
 
 _LARGEST_WEIGHT = 127
 _LARGEST_BIAS = 2**30  # Leaves room in 32 bits for the sum that it is added to.
@@ -36,21 +36,43 @@ def _round_weights(weights: Array, axis: int, least_scales: Any) -> tuple[Array,
 
 def _mean_effect(errors: Array, span: Range, groups: int) -> Any:
     """What a convolution's rounded weights add to each output channel, on average over the samples."""
-    if np.ndim(span.channel_sums) == 0:
+    if span.means is None:
         return 0
-    means = (span.channel_sums / span.seen * len(span.channel_sums)).reshape(groups, -1)
+    means = span.means.reshape(groups, -1)
     by_input = errors.reshape(groups, len(errors) // groups, errors.shape[1], -1).sum(-1)
     return np.einsum("goi,gi->go", by_input, means).ravel()
 
 
-def _weights_of(layer: Layer) -> Array:
-    weights = constant_of(layer.weights)
-    assert weights is not None
-    return weights
+def _norm(values: Array) -> float:
+    return float(np.sqrt(np.square(values).sum(dtype=np.float64)))
 
 
-def _relative(errors: Array, weights: Array) -> float:
-    return float(np.linalg.norm(errors) / (np.linalg.norm(weights) or 1))
+class Rounded(NamedTuple):
+    """A product's weights in int8 and their relative error; and its bias, if that is to be rounded too."""
+
+    numbers: Array
+    scales: Array
+    error: float
+    bias: Array | None
+
+
+def round_product(layer: Product, span: Range | None = None) -> Rounded:
+    """`span` is that of its input, if that is fixed. A bias must then share its scale."""
+    node, weights = layer.node, layer.values
+    bias = constant_of(bias_of(node))
+    if (
+        span is None
+        or bias is None
+        or bias.shape != (weights.shape[layer.axis],)
+        or not np.isfinite(bias).all()
+    ):
+        bias, least_scales = None, 0
+    else:
+        least_scales = np.abs(bias) / span.scale / _LARGEST_BIAS
+    numbers, scales, errors = _round_weights(weights, layer.axis, least_scales)
+    if span is not None and bias is not None and node.type == "Conv":
+        bias = bias - _mean_effect(errors, span, node.attrs["group"])
+    return Rounded(numbers, scales, _norm(errors) / (_norm(weights) or 1), bias)
 
 
 def _restore_bias(name: str, bias: Array, scales: Array) -> Tensor:
@@ -67,27 +89,24 @@ class Rewriter:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.errors: dict[Layer, float] = {}
-        users = find_users(graph)
-        self._defaults = {node for node in graph._inputs if node._value and users[node._tensor()]}
+        self.errors: dict[Product, float] = {}
+        self._defaults = used_defaults(graph)
         self._inputs: dict[tuple[Node, int], Tensor] = {}
         self._weights: dict[tuple[Tensor, int, bytes], list[Const]] = {}
         self._dynamic: dict[Tensor, Tensor] = {}
 
-    def _store(self, layer: Layer, least_scales: Any = 0) -> tuple[list[Const], Array]:
-        """The numbers, scales and zero points; and what rounding has added to each weight."""
-        weights = _weights_of(layer)
-        numbers, scales, errors = _round_weights(weights, layer.axis, least_scales)
-        self.errors[layer] = _relative(errors, weights)
-        key = layer.weights, layer.axis, scales.tobytes()
+    def _store(self, layer: Product, rounded: Rounded) -> list[Const]:
+        """The numbers, scales and zero points."""
+        self.errors[layer] = rounded.error
+        key = layer.weights, layer.axis, rounded.scales.tobytes()
         if key not in self._weights:
-            self._weights[key] = _stored(layer.weights.name, numbers, scales)
-        return self._weights[key], errors
+            self._weights[key] = _stored(layer.weights.name, rounded.numbers, rounded.scales)
+        return self._weights[key]
 
-    def add_table(self, layer: Layer) -> None:
+    def add_table(self, layer: Product) -> None:
         """Only the rows that are looked up are ever widened. This edit is made at once."""
         node = layer.node
-        (numbers, *parameters), _ = self._store(layer)
+        numbers, *parameters = self._store(layer, round_product(layer))
         rows = ops.Gather(numbers, operand(node, 1), name=node.name)
         rows._tensor()._rename(f"{node._tensor().name}/quantized")
         restored = ops.DequantizeLinear(rows, *parameters, axis=-1, name=f"{node.name}/dequantize")
@@ -104,39 +123,26 @@ class Rewriter:
                 if tensor is place.tensor:
                     self._inputs[node, index] = restored._tensor()
 
-    def _restore_weights(self, layer: Layer, stored: list[Const]) -> None:
+    def _restore_weights(self, layer: Product, stored: list[Const]) -> None:
         name = f"{layer.node.name}/dequantize"
         self._inputs[layer.node, 1] = ops.DequantizeLinear(*stored, axis=layer.axis, name=name)._tensor()
 
-    def add_dynamic_product(self, layer: Layer) -> None:
+    def add_dynamic_product(self, layer: Product) -> None:
         data = layer.data
         if data not in self._dynamic:
             stored = ops.DynamicQuantizeLinear(data, name=f"{data.name}/quantize")
             restored = ops.DequantizeLinear(*stored.outputs, name=f"{data.name}/dequantize")
             self._dynamic[data] = restored._tensor()
         self._inputs[layer.node, 0] = self._dynamic[data]
-        self._restore_weights(layer, self._store(layer)[0])
+        self._restore_weights(layer, self._store(layer, round_product(layer)))
 
-    def add_static_product(self, layer: Layer, span: Range) -> None:
-        """`span` is that of its input, whose scale the bias must share."""
-        node = layer.node
-        bias = constant_of(bias_of(node))
-        if (
-            bias is None
-            or bias.shape != (_weights_of(layer).shape[layer.axis],)
-            or not np.isfinite(bias).all()
-        ):
-            self._restore_weights(layer, self._store(layer)[0])
-            return
-        stored, errors = self._store(layer, np.abs(bias) / span.scale / _LARGEST_BIAS)
-        self._restore_weights(layer, stored)
-        if node.type == "Conv":
-            bias = bias - _mean_effect(errors, span, node.attrs["group"])
-        self._inputs[node, 2] = _restore_bias(f"{node.name}/bias", bias, stored[1].value * span.scale)
+    def add_static_product(self, layer: Product, span: Range, rounded: Rounded) -> None:
+        """`span` is that of its input."""
+        self._restore_weights(layer, self._store(layer, rounded))
+        if rounded.bias is not None:
+            name = f"{layer.node.name}/bias"
+            self._inputs[layer.node, 2] = _restore_bias(name, rounded.bias, rounded.scales * span.scale)
 
     def finish(self) -> None:
         _core.connect(*[(node, index, tensor) for (node, index), tensor in self._inputs.items()])
-        # Weights that the file also listed as inputs go with their last use.
-        users = find_users(self.graph)
-        unused = {node for node in self._defaults if not users[node._tensor()]}
-        self.graph._set_inputs(*[node for node in self.graph._inputs if node not in unused])
+        drop_unused(self.graph, self._defaults)

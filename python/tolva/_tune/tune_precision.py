@@ -1,12 +1,9 @@
 """Finding the precision plan that puts the most work in 16 bits within an error.
 
-The nodes are divided into layers, which change precision together so that fusions survive. Layers that see
-values too large for the type stay in float32. Each other layer is narrowed alone, to measure its sensitivity,
-and they are then admitted in order of error for work. Errors do not simply add up, so every plan that is
-accepted has been run on all the samples.
+This is the search of `tune`, with one form and with arithmetic in place of time. Its layers are finer, and the
+sensitivity of each is measured alone. Those that see values too large for the type stay in float32.
 """
 
-import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,16 +13,18 @@ from typing import Any
 import numpy as np
 
 from tolva import _core
-from tolva._base.errors import ConfigError, InputError, RunError, ShapeError
-from tolva._base.log import logger
-from tolva._base.progress import Progress
+from tolva._base.errors import ConfigError
 from tolva._runtime.context import Context
 from tolva._runtime.model import Model
 from tolva._runtime.plan import Step
 from tolva._runtime.precision import dtype_name, precision_options
-from tolva._tools.difference import Tolerance, is_inexact, measure
+from tolva._tools.difference import is_inexact
 from tolva._tools.samples import as_feeds
-from tolva._tools.tuning import EVERYTHING_ELSE, Layer, Tuning
+from tolva._tune import timing
+from tolva._tune.judge import Judge, Verdict, check_budget, run_samples
+from tolva._tune.search import Option, search
+from tolva._tune.stages import stages_of
+from tolva._tune.tuning import EVERYTHING_ELSE, Layer, Tuning
 
 _LARGEST = {"float16": 65504.0, "bfloat16": 3.3895313892515355e38}
 _PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Gemm"}
@@ -44,11 +43,6 @@ def _exceeds(value: Any, largest: float) -> bool:
         return not float(magnitudes.max(initial=0)) <= largest and bool(
             np.isfinite(magnitudes[magnitudes.astype(np.float64) > largest]).any()
         )
-
-
-def _is_all_nan(value: Any) -> bool:
-    is_float = isinstance(value, np.ndarray) and is_inexact(value.dtype)
-    return is_float and value.size > 0 and bool(np.isnan(value).all())
 
 
 def _survey(model: Model, feeds: list[Any], largest: float) -> tuple[dict[str, Step], dict[str, None]]:
@@ -111,68 +105,9 @@ def _find_layers(
     yield Layer(EVERYTHING_ELSE, (EVERYTHING_ELSE,), 0.0, 0.0, False)
 
 
-class _Trials:
-    """Runs plans on the samples."""
-
-    def __init__(self, source: object, context: Context | None, feeds: list[Any], dtype: str) -> None:
-        self.source = source
-        self.context = context
-        self.feeds = feeds
-        self.dtype = dtype
-        with Model(source, context, precision={}) as model:
-            self.expected = [list(model.run(feed)) for feed in feeds]
-            self.steps = model.plan.steps
-        for index, outputs in enumerate(self.expected):
-            if outputs and all(map(_is_all_nan, outputs)):
-                raise InputError(
-                    f"sample {index} gives only NaN as the model is, so no error can be measured"
-                )
-
-    def plan(self, layers: Iterable[Layer], narrow: Iterable[Layer]) -> dict[str, str]:
-        narrowed = {layer.name for layer in narrow}
-        return {
-            node: self.dtype if layer.name in narrowed else "float32"
-            for layer in layers
-            for node in layer.nodes
-        }
-
-    def error(self, precision: Mapping[str, str], give_up_above: float = math.inf) -> float:
-        worst = 0.0
-        with Model(self.source, self.context, precision=precision) as model:
-            for feed, expected in zip(self.feeds, self.expected, strict=True):
-                try:
-                    actual = list(model.run(feed))
-                except (RunError, ShapeError):  # Rounding has changed an index or a size.
-                    return math.inf
-                worst = max(worst, measure(actual, expected, Tolerance(math.inf, math.inf, 0))[1])
-                if worst > give_up_above or worst == math.inf:
-                    break
-        return worst
-
-
-def _search(trials: _Trials, layers: list[Layer], max_error: float) -> tuple[list[Layer], float]:
-    """The layers to narrow and their error together, which is infinite if no plan was good enough."""
-    usable = [layer for layer in layers if layer.error <= max_error]
-    usable.sort(key=lambda layer: layer.error**2 / max(layer.flops, 1))
-    best: tuple[list[Layer], float] = ([], math.inf)
-
-    def accepts(narrow: list[Layer]) -> bool:
-        nonlocal best
-        error = trials.error(trials.plan(layers, narrow), max_error)
-        best = (narrow, error) if error <= max_error else best
-        return error <= max_error
-
-    if accepts(usable) or not accepts([]):
-        return best
-    good, bad = 0, len(usable)
-    while bad - good > 1:
-        middle = (good + bad) // 2
-        good, bad = (middle, bad) if accepts(usable[:middle]) else (good, middle)
-    # Independent errors add in squares. Twice that room is allowed for, since some cancel.
-    hopeful = [layer for layer in usable[bad:] if layer.error**2 <= 2 * (max_error**2 - best[1] ** 2)]
-    for layer in sorted(hopeful, key=lambda layer: -layer.flops)[:_LATE_TRIALS]:
-        accepts([*best[0], layer])
-    return best
+def _options(layer: Layer, dtype: str, max_error: float) -> list[Option[str]]:
+    wide = Option("float32", max(layer.flops, 1), 0)
+    return [wide, Option(dtype, 0, layer.error**2)] if layer.error <= max_error else [wide]
 
 
 def tune_precision(
@@ -187,34 +122,42 @@ def tune_precision(
     """Finds which nodes can compute in `dtype`, "float16" or "bfloat16", on a list of real feeds.
 
     The error is the relative L2 distance from the model's own results, for the worst output and sample.
-    `progress` shows on a terminal; each stage is logged in any case.
+    `progress` shows on a terminal; each stage is logged in any case. The plan may be no faster than the model,
+    as the result's `speedup` tells: for speed, use `tune`.
     """
     dtype = dtype_name(dtype)
     if dtype not in _LARGEST:
         raise ConfigError(f"dtype must be 'float16' or 'bfloat16', not {dtype!r}")
-    if not isinstance(max_error, int | float | np.floating) or not 0 <= max_error < math.inf:
-        raise ConfigError(f"max_error must be a number of at least 0, not {max_error!r}")
+    max_error = check_budget(max_error)
     feeds = as_feeds(samples)
-    line = Progress("")
-
-    def announce(stage: str) -> None:
-        line.stage = stage
-        logger.info("tuning: %s", stage)
-
-    with line if progress else contextlib.nullcontext():
-        announce("running the model as it is")
+    with stages_of("tuning", progress) as stages:
+        stages.begin("running the model as it is")
         source = _core.derive(source, **precision_options({}, None))
-        trials = _Trials(source, context, feeds, dtype)
-        announce("looking for overflows")
+        original = Model(source, context, precision={})
+        judge = Judge(run_samples(original, feeds), max_error)
+        stages.begin("looking for overflows")
         with Model(source, context, precision={}, optimize=False) as model:
             alone, overflows = _survey(model, feeds, _LARGEST[dtype])
-        layers = list(_find_layers(trials.steps, alone, overflows))
-        for index, layer in enumerate(layers):
-            announce(f"measuring layer {index + 1} of {len(layers)}")
+        layers = list(_find_layers(original.plan.steps, alone, overflows))
+
+        def rules(plan: Iterable[str]) -> dict[str, str]:
+            return {node: own for layer, own in zip(layers, plan, strict=True) for node in layer.nodes}
+
+        def trial(plan: Iterable[str]) -> Verdict:
+            with Model(source, context, precision=rules(plan)) as model:
+                return judge.verdict(model)
+
+        for index, layer in enumerate(stages.count("measuring layers", layers)):
             if not layer.overflows:
-                layers[index] = replace(layer, error=trials.error(trials.plan(layers, [layer])))
-        announce("searching for a plan")
-        narrow, error = _search(trials, layers, max_error)
-    # A model that is not float32 may need its own types, which the empty plan leaves it.
-    precision, error = (trials.plan(layers, narrow), error) if error <= max_error else ({}, 0.0)
-    return Tuning(precision, error, max_error, dtype, tuple(layers), tuple(overflows))
+                plan = [dtype if other is layer else "float32" for other in layers]
+                with Model(source, context, precision=rules(plan)) as model:
+                    layers[index] = replace(layer, error=judge.error(model))
+        stages.begin("searching for a plan")
+        options = [_options(layer, dtype, max_error) for layer in layers]
+        found = search(options, trial, max_error, late_trials=_LATE_TRIALS)
+        # A model that is not float32 may need its own types, which the empty plan leaves it.
+        precision, error = (rules(found[0]), found[1].error) if found else ({}, 0.0)
+        stages.begin("timing the plan")
+        with original, Model(source, context, precision=precision) as model:
+            before, after = timing.race([original, model], feeds[:1])
+    return Tuning(precision, error, max_error, dtype, tuple(layers), tuple(overflows), before / after)

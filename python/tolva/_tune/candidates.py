@@ -1,0 +1,164 @@
+"""Building the model that a plan describes."""
+
+import functools
+import os
+import tempfile
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tolva import _core
+from tolva._graph.graph import Graph, load
+from tolva._runtime.context import Context
+from tolva._runtime.model import Model
+from tolva._runtime.precision import precision_options, storage_name
+from tolva._tune.calibration import Channels, Range, calibrate, observe
+from tolva._tune.forms import Plan
+from tolva._tune.layers import Layer
+from tolva._tune.placement import channel_axes, place
+from tolva._tune.products import Product, find_products
+from tolva._tune.rewriting import Rewriter, Rounded, round_product
+from tolva._tune.smoothing import Smoother
+from tolva._tune.stages import Stages
+
+
+def node_names(graph: object) -> list[str]:
+    return [name for name, *_ in _core.census(graph)[0]]
+
+
+def precision_rules(layers: Sequence[Layer], plan: Plan, names: Collection[str]) -> dict[str, str]:
+    """For a graph that has nodes of these names.
+
+    16 bits are asked for by a glob, which spares the nodes that they would harm, as names would not. So a plan has
+    only one such type.
+    """
+    narrow = next((form.precision for form in plan if form.has_16_bit_activations), None)
+    rules = dict.fromkeys(names, "float32") if narrow else {}
+    for layer, form in zip(layers, plan, strict=True):
+        if form.has_16_bit_activations:
+            for name in layer.nodes:
+                rules.pop(name, None)
+        elif form.precision:
+            rules |= {name: form.precision for name in layer.fused if name in names}
+    return {"*": narrow, **rules} if narrow else rules
+
+
+class Recipe(NamedTuple):
+    """A graph, and the arguments of `Model` for it."""
+
+    graph: object
+    precision: dict[str, str] | None = None
+    weights: Any = None
+
+    def model(self, context: Context | None) -> Model:
+        return Model(self.graph, context, precision=self.precision, weights=self.weights)
+
+    def saved(self) -> bytes:
+        """The contents of its `.tolva` file."""
+        graph = _core.derive(self.graph, **precision_options(self.precision, None))
+        with tempfile.TemporaryDirectory() as folder:
+            path = os.path.join(folder, "model.tolva")
+            _core.save_container(graph, path, (), storage_name(self.weights), lambda _: None)
+            return Path(path).read_bytes()
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What all candidates are built with. `feeds` are those to calibrate on."""
+
+    layers: Sequence[Layer]
+    feeds: Sequence[Any]
+    context: Context | None
+    stages: Stages
+    is_for_onnx: bool
+
+
+@dataclass(eq=False)
+class Base:
+    """A graph that computes what the source does, and to which plans are applied."""
+
+    shop: Workshop
+    graph: _core.Graph
+    label: str = ""
+    products: frozenset[str] = frozenset()  # Those whose inputs have been evened out.
+    _rounded: dict[str, Rounded] = field(default_factory=dict)
+
+    def recipe(self, plan: Plan) -> Recipe:
+        layers = self.shop.layers
+        chosen = {
+            name for layer, form in zip(layers, plan, strict=True) if form.calibrated for name in layer.nodes
+        }
+        graph = self._calibrated(chosen) if chosen else self.graph
+        names = dict.fromkeys(node_names(graph))
+        weights = {
+            name: form.weights
+            for layer, form in zip(layers, plan, strict=True)
+            if form.weights and layer.weight_shapes
+            for name in layer.heavy
+            if name in names
+        }
+        return Recipe(graph, precision_rules(layers, plan, names), weights or None)
+
+    @staticmethod
+    def _products(graph: Graph, excluded: set[Any]) -> list[Product]:
+        return [product for product in find_products(graph, excluded, static=True) if not product.is_table]
+
+    @functools.cached_property
+    def can_calibrate(self) -> bool:
+        return bool(self.shop.feeds and self._products(load(self.graph), set()))
+
+    @functools.cached_property
+    def _ranges(self) -> dict[str, Range]:
+        """Of every tensor that any choice of layers makes bytes of."""
+        graph = load(self.graph)
+        products = self._products(graph, set())
+        axes = channel_axes(place(graph, products, set()), products)
+        with Model(self.graph, self.shop.context, precision={}) as model:
+            return calibrate(model, axes, self.shop.feeds, self.shop.stages)
+
+    def _calibrated(self, chosen: set[str]) -> _core.Graph:
+        graph = load(self.graph)
+        excluded = {node for node in graph.nodes if node.name not in chosen}
+        products = self._products(graph, excluded)
+        rewriter = Rewriter(graph)
+        for own in place(graph, products, excluded, rounds_addends=self.shop.is_for_onnx):
+            rewriter.add_place(own, self._ranges[own.measured.name])
+        for product in products:
+            name, span = product.node.name, self._ranges[product.data.name]
+            if name not in self._rounded:
+                self._rounded[name] = round_product(product, span)
+            rewriter.add_static_product(product, span, self._rounded[name])
+        rewriter.finish()
+        return graph._finished()
+
+    @functools.cached_property
+    def folded(self) -> "Base":
+        """With the norms, biases and scales that follow convolutions in those, since bytes could not pass them."""
+        graph = load(_core.fold_batch_norms(self.graph, set()))
+        return Base(self.shop, Smoother(graph).graph._finished())
+
+    @functools.cached_property
+    def _seen(self) -> dict[str, Channels]:
+        axes = Smoother(load(self.graph)).channel_axes()
+        with Model(self.graph, self.shop.context, precision={}) as model:
+            return observe(model, axes, self.shop.feeds, self.shop.stages)
+
+    @functools.cached_property
+    def smoothed(self) -> "Base | None":
+        """Smoothed where that costs nothing, if it does anywhere."""
+        smoother = Smoother(load(self.folded.graph))
+        smoother.fold(self.folded._seen)
+        products = frozenset(smoother.smoothed)
+        return Base(self.shop, smoother.graph._finished(), "smoothed", products) if products else None
+
+    @functools.cached_property
+    def smoothed_in_steps(self) -> "Base | None":
+        """Smoothed also where that takes a step of its own, if that is worth it anywhere."""
+        start = self.smoothed or self.folded
+        smoother = Smoother(load(start.graph))
+        smoother.smoothed |= start.products
+        smoother.add_steps(self.folded._seen)
+        products = frozenset(smoother.smoothed)
+        is_new = products != start.products
+        return Base(self.shop, smoother.graph._finished(), "smoothed in steps", products) if is_new else None

@@ -1,0 +1,73 @@
+"""What a layer can become."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+_SCALE_AND_ZERO_BITS = 40
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """`precision` and `weights` are those of `Model`. A `calibrated` layer is rewritten as `quantize` does it."""
+
+    precision: str | None = None
+    weights: str | None = None
+    calibrated: bool = False
+
+    def __str__(self) -> str:
+        parts = [
+            self.precision,
+            self.calibrated and "calibrated int8",
+            self.weights and f"{self.weights} weights",
+        ]
+        return ", ".join(part for part in parts if part) or "as it is"
+
+    @property
+    def has_16_bit_activations(self) -> bool:
+        return self.precision in ("float16", "bfloat16")
+
+    @property
+    def has_narrow_activations(self) -> bool:
+        """Then a neighbour in another form costs a conversion."""
+        return self.calibrated or self.has_16_bit_activations
+
+    @property
+    def is_integer(self) -> bool:
+        return self.calibrated or self.precision == "int8" or (self.weights or "").startswith("int")
+
+    @property
+    def is_in_onnx(self) -> bool:
+        """ONNX has no word for the precision that an engine computes in."""
+        return self.precision is None
+
+    @property
+    def bits(self) -> float:
+        """About how many a weight takes."""
+        name, _, block = (self.weights or self.precision or "int8").partition(":")
+        if not name.startswith("int"):
+            return 16
+        usual = 256 if self.weights is None else 32 if name == "int4" else 64
+        return int(name[3:]) + (0 if self.calibrated else _SCALE_AND_ZERO_BITS / int(block or usual))
+
+
+Plan = tuple[Form, ...]  # One for each layer.
+
+AS_IT_IS = Form()
+INT8 = Form("int8")
+CALIBRATED = Form(calibrated=True)
+INT8_WEIGHTS = Form(weights="int8")
+
+FOR_SPEED = (INT8, CALIBRATED, Form("bfloat16"), Form("float16"), INT8_WEIGHTS)
+# Worth trying for speed only where a model waits for its weights, as one that decodes a token does.
+FOR_BANDWIDTH = (Form("int8", "int4"), Form(weights="int4"), Form(weights="float16"))
+FOR_SIZE = (
+    INT8,
+    CALIBRATED,
+    *(Form(weights=name) for name in ("float16", "int8", "int8:256", "int4", "int4:128")),
+)
+
+
+def summary(plan: Plan) -> str:
+    """Such as "40 int8 + 3 bfloat16"."""
+    counts = Counter(form for form in plan if form != AS_IT_IS).most_common()
+    return " + ".join(f"{count} {form}" for form, count in counts) or str(AS_IT_IS)

@@ -1,0 +1,188 @@
+"""Measuring a model's error against the source's results, and deciding whether it will stay within a budget."""
+
+import copy
+import math
+import random
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tolva._base.errors import ConfigError, InputError, RunError, ShapeError
+from tolva._runtime.feed import by_name
+from tolva._runtime.model import Model
+from tolva._runtime.result import Result
+from tolva._tools.difference import Tolerance, is_inexact, measure
+
+Metric = Callable[[Result, Result], float]
+
+_HELD_BACK_SHARE = 3 / 8
+_MOST_CALIBRATION_SAMPLES = 64
+# The samples' errors are taken to be log-normal. The budget must hold this many deviations above their middle.
+_DEVIATIONS = 3.0
+# However alike the samples are, one of them gets this much margin, and more of them less.
+_LEAST_MARGIN = 0.3
+_MOST_MARGIN = 1.0
+_SAME_RESULT = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    feed: Any
+    expected: Result
+
+
+class Verdict(NamedTuple):
+    """`error` is that of the worst sample, and `bound` what other inputs are expected to stay within."""
+
+    error: float
+    bound: float
+    fits: bool
+
+
+def check_budget(max_error: Any) -> float:
+    if not isinstance(max_error, int | float | np.floating) or not 0 <= max_error < math.inf:
+        raise ConfigError(f"max_error must be a number of at least 0, not {max_error!r}")
+    return float(max_error)
+
+
+def _square(values: Any) -> float:
+    # BLAS would leave its threads spinning on the cores that are about to be timed.
+    return float(np.einsum("i,i", values.ravel(), values.ravel(), dtype=np.float64))
+
+
+def _output_distance(expected: Any, actual: Any) -> float:
+    if all(isinstance(value, np.ndarray) and value.dtype == np.float32 for value in (expected, actual)):
+        size = _square(expected) if actual.shape == expected.shape else 0
+        with np.errstate(all="ignore"):
+            if 0 < size < math.inf and (difference := _square(actual - expected)) < math.inf:
+                return math.sqrt(difference / size)
+    return measure(actual, expected, Tolerance(math.inf, math.inf, 0))[1]
+
+
+def distance(expected: Iterable[Any], actual: Iterable[Any]) -> float:
+    """The relative L2 error of the worst output."""
+    return max(map(_output_distance, expected, actual), default=0.0)
+
+
+def _is_all_nan(value: Any) -> bool:
+    is_float = isinstance(value, np.ndarray) and is_inexact(value.dtype)
+    return is_float and value.size > 0 and bool(np.isnan(value).all())
+
+
+def run_samples(source: Model, feeds: Iterable[Any]) -> list[Sample]:
+    samples = [Sample(feed, source.run(feed)) for feed in feeds]
+    for index, sample in enumerate(samples):
+        if sample.expected and all(map(_is_all_nan, sample.expected)):
+            raise InputError(f"sample {index} gives only NaN as the model is, so no error can be measured")
+    return samples
+
+
+def _loss(model: Model, sample: Sample, metric: Metric | None = None) -> float:
+    try:
+        actual = model.run(sample.feed)
+    except (RunError, ShapeError):  # Rounding has changed an index or a size.
+        return math.inf
+    if metric is None:
+        return distance(sample.expected, actual)
+    # The metric may work in place, and the expected values are needed again.
+    loss = metric(copy.deepcopy(sample.expected), actual)
+    try:
+        number = float(loss)
+    except (TypeError, ValueError):
+        raise ConfigError(f"metric must return one number, not {type(loss).__name__}") from None
+    return math.inf if math.isnan(number) else number
+
+
+def worst_distance(model: Model, samples: Iterable[Sample]) -> float:
+    return max(_loss(model, sample) for sample in samples)
+
+
+def _halves(source: Model, whole: Sample) -> list[Sample]:
+    """The two halves of a batch, or nothing unless the model gives the same for them as for the whole."""
+    feed = by_name(whole.feed, source._input_names, source._optional)
+    counts = {len(value) for value in feed.values() if isinstance(value, np.ndarray) and value.ndim}
+    if len(counts) != 1 or (count := counts.pop()) < 2:
+        return []
+
+    def cut(value: Any, rows: slice) -> Any:
+        return value[rows] if isinstance(value, np.ndarray) and value.shape[:1] == (count,) else value
+
+    halves = []
+    for rows in (slice(count // 2), slice(count // 2, None)):
+        part = {name: cut(value, rows) for name, value in feed.items()}
+        try:
+            halves.append(Sample(part, source.run(part)))
+        except (InputError, RunError, ShapeError):
+            return []
+        if distance([cut(value, rows) for value in whole.expected], halves[-1].expected) > _SAME_RESULT:
+            return []
+    return halves
+
+
+def hold_back(source: Model, samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
+    """Some to calibrate on, and the others. A single batch is cut in two; a single input is only held back."""
+    shuffled = _halves(source, samples[0]) if len(samples) == 1 else []
+    # A list is often sorted, or alternates between kinds.
+    shuffled = shuffled or random.Random(0).sample(samples, len(samples))
+    kept = min(len(shuffled) - math.ceil(len(shuffled) * _HELD_BACK_SHARE), _MOST_CALIBRATION_SAMPLES)
+    return shuffled[:kept], shuffled[kept:]
+
+
+def _bound(errors: Sequence[float], held_back: Sequence[float]) -> float:
+    worst = max(errors)
+    if worst <= 0:
+        return worst
+    likely = 0.0
+    if len(errors) > 1 and min(errors) > 0:
+        logarithms = [math.log(error) for error in errors]
+        middle = max(statistics.geometric_mean(some) for some in (errors, held_back) if some)
+        likely = middle * math.exp(min(_DEVIATIONS * statistics.stdev(logarithms), 100))
+    least = worst * (1 + _LEAST_MARGIN / math.sqrt(len(errors)))
+    return min(max(likely, least), worst * (1 + _MOST_MARGIN))
+
+
+class Judge:
+    """Accepts a model whose error is within the budget on all `samples`.
+
+    If some of them are `held_back` from calibration, it also leaves a margin for inputs that it has not seen.
+    """
+
+    def __init__(
+        self,
+        samples: Iterable[Sample],
+        max_error: float,
+        metric: Metric | None = None,
+        held_back: Iterable[Sample] = (),
+    ) -> None:
+        self.max_error = max_error
+        self._samples = list(samples)
+        self._metric = metric
+        self._held_back = set(held_back)
+
+    def error(self, model: Model, samples: Iterable[Sample] = ()) -> float:
+        """That of the worst of these samples, or of all."""
+        return max(_loss(model, sample, self._metric) for sample in samples or self._samples)
+
+    def likely_distance(self, tried: float, verdict: Verdict) -> float:
+        """About the L2 error that will fit, from one that was tried."""
+        if self._metric is None:
+            return self.max_error / (1 + _LEAST_MARGIN)
+        return min(tried, 1) * min(max(self.max_error / max(verdict.bound, 1e-30), 0.1), 1)
+
+    def verdict(self, model: Model) -> Verdict:
+        """It stops at a sample that is over the budget, and tries that one first the next time."""
+        errors: dict[Sample, float] = {}
+        for place, sample in enumerate(self._samples):
+            error = errors[sample] = _loss(model, sample, self._metric)
+            if error > self.max_error:
+                self._samples.insert(0, self._samples.pop(place))
+                return Verdict(error, error, False)
+        bound = worst = max(errors.values())
+        if self._held_back:
+            bound = _bound(
+                list(errors.values()), [errors[some] for some in errors if some in self._held_back]
+            )
+        return Verdict(worst, bound, bound <= self.max_error)

@@ -1,0 +1,126 @@
+"""Dividing a model into layers: nodes that change their form together, so that no fusion is torn apart."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tolva._graph.graph import Graph
+from tolva._graph.node import Node
+from tolva._runtime.plan import Step
+from tolva._tune.products import Array, constant_of
+
+# Operators that multiply, and the inputs that may be their weights.
+_WEIGHTS = {
+    **dict.fromkeys(("Conv", "ConvTranspose", "MatMul", "Gemm", "MatMulNBits"), (1,)),
+    **dict.fromkeys(("LSTM", "GRU", "RNN"), (1, 2)),
+    "Einsum": (0, 1),
+}
+_LEAST_TABLE_ELEMENTS = 4096
+# Fewer layers of one shape are no repeated block, and are best grouped with their neighbours.
+_LEAST_REPEATS = 3
+
+
+@dataclass(eq=False)
+class Layer:
+    """One step that multiplies or looks up, and the light steps that follow it.
+
+    `heavy` names the nodes that do that work, `fused` all the nodes of that step, and `nodes` those of the light
+    steps too. The bodies of an If or a Loop count as one step.
+    """
+
+    type: str
+    heavy: list[str]
+    fused: list[str]
+    nodes: list[str]
+    weight_shapes: tuple[tuple[int, ...], ...] = ()
+    weight_bytes: int = 0
+
+    @property
+    def weight_count(self) -> int:
+        return sum(map(math.prod, self.weight_shapes))
+
+    @property
+    def name(self) -> str:
+        return (self.heavy or self.nodes)[0]
+
+
+def _with_bodies(node: Node) -> list[Node]:
+    return [node, *(inner for body in node._bodies for inner in body._all_nodes())]
+
+
+def _weights_of(node: Node) -> list[Array]:
+    looks_up = node.type == "Gather"
+    found = (
+        constant_of(node._inputs[index]) for index in ((0,) if looks_up else _WEIGHTS.get(node.type, ()))
+    )
+    least = _LEAST_TABLE_ELEMENTS if looks_up else 1
+    return [array for array in found if array is not None and array.ndim >= 2 and array.size >= least]
+
+
+def _is_heavy(node: Node) -> bool:
+    is_product = node.type in _WEIGHTS and (node.type != "Einsum" or len(node._inputs) == 2)
+    return is_product or "Attention" in node.type or (node.type == "Gather" and bool(_weights_of(node)))
+
+
+def find_layers(graph: Graph, steps: Iterable[Step]) -> list[Layer]:
+    """`steps` are those of the graph's plan."""
+    unclaimed = dict(graph.nodes.items())
+    layers: list[Layer] = []
+    for step in steps:
+        # A view may carry the name of the product that it prepares for.
+        own = [unclaimed[name] for name in dict.fromkeys(step.nodes) if name in unclaimed]
+        own = [node for node in own if step.kernel != "view" or not _is_heavy(node)]
+        for node in own:
+            del unclaimed[node.name]
+        nodes = [inner for node in own for inner in _with_bodies(node)]
+        names = [node.name for node in nodes]
+        if heavy := [node for node in nodes if _is_heavy(node)]:
+            kind = (
+                "Attention" if "Attention" in step.type else own[0].type if own[0]._bodies else heavy[0].type
+            )
+            weights = [array for node in heavy for array in _weights_of(node)]
+            shapes, size = tuple(array.shape for array in weights), sum(array.nbytes for array in weights)
+            layers.append(Layer(kind, [node.name for node in heavy], names, list(names), shapes, size))
+        elif layers:
+            layers[-1].nodes += names
+        elif names:
+            layers.append(Layer(own[0].type, [], [], names))
+    return layers
+
+
+def kinds_of(layers: Sequence[Layer]) -> list[Hashable]:
+    """Equal for the layers that have the same place in a transformer's blocks."""
+    kinds = [(layer.type, layer.weight_shapes) for layer in layers]
+    counts = Counter(kinds)
+    return [kind if kind[0] != "Conv" and counts[kind] >= _LEAST_REPEATS else None for kind in kinds]
+
+
+def share_time(layers: Sequence[Layer], steps: Iterable[tuple[Step, float]], shares: Array) -> Array:
+    """The seconds of each layer. A step that covers several is divided by their `shares`.
+
+    A step that covers none converts the input of the next.
+    """
+    owners = {name: index for index, layer in enumerate(layers) for name in layer.nodes}
+    seconds = np.zeros(len(layers))
+    waiting = 0.0
+    for step, own in steps:
+        waiting += own
+        if covered := sorted({owners[name] for name in step.nodes if name in owners}):
+            parts = shares[covered] + np.finfo(float).tiny
+            seconds[covered] += waiting * (parts / parts.sum())
+            waiting = 0.0
+    seconds[-1:] += waiting
+    return seconds
+
+
+def kernels_of(layers: Sequence[Layer], steps: Iterable[Step]) -> list[set[Hashable]]:
+    """How each layer's heavy nodes run. A form that changes none of that does not apply to the layer."""
+    owners = {name: index for index, layer in enumerate(layers) for name in layer.heavy or layer.nodes}
+    kernels: list[set[Hashable]] = [set() for _ in layers]
+    for step in steps:
+        for name in owners.keys() & step.nodes if step.kernel != "view" else ():
+            kernels[owners[name]].add((step.type, step.kernel, step.dtype))
+    return kernels
