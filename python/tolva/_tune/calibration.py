@@ -1,11 +1,13 @@
 """Finding each activation's range on samples.
 
 A narrower range rounds more finely, and cuts off outliers. "minmax" cuts nothing off; "percentile" cuts off a
-fixed share at each end; "kl" takes the range that least changes the distribution of magnitudes.
+fixed share at each end; "kl" takes the range that least changes the distribution of magnitudes. `tune` has
+few samples, and cutting off a value that they did not reach costs far more than coarser steps do. So its method,
+"headroom", goes beyond them, by as much as they differ from each other.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,10 @@ STEPS = 255
 _BINS = 2048  # On each side of zero.
 _KL_STRIDE = 16  # Between the thresholds that are tried, in bins.
 _KL_FLOOR = 1e-3  # Stands for the count of a bin that rounding would leave empty.
+
+_HEADROOM_DEVIATIONS = 3.0
+_MOST_HEADROOM = 2.0
+_USUAL_SPREAD = 0.1  # Of the logarithms of the samples' peaks, where there is only one.
 
 
 @dataclass
@@ -54,13 +60,16 @@ class Channels:
     sums: Any = 0.0
     squares: Any = 0.0
     count: Any = 0
+    extremes: list[tuple[float, float]] = field(default_factory=list)  # Of each sample, over all channels.
 
     def add(self, values: Array, axis: int | None) -> None:
         others = tuple(other for other in range(values.ndim) if axis is None or other != axis % values.ndim)
         finite = np.isfinite(values)
         where = True if finite.all() else finite
-        self.low = np.minimum(self.low, values.min(others, where=where, initial=np.inf))
-        self.high = np.maximum(self.high, values.max(others, where=where, initial=-np.inf))
+        low = values.min(others, where=where, initial=np.inf)
+        high = values.max(others, where=where, initial=-np.inf)
+        self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
+        self.extremes.append((float(low.min(initial=0)), float(high.max(initial=0))))
         self.sums = self.sums + values.sum(others, np.float64, where=where)
         with np.errstate(over="ignore"):
             self.squares = self.squares + np.square(values).sum(others, np.float64, where=where)
@@ -79,7 +88,7 @@ class Channels:
         return np.asarray(self.squares / np.maximum(self.count, 1))
 
 
-def _activations(
+def activations(
     model: Model, names: list[str], feeds: Sequence[Any], stage: str, stages: Stages
 ) -> Iterator[tuple[str, Array]]:
     for feed in stages.count(stage, feeds if names else []):
@@ -91,9 +100,19 @@ def observe(
 ) -> dict[str, Channels]:
     """`axes` gives the axis of each tensor's channels, or None to take it as one channel."""
     found = {name: Channels() for name in axes}
-    for name, values in _activations(model, list(axes), feeds, "ranges", stages):
+    for name, values in activations(model, list(axes), feeds, "ranges", stages):
         found[name].add(values, axes[name])
     return found
+
+
+def _with_headroom(peaks: Array) -> float:
+    """A magnitude that other inputs will seldom pass, from each sample's greatest."""
+    if not peaks.any():
+        return 0.0
+    logarithms = np.log(peaks[peaks > 0])
+    spread = logarithms.std(ddof=1) if len(logarithms) > 1 else _USUAL_SPREAD
+    likely = np.exp(logarithms.mean() + _HEADROOM_DEVIATIONS * spread)
+    return float(np.clip(likely, peaks.max(), _MOST_HEADROOM * peaks.max()))
 
 
 def _cut_at_percentile(span: Range, counts: Array, percentile: float) -> None:
@@ -147,11 +166,12 @@ def calibrate(
         if not seen.is_seen:
             raise InputError(f"tensor {name!r} has no finite value on any sample, so it has no range")
         means = None if axes[name] is None else seen.means
-        ranges[name] = Range(min(float(seen.low.min()), 0.0), max(float(seen.high.max()), 0.0), means)
-    if method == "minmax":
+        low, high = map(_with_headroom if method == "headroom" else max, np.abs(seen.extremes).T)
+        ranges[name] = Range(-float(low), float(high), means)
+    if method in ("minmax", "headroom"):
         return ranges
     histograms = {name: np.zeros(2 * _BINS) for name, span in ranges.items() if span.reach > 0}
-    for name, values in _activations(model, list(histograms), feeds, "histograms", stages):
+    for name, values in activations(model, list(histograms), feeds, "histograms", stages):
         # Zeros are exact in any range, and after a ReLU would swamp the rest.
         counted = values[np.isfinite(values) & (values != 0)] / np.float64(ranges[name].reach)
         histograms[name] += np.histogram(counted, 2 * _BINS, (-1, 1))[0]

@@ -4,7 +4,7 @@ import functools
 import os
 import tempfile
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from tolva._runtime.context import Context
 from tolva._runtime.model import Model
 from tolva._runtime.precision import precision_options, storage_name
 from tolva._tune.calibration import Channels, Range, calibrate, observe
+from tolva._tune.compensation import correlate
 from tolva._tune.forms import Plan
 from tolva._tune.layers import Layer
 from tolva._tune.placement import channel_axes, place
@@ -82,7 +83,6 @@ class Base:
     graph: _core.Graph
     label: str = ""
     products: frozenset[str] = frozenset()  # Those whose inputs have been evened out.
-    _rounded: dict[str, Rounded] = field(default_factory=dict)
 
     def recipe(self, plan: Plan) -> Recipe:
         layers = self.shop.layers
@@ -109,26 +109,29 @@ class Base:
         return bool(self.shop.feeds and self._products(load(self.graph), set()))
 
     @functools.cached_property
-    def _ranges(self) -> dict[str, Range]:
-        """Of every tensor that any choice of layers makes bytes of."""
-        graph = load(self.graph)
+    def _calibration(self) -> tuple[dict[str, Range], dict[str, Rounded]]:
+        """The range of every tensor that any choice of layers makes bytes of, and every product's weights."""
+        graph, feeds, stages = load(self.graph), self.shop.feeds, self.shop.stages
         products = self._products(graph, set())
         axes = channel_axes(place(graph, products, set()), products)
         with Model(self.graph, self.shop.context, precision={}) as model:
-            return calibrate(model, axes, self.shop.feeds, self.shop.stages)
+            ranges = calibrate(model, axes, feeds, stages, "headroom")
+            inputs = correlate(model, products, feeds, stages)
+        return ranges, {
+            own.node.name: round_product(own, ranges[own.data.name], inputs.get(own.node.name))
+            for own in stages.count("rounding weights", products)
+        }
 
     def _calibrated(self, chosen: set[str]) -> _core.Graph:
+        ranges, rounded = self._calibration
         graph = load(self.graph)
         excluded = {node for node in graph.nodes if node.name not in chosen}
         products = self._products(graph, excluded)
         rewriter = Rewriter(graph)
         for own in place(graph, products, excluded, rounds_addends=self.shop.is_for_onnx):
-            rewriter.add_place(own, self._ranges[own.measured.name])
+            rewriter.add_place(own, ranges[own.measured.name])
         for product in products:
-            name, span = product.node.name, self._ranges[product.data.name]
-            if name not in self._rounded:
-                self._rounded[name] = round_product(product, span)
-            rewriter.add_static_product(product, span, self._rounded[name])
+            rewriter.add_static_product(product, ranges[product.data.name], rounded[product.node.name])
         rewriter.finish()
         return graph._finished()
 

@@ -9,6 +9,7 @@ from tolva._graph.graph import Graph
 from tolva._graph.node import Const, Node, Tensor
 from tolva._tune.calibration import Range
 from tolva._tune.products import Array, Product, bias_of, constant_of, drop_unused, operand, used_defaults
+from tolva._tune.compensation import Correlations
 from tolva._tune.placement import Place
 
 _LARGEST_WEIGHT = 127
@@ -24,13 +25,14 @@ def _stored(name: str, numbers: Array, scales: Array) -> list[Const]:
     ]
 
 
-def _round_weights(weights: Array, axis: int, least_scales: Any) -> tuple[Array, Array, Array]:
+def _round_weights(weights: Array, axis: int, least_scales: Any, inputs: Correlations | None) -> tuple[Array, Array, Array]:
     """The int8 weights, their scales, and what rounding has added to each."""
     others = tuple(other for other in range(weights.ndim) if other != axis)
     scales = np.maximum(np.abs(weights).max(others) / _LARGEST_WEIGHT, least_scales).astype(np.float32)
     scales[scales < np.finfo(np.float32).tiny] = 1
     spread = np.expand_dims(scales, others)
-    numbers = np.rint(weights / spread).astype(np.int8)
+    steps = weights / spread
+    numbers = (inputs.round(steps, _LARGEST_WEIGHT) if inputs else np.rint(steps)).astype(np.int8)
     return numbers, scales, numbers * spread - weights
 
 
@@ -56,7 +58,7 @@ class Rounded(NamedTuple):
     bias: Array | None
 
 
-def round_product(layer: Product, span: Range | None = None) -> Rounded:
+def round_product(layer: Product, span: Range | None = None, inputs: Correlations | None = None) -> Rounded:
     """`span` is that of its input, if that is fixed. A bias must then share its scale."""
     node, weights = layer.node, layer.values
     bias = constant_of(bias_of(node))
@@ -69,7 +71,7 @@ def round_product(layer: Product, span: Range | None = None) -> Rounded:
         bias, least_scales = None, 0
     else:
         least_scales = np.abs(bias) / span.scale / _LARGEST_BIAS
-    numbers, scales, errors = _round_weights(weights, layer.axis, least_scales)
+    numbers, scales, errors = _round_weights(weights, layer.axis, least_scales, inputs)
     if span is not None and bias is not None and node.type == "Conv":
         bias = bias - _mean_effect(errors, span, node.attrs["group"])
     return Rounded(numbers, scales, _norm(errors) / (_norm(weights) or 1), bias)

@@ -256,7 +256,7 @@ class Smoother:
             is_depthwise = node.type == "Conv" and self._constant(node, 1).shape[1] == 1
             weights.append(1 / sizes[-1] if is_depthwise else relative(np.sqrt(self._importance(node))))
         size, weight = (np.sqrt(np.mean(np.square(each), axis=0)) for each in (sizes, weights))
-        return np.asarray(size**ALPHA / weight ** (1 - ALPHA))
+        return np.asarray(size**ALPHA / weight ** (1 - ALPHA))**GAMMA
 
     def _gain(self, readers: Sequence[Node], seen: Channels, means: Array, factors: Array) -> float:
         """By how much smoothing would divide the squared error that rounding the activations causes."""
@@ -352,3 +352,4 @@ ALPHA = 0.5
 
 def SIZE(own, means):
     return np.maximum(own.high - means, means - own.low)
+GAMMA=1
