@@ -42,7 +42,9 @@ def _add_precision(parser: Parser) -> None:
     parser.add_argument(
         "--precision", metavar="TYPE", help="float32, float16, bfloat16 or int8 for the whole model"
     )
-    parser.add_argument("--config", metavar="FILE", help="a precision for each node, as `tolva tune` writes")
+    parser.add_argument(
+        "--config", metavar="FILE", help="a precision for each node, as `tolva tune` can write"
+    )
     parser.add_argument(
         "--weights", metavar="TYPE", help="store large weights as float16, bfloat16, int8 or int4"
     )
@@ -170,11 +172,18 @@ def _tune(parser: Parser) -> None:
         "--samples", metavar="FILE", nargs="+", action="extend", default=[], help="one feed in each .npz"
     )
     _add_inputs(parser)
-    parser.add_argument("-o", "--output", metavar="FILE", required=True, help="the config to write")
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        required=True,
+        help="the tuned model, as .tolva or .onnx; any other name gets a config for 16 bits",
+    )
     parser.add_argument(
         "--max-error", type=float, default=1e-2, help="relative, on any output (default: 0.01)"
     )
-    parser.add_argument("--dtype", metavar="TYPE", default="float16", help="float16 (default) or bfloat16")
+    parser.add_argument("--goal", choices=["speed", "size"], help="for a model (default: speed)")
+    parser.add_argument("--dtype", metavar="TYPE", help="for a config: float16 (default) or bfloat16")
     _add_context(parser)
 
 
@@ -186,7 +195,7 @@ _COMMANDS: list[
     (commands.inspect, _add_model_options, "model.onnx --shape ids=1,128"),
     (commands.bench, _bench, "model.onnx --threads 2 --profile"),
     (commands.check, _check, "model.onnx -i feed.npz --reference onnxruntime"),
-    (commands.tune, _tune, "model.onnx --samples one.npz two.npz -o precision.ini"),
+    (commands.tune, _tune, "model.onnx --samples one.npz two.npz --max-error 0.05 -o fast.tolva"),
     (commands.devices, None, "--json"),
 ]
 

@@ -267,9 +267,34 @@ def check(options: Namespace) -> Outcome:
     return Outcome(dataclasses.asdict(report), repr(report), report.ok)
 
 
+def _tune_model(options: Namespace, samples: list[Any], settings: dict[str, Any]) -> Outcome:
+    is_onnx = Path(options.output).suffix.lower() == ".onnx"
+    tuned = tolva.tune(options.model, samples, onnx=is_onnx, **settings, **_given(options, "goal"))
+    tuned.save(options.output)
+    facts = "improved", "error", "speedup", "seconds", "source_seconds", "bytes", "source_bytes", "precision"
+    data = {"model": options.output, **{name: getattr(tuned, name) for name in facts}}
+    data["layers"] = list(map(dataclasses.asdict, tuned.layers))
+    return Outcome(data, f"{tuned}\nwrote {printable(options.output)}")
+
+
+def _tune_config(options: Namespace, samples: list[Any], settings: dict[str, Any]) -> Outcome:
+    result = tolva.tune_precision(options.model, samples, **settings, **_given(options, "dtype"))
+    result.save(options.output)
+    data = {"config": options.output, "error": result.error, "precision": dict(result.precision)}
+    return Outcome(data, f"{result}\nwrote {printable(options.output)}")
+
+
 def tune(options: Namespace) -> Outcome:
-    """Find the nodes that can run in 16 bits within an error, and write that as a config."""
-    os.stat(Path(options.output).parent)  # A missing folder should not come to light after all the work.
+    """Make a model faster or smaller within an error."""
+    target = Path(options.output)
+    os.stat(target.parent)  # A missing folder should not come to light after all the work.
+    if target.exists() and target.samefile(options.model):
+        raise ConfigError(f"the output would replace the model {options.model}; give it another name")
+    writes_model = target.suffix.lower() in (".tolva", ".onnx")
+    if writes_model and options.dtype:
+        raise ConfigError("--dtype is for a config, such as -o precision.ini; a model may get any precision")
+    if options.goal and not writes_model:
+        raise ConfigError("--goal is for a model, so the output must end in .tolva or .onnx")
     context = _context(options)
     with tolva.Model(options.model, context) as model:
         samples = [_read_feed(options, model, [path]) for path in options.samples]
@@ -277,16 +302,8 @@ def tune(options: Namespace) -> Outcome:
             samples.append(_read_feed(options, model, options.input))
     if not samples:
         raise InputError("tuning needs real inputs: give --samples or --input, or else --random")
-    result = tolva.tune_precision(
-        options.model,
-        samples,
-        max_error=options.max_error,
-        dtype=options.dtype,
-        context=context,
-    )
-    result.save(options.output)
-    data = {"config": options.output, "error": result.error, "precision": dict(result.precision)}
-    return Outcome(data, f"{result}\nwrote {printable(options.output)}")
+    settings = {"max_error": options.max_error, "context": context}
+    return (_tune_model if writes_model else _tune_config)(options, samples, settings)
 
 
 def devices(options: Namespace) -> Outcome:

@@ -1,7 +1,7 @@
 """Finding out which layers cause a form's error, without a model for each layer.
 
-The layers start as one group, whose error is known. A probe measures half of a group alone, and since errors add
-in squares, the other half has the rest. So one sensitive layer among n is found in about log n probes.
+The layers start as one group, whose error is known. A probe measures half of a group alone, and since errors
+add in squares, the other half has the rest. So one sensitive layer among n is found in about log n probes.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping

@@ -2,8 +2,8 @@
 
 A narrower range rounds more finely, and cuts off outliers. "minmax" cuts nothing off; "percentile" cuts off a
 fixed share at each end; "kl" takes the range that least changes the distribution of magnitudes. `tune` has
-few samples, and cutting off a value that they did not reach costs far more than coarser steps do. So its method,
-"headroom", goes beyond them, by as much as they differ from each other.
+few samples, and cutting off a value that they did not reach costs far more than coarser steps do. So its
+method, "headroom", goes beyond them, by as much as they differ from each other.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

@@ -12,7 +12,7 @@ from tolva import _core
 from tolva._graph.graph import Graph, load
 from tolva._runtime.context import Context
 from tolva._runtime.model import Model
-from tolva._runtime.precision import precision_options, storage_name
+from tolva._tools.convert import convert
 from tolva._tune.calibration import Channels, Range, calibrate, observe
 from tolva._tune.compensation import correlate
 from tolva._tune.forms import Plan
@@ -31,8 +31,8 @@ def node_names(graph: object) -> list[str]:
 def precision_rules(layers: Sequence[Layer], plan: Plan, names: Collection[str]) -> dict[str, str]:
     """For a graph that has nodes of these names.
 
-    16 bits are asked for by a glob, which spares the nodes that they would harm, as names would not. So a plan has
-    only one such type.
+    16 bits are asked for by a glob, which spares the nodes that they would harm, as names would not. So a
+    plan has only one such type.
     """
     narrow = next((form.precision for form in plan if form.has_16_bit_activations), None)
     rules = dict.fromkeys(names, "float32") if narrow else {}
@@ -57,10 +57,9 @@ class Recipe(NamedTuple):
 
     def saved(self) -> bytes:
         """The contents of its `.tolva` file."""
-        graph = _core.derive(self.graph, **precision_options(self.precision, None))
         with tempfile.TemporaryDirectory() as folder:
             path = os.path.join(folder, "model.tolva")
-            _core.save_container(graph, path, (), storage_name(self.weights), lambda _: None)
+            convert(self.graph, path, precision=self.precision, weights=self.weights, packed=False)
             return Path(path).read_bytes()
 
 
@@ -137,7 +136,7 @@ class Base:
 
     @functools.cached_property
     def folded(self) -> "Base":
-        """With the norms, biases and scales that follow convolutions in those, since bytes could not pass them."""
+        """With each convolution's norm, bias and scale in its weights, since bytes could not pass them."""
         graph = load(_core.fold_batch_norms(self.graph, set()))
         return Base(self.shop, Smoother(graph).graph._finished())
 

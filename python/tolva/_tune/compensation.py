@@ -1,8 +1,9 @@
 """Rounding a convolution's weights so that their errors cancel on real inputs.
 
-Neighbouring pixels and channels are much alike. So what rounding adds to one weight can be taken from the weights
-that are still to be rounded, in the proportions that the inputs' correlations give. This is the method of GPTQ,
-in the form that needs only a Cholesky factor. Correlations are kept within blocks of weights, which bounds the cost.
+Neighbouring pixels and channels are much alike. So what rounding adds to one weight can be taken from the
+weights that are still to be rounded, in the proportions that the inputs' correlations give. This is the
+method of GPTQ, in the form that needs only a Cholesky factor. Correlations are kept within blocks of weights,
+which bounds the cost.
 """
 
 import math
@@ -48,7 +49,9 @@ class Correlations:
         spans = [(size - 1) * step + 1 for size, step in zip(self._window, self._dilations, strict=True)]
         padded = np.pad(images, [(0, 0), (0, 0), *((span // 2, span // 2) for span in spans)])
         windows = sliding_window_view(padded, spans, tuple(range(2, images.ndim)))  # type: ignore[call-overload]
-        windows = np.moveaxis(windows[..., *(slice(None, None, step) for step in self._dilations)], 1, len(spans) + 1)
+        windows = np.moveaxis(
+            windows[..., *(slice(None, None, step) for step in self._dilations)], 1, len(spans) + 1
+        )
         places = windows.shape[: len(spans) + 1]
         chosen = random.choice(math.prod(places), min(most, math.prod(places)), replace=False)
         patches = windows[np.unravel_index(chosen, places)].reshape(len(chosen), self._groups, -1)
@@ -64,7 +67,9 @@ class Correlations:
         doubt = _LEAST_DOUBT + _DOUBT_PER_WEIGHT * self._width / max(self._count, 1)
         diagonal += doubt * diagonal + _LEAST_DOUBT * diagonal.mean(1, keepdims=True) + 1e-30
         upper = np.linalg.cholesky(sums[:, ::-1, ::-1])[:, ::-1, ::-1]
-        return np.ascontiguousarray((upper / np.einsum("bii->bi", upper)[:, None]).transpose(0, 2, 1), np.float32)
+        return np.ascontiguousarray(
+            (upper / np.einsum("bii->bi", upper)[:, None]).transpose(0, 2, 1), np.float32
+        )
 
     def round(self, steps: Array, largest: int) -> Array:
         """The integers for a filter that is given in steps of its scales."""

@@ -8,7 +8,7 @@ _SCALE_AND_ZERO_BITS = 40
 
 @dataclass(frozen=True, slots=True)
 class Form:
-    """`precision` and `weights` are those of `Model`. A `calibrated` layer is rewritten as `quantize` does it."""
+    """`precision` and `weights` are those of `Model`. A `calibrated` layer is as `quantize` makes it."""
 
     precision: str | None = None
     weights: str | None = None

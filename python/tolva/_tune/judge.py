@@ -1,4 +1,4 @@
-"""Measuring a model's error against the source's results, and deciding whether it will stay within a budget."""
+"""Measuring a model's error against the source, and deciding whether it will stay within a budget."""
 
 import copy
 import math
@@ -20,7 +20,7 @@ Metric = Callable[[Result, Result], float]
 
 _HELD_BACK_SHARE = 3 / 8
 _MOST_CALIBRATION_SAMPLES = 64
-# The samples' errors are taken to be log-normal. The budget must hold this many deviations above their middle.
+# Errors are taken to be log-normal. The budget must hold this many deviations above their middle.
 _DEVIATIONS = 3.0
 # However alike the samples are, one of them gets this much margin, and more of them less.
 _LEAST_MARGIN = 0.3
@@ -123,7 +123,7 @@ def _halves(source: Model, whole: Sample) -> list[Sample]:
 
 
 def hold_back(source: Model, samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
-    """Some to calibrate on, and the others. A single batch is cut in two; a single input is only held back."""
+    """Some to calibrate on, and the others. One batch is cut in two; one input is only held back."""
     shuffled = _halves(source, samples[0]) if len(samples) == 1 else []
     # A list is often sorted, or alternates between kinds.
     shuffled = shuffled or random.Random(0).sample(samples, len(samples))

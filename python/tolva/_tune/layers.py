@@ -27,8 +27,8 @@ _LEAST_REPEATS = 3
 class Layer:
     """One step that multiplies or looks up, and the light steps that follow it.
 
-    `heavy` names the nodes that do that work, `fused` all the nodes of that step, and `nodes` those of the light
-    steps too. The bodies of an If or a Loop count as one step.
+    `heavy` names the nodes that do that work, `fused` all the nodes of that step, and `nodes` those of the
+    light steps too. The bodies of an If or a Loop count as one step.
     """
 
     type: str

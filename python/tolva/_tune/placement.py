@@ -73,6 +73,6 @@ def place(
 
 
 def channel_axes(places: list[Place], layers: list[Product]) -> dict[str, int | None]:
-    """What calibration must observe for these places. A convolution also needs its input's mean in each channel."""
+    """What calibration must observe. A convolution also needs its input's mean in each channel."""
     convolved = {layer.data for layer in layers if layer.node.type == "Conv"}
     return {place.measured.name: 1 if place.measured in convolved else None for place in places}

@@ -8,9 +8,9 @@ import numpy as np
 
 from tolva._base.text import Table, Tabular
 from tolva._graph.graph import Graph
-from tolva._tune.stages import Stages
-from tolva._tune.products import Product
 from tolva._runtime.model import Model
+from tolva._tune.products import Product
+from tolva._tune.stages import Stages
 
 # Enough to rank the layers; every sample costs two more runs.
 _MEASURED_SAMPLES = 8

@@ -8,9 +8,9 @@ from tolva import _core, ops
 from tolva._graph.graph import Graph
 from tolva._graph.node import Const, Node, Tensor
 from tolva._tune.calibration import Range
-from tolva._tune.products import Array, Product, bias_of, constant_of, drop_unused, operand, used_defaults
 from tolva._tune.compensation import Correlations
 from tolva._tune.placement import Place
+from tolva._tune.products import Array, Product, bias_of, constant_of, drop_unused, operand, used_defaults
 
 _LARGEST_WEIGHT = 127
 _LARGEST_BIAS = 2**30  # Leaves room in 32 bits for the sum that it is added to.
@@ -25,7 +25,9 @@ def _stored(name: str, numbers: Array, scales: Array) -> list[Const]:
     ]
 
 
-def _round_weights(weights: Array, axis: int, least_scales: Any, inputs: Correlations | None) -> tuple[Array, Array, Array]:
+def _round_weights(
+    weights: Array, axis: int, least_scales: Any, inputs: Correlations | None
+) -> tuple[Array, Array, Array]:
     """The int8 weights, their scales, and what rounding has added to each."""
     others = tuple(other for other in range(weights.ndim) if other != axis)
     scales = np.maximum(np.abs(weights).max(others) / _LARGEST_WEIGHT, least_scales).astype(np.float32)

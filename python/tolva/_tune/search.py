@@ -1,9 +1,9 @@
 """Finding the cheapest plan that fits a budget, with few trials.
 
-Each layer has options, with a cost and an estimate of the squared error that each adds, since independent errors
-add in squares. A move takes one layer to its next cheaper option. With all moves in order of error for gain,
-the best plan for any budget is some first part of that ladder, which bisection finds. The estimates only set the
-order: every plan that is returned has passed a trial.
+Each layer has options, with a cost and an estimate of the squared error that each adds, since independent
+errors add in squares. A move takes one layer to its next cheaper option. With all moves in order of error for
+gain, the best plan for any budget is some first part of that ladder, which bisection finds. The estimates
+only set the order: every plan that is returned has passed a trial.
 """
 
 import itertools
@@ -56,7 +56,8 @@ def search(
 ) -> tuple[tuple[Choice, ...], Verdict] | None:
     """A choice for each layer, or None if no plan that costs less than `to_beat` was found to fit.
 
-    A layer's first option is its exact one. A gain of less than `resolution` times the cost is not worth a trial.
+    A layer's first option is its exact one. A gain of less than `resolution` times the cost is not worth a
+    trial.
     """
     moves = [move for layer, own in enumerate(options) for move in _moves(layer, own)]
     moves.sort(key=lambda move: move.price)

@@ -1,10 +1,10 @@
 """Evening out the channels that products read, so that one scale suits many of them.
 
 A few channels of a trained network are often far larger than the rest, and then decide the step that all are
-rounded to. Dividing a channel by a factor, and multiplying the weights that read it by the same, changes no exact
-result, but shares the difficulty between the two operands. The division goes into the weights or the norm that
-make the channel, and so costs nothing. Between convolutions this is known as cross-layer equalisation, and in
-transformers as SmoothQuant.
+rounded to. Dividing a channel by a factor, and multiplying the weights that read it by the same, changes no
+exact result, but shares the difficulty between the two operands. The division goes into the weights or the
+norm that make the channel, and so costs nothing. Between convolutions this is known as cross-layer
+equalisation, and in transformers as SmoothQuant.
 """
 
 from collections.abc import Callable, Sequence
@@ -32,7 +32,7 @@ from tolva._tune.products import (
 _KEEP_FACTORS = ("Identity", "Relu", "LeakyRelu", "PRelu")
 _POOLS = ("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
 _NORMS = ("LayerNormalization", "RMSNormalization")
-# A channel that the samples left nearly silent may not be so on other input. It counts as this much of the median.
+# A channel that is silent on the samples may not be so on other input. It counts as this much of the median.
 _QUIETEST = 0.5
 # A step of its own must promise to divide a product's squared error by this much.
 _LEAST_GAIN_OF_A_STEP = 1.5
@@ -217,7 +217,7 @@ class Smoother:
                 elif not is_standard(user, "Shape"):
                     passing.append((user, tensor))
                     pending += user._outputs[:1]
-        # Each node in between must hand on the factors of just those inputs that have them, and each only once.
+        # Each node in between must hand on the factors of just those inputs that have them, once each.
         return (
             all(user._sources().count(t) == sources.get(user, []).count(t) for user, t in passing)
             and all(len(self._importance(node)) == group.count for node in group.readers)
@@ -251,12 +251,12 @@ class Smoother:
         sizes, weights = [], []
         for node in readers:
             own = seen[operand(node, 0).name]
-            sizes.append(relative(SIZE(own, means)))
+            sizes.append(relative(np.maximum(own.high - means, means - own.low)))
             # A depthwise filter has a scale for each channel, and so takes any factor without loss.
             is_depthwise = node.type == "Conv" and self._constant(node, 1).shape[1] == 1
             weights.append(1 / sizes[-1] if is_depthwise else relative(np.sqrt(self._importance(node))))
         size, weight = (np.sqrt(np.mean(np.square(each), axis=0)) for each in (sizes, weights))
-        return np.asarray(size**ALPHA / weight ** (1 - ALPHA))**GAMMA
+        return np.asarray(np.sqrt(size / weight))
 
     def _gain(self, readers: Sequence[Node], seen: Channels, means: Array, factors: Array) -> float:
         """By how much smoothing would divide the squared error that rounding the activations causes."""
@@ -319,7 +319,7 @@ class Smoother:
         self._compensate(group.readers, means, factors)
 
     def _fold_constants_after_convolutions(self) -> None:
-        """Some exporters give a convolution's bias and scale nodes of their own, which bytes could not pass."""
+        """Some exporters give a bias and a scale nodes of their own, which bytes could not pass."""
         self._survey()
         for node in [node for node in self._products if node.type == "Conv"]:
             while self._fold_next_constant(node):
@@ -345,11 +345,3 @@ class Smoother:
         _core.connect((node, 2, Const(bias, f"{node.name}/bias")._tensor()), *edges)
         self._users[result] = later
         return True
-
-
-ALPHA = 0.5
-
-
-def SIZE(own, means):
-    return np.maximum(own.high - means, means - own.low)
-GAMMA=1

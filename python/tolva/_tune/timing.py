@@ -1,4 +1,4 @@
-"""Timing models on a machine that may be busy. Other work only ever adds time, so the quick runs are believed."""
+"""Timing models on a machine that may be busy. Other work only adds time, so quick runs are believed."""
 
 import time
 from collections.abc import Sequence

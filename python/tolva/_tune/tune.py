@@ -1,7 +1,7 @@
 """Making a model faster or smaller within an error.
 
-Every candidate is judged against the source's own results. The best few are saved, loaded again and measured side
-by side with the source, so that the report is about the very file that the user gets.
+Every candidate is judged against the source's own results. The best few are saved, loaded again and measured
+side by side with the source, so that the report is about the very file that the user gets.
 """
 
 import contextlib
@@ -126,10 +126,10 @@ def tune(
 ) -> Tuned:
     """The fastest form of a model, or with `goal="size"` the smallest, whose error stays within `max_error`.
 
-    `samples` is a list of real feeds. The error is the relative L2 distance from the source's results, for the worst
-    output and sample; `metric(reference_outputs, outputs)` replaces it with your own loss for one sample. Time is
-    measured in `context`. With `onnx`, only forms that an ONNX file can hold are tried. `progress` shows on a
-    terminal; each stage is logged in any case.
+    `samples` is a list of real feeds. The error is the relative L2 distance from the source's results, for
+    the worst output and sample; `metric(reference_outputs, outputs)` replaces it with your own loss for one
+    sample. Time is measured in `context`. With `onnx`, only forms that an ONNX file can hold are tried.
+    `progress` shows on a terminal; each stage is logged in any case.
     """
     max_error = check_budget(max_error)
     _check_options(goal, metric)

@@ -1,7 +1,7 @@
 """Finding the precision plan that puts the most work in 16 bits within an error.
 
-This is the search of `tune`, with one form and with arithmetic in place of time. Its layers are finer, and the
-sensitivity of each is measured alone. Those that see values too large for the type stay in float32.
+This is the search of `tune`, with one form and with arithmetic in place of time. Its layers are finer, and
+the sensitivity of each is measured alone. Those that see values too large for the type stay in float32.
 """
 
 import itertools
@@ -122,8 +122,8 @@ def tune_precision(
     """Finds which nodes can compute in `dtype`, "float16" or "bfloat16", on a list of real feeds.
 
     The error is the relative L2 distance from the model's own results, for the worst output and sample.
-    `progress` shows on a terminal; each stage is logged in any case. The plan may be no faster than the model,
-    as the result's `speedup` tells: for speed, use `tune`.
+    `progress` shows on a terminal; each stage is logged in any case. The plan may be no faster than the
+    model, as the result's `speedup` tells: for speed, use `tune`.
     """
     dtype = dtype_name(dtype)
     if dtype not in _LARGEST:

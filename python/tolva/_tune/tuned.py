@@ -54,9 +54,10 @@ def file_format(path: str | os.PathLike[str]) -> str:
 class Tuned:
     """The best model that was found, and what was measured on it.
 
-    `error` is that of the worst sample, and `bytes` the size of its `.tolva` file. If nothing both fits and is
-    better, `improved` is False and the model is the source. `precision` has the rules that its nodes follow; the
-    model may also have smoothed, calibrated or narrow weights, which only `model` and `save` give.
+    `error` is that of the worst sample, and `bytes` the size of its `.tolva` file. If nothing both fits and
+    is better, `improved` is False and the model is the source. `precision` has the rules that its nodes
+    follow; the model may also have smoothed, calibrated or narrow weights, which only `model` and `save`
+    give.
     """
 
     goal: str
@@ -83,7 +84,7 @@ class Tuned:
         return len(self._contents)
 
     def model(self, context: Context | None = None, **options: Any) -> Model:
-        """A new `Model`, by default in the context that it was tuned in. The `options` are those of `Model`."""
+        """A new `Model`, by default in the context that it was tuned in. `options` are those of `Model`."""
         return Model(self._contents, context or self._context, **options)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -1,8 +1,8 @@
 """The strategy of `tune`: which plans to try, and in what order.
 
-A survey puts the whole model in one form, which gives every layer's cost in that form from one build. The forms
-then take turns to lead, the cheapest first. If the leader's plan fits, little more is to be gained. If not, probes
-find the layers to blame, and the search lets those fall back to more exact forms.
+A survey puts the whole model in one form, which gives every layer's cost in that form from one build. The
+forms then take turns to lead, the cheapest first. If the leader's plan fits, little more is to be gained. If
+not, probes find the layers to blame, and the search lets those fall back to more exact forms.
 """
 
 import functools
@@ -13,7 +13,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tolva._base.errors import DeviceError, InputError, ModelError, RunError, ShapeError, UnsupportedError
+from tolva._base.errors import (
+    ConfigError,
+    DeviceError,
+    InputError,
+    ModelError,
+    RunError,
+    ShapeError,
+    UnsupportedError,
+)
 from tolva._runtime.model import Model
 from tolva._tune import forms, timing
 from tolva._tune.blame import Blame, Group
@@ -26,7 +34,7 @@ from tolva._tune.search import Option, search
 from tolva._tune.tuned import Candidate
 
 # What a form may do to a model that it does not suit.
-_REFUSALS = (DeviceError, InputError, ModelError, RunError, ShapeError, UnsupportedError)
+_REFUSALS = (ConfigError, DeviceError, InputError, ModelError, RunError, ShapeError, UnsupportedError)
 
 # Surveys are made at different moments, so times this close are left for the race to decide.
 _TIMING_DOUBT = 1.15
@@ -47,7 +55,7 @@ _LEAST_STAKE = 0.002
 
 @dataclass(eq=False)
 class Survey:
-    """The whole model in one form. `costs` has each layer's, and is infinite where the form does not apply."""
+    """The whole model in one form. `costs` has each layer's, or infinity where the form does not apply."""
 
     base: Base
     form: Form
