@@ -2,11 +2,12 @@
 
 #include "ops/registry.h"
 
-enum { AXIS_INTEGERS = 5, FIRST_AXIS_INTEGER = 2 };
+enum { AXIS_INTEGERS = 5, FIRST_AXIS_INTEGER = 3 };
 
 void tv_chain_link_write(const tv_chain_link *link, int64_t *out_integers, float *out_numbers) {
   *out_integers++ = link->kind;
   *out_integers++ = link->epilogue.activation.kind;
+  *out_integers++ = link->is_int8;
   for (const tv_window_axis *axis = link->axes; axis < link->axes + 2; axis++) {
     *out_integers++ = axis->kernel;
     *out_integers++ = axis->stride;
@@ -29,7 +30,8 @@ tv_chain_link tv_chain_link_at(const tv_node *node, int index) {
   const float *numbers = tv_node_floats(node, "numbers").items + (ptrdiff_t)index * TV_CHAIN_LINK_NUMBERS;
   tv_chain_link link = {
       .kind = (tv_chain_link_kind)integers[0],
-      .epilogue = {{(tv_activation_kind)integers[1], numbers[0], numbers[1]}, numbers[2], numbers[3]}};
+      .epilogue = {{(tv_activation_kind)integers[1], numbers[0], numbers[1]}, numbers[2], numbers[3]},
+      .is_int8 = integers[2] != 0};
   for (ptrdiff_t axis = 0; axis < 2; axis++) {
     const int64_t *from = integers + FIRST_AXIS_INTEGER + axis * AXIS_INTEGERS;
     link.axes[axis] = (tv_window_axis){

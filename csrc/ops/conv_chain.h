@@ -30,10 +30,11 @@ typedef struct tv_chain_link {
   tv_chain_link_kind kind;
   tv_window_axis axes[2];  // Without the sizes of input and output.
   tv_epilogue epilogue;
+  bool is_int8;  // Only a pointwise or a dense one. If any link is, so is the node.
 } tv_chain_link;
 
 // The links as the attributes `links` and `numbers` hold them.
-enum { TV_CHAIN_LINK_INTEGERS = 12, TV_CHAIN_LINK_NUMBERS = 4 };
+enum { TV_CHAIN_LINK_INTEGERS = 13, TV_CHAIN_LINK_NUMBERS = 4 };
 void tv_chain_link_write(const tv_chain_link *link, int64_t *out_integers, float *out_numbers);
 int tv_chain_link_count(const tv_node *node);
 tv_chain_link tv_chain_link_at(const tv_node *node, int index);

@@ -6,6 +6,7 @@
 #include "passes/precision/int8.h"
 #include "passes/precision/narrow_weights.h"
 #include "passes/precision/precision.h"
+#include "passes/precision/recurrent_codes.h"
 #include "passes/precision/widen.h"
 #include "passes/quantized/quantized.h"
 
@@ -29,6 +30,7 @@ static tv_status round_merged_weights(tv_graph *graph) {
 // clang-format off
 static const pass BEFORE_NARROWING[] = {
     clean_and_widen,
+    tv_keep_recurrent_codes,
     tv_spare_quantized_products,
     tv_fuse_activations,
     tv_fuse_normalizations,

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "cpu/conv/conv_int8.h"
+#include "cpu/gemm/rounded.h"
 #include "cpu/micro/narrow.h"
 
 enum { LAST = TV_BOX_AXES - 1, FEW_CHANNELS = 32 };
@@ -33,7 +35,8 @@ static void find_runs(tv_box_layout *layout, const tv_conv *whole, const tv_conv
   for (int axis = LAST; axis >= 0; axis--) {
     const int64_t wanted = layout->axes[axis].kernel;
     const int64_t kernel = axis > 0 ? whole->axes[axis - 1].kernel : wanted;
-    joins &= kernel == wanted && (kernel == 1 || (kernel > 0 && layout->tap_steps[axis] == length));
+    const bool continues = kernel > 0 && layout->tap_steps[axis] == length && layout->rounding == NULL;
+    joins &= kernel == wanted && (kernel == 1 || continues);
     layout->runs[axis] = joins ? 1 : kernel;
     layout->wanted_runs[axis] =
         axis > 0 && !joins ? region->taps[axis - 1] : (tv_span){0, layout->runs[axis]};
@@ -43,11 +46,13 @@ static void find_runs(tv_box_layout *layout, const tv_conv *whole, const tv_conv
 }
 
 static tv_box_layout describe_source(const tv_convolver *convolver, const tv_conv *conv) {
-  tv_box_layout layout = {.micro = convolver->micro,
-                          .axes = {TV_CONV_UNIT_AXIS},
-                          .source_dtype = tv_is_narrow(conv->dtype) ? conv->dtype : TV_FLOAT32,
-                          .staged_dtype = convolver->gemm_kernel->a,
-                          .unit = conv->channels.inputs};
+  tv_box_layout layout = {
+      .micro = convolver->micro,
+      .axes = {TV_CONV_UNIT_AXIS},
+      .source_dtype = tv_is_narrow(conv->dtype) ? conv->dtype : TV_FLOAT32,
+      .staged_dtype = tv_conv_rounds_windows(conv) ? TV_FLOAT32 : convolver->gemm_kernel->a,
+      .rounding = tv_conv_rounds_pixels(conv) ? &convolver->strips : NULL,
+      .unit = conv->channels.inputs};
   memcpy(&layout.axes[TV_BOX_PLANES + 1], conv->axes, sizeof conv->axes);
   if (convolver->filter.variant) {
     layout.axes[TV_BOX_PLANES].input = layout.axes[TV_BOX_PLANES].kernel = conv->channels.inputs;
@@ -63,7 +68,7 @@ static tv_box_layout describe_source(const tv_convolver *convolver, const tv_con
     reads &= a->kernel > 0;
   }
   layout.staged &= reads;
-  layout.all_groups = layout.staged && conv->x_channel_stride == 1 &&
+  layout.all_groups = layout.staged && conv->x_channel_stride == 1 && conv->encoding.block == 0 &&
                       layout.unit <= FEW_CHANNELS * convolver->gemm_kernel->step;
   return layout;
 }
@@ -71,7 +76,9 @@ static tv_box_layout describe_source(const tv_convolver *convolver, const tv_con
 tv_box_layout tv_box_lay_out(const tv_convolver *convolver, const tv_conv_region *region, int64_t pixels) {
   tv_box_layout layout = describe_source(convolver, &region->conv);
   cut_box(&layout, pixels);
-  int64_t count = layout.unit * (layout.all_groups ? region->conv.channels.groups : 1);
+  int64_t count = layout.rounding != NULL
+                      ? tv_rounded_row_bytes(layout.rounding)
+                      : layout.unit * (layout.all_groups ? region->conv.channels.groups : 1);
   for (int axis = LAST; axis >= 0; axis--) {
     const tv_conv_axis *a = &layout.axes[axis];
     const bool gathered = layout.staged && layout.box[axis] * a->kernel < covered_extent(a, layout.box[axis]);
@@ -141,30 +148,46 @@ int64_t *tv_box_list_runs(const tv_box_layout *layout, int64_t *offsets) {
   return offsets;
 }
 
-static void fetch(const tv_box_layout *layout, const void *source, int64_t offset, void *target,
-                  int64_t count) {
+// So many positions of the last axis, which are `apart` in the source. Only rounding can leave gaps out.
+static void fetch(const tv_box_layout *layout, const void *source, int64_t offset, int64_t positions,
+                  int64_t apart, void *target) {
+  const int64_t count = positions * layout->staged_strides[LAST];
   source = tv_conv_advance(source, offset, layout->source_dtype);
-  if (layout->source_dtype != layout->staged_dtype) {
+  if (layout->rounding != NULL) {
+    tv_gemm_round(layout->rounding, (tv_rows){layout->source_dtype, source, {apart, NULL}}, positions, target,
+                  NULL);
+  } else if (layout->source_dtype != layout->staged_dtype) {
     layout->micro->narrow->widen(layout->source_dtype, source, target, count);
   } else {
     memcpy(target, source, (size_t)(count * tv_conv_element_bytes(layout->staged_dtype)));
   }
 }
 
+// If a staged line can be fetched at once, how many positions of the input lie from each of its own to the
+// next. Otherwise 0.
+static int64_t line_step(const tv_box_layout *layout) {
+  const tv_conv_axis *a = &layout->axes[LAST];
+  if (layout->gathered[LAST]) {
+    return layout->rounding != NULL && a->kernel == 1 ? a->stride : 0;
+  }
+  return layout->rounding != NULL || a->x_stride == layout->staged_strides[LAST];
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): once for each axis.
 static void stage(const tv_box_layout *layout, const tv_box *box, int axis, const void *source,
                   char *target) {
   const tv_conv_axis *a = &layout->axes[axis];
-  const int64_t stride = layout->staged_strides[axis];
-  const int64_t bytes = stride * tv_conv_element_bytes(layout->staged_dtype);
+  const int64_t bytes = layout->staged_strides[axis] * tv_conv_element_bytes(layout->staged_dtype);
   const int64_t extent = staged_extent(layout, axis, box->size[axis]);
   const int64_t start = box->first[axis] * a->stride - a->pad;
-  if (axis == LAST && !layout->gathered[axis] && a->x_stride == stride) {
-    const int64_t first = tv_clamp(-start, 0, extent);
-    const int64_t end = tv_clamp(a->input - start, first, extent);
+  const int64_t step = axis == LAST ? line_step(layout) : 0;
+  if (step > 0) {
+    const int64_t first = tv_min(tv_divide_up(tv_max(-start, 0), step), extent);
+    const int64_t end = tv_clamp(tv_divide_up(tv_max(a->input - start, 0), step), first, extent);
     memset(target, 0, (size_t)(first * bytes));
     if (first < end) {
-      fetch(layout, source, (start + first) * stride, target + first * bytes, (end - first) * stride);
+      fetch(layout, source, (start + first * step) * a->x_stride, end - first, step * a->x_stride,
+            target + first * bytes);
     }
     memset(target + end * bytes, 0, (size_t)((extent - end) * bytes));
     return;
@@ -175,7 +198,7 @@ static void stage(const tv_box_layout *layout, const tv_box *box, int axis, cons
     if (position < 0 || position >= a->input) {
       memset(target, 0, (size_t)bytes);
     } else if (axis == LAST) {
-      fetch(layout, source, position * a->x_stride, target, stride);
+      fetch(layout, source, position * a->x_stride, 1, 0, target);
     } else {
       stage(layout, box, axis + 1, tv_conv_advance(source, position * a->x_stride, layout->source_dtype),
             target);

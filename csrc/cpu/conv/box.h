@@ -3,7 +3,7 @@
 // Every window has the same shape in memory, so it is a pixel's address plus one shared list of runs. Only
 // padding breaks that. Where there is some, a thread first stages the input of its box, with a border of
 // zeros, in scratch memory that stays in its cache. On the way it takes the type that the
-// product's kernel reads.
+// product's kernel reads, which in int8 means that each pixel becomes a rounded row.
 #pragma once
 
 #include "cpu/conv/clip.h"
@@ -17,7 +17,8 @@ typedef struct tv_box_layout {
   tv_conv_axis axes[TV_BOX_AXES];  // of a region: with only the taps that it needs
   tv_dtype source_dtype;
   tv_dtype staged_dtype;
-  int64_t unit;  // elements of one group that lie together at each position
+  const tv_block_layout *rounding;  // of each pixel, or NULL
+  int64_t unit;                     // elements of one group that lie together at each position
   int64_t box[TV_BOX_AXES];
   int64_t box_pixels;
   bool staged;

@@ -4,6 +4,8 @@
 #include <float.h>
 #include <string.h>
 
+#include "cpu/gemm/rounded.h"
+
 typedef struct pass_job {
   const tv_chain *chain;
   const tv_chain_operands *operands;
@@ -111,18 +113,20 @@ static void multiply_gated_pixels(const piece *work, const tv_stage *stage, tv_g
 
 static void run_pointwise(const piece *work, const tv_stage *stage, tv_span lines, tv_span channels,
                           tv_pixels x, tv_pixels y) {
-  tv_gemm gemm = {.kernel = stage->convolver->gemm_kernel,
-                  .rows = (lines.end - lines.first) * stage->along.output,
-                  .columns = stage->outputs,
-                  .depth = stage->inputs,
-                  .a = rows_of(x),
-                  .b.data = stage->gated && work->gate_is_in_weights ? gated_copy(work) : stage->packed,
-                  .split_k = (int)stage->convolver->filter.split_k,
-                  .c = rows_of(y),
-                  .c_first_column = channels.first,
-                  .bias = stage->bias,
-                  .residual = rows_of(find_residual(work, stage, lines.first)),
-                  .epilogue = &stage->epilogue};
+  tv_gemm gemm = {
+      .kernel = stage->convolver->gemm_kernel,
+      .rows = (lines.end - lines.first) * stage->along.output,
+      .columns = stage->outputs,
+      .depth = stage->inputs,
+      .a = rows_of(x),
+      .b = tv_convolver_weights(stage->convolver,
+                                stage->gated && work->gate_is_in_weights ? gated_copy(work) : stage->packed),
+      .split_k = (int)stage->convolver->filter.split_k,
+      .c = rows_of(y),
+      .c_first_column = channels.first,
+      .bias = stage->bias,
+      .residual = rows_of(find_residual(work, stage, lines.first)),
+      .epilogue = &stage->epilogue};
   if (stage == work->job->pass->fetcher) {
     gemm.upcoming = work->upcoming;
     gemm.upcoming_bytes = work->upcoming_bytes;
@@ -171,6 +175,9 @@ static void run_stage(const piece *work, int index, tv_span lines) {
     const float *gate =
         stage->gated ? work->job->operands->gate + work->image * stage->inputs + channels.first : NULL;
     work->micro->pixels->convert(&x, gate, &y, pixels, channels.end - channels.first);
+  } else if (stage->kind == TV_STAGE_ROUND) {
+    tv_gemm_round(&stage->convolver->strips, rows_of(line_of(input, stage->along.input, lines.first)), pixels,
+                  y.data, NULL);
   } else if (stage->kind == TV_STAGE_POINTWISE) {
     run_pointwise(work, stage, lines, channels, line_of(input, stage->along.input, lines.first), y);
   } else if (stage->kind == TV_STAGE_DENSE) {
@@ -269,10 +276,10 @@ static void place_lines(piece *work) {
     if (index >= pass->first_sliced) {
       work->held[index + 1].lines = (tv_span){0, 0};
     }
-    work->held[index + 1].pixels =
-        (tv_pixels){pass->stages[index].y_dtype, work->scratch + pass->buffers[index],
-                    converts ? channels.end - channels.first
-                             : tv_round_up(channels.end - channels.first, work->micro->width)};
+    work->held[index + 1].pixels = (tv_pixels){
+        pass->stages[index].y_dtype, work->scratch + pass->buffers[index],
+        converts ? channels.end - channels.first
+                 : tv_stage_pixel_stride(work->micro, &pass->stages[index], channels.end - channels.first)};
   }
   work->held[pass->count].pixels = skip(
       job->y, work->image * last->down.output * last->along.output * job->y.stride + work->channels.first);

@@ -12,10 +12,12 @@
 #include "base/region.h"
 #include "cpu/conv/convolver.h"
 #include "cpu/micro/pixels.h"
+#include "cpu/micro/rounded_rows.h"
 #include "tensor/numbers.h"
 
 typedef enum tv_stage_kind {
   TV_STAGE_CONVERT,  // changes the dtype, applies the gate, or both
+  TV_STAGE_ROUND,    // makes the rounded rows that a pointwise stage in int8 multiplies
   TV_STAGE_POINTWISE,
   TV_STAGE_DENSE,  // only as the first
   TV_STAGE_DEPTHWISE,
@@ -34,7 +36,7 @@ typedef struct tv_stage {
   bool rounds;        // its float32 results stand for float16 ones, and must overflow as those do
   bool has_residual;  // only a pointwise stage at the end
   bool is_residual;   // its results are that residual, in place of the operand
-  const tv_convolver *convolver;  // for convolutions
+  const tv_convolver *convolver;  // for convolutions; for rounding, the next stage's
   const void *packed;
   tv_magnitudes magnitudes;  // of those weights, if they take the gate
   const float *bias;
@@ -112,6 +114,12 @@ void tv_chain_run(const tv_chain *chain, const tv_chain_operands *operands);
 
 static inline bool tv_stage_gates_weights(const tv_stage *stage) {
   return stage->gated && stage->kind == TV_STAGE_POINTWISE;
+}
+
+// The elements from one pixel to the next in a buffer that holds so many channels of a stage's results.
+static inline int64_t tv_stage_pixel_stride(const tv_micro *micro, const tv_stage *stage, int64_t channels) {
+  return stage->kind == TV_STAGE_ROUND ? tv_rounded_row_bytes(&stage->convolver->strips)
+                                       : tv_round_up(channels, micro->width);
 }
 
 // The lines of its input that a stage reads for some lines of output.

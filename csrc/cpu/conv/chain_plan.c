@@ -25,8 +25,12 @@ static bool mixes_channels(const tv_stage *stage) {
   return stage->kind == TV_STAGE_POINTWISE || stage->kind == TV_STAGE_DENSE;
 }
 
+static bool prepares(const tv_stage *stage) {
+  return stage->kind == TV_STAGE_CONVERT || stage->kind == TV_STAGE_ROUND;
+}
+
 static bool has_window(const tv_stage *stage) {
-  return stage->kind != TV_STAGE_POINTWISE && stage->kind != TV_STAGE_CONVERT;
+  return stage->kind != TV_STAGE_POINTWISE && !prepares(stage);
 }
 
 static int64_t lines_under(const tv_stage *stage, int64_t lines) {
@@ -35,7 +39,7 @@ static int64_t lines_under(const tv_stage *stage, int64_t lines) {
 }
 
 static int64_t line_bytes(const tv_micro *micro, const tv_stage *stage) {
-  return stage->along.output * tv_round_up(stage->outputs, micro->width) *
+  return stage->along.output * tv_stage_pixel_stride(micro, stage, stage->outputs) *
          tv_conv_element_bytes(stage->y_dtype);
 }
 
@@ -91,15 +95,16 @@ static void flatten(const tv_chain *chain, tv_chain_pass *pass, bool reads_x) {
 // Threads may take different channels from the last stage that mixes them, if little stands before it.
 static int find_first_sliced(const tv_chain_pass *pass) {
   int found = 0;
+  bool follows_little = true;
   for (int index = 0; index < pass->count; index++) {
     const tv_stage *stage = &pass->stages[index];
     if (mixes_channels(stage)) {
-      if (stage->kind == TV_STAGE_DENSE || stage->convolver->filter.split_k > 1 ||
-          index > (pass->stages->kind == TV_STAGE_CONVERT)) {
+      if (stage->kind == TV_STAGE_DENSE || stage->convolver->filter.split_k > 1 || !follows_little) {
         return pass->count;
       }
       found = index;
     }
+    follows_little &= prepares(stage);
   }
   return found;
 }
@@ -146,7 +151,10 @@ static void plan_pass(tv_chain *chain, tv_chain_pass *pass, bool reads_x, bool w
 }
 
 static bool can_begin_pass(const tv_stage *stages, int index) {
-  return stages[index].kind == TV_STAGE_POINTWISE && (index > 1 || stages->kind != TV_STAGE_CONVERT);
+  const tv_stage *stage = &stages[index];
+  const bool begins_product =
+      stage->kind == TV_STAGE_ROUND || (stage->kind == TV_STAGE_POINTWISE && stage->x_dtype != TV_INT8);
+  return begins_product && (index > 1 || stages->kind != TV_STAGE_CONVERT);
 }
 
 // Where a chain is cut, a residual outlives its pass, and so must be the output of one.
@@ -195,7 +203,7 @@ tv_status tv_chain_plan(tv_chain *chain, const tv_stage *stages, int count, tv_r
 static double vector_cycles(const tv_stage *stage) {
   const double taps = (double)(stage->down.kernel * stage->along.kernel);
   if (!mixes_channels(stage)) {
-    return stage->kind == TV_STAGE_CONVERT ? CONVERT_CYCLES : taps * WINDOW_TAP_CYCLES;
+    return prepares(stage) ? CONVERT_CYCLES : taps * WINDOW_TAP_CYCLES;
   }
   const tv_gemm_kernel *kernel = stage->convolver->gemm_kernel;
   return taps * (double)stage->inputs * kernel->lanes / kernel->rate + PRODUCT_START_CYCLES;

@@ -1,9 +1,11 @@
-// Conv and ConvTranspose in float32, fused or not. This file settles layouts and weights; convolver.h
-// computes.
+// Conv and ConvTranspose in float32 or int8, fused or not. This file settles layouts and weights;
+// convolver.h computes.
 #include "cpu/conv/conv.h"
 
 #include "cpu/common/family.h"
+#include "cpu/conv/conv_int8.h"
 #include "cpu/conv/winograd.h"
+#include "graph/precision.h"
 #include "ops/conv.h"
 #include "ops/fused.h"
 #include "tensor/encoded_constant.h"
@@ -46,12 +48,10 @@ static void pack_filter(const tv_tensor *source, const void *parameters, void *t
   tv_conv_filter_pack(tv_micro_get(), parameters, source->data, target);
 }
 
-// Winograd's method transforms the weights, and a part of a transposed convolution may have only some.
+// Winograd's method transforms the weights.
 static tv_dtype moved_dtype(const tv_conv_filter *filter, const tv_constant *constant) {
-  const tv_conv_channels *channels = &filter->channels;
-  const int64_t count =
-      tv_conv_taps(filter) * channels->groups * channels->inputs * channels->outputs * channels->phases;
-  if (filter->method == TV_CONV_WINOGRAD || count != tv_tensor_count(&constant->tensor)) {
+  if (filter->method == TV_CONV_WINOGRAD ||
+      tv_conv_weight_count(filter) != tv_tensor_count(&constant->tensor)) {
     return TV_UNDEFINED;
   }
   return filter->method == TV_CONV_DEPTHWISE ? TV_FLOAT32 : tv_gemm_kernel_at(filter->gemm_kernel)->b;
@@ -59,6 +59,9 @@ static tv_dtype moved_dtype(const tv_conv_filter *filter, const tv_constant *con
 
 tv_status tv_conv_pack_constant(tv_weights *weights, const tv_constant *constant,
                                 const tv_convolver *convolver, const void **out_packed) {
+  if (convolver->conv.encoding.block > 0) {
+    return tv_conv_int8_pack(weights, constant, convolver, out_packed);
+  }
   const tv_packing packing = {pack_filter,
                               &convolver->filter,
                               sizeof convolver->filter,
@@ -74,15 +77,19 @@ static tv_status prepare_conv(tv_prepare *prepare) {
   return TV_OK;
 }
 
-void tv_conv_require_readable(tv_tensor *x, int64_t groups) {
-  if (x->strides[1] != 1 && (x->dims[1] > MAX_PLANES || groups > 1)) {
+void tv_conv_require_readable(tv_tensor *x, int64_t groups, tv_encoding encoding) {
+  if (tv_encoding_spans_windows(encoding, x->dims[1] / groups)) {
+    if (x->strides[x->rank - 1] != 1) {
+      tv_tensor_set_order(x, tv_order_row_major());
+    }
+  } else if (x->strides[1] != 1 && (x->dims[1] > MAX_PLANES || groups > 1 || encoding.block > 0)) {
     tv_conv_require_channels_last(x);
   }
 }
 
-static void choose_layouts(tv_resize *resize) {
+static void choose_layouts(tv_resize *resize, tv_encoding encoding) {
   tv_tensor *x = resize->inputs[TV_FUSED_DATA];
-  tv_conv_require_readable(x, tv_node_int(resize->node, "group"));
+  tv_conv_require_readable(x, tv_node_int(resize->node, "group"), encoding);
   if (resize->input_count > TV_FUSED_RESIDUAL) {
     tv_conv_require_channels_last(resize->inputs[TV_FUSED_RESIDUAL]);
   }
@@ -196,7 +203,8 @@ static tv_status resize_conv(tv_resize *resize) {
   }
   tv_window window;
   TV_TRY(tv_window_resolve(resize->node, x, w, transposed, &window));
-  choose_layouts(resize);
+  const tv_encoding encoding = tv_node_is_int8(resize->node) ? state->weights->encoding : (tv_encoding){0};
+  choose_layouts(resize, encoding);
   resize->flops = 2 * (double)tv_tensor_count(transposed ? x : resize->outputs[0]) *
                   (double)tv_dims_product(w->dims, 1, w->rank);
 
@@ -204,6 +212,7 @@ static tv_status resize_conv(tv_resize *resize) {
       tv_conv_describe(x, w, resize->outputs[0], &window, tv_node_int(resize->node, "group"), transposed);
   whole.dtype = tv_node_input(resize->node, TV_FUSED_DATA)->fact.type.dtype;
   whole.weight_dtype = state->weights != NULL ? tv_constant_float_storage(state->weights) : TV_FLOAT32;
+  whole.encoding = encoding;
   tv_conv *convs = &whole;
   plan->part_count = 1;
   if (transposed) {

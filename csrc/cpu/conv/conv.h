@@ -11,8 +11,8 @@ bool tv_conv_is_tuned(const tv_node *node);
 // Asks for an input channels-last, unless it already is.
 void tv_conv_require_channels_last(tv_tensor *input);
 
-// The same for the image, unless the convolver can read it as it lies.
-void tv_conv_require_readable(tv_tensor *x, int64_t groups);
+// The same for the image, unless the convolver can read it as it lies. `encoding` is a tv_conv's.
+void tv_conv_require_readable(tv_tensor *x, int64_t groups, tv_encoding encoding);
 
 // All but the dtypes. In the transposed form, each axis has the sizes and the window of that operator.
 tv_conv tv_conv_describe(const tv_tensor *x, const tv_tensor *w, const tv_tensor *y, const tv_window *window,

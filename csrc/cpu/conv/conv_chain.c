@@ -5,6 +5,7 @@
 #include "cpu/common/family.h"
 #include "cpu/conv/chain.h"
 #include "cpu/conv/conv.h"
+#include "graph/precision.h"
 
 typedef struct chain_state {
   tv_constant *weights[TV_CHAIN_MAX_LINKS];
@@ -63,6 +64,24 @@ static void provide_dtype(stage_list *list, tv_dtype dtype, bool gated) {
   image->dtype = dtype;
 }
 
+static void provide_rounded_rows(stage_list *list, tv_stage *product) {
+  list->stages[list->count++] = (tv_stage){.kind = TV_STAGE_ROUND,
+                                           .down = product->down,
+                                           .along = product->along,
+                                           .inputs = product->inputs,
+                                           .outputs = product->inputs,
+                                           .x_dtype = product->x_dtype,
+                                           .y_dtype = TV_INT8,
+                                           .convolver = product->convolver};
+  product->x_dtype = TV_INT8;
+}
+
+// As a tv_conv has it.
+static tv_encoding encoding_of(const tv_resize *resize, int link) {
+  const chain_state *state = resize->state;
+  return tv_chain_link_at(resize->node, link).is_int8 ? state->weights[link]->encoding : (tv_encoding){0};
+}
+
 static tv_status plan_convolution(stage_list *list, int index, const tv_window *window, const tv_tensor *y,
                                   tv_stage *stage) {
   tv_resize *resize = list->resize;
@@ -72,6 +91,7 @@ static tv_status plan_convolution(stage_list *list, int index, const tv_window *
       tv_conv_describe(&list->image, w, y, window, stage->kind == TV_STAGE_DEPTHWISE ? y->dims[1] : 1, false);
   conv.dtype = list->dtype;
   conv.weight_dtype = tv_constant_float_storage(state->weights[index]);
+  conv.encoding = encoding_of(resize, index);
   tv_convolver *convolver = TV_REGION_NEW(resize->region, tv_convolver, 1);
   if (convolver == NULL) {
     return tv_out_of_memory();
@@ -141,6 +161,9 @@ static tv_status add_link(stage_list *list, int index) {
   if (index == tv_node_int(resize->node, "shortcut")) {
     list->stages[list->count - 1].is_residual = true;
   }
+  if (link.is_int8 && stage.kind == TV_STAGE_POINTWISE) {
+    provide_rounded_rows(list, &stage);
+  }
   list->stages[list->count++] = stage;
   list->image = y;
   return TV_OK;
@@ -149,7 +172,7 @@ static tv_status add_link(stage_list *list, int index) {
 static void choose_layouts(tv_resize *resize, tv_dtype dtype) {
   tv_tensor *x = resize->inputs[TV_CHAIN_DATA];
   if (tv_chain_link_at(resize->node, 0).kind == TV_CHAIN_LINK_DENSE) {
-    tv_conv_require_readable(x, 1);
+    tv_conv_require_readable(x, 1, encoding_of(resize, 0));
   } else if (x->strides[1] != 1 || x->strides[3] < x->dims[1] ||
              x->strides[2] != x->dims[3] * x->strides[3]) {
     tv_tensor_set_order(x, tv_order_channels_last(4));
@@ -189,7 +212,7 @@ static tv_status resize_chain(tv_resize *resize) {
   TV_TRY(tv_chain_plan(chain, list.stages, list.count, resize->region));
   resize->scratch_bytes = (size_t)chain->scratch_bytes;
   resize->worker_scratch_bytes = (size_t)chain->worker_scratch_bytes;
-  resize->algorithm = "convolution chain";
+  resize->algorithm = tv_node_is_int8(resize->node) ? "convolution chain, int8" : "convolution chain";
   for (int index = 0; index < list.count; index++) {
     const tv_convolver *convolver = list.stages[index].convolver;
     if (convolver != NULL && convolver->filter.method == TV_CONV_DIRECT &&

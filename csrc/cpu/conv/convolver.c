@@ -1,5 +1,6 @@
 #include "cpu/conv/convolver.h"
 
+#include "cpu/conv/conv_int8.h"
 #include "cpu/conv/methods.h"
 
 static bool is_pointwise(const tv_conv_axis *axis) {
@@ -60,9 +61,12 @@ void tv_convolver_init(tv_convolver *convolver, const tv_micro *micro, const tv_
   *convolver = (tv_convolver){.micro = micro, .conv = *conv, .filter = describe_filter(conv)};
   simplify_axes(&convolver->conv);
   tv_convolver_use_kernel(convolver, choose_kernel(conv));
-  // Only the direct method sums in blocks.
-  if (allow_winograd && conv->channels.inputs > 1 && conv->channels.inputs <= TV_GEMM_LONGEST_CHAIN / 4 &&
-      tv_conv_winograd_init(convolver)) {
+  // Only the direct method multiplies integers, or sums in blocks.
+  if (conv->encoding.block > 0) {
+    tv_conv_int8_init(convolver);
+    tv_conv_direct_init(convolver, true);
+  } else if (allow_winograd && conv->channels.inputs > 1 &&
+             conv->channels.inputs <= TV_GEMM_LONGEST_CHAIN / 4 && tv_conv_winograd_init(convolver)) {
     convolver->conv.dtype = TV_FLOAT32;
   } else if (tv_conv_taps(&convolver->filter) * conv->channels.inputs > TV_GEMM_LONGEST_CHAIN ||
              !tv_conv_depthwise_init(convolver)) {
@@ -109,7 +113,10 @@ void tv_convolver_init_by_rows(tv_convolver *convolver, const tv_micro *micro, c
     convolver->conv.axes[axis].output = tv_max(conv->axes[axis].output, 1);
   }
   convolver->conv.axes[TV_CONV_BATCH] = TV_CONV_UNIT_AXIS;
-  if (!tv_conv_depthwise_init(convolver)) {
+  if (conv->encoding.block > 0) {
+    tv_conv_int8_init(convolver);
+    tv_conv_direct_init(convolver, false);
+  } else if (!tv_conv_depthwise_init(convolver)) {
     tv_conv_direct_init(convolver, false);
   }
 }

@@ -7,6 +7,7 @@
 #include "cpu/micro/depthwise.h"
 #include "cpu/micro/micro.h"
 #include "cpu/micro/winograd.h"
+#include "tensor/constant.h"
 
 // The batch is an axis like the others, under a window of one.
 enum { TV_CONV_BATCH, TV_CONV_DEPTH, TV_CONV_HEIGHT, TV_CONV_WIDTH, TV_CONV_AXES };
@@ -51,6 +52,7 @@ typedef struct tv_conv {
   // write 16 bits, so for it tv_convolver_init changes `dtype` to float32.
   tv_dtype dtype;         // of x, y and the residual
   tv_dtype weight_dtype;  // once they are packed
+  tv_encoding encoding;   // of the weights, if it is to multiply integers: see conv_int8.h
 } tv_conv;
 
 typedef enum tv_conv_method { TV_CONV_DIRECT, TV_CONV_DEPTHWISE, TV_CONV_WINOGRAD } tv_conv_method;
@@ -74,6 +76,7 @@ typedef struct tv_convolver {
   tv_conv_filter filter;
   const tv_gemm_kernel *gemm_kernel;   // the filter's
   const tv_gemm_kernel *point_kernel;  // Winograd: for the transformed weights
+  tv_block_layout strips;              // in int8; otherwise zeros
   const char *name;
   int64_t packed_bytes;
   int64_t scratch_bytes;  // for each thread
@@ -102,8 +105,14 @@ static inline void tv_convolver_use_kernel(tv_convolver *convolver, const tv_gem
   convolver->filter.gemm_kernel = tv_gemm_kernel_index(kernel);
 }
 
+// The direct method's packed weights of one group, as a product's B.
+static inline tv_gemm_matrix tv_convolver_weights(const tv_convolver *convolver, const void *packed) {
+  return (tv_gemm_matrix){
+      .layout = convolver->gemm_kernel->layout, .data = packed, .blocks = convolver->strips};
+}
+
 static inline int64_t tv_conv_element_bytes(tv_dtype dtype) {
-  return tv_is_narrow(dtype) ? 2 : 4;
+  return dtype == TV_INT8 ? 1 : tv_is_narrow(dtype) ? 2 : 4;
 }
 
 // NULL stays NULL.
@@ -134,6 +143,12 @@ static inline tv_span tv_conv_channel_part(const tv_micro *micro, int64_t channe
 
 static inline int64_t tv_conv_taps(const tv_conv_filter *filter) {
   return filter->kernel[TV_CONV_DEPTH] * filter->kernel[TV_CONV_HEIGHT] * filter->kernel[TV_CONV_WIDTH];
+}
+
+// A part of a transposed convolution may have only some of the operator's.
+static inline int64_t tv_conv_weight_count(const tv_conv_filter *filter) {
+  const tv_conv_channels *channels = &filter->channels;
+  return tv_conv_taps(filter) * channels->groups * channels->inputs * channels->outputs * channels->phases;
 }
 
 static inline int64_t tv_conv_pixels(const tv_conv *conv) {

@@ -5,7 +5,9 @@
 #include "base/cpu.h"
 #include "base/memory.h"
 #include "cpu/conv/box.h"
+#include "cpu/conv/conv_int8.h"
 #include "cpu/conv/methods.h"
+#include "cpu/gemm/rounded.h"
 #include "cpu/gemm/split_k.h"
 
 enum {
@@ -27,16 +29,20 @@ static int64_t column_count(const tv_conv_channels *channels) {
   return channels->outputs * channels->phases;
 }
 
-static int64_t staged_bytes(const tv_box_layout *layout) {
-  return (int64_t)sizeof(staging) +
-         tv_round_up(layout->staged_count * tv_conv_element_bytes(layout->staged_dtype), TV_ALIGNMENT);
+static int64_t input_bytes(const tv_box_layout *layout) {
+  return tv_round_up(layout->staged_count * tv_conv_element_bytes(layout->staged_dtype), TV_ALIGNMENT);
+}
+
+// Rounded windows follow the input.
+static int64_t staged_bytes(const tv_convolver *convolver, const tv_box_layout *layout) {
+  return (int64_t)sizeof(staging) + input_bytes(layout) + tv_conv_window_bytes(convolver, layout->box_pixels);
 }
 
 static tv_box_layout fit_cache(const tv_convolver *convolver, const tv_conv_region *region) {
   int64_t pixels = MAX_BOX_PIXELS;
   tv_box_layout layout = tv_box_lay_out(convolver, region, pixels);
   while (pixels > MIN_BOX_PIXELS &&
-         staged_bytes(&layout) > (int64_t)tv_cpu_get()->l2_bytes / BOXES_PER_CACHE) {
+         staged_bytes(convolver, &layout) > (int64_t)tv_cpu_get()->l2_bytes / BOXES_PER_CACHE) {
     pixels = tv_max(pixels * 3 / 4, MIN_BOX_PIXELS);
     layout = tv_box_lay_out(convolver, region, pixels);
   }
@@ -48,6 +54,9 @@ static const char *name_method(const tv_convolver *convolver) {
   if (convolver->gemm_kernel->a == TV_BFLOAT16) {
     return tv_conv_taps(filter) == 1 ? "pointwise, native bfloat16" : "direct, native bfloat16";
   }
+  if (convolver->gemm_kernel->a == TV_INT8) {
+    return filter->variant ? "windows, int8" : tv_conv_taps(filter) == 1 ? "pointwise, int8" : "direct, int8";
+  }
   return filter->variant ? "direct from planes" : tv_conv_taps(filter) == 1 ? "pointwise" : "direct";
 }
 
@@ -56,7 +65,9 @@ void tv_conv_direct_init(tv_convolver *convolver, bool may_clip) {
   tv_conv_filter *filter = &convolver->filter;
   const int64_t depth = tv_conv_taps(filter) * channels->inputs;
   filter->method = TV_CONV_DIRECT;
-  filter->variant = convolver->conv.x_channel_stride != 1 && channels->inputs > 1;
+  const bool is_int8 = convolver->gemm_kernel->a == TV_INT8;
+  filter->variant = is_int8 ? tv_conv_rounds_windows(&convolver->conv)
+                            : convolver->conv.x_channel_stride != 1 && channels->inputs > 1;
   const tv_gemm_kernel *wide = tv_gemm_find(TV_FLOAT32, TV_FLOAT32, TV_GEMM_PANELS);
   filter->split_k = 1;
   if (convolver->gemm_kernel->a == wide->a && !filter->variant && depth > 0) {
@@ -69,7 +80,8 @@ void tv_conv_direct_init(tv_convolver *convolver, bool may_clip) {
   }
   convolver->name = name_method(convolver);
   convolver->packed_bytes =
-      channels->groups * tv_conv_direct_packed_bytes(filter, depth, column_count(channels));
+      channels->groups * (is_int8 ? tv_conv_int8_packed_bytes(convolver)
+                                  : tv_conv_direct_packed_bytes(filter, depth, column_count(channels)));
   for (tv_conv_region region = {0};
        tv_conv_next_region(&convolver->conv, convolver->clipped_axes, &region);) {
     const tv_box_layout layout = fit_cache(convolver, &region);
@@ -78,9 +90,9 @@ void tv_conv_direct_init(tv_convolver *convolver, bool may_clip) {
     convolver->block = layout.box_pixels;
     const int64_t offsets =
         2 * layout.box_pixels + tv_conv_taps(filter) * (filter->variant ? channels->inputs : 1);
-    convolver->scratch_bytes =
-        tv_max(convolver->scratch_bytes, staged_bytes(&layout) + offsets * (int64_t)sizeof(int64_t) +
-                                             column_count(channels) * (int64_t)sizeof(float));
+    convolver->scratch_bytes = tv_max(convolver->scratch_bytes,
+                                      staged_bytes(convolver, &layout) + offsets * (int64_t)sizeof(int64_t) +
+                                          column_count(channels) * (int64_t)sizeof(float));
   }
 }
 
@@ -120,7 +132,7 @@ static tv_gemm describe_product(const direct_job *job, const tv_box *box, int64_
       .columns = column_count(&convolver->conv.channels),
       .depth = tv_conv_taps(&convolver->filter) * layout->unit * layout->axes[TV_BOX_PLANES].kernel,
       .split_k = (int)convolver->filter.split_k,
-      .b.data = operands->packed,
+      .b = tv_convolver_weights(convolver, operands->packed),
       .bias = operands->bias,
       .epilogue = operands->epilogue,
       .team = operands->team};
@@ -179,6 +191,15 @@ static void look_ahead(const direct_job *job, const tv_box *box, tv_gemm *gemm) 
   }
 }
 
+static void take_rounded_windows(tv_gemm *gemm, char *room, bool are_new) {
+  if (are_new) {
+    tv_conv_round_windows(gemm, room);
+  }
+  gemm->a = tv_rounded_rows(&gemm->b.blocks, room);
+  gemm->segments = NULL;
+  gemm->segment_count = 0;
+}
+
 static staging *staging_of(const tv_conv_operands *operands, int worker) {
   return (staging *)(operands->scratch + (size_t)worker * operands->scratch_stride);
 }
@@ -191,7 +212,8 @@ static void run_task(void *context, int64_t task, int worker) {
   staging *staged = staging_of(job->operands, worker);
   const int64_t index = task / job->shares;
   const tv_box box = tv_box_find(layout, index);
-  const tv_gemm first = describe_product(job, &box, (int64_t *)((char *)staged + staged_bytes(layout)));
+  const tv_gemm first =
+      describe_product(job, &box, (int64_t *)((char *)staged + staged_bytes(job->convolver, layout)));
 
   // A share is some whole groups, or else a share of each.
   const int64_t share = task % job->shares;
@@ -210,13 +232,17 @@ static void run_task(void *context, int64_t task, int worker) {
     gemm.bias = tv_conv_advance(gemm.bias, group * gemm.columns, TV_FLOAT32);
     gemm.residual = tv_rows_from(gemm.residual, 0, group * gemm.columns);
     if (layout->staged) {
-      if (staged->box != index || staged->group != source_group) {
+      const bool is_new = staged->box != index || staged->group != source_group;
+      if (is_new) {
         tv_box_stage(layout, &box, gemm.a.data, staged->input);
         staged->box = index;
         staged->group = source_group;
       }
       gemm.a.data = tv_conv_advance(staged->input, (group - source_group) * layout->unit, gemm.a.dtype);
       look_ahead(job, &box, &gemm);
+      if (tv_conv_rounds_windows(conv)) {
+        take_rounded_windows(&gemm, staged->input + input_bytes(layout), is_new);
+      }
     }
     tv_gemm_run_share(&gemm, by_groups ? 1 : job->shares, by_groups ? 0 : share);
   }

@@ -16,10 +16,15 @@ int64_t tv_strips_bytes(const tv_block_layout *layout, int64_t columns) {
 
 _Static_assert((int)MAX_WIDTH <= (int)TV_TILE_LINES, "a tile of levels holds a strip's columns");
 
-// Where the block of a tile lies in the strips.
-static int64_t block_offset(const tv_block_layout *layout, int64_t width, tv_tile_place place) {
-  return place.line / width * tv_block_strip_bytes(layout, width) +
-         place.row / layout->block * tv_block_bytes(layout) * width;
+tv_block_layout tv_strips_layout(tv_encoding encoding) {
+  return (tv_block_layout){.bits = tv_dtype_bits(encoding.dtype),
+                           .block = tv_min(encoding.block, tv_round_up(encoding.length, TV_MIN_WEIGHT_BLOCK)),
+                           .depth = encoding.length};
+}
+
+tv_blocks tv_strips_source(const tv_block_layout *layout, int64_t inner, int64_t count, void *stored) {
+  const tv_encoding encoding = {layout->bits == 4 ? TV_INT4 : TV_INT8, layout->block, layout->depth, inner};
+  return tv_blocks_at(encoding, count, stored);
 }
 
 void tv_strips_store_zero(const tv_block_layout *layout, char *zeros, int64_t lane, int zero) {
@@ -58,20 +63,24 @@ static void sum_codes(int64_t bits, int64_t count, const uint32_t *words, int64_
   }
 }
 
+// For one block of one strip, which has so many rows.
+static void find_sums(const tv_block_layout *layout, int64_t rows, int64_t width, float *header) {
+  uint32_t sums[MAX_WIDTH];
+  sum_codes(layout->bits, rows, (const uint32_t *)(header + 3 * width), width, sums);
+  for (int64_t lane = 0; lane < width; lane++) {
+    header[2 * width + lane] =
+        (float)sums[lane] - (float)rows * load_zero(layout, (const char *)(header + width), lane);
+  }
+}
+
 void tv_strips_find_sums(const tv_block_layout *layout, int64_t columns, char *strips) {
   const int64_t width = tv_micro_get()->width;
   const int64_t block_bytes = tv_block_bytes(layout) * width;
   const int64_t blocks = layout->sums ? tv_strips_bytes(layout, columns) / block_bytes : 0;
   for (int64_t index = 0; index < blocks; index++) {
-    float *header = (float *)(strips + index * block_bytes);
-    const int64_t count =
-        tv_min(layout->block, layout->depth - index % tv_block_count(layout) * layout->block);
-    uint32_t sums[MAX_WIDTH];
-    sum_codes(layout->bits, count, (const uint32_t *)(header + 3 * width), width, sums);
-    for (int64_t lane = 0; lane < width; lane++) {
-      header[2 * width + lane] =
-          (float)sums[lane] - (float)count * load_zero(layout, (const char *)(header + width), lane);
-    }
+    const int64_t row = index % tv_block_count(layout) * layout->block;
+    find_sums(layout, tv_min(layout->block, layout->depth - row), width,
+              (float *)(strips + index * block_bytes));
   }
 }
 
@@ -87,46 +96,104 @@ static inline void join_levels(tv_tile_row *tile, int64_t rows, int bits, int64_
   }
 }
 
-void tv_strips_pack(const tv_block_layout *layout, int64_t columns, const tv_blocks *blocks, char *strips) {
-  const int64_t width = tv_micro_get()->width;
-  tv_tile_row tile[TV_MAX_WEIGHT_BLOCK];
-  for (tv_tile_place place = {0}; tv_blocks_next_tile(blocks->encoding, columns, width, &place);) {
-    char *target = strips + block_offset(layout, width, place);
-    char *zeros = target + width * (int64_t)sizeof(float);
-    const int64_t first = tv_line_block(blocks->encoding, place.line, place.row);
-    const int64_t apart = tv_line_block(blocks->encoding, 1, 0);
-    for (int64_t lane = 0; lane < place.lines; lane++) {
-      ((float *)target)[lane] = tv_blocks_scale(blocks, first + lane * apart);
-      tv_strips_store_zero(layout, zeros, lane, blocks->zeros[first + lane * apart]);
-    }
-    memset(tile, 0, (size_t)layout->block * sizeof *tile);
-    tv_blocks_read_tile(blocks, place, tile);
-    join_levels(tile, layout->block, (int)layout->bits, width,
-                target + tv_block_header_bytes(layout) * width);
-  }
-  tv_strips_find_sums(layout, columns, strips);
+// One block of one strip.
+typedef struct patch {
+  int64_t column;  // the first
+  int64_t lanes;
+  int64_t row;
+  int64_t rows;
+  int64_t offset;  // in the strips
+} patch;
+
+static int64_t patch_count(const tv_block_layout *layout, const tv_strip_lines *lines) {
+  return tv_divide_up(lines->columns, tv_micro_get()->width) * tv_block_count(layout);
 }
 
-void tv_strips_unpack(const tv_block_layout *layout, int64_t columns, const char *strips,
-                      const tv_blocks *blocks) {
+// They are counted in the order in which the encoding has their levels.
+static patch find_patch(const tv_block_layout *layout, const tv_strip_lines *lines, tv_encoding encoding,
+                        int64_t index) {
   const int64_t width = tv_micro_get()->width;
+  const int64_t blocks = tv_block_count(layout);
+  const int64_t strips = tv_divide_up(lines->columns, width);
+  const int64_t strip = encoding.inner == 1 ? index / blocks : index % strips;
+  const int64_t block = encoding.inner == 1 ? index % blocks : index / strips;
+  return (patch){.column = strip * width,
+                 .lanes = tv_min(width, lines->columns - strip * width),
+                 .row = block * layout->block,
+                 .rows = tv_min(layout->block, layout->depth - block * layout->block),
+                 .offset = strip * tv_block_strip_bytes(layout, width) +
+                           (lines->tap * blocks + block) * tv_block_bytes(layout) * width};
+}
+
+// From that lane on, as many of a patch's columns as are neighbours in the encoding.
+static tv_tile_place find_tile(const tv_strip_lines *lines, tv_encoding encoding, const patch *whole,
+                               int64_t lane) {
+  const int64_t column = whole->column + lane;
+  const int64_t line =
+      lines->first + column % lines->run * lines->step + column / lines->run * lines->run_step;
+  int64_t count = lines->step == 1 ? tv_min(whole->lanes - lane, lines->run - column % lines->run) : 1;
+  count = encoding.inner > 1 ? tv_min(count, encoding.inner - line % encoding.inner) : count;
+  return (tv_tile_place){line, count, whole->row, whole->rows};
+}
+
+static void pack_patch(const tv_block_layout *layout, const tv_strip_lines *lines, const tv_blocks *blocks,
+                       const patch *whole, char *target) {
+  const int64_t width = tv_micro_get()->width;
+  const int64_t apart = tv_line_block(blocks->encoding, 1, 0);
+  tv_tile_row tile[TV_MAX_WEIGHT_BLOCK];
+  memset(tile, 0, (size_t)layout->block * sizeof *tile);
+  for (int64_t lane = 0; lane < whole->lanes;) {
+    const tv_tile_place place = find_tile(lines, blocks->encoding, whole, lane);
+    tv_blocks_read_tile(blocks, place, (tv_tile_row *)&tile[0][lane]);
+    int64_t block = tv_line_block(blocks->encoding, place.line, place.row);
+    for (const int64_t end = lane + place.lines; lane < end; lane++, block += apart) {
+      ((float *)target)[lane] = tv_blocks_scale(blocks, block);
+      tv_strips_store_zero(layout, target + width * (int64_t)sizeof(float), lane, blocks->zeros[block]);
+    }
+  }
+  join_levels(tile, layout->block, (int)layout->bits, width, target + tv_block_header_bytes(layout) * width);
+  if (layout->sums) {
+    find_sums(layout, whole->rows, width, (float *)target);
+  }
+}
+
+static void unpack_patch(const tv_block_layout *layout, const tv_strip_lines *lines, const char *source,
+                         const patch *whole, const tv_blocks *blocks) {
+  const int64_t width = tv_micro_get()->width;
+  const int64_t apart = tv_line_block(blocks->encoding, 1, 0);
   const int64_t per_word = WORD_BITS / layout->bits;
   tv_tile_row tile[TV_MAX_WEIGHT_BLOCK];
-  for (tv_tile_place place = {0}; tv_blocks_next_tile(blocks->encoding, columns, width, &place);) {
-    const char *source = strips + block_offset(layout, width, place);
-    const char *zeros = source + width * (int64_t)sizeof(float);
-    for (int64_t lane = 0; lane < place.lines; lane++) {
-      tv_blocks_set_grid(blocks, tv_line_block(blocks->encoding, place.line + lane, place.row),
-                         ((const float *)source)[lane], (uint8_t)load_zero(layout, zeros, lane));
+  for (int64_t row = 0; row < whole->rows; row++) {
+    const uint32_t *words =
+        (const uint32_t *)(source + tv_block_header_bytes(layout) * width) + row / per_word * width;
+    const int64_t shift = row % per_word * layout->bits;
+    for (int64_t lane = 0; lane < whole->lanes; lane++) {
+      tile[row][lane] = (uint8_t)((words[lane] >> shift) & ((1U << layout->bits) - 1));
     }
-    for (int64_t row = 0; row < place.rows; row++) {
-      const uint32_t *words =
-          (const uint32_t *)(source + tv_block_header_bytes(layout) * width) + row / per_word * width;
-      const int64_t shift = row % per_word * layout->bits;
-      for (int64_t lane = 0; lane < place.lines; lane++) {
-        tile[row][lane] = (uint8_t)((words[lane] >> shift) & ((1U << layout->bits) - 1));
-      }
+  }
+  for (int64_t lane = 0; lane < whole->lanes;) {
+    const tv_tile_place place = find_tile(lines, blocks->encoding, whole, lane);
+    tv_blocks_write_tile(blocks, place, (tv_tile_row *)&tile[0][lane]);
+    int64_t block = tv_line_block(blocks->encoding, place.line, place.row);
+    for (const int64_t end = lane + place.lines; lane < end; lane++, block += apart) {
+      tv_blocks_set_grid(blocks, block, ((const float *)source)[lane],
+                         (uint8_t)load_zero(layout, source + width * (int64_t)sizeof(float), lane));
     }
-    tv_blocks_write_tile(blocks, place, tile);
+  }
+}
+
+void tv_strips_pack(const tv_block_layout *layout, tv_strip_lines lines, const tv_blocks *blocks,
+                    char *strips) {
+  for (int64_t index = 0, count = patch_count(layout, &lines); index < count; index++) {
+    const patch each = find_patch(layout, &lines, blocks->encoding, index);
+    pack_patch(layout, &lines, blocks, &each, strips + each.offset);
+  }
+}
+
+void tv_strips_unpack(const tv_block_layout *layout, tv_strip_lines lines, const char *strips,
+                      const tv_blocks *blocks) {
+  for (int64_t index = 0, count = patch_count(layout, &lines); index < count; index++) {
+    const patch each = find_patch(layout, &lines, blocks->encoding, index);
+    unpack_patch(layout, &lines, strips + each.offset, &each, blocks);
   }
 }

@@ -31,30 +31,26 @@ typedef struct strip_parameters {
 } strip_parameters;
 
 static tv_blocks blocks_in(const strip_parameters *p, const tv_tensor *stored) {
-  const tv_encoding encoding = {p->layout.bits == 4 ? TV_INT4 : TV_INT8, p->layout.block, p->layout.depth,
-                                p->inner};
-  return tv_blocks_at(encoding, p->layout.depth * p->columns, stored->data);
+  return tv_strips_source(&p->layout, p->inner, p->layout.depth * p->columns, stored->data);
 }
 
 static void pack_strips(const tv_tensor *source, const void *parameters, void *target) {
   const strip_parameters *p = parameters;
   const tv_blocks blocks = blocks_in(p, source);
-  tv_strips_pack(&p->layout, p->columns, &blocks, target);
+  tv_strips_pack(&p->layout, tv_strip_lines_from(0, p->columns), &blocks, target);
 }
 
 static void unpack_strips(const void *packed, const void *parameters, const tv_tensor *source) {
   const strip_parameters *p = parameters;
   const tv_blocks blocks = blocks_in(p, source);
   memset(source->data, 0, tv_tensor_bytes(source));
-  tv_strips_unpack(&p->layout, p->columns, packed, &blocks);
+  tv_strips_unpack(&p->layout, tv_strip_lines_from(0, p->columns), packed, &blocks);
 }
 
 static tv_status prepare_strips(tv_weights *weights, const tv_constant *constant, int64_t columns,
                                 bool rounded, tv_gemm_weights *out_weights) {
   const tv_encoding encoding = constant->encoding;
-  const int64_t block = tv_min(encoding.block, tv_round_up(encoding.length, TV_MIN_WEIGHT_BLOCK));
-  const tv_block_layout layout = {
-      .bits = tv_dtype_bits(encoding.dtype), .block = block, .depth = encoding.length};
+  const tv_block_layout layout = tv_strips_layout(encoding);
   const strip_parameters p = {rounded ? tv_gemm_layout_for_rounded(layout) : layout, columns, encoding.inner};
   *out_weights = (tv_gemm_weights){.b = {.layout = TV_GEMM_STRIPS, .blocks = p.layout},
                                    .wants_rounded_a = rounded,

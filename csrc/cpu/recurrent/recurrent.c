@@ -2,7 +2,8 @@
 //
 // The input's share of every gate at every step is one large product, made first. Then the sequences advance
 // step by step. Directions, and slices of a batch, are independent and go to different threads; a lone
-// sequence has the threads share each step's product instead.
+// sequence has the threads share each step's product instead. In int8, the input is rounded once, and the
+// state before each step; the state itself stays in floats.
 #include <math.h>
 #include <string.h>
 
@@ -12,21 +13,14 @@
 #include "cpu/common/family.h"
 #include "cpu/common/real.h"
 #include "cpu/common/staging.h"
-#include "cpu/gemm/gemm.h"
+#include "cpu/gemm/rounded.h"
 #include "cpu/recurrent/recurrent_cell.h"
+#include "cpu/recurrent/recurrent_weights.h"
 
 // A smaller slice of the batch would wait for the weights, rather than multiply.
 enum { LEAST_SLICE = 4 };
 // Of a step of one sequence, apart from its gates, in simple operations.
 enum { STEP_COST = 64 };
-
-// A direction's W or R. A GRU's third gate of R is a matrix of its own; otherwise the second one is empty.
-typedef struct matrices {
-  int64_t gemm_kernel;  // Its index.
-  int64_t directions;
-  int64_t depth;
-  int64_t columns[2];
-} matrices;
 
 typedef struct recurrent_state {
   tv_constant *constants[2];  // W and R, or NULL where they are fed.
@@ -44,53 +38,16 @@ typedef struct recurrent_plan {
   int64_t batch;
   int64_t hidden;
   int64_t width;  // Of all gates.
-  matrices weights[2];
-  const tv_gemm_kernel *kernels[2];
-  const void *packed[2];
+  tv_recurrent_weights weights[2];
   // Offsets in the scratch memory. Each area has a part for each direction.
   size_t packed_offsets[2];
+  size_t rounded_offsets[2];  // The rows that W and R multiply in int8. The directions share the first.
   size_t bias_offset;
   size_t inputs_offset;
   size_t gates_offset;
   size_t h_offset;
   size_t c_offset;
 } recurrent_plan;
-
-static size_t packed_offset(const tv_gemm_kernel *kernel, const matrices *weights, int64_t direction,
-                            int part) {
-  int64_t bytes[2];
-  for (int index = 0; index < 2; index++) {
-    bytes[index] = tv_round_up(
-        tv_max(tv_gemm_packed_bytes(kernel, weights->depth, weights->columns[index]), 1), TV_ALIGNMENT);
-  }
-  return (size_t)((direction + part) * bytes[0] + direction * bytes[1]);
-}
-
-static void pack_matrices(const tv_tensor *source, const void *parameters, void *target) {
-  const matrices *weights = parameters;
-  const tv_gemm_kernel *kernel = tv_gemm_kernel_at(weights->gemm_kernel);
-  const tv_gemm_matrix b = tv_gemm_strided(source->dtype, source->data, 1, weights->depth);
-  tv_span columns = {0, 0};
-  for (int64_t direction = 0; direction < weights->directions; direction++) {
-    for (int part = 0; part < 2; part++) {
-      columns = (tv_span){columns.end, columns.end + weights->columns[part]};
-      tv_gemm_pack(kernel, &b, (tv_span){0, weights->depth}, columns,
-                   (char *)target + packed_offset(kernel, weights, direction, part));
-    }
-  }
-}
-
-// So many rows times W, or times a part of R, without addresses. The results lie among those of all gates.
-static tv_gemm describe_product(const recurrent_plan *plan, int which, int part, int64_t rows,
-                                tv_dtype x_dtype) {
-  const matrices *weights = &plan->weights[which];
-  return (tv_gemm){.kernel = plan->kernels[which],
-                   .rows = rows,
-                   .columns = weights->columns[part],
-                   .depth = weights->depth,
-                   .a = {x_dtype, NULL, {weights->depth, NULL}},
-                   .c = {plan->dtype, NULL, {plan->width, NULL}}};
-}
 
 static tv_status prepare_recurrent(tv_prepare *prepare) {
   const tv_node *node = prepare->node;
@@ -111,6 +68,21 @@ static size_t reserve(tv_resize *resize, size_t bytes) {
   return offset;
 }
 
+// Each of so many sets of rows is multiplied by W, or by R. The kernel is chosen for a whole set, so that it
+// does not depend on how the threads cut a batch.
+static tv_status plan_weights(tv_resize *resize, int which, tv_dtype a_dtype, int64_t rows, int64_t sets) {
+  recurrent_plan *plan = resize->plan;
+  tv_recurrent_weights *weights = &plan->weights[which];
+  const tv_constant *constant = ((const recurrent_state *)resize->state)->constants[which];
+  TV_TRY(tv_recurrent_weights_plan(resize, TV_RECURRENT_W + which, constant, a_dtype, plan->dtype, rows,
+                                   weights));
+  plan->packed_offsets[which] = reserve(resize, constant == NULL ? weights->packed_bytes : 0);
+  const int64_t row_bytes =
+      tv_recurrent_weights_round(weights) ? tv_rounded_row_bytes(&weights->matrices.blocks) : 0;
+  plan->rounded_offsets[which] = reserve(resize, (size_t)(sets * rows * row_bytes));
+  return TV_OK;
+}
+
 static tv_status resize_recurrent(tv_resize *resize) {
   const recurrent_state *state = resize->state;
   recurrent_plan *plan = resize->plan;
@@ -124,36 +96,15 @@ static tv_status resize_recurrent(tv_resize *resize) {
                            .batch = x->dims[state->batch_first ? 0 : 1],
                            .hidden = r->dims[2],
                            .width = r->dims[1],
-                           .weights = {{0, directions, x->dims[2], {r->dims[1], 0}},
-                                       {0, directions, r->dims[2], {r->dims[1] - apart, apart}}}};
+                           .weights = {{.matrices = {directions, x->dims[2], {r->dims[1], 0}}},
+                                       {.matrices = {directions, r->dims[2], {r->dims[1] - apart, apart}}}}};
   tv_tensor all_gates;
   TV_TRY(
       tv_tensor_init(&all_gates, dtype, 4, (int64_t[]){directions, plan->steps, plan->batch, plan->width}));
-  for (int which = 0; which < 2; which++) {
-    matrices *weights = &plan->weights[which];
-    if (state->constants[which] == NULL) {
-      tv_staging_keep_input(resize, TV_RECURRENT_W + which);
-    }
-    const tv_dtype stored =
-        state->constants[which] != NULL ? dtype : resize->inputs[TV_RECURRENT_W + which]->dtype;
-    plan->kernels[which] = tv_gemm_find(dtype, stored, TV_GEMM_PANELS);
-    weights->gemm_kernel = tv_gemm_kernel_index(plan->kernels[which]);
-    const tv_packing packing = {pack_matrices,
-                                weights,
-                                sizeof *weights,
-                                dtype,
-                                packed_offset(plan->kernels[which], weights, directions, 0),
-                                .moves_as = dtype};
-    if (state->constants[which] != NULL) {
-      TV_TRY(tv_weights_pack(resize->weights, state->constants[which], &packing, &plan->packed[which]));
-    } else {
-      plan->packed_offsets[which] = reserve(resize, packing.bytes);
-    }
-  }
   tv_staging_keep_input(resize, TV_RECURRENT_X);
   tv_staging_keep_output(resize, 0);
-  tv_gemm projection = describe_product(plan, 0, 0, plan->steps * plan->batch, x->dtype);
-  resize->worker_scratch_bytes = tv_gemm_plan(&projection);
+  TV_TRY(plan_weights(resize, 0, x->dtype, plan->steps * plan->batch, 1));
+  TV_TRY(plan_weights(resize, 1, dtype, plan->batch, directions));
   const size_t size = (size_t)directions * tv_dtype_size(dtype);
   plan->bias_offset = reserve(resize, (size_t)plan->width * size);
   plan->inputs_offset = reserve(resize, tv_tensor_bytes(&all_gates));
@@ -169,7 +120,7 @@ typedef struct recurrent_job {
   const recurrent_state *state;
   const recurrent_plan *plan;
   tv_dtype dtype;
-  const char *packed[2];
+  tv_recurrent_weights weights[2];  // Packed, even if they are fed.
   const int32_t *lengths;
   int64_t slices;
 } recurrent_job;
@@ -187,22 +138,34 @@ static int64_t length_of(const recurrent_job *job, int64_t sequence) {
   return job->lengths != NULL ? job->lengths[sequence] : job->plan->steps;
 }
 
+// Dense rows of floats as the A of W or of R. If they are rounded, that is from row `first` of their area on.
+static tv_rows take_rows(const recurrent_job *job, int which, tv_dtype dtype, const void *data, int64_t first,
+                         int64_t rows, tv_team *team) {
+  const tv_gate_matrices *matrices = &job->weights[which].matrices;
+  const tv_rows given = {dtype, data, {matrices->depth, NULL}};
+  if (!tv_recurrent_weights_round(&job->weights[which])) {
+    return given;
+  }
+  char *rounded = (char *)job->call->scratch + job->plan->rounded_offsets[which] +
+                  first * tv_rounded_row_bytes(&matrices->blocks);
+  tv_gemm_round(&matrices->blocks, given, rows, rounded, team);
+  return tv_rounded_rows(&matrices->blocks, rounded);
+}
+
 // Both biases go in here, except the one that a GRU's reset gate is to multiply.
-static void project_inputs(const recurrent_job *job, int64_t direction) {
+static void project_inputs(const recurrent_job *job, int64_t direction, tv_rows x) {
   const recurrent_plan *plan = job->plan;
   const void *given = input_at(job, TV_RECURRENT_B, direction * 2 * plan->width);
   void *bias = given != NULL ? scratch_at(job, plan->bias_offset, direction * plan->width) : NULL;
-  const int64_t joined = job->state->resets_late ? plan->weights[1].columns[0] : plan->width;
+  const int64_t joined = job->state->resets_late ? plan->weights[1].matrices.columns[0] : plan->width;
   for (int64_t i = 0; given != NULL && i < plan->width; i++) {
     tv_real_store(bias, job->dtype, i,
                   tv_real_load(given, job->dtype, i) +
                       (i < joined ? tv_real_load(given, job->dtype, plan->width + i) : 0));
   }
-  const tv_tensor *x = job->call->inputs[TV_RECURRENT_X];
-  tv_gemm gemm = describe_product(plan, 0, 0, plan->steps * plan->batch, x->dtype);
-  gemm.a.data = x->data;
-  gemm.b.data = job->packed[0] + packed_offset(gemm.kernel, &plan->weights[0], direction, 0);
-  gemm.c.data = scratch_at(job, plan->inputs_offset, direction * gemm.rows * plan->width);
+  const int64_t rows = plan->steps * plan->batch;
+  tv_gemm gemm = tv_recurrent_product(&job->weights[0], direction, 0, x, rows,
+                                      scratch_at(job, plan->inputs_offset, direction * rows * plan->width));
   gemm.bias = bias;
   tv_gemm_lend(&gemm, job->call);
   tv_gemm_run(&gemm, NULL);
@@ -216,19 +179,22 @@ typedef struct slice {
   int64_t step;
   tv_cell_setting setting;
   tv_pace *pace;  // Its team is for the step's products too.
+  int worker;     // Whose scratch memory is the first of that team's.
 } slice;
 
 static void multiply_state(const recurrent_job *job, const slice *part, int matrix_part, size_t state_offset,
                            const void *bias) {
   const recurrent_plan *plan = job->plan;
   const int64_t row = part->direction * plan->batch + part->first;
-  tv_gemm gemm = describe_product(plan, 1, matrix_part, part->end - part->first, plan->dtype);
-  gemm.a.data = scratch_at(job, state_offset, row * plan->hidden);
-  gemm.b.data = job->packed[1] + packed_offset(gemm.kernel, &plan->weights[1], part->direction, matrix_part);
-  gemm.c.data =
-      scratch_at(job, plan->gates_offset, row * plan->width + matrix_part * plan->weights[1].columns[0]);
+  const int64_t rows = part->end - part->first;
+  const tv_rows state = take_rows(job, 1, job->dtype, scratch_at(job, state_offset, row * plan->hidden), row,
+                                  rows, part->pace->team);
+  tv_gemm gemm = tv_recurrent_product(&job->weights[1], part->direction, matrix_part, state, rows,
+                                      scratch_at(job, plan->gates_offset, row * plan->width));
   gemm.bias = bias;
   gemm.team = part->pace->team;
+  gemm.scratch = job->call->worker_scratch != NULL ? tv_call_worker_scratch(job->call, part->worker) : NULL;
+  gemm.scratch_stride = job->call->worker_scratch_stride;
   tv_gemm_run(&gemm, NULL);
 }
 
@@ -299,7 +265,7 @@ static void advance(const recurrent_job *job, const slice *part) {
   }
 }
 
-static void run_slice(const recurrent_job *job, int64_t task, tv_team *team) {
+static void run_slice(const recurrent_job *job, int64_t task, tv_team *team, int worker) {
   const recurrent_plan *plan = job->plan;
   const int64_t index = task % job->slices;
   tv_pace pace = {.team = team};
@@ -308,7 +274,8 @@ static void run_slice(const recurrent_job *job, int64_t task, tv_team *team) {
                 plan->batch * (index + 1) / job->slices,
                 0,
                 job->state->setting,
-                &pace};
+                &pace,
+                worker};
   part.setting.dtype = job->dtype;
   part.setting.hidden = plan->hidden;
   part.setting.functions = job->state->functions.of[part.direction];
@@ -319,17 +286,16 @@ static void run_slice(const recurrent_job *job, int64_t task, tv_team *team) {
 }
 
 static void run_slice_alone(void *context, int64_t task, int worker) {
-  (void)worker;
   const recurrent_job *job = context;
   tv_team alone = tv_team_of_one(job->call->team);
-  run_slice(job, task, &alone);
+  run_slice(job, task, &alone, worker);
   tv_team_disband(&alone);
 }
 
 // Reads the first states, or writes the last. An empty sequence ends with zeros.
 static void exchange_states(const recurrent_job *job, bool reads) {
   const recurrent_plan *plan = job->plan;
-  const int64_t directions = plan->weights[0].directions;
+  const int64_t directions = plan->weights[0].matrices.directions;
   tv_pace pace = {.team = job->call->team};
   for (int64_t row = 0; row < directions * plan->batch && !tv_pace_stops(&pace, plan->hidden); row++) {
     const int64_t sequence = row % plan->batch;
@@ -351,11 +317,12 @@ static void exchange_states(const recurrent_job *job, bool reads) {
 static tv_status run_recurrent(const tv_call *call) {
   const recurrent_plan *plan = call->plan;
   const tv_tensor *lengths = tv_call_input(call, TV_RECURRENT_LENGTHS);
-  const int64_t directions = plan->weights[0].directions;
+  const int64_t directions = plan->weights[0].matrices.directions;
   recurrent_job job = {.call = call,
                        .state = call->state,
                        .plan = plan,
                        .dtype = plan->dtype,
+                       .weights = {plan->weights[0], plan->weights[1]},
                        .lengths = lengths != NULL ? lengths->data : NULL};
   for (int64_t sequence = 0; job.lengths != NULL && sequence < plan->batch; sequence++) {
     if (job.lengths[sequence] < 0 || job.lengths[sequence] > plan->steps) {
@@ -364,19 +331,21 @@ static tv_status run_recurrent(const tv_call *call) {
     }
   }
   for (int which = 0; which < 2; which++) {
-    char *fresh = (char *)call->scratch + plan->packed_offsets[which];
-    if (plan->packed[which] == NULL) {
-      pack_matrices(call->inputs[TV_RECURRENT_W + which], &plan->weights[which], fresh);
+    if (job.weights[which].packed == NULL) {
+      char *fresh = (char *)call->scratch + plan->packed_offsets[which];
+      tv_recurrent_weights_pack(&job.weights[which], call->inputs[TV_RECURRENT_W + which], fresh);
+      job.weights[which].packed = fresh;
     }
-    job.packed[which] = plan->packed[which] != NULL ? plan->packed[which] : fresh;
   }
+  const tv_tensor *x = call->inputs[TV_RECURRENT_X];
+  const tv_rows inputs = take_rows(&job, 0, x->dtype, x->data, 0, plan->steps * plan->batch, call->team);
   for (int64_t direction = 0; direction < directions; direction++) {
-    project_inputs(&job, direction);
+    project_inputs(&job, direction, inputs);
   }
   exchange_states(&job, true);
   job.slices = tv_clamp(plan->batch / LEAST_SLICE, 1, tv_divide_up(tv_team_size(call->team), directions));
   if (directions * job.slices == 1) {
-    run_slice(&job, 0, call->team);
+    run_slice(&job, 0, call->team, 0);
   } else {
     tv_parallel_for(call->team, directions * job.slices, run_slice_alone, &job);
   }

@@ -184,17 +184,26 @@ static tv_status adapt_dynamic_matmul(tv_expansion *to) {
   return TV_OK;
 }
 
-// From (directions, inputs, gates), with a scale for each direction or each gate, to LSTM's own weights.
-static tv_value *restore_recurrent_weights(tv_expansion *to, int weights, int scale) {
-  tv_value *shape = TV_INTS(to, 0, 1, -1);
-  tv_value *zero =
-      tv_expand_cast(to, TV_EMIT(to, "Reshape", tv_expand_input(to, scale + 1), shape), TV_FLOAT32);
-  tv_value *centered = TV_EMIT(to, "Sub", tv_expand_cast(to, tv_expand_input(to, weights), TV_FLOAT32), zero);
-  tv_value *scaled = TV_EMIT(to, "Mul", centered, TV_EMIT(to, "Reshape", tv_expand_input(to, scale), shape));
-  return tv_expand_transpose(to, scaled, &(tv_order){{0, 2, 1}}, 3);
+// A file gives one for each direction, or for each gate of each.
+static tv_value *spread_over_gates(tv_expansion *to, int grid, tv_value *gates) {
+  return TV_EMIT(to, "Expand", TV_EMIT(to, "Reshape", tv_expand_input(to, grid), TV_INTS(to, 0, 1, -1)),
+                 gates);
 }
 
-// Only the weights keep their rounding: the activations stay in float.
+// From (directions, inputs, gates) to LSTM's own weights, in the form that passes/precision/recurrent_codes.c
+// keeps in 8 bits.
+static tv_value *restore_recurrent_weights(tv_expansion *to, int weights, int scale) {
+  tv_value *gates = tv_expand_sizes(to, tv_expand_input(to, weights), 2, 3);
+  tv_value *scales = spread_over_gates(to, scale, gates);
+  tv_value *restored = TV_EMIT(to, "DequantizeLinear", tv_expand_input(to, weights), scales,
+                               spread_over_gates(to, scale + 1, gates));
+  tv_expand_set_int(to, "axis", 1);
+  tv_expand_set_int(to, "block_size", INT32_MAX);  // All inputs, however many they are.
+  return tv_expand_transpose(to, restored, &(tv_order){{0, 2, 1}}, 3);
+}
+
+// The file asks for integer products. Those round each block of a row by itself, where ONNX Runtime has one
+// scale for a whole tensor.
 static tv_status adapt_lstm(tv_expansion *to) {
   enum { W = 1, R, INPUTS = 8, W_SCALE = 8, R_SCALE = 10, OUTPUTS = 3 };
   tv_value *inputs[INPUTS];
@@ -203,7 +212,9 @@ static tv_status adapt_lstm(tv_expansion *to) {
   }
   inputs[W] = restore_recurrent_weights(to, W, W_SCALE);
   inputs[R] = restore_recurrent_weights(to, R, R_SCALE);
-  tv_expand_standard(to, "LSTM", inputs, INPUTS, OUTPUTS);
+  if (tv_expand_standard(to, "LSTM", inputs, INPUTS, OUTPUTS) != NULL) {
+    to->last->precision = TV_INT8;
+  }
   tv_expand_copy(to, "activation_alpha activation_beta activations clip direction hidden_size input_forget");
   for (int output = 0; output < OUTPUTS; output++) {
     tv_expand_output(to, output, tv_expand_result(to, output));

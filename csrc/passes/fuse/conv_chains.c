@@ -3,12 +3,14 @@
 // A chain ends where its tensor is narrow, since that is the cheapest place to go through memory. So an
 // inverted residual block becomes one chain, or two if squeeze-and-excite stands in its middle; and so does a
 // stem with its pooling. A tensor inside may also be added to the chain's result. Windows that suit
-// Winograd's method stay outside.
+// Winograd's method stay outside. Products in int8 share a chain with each other, and with the layers that
+// have no use for int8.
 #include "cpu/micro/gemm.h"
 #include "graph/precision.h"
 #include "ops/conv_chain.h"
 #include "passes/fuse/fuse.h"
 #include "passes/fuse/linear.h"
+#include "passes/precision/int8_layers.h"
 #include "passes/rewrite/query.h"
 
 enum {
@@ -22,6 +24,7 @@ typedef struct member {
   tv_chain_link link;
   tv_linear product;  // zeros for a pooling
   bool narrows;
+  bool shuns_int8;  // It could multiply integers, but is not asked to.
 } member;
 
 typedef struct chain {
@@ -94,6 +97,8 @@ static bool read_convolution(member *read) {
   const tv_window_axis *axes = read->link.axes;
   const int64_t groups = tv_node_int(read->node, "group");
   read->link.epilogue = product->epilogue;
+  read->link.is_int8 = tv_node_is_int8(read->node);
+  read->shuns_int8 = !read->link.is_int8 && tv_int8_layer_obstacle(read->node, weights) == NULL;
   if (groups > 1) {
     read->link.kind = TV_CHAIN_LINK_DEPTHWISE;
     // A chain's depthwise stage does not sum in blocks.
@@ -115,7 +120,7 @@ static bool read_member(tv_node *node, member *out_member) {
       (member){.node = node, .link = {.kind = TV_CHAIN_LINK_MAX_POOL, .epilogue = TV_EPILOGUE_NONE}};
   const bool pools = tv_node_is(node, "MaxPool") && tv_node_output(node, 1) == NULL;
   if (!(pools || tv_node_is(node, "Conv") || tv_node_is(node, "FusedConv")) || node->device != NULL ||
-      tv_node_is_int8(node) || !is_image(tv_node_input(node, 0)) || is_one_pixel(tv_node_input(node, 0))) {
+      !is_image(tv_node_input(node, 0)) || is_one_pixel(tv_node_input(node, 0))) {
     return false;
   }
   return pools ? read_window(node, NULL, &out_member->link) : read_convolution(out_member);
@@ -162,6 +167,14 @@ static tv_node *find_reader(const tv_value *value, int most_uses) {
   return reader;
 }
 
+static bool agrees_on_int8(const chain *found, const member *next) {
+  bool agrees = true;
+  for (const member *each = found->members; each < found->members + found->count; each++) {
+    agrees &= !(each->link.is_int8 && next->shuns_int8) && !(each->shuns_int8 && next->link.is_int8);
+  }
+  return agrees;
+}
+
 // A second window over each channel would multiply the lines that neighbouring bands both compute.
 static void extend(chain *found) {
   bool has_channelwise = found->members[0].link.kind == TV_CHAIN_LINK_DEPTHWISE ||
@@ -173,7 +186,8 @@ static void extend(chain *found) {
     member *next = &found->members[found->count];
     if (last->narrows || last->product.residual != NULL ||
         !read_member(find_reader(result, fork == 0 ? 2 : 1), next) ||
-        !tv_nodes_can_fuse(next->node, last->node) || next->link.kind == TV_CHAIN_LINK_DENSE ||
+        !tv_nodes_can_fuse(next->node, last->node) || !agrees_on_int8(found, next) ||
+        next->link.kind == TV_CHAIN_LINK_DENSE ||
         (has_channelwise && next->link.kind != TV_CHAIN_LINK_POINTWISE)) {
       break;
     }
@@ -231,6 +245,26 @@ static tv_node *find_mean(const tv_node *last) {
   return NULL;
 }
 
+// A chain is int8 if any of its members is, and then says which convolutions are not.
+static tv_status settle_precision(const chain *found, tv_node *fused) {
+  const char *first_reason = NULL;
+  const char *reasons = NULL;
+  bool is_int8 = false;
+  for (const member *each = found->members; each < found->members + found->count; each++) {
+    const tv_node *node = each->node;
+    is_int8 |= each->link.is_int8;
+    if (!each->link.is_int8 && node->reason != NULL) {
+      first_reason = first_reason != NULL ? first_reason : node->reason;
+      reasons = tv_region_format(&fused->graph->region, "%s%s%s is %s", reasons != NULL ? reasons : "",
+                                 reasons != NULL ? "; " : "", node->name, node->reason);
+      TV_TRY(reasons != NULL ? TV_OK : tv_out_of_memory());
+    }
+  }
+  fused->precision = is_int8 ? TV_INT8 : fused->precision;
+  fused->reason = is_int8 ? reasons : first_reason;
+  return TV_OK;
+}
+
 static tv_status fuse(const chain *found) {
   const member *last = &found->members[found->count - 1];
   const tv_node *mean = find_mean(last->node);
@@ -259,6 +293,9 @@ static tv_status fuse(const chain *found) {
   }
   tv_edit edit = tv_edit_begin(last->node);
   tv_value *result = tv_edit_add(&edit, &draft);
+  if (result != NULL) {
+    tv_edit_check(&edit, settle_precision(found, result->producer));
+  }
   tv_edit_replace_root(&edit, result);
   if (result != NULL && mean != NULL) {
     tv_value *averages = result->producer->outputs[TV_CHAIN_MEAN];

@@ -65,10 +65,12 @@ tv_status tv_spare_quantized_products(tv_graph *graph) {
   return TV_OK;
 }
 
-static bool runs_along(const tv_constant *weights, int axis) {
+// `axes` has a bit for each, and they have `depth` elements together.
+static bool runs_along(const tv_constant *weights, uint32_t axes, int64_t depth) {
   const tv_tensor *tensor = &weights->tensor;
-  const int64_t inner = tv_dims_product(tensor->dims, axis + 1, tensor->rank);
-  return tv_encoding_runs_along(weights->encoding, tensor->dims[axis], inner, 0);
+  const int64_t inner =
+      tv_dims_product(tensor->dims, __builtin_ctz(axes) + __builtin_popcount(axes), tensor->rank);
+  return tv_encoding_runs_along(weights->encoding, depth, inner, 0);
 }
 
 static const char *find_weights_obstacle(const tv_node *node, int input) {
@@ -84,11 +86,12 @@ static const char *find_weights_obstacle(const tv_node *node, int input) {
   if (!is_layer && (tensor->rank < 2 || tv_dims_product(tensor->dims, 0, tensor->rank - 2) > 1)) {
     return tensor->rank < 2 ? "its weights are a vector" : "its weights are a stack of matrices";
   }
-  const int axis = is_layer ? tv_layer_summed_axis(node, tensor)
-                            : tensor->rank - (tv_node_int(node, "transB") != 0 ? 1 : 2);
+  const int axis = tensor->rank - (tv_node_int(node, "transB") != 0 ? 1 : 2);
+  const int64_t depth = is_layer ? tv_layer_depth(node, tensor) : tensor->dims[axis];
   const char *obstacle =
-      is_layer ? tv_int8_layer_obstacle(node, tensor) : tv_int8_depth_obstacle(node, tensor->dims[axis]);
-  if (obstacle != NULL || runs_along(weights, axis)) {
+      is_layer ? tv_int8_layer_obstacle(node, tensor) : tv_int8_depth_obstacle(node, depth);
+  if (obstacle != NULL ||
+      runs_along(weights, is_layer ? tv_layer_summed_axes(node, tensor) : 1U << axis, depth)) {
     return obstacle;
   }
   return weights->encoding.block > 0 ? "its weights are stored in blocks that do not run along its sums"

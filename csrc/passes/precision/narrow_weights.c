@@ -113,8 +113,7 @@ static wish wish_of_layer(const tv_node *node, const tv_tensor *weights, tv_enco
   if (!tv_node_is_int8(node) || tv_int8_layer_obstacle(node, weights) != NULL) {
     return wish_for_floats(asked);
   }
-  const int axis = tv_layer_summed_axis(node, weights);
-  return wish_for_int8(weights->dims[axis], 1U << axis);
+  return wish_for_int8(tv_layer_depth(node, weights), tv_layer_summed_axes(node, weights));
 }
 
 // `depth` counts the nodes between the constant and this use.
