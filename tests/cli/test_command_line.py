@@ -184,6 +184,12 @@ def test_check_passes_or_names_the_first_node_that_differs(cli):
     assert cli("check m.onnx -i feed.npz -e wrong.npz --json", 1)["first_divergence"] == "shift"
 
 
+def test_check_takes_another_file_as_the_reference(cli):
+    cli("convert m.onnx --precision bfloat16 narrow.tolva")
+    assert "matches the model 'm.onnx'" in cli("check narrow.tolva -i feed.npz --reference m.onnx")
+    cli("check narrow.tolva -i feed.npz --reference m.onnx --rtol 1e-6", 1)
+
+
 def test_tune_writes_a_config_that_run_takes(cli):
     assert cli("tune m.onnx --samples feed.npz -o plan.ini --json")["error"] <= 1e-2
     cli("check m.onnx -i feed.npz --config plan.ini")

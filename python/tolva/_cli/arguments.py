@@ -150,9 +150,9 @@ def _check(parser: Parser) -> None:
     against = parser.add_mutually_exclusive_group()
     against.add_argument(
         "--reference",
-        choices=["unoptimized", "onnxruntime", "onnx"],
+        metavar="ENGINE|FILE",
         default="unoptimized",
-        help="the engine to compare with (default: tolva itself, node by node)",
+        help="onnxruntime, onnx, another model, or by default unoptimized: tolva itself, node by node",
     )
     against.add_argument(
         "-e",
