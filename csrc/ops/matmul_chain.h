@@ -1,9 +1,9 @@
 // MatMulChain: a product in int8, with the steps that make its input. They hand it on as rounded rows, so it
 // is never stored in floats. At least one of the first two lines is there:
 //
-//   X = norm(X) * Scale + Shift               along the last axis
-//   X = inner_activation(X InnerW + InnerBias)     or, if `gated`, that of the first half times the second
-//   half Y = activation(X W + Bias + Residual) * post_scale + post_shift
+//   X = norm(X) * Scale + Shift                   along the last axis
+//   X = inner_activation(X InnerW + InnerBias)    if `gated`: that of the first half, times the second
+//   Y = activation(X W + Bias + Residual) * post_scale + post_shift
 #pragma once
 
 enum {

@@ -68,7 +68,7 @@ static const tv_op ops[] = {
                         TV_PORT("g_idx", TV_ONLY(TV_INT32), 0, TV_OPTIONAL),
                         TV_PORT("bias", TV_FLOATS_TO_32, 'T', TV_OPTIONAL)),
      .outputs = TV_PORTS(TV_PORT("Y", TV_FLOATS_TO_32, 'T', 0)),
-     // `accuracy_level` permits a narrower A, and asks for nothing.
+     // `accuracy_level` permits a narrower A: see passes/precision/nbits.h.
      .attributes =
          TV_ATTRIBUTES({TV_REQUIRED("K", INT)}, {TV_REQUIRED("N", INT)}, {TV_INT("accuracy_level", 0)},
                        {TV_INT("bits", 4), .choices = "2|4|8"}, {TV_REQUIRED("block_size", INT)},

@@ -5,6 +5,7 @@
 #include "passes/fuse/fuse.h"
 #include "passes/precision/int8.h"
 #include "passes/precision/narrow_weights.h"
+#include "passes/precision/nbits.h"
 #include "passes/precision/precision.h"
 #include "passes/precision/recurrent_codes.h"
 #include "passes/precision/widen.h"
@@ -39,6 +40,7 @@ static const pass BEFORE_NARROWING[] = {
     tv_clean,
 };
 static const pass AFTER_NARROWING[] = {
+    tv_lower_nbits,
     tv_fuse_lookups,
     tv_fuse_attention,
     tv_fuse_rotary_and_gates,

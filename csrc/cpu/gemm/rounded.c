@@ -20,6 +20,11 @@ const tv_gemm_kernel *tv_gemm_find_rounded(const tv_block_layout *layout) {
   return tv_gemm_find(TV_INT8, layout->bits == 4 ? TV_INT4 : TV_INT8, TV_GEMM_STRIPS);
 }
 
+bool tv_gemm_rounding_pays(void) {
+  return tv_gemm_find(TV_INT8, TV_INT8, TV_GEMM_STRIPS)->rate >
+         tv_gemm_find(TV_FLOAT32, TV_FLOAT32, TV_GEMM_PANELS)->rate;
+}
+
 typedef struct rounding_job {
   const tv_block_layout *layout;
   tv_rows source;

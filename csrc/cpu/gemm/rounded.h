@@ -12,6 +12,9 @@ tv_block_layout tv_gemm_layout_for_rounded(tv_block_layout layout);
 // Never NULL.
 const tv_gemm_kernel *tv_gemm_find_rounded(const tv_block_layout *layout);
 
+// Whether this processor multiplies integers faster than floats.
+bool tv_gemm_rounding_pays(void);
+
 // Whether each thread has rows enough to repay reading all the weights. It should then keep to its own, which
 // it has just rounded and will read again, since these products are too quick to hide a trip between two
 // caches.

@@ -1,5 +1,5 @@
-// MatMulNBits. Its codes, scales and zeros are rearranged into strips without rounding:
-// once if they are constants, and otherwise on each run.
+// MatMulNBits, in the forms that passes/precision/nbits.h leaves. Its codes, scales and zeros are rearranged
+// into strips without rounding: once if they are constants, and otherwise on each run.
 #include "ops/matmul_nbits.h"
 
 #include <string.h>
@@ -19,10 +19,6 @@ typedef struct nbits_state {
   int64_t rounds;      // whether A is rounded to bytes
 } nbits_state;
 
-static int read_field(const uint8_t *bytes, int64_t index, int64_t bits) {
-  return bytes[index * bits / 8] >> (index * bits % 8) & ((1 << bits) - 1);
-}
-
 static void store_header(const nbits_state *state, const tv_tensor *const *parts, int64_t column,
                          int64_t block, char *target) {
   const tv_block_layout *layout = &state->layout;
@@ -36,10 +32,7 @@ static void store_header(const nbits_state *state, const tv_tensor *const *parts
         (float)(tv_tensor_get_float(zeros, column * blocks + block) - middle);
     return;
   }
-  const int64_t row_bytes = tv_divide_up(blocks * state->file_bits, 8);
-  const int zero =
-      zeros != NULL ? read_field((const uint8_t *)zeros->data + column * row_bytes, block, state->file_bits)
-                    : 1 << (state->file_bits - 1);
+  const int zero = tv_nbits_zero(zeros != NULL ? zeros->data : NULL, state->file_bits, blocks, column, block);
   tv_strips_store_zero(layout, target + width * (int64_t)sizeof(float), column % width, zero);
 }
 
@@ -52,7 +45,7 @@ static uint32_t read_word(const nbits_state *state, const uint8_t **codes) {
     return word;
   }
   for (int index = 0; index < 8; index++) {
-    word |= (uint32_t)read_field(*codes, index, 2) << (4 * index);
+    word |= (uint32_t)tv_nbits_field(*codes, index, 2) << (4 * index);
   }
   *codes += sizeof word / 2;
   return word;

@@ -1,6 +1,7 @@
 #include "passes/precision/int8.h"
 
 #include "passes/precision/int8_layers.h"
+#include "passes/precision/nbits.h"
 #include "passes/precision/precision.h"
 #include "passes/rewrite/query.h"
 #include "tensor/encoding.h"
@@ -33,7 +34,7 @@ static bool is_matrix_product(const tv_node *node) {
 static bool is_ready(const tv_node *node) {
   return tv_node_has_op(node, "FusedAttention") || tv_node_has_op(node, "Attention") ||
          tv_op_is(node->op, "com.microsoft", "GroupQueryAttention") ||
-         tv_op_is(node->op, "com.microsoft", "MatMulNBits");
+         tv_node_is_nbits(node);
 }
 
 bool tv_node_multiplies(const tv_node *node) {
@@ -111,6 +112,9 @@ static const char *find_obstacle(const tv_node *node) {
   }
   if (tv_node_has_op(node, "Einsum")) {
     return "it does not run as a product of matrices";
+  }
+  if (tv_node_is_nbits(node)) {
+    return tv_nbits_obstacle(node);
   }
   const int weight_count = is_matrix_product(node) ? 1 : tv_layer_weight_count(node);
   const char *obstacle = NULL;

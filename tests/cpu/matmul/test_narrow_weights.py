@@ -1,11 +1,11 @@
-"""Weights that are stored in 16, 8 or 4 bits: by `weights=`, in 16-bit models, and in MatMulNBits."""
+"""Weights that are stored in 16, 8 or 4 bits: by `weights=`, and in 16-bit models."""
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import tolva
-from tests.support import assert_close, check_node, node_model, parse_model, random
+from tests.support import assert_close, node_model, parse_model, random
 
 ROWS = [1, 3, 4, 50]
 
@@ -128,56 +128,3 @@ def test_16_bit_models_keep_their_weights_narrow(dtype, depth, rows):
     expected = (wide["x"] @ wide["w"] + wide["b"] + wide["r"]).astype(dtype)
     assert_close(model.run(feed)[0], expected, float(ml_dtypes.finfo(dtype).eps))
     assert model.plan.weight_bytes < 1.1 * constants["w"].nbytes
-
-
-def packed(codes, bits):
-    """Codes along the last axis, from the low bits of each byte up."""
-    per_byte = 8 // bits
-    padded = np.pad(codes, [(0, 0)] * (codes.ndim - 1) + [(0, -codes.shape[-1] % per_byte)])
-    grouped = padded.reshape(*codes.shape[:-1], -1, per_byte)
-    return (grouped << bits * np.arange(per_byte)).sum(axis=-1).astype(np.uint8)
-
-
-@pytest.mark.parametrize("bits", [2, 4, 8])
-@pytest.mark.parametrize("zeros", [None, "packed", "float"])
-@pytest.mark.parametrize(("rows", "block", "constant"), [(1, 32, True), (9, 16, True), (2, 128, False)])
-def test_matmul_nbits(bits, zeros, rows, block, constant):
-    depth, columns = 75, 37
-    blocks = -(-depth // block)
-    generator = np.random.default_rng(0)
-    codes = generator.integers(2**bits, size=(columns, blocks, block))
-    zero = generator.integers(2**bits, size=(columns, blocks)) + (0.25 if zeros == "float" else 0)
-    given = {
-        "packed": lambda: packed(zero, bits),
-        "float": lambda: zero.astype(np.float32),
-        None: lambda: None,
-    }[zeros]()
-    x, scales, bias = random(2, rows, depth), random(columns, blocks), random(columns)
-    levels = codes - (zero[..., None] if zeros else 2 ** (bits - 1))
-    weights = (levels * scales[..., None]).reshape(columns, -1)[:, :depth]
-    check_node(
-        "MatMulNBits",
-        [x, packed(codes, bits), scales.ravel(), given, None, bias],
-        expected=[(x @ weights.T + bias).astype(np.float32)],
-        constant=[1, 2, 3, 5] if constant else [],
-        domain="com.microsoft",
-        opset=1,
-        K=depth,
-        N=columns,
-        bits=bits,
-        block_size=block,
-    )
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [({"K": 64}, "input 'B'"), ({"block_size": 24}, "power of two"), ({"N": -1}, "no matrix")],
-)
-def test_bad_matmul_nbits_is_refused(change, message):
-    inputs = [random(1, 32), np.zeros((4, 1, 16), np.uint8), random(4)]
-    attributes = {"K": 32, "N": 4, "block_size": 32} | change
-    source, _ = node_model(
-        "MatMulNBits", inputs, constant=[1, 2], domain="com.microsoft", opset=1, **attributes
-    )
-    with pytest.raises(tolva.Error, match=message):
-        tolva.Model(source)
