@@ -267,7 +267,8 @@ def test_selecting_by_value_needs_no_list_of_all_positions(dtype):
 
     assert_close(select("NonZero", [rare.reshape(-1, 64)])[0], np.stack(np.nonzero(rare.reshape(-1, 64))))
     assert_close(select("Compress", [x, rare])[0], x[rare])
-    assert_close(select("Unique", [x])[0], np.unique(x[:70_000]))
+    # NumPy's own sort of float16 can come out unsorted under AVX-512.
+    assert_close(select("Unique", [x])[0], np.unique(np.float32(x[:70_000])).astype(dtype))
     assert allocator.peak < 1.2 * x.nbytes
     x = x[:70_000] * np.where(np.arange(70_000) % 2, -1, 1).astype(dtype)  # Both zeros, of a float.
     expected = np.unique(x, return_index=True, return_inverse=True, return_counts=True)

@@ -411,6 +411,13 @@ graph(
     lambda n: {"x": zeros(n // 4096, 1024)},
     lambda n: {"w": noise(2**20).reshape(1024, 1024)},
 )
+NBITS = "com.microsoft.MatMulNBits<K=1024, N=1024, block_size=32, accuracy_level=4>"
+graph(
+    "MatMulChain",
+    f"a = RMSNormalization(x, g)  b = {NBITS}(a, w, s)  c = Relu(b)  y = {NBITS}(c, w, s)",
+    lambda n: {"x": zeros(n // 4096, 1024)},
+    lambda n: {"g": noise(1024), "w": octets(1024, 32, 16), "s": zeros(1024, 32)},
+)
 graph(
     "FusedAttention",
     "k = Transpose<perm=[0, 1, 3, 2]>(x)  s = MatMul(x, k)  p = Softmax(s)  y = MatMul(p, x)",

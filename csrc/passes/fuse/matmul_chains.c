@@ -60,8 +60,7 @@ static bool chain_products(const tv_match *match, tv_edit *edit) {
                                               inner.channels / 2 % TV_CHAINED_COLUMN_UNIT == 0);
   const tv_encoding blocks = outer.weights->constant->encoding;
   const int64_t block = tv_min(blocks.block, tv_round_up(blocks.length, TV_MIN_WEIGHT_BLOCK));
-  if (!only_activates || !is_gate_whole ||
-      block % TV_CHAINED_COLUMN_UNIT != 0) {
+  if (!only_activates || !is_gate_whole || block % TV_CHAINED_COLUMN_UNIT != 0) {
     return false;
   }
   activation = gate != NULL ? activation : inner.epilogue.activation;

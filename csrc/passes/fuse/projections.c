@@ -57,7 +57,8 @@ static const tv_value *projected(const tv_value *value) {
   if (tv_node_is(node, "Add")) {
     node = tv_node_input(node, tv_value_constant(tv_node_input(node, 0)) != NULL ? 1 : 0)->producer;
   }
-  const bool projects = tv_node_is(node, "MatMul") || tv_node_is(node, "Gemm") || tv_node_is(node, "FusedMatMul") || tv_node_is(node, "Split") ||
+  const bool projects = tv_node_is(node, "MatMul") || tv_node_is(node, "Gemm") ||
+                        tv_node_is(node, "FusedMatMul") || tv_node_is(node, "Split") ||
                         (node != NULL && tv_node_is_nbits(node));
   return projects ? tv_node_input(node, 0) : NULL;
 }

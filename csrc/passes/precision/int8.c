@@ -33,8 +33,7 @@ static bool is_matrix_product(const tv_node *node) {
 // These need no weights rounded.
 static bool is_ready(const tv_node *node) {
   return tv_node_has_op(node, "FusedAttention") || tv_node_has_op(node, "Attention") ||
-         tv_op_is(node->op, "com.microsoft", "GroupQueryAttention") ||
-         tv_node_is_nbits(node);
+         tv_op_is(node->op, "com.microsoft", "GroupQueryAttention") || tv_node_is_nbits(node);
 }
 
 bool tv_node_multiplies(const tv_node *node) {

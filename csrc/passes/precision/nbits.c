@@ -3,6 +3,7 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "cpu/gemm/rounded.h"
+#include "graph/precision.h"
 #include "ops/matmul_nbits.h"
 #include "passes/rewrite/edit.h"
 #include "passes/rewrite/query.h"
@@ -26,7 +27,8 @@ static void encode(tv_encoding encoding, const tv_tensor operands[OPERANDS], voi
   memcpy(blocks.levels, operands[CODES].data, tv_tensor_bytes(&operands[CODES]));
   for (int64_t line = 0; line < count / per_line; line++) {
     for (int64_t block = 0; block < per_line; block++) {
-      blocks.zeros[line * per_line + block] = tv_nbits_zero(operands[ZEROS].data, bits, per_line, line, block);
+      blocks.zeros[line * per_line + block] =
+          tv_nbits_zero(operands[ZEROS].data, bits, per_line, line, block);
     }
   }
 }
@@ -108,6 +110,11 @@ static bool lies_as_an_encoding(const tv_node *node) {
          (bias == NULL || tv_value_shape(bias)->rank == 1);
 }
 
+// Left as it is, such a node may need no float32 copy of its input: see tv_narrow_lone_nodes.
+static bool reads_16_bits(const tv_node *node) {
+  return !tv_node_is_int8(node) && tv_node_is_added_cast(tv_node_input(node, TV_NBITS_A)->producer);
+}
+
 static tv_status lower(tv_node *node) {
   tv_edit edit = tv_edit_begin(node);
   tv_constant *constant = NULL;
@@ -133,7 +140,7 @@ tv_status tv_lower_nbits(tv_graph *graph) {
     if (tv_node_is_nbits(node) && tv_node_is_plain(node) && node->device == NULL &&
         tv_nbits_obstacle(node) == NULL) {
       node->precision = allows_int8(node) ? TV_INT8 : node->precision;
-      TV_TRY(lies_as_an_encoding(node) ? lower(node) : TV_OK);
+      TV_TRY(lies_as_an_encoding(node) && !reads_16_bits(node) ? lower(node) : TV_OK);
     }
   }
   return TV_OK;

@@ -66,7 +66,7 @@ def test_a_chain_takes_any_blocks(weights, rows):
     assert check_chain("rms", "swiglu", rows, weights=weights) == ["MatMulChain"]
 
 
-@pytest.mark.parametrize("hidden", [17, 300, 1000])
+@pytest.mark.parametrize("hidden", [31, 300, 1000])
 def test_a_chain_takes_any_width(hidden):
     assert check_chain("layer", "gelu", 40, width=75, hidden=hidden) == ["MatMulChain"]
 
@@ -117,7 +117,9 @@ def test_a_chain_takes_no_rows():
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 def test_what_is_not_finite_stays_in_its_row(poison):
     feed = {"x": random(30, 80)}
-    model = build(f"{INNER['swiglu'].replace('(n,', '(x,')}  y = MatMul(h, down)", feed, constants_of(80, 272))
+    model = build(
+        f"{INNER['swiglu'].replace('(n,', '(x,')}  y = MatMul(h, down)", feed, constants_of(80, 272)
+    )
     clean = model(**feed)
     feed["x"][7, 3] = poison
     result = model(**feed)

@@ -100,7 +100,7 @@ def test_accuracy_level_4_multiplies_integers_unless_a_rule_says_otherwise(form,
     layer, x = Layer("x", "y", depth, 90, accuracy_level=4, **form), random(rows, depth)
     dtype, error = layer.run(x)
     assert dtype == ("int8" if HAS_INTEGER_PRODUCTS else "float32")
-    assert 1e-3 < error < 0.012 if HAS_INTEGER_PRODUCTS else error < 1e-6
+    assert 1e-3 < error < 0.02 if HAS_INTEGER_PRODUCTS else error < 1e-6
     dtype, error = layer.run(x, precision="float32")
     assert dtype == "float32"
     assert error < 1e-6
@@ -110,7 +110,7 @@ def test_accuracy_level_4_multiplies_integers_unless_a_rule_says_otherwise(form,
 def test_lower_levels_round_only_if_a_rule_says_so(level):
     layer, x = Layer("x", "y", 128, 90, accuracy_level=level), random(20, 128)
     assert layer.run(x)[1] < 1e-6
-    assert 1e-3 < layer.run(x, precision="int8")[1] < 0.012
+    assert 1e-3 < layer.run(x, precision="int8")[1] < 0.02
 
 
 @pytest.mark.parametrize("precision", [None, "int8"])

@@ -281,7 +281,8 @@ static void test_any_taps_may_be_skipped(void) {
 static void test_what_is_not_finite_makes_nan_of_its_own_row(void) {
   const float poisons[] = {NAN, INFINITY, -INFINITY};
   for (int form = 0; form < 4 * 3; form++) {
-    check_product((product){layout_of_form(form, 144), 3, 20, .epilogue = &RELU, .poison = poisons[form / 4]});
+    check_product(
+        (product){layout_of_form(form, 144), 3, 20, .epilogue = &RELU, .poison = poisons[form / 4]});
     check_product((product){layout_of_form(form, 75), 3, 20, .poison = poisons[form / 4]});
   }
 }
