@@ -1,8 +1,9 @@
 // Multiplies one block of a quantised product.
 //
 // Integer sums are exact, so the depth needs no passes, and the work around the multiplies is what counts.
-// The columns go in stripes of one or a few panels, whose terms are worked out once. Down a stripe, a few
-// rows of sums at a time are made, and become results while they are in the first-level cache.
+// The columns go in stripes of one or a few panels, whose terms are worked out once. The kernel makes
+// bytes of its sums in registers. For other results it makes a few rows of sums at a time, which become
+// results while they are in the first-level cache.
 #include <string.h>
 
 #include "base/memory.h"
@@ -40,7 +41,6 @@ typedef struct stripe_panel {
   int64_t width;
   int columns;
   bool is_wide;
-  uintptr_t next;  // the weights that follow in memory, and so in use
 } stripe_panel;
 
 typedef struct stripe {
@@ -49,6 +49,9 @@ typedef struct stripe {
   int count;
   stripe_panel panels[MOST_STRIPE_PANELS];
   int32_t weight_sums[TV_SUM_COLUMNS];
+  // What follows it in memory, and so in use, and is fetched bit by bit meanwhile.
+  uintptr_t next;
+  int64_t next_bytes_per_row;  // during each panel
 } stripe;
 
 static void widen_a(int8_job *job) {
@@ -73,23 +76,12 @@ static int64_t stripe_panels(const int8_job *job) {
   const tv_gemm_kernel *kernel = job->gemm->kernel;
   const int64_t panel_bytes = tv_max(job->steps, 1) * kernel->step * kernel->panel_width;
   const int64_t fitting = (int64_t)tv_cpu_get()->l2_bytes / STRIPES_PER_CACHE / panel_bytes;
-  int64_t panels = tv_min(TV_SUM_COLUMNS / kernel->panel_width, MOST_STRIPE_PANELS);
+  int64_t panels =
+      kernel->step > TV_GEMM_INT8_STEP ? 1 : tv_min(TV_SUM_COLUMNS / kernel->panel_width, MOST_STRIPE_PANELS);
   while (panels > 1 && panels > fitting) {
     panels /= 2;
   }
   return panels;
-}
-
-// The multiplies fetch only weights, but a stripe first reads the sums and marks of all its panels.
-static void prefetch_heads(const int8_job *job, const char *start, int64_t panels) {
-  const tv_int8_panel whole =
-      tv_int8_panel_at(job->gemm->kernel, job->b->data, job->steps, job->gemm->kernel->panel_width);
-  const uintptr_t head_bytes = (uintptr_t)(whole.weights - (int8_t *)whole.sums);
-  for (int64_t index = 0; index < panels; index++) {
-    for (uintptr_t byte = 0; byte < head_bytes; byte += TV_ALIGNMENT) {
-      tv_prefetch((uintptr_t)start + (uintptr_t)(index * whole.bytes) + byte);
-    }
-  }
 }
 
 // The stripe that starts at the first of these columns. It lies within one group.
@@ -105,6 +97,7 @@ static void find_stripe(const int8_job *job, tv_span columns, int64_t most_panel
   const char *start =
       job->b->data + tv_gemm_packed_bytes(kernel, depth, columns.first - group_first - skipped);
   start += found->group > 0 ? found->group * tv_gemm_packed_bytes(kernel, depth, group_columns) : 0;
+  const char *const first = start;
   int64_t column = columns.first;
   for (found->count = 0; found->count < most_panels && column < end; found->count++, skipped = 0) {
     const int64_t held = tv_min(kernel->panel_width, group_first + group_columns - (column - skipped));
@@ -114,8 +107,7 @@ static void find_stripe(const int8_job *job, tv_span columns, int64_t most_panel
                                                  .marks = panel.marks,
                                                  .width = panel.width,
                                                  .columns = (int)wanted,
-                                                 .is_wide = tv_int8_panel_is_wide(kernel, panel, job->steps),
-                                                 .next = (uintptr_t)panel.weights + (uintptr_t)panel.bytes};
+                                                 .is_wide = tv_int8_panel_is_wide(kernel, panel, job->steps)};
     for (int64_t done = 0; done < wanted; done += LEAST_LANES) {
       memcpy(found->weight_sums + (column - columns.first) + done, panel.sums + skipped + done,
              LEAST_LANES * sizeof(int32_t));
@@ -124,11 +116,12 @@ static void find_stripe(const int8_job *job, tv_span columns, int64_t most_panel
     start += panel.bytes;
   }
   found->columns = (tv_span){columns.first, column};
-  prefetch_heads(job, start, most_panels);
+  found->next = (uintptr_t)start;
+  found->next_bytes_per_row = tv_divide_up(start - first, found->count * tv_span_length(job->rows));
 }
 
-// The first rows fetch each panel during the one before it.
-static void multiply_rows(int8_job *job, const stripe *s, int64_t first, int32_t *sums) {
+// Without `sums`, the kernel writes the results.
+static void multiply_rows(int8_job *job, stripe *s, int64_t first, int32_t *sums) {
   const tv_gemm_kernel *kernel = job->gemm->kernel;
   const tv_row_map map = job->a.map;
   const int64_t offset = s->group * job->gemm->group_stride + (map.offsets != NULL ? 0 : first * map.stride);
@@ -140,10 +133,13 @@ static void multiply_rows(int8_job *job, const stripe *s, int64_t first, int32_t
     call->b = panel->weights;
     call->b_stride = panel->width;
     call->marks = panel->marks;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): only prefetched
-    call->next_b = first == 0 ? (const void *)panel->next : call->b;
+    call->next_b = (const void *)s->next;  // NOLINT(performance-no-int-to-ptr): only prefetched
+    call->next_bytes = call->rows * s->next_bytes_per_row;
+    s->next += (uintptr_t)call->next_bytes;
     call->bias = job->requantizer.starts + column;
-    call->c = sums + column;
+    call->c = sums != NULL ? sums + column : NULL;
+    call->rescale =
+        sums != NULL ? NULL : tv_requantizer_point(&job->requantizer, job->rows.first + first, column);
     if (!panel->is_wide) {
       call->a = (const uint8_t *)job->a.data + offset;
       kernel->multiply(call);
@@ -157,19 +153,24 @@ static void multiply_rows(int8_job *job, const stripe *s, int64_t first, int32_t
   }
 }
 
-static void run_stripe(int8_job *job, const stripe *s) {
+static void run_stripe(int8_job *job, stripe *s) {
   _Alignas(TV_ALIGNMENT) int32_t sums[TV_SUM_ROWS * TV_SUM_COLUMNS];
   tv_requantizer *requantizer = &job->requantizer;
   const tv_gemm_kernel *kernel = job->gemm->kernel;
   const int64_t rows = tv_span_length(job->rows);
-  const int64_t most_rows = TV_SUM_ROWS - TV_SUM_ROWS % kernel->tile_rows;
   const bool corrects = requantizer->asymmetric && job->steps > 0;
+  const bool is_direct = tv_requantizer_is_direct(requantizer) && !corrects && job->steps > 0;
+  const int64_t most_rows = is_direct && s->count == 1 ? rows : TV_SUM_ROWS - TV_SUM_ROWS % kernel->tile_rows;
   tv_requantizer_aim(requantizer, s->columns, s->weight_sums, kernel->a_offset);
   if (corrects && job->summed_group != s->group) {
     sum_rows(job, s->group);
   }
   for (int64_t first = 0; first < rows; first += most_rows) {
     const int64_t count = job->call.rows = tv_min(most_rows, rows - first);
+    if (is_direct) {
+      multiply_rows(job, s, first, NULL);
+      continue;
+    }
     for (int64_t row = 0; job->steps == 0 && row < count; row++) {
       memcpy(sums + row * TV_SUM_COLUMNS, requantizer->starts, sizeof requantizer->starts);
     }
@@ -201,8 +202,7 @@ void tv_gemm_multiply_int8(const tv_gemm *gemm, const tv_gemm_view *b, tv_span r
                            .a_rows = a.map,
                            .segments = gemm->segments != NULL ? gemm->segments : &whole_row,
                            .segment_count = segments,
-                           .segment_length = padded,
-                           .c_rows = {TV_SUM_COLUMNS, NULL}},
+                           .segment_length = padded},
                   .length = gemm->depth / segments,
                   .steps = segments * padded / kernel->step,
                   .summed_group = -1,

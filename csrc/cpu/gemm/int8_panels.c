@@ -11,6 +11,38 @@ enum {
   CONTENDING_CHANNELS = 512,
 };
 
+// In cycles, for each row.
+static const double JOINING_CYCLES = 2;         // to add up one vector's lanes under split-K
+static const double PADDING_CYCLES = 12;        // to copy a plain row that is not whole steps
+static const double WITHOUT_WIDE_PANELS = 1.5;  // times as long, for a kernel that can saturate
+
+static double row_cycles(const tv_gemm_kernel *kernel, int64_t segments, int64_t length, int64_t columns) {
+  const int64_t width = tv_gemm_padded_width(kernel, columns);
+  const int64_t padded = tv_round_up(length, kernel->step);
+  const double cycles = (double)(segments * padded * width) / kernel->rate;
+  const double copying = segments == 1 && padded > length ? PADDING_CYCLES : 0;
+  if (kernel->step == TV_GEMM_INT8_STEP) {
+    return cycles + copying;
+  }
+  return cycles * (kernel->saturation != NULL ? WITHOUT_WIDE_PANELS : 1) + copying +
+         JOINING_CYCLES * (double)width / kernel->lanes;
+}
+
+const tv_gemm_kernel *tv_gemm_choose_int8(int64_t segments, int64_t length, int64_t columns) {
+  const tv_gemm_kernel *best = tv_gemm_find_int8();
+  const tv_gemm_kernel *split = NULL;
+  for (int64_t index = tv_gemm_kernel_index(best) + 1;
+       (split = tv_gemm_kernel_at(index)) != NULL && tv_gemm_is_int8(split) &&
+       split->step > TV_GEMM_INT8_STEP;
+       index++) {
+    if (columns <= split->panel_width &&
+        row_cycles(split, segments, length, columns) < row_cycles(best, segments, length, columns)) {
+      best = split;
+    }
+  }
+  return best;
+}
+
 static int64_t head_bytes(const tv_gemm_kernel *kernel, int64_t steps, int64_t width) {
   const int64_t marks = kernel->saturation != NULL ? steps + 1 : 0;
   return tv_round_up(width * (int64_t)sizeof(int32_t) + marks, TV_ALIGNMENT);
@@ -59,7 +91,8 @@ tv_int8_filter tv_int8_filter_of(const tv_gemm_kernel *kernel, const tv_gemm_mat
 }
 
 bool tv_int8_filter_may_be_wide(const tv_int8_filter *filter) {
-  return tv_gemm_kernel_at(filter->kernel)->saturation != NULL &&
+  const tv_gemm_kernel *kernel = tv_gemm_kernel_at(filter->kernel);
+  return kernel->saturation != NULL && kernel->step == TV_GEMM_INT8_STEP &&
          filter->groups * filter->inputs % CONTENDING_CHANNELS != 0;
 }
 
@@ -165,8 +198,9 @@ static void pack_panel(const tv_int8_filter *filter, const panel_job *job, const
     segment += padded_segment(filter, job->kernel) * panel.width;
   }
   if (job->kernel->saturation != NULL) {
-    panel.marks[job->steps] = job->kernel->saturation->mark(panel.weights, job->steps, panel.width,
-                                                            tv_int8_filter_may_be_wide(filter), panel.marks);
+    panel.marks[job->steps] = job->kernel->saturation->mark(
+        panel.weights, job->steps, panel.width * job->kernel->step / TV_GEMM_INT8_STEP,
+        tv_int8_filter_may_be_wide(filter), panel.marks);
   }
 }
 

@@ -21,6 +21,9 @@ typedef struct tv_int8_filter {
   int64_t is_unsigned;
 } tv_int8_filter;
 
+// The best kernel for which to pack so many columns of a group, whose depth is some segments of that length.
+const tv_gemm_kernel *tv_gemm_choose_int8(int64_t segments, int64_t length, int64_t columns);
+
 // That of a strided matrix of int8 or uint8.
 tv_int8_filter tv_int8_filter_of(const tv_gemm_kernel *kernel, const tv_gemm_matrix *b, int64_t depth,
                                  int64_t columns);

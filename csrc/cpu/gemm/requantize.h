@@ -32,5 +32,15 @@ void tv_requantizer_start(tv_requantizer *requantizer, const tv_gemm *gemm, tv_s
 void tv_requantizer_aim(tv_requantizer *requantizer, tv_span columns, const int32_t *weight_sums,
                         int a_offset);
 
-// Writes up to TV_SUM_ROWS rows of C, from sums whose rows are TV_SUM_COLUMNS apart.
+// Writes some rows of C, from sums whose rows are TV_SUM_COLUMNS apart.
 void tv_requantizer_deliver(tv_requantizer *requantizer, tv_span rows, const int32_t *sums);
+
+// Whether a kernel can write the results itself.
+static inline bool tv_requantizer_is_direct(const tv_requantizer *requantizer) {
+  return requantizer->straight_to_bytes && requantizer->gemm->c.map.offsets == NULL &&
+         requantizer->gemm->residual.map.offsets == NULL;
+}
+
+// What it needs for that, from this row on, and without the first `skipped` of the columns aimed at. The next
+// call overwrites it.
+const tv_rescale *tv_requantizer_point(tv_requantizer *requantizer, int64_t row, int64_t skipped);

@@ -12,8 +12,8 @@
 #include "cpu/common/staging.h"
 #include "cpu/micro/convert.h"
 #include "cpu/micro/narrow.h"
+#include "cpu/micro/quantize.h"
 #include "cpu/micro/reduce.h"
-#include "cpu/simd/compiler.h"
 
 // In planes, a stride wastes lanes. Past this, a copy to channels-last is faster.
 enum { MAX_PLANAR_STRIDE = 4 };
@@ -21,6 +21,7 @@ enum { MAX_PLANAR_STRIDE = 4 };
 enum { PLANAR_ROWS = 16, PLANAR_FLOATS = 1 << 15 };
 // Reducing the lines first must save more than this many loads for each output.
 enum { SEPARATED_TAPS = 10 };
+// So many bytes make one simple operation.
 enum { BYTE_CHUNK = 16 };
 // Finding an output's taps, in simple operations.
 enum { TAPS_COST = 16 };
@@ -322,38 +323,31 @@ static void pool_planar_rows(const tv_call *call, const stretch *part, int64_t b
   }
 }
 
-// `count` channels of one output: a constant, so that the loops over them become vector code. Flipping the
-// highest bit makes signed bytes order as unsigned ones.
-TV_INLINE void max_of_bytes(int count, const tv_reduce_windows *row, tv_reduce_taps taps, const uint8_t *x,
-                            uint8_t flip, uint8_t *y) {
-  uint8_t best[BYTE_CHUNK] = {0};
-  for (int64_t line = 0; line < row->line_count; line++) {
-    for (int64_t tap = 0; tap < taps.count; tap++) {
-      const uint8_t *pixel = x + row->lines[line] + taps.offset + tap * row->step;
-      for (int i = 0; i < count; i++) {
-        const uint8_t value = pixel[i] ^ flip;
-        best[i] = value > best[i] ? value : best[i];
-      }
-    }
-  }
-  for (int i = 0; i < count; i++) {
-    y[i] = best[i] ^ flip;
-  }
-}
-
+// Outputs whose windows are alike, and evenly spaced, go together.
 static void pool_bytes(const tv_reduce_windows *row, const tv_tensor *input, uint8_t *y, tv_pace *pace) {
-  const uint8_t *x = input->data;
-  const uint8_t flip = input->dtype == TV_INT8 ? 0x80 : 0;
-  for (int64_t output = 0; output < row->output_count &&
-                           !tv_pace_stops(pace, row->line_count * row->taps[output].count * row->width);
-       output++, y += row->width) {
-    int64_t channel = 0;
-    for (; channel + BYTE_CHUNK <= row->width; channel += BYTE_CHUNK) {
-      max_of_bytes(BYTE_CHUNK, row, row->taps[output], x + channel, flip, y + channel);
+  tv_byte_windows run = {.lines = row->lines,
+                         .line_count = row->line_count,
+                         .tap_step = row->step,
+                         .channels = row->width,
+                         .flip = input->dtype == TV_INT8 ? 0x80 : 0,
+                         .y_stride = row->width};
+  for (int64_t first = 0; first < row->output_count; first += run.outputs) {
+    const tv_reduce_taps *taps = row->taps + first;
+    const int64_t cost = tv_max(row->line_count * taps->count, 1) * tv_divide_up(row->width, BYTE_CHUNK);
+    const int64_t most = tv_min(row->output_count - first, TV_PACE_COST / cost);
+    run.output_step = most > 1 ? taps[1].offset - taps->offset : 0;
+    run.outputs = 1;
+    while (run.outputs < most && taps[run.outputs].count == taps->count &&
+           taps[run.outputs].offset == taps->offset + run.outputs * run.output_step) {
+      run.outputs++;
     }
-    for (; channel < row->width; channel++) {
-      max_of_bytes(1, row, row->taps[output], x + channel, flip, y + channel);
+    if (tv_pace_stops(pace, run.outputs * cost)) {
+      return;
     }
+    run.x = (const uint8_t *)input->data + taps->offset;
+    run.taps = taps->count;
+    run.y = y + first * row->width;
+    tv_micro_get()->quantize->largest(&run);
   }
 }
 

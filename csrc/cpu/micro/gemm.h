@@ -67,6 +67,8 @@ typedef struct tv_gemm_call {
   const float *residual;
   tv_row_map residual_rows;
   const tv_epilogue *epilogue;
+
+  const struct tv_rescale *rescale;  // only for a kernel of bytes: see gemm_int8.h
 } tv_gemm_call;
 
 // The bytes to fetch in each of so many steps. More than a line cannot be.
@@ -141,10 +143,11 @@ typedef struct tv_gemm_kernel {
   bool has_epilogue;
   double rate;  // multiply-adds in a cycle, for cost models
 
-  // Only for a kernel of bytes: see gemm_int8.h. What `multiply` subtracts from each byte of A; and, if its
-  // instruction can saturate, how it stays exact.
+  // Only for a kernel of bytes: see gemm_int8.h. What `multiply` subtracts from each byte of A; if its
+  // instruction can saturate, how it stays exact; and a depthwise convolution with that instruction.
   int a_offset;
   const struct tv_gemm_saturation *saturation;
+  const struct tv_depthwise_int8 *depthwise;
 
   // Optional. Rewrites a row of A as the tv_block_prepared_count elements that `multiply` reads in its place.
   void (*pack_a)(const tv_block_layout *blocks, const float *row, float *packed);

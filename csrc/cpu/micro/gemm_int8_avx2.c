@@ -32,6 +32,10 @@ TV_INLINE int8_vec int8_add_large(int8_vec sums, int8_vec a, int8_vec b) {
   return int8_add(int8_add(sums, even, b), a ^ even, b);
 }
 
+TV_INLINE int8_vec int8_add_pairs(int8_vec sums, int8_vec a, int8_vec b) {
+  return sums + (int8_vec)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+}
+
 #define ROUNDED_SIGNED true
 
 // With its sign moved to `b`, which is never -128, `a` is at most 128, and two products fit.

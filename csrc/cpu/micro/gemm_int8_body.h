@@ -1,24 +1,27 @@
-// A kernel of gemm_int8.h for an instruction that adds four products to each lane. The file that includes
+// The kernels of gemm_int8.h for an instruction that adds four products to each lane. The file that includes
 // this defines:
 //
 //   INT8_FAMILY, INT8_NAME, INT8_FEATURES, INT8_RATE     for the description
-//   int8_vec                             a vector of uint32_t, of the compiler's own kind
+//   int8_vec                             the same type as tv_words
 //   INT8_TILE_ROWS, INT8_TILE_VECTORS    the tile whose sums fill the registers
 //   int8_spread(four)                    four bytes of A in every lane
 //   int8_add(sums, a, b)                 adds the four products in each lane
 //
 // If `int8_spread` subtracts something from each byte, it also defines INT8_A_OFFSET. If `int8_add` can
-// saturate, it defines INT8_SATURATION, and int8_add_large for the steps that are marked.
+// saturate, it defines INT8_SATURATION, int8_add_large for the steps that are marked, and what
+// depthwise_int8_body.h asks for.
 #pragma once
 
 #include <string.h>
 
 #include "cpu/micro/gemm_int8.h"
-#include "cpu/simd/compiler.h"
+#include "cpu/micro/rescale_body.h"
 
 #ifndef INT8_A_OFFSET
 #define INT8_A_OFFSET 0
 #endif
+
+#include "cpu/micro/depthwise_int8_body.h"
 
 #ifdef INT8_SATURATION
 #define INT8_HAS_MARKS true
@@ -31,56 +34,86 @@ TV_INLINE int8_vec int8_add_large(int8_vec sums, int8_vec a, int8_vec b) {
 }
 #endif
 
-enum { INT8_STEP = 4, INT8_LANES = sizeof(int8_vec) / INT8_STEP, INT8_PACKED_COLUMNS = 16 };
-enum { INT8_CHAINS = 4 };  // of a lone row
+enum { INT8_STEP = TV_WORD_BYTES, INT8_LANES = TV_VEC_WIDTH, INT8_PACKED_COLUMNS = 16 };
+enum {
+  INT8_CHAINS = 4,  // of a lone row
+  // Of one vector, which has so many sums under way only if nothing else adds them up.
+  INT8_TALL_ROWS = INT8_HAS_MARKS || INT8_TILE_ROWS < 4 ? 4 : 8,
+};
 
-TV_INLINE int8_vec int8_load(const void *source) {
-  int8_vec vector;
-  memcpy(&vector, source, sizeof vector);
-  return vector;
-}
+// What is constant in a tile. Each column has `split` lanes.
+typedef struct int8_shape {
+  int rows;
+  int vectors;
+  int split;
+} int8_shape;
 
-TV_INLINE void int8_store(int32_t *target, int8_vec vector) {
-  memcpy(target, &vector, sizeof vector);
-}
-
-TV_INLINE void int8_step(int rows, int vectors, bool large, const uint8_t *const *a, int64_t offset,
-                         const int8_t *b, int8_vec (*sums)[INT8_TILE_VECTORS]) {
-  int8_vec weights[INT8_TILE_VECTORS];
+TV_INLINE void int8_step(int8_shape shape, bool large, const uint8_t *const *a, int64_t offset,
+                         const int8_t *b, tv_words *sums) {
+  tv_words weights[INT8_TILE_VECTORS];
   TV_UNROLL
-  for (int v = 0; v < vectors; v++) {
-    weights[v] = int8_load(b + v * sizeof(int8_vec));
+  for (int v = 0; v < shape.vectors; v++) {
+    weights[v] = tv_words_load(b + v * sizeof(tv_words));
   }
   TV_UNROLL
-  for (int row = 0; row < rows; row++) {
+  for (int row = 0; row < shape.rows; row++, sums += shape.vectors) {
     uint32_t four = 0;
     memcpy(&four, a[row] + offset, sizeof four);
-    const int8_vec spread = int8_spread(four);
+    const tv_words spread = shape.split == 1
+                                ? int8_spread(four)
+                                : tv_words_repeat(a[row] + offset, shape.split) ^ INT8_A_OFFSET * 0x01010101U;
     TV_UNROLL
-    for (int v = 0; v < vectors; v++) {
-      const int8_vec before = sums[row][v];
-      sums[row][v] =
-          large ? int8_add_large(before, spread, weights[v]) : int8_add(before, spread, weights[v]);
+    for (int v = 0; v < shape.vectors; v++) {
+      sums[v] = large ? int8_add_large(sums[v], spread, weights[v]) : int8_add(sums[v], spread, weights[v]);
     }
   }
 }
 
-// Returns how far it has prefetched.
-TV_INLINE uintptr_t int8_tile(int rows, int vectors, const tv_gemm_call *call, int64_t first, uintptr_t ahead,
-                              uintptr_t ahead_step) {
-  int8_vec sums[INT8_TILE_ROWS][INT8_TILE_VECTORS];
-  const uint8_t *a[INT8_TILE_ROWS];
+// Adds up each column's lanes, and then the bias, which leaves an ordinary tile. Returns its vectors.
+TV_INLINE int int8_join_lanes(int8_shape shape, const int32_t *bias, tv_words *sums) {
+  const int row_lanes = shape.vectors * INT8_LANES / shape.split;
+  const int vectors = (row_lanes + INT8_LANES - 1) / INT8_LANES;
+  int count = shape.rows * shape.vectors;
   TV_UNROLL
-  for (int row = 0; row < rows; row++) {
+  for (int round = 0; round < 4; round++) {
+    const int halved = 1 << round < shape.split ? count : 0;
+    TV_UNROLL
+    for (int i = 0; i < halved; i += 2) {
+      sums[i / 2] = tv_words_add_neighbours(sums[i], sums[i + 1 < count ? i + 1 : i]);
+    }
+    count -= halved / 2;
+  }
+  uint32_t joined[(RESCALE_TILE / 2 + 1) * INT8_LANES];
+  TV_UNROLL
+  for (int i = 0; i <= count; i++) {
+    tv_words_store(joined + i * INT8_LANES, sums[i < count ? i : 0]);
+  }
+  TV_UNROLL
+  for (int i = 0; i < shape.rows * vectors; i++) {
+    const int lane = i % vectors * INT8_LANES;
+    sums[i] = tv_words_load(joined + i / vectors * row_lanes + lane) + tv_words_load(bias + lane);
+  }
+  return vectors;
+}
+
+// Returns how far it has prefetched.
+TV_INLINE uintptr_t int8_tile(int8_shape shape, const tv_gemm_call *call, int64_t first, uintptr_t ahead,
+                              uintptr_t ahead_step) {
+  tv_words sums[RESCALE_TILE];
+  const uint8_t *a[INT8_TALL_ROWS];
+  TV_UNROLL
+  for (int row = 0; row < shape.rows; row++) {
     a[row] = (const uint8_t *)call->a + tv_row_map_at(call->a_rows, first + row);
     TV_UNROLL
-    for (int v = 0; v < vectors; v++) {
-      sums[row][v] = int8_load((const int32_t *)call->bias + v * INT8_LANES);
+    for (int v = 0; v < shape.vectors; v++) {
+      sums[row * shape.vectors + v] =
+          shape.split == 1 ? tv_words_load((const int32_t *)call->bias + v * INT8_LANES) : (tv_words){0};
     }
   }
   const int8_t *b = call->b;
   int64_t step = 0;
-  const int64_t b_stride = call->b_stride * INT8_STEP;
+  const int64_t step_bytes = (int64_t)INT8_STEP * shape.split;
+  const int64_t b_stride = call->b_stride * step_bytes;
   int64_t segment = 0;
   do {
     int64_t offset = call->segments[segment];
@@ -89,36 +122,30 @@ TV_INLINE uintptr_t int8_tile(int rows, int vectors, const tv_gemm_call *call, i
       tv_prefetch(ahead);
       ahead += ahead_step;
       if (INT8_HAS_MARKS && call->marks[step++]) {
-        int8_step(rows, vectors, true, a, offset, b, sums);
+        int8_step(shape, true, a, offset, b, sums);
       } else {
-        int8_step(rows, vectors, false, a, offset, b, sums);
+        int8_step(shape, false, a, offset, b, sums);
       }
       b += b_stride;
-      offset += INT8_STEP;
+      offset += step_bytes;
       // Or gcc multiplies after each segment, to find where these have got to.
       TV_OPAQUE(b);
       TV_OPAQUE(ahead);
     } while (offset < end);
   } while (++segment < call->segment_count);
-  const int64_t c_stride = call->c_rows.stride;
-  int32_t *c = (int32_t *)call->c + first * c_stride;
-  TV_UNROLL
-  for (int row = 0; row < rows; row++, c += c_stride) {
-    TV_UNROLL
-    for (int v = 0; v < vectors; v++) {
-      int8_store(c + v * INT8_LANES, sums[row][v]);
-    }
-  }
+  const int vectors = shape.split > 1 ? int8_join_lanes(shape, call->bias, sums) : shape.vectors;
+  rescale_finish(shape.rows, vectors, sums, call->rescale, call->c, first, 0, call->columns);
   return ahead;
 }
 
 // One row of a narrow tile would wait for each multiply, so its steps take turns at several sums.
 TV_INLINE void int8_lone_row(int vectors, const tv_gemm_call *call, int64_t row, uintptr_t ahead,
                              uintptr_t ahead_step) {
+  const int8_shape shape = {1, vectors, 1};
   const uint8_t *a = (const uint8_t *)call->a + tv_row_map_at(call->a_rows, row);
   const int8_t *b = call->b;
   const int64_t b_stride = call->b_stride * INT8_STEP;
-  int8_vec sums[INT8_CHAINS][INT8_TILE_VECTORS] = {0};
+  tv_words sums[INT8_CHAINS][INT8_TILE_VECTORS] = {0};
   for (int64_t segment = 0; segment < call->segment_count; segment++) {
     int64_t offset = call->segments[segment];
     const int64_t end = offset + call->segment_length;
@@ -126,63 +153,68 @@ TV_INLINE void int8_lone_row(int vectors, const tv_gemm_call *call, int64_t row,
       TV_UNROLL
       for (int chain = 0; chain < INT8_CHAINS; chain++) {
         tv_prefetch(ahead);
-        int8_step(1, vectors, false, &a, offset + chain * INT8_STEP, b, sums + chain);
+        int8_step(shape, false, &a, offset + chain * INT8_STEP, b, sums[chain]);
         ahead += ahead_step;
         b += b_stride;
       }
     }
     for (; offset < end; offset += INT8_STEP, b += b_stride) {
-      int8_step(1, vectors, false, &a, offset, b, sums);
+      int8_step(shape, false, &a, offset, b, sums[0]);
     }
   }
+  tv_words totals[INT8_TILE_VECTORS];
   TV_UNROLL
   for (int v = 0; v < vectors; v++) {
-    int8_vec total = int8_load((const int32_t *)call->bias + v * INT8_LANES);
+    totals[v] = tv_words_load((const int32_t *)call->bias + v * INT8_LANES);
     TV_UNROLL
     for (int chain = 0; chain < INT8_CHAINS; chain++) {
-      total += sums[chain][v];
+      totals[v] += sums[chain][v];
     }
-    int8_store((int32_t *)call->c + row * call->c_rows.stride + v * INT8_LANES, total);
   }
+  rescale_finish(1, vectors, totals, call->rescale, call->c, row, 0, call->columns);
 }
 
 // Whole tiles, and then lower ones for the rest.
-TV_INLINE void int8_tiles(int vectors, const tv_gemm_call *call) {
-  const uintptr_t ahead_step = tv_gemm_int8_prefetch_step(call, INT8_TILE_ROWS);
+TV_INLINE void int8_tiles(int vectors, int split, const tv_gemm_call *call) {
+  const int rows = vectors == 1 ? INT8_TALL_ROWS : INT8_TILE_ROWS;
+  const uintptr_t ahead_step = tv_gemm_int8_prefetch_step(call, rows);
   uintptr_t ahead = (uintptr_t)call->next_b;
   int64_t row = 0;
-  for (; row + INT8_TILE_ROWS <= call->rows; row += INT8_TILE_ROWS) {
-    ahead = int8_tile(INT8_TILE_ROWS, vectors, call, row, ahead, ahead_step);
+  for (; row + rows <= call->rows; row += rows) {
+    ahead = int8_tile((int8_shape){rows, vectors, split}, call, row, ahead, ahead_step);
   }
-  if (INT8_TILE_ROWS > 4 && row + 4 <= call->rows) {
-    ahead = int8_tile(4, vectors, call, row, ahead, ahead_step);
+  if (split == 1 && rows > 4 && row + 4 <= call->rows) {
+    ahead = int8_tile((int8_shape){4, vectors, 1}, call, row, ahead, ahead_step);
     row += 4;
   }
-  if (row + 2 <= call->rows) {
-    ahead = int8_tile(2, vectors, call, row, ahead, ahead_step);
+  if (split == 1 && row + 2 <= call->rows) {
+    ahead = int8_tile((int8_shape){2, vectors, 1}, call, row, ahead, ahead_step);
     row += 2;
   }
-  if (row < call->rows && (INT8_HAS_MARKS || vectors > 2)) {
-    int8_tile(1, vectors, call, row, ahead, ahead_step);
-  } else if (row < call->rows) {
-    int8_lone_row(vectors, call, row, ahead, ahead_step);
+  for (; row < call->rows; row++) {
+    if (INT8_HAS_MARKS || vectors > 2 || split > 1) {
+      ahead = int8_tile((int8_shape){1, vectors, split}, call, row, ahead, ahead_step);
+    } else {
+      int8_lone_row(vectors, call, row, ahead, ahead_step);
+    }
   }
 }
 
 // Sizes are spelled out here and above. From an unrolled loop, clang 14 would learn them too late to keep the
 // sums in registers.
-static void int8_multiply(const tv_gemm_call *call) {
-  _Static_assert(INT8_TILE_ROWS <= 8 && INT8_TILE_VECTORS >= 2 && INT8_TILE_VECTORS <= 4,
-                 "a size is missing");
-  const int vectors = (call->columns + INT8_LANES - 1) / INT8_LANES;
+TV_INLINE void int8_multiply(int split, const tv_gemm_call *call) {
+  _Static_assert(
+      INT8_TILE_ROWS * INT8_TILE_VECTORS <= RESCALE_TILE && INT8_TILE_VECTORS >= 2 && INT8_TILE_VECTORS <= 4,
+      "a size is missing");
+  const int vectors = (call->columns * split + INT8_LANES - 1) / INT8_LANES;
   if (vectors == INT8_TILE_VECTORS) {
-    int8_tiles(INT8_TILE_VECTORS, call);
+    int8_tiles(INT8_TILE_VECTORS, split, call);
   } else if (INT8_TILE_VECTORS > 3 && vectors == 3) {
-    int8_tiles(3, call);
+    int8_tiles(3, split, call);
   } else if (INT8_TILE_VECTORS > 2 && vectors == 2) {
-    int8_tiles(2, call);
+    int8_tiles(2, split, call);
   } else {
-    int8_tiles(1, call);
+    int8_tiles(1, split, call);
   }
 }
 
@@ -196,46 +228,62 @@ static void int8_interleave(const int8_t *restrict rows, int64_t stride, int8_t 
   }
 }
 
-static void int8_pack(const tv_gemm_piece *given) {
-  const tv_gemm_piece piece = *given;  // A copy, which the stores cannot alias.
-  for (int64_t row = 0; row < piece.rows; row += INT8_STEP) {
+// The piece is a copy, which the stores cannot alias.
+TV_INLINE void int8_pack(int64_t step, tv_gemm_piece piece) {
+  for (int64_t row = 0; row < piece.rows; row += step) {
     const int8_t *source = (const int8_t *)piece.source + row * piece.row_stride;
     int8_t *target = (int8_t *)piece.target + row * piece.target_stride;
-    const bool is_whole = row + INT8_STEP <= piece.rows;
+    const bool is_whole = row + step <= piece.rows;
     int64_t column = 0;
-    for (; is_whole && piece.column_stride == 1 && column + INT8_PACKED_COLUMNS <= piece.columns;
+    for (; step == INT8_STEP && is_whole && piece.column_stride == 1 &&
+           column + INT8_PACKED_COLUMNS <= piece.columns;
          column += INT8_PACKED_COLUMNS) {
-      int8_interleave(source + column, piece.row_stride, target + column * INT8_STEP);
+      int8_interleave(source + column, piece.row_stride, target + column * step);
     }
     for (; is_whole && piece.row_stride == 1 && column < piece.columns; column++) {
-      memcpy(target + column * INT8_STEP, source + column * piece.column_stride, INT8_STEP);
+      memcpy(target + column * step, source + column * piece.column_stride, (size_t)step);
     }
     for (; column < piece.target_stride; column++) {
-      for (int64_t i = 0; i < INT8_STEP; i++) {
+      for (int64_t i = 0; i < step; i++) {
         const bool is_given = column < piece.columns && row + i < piece.rows;
-        target[column * INT8_STEP + i] =
+        target[column * step + i] =
             (int8_t)(is_given ? source[i * piece.row_stride + column * piece.column_stride] : 0);
       }
     }
   }
 }
 
-static const tv_gemm_kernel int8_kernel = {.name = INT8_NAME,
-                                           .features = INT8_FEATURES,
-                                           .a = TV_UINT8,
-                                           .b = TV_INT8,
-                                           .sums = TV_INT32,
-                                           .layout = TV_GEMM_PANELS,
-                                           .tile_rows = INT8_TILE_ROWS,
-                                           .lanes = INT8_LANES,
-                                           .panel_width = INT8_TILE_VECTORS * INT8_LANES,
-                                           .widest_panel = INT8_TILE_VECTORS * INT8_LANES,
-                                           .step = INT8_STEP,
-                                           .longest_chain = INT64_MAX,
-                                           .rate = INT8_RATE,
-                                           .a_offset = INT8_A_OFFSET,
-                                           .saturation = INT8_SATURATION,
-                                           .pack_b = int8_pack,
-                                           .multiply = int8_multiply};
+// clang-format off
+#define INT8_FUNCTIONS(split)                                                                    \
+  static void int8_pack_##split(const tv_gemm_piece *piece) {                                    \
+    int8_pack((int64_t)INT8_STEP * (split), *piece);                                             \
+  }                                                                                              \
+  static void int8_multiply_##split(const tv_gemm_call *call) { int8_multiply(split, call); }
 
-const tv_gemm_family INT8_FAMILY = {&int8_kernel, 1};
+#define INT8_KERNEL(split, suffix)                                                               \
+  {.name = INT8_NAME suffix, .features = INT8_FEATURES, .a = TV_UINT8, .b = TV_INT8,             \
+   .sums = TV_INT32, .layout = TV_GEMM_PANELS, .tile_rows = INT8_TILE_ROWS,                      \
+   .lanes = INT8_LANES / (split), .panel_width = INT8_TILE_VECTORS * INT8_LANES / (split),       \
+   .widest_panel = INT8_TILE_VECTORS * INT8_LANES / (split), .step = INT8_STEP * (split),        \
+   .longest_chain = INT64_MAX, .rate = INT8_RATE, .a_offset = INT8_A_OFFSET,                     \
+   .saturation = INT8_SATURATION, .depthwise = &depthwise_kernel,                                \
+   .pack_b = int8_pack_##split, .multiply = int8_multiply_##split}
+
+INT8_FUNCTIONS(1)
+INT8_FUNCTIONS(2)
+INT8_FUNCTIONS(4)
+#if TV_VEC_WIDTH > 4
+INT8_FUNCTIONS(INT8_LANES)
+#endif
+
+static const tv_gemm_kernel int8_kernels[] = {
+    INT8_KERNEL(1, ""),
+    INT8_KERNEL(2, ", split-K"),
+    INT8_KERNEL(4, ", split-K"),
+#if TV_VEC_WIDTH > 4
+    INT8_KERNEL(INT8_LANES, ", split-K"),
+#endif
+};
+// clang-format on
+
+const tv_gemm_family INT8_FAMILY = {int8_kernels, sizeof int8_kernels / sizeof *int8_kernels};

@@ -4,19 +4,16 @@
 // half the multiplies of a large step there. A is widened beforehand. B costs one shift: the weights are the
 // high bytes of its lanes as they lie, or as they are loaded from one byte earlier. For that, the middle two
 // bytes of each step are swapped.
-#include <immintrin.h>
-#include <string.h>
+#include "cpu/simd/vec_avx2.h"
 
 #include "cpu/micro/gemm_int8.h"
-#include "cpu/simd/compiler.h"
+#include "cpu/micro/rescale_body.h"
 
 enum { LANES = 8, STEP = 4, TILE_ROWS = 6, TILE_VECTORS = 2 };
 // 255 times a larger sum of two weights does not fit 16 bits.
 enum { LARGEST_SAFE_PAIR = 128 };
 // A large step takes nearly twice as long as a small one, and a wide step a third longer.
 static const double MOST_LARGE_STEPS = 0.4;
-
-typedef __m256i tile[TILE_ROWS][TILE_VECTORS];
 
 // Two weights of opposite signs are always safe, and their sum is too small to be marked.
 static bool is_large(const __m256i *weights, int64_t vectors) {
@@ -58,8 +55,8 @@ static void widen(const uint8_t *a, int64_t count, int16_t *wide) {
   }
 }
 
-TV_INLINE void add_half_step(tile sums, const int16_t *const *a, int64_t offset, const int8_t *b, int rows,
-                             int vectors) {
+TV_INLINE void add_half_step(tv_words *sums, const int16_t *const *a, int64_t offset, const int8_t *b,
+                             int rows, int vectors) {
   __m256i weights[TILE_VECTORS];
   TV_UNROLL
   for (int v = 0; v < vectors; v++) {
@@ -71,22 +68,23 @@ TV_INLINE void add_half_step(tile sums, const int16_t *const *a, int64_t offset,
     memcpy(&pair, a[row] + offset, sizeof pair);
     TV_UNROLL
     for (int v = 0; v < vectors; v++) {
-      sums[row][v] = _mm256_add_epi32(sums[row][v], _mm256_madd_epi16(_mm256_set1_epi32(pair), weights[v]));
-      __asm__ volatile("" : "+x"(sums[row][v]));  // Keeps this order, for which the registers just suffice.
+      tv_words *sum = &sums[row * vectors + v];
+      *sum += (tv_words)_mm256_madd_epi16(_mm256_set1_epi32(pair), weights[v]);
+      __asm__ volatile("" : "+x"(*sum));  // Keeps this order, for which the registers just suffice.
     }
   }
 }
 
 TV_INLINE uintptr_t multiply_tile(const tv_gemm_call *call, int64_t first, uintptr_t ahead,
                                   uintptr_t ahead_step, int rows, int vectors) {
-  tile sums;
+  tv_words sums[TILE_ROWS * TILE_VECTORS];
   const int16_t *a[TILE_ROWS];
   TV_UNROLL
   for (int row = 0; row < rows; row++) {
     a[row] = (const int16_t *)call->a + tv_row_map_at(call->a_rows, first + row);
     TV_UNROLL
     for (int v = 0; v < vectors; v++) {
-      sums[row][v] = _mm256_loadu_si256((const __m256i *)((const int32_t *)call->bias + v * LANES));
+      sums[row * vectors + v] = tv_words_load((const int32_t *)call->bias + v * LANES);
     }
   }
   const int8_t *b = call->b;
@@ -104,15 +102,7 @@ TV_INLINE uintptr_t multiply_tile(const tv_gemm_call *call, int64_t first, uintp
       offset += STEP;
     } while (offset < end);
   } while (++segment < call->segment_count);
-  const int64_t c_stride = call->c_rows.stride;
-  int32_t *c = (int32_t *)call->c + first * c_stride;
-  TV_UNROLL
-  for (int row = 0; row < rows; row++) {
-    TV_UNROLL
-    for (int v = 0; v < vectors; v++) {
-      _mm256_storeu_si256((__m256i *)(c + row * c_stride + v * LANES), sums[row][v]);
-    }
-  }
+  rescale_finish(rows, vectors, sums, call->rescale, call->c, first, 0, call->columns);
   return ahead;
 }
 

@@ -23,7 +23,6 @@ typedef struct tv_micro {
   const struct tv_micro_narrow *narrow;
   const struct tv_micro_pixels *pixels;
   const struct tv_micro_depthwise *depthwise;
-  const struct tv_micro_depthwise_int8 *depthwise_int8;
   const struct tv_micro_winograd *winograd;
   const struct tv_micro_reduce *reduce;
   const struct tv_micro_normalize *normalize;

@@ -36,7 +36,7 @@ typedef struct tv_rescale {
   const void *residual;  // Optional; of the same type as `y`.
   int64_t residual_stride;
 
-  // For bytes. With a residual, which is unsigned, the steps are
+  // For bytes. The range is not empty. With a residual, which is unsigned, the steps are
   //   round(clamp(rescaled sum, sum_low, sum_high)) * sum_scale + residual * residual_scale + residual_shift
   tv_byte_range range;
   float sum_low;
@@ -44,7 +44,43 @@ typedef struct tv_rescale {
   float sum_scale;
   float residual_scale;
   float residual_shift;
+  // Without one, they may be multiplied by clamp(alpha * steps + beta, 0, 1): a hard swish.
+  bool gates;
+  float alpha;
+  float beta;
 } tv_rescale;
+
+// What TV_SUM_COLUMNS columns of a quantised product start from, and are rescaled by:
+//
+//   starts = bias - a_zero_point * weight_sums
+//   scales = a_scale * b_scales / unit
+//   shifts = the given shifts / unit
+typedef struct tv_rescale_terms {
+  int64_t columns;
+  const int32_t *bias;         // optional
+  const int32_t *weight_sums;  // readable to whole vectors
+  uint32_t a_zero_point;
+  const float *b_scales;  // NULL if only the starts are wanted
+  bool has_one_scale;
+  float a_scale;
+  float unit;
+  const float *shifts;  // optional
+} tv_rescale_terms;
+
+// One line of a pooling of channels-last bytes: each output is the largest of `taps` pixels in each line.
+typedef struct tv_byte_windows {
+  const uint8_t *x;
+  const int64_t *lines;  // offsets
+  int64_t line_count;
+  int64_t taps;
+  int64_t tap_step;
+  int64_t outputs;
+  int64_t output_step;
+  int64_t channels;
+  uint8_t flip;  // makes a byte unsigned
+  uint8_t *y;
+  int64_t y_stride;
+} tv_byte_windows;
 
 typedef struct tv_micro_quantize {
   // The steps are x / scale; a NaN gives the lowest.
@@ -63,4 +99,12 @@ typedef struct tv_micro_quantize {
                          const int32_t *column_factors);
   void (*to_floats)(const tv_rescale *rescale);
   void (*to_bytes)(const tv_rescale *rescale);
+  // As `to_bytes`, from steps that are these floats times `scale`. Their rows are whole vectors, `stride`
+  // apart.
+  void (*floats_to_bytes)(const tv_rescale *rescale, const float *x, int64_t stride, float scale);
+  // Writes whole vectors.
+  void (*find_terms)(const tv_rescale_terms *terms, int32_t *starts, float *scales, float *shifts);
+  void (*largest)(const tv_byte_windows *windows);
+  // y[3 i + c] = x[c * plane + i] ^ flip
+  void (*interleave_colours)(const uint8_t *x, int64_t plane, int64_t count, uint8_t flip, uint8_t *y);
 } tv_micro_quantize;

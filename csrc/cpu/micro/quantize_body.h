@@ -3,48 +3,16 @@
 
 #include <string.h>
 
+#include "base/checked.h"
 #include "cpu/micro/quantize.h"
-#include "cpu/simd/vec.h"
+#include "cpu/micro/rescale_body.h"
 
-// The vectors of a row that are handled together, so that their bytes are packed together.
-enum { QUANTIZE_VECTORS = 4 };
-
-// Fewer bytes than a vector has lanes.
-TV_INLINE void quantize_copy_few(uint8_t *target, const uint8_t *source, int64_t count) {
-  TV_UNROLL
-  for (int power = 3; power >= 0; power--) {
-    const size_t size = (size_t)1 << power;
-    if (size < TV_VEC_WIDTH && ((size_t)count & size)) {
-      memcpy(target, source, size);
-      target += size;
-      source += size;
-    }
-  }
-}
-
-TV_INLINE tv_vec quantize_load_bytes(const uint8_t *source, int64_t count, bool is_signed) {
-  uint8_t few[TV_VEC_WIDTH] = {0};
-  if (count < TV_VEC_WIDTH) {
-    quantize_copy_few(few, source, count);
-    source = few;
-  }
+TV_INLINE tv_vec quantize_load_bytes(const uint8_t *source, bool is_signed) {
   return is_signed ? tv_vec_load_int8((const int8_t *)source) : tv_vec_load_uint8(source);
 }
 
 TV_INLINE tv_vec quantize_saturate(tv_vec steps, tv_byte_range range) {
   return tv_vec_clamp(steps, tv_vec_broadcast(range.low), tv_vec_broadcast(range.high));
-}
-
-// Several whole vectors of saturated steps, or up to `count` lanes of one.
-TV_INLINE void quantize_store(uint8_t *target, const tv_vec *steps, int vectors, int32_t zero_point,
-                              int64_t count) {
-  if (TV_LIKELY(count >= TV_VEC_WIDTH)) {
-    tv_vec_store_byte_run(target, steps, vectors, zero_point);
-  } else {
-    uint8_t few[TV_VEC_WIDTH];
-    tv_vec_store_bytes(few, steps[0], zero_point);
-    quantize_copy_few(target, few, count);
-  }
 }
 
 TV_INLINE tv_vec quantize_divide(const float *x, int64_t count, float scale, tv_byte_range range) {
@@ -55,9 +23,18 @@ TV_INLINE tv_vec quantize_divide(const float *x, int64_t count, float scale, tv_
 static void quantize_floats(const float *x, int64_t count, float scale, const tv_byte_range *given,
                             uint8_t *y) {
   const tv_byte_range range = *given;
-  for (int64_t i = 0; i < count; i += TV_VEC_WIDTH) {
-    const tv_vec steps = quantize_saturate(quantize_divide(x + i, count - i, scale, range), range);
-    quantize_store(y + i, &steps, 1, range.zero_point, count - i);
+  tv_vec steps[RESCALE_VECTORS];
+  int64_t i = 0;
+  for (; i + TV_VEC_BYTES <= count; i += TV_VEC_BYTES) {
+    TV_UNROLL
+    for (int v = 0; v < RESCALE_VECTORS; v++) {
+      steps[v] = quantize_divide(x + i + v * TV_VEC_WIDTH, TV_VEC_WIDTH, scale, range);
+    }
+    rescale_store(1, RESCALE_VECTORS, steps, range, y + i, 0, TV_VEC_BYTES);
+  }
+  for (; i < count; i += TV_VEC_WIDTH) {
+    steps[0] = quantize_divide(x + i, count - i, scale, range);
+    rescale_store(1, 1, steps, range, y + i, 0, tv_min(count - i, TV_VEC_WIDTH));
   }
 }
 
@@ -75,7 +52,7 @@ TV_INLINE void quantize_widen(const uint8_t *x, bool is_signed, int64_t count, f
   const tv_vec center = tv_vec_broadcast(zero_point);
   int64_t i = 0;
   for (; i + TV_VEC_WIDTH <= count; i += TV_VEC_WIDTH) {
-    tv_vec_store(y + i, tv_vec_mul(tv_vec_sub(quantize_load_bytes(x + i, TV_VEC_WIDTH, is_signed), center),
+    tv_vec_store(y + i, tv_vec_mul(tv_vec_sub(quantize_load_bytes(x + i, is_signed), center),
                                    tv_vec_broadcast(scale)));
   }
   for (; i < count; i++) {
@@ -155,79 +132,171 @@ static void quantize_subtract_outer(int32_t *sums, int64_t rows, int64_t columns
   }
 }
 
-// The steps of a vector of rescaled sums and its residual, of which `count` or all lanes are wanted.
-TV_INLINE tv_vec quantize_add_bytes(const tv_rescale *job, tv_vec value, const uint8_t *residual,
-                                    int64_t count) {
-  const tv_vec sum =
-      tv_vec_round(tv_vec_clamp(value, tv_vec_broadcast(job->sum_low), tv_vec_broadcast(job->sum_high)));
-  const tv_vec addend =
-      tv_vec_fma(quantize_load_bytes(residual, count, false), tv_vec_broadcast(job->residual_scale),
-                 tv_vec_broadcast(job->residual_shift));
-  return tv_vec_fma(sum, tv_vec_broadcast(job->sum_scale), addend);
-}
-
-// Either several whole vectors of each row, or `count` lanes of one.
-TV_INLINE void quantize_columns(bool to_bytes, bool adds, int vectors, const tv_rescale *job, int64_t first,
-                                int64_t count) {
-  tv_vec scales[QUANTIZE_VECTORS];
-  tv_vec shifts[QUANTIZE_VECTORS];
-  TV_UNROLL
-  for (int v = 0; v < vectors; v++) {
-    scales[v] = tv_vec_load(job->scales + first + v * TV_VEC_WIDTH);
-    shifts[v] = tv_vec_load(job->shifts + first + v * TV_VEC_WIDTH);
-  }
-  for (int64_t row = 0; row < job->rows; row++) {
-    const int64_t from = row * job->residual_stride + first;
-    const int64_t to = row * job->y_stride + first;
-    tv_vec steps[QUANTIZE_VECTORS];
-    TV_UNROLL
-    for (int v = 0; v < vectors; v++) {
-      const int lane = v * TV_VEC_WIDTH;
-      tv_vec value = tv_vec_fma(tv_vec_load_int32(job->sums + row * TV_SUM_COLUMNS + first + lane), scales[v],
-                                shifts[v]);
-      if (!to_bytes) {
-        value = adds ? tv_vec_add(value, tv_vec_load_up_to((const float *)job->residual + from + lane, count))
-                     : value;
-        tv_vec_store_up_to((float *)job->y + to + lane, value, count);
-        continue;
+TV_INLINE void quantize_rescale_floats(bool adds, tv_rescale job) {
+  for (int64_t first = 0; first < job.columns; first += TV_VEC_WIDTH) {
+    const tv_vec scale = tv_vec_load(job.scales + first);
+    const tv_vec shift = tv_vec_load(job.shifts + first);
+    const int64_t count = job.columns - first;
+    for (int64_t row = 0; row < job.rows; row++) {
+      tv_vec value = tv_vec_fma(tv_vec_load_int32(job.sums + row * TV_SUM_COLUMNS + first), scale, shift);
+      if (adds) {
+        const float *residual = (const float *)job.residual + row * job.residual_stride + first;
+        value = tv_vec_add(value, tv_vec_load_up_to(residual, count));
       }
-      value =
-          adds ? quantize_add_bytes(job, value, (const uint8_t *)job->residual + from + lane, count) : value;
-      steps[v] = quantize_saturate(value, job->range);
+      tv_vec_store_up_to((float *)job.y + row * job.y_stride + first, value, count);
     }
-    if (to_bytes) {
-      quantize_store((uint8_t *)job->y + to, steps, vectors, job->range.zero_point, count);
-    }
-  }
-}
-
-TV_INLINE void quantize_rescale(bool to_bytes, bool adds, tv_rescale job) {
-  int64_t first = 0;
-  TV_UNROLL
-  for (int power = 2; power >= 0; power--) {
-    for (; first + (TV_VEC_WIDTH << power) <= job.columns; first += TV_VEC_WIDTH << power) {
-      quantize_columns(to_bytes, adds, 1 << power, &job, first, TV_VEC_WIDTH);
-    }
-  }
-  if (first < job.columns) {
-    quantize_columns(to_bytes, adds, 1, &job, first, (job.columns - first) % TV_VEC_WIDTH);
   }
 }
 
 static void quantize_to_floats(const tv_rescale *job) {
   if (job->residual != NULL) {
-    quantize_rescale(false, true, *job);
+    quantize_rescale_floats(true, *job);
   } else {
-    quantize_rescale(false, false, *job);
+    quantize_rescale_floats(false, *job);
+  }
+}
+
+// Floats in place of a job's sums.
+typedef struct quantize_reals {
+  const float *x;
+  int64_t stride;
+  float scale;
+} quantize_reals;
+
+TV_INLINE void quantize_tile(int rows, int vectors, const tv_rescale *job, const quantize_reals *reals,
+                             int64_t row, int64_t column, int64_t columns) {
+  tv_words sums[RESCALE_VECTORS];
+  tv_vec steps[RESCALE_VECTORS];
+  TV_UNROLL
+  for (int i = 0; i < rows * vectors; i++) {
+    const int64_t lane = column + i % vectors * TV_VEC_WIDTH;
+    if (reals != NULL) {
+      steps[i] = tv_vec_mul(tv_vec_load(reals->x + (row + i / vectors) * reals->stride + lane),
+                            tv_vec_broadcast(reals->scale));
+    } else {
+      sums[i] = tv_words_load(job->sums + (row + i / vectors) * TV_SUM_COLUMNS + lane);
+    }
+  }
+  if (reals != NULL) {
+    rescale_store(rows, vectors, steps, job->range, (uint8_t *)job->y + row * job->y_stride + column,
+                  job->y_stride, columns);
+  } else {
+    rescale_tile(rows, vectors, sums, job, row, column, columns);
+  }
+}
+
+TV_INLINE void quantize_tiles(int vectors, const tv_rescale *job, const quantize_reals *reals, int64_t column,
+                              int64_t columns) {
+  const int rows = RESCALE_VECTORS / vectors;
+  int64_t row = 0;
+  for (; row + rows <= job->rows; row += rows) {
+    quantize_tile(rows, vectors, job, reals, row, column, columns);
+  }
+  for (; rows > 1 && row < job->rows; row++) {
+    quantize_tile(1, vectors, job, reals, row, column, columns);
+  }
+}
+
+// The job is a copy, which the stores cannot alias.
+TV_INLINE void quantize_rescale_bytes(tv_rescale job, const quantize_reals *reals) {
+  for (int64_t first = 0; first < job.columns; first += TV_VEC_BYTES) {
+    const int64_t columns = tv_min(job.columns - first, TV_VEC_BYTES);
+    if (columns > (int64_t)3 * TV_VEC_WIDTH) {
+      quantize_tiles(4, &job, reals, first, columns);
+    } else if (columns > (int64_t)2 * TV_VEC_WIDTH) {
+      quantize_tiles(3, &job, reals, first, columns);
+    } else if (columns > TV_VEC_WIDTH) {
+      quantize_tiles(2, &job, reals, first, columns);
+    } else {
+      quantize_tiles(1, &job, reals, first, columns);
+    }
   }
 }
 
 static void quantize_to_bytes(const tv_rescale *job) {
-  if (job->residual != NULL) {
-    quantize_rescale(true, true, *job);
-  } else {
-    quantize_rescale(true, false, *job);
+  quantize_rescale_bytes(*job, NULL);
+}
+
+static void quantize_floats_to_bytes(const tv_rescale *job, const float *x, int64_t stride, float scale) {
+  quantize_rescale_bytes(*job, &(quantize_reals){x, stride, scale});
+}
+
+static void quantize_find_terms(const tv_rescale_terms *terms, int32_t *starts, float *scales,
+                                float *shifts) {
+  const tv_vec unit = tv_vec_broadcast(terms->unit);
+  for (int64_t first = 0; first < terms->columns; first += TV_VEC_WIDTH) {
+    const int64_t count = tv_min(terms->columns - first, TV_VEC_WIDTH);
+    tv_words bias = {0};
+    if (terms->bias != NULL && count == TV_VEC_WIDTH) {
+      bias = tv_words_load(terms->bias + first);
+    } else if (terms->bias != NULL) {
+      memcpy(&bias, terms->bias + first, (size_t)count * sizeof *terms->bias);
+    }
+    tv_words_store(starts + first, bias - tv_words_load(terms->weight_sums + first) * terms->a_zero_point);
+    if (terms->b_scales == NULL) {
+      continue;
+    }
+    const tv_vec b_scale = terms->has_one_scale ? tv_vec_broadcast(*terms->b_scales)
+                                                : tv_vec_load_up_to(terms->b_scales + first, count);
+    tv_vec_store(scales + first, tv_vec_div(tv_vec_mul(tv_vec_broadcast(terms->a_scale), b_scale), unit));
+    tv_vec_store(shifts + first, terms->shifts != NULL
+                                     ? tv_vec_div(tv_vec_load_up_to(terms->shifts + first, count), unit)
+                                     : tv_vec_zero());
   }
+}
+
+TV_INLINE void quantize_pool_channels(int vectors, const tv_byte_windows *job, int64_t first, int64_t count) {
+  const uint32_t flips = job->flip * 0x01010101U;
+  for (int64_t output = 0; output < job->outputs; output++) {
+    tv_words best = {0};
+    for (int64_t line = 0; line < job->line_count; line++) {
+      const uint8_t *x = job->x + job->lines[line] + output * job->output_step + first;
+      for (int64_t tap = 0; tap < job->taps; tap++) {
+        best = tv_words_largest_bytes(best,
+                                      tv_words_load_bytes(x + tap * job->tap_step, vectors, count) ^ flips);
+      }
+    }
+    tv_words_store_bytes(job->y + output * job->y_stride + first, best ^ flips, 0, vectors, count);
+  }
+}
+
+static void quantize_largest(const tv_byte_windows *given) {
+  const tv_byte_windows job = *given;
+  for (int64_t first = 0; first < job.channels; first += TV_VEC_BYTES) {
+    const int64_t count = tv_min(job.channels - first, TV_VEC_BYTES);
+    if (count > (int64_t)3 * TV_VEC_WIDTH) {
+      quantize_pool_channels(4, &job, first, count);
+    } else if (count > (int64_t)2 * TV_VEC_WIDTH) {
+      quantize_pool_channels(3, &job, first, count);
+    } else if (count > TV_VEC_WIDTH) {
+      quantize_pool_channels(2, &job, first, count);
+    } else {
+      quantize_pool_channels(1, &job, first, count);
+    }
+  }
+}
+
+enum { QUANTIZE_COLOURS = 3, QUANTIZE_PIXELS = 16 };
+
+// Compilers make shuffles of a constant count.
+TV_INLINE void quantize_mix_colours(const uint8_t *restrict red, const uint8_t *restrict green,
+                                    const uint8_t *restrict blue, int64_t count, uint8_t flip,
+                                    uint8_t *restrict y) {
+  for (int64_t i = 0; i < count; i++) {
+    y[QUANTIZE_COLOURS * i] = red[i] ^ flip;
+    y[QUANTIZE_COLOURS * i + 1] = green[i] ^ flip;
+    y[QUANTIZE_COLOURS * i + 2] = blue[i] ^ flip;
+  }
+}
+
+static void quantize_interleave_colours(const uint8_t *x, int64_t plane, int64_t count, uint8_t flip,
+                                        uint8_t *y) {
+  int64_t i = 0;
+  for (; i + QUANTIZE_PIXELS <= count; i += QUANTIZE_PIXELS) {
+    quantize_mix_colours(x + i, x + plane + i, x + 2 * plane + i, QUANTIZE_PIXELS, flip,
+                         y + QUANTIZE_COLOURS * i);
+  }
+  quantize_mix_colours(x + i, x + plane + i, x + 2 * plane + i, count - i, flip, y + QUANTIZE_COLOURS * i);
 }
 
 static const tv_micro_quantize quantize_table = {.quantize = quantize_floats,
@@ -238,4 +307,8 @@ static const tv_micro_quantize quantize_table = {.quantize = quantize_floats,
                                                  .sum_bytes = quantize_sum_bytes,
                                                  .subtract_outer = quantize_subtract_outer,
                                                  .to_floats = quantize_to_floats,
-                                                 .to_bytes = quantize_to_bytes};
+                                                 .to_bytes = quantize_to_bytes,
+                                                 .floats_to_bytes = quantize_floats_to_bytes,
+                                                 .find_terms = quantize_find_terms,
+                                                 .largest = quantize_largest,
+                                                 .interleave_colours = quantize_interleave_colours};

@@ -7,7 +7,6 @@
 #include "cpu/micro/attention_body.h"
 #include "cpu/micro/convert_body.h"
 #include "cpu/micro/depthwise_body.h"
-#include "cpu/micro/depthwise_int8_body.h"
 #include "cpu/micro/formula_body.h"
 #include "cpu/micro/gemm_family_body.h"
 #include "cpu/micro/narrow_body.h"
@@ -29,7 +28,6 @@ const tv_micro TV_MICRO_TABLE = {
     .narrow = &narrow_table,
     .pixels = &pixels_table,
     .depthwise = &depthwise_table,
-    .depthwise_int8 = &depthwise_int8_table,
     .winograd = &winograd_table,
     .reduce = &reduce_table,
     .normalize = &normalize_table,

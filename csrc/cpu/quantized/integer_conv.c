@@ -3,7 +3,7 @@
 
 #include "cpu/quantized/integer_depthwise.h"
 
-enum { DEPTHWISE_TAP_COST = 8 };  // In multiplies of a product.
+enum { DEPTHWISE_TAP_COST = 2 };  // In multiplies of a product.
 
 typedef struct conv_job {
   const tv_integer_conv *conv;
@@ -18,36 +18,51 @@ static int64_t first_column(const tv_integer_conv *conv, int64_t panel) {
   return panel / in_group * conv->filter.columns + panel % in_group * conv->panel_width;
 }
 
+void tv_integer_conv_run_band(const tv_integer_conv *conv, tv_gemm gemm, const tv_integer_band *band) {
+  tv_gemm_quantization as_staged = *gemm.quantization;
+  as_staged.a_zero_point += conv->x_is_signed ? 0x80 : 0;
+  gemm.quantization = &as_staged;
+  if (conv->depthwise) {
+    tv_integer_depthwise_run(conv, &gemm, band);
+    return;
+  }
+  uint8_t *staged = (uint8_t *)gemm.scratch;
+  gemm.scratch += conv->staged_bytes;
+  tv_integer_band part = *band;
+  for (; part.rows.first < band->rows.end; part.rows.first = part.rows.end) {
+    part.rows.end = tv_min(part.rows.first + conv->band_rows, band->rows.end);
+    if (conv->staged) {
+      tv_integer_conv_stage(conv, &part, (uint8_t)as_staged.a_zero_point, staged);
+      gemm.a.data = staged;
+    } else {
+      gemm.a.data =
+          band->x + (part.rows.first * conv->window.axes[0].stride - band->first_input) * conv->strides[0];
+    }
+    gemm.rows = tv_span_length(part.rows) * conv->row_pixels;
+    tv_gemm_run_part(&gemm, (tv_span){0, gemm.rows}, band->columns);
+    gemm.c = tv_rows_from(gemm.c, gemm.rows, 0);
+    gemm.residual = tv_rows_from(gemm.residual, gemm.rows, 0);
+  }
+}
+
 static void run_task(void *context, int64_t task, int worker) {
   const conv_job *job = context;
   const tv_integer_conv *conv = job->conv;
   const tv_window_axis *axis = &conv->window.axes[0];
   const int64_t sample = task / job->panel_parts / job->bands;
-  const tv_span rows =
-      tv_span_part(axis->output, job->band_unit, job->bands, task / job->panel_parts % job->bands);
   const tv_span panels = tv_span_part(conv->panels, 1, job->panel_parts, task % job->panel_parts);
-  const tv_span columns = {first_column(conv, panels.first), first_column(conv, panels.end)};
-  const int64_t first_pixel = (sample * axis->output + rows.first) * conv->row_pixels;
-  const uint8_t *x = (const uint8_t *)job->gemm->a.data + sample * conv->sample_stride;
-  char *scratch = job->gemm->scratch + (size_t)worker * job->gemm->scratch_stride;
-
-  tv_gemm band = *job->gemm;
-  band.rows = tv_span_length(rows) * conv->row_pixels;
-  band.c = tv_rows_from(band.c, first_pixel, 0);
-  band.residual = tv_rows_from(band.residual, first_pixel, 0);
-  band.scratch = scratch + conv->staged_bytes;
-  if (conv->staged) {
-    tv_integer_conv_stage(conv, x, (uint8_t)band.quantization->a_zero_point, rows,
-                          conv->depthwise ? columns : (tv_span){0, conv->channels}, (uint8_t *)scratch);
-    band.a.data = scratch;
-  } else {
-    band.a.data = x + rows.first * axis->stride * conv->strides[0];
-  }
-  if (conv->depthwise) {
-    tv_integer_depthwise_run(&band, columns);
-  } else {
-    tv_gemm_run_part(&band, (tv_span){0, band.rows}, columns);
-  }
+  tv_integer_band band = {
+      .rows = tv_span_part(axis->output, job->band_unit, job->bands, task / job->panel_parts % job->bands),
+      .columns = {first_column(conv, panels.first), first_column(conv, panels.end)},
+      .x = (const uint8_t *)job->gemm->a.data + sample * conv->sample_stride,
+      .pixel_stride = conv->channels};
+  band.x += conv->depthwise ? band.columns.first : 0;
+  const int64_t first_pixel = (sample * axis->output + band.rows.first) * conv->row_pixels;
+  tv_gemm gemm = *job->gemm;
+  gemm.c = tv_rows_from(gemm.c, first_pixel, 0);
+  gemm.residual = tv_rows_from(gemm.residual, first_pixel, 0);
+  gemm.scratch += (size_t)worker * gemm.scratch_stride;
+  tv_integer_conv_run_band(conv, gemm, &band);
 }
 
 // The most parts, up to `limit`, that the threads can share equally.
@@ -81,11 +96,7 @@ static void choose_split(conv_job *job, int threads) {
 }
 
 void tv_integer_conv_run(const tv_integer_conv *conv, const tv_gemm *gemm) {
-  tv_gemm_quantization as_staged = *gemm->quantization;
-  as_staged.a_zero_point += conv->x_is_signed ? 0x80 : 0;
-  tv_gemm whole = *gemm;
-  whole.quantization = &as_staged;
-  conv_job job = {.conv = conv, .gemm = &whole};
+  conv_job job = {.conv = conv, .gemm = gemm};
   choose_split(&job, tv_team_size(gemm->team));
   tv_parallel_for(gemm->team, conv->samples * job.bands * job.panel_parts, run_task, &job);
 }

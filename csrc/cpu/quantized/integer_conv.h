@@ -17,11 +17,12 @@ typedef struct tv_integer_conv {
   int64_t sample_stride;
   int64_t channel_stride;
   int64_t x_strides[TV_MAX_SPATIAL_RANK];
-  tv_int8_filter filter;  // The caller sets all but its taps.
+  tv_int8_filter filter;  // The caller sets all but its kernel and its taps.
 
   // Set by tv_integer_conv_settle.
-  bool depthwise;  // See integer_depthwise.h.
-  int64_t panels;  // Of all groups.
+  bool depthwise;   // See integer_depthwise.h.
+  int64_t stretch;  // The most outputs of a line that it takes at a time.
+  int64_t panels;   // Of all groups.
   int64_t panel_width;
   bool staged;
   int64_t spans[TV_MAX_SPATIAL_RANK];    // The inputs under a band, padding included.
@@ -32,14 +33,38 @@ typedef struct tv_integer_conv {
   size_t scratch_bytes;
 } tv_integer_conv;
 
-// The output must not be empty. `gemm` has its kernel and its quantisation, and gets the sizes and strides of
-// the largest band's product.
+static inline bool tv_integer_conv_is_depthwise(int64_t groups, int64_t inputs, int64_t outputs) {
+  return groups > 1 && inputs == 1 && outputs == groups;
+}
+
+// The inputs under so many outputs, padding included.
+static inline int64_t tv_integer_conv_span(const tv_window_axis *axis, int64_t outputs) {
+  return (outputs - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1;
+}
+
+// All but the window, for an input and weights with these shapes and strides.
+tv_integer_conv tv_integer_conv_describe(const tv_tensor *x, const tv_tensor *w, int64_t groups);
+
+// The output must not be empty. `gemm` has its quantisation, and gets its kernel, and the sizes and strides
+// of the largest band's product.
 TV_MUST_USE tv_status tv_integer_conv_settle(tv_integer_conv *conv, tv_gemm *gemm, tv_region *region);
 
 // `gemm` now also has a team, the packed filter, and the addresses of the whole input, output and residual.
 void tv_integer_conv_run(const tv_integer_conv *conv, const tv_gemm *gemm);
 
-// Copies the inputs under some rows of outputs, and of those some channels, into `target`: unsigned, and
-// padded with `zero_point`.
-void tv_integer_conv_stage(const tv_integer_conv *conv, const uint8_t *sample, uint8_t zero_point,
-                           tv_span rows, tv_span channels, uint8_t *target);
+// Some positions of the output's first axis, for some output channels.
+typedef struct tv_integer_band {
+  tv_span rows;
+  tv_span columns;
+  const uint8_t *x;  // One sample, from this position of its first axis on.
+  int64_t first_input;
+  int64_t pixel_stride;  // Only if it is depthwise. Then `x` also starts at the first of the columns.
+} tv_integer_band;
+
+// Computes a band of any height on the calling thread, with the product's scratch memory as its own. Its C
+// and its residual start at the band's first pixel.
+void tv_integer_conv_run_band(const tv_integer_conv *conv, tv_gemm gemm, const tv_integer_band *band);
+
+// Copies the inputs under at most `band_rows` into `target`: unsigned, and padded with `zero_point`.
+void tv_integer_conv_stage(const tv_integer_conv *conv, const tv_integer_band *band, uint8_t zero_point,
+                           uint8_t *target);

@@ -4,17 +4,32 @@
 #include "base/cpu.h"
 #include "base/memory.h"
 #include "cpu/micro/quantize.h"
-#include "cpu/quantized/integer_conv.h"
+#include "cpu/quantized/integer_depthwise.h"
 
 enum {
   COLOURS = 3,
-  OVERREAD = 16,          // Bytes past a run that is not whole steps, or whole vectors.
+  OVERREAD = TV_GEMM_INT8_LONGEST_STEP,  // Bytes past a run that is not whole steps.
   BANDS_PER_CACHE = 6,    // A band's input leaves most of the second-level cache to weights and results.
   MAX_BAND_PIXELS = 768,  // Keeps the table of offsets small.
 };
 
-static int64_t span_of(const tv_window_axis *axis, int64_t outputs) {
-  return (outputs - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1;
+tv_integer_conv tv_integer_conv_describe(const tv_tensor *x, const tv_tensor *w, int64_t groups) {
+  const int64_t taps = tv_dims_product(w->dims, 2, w->rank);
+  tv_integer_conv conv = {.samples = x->dims[0],
+                          .channels = x->dims[1],
+                          .x_is_signed = x->dtype == TV_INT8,
+                          .sample_stride = x->strides[0],
+                          .channel_stride = x->strides[1],
+                          .filter = {.groups = groups,
+                                     .inputs = w->dims[1],
+                                     .columns = w->dims[0] / groups,
+                                     .input_stride = taps,
+                                     .column_stride = w->dims[1] * taps,
+                                     .is_unsigned = w->dtype == TV_UINT8}};
+  for (int axis = 2; axis < x->rank; axis++) {
+    conv.x_strides[axis - 2] = x->strides[axis];
+  }
+  return conv;
 }
 
 // A pointwise convolution of dense pixels does not care where rows and samples end.
@@ -37,34 +52,40 @@ static void merge_axes(tv_integer_conv *conv) {
   conv->x_strides[0] = conv->channels;
 }
 
-static void settle_filter(tv_integer_conv *conv, const tv_gemm_kernel *kernel) {
+static const tv_gemm_kernel *settle_filter(tv_integer_conv *conv) {
   tv_int8_filter *filter = &conv->filter;
   const tv_window_axis *last = &conv->window.axes[conv->window.rank - 1];
   filter->taps = 1;
   for (int axis = 0; axis < conv->window.rank; axis++) {
     filter->taps *= conv->window.axes[axis].kernel;
   }
-  filter->segment_taps = filter->groups == 1 && last->dilation == 1 ? last->kernel : 1;
-  conv->depthwise = filter->groups > 1 && filter->inputs == 1 && filter->columns == 1;
+  conv->depthwise =
+      tv_integer_conv_is_depthwise(filter->groups, filter->inputs, filter->groups * filter->columns);
+  filter->segment_taps = conv->depthwise || (filter->groups == 1 && last->dilation == 1) ? last->kernel : 1;
+  const tv_gemm_kernel *kernel = tv_gemm_find_int8();
   if (conv->depthwise) {
     filter->columns = filter->groups;
     filter->groups = 1;
+  } else {
+    kernel = tv_gemm_choose_int8(filter->taps / filter->segment_taps, filter->segment_taps * filter->inputs,
+                                 filter->columns);
   }
+  filter->kernel = tv_gemm_kernel_index(kernel);
   conv->panel_width = conv->depthwise ? TV_SUM_COLUMNS : kernel->panel_width;
   conv->panels = filter->groups * tv_divide_up(filter->columns, conv->panel_width);
+  return kernel;
 }
 
 static bool needs_staging(const tv_integer_conv *conv, const tv_gemm_kernel *kernel) {
   const tv_int8_filter *filter = &conv->filter;
-  const bool overreads = conv->depthwise ? conv->channels % tv_micro_get()->width != 0
-                                         : filter->segment_taps * filter->inputs % kernel->step != 0;
-  const bool may_be_wide = !conv->depthwise && tv_int8_filter_may_be_wide(filter);
+  const bool overreads = filter->segment_taps * filter->inputs % kernel->step != 0;
+  const bool may_be_wide = tv_int8_filter_may_be_wide(filter);
   bool staged = overreads || conv->x_is_signed || conv->channel_stride != 1 ||
                 (filter->segment_taps > 1 && conv->x_strides[conv->window.rank - 1] != conv->channels);
   int64_t dense = conv->channels;
   for (int index = conv->window.rank - 1; index >= 0; index--) {
     const tv_window_axis *axis = &conv->window.axes[index];
-    staged |= axis->pad_begin > 0 || span_of(axis, axis->output) > axis->input;
+    staged |= axis->pad_begin > 0 || tv_integer_conv_span(axis, axis->output) > axis->input;
     // A band is widened as one run.
     staged |= may_be_wide && axis->input > 1 && conv->x_strides[index] != dense;
     dense *= axis->input;
@@ -87,7 +108,7 @@ static tv_status settle_band(tv_integer_conv *conv) {
     } else {
       conv->row_pixels *= outputs;
     }
-    conv->spans[axis] = span_of(&conv->window.axes[axis], outputs);
+    conv->spans[axis] = tv_integer_conv_span(&conv->window.axes[axis], outputs);
     conv->strides[axis] = conv->staged ? bytes : conv->x_strides[axis];
     if (!tv_checked_multiply(bytes, conv->spans[axis], &bytes) || bytes > TV_MAX_ELEMENTS) {
       return tv_fail(TV_LIMIT_ERROR, "the padded input is too large");
@@ -128,12 +149,17 @@ tv_status tv_integer_conv_settle(tv_integer_conv *conv, tv_gemm *gemm, tv_region
   const tv_int8_filter *filter = &conv->filter;
   conv->channel_stride = conv->channels > 1 ? conv->channel_stride : 1;
   merge_axes(conv);
-  settle_filter(conv, gemm->kernel);
-  conv->staged = needs_staging(conv, gemm->kernel);
+  gemm->kernel = settle_filter(conv);
+  conv->staged = !conv->depthwise && needs_staging(conv, gemm->kernel);
   TV_TRY(settle_band(conv));
   gemm->rows = conv->band_rows * conv->row_pixels;
   gemm->columns = gemm->c.map.stride = gemm->residual.map.stride = filter->groups * filter->columns;
   gemm->depth = filter->taps * filter->inputs;
+  gemm->a = (tv_rows){.dtype = TV_UINT8};
+  if (conv->depthwise) {
+    conv->scratch_bytes = tv_integer_depthwise_plan(conv);
+    return tv_memory_check(conv->scratch_bytes);
+  }
   gemm->segment_count = filter->taps / filter->segment_taps;
   gemm->groups = filter->groups;
   gemm->group_stride = filter->inputs;
@@ -144,15 +170,16 @@ tv_status tv_integer_conv_settle(tv_integer_conv *conv, tv_gemm *gemm, tv_region
     return tv_out_of_memory();
   }
   list_offsets(conv, pixels, segments);
-  gemm->a = (tv_rows){TV_UINT8, NULL, {0, pixels}};
+  gemm->a.map =
+      conv->row_pixels > 1 ? (tv_row_map){0, pixels} : (tv_row_map){gemm->rows > 1 ? pixels[1] : 0, NULL};
   gemm->segments = segments;
-  conv->scratch_bytes = conv->staged_bytes + (conv->depthwise ? 0 : tv_gemm_plan(gemm));
+  conv->scratch_bytes = conv->staged_bytes + tv_gemm_plan(gemm);
   return tv_memory_check(conv->scratch_bytes);
 }
 
 typedef struct staging {
   const tv_integer_conv *conv;
-  tv_span channels;
+  int64_t first_input;
   uint8_t zero_point;
 } staging;
 
@@ -164,49 +191,26 @@ static void copy_run(const tv_integer_conv *conv, uint8_t *target, const uint8_t
   }
 }
 
-static void interleave_colours(uint8_t *restrict target, const uint8_t *restrict source, int64_t plane,
-                               int64_t pixels, uint8_t flip) {
-  for (int64_t pixel = 0; pixel < pixels; pixel++, target += COLOURS) {
-    target[0] = source[pixel] ^ flip;
-    target[1] = source[pixel + plane] ^ flip;
-    target[2] = source[pixel + 2 * plane] ^ flip;
-  }
-}
-
-static void stage_pixels(const staging *job, const uint8_t *source, int64_t pixels, uint8_t *target) {
-  const tv_integer_conv *conv = job->conv;
+static void stage_pixels(const tv_integer_conv *conv, const uint8_t *source, int64_t pixels,
+                         uint8_t *target) {
   const int64_t channels = conv->channels;
-  const int64_t first = job->channels.first;
-  const int64_t count = job->channels.end - first;
   const int64_t stride = conv->x_strides[conv->window.rank - 1];
   const uint8_t flip = conv->x_is_signed ? 0x80 : 0;
-  if (conv->channel_stride == 1 && stride == channels && count == channels) {
+  if (conv->channel_stride == 1 && stride == channels) {
     copy_run(conv, target, source, pixels * channels);
   } else if (conv->channel_stride == 1) {
     for (int64_t pixel = 0; pixel < pixels; pixel++) {
-      copy_run(conv, target + pixel * channels + first, source + pixel * stride + first, count);
+      copy_run(conv, target + pixel * channels, source + pixel * stride, channels);
     }
   } else if (channels == COLOURS && stride == 1) {
-    interleave_colours(target, source, conv->channel_stride, pixels, flip);
+    tv_micro_get()->quantize->interleave_colours(source, conv->channel_stride, pixels, flip, target);
   } else {
-    for (int64_t channel = first; channel < first + count; channel++) {
+    for (int64_t channel = 0; channel < channels; channel++) {
       const uint8_t *plane = source + channel * conv->channel_stride;
       for (int64_t pixel = 0; pixel < pixels; pixel++) {
         target[pixel * channels + channel] = plane[pixel * stride] ^ flip;
       }
     }
-  }
-}
-
-static void pad_pixels(const staging *job, uint8_t *target, int64_t bytes) {
-  const int64_t channels = job->conv->channels;
-  const int64_t count = job->channels.end - job->channels.first;
-  if (count == channels) {
-    memset(target, job->zero_point, (size_t)bytes);
-    return;
-  }
-  for (int64_t start = job->channels.first; start < bytes; start += channels) {
-    memset(target + start, job->zero_point, (size_t)count);
   }
 }
 
@@ -217,12 +221,13 @@ static void stage_axis(const staging *job, int axis, int64_t start, int64_t coun
   const int64_t stride = conv->strides[axis];
   const int64_t before = tv_clamp(-start, 0, count);
   const int64_t end = tv_clamp(conv->window.axes[axis].input - start, before, count);
-  pad_pixels(job, target, before * stride);
-  pad_pixels(job, target + end * stride, (count - end) * stride);
+  const int64_t held = axis == 0 ? job->first_input : 0;
+  memset(target, job->zero_point, (size_t)(before * stride));
+  memset(target + end * stride, job->zero_point, (size_t)((count - end) * stride));
   for (int64_t position = before; position < end && conv->channels > 0; position++) {
-    const uint8_t *line = source + (start + position) * conv->x_strides[axis];
+    const uint8_t *line = source + (start + position - held) * conv->x_strides[axis];
     if (axis == conv->window.rank - 1) {
-      stage_pixels(job, line, end - before, target + position * stride);
+      stage_pixels(conv, line, end - before, target + position * stride);
       return;
     }
     stage_axis(job, axis + 1, -conv->window.axes[axis + 1].pad_begin, conv->spans[axis + 1], line,
@@ -230,11 +235,11 @@ static void stage_axis(const staging *job, int axis, int64_t start, int64_t coun
   }
 }
 
-void tv_integer_conv_stage(const tv_integer_conv *conv, const uint8_t *sample, uint8_t zero_point,
-                           tv_span rows, tv_span channels, uint8_t *target) {
+void tv_integer_conv_stage(const tv_integer_conv *conv, const tv_integer_band *band, uint8_t zero_point,
+                           uint8_t *target) {
   const tv_window_axis *axis = &conv->window.axes[0];
-  const int64_t span = span_of(axis, rows.end - rows.first);
-  stage_axis(&(staging){conv, channels, zero_point}, 0, rows.first * axis->stride - axis->pad_begin, span,
-             sample, target);
+  const int64_t span = tv_integer_conv_span(axis, tv_span_length(band->rows));
+  stage_axis(&(staging){conv, band->first_input, zero_point}, 0,
+             band->rows.first * axis->stride - axis->pad_begin, span, band->x, target);
   memset(target + span * conv->strides[0], 0, OVERREAD);
 }

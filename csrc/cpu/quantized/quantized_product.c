@@ -112,29 +112,14 @@ static tv_status resize_conv(tv_resize *resize, const tv_tensor *w) {
   tv_integer_conv *conv = &plan->conv;
   tv_tensor *x = resize->inputs[0];
   const int64_t groups = tv_node_int(resize->node, "group");
-  const int64_t taps = tv_dims_product(w->dims, 2, w->rank);
-  if (x->dims[1] > MAX_PLANES) {
+  if (x->dims[1] > MAX_PLANES || tv_integer_conv_is_depthwise(groups, w->dims[1], w->dims[0])) {
     tv_conv_require_channels_last(x);
   }
   if (plan->gemm.residual.dtype != TV_UNDEFINED) {
     tv_tensor_set_order(resize->inputs[TV_QUANTIZED_RESIDUAL], tv_order_channels_last(x->rank));
   }
   tv_tensor_set_order(resize->outputs[0], tv_order_channels_last(x->rank));
-  *conv = (tv_integer_conv){.samples = x->dims[0],
-                            .channels = x->dims[1],
-                            .x_is_signed = x->dtype == TV_INT8,
-                            .sample_stride = x->strides[0],
-                            .channel_stride = x->strides[1],
-                            .filter = {.kernel = tv_gemm_kernel_index(plan->gemm.kernel),
-                                       .groups = groups,
-                                       .inputs = w->dims[1],
-                                       .columns = w->dims[0] / groups,
-                                       .input_stride = taps,
-                                       .column_stride = w->dims[1] * taps,
-                                       .is_unsigned = w->dtype == TV_UINT8}};
-  for (int axis = 2; axis < x->rank; axis++) {
-    conv->x_strides[axis - 2] = x->strides[axis];
-  }
+  *conv = tv_integer_conv_describe(x, w, groups);
   TV_TRY(tv_window_resolve(resize->node, x, w, false, &conv->window));
   TV_TRY(tv_integer_conv_settle(conv, &plan->gemm, resize->region));
   resize->algorithm = conv->depthwise ? "int8 depthwise" : plan->gemm.kernel->name;
@@ -187,6 +172,7 @@ static tv_status resize_matmul(tv_resize *resize, const tv_tensor *w) {
   const tv_gemm_matrix b =
       tv_gemm_strided(w->dtype, NULL, transposed ? 1 : gemm->columns, transposed ? gemm->depth : 1);
   if (state->weights != NULL) {
+    gemm->kernel = tv_gemm_choose_int8(1, gemm->depth, gemm->columns);
     const tv_int8_filter filter = tv_int8_filter_of(gemm->kernel, &b, gemm->depth, gemm->columns);
     TV_TRY(pack_constant(resize, &filter, false));
   } else {

@@ -39,9 +39,6 @@
 //   tv_words_load_uint8(p)              widens TV_VEC_WIDTH bytes
 //   tv_words_add_product(sums, x, w)    sums + x * w, for a widened byte and a weight that fits int16
 //
-// Where TV_VEC_VNNI is defined, and the processor has AVX-512 VNNI, tv_words_add_product_vnni does that in
-// one instruction.
-//
 // Where TV_VEC_BFLOAT16_PAIRS is defined, and the processor has AVX-512 BF16, there is also:
 //
 //   fma_bfloat16_pairs(a, b, c)  each lane of a and b holds two bfloat16; adds both products to c
@@ -69,11 +66,6 @@
 #define tv_vec_fma_bfloat16_pairs(a, b, c) (c)
 #define tv_vec_make_bfloat16_pairs(a, b) ((void)(b), (a))
 #define tv_vec_store_bfloat16_natively(target, x) ((void)(target), (void)(x))
-#endif
-
-#ifndef TV_VEC_VNNI
-#define TV_VEC_VNNI 0
-#define tv_words_add_product_vnni(sums, bytes, weights) (sums)
 #endif
 
 static inline tv_words tv_words_load(const void *source) {

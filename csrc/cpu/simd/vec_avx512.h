@@ -277,8 +277,6 @@ static inline tv_vec tv_vec_add_neighbours(tv_vec a, tv_vec b) {
   return _mm512_add_ps(_mm512_permutex2var_ps(a, even, b), _mm512_permutex2var_ps(a, odd, b));
 }
 
-#define TV_VEC_VNNI 1
-
 #ifndef TV_AVX512_EMULATED
 static inline tv_words tv_words_load_uint8(const uint8_t *source) {
   return (tv_words)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)source));
@@ -286,11 +284,5 @@ static inline tv_words tv_words_load_uint8(const uint8_t *source) {
 
 static inline tv_words tv_words_add_product(tv_words sums, tv_words bytes, tv_words weights) {
   return sums + (tv_words)_mm512_madd_epi16((__m512i)bytes, (__m512i)weights);
-}
-
-// In assembly, so that nothing else in the table comes to need AVX-512 VNNI.
-static inline tv_words tv_words_add_product_vnni(tv_words sums, tv_words bytes, tv_words weights) {
-  __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(bytes), "v"(weights));
-  return sums;
 }
 #endif

@@ -242,7 +242,7 @@ static inline emulated_words tv_words_load_uint8(const uint8_t *source) {
   return out;
 }
 
-// vpmaddwd and an addition, or vpdpwssd.
+// vpmaddwd and an addition.
 __attribute__((noinline, unused)) static emulated_words tv_words_add_product(emulated_words sums,
                                                                              emulated_words a,
                                                                              emulated_words b) {
@@ -252,7 +252,6 @@ __attribute__((noinline, unused)) static emulated_words tv_words_add_product(emu
   }
   return sums;
 }
-#define tv_words_add_product_vnni tv_words_add_product
 
 // vpdpbusd, on vectors of any size.
 __attribute__((noinline, unused)) static void emulated_add_fours(uint32_t *sums, const uint8_t *a,

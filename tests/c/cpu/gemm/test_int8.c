@@ -263,12 +263,14 @@ static void test_windows_and_groups(void) {
 static void test_sums_become_floats_and_bytes(void) {
   const tv_epilogue clip = {{TV_ACTIVATION_CLIP, -40, 300}, 1, 0};
   const tv_epilogue leaky = {{TV_ACTIVATION_LEAKY_RELU, 0.5F, 0}, 2, 1};
+  const tv_epilogue gate = {{TV_ACTIVATION_HARD_SWISH, 1.0F / 64, 0.5F}, 1, 0};
   const product kinds[] = {
       {.c_dtype = TV_FLOAT32},
       {.c_dtype = TV_FLOAT32, .residual_dtype = TV_FLOAT32, .epilogue = &leaky},
       {.c_dtype = TV_UINT8},
       {.c_dtype = TV_INT8, .epilogue = &clip},
       {.c_dtype = TV_UINT8, .epilogue = &leaky},
+      {.c_dtype = TV_UINT8, .epilogue = &gate},
       {.c_dtype = TV_INT8, .residual_dtype = TV_FLOAT32},
       {.c_dtype = TV_UINT8, .residual_dtype = TV_UINT8, .epilogue = &clip},
       {.c_dtype = TV_INT8, .residual_dtype = TV_UINT8},
@@ -292,9 +294,33 @@ static void test_products_larger_than_a_block(void) {
   check_product((product){.rows = 50, .columns = 3, .inputs = 17001, .form = B_COLUMNS});
 }
 
+// They follow the first kernel of their family.
+static void test_kernels_for_few_columns(void) {
+  const tv_gemm_kernel *first = kernel;
+  int tested = 0;
+  for (; (kernel = tv_gemm_kernel_at(tv_gemm_kernel_index(first) + 1 + tested)) != NULL &&
+         tv_gemm_is_int8(kernel) && kernel->step > first->step;
+       tested++) {
+    for (int index = 0; index < 6 * kernel->panel_width; index++) {
+      check_product((product){.rows = 1 + index * 5 % 29,
+                              .columns = 1 + index % kernel->panel_width,
+                              .inputs = 1 + index * 37 % 150,
+                              .taps = index % 3,
+                              .groups = index % 3 > 0 ? 1 + index % 2 : 1,
+                              .sizes = index / 2 % B_SIZES,
+                              .asymmetric = index % 7 == 0,
+                              .c_dtype = index % 5 < 2 ? TV_INT32 : TV_UINT8,
+                              .residual_dtype = index % 5 == 4 ? TV_UINT8 : TV_UNDEFINED});
+    }
+  }
+  CHECK(tested >= 2);
+  kernel = first;
+}
+
 static void run_tests(void) {
   kernel = tv_gemm_find_int8();
   printf("[%s] ", kernel->name);
+  RUN(test_kernels_for_few_columns);
   RUN(test_every_tile_size);
   RUN(test_large_weights_do_not_saturate);
   RUN(test_every_sign_and_zero_point_in_every_form);

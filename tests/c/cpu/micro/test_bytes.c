@@ -2,51 +2,31 @@
 #include <math.h>
 
 #include "../micro_check.h"
-#include "cpu/micro/depthwise_int8.h"
+#include "base/checked.h"
 #include "cpu/micro/quantize.h"
 
 static int32_t sums[TV_SUM_ROWS * TV_SUM_COLUMNS];
 
-static int random_byte(void) {
-  return (int)floorf(check_random() * 128);
-}
-
-static void test_depthwise_sums_subtract_the_zero_points(void) {
-  enum { TAPS = 2, PIXEL_BYTES = 160 };
-  static uint8_t x[TV_SUM_ROWS * PIXEL_BYTES];
-  const int64_t taps[TAPS] = {80, 3};
-  int64_t pixels[TV_SUM_ROWS];
-  int32_t weights[TAPS * TV_SUM_COLUMNS];
-  int32_t zero_points[TV_SUM_COLUMNS];
-  int32_t starts[TV_SUM_COLUMNS];
-  for (int64_t i = 0; i < (int64_t)sizeof x; i++) {
-    x[i] = (uint8_t)random_byte();
-    pixels[i % TV_SUM_ROWS] = i % TV_SUM_ROWS * PIXEL_BYTES;
-    weights[i % ((int64_t)TAPS * TV_SUM_COLUMNS)] = random_byte();
-    zero_points[i % TV_SUM_COLUMNS] = random_byte();
-    starts[i % TV_SUM_COLUMNS] = 1000 * random_byte();
+static void test_a_pooling_finds_the_largest_byte_of_each_window(void) {
+  enum { MOST_CHANNELS = 133, LINE = 7 * MOST_CHANNELS, OUTPUTS = 3, TAPS = 3 };
+  static uint8_t x[2 * LINE];
+  const int64_t lines[] = {LINE, 0};
+  for (size_t i = 0; i < sizeof x; i++) {
+    x[i] = (uint8_t)(int)(check_random() * 128);
   }
-  tv_depthwise_int8_call call = {.x = x,
-                                 .pixels = pixels,
-                                 .taps = taps,
-                                 .tap_count = TAPS,
-                                 .weights = weights,
-                                 .weight_stride = TV_SUM_COLUMNS,
-                                 .zero_points = zero_points,
-                                 .starts = starts,
-                                 .sums = sums};
-  for (call.channels = 1; call.channels <= TV_SUM_COLUMNS; call.channels++) {
-    call.pixel_count = call.channels % TV_SUM_ROWS + 1;
-    micro->depthwise_int8->sum(&call);
-    for (int64_t i = 0; i < call.pixel_count * call.channels; i++) {
-      const int64_t pixel = i / call.channels;
-      const int64_t channel = i % call.channels;
-      int32_t expected = starts[channel];
-      for (int64_t tap = 0; tap < TAPS; tap++) {
-        expected += x[pixels[pixel] + taps[tap] + channel] *
-                    (weights[tap * TV_SUM_COLUMNS + channel] - zero_points[channel]);
+  for (int64_t channels = 1; channels <= MOST_CHANNELS; channels++) {
+    uint8_t y[OUTPUTS * (MOST_CHANNELS + 1)] = {0};
+    const uint8_t flip = channels % 3 == 0 ? 0x80 : 0;
+    micro->quantize->largest(&(tv_byte_windows){x, lines, 2, TAPS, channels, OUTPUTS, 2 * channels, channels,
+                                                flip, y, channels + 1});
+    for (int64_t i = 0; i < OUTPUTS * (channels + 1); i++) {
+      const int64_t channel = i % (channels + 1);
+      int64_t best = 0;
+      for (int tap = 0; tap < 2 * TAPS && channel < channels; tap++) {
+        best =
+            tv_max(best, x[lines[tap % 2] + (i / (channels + 1) * 2 + tap / 2) * channels + channel] ^ flip);
       }
-      CHECK_EQUAL(sums[pixel * TV_SUM_COLUMNS + channel], expected);
+      CHECK_EQUAL(y[i], channel < channels ? best ^ flip : 0);
     }
   }
 }
@@ -97,7 +77,7 @@ static void test_floats_and_sums_round_to_even_and_saturate(void) {
 }
 
 static void run_tests(void) {
-  RUN(test_depthwise_sums_subtract_the_zero_points);
+  RUN(test_a_pooling_finds_the_largest_byte_of_each_window);
   RUN(test_every_byte_finds_its_entry);
   RUN(test_floats_and_sums_round_to_even_and_saturate);
 }
