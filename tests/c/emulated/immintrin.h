@@ -204,6 +204,7 @@ static inline float emulated_reduce(__m512 a, __m512 (*combine)(__m512, __m512))
 #define _mm512_unpacklo_ps emulated_unpacklo_ps
 #define _mm512_xor_ps emulated_xor_ps
 
+#ifdef TV_AVX512_EMULATED
 // The table has AVX-512 BF16 in assembly, so these stand in for its own functions. The instructions take
 // subnormal numbers for zero, and give none.
 static inline float emulated_flushed(float x) {
@@ -252,6 +253,7 @@ __attribute__((noinline, unused)) static emulated_words tv_words_add_product(emu
   }
   return sums;
 }
+#endif
 
 // vpdpbusd, on vectors of any size.
 __attribute__((noinline, unused)) static void emulated_add_fours(uint32_t *sums, const uint8_t *a,
