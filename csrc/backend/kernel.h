@@ -78,6 +78,7 @@ typedef struct tv_resize {
   size_t scratch_bytes;         // Shared by the team.
   size_t worker_scratch_bytes;  // For each of its members.
   const char *algorithm;        // Shown in the plan instead of the kernel's name. A literal.
+  const char *not_int8;         // Why an int8 node multiplies floats at these shapes, if it does. A literal.
   double flops;                 // For profiles. By default, one for each output element.
 } tv_resize;
 

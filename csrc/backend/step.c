@@ -233,6 +233,7 @@ static tv_status resize_kernel(const tv_step *step, const tv_infer *infer, tv_we
   fit->scratch_bytes = (size_t)tv_round_up((int64_t)resize.scratch_bytes, TV_ALIGNMENT);
   fit->worker_scratch_bytes = (size_t)tv_round_up((int64_t)resize.worker_scratch_bytes, TV_ALIGNMENT);
   fit->algorithm = resize.algorithm;
+  fit->not_int8 = resize.not_int8;
   fit->flops = resize.flops;
   return TV_OK;
 }

@@ -60,6 +60,7 @@ typedef struct tv_fit {
   size_t scratch_bytes;  // Both are multiples of TV_ALIGNMENT.
   size_t worker_scratch_bytes;
   const char *algorithm;
+  const char *not_int8;
   double flops;
 } tv_fit;
 

@@ -63,6 +63,7 @@ typedef struct tv_action {
   size_t worker_scratch_bytes;
   int side_by_side;  // If above 1, this many actions from here on are best run at once, one thread each.
   const char *algorithm;
+  const char *not_int8;
   double flops;
   double bytes;
 } tv_action;

@@ -347,6 +347,7 @@ static tv_status choose_action(step_plan *work, tv_region *passing) {
     return plan_dynamic(work);
   }
   work->action->algorithm = work->fit.algorithm;
+  work->action->not_int8 = work->fit.not_int8;
   work->action->flops = work->fit.flops;
   return can_settle(work) ? settle(work, inputs, passing) : plan_run(work);
 }

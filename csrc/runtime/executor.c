@@ -11,6 +11,13 @@
 // A step counts for this much more, since its cost may lie in what it reads of its model or its strings.
 #define LEAST_STEP_COST (COST_BETWEEN_CHECKS / 16)
 
+static void tell_if_not_int8(tv_step_info *info, const char *reason) {
+  if (reason != NULL) {
+    info->dtype = TV_FLOAT32;
+    info->reason = *info->reason ? info->reason : reason;
+  }
+}
+
 tv_step_info tv_step_describe(const tv_schedule *schedule, int index, const tv_action *action) {
   const tv_step *step = &schedule->steps[index];
   const tv_value *result =
@@ -32,6 +39,7 @@ tv_step_info tv_step_describe(const tv_schedule *schedule, int index, const tv_a
     info.kernel = action->algorithm;
     info.flops = action->flops;
     info.bytes = action->bytes;
+    tell_if_not_int8(&info, action->not_int8);
   }
   return info;
 }
@@ -120,6 +128,7 @@ static tv_status run_in_full(const tv_frame *frame, int index, tv_run *run, tv_r
                                         run->team, passing, passing, &fit)));
     info.kernel = fit.idle ? "view" : fit.algorithm;
     info.flops = fit.flops;
+    tell_if_not_int8(&info, fit.not_int8);
   }
   if (observer && observer->before) {
     TV_TRY(announce(frame, &info, dynamic ? fit.outputs : outputs, observer, passing));

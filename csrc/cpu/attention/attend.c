@@ -2,51 +2,22 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "cpu/attention/attend_copies.h"
 #include "cpu/attention/attend_tasks.h"
 #include "cpu/common/convert.h"
 #include "cpu/common/movement.h"
 #include "cpu/common/real.h"
 #include "cpu/common/staging.h"
 #include "cpu/matmul/batched.h"
-#include "cpu/micro/row_map.h"
-#include "cpu/simd/compiler.h"
 
 enum {
-  LANES_PER_ROW = 3,           // a single query takes about as long as this many lanes of a panel
-  MIN_STAGED_PANELS = 6,       // fewer would not repay the copy
-  MAX_STAGED_BYTES = 4 << 20,  // for each thread
-  STAGING_ROWS_AHEAD = 8,      // are prefetched
+  LANES_PER_ROW = 3,         // a single query takes about as long as this many lanes of a panel
+  MAX_FETCHED_BIASES = 512,  // of each query
   LINE_FLOATS = TV_ALIGNMENT / sizeof(float),
 };
 
-// Heads that lie side by side have rows far apart, which fall into few of the caches' sets. Where many panels
-// read a head, a thread first copies its keys and values into rows of an odd number of lines.
-typedef struct staged_head {
-  const void *keys;  // where they came from, or NULL
-  const void *values;
-  int64_t key_count;
-  _Alignas(TV_ALIGNMENT) float rows[];
-} staged_head;
-
-// It ends a thread's scratch.
-static size_t staged_bytes(const tv_attention *attention) {
-  const int64_t strides = tv_spread_stride(tv_size_from_end(attention->query, 1)) +
-                          tv_spread_stride(tv_size_from_end(attention->output, 1));
-  return sizeof(staged_head) + (size_t)(tv_size_from_end(attention->value, 2) * strides) * sizeof(float);
-}
-
-static bool has_gaps(const tv_tensor *tensor) {
-  return tv_stride_from_end(tensor, 2) > tv_size_from_end(tensor, 1);
-}
-
-static bool has_narrow_cache(const tv_attention *attention) {
+bool tv_attention_has_narrow_cache(const tv_attention *attention) {
   return attention->key->dtype != TV_FLOAT32 || attention->value->dtype != TV_FLOAT32;
-}
-
-static bool stages_heads(const tv_gemm_kernel *kernel, const tv_attention *attention) {
-  return !has_narrow_cache(attention) && (has_gaps(attention->key) || has_gaps(attention->value)) &&
-         tv_size_from_end(attention->output, 2) >= (int64_t)MIN_STAGED_PANELS * kernel->small_width &&
-         staged_bytes(attention) <= MAX_STAGED_BYTES;
 }
 
 size_t tv_attention_room_bytes(const tv_attention *attention, int64_t queries) {
@@ -56,18 +27,38 @@ size_t tv_attention_room_bytes(const tv_attention *attention, int64_t queries) {
 
 // The microkernel's part of a thread's scratch.
 static size_t microkernel_bytes(const tv_gemm_kernel *kernel, const tv_attention *attention) {
-  const int64_t block_keys = tv_micro_get()->attention->block_keys;
+  const int64_t block_keys = TV_ATTENTION_BLOCK_KEYS;
   const int64_t value_depth = tv_size_from_end(attention->output, 1);
   const int64_t rows = block_keys + tv_round_up(tv_size_from_end(attention->query, 1), kernel->lanes) +
                        2 * tv_round_up(value_depth, kernel->lanes);
-  const int64_t converted = has_narrow_cache(attention)
+  const int64_t converted = tv_attention_has_narrow_cache(attention)
                                 ? block_keys * tv_max(tv_size_from_end(attention->query, 1), value_depth)
                                 : 0;
   return (size_t)tv_round_up(rows * kernel->small_width + converted, LINE_FLOATS) * sizeof(float);
 }
 
-static size_t panel_bytes(const tv_gemm_kernel *kernel, const tv_attention *attention) {
-  return microkernel_bytes(kernel, attention) + tv_attention_room_bytes(attention, kernel->small_width);
+// A thread keeps the survey of each part of the queries, for the next heads that have the same masks.
+typedef struct kept_survey {
+  int64_t heads;  // which run of such heads it is for, counted from 1
+  tv_attention_survey survey;
+} kept_survey;
+
+// How a thread's scratch is divided, in bytes. The microkernel's part comes first.
+typedef struct worker_layout {
+  size_t room;
+  size_t surveys;
+  size_t copy;
+  size_t end;
+} worker_layout;
+
+static worker_layout lay_out_worker(const tv_attention *attention, const tv_gemm_kernel *kernel,
+                                    const tv_attention_integers *integers) {
+  const int64_t parts = tv_divide_up(tv_size_from_end(attention->output, 2), kernel->small_width);
+  worker_layout layout = {.room = microkernel_bytes(kernel, attention)};
+  layout.surveys = layout.room + tv_attention_room_bytes(attention, kernel->small_width);
+  layout.copy = layout.surveys + (size_t)tv_round_up(parts * (int64_t)sizeof(kept_survey), TV_ALIGNMENT);
+  layout.end = layout.copy + tv_head_copy_bytes(attention, kernel, integers);
+  return layout;
 }
 
 static bool goes_by_rows(const tv_micro *micro, int64_t queries) {
@@ -103,18 +94,25 @@ size_t tv_attend_resize(tv_resize *resize, const tv_attention *attention) {
   const int64_t value_depth = tv_size_from_end(output, 1);
   const size_t offset = resize->scratch_bytes =
       (size_t)tv_round_up((int64_t)resize->scratch_bytes, TV_ALIGNMENT);
+  const char *not_int8 = NULL;
   if (attention->is_plain) {
     resize->worker_scratch_bytes = tv_attend_plain_bytes(attention);
     resize->algorithm = "plain attention";
+    not_int8 = "not int8: its scores are an output, or its values are float64";
   } else if (goes_by_rows(micro, tv_size_from_end(output, 2))) {
     tv_attend_rows_resize(resize, attention);
     resize->algorithm = "attention by rows";
+    not_int8 = "not int8: so few queries read the floats faster than they could round them";
   } else {
     const tv_gemm_kernel *kernel = choose_kernel(attention);
-    resize->worker_scratch_bytes =
-        panel_bytes(kernel, attention) + (stages_heads(kernel, attention) ? staged_bytes(attention) : 0);
-    resize->algorithm = kernel->a == TV_BFLOAT16 ? "tiled attention, native bfloat16" : "tiled attention";
+    const tv_attention_integers *integers = tv_attention_choose_integers(attention);
+    resize->worker_scratch_bytes = lay_out_worker(attention, kernel, integers).end;
+    resize->algorithm = integers != NULL           ? integers->name
+                        : kernel->a == TV_BFLOAT16 ? "tiled attention, native bfloat16"
+                                                   : "tiled attention";
+    not_int8 = integers == NULL ? tv_attention_integers_obstacle(attention) : NULL;
   }
+  resize->not_int8 = attention->may_round ? not_int8 : NULL;
   resize->flops = 2 * (double)tv_dims_product(output->dims, 0, output->rank - 1) * (double)keys *
                   (double)(depth + value_depth);
   return offset;
@@ -182,10 +180,13 @@ typedef struct attend_job {
   const tv_call *call;
   const tv_attention *attention;
   const tv_gemm_kernel *kernel;
+  const tv_attention_integers *integers;  // or NULL
   int64_t queries;
   int64_t parts;  // of each head's queries
-  int64_t tasks;
-  bool stages;
+  int64_t heads;
+  int64_t sharing_heads;  // consecutive ones that have the same masks
+  worker_layout layout;
+  bool copies;
 } attend_job;
 
 void *tv_attention_address(const tv_attention *attention, const tv_tensor *tensor, int64_t head,
@@ -194,29 +195,40 @@ void *tv_attention_address(const tv_attention *attention, const tv_tensor *tenso
                          tv_attention_offset(attention, tensor, head) + row * tv_stride_from_end(tensor, 2));
 }
 
-static tv_attention_rows head_rows(const tv_attention *attention, const tv_tensor *tensor, int64_t head,
-                                   int64_t row) {
+static tv_attention_rows head_rows(const tv_attention *attention, const tv_tensor *tensor, int64_t head) {
   const int64_t size = tensor->dtype == TV_FLOAT32 ? sizeof(float) : sizeof(uint16_t);
-  return (tv_attention_rows){tv_attention_address(attention, tensor, head, row),
+  return (tv_attention_rows){tv_attention_address(attention, tensor, head, 0),
                              tv_stride_from_end(tensor, 2) * size, tensor->dtype};
+}
+
+// Leaves only some of the head's queries.
+static void take_queries(const tv_attention *attention, tv_attention_head *head, tv_span queries) {
+  head->query_count = queries.end - queries.first;
+  head->queries.data = tv_attention_row(head->queries, queries.first);
+  head->output = tv_real_address(head->output, attention->output->dtype, queries.first * head->output_stride);
+  head->band_first += queries.first;
+  head->band_end += queries.first;
+  for (tv_attention_mask *mask = head->masks; mask < head->masks + head->mask_count; mask++) {
+    mask->data =
+        (const char *)mask->data + queries.first * mask->query_stride * (int64_t)tv_dtype_size(mask->dtype);
+  }
 }
 
 tv_attention_head tv_attention_describe(const tv_attention *attention, int64_t head, int64_t first,
                                         int64_t end) {
   const tv_key_extent extent = tv_attention_extent(attention, head);
   tv_attention_head result = {
-      .query_count = end - first,
       .first_key = tv_attention_first_key(attention, extent),
       .key_count = extent.count,
       .depth = tv_size_from_end(attention->query, 1),
       .value_depth = tv_size_from_end(attention->output, 1),
-      .queries = head_rows(attention, attention->query, head, first),
-      .keys = head_rows(attention, attention->key, head, 0),
-      .values = head_rows(attention, attention->value, head, 0),
-      .output = tv_attention_address(attention, attention->output, head, first),
+      .queries = head_rows(attention, attention->query, head),
+      .keys = head_rows(attention, attention->key, head),
+      .values = head_rows(attention, attention->value, head),
+      .output = tv_attention_address(attention, attention->output, head, 0),
       .output_stride = tv_stride_from_end(attention->output, 2),
-      .band_first = extent.position + first - attention->options.left_window,
-      .band_end = extent.position + first + attention->options.right_window + 1,
+      .band_first = extent.position - attention->options.left_window,
+      .band_end = extent.position + attention->options.right_window + 1,
       .band_adds = attention->options.hides_by_adding,
       .scale = (float)attention->options.scale,
       .softcap = attention->options.softcap,
@@ -228,12 +240,13 @@ tv_attention_head tv_attention_describe(const tv_attention *attention, int64_t h
   for (int index = 0; index < attention->mask_count; index++) {
     const tv_score_mask *mask = &attention->masks[index];
     const int64_t stride = tv_stride_from_end(mask->tensor, 2);
-    const int64_t offset = tv_attention_offset(attention, mask->tensor, head) + first * stride;
+    const int64_t offset = tv_attention_offset(attention, mask->tensor, head);
     const char *data = (char *)mask->tensor->data + offset * (int64_t)tv_dtype_size(mask->tensor->dtype);
     result.masks[index] = (tv_attention_mask){
         mask->kind, attention->options.hides_by_adding, mask->fill, mask->tensor->dtype, data,
         stride,     tv_stride_from_end(mask->tensor, 1)};
   }
+  take_queries(attention, &result, (tv_span){first, end});
   return result;
 }
 
@@ -263,70 +276,111 @@ void tv_attention_deliver(const tv_attention *attention, const tv_attention_head
 }
 
 // Equal panels, since one of a single vector would wait on its few sums.
-static tv_span queries_of(const attend_job *job, int64_t task) {
-  return tv_span_part(job->queries, job->kernel->lanes, job->parts, task % job->parts);
+static tv_span queries_of(const attend_job *job, int64_t part) {
+  return tv_span_part(job->queries, job->kernel->lanes, job->parts, part);
 }
 
-static tv_attention_head describe_task(const attend_job *job, int64_t task) {
-  const tv_span queries = queries_of(job, task);
-  return tv_attention_describe(job->attention, task / job->parts, queries.first, queries.end);
+// With all its queries. One past the last is the last again.
+static tv_attention_head describe_head(const attend_job *job, int64_t index) {
+  tv_attention_head head =
+      tv_attention_describe(job->attention, tv_min(index, job->heads - 1), 0, job->queries);
+  head.kernel = job->kernel;
+  return head;
 }
 
-static staged_head *staged_by(const attend_job *job, int worker) {
-  return (staged_head *)((char *)tv_call_worker_scratch(job->call, worker) +
-                         panel_bytes(job->kernel, job->attention));
+static void *worker_memory(const attend_job *job, int worker, size_t offset) {
+  return (char *)tv_call_worker_scratch(job->call, worker) + offset;
 }
 
-static void stage_rows(tv_attention_rows source, int64_t count, int64_t floats, float *target) {
-  for (int64_t row = 0; row < count; row++) {
-    for (int64_t line = 0; line < floats; line += LINE_FLOATS) {
-      tv_prefetch((uintptr_t)source.data + (uintptr_t)((row + STAGING_ROWS_AHEAD) * source.stride) +
-                  (uintptr_t)line * sizeof(float));
+static void fetch_rows(tv_attention_fetches *fetches, tv_attention_rows rows, tv_span span, int64_t depth) {
+  const uintptr_t address = (uintptr_t)rows.data + (uintptr_t)(span.first * rows.stride);
+  const uintptr_t in_line = address % TV_ALIGNMENT;
+  fetches->runs[fetches->count++] = (struct tv_attention_run){
+      address - in_line, rows.stride, depth * (int64_t)tv_dtype_size(rows.dtype) + (int64_t)in_line,
+      span.end - span.first};
+}
+
+// A panel fetches its own output, the next one's queries and biases, and its share of the next head's keys
+// and values.
+static void plan_fetches(const attend_job *job, int64_t part, const tv_attention_head *panel,
+                         const tv_attention_head *next_panel, const tv_attention_head *next_head) {
+  tv_attention_fetches *fetches = panel->fetches;
+  fetches->count = 0;
+  if (next_head->keys.data != panel->keys.data) {
+    const int64_t share = tv_divide_up(next_head->key_count - next_head->first_key, job->parts);
+    const int64_t first = next_head->first_key + part * share;
+    fetch_rows(fetches, next_head->values, (tv_span){first, first + share}, panel->value_depth);
+    fetch_rows(fetches, next_head->keys, (tv_span){first, first + share}, panel->depth);
+  }
+  const tv_span queries = {0, next_panel->query_count};
+  for (int index = 0; job->sharing_heads == 1 && index < next_panel->mask_count; index++) {
+    const tv_attention_mask *mask = &next_panel->masks[index];
+    const tv_attention_rows rows = {mask->data, mask->query_stride * (int64_t)tv_dtype_size(mask->dtype),
+                                    mask->dtype};
+    if (mask->query_stride != 0 && mask->key_stride != 0) {
+      fetch_rows(fetches, rows, queries, tv_min(next_panel->key_count, MAX_FETCHED_BIASES));
     }
-    memcpy(target + row * tv_spread_stride(floats), tv_attention_row(source, row),
-           (size_t)floats * sizeof(float));
   }
+  fetch_rows(fetches, next_panel->queries, queries, panel->depth);
+  const tv_attention_rows output = {panel->output, panel->output_stride * (int64_t)sizeof(float), TV_FLOAT32};
+  fetch_rows(fetches, output, (tv_span){0, panel->query_count}, panel->value_depth);
 }
 
-static void stage_head(tv_attention_head *head, staged_head *staged) {
-  float *values = staged->rows + head->key_count * tv_spread_stride(head->depth);
-  if (staged->keys != head->keys.data || staged->values != head->values.data ||
-      staged->key_count != head->key_count) {
-    stage_rows(head->keys, head->key_count, head->depth, staged->rows);
-    stage_rows(head->values, head->key_count, head->value_depth, values);
-    *staged = (staged_head){head->keys.data, head->values.data, head->key_count};
+// Some parts of one head.
+static void attend_head(const attend_job *job, int worker, int64_t index, tv_span parts,
+                        const tv_attention_head *head, const tv_attention_head *next_head) {
+  const tv_micro_attention *kernels = tv_micro_get()->attention;
+  kept_survey *surveys = worker_memory(job, worker, job->layout.surveys);
+  const int64_t sharing_run = index / job->sharing_heads + 1;
+  tv_attention_keys unchecked = {head->first_key, head->key_count};
+  tv_attention_head next = *head;
+  take_queries(job->attention, &next, queries_of(job, parts.first));
+  for (int64_t part = parts.first, query = queries_of(job, part).first; part < parts.end; part++) {
+    tv_attention_head panel = next;
+    const bool is_last = part + 1 == job->parts;
+    next = is_last ? *next_head : *head;
+    take_queries(job->attention, &next, queries_of(job, is_last ? 0 : part + 1));
+    panel.next_queries = next.queries.data;
+    panel.next_query_count = next.query_count;
+    panel.next_keys = next.keys.data;
+    panel.next_values = next.values.data;
+    if (job->copies) {
+      tv_head_copy_use(worker_memory(job, worker, job->layout.copy), job->integers, &panel);
+    }
+    tv_attention_stage(job->attention, &panel, worker_memory(job, worker, job->layout.room));
+    tv_attention_fetches fetches;
+    if (panel.integers != NULL) {
+      panel.fetches = &fetches;
+      plan_fetches(job, part, &panel, &next, next_head);
+    }
+    if (surveys[part].heads != sharing_run) {
+      surveys[part] = (kept_survey){sharing_run, kernels->survey(&panel)};
+    }
+    kernels->attend_panel(&panel, &surveys[part].survey, &unchecked, worker_memory(job, worker, 0));
+    tv_attention_deliver(job->attention, &panel, index, query);
+    query += panel.query_count;
   }
-  head->keys.data = head->next_keys = staged->rows;
-  head->values.data = head->next_values = values;
-  head->keys.stride = tv_spread_stride(head->depth) * (int64_t)sizeof(float);
-  head->values.stride = tv_spread_stride(head->value_depth) * (int64_t)sizeof(float);
 }
 
 static void attend_parts(void *context, int64_t begin, int64_t end, int worker) {
   const attend_job *job = context;
-  const tv_micro_attention *kernels = tv_micro_get()->attention;
-  void *scratch = tv_call_worker_scratch(job->call, worker);
-  float *room = (float *)((char *)scratch + microkernel_bytes(job->kernel, job->attention));
-  tv_attention_head next = describe_task(job, begin);
-  tv_attention_keys unchecked = {0, 0};
-  for (int64_t task = begin; task < end; task++) {
-    tv_attention_head head = next;
-    if (task == begin || task % job->parts == 0) {
-      unchecked = (tv_attention_keys){head.first_key, head.key_count};
-    }
-    next = describe_task(job, tv_min(task + 1, job->tasks - 1));
-    head.next_queries = next.queries.data;
-    head.next_query_count = next.query_count;
-    head.next_keys = next.keys.data;
-    head.next_values = next.values.data;
-    if (job->stages) {
-      stage_head(&head, staged_by(job, worker));
-    }
-    head.kernel = job->kernel;
-    tv_attention_stage(job->attention, &head, room);
-    kernels->attend_panel(&head, &unchecked, scratch);
-    tv_attention_deliver(job->attention, &head, task / job->parts, queries_of(job, task).first);
+  tv_attention_head next = describe_head(job, begin / job->parts);
+  for (int64_t index = begin / job->parts; index * job->parts < end; index++) {
+    const tv_attention_head head = next;
+    next = describe_head(job, index + 1);
+    const int64_t first = index * job->parts;
+    attend_head(job, worker, index, (tv_span){tv_max(begin - first, 0), tv_min(end - first, job->parts)},
+                &head, &next);
   }
+}
+
+static int64_t count_sharing_heads(const tv_attention *attention) {
+  for (int index = 0; index < attention->mask_count; index++) {
+    if (tv_stride_from_end(attention->masks[index].tensor, 3) != 0) {
+      return 1;
+    }
+  }
+  return tv_size_from_end(attention->output, 3);
 }
 
 void tv_attend(const tv_call *call, const tv_attention *attention) {
@@ -341,15 +395,20 @@ void tv_attend(const tv_call *call, const tv_attention *attention) {
   }
   job.kernel = choose_kernel(attention);
   job.parts = tv_divide_up(job.queries, job.kernel->small_width);
-  job.tasks = tv_dims_product(output->dims, 0, output->rank - 2) * job.parts;
+  job.heads = tv_dims_product(output->dims, 0, output->rank - 2);
+  job.integers = tv_attention_choose_integers(attention);
+  job.sharing_heads = count_sharing_heads(attention);
+  job.layout = lay_out_worker(attention, job.kernel, job.integers);
   // A cache may lie otherwise now than when the scratch was sized.
-  job.stages = stages_heads(job.kernel, attention) &&
-               call->worker_scratch_stride >= panel_bytes(job.kernel, attention) + staged_bytes(attention);
-  for (int worker = 0; job.stages && worker < tv_team_size(call->team); worker++) {
-    *staged_by(&job, worker) = (staged_head){0};
+  job.copies = job.layout.copy < job.layout.end && job.layout.end <= call->worker_scratch_stride;
+  for (int worker = 0; worker < tv_team_size(call->team); worker++) {
+    memset(worker_memory(&job, worker, job.layout.surveys), 0, job.layout.copy - job.layout.surveys);
+    if (job.copies) {
+      tv_head_copy_clear(worker_memory(&job, worker, job.layout.copy));
+    }
   }
   const int64_t depths = tv_size_from_end(attention->query, 1) + tv_size_from_end(output, 1);
   const int64_t cost = tv_min(tv_size_from_end(attention->value, 2), INT32_MAX) * tv_min(depths, INT16_MAX) *
                        tv_divide_up(job.queries / job.parts, job.kernel->lanes / 2);
-  tv_parallel_range(call->team, job.tasks, cost, attend_parts, &job);
+  tv_parallel_range(call->team, job.heads * job.parts, cost, attend_parts, &job);
 }

@@ -55,6 +55,7 @@ typedef struct tv_attention {
   const tv_tensor *scores;       // optional, dense, and only if plain
   tv_score_stage score_stage;
   bool may_pair;          // bfloat16 may be multiplied natively, which rounds the weights to it too
+  bool may_round;         // the products may be of integers, as cpu/micro/attention_integers.h describes
   bool is_plain;          // for tv_attend_plain, which takes operands of any type
   size_t scratch_offset;  // as tv_attend_resize gave it
 } tv_attention;

@@ -1,4 +1,4 @@
-// What attend.c shares with attend_rows.c and attend_plain.c.
+// What attend.c shares with attend_rows.c, attend_plain.c and attend_copies.c.
 #pragma once
 
 #include "cpu/attention/attend.h"
@@ -17,6 +17,7 @@ void tv_attention_deliver(const tv_attention *attention, const tv_attention_head
                           int64_t first);
 // The room for so many queries.
 size_t tv_attention_room_bytes(const tv_attention *attention, int64_t queries);
+bool tv_attention_has_narrow_cache(const tv_attention *attention);
 // How many runs of heads there are that read the same keys and the same values.
 int64_t tv_attention_shared_heads(const tv_attention *attention);
 

@@ -7,6 +7,7 @@
 #include "cpu/attention/attend.h"
 #include "cpu/common/movement.h"
 #include "cpu/matmul/batched.h"
+#include "graph/precision.h"
 
 static void attend(const tv_call *call, const tv_attention *attention) {
   (attention->is_plain ? tv_attend_plain : tv_attend)(call, attention);
@@ -52,6 +53,7 @@ static tv_status resize_fused(tv_resize *resize) {
   plan->extent.count = TV_MAX_ELEMENTS;
   plan->mask_count = resize->input_count - TV_ATTENTION_MASK;
   plan->may_pair = true;
+  plan->may_round = tv_node_is_int8(node);
   for (int input = TV_ATTENTION_QUERY; input <= TV_ATTENTION_VALUE; input++) {
     tv_resize_ask_dense_rows(resize, input);
   }
@@ -65,7 +67,8 @@ static tv_status resize_fused(tv_resize *resize) {
                                                                   .key = resize->inputs[TV_ATTENTION_KEY],
                                                                   .value = resize->inputs[TV_ATTENTION_VALUE],
                                                                   .output = resize->outputs[TV_ATTENTION_Y],
-                                                                  .may_pair = true});
+                                                                  .may_pair = true,
+                                                                  .may_round = plan->may_round});
   return TV_OK;
 }
 
@@ -97,6 +100,7 @@ typedef struct attention_plan {
   int64_t query_heads;
   int64_t key_heads;
   tv_score_stage score_stage;
+  bool may_round;
   bool is_plain;
   cache_plan keys;
   cache_plan values;
@@ -147,6 +151,7 @@ static tv_status resize_attention(tv_resize *resize) {
   attention_plan *plan = resize->plan;
   plan->query_heads = tv_node_int(node, "q_num_heads");
   plan->key_heads = tv_node_int(node, "kv_num_heads");
+  plan->may_round = tv_node_is_int8(node);
   plan->is_plain = is_plain(node);
   plan->score_stage = (tv_score_stage)tv_node_int(node, "qk_matmul_output_mode");
   tv_resize_ask_dense_rows(resize, TV_ATTENTION_QUERY);
@@ -178,6 +183,7 @@ static tv_status resize_attention(tv_resize *resize) {
                                                                   .key = &plan->keys.joined,
                                                                   .value = &plan->values.joined,
                                                                   .output = &output,
+                                                                  .may_round = plan->may_round,
                                                                   .is_plain = plan->is_plain});
   return TV_OK;
 }
@@ -203,6 +209,7 @@ static tv_status run_attention(const tv_call *call) {
       .extents = lengths != NULL ? call->scratch : NULL,
       .scores = tv_call_output(call, TV_ATTENTION_SCORES),
       .score_stage = plan->score_stage,
+      .may_round = plan->may_round,
       .is_plain = plan->is_plain,
       .scratch_offset = plan->scratch_offset,
   };

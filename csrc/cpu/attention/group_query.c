@@ -10,12 +10,14 @@
 #include "cpu/common/movement.h"
 #include "cpu/matmul/batched.h"
 #include "cpu/micro/narrow.h"
+#include "graph/precision.h"
 #include "ops/attention.h"
 
 typedef struct group_plan {
   tv_attention_options options;
   int64_t heads;
   int64_t shared_heads;
+  bool may_round;
   bool rotates;
   tv_rotation rotation;
   // The scratch memory holds an extent for each batch entry, and then these.
@@ -62,6 +64,7 @@ static tv_status resize_group(tv_resize *resize) {
   group_plan *plan = resize->plan;
   plan->heads = tv_node_int(node, "num_heads");
   plan->shared_heads = tv_node_int(node, "kv_num_heads");
+  plan->may_round = tv_node_is_int8(node);
   plan->rotates = tv_node_int(node, "do_rotary") == 1;
   plan->smooths = tv_node_int(node, "smooth_softmax") == 1;
   for (int input = TV_GROUP_QUERY; input <= TV_GROUP_VALUE; input++) {
@@ -94,8 +97,11 @@ static tv_status resize_group(tv_resize *resize) {
     tv_resize_may_extend(resize, TV_ATTENTION_PRESENT_KEY, TV_GROUP_PAST_KEY);
     tv_resize_may_extend(resize, TV_ATTENTION_PRESENT_VALUE, TV_GROUP_PAST_VALUE);
   }
-  plan->attention_offset = tv_attend_resize(
-      resize, &(tv_attention){.query = &output, .key = present, .value = present, .output = &output});
+  plan->attention_offset = tv_attend_resize(resize, &(tv_attention){.query = &output,
+                                                                    .key = present,
+                                                                    .value = present,
+                                                                    .output = &output,
+                                                                    .may_round = plan->may_round});
   return TV_OK;
 }
 
@@ -211,6 +217,7 @@ static tv_status run_group(const tv_call *call) {
                                   .masks = {{bias, TV_MASK_ADD, 0}},
                                   .extents = call->scratch,
                                   .sinks = find_sinks(call),
+                                  .may_round = plan->may_round,
                                   .scratch_offset = plan->attention_offset});
   return TV_OK;
 }

@@ -32,6 +32,13 @@ typedef struct tv_attention_keys {
   int64_t end;
 } tv_attention_keys;
 
+// What the masks do to a panel's queries. Heads that share their masks share this too.
+typedef struct tv_attention_survey {
+  tv_attention_keys visible;  // the masks hide the rest of the band from every query,
+  float ceiling;              // with nothing higher than this
+  tv_attention_keys clear;    // no mask changes a score of these
+} tv_attention_survey;
+
 // Dense rows of float32, float16 or bfloat16.
 typedef struct tv_attention_rows {
   const void *data;
@@ -42,6 +49,12 @@ typedef struct tv_attention_rows {
 static inline const void *tv_attention_row(tv_attention_rows rows, int64_t index) {
   return (const char *)rows.data + index * rows.stride;
 }
+
+// Rows as integers, each with a scale. attention_integers.h makes and reads them.
+typedef struct tv_attention_codes {
+  uint32_t *words;
+  float *scales;
+} tv_attention_codes;
 
 typedef struct tv_attention_head {
   int64_t query_count;
@@ -57,6 +70,13 @@ typedef struct tv_attention_head {
   tv_attention_rows values;
   float *output;
   int64_t output_stride;  // in floats
+
+  // Optional, and only for a panel: what computes both products instead, from the keys and values that it has
+  // rounded.
+  const struct tv_attention_integers *integers;
+  tv_attention_codes key_codes;
+  tv_attention_codes value_codes;
+  struct tv_attention_fetches *fetches;  // in place of the next four
 
   // What the next call will read, to be fetched meanwhile.
   const void *next_queries;
@@ -76,7 +96,30 @@ typedef struct tv_attention_head {
   tv_attention_guard guard;
 } tv_attention_head;
 
-enum { TV_ATTENTION_MAX_ROWS = 8, TV_ATTENTION_MAX_PARTS = 16 };
+enum {
+  TV_ATTENTION_BLOCK_KEYS = 128,  // how many keys `attend_panel` scores at a time
+  TV_ATTENTION_MAX_ROWS = 8,
+  TV_ATTENTION_MAX_PARTS = 16,
+};
+
+// The softmax of a panel's queries, over the blocks of keys so far.
+typedef struct tv_attention_softmax {
+  float highest[TV_GEMM_MAX_COLUMNS];  // score
+  float total[TV_GEMM_MAX_COLUMNS];    // of the weights, each relative to the highest
+  float rescale[TV_GEMM_MAX_COLUMNS];  // what the last block has made of the weights before it
+} tv_attention_softmax;
+
+// One block of keys, for one panel. Its matrices have a row of `lanes` for each key or step of the depth.
+typedef struct tv_attention_block {
+  const tv_attention_head *head;
+  int64_t lanes;
+  int64_t first;
+  int64_t count;
+  bool starts;  // There are no sums yet.
+  float *scores;
+  float *sums;
+  tv_attention_softmax *softmax;
+} tv_attention_block;
 
 // One query's result over a part of the keys.
 typedef struct tv_attention_partial {
@@ -87,13 +130,14 @@ typedef struct tv_attention_partial {
 } tv_attention_partial;
 
 typedef struct tv_micro_attention {
-  int block_keys;  // how many keys `attend_panel` scores at a time
+  tv_attention_survey (*survey)(const tv_attention_head *head);
   // For as many queries as the kernel's `small_width`, or fewer. Its scratch memory is aligned, and holds
   // `small_width` floats for each of a block's keys, each step of the depth and two for each of the values'
   // depth, both rounded up to whole vectors. For 16-bit keys or values, it also holds a block of the deeper
   // ones as floats. `unchecked` starts as all of a head's keys, and spares its later panels a second look at
   // skipped ones.
-  void (*attend_panel)(const tv_attention_head *head, tv_attention_keys *unchecked, float *scratch);
+  void (*attend_panel)(const tv_attention_head *head, const tv_attention_survey *survey,
+                       tv_attention_keys *unchecked, float *scratch);
   // For `count` single queries that have the same keys and values. For each, its scratch memory holds a float
   // for each key, and a vector more.
   void (*attend_rows)(const tv_attention_head *heads, int count, bool skips, float *scratch,

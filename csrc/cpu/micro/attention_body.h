@@ -4,24 +4,25 @@
 // Both are small products of the product layer (gemm.h), whose A is K or V, read where it lies. The softmax
 // never reduces across lanes. Keys come in blocks whose scores fit the first-level cache. Each block raises
 // the rows' highest scores, and scales down what the blocks before it have summed. Unless the kernel reads
-// pairs of bfloat16, a block of 16-bit keys or values is widened just before its product.
+// pairs of bfloat16, a block of 16-bit keys or values is widened just before its product. Where the head has
+// `integers`, those compute the two products and the weights.
 #pragma once
 
+#include "cpu/micro/attention_integers.h"
 #include "cpu/micro/attention_row_body.h"
+#include "cpu/micro/attention_softmax_body.h"
 
 enum {
-  ATTENTION_KEYS = 128,
+  ATTENTION_KEYS = TV_ATTENTION_BLOCK_KEYS,
   ATTENTION_STRETCH_BLOCKS = 64,  // after which the sums are set aside, and start from zero again
-  // Exponentials that are computed in step, since each is one long chain.
-  ATTENTION_INTERLEAVED = TV_VEC_REGISTERS / 4,
 };
 
 typedef struct attention_panel {
-  float highest[TV_GEMM_MAX_COLUMNS];
-  float total[TV_GEMM_MAX_COLUMNS];
-  float rescale[TV_GEMM_MAX_COLUMNS];
+  tv_attention_softmax softmax;
   float earlier_highest[TV_GEMM_MAX_COLUMNS];  // these two and `earlier_sums` are what has been set aside
   float earlier_total[TV_GEMM_MAX_COLUMNS];
+  float query_scales[TV_GEMM_MAX_COLUMNS];  // only for integers
+  tv_attention_keys clear;
   const tv_attention_head *head;
   int64_t lanes;  // the queries, rounded up to whole vectors by repeating the last
   void *queries;  // these four are transposed, and each of their rows has `lanes` lanes
@@ -79,23 +80,31 @@ static void attention_mask_square(const attention_panel *panel, const tv_attenti
   }
 }
 
-static void attention_mask_block(const attention_panel *panel, const tv_attention_mask *mask, int64_t first,
-                                 int64_t count) {
-  if (mask->query_stride != 0) {
-    for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
-      for (int64_t key = 0; key < count; key += TV_VEC_WIDTH) {
-        attention_mask_square(panel, mask, lane, first + key, count - key,
-                              panel->scores + key * panel->lanes + lane);
-      }
-    }
-    return;
-  }
-  const float neutral = mask->kind == TV_MASK_KEEP ? 1.0F : 0.0F;
+// The same for a mask that all queries share.
+static void attention_mask_keys(const attention_panel *panel, const tv_attention_mask *mask, int64_t first,
+                                int64_t count, float *scores) {
   for (int64_t key = 0; key < count; key++) {
     const float value = attention_mask_at(mask, (first + key) * mask->key_stride);
-    for (int64_t lane = 0; value != neutral && lane < panel->lanes; lane += TV_VEC_WIDTH) {
-      float *target = panel->scores + key * panel->lanes + lane;
+    for (int64_t lane = 0; value != attention_neutral(mask) && lane < panel->lanes; lane += TV_VEC_WIDTH) {
+      float *target = scores + key * panel->lanes + lane;
       tv_vec_store(target, attention_apply_mask(mask, tv_vec_broadcast(value), tv_vec_load(target)));
+    }
+  }
+}
+
+static void attention_mask_block(const attention_panel *panel, const tv_attention_mask *mask, int64_t first,
+                                 int64_t count) {
+  for (int64_t key = first; key < first + count; key += TV_VEC_WIDTH) {
+    const int64_t length = tv_min(first + count - key, TV_VEC_WIDTH);
+    float *scores = panel->scores + (key - first) * panel->lanes;
+    if (key >= panel->clear.first && key + length <= panel->clear.end) {
+      continue;
+    }
+    if (mask->query_stride == 0) {
+      attention_mask_keys(panel, mask, key, length, scores);
+    }
+    for (int64_t lane = 0; mask->query_stride != 0 && lane < panel->lanes; lane += TV_VEC_WIDTH) {
+      attention_mask_square(panel, mask, lane, key, length, scores + lane);
     }
   }
 }
@@ -103,11 +112,16 @@ static void attention_mask_block(const attention_panel *panel, const tv_attentio
 // Hides the corners of the block that lie outside the band.
 static void attention_band_block(const attention_panel *panel, int64_t first, int64_t count) {
   const tv_attention_head *head = panel->head;
-  if (first >= head->band_first + head->query_count - 1 && first + count <= head->band_end) {
+  // All the queries see these.
+  const tv_attention_keys common = {head->band_first + head->query_count - 1, head->band_end};
+  if (first >= common.first && first + count <= common.end) {
     return;
   }
   const int64_t lanes = panel->lanes;
   for (int64_t key = 0; key < count; key++) {
+    if (first + key >= common.first && first + key < common.end) {
+      continue;
+    }
     // The queries that see this key.
     const int64_t low = first + key - head->band_end + 1;
     const int64_t end = first + key - head->band_first + 1;
@@ -118,74 +132,26 @@ static void attention_band_block(const attention_panel *panel, int64_t first, in
   }
 }
 
-// tv_vec_exp_flushed for numbers that are not positive, to the base 2 and so in fewer steps.
-TV_INLINE void attention_exponentials(tv_vec x[ATTENTION_INTERLEAVED]) {
-  static const float twice_power[] = {2.652935530e-03F, 1.934310350e-02F, 1.110146843e-01F,
-                                      4.804448298e-01F, 1.386293954e+00F, 2.0F};
-  const tv_vec rounder = tv_vec_broadcast(0x1.8p23F + 126);
-  const tv_vec log2_e = tv_vec_broadcast(1.442695041F);
-  tv_vec biased[ATTENTION_INTERLEAVED];
-  tv_vec fraction[ATTENTION_INTERLEAVED];
-  TV_UNROLL
-  for (int i = 0; i < ATTENTION_INTERLEAVED; i++) {
-    x[i] = tv_vec_max(tv_vec_broadcast(-87.3F), x[i]);
-    biased[i] = tv_vec_fma(x[i], log2_e, rounder);
-  }
-  TV_UNROLL
-  for (int i = 0; i < ATTENTION_INTERLEAVED; i++) {
-    fraction[i] = tv_vec_fma(x[i], log2_e, tv_vec_sub(rounder, biased[i]));
-    x[i] = tv_vec_broadcast(twice_power[0]);
-  }
-  TV_UNROLL
-  for (size_t power = 1; power < sizeof twice_power / sizeof *twice_power; power++) {
-    TV_UNROLL
-    for (int i = 0; i < ATTENTION_INTERLEAVED; i++) {
-      x[i] = tv_vec_keep(tv_vec_fma(x[i], fraction[i], tv_vec_broadcast(twice_power[power])));
-    }
-  }
-  TV_UNROLL
-  for (int i = 0; i < ATTENTION_INTERLEAVED; i++) {
-    x[i] = tv_vec_mul(x[i], tv_vec_shift_to_exponent(biased[i]));
-  }
-}
-
 // Turns the scores of a vector of queries into weights, relative to the highest so far.
-TV_NOINLINE void attention_weigh_block(attention_panel *panel, int64_t lane, int64_t count) {
-  const int64_t lanes = panel->lanes;
-  float *const first = panel->scores + lane;
-  for (; count % ATTENTION_INTERLEAVED != 0; count++) {
-    tv_vec_store(first + count * lanes, tv_vec_broadcast(-INFINITY));
-  }
-  const float *const end = first + count * lanes;
-  const int64_t step = ATTENTION_INTERLEAVED * lanes;
-  const tv_vec before = tv_vec_load(panel->highest + lane);
-  tv_vec highest = before;
-  for (const float *scores = first; scores != end; scores += step) {
-    tv_vec group = tv_vec_load(scores);
-    TV_UNROLL
-    for (int64_t i = 1; i < ATTENTION_INTERLEAVED; i++) {
-      group = tv_vec_max(group, tv_vec_load(scores + i * lanes));
-    }
-    highest = tv_vec_max(group, highest);
-  }
+TV_NOINLINE void attention_weigh(const tv_attention_block *block, int64_t lane) {
+  const int64_t lanes = block->lanes;
+  const tv_vec highest = attention_find_highest(block, lanes, lane);
+  const float *const end = block->scores + block->count * lanes;
   tv_vec total = tv_vec_zero();
-  for (float *scores = first; scores != end; scores += step) {
+  for (float *scores = block->scores + lane; scores < end; scores += ATTENTION_INTERLEAVED * lanes) {
     tv_vec x[ATTENTION_INTERLEAVED];
     TV_UNROLL
     for (int64_t i = 0; i < ATTENTION_INTERLEAVED; i++) {
       x[i] = tv_vec_sub(tv_vec_load(scores + i * lanes), highest);
     }
-    attention_exponentials(x);
+    attention_exponentials(x, false);
     TV_UNROLL
     for (int64_t i = 0; i < ATTENTION_INTERLEAVED; i++) {
       tv_vec_store(scores + i * lanes, x[i]);
       total = tv_vec_add(total, x[i]);
     }
   }
-  const tv_vec rescale = tv_vec_exp_flushed(tv_vec_sub(before, highest));
-  tv_vec_store(panel->highest + lane, highest);
-  tv_vec_store(panel->rescale + lane, rescale);
-  tv_vec_store(panel->total + lane, tv_vec_fma(tv_vec_load(panel->total + lane), rescale, total));
+  attention_count_block(block->softmax, lane, highest, total);
 }
 
 // A block of keys or values as the kernel reads it.
@@ -293,15 +259,20 @@ static void attention_sum_block(const attention_panel *panel, attention_range ra
                        .b = panel->scores,
                        .scale = 1,
                        .c = panel->sums,
-                       .c_scales = first == range.first ? NULL : panel->rescale,
+                       .c_scales = first == range.first ? NULL : panel->softmax.rescale,
                        .upcoming = {{next_values, head->values.stride, head->value_depth * fetched_bytes},
                                     {next_keys, head->keys.stride, head->depth * fetched_bytes}}});
 }
 
-static void attention_add_block(attention_panel *panel, attention_range range, int64_t first) {
+static void attention_add_block(attention_panel *panel, attention_range range, int64_t first, int64_t count) {
   const tv_attention_head *head = panel->head;
-  const int64_t count = tv_min(ATTENTION_KEYS, range.end - first);
-  attention_score_block(panel, first, count);
+  const tv_attention_block block = {head,          panel->lanes, first,          count, first == range.first,
+                                    panel->scores, panel->sums,  &panel->softmax};
+  if (head->integers != NULL) {
+    head->integers->score(&block, (tv_attention_codes){panel->queries, panel->query_scales});
+  } else {
+    attention_score_block(panel, first, count);
+  }
   for (int64_t at = 0; head->softcap != 0 && at < count * panel->lanes; at += TV_VEC_WIDTH) {
     tv_vec_store(panel->scores + at, attention_cap(tv_vec_load(panel->scores + at), head->softcap));
   }
@@ -309,8 +280,12 @@ static void attention_add_block(attention_panel *panel, attention_range range, i
     attention_mask_block(panel, &head->masks[index], first, count);
   }
   attention_band_block(panel, first, count);
+  if (head->integers != NULL) {
+    head->integers->sum(&block);
+    return;
+  }
   for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
-    attention_weigh_block(panel, lane, count);
+    attention_weigh(&block, lane);
   }
   attention_sum_block(panel, range, first, count);
 }
@@ -326,11 +301,11 @@ TV_INLINE void attention_merge_stretch(float *current, float *earlier, tv_vec re
 // Adds a stretch of blocks to those before it. After the last, the panel holds the sums of all.
 TV_NOINLINE void attention_end_stretch(attention_panel *panel, bool first, bool last) {
   for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
-    const tv_vec highest = tv_vec_load(panel->highest + lane);
+    const tv_vec highest = tv_vec_load(panel->softmax.highest + lane);
     const tv_vec earlier = first ? highest : tv_vec_load(panel->earlier_highest + lane);
     const tv_vec rescale = tv_vec_exp_flushed(tv_vec_sub(earlier, highest));
     tv_vec_store(panel->earlier_highest + lane, highest);
-    attention_merge_stretch(panel->total + lane, panel->earlier_total + lane, rescale, first, last);
+    attention_merge_stretch(panel->softmax.total + lane, panel->earlier_total + lane, rescale, first, last);
     for (int64_t at = lane; at < panel->head->value_depth * panel->lanes; at += panel->lanes) {
       attention_merge_stretch(panel->sums + at, panel->earlier_sums + at, rescale, first, last);
     }
@@ -340,21 +315,28 @@ TV_NOINLINE void attention_end_stretch(attention_panel *panel, bool first, bool 
 // Returns whether the range held all the keys that count.
 static bool attention_sum_panel(attention_panel *panel, attention_range range) {
   const tv_attention_head *head = panel->head;
+  int64_t origin = range.first;
+  if (head->integers != NULL) {
+    // A block's weights share a scale, so where blocks end must not depend on which queries share the panel.
+    origin -= (range.first - head->first_key) % ATTENTION_KEYS;
+    range.first -= (range.first - origin) % TV_ATTENTION_KEY_GROUP;
+  }
   for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
-    tv_vec_store(panel->highest + lane, tv_vec_broadcast(attention_first_highest(head)));
-    tv_vec_store(panel->total + lane, tv_vec_broadcast(head->sink > -INFINITY ? 1.0F : 0.0F));
+    tv_vec_store(panel->softmax.highest + lane, tv_vec_broadcast(attention_first_highest(head)));
+    tv_vec_store(panel->softmax.total + lane, tv_vec_broadcast(head->sink > -INFINITY ? 1.0F : 0.0F));
   }
   const int64_t stretch = (int64_t)ATTENTION_STRETCH_BLOCKS * ATTENTION_KEYS;
-  int64_t key = range.first;
+  int64_t key = origin;
   do {
-    attention_add_block(panel, range, key);
+    const int64_t first = tv_max(key, range.first);
     key += ATTENTION_KEYS;
-    if (range.end - range.first > stretch && (key >= range.end || (key - range.first) % stretch == 0)) {
-      attention_end_stretch(panel, key - range.first == stretch, key >= range.end);
+    attention_add_block(panel, range, first, tv_min(key, range.end) - first);
+    if (range.end - origin > stretch && (key >= range.end || (key - origin) % stretch == 0)) {
+      attention_end_stretch(panel, key - origin == stretch, key >= range.end);
     }
   } while (key < range.end);
   for (int64_t query = 0; range.ceiling != -INFINITY && query < head->query_count; query++) {
-    if (!attention_skipped_safely(range, panel->highest[query])) {
+    if (!attention_skipped_safely(range, panel->softmax.highest[query])) {
       return false;
     }
   }
@@ -364,7 +346,7 @@ static bool attention_sum_panel(attention_panel *panel, attention_range range) {
 static void attention_store_panel(const attention_panel *panel) {
   const tv_attention_head *head = panel->head;
   for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
-    const tv_vec inverse = tv_vec_div(tv_vec_broadcast(1.0F), tv_vec_load(panel->total + lane));
+    const tv_vec inverse = tv_vec_div(tv_vec_broadcast(1.0F), tv_vec_load(panel->softmax.total + lane));
     for (int64_t step = 0; step < head->value_depth; step += TV_VEC_WIDTH) {
       tv_vec square[TV_VEC_WIDTH];
       TV_UNROLL
@@ -383,32 +365,42 @@ static void attention_store_panel(const attention_panel *panel) {
     }
   }
   for (int64_t query = 0; query < head->query_count; query++) {
-    attention_guard_output(head, panel->total[query], head->output + query * head->output_stride);
+    if (isnan(panel->softmax.total[query])) {
+      attention_guard_output(head, panel->softmax.total[query], head->output + query * head->output_stride);
+    }
   }
 }
 
-static void attention_attend_panel(const tv_attention_head *head, tv_attention_keys *unchecked,
-                                   float *scratch) {
+static void attention_attend_panel(const tv_attention_head *head, const tv_attention_survey *survey,
+                                   tv_attention_keys *unchecked, float *scratch) {
   attention_panel panel;
   panel.head = head;
+  panel.clear = survey->clear;
   panel.lanes = tv_round_up(head->query_count, TV_VEC_WIDTH);
   panel.scores = scratch;
   panel.queries = panel.scores + ATTENTION_KEYS * panel.lanes;
   panel.sums = (float *)panel.queries + tv_round_up(head->depth, TV_VEC_WIDTH) * panel.lanes;
   panel.earlier_sums = panel.sums + tv_round_up(head->value_depth, TV_VEC_WIDTH) * panel.lanes;
   panel.converted = panel.earlier_sums + tv_round_up(head->value_depth, TV_VEC_WIDTH) * panel.lanes;
-  attention_transpose_queries(&panel);
-  const tv_attention_rows output = {head->output, head->output_stride * (int64_t)sizeof(float), TV_FLOAT32};
-  attention_prefetch_rows(output.data, output, 0, head->query_count, head->value_depth);
-  attention_prefetch_rows(head->next_queries, head->queries, 0, head->next_query_count, head->depth);
-  if (!attention_sum_panel(&panel, attention_trim(head, unchecked))) {
+  attention_range range = {survey->visible.first, survey->visible.end, survey->ceiling};
+  if (head->integers != NULL) {
+    head->integers->round_queries(head, (tv_attention_codes){panel.queries, panel.query_scales});
+    range = attention_trim_rounded(head, range, panel.query_scales);
+  } else {
+    attention_transpose_queries(&panel);
+    const tv_attention_rows output = {head->output, head->output_stride * (int64_t)sizeof(float), TV_FLOAT32};
+    attention_prefetch_rows(output.data, output, 0, head->query_count, head->value_depth);
+    attention_prefetch_rows(head->next_queries, head->queries, 0, head->next_query_count, head->depth);
+    range = attention_trim(head, range, unchecked);
+  }
+  if (!attention_sum_panel(&panel, range)) {
     (void)attention_sum_panel(&panel, attention_band(head));
   }
   attention_store_panel(&panel);
 }
 
 static const tv_micro_attention attention_table = {
-    .block_keys = ATTENTION_KEYS,
+    .survey = attention_survey,
     .attend_panel = attention_attend_panel,
     .attend_rows = attention_attend_rows,
     .merge_row = attention_merge_row,

@@ -5,41 +5,17 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "cpu/micro/attention.h"
-#include "cpu/micro/narrow_body.h"
+#include "cpu/micro/attention_load_body.h"
 #include "cpu/simd/vec_math.h"
 
+// No element of a float key or value that is skipped reaches this.
+#define ATTENTION_HUGE 0x1p40F
 // A mask this low is meant to hide its key. Exporters use -10000, the lowest float, and -inf.
 #define ATTENTION_HIDING (-1000.0F)
 // Below this a mask swallows the score of any key that may be skipped, unless the query is huge.
 #define ATTENTION_SWALLOWING (-1e30F)
-// No element of a skipped key or value reaches this.
-#define ATTENTION_HUGE 0x1p40F
 // A score this far below its row's highest has a weight of exactly zero.
 #define ATTENTION_UNDERFLOW 88.0F
-
-enum { ATTENTION_LINE_FLOATS = 16 };
-
-TV_INLINE int64_t attention_bytes(tv_dtype dtype, int64_t count) {
-  return count * (int64_t)(dtype == TV_FLOAT32 ? sizeof(float) : sizeof(uint16_t));
-}
-
-// Fetches from `data`, whose rows lie like `like`'s.
-static void attention_prefetch_rows(const void *data, tv_attention_rows like, int64_t first, int64_t count,
-                                    int64_t depth) {
-  const int64_t bytes = attention_bytes(like.dtype, depth);
-  for (int64_t row = first; row < first + count; row++) {
-    for (int64_t byte = 0; byte < bytes; byte += ATTENTION_LINE_FLOATS * sizeof(float)) {
-      tv_prefetch((uintptr_t)data + row * like.stride + byte);
-    }
-  }
-}
-
-// `count` elements of a row from `first` on, or a vector's worth.
-TV_INLINE tv_vec attention_load(tv_dtype dtype, const void *row, int64_t first, int64_t count) {
-  return dtype == TV_FLOAT32 ? tv_vec_load_up_to((const float *)row + first, count)
-                             : narrow_load(dtype, (const uint16_t *)row + first, count);
-}
 
 // Keeps the first `count` lanes, and fills the others with -inf.
 TV_INLINE tv_vec attention_hide_from(tv_vec x, int64_t count) {
@@ -94,11 +70,16 @@ TV_INLINE tv_vec attention_load_mask(const tv_attention_mask *mask, int64_t quer
   return attention_load_mask_edge(mask, index, count);
 }
 
+// The element that leaves a score as it is.
+TV_INLINE float attention_neutral(const tv_attention_mask *mask) {
+  return mask->kind == TV_MASK_KEEP ? 1.0F : 0.0F;
+}
+
 TV_INLINE tv_vec attention_apply_mask(const tv_attention_mask *mask, tv_vec elements, tv_vec scores) {
   if (mask->kind == TV_MASK_ADD) {
     return tv_vec_add(scores, elements);
   }
-  const tv_vec keeping = tv_vec_broadcast(mask->kind == TV_MASK_KEEP ? 1.0F : 0.0F);
+  const tv_vec keeping = tv_vec_broadcast(attention_neutral(mask));
   const tv_vec fill = tv_vec_broadcast(mask->fill);
   return tv_vec_select(tv_vec_equal(elements, keeping), scores,
                        mask->adds_fill ? tv_vec_add(scores, fill) : fill);
@@ -201,9 +182,7 @@ static bool attention_can_skip(const tv_attention_head *head, attention_range ra
 }
 
 // The largest magnitude in some rows, or infinity if there is a NaN.
-static float attention_magnitude(const tv_attention_head *head, tv_attention_rows rows, int64_t first,
-                                 int64_t end) {
-  const int64_t depth = head->depth;
+static float attention_magnitude(tv_attention_rows rows, int64_t first, int64_t end, int64_t depth) {
   tv_vec highest = tv_vec_zero();
   for (int64_t row = first; row < end; row++) {
     for (int64_t i = 0; i < depth; i += TV_VEC_WIDTH) {
@@ -214,9 +193,9 @@ static float attention_magnitude(const tv_attention_head *head, tv_attention_row
   return tv_vec_max_lane(highest);
 }
 
-static attention_range attention_trim(const tv_attention_head *head, tv_attention_keys *unchecked) {
-  const attention_range band = attention_band(head);
-  attention_range range = band;
+// The band, less the ends that the masks hide. Its ceiling is that of the masks alone.
+static attention_range attention_visible(const tv_attention_head *head) {
+  attention_range range = attention_band(head);
   while (head->mask_count > 0 && range.first < range.end) {
     const int64_t key = tv_max((range.end - 1) / TV_VEC_WIDTH * TV_VEC_WIDTH, range.first);
     if (!attention_hides(head, key, range.end - key, &range.ceiling)) {
@@ -228,20 +207,83 @@ static attention_range attention_trim(const tv_attention_head *head, tv_attentio
          attention_hides(head, range.first, TV_VEC_WIDTH, &range.ceiling)) {
     range.first += TV_VEC_WIDTH;
   }
+  return range;
+}
+
+// Whether the masks leave every query's scores of up to a vector of keys as they are.
+static bool attention_is_clear(const tv_attention_head *head, int64_t key, int64_t count) {
+  const tv_mask counted = tv_vec_less(tv_vec_lanes(), tv_vec_broadcast((float)count));
+  for (const tv_attention_mask *mask = head->masks; mask < head->masks + head->mask_count; mask++) {
+    const tv_vec neutral = tv_vec_broadcast(attention_neutral(mask));
+    for (int64_t query = 0; query < (mask->query_stride != 0 ? head->query_count : 1); query++) {
+      const tv_vec elements = tv_vec_select(counted, attention_load_mask(mask, query, key, count), neutral);
+      const tv_vec kept = tv_vec_select(tv_vec_equal(elements, neutral), tv_vec_broadcast(1), tv_vec_zero());
+      if (tv_vec_any(tv_vec_equal(kept, tv_vec_zero()))) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+// The clear keys are the longest run of such vectors.
+static tv_attention_survey attention_survey(const tv_attention_head *head) {
+  const attention_range visible = attention_visible(head);
+  tv_attention_keys longest = {0, 0};
+  int64_t start = visible.first;
+  for (int64_t key = visible.first; head->mask_count > 0 && key < visible.end; key += TV_VEC_WIDTH) {
+    const int64_t end = tv_min(key + TV_VEC_WIDTH, visible.end);
+    if (!attention_is_clear(head, key, end - key)) {
+      start = end;
+    } else if (end - start > longest.end - longest.first) {
+      longest = (tv_attention_keys){start, end};
+    }
+  }
+  return (tv_attention_survey){{visible.first, visible.end}, visible.ceiling, longest};
+}
+
+// From the ceiling of the masks alone to that of the masked scores.
+static attention_range attention_raise_ceiling(attention_range range, float highest_score) {
+  range.ceiling += highest_score;
+  range.ceiling = isnan(range.ceiling) ? INFINITY : range.ceiling;
+  return range;
+}
+
+// What is to be multiplied, given the range that is visible.
+static attention_range attention_trim(const tv_attention_head *head, attention_range range,
+                                      tv_attention_keys *unchecked) {
+  const attention_range band = attention_band(head);
   if (!attention_can_skip(head, range, unchecked)) {
     return attention_all_keys(head);
   }
   if (range.first == band.first && range.end == band.end) {
     return range;
   }
-  const float query = attention_magnitude(head, head->queries, 0, head->query_count);
+  const float query = attention_magnitude(head->queries, 0, head->query_count, head->depth);
   const float key = range.ceiling <= ATTENTION_SWALLOWING
                         ? ATTENTION_HUGE
-                        : fmaxf(attention_magnitude(head, head->keys, band.first, range.first),
-                                attention_magnitude(head, head->keys, range.end, band.end));
-  range.ceiling += fabsf(head->scale) * (float)head->depth * query * key;
-  range.ceiling = isnan(range.ceiling) ? INFINITY : range.ceiling;
-  return range;
+                        : fmaxf(attention_magnitude(head->keys, band.first, range.first, head->depth),
+                                attention_magnitude(head->keys, range.end, band.end, head->depth));
+  return attention_raise_ceiling(range, fabsf(head->scale) * (float)head->depth * query * key);
+}
+
+static float attention_largest_scale(const float *scales, int64_t first, int64_t end) {
+  return attention_magnitude((tv_attention_rows){scales + first, 0, TV_FLOAT32}, 0, 1, end - first);
+}
+
+// The same where keys and values have been rounded. Then they are finite, and their scales bound the scores.
+static attention_range attention_trim_rounded(const tv_attention_head *head, attention_range range,
+                                              const float *query_scales) {
+  const attention_range band = attention_band(head);
+  if (range.first == band.first && range.end == band.end) {
+    return range;
+  }
+  const float *scales = head->key_codes.scales;
+  const int64_t origin = head->first_key;
+  const float key = fmaxf(attention_largest_scale(scales, band.first - origin, range.first - origin),
+                          attention_largest_scale(scales, range.end - origin, band.end - origin));
+  return attention_raise_ceiling(range,
+                                 attention_largest_scale(query_scales, 0, head->query_count) * key * 0x1p30F);
 }
 
 // Whether the skipped keys count for nothing in a row whose highest score is this.

@@ -170,7 +170,8 @@ static void attention_attend_rows(const tv_attention_head *heads, int count, boo
   attention_range all = {INT64_MAX, 0, 0};
   tv_attention_keys unchecked = {heads->first_key, heads->key_count};
   for (int row = 0; row < count; row++) {
-    ranges[row] = skips ? attention_trim(&heads[row], &unchecked) : attention_all_keys(&heads[row]);
+    ranges[row] = skips ? attention_trim(&heads[row], attention_visible(&heads[row]), &unchecked)
+                        : attention_all_keys(&heads[row]);
     all = (attention_range){tv_min(all.first, ranges[row].first), tv_max(all.end, ranges[row].end), 0};
     partials[row]->ceiling = ranges[row].ceiling;
     memset(partials[row]->sums, 0, (size_t)tv_round_up(heads->value_depth, TV_VEC_WIDTH) * sizeof(float));

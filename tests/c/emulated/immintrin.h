@@ -263,11 +263,12 @@ __attribute__((noinline, unused)) static void emulated_add_fours(uint32_t *sums,
   }
 }
 
-#define int8_spread(four) ((int8_vec){0} + (four))
-#define int8_add(sums, a, b)                                                                      \
+#define tv_words_add_fours(sums, a, b)                                                            \
   ({                                                                                              \
-    int8_vec operands[] = {sums, a, b};                                                           \
+    __typeof__(sums) operands[] = {sums, a, b};                                                   \
     emulated_add_fours((uint32_t *)operands, (uint8_t *)(operands + 1), (int8_t *)(operands + 2), \
-                       sizeof(int8_vec));                                                         \
+                       sizeof operands[0]);                                                       \
     operands[0];                                                                                  \
   })
+#define int8_add tv_words_add_fours
+#define int8_spread(four) ((int8_vec){0} + (four))
