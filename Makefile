@@ -13,7 +13,8 @@ export ORT_DISABLE_TELEMETRY := 1
 export OPENVINO_TELEMETRY_OPTOUT := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: help demo demo-model test test-python test-c test-neon test-avx512-emulated test-models bench bench-decoding bench-architectures lint generated format clean
+.PHONY: help demo demo-model test test-python test-c test-neon test-avx512-emulated test-models lint generated format clean
+.PHONY: bench bench-tuned bench-precision bench-decoding bench-architectures
 .PHONY: install notebooks test-package sanitize sanitize-address sanitize-thread fuzz random-graphs release-check
 
 help:
@@ -121,7 +122,13 @@ test-models: $(call needs,test models) ## real models against ONNX Runtime; down
 bench: $(call needs,test models bench) ## time tolva beside other engines; ARGS="--case resnet18" goes to it
 	$(BIN)python -m benchmarks $(ARGS)
 
-bench-decoding: $(call needs,test models bench) ## time decoding with a cache, and narrow weights with their perplexity
+bench-tuned: $(call needs,test models bench) ## time tuned models beside other engines at any precision within the same error
+	$(BIN)python -m benchmarks.suites.tuned $(ARGS)
+
+bench-precision: $(call needs,test models bench) ## the speed, file size and error of each precision and form of weights
+	$(BIN)python -m benchmarks.suites.precision $(ARGS)
+
+bench-decoding: $(call needs,test models bench) ## time prompts and decoding, with the perplexity of narrow weights and int8
 	$(BIN)python -m benchmarks.suites.decoding $(ARGS)
 
 bench-architectures: $(call needs,test models bench) ## time convolutional networks, and then transformers, of other kinds

@@ -23,7 +23,6 @@ RUNNERS = {
     "OpenVINO": ("openvino", {"precision": "default"}),
     "OpenVINO float32": ("openvino", {}),
 }
-HOPELESS_ERROR = 1.5 * MAX_ERROR  # More than OpenVINO's float32 could make up for.
 Rival = tuple[str, Entry | None, dict]  # A title, and the verdict or ``{"failure": why}``.
 
 
@@ -59,10 +58,7 @@ def on_quantized_file(task: Task, name: str, settings: Settings) -> Iterator[Riv
     for runner, (engine, options) in RUNNERS.items():
         if engine == "openvino" or file.suffix == ".onnx":
             title, entry = f"{runner}, {name}", Entry(engine, file, options, TIMED_TOLERANCE)
-            verdict = cached_verdict(task, title, entry, settings)
-            yield title, entry, verdict
-            if engine == "openvino" and verdict.get("error", 0) > HOPELESS_ERROR:
-                return
+            yield title, entry, cached_verdict(task, title, entry, settings)
 
 
 def rivals(task: Task, settings: Settings) -> Iterator[Rival]:

@@ -2,6 +2,9 @@
 
 The budget is a relative L2 error of 0.05 on each of a task's unseen feeds. It holds for tolva as for the
 peers: a tuned model that exceeds it counts with the time of float32.
+
+Each case's result is a file of its own. The tables and the chart cover all that the folder holds, so a case
+can be measured again alone.
 """
 
 import argparse
@@ -69,6 +72,7 @@ def measure_case(name: str, folder: Path, settings: Settings, reuse: bool) -> di
     return {
         **limits.machine(settings.threads, settings.isa),
         "versions": {engine: ENGINES[engine].version for engine in FLOAT32.values()},
+        "measured": time.strftime("%Y-%m-%d %H:%M"),
         "title": task.case.title,
         "measure": task.measure.title,
         "source_bytes": task.case.model().stat().st_size,
@@ -172,6 +176,8 @@ def text(rows: list[dict]) -> str:
         for row in rows
         if row["counted"] != TUNED
     ]
+    dates = sorted(row["measured"] for row in rows)
+    notes.append(f"The cases were measured between {dates[0]} and {dates[-1]}")
     parts = [report.describe_threads(rows[0]), speed_table(rows), quality_table(rows)]
     return "\n\n".join([*parts, "\n".join(f"- {note}" for note in notes)])
 
@@ -204,18 +210,38 @@ def draw_chart(rows: list[dict], path: Path) -> None:
         ),
     ]
     title = (
-        f"CHANGED PRECISION: results may differ from float32 by {MAX_ERROR:.0%}, on unseen input\n{machine}"
+        f"A CHANGE OF PRECISION: results are within {MAX_ERROR:.0%} of float32's "
+        f"(relative L2 error on unseen input)\n{machine}"
     )
     report.draw_speeds(
         [(row["title"], outcome(row)) for row in rows], series, title, "the best float32 peer", path
     )
 
 
+def read_row(file: Path) -> dict:
+    row = json.loads(file.read_text())
+    return row | standing(row["engines"])
+
+
+def publish(folder: Path) -> str:
+    """Writes the tables, JSON and chart of every case that has a result, and gives the tables."""
+    rows = [read_row(file) for name in TASKS if (file := folder / f"{name}.json").exists()]
+    means = report.geometric_means(rows, RATIOS)
+    report.write_json(folder / "results.json", {"geometric_means": means, "cases": rows})
+    (folder / "results.md").write_text("\n\n".join([text(rows), *map(case_text, rows)]) + "\n")
+    draw_chart(rows, folder / "results.svg")
+    return text(rows)
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.suites.tuned", description=__doc__)
     add = parser.add_argument
-    add("--case", action="append", choices=TASKS, help="default: all")
-    add("--reuse", choices=["models", "results"], help="of earlier runs, for the cases that have them")
+    add("--case", action="append", choices=TASKS, help="those to measure; default: all")
+    add(
+        "--reuse",
+        choices=["models", "results"],
+        help="time the tuned models of an earlier run again, or measure only the cases that have no result",
+    )
     add("--threads", type=int, default=Settings.threads)
     add("--rounds", type=int, default=4)
     add("--output", type=Path, default=report.OUTPUT / "tuned", help="the folder for models and results")
@@ -228,21 +254,13 @@ def main() -> None:
     settings = Settings(threads=options.threads, rounds=options.rounds, isa=options.isa)
     folder = options.output.resolve() / f"{options.isa or limits.widest_isa()}-{options.threads}"
     folder.mkdir(parents=True, exist_ok=True)
-    rows = []
     for name in options.case or TASKS:
         file = folder / f"{name}.json"
         if options.reuse != "results" or not file.exists():
             print(f"{TASKS[name].case.title}...", file=sys.stderr, flush=True)
             report.write_json(file, measure_case(name, folder, settings, options.reuse is not None))
-        row = json.loads(file.read_text())
-        rows.append(row | standing(row["engines"]))
-        print(case_text(rows[-1]), end="\n\n", flush=True)
-    print(text(rows))
-    (folder / "results.md").write_text(text(rows) + "\n")
-    report.write_json(
-        folder / "results.json", {"geometric_means": report.geometric_means(rows, RATIOS), "cases": rows}
-    )
-    draw_chart(rows, folder / "results.png")
+            print(case_text(read_row(file)), end="\n\n", flush=True)
+    print(publish(folder))
     print(f"\nThe models, tables, JSON and chart are in {folder}", file=sys.stderr)
 
 
