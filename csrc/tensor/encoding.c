@@ -203,7 +203,17 @@ bool tv_blocks_next_tile(tv_encoding encoding, int64_t line_count, int64_t width
 // `count` elements from `first` on, whose blocks are `step` apart: 0 or 1.
 static inline void restore(tv_blocks blocks, bool halves, int64_t first, int64_t count, int64_t block,
                            int64_t step, float *restrict weights) {
-  for (int64_t done = 0; done < count; done++, block += step) {
+  enum { RUN = 16 };  // A loop of a fixed length becomes vector code.
+  int64_t done = 0;
+  for (; step == 0 && !halves && done + RUN <= count; done += RUN) {
+    const float scale = tv_blocks_scale(&blocks, block);
+    uint8_t levels[RUN];
+    memcpy(levels, blocks.levels + first + done, RUN);
+    for (int index = 0, zero = blocks.zeros[block]; index < RUN; index++) {
+      weights[done + index] = (float)(levels[index] - zero) * scale;
+    }
+  }
+  for (; done < count; done++, block += step) {
     weights[done] = (float)(read_level(blocks.levels, halves, first + done) - blocks.zeros[block]) *
                     tv_blocks_scale(&blocks, block);
   }

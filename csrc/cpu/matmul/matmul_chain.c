@@ -1,5 +1,7 @@
 // MatMulChain (ops/matmul_chain.h). Each stage rounds its results to bytes while they are in its thread's
-// cache, so the next reads a quarter as much from elsewhere. The results are those of the separate steps.
+// cache, so the next reads a quarter as much from elsewhere. With rows enough, a thread takes a band of them
+// through all the stages, and otherwise the team shares each stage. Either way, the results are those of the
+// separate steps.
 #include "ops/matmul_chain.h"
 
 #include "cpu/common/family.h"
@@ -12,7 +14,7 @@
 enum {
   NORMALIZED_FLOATS = 4096,  // are rounded at a time, and are still in the first-level cache
   // A piece of the inner product's results has up to so many rows, and whole blocks of up to so many columns.
-  PIECE_ROWS = 108,
+  PIECE_ROWS = 132,
   PIECE_COLUMNS = TV_MAX_WEIGHT_BLOCK,
   PIECE_BYTES = PIECE_ROWS * PIECE_COLUMNS * sizeof(float),
   PIECES_PER_THREAD = 4,
@@ -126,17 +128,28 @@ static tv_status resize_chain(tv_resize *resize) {
   return TV_OK;
 }
 
+// All rows, or one band of them.
 typedef struct chain_job {
   const tv_call *call;
   const chain_state *state;
+  const float *x;
   tv_gemm inner;
   tv_gemm outer;
-  const tv_gemm *first;  // One of those two.
-  float *normalized;     // NULL unless it has another reader.
-  int64_t bands;         // The inner product's pieces are so many high,
-  int64_t chunks;        // and so many wide.
+  float *normalized;  // NULL unless it has another reader.
+  int64_t bands;
+  // The inner product's pieces are so many high, and so many wide.
+  int64_t tiers;
+  int64_t chunks;
   int64_t chunk_columns;
 } chain_job;
+
+static bool has_inner(const chain_job *job) {
+  return job->inner.b.data != NULL;
+}
+
+static const tv_gemm *first_product(const chain_job *job) {
+  return has_inner(job) ? &job->inner : &job->outer;
+}
 
 static const void *data_of(const tv_call *call, int input) {
   return tv_call_input(call, input) != NULL ? tv_call_input(call, input)->data : NULL;
@@ -148,19 +161,24 @@ static void round_for(const tv_gemm *gemm, tv_span rows, tv_span columns, const 
                                        stride, (int8_t *)gemm->a.data + rows.first * gemm->a.map.stride});
 }
 
-static void normalize_rows(void *context, int64_t begin, int64_t end, int worker) {
+// Makes the first product's A.
+static void take_rows(void *context, int64_t begin, int64_t end, int worker) {
   const chain_job *job = context;
+  const tv_gemm *first = first_product(job);
   tv_layer_norm norm = job->state->norm;
-  norm.length = job->first->depth;
+  norm.length = first->depth;
   norm.scale = data_of(job->call, TV_CHAINED_SCALE);
   norm.bias = data_of(job->call, TV_CHAINED_SHIFT);
   for (int64_t row = begin; row < end; row += norm.rows) {
     norm.rows = tv_clamp(NORMALIZED_FLOATS / norm.length, 1, end - row);
-    norm.x = (const float *)data_of(job->call, TV_CHAINED_DATA) + row * norm.length;
+    norm.x = job->x + row * norm.length;
     norm.y = job->normalized != NULL ? job->normalized + row * norm.length
                                      : tv_call_worker_scratch(job->call, worker);
-    tv_micro_get()->normalize->layer_norm(&norm);
-    round_for(job->first, (tv_span){row, row + norm.rows}, (tv_span){0, norm.length}, norm.y, norm.length);
+    if (norm.scale != NULL) {
+      tv_micro_get()->normalize->layer_norm(&norm);
+    }
+    round_for(first, (tv_span){row, row + norm.rows}, (tv_span){0, norm.length},
+              norm.scale != NULL ? norm.y : norm.x, norm.length);
   }
 }
 
@@ -186,13 +204,12 @@ static tv_gemm inner_columns(const chain_job *job, int64_t first, int64_t count,
   return part;
 }
 
-// A thread gets pieces that follow each other, and those share either their rows or their weights.
+// A thread gets pieces that follow each other, and those share their weights.
 static void run_piece(void *context, int64_t piece, int worker) {
   const chain_job *job = context;
-  const bool by_bands = tv_gemm_keeps_rows(job->inner.rows, tv_team_size(job->inner.team));
-  const int64_t band = by_bands ? piece / job->chunks : piece % job->bands;
-  const int64_t first = (by_bands ? piece % job->chunks : piece / job->bands) * job->chunk_columns;
-  const tv_span rows = tv_span_part(job->inner.rows, job->inner.kernel->tile_rows, job->bands, band);
+  const int64_t first = piece / job->tiers * job->chunk_columns;
+  const tv_span rows =
+      tv_span_part(job->inner.rows, job->inner.kernel->tile_rows, job->tiers, piece % job->tiers);
   const tv_span columns = {first, tv_min(first + job->chunk_columns, job->outer.depth)};
   const int64_t count = tv_span_length(columns);
   const int64_t column_bytes = tv_block_strip_bytes(&job->inner.b.blocks, 1);
@@ -201,44 +218,83 @@ static void run_piece(void *context, int64_t piece, int worker) {
   for (int half = 0; half <= job->state->is_gated; half++) {
     tv_gemm part =
         inner_columns(job, half * job->outer.depth + first, count, half == 0 ? results : linear, count);
-    const int64_t next =
-        half < job->state->is_gated ? job->outer.depth + first : columns.end % job->outer.depth;
+    const int64_t next = half < job->state->is_gated ? job->outer.depth + first : columns.end;
     part.a = tv_rows_from(part.a, rows.first, 0);
     part.rows = tv_span_length(rows);
-    part.next_b = (const char *)job->inner.b.data + next * column_bytes;
+    part.next_b = half < job->state->is_gated || next < job->outer.depth
+                      ? (const char *)job->inner.b.data + next * column_bytes
+                      : job->outer.b.data;
     tv_gemm_run_part(&part, (tv_span){0, part.rows}, (tv_span){0, count});
   }
   hand_on(job, rows, columns, results, linear, count);
 }
 
-static void run_inner(chain_job *job, float *results) {
+// Returns how many there are.
+static int64_t cut_pieces(chain_job *job, int64_t wanted) {
+  const tv_gemm *inner = &job->inner;
+  const int64_t block = job->outer.b.blocks.block;
+  job->chunk_columns = PIECE_COLUMNS / block * block;
+  job->chunks = tv_divide_up(job->outer.depth, job->chunk_columns);
+  job->tiers = tv_clamp(tv_divide_up(wanted, job->chunks), tv_divide_up(inner->rows, PIECE_ROWS),
+                        tv_divide_up(inner->rows, tv_gemm_row_unit(inner->kernel)));
+  return job->tiers * job->chunks;
+}
+
+static void run_one_piece(const chain_job *job, float *results) {
   const tv_gemm *inner = &job->inner;
   const int64_t hidden = job->outer.depth;
-  if (is_one_piece(inner)) {
-    tv_gemm whole = inner_columns(job, 0, inner->columns, results, inner->columns);
-    whole.epilogue = NULL;
-    tv_gemm_run(&whole, NULL);
-    tv_micro_get()->activation->epilogue(inner->epilogue, results, inner->rows, hidden, inner->columns);
-    hand_on(job, (tv_span){0, inner->rows}, (tv_span){0, hidden}, results, results + hidden, inner->columns);
-    return;
+  tv_gemm whole = inner_columns(job, 0, inner->columns, results, inner->columns);
+  whole.epilogue = NULL;
+  tv_gemm_run(&whole, NULL);
+  tv_micro_get()->activation->epilogue(inner->epilogue, results, inner->rows, hidden, inner->columns);
+  hand_on(job, (tv_span){0, inner->rows}, (tv_span){0, hidden}, results, results + hidden, inner->columns);
+}
+
+static void share_stages(chain_job *job) {
+  const tv_call *call = job->call;
+  tv_parallel_range(call->team, job->outer.rows, 2 * first_product(job)->depth, take_rows, job);
+  if (has_inner(job) && is_one_piece(&job->inner)) {
+    run_one_piece(job, (float *)((char *)call->scratch + ((const chain_plan *)call->plan)->inner_c));
+  } else if (has_inner(job)) {
+    const int64_t pieces = cut_pieces(job, (int64_t)tv_team_size(call->team) * PIECES_PER_THREAD);
+    tv_parallel_for(call->team, pieces, run_piece, job);
   }
-  const int64_t block = job->outer.b.blocks.block;
-  const int64_t wanted = (int64_t)tv_team_size(inner->team) * PIECES_PER_THREAD;
-  job->chunk_columns = PIECE_COLUMNS / block * block;
-  job->chunks = tv_divide_up(hidden, job->chunk_columns);
-  job->bands = tv_clamp(tv_divide_up(wanted, job->chunks), tv_divide_up(inner->rows, PIECE_ROWS),
-                        tv_divide_up(inner->rows, tv_gemm_row_unit(inner->kernel)));
-  tv_parallel_for(inner->team, job->bands * job->chunks, run_piece, job);
+  tv_gemm_run(&job->outer, NULL);
+}
+
+// A thread with several bands gives them all the same rows of the scratch memory, which so stay in its cache.
+static void run_band(void *context, int64_t band, int worker) {
+  chain_job job = *(const chain_job *)context;
+  const int threads = tv_team_size(job.call->team);
+  const tv_span rows = tv_span_part(job.outer.rows, job.outer.kernel->tile_rows, job.bands, band);
+  const int64_t scratch_row = job.bands > threads ? job.outer.rows / threads * worker : rows.first;
+  const int64_t length = first_product(&job)->depth;
+  const bool is_kept = tv_call_output(job.call, TV_CHAINED_NORMALIZED) != NULL;
+  job.x += rows.first * length;
+  job.normalized =
+      job.normalized != NULL ? job.normalized + (is_kept ? rows.first : scratch_row) * length : NULL;
+  job.inner.rows = job.outer.rows = tv_span_length(rows);
+  job.inner.a = tv_rows_from(job.inner.a, scratch_row, 0);
+  job.outer.a = tv_rows_from(job.outer.a, scratch_row, 0);
+  job.outer.c = tv_rows_from(job.outer.c, rows.first, 0);
+  job.outer.residual.data =
+      job.state->adds_normalized ? job.normalized : tv_rows_from(job.outer.residual, rows.first, 0).data;
+  take_rows(&job, 0, job.outer.rows, worker);
+  const int64_t pieces = has_inner(&job) ? cut_pieces(&job, 1) : 0;
+  tv_pace pace = {.team = job.call->team};
+  for (int64_t piece = 0; piece < pieces && !tv_pace_stops(&pace, PIECE_ROWS * length); piece++) {
+    run_piece(&job, piece, worker);
+  }
+  tv_gemm_run_part(&job.outer, (tv_span){0, job.outer.rows}, (tv_span){0, job.outer.columns});
 }
 
 static tv_status run_chain(const tv_call *call) {
   const chain_state *state = call->state;
   const chain_plan *plan = call->plan;
-  const bool has_inner = state->inner.b.data != NULL;
   const tv_tensor *normalized = tv_call_output(call, TV_CHAINED_NORMALIZED);
+  const int threads = tv_team_size(call->team);
   char *scratch = call->scratch;
-  chain_job job = {.call = call, .state = state, .inner = plan->inner, .outer = plan->outer};
-  job.first = has_inner ? &job.inner : &job.outer;
+  chain_job job = {call, state, data_of(call, TV_CHAINED_DATA), plan->inner, plan->outer, .bands = 1};
   job.normalized = normalized != NULL       ? normalized->data
                    : state->adds_normalized ? (float *)(scratch + plan->normalized)
                                             : NULL;
@@ -252,16 +308,12 @@ static tv_status run_chain(const tv_call *call) {
   job.outer.epilogue = &state->epilogue;
   tv_gemm_lend(&job.inner, call);
   tv_gemm_lend(&job.outer, call);
-  if (data_of(call, TV_CHAINED_SCALE) != NULL) {
-    tv_parallel_range(call->team, job.first->rows, 2 * job.first->depth, normalize_rows, &job);
+  if (tv_gemm_keeps_rows(job.outer.rows, threads)) {
+    job.bands = tv_round_up(tv_divide_up(job.outer.rows, PIECE_ROWS), threads);
+    tv_parallel_for(call->team, job.bands, run_band, &job);
   } else {
-    const tv_rows x = {TV_FLOAT32, data_of(call, TV_CHAINED_DATA), {job.first->depth, NULL}};
-    tv_gemm_round(&job.first->b.blocks, x, job.first->rows, (void *)job.first->a.data, call->team);
+    share_stages(&job);
   }
-  if (has_inner) {
-    run_inner(&job, (float *)(scratch + plan->inner_c));
-  }
-  tv_gemm_run(&job.outer, NULL);
   return TV_OK;
 }
 

@@ -34,6 +34,11 @@ enum {
   ROUNDED_BAND = 4 * ROUNDED_ROWS,  // rows whose results are still in the first-level cache when it ends
 };
 
+typedef int8_vec rounded_sums[ROUNDED_ROWS][INT8_TILE_VECTORS];
+// The sums fill the registers. Volatile keeps the compiler from loading anything else early, and spilling
+// them.
+typedef volatile tv_vec rounded_row[INT8_TILE_VECTORS];
+
 // What the tiles of one call share.
 typedef struct rounded_job {
   const tv_gemm_call *call;
@@ -45,12 +50,10 @@ typedef struct rounded_job {
   float high;
   uintptr_t ahead;  // how far it has prefetched
   uintptr_t ahead_step;
+  // The bias, in each row. Tiles start from here, since stores of their own would queue behind the last
+  // results.
+  rounded_row *start;
 } rounded_job;
-
-typedef int8_vec rounded_sums[ROUNDED_ROWS][INT8_TILE_VECTORS];
-// The sums fill the registers. Volatile keeps the compiler from loading anything else early, and spilling
-// them.
-typedef volatile tv_vec rounded_totals[ROUNDED_ROWS][INT8_TILE_VECTORS];
 
 // `part` is the half of each byte that holds 4-bit codes.
 TV_INLINE void rounded_step(int rows, int vectors, int bits, int part, const int8_t *const *a, int64_t offset,
@@ -78,10 +81,10 @@ TV_INLINE void rounded_step(int rows, int vectors, int bits, int part, const int
   }
 }
 
-// Adds one block to the totals. Its header is at `b`, and its terms so far along each row of A.
+// Adds one block to what is `before`. Its header is at `b`, and its terms so far along each row of A.
 TV_INLINE void rounded_rescale(int rows, int vectors, int bits, bool has_sums, const rounded_job *job,
                                const int8_t *const *a, int64_t offset, const char *b, rounded_sums sums,
-                               rounded_totals totals) {
+                               rounded_row *before, rounded_row *totals) {
   const float middle = bits == 8 && ROUNDED_SIGNED ? 0 : (float)(1 << (bits - 1));
   TV_UNROLL
   for (int v = 0; v < vectors; v++) {
@@ -99,14 +102,15 @@ TV_INLINE void rounded_rescale(int rows, int vectors, int bits, bool has_sums, c
       memcpy(lanes, &sums[row][v], sizeof lanes);
       tv_vec sum = tv_vec_fma(zeros, tv_vec_broadcast(terms->minus_sum), tv_vec_load_int32(lanes));
       sum = has_sums ? tv_vec_fma(weight_sums, tv_vec_broadcast(terms->minus_zero), sum) : sum;
-      totals[row][v] = tv_vec_fma(tv_vec_mul(sum, scales), tv_vec_broadcast(terms->scale), totals[row][v]);
+      totals[row][v] = tv_vec_fma(tv_vec_mul(sum, scales), tv_vec_broadcast(terms->scale), before[row][v]);
     }
   }
 }
 
 // A whole tile leaves time to fetch a line in each step. A lower one waits for memory, and fetches more.
 TV_INLINE void rounded_segment(int rows, int vectors, int bits, bool has_sums, rounded_job *job,
-                               const int8_t *const *a, const char *b, rounded_totals totals) {
+                               const int8_t *const *a, const char *b, rounded_row *before,
+                               rounded_row *totals) {
   const int64_t length = job->layout.block;
   const int64_t strip_bytes = job->strip_bytes;
   const int64_t header_bytes = tv_block_header_bytes(&job->layout) * TV_VEC_WIDTH;
@@ -138,12 +142,14 @@ TV_INLINE void rounded_segment(int rows, int vectors, int bits, bool has_sums, r
       b += sizeof(int8_vec);
       TV_OPAQUE(ahead);
     } while (offset < end);
-    rounded_rescale(rows, vectors, bits, has_sums, job, a, terms, header, sums, totals);
+    rounded_rescale(rows, vectors, bits, has_sums, job, a, terms, header, sums, before, totals);
+    before = totals;
   }
   job->ahead = ahead;
 }
 
-typedef void rounded_function(rounded_job *job, const int8_t *const *a, const char *b, rounded_totals totals);
+typedef void rounded_function(rounded_job *job, const int8_t *const *a, const char *b, rounded_row *before,
+                              rounded_row *totals);
 
 // Each form of each tile has the registers to itself. Lower tiles have 4, 2 or 1 rows, and narrower ones 2 or
 // 1 vectors.
@@ -152,12 +158,12 @@ typedef void rounded_function(rounded_job *job, const int8_t *const *a, const ch
 #define ROUNDED_WIDTHS(X, rows) ROUNDED_FORMS(X, rows, 1) ROUNDED_FORMS(X, rows, 2) ROUNDED_FORMS(X, rows, 4)
 #define ROUNDED_TILES(X) ROUNDED_WIDTHS(X, 1) ROUNDED_WIDTHS(X, 2) ROUNDED_WIDTHS(X, 4) ROUNDED_WIDTHS(X, 6)
 
-#define ROUNDED_DEFINE(bits, has_sums, rows, vectors)                                                    \
-  static void rounded_##rows##x##vectors##_##bits##_##has_sums(rounded_job *job, const int8_t *const *a, \
-                                                               const char *b, rounded_totals totals) {   \
-    if ((rows) <= ROUNDED_ROWS && (vectors) <= INT8_TILE_VECTORS) {                                      \
-      rounded_segment(rows, vectors, bits, has_sums, job, a, b, totals);                                 \
-    }                                                                                                    \
+#define ROUNDED_DEFINE(bits, has_sums, rows, vectors)                                                      \
+  static void rounded_##rows##x##vectors##_##bits##_##has_sums(                                            \
+      rounded_job *job, const int8_t *const *a, const char *b, rounded_row *before, rounded_row *totals) { \
+    if ((rows) <= ROUNDED_ROWS && (vectors) <= INT8_TILE_VECTORS) {                                        \
+      rounded_segment(rows, vectors, bits, has_sums, job, a, b, before, totals);                           \
+    }                                                                                                      \
   }
 #define ROUNDED_LIST(bits, has_sums, rows, vectors) \
   [(bits) / 8][has_sums][(rows) / 2][(vectors) / 2] = rounded_##rows##x##vectors##_##bits##_##has_sums,
@@ -189,20 +195,13 @@ TV_INLINE void rounded_tile(int rows, int vectors, int count, rounded_job *job, 
   if (adds) {
     rounded_find_rows(rows, vectors, call->residual + column, call->residual_rows, first, residual);
   }
-  TV_UNROLL
-  for (int v = 0; v < vectors; v++) {
-    const int lane = v * TV_VEC_WIDTH;
-    const tv_vec bias = call->bias != NULL
-                            ? tv_vec_load_up_to((const float *)call->bias + column + lane, count - lane)
-                            : tv_vec_zero();
+  for (int row = 0; call->accumulate && row < rows; row++) {
     TV_UNROLL
-    for (int row = 0; row < ROUNDED_ROWS; row++) {
-      totals[row][v] = bias;
-    }
-    for (int row = 0; call->accumulate && row < rows; row++) {
-      totals[row][v] = tv_vec_load_up_to(c[row] + lane, count - lane);
+    for (int v = 0; v < vectors; v++) {
+      totals[row][v] = tv_vec_load_up_to(c[row] + v * TV_VEC_WIDTH, count - v * TV_VEC_WIDTH);
     }
   }
+  rounded_row *before = call->accumulate ? totals : (rounded_row *)&job->start[0][column / TV_VEC_WIDTH];
   rounded_function *multiply =
       ROUNDED_FUNCTIONS[job->layout.bits / 8][job->layout.sums][rows / 2][vectors / 2];
   const char *b = (const char *)call->b + column / TV_VEC_WIDTH * job->strip_bytes;
@@ -211,7 +210,8 @@ TV_INLINE void rounded_tile(int rows, int vectors, int count, rounded_job *job, 
     for (int row = 0; row < rows; row++) {
       a[row] = (const int8_t *)call->a + tv_row_map_at(call->a_rows, first + row) + call->segments[segment];
     }
-    multiply(job, a, b, totals);
+    multiply(job, a, b, before, totals);
+    before = totals;
   }
   const tv_vec low = tv_vec_broadcast(job->low);
   const tv_vec high = tv_vec_broadcast(job->high);
@@ -220,8 +220,8 @@ TV_INLINE void rounded_tile(int rows, int vectors, int count, rounded_job *job, 
     for (int v = 0; v < vectors; v++) {
       const int lane = v * TV_VEC_WIDTH;
       const tv_vec total =
-          adds ? tv_vec_add(totals[row][v], tv_vec_load_up_to(residual[row] + lane, count - lane))
-               : totals[row][v];
+          adds ? tv_vec_add(before[row][v], tv_vec_load_up_to(residual[row] + lane, count - lane))
+               : before[row][v];
       tv_vec_store_up_to(c[row] + lane, tv_vec_clamp(total, low, high), count - lane);
     }
   }
@@ -270,7 +270,18 @@ static void rounded_activate(const tv_gemm_call *call, int64_t first, int64_t en
 
 static void rounded_multiply(const tv_gemm_call *call) {
   const int64_t blocks = tv_block_count(call->blocks);
+  rounded_row start[ROUNDED_ROWS];
+  for (int v = 0, lane = 0; lane < call->columns; v++, lane += TV_VEC_WIDTH) {
+    const tv_vec bias = call->bias != NULL
+                            ? tv_vec_load_up_to((const float *)call->bias + lane, call->columns - lane)
+                            : tv_vec_zero();
+    TV_UNROLL
+    for (int row = 0; row < ROUNDED_ROWS; row++) {
+      start[row][v] = bias;
+    }
+  }
   rounded_job job = {.call = call,
+                     .start = start,
                      .layout = *call->blocks,
                      .blocks = blocks,
                      .segment_bytes = blocks * tv_block_bytes(call->blocks) * TV_VEC_WIDTH,

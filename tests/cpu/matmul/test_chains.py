@@ -51,7 +51,7 @@ def check_chain(norm, inner, rows, width=80, hidden=272, residual="x", **options
     return types_of(whole)
 
 
-@pytest.mark.parametrize("rows", [1, 5, 40, 170])
+@pytest.mark.parametrize("rows", [1, 5, 40, 170, 500])
 @pytest.mark.parametrize(
     ("norm", "inner"),
     [("layer", "none"), ("none", "linear"), ("layer", "gelu"), ("rms", "swiglu"), ("none", "geglu")],
@@ -72,8 +72,9 @@ def test_a_chain_takes_any_width(hidden):
 
 
 @pytest.mark.parametrize("inner", ["none", "gelu"])
-def test_the_norms_result_may_be_the_residual(inner):
-    assert check_chain("layer", inner, 40, residual="n") == ["MatMulChain"]
+@pytest.mark.parametrize("rows", [40, 500])
+def test_the_norms_result_may_be_the_residual(inner, rows):
+    assert check_chain("layer", inner, rows, residual="n") == ["MatMulChain"]
 
 
 def test_halves_that_start_within_a_vector_stay_apart():
@@ -85,8 +86,9 @@ def test_blocks_that_start_within_a_vector_stay_apart():
 
 
 @pytest.mark.parametrize(("wanted", "types"), [("n", ["MatMulChain"]), ("h", ["MatMulChain", "FusedMatMul"])])
-def test_a_value_within_a_chain_can_be_asked_for(wanted, types):
-    feed, constants = {"x": random(30, 80)}, constants_of(80, 272)
+@pytest.mark.parametrize("rows", [30, 600])
+def test_a_value_within_a_chain_can_be_asked_for(wanted, types, rows):
+    feed, constants = {"x": random(rows, 80)}, constants_of(80, 272)
     text = f"{NORMS['layer']}  {INNER['gelu']}  o = MatMul(h, down)  y = Add(o, c)"
     model = build(text, feed, constants, ["y", wanted])
     assert types_of(model) == types
