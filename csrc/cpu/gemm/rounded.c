@@ -67,3 +67,29 @@ void tv_gemm_round(const tv_block_layout *layout, tv_rows source, int64_t rows, 
   rounding_job job = {layout, source, target};
   tv_parallel_range(team, rows, layout->depth / ELEMENTS_PER_OPERATION + 1, round_rows, &job);
 }
+
+typedef struct band_job {
+  const tv_gemm *gemm;
+  tv_rows source;
+  int64_t bands;
+} band_job;
+
+static void run_band(void *context, int64_t band, int worker) {
+  const band_job *job = context;
+  const tv_gemm *gemm = job->gemm;
+  const tv_span rows = tv_span_part(gemm->rows, gemm->kernel->tile_rows, job->bands, band);
+  round_rows(&(rounding_job){&gemm->b.blocks, job->source, (int8_t *)gemm->a.data}, rows.first, rows.end,
+             worker);
+  tv_gemm_run_part(gemm, rows, (tv_span){0, gemm->columns});
+}
+
+void tv_gemm_round_and_run(const tv_gemm *gemm, tv_rows source) {
+  const int threads = tv_team_size(gemm->team);
+  if (tv_gemm_keeps_rows(gemm->rows, threads)) {
+    band_job job = {gemm, source, tv_gemm_band_count(gemm->rows, threads)};
+    tv_parallel_for(gemm->team, job.bands, run_band, &job);
+  } else {
+    tv_gemm_round(&gemm->b.blocks, source, gemm->rows, (void *)gemm->a.data, gemm->team);
+    tv_gemm_run(gemm, NULL);
+  }
+}

@@ -23,6 +23,13 @@ static inline bool tv_gemm_keeps_rows(int64_t rows, int threads) {
   return rows >= (int64_t)threads * LEAST_ROWS;
 }
 
+enum { TV_GEMM_BAND_ROWS = 132 };  // at most; whole tiles for every kernel
+
+// Into how many bands such rows are cut, each of which is one task.
+static inline int64_t tv_gemm_band_count(int64_t rows, int threads) {
+  return tv_round_up(tv_divide_up(rows, TV_GEMM_BAND_ROWS), threads);
+}
+
 static inline tv_rows tv_rounded_rows(const tv_block_layout *layout, const void *data) {
   return (tv_rows){TV_INT8, data, {tv_rounded_row_bytes(layout), NULL}};
 }
@@ -30,3 +37,6 @@ static inline tv_rows tv_rounded_rows(const tv_block_layout *layout, const void 
 // Rounds rows of floats of up to 32 bits, which are evenly spaced. `target` is aligned as a float is. Without
 // a team, the calling thread does it all.
 void tv_gemm_round(const tv_block_layout *layout, tv_rows source, int64_t rows, void *target, tv_team *team);
+
+// Rounds such rows into the product's A, and multiplies.
+void tv_gemm_round_and_run(const tv_gemm *gemm, tv_rows source);

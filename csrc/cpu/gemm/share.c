@@ -168,9 +168,6 @@ static void run_products(void *context, int64_t begin, int64_t end, int worker) 
 // only as far as it takes to keep all threads equally busy.
 static int64_t shares_of_each(const tv_gemm *gemm, int64_t count, double b_count, int threads) {
   const int64_t tasks = tv_gemm_share_count(gemm->kernel, gemm->rows, (double)count * b_count, threads);
-  if (count == 1 && gemm->kernel->round_a != NULL && tv_gemm_keeps_rows(gemm->rows, threads)) {
-    return tv_min(tasks, tv_max(gemm->rows / TV_GEMM_BLOCK_ROWS / threads, 1) * threads);
-  }
   int64_t shares = count > 1 ? tv_divide_up(tasks, count) : tasks;
   while (tasks >= threads && count * shares < (int64_t)threads * TASKS_PER_THREAD &&
          count * shares % threads != 0) {

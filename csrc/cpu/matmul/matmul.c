@@ -95,16 +95,11 @@ static void describe_product(const tv_resize *resize, matmul_plan *plan) {
   }
 }
 
-// All threads round A into the team's scratch memory, before any of them multiplies.
+// A is rounded into the team's scratch memory. It is dense and B is one matrix, so there is no stack.
 static void plan_rounding(tv_resize *resize, matmul_plan *plan) {
-  tv_matmul_shape *shape = &plan->shape;
   plan->unrounded = plan->gemm.a;
   plan->gemm.a = tv_rounded_rows(&plan->gemm.b.blocks, NULL);
-  int64_t bytes = shape->rows * plan->gemm.a.map.stride;
-  for (int axis = shape->batch_rank - 1; axis >= 0; bytes *= shape->batch_dims[axis--]) {
-    shape->a.batch_strides[axis] = bytes;
-  }
-  resize->scratch_bytes = (size_t)bytes;
+  resize->scratch_bytes = (size_t)(plan->gemm.rows * plan->gemm.a.map.stride);
 }
 
 static void describe_stack(const tv_gemm_weights *weights, matmul_plan *plan) {
@@ -175,18 +170,19 @@ static tv_status run_matmul(const tv_call *call) {
   const tv_tensor *residual = plan->addend == AS_RESIDUAL ? c : tv_call_input(call, TV_FUSED_RESIDUAL);
   tv_gemm gemm = plan->gemm;
   gemm.a.data = call->inputs[TV_FUSED_DATA]->data;
-  if (plan->unrounded.dtype != TV_UNDEFINED) {
-    tv_gemm_round(&gemm.b.blocks, (tv_rows){plan->unrounded.dtype, gemm.a.data, plan->unrounded.map},
-                  shape->batch_count * shape->rows, call->scratch, call->team);
-    gemm.a.data = call->scratch;
-  }
   gemm.b.data = gemm.b.data != NULL ? gemm.b.data : call->inputs[TV_FUSED_WEIGHTS]->data;
   gemm.c.data = call->outputs[0]->data;
   gemm.bias = plan->addend == AS_BIAS ? c->data : NULL;
   gemm.residual.data = residual != NULL ? residual->data : NULL;
   gemm.epilogue = &shape->epilogue;
   tv_gemm_lend(&gemm, call);
-  tv_gemm_run(&gemm, &plan->stack);
+  if (plan->unrounded.dtype != TV_UNDEFINED) {
+    const tv_rows source = {plan->unrounded.dtype, gemm.a.data, plan->unrounded.map};
+    gemm.a.data = call->scratch;
+    tv_gemm_round_and_run(&gemm, source);
+  } else {
+    tv_gemm_run(&gemm, &plan->stack);
+  }
   tv_pace pace = {.team = call->team};
   const int64_t rows = plan->addend == AFTERWARDS ? shape->batch_count * shape->rows : 0;
   for (int64_t row = 0; row < rows && !tv_pace_stops(&pace, shape->columns); row++) {

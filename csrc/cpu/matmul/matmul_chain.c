@@ -14,7 +14,7 @@
 enum {
   NORMALIZED_FLOATS = 4096,  // are rounded at a time, and are still in the first-level cache
   // A piece of the inner product's results has up to so many rows, and whole blocks of up to so many columns.
-  PIECE_ROWS = 132,
+  PIECE_ROWS = TV_GEMM_BAND_ROWS,
   PIECE_COLUMNS = TV_MAX_WEIGHT_BLOCK,
   PIECE_BYTES = PIECE_ROWS * PIECE_COLUMNS * sizeof(float),
   PIECES_PER_THREAD = 4,
@@ -309,7 +309,7 @@ static tv_status run_chain(const tv_call *call) {
   tv_gemm_lend(&job.inner, call);
   tv_gemm_lend(&job.outer, call);
   if (tv_gemm_keeps_rows(job.outer.rows, threads)) {
-    job.bands = tv_round_up(tv_divide_up(job.outer.rows, PIECE_ROWS), threads);
+    job.bands = tv_gemm_band_count(job.outer.rows, threads);
     tv_parallel_for(call->team, job.bands, run_band, &job);
   } else {
     share_stages(&job);

@@ -180,17 +180,17 @@ static tv_status run_nbits(const tv_call *call) {
     fill_strips(call->state, parts, call->scratch);
     gemm.b.data = call->scratch;
   }
-  const tv_tensor *a = call->inputs[TV_NBITS_A];
-  gemm.a.data = a->data;
-  if (gemm.a.dtype == TV_INT8) {
-    tv_gemm_round(&gemm.b.blocks, (tv_rows){a->dtype, a->data, {gemm.depth, NULL}}, gemm.rows, call->scratch,
-                  call->team);
-    gemm.a.data = call->scratch;
-  }
   gemm.c.data = call->outputs[0]->data;
   gemm.bias = bias != NULL ? bias->data : NULL;
   tv_gemm_lend(&gemm, call);
-  tv_gemm_run(&gemm, NULL);
+  const tv_tensor *a = call->inputs[TV_NBITS_A];
+  if (gemm.a.dtype == TV_INT8) {
+    gemm.a.data = call->scratch;
+    tv_gemm_round_and_run(&gemm, (tv_rows){a->dtype, a->data, {gemm.depth, NULL}});
+  } else {
+    gemm.a.data = a->data;
+    tv_gemm_run(&gemm, NULL);
+  }
   return TV_OK;
 }
 
