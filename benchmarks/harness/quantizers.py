@@ -16,35 +16,17 @@ import numpy as np
 
 from benchmarks.harness.accuracy import worst_error
 from benchmarks.models import cache, sources
+from benchmarks.models.quantized import Reader, with_channel_scales
 from benchmarks.models.tasks import MAX_ERROR, TASKS, Task
 
-PER_CHANNEL_OPSET = 13
 LINEAR_LAYERS = ["MatMul", "Gemm"]
 # NNCF stops as soon as its own samples are within the limit, and unseen ones would then pass the budget.
 CONTROLLED_ERROR = 0.8 * MAX_ERROR
 RANKING_FEEDS = 2
 
 
-class Reader:
-    """Feeds, as ONNX Runtime's calibration takes them."""
-
-    def __init__(self, feeds: list[dict]):
-        self.get_next = functools.partial(next, iter(feeds), None)
-
-
 def folder_of(package: str, task: Task) -> Path:
     return cache.folder(f"converted/{package}-{importlib.metadata.version(package)}/{task.case.name}")
-
-
-def with_channel_scales(path: Path):
-    """The model, in an opset whose DequantizeLinear takes a scale for each channel."""
-    import onnx.version_converter
-
-    model = onnx.load(path)
-    if model.opset_import[0].version < PER_CHANNEL_OPSET:
-        model = onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET)
-        model.ir_version = max(model.ir_version, 7)
-    return model
 
 
 def preprocessed(task: Task):

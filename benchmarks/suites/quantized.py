@@ -1,91 +1,67 @@
 """Quantised networks: speed on files from ONNX Runtime's tool, and the error of that tool and of ours.
 
-python -m benchmarks.suites.quantized speed [case ...] [--isa avx_vnni]
+python -m benchmarks.suites.quantized speed [case ...] [--form FORM] [--isa avx2]
 python -m benchmarks.suites.quantized error [case ...]
 """
 
 import argparse
 import dataclasses
 import logging
-import shutil
 
 import numpy as np
 import onnxruntime
-from onnxruntime import quantization
 
 import tolva
 from benchmarks.harness import limits
 from benchmarks.harness.measure import HELD_TO_AN_ISA, Settings, measure
-from benchmarks.harness.quantizers import Reader, with_channel_scales
 from benchmarks.harness.reference import reference_for
-from benchmarks.models import cache, samples
-from benchmarks.models.cases import CASES, MINILM
+from benchmarks.models.quantized import FLOAT_CASES, FORMS, feeds_of, peer_file, quantized_case
 
-CALIBRATION_SAMPLES = 16
-FORMS = {
-    "QDQ int8": {},
-    "QDQ uint8": {"activation_type": quantization.QuantType.QUInt8},
-    "operators": {
-        "activation_type": quantization.QuantType.QUInt8,
-        "quant_format": quantization.QuantFormat.QOperator,
-    },
-}
 ENGINES = ("tolva", "onnxruntime", "openvino")
+# The forms in which each model is timed, unless others are asked for.
+TIMED = {
+    "minilm_short": ["QDQ int8", "dynamic"],
+    "minilm_batch": FORMS,
+    "distilbert": ["QDQ int8", "QDQ products", "dynamic"],
+    "vit_base": ["QDQ int8", "QDQ products", "dynamic"],
+    "resnet50": ["QDQ int8", "QDQ uint8", "operators"],
+    "mobilenetv2": ["QDQ int8", "QDQ uint8", "operators"],
+    "mobilenetv3": ["QDQ int8"],
+    "efficientnet_b0": ["QDQ int8"],
+    "densenet": ["QDQ int8"],
+    "inception": ["QDQ int8"],
+}
 
 
-def feeds_of(name):
-    """Some to calibrate on, and as many others to measure on."""
-    if name.startswith("minilm"):
-        rows = samples.tokens(MINILM, 2 * CALIBRATION_SAMPLES, 32)[:, None]
-        feeds = [
-            {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids} for ids in rows
-        ]
-    else:
-        feeds = [{"input": image} for image in samples.photographs(2 * CALIBRATION_SAMPLES)[:, None]]
-    return feeds[:CALIBRATION_SAMPLES], feeds[CALIBRATION_SAMPLES:]
-
-
-def peer_file(name, form):
-    """The case as ONNX Runtime's tool quantises it, per channel."""
-
-    def write(target):
-        if form == "dynamic":
-            quantization.quantize_dynamic(CASES[name].model(), target, per_channel=True)
-        else:
-            model, reader = with_channel_scales(CASES[name].model()), Reader(feeds_of(name)[0])
-            quantization.quantize_static(model, target, reader, per_channel=True, **FORMS[form])
-
-    return str(cache.ensure(cache.folder("quantized") / f"{name} {form}.onnx", write))
-
-
-def quantized_case(name, form):
-    return dataclasses.replace(
-        CASES[name],
-        name=f"{name}_{form.replace(' ', '_')}",
-        source=lambda target: shutil.copy(peer_file(name, form), target),
-        float_twin=name,
-    )
+def count_steps(case):
+    model = tolva.Model(case.model(), shapes={name: array.shape for name, array in case.feed().items()})
+    return sum(step.kernel != "view" for step in model.plan)
 
 
 def speed(name, options):
     engines = HELD_TO_AN_ISA if options.isa else ENGINES
     settings = Settings(engines, options.threads, options.rounds, isa=options.isa)
-    for form in FORMS:
+    float_steps = count_steps(FLOAT_CASES[name])
+    for form in options.form or TIMED.get(name, FORMS):
         case = quantized_case(name, form)
         reference = reference_for(case)
-        # On one image the engines' errors scatter, and no peer should drop out for that.
+        # On one input the engines' errors scatter, and no peer should drop out for that.
         results = measure(case, dataclasses.replace(reference, tolerance=2 * reference.tolerance), settings)
         times = {engine: result["seconds"] for engine, result in results.items() if "seconds" in result}
         if "tolva" not in times:
             raise SystemExit(f"tolva fails on {case.name}: {results['tolva']['failure']}")
-        best = min(seconds for engine, seconds in times.items() if engine != "tolva")
-        cells = "  ".join(f"{engine} {seconds * 1e3:.2f} ms" for engine, seconds in times.items())
-        print(f"{name:12} {form:10} {best / times['tolva']:.2f}x  {cells}")
+        best = min((seconds for engine, seconds in times.items() if engine != "tolva"), default=np.nan)
+        cells = "  ".join(
+            f"{engine} {times[engine] * 1e3:.2f} ms" if engine in times else f"{engine} fails"
+            for engine in engines
+        )
+        steps = f"{count_steps(case)} steps, {float_steps} in float32"
+        print(f"{name:16} {form:15} {best / times['tolva']:.2f}x  {cells}  ({steps})", flush=True)
 
 
 def error(name, options):
     calibration, feeds = feeds_of(name)
-    source = CASES[name].model()
+    source = FLOAT_CASES[name].model()
 
     def outputs(model):
         loaded = tolva.Model(model, tolva.Context(threads=options.threads))
@@ -109,14 +85,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("measure", choices=["speed", "error"])
     parser.add_argument("cases", nargs="*")
+    parser.add_argument("--form", action="append", choices=FORMS, help="time this form of each case")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=Settings.rounds)
     limits.add_isa_option(parser)
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     onnxruntime.set_default_logger_severity(3)
-    report, usual = (speed, "mobilenetv2") if options.measure == "speed" else (error, "minilm_short")
-    for name in options.cases or ["resnet50", usual]:
+    report, usual = (speed, TIMED) if options.measure == "speed" else (error, ["resnet50", "minilm_short"])
+    for name in options.cases or usual:
         report(name, options)
 
 

@@ -40,7 +40,8 @@ static tv_status infer_gated(tv_infer *infer) {
 }
 
 static tv_status infer_fused(tv_infer *infer) {
-  TV_TRY(tv_formula_check_stored(infer->node));
+  tv_formula formula;
+  TV_TRY(tv_formula_read(infer->node, "terms", "parameters", infer->input_count, &formula));
   TV_TRY(tv_infer_dtype_attribute(infer, "to", TV_FLOAT32));
   return tv_infer_broadcast(infer);
 }
@@ -180,7 +181,7 @@ static const tv_op ops[] = {
 
     {ELEMENTWISE("FusedElementwise", 1, "A chain of elementwise operators, computed in one pass.", 0),
      .domain = TV_DOMAIN, .inputs = TV_PORTS(TV_PORT("inputs", TV_NUMBERS | BOOL, 0, TV_VARIADIC)),
-     .outputs = TV_PORTS(TV_PORT("Y", TV_FORMULA_FLOAT32_DTYPES, 0, 0)), .infer = infer_fused,
+     .outputs = TV_PORTS(TV_PORT("Y", TV_FORMULA_RESULT_DTYPES, 0, 0)), .infer = infer_fused,
      .attributes = TV_ATTRIBUTES({TV_REQUIRED("terms", INTS)}, {TV_REQUIRED("parameters", FLOATS)},
                                  {TV_MAYBE("to", INT)})},
 };

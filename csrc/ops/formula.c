@@ -316,31 +316,32 @@ void tv_formula_store(const tv_formula *formula, tv_stored_formula *storage, tv_
       (tv_attribute){"parameters", TV_ATTRIBUTE_FLOATS, count * TERM_FLOATS, .numbers = storage->parameters};
 }
 
-tv_status tv_formula_check_stored(const tv_node *node) {
-  const tv_ints ints = tv_node_ints(node, "terms");
+tv_status tv_formula_read(const tv_node *node, const char *terms, const char *parameters, int input_count,
+                          tv_formula *out_formula) {
+  const tv_ints ints = tv_node_ints(node, terms);
+  const float *floats = tv_node_floats(node, parameters).items;
   const int64_t count = ints.count / TERM_INTS;
-  bool valid = count > 0 && count <= TV_FORMULA_MAX_TERMS && node->input_count <= TV_FORMULA_MAX_INPUTS &&
-               tv_node_floats(node, "parameters").count == count * TERM_FLOATS;
+  bool valid = count > 0 && count <= TV_FORMULA_MAX_TERMS && input_count <= TV_FORMULA_MAX_INPUTS &&
+               tv_node_floats(node, parameters).count == count * TERM_FLOATS;
   for (int64_t index = 0; valid && index < count * TERM_INTS; index++) {
-    const int64_t values = node->input_count + index / TERM_INTS;
+    const int64_t values = input_count + index / TERM_INTS;
     const int64_t limits[TERM_INTS] = {TV_FUNCTION_COUNT, TV_ACTIVATION_COUNT, values, values, values};
     valid = ints.items[index] >= 0 && ints.items[index] < limits[index % TERM_INTS];
   }
-  valid = valid && ints.items[(count - 1) * TERM_INTS] != TV_FUNCTION_CONSTANT;
-  return valid ? TV_OK : tv_fail(TV_MODEL_ERROR, "its attributes spell no formula");
-}
-
-static void load_stored(const tv_node *node, tv_formula *formula) {
-  const tv_ints ints = tv_node_ints(node, "terms");
-  const float *floats = tv_node_floats(node, "parameters").items;
-  for (int64_t index = 0; index < ints.count / TERM_INTS; index++) {
-    const int64_t *row = ints.items + index * TERM_INTS;
-    tv_formula_append(formula, (tv_term){(tv_function)row[0],
-                                         (tv_activation_kind)row[1],
-                                         {(uint8_t)row[2], (uint8_t)row[3], (uint8_t)row[4]},
-                                         floats[index * TERM_FLOATS],
-                                         floats[index * TERM_FLOATS + 1]});
+  if (!valid || ints.items[(count - 1) * TERM_INTS] == TV_FUNCTION_CONSTANT) {
+    return tv_fail(TV_MODEL_ERROR, "its attributes spell no formula");
   }
+  out_formula->input_count = input_count;
+  out_formula->term_count = 0;
+  for (int64_t index = 0; index < count; index++) {
+    const int64_t *row = ints.items + index * TERM_INTS;
+    tv_formula_append(out_formula, (tv_term){(tv_function)row[0],
+                                             (tv_activation_kind)row[1],
+                                             {(uint8_t)row[2], (uint8_t)row[3], (uint8_t)row[4]},
+                                             floats[index * TERM_FLOATS],
+                                             floats[index * TERM_FLOATS + 1]});
+  }
+  return TV_OK;
 }
 
 void tv_formula_of_node(const tv_node *node, tv_formula *out_formula) {
@@ -353,7 +354,8 @@ void tv_formula_of_node(const tv_node *node, tv_formula *out_formula) {
     }
   }
   if (is_fused(node)) {
-    load_stored(node, out_formula);
+    // Inference has accepted it.
+    tv_status_free(tv_formula_read(node, "terms", "parameters", node->input_count, out_formula));
     return;
   }
   const uint8_t result = tv_formula_append_node(out_formula, node, operands);

@@ -6,6 +6,8 @@
 
 // The dtypes whose values float32 holds exactly, and whose arithmetic it can therefore do.
 #define TV_FORMULA_FLOAT32_DTYPES (TV_FLOATS_TO_32 | TV_ONLY(TV_BOOL))
+// What a fused formula may store. Bytes are the result of a term that quantises.
+#define TV_FORMULA_RESULT_DTYPES (TV_FORMULA_FLOAT32_DTYPES | TV_ONLY(TV_INT8) | TV_ONLY(TV_UINT8))
 
 // No operator but FusedElementwise appends more terms than this.
 enum { TV_FORMULA_MAX_NODE_TERMS = TV_FORMULA_MAX_INPUTS + 1 };
@@ -45,4 +47,6 @@ typedef struct tv_stored_formula {
 // The two attributes point into `storage`.
 void tv_formula_store(const tv_formula *formula, tv_stored_formula *storage, tv_attribute *out_terms,
                       tv_attribute *out_parameters);
-TV_MUST_USE tv_status tv_formula_check_stored(const tv_node *node);
+// The reverse, from the node's attributes of these names. Fails unless they spell a formula.
+TV_MUST_USE tv_status tv_formula_read(const tv_node *node, const char *terms, const char *parameters,
+                                      int input_count, tv_formula *out_formula);

@@ -102,8 +102,9 @@ static tv_status infer_matmul(tv_infer *infer) {
 
 static tv_status infer_fused_matmul(tv_infer *infer) {
   tv_shape w = *tv_infer_shape(infer, TV_QUANTIZED_W);
-  TV_TRY(tv_infer_check_rank(infer, TV_QUANTIZED_W, 2, 2));
-  if (w.rank == 2 && tv_node_int(infer->node, "transB") != 0) {
+  const bool transposed = tv_node_int(infer->node, "transB") != 0;
+  TV_TRY(tv_infer_check_rank(infer, TV_QUANTIZED_W, 2, transposed ? 2 : TV_MAX_RANK));
+  if (w.rank == 2 && transposed) {
     w = (tv_shape){2, {w.dims[1], w.dims[0]}};
   }
   TV_TRY(tv_shape_of_matmul(infer->dims, tv_infer_shape(infer, 0), &w, tv_infer_output_shape(infer, 0)));

@@ -38,11 +38,13 @@ static const pass BEFORE_NARROWING[] = {
     tv_fuse_softmax,
     tv_fuse_quantized,
     tv_clean,
+    tv_fuse_quantized_means,
 };
 static const pass AFTER_NARROWING[] = {
     tv_lower_nbits,
     tv_fuse_lookups,
     tv_fuse_attention,
+    tv_fuse_quantized_activations,
     tv_fuse_rotary_and_gates,
     tv_fuse_prologues,
     tv_fuse_epilogues,
@@ -58,6 +60,8 @@ static const pass AFTER_NARROWING[] = {
     tv_fuse_conv_chains,
     tv_fuse_matmul_chains,
     tv_fuse_elementwise,
+    tv_fuse_quantized_attention,
+    tv_fuse_quantized_norms,
 };
 // clang-format on
 

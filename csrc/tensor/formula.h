@@ -18,6 +18,9 @@ typedef enum tv_function {
   TV_FUNCTION_ACTIVATION,  // The term's `activation`.
   TV_FUNCTION_TO_FLOAT16,  // Rounds, and widens again.
   TV_FUNCTION_TO_BFLOAT16,
+  TV_FUNCTION_QUANTIZE_UINT8,  // These three only on float32. alpha is the scale, and beta the zero point.
+  TV_FUNCTION_QUANTIZE_INT8,
+  TV_FUNCTION_DEQUANTIZE,
   TV_FUNCTION_NEG,
   TV_FUNCTION_ABS,
   TV_FUNCTION_SIGN,

@@ -436,6 +436,26 @@ graph(
         }.items()
     },
 )
+STEP = {"s": np.float32(1 / 64)}
+graph(
+    "QuantizedAttention",
+    """q = DequantizeLinear(x, s)  k = Transpose<perm=[0, 2, 1]>(q)  a = MatMul(q, k)  p = Softmax(a)
+    b = QuantizeLinear(p, s)  w = DequantizeLinear(b, s)  y = MatMul(w, q)""",
+    lambda n: {"x": zeros(1, min(n // 4096, 2**15), 64, dtype=np.uint8)},
+    lambda n: STEP,
+)
+graph(
+    "QuantizedNormalization",
+    "d = DequantizeLinear(x, s)  p = Softmax(d)  y = QuantizeLinear(p, s)",
+    lambda n: {"x": zeros(n // 64, 64, dtype=np.uint8)},
+    lambda n: STEP,
+)
+graph(
+    "QuantizedAveragePool",
+    "t = Transpose<perm=[0, 3, 1, 2]>(x)  d = DequantizeLinear(t, s)  y = GlobalAveragePool(d)",
+    lambda n: {"x": zeros(1, 64, n // 64, 2, dtype=np.uint8)},
+    lambda n: STEP,
+)
 
 # Why an operator has no case of its own.
 NO_CASE = {

@@ -16,10 +16,11 @@ _Static_assert(POOL_BYTES / TV_FORMULA_MAX_VALUES >= TV_UNIFORM_BYTES, "any buff
 
 typedef struct job {
   const tv_evaluator *evaluator;
-  const tv_walk *walk;
+  const tv_walk *walk;  // NULL for a single block.
   const tv_micro *micro;
   void *data[TV_WALK_MAX_OPERANDS];
   tv_dtype dtypes[TV_WALK_MAX_OPERANDS];
+  int64_t sizes[TV_WALK_MAX_OPERANDS];
   int64_t size;  // Of an element, as it is computed.
   int64_t buffer_bytes;
   int64_t chunk;  // In elements.
@@ -143,20 +144,20 @@ static void compute_chunk(workspace *work, char *target, int64_t rows, int64_t l
   }
   for (int64_t row = 0; !direct && row < (contiguous ? 1 : rows); row++) {
     convert(all, contiguous ? count : length, evaluator->dtype, (char *)result + row * length * all->size, 1,
-            all->dtypes[0], target + row * pitch * all->walk->element_size[0]);
+            all->dtypes[0], target + row * pitch * all->sizes[0]);
   }
 }
 
 static void compute_block(void *context, const tv_walk_block *block) {
   workspace *work = context;
   const job *all = work->job;
-  const int64_t *sizes = all->walk->element_size;
+  const int64_t *sizes = all->sizes;
   const int64_t rows_at_once = tv_max(all->chunk / block->count, 1);
   for (int64_t row = 0; row < block->rows; row += rows_at_once) {
     const int64_t rows = tv_min(rows_at_once, block->rows - row);
     for (int64_t first = 0; first < block->count; first += all->chunk) {
       const int64_t count = tv_min(all->chunk, block->count - first);
-      for (int at = 1; at < all->walk->operand_count; at++) {
+      for (int at = 1; at <= all->evaluator->formula.input_count; at++) {
         const int64_t offset = row * block->row_strides[at] + first * block->strides[at];
         const tv_source_block source = {all->dtypes[at],
                                         (char *)block->data[at] + offset * sizes[at],
@@ -172,23 +173,27 @@ static void compute_block(void *context, const tv_walk_block *block) {
   }
 }
 
-static void compute_piece(void *context, int64_t begin, int64_t end, int worker) {
-  (void)worker;
-  const job *all = context;
+static void start_work(const job *all, workspace *work) {
   const tv_formula *formula = &all->evaluator->formula;
-  workspace work;
-  work.job = all;
-  memset(work.staged, 0, sizeof work.staged);
-  char *constant = work.pool + all->evaluator->buffer_count * all->buffer_bytes;
+  work->job = all;
+  memset(work->staged, 0, sizeof work->staged);
+  char *constant = work->pool + all->evaluator->buffer_count * all->buffer_bytes;
   for (int index = 0; index < formula->term_count; index++) {
     const tv_term *term = &formula->terms[index];
     if (term->function == TV_FUNCTION_CONSTANT) {
       stage(all, (tv_source_block){TV_FLOAT32, &term->alpha, 1, 0, TV_UNIFORM_BYTES / all->size, 0},
             constant);
-      work.values[formula->input_count + index] = (tv_operand){constant, 0};
+      work->values[formula->input_count + index] = (tv_operand){constant, 0};
       constant += TV_UNIFORM_BYTES;
     }
   }
+}
+
+static void compute_piece(void *context, int64_t begin, int64_t end, int worker) {
+  (void)worker;
+  const job *all = context;
+  workspace work;
+  start_work(all, &work);
   tv_walk_range_blocks(all->walk, all->data, begin, end, compute_block, &work);
 }
 
@@ -204,21 +209,38 @@ static bool needs_no_chunks(const job *all) {
   return direct;
 }
 
-void tv_evaluator_run(const tv_evaluator *evaluator, const tv_walk *walk, const tv_tensor *const *tensors,
-                      tv_team *team) {
-  job all = {.evaluator = evaluator,
-             .walk = walk,
-             .micro = tv_micro_get(),
-             .size = (int64_t)tv_dtype_size(evaluator->dtype)};
-  for (int at = 0; at < walk->operand_count; at++) {
-    all.data[at] = tensors[at]->data;
-    all.dtypes[at] = tensors[at]->dtype;
-  }
+static job start_job(const tv_evaluator *evaluator) {
+  job all = {
+      .evaluator = evaluator, .micro = tv_micro_get(), .size = (int64_t)tv_dtype_size(evaluator->dtype)};
   const int room = (POOL_BYTES - evaluator->constant_count * TV_UNIFORM_BYTES) / evaluator->buffer_count;
   all.buffer_bytes = tv_min(room - room % TV_UNIFORM_BYTES, MAX_BUFFER_BYTES);
   all.chunk = all.buffer_bytes / all.size;
+  return all;
+}
+
+void tv_evaluator_run(const tv_evaluator *evaluator, const tv_walk *walk, const tv_tensor *const *tensors,
+                      tv_team *team) {
+  job all = start_job(evaluator);
+  all.walk = walk;
+  for (int at = 0; at < walk->operand_count; at++) {
+    all.data[at] = tensors[at]->data;
+    all.dtypes[at] = tensors[at]->dtype;
+    all.sizes[at] = walk->element_size[at];
+  }
   if (needs_no_chunks(&all)) {
     all.chunk = walk->dims[walk->rank - 1];
   }
   tv_parallel_range(team, walk->count, evaluator->cost, compute_piece, &all);
+}
+
+void tv_evaluator_run_block(const tv_evaluator *evaluator, const tv_walk_block *block,
+                            const tv_dtype *dtypes) {
+  job all = start_job(evaluator);
+  for (int at = 0; at <= evaluator->formula.input_count; at++) {
+    all.dtypes[at] = dtypes[at];
+    all.sizes[at] = (int64_t)tv_dtype_size(dtypes[at]);
+  }
+  workspace work;
+  start_work(&all, &work);
+  compute_block(&work, block);
 }

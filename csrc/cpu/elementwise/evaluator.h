@@ -36,6 +36,9 @@ void tv_evaluator_init(tv_evaluator *evaluator, tv_dtype dtype);
 // `tensors` are the output, whose rows are dense, and then the formula's inputs, as in the walk.
 void tv_evaluator_run(const tv_evaluator *evaluator, const tv_walk *walk, const tv_tensor *const *tensors,
                       tv_team *team);
+// The same for one block, on the calling thread, for a kernel that has a formula among its stages.
+void tv_evaluator_run_block(const tv_evaluator *evaluator, const tv_walk_block *block,
+                            const tv_dtype *dtypes);
 
 // For the `resize` of an elementwise kernel with strided inputs. Gives the output the layout of the largest
 // of the first `input_count` inputs, and asks for a copy of any that would then be read against its grain.

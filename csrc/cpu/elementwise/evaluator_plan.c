@@ -26,11 +26,19 @@ static bool find_move(const tv_term *term, int held, tv_move *out_move) {
     tv_move_kind on_first;
     int on_second;  // Or -1.
   } moves[] = {
-      {TV_FUNCTION_ADD, TV_MOVE_ADD, TV_MOVE_ADD}, {TV_FUNCTION_SUB, TV_MOVE_SUB, TV_MOVE_SUB_FROM},
-      {TV_FUNCTION_MUL, TV_MOVE_MUL, TV_MOVE_MUL}, {TV_FUNCTION_DIV, TV_MOVE_DIV, -1},
-      {TV_FUNCTION_MIN, TV_MOVE_MIN, -1},          {TV_FUNCTION_MAX, TV_MOVE_MAX, -1},
-      {TV_FUNCTION_NEG, TV_MOVE_NEG, -1},          {TV_FUNCTION_ABS, TV_MOVE_ABS, -1},
-      {TV_FUNCTION_ACTIVATION, TV_MOVE_RELU, -1},  {TV_FUNCTION_TO_FLOAT16, TV_MOVE_TO_FLOAT16, -1},
+      {TV_FUNCTION_ADD, TV_MOVE_ADD, TV_MOVE_ADD},
+      {TV_FUNCTION_SUB, TV_MOVE_SUB, TV_MOVE_SUB_FROM},
+      {TV_FUNCTION_MUL, TV_MOVE_MUL, TV_MOVE_MUL},
+      {TV_FUNCTION_DIV, TV_MOVE_DIV, -1},
+      {TV_FUNCTION_MIN, TV_MOVE_MIN, -1},
+      {TV_FUNCTION_MAX, TV_MOVE_MAX, -1},
+      {TV_FUNCTION_NEG, TV_MOVE_NEG, -1},
+      {TV_FUNCTION_ABS, TV_MOVE_ABS, -1},
+      {TV_FUNCTION_ACTIVATION, TV_MOVE_RELU, -1},
+      {TV_FUNCTION_TO_FLOAT16, TV_MOVE_TO_FLOAT16, -1},
+      {TV_FUNCTION_QUANTIZE_UINT8, TV_MOVE_QUANTIZE_UINT8, -1},
+      {TV_FUNCTION_QUANTIZE_INT8, TV_MOVE_QUANTIZE_INT8, -1},
+      {TV_FUNCTION_DEQUANTIZE, TV_MOVE_DEQUANTIZE, -1},
   };
   if (term->function == TV_FUNCTION_ACTIVATION && term->activation != TV_ACTIVATION_RELU) {
     return false;
@@ -41,7 +49,8 @@ static bool find_move(const tv_term *term, int held, tv_move *out_move) {
         (first || (moves[index].on_second >= 0 && term->operands[1] == held))) {
       // A move of one operand ignores its value, which only has to be one that exists.
       const uint8_t other = tv_function_arity(term->function) > 1 ? term->operands[first] : 0;
-      *out_move = (tv_move){(uint8_t)(first ? (int)moves[index].on_first : moves[index].on_second), other};
+      *out_move = (tv_move){(uint8_t)(first ? (int)moves[index].on_first : moves[index].on_second), other,
+                            term->alpha, term->beta};
       return true;
     }
   }

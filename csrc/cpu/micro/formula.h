@@ -47,11 +47,16 @@ typedef enum tv_move_kind {
   TV_MOVE_ABS,
   TV_MOVE_RELU,
   TV_MOVE_TO_FLOAT16,
+  TV_MOVE_QUANTIZE_UINT8,
+  TV_MOVE_QUANTIZE_INT8,
+  TV_MOVE_DEQUANTIZE,
 } tv_move_kind;
 
 typedef struct tv_move {
   uint8_t kind;
   uint8_t value;  // The other operand.
+  float alpha;
+  float beta;
 } tv_move;
 
 typedef struct tv_streak {

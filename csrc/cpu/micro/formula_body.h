@@ -13,7 +13,7 @@
   X(FLOOR) X(CEIL) X(ROUND) X(THRESHOLDED_RELU) X(SELU) X(CELU) X(SOFTPLUS) X(SOFTSIGN) X(MISH) X(SHRINK)  \
   X(IS_NAN) X(IS_INF) X(IS_NONZERO) X(NOT) X(ADD) X(SUB) X(MUL) X(DIV) X(MIN) X(MAX) X(PRELU) X(EQUAL)     \
   X(NOT_EQUAL) X(LESS) X(LESS_OR_EQUAL) X(CLIP) X(WHERE) X(LOG) X(LOG1P) X(SIN) X(COS) \
-  X(ASIN) X(ACOS) X(ATAN)
+  X(ASIN) X(ACOS) X(ATAN) X(QUANTIZE_UINT8) X(QUANTIZE_INT8) X(DEQUANTIZE)
 // clang-format on
 
 // `lanes` is how many floats there are from `index` on, up to a vector.
@@ -64,6 +64,16 @@ TV_INLINE void formula_move(tv_function function, bool swaps, formula_tile *tile
   }
 }
 
+// The same for a function of one operand and the move's parameters.
+TV_INLINE void formula_scale(tv_function function, formula_tile *tile, tv_move move, int height) {
+  TV_UNROLL
+  for (int i = 0; i < FORMULA_TILE; i++) {
+    if (i < height) {
+      tile->vectors[i] = tv_vec_function_of_one(function, move.alpha, move.beta, tile->vectors[i]);
+    }
+  }
+}
+
 TV_INLINE void formula_streak_tile(tv_streak streak, const tv_operand *values, float *result, int64_t index,
                                    int height, int lanes) {
   formula_tile tile = {0};
@@ -88,6 +98,9 @@ TV_INLINE void formula_streak_tile(tv_streak streak, const tv_operand *values, f
       case TV_MOVE_ABS: formula_move(TV_FUNCTION_ABS, false, &tile, NULL, height, lanes); break;
       case TV_MOVE_RELU: formula_move(TV_FUNCTION_MAX, true, &tile, NULL, height, lanes); break;
       case TV_MOVE_TO_FLOAT16: formula_move(TV_FUNCTION_TO_FLOAT16, false, &tile, NULL, height, lanes); break;
+      case TV_MOVE_QUANTIZE_UINT8: formula_scale(TV_FUNCTION_QUANTIZE_UINT8, &tile, *move, height); break;
+      case TV_MOVE_QUANTIZE_INT8: formula_scale(TV_FUNCTION_QUANTIZE_INT8, &tile, *move, height); break;
+      case TV_MOVE_DEQUANTIZE: formula_scale(TV_FUNCTION_DEQUANTIZE, &tile, *move, height); break;
     }
     // clang-format on
   }

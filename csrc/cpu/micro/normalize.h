@@ -46,6 +46,18 @@ typedef struct tv_power_sum {
   double rest;
 } tv_power_sum;
 
+// The softmax of each row, quantised to uint8. A row without one gives zeros, as QuantizeLinear does for
+// NaNs.
+typedef struct tv_byte_softmax {
+  float *x;  // Dense, overwritten, and readable to a whole vector past its end.
+  int64_t rows;
+  int64_t length;
+  float scale;
+  int32_t zero_point;
+  uint8_t *y;  // Each row is written to whole vectors.
+  int64_t y_stride;
+} tv_byte_softmax;
+
 enum { TV_SHORT_ROW_VECTORS = 2 };
 
 // The elements are floats here. cpu/common/real.h has the same functions on doubles.
@@ -59,4 +71,7 @@ typedef struct tv_micro_normalize {
   // Each column's mean, and the sum of its squared deviations from that.
   void (*moments)(const void *x, tv_columns columns, double *out_means, double *out_squares);
   void (*affine)(const void *x, void *y, tv_columns columns, const tv_column_affine *affine);
+  // These two have no counterpart on doubles. The second adds each column of bytes to its sum.
+  void (*softmax_to_bytes)(const tv_byte_softmax *softmax);
+  void (*add_byte_columns)(const uint8_t *x, tv_columns columns, uint32_t *sums);
 } tv_micro_normalize;

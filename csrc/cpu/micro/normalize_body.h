@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "cpu/micro/normalize.h"
+#include "cpu/micro/normalize_bytes_body.h"
 #include "cpu/micro/reduce_body.h"
 #include "cpu/simd/vec_math.h"
 
@@ -329,4 +330,6 @@ static const tv_micro_normalize normalize_table = {.softmax = normalize_softmax,
                                                    .powers = normalize_powers,
                                                    .layer_norm = normalize_layer,
                                                    .moments = normalize_moments,
-                                                   .affine = normalize_affine};
+                                                   .affine = normalize_affine,
+                                                   .softmax_to_bytes = normalize_byte_softmax,
+                                                   .add_byte_columns = normalize_byte_add_columns};

@@ -7,5 +7,8 @@
   X(bit_packing) \
   X(dequantize_packed) \
   X(quantize) \
+  X(quantized_attention) \
+  X(quantized_norm) \
+  X(quantized_pool) \
   X(quantized_product)
 // clang-format on

@@ -144,6 +144,17 @@ TV_INLINE tv_vec tv_vec_mish(tv_vec x) {
   return tv_vec_with_exp_tail(x, x, tv_vec_mul(x, tv_vec_div(n, tv_vec_add(n, two))));
 }
 
+// The byte that QuantizeLinear stores, from `lowest` on, which a NaN gives too.
+TV_INLINE tv_vec tv_vec_quantize(tv_vec x, float scale, float zero_point, float lowest) {
+  // A sum of this size is a whole number, and the number is even, so ties go as they should.
+  const float rounder = 0x1.8p23F;
+  const tv_vec low = tv_vec_broadcast(lowest - zero_point);
+  const tv_vec steps = tv_vec_div(x, tv_vec_broadcast(scale));
+  const tv_vec saturated = tv_vec_min(tv_vec_select(tv_vec_less(low, steps), steps, low),
+                                      tv_vec_broadcast(lowest + UINT8_MAX - zero_point));
+  return tv_vec_sub(tv_vec_add(saturated, tv_vec_broadcast(rounder)), tv_vec_broadcast(rounder - zero_point));
+}
+
 TV_INLINE tv_vec tv_vec_function_of_one(tv_function function, float first, float second, tv_vec x) {
   const tv_vec zero = tv_vec_zero();
   const tv_vec one = tv_vec_broadcast(1.0F);
@@ -157,6 +168,12 @@ TV_INLINE tv_vec tv_vec_function_of_one(tv_function function, float first, float
     case TV_FUNCTION_TO_BFLOAT16:
       tv_vec_store_bfloat16(halves, x);
       return tv_vec_load_bfloat16(halves);
+    case TV_FUNCTION_QUANTIZE_UINT8:
+      return tv_vec_quantize(x, first, second, 0);
+    case TV_FUNCTION_QUANTIZE_INT8:
+      return tv_vec_quantize(x, first, second, INT8_MIN);
+    case TV_FUNCTION_DEQUANTIZE:
+      return tv_vec_mul(tv_vec_sub(x, beta), alpha);
     case TV_FUNCTION_NEG:
       return tv_vec_neg(x);
     case TV_FUNCTION_ABS:

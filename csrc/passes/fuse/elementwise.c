@@ -1,18 +1,19 @@
 // Connected elementwise nodes become one formula, which passes over memory once. No bit changes: the terms
-// are those that the nodes would compute, and 16-bit results are still rounded.
+// are those that the nodes would compute, and 16-bit and quantised results are still rounded.
 //
 // A cluster grows from its last node towards the inputs. It takes a node whose result nobody else needs and
-// that has the cluster's shape, since broadcasting would compute a smaller one many times over.
+// that has the cluster's shape, since broadcasting would compute a smaller one many times over. It also
+// takes a DequantizeLinear that others need, since bytes are faster to read than their floats.
 #include "ops/formula.h"
 #include "passes/fuse/fuse.h"
 #include "passes/rewrite/edit.h"
-#include "passes/rewrite/query.h"
+#include "passes/rewrite/quantization.h"
 
-enum { MAX_MEMBERS = 24, MAX_KNOWN = MAX_MEMBERS * (TV_FORMULA_MAX_INPUTS + 1) };
+enum { MAX_MEMBERS = 32, MAX_KNOWN = MAX_MEMBERS * (TV_FORMULA_MAX_INPUTS + 1) };
 
 typedef struct cluster {
   int count;
-  tv_node *members[MAX_MEMBERS];  // Each comes after all its users, so the root is the first.
+  tv_node *members[MAX_MEMBERS];  // In the order in which they joined, so the root is the first.
 } cluster;
 
 // A cluster's formula, and the number in it of each value of the graph.
@@ -23,10 +24,20 @@ typedef struct translation {
   uint8_t numbers[MAX_KNOWN];
 } translation;
 
+// A QuantizeLinear or a DequantizeLinear that a formula can hold. Only the CPU's can.
+static bool converts_bytes(const tv_node *node) {
+  tv_term term;
+  return tv_quantization_term(node, &term) && node->device == NULL;
+}
+
+static int operand_count(const tv_node *node) {
+  return converts_bytes(node) ? 1 : tv_formula_input_count(node);
+}
+
 // Whether an input can be written into the formula, without which the node's shape would stay the same.
 static bool is_immediate(const tv_node *node, const tv_value *value, float *out_number) {
   bool covered = false;
-  for (int input = 0; input < tv_formula_input_count(node); input++) {
+  for (int input = 0; input < operand_count(node); input++) {
     const tv_value *other = node->inputs[input].value;
     covered |=
         other && !tv_value_constant(other) && tv_value_shape(other)->rank >= tv_value_shape(value)->rank;
@@ -44,13 +55,13 @@ static bool can_fuse(const tv_node *node) {
   if (!tv_node_is_plain(node) || !tv_node_output(node, 0) || tv_node_is(node, "FusedElementwise")) {
     return false;
   }
-  if (casts_to_float32(node)) {
+  if (casts_to_float32(node) || converts_bytes(node)) {
     return true;
   }
   if (!tv_node_is_formula(node) || tv_formula_dtype(node) != TV_FLOAT32) {
     return false;
   }
-  for (int input = 0; input < tv_formula_input_count(node); input++) {
+  for (int input = 0; input < operand_count(node); input++) {
     const tv_value *value = node->inputs[input].value;
     float number = 0;
     if (value && !is_immediate(node, value, &number) &&
@@ -72,20 +83,27 @@ static bool is_member(const cluster *nodes, const tv_node *node) {
   return false;
 }
 
+// Whether only members use the value. A shared DequantizeLinear stays for the others, and so needs its bytes.
+static bool is_private(const cluster *nodes, const tv_value *value) {
+  for (const tv_use *use = value->uses; use; use = use->next) {
+    if (!is_member(nodes, use->node) ||
+        (tv_node_is(use->node, "DequantizeLinear") && use->node != nodes->members[0] &&
+         !is_private(nodes, use->node->outputs[0]))) {
+      return false;
+    }
+  }
+  return value->output_count == 0;
+}
+
 static bool can_join(const cluster *nodes, const tv_value *value) {
   const tv_node *root = nodes->members[0];
   const tv_node *producer = value ? value->producer : NULL;
-  if (!producer || nodes->count == MAX_MEMBERS || value->output_count > 0 || is_member(nodes, producer) ||
+  if (!producer || nodes->count == MAX_MEMBERS || is_member(nodes, producer) ||
       !tv_nodes_can_fuse(producer, root) || !can_fuse(producer) ||
       !tv_shape_equal(tv_value_shape(value), tv_value_shape(root->outputs[0]))) {
     return false;
   }
-  for (const tv_use *use = value->uses; use; use = use->next) {
-    if (!is_member(nodes, use->node)) {
-      return false;
-    }
-  }
-  return true;
+  return tv_node_is(producer, "DequantizeLinear") || is_private(nodes, value);
 }
 
 static int number_of(const translation *result, const tv_value *value) {
@@ -106,7 +124,7 @@ static uint8_t remember(translation *result, tv_value *value, uint8_t number) {
 static bool list_inputs(const cluster *nodes, translation *result) {
   for (int index = nodes->count - 1; index >= 0; index--) {
     const tv_node *node = nodes->members[index];
-    for (int input = 0; input < tv_formula_input_count(node); input++) {
+    for (int input = 0; input < operand_count(node); input++) {
       tv_value *value = node->inputs[input].value;
       float number = 0;
       if (value && !is_member(nodes, value->producer) && !is_immediate(node, value, &number) &&
@@ -121,7 +139,7 @@ static bool list_inputs(const cluster *nodes, translation *result) {
 
 static uint8_t append_member(translation *result, const tv_node *node) {
   uint8_t operands[TV_FORMULA_MAX_INPUTS] = {0};
-  for (int input = 0; input < tv_formula_input_count(node); input++) {
+  for (int input = 0; input < operand_count(node); input++) {
     tv_value *value = node->inputs[input].value;
     tv_term constant = {.function = TV_FUNCTION_CONSTANT};
     if (value && number_of(result, value) >= 0) {
@@ -130,47 +148,64 @@ static uint8_t append_member(translation *result, const tv_node *node) {
       operands[input] = remember(result, value, tv_formula_append(&result->formula, constant));
     }
   }
+  tv_term term;
+  if (tv_quantization_term(node, &term)) {
+    term.operands[0] = operands[0];
+    return tv_formula_append(&result->formula, term);
+  }
   return tv_formula_append_node(&result->formula, node, operands);
+}
+
+// Appends a member after the members that it reads. False if there is no room.
+// NOLINTNEXTLINE(misc-no-recursion): bounded by MAX_MEMBERS
+static bool append_with_operands(const cluster *nodes, const tv_node *node, translation *result) {
+  enum { ROOM = TV_FORMULA_MAX_INPUTS + TV_FORMULA_MAX_NODE_TERMS + 1 };
+  tv_formula *formula = &result->formula;
+  for (int input = 0; input < operand_count(node); input++) {
+    const tv_value *value = node->inputs[input].value;
+    if (value && is_member(nodes, value->producer) && number_of(result, value) < 0 &&
+        !append_with_operands(nodes, value->producer, result)) {
+      return false;
+    }
+  }
+  if (formula->term_count + ROOM > TV_FORMULA_MAX_TERMS) {
+    return false;
+  }
+  const tv_dtype dtype = tv_value_dtype(node->outputs[0]);
+  uint8_t number = append_member(result, node);
+  const bool is_root = node == nodes->members[0];
+  const bool is_last_term =
+      formula->term_count > 0 && number == formula->input_count + formula->term_count - 1;
+  if (is_root && !is_last_term) {
+    number = tv_formula_append(formula, (tv_term){.function = TV_FUNCTION_COPY, .operands = {number}});
+  } else if (!is_root && tv_is_narrow(dtype)) {
+    const tv_function rounding = dtype == TV_FLOAT16 ? TV_FUNCTION_TO_FLOAT16 : TV_FUNCTION_TO_BFLOAT16;
+    number = tv_formula_append(formula, (tv_term){.function = rounding, .operands = {number}});
+  }
+  remember(result, node->outputs[0], number);
+  return true;
 }
 
 // False if the cluster has more inputs or terms than a formula holds.
 static bool translate(const cluster *nodes, translation *result) {
-  enum { ROOM = TV_FORMULA_MAX_INPUTS + TV_FORMULA_MAX_NODE_TERMS + 1 };
-  tv_formula *formula = &result->formula;
-  formula->term_count = 0;
+  result->formula.term_count = 0;
   result->known_count = 0;
-  if (!list_inputs(nodes, result)) {
-    return false;
-  }
-  for (int index = nodes->count - 1; index >= 0; index--) {
-    if (formula->term_count + ROOM > TV_FORMULA_MAX_TERMS) {
-      return false;
-    }
-    tv_value *output = nodes->members[index]->outputs[0];
-    const tv_dtype dtype = tv_value_dtype(output);
-    uint8_t number = append_member(result, nodes->members[index]);
-    const bool is_last_term =
-        formula->term_count > 0 && number == formula->input_count + formula->term_count - 1;
-    if (index == 0 && !is_last_term) {
-      number = tv_formula_append(formula, (tv_term){.function = TV_FUNCTION_COPY, .operands = {number}});
-    } else if (index > 0 && tv_is_narrow(dtype)) {
-      const tv_function rounding = dtype == TV_FLOAT16 ? TV_FUNCTION_TO_FLOAT16 : TV_FUNCTION_TO_BFLOAT16;
-      number = tv_formula_append(formula, (tv_term){.function = rounding, .operands = {number}});
-    }
-    remember(result, output, number);
-  }
-  return true;
+  return list_inputs(nodes, result) && append_with_operands(nodes, nodes->members[0], result);
 }
 
-// A value with several users is met once for each, and joins when the last of them has.
+// A value with several users joins when the last of them has. For the bytes of a DequantizeLinear, which
+// joins at once, that may take another round.
 static void grow(cluster *nodes) {
   translation trial;
-  for (int index = 0; index < nodes->count; index++) {
-    const tv_node *node = nodes->members[index];
-    for (int input = 0; input < tv_formula_input_count(node); input++) {
-      if (can_join(nodes, node->inputs[input].value)) {
-        nodes->members[nodes->count++] = node->inputs[input].value->producer;
-        nodes->count -= !translate(nodes, &trial);
+  for (int before = 0; before < nodes->count;) {
+    before = nodes->count;
+    for (int index = 0; index < nodes->count; index++) {
+      const tv_node *node = nodes->members[index];
+      for (int input = 0; input < operand_count(node); input++) {
+        if (can_join(nodes, node->inputs[input].value)) {
+          nodes->members[nodes->count++] = node->inputs[input].value->producer;
+          nodes->count -= !translate(nodes, &trial);
+        }
       }
     }
   }

@@ -1,4 +1,5 @@
 // A product takes over the padding and the reshapes that exporters put in front of it.
+#include "ops/quantized_product.h"
 #include "passes/fuse/fuse.h"
 #include "passes/fuse/linear.h"
 #include "passes/rewrite/pattern.h"
@@ -6,10 +7,15 @@
 // Far beyond any real padding, and safe to add to another.
 #define MAX_MERGED_PAD (1 << 20)
 
-static bool pads_with_zeros(const tv_node *pad) {
+// Among bytes, zero is the convolution's zero point.
+static bool pads_with_zeros(const tv_node *pad, const tv_node *conv) {
   const tv_value *filler = tv_node_input(pad, 2);
+  const tv_value *zero_point =
+      tv_node_is(conv, "Conv") ? NULL : tv_node_input(conv, TV_QUANTIZED_X_ZERO_POINT);
+  double zero = 0;
   return tv_node_text_is(pad, "mode", "constant") && tv_node_float(pad, "value") == 0 &&
-         (filler == NULL || tv_value_is_about(filler, 0)) && tv_node_input(pad, 3) == NULL;
+         (zero_point == NULL || tv_value_number(zero_point, &zero)) &&
+         (filler != NULL ? tv_value_is_about(filler, zero) : zero == 0) && tv_node_input(pad, 3) == NULL;
 }
 
 static bool fuse_pad(const tv_match *match, tv_edit *edit) {
@@ -19,7 +25,7 @@ static bool fuse_pad(const tv_match *match, tv_edit *edit) {
   const bool explicit_pads = tv_node_text_is(conv, "auto_pad", "NOTSET");
   const tv_ints own = explicit_pads ? tv_node_ints(conv, "pads") : (tv_ints){0};
   tv_known_ints pads;
-  if (!pads_with_zeros(pad) || !tv_node_known_ints(pad, 1, "pads", &pads) ||
+  if (!pads_with_zeros(pad, conv) || !tv_node_known_ints(pad, 1, "pads", &pads) ||
       !(explicit_pads || tv_node_text_is(conv, "auto_pad", "VALID"))) {
     return false;
   }
@@ -36,9 +42,14 @@ static bool fuse_pad(const tv_match *match, tv_edit *edit) {
       merged[count++] = pads.items[index] + own_pad;
     }
   }
-  tv_edit_replace_root(
-      edit, TV_ADD(edit, "Conv", {tv_node_input(pad, 0), tv_node_input(conv, 1), tv_node_input(conv, 2)},
-                   {TV_SET_INTS("pads", merged, count), TV_SET_TEXT("auto_pad", "NOTSET")}, .like = conv));
+  tv_draft draft = {conv->op->name,
+                    {tv_node_input(pad, 0)},
+                    {TV_SET_INTS("pads", merged, count), TV_SET_TEXT("auto_pad", "NOTSET")},
+                    .like = conv};
+  for (int input = 1; input < conv->input_count; input++) {
+    draft.inputs[input] = tv_node_input(conv, input);
+  }
+  tv_edit_replace_root(edit, tv_edit_add(edit, &draft));
   return true;
 }
 
@@ -65,7 +76,7 @@ static bool fuse_flattening(const tv_match *match, tv_edit *edit) {
 #define FLATTENED "(~Reshape(x) | ~Flatten(x))"
 
 static const tv_fusion FUSIONS[] = {
-    {"Conv(pad=~Pad)", fuse_pad},
+    {"Conv(pad=~Pad) | QuantizedConv(pad=~Pad)", fuse_pad},
     {"Reshape(product=(Gemm(" FLATTENED ") | MatMul(" FLATTENED ")))", fuse_flattening},
 };
 

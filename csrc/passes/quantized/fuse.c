@@ -107,6 +107,24 @@ static bool fuse_operator_form(const tv_match *match, tv_edit *edit) {
   return replace_root(edit, &fused);
 }
 
+// Whether a QLinearMatMul is of bytes, with parameters that a QuantizedMatMul can have.
+static bool has_plain_parameters(const tv_node *node, int64_t columns) {
+  tv_quantization bytes;
+  const tv_value *w = tv_node_input(node, TV_QUANTIZED_W);
+  return tv_quantization_read(node, TV_QUANTIZED_X_SCALE, tv_node_input(node, TV_QUANTIZED_X), &bytes) &&
+         tv_quantization_read(node, TV_QUANTIZED_Y_SCALE, node->outputs[0], &bytes) &&
+         tv_value_shape(w)->rank >= 2 && (tv_value_dtype(w) == TV_INT8 || tv_value_dtype(w) == TV_UINT8) &&
+         is_single_or_vector(tv_node_input(node, TV_QUANTIZED_W_SCALE), columns) &&
+         is_single_or_vector(tv_node_input(node, TV_QUANTIZED_W_ZERO_POINT), columns) &&
+         tv_value_shape(tv_node_input(node, TV_QUANTIZED_W_SCALE))->rank <= 1;
+}
+
+static bool fuse_operator_matmul(const tv_match *match, tv_edit *edit) {
+  const tv_shape *w = tv_value_shape(tv_match_value(match, "w"));
+  return w->rank == 2 && has_plain_parameters(edit->root, w->dims[1].value) &&
+         fuse_operator_form(match, edit);
+}
+
 static tv_value *flatten(tv_edit *edit, tv_value *value) {
   return tv_edit_reshape(edit, value, &(tv_shape){1, {tv_dim_of(tv_fact_count(&value->fact))}});
 }
@@ -184,11 +202,44 @@ static bool quantize_result(tv_edit *edit, product *fused, tv_quantization resul
   return replace_root(edit, fused);
 }
 
+static void add_bytes(product *fused, tv_value *bytes, tv_quantization residual, float sum_scale, float low,
+                      float high) {
+  fused->draft.inputs[TV_QUANTIZED_RESIDUAL] = bytes;
+  set_attribute(fused, (tv_attribute)TV_SET_FLOAT("sum_scale", sum_scale));
+  set_attribute(fused, (tv_attribute)TV_SET_FLOAT("sum_low", low));
+  set_attribute(fused, (tv_attribute)TV_SET_FLOAT("sum_high", high));
+  set_attribute(fused, (tv_attribute)TV_SET_FLOAT("residual_scale", residual.scale));
+  set_attribute(fused, (tv_attribute)TV_SET_FLOAT("residual_zero_point", residual.zero_point));
+}
+
+// A residual that is only dequantised can be read as bytes. The product is then rounded first, but to steps
+// as fine as the last place of a float, and to bounds from which no residual leads back into the range.
+static void read_residual_as_bytes(product *fused, const tv_node *node, tv_quantization result) {
+  const float fineness = 0x1p16F;
+  const float reach = 0x1p14F;  // in steps of the result
+  const tv_value *real = fused->draft.inputs[TV_QUANTIZED_RESIDUAL];
+  const tv_epilogue epilogue = tv_fused_epilogue(node);
+  tv_quantization residual;
+  float low = 0;
+  float high = 0;
+  if (real != NULL && tv_node_is(real->producer, "DequantizeLinear") &&
+      tv_nodes_can_fuse(real->producer, node) && tv_quantization_of(real->producer, &residual) &&
+      residual.dtype == TV_UINT8 && tv_epilogue_as_clamp(&epilogue, &low, &high) &&
+      isnormal(result.scale / fineness) && residual.scale / result.scale * UINT8_MAX < reach / 2) {
+    add_bytes(fused, tv_node_input(real->producer, 0), residual, result.scale / fineness, -reach * fineness,
+              reach * fineness);
+  }
+}
+
 static bool fuse_quantize(const tv_match *match, tv_edit *edit) {
+  const tv_node *node = tv_match_node(match, "product");
   tv_quantization result;
   product fused;
-  return copy_product(tv_match_node(match, "product"), &fused) && tv_quantization_of(edit->root, &result) &&
-         quantize_result(edit, &fused, result);
+  if (!copy_product(node, &fused) || !tv_quantization_of(edit->root, &result)) {
+    return false;
+  }
+  read_residual_as_bytes(&fused, node, result);
+  return quantize_result(edit, &fused, result);
 }
 
 // The bounds of a product's bytes, less their zero point. False if its activation is more than a clamp.
@@ -224,13 +275,8 @@ static bool fuse_quantized_residual(const tv_match *match, tv_edit *edit) {
       !tv_linear_assume_shape(&fused.channels, bytes)) {
     return false;
   }
-  fused.draft.inputs[TV_QUANTIZED_RESIDUAL] = bytes;
   set_activation(&fused, activation);
-  set_attribute(&fused, (tv_attribute)TV_SET_FLOAT("sum_scale", written.scale));
-  set_attribute(&fused, (tv_attribute)TV_SET_FLOAT("sum_low", low));
-  set_attribute(&fused, (tv_attribute)TV_SET_FLOAT("sum_high", high));
-  set_attribute(&fused, (tv_attribute)TV_SET_FLOAT("residual_scale", residual.scale));
-  set_attribute(&fused, (tv_attribute)TV_SET_FLOAT("residual_zero_point", residual.zero_point));
+  add_bytes(&fused, bytes, residual, written.scale, low, high);
   return quantize_result(edit, &fused, result);
 }
 
@@ -244,6 +290,7 @@ static const tv_fusion FUSIONS[] = {
     {"Conv(" X ", " W ") | MatMul(" X ", " W ") | Gemm(" X ", " W ")", fuse_dequantized},
     {"MatMul(" X ", transposed=~Transpose(" W "))", fuse_dequantized},
     {"QLinearConv", fuse_operator_form},
+    {"QLinearMatMul(_, _, _, #w)", fuse_operator_matmul},
     {"Mul(" SUMS ", ~Mul(x_scale, #w_scale)) | Mul(" SUMS ", #w_scale)", fuse_rescaled_sums},
     {"Add(" PRODUCT ", shift)", fuse_shift},
     {"Add(" PRODUCT ", residual)", fuse_residual},
@@ -258,4 +305,71 @@ tv_status tv_fuse_quantized(tv_graph *graph) {
   TV_TRY(tv_simplify_quantized(graph));
   TV_TRY(tv_fuse(graph, FUSIONS, TV_COUNT_OF(FUSIONS)));
   return tv_tabulate_quantized(graph);
+}
+
+// By what factor at most a table moves bytes away from their zero point.
+static float gain_of(const tv_tensor *table, float zero_before, float zero_after) {
+  float gain = 0;
+  for (int byte = 0; byte <= UINT8_MAX; byte++) {
+    const float after = fabsf((float)tv_tensor_get_int(table, byte) - zero_after);
+    gain = fmaxf(gain, after > 0 ? after / fabsf((float)byte - zero_before) : 0);
+  }
+  return gain;
+}
+
+// Whether no sum can leave 32 bits. Either a row is short, or it is a softmax, whose bytes add up to at most
+// twice the number of steps that make 1.
+static bool has_small_sums(const tv_node *dequantize) {
+  const float most_steps = (float)(INT32_MAX / UINT8_MAX);
+  const tv_value *x = tv_node_input(dequantize, 0);
+  const tv_dim depth = tv_shape_dim(tv_value_shape(x), -1);
+  if (tv_dim_is_known(depth)) {
+    return (float)depth.value * UINT8_MAX < most_steps;
+  }
+  tv_value *table = NULL;
+  const tv_node *quantize = tv_bytes_origin(dequantize, x, &table);
+  tv_quantization made;
+  tv_quantization read;
+  if (!tv_node_is(quantize, "QuantizeLinear") || !tv_quantization_of(quantize, &made) ||
+      !tv_quantization_of(dequantize, &read) ||
+      (table != NULL ? table->fact.data == NULL : made.zero_point != read.zero_point)) {
+    return false;
+  }
+  const tv_node *softmax = tv_node_input(quantize, 0)->producer;
+  const float gain = table != NULL ? gain_of(table->fact.data, made.zero_point, read.zero_point) : 1;
+  return tv_node_is(softmax, "Softmax") && tv_node_works_on_last_axis(softmax) &&
+         2 / made.scale * gain < most_steps;
+}
+
+static bool fuse_activations(const tv_match *match, tv_edit *edit) {
+  product fused;
+  start_product(edit->root, &fused);  // Single parameters need no count of the channels.
+  return edit->root->device == NULL && tv_value_dtype(edit->root->outputs[0]) == TV_FLOAT32 &&
+         take_operand(&fused, TV_QUANTIZED_X, tv_match_node(match, "x"), -1) &&
+         take_operand(&fused, TV_QUANTIZED_W, tv_match_node(match, "w"), -1) &&
+         tv_value_shape(fused.draft.inputs[TV_QUANTIZED_W])->rank >= 2 &&
+         has_small_sums(tv_match_node(match, "x")) && replace_root(edit, &fused);
+}
+
+static bool fuse_operator_activations(const tv_match *match, tv_edit *edit) {
+  (void)match;
+  product fused;
+  copy_product(edit->root, &fused);
+  return edit->root->device == NULL && has_plain_parameters(edit->root, 1) && replace_root(edit, &fused);
+}
+
+static bool quantize_activations(const tv_match *match, tv_edit *edit) {
+  tv_quantization result;
+  product fused;
+  copy_product(tv_match_node(match, "product"), &fused);
+  return tv_quantization_of(edit->root, &result) && quantize_result(edit, &fused, result);
+}
+
+tv_status tv_fuse_quantized_activations(tv_graph *graph) {
+  static const tv_fusion ON_ACTIVATIONS[] = {
+      {"MatMul(" X ", w=~DequantizeLinear)", fuse_activations},
+      {"QLinearMatMul", fuse_operator_activations},
+      {"QuantizeLinear(product=QuantizedMatMul)", quantize_activations},
+  };
+  return tv_fuse(graph, ON_ACTIVATIONS, TV_COUNT_OF(ON_ACTIVATIONS));
 }

@@ -28,7 +28,8 @@ typedef struct tv_edit {
 } tv_edit;
 
 typedef struct tv_draft {
-  const char *op;                     // Of the default domain at its newest opset, or else of TV_DOMAIN.
+  // Of the default domain at its newest opset, or else of TV_DOMAIN. NULL for that of `like`, at its opset.
+  const char *op;
   tv_value *inputs[TV_DRAFT_INPUTS];  // NULL where absent.
   tv_attribute attributes[TV_DRAFT_ATTRIBUTES];
   // Gives the new node its name, and those of its attributes that the new operator has too.

@@ -135,3 +135,9 @@ bool tv_node_permutation(const tv_node *node, tv_known_ints *out_axes) {
   out_axes->count = rank;
   return true;
 }
+
+bool tv_node_works_on_last_axis(const tv_node *node) {
+  const int64_t axis = tv_node_int(node, "axis");
+  const int rank = tv_value_shape(tv_node_input(node, 0))->rank;
+  return axis == -1 || (rank > 0 && axis == rank - 1);
+}

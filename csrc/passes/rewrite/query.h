@@ -52,3 +52,5 @@ typedef struct tv_known_ints {
 bool tv_node_known_ints(const tv_node *node, int input, const char *attribute, tv_known_ints *out_ints);
 // A Transpose's permutation, if the rank is known.
 bool tv_node_permutation(const tv_node *node, tv_known_ints *out_axes);
+// Whether its attribute "axis" names the last axis of its first input.
+bool tv_node_works_on_last_axis(const tv_node *node);

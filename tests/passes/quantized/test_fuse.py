@@ -62,11 +62,7 @@ def test_bytes_are_pooled_and_moved_as_they_are():
         pq = QuantizeLinear(p, s, z)  pd = DequantizeLinear(pq, s, z)  j = Concat<axis=1>(pd, pd)
         jq = QuantizeLinear(j, s, z)  y = DequantizeLinear(jq, s, z)"""
     assert steps_of(text, IMAGE, np.int8) == ["QuantizeLinear", "MaxPool", "Concat", "DequantizeLinear"]
-    assert steps_of(text.replace("(p, s", "(p, t"), IMAGE)[1:4] == [
-        "DequantizeLinear",
-        "MaxPool",
-        "QuantizeLinear",
-    ]
+    assert steps_of(text.replace("(p, s", "(p, t"), IMAGE)[1:4] == ["MaxPool", "ByteLookup", "Concat"]
 
 
 @pytest.mark.parametrize(
@@ -101,5 +97,4 @@ def test_a_function_of_one_tensor_of_bytes_is_a_table(dtype):
         gd = DequantizeLinear(gq, s, z)  p = Mul(d, gd)  a = Add(p, low)  y = QuantizeLinear(a, s, z)"""
     x = np.arange(3 * 257).reshape(3, 257).astype(dtype)
     assert steps_of(text, x, dtype) == ["ByteLookup"]
-    assert "ByteLookup" in steps_of(text.replace("low", "b"), x[:, :24], dtype)[:2]
-    assert steps_of(text.replace("low", "b"), x[:, :24], dtype)[-1] == "QuantizeLinear"
+    assert steps_of(text.replace("low", "b"), x[:, :24], dtype) == ["ByteLookup", "FusedElementwise"]

@@ -1,0 +1,19 @@
+// An elementwise step, seen as a formula that a larger step can take for one of its stages.
+#pragma once
+
+#include "ops/formula.h"
+#include "passes/rewrite/edit.h"
+
+typedef struct tv_stage {
+  const tv_node *node;
+  tv_formula formula;  // Without terms where there is no such stage.
+  tv_value *operands[TV_FORMULA_MAX_INPUTS];
+} tv_stage;
+
+// False unless the node computes in float32 on the CPU, gives float32 or bytes, and may fuse with `other`.
+// Accepts NULL.
+bool tv_stage_read(const tv_node *node, const tv_node *other, tv_stage *out_stage);
+// Whether it quantises or dequantises.
+bool tv_stage_has_bytes(const tv_stage *stage);
+// Makes that operand the first.
+void tv_stage_lead_with(tv_stage *stage, int operand);
