@@ -7,7 +7,7 @@ method, "headroom", goes beyond them, by as much as they differ from each other.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,9 +24,10 @@ _BINS = 2048  # On each side of zero.
 _KL_STRIDE = 16  # Between the thresholds that are tried, in bins.
 _KL_FLOOR = 1e-3  # Stands for the count of a bin that rounding would leave empty.
 
-_HEADROOM_DEVIATIONS = 3.0
+_USUAL_SURPRISE = 3.0  # Where one sample cannot tell.
+# A tensor's range is that of its loudest channel, so it has room for this much surprise in the others.
+_FREE_SURPRISE = 1.6
 _MOST_HEADROOM = 2.0
-_USUAL_SPREAD = 0.1  # Of the logarithms of the samples' peaks, where there is only one.
 
 
 @dataclass
@@ -60,7 +61,8 @@ class Channels:
     sums: Any = 0.0
     squares: Any = 0.0
     count: Any = 0
-    extremes: list[tuple[float, float]] = field(default_factory=list)  # Of each sample, over all channels.
+    samples: int = 0
+    second_peaks: Any = 0.0  # The greatest magnitudes, without the sample that gave each channel's peak.
 
     def add(self, values: Array, axis: int | None) -> None:
         others = tuple(other for other in range(values.ndim) if axis is None or other != axis % values.ndim)
@@ -68,8 +70,9 @@ class Channels:
         where = True if finite.all() else finite
         low = values.min(others, where=where, initial=np.inf)
         high = values.max(others, where=where, initial=-np.inf)
+        self.second_peaks = np.maximum(self.second_peaks, np.minimum(self.peaks, np.maximum(high, -low)))
         self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
-        self.extremes.append((float(low.min(initial=0)), float(high.max(initial=0))))
+        self.samples += 1
         self.sums = self.sums + values.sum(others, np.float64, where=where)
         with np.errstate(over="ignore"):
             self.squares = self.squares + np.square(values).sum(others, np.float64, where=where)
@@ -78,6 +81,24 @@ class Channels:
     @property
     def is_seen(self) -> bool:
         return bool(np.any(self.count))
+
+    @property
+    def peaks(self) -> Array:
+        return np.asarray(np.maximum(self.high, -self.low).clip(0))
+
+    @property
+    def usual_peak(self) -> float:
+        return float(np.median(self.peaks[self.peaks > 0])) if self.peaks.any() else 1.0
+
+    @property
+    def surprise(self) -> float:
+        """By what factor a new input may pass some channel's peak: the most that a sample passed the others by.
+
+        It is near 1 in a network's first layers, and can be 10 in the last, where a channel stands for a cat.
+        """
+        if self.samples < 2:
+            return _USUAL_SURPRISE
+        return float(np.max(self.peaks / np.maximum(self.second_peaks, self.usual_peak), initial=1))
 
     @property
     def means(self) -> Array:
@@ -103,16 +124,6 @@ def observe(
     for name, values in activations(model, list(axes), feeds, "ranges", stages):
         found[name].add(values, axes[name])
     return found
-
-
-def _with_headroom(peaks: Array) -> float:
-    """A magnitude that other inputs will seldom pass, from each sample's greatest."""
-    if not peaks.any():
-        return 0.0
-    logarithms = np.log(peaks[peaks > 0])
-    spread = logarithms.std(ddof=1) if len(logarithms) > 1 else _USUAL_SPREAD
-    likely = np.exp(logarithms.mean() + _HEADROOM_DEVIATIONS * spread)
-    return float(np.clip(likely, peaks.max(), _MOST_HEADROOM * peaks.max()))
 
 
 def _cut_at_percentile(span: Range, counts: Array, percentile: float) -> None:
@@ -166,8 +177,9 @@ def calibrate(
         if not seen.is_seen:
             raise InputError(f"tensor {name!r} has no finite value on any sample, so it has no range")
         means = None if axes[name] is None else seen.means
-        low, high = map(_with_headroom if method == "headroom" else max, np.abs(seen.extremes).T)
-        ranges[name] = Range(-float(low), float(high), means)
+        room = min(max(seen.surprise / _FREE_SURPRISE, 1), _MOST_HEADROOM) if method == "headroom" else 1
+        low, high = float(np.min(seen.low, initial=0)), float(np.max(seen.high, initial=0))
+        ranges[name] = Range(room * low, room * high, means)
     if method in ("minmax", "headroom"):
         return ranges
     histograms = {name: np.zeros(2 * _BINS) for name, span in ranges.items() if span.reach > 0}

@@ -73,6 +73,7 @@ def place(
 
 
 def channel_axes(places: list[Place], layers: list[Product]) -> dict[str, int | None]:
-    """What calibration must observe. A convolution also needs its input's mean in each channel."""
-    convolved = {layer.data for layer in layers if layer.node.type == "Conv"}
-    return {place.measured.name: 1 if place.measured in convolved else None for place in places}
+    """What calibration must observe. All places but the inputs of matrix products are images."""
+    rows = {own.data: None if own.node.attrs.get("transA") else -1 for own in layers if own.node.type != "Conv"}
+    rows |= {own.data: 1 for own in layers if own.node.type == "Conv"}
+    return {place.measured.name: rows.get(place.measured, 1) for place in places}

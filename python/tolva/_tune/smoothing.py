@@ -34,12 +34,25 @@ _POOLS = ("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
 _NORMS = ("LayerNormalization", "RMSNormalization")
 # A channel that is silent on the samples may not be so on other input. It counts as this much of the median.
 _QUIETEST = 0.5
+_SPARE = 1.1
 # A step of its own must promise to divide a product's squared error by this much.
 _LEAST_GAIN_OF_A_STEP = 1.5
 
 
 def _along(vector: Any, axis: int, rank: int) -> Array:
     return np.reshape(vector, [-1 if other == axis % rank else 1 for other in range(rank)])
+
+
+def _within_range(factors: Array, tensors: Sequence[Channels]) -> Array:
+    """The same, but no channel is raised so far that a new input would take it past the loudest one's peak.
+
+    Convolutions get a fixed range, which cuts such values off.
+    """
+    limits = [
+        own.peaks.max() / (_SPARE * own.surprise * np.maximum(own.peaks, own.usual_peak)) for own in tensors
+    ]
+    loudest = np.argmax(np.max([own.peaks for own in tensors], axis=0))
+    return np.asarray(1 / np.minimum(factors[loudest] / factors, np.min(limits, axis=0)).clip(1))
 
 
 @dataclass(eq=False)
@@ -314,6 +327,8 @@ class Smoother:
             means = seen[data.name].means * all(map(self._bias_of, group.readers))
             self._shift(*offsets[0], -means)
         factors = self._factors(group.readers, seen, means)
+        if group.axis == 1:
+            factors = _within_range(factors, [seen[operand(node, 0).name] for node in group.readers])
         for maker in group.makers:
             self._scale(*maker, 1 / factors)
         self._compensate(group.readers, means, factors)
