@@ -39,12 +39,10 @@ int64_t tv_gemm_pass_depth(const tv_gemm *gemm);
 // Into how many equal blocks to cut so many rows, so that one stays in the cache while B passes by.
 int64_t tv_gemm_block_count(const tv_gemm *gemm, int64_t rows);
 // A thread's scratch memory has so many bytes for a chunk of B, and then so many for a block of A with rows
-// so far apart. Last comes that block in 16 bits, for a kernel with wide panels.
+// so far apart.
 int64_t tv_gemm_b_room(const tv_gemm *gemm);
 int64_t tv_gemm_a_room(const tv_gemm *gemm);
 int64_t tv_gemm_packed_a_stride(const tv_gemm *gemm, int64_t depth);
-// All that the kernel reads of so many rows of a quantised A, as one run.
-tv_span tv_gemm_reach(const tv_gemm *gemm, tv_row_map map, int64_t rows);
 
 static inline void *tv_rows_at(tv_rows rows, int64_t row) {
   return tv_gemm_advance(rows.data, tv_row_map_at(rows.map, row), rows.dtype);

@@ -29,7 +29,6 @@ typedef struct int8_job {
 
   int64_t summed_group;  // whose sums these are
   uint32_t *row_sums;
-  const int16_t *wide_a;  // NULL until a panel needs it
 
   tv_requantizer requantizer;
 } int8_job;
@@ -40,7 +39,6 @@ typedef struct stripe_panel {
   const uint8_t *marks;
   int64_t width;
   int columns;
-  bool is_wide;
 } stripe_panel;
 
 typedef struct stripe {
@@ -53,14 +51,6 @@ typedef struct stripe {
   uintptr_t next;
   int64_t next_bytes_per_row;  // during each panel
 } stripe;
-
-static void widen_a(int8_job *job) {
-  const tv_gemm *gemm = job->gemm;
-  const tv_span reach = tv_gemm_reach(gemm, job->a.map, tv_span_length(job->rows));
-  int16_t *room = (int16_t *)(gemm->scratch + tv_gemm_b_room(gemm) + tv_gemm_a_room(gemm));
-  gemm->kernel->saturation->widen_a((const uint8_t *)job->a.data + reach.first, tv_span_length(reach), room);
-  job->wide_a = room - reach.first;
-}
 
 static void sum_rows(int8_job *job, int64_t group) {
   const uint8_t *a = (const uint8_t *)job->a.data + group * job->gemm->group_stride;
@@ -106,8 +96,7 @@ static void find_stripe(const int8_job *job, tv_span columns, int64_t most_panel
     found->panels[found->count] = (stripe_panel){.weights = panel.weights + skipped * kernel->step,
                                                  .marks = panel.marks,
                                                  .width = panel.width,
-                                                 .columns = (int)wanted,
-                                                 .is_wide = tv_int8_panel_is_wide(kernel, panel, job->steps)};
+                                                 .columns = (int)wanted};
     for (int64_t done = 0; done < wanted; done += LEAST_LANES) {
       memcpy(found->weight_sums + (column - columns.first) + done, panel.sums + skipped + done,
              LEAST_LANES * sizeof(int32_t));
@@ -126,6 +115,7 @@ static void multiply_rows(int8_job *job, stripe *s, int64_t first, int32_t *sums
   const tv_row_map map = job->a.map;
   const int64_t offset = s->group * job->gemm->group_stride + (map.offsets != NULL ? 0 : first * map.stride);
   tv_gemm_call *call = &job->call;
+  call->a = (const uint8_t *)job->a.data + offset;
   call->a_rows.offsets = map.offsets != NULL ? map.offsets + first : NULL;
   int64_t column = 0;
   for (const stripe_panel *panel = s->panels; panel < s->panels + s->count; column += panel++->columns) {
@@ -140,16 +130,7 @@ static void multiply_rows(int8_job *job, stripe *s, int64_t first, int32_t *sums
     call->c = sums != NULL ? sums + column : NULL;
     call->rescale =
         sums != NULL ? NULL : tv_requantizer_point(&job->requantizer, job->rows.first + first, column);
-    if (!panel->is_wide) {
-      call->a = (const uint8_t *)job->a.data + offset;
-      kernel->multiply(call);
-      continue;
-    }
-    if (job->wide_a == NULL) {
-      widen_a(job);
-    }
-    call->a = job->wide_a + offset;
-    kernel->saturation->multiply_wide(call);
+    kernel->multiply(call);
   }
 }
 

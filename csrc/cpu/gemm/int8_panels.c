@@ -7,25 +7,20 @@
 enum {
   GATHERED_ROWS = 128,  // of a panel, that wait on the stack to be packed
   CHUNK = 16,           // Loops of a constant length become vector code.
-  // Widened pixels of a multiple of this many channels contend for the first-level cache's banks.
-  CONTENDING_CHANNELS = 512,
 };
 
 // In cycles, for each row.
-static const double JOINING_CYCLES = 2;         // to add up one vector's lanes under split-K
-static const double PADDING_CYCLES = 12;        // to copy a plain row that is not whole steps
-static const double WITHOUT_WIDE_PANELS = 1.5;  // times as long, for a kernel that can saturate
+static const double JOINING_CYCLES = 2;   // to add up one vector's lanes under split-K
+static const double PADDING_CYCLES = 12;  // to copy a plain row that is not whole steps
 
 static double row_cycles(const tv_gemm_kernel *kernel, int64_t segments, int64_t length, int64_t columns) {
   const int64_t width = tv_gemm_padded_width(kernel, columns);
   const int64_t padded = tv_round_up(length, kernel->step);
   const double cycles = (double)(segments * padded * width) / kernel->rate;
   const double copying = segments == 1 && padded > length ? PADDING_CYCLES : 0;
-  if (kernel->step == TV_GEMM_INT8_STEP) {
-    return cycles + copying;
-  }
-  return cycles * (kernel->saturation != NULL ? WITHOUT_WIDE_PANELS : 1) + copying +
-         JOINING_CYCLES * (double)width / kernel->lanes;
+  const double joining =
+      kernel->step > TV_GEMM_INT8_STEP ? JOINING_CYCLES * (double)width / kernel->lanes : 0;
+  return cycles + copying + joining;
 }
 
 const tv_gemm_kernel *tv_gemm_choose_int8(int64_t segments, int64_t length, int64_t columns) {
@@ -44,7 +39,7 @@ const tv_gemm_kernel *tv_gemm_choose_int8(int64_t segments, int64_t length, int6
 }
 
 static int64_t head_bytes(const tv_gemm_kernel *kernel, int64_t steps, int64_t width) {
-  const int64_t marks = kernel->saturation != NULL ? steps + 1 : 0;
+  const int64_t marks = kernel->mark != NULL ? steps + kernel->step * width : 0;
   return tv_round_up(width * (int64_t)sizeof(int32_t) + marks, TV_ALIGNMENT);
 }
 
@@ -88,12 +83,6 @@ tv_int8_filter tv_int8_filter_of(const tv_gemm_kernel *kernel, const tv_gemm_mat
                           .taps = 1,
                           .segment_taps = 1,
                           .is_unsigned = b->dtype == TV_UINT8};
-}
-
-bool tv_int8_filter_may_be_wide(const tv_int8_filter *filter) {
-  const tv_gemm_kernel *kernel = tv_gemm_kernel_at(filter->kernel);
-  return kernel->saturation != NULL && kernel->step == TV_GEMM_INT8_STEP &&
-         filter->groups * filter->inputs % CONTENDING_CHANNELS != 0;
 }
 
 int64_t tv_int8_filter_panels(const tv_int8_filter *filter) {
@@ -197,10 +186,10 @@ static void pack_panel(const tv_int8_filter *filter, const panel_job *job, const
     }
     segment += padded_segment(filter, job->kernel) * panel.width;
   }
-  if (job->kernel->saturation != NULL) {
-    panel.marks[job->steps] = job->kernel->saturation->mark(
-        panel.weights, job->steps, panel.width * job->kernel->step / TV_GEMM_INT8_STEP,
-        tv_int8_filter_may_be_wide(filter), panel.marks);
+  if (job->kernel->mark != NULL) {
+    const int64_t segments = filter->taps / filter->segment_taps;
+    job->kernel->mark(panel.weights, segments, job->steps / segments,
+                      panel.width * job->kernel->step / TV_GEMM_INT8_STEP, panel.marks);
   }
 }
 
@@ -213,13 +202,11 @@ void tv_int8_filter_pack(const tv_int8_filter *filter, const uint8_t *source, tv
 
 static void unpack_panel(const tv_int8_filter *filter, const panel_job *job, uint8_t *source) {
   const int64_t step = job->kernel->step;
-  const bool is_wide = tv_int8_panel_is_wide(job->kernel, job->panel, job->steps);
   for (int64_t tap = 0; tap < filter->taps; tap++) {
     int64_t row = tap / filter->segment_taps * padded_segment(filter, job->kernel) +
                   tap % filter->segment_taps * filter->inputs;
     for (int64_t input = 0; input < filter->inputs; input++, row++) {
-      const int64_t place = is_wide ? job->kernel->saturation->wide_order[row % step] : row % step;
-      const int8_t *weights = job->panel.weights + row / step * step * job->panel.width + place;
+      const int8_t *weights = job->panel.weights + row / step * step * job->panel.width + row % step;
       uint8_t *target = source + job->source_offset + input * filter->input_stride + tap;
       for (int64_t column = 0; column < job->columns; column++) {
         target[column * filter->column_stride] = (uint8_t)weights[column * step] ^ job->flip;

@@ -1,7 +1,8 @@
 // How a B of bytes is packed: group after group, and in each, panel after panel.
 //
-// A panel starts with the sum of each column, and for a kernel that can saturate with its marks. Then come
-// the weights, with each segment padded to whole steps. Unsigned ones are stored 128 lower.
+// A panel starts with the sum of each column, and for a kernel that can saturate with its marks and its
+// corrections. Then come the weights, with each segment padded to whole steps. Unsigned ones are stored 128
+// lower.
 #pragma once
 
 #include "cpu/gemm/panels.h"
@@ -28,9 +29,6 @@ const tv_gemm_kernel *tv_gemm_choose_int8(int64_t segments, int64_t length, int6
 tv_int8_filter tv_int8_filter_of(const tv_gemm_kernel *kernel, const tv_gemm_matrix *b, int64_t depth,
                                  int64_t columns);
 
-// Whether some panels may be packed for an A in 16 bits, which is then widened as one run.
-bool tv_int8_filter_may_be_wide(const tv_int8_filter *filter);
-
 // Both count through all groups.
 int64_t tv_int8_filter_panels(const tv_int8_filter *filter);
 int64_t tv_int8_filter_bytes(const tv_int8_filter *filter);
@@ -41,7 +39,7 @@ void tv_int8_filter_unpack(const tv_int8_filter *filter, const void *packed, uin
 
 typedef struct tv_int8_panel {
   int32_t *sums;
-  uint8_t *marks;  // One for each step, and a last one that says whether the panel is wide.
+  uint8_t *marks;  // one for each step
   int8_t *weights;
   int64_t width;
   int64_t bytes;  // of it all
@@ -50,7 +48,3 @@ typedef struct tv_int8_panel {
 // The parts of the panel of so many steps and columns that starts there.
 tv_int8_panel tv_int8_panel_at(const tv_gemm_kernel *kernel, const void *start, int64_t steps,
                                int64_t columns);
-
-static inline bool tv_int8_panel_is_wide(const tv_gemm_kernel *kernel, tv_int8_panel panel, int64_t steps) {
-  return kernel->saturation != NULL && panel.marks[steps];
-}

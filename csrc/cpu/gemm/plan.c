@@ -9,7 +9,7 @@ enum {
   PANELS_PER_CACHE = 8,       // the current panel and the next take a quarter
   BLOCKS_PER_CACHE = 3,       // a block of A takes a third; the rest is for C, and for imperfect replacement
   CHUNKS_PER_CACHE = 4,       // a chunk of B leaves the rest to A
-  INT8_BLOCKS_PER_CACHE = 6,  // leaves room for the same block in 16 bits
+  INT8_BLOCKS_PER_CACHE = 6,  // its results may take four times as much
   MIN_BLOCK_ROWS = 24,
   MIN_CHUNK_BYTES = 256,  // of each row of B, which may come from main memory
   // A widened block takes at most this share of its operand's own memory, or what so many tiles of it would.
@@ -135,35 +135,6 @@ int64_t tv_gemm_a_room(const tv_gemm *gemm) {
                      TV_ALIGNMENT);
 }
 
-tv_span tv_gemm_reach(const tv_gemm *gemm, tv_row_map map, int64_t rows) {
-  const int64_t first = tv_row_map_at(map, 0);
-  const int64_t last = tv_row_map_at(map, rows - 1);
-  tv_span starts = {tv_min(first, last), tv_max(first, last)};
-  for (int64_t row = 0; map.offsets != NULL && row < rows; row++) {
-    starts = (tv_span){tv_min(starts.first, map.offsets[row]), tv_max(starts.end, map.offsets[row])};
-  }
-  tv_span segments = {0, 0};
-  for (int64_t index = 0; gemm->segments != NULL && index < gemm->segment_count; index++) {
-    const int64_t offset = gemm->segments[index];
-    segments = index > 0 ? (tv_span){tv_min(segments.first, offset), tv_max(segments.end, offset)}
-                         : (tv_span){offset, offset};
-  }
-  const int64_t length = gemm->segments != NULL ? gemm->depth / gemm->segment_count : gemm->depth;
-  const int64_t last_group = tv_max(gemm->groups - 1, 0) * gemm->group_stride;
-  return (tv_span){starts.first + segments.first,
-                   starts.end + segments.end + last_group + tv_round_up(length, gemm->kernel->step)};
-}
-
-static int64_t wide_room(const tv_gemm *gemm) {
-  if (gemm->kernel->saturation == NULL || gemm->rows == 0) {
-    return 0;
-  }
-  const tv_row_map map =
-      tv_gemm_packs_a(gemm) ? (tv_row_map){tv_gemm_packed_a_stride(gemm, gemm->depth), NULL} : gemm->a.map;
-  const int64_t rows = map.offsets != NULL ? gemm->rows : tv_min(gemm->rows, int8_rows(gemm));
-  return tv_span_length(tv_gemm_reach(gemm, map, rows)) * (int64_t)sizeof(int16_t);
-}
-
 // A few rows multiply the codes as they stream by. For more, it is cheaper to decode them once.
 static const tv_gemm_kernel *choose_for_strips(const tv_gemm *gemm) {
   if (gemm->a.dtype == TV_INT8) {
@@ -200,7 +171,7 @@ size_t tv_gemm_plan(tv_gemm *gemm) {
   if (gemm->b.layout != TV_GEMM_PANELS) {
     gemm->kernel = gemm->b.layout == TV_GEMM_STRIPS ? choose_for_strips(gemm) : choose_for_strided(gemm);
   }
-  return (size_t)(tv_gemm_b_room(gemm) + tv_gemm_a_room(gemm) + wide_room(gemm));
+  return (size_t)(tv_gemm_b_room(gemm) + tv_gemm_a_room(gemm));
 }
 
 void tv_gemm_plan_step(tv_resize *resize, tv_gemm *gemm) {

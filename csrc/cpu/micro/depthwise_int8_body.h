@@ -6,7 +6,7 @@
 #include "cpu/micro/depthwise_int8.h"
 #include "cpu/micro/rescale_body.h"
 
-#ifdef INT8_SATURATION
+#ifdef INT8_MARK
 enum { DEPTHWISE_LINES = 2 };
 #define depthwise_add int8_add_pairs
 #else

@@ -47,7 +47,7 @@ typedef struct tv_gemm_call {
   int64_t b_stride;               // from one element of the depth to the next
   int64_t b_column_stride;        // only for a kernel that reads a strided B
   const tv_block_layout *blocks;  // only for one that reads strips
-  const uint8_t *marks;           // only for one with a `saturation`: one for each step
+  const uint8_t *marks;           // only for one with a `mark`: one for each step
   // If 2, 4 or 8, the depth is split among lanes, for columns too few to fill the vectors: each row of B has
   // that many steps for each column, side by side, and a result is a sum of so many chains. All lanes fit one
   // panel, `segment_length` is a multiple of `split_k`, C's offsets rise, and there is no accumulating.
@@ -144,9 +144,10 @@ typedef struct tv_gemm_kernel {
   double rate;  // multiply-adds in a cycle, for cost models
 
   // Only for a kernel of bytes: see gemm_int8.h. What `multiply` subtracts from each byte of A; if its
-  // instruction can saturate, how it stays exact; and a depthwise convolution with that instruction.
+  // instruction can saturate, what marks a packed panel of some segments of so many steps; and a depthwise
+  // convolution with that instruction.
   int a_offset;
-  const struct tv_gemm_saturation *saturation;
+  void (*mark)(int8_t *panel, int64_t segments, int64_t steps, int64_t lanes, uint8_t *marks);
   const struct tv_depthwise_int8 *depthwise;
 
   // Optional. Rewrites a row of A as the tv_block_prepared_count elements that `multiply` reads in its place.

@@ -14,19 +14,21 @@
 
 enum { TV_GEMM_INT8_STEP = 4, TV_GEMM_INT8_LONGEST_STEP = 64 };  // without split-K, and with it
 
-// For a multiply that adds two neighbouring products in 16 bits, where large weights could saturate it. Such
-// a kernel takes a slower way through the steps that are marked. A panel with many of those is "wide": it
-// goes to another microkernel, for which A is widened to 16 bits.
-typedef struct tv_gemm_saturation {
-  // Sets a mark for each step of a panel, which has `width` lanes. Returns whether it has also rearranged the
-  // panel as a wide one.
-  bool (*mark)(int8_t *panel, int64_t steps, int64_t width, bool may_be_wide, uint8_t *marks);
-  uint8_t wide_order[4];  // where a wide panel has each of a step's bytes
-
-  void (*widen_a)(const uint8_t *a, int64_t count, int16_t *wide);
-  // The byte before the panel must be readable.
-  void (*multiply_wide)(const tv_gemm_call *call);
-} tv_gemm_saturation;
+// A multiply that adds neighbouring products in 16 bits can saturate. Its kernel has a `mark`, which sorts
+// each segment's steps, in runs, by how large their weights are:
+//
+//   paired  Two steps whose products fit 16 bits even together, and are widened once.
+//   small   A step that cannot saturate.
+//   large   The weights' magnitudes are multiplied by a - 128, or by 127 - a where a weight is negative.
+//
+// A mark is one of those kinds plus a step's place in its run, and a run lists its marks in that order. What
+// the large steps leave out of each lane's sum does not depend on A, and is stored just before the weights.
+enum {
+  TV_INT8_RUN_STEPS = 64,
+  TV_INT8_PAIRED = 0,
+  TV_INT8_SMALL = TV_INT8_RUN_STEPS,
+  TV_INT8_LARGE = 2 * TV_INT8_RUN_STEPS,
+};
 
 // The bytes to fetch in each step, when tiles of that height each go over the whole depth.
 static inline uintptr_t tv_gemm_int8_prefetch_step(const tv_gemm_call *call, int tile_rows) {

@@ -8,8 +8,7 @@
 //   int8_add(sums, a, b)                 adds the four products in each lane
 //
 // If `int8_spread` subtracts something from each byte, it also defines INT8_A_OFFSET. If `int8_add` can
-// saturate, it defines INT8_SATURATION, int8_add_large for the steps that are marked, and what
-// depthwise_int8_body.h asks for.
+// saturate, it defines INT8_MARK, and what gemm_int8_marked_body.h and depthwise_int8_body.h ask for.
 #pragma once
 
 #include <string.h>
@@ -23,15 +22,11 @@
 
 #include "cpu/micro/depthwise_int8_body.h"
 
-#ifdef INT8_SATURATION
+#ifdef INT8_MARK
 #define INT8_HAS_MARKS true
 #else
 #define INT8_HAS_MARKS false
-#define INT8_SATURATION NULL
-
-TV_INLINE int8_vec int8_add_large(int8_vec sums, int8_vec a, int8_vec b) {
-  return int8_add(sums, a, b);
-}
+#define INT8_MARK NULL
 #endif
 
 enum { INT8_STEP = TV_WORD_BYTES, INT8_LANES = TV_VEC_WIDTH, INT8_PACKED_COLUMNS = 16 };
@@ -48,8 +43,15 @@ typedef struct int8_shape {
   int split;
 } int8_shape;
 
-TV_INLINE void int8_step(int8_shape shape, bool large, const uint8_t *const *a, int64_t offset,
-                         const int8_t *b, tv_words *sums) {
+// One step of a row, as its lanes multiply it.
+TV_INLINE tv_words int8_load_a(int8_shape shape, const uint8_t *a) {
+  uint32_t four = 0;
+  memcpy(&four, a, sizeof four);
+  return shape.split == 1 ? int8_spread(four) : tv_words_repeat(a, shape.split) ^ INT8_A_OFFSET * 0x01010101U;
+}
+
+TV_INLINE void int8_step(int8_shape shape, const uint8_t *const *a, int64_t offset, const int8_t *b,
+                         tv_words *sums) {
   tv_words weights[INT8_TILE_VECTORS];
   TV_UNROLL
   for (int v = 0; v < shape.vectors; v++) {
@@ -57,17 +59,41 @@ TV_INLINE void int8_step(int8_shape shape, bool large, const uint8_t *const *a, 
   }
   TV_UNROLL
   for (int row = 0; row < shape.rows; row++, sums += shape.vectors) {
-    uint32_t four = 0;
-    memcpy(&four, a[row] + offset, sizeof four);
-    const tv_words spread = shape.split == 1
-                                ? int8_spread(four)
-                                : tv_words_repeat(a[row] + offset, shape.split) ^ INT8_A_OFFSET * 0x01010101U;
+    const tv_words spread = int8_load_a(shape, a[row] + offset);
     TV_UNROLL
     for (int v = 0; v < shape.vectors; v++) {
-      sums[v] = large ? int8_add_large(sums[v], spread, weights[v]) : int8_add(sums[v], spread, weights[v]);
+      sums[v] = int8_add(sums[v], spread, weights[v]);
     }
   }
 }
+
+#if INT8_HAS_MARKS
+#include "cpu/micro/gemm_int8_marked_body.h"
+#else
+// Adds the whole depth to the sums. Returns how far it has prefetched.
+TV_INLINE uintptr_t int8_depth(int8_shape shape, const tv_gemm_call *call, const uint8_t *const *a,
+                               uintptr_t ahead, uintptr_t ahead_step, tv_words *sums) {
+  const int8_t *b = call->b;
+  const int64_t step_bytes = (int64_t)INT8_STEP * shape.split;
+  const int64_t b_stride = call->b_stride * step_bytes;
+  int64_t segment = 0;
+  do {
+    int64_t offset = call->segments[segment];
+    const int64_t end = offset + call->segment_length;
+    do {
+      tv_prefetch(ahead);
+      ahead += ahead_step;
+      int8_step(shape, a, offset, b, sums);
+      b += b_stride;
+      offset += step_bytes;
+      // Or gcc multiplies after each segment, to find where these have got to.
+      TV_OPAQUE(b);
+      TV_OPAQUE(ahead);
+    } while (offset < end);
+  } while (++segment < call->segment_count);
+  return ahead;
+}
+#endif
 
 // Adds up each column's lanes, and then the bias, which leaves an ordinary tile. Returns its vectors.
 TV_INLINE int int8_join_lanes(int8_shape shape, const int32_t *bias, tv_words *sums) {
@@ -110,29 +136,7 @@ TV_INLINE uintptr_t int8_tile(int8_shape shape, const tv_gemm_call *call, int64_
           shape.split == 1 ? tv_words_load((const int32_t *)call->bias + v * INT8_LANES) : (tv_words){0};
     }
   }
-  const int8_t *b = call->b;
-  int64_t step = 0;
-  const int64_t step_bytes = (int64_t)INT8_STEP * shape.split;
-  const int64_t b_stride = call->b_stride * step_bytes;
-  int64_t segment = 0;
-  do {
-    int64_t offset = call->segments[segment];
-    const int64_t end = offset + call->segment_length;
-    do {
-      tv_prefetch(ahead);
-      ahead += ahead_step;
-      if (INT8_HAS_MARKS && call->marks[step++]) {
-        int8_step(shape, true, a, offset, b, sums);
-      } else {
-        int8_step(shape, false, a, offset, b, sums);
-      }
-      b += b_stride;
-      offset += step_bytes;
-      // Or gcc multiplies after each segment, to find where these have got to.
-      TV_OPAQUE(b);
-      TV_OPAQUE(ahead);
-    } while (offset < end);
-  } while (++segment < call->segment_count);
+  ahead = int8_depth(shape, call, a, ahead, ahead_step, sums);
   const int vectors = shape.split > 1 ? int8_join_lanes(shape, call->bias, sums) : shape.vectors;
   rescale_finish(shape.rows, vectors, sums, call->rescale, call->c, first, 0, call->columns);
   return ahead;
@@ -153,13 +157,13 @@ TV_INLINE void int8_lone_row(int vectors, const tv_gemm_call *call, int64_t row,
       TV_UNROLL
       for (int chain = 0; chain < INT8_CHAINS; chain++) {
         tv_prefetch(ahead);
-        int8_step(shape, false, &a, offset + chain * INT8_STEP, b, sums[chain]);
+        int8_step(shape, &a, offset + chain * INT8_STEP, b, sums[chain]);
         ahead += ahead_step;
         b += b_stride;
       }
     }
     for (; offset < end; offset += INT8_STEP, b += b_stride) {
-      int8_step(shape, false, &a, offset, b, sums[0]);
+      int8_step(shape, &a, offset, b, sums[0]);
     }
   }
   tv_words totals[INT8_TILE_VECTORS];
@@ -266,7 +270,7 @@ TV_INLINE void int8_pack(int64_t step, tv_gemm_piece piece) {
    .lanes = INT8_LANES / (split), .panel_width = INT8_TILE_VECTORS * INT8_LANES / (split),       \
    .widest_panel = INT8_TILE_VECTORS * INT8_LANES / (split), .step = INT8_STEP * (split),        \
    .longest_chain = INT64_MAX, .rate = INT8_RATE, .a_offset = INT8_A_OFFSET,                     \
-   .saturation = INT8_SATURATION, .depthwise = &depthwise_kernel,                                \
+   .mark = INT8_MARK, .depthwise = &depthwise_kernel,                                            \
    .pack_b = int8_pack_##split, .multiply = int8_multiply_##split}
 
 INT8_FUNCTIONS(1)

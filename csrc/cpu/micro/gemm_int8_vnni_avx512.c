@@ -1,5 +1,5 @@
 // Byte products with AVX-512 VNNI.
-#include "cpu/simd/vec_avx512.h"
+#include "cpu/simd/vec_avx512_vnni.h"
 
 #define INT8_FAMILY tv_gemm_int8_vnni_avx512
 #define INT8_NAME "int8 vnni"
@@ -15,12 +15,7 @@ TV_INLINE int8_vec int8_spread(uint32_t four) {
   return (int8_vec)_mm512_set1_epi32((int)four);
 }
 
-// Written out. That needs no flag for this file, and gcc would copy each sum to another register and back
-// around its own intrinsic.
-TV_INLINE int8_vec int8_add(int8_vec sums, int8_vec a, int8_vec b) {
-  __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-  return sums;
-}
+#define int8_add tv_words_add_fours
 #endif
 
 #include "cpu/micro/gemm_int8_body.h"

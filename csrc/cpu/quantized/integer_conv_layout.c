@@ -79,16 +79,11 @@ static const tv_gemm_kernel *settle_filter(tv_integer_conv *conv) {
 static bool needs_staging(const tv_integer_conv *conv, const tv_gemm_kernel *kernel) {
   const tv_int8_filter *filter = &conv->filter;
   const bool overreads = filter->segment_taps * filter->inputs % kernel->step != 0;
-  const bool may_be_wide = tv_int8_filter_may_be_wide(filter);
   bool staged = overreads || conv->x_is_signed || conv->channel_stride != 1 ||
                 (filter->segment_taps > 1 && conv->x_strides[conv->window.rank - 1] != conv->channels);
-  int64_t dense = conv->channels;
   for (int index = conv->window.rank - 1; index >= 0; index--) {
     const tv_window_axis *axis = &conv->window.axes[index];
     staged |= axis->pad_begin > 0 || tv_integer_conv_span(axis, axis->output) > axis->input;
-    // A band is widened as one run.
-    staged |= may_be_wide && axis->input > 1 && conv->x_strides[index] != dense;
-    dense *= axis->input;
   }
   return staged;
 }

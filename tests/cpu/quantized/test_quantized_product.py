@@ -50,7 +50,7 @@ def test_matrix_products(a_type, b_type, a_shape, b_shape, constant):
     check_node("QLinearMatMul", inputs, expected=[expected], constant=constant)
 
 
-@pytest.mark.parametrize("weight", [127, -128, 64, 65])
+@pytest.mark.parametrize("weight", [127, -128, 64, 65, -64, -65, 32, 33, -32, -33])
 def test_the_largest_products_do_not_saturate(weight):
     a, b = np.full((7, 64), 255, np.uint8), np.full((64, 20), weight, np.int8)
     check_node("MatMulInteger", [a, b], expected=[np.full((7, 20), 255 * 64 * weight, np.int32)])

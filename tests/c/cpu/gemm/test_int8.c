@@ -5,8 +5,8 @@
 #include "cpu/gemm/int8_panels.h"
 
 typedef enum b_form { B_PACKED, B_ROWS, B_COLUMNS, B_FORMS } b_form;
-// How many weights could saturate a sum of two products in 16 bits.
-typedef enum b_sizes { B_ANY, B_SMALL, B_FEW_LARGE, B_EXTREME, B_SIZES } b_sizes;
+// How many weights could saturate a sum of two or four products in 16 bits.
+typedef enum b_sizes { B_ANY, B_SMALL, B_TINY, B_MIXED, B_EXTREME, B_SIZES } b_sizes;
 
 typedef struct product {
   int64_t rows;
@@ -39,8 +39,13 @@ static uint8_t *random_bytes(int64_t count, b_sizes sizes, bool is_unsigned) {
   uint8_t *bytes = allocate(count);
   for (int64_t i = 0; i < count; i++) {
     const int any = random_byte();
-    const bool is_small = sizes == B_SMALL || (sizes == B_FEW_LARGE && i % 97 > 1);
-    const int value = is_small ? any / 2 : sizes == B_ANY ? any : any < -32 ? INT8_MAX : INT8_MIN;
+    const int extreme = any < -32 ? INT8_MAX : INT8_MIN;
+    const int values[B_SIZES] = {any, any / 2, any / 4,
+                                 i % 193 < 2  ? extreme
+                                 : i % 29 < 2 ? any / 2
+                                              : any / 5,
+                                 extreme};
+    const int value = values[sizes];
     bytes[i] = (uint8_t)(value + (is_unsigned ? 128 : 0));
   }
   return bytes;
@@ -183,7 +188,7 @@ static void check_product(product p) {
                                              .sum_high = 60};
   const int64_t overread = p.taps > 0 ? tv_round_up(p.inputs, kernel->step) - p.inputs : 0;
   uint8_t *a = random_bytes((p.rows + tv_max(p.taps - 1, 0)) * p.groups * p.inputs + overread,
-                            p.sizes == B_EXTREME ? B_EXTREME : B_ANY, !p.a_is_signed);
+                            p.sizes == B_EXTREME || p.sizes == B_MIXED ? B_EXTREME : B_ANY, !p.a_is_signed);
   uint8_t *weights = random_bytes(depth * columns, p.sizes, p.b_is_unsigned);
   void *residual = random_bytes(p.rows * columns * (int64_t)sizeof(float), B_ANY, true);
   for (int64_t i = 0; p.residual_dtype == TV_FLOAT32 && i < p.rows * columns; i++) {
@@ -230,7 +235,6 @@ static void test_every_tile_size(void) {
 
 static void test_large_weights_do_not_saturate(void) {
   for (b_sizes sizes = B_ANY; sizes < B_SIZES; sizes++) {
-    // The first depth is one at which no panel is wide.
     check_product((product){.rows = 7, .columns = 35, .inputs = 512, .sizes = sizes});
     check_product((product){.rows = 31, .columns = 19, .inputs = 301, .sizes = sizes});
   }
