@@ -64,6 +64,18 @@ TV_INLINE int8_vec int8_add_pairs(int8_vec sums, int8_vec a, int8_vec b) {
   return sums + (int8_vec)_mm256_madd_epi16((__m256i)a, (__m256i)b);
 }
 
+#define ROUNDED_HALVES true
+
+TV_INLINE int8_vec int8_add_halves(int8_vec halves, int8_vec a, int8_vec b) {
+  halves = (int8_vec)_mm256_add_epi16((__m256i)halves, _mm256_maddubs_epi16((__m256i)a, (__m256i)b));
+  __asm__("" : "+x"(halves));
+  return halves;
+}
+
+TV_INLINE int8_vec int8_join_halves(int8_vec halves) {
+  return (int8_vec)_mm256_madd_epi16((__m256i)halves, _mm256_set1_epi16(1));
+}
+
 #define ROUNDED_SIGNED true
 
 // With its sign moved to `b`, which is never -128, `a` is at most 128, and two products fit.

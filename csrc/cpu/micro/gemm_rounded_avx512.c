@@ -16,6 +16,18 @@ TV_INLINE int8_vec int8_add(int8_vec sums, int8_vec a, int8_vec b) {
   return sums;
 }
 
+#define ROUNDED_HALVES true
+
+TV_INLINE int8_vec int8_add_halves(int8_vec halves, int8_vec a, int8_vec b) {
+  halves = (int8_vec)_mm512_add_epi16((__m512i)halves, _mm512_maddubs_epi16((__m512i)a, (__m512i)b));
+  __asm__("" : "+v"(halves));
+  return halves;
+}
+
+TV_INLINE int8_vec int8_join_halves(int8_vec halves) {
+  return (int8_vec)_mm512_madd_epi16((__m512i)halves, _mm512_set1_epi16(1));
+}
+
 #define ROUNDED_SIGNED true
 
 TV_INLINE int8_vec int8_add_signed(int8_vec sums, int8_vec a, int8_vec b) {

@@ -16,6 +16,8 @@
 //
 // Here `int8_add` gets the weights as its unsigned operand. If it would saturate on 8-bit ones, or takes no
 // unsigned bytes, the file defines ROUNDED_SIGNED, and int8_add_signed for weights that are 128 lower.
+// If its multiply makes sums of 16 bits, it defines ROUNDED_HALVES, int8_add_halves, which adds to such sums,
+// and int8_join_halves, which widens them. Under 4-bit weights that is needed only once in a while.
 #pragma once
 
 #include "base/memory.h"
@@ -26,8 +28,14 @@
 #define ROUNDED_SIGNED false
 #define int8_add_signed int8_add
 #endif
+#ifndef ROUNDED_HALVES
+#define ROUNDED_HALVES false
+#define int8_add_halves int8_add
+#define int8_join_halves(halves) (halves)
+#endif
 
 enum {
+  ROUNDED_HALVES_DEPTH = 32,  // gives each half 16 products of up to 15 * 127
   ROUNDED_STEP = 4,
   ROUNDED_ROWS = INT8_TILE_ROWS & ~1,
   ROUNDED_PANEL = INT8_TILE_VECTORS * TV_VEC_WIDTH,
@@ -75,8 +83,8 @@ TV_INLINE void rounded_step(int rows, int vectors, int bits, int part, const int
     const int8_vec spread = (int8_vec){0} + four;
     TV_UNROLL
     for (int v = 0; v < vectors; v++) {
-      sums[row][v] = bits == 8 && ROUNDED_SIGNED ? int8_add_signed(sums[row][v], codes[v], spread)
-                                                 : int8_add(sums[row][v], codes[v], spread);
+      sums[row][v] = bits == 4 ? int8_add_halves(sums[row][v], codes[v], spread)
+                               : int8_add_signed(sums[row][v], codes[v], spread);
     }
   }
 }
@@ -107,6 +115,20 @@ TV_INLINE void rounded_rescale(int rows, int vectors, int bits, bool has_sums, c
   }
 }
 
+TV_INLINE void rounded_clear(int rows, int vectors, rounded_sums sums) {
+  TV_UNROLL
+  for (int index = 0; index < rows * vectors; index++) {
+    sums[index / vectors][index % vectors] = (int8_vec){0};
+  }
+}
+
+TV_INLINE void rounded_join(int rows, int vectors, rounded_sums halves, rounded_sums sums) {
+  TV_UNROLL
+  for (int index = 0; index < rows * vectors; index++) {
+    sums[index / vectors][index % vectors] += int8_join_halves(halves[index / vectors][index % vectors]);
+  }
+}
+
 // A whole tile leaves time to fetch a line in each step. A lower one waits for memory, and fetches more.
 TV_INLINE void rounded_segment(int rows, int vectors, int bits, bool has_sums, rounded_job *job,
                                const int8_t *const *a, const char *b, rounded_row *before,
@@ -116,32 +138,36 @@ TV_INLINE void rounded_segment(int rows, int vectors, int bits, bool has_sums, r
   const int64_t header_bytes = tv_block_header_bytes(&job->layout) * TV_VEC_WIDTH;
   const uintptr_t ahead_step = job->ahead_step;
   const int lines = rows == ROUNDED_ROWS ? 1 : vectors;
+  const bool in_halves = bits == 4 && ROUNDED_HALVES;
   uintptr_t ahead = job->ahead;
   int64_t terms = job->blocks * length;
   for (int64_t offset = 0, block = 0; block < job->blocks; block++, terms += sizeof(tv_block_terms)) {
-    rounded_sums sums;
-    TV_UNROLL
-    for (int index = 0; index < rows * vectors; index++) {
-      sums[index / vectors][index % vectors] = (int8_vec){0};
-    }
     const char *header = b;
     const int64_t end = offset + length;
+    rounded_sums sums;
+    rounded_clear(rows, vectors, sums);
     b += header_bytes;
     do {
-      TV_UNROLL
-      for (int line = 0; line < lines; line++) {
-        tv_prefetch(ahead);
-        ahead += ahead_step;
-      }
-      TV_UNROLL
-      for (int part = 0; part < 8 / bits; part++) {
-        rounded_step(rows, vectors, bits, part, a, offset, b, strip_bytes, sums);
-        offset += ROUNDED_STEP;
-        TV_OPAQUE(b);  // The codes are loaded again, and not kept in registers that the sums need.
-      }
-      b += sizeof(int8_vec);
-      TV_OPAQUE(ahead);
-    } while (offset < end);
+      const int64_t stop = in_halves ? tv_min(offset + ROUNDED_HALVES_DEPTH, end) : end;
+      rounded_sums halves;
+      rounded_clear(rows, vectors, halves);
+      do {
+        TV_UNROLL
+        for (int line = 0; line < lines; line++) {
+          tv_prefetch(ahead);
+          ahead += ahead_step;
+        }
+        TV_UNROLL
+        for (int part = 0; part < 8 / bits; part++) {
+          rounded_step(rows, vectors, bits, part, a, offset, b, strip_bytes, in_halves ? halves : sums);
+          offset += ROUNDED_STEP;
+          TV_OPAQUE(b);  // The codes are loaded again, and not kept in registers that the sums need.
+        }
+        b += sizeof(int8_vec);
+        TV_OPAQUE(ahead);
+      } while (offset < stop);
+      rounded_join(in_halves ? rows : 0, vectors, halves, sums);
+    } while (in_halves && offset < end);
     rounded_rescale(rows, vectors, bits, has_sums, job, a, terms, header, sums, before, totals);
     before = totals;
   }
