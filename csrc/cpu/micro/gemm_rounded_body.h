@@ -227,7 +227,7 @@ TV_INLINE void rounded_tile(int rows, int vectors, int count, rounded_job *job, 
       totals[row][v] = tv_vec_load_up_to(c[row] + v * TV_VEC_WIDTH, count - v * TV_VEC_WIDTH);
     }
   }
-  rounded_row *before = call->accumulate ? totals : (rounded_row *)&job->start[0][column / TV_VEC_WIDTH];
+  rounded_row *before = (rounded_row *)(call->accumulate ? totals[0] : &job->start[0][column / TV_VEC_WIDTH]);
   rounded_function *multiply =
       ROUNDED_FUNCTIONS[job->layout.bits / 8][job->layout.sums][rows / 2][vectors / 2];
   const char *b = (const char *)call->b + column / TV_VEC_WIDTH * job->strip_bytes;
