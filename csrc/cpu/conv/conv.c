@@ -4,6 +4,7 @@
 
 #include "cpu/common/family.h"
 #include "cpu/conv/conv_int8.h"
+#include "cpu/conv/int8_cost.h"
 #include "cpu/conv/winograd.h"
 #include "graph/precision.h"
 #include "ops/conv.h"
@@ -133,15 +134,22 @@ tv_conv tv_conv_describe(const tv_tensor *x, const tv_tensor *w, const tv_tensor
   return conv;
 }
 
+typedef struct survey_parameters {
+  tv_conv_filter filter;
+  int64_t is_coarse;
+} survey_parameters;
+
 static void survey_filter(const tv_tensor *source, const void *parameters, void *target) {
-  tv_winograd_survey_filter(parameters, source->data, target);
+  const survey_parameters *p = parameters;
+  tv_winograd_survey_filter(&p->filter, p->is_coarse != 0, source->data, target);
 }
 
 // Gets the guard's survey, or changes to the direct method if the filter does not suit Winograd's.
 static tv_status survey_part(tv_resize *resize, const tv_conv *conv, conv_part *part) {
   const conv_state *state = resize->state;
   const tv_convolver direct = tv_winograd_direct_packing(&part->convolver);
-  const tv_packing packing = {survey_filter, &direct.filter, sizeof direct.filter, TV_FLOAT32,
+  const survey_parameters p = {direct.filter, tv_node_is_int8(resize->node)};
+  const tv_packing packing = {survey_filter, &p, sizeof p, TV_FLOAT32,
                               .bytes = (size_t)tv_winograd_survey_bytes(&direct.filter)};
   const void *packed = NULL;
   TV_TRY(tv_weights_pack(resize->weights, state->weights, &packing, &packed));
@@ -175,12 +183,31 @@ static bool allows_winograd(const tv_resize *resize, const tv_conv *conv) {
          (conv->dtype == TV_FLOAT32 && !resize->options->saves_memory);
 }
 
+static tv_status choose_method(tv_resize *resize, const tv_conv *conv, conv_part *part) {
+  tv_convolver_init(&part->convolver, tv_micro_get(), conv, allows_winograd(resize, conv));
+  return part->convolver.filter.method == TV_CONV_WINOGRAD ? survey_part(resize, conv, part) : TV_OK;
+}
+
+// Unless a rule names the node or its type. It then computes with the rounded weights as floats.
+static tv_status give_way_to_winograd(tv_resize *resize, tv_conv conv, conv_part *part) {
+  if (resize->node->precision_named || resize->options->saves_memory || !allows_winograd(resize, &conv) ||
+      !tv_conv_int8_loses_to_winograd(tv_micro_get(), &conv)) {
+    return TV_OK;
+  }
+  conv_part rival = {0};
+  conv.encoding = (tv_encoding){0};
+  TV_TRY(choose_method(resize, &conv, &rival));
+  if (rival.convolver.filter.method == TV_CONV_WINOGRAD) {
+    *part = rival;
+    resize->not_int8 = "not int8: Winograd's method in floats is faster on this processor";
+  }
+  return TV_OK;
+}
+
 static tv_status plan_part(tv_resize *resize, const tv_conv *conv, conv_part *part) {
   const conv_state *state = resize->state;
-  tv_convolver_init(&part->convolver, tv_micro_get(), conv, allows_winograd(resize, conv));
-  if (part->convolver.filter.method == TV_CONV_WINOGRAD) {
-    TV_TRY(survey_part(resize, conv, part));
-  }
+  TV_TRY(choose_method(resize, conv, part));
+  TV_TRY(conv->encoding.block > 0 ? give_way_to_winograd(resize, *conv, part) : TV_OK);
   resize->algorithm = part->convolver.name;
   resize->worker_scratch_bytes =
       (size_t)tv_max((int64_t)resize->worker_scratch_bytes, part->convolver.scratch_bytes);

@@ -6,7 +6,10 @@
 #include "cpu/gemm/rounded.h"
 #include "cpu/gemm/strips.h"
 
-enum { WINDOWS_AT_A_TIME = 16 };  // Rounding wants a vector's width of blocks.
+enum {
+  WINDOWS_AT_A_TIME = 16,  // Rounding wants a vector's width of blocks.
+  COPIED_AT_A_TIME = 8,
+};
 
 void tv_conv_int8_init(tv_convolver *convolver) {
   const tv_conv *conv = &convolver->conv;
@@ -89,39 +92,50 @@ static int64_t rows_bytes(const tv_block_layout *layout, int64_t windows) {
   return tv_round_up(windows * tv_rounded_row_bytes(layout), TV_ALIGNMENT);
 }
 
+static int64_t copy_stride(const tv_block_layout *layout) {
+  return tv_round_up(layout->depth + COPIED_AT_A_TIME, TV_ALIGNMENT / sizeof(float));
+}
+
 int64_t tv_conv_window_bytes(const tv_convolver *convolver, int64_t windows) {
   const tv_block_layout *layout = &convolver->strips;
   return tv_conv_rounds_windows(&convolver->conv)
-             ? rows_bytes(layout, windows) + WINDOWS_AT_A_TIME * layout->depth * (int64_t)sizeof(float)
+             ? rows_bytes(layout, windows) +
+                   (WINDOWS_AT_A_TIME * copy_stride(layout)) * (int64_t)sizeof(float)
              : 0;
 }
 
-// Runs are mostly too short to repay a call of memcpy.
-static void copy_run(const float *source, int64_t count, float *target) {
-  enum { FOUR = 4 };
-  int64_t done = 0;
-  for (; done + FOUR <= count; done += FOUR) {
-    memcpy(target + done, source + done, FOUR * sizeof(float));
+// Runs are too short to repay a call of memcpy, or exact ends. What spills over is overwritten by the next.
+static void copy_windows(const tv_gemm *gemm, int64_t first, int64_t count, float *copies) {
+  const int64_t runs = gemm->segments != NULL ? gemm->segment_count : 1;
+  const int64_t length = gemm->depth / runs;
+  const int64_t stride = copy_stride(&gemm->b.blocks);
+  int64_t starts[WINDOWS_AT_A_TIME];
+  for (int64_t row = 0; row < WINDOWS_AT_A_TIME; row++) {
+    starts[row] = tv_row_map_at(gemm->a.map, first + tv_min(row, count - 1));
   }
-  for (; done < count; done++) {
-    target[done] = source[done];
+  for (int64_t run = 0; run < runs; run++, copies += length) {
+    const float *source = (const float *)gemm->a.data + (runs > 1 ? gemm->segments[run] : 0);
+    for (int64_t done = 0; done < length; done += COPIED_AT_A_TIME) {
+      float *target = copies + done;
+#pragma GCC unroll 16
+      for (int row = 0; row < WINDOWS_AT_A_TIME; row++, target += stride) {
+        memcpy(target, source + done + starts[row], COPIED_AT_A_TIME * sizeof(float));
+      }
+    }
   }
 }
 
 void tv_conv_round_windows(const tv_gemm *gemm, char *room) {
   const tv_block_layout *layout = &gemm->b.blocks;
-  const int64_t runs = gemm->segments != NULL ? gemm->segment_count : 1;
-  const int64_t length = layout->depth / runs;
   float *copies = (float *)(room + rows_bytes(layout, gemm->rows));
   for (int64_t first = 0; first < gemm->rows; first += WINDOWS_AT_A_TIME) {
     const int64_t count = tv_min(WINDOWS_AT_A_TIME, gemm->rows - first);
-    for (int64_t row = 0; row < count; row++) {
-      const float *window = (const float *)gemm->a.data + tv_row_map_at(gemm->a.map, first + row);
-      for (int64_t run = 0; run < runs; run++) {
-        copy_run(window + (runs > 1 ? gemm->segments[run] : 0), length, copies + (row * runs + run) * length);
-      }
-    }
-    tv_gemm_round(layout, (tv_rows){TV_FLOAT32, copies, {layout->depth, NULL}}, count,
-                  room + first * tv_rounded_row_bytes(layout), NULL);
+    copy_windows(gemm, first, count, copies);
+    gemm->kernel->round_a(&(tv_rounding){.layout = layout,
+                                         .rows = count,
+                                         .end_column = layout->depth,
+                                         .x = copies,
+                                         .x_stride = copy_stride(layout),
+                                         .y = (int8_t *)room + first * tv_rounded_row_bytes(layout)});
   }
 }

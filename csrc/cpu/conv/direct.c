@@ -14,9 +14,14 @@ enum {
   BOXES_PER_CACHE = 4,    // the staged input leaves most of the second-level cache to the product
   MIN_BOX_PIXELS = 64,    // each box reads all the weights
   MAX_BOX_PIXELS = 2048,  // bounds the tables of offsets
+  FETCHED_PER_CACHE = 8,  // the floats of one box, which are prefetched while the one before is multiplied
+  KEPT_PIXELS = 256,      // for a task in int8, which rounds the lines around its own too
   MANY_GROUPS = 4,        // with so many for each share, one more or less does not matter
   MANY_BOXES = 8,         // likewise, for each thread
 };
+
+// Each region rounds its pixels again, and is shared among the threads in its own way.
+static const double MOST_CLIPPED_INT8_WORK = 0.85;
 
 // A thread's scratch memory begins with what it has staged, which its next task may well need again.
 typedef struct staging {
@@ -38,8 +43,24 @@ static int64_t staged_bytes(const tv_convolver *convolver, const tv_box_layout *
   return (int64_t)sizeof(staging) + input_bytes(layout) + tv_conv_window_bytes(convolver, layout->box_pixels);
 }
 
+static bool weights_stay_cached(const tv_convolver *convolver) {
+  return convolver->packed_bytes <= (int64_t)tv_cpu_get()->l2_bytes / BOXES_PER_CACHE;
+}
+
+// A pointwise product in int8 spends as long on reading its floats as on multiplying, so the two must
+// overlap.
+static int64_t most_box_pixels(const tv_convolver *convolver) {
+  if (!tv_conv_rounds_pixels(&convolver->conv) || convolver->strips.taps > 1 ||
+      !weights_stay_cached(convolver)) {
+    return MAX_BOX_PIXELS;
+  }
+  const int64_t pixel_bytes = convolver->conv.channels.inputs * (int64_t)sizeof(float);
+  return tv_clamp((int64_t)tv_cpu_get()->l2_bytes / FETCHED_PER_CACHE / pixel_bytes, MIN_BOX_PIXELS,
+                  MAX_BOX_PIXELS);
+}
+
 static tv_box_layout fit_cache(const tv_convolver *convolver, const tv_conv_region *region) {
-  int64_t pixels = MAX_BOX_PIXELS;
+  int64_t pixels = most_box_pixels(convolver);
   tv_box_layout layout = tv_box_lay_out(convolver, region, pixels);
   while (pixels > MIN_BOX_PIXELS &&
          staged_bytes(convolver, &layout) > (int64_t)tv_cpu_get()->l2_bytes / BOXES_PER_CACHE) {
@@ -76,7 +97,8 @@ void tv_conv_direct_init(tv_convolver *convolver, bool may_clip) {
   if (filter->split_k > 1) {
     tv_convolver_use_kernel(convolver, wide);
   } else if (may_clip && !filter->variant) {
-    tv_conv_choose_clipping(&convolver->conv, &convolver->clipped_axes);
+    const double work = tv_conv_choose_clipping(&convolver->conv, &convolver->clipped_axes);
+    convolver->clipped_axes = is_int8 && work > MOST_CLIPPED_INT8_WORK ? 0 : convolver->clipped_axes;
   }
   convolver->name = name_method(convolver);
   convolver->packed_bytes =
@@ -166,14 +188,14 @@ static tv_gemm describe_product(const direct_job *job, const tv_box *box, int64_
   return gemm;
 }
 
-// Where a staged box is whole lines of an image, the next one's input is the lines that follow.
+// Where a staged box is whole lines of an image, or a part of one line, the next one's input is what follows.
 static void look_ahead(const direct_job *job, const tv_box *box, tv_gemm *gemm) {
   const tv_box_layout *layout = &job->layout;
-  const int axis = TV_BOX_AXES - 2;
+  const int last = TV_BOX_AXES - 1;
+  const int axis = box->size[last] < layout->axes[last].output ? last : last - 1;
   const tv_conv_axis *down = &layout->axes[axis];
-  const int64_t weight_bytes = job->convolver->packed_bytes;
-  if (box->pixels != box->size[axis] * layout->axes[axis + 1].output || job->convolver->filter.variant ||
-      down->x_stride <= 0 || weight_bytes > (int64_t)tv_cpu_get()->l2_bytes / BOXES_PER_CACHE ||
+  if (box->pixels != box->size[axis] * (axis < last ? box->size[last] : 1) ||
+      job->convolver->filter.variant || down->x_stride <= 0 || !weights_stay_cached(job->convolver) ||
       job->shares * job->convolver->conv.channels.groups > 1) {
     return;
   }
@@ -255,11 +277,14 @@ static void run_region(const tv_convolver *convolver, const tv_conv_region *regi
   const int64_t columns = tv_gemm_padded_width(convolver->gemm_kernel, column_count(channels));
   const int64_t taps = tv_conv_taps(&convolver->filter);
   const int threads = tv_team_size(operands->team);
-  const int64_t tasks =
+  const bool keeps_rows = convolver->gemm_kernel->a == TV_INT8 && tv_gemm_keeps_rows(pixels, threads);
+  const int64_t worthwhile =
       tv_gemm_share_count(convolver->gemm_kernel, pixels,
                           (double)(channels->groups * columns) * (double)(channels->inputs * taps), threads);
+  const int64_t tasks =
+      keeps_rows ? tv_min(worthwhile, threads * tv_max(pixels / threads / KEPT_PIXELS, 1)) : worthwhile;
   // Every task reads the whole of the operand that is not cut, so cut the larger one.
-  const int64_t boxes_wanted = pixels >= columns * taps ? tasks : 1;
+  const int64_t boxes_wanted = keeps_rows || pixels >= columns * taps ? tasks : 1;
   const int64_t fitting =
       convolver->clipped_axes != 0 ? fit_cache(convolver, region).box_pixels : convolver->block;
   direct_job job = {convolver, operands, region->conv.y_offset,

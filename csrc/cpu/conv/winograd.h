@@ -48,7 +48,8 @@ typedef struct tv_winograd_survey {
 
 int64_t tv_winograd_survey_bytes(const tv_conv_filter *filter);
 // An output channel's weights must lie together. The survey serves every form.
-void tv_winograd_survey_filter(const tv_conv_filter *filter, const float *weights,
+// A filter `is_coarse` if int8 has rounded it, so that its zeros and its whole numbers mean nothing.
+void tv_winograd_survey_filter(const tv_conv_filter *filter, bool is_coarse, const float *weights,
                                tv_winograd_survey *out_survey);
 
 // Has the filter and the size by which to pack the weights for guarded tiles. It cannot be run.
@@ -79,3 +80,6 @@ static inline int tv_compact_point(int stored) {
 // point to the next, A and C move on by these strides. `scratch` has TV_COMPACT_SCRATCH floats.
 void tv_compact_multiply(const tv_micro *micro, const tv_gemm *first, tv_span panels, int64_t a_stride,
                          int64_t c_stride, float *scratch);
+
+// The cost model's time for one group.
+double tv_winograd_cycles(const tv_convolver *convolver);

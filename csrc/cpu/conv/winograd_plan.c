@@ -105,6 +105,13 @@ static bool choose_tiling(const tv_convolver *convolver, tv_winograd_tiling *out
   return out_tiling->form != NULL;
 }
 
+double tv_winograd_cycles(const tv_convolver *convolver) {
+  tv_winograd_tiling tiling;
+  tv_winograd_lay_tiles(&convolver->conv, &convolver->micro->winograd->forms[convolver->filter.variant],
+                        &tiling);
+  return tiling_cycles(convolver, &tiling);
+}
+
 bool tv_conv_winograd_init(tv_convolver *convolver) {
   const tv_micro *micro = convolver->micro;
   const tv_conv *conv = &convolver->conv;

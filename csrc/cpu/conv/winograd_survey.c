@@ -113,7 +113,7 @@ static tap_sums measure_output(const float *weights, int64_t count, int64_t taps
   return compare_taps(working, KERNELS_AT_ONCE, taps);
 }
 
-static bool survey_group(const tv_conv_filter *filter, const float *weights, float *shares,
+static bool survey_group(const tv_conv_filter *filter, bool is_coarse, const float *weights, float *shares,
                          float *out_importance, float *largest_total) {
   const tv_conv_channels *channels = &filter->channels;
   const int64_t taps = tv_conv_taps(filter);
@@ -131,7 +131,7 @@ static bool survey_group(const tv_conv_filter *filter, const float *weights, flo
       continue;
     }
     if (!(sums.total <= MAX_TOTAL) || sums.strongest > MAX_OUTPUT_IMBALANCE * sums.weakest ||
-        tv_are_scaled_integers(own, count)) {
+        (!is_coarse && tv_are_scaled_integers(own, count))) {
       return false;
     }
     add_magnitudes(shares, own, count, 1 / sums.total);
@@ -153,19 +153,20 @@ static bool survey_group(const tv_conv_filter *filter, const float *weights, flo
     const float share = out_importance[input] / largest;
     out_importance[input] = share * share;
   }
-  return live_outputs > 0 && zeros <= FEW_ZEROS + live_outputs * count / WEIGHTS_PER_ZERO &&
+  return live_outputs > 0 && (is_coarse || zeros <= FEW_ZEROS + live_outputs * count / WEIGHTS_PER_ZERO) &&
          !has_narrow_output(channels, weights, count, shares, totals, live_outputs);
 }
 
-void tv_winograd_survey_filter(const tv_conv_filter *filter, const float *weights,
+void tv_winograd_survey_filter(const tv_conv_filter *filter, bool is_coarse, const float *weights,
                                tv_winograd_survey *out_survey) {
   const tv_conv_channels *channels = &filter->channels;
   float *working = out_survey->importance + channels->groups * channels->inputs;
   out_survey->suits = out_survey->fits_halves = true;
   for (int64_t group = 0; group < channels->groups && out_survey->suits; group++) {
     float total = 0;
-    out_survey->suits = survey_group(filter, weights + channels->w_offset + group * channels->w_group_stride,
-                                     working, out_survey->importance + group * channels->inputs, &total);
+    out_survey->suits =
+        survey_group(filter, is_coarse, weights + channels->w_offset + group * channels->w_group_stride,
+                     working, out_survey->importance + group * channels->inputs, &total);
     out_survey->fits_halves &=
         total <= MAX_HALF_TOTAL && total >= MIN_HALF_MEAN * (float)(channels->inputs * tv_conv_taps(filter));
   }

@@ -77,6 +77,7 @@ TV_INLINE int8_vec int8_join_halves(int8_vec halves) {
 }
 
 #define ROUNDED_SIGNED true
+#define ROUNDED_SIGNED_RATE 23
 
 // With its sign moved to `b`, which is never -128, `a` is at most 128, and two products fit.
 TV_INLINE int8_vec int8_add_signed(int8_vec sums, int8_vec a, int8_vec b) {

@@ -29,6 +29,7 @@ TV_INLINE int8_vec int8_join_halves(int8_vec halves) {
 }
 
 #define ROUNDED_SIGNED true
+#define ROUNDED_SIGNED_RATE 36
 
 TV_INLINE int8_vec int8_add_signed(int8_vec sums, int8_vec a, int8_vec b) {
   const __m512i signed_b =

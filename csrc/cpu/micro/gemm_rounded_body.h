@@ -16,6 +16,7 @@
 //
 // Here `int8_add` gets the weights as its unsigned operand. If it would saturate on 8-bit ones, or takes no
 // unsigned bytes, the file defines ROUNDED_SIGNED, and int8_add_signed for weights that are 128 lower.
+// If that is slower, it also defines ROUNDED_SIGNED_RATE.
 // If its multiply makes sums of 16 bits, it defines ROUNDED_HALVES, int8_add_halves, which adds to such sums,
 // and int8_join_halves, which widens them. Under 4-bit weights that is needed only once in a while.
 #pragma once
@@ -27,6 +28,9 @@
 #ifndef ROUNDED_SIGNED
 #define ROUNDED_SIGNED false
 #define int8_add_signed int8_add
+#endif
+#ifndef ROUNDED_SIGNED_RATE
+#define ROUNDED_SIGNED_RATE INT8_RATE
 #endif
 #ifndef ROUNDED_HALVES
 #define ROUNDED_HALVES false
@@ -331,11 +335,11 @@ static void rounded_multiply(const tv_gemm_call *call) {
   .features = INT8_FEATURES, .a = TV_INT8, .sums = TV_FLOAT32, .layout = TV_GEMM_STRIPS,      \
   .tile_rows = ROUNDED_ROWS, .lanes = TV_VEC_WIDTH, .panel_width = ROUNDED_PANEL,             \
   .widest_panel = ROUNDED_PANEL, .step = 1, .longest_chain = INT64_MAX, .has_epilogue = true, \
-  .rate = INT8_RATE, .round_a = rounding_run, .multiply = rounded_multiply
+  .round_a = rounding_run, .multiply = rounded_multiply
 
 static const tv_gemm_kernel rounded_kernels[] = {
-    {ROUNDED_KERNEL, .name = "int8 x int4 " ROUNDED_NAME, .b = TV_INT4},
-    {ROUNDED_KERNEL, .name = "int8 x int8 " ROUNDED_NAME, .b = TV_INT8},
+    {ROUNDED_KERNEL, .name = "int8 x int4 " ROUNDED_NAME, .b = TV_INT4, .rate = INT8_RATE},
+    {ROUNDED_KERNEL, .name = "int8 x int8 " ROUNDED_NAME, .b = TV_INT8, .rate = ROUNDED_SIGNED_RATE},
 };
 
 const tv_gemm_family ROUNDED_FAMILY = {rounded_kernels, TV_COUNT_OF(rounded_kernels)};

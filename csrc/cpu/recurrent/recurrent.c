@@ -103,8 +103,9 @@ static tv_status resize_recurrent(tv_resize *resize) {
       tv_tensor_init(&all_gates, dtype, 4, (int64_t[]){directions, plan->steps, plan->batch, plan->width}));
   tv_staging_keep_input(resize, TV_RECURRENT_X);
   tv_staging_keep_output(resize, 0);
-  TV_TRY(plan_weights(resize, 0, x->dtype, plan->steps * plan->batch, 1));
+  // W comes last, so that the step is named for its kernel.
   TV_TRY(plan_weights(resize, 1, dtype, plan->batch, directions));
+  TV_TRY(plan_weights(resize, 0, x->dtype, plan->steps * plan->batch, 1));
   const size_t size = (size_t)directions * tv_dtype_size(dtype);
   plan->bias_offset = reserve(resize, (size_t)plan->width * size);
   plan->inputs_offset = reserve(resize, tv_tensor_bytes(&all_gates));

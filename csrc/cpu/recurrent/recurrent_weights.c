@@ -7,6 +7,7 @@
 #include "cpu/gemm/rounded.h"
 #include "cpu/gemm/strips.h"
 #include "graph/precision.h"
+#include "ops/recurrent.h"
 
 static bool are_strips(const tv_gate_matrices *matrices) {
   return matrices->blocks.block > 0;
@@ -88,6 +89,14 @@ static tv_gemm describe_product(const tv_recurrent_weights *weights, int part, t
       .c = {dtype, NULL, {width_of(matrices), NULL}}};
 }
 
+// A small R stays in the first-level cache as floats, and a step would spend longer on rounding the state.
+static bool suits_strips(int input, const tv_constant *constant, const tv_gate_matrices *matrices) {
+  enum { LEAST_STATE_WEIGHTS = 1 << 14 };
+  return constant != NULL &&
+         tv_encoding_runs_along(constant->encoding, width_of(matrices), matrices->depth, 1) &&
+         (input == TV_RECURRENT_W || width_of(matrices) * matrices->depth >= LEAST_STATE_WEIGHTS);
+}
+
 tv_status tv_recurrent_weights_plan(tv_resize *resize, int input, const tv_constant *constant,
                                     tv_dtype a_dtype, tv_dtype dtype, int64_t rows,
                                     tv_recurrent_weights *weights) {
@@ -95,8 +104,7 @@ tv_status tv_recurrent_weights_plan(tv_resize *resize, int input, const tv_const
   if (constant == NULL) {
     tv_staging_keep_input(resize, input);
   }
-  if (constant != NULL && dtype == TV_FLOAT32 &&
-      tv_encoding_runs_along(constant->encoding, width_of(matrices), matrices->depth, 1)) {
+  if (dtype == TV_FLOAT32 && suits_strips(input, constant, matrices)) {
     const tv_block_layout layout = tv_strips_layout(constant->encoding);
     matrices->blocks = tv_node_is_int8(resize->node) ? tv_gemm_layout_for_rounded(layout) : layout;
     a_dtype = tv_node_is_int8(resize->node) ? TV_INT8 : a_dtype;

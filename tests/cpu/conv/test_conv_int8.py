@@ -158,6 +158,38 @@ def test_the_packed_filter_gives_its_weights_back(name):
     assert model(**feed).tobytes() == pickle.loads(pickle.dumps(model))(**feed).tobytes()
 
 
+@pytest.mark.parametrize(
+    ("weights", "attributes"),
+    [((16, 32, 1, 1), {}), ((32, 3, 3, 3), {"strides": [2, 2]}), ((64, 4, 3, 3), {"group": 8})],
+)
+def test_a_blanket_leaves_a_thin_layer_in_floats_and_says_so(weights, attributes):
+    x = random(1, weights[1] * attributes.get("group", 1), 9, 9)
+    source, feed = convolution("Conv", x, random(*weights), attributes)
+    model = tolva.Model(source, precision="int8")
+    (step,) = [step for step in model.plan if step.type == "Conv"]
+    assert (step.dtype, step.reason) == ("float32", "not int8: it has too few channels to gain by integers")
+    assert model(**feed).tobytes() == tolva.Model(source)(**feed).tobytes()
+
+
+def test_a_blanket_takes_winograds_method_where_that_is_faster_and_says_so():
+    source, feed = convolution("Conv", random(1, 16, 64, 64), random(192, 16, 3, 3), {"pads": [1] * 4})
+    model = tolva.Model(source, precision="int8")
+    assert distance(model(**feed), run_in_int8(source, feed)) < 0.01
+    (step,) = [step for step in model.plan if step.type == "Conv"]
+    assert (step.dtype, step.kernel[:8]) == ("float32", "winograd")
+    assert step.reason.startswith("not int8: Winograd's method")
+    assert integer_nodes(tolva.Model(source, precision="int8", winograd=False))
+
+
+@pytest.mark.parametrize("order", [(0, 2, 3, 1), (3, 2, 1, 0), (1, 0, 2, 3)])
+@pytest.mark.parametrize("channels", [3, 40])
+def test_the_image_may_be_a_transposed_view(order, channels):
+    feed = {"x": np.ascontiguousarray(random(2, channels, 9, 12).transpose(order))}
+    text = f"t = Transpose<perm={np.argsort(order).tolist()}>(x)  y = Conv<pads=[1, 0, 1, 2]>(t, w)"
+    source = parse_model(text, feed, constants={"w": random(24, channels, 3, 3)})
+    assert distance(run_in_int8(source, feed), run_oracle(source, feed)[0]) < 0.012
+
+
 def check_chains(network, *outputs):
     """Returns the steps of the chains. Fused or not, the same numbers are rounded in the same way."""
     source, feed = network.model(*outputs)

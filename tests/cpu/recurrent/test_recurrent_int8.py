@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import onnx
 import pytest
 
 import tolva
@@ -103,3 +104,18 @@ def test_a_quantised_lstm_multiplies_the_files_own_codes(dtype, grid_shape, tmp_
     for exact in (tolva.Model(quantised, precision="float32"), tolva.Model(quantised, optimize=False)):
         assert [step.dtype for step in exact.plan if step.type == "LSTM"] == ["float32"]
         assert distance(exact(**feed), expected) < 1e-5
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_quantised_lstm_takes_16_bits(dtype):
+    quantised, plain, feed = quantised_lstm(np.int8, (2,))
+    assert distance(tolva.Model(quantised, precision=dtype)(**feed), run_oracle(plain, feed)[0]) < 0.01
+
+
+def test_a_quantised_lstm_is_saved_as_standard_onnx_in_8_bits(tmp_path):
+    quantised, plain, feed = quantised_lstm(np.uint8, (2, 256))
+    path = tmp_path / "a.onnx"
+    tolva.load(quantised).save(path)
+    assert path.stat().st_size < 1.1 * quantised.ByteSize()
+    assert distance(run_oracle(onnx.load(path), feed)[0], run_oracle(plain, feed)[0]) < 0.03
+    assert tolva.Model(path)(**feed).tobytes() == tolva.Model(quantised)(**feed).tobytes()

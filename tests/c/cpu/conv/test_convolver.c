@@ -4,6 +4,8 @@
 #include "cpu/conv/conv.h"
 #include "cpu/conv/winograd.h"
 #include "cpu/gemm/split_k.h"
+#include "passes/precision/int8.h"
+#include "tensor/encoded_constant.h"
 
 // A window along one axis. The padding is the same at both ends.
 typedef struct window {
@@ -25,6 +27,7 @@ typedef struct conv_case {
   bool winograd;
   tv_activation_kind activation;
   bool residual;
+  bool int8;  // It rounds windows if it is planar, and otherwise pixels.
 } conv_case;
 
 static tv_pool *pool;
@@ -92,7 +95,7 @@ static void check_values(const conv_case *c, const tv_conv *conv, const float *w
       }
     }
     CHECK_NEAR(((const float *)operands->y)[index], tv_epilogue_apply(operands->epilogue, sum),
-               1e-5 * sqrt((double)(taps * c->inputs)));
+               (c->int8 ? 2e-4 : 1e-5) * sqrt((double)(taps * c->inputs)));
   }
 }
 
@@ -101,7 +104,7 @@ static void run_with_guard(const tv_convolver *convolver, const float *w, tv_con
   float *packed = random_floats(direct.packed_bytes / (int64_t)sizeof(float));
   tv_winograd_survey *survey = tv_allocate(1, (size_t)tv_winograd_survey_bytes(&direct.filter));
   tv_conv_filter_pack(micro, &direct.filter, w, packed);
-  tv_winograd_survey_filter(&direct.filter, w, survey);
+  tv_winograd_survey_filter(&direct.filter, false, w, survey);
   CHECK(survey->suits);
   operands.direct_packed = packed;
   operands.importance = survey->importance;
@@ -110,8 +113,33 @@ static void run_with_guard(const tv_convolver *convolver, const float *w, tv_con
   free(packed);
 }
 
+// Also leaves the rounded values in `w`.
+static tv_constant *round_weights(const conv_case *c, const tv_conv_channels *channels, float *w) {
+  const int64_t length = c->planar ? channels->w_output_stride : c->inputs;
+  const tv_encoding encoding = {TV_INT8, tv_int8_block(length), length,
+                                c->planar ? 1 : channels->w_input_stride};
+  tv_tensor floats;
+  tv_constant *exact = NULL;
+  tv_constant *rounded = NULL;
+  CHECK(tv_tensor_init(&floats, TV_FLOAT32, 1, (int64_t[]){c->groups * channels->w_group_stride}) == TV_OK);
+  CHECK(tv_tensor_allocate(&floats, NULL) == TV_OK);
+  memcpy(floats.data, w, tv_tensor_bytes(&floats));
+  CHECK(tv_constant_create(&floats, 0, &exact) == TV_OK);
+  CHECK(tv_constant_encode(exact, encoding, (tv_rounder){tv_tensor_copy, NULL}, &rounded) == TV_OK);
+  tv_constant_release(exact);
+  tv_tensor_release(&floats);
+  CHECK(tv_constant_load(rounded, &floats) == TV_OK);
+  memcpy(w, floats.data, tv_tensor_bytes(&floats));
+  tv_tensor_release(&floats);
+  return rounded;
+}
+
 // Returns the name of the last part's method.
-static const char *convolve(const conv_case *c, tv_conv whole, const float *w, tv_conv_operands operands) {
+static const char *convolve(const conv_case *c, tv_conv whole, const float *w, const tv_constant *rounded,
+                            tv_conv_operands operands) {
+  tv_weights *store = NULL;
+  CHECK(tv_weights_create(false, &store) == TV_OK);
+  whole.encoding = c->int8 ? rounded->encoding : whole.encoding;
   tv_region region = {0};
   tv_conv *parts = &whole;
   int64_t count = 1;
@@ -120,8 +148,12 @@ static const char *convolve(const conv_case *c, tv_conv whole, const float *w, t
   for (int64_t part = 0; part < count; part++) {
     tv_convolver_init(&convolver, micro, &parts[part], c->winograd);
     float *packed = random_floats(convolver.packed_bytes / (int64_t)sizeof(float));
-    tv_conv_filter_pack(micro, &convolver.filter, w, packed);
     operands.packed = packed;
+    if (c->int8) {
+      CHECK(tv_conv_pack_constant(store, rounded, &convolver, &operands.packed) == TV_OK);
+    } else {
+      tv_conv_filter_pack(micro, &convolver.filter, w, packed);
+    }
     operands.scratch_stride = (size_t)tv_round_up(convolver.scratch_bytes, TV_ALIGNMENT);
     operands.scratch = tv_allocate_aligned(operands.scratch_stride * (size_t)tv_team_size(operands.team));
     if (convolver.filter.method == TV_CONV_WINOGRAD) {
@@ -133,6 +165,7 @@ static const char *convolve(const conv_case *c, tv_conv whole, const float *w, t
     free(packed);
   }
   tv_region_free(&region);
+  tv_weights_release(store);
   return convolver.name;
 }
 
@@ -153,19 +186,25 @@ static const char *check_conv(conv_case c) {
     // A third of the first image is empty, so that some tiles are guarded.
     memset(arrays[0], 0, (size_t)(conv.axes[TV_CONV_BATCH].x_stride / 3) * sizeof(float));
   }
+  // Bytes hold these exactly.
+  for (int64_t i = 0; c.int8 && i < c.images * conv.axes[TV_CONV_BATCH].x_stride; i++) {
+    arrays[0][i] = roundf(arrays[0][i]);
+  }
+  tv_constant *rounded = c.int8 ? round_weights(&c, &conv.channels, arrays[1]) : NULL;
   tv_conv_operands operands = {.x = arrays[0],
                                .bias = arrays[2],
                                .residual = c.residual ? arrays[3] : NULL,
                                .y = arrays[4],
                                .epilogue = &(tv_epilogue){{c.activation, 0.25F, 0.5F}, 1, 0}};
-  const char *name = convolve(&c, conv, arrays[1], operands);
+  const char *name = convolve(&c, conv, arrays[1], rounded, operands);
   check_values(&c, &conv, arrays[1], &operands);
 
   tv_team team = {0};
   const tv_thread_settings saved = tv_team_enter(&team, pool);
   operands.team = &team;
   operands.y = arrays[5];
-  convolve(&c, conv, arrays[1], operands);
+  convolve(&c, conv, arrays[1], rounded, operands);
+  tv_constant_release(rounded);
   tv_team_leave(&team, saved);
   CHECK(memcmp(arrays[4], arrays[5], (size_t)count * sizeof(float)) == 0);
   for (size_t i = 0; i < TV_COUNT_OF(arrays); i++) {
@@ -209,6 +248,18 @@ static void test_transposed_convolution_of_any_geometry(void) {
   for (int i = 0; i < 150; i++) {
     check_conv(pick_case(true));
   }
+}
+
+static void test_int8_convolution_of_any_geometry(void) {
+  for (int i = 0; i < 120; i++) {
+    conv_case c = pick_case(i % 3 == 0);
+    c.int8 = true;
+    c.planar &= !c.transposed && c.windows[2].kernel > 1;  // With one tap, a window is a pixel.
+    c.inputs += i % 4 == 1 ? 70 : 1;
+    CHECK(strstr(check_conv(c), "int8") != NULL);
+  }
+  check_conv((conv_case){1, {{0}, {4, 3, 1, 1, 1}, {3, 3, 1, 1, 1}}, 1, 270, 70, .int8 = true});
+  check_conv((conv_case){2, {{0}, {0}, {1500, 1, 1, 1, 0}}, 1, 20, 3, .residual = true, .int8 = true});
 }
 
 static void test_depthwise_convolution_of_any_geometry(void) {
@@ -347,6 +398,7 @@ static void test_taps_in_the_padding_are_left_out(void) {
 static void run_tests(void) {
   RUN(test_direct_convolution_of_any_geometry);
   RUN(test_transposed_convolution_of_any_geometry);
+  RUN(test_int8_convolution_of_any_geometry);
   RUN(test_depthwise_convolution_of_any_geometry);
   RUN(test_narrow_groups_of_any_geometry);
   RUN(test_depthwise_tiles_at_every_edge);
