@@ -23,7 +23,7 @@ TV_MUST_USE tv_status tv_api_create_runtime(const tolva_runtime_options *options
 // As tolva_model_load, for a sorted, verified graph that nobody changes afterwards.
 TV_MUST_USE tv_status tv_api_load_graph(tolva_runtime *runtime, tv_graph *source,
                                         const tolva_model_options *options, tolva_model **out_model);
-// The graph with the options' precision, outputs and shapes written into it, and not compiled.
+// The graph with the options' precision, weights, outputs and shapes written into it, and not compiled.
 TV_MUST_USE tv_status tv_api_derive_graph(tv_graph *source, const tolva_model_options *options,
                                           tv_graph **out_graph);
 // Writes the weights as they are packed for likely shapes, for a .tolva file. An error names `path`.

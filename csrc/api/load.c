@@ -6,7 +6,6 @@
 #include "api/precision.h"
 #include "cpu/micro/micro.h"
 #include "runtime/likely_shapes.h"
-#include "tensor/encoding.h"
 
 // One of `path`, `bytes` and `graph` is set.
 typedef struct loading {
@@ -47,13 +46,13 @@ static tv_status replace(tv_graph **graph, tv_graph *successor, tv_status status
   return TV_OK;
 }
 
-static tv_status apply_precision(const tolva_model_options *options, tv_graph **graph) {
-  if (!tv_api_sets_precision(options)) {
+static tv_status apply_rules(const tolva_model_options *options, tv_graph **graph) {
+  if (!tv_api_has_rules(options)) {
     return TV_OK;
   }
   tv_graph *copy = NULL;
   tv_status status = tv_graph_clone(*graph, &copy);
-  status = status ? status : tv_api_apply_precision(options, copy);
+  status = status ? status : tv_api_apply_rules(options, copy);
   return replace(graph, copy, status);
 }
 
@@ -93,9 +92,8 @@ static tv_status create_model(const loading *job, tv_graph **graph, tv_model **o
   const tolva_model_options *options = &job->options;
   tv_compile_options settings = {.optimize = !options->unoptimized,
                                  .kernels.winograd = !options->no_winograd};
-  TV_TRY(tv_encoding_parse_option(options->weights, &settings.narrow));
   TV_TRY(read_source(job, graph));
-  TV_TRY(apply_precision(options, graph));
+  TV_TRY(apply_rules(options, graph));
   if (options->output_count > 0) {
     // The shapes stay out of the source graph, as those of a later resize do.
     const tolva_model_options cut = {.outputs = options->outputs, .output_count = options->output_count};
@@ -176,7 +174,7 @@ typedef struct derivation {
 
 static tv_status derive(void *context) {
   derivation *job = context;
-  TV_TRY(apply_precision(job->options, &job->graph));
+  TV_TRY(apply_rules(job->options, &job->graph));
   return apply_outputs_and_shapes(job->options, &job->graph);
 }
 

@@ -5,11 +5,20 @@
 #include "base/log.h"
 #include "formats/io/file.h"
 #include "passes/precision/rules.h"
+#include "tensor/encoding.h"
 
 enum { MAX_CONFIG_BYTES = 64 << 20 };
 
-bool tv_api_sets_precision(const tolva_model_options *options) {
+static bool sets_precision(const tolva_model_options *options) {
   return options->precision || options->rule_count > 0 || options->config_path || options->config_text;
+}
+
+static bool sets_weights(const tolva_model_options *options) {
+  return options->weights || options->weights_rule_count > 0;
+}
+
+bool tv_api_has_rules(const tolva_model_options *options) {
+  return sets_precision(options) || sets_weights(options);
 }
 
 static tv_status read_config_file(const char *path, tv_precision_rules *rules) {
@@ -73,10 +82,42 @@ static tv_status read_rules(const tolva_model_options *options, tv_precision_rul
   return TV_OK;
 }
 
-tv_status tv_api_apply_precision(const tolva_model_options *options, tv_graph *graph) {
+static tv_status add_weights_rule(tv_precision_rules *rules, const char *nodes, const char *weights) {
+  tv_encoding asked;
+  TV_TRY(tv_encoding_parse_option(weights, &asked));
+  return tv_precision_add_rule(
+      rules, (tv_precision_rule){.key = nodes, .dtype = asked.dtype, .block = (int)asked.block});
+}
+
+static tv_status read_weights_rules(const tolva_model_options *options, tv_precision_rules *rules) {
+  TV_TRY(add_weights_rule(rules, NULL, options->weights));
+  TV_REQUIRE_LIST(options->weights_rules, options->weights_rule_count);
+  for (size_t index = 0; index < options->weights_rule_count; index++) {
+    const tolva_precision_rule rule = options->weights_rules[index];
+    TV_REQUIRE(rule.nodes);
+    TV_REQUIRE(rule.precision);
+    TV_TRY(add_weights_rule(rules, rule.nodes, rule.precision));
+  }
+  return TV_OK;
+}
+
+static tv_status apply_precision(const tolva_model_options *options, tv_graph *graph) {
   tv_precision_rules rules = {0};
   tv_status status = read_rules(options, &rules);
   status = status ? status : tv_precision_apply(&rules, graph);
   tv_region_free(&rules.region);
   return status;
+}
+
+static tv_status apply_weights(const tolva_model_options *options, tv_graph *graph) {
+  tv_precision_rules rules = {0};
+  tv_status status = read_weights_rules(options, &rules);
+  status = status ? status : tv_weights_rules_apply(&rules, graph);
+  tv_region_free(&rules.region);
+  return status;
+}
+
+tv_status tv_api_apply_rules(const tolva_model_options *options, tv_graph *graph) {
+  TV_TRY(sets_precision(options) ? apply_precision(options, graph) : TV_OK);
+  return sets_weights(options) ? apply_weights(options, graph) : TV_OK;
 }

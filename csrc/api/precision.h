@@ -3,6 +3,6 @@
 
 #include "api/api.h"
 
-bool tv_api_sets_precision(const tolva_model_options *options);
-// Writes that into the nodes, in place of any precision that they had.
-TV_MUST_USE tv_status tv_api_apply_precision(const tolva_model_options *options, tv_graph *graph);
+bool tv_api_has_rules(const tolva_model_options *options);
+// Writes the rules for precisions and for weights into the nodes. Each kind replaces the one that they had.
+TV_MUST_USE tv_status tv_api_apply_rules(const tolva_model_options *options, tv_graph *graph);

@@ -388,6 +388,7 @@ tv_status tv_builder_copy_plain_settings(tv_builder_node *node, const tv_node *s
   node->base.opset = source->opset;
   node->base.precision = source->precision;
   node->base.precision_named = source->precision_named;
+  node->base.weights = source->weights;
   TV_TRY(tv_builder_rename(node, source->name, TV_NAME_GIVEN));
   TV_TRY(source->attributes.count > 0 ? store_attributes(node, source, NULL, NULL) : TV_OK);
   TV_TRY(source->input_count > node->base.input_count ? tv_builder_resize_inputs(node, source->input_count)

@@ -121,6 +121,7 @@ static tv_status add_node(scope *within, const tv_builder_node *node) {
   TV_TRY(tv_graph_add_node(within->graph, &spec, &copy));
   copy->precision = base->precision;
   copy->precision_named = base->precision_named;
+  copy->weights = base->weights;
   for (int index = 0; index < spec.output_count; index++) {
     const tv_builder_value *value = tv_builder_output(node, index);
     TV_TRY(is_computed(within, value) ? copy_output(within, value, copy) : TV_OK);

@@ -84,6 +84,7 @@ tv_status tv_node_copy_attributes(tv_node *node, const tv_node *source) {
 static void copy_precision(tv_node *copy, const tv_node *node) {
   copy->precision = node->precision;
   copy->precision_named = node->precision_named;
+  copy->weights = node->weights;
   copy->group = node->group;
   tv_source *item = copy->sources;
   for (const tv_source *source = node->sources; source != NULL; source = source->next, item = item->next) {

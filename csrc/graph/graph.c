@@ -52,6 +52,26 @@ void tv_graph_release(tv_graph *graph) {
   tv_free(graph);
 }
 
+const char *tv_graph_header(const tv_graph *graph, const char *key) {
+  for (size_t index = 0; index < graph->header.count; index++) {
+    if (strcmp(graph->header.items[index].key, key) == 0) {
+      return graph->header.items[index].value;
+    }
+  }
+  return NULL;
+}
+
+tv_status tv_graph_set_header(tv_graph *graph, const char *key, const char *value) {
+  size_t kept = 0;
+  for (size_t index = 0; index < graph->header.count; index++) {
+    if (strcmp(graph->header.items[index].key, key) != 0) {
+      graph->header.items[kept++] = graph->header.items[index];
+    }
+  }
+  graph->header.count = kept;
+  return value != NULL ? tv_graph_add_property(graph, &graph->header, key, value) : TV_OK;
+}
+
 tv_status tv_graph_add_value(tv_graph *graph, const char *name, tv_value **out_value) {
   tv_value *value = graph->value_count < INT_MAX ? TV_REGION_NEW(&graph->region, tv_value, 1) : NULL;
   if (value == NULL) {

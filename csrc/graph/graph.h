@@ -46,6 +46,14 @@ typedef struct tv_source {
   struct tv_source *next;
 } tv_source;
 
+// What `weights=` asks of a node's weights; see passes/precision/narrow_weights.h.
+typedef struct tv_weights_rule {
+  tv_dtype dtype;  // As in tv_encoding.
+  int block;
+  bool named;   // By the node's name or its type, and not by a glob or a blanket.
+  bool is_new;  // The weights have yet to be rounded by it.
+} tv_weights_rule;
+
 struct tv_node {
   const char *name;
   int id;  // Below the graph's node_count.
@@ -65,7 +73,8 @@ struct tv_node {
   tv_source *last_source;
   tv_dtype precision;    // What the user asks it to compute in, or TV_UNDEFINED for the file's type.
   bool precision_named;  // By its name or its type, and not by a glob or a blanket.
-  const char *reason;    // Why it does not run where or how it was asked to, or NULL.
+  tv_weights_rule weights;
+  const char *reason;  // Why it does not run where or how it was asked to, or NULL.
   // Set while compiling. Nodes fuse only with others of their group: those of one precision.
   int group;
   bool sealed;  // A user's kernel computes it, so no pass may fold it, rewrite it or look through it.
@@ -132,6 +141,12 @@ const tv_type *tv_graph_import_type(tv_graph *graph, const tv_type *type);
 // `properties` is the graph's `metadata` or its `header`.
 TV_MUST_USE tv_status tv_graph_add_property(tv_graph *graph, tv_properties *properties, const char *key,
                                             const char *value);
+// The entry of a header that says what `weights=` asks of the nodes that say nothing else. No node is asked
+// for fewer bits.
+#define TV_WEIGHTS_KEY "weights"
+// NULL for an entry that the header lacks. Setting it to NULL removes it.
+const char *tv_graph_header(const tv_graph *graph, const char *key);
+TV_MUST_USE tv_status tv_graph_set_header(tv_graph *graph, const char *key, const char *value);
 
 // A value with no role yet, of undefined dtype and unknown rank.
 TV_MUST_USE tv_status tv_graph_add_value(tv_graph *graph, const char *name, tv_value **out_value);

@@ -23,13 +23,9 @@ static tv_status clean_and_widen(tv_graph *graph) {
   return TV_OK;
 }
 
-static tv_status round_merged_weights(tv_graph *graph) {
-  return tv_narrow_weights(graph, (tv_encoding){0});
-}
-
 // Larger patterns go first, before smaller ones have taken their parts.
 // clang-format off
-static const pass BEFORE_NARROWING[] = {
+static const pass PASSES[] = {
     clean_and_widen,
     tv_keep_recurrent_codes,
     tv_spare_quantized_products,
@@ -39,8 +35,7 @@ static const pass BEFORE_NARROWING[] = {
     tv_fuse_quantized,
     tv_clean,
     tv_fuse_quantized_means,
-};
-static const pass AFTER_NARROWING[] = {
+    tv_narrow_weights,  // those that folding has brought out
     tv_lower_nbits,
     tv_fuse_lookups,
     tv_fuse_attention,
@@ -49,11 +44,12 @@ static const pass AFTER_NARROWING[] = {
     tv_fuse_prologues,
     tv_fuse_epilogues,
     tv_merge_branches,
-    round_merged_weights,
+    tv_narrow_weights,  // again, for the merged ones
     tv_fuse_epilogues,  // again, for what a residual had stood in the way of
     tv_cancel_transposes,
     tv_merge_projections,
     tv_settle_int8,
+    tv_hold_filters_in_16_bits,
     tv_narrow_lone_nodes,
     tv_convert_precision,
     tv_absorb_casts,
@@ -65,17 +61,10 @@ static const pass AFTER_NARROWING[] = {
 };
 // clang-format on
 
-static tv_status run_passes(tv_graph *graph, const pass *passes, size_t count) {
-  for (size_t index = 0; index < count; index++) {
-    TV_TRY(passes[index](graph));
+tv_status tv_optimize(tv_graph *graph) {
+  for (size_t index = 0; index < TV_COUNT_OF(PASSES); index++) {
+    TV_TRY(PASSES[index](graph));
   }
-  return TV_OK;
-}
-
-tv_status tv_optimize(tv_graph *graph, tv_encoding weights) {
-  TV_TRY(run_passes(graph, BEFORE_NARROWING, TV_COUNT_OF(BEFORE_NARROWING)));
-  TV_TRY(tv_narrow_weights(graph, weights));
-  TV_TRY(run_passes(graph, AFTER_NARROWING, TV_COUNT_OF(AFTER_NARROWING)));
   tv_remove_unused(graph);
   return tv_graph_verify(graph);
 }

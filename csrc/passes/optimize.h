@@ -6,7 +6,7 @@
 #include "graph/graph.h"
 
 // Infers a graph's types and rewrites it into one that gives the same outputs sooner. Its inputs and outputs
-// stay as they are. `weights` is for the weights that folding brings out; see narrow_weights.h.
-TV_MUST_USE tv_status tv_optimize(tv_graph *graph, tv_encoding weights);
+// stay as they are.
+TV_MUST_USE tv_status tv_optimize(tv_graph *graph);
 // Only infers it, and gives each node the type that it is to compute in.
 TV_MUST_USE tv_status tv_settle_types(tv_graph *graph);

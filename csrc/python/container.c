@@ -8,7 +8,6 @@
 #include "passes/storage.h"
 #include "python/runtime.h"
 #include "python/source.h"
-#include "tensor/encoding.h"
 
 static int feed_channels_last(tv_py_state *state, tv_graph *graph, PyObject *names) {
   for (size_t index = 0; index < graph->inputs.count; index++) {
@@ -23,23 +22,11 @@ static int feed_channels_last(tv_py_state *state, tv_graph *graph, PyObject *nam
   return 0;
 }
 
-static tv_status set_header(tv_graph *graph, const char *key, const char *value) {
-  size_t kept = 0;
-  for (size_t index = 0; index < graph->header.count; index++) {
-    if (strcmp(graph->header.items[index].key, key) != 0) {
-      graph->header.items[kept++] = graph->header.items[index];
-    }
-  }
-  graph->header.count = kept;
-  return tv_graph_add_property(graph, &graph->header, key, value);
-}
-
 typedef struct saving {
   tv_py_state *state;
   const tv_graph *source;
   tv_graph *copy;  // Of the source, with its inputs as they are to be fed.
   const char *path;
-  const char *weights;
   PyObject *compile;
 } saving;
 
@@ -68,15 +55,12 @@ static tv_status pack(void *job, const char *path, FILE *stream) {
 }
 
 // Weights are narrowed at the two points at which a model narrows them: in the source, and after folding.
-static tv_status prepare(const tv_graph *source, const char *weights, tv_graph **out_graph) {
-  tv_encoding asked;
-  TV_TRY(tv_encoding_parse_option(weights, &asked));
-  TV_TRY(tv_narrow_source(source, asked, NULL, out_graph));
-  TV_TRY(weights ? set_header(*out_graph, TV_WEIGHTS_KEY, weights) : TV_OK);
+static tv_status prepare(const tv_graph *source, tv_graph **out_graph) {
+  TV_TRY(tv_narrow_source(source, NULL, out_graph));
   tv_user_kernels kernels = tv_user_kernels_now(NULL);
   TV_TRY(tv_user_kernels_bind(&kernels, *out_graph));
   TV_TRY(tv_clean_for_storage(*out_graph));
-  return tv_narrow_weights(*out_graph, asked);
+  return tv_narrow_weights(*out_graph);
 }
 
 static tv_status copy_source(void *context) {
@@ -90,7 +74,7 @@ static tv_status save(void *context) {
   tv_team alone = {0};
   tv_thread_settings saved = tv_team_enter(&alone, NULL);
   tv_graph *graph = NULL;
-  tv_status status = prepare(job->copy, job->weights, &graph);
+  tv_status status = prepare(job->copy, &graph);
   status = status ? status : tv_container_save(graph, job->path, pack, job);
   tv_graph_release(graph);
   tv_team_leave(&alone, saved);
@@ -102,8 +86,8 @@ static PyObject *save_container(PyObject *module, PyObject *arguments) {
   PyObject *capsule = NULL;
   PyObject *path = NULL;
   PyObject *channels_last = NULL;
-  if (!PyArg_ParseTuple(arguments, "OO&OzO", &capsule, PyUnicode_FSConverter, &path, &channels_last,
-                        &job.weights, &job.compile)) {
+  if (!PyArg_ParseTuple(arguments, "OO&OO", &capsule, PyUnicode_FSConverter, &path, &channels_last,
+                        &job.compile)) {
     return NULL;
   }
   job.path = PyBytes_AsString(path);
@@ -172,7 +156,7 @@ static PyObject *census(PyObject *module, PyObject *source) {
 
 PyMethodDef tv_py_container_functions[] = {
     {"save_container", save_container, METH_VARARGS,
-     "save_container(graph, path, channels_last, weights, compile, /)\n--\n\n"
+     "save_container(graph, path, channels_last, compile, /)\n--\n\n"
      "Cleans a graph and writes it. `compile(draft)` may give the model whose packed weights go with it."},
     {"census", census, METH_O,
      "census(source, /)\n--\n\nEach node's name, domain, type and whether it is custom; the constants' "

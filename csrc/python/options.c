@@ -49,21 +49,22 @@ int tv_py_read_shapes(tv_py_state *state, PyObject *dict, tv_region *region,
 }
 
 // From a tuple of (nodes, precision).
-static int read_rules(tv_py_state *state, PyObject *pairs, tv_py_options *options) {
+static int read_rules(tv_py_state *state, PyObject *pairs, tv_region *region,
+                      const tolva_precision_rule **out_rules, size_t *out_count) {
   const size_t count = (size_t)PyTuple_Size(pairs);
-  tolva_precision_rule *rules = TV_REGION_NEW(&options->region, tolva_precision_rule, count);
+  tolva_precision_rule *rules = TV_REGION_NEW(region, tolva_precision_rule, count);
   if (!rules) {
     return tv_py_check(state, tv_out_of_memory());
   }
   for (size_t index = 0; index < count; index++) {
     PyObject *nodes = NULL;
     if (!PyArg_ParseTuple(PyTuple_GetItem(pairs, (Py_ssize_t)index), "Os", &nodes, &rules[index].precision) ||
-        tv_py_read_name(state, nodes, &options->region, &rules[index].nodes) < 0) {
+        tv_py_read_name(state, nodes, region, &rules[index].nodes) < 0) {
       return -1;
     }
   }
-  options->model.rules = rules;
-  options->model.rule_count = count;
+  *out_rules = rules;
+  *out_count = count;
   return 0;
 }
 
@@ -87,21 +88,23 @@ static void warn(void *context, const char *message) {
 }
 
 int tv_py_options_read(tv_py_state *state, PyObject *keywords, tv_py_options *options) {
-  static char *names[] = {"shapes",  "outputs",  "precision", "rules", "config", "warn",
-                          "weights", "optimize", "winograd",  "mmap",  NULL};
+  static char *names[] = {"shapes",  "outputs",       "precision", "rules",    "config", "warn",
+                          "weights", "weights_rules", "optimize",  "winograd", "mmap",   NULL};
   *options = (tv_py_options){.model = {.size = sizeof options->model, .user = options}};
   tolva_model_options *model = &options->model;
   PyObject *outputs = Py_None;
   PyObject *rules = NULL;
+  PyObject *weights_rules = NULL;
   PyObject *config = NULL;
   int optimize = true;
   int winograd = true;
   int mmap = false;
   PyObject *none = PyTuple_New(0);
-  const bool parsed = none && PyArg_ParseTupleAndKeywords(
-                                  none, keywords, "|$O!OzO!SOzppp", names, &PyDict_Type, &options->shapes,
-                                  &outputs, &model->precision, &PyTuple_Type, &rules, &config, &options->warn,
-                                  &model->weights, &optimize, &winograd, &mmap);
+  const bool parsed =
+      none && PyArg_ParseTupleAndKeywords(none, keywords, "|$O!OzO!SOzO!ppp", names, &PyDict_Type,
+                                          &options->shapes, &outputs, &model->precision, &PyTuple_Type,
+                                          &rules, &config, &options->warn, &model->weights, &PyTuple_Type,
+                                          &weights_rules, &optimize, &winograd, &mmap);
   Py_XDECREF(none);
   if (!parsed) {
     return -1;
@@ -117,7 +120,9 @@ int tv_py_options_read(tv_py_state *state, PyObject *keywords, tv_py_options *op
                                                             &model->shape_count) < 0) ||
                       (outputs != Py_None &&
                        tv_py_read_names(state, outputs, region, &model->outputs, &model->output_count) < 0) ||
-                      (rules && read_rules(state, rules, options) < 0);
+                      (rules && read_rules(state, rules, region, &model->rules, &model->rule_count) < 0) ||
+                      (weights_rules && read_rules(state, weights_rules, region, &model->weights_rules,
+                                                   &model->weights_rule_count) < 0);
   return failed ? -1 : 0;
 }
 

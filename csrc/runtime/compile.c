@@ -69,7 +69,7 @@ tv_status tv_compile_graph(tv_graph *graph, const tv_compile_options *options, t
   const bool has_devices = options->devices->count > 0;
   TV_TRY(has_devices ? place_source_nodes(graph, options) : TV_OK);
   tv_group_by_precision(graph);
-  TV_TRY(options->optimize ? tv_optimize(graph, options->narrow) : tv_settle_types(graph));
+  TV_TRY(options->optimize ? tv_optimize(graph) : tv_settle_types(graph));
   TV_TRY(tv_trim_captures(graph));
   TV_TRY(has_devices ? tv_place_nodes(graph, options->devices) : TV_OK);
   TV_TRY(tv_place_explain(graph, options->devices));

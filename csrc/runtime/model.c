@@ -2,7 +2,6 @@
 
 #include "cpu/micro/micro.h"
 #include "graph/detach.h"
-#include "passes/precision/int8.h"
 #include "passes/precision/narrow_weights.h"
 #include "passes/precision/rounded_source.h"
 #include "runtime/compile.h"
@@ -33,23 +32,14 @@ static tv_status round_for_precision(tv_model *model) {
   return status;
 }
 
-static bool rounds_weights(const tv_graph *source, const tv_compile_options *options) {
-  return options->narrow.dtype != TV_UNDEFINED || tv_graph_asks_for_int8(source);
-}
-
 static tv_status adopt_source(tv_model *model, tv_graph *source, tv_team *team) {
   tv_compile_options *options = &model->options;
-  const bool narrows = rounds_weights(source, options);
-  if (options->narrow.dtype == TV_UNDEFINED) {
-    // A .tolva file has its weights narrowed already, and says how.
-    TV_TRY(tv_weights_option_of(source, &options->narrow));
-  }
-  if (narrows) {
-    TV_TRY(tv_narrow_source(source, options->narrow, team, &model->source));
+  if (tv_graph_awaits_narrowing(source)) {
+    TV_TRY(tv_narrow_source(source, team, &model->source));
   } else {
     model->source = tv_graph_retain(source);
   }
-  options->kernels.saves_memory = options->narrow.dtype != TV_UNDEFINED;
+  options->kernels.saves_memory = tv_graph_header(source, TV_WEIGHTS_KEY) != NULL;
   const bool rounds = options->optimize && options->devices->count == 0 && tv_graph_asks_for_16_bits(source);
   return rounds ? round_for_precision(model) : TV_OK;
 }
@@ -73,7 +63,7 @@ tv_status tv_model_create(tv_graph *source, tv_context *context, const tv_compil
   tv_status status = tv_weights_create(true, &model->options.weights);
   // Rounding computes, so it gets the floating-point mode that runs have.
   tv_team team = {0};
-  tv_thread_settings saved = tv_team_enter(&team, rounds_weights(source, options) ? context->pool : NULL);
+  tv_thread_settings saved = tv_team_enter(&team, tv_graph_awaits_narrowing(source) ? context->pool : NULL);
   status = status ? status : adopt_source(model, source, &team);
   tv_team_leave(&team, saved);
   if (!status && !model->allocator) {

@@ -21,8 +21,7 @@ typedef struct tv_program tv_program;
 
 typedef struct tv_compile_options {
   bool optimize;
-  bool parallel;       // Also run independent steps side by side.
-  tv_encoding narrow;  // What `weights=` asks for.
+  bool parallel;  // Also run independent steps side by side.
   tv_kernel_options kernels;
   tv_user_kernels user_kernels;
   const tv_devices *devices;  // They must outlive the program.

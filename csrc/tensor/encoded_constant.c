@@ -1,5 +1,7 @@
 #include "tensor/encoded_constant.h"
 
+#include <math.h>
+
 #include "base/map.h"
 #include "base/memory.h"
 #include "tensor/numbers.h"
@@ -136,5 +138,39 @@ tv_status tv_constant_encode(const tv_constant *constant, tv_encoding encoding, 
                                  &stored));
   status = tv_constant_create_encoded(&constant->tensor, encoding, stored, out_constant);
   tv_constant_release(stored);
+  return status;
+}
+
+static tv_status find_largest_scale(const tv_constant *constant, float *out_largest) {
+  const tv_encoding encoding = constant->encoding;
+  const int64_t count = tv_tensor_count(&constant->tensor);
+  tv_tensor stored = {0};
+  TV_TRY(tv_constant_load(constant->stored, &stored));
+  const tv_blocks blocks = tv_blocks_at(encoding, count, stored.data);
+  *out_largest = 0;
+  for (int64_t block = count / encoding.length * tv_blocks_per_line(encoding); block-- > 0;) {
+    const float scale = fabsf(tv_blocks_scale(&blocks, block));
+    *out_largest = scale > *out_largest ? scale : *out_largest;
+  }
+  tv_tensor_release(&stored);
+  return TV_OK;
+}
+
+tv_status tv_constant_blocks_as_float16(const tv_constant *constant, tv_constant **out_constant) {
+  // The steps between float16's subnormal numbers are 256 times finer than this.
+  static const float FINEST_SCALE = 0x1p-16F;
+  *out_constant = NULL;
+  float scale = 0;
+  TV_TRY(find_largest_scale(constant, &scale));
+  if (scale < FINEST_SCALE || tv_overflows(scale * UINT8_MAX, TV_FLOAT16)) {
+    return TV_OK;
+  }
+  tv_tensor description;
+  tv_constant *halves = NULL;
+  TV_TRY(tv_tensor_init(&description, TV_FLOAT16, constant->tensor.rank, constant->tensor.dims));
+  TV_TRY(tv_constant_create_encoded(&description, constant->encoding, constant->stored, &halves));
+  tv_status status =
+      tv_constant_create_encoded(&constant->tensor, (tv_encoding){.dtype = TV_FLOAT16}, halves, out_constant);
+  tv_constant_release(halves);
   return status;
 }

@@ -21,6 +21,10 @@ typedef struct tv_rounder {
 TV_MUST_USE tv_status tv_constant_encode(const tv_constant *constant, tv_encoding encoding,
                                          tv_rounder rounder, tv_constant **out_constant);
 
+// For float32 weights in integer blocks: the same in the encoding float16, which is worked out whenever it is
+// loaded. Gives NULL if they are too large for that, or so small that it would add to their error.
+TV_MUST_USE tv_status tv_constant_blocks_as_float16(const tv_constant *constant, tv_constant **out_constant);
+
 // For what is made from a constant of that identity. It is the same in every process, since a .tolva file
 // finds its packed weights by it.
 uint64_t tv_encoded_identity(const char *what, uint64_t source, tv_encoding encoding);

@@ -24,7 +24,7 @@ static tv_status parse_block(const char *text, int64_t *out_block) {
 
 tv_status tv_encoding_parse_option(const char *text, tv_encoding *out_encoding) {
   *out_encoding = (tv_encoding){0};
-  if (text == NULL) {
+  if (text == NULL || strcmp(text, "float32") == 0) {
     return TV_OK;
   }
   for (size_t index = 0; index < TV_COUNT_OF(OPTIONS); index++) {
@@ -38,9 +38,20 @@ tv_status tv_encoding_parse_option(const char *text, tv_encoding *out_encoding) 
   }
   return tv_fail(
       TV_CONFIG_ERROR,
-      "weights must be 'float16', 'bfloat16', 'int8' or 'int4', the last two perhaps with a block size "
-      "as in 'int4:64', not '%s'",
+      "weights must be 'float32', 'float16', 'bfloat16', 'int8' or 'int4', the last two perhaps with a "
+      "block size as in 'int4:64', not '%s'",
       text);
+}
+
+tv_phrase tv_encoding_option_phrase(tv_encoding encoding) {
+  for (size_t index = 0; index < TV_COUNT_OF(OPTIONS); index++) {
+    if (OPTIONS[index].dtype == encoding.dtype) {
+      const char *name = tv_dtype_name(encoding.dtype);
+      return OPTIONS[index].block == encoding.block ? tv_phrase_format("%s", name)
+                                                    : tv_phrase_format("%s:%" PRId64, name, encoding.block);
+    }
+  }
+  return tv_phrase_format("float32");
 }
 
 tv_phrase tv_encoding_phrase(tv_encoding encoding) {

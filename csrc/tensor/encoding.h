@@ -18,9 +18,11 @@ enum {
   TV_MIN_NARROWED_COUNT = 4096,  // Narrowing anything smaller saves nothing that could be measured.
 };
 
-// Reads what a user asks for: "float16", "bfloat16", "int8", "int4" or "int4:64". NULL asks for nothing. The
-// result has no `length` and `inner` yet.
+// Reads what a user asks for: "float16", "bfloat16", "int8", "int4" or "int4:64". NULL and "float32" ask
+// for nothing. The result has no `length` and `inner` yet.
 TV_MUST_USE tv_status tv_encoding_parse_option(const char *text, tv_encoding *out_encoding);
+// The shortest text that gives it.
+tv_phrase tv_encoding_option_phrase(tv_encoding encoding);
 
 // As a file spells a tensor's encoding: "float16", "int4 32 384 1536".
 tv_phrase tv_encoding_phrase(tv_encoding encoding);

@@ -22,7 +22,6 @@ def save_container(
     graph: object,
     path: str,
     channels_last: Collection[str],
-    weights: str | None,
     compile: Callable[[str], Model | None],
     /,
 ) -> None: ...
@@ -57,6 +56,7 @@ class _Options(TypedDict, total=False):
     config: bytes
     warn: Callable[[str], None]
     weights: str | None
+    weights_rules: tuple[tuple[str, str], ...]
     optimize: bool
     winograd: bool
     mmap: bool

@@ -89,7 +89,7 @@ class Report(Tabular):
 def _types_in(model: Model, graph: Graph) -> set[str]:
     """Those that the model computes in or stores."""
     types = {step.dtype.name for step in model.plan if step.dtype is not None and "float" in step.dtype.name}
-    types.add(str(model._options["weights"] or model._header.get("weights")).partition(":")[0])
+    types.add(str(model._header.get("weights")).partition(":")[0])
     nodes = list(graph._all_nodes())
     if any(node.type in _QUANTIZING for node in nodes):
         types.add("int8")

@@ -9,6 +9,7 @@
 #include "formats/load.h"
 #include "formats/onnx/save.h"
 #include "graph/infer.h"
+#include "passes/precision/rules.h"
 #include "runtime/model.h"
 #include "tensor/encoding.h"
 
@@ -160,7 +161,13 @@ void fuzz_run(tv_graph *graph, uint64_t choice) {
     abort();
   }
   tv_compile_options options = {.optimize = choose(&choice, 8) > 0, .kernels.winograd = true};
-  tv_status_free(tv_encoding_parse_option(WEIGHTS[choose(&choice, TV_COUNT_OF(WEIGHTS))], &options.narrow));
+  tv_encoding asked = {0};
+  tv_status_free(tv_encoding_parse_option(WEIGHTS[choose(&choice, TV_COUNT_OF(WEIGHTS))], &asked));
+  tv_precision_rule blanket = {.dtype = asked.dtype, .block = (int)asked.block};
+  if (asked.dtype != TV_UNDEFINED) {
+    tv_status_free(
+        tv_weights_rules_apply(&(tv_precision_rules){.rules = {.items = &blanket, .count = 1}}, graph));
+  }
   if (choose(&choice, 4) == 0) {
     ask_for_int8(graph);
   }

@@ -14,9 +14,6 @@
 #define TV_CONTAINER_PAGE 4096
 #define TV_CONTAINER_ALIGNMENT 64
 
-// The entry of a graph's header that says how its models store their weights unless told otherwise.
-#define TV_WEIGHTS_KEY "weights"
-
 // The first bytes of the file. A section ends where the next begins.
 typedef struct tv_container_header {
   char magic[8];

@@ -108,10 +108,12 @@ void tv_export_tensor(tv_exporter *exporter, int field, const char *name, const 
   tv_write_int(writer, ONNX_TENSOR_DATA_TYPE, description->dtype);
   tv_write_text(writer, ONNX_TENSOR_NAME, name);
   size_t size = tv_onnx_bytes(description, tv_onnx_bits(description->dtype));
+  // Rounding a weight to blocks for a second time would not give the same.
+  const bool keeps_blocks = exporter->container && constant->encoding.block > 0;
   if (description->dtype == TV_STRING) {
     write_strings(writer, constant);
-  } else if ((exporter->data_location || exporter->container) && size >= MIN_EXTERNAL_BYTES &&
-             !writer->status) {
+  } else if ((exporter->data_location || exporter->container) &&
+             (size >= MIN_EXTERNAL_BYTES || keeps_blocks) && !writer->status) {
     write_external(exporter, constant, size);
   } else {
     size_t raw = tv_write_begin(writer, ONNX_TENSOR_RAW_DATA);

@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "formats/container/container.h"
 #include "formats/onnx/export.h"
+#include "tensor/encoding.h"
 
 // The first in which nodes and values have metadata.
 enum { IR_WITH_METADATA = 10 };
@@ -68,6 +69,15 @@ static const char *name_of(const tv_value *value) {
   return value ? value->name : "";
 }
 
+static void write_weights_rule(tv_exporter *exporter, tv_weights_rule rule) {
+  const char *usual = tv_graph_header(exporter->graph, TV_WEIGHTS_KEY);
+  const tv_phrase asked = tv_encoding_option_phrase((tv_encoding){.dtype = rule.dtype, .block = rule.block});
+  if (rule.named || strcmp(asked.text, usual ? usual : "float32") != 0) {
+    tv_export_entry(&exporter->model, ONNX_NODE_METADATA_PROPS,
+                    rule.named ? TV_NAMED_WEIGHTS_KEY : TV_BLANKET_WEIGHTS_KEY, asked.text);
+  }
+}
+
 static void write_node(tv_exporter *exporter, const tv_node *node) {
   tv_writer *writer = &exporter->model;
   size_t message = tv_write_begin(writer, ONNX_GRAPH_NODE);
@@ -92,6 +102,7 @@ static void write_node(tv_exporter *exporter, const tv_node *node) {
   }
   if (exporter->container) {
     tv_write_int(writer, TV_CONTAINER_FIELD, node->opset);
+    write_weights_rule(exporter, node->weights);
   }
   if (node->precision != TV_UNDEFINED) {
     exporter->has_metadata = true;
@@ -144,12 +155,8 @@ static tv_type output_type(const tv_graph_output *output) {
 }
 
 static const char *header_field(const tv_graph *graph, const char *key, const char *fallback) {
-  for (size_t index = 0; index < graph->header.count; index++) {
-    if (strcmp(graph->header.items[index].key, key) == 0) {
-      return graph->header.items[index].value;
-    }
-  }
-  return fallback;
+  const char *value = tv_graph_header(graph, key);
+  return value ? value : fallback;
 }
 
 static void write_unless_empty(tv_writer *writer, int field, const char *text) {

@@ -114,6 +114,18 @@ static tv_status import_pairs(const tv_message *model, int field, tv_graph *grap
   return TV_OK;
 }
 
+static tv_status import_usual_weights(tv_importer *importer, const tv_message *model) {
+  for (tv_cursor entry = tv_message_each(model, TV_CONTAINER_FIELD); tv_cursor_next(&entry);) {
+    tv_bytes key;
+    tv_bytes value;
+    TV_TRY(tv_import_entry(entry.field.bytes, &key, &value));
+    if (tv_bytes_are(key, TV_WEIGHTS_KEY)) {
+      return tv_import_weights_rule(value, false, &importer->usual_weights);
+    }
+  }
+  return TV_OK;
+}
+
 static tv_status report_unknown(const tv_importer *importer) {
   tv_text list = {0};
   for (size_t index = 0; index < importer->unknown.count; index++) {
@@ -162,6 +174,7 @@ tv_status tv_import_model(tv_importer *importer, tv_graph **out_graph) {
   }
   TV_TRY(tv_import_opsets(importer, &model, ONNX_MODEL_OPSET_IMPORT, &importer->opsets));
   TV_TRY(tv_import_functions(importer, &model));
+  TV_TRY(container ? import_usual_weights(importer, &model) : TV_OK);
   TV_TRY(tv_dims_create(&importer->dims));
   const tv_scope outermost = {.importer = importer, .prefix = ""};
   TV_TRY(tv_import_graph(&outermost, NULL, tv_message_bytes(&model, ONNX_MODEL_GRAPH), out_graph));

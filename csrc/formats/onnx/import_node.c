@@ -8,6 +8,7 @@
 #include "base/checked.h"
 #include "formats/onnx/import.h"
 #include "ops/registry.h"
+#include "tensor/encoding.h"
 
 // Of one node. Far above any real model, and far enough below INT_MAX to add captures.
 #define MAX_EDGES ((size_t)1 << 24)
@@ -146,7 +147,16 @@ static tv_status note_control_edges(const tv_scope *scope, const tv_message *mes
   return TV_OK;
 }
 
-static tv_status read_precision(const tv_message *message, tv_node *node) {
+tv_status tv_import_weights_rule(tv_bytes text, bool named, tv_weights_rule *out_rule) {
+  tv_encoding asked;
+  TV_TRY(tv_status_recode(tv_encoding_parse_option(tv_phrase_format("%.*s", TV_SHOW(text)).text, &asked),
+                          TV_CONFIG_ERROR, TV_MODEL_ERROR));
+  *out_rule = (tv_weights_rule){.dtype = asked.dtype, .block = (int)asked.block, .named = named};
+  return TV_OK;
+}
+
+static tv_status read_rules(const tv_importer *importer, const tv_message *message, tv_node *node) {
+  node->weights = importer->usual_weights;
   for (tv_cursor entry = tv_message_each(message, ONNX_NODE_METADATA_PROPS); tv_cursor_next(&entry);) {
     tv_bytes key;
     tv_bytes value;
@@ -157,6 +167,8 @@ static tv_status read_precision(const tv_message *message, tv_node *node) {
       if (!tv_dtypes_have(TV_FLOATS_TO_32 | TV_ONLY(TV_INT8), node->precision)) {
         return tv_fail(TV_MODEL_ERROR, "its metadata asks for the unknown precision '%.*s'", TV_SHOW(value));
       }
+    } else if (tv_bytes_are(key, TV_NAMED_WEIGHTS_KEY) || tv_bytes_are(key, TV_BLANKET_WEIGHTS_KEY)) {
+      TV_TRY(tv_import_weights_rule(value, tv_bytes_are(key, TV_NAMED_WEIGHTS_KEY), &node->weights));
     }
   }
   return TV_OK;
@@ -211,7 +223,7 @@ static tv_status import_node(const tv_scope *scope, const tv_message *message, c
     node_name *entry = tv_map_get_name(&scope->draft->node_names, name);
     entry->node = node;
     TV_TRY(connect(scope, message, node));
-    TV_TRY(read_precision(message, node));
+    TV_TRY(read_rules(scope->importer, message, node));
   }
   return tv_import_attributes(scope, message, node);
 }

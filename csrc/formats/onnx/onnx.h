@@ -182,6 +182,9 @@ enum { ONNX_IR_WITH_DEFAULTS = 4 };
 // In a node's metadata: the dtype that it was asked to compute in, by name or by a wider rule.
 #define TV_NAMED_PRECISION_KEY "tolva.precision"
 #define TV_BLANKET_PRECISION_KEY "tolva.precision_if_safe"
+// Likewise for what `weights=` asks of it, where that is not what the header's TV_WEIGHTS_KEY says.
+#define TV_NAMED_WEIGHTS_KEY "tolva.weights"
+#define TV_BLANKET_WEIGHTS_KEY "tolva.weights_if_safe"
 // In the metadata of an input or an initializer: the name of its format.
 #define TV_FORMAT_KEY "tolva.format"
 // A field that only a .tolva file has. In a node it is that node's opset. In the model it repeats, for each

@@ -224,7 +224,7 @@ typedef struct tolva_model_options {
   const char *config_text;  // The same, from memory.
   size_t config_length;     // Of that text; 0 if it ends at its NUL.
 
-  // Stores large matrices as "float16", "bfloat16", "int8" or "int4". "int4:64" sets the block size.
+  // Stores large weights as "float16", "bfloat16", "int8" or "int4". "int4:64" sets the block size.
   const char *weights;
   bool unoptimized;  // One step for each node.
   bool no_winograd;  // Keep convolutions direct.
@@ -233,6 +233,10 @@ typedef struct tolva_model_options {
   // Is told what the config has that tolva ignores. By default that goes to the logger.
   void (*warn)(void *user, const char *message);
   void *user;
+
+  // As `weights`, for some nodes. The `precision` of such a rule may also be "float32", which leaves them.
+  const tolva_precision_rule *weights_rules;
+  size_t weights_rule_count;
 } tolva_model_options;
 
 // These read an ONNX or a .tolva file, and compile it. With a NULL runtime, the model has a default one to

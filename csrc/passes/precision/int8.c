@@ -11,20 +11,6 @@ enum {
   LEAST_DEPTH = 16,     // Below this, rounding a row costs more than multiplying it.
 };
 
-bool tv_graph_asks_for_int8(const tv_graph *graph) {
-  TV_FOR_EACH_NODE (node, graph) {
-    bool asks = tv_node_is_int8(node);
-    for (size_t index = 0; !asks && index < node->attributes.count; index++) {
-      const tv_attribute *attribute = &node->attributes.items[index];
-      asks = attribute->type == TV_ATTRIBUTE_GRAPH && tv_graph_asks_for_int8(attribute->graph);
-    }
-    if (asks) {
-      return true;
-    }
-  }
-  return false;
-}
-
 static bool is_matrix_product(const tv_node *node) {
   return tv_node_has_op(node, "MatMul") || tv_node_has_op(node, "Gemm") ||
          tv_node_has_op(node, "FusedMatMul");

@@ -7,9 +7,6 @@
 
 #include "graph/precision.h"
 
-// Whether any node is asked for int8, in bodies too.
-bool tv_graph_asks_for_int8(const tv_graph *graph);
-
 // Whether it is a product or attention, whose results int8 may change.
 bool tv_node_multiplies(const tv_node *node);
 

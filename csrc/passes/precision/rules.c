@@ -7,6 +7,7 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "ops/registry.h"
+#include "tensor/encoding.h"
 
 tv_status tv_precision_parse_dtype(const char *word, tv_dtype *out_dtype) {
   static const struct {
@@ -41,26 +42,35 @@ tv_status tv_precision_add_rule(tv_precision_rules *rules, tv_precision_rule rul
 
 typedef enum level { UNSET, BLANKET, TYPE, GLOB, PART, NAME } level;
 
+// The rule that a node has so far.
+typedef struct choice {
+  tv_node *node;
+  level level;
+  const tv_precision_rule *rule;
+  struct choice *next;
+} choice;
+
 // A node, under its own name or under that of a source node that it stands for.
 typedef struct entry {
   const char *name;
   tv_node *node;
-  level *level;  // Of the rule that the node has so far.
+  choice *choice;
   struct entry *namesake;
   struct entry *next;
 } entry;
 
 typedef struct resolver {
   tv_region region;
+  choice *choices;
   entry *entries;
   tv_map by_name;
   tv_map by_whole;  // The parts of a foreign node that an adapter expanded, under that node's name.
   tv_map by_key;    // The config file's rules so far.
 } resolver;
 
-static tv_status add_entry(resolver *work, const char *name, tv_node *node, level *so_far) {
+static tv_status add_entry(resolver *work, const char *name, tv_node *node, choice *so_far) {
   entry *added = TV_REGION_NEW(&work->region, entry, 1);
-  if (!added || !so_far) {
+  if (!added) {
     return tv_out_of_memory();
   }
   *added = (entry){name, node, so_far, tv_map_get_name(&work->by_name, name), work->entries};
@@ -69,7 +79,7 @@ static tv_status add_entry(resolver *work, const char *name, tv_node *node, leve
 }
 
 // An expansion names its parts "<foreign node>/<operator>_<number>".
-static tv_status add_if_part(resolver *work, tv_node *node, level *so_far) {
+static tv_status add_if_part(resolver *work, tv_node *node, choice *so_far) {
   const char *slash = strrchr(node->name, '/');
   const size_t length = strlen(node->op->name);
   if (!slash || strncmp(slash + 1, node->op->name, length) != 0 || slash[1 + length] != '_') {
@@ -90,9 +100,12 @@ static tv_status add_if_part(resolver *work, tv_node *node, level *so_far) {
 
 static tv_status list_nodes(resolver *work, tv_graph *graph) {
   TV_FOR_EACH_NODE (node, graph) {
-    node->precision = TV_UNDEFINED;
-    node->precision_named = false;
-    level *so_far = TV_REGION_NEW(&work->region, level, 1);
+    choice *so_far = TV_REGION_NEW(&work->region, choice, 1);
+    if (!so_far) {
+      return tv_out_of_memory();
+    }
+    *so_far = (choice){.node = node, .next = work->choices};
+    work->choices = so_far;
     TV_TRY(add_entry(work, node->name, node, so_far));
     TV_TRY(add_if_part(work, node, so_far));
     for (const tv_source *source = node->sources; source; source = source->next) {
@@ -106,11 +119,10 @@ static tv_status list_nodes(resolver *work, tv_graph *graph) {
   return TV_OK;
 }
 
-static void assign(const entry *target, level specificity, tv_dtype dtype) {
-  if (specificity >= *target->level) {
-    *target->level = specificity;
-    target->node->precision = dtype;
-    target->node->precision_named = specificity != GLOB && specificity != BLANKET;
+static void assign(const entry *target, level specificity, const tv_precision_rule *rule) {
+  if (specificity >= target->choice->level) {
+    target->choice->level = specificity;
+    target->choice->rule = rule;
   }
 }
 
@@ -130,12 +142,12 @@ static bool names_operator(const char *text, const tv_op *op) {
 }
 
 // An operator that the model does not use is no error, so that one set of rules can serve several models.
-static tv_status assign_by_type(const resolver *work, const char *type, tv_dtype dtype) {
+static tv_status assign_by_type(const resolver *work, const char *type, const tv_precision_rule *rule) {
   bool known = false;
   tv_suggestion nearest = {.wanted = type};
   for (const entry *item = work->entries; item; item = item->next) {
     if (names_operator(type, item->node->op)) {
-      assign(item, TYPE, dtype);
+      assign(item, TYPE, rule);
       known = true;
     }
   }
@@ -151,11 +163,11 @@ static tv_status assign_by_type(const resolver *work, const char *type, tv_dtype
                          tv_suggestion_phrase(&nearest).text);
 }
 
-static bool assign_by_glob(const resolver *work, const char *glob, int flags, tv_dtype dtype) {
+static bool assign_by_glob(const resolver *work, const char *glob, int flags, const tv_precision_rule *rule) {
   bool matched = false;
   for (const entry *item = work->entries; item; item = item->next) {
     if (fnmatch(glob, item->name, flags) == 0) {
-      assign(item, GLOB, dtype);
+      assign(item, GLOB, rule);
       matched = true;
     }
   }
@@ -201,27 +213,27 @@ static tv_status refuse_key(const resolver *work, const char *key) {
 static tv_status apply_rule(resolver *work, const tv_precision_rule *rule) {
   const entry *named = rule->key ? tv_map_get_name(&work->by_name, rule->key) : NULL;
   for (const entry *item = named; item; item = item->namesake) {
-    assign(item, NAME, rule->dtype);
+    assign(item, NAME, rule);
   }
   const entry *parts = named ? tv_map_get_name(&work->by_whole, rule->key) : NULL;
   for (const entry *item = parts; item; item = item->namesake) {
-    assign(item, PART, rule->dtype);
+    assign(item, PART, rule);
   }
   for (const entry *item = rule->key ? NULL : work->entries; item; item = item->next) {
-    assign(item, BLANKET, rule->dtype);
+    assign(item, BLANKET, rule);
   }
   if (named || !rule->key) {
     return TV_OK;
   }
   if (operator_in(rule->key)) {
-    return assign_by_type(work, operator_in(rule->key), rule->dtype);
+    return assign_by_type(work, operator_in(rule->key), rule);
   }
   const char *literal = with_literal_brackets(&work->region, rule->key);
   if (!literal) {
     return tv_out_of_memory();
   }
-  const bool matched = assign_by_glob(work, literal, 0, rule->dtype) ||
-                       assign_by_glob(work, rule->key, FNM_NOESCAPE, rule->dtype);
+  const bool matched =
+      assign_by_glob(work, literal, 0, rule) || assign_by_glob(work, rule->key, FNM_NOESCAPE, rule);
   return matched ? TV_OK : refuse_key(work, rule->key);
 }
 
@@ -245,7 +257,10 @@ static tv_status check_conflict(resolver *work, const tv_precision_rule *rule) {
   return tv_map_put_name(&work->by_key, key, (void *)rule);
 }
 
-tv_status tv_precision_apply(const tv_precision_rules *rules, tv_graph *graph) {
+// Calls `take` for each node, with a rule of TV_UNDEFINED where none matches. Errors name the `argument`.
+static tv_status resolve(const tv_precision_rules *rules, const char *argument, tv_graph *graph,
+                         void (*take)(tv_node *node, tv_precision_rule rule, bool named, void *context),
+                         void *context) {
   resolver work = {0};
   tv_status status = list_nodes(&work, graph);
   for (size_t index = 0; !status && index < rules->rules.count; index++) {
@@ -254,12 +269,48 @@ tv_status tv_precision_apply(const tv_precision_rules *rules, tv_graph *graph) {
       status = check_conflict(&work, rule);
       status = tv_status_context(status ? status : apply_rule(&work, rule), "config, line %d", rule->line);
     } else {
-      status = tv_status_context(apply_rule(&work, rule), "precision");
+      status = tv_status_context(apply_rule(&work, rule), "%s", argument);
     }
+  }
+  for (const choice *made = work.choices; !status && made; made = made->next) {
+    take(made->node, made->rule ? *made->rule : (tv_precision_rule){0},
+         made->rule && made->level != GLOB && made->level != BLANKET, context);
   }
   tv_map_free(&work.by_name);
   tv_map_free(&work.by_whole);
   tv_map_free(&work.by_key);
   tv_region_free(&work.region);
   return status;
+}
+
+static void take_precision(tv_node *node, tv_precision_rule rule, bool named, void *context) {
+  (void)context;
+  node->precision = rule.dtype;
+  node->precision_named = named;
+}
+
+tv_status tv_precision_apply(const tv_precision_rules *rules, tv_graph *graph) {
+  return resolve(rules, "precision", graph, take_precision, NULL);
+}
+
+static int coarseness(tv_dtype dtype) {
+  return dtype == TV_INT4 ? 4 : dtype == TV_INT8 ? 3 : dtype == TV_BFLOAT16 ? 2 : dtype == TV_FLOAT16;
+}
+
+static void take_weights(tv_node *node, tv_precision_rule rule, bool named, void *context) {
+  tv_encoding *coarsest = context;
+  const tv_weights_rule old = node->weights;
+  named &= rule.dtype != TV_UNDEFINED;
+  const bool changes = old.dtype != rule.dtype || old.block != rule.block || old.named != named;
+  node->weights = (tv_weights_rule){rule.dtype, rule.block, named, old.is_new || changes};
+  if (coarseness(rule.dtype) > coarseness(coarsest->dtype)) {
+    *coarsest = (tv_encoding){.dtype = rule.dtype, .block = rule.block};
+  }
+}
+
+tv_status tv_weights_rules_apply(const tv_precision_rules *rules, tv_graph *graph) {
+  tv_encoding coarsest = {0};
+  TV_TRY(resolve(rules, "weights", graph, take_weights, &coarsest));
+  const tv_phrase option = tv_encoding_option_phrase(coarsest);
+  return tv_graph_set_header(graph, TV_WEIGHTS_KEY, coarsest.dtype != TV_UNDEFINED ? option.text : NULL);
 }

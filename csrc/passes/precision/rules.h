@@ -1,4 +1,5 @@
-// Says which precision a user asks of each node. precision.h acts on that.
+// Says what a user asks of each node: a precision, on which precision.h acts, and a form for its weights, on
+// which narrow_weights.h does.
 #pragma once
 
 #include "graph/graph.h"
@@ -7,7 +8,8 @@
 typedef struct tv_precision_rule {
   const char *key;
   tv_dtype dtype;
-  int line;  // In the config file; 0 for a rule of the `precision` argument.
+  int block;  // For weights in integers.
+  int line;   // In the config file; 0 for a rule of the `precision` argument.
 } tv_precision_rule;
 
 // Zero-initialise it, and free its region afterwards.
@@ -29,3 +31,5 @@ TV_MUST_USE tv_status tv_precision_parse_config(tv_precision_rules *rules, const
 // wins: a name, a glob, a type, a blanket; and among equals the last. A key that can mean no node is an
 // error.
 TV_MUST_USE tv_status tv_precision_apply(const tv_precision_rules *rules, tv_graph *graph);
+// Likewise for every node's `weights`, and for the header's TV_WEIGHTS_KEY.
+TV_MUST_USE tv_status tv_weights_rules_apply(const tv_precision_rules *rules, tv_graph *graph);

@@ -67,6 +67,7 @@ static tv_status add_node(const tv_edit *edit, const tv_draft *draft, tv_node **
   node->precision = (like_decides ? draft->like : root)->precision;
   node->precision_named = (like_decides ? draft->like : root)->precision_named;
   node->sources->forced = draft->like != NULL && draft->like->precision_named;
+  node->weights = (draft->like != NULL ? draft->like : root)->weights;
   node->reason = root->reason;
   node->group = root->group;
   node->device = root->device;

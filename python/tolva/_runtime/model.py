@@ -26,7 +26,14 @@ from tolva._runtime.feed import (
     seconds,
 )
 from tolva._runtime.plan import Plan
-from tolva._runtime.precision import Config, Precision, mentions_int8, precision_options, storage_name
+from tolva._runtime.precision import (
+    Config,
+    Precision,
+    Weights,
+    mentions_int8,
+    precision_options,
+    weights_options,
+)
 from tolva._runtime.result import Result
 
 if TYPE_CHECKING:
@@ -71,19 +78,19 @@ class Model(Tabular):
         shapes: Shapes | None = None,
         precision: Precision | None = None,
         config: Config | None = None,
-        weights: str | None = None,
+        weights: Weights | None = None,
         optimize: bool = True,
         winograd: bool = True,
         mmap: bool = False,
     ) -> None:
         if not isinstance(context, Context | None):
             raise ConfigError(f"context must be a tolva.Context, not {type(context).__name__}")
-        weights = storage_name(weights)
+        narrow = weights_options(weights)
         self._context: Context | None = context or default_context()
         self._given_context = context
         if precision is None and config is None:
             precision = self.context._default_precision
-        self._options: dict[str, Any] = {"optimize": optimize, "winograd": winograd, "weights": weights}
+        self._options: dict[str, Any] = {"optimize": optimize, "winograd": winograd}
         self._original = None
         asked = precision_options(precision, config)
         if weights is not None or mentions_int8(asked):
@@ -97,6 +104,7 @@ class Model(Tabular):
             shapes={} if shapes is None else declared_shapes(shapes),
             mmap=mmap,
             **self._options,
+            **narrow,
             **asked,
         )
         self._name, declared, self._metadata, self._header = _core.describe(self._native)

@@ -1,10 +1,10 @@
-"""The `precision` and `config` arguments. The engine parses the file and matches the rules to the nodes."""
+"""The `precision`, `config` and `weights` arguments. The engine parses files and matches rules to nodes."""
 
 import contextlib
 import os
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from tolva._base.errors import ConfigError
 from tolva._base.text import printable
 
 Precision = str | Mapping[str, str]
+Weights = str | Mapping[str, str]
 Config = str | os.PathLike[str]
 
 _MAX_CONFIG_BYTES = 64 << 20
@@ -25,14 +26,13 @@ def _spelled(dtype: Any) -> Any:
     return np.dtype(dtype).name if is_numpys else dtype
 
 
-def storage_name(weights: Any) -> str | None:
-    """The `weights` argument as the engine takes it."""
+def _storage_name(weights: Any) -> str:
     name = _spelled(weights)
-    if not isinstance(name, str | None):
+    if not isinstance(name, str):
         raise ConfigError(f"weights must be a string such as 'int8', not {type(weights).__name__}")
     with contextlib.suppress(ConfigError):
-        return name and dtype_name(name)
-    return name and name.lower()
+        return dtype_name(name)
+    return printable(name.lower())
 
 
 def dtype_name(dtype: Any) -> str:
@@ -43,11 +43,13 @@ def dtype_name(dtype: Any) -> str:
     return _core.precision_name(printable(dtype.strip()))
 
 
-def _rules(precision: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
-    for key in precision:
+def _rules(
+    argument: str, rules: Mapping[str, str], name: Callable[[Any], str]
+) -> tuple[tuple[str, str], ...]:
+    for key in rules:
         if not isinstance(key, str) or "\0" in key:
-            raise ConfigError(f"a key of precision is a node's name, a glob or 'type:Op', not {key!r}")
-    return tuple((key, dtype_name(dtype)) for key, dtype in precision.items())
+            raise ConfigError(f"a key of {argument} is a node's name, a glob or 'type:Op', not {key!r}")
+    return tuple((key, name(dtype)) for key, dtype in rules.items())
 
 
 def _decode(contents: bytes) -> str:
@@ -86,7 +88,7 @@ def precision_options(precision: Precision | None, config: Config | None) -> dic
         return {}
     options = {"config": _read(config), "warn": _warn}
     if isinstance(precision, Mapping):
-        return options | {"rules": _rules(precision)}
+        return options | {"rules": _rules("precision", precision, dtype_name)}
     return options | {"precision": None if precision is None else dtype_name(precision)}
 
 
@@ -94,3 +96,10 @@ def mentions_int8(options: Mapping[str, Any]) -> bool:
     """Whether such options may have weights rounded to integers. A comment in a config file counts too."""
     named = [options.get("precision"), *(dtype for _, dtype in options.get("rules", ()))]
     return "int8" in named or re.search(rb"(?i)\bi(nt)?8\b", options.get("config", b"")) is not None
+
+
+def weights_options(weights: Weights | None) -> dict[str, Any]:
+    """The engine's options for `weights`. They replace the rules that a source was saved with."""
+    if isinstance(weights, Mapping):
+        return {"weights": "float32", "weights_rules": _rules("weights", weights, _storage_name)}
+    return {} if weights is None else {"weights": _storage_name(weights)}

@@ -14,7 +14,7 @@ from tolva._base.text import Table, Tabular, byte_size, listing
 from tolva._runtime.context import Context
 from tolva._runtime.feed import check_names, output_names
 from tolva._runtime.model import Model, Shapes, declared_shapes
-from tolva._runtime.precision import Config, Precision, precision_options, storage_name
+from tolva._runtime.precision import Config, Precision, Weights, precision_options, weights_options
 
 _CHANNELS_LAST = {"NHWC": 4, "NDHWC": 5}
 _AS_THEY_ARE = ("NCHW", "NCDHW", "ND")
@@ -89,7 +89,7 @@ def convert(
     outputs: Iterable[str] | None = None,
     precision: Precision | None = None,
     config: Config | None = None,
-    weights: str | None = None,
+    weights: Weights | None = None,
     packed: bool | None = None,
 ) -> Conversion:
     """Writes a model as a `.tolva` file, whole or not at all, after checking that it compiles.
@@ -102,7 +102,7 @@ def convert(
     much sooner.
     """
     path = os.fsdecode(output)
-    weights = storage_name(weights)
+    narrow = weights_options(weights)
     if path.lower().endswith(".onnx"):
         warnings.warn(
             f"{path!r} will be in tolva's format; for ONNX, use tolva.load(source).save(path)", stacklevel=2
@@ -111,7 +111,7 @@ def convert(
     chosen = {} if shapes is None else declared_shapes(shapes)
     context = Context(threads=1)
     with Progress("reading") as progress:
-        original = _core.derive(source, **precision_options(precision, config))
+        original = _core.derive(source, **precision_options(precision, config), **narrow)
         inputs = {info.name: info for info, has_default in _core.describe(original)[1] if not has_default}
         channels_last = _channels_last(input_format, inputs)
         for name in channels_last & chosen.keys():
@@ -132,7 +132,7 @@ def convert(
             return model._native
 
         progress.stage = "writing weights"
-        _core.save_container(graph, path, channels_last, weights, check)
+        _core.save_container(graph, path, channels_last, check)
     old_nodes, _, old_bytes = _core.census(original)
     nodes, _, new_bytes = after[0]
     new_bytes = min(new_bytes, *stored)  # The file may store them more narrowly than the graph has them.

@@ -4,10 +4,10 @@ import pickle
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 
 import tolva
-from tests.support import assert_close, parse_model, random
+from tests.support import assert_close, parse_model, random, run_oracle
 
 X = {"x": random(2, 75)}
 IDS = {"ids": np.array([0, 7, -1, 30, 31])}
@@ -60,6 +60,7 @@ CASES = {
     "default": case(TIED, IDS, {"table": TABLE}, change=as_defaults),
     "loop": case(IN_A_LOOP, X, {"w": random(75, 75), "twice": np.int64(2)}),
     "stack": case("y = MatMul(x, w)", X, {"w": random(3, 75, 40)}),
+    "filter": case("y = Conv(x, w)", IMAGE, {"w": FILTER}),
     "convolution": case(
         "c = Conv(x, w)  y = BatchNormalization(c, g, g, g, v)",
         IMAGE,
@@ -86,14 +87,31 @@ def test_a_file_gives_the_bits_of_the_model(name, weights, tmp_path):
     assert bits_of(saved, feed) == bits_of(model, feed) != bits_of(tolva.Model(source), feed)
 
 
-@pytest.mark.parametrize("weights", ["bfloat16", "int4"])
-@pytest.mark.parametrize("name", CASES)
+LAYERS = ("filter", "convolution", "recurrent")
+
+
+@pytest.mark.parametrize(
+    ("name", "weights"),
+    [*((name, "bfloat16") for name in CASES), *((name, "int4") for name in CASES if name not in LAYERS)],
+)
 def test_the_kernels_compute_with_what_the_file_stores(name, weights, tmp_path):
     source, feed = CASES[name]
     path = tolva.convert(source, tmp_path / "a.tolva", weights=weights)
     decoded = tolva.Model(tolva.load(path).to_onnx(), optimize=False)
     for actual, expected in zip(tolva.Model(path).run(feed), decoded.run(feed), strict=True):
         assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("name", ["filter", "recurrent"])
+def test_a_float_layer_computes_with_its_integer_weights_in_float16(name, tmp_path):
+    source, feed = CASES[name]
+    path = tolva.convert(source, tmp_path / "a.tolva", weights="int8")
+    decoded = type(source).FromString(source.SerializeToString())
+    for tensor in decoded.graph.initializer:
+        stored = tolva.Model(path).run({}, [tensor.name])[0]
+        tensor.CopyFrom(numpy_helper.from_array(stored.astype(np.float16).astype(np.float32), tensor.name))
+    assert_close(tolva.Model(path, winograd=False)(**feed), run_oracle(decoded, feed)[0])
+    assert path.file_bytes < 0.3 * source.ByteSize() + 8192
 
 
 @pytest.mark.parametrize("weights", ["float16", "int8", "int4"])
