@@ -18,7 +18,6 @@
 // The choices that a user makes for a model, and that change what kernels do.
 typedef struct tv_kernel_options {
   bool winograd;
-  bool saves_memory;  // `weights=` has asked for small weights.
 } tv_kernel_options;
 
 typedef struct tv_prepare {

@@ -116,6 +116,9 @@ struct tv_graph {
   tv_properties header;               // "producer_name", "doc_string" and the file's other fixed fields.
   // The image that its file has, until a model takes it; see backend/packed_image.h. Not cloned.
   _Atomic(tv_blob *) packed_weights;
+  // If set, it is shown each node that folding is about to try. Not cloned.
+  tv_status (*before_fold)(void *listener, const tv_node *node);
+  void *listener;
   TV_ARRAY(tv_constant *) held_constants;
   TV_ARRAY(tv_graph *) held_graphs;
 };

@@ -44,7 +44,7 @@ static const pass PASSES[] = {
     tv_fuse_prologues,
     tv_fuse_epilogues,
     tv_merge_branches,
-    tv_narrow_weights,  // again, for the merged ones
+    tv_narrow_merged_weights,
     tv_fuse_epilogues,  // again, for what a residual had stood in the way of
     tv_cancel_transposes,
     tv_merge_projections,
@@ -71,6 +71,7 @@ tv_status tv_optimize(tv_graph *graph) {
 
 tv_status tv_settle_types(tv_graph *graph) {
   bool changed = false;
+  TV_TRY(tv_narrow_weights(graph));  // those that a file has left wide
   TV_TRY(tv_graph_infer(graph));
   TV_TRY(tv_widen(graph, &changed));
   TV_TRY(tv_settle_int8(graph));

@@ -1,8 +1,45 @@
 #include "passes/storage.h"
 
+#include <string.h>
+
 #include "ops/registry.h"
 #include "passes/clean/clean.h"
 #include "passes/precision/precision.h"
+#include "passes/rewrite/query.h"
+
+// Exporters spell these out, which takes about as much room as a file needs to say where the weights are.
+static bool says_the_default(const tv_node *node, const tv_attribute *attribute) {
+  const char *name = attribute->name;
+  if (tv_node_is(node, "Gemm")) {
+    return attribute->type == TV_ATTRIBUTE_FLOAT
+               ? attribute->number == 1
+               : attribute->type == TV_ATTRIBUTE_INT && attribute->integer == 0;
+  }
+  if (!tv_node_is(node, "Conv") || strcmp(name, "kernel_shape") == 0) {
+    return false;
+  }
+  bool is_default =
+      attribute->type == TV_ATTRIBUTE_INTS || (strcmp(name, "group") == 0 && attribute->integer == 1);
+  for (int64_t index = 0; attribute->type == TV_ATTRIBUTE_INTS && index < attribute->count; index++) {
+    is_default &= attribute->integers[index] == (strcmp(name, "pads") == 0 ? 0 : 1);
+  }
+  return is_default;
+}
+
+static void drop_defaults(tv_graph *graph) {
+  TV_FOR_EACH_NODE (node, graph) {
+    size_t kept = 0;
+    for (size_t index = 0; index < node->attributes.count; index++) {
+      const tv_attribute attribute = node->attributes.items[index];
+      if (attribute.type == TV_ATTRIBUTE_GRAPH) {
+        drop_defaults(attribute.graph);
+      }
+      node->attributes.items[kept] = attribute;
+      kept += !says_the_default(node, &attribute);
+    }
+    node->attributes.count = kept;
+  }
+}
 
 tv_status tv_clean_for_storage(tv_graph *graph) {
   tv_shape *declared = tv_allocate(graph->inputs.count, sizeof *declared);
@@ -22,6 +59,7 @@ tv_status tv_clean_for_storage(tv_graph *graph) {
     graph->inputs.items[index]->fact.type.shape = declared[index];
   }
   tv_free(declared);
+  drop_defaults(graph);
   return status;
 }
 

@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "ops/registry.h"
-#include "passes/precision/narrow_weights.h"
 #include "passes/storage.h"
 #include "python/runtime.h"
 #include "python/source.h"
+#include "runtime/file_source.h"
 
 static int feed_channels_last(tv_py_state *state, tv_graph *graph, PyObject *names) {
   for (size_t index = 0; index < graph->inputs.count; index++) {
@@ -27,6 +27,7 @@ typedef struct saving {
   const tv_graph *source;
   tv_graph *copy;  // Of the source, with its inputs as they are to be fed.
   const char *path;
+  int packs;
   PyObject *compile;
 } saving;
 
@@ -49,18 +50,9 @@ static tv_status compile_draft(void *context) {
 static tv_status pack(void *job, const char *path, FILE *stream) {
   draft_model draft = {.job = job, .path = path};
   TV_TRY(tv_py_call_back(compile_draft, &draft));
-  tv_status status = draft.model ? tv_api_write_packed(draft.model, stream, path) : TV_OK;
+  tv_status status = draft.model && draft.job->packs ? tv_api_write_packed(draft.model, stream, path) : TV_OK;
   tv_py_release_object(draft.result);
   return status;
-}
-
-// Weights are narrowed at the two points at which a model narrows them: in the source, and after folding.
-static tv_status prepare(const tv_graph *source, tv_graph **out_graph) {
-  TV_TRY(tv_narrow_source(source, NULL, out_graph));
-  tv_user_kernels kernels = tv_user_kernels_now(NULL);
-  TV_TRY(tv_user_kernels_bind(&kernels, *out_graph));
-  TV_TRY(tv_clean_for_storage(*out_graph));
-  return tv_narrow_weights(*out_graph);
 }
 
 static tv_status copy_source(void *context) {
@@ -73,10 +65,9 @@ static tv_status save(void *context) {
   // Folding computes, so it gets the floating-point mode that runs have.
   tv_team alone = {0};
   tv_thread_settings saved = tv_team_enter(&alone, NULL);
-  tv_graph *graph = NULL;
-  tv_status status = prepare(job->copy, &graph);
-  status = status ? status : tv_container_save(graph, job->path, pack, job);
-  tv_graph_release(graph);
+  tv_status status = tv_prepare_for_file(&job->copy);
+  status =
+      status ? status : tv_container_save(job->copy, job->path, &(tv_container_hook){pack, job, job->packs});
   tv_team_leave(&alone, saved);
   return status;
 }
@@ -86,8 +77,8 @@ static PyObject *save_container(PyObject *module, PyObject *arguments) {
   PyObject *capsule = NULL;
   PyObject *path = NULL;
   PyObject *channels_last = NULL;
-  if (!PyArg_ParseTuple(arguments, "OO&OO", &capsule, PyUnicode_FSConverter, &path, &channels_last,
-                        &job.compile)) {
+  if (!PyArg_ParseTuple(arguments, "OO&OpO", &capsule, PyUnicode_FSConverter, &path, &channels_last,
+                        &job.packs, &job.compile)) {
     return NULL;
   }
   job.path = PyBytes_AsString(path);
@@ -156,8 +147,8 @@ static PyObject *census(PyObject *module, PyObject *source) {
 
 PyMethodDef tv_py_container_functions[] = {
     {"save_container", save_container, METH_VARARGS,
-     "save_container(graph, path, channels_last, compile, /)\n--\n\n"
-     "Cleans a graph and writes it. `compile(draft)` may give the model whose packed weights go with it."},
+     "save_container(graph, path, channels_last, packed, compile, /)\n--\n\n"
+     "Cleans a graph and writes it. `compile(draft)` gives a model, whose packed weights may go with it."},
     {"census", census, METH_O,
      "census(source, /)\n--\n\nEach node's name, domain, type and whether it is custom; the constants' "
      "elements and bytes."},

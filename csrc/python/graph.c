@@ -53,7 +53,7 @@ typedef struct saving {
 
 static tv_status save(void *context) {
   const saving *job = context;
-  return job->as_container ? tv_container_save(job->graph, job->path, NULL, NULL)
+  return job->as_container ? tv_container_save(job->graph, job->path, NULL)
                            : tv_save_file(job->graph, job->path, job->max_bytes);
 }
 

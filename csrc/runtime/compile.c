@@ -4,6 +4,7 @@
 #include "passes/clean/clean.h"
 #include "passes/optimize.h"
 #include "passes/precision/precision.h"
+#include "passes/precision/rounded_source.h"
 #include "runtime/control.h"
 
 static const tv_kernel *find_kernel(const tv_node *node, const tv_backend **out_backend) {
@@ -60,7 +61,7 @@ static tv_status place_source_nodes(tv_graph *graph, const tv_compile_options *o
   return TV_OK;
 }
 
-tv_status tv_compile_graph(tv_graph *graph, const tv_compile_options *options, tv_speculation speculation) {
+static tv_status run_passes(tv_graph *graph, const tv_compile_options *options, tv_speculation speculation) {
   name_input_sizes(graph, speculation);
   if (speculation == TV_SPECULATIVE && options->optimize) {
     tv_dims_allow_assumptions(graph->dims);
@@ -76,9 +77,17 @@ tv_status tv_compile_graph(tv_graph *graph, const tv_compile_options *options, t
   return tv_dims_status(graph->dims);
 }
 
+static tv_status run_speculative_passes(tv_graph *graph, const void *options) {
+  return run_passes(graph, options, TV_SPECULATIVE);
+}
+
+tv_status tv_round_for_precision(const tv_compile_options *options, bool is_for_file, tv_graph **source) {
+  return tv_round_source(&(tv_source_rounding){run_speculative_passes, options, is_for_file}, source);
+}
+
 static tv_status compile_copy(tv_graph *graph, const tv_compile_options *options, tv_speculation speculation,
                               tv_schedule **out_schedule) {
-  TV_TRY(tv_compile_graph(graph, options, speculation));
+  TV_TRY(run_passes(graph, options, speculation));
   tv_schedule_options scheduling = {
       .setting = {.options = &options->kernels, .weights = options->weights, .compile = options},
       .find_kernel = find_kernel,

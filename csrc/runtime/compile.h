@@ -11,9 +11,9 @@ typedef enum tv_speculation {
   TV_CAUTIOUS,
 } tv_speculation;
 
-// The first half of tv_compile, which changes `graph` and prepares no kernel.
-TV_MUST_USE tv_status tv_compile_graph(tv_graph *graph, const tv_compile_options *options,
-                                       tv_speculation speculation);
+// Replaces a source graph as passes/precision/rounded_source.h says.
+TV_MUST_USE tv_status tv_round_for_precision(const tv_compile_options *options, bool is_for_file,
+                                             tv_graph **source);
 // Works on a copy of `source`. `options` must outlive the schedule.
 TV_MUST_USE tv_status tv_compile(const tv_graph *source, const tv_compile_options *options,
                                  tv_speculation speculation, tv_schedule **out_schedule);

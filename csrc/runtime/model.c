@@ -3,45 +3,17 @@
 #include "cpu/micro/micro.h"
 #include "graph/detach.h"
 #include "passes/precision/narrow_weights.h"
-#include "passes/precision/rounded_source.h"
 #include "runtime/compile.h"
 
-// Only compiling tells which weights `precision=` rounds, and which it spares or folds something into first.
-static tv_status round_for_precision(tv_model *model) {
-  tv_graph *optimized = NULL;
-  tv_graph *rounded = NULL;
-  TV_TRY(tv_graph_clone(model->source, &optimized));
-  for (size_t index = optimized->inputs.count; index-- > 0;) {
-    if (optimized->inputs.items[index]->constant) {
-      tv_graph_freeze_input(optimized, index);
-    }
-  }
-  tv_status status = tv_compile_graph(optimized, &model->options, TV_SPECULATIVE);
-  if (!status) {
-    status = tv_round_source(model->source, optimized, &rounded);
-  } else if (tv_status_code(status) == TV_SHAPE_ERROR) {
-    // A variant may yet be given shapes that work.
-    tv_status_free(status);
-    status = TV_OK;
-  }
-  tv_graph_release(optimized);
-  if (rounded) {
-    tv_graph_release(model->source);
-    model->source = rounded;
-  }
-  return status;
-}
-
 static tv_status adopt_source(tv_model *model, tv_graph *source, tv_team *team) {
-  tv_compile_options *options = &model->options;
+  const tv_compile_options *options = &model->options;
   if (tv_graph_awaits_narrowing(source)) {
     TV_TRY(tv_narrow_source(source, team, &model->source));
   } else {
     model->source = tv_graph_retain(source);
   }
-  options->kernels.saves_memory = tv_graph_header(source, TV_WEIGHTS_KEY) != NULL;
-  const bool rounds = options->optimize && options->devices->count == 0 && tv_graph_asks_for_16_bits(source);
-  return rounds ? round_for_precision(model) : TV_OK;
+  const bool rounds = options->optimize && options->devices->count == 0;
+  return rounds ? tv_round_for_precision(options, false, &model->source) : TV_OK;
 }
 
 tv_status tv_model_create(tv_graph *source, tv_context *context, const tv_compile_options *options,

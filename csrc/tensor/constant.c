@@ -4,6 +4,7 @@
 
 #include "base/map.h"
 #include "base/memory.h"
+#include "tensor/numbers.h"
 
 // Hashed, so that it is no likelier to meet an identity that a caller chose than any other hash is.
 static uint64_t unique_identity(void) {
@@ -16,6 +17,7 @@ static tv_constant *new_constant(uint64_t identity) {
   tv_constant *constant = tv_allocate(1, sizeof *constant);
   if (constant != NULL) {
     atomic_init(&constant->references, 1);
+    atomic_init(&constant->largest, -1);
     constant->identity = identity != 0 ? identity : unique_identity();
   }
   return constant;
@@ -105,6 +107,36 @@ tv_status tv_constant_load(const tv_constant *constant, tv_tensor *out_tensor) {
                          : locked->recipe.load(locked->recipe.context, &locked->tensor, out_tensor);
   tv_lock_release(&locked->lock);
   return status;
+}
+
+static tv_status find_largest_magnitude(const tv_constant *constant, float *out_largest) {
+  if (constant->stored != NULL && constant->encoding.block == 0) {
+    return tv_constant_largest_magnitude(constant->stored, out_largest);
+  }
+  const tv_recipe *recipe = &constant->recipe;
+  if (recipe->part_count > 0 && tv_constant_fits(recipe->parts[0].operand, constant->tensor.dtype)) {
+    *out_largest = 0;
+    for (int index = 0; index < recipe->part_count; index++) {
+      float largest = 0;
+      TV_TRY(tv_constant_largest_magnitude(recipe->parts[index].operand, &largest));
+      *out_largest = largest > *out_largest ? largest : *out_largest;
+    }
+    return TV_OK;
+  }
+  tv_tensor tensor = {0};
+  TV_TRY(tv_constant_load(constant, &tensor));
+  *out_largest = tv_largest_magnitude(&tensor);
+  tv_tensor_release(&tensor);
+  return TV_OK;
+}
+
+tv_status tv_constant_largest_magnitude(const tv_constant *constant, float *out_largest) {
+  *out_largest = atomic_load(&constant->largest);
+  if (*out_largest < 0) {
+    TV_TRY(find_largest_magnitude(constant, out_largest));
+    atomic_store(&((tv_constant *)constant)->largest, *out_largest);
+  }
+  return TV_OK;
 }
 
 bool tv_constant_fits(const tv_constant *constant, tv_dtype dtype) {

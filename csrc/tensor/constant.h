@@ -61,6 +61,7 @@ typedef struct tv_constant {
   // Both are set if the contents are decoded from a narrower constant; see encoded_constant.h.
   tv_encoding encoding;
   struct tv_constant *stored;
+  _Atomic float largest;  // Negative until tv_constant_largest_magnitude has found it.
 } tv_constant;
 
 // Keeps `tensor`, as tv_tensor_keep does. An `identity` of 0 asks for a new, unique one.
@@ -75,6 +76,9 @@ void tv_constant_release(tv_constant *constant);
 
 // The caller releases the tensor, and does not write to it.
 TV_MUST_USE tv_status tv_constant_load(const tv_constant *constant, tv_tensor *out_tensor);
+
+// As tv_largest_magnitude. The constant remembers it, so only the first call may have to load anything.
+TV_MUST_USE tv_status tv_constant_largest_magnitude(const tv_constant *constant, float *out_largest);
 
 // Whether converting it to that dtype is known to lose nothing.
 bool tv_constant_fits(const tv_constant *constant, tv_dtype dtype);

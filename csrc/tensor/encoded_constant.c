@@ -70,33 +70,33 @@ tv_status tv_constant_create_encoded(const tv_tensor *description, tv_encoding e
 }
 
 // Weights that are all subnormal in float16 would keep few bits, or none.
-static bool fits_floats(const tv_tensor *weights, tv_dtype dtype) {
-  const float largest = tv_largest_magnitude(weights);
+static bool fits_floats(float largest, tv_dtype dtype) {
   return !tv_overflows(largest, dtype) && !(dtype == TV_FLOAT16 && largest > 0 && largest < 0x1p-14F);
 }
 
-// `dtype` is the one that they will be decoded to. Leaves `out_stored` without data if the encoding cannot
-// hold them.
-static tv_status round_weights(const tv_tensor *weights, tv_dtype dtype, tv_encoding encoding,
-                               tv_rounder rounder, tv_tensor *out_stored) {
-  TV_TRY(tv_encoding_describe(encoding, weights, out_stored));
+tv_status tv_encoding_allocate(tv_encoding encoding, const tv_tensor *description, tv_tensor *out_stored) {
+  TV_TRY(tv_encoding_describe(encoding, description, out_stored));
   // Pages of their own go back to the system once a keeper takes over, which pieces of the heap may not.
   TV_TRY(tv_blob_allocate_sparse(tv_tensor_bytes(out_stored), &out_stored->storage));
   out_stored->data = out_stored->storage->data;
-  bool fits = false;
-  if (tv_dtype_is_float(encoding.dtype)) {
-    fits = fits_floats(weights, encoding.dtype);
-    rounder.copy(weights, out_stored, rounder.team);
-  } else {
-    const tv_blocks blocks = tv_blocks_at(encoding, tv_tensor_count(weights), out_stored->data);
-    // A level may stand for a little more than its weight.
-    fits = (dtype != TV_FLOAT16 || !tv_overflows(2 * tv_largest_magnitude(weights), dtype)) &&
-           tv_quantize_blocks(weights->data, tv_tensor_count(weights), &blocks, rounder.team);
-  }
-  if (!fits) {
-    tv_tensor_release(out_stored);
-  }
   return TV_OK;
+}
+
+// Returns whether the encoding holds them. `constant` is the one that they were loaded from.
+static bool round_weights(const tv_constant *constant, const tv_tensor *weights, tv_encoding encoding,
+                          tv_rounder rounder, const tv_tensor *stored) {
+  const bool is_float = tv_dtype_is_float(encoding.dtype);
+  const bool is_from_halves = constant->tensor.dtype == TV_FLOAT16;
+  float largest = atomic_load(&constant->largest);
+  largest = largest < 0 && (is_float || is_from_halves) ? tv_largest_magnitude(weights) : largest;
+  if (is_float) {
+    rounder.copy(weights, stored, rounder.team);
+    return fits_floats(largest, encoding.dtype);
+  }
+  const tv_blocks blocks = tv_blocks_at(encoding, tv_tensor_count(weights), stored->data);
+  // A level may stand for a little more than its weight.
+  return !(is_from_halves && tv_overflows(2 * largest, TV_FLOAT16)) &&
+         tv_quantize_blocks(weights->data, tv_tensor_count(weights), &blocks, rounder.team);
 }
 
 // Rounded weights wait in a recipe, so that a keeper can take their place.
@@ -116,6 +116,20 @@ static tv_status detach_held(void *context) {
   return TV_OK;
 }
 
+tv_status tv_constant_hold_encoded(const tv_tensor *description, tv_encoding encoding, tv_tensor bytes,
+                                   uint64_t identity, tv_constant **out_constant) {
+  const tv_recipe held = {.load = load_held,
+                          .release = release_held,
+                          .context = bytes.storage,
+                          .detach = detach_held,
+                          .detached_bytes = bytes.storage->size};
+  tv_constant *stored = NULL;
+  TV_TRY(tv_constant_create_lazy(&bytes, held, identity, &stored));
+  tv_status status = tv_constant_create_encoded(description, encoding, stored, out_constant);
+  tv_constant_release(stored);
+  return status;
+}
+
 tv_status tv_constant_encode(const tv_constant *constant, tv_encoding encoding, tv_rounder rounder,
                              tv_constant **out_constant) {
   *out_constant = NULL;
@@ -123,22 +137,15 @@ tv_status tv_constant_encode(const tv_constant *constant, tv_encoding encoding, 
   tv_tensor rounded = {0};
   TV_TRY(tv_constant_load(constant, &weights));
   TV_TRY(convert(weights, TV_FLOAT32, &weights));
-  tv_status status = round_weights(&weights, constant->tensor.dtype, encoding, rounder, &rounded);
+  tv_status status = tv_encoding_allocate(encoding, &weights, &rounded);
+  const bool fits = status == TV_OK && round_weights(constant, &weights, encoding, rounder, &rounded);
   tv_tensor_release(&weights);
-  if (status != TV_OK || rounded.data == NULL) {
+  if (!fits) {
+    tv_tensor_release(&rounded);
     return status;
   }
-  tv_constant *stored = NULL;
-  const tv_recipe held = {.load = load_held,
-                          .release = release_held,
-                          .context = rounded.storage,
-                          .detach = detach_held,
-                          .detached_bytes = rounded.storage->size};
-  TV_TRY(tv_constant_create_lazy(&rounded, held, tv_encoded_identity("rounded", constant->identity, encoding),
-                                 &stored));
-  status = tv_constant_create_encoded(&constant->tensor, encoding, stored, out_constant);
-  tv_constant_release(stored);
-  return status;
+  return tv_constant_hold_encoded(&constant->tensor, encoding, rounded,
+                                  tv_encoded_identity("rounded", constant->identity, encoding), out_constant);
 }
 
 static tv_status find_largest_scale(const tv_constant *constant, float *out_largest) {

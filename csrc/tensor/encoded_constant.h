@@ -11,6 +11,14 @@
 TV_MUST_USE tv_status tv_constant_create_encoded(const tv_tensor *description, tv_encoding encoding,
                                                  tv_constant *stored, tv_constant **out_constant);
 
+// Zeroed memory for a tensor in that encoding, and the constant that takes it over once it is filled, also on
+// failure. The identity is that of the bytes, or 0 for a new one.
+TV_MUST_USE tv_status tv_encoding_allocate(tv_encoding encoding, const tv_tensor *description,
+                                           tv_tensor *out_stored);
+TV_MUST_USE tv_status tv_constant_hold_encoded(const tv_tensor *description, tv_encoding encoding,
+                                               tv_tensor bytes, uint64_t identity,
+                                               tv_constant **out_constant);
+
 typedef struct tv_rounder {
   // As tv_tensor_copy, which it may be, but a processor's own conversions are several times as fast.
   void (*copy)(const tv_tensor *source, const tv_tensor *target, tv_team *team);

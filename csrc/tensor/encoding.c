@@ -54,6 +54,14 @@ tv_phrase tv_encoding_option_phrase(tv_encoding encoding) {
   return tv_phrase_format("float32");
 }
 
+static int coarseness(tv_dtype dtype) {
+  return dtype == TV_INT4 ? 4 : dtype == TV_INT8 ? 3 : dtype == TV_BFLOAT16 ? 2 : dtype == TV_FLOAT16;
+}
+
+tv_encoding tv_encoding_coarser(tv_encoding first, tv_encoding second) {
+  return coarseness(second.dtype) > coarseness(first.dtype) ? second : first;
+}
+
 tv_phrase tv_encoding_phrase(tv_encoding encoding) {
   const char *name = tv_dtype_name(encoding.dtype);
   return tv_dtype_is_float(encoding.dtype)

@@ -23,6 +23,8 @@ enum {
 TV_MUST_USE tv_status tv_encoding_parse_option(const char *text, tv_encoding *out_encoding);
 // The shortest text that gives it.
 tv_phrase tv_encoding_option_phrase(tv_encoding encoding);
+// The one whose dtype has fewer significant bits, or else the first.
+tv_encoding tv_encoding_coarser(tv_encoding first, tv_encoding second);
 
 // As a file spells a tensor's encoding: "float16", "int4 32 384 1536".
 tv_phrase tv_encoding_phrase(tv_encoding encoding);

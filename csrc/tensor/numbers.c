@@ -1,5 +1,7 @@
 #include "tensor/numbers.h"
 
+#include <string.h>
+
 #include "base/checked.h"
 #include "tensor/half.h"
 
@@ -79,8 +81,30 @@ bool tv_are_scaled_integers(const float *numbers, int64_t count) {
   return whole == count || are_small_multiples(numbers, count);
 }
 
+static float largest_in_16_bits(const tv_tensor *tensor) {
+  enum { CHUNK = 512, MAGNITUDE = 0x7FFF, FLOAT16_INFINITY = 0x7C00, BFLOAT16_INFINITY = 0x7F80 };
+  const int16_t infinity = tensor->dtype == TV_FLOAT16 ? FLOAT16_INFINITY : BFLOAT16_INFINITY;
+  const int64_t count = tv_tensor_count(tensor);
+  int16_t largest = 0;
+  for (int64_t done = 0; done < count; done += CHUNK) {
+    int16_t numbers[CHUNK] = {0};
+    memcpy(numbers, (const int16_t *)tensor->data + done,
+           (size_t)tv_min(count - done, CHUNK) * sizeof *numbers);
+    for (int index = 0; index < CHUNK; index++) {
+      const int16_t bits = (int16_t)(numbers[index] & MAGNITUDE);
+      const int16_t finite = (int16_t)(bits < infinity ? bits : 0);
+      largest = (int16_t)(finite > largest ? finite : largest);
+    }
+  }
+  return tensor->dtype == TV_FLOAT16 ? tv_float16_to_float((uint16_t)largest)
+                                     : tv_bfloat16_to_float((uint16_t)largest);
+}
+
 // Positive floats are ordered as their bits are, and those vectorise.
 float tv_largest_magnitude(const tv_tensor *tensor) {
+  if (tv_is_narrow(tensor->dtype)) {
+    return largest_in_16_bits(tensor);
+  }
   enum { CHUNK = 512 };
   const int64_t count = tv_tensor_count(tensor);
   const int64_t size = (int64_t)tv_dtype_size(tensor->dtype);

@@ -22,7 +22,8 @@ def save_container(
     graph: object,
     path: str,
     channels_last: Collection[str],
-    compile: Callable[[str], Model | None],
+    packed: bool,
+    compile: Callable[[str], Model],
     /,
 ) -> None: ...
 

@@ -84,4 +84,6 @@ def pytest_sessionfinish(session):
     for index, path in enumerate(sorted((folder / "model").iterdir())[::CONTAINER_SHARE]):
         with contextlib.suppress(tolva.Error):
             weights = (None, None, "float16", "int8", "int4")[index % 5]
-            tolva.convert(path, folder / "container" / f"{path.name}.tolva", weights=weights)
+            tolva.convert(
+                path, folder / "container" / f"{path.name}.tolva", weights=weights, packed=not weights
+            )

@@ -123,7 +123,7 @@ class Trial:
 
     def converted(self):
         with tempfile.TemporaryDirectory() as folder:
-            tolva.convert(self.source, Path(folder, "model.tolva"))
+            tolva.convert(self.source, Path(folder, "model.tolva"), packed=True)
             with tolva.Model(Path(folder, "model.tolva"), context(1)) as model:
                 self.assert_same_or_right("converted", model)
 

@@ -68,7 +68,7 @@ def with_options(tmp_path):
 
 def through_files(tmp_path):
     tolva.load(perceptron()).save(tmp_path / "model.onnx")
-    tolva.convert(tmp_path / "model.onnx", tmp_path / "model.tolva")
+    tolva.convert(tmp_path / "model.onnx", tmp_path / "model.tolva", packed=True)
     assert len(list(tmp_path.iterdir())) == 2
     return [tolva.Model(tmp_path / "model.tolva")(random(3, 8))[0]]
 

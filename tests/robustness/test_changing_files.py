@@ -28,7 +28,7 @@ def write(path, width, seed=0, **options):
         "p = MatMul(x, w)  y = Relu(p)", {"x": random(1, width)}, ["y"], constants, shapes=shapes
     )
     if path.suffix == ".tolva":
-        tolva.convert(model, path)
+        tolva.convert(model, path, packed=True)
     else:
         onnx.save(model, path, **options)
     return constants["w"]

@@ -48,7 +48,7 @@ def test_bodies_nested_to_the_limit(tmp_path):
     work = """
         graph = tolva.load(source)
         graph.save(f"{folder}/saved.onnx")
-        tolva.convert(source, f"{folder}/converted.tolva")
+        tolva.convert(source, f"{folder}/converted.tolva", packed=True)
         graph.infer_shapes()
         rebuilt = tolva.Graph("again", graph.inputs, graph.outputs)
         files = f"{folder}/saved.onnx", f"{folder}/converted.tolva"

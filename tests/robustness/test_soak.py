@@ -92,7 +92,7 @@ def test_a_hundred_thousand_runs_with_changing_shapes_from_eight_threads(live_bl
 def test_a_thousand_rounds_of_build_run_fail_and_close(tmp_path, live_blocks):
     source = perceptron().SerializeToString()
     (tmp_path / "model.onnx").write_bytes(source)
-    tolva.convert(source, tmp_path / "model.tolva")
+    tolva.convert(source, tmp_path / "model.tolva", packed=True)
     sources = [source, str(tmp_path / "model.onnx"), str(tmp_path / "model.tolva"), source[:-9]]
     x = random(2000, 8)  # Enough to start the workers.
 

@@ -213,7 +213,7 @@ def test_the_forms_of_a_variant_go_with_it():
 
 
 def test_a_packed_file_with_free_sizes_has_all_forms_and_is_not_also_read_unpacked(convolutions, tmp_path):
-    conversion = tolva.convert(convolutions, tmp_path / "model.tolva")
+    conversion = tolva.convert(convolutions, tmp_path / "model.tolva", packed=True)
     model = tolva.Model(conversion)
     (tmp_path / "model.tolva").unlink()
     assert model.plan.original_bytes == 0

@@ -180,7 +180,7 @@ static bool allows_winograd(const tv_resize *resize, const tv_conv *conv) {
   }
   // Transformed, 16-bit weights grow several times over, or in a 16-bit node are rounded again.
   return conv->weight_dtype == TV_FLOAT32 || resize->node->precision != TV_UNDEFINED ||
-         (conv->dtype == TV_FLOAT32 && !resize->options->saves_memory);
+         (conv->dtype == TV_FLOAT32 && resize->node->weights.dtype == TV_UNDEFINED);
 }
 
 static tv_status choose_method(tv_resize *resize, const tv_conv *conv, conv_part *part) {

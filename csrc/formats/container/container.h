@@ -10,7 +10,7 @@
 #include "graph/graph.h"
 
 #define TV_CONTAINER_VERSION 1
-// Of the sections after the graph, and of each tensor within them.
+// The packed section starts on a page, and each tensor on a cache line.
 #define TV_CONTAINER_PAGE 4096
 #define TV_CONTAINER_ALIGNMENT 64
 
@@ -36,10 +36,14 @@ TV_MUST_USE tv_status tv_container_open(const tv_file *file, tv_pool *pool, tv_c
 TV_MUST_USE tv_status tv_container_seal(FILE *stream, const char *path, tv_container_header *header);
 TV_MUST_USE tv_status tv_container_seal_bytes(tv_blob *bytes, tv_container_header *header);
 
-// Called once the file at `draft` is a whole model. It may append the packed section to `stream`.
-typedef tv_status (*tv_container_packer)(void *context, const char *draft, FILE *stream);
+typedef struct tv_container_hook {
+  // Called once the file at `draft` is a whole model. If `packs`, it appends the packed section to `stream`.
+  tv_status (*call)(void *context, const char *draft, FILE *stream);
+  void *context;
+  bool packs;
+} tv_container_hook;
 
 // Whatever happens, `path` holds either its old contents or the whole new file. The graph is only read.
-// `pack` may be NULL.
-TV_MUST_USE tv_status tv_container_save(const tv_graph *graph, const char *path, tv_container_packer pack,
-                                        void *context);
+// `hook` may be NULL.
+TV_MUST_USE tv_status tv_container_save(const tv_graph *graph, const char *path,
+                                        const tv_container_hook *hook);

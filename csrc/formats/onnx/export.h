@@ -1,10 +1,12 @@
 // What the parts of the ONNX exporter share. Everybody else uses save.h.
 //
-// Export works on a clone, which it rewrites until ONNX can say it: every output gets a value of its own
-// (export_names.c), all nodes move to one opset for each domain (export_opset.c, export_upgrade.c), and
-// values get names that are unique across all scopes. Writing is then a plain walk (export_write.c).
+// Export works on a clone, which it rewrites until ONNX can say it: narrow weights get nodes that
+// decode them (export_narrow.c), every output gets a value of its own (export_names.c), all nodes move to one
+// opset for each domain (export_opset.c, export_upgrade.c), and values get names that are unique across all
+// scopes. Writing is then a plain walk (export_write.c).
 #pragma once
 
+#include "base/map.h"
 #include "formats/io/wire_writer.h"
 #include "formats/onnx/onnx.h"
 #include "graph/graph.h"
@@ -23,7 +25,14 @@ typedef struct tv_exporter {
   tv_writer data;             // For external data,
   const char *data_location;  // if this is not NULL.
   bool container;             // For a .tolva file, whose nodes keep their own opsets.
+  tv_map offsets;             // In a .tolva file's weights, of the constants written so far, by identity.
+  tv_map decoders;            // The nodes that export_narrow.c has added, by address.
+  bool widens_blocks;         // Whether a weight in integer blocks is written as floats.
 } tv_exporter;
+
+// Replaces each encoded constant by what it stores, and the standard nodes that decode that.
+TV_MUST_USE tv_status tv_export_spell_out_encodings(tv_exporter *exporter, tv_graph *graph);
+bool tv_export_is_decoder(const tv_exporter *exporter, const tv_node *node);
 
 // Adds an Identity wherever an output is not the result of a node, or shares it with another output.
 TV_MUST_USE tv_status tv_export_separate_outputs(const tv_exporter *exporter, tv_graph *graph);

@@ -75,26 +75,56 @@ static void write_strings(tv_writer *writer, const tv_constant *constant) {
   tv_tensor_release(&tensor);
 }
 
-static void write_external(tv_exporter *exporter, const tv_constant *constant, size_t size) {
+// Returns its offset. A .tolva file has a constant once, however many tensors it stands for.
+static size_t write_data(tv_exporter *exporter, const tv_constant *constant, size_t size) {
   static const char zeros[EXTERNAL_ALIGNMENT] = {0};
   tv_writer *data = &exporter->data;
+  const size_t *earlier = tv_map_get(&exporter->offsets, &constant->identity, sizeof constant->identity);
+  if (earlier) {
+    return *earlier;
+  }
   size_t alignment = exporter->container ? TV_CONTAINER_ALIGNMENT : EXTERNAL_ALIGNMENT;
   tv_write_raw(data, zeros, (alignment - data->size % alignment) % alignment);
+  const size_t offset = data->size;
+  if (exporter->container) {
+    size_t *noted = tv_region_copy(&exporter->graph->region, &offset, 1, sizeof offset);
+    tv_writer_check(
+        data, noted ? tv_map_put(&exporter->offsets, &constant->identity, sizeof constant->identity, noted)
+                    : tv_out_of_memory());
+  }
+  write_elements(data, constant, size);
+  tv_writer_check(&exporter->model, tv_writer_finish(data));
+  return offset;
+}
+
+static void write_external(tv_exporter *exporter, const tv_constant *constant, size_t size) {
   tv_writer *model = &exporter->model;
+  const bool is_encoded = exporter->container && constant->stored;
   if (!exporter->container) {
     tv_export_entry(model, ONNX_TENSOR_EXTERNAL_DATA, "location", exporter->data_location);
   }
-  if (exporter->container && constant->stored) {
+  if (is_encoded) {
     tv_export_entry(model, ONNX_TENSOR_EXTERNAL_DATA, "encoding",
                     tv_encoding_phrase(constant->encoding).text);
     constant = constant->stored;
     size = tv_tensor_bytes(&constant->tensor);
   }
-  tv_export_entry(model, ONNX_TENSOR_EXTERNAL_DATA, "offset", tv_phrase_format("%zu", data->size).text);
-  tv_export_entry(model, ONNX_TENSOR_EXTERNAL_DATA, "length", tv_phrase_format("%zu", size).text);
+  const size_t offset = write_data(exporter, constant, size);
+  tv_export_entry(model, ONNX_TENSOR_EXTERNAL_DATA, "offset", tv_phrase_format("%zu", offset).text);
+  if (is_encoded || !exporter->container) {
+    tv_export_entry(model, ONNX_TENSOR_EXTERNAL_DATA, "length", tv_phrase_format("%zu", size).text);
+  }
   tv_write_int(model, ONNX_TENSOR_DATA_LOCATION, ONNX_LOCATION_EXTERNAL);
-  write_elements(data, constant, size);
-  tv_writer_check(model, tv_writer_finish(data));
+}
+
+// A small tensor is read into memory at once anyway, and only an external one can have an encoding. Rounding
+// a weight to blocks for a second time would not give the same.
+static bool is_external(const tv_exporter *exporter, const tv_constant *constant, size_t size) {
+  if (!exporter->container) {
+    return exporter->data_location && size >= MIN_EXTERNAL_BYTES;
+  }
+  return size > TV_SMALL_CONSTANT_BYTES || constant->encoding.block > 0 ||
+         (constant->stored && size >= MIN_EXTERNAL_BYTES);
 }
 
 void tv_export_tensor(tv_exporter *exporter, int field, const char *name, const tv_constant *constant,
@@ -108,12 +138,9 @@ void tv_export_tensor(tv_exporter *exporter, int field, const char *name, const 
   tv_write_int(writer, ONNX_TENSOR_DATA_TYPE, description->dtype);
   tv_write_text(writer, ONNX_TENSOR_NAME, name);
   size_t size = tv_onnx_bytes(description, tv_onnx_bits(description->dtype));
-  // Rounding a weight to blocks for a second time would not give the same.
-  const bool keeps_blocks = exporter->container && constant->encoding.block > 0;
   if (description->dtype == TV_STRING) {
     write_strings(writer, constant);
-  } else if ((exporter->data_location || exporter->container) &&
-             (size >= MIN_EXTERNAL_BYTES || keeps_blocks) && !writer->status) {
+  } else if (is_external(exporter, constant, size) && !writer->status) {
     write_external(exporter, constant, size);
   } else {
     size_t raw = tv_write_begin(writer, ONNX_TENSOR_RAW_DATA);

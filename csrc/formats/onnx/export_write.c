@@ -70,9 +70,10 @@ static const char *name_of(const tv_value *value) {
 }
 
 static void write_weights_rule(tv_exporter *exporter, tv_weights_rule rule) {
-  const char *usual = tv_graph_header(exporter->graph, TV_WEIGHTS_KEY);
+  const char *usual = exporter->container ? tv_graph_header(exporter->graph, TV_WEIGHTS_KEY) : NULL;
   const tv_phrase asked = tv_encoding_option_phrase((tv_encoding){.dtype = rule.dtype, .block = rule.block});
   if (rule.named || strcmp(asked.text, usual ? usual : "float32") != 0) {
+    exporter->has_metadata = true;
     tv_export_entry(&exporter->model, ONNX_NODE_METADATA_PROPS,
                     rule.named ? TV_NAMED_WEIGHTS_KEY : TV_BLANKET_WEIGHTS_KEY, asked.text);
   }
@@ -102,7 +103,14 @@ static void write_node(tv_exporter *exporter, const tv_node *node) {
   }
   if (exporter->container) {
     tv_write_int(writer, TV_CONTAINER_FIELD, node->opset);
+  }
+  // A rule would have the widened weights rounded for a second time.
+  if (!exporter->widens_blocks) {
     write_weights_rule(exporter, node->weights);
+  }
+  if (tv_export_is_decoder(exporter, node)) {
+    exporter->has_metadata = true;
+    tv_export_entry(writer, ONNX_NODE_METADATA_PROPS, TV_DECODER_KEY, "1");
   }
   if (node->precision != TV_UNDEFINED) {
     exporter->has_metadata = true;
@@ -208,6 +216,7 @@ static int ir_version(const tv_exporter *exporter) {
 tv_status tv_export_write(tv_exporter *exporter) {
   tv_writer *writer = &exporter->model;
   const tv_graph *graph = exporter->graph;
+  tv_map_free(&exporter->offsets);
   // The first pass has yet to find the metadata, but every version takes one byte.
   tv_write_int(writer, ONNX_MODEL_IR_VERSION, ir_version(exporter));
   write_unless_empty(writer, ONNX_MODEL_PRODUCER_NAME, header_field(graph, "producer_name", "tolva"));

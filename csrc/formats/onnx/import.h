@@ -29,7 +29,10 @@ typedef struct tv_importer {
   tv_bytes bytes;                        // The file's outline.
   const tv_container_header *container;  // NULL for an ONNX file.
   tv_weights_rule usual_weights;         // For the nodes that have none of their own.
+  tv_encoding coarsest_weights;          // That any node is asked for.
+  bool has_decoders;
   uint64_t constant_count;
+  tv_map identities;  // Of the tensors so far, by where they are stored.
   tv_external_files external;
   tv_region scratch;  // Lasts for the import.
   tv_dims *dims;
@@ -64,6 +67,7 @@ typedef struct tv_import_draft {
   TV_ARRAY(tv_value *) stand_ins;  // For the captures, by position; NULL for those that it does not use.
   tv_map node_names;
   TV_ARRAY(tv_control_edge) control_edges;
+  TV_ARRAY(tv_node *) decoders;  // Those that have TV_DECODER_KEY.
 } tv_import_draft;
 
 typedef struct tv_scope {
@@ -132,6 +136,11 @@ TV_MUST_USE tv_status tv_import_nodes(tv_scope *scope, const tv_message *owner, 
 TV_MUST_USE tv_status tv_import_name_node(const tv_scope *scope, const char *wanted, const char **out_name);
 TV_MUST_USE tv_status tv_import_weights_rule(tv_bytes text, bool named, tv_weights_rule *out_rule);
 TV_MUST_USE tv_status tv_import_link_control_edges(const tv_import_draft *draft);
+
+// import_narrow.c
+
+// Once the draft has all its nodes and outputs. The graph still holds the constants that this replaces.
+TV_MUST_USE tv_status tv_import_absorb_decoders(const tv_import_draft *draft);
 
 // import_attribute.c
 

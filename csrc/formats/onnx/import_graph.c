@@ -157,6 +157,7 @@ static tv_status read_graph(graph_reader *reader, tv_bytes bytes) {
     return TV_OK;
   }
   TV_TRY(tv_import_link_control_edges(draft));
+  TV_TRY(tv_import_absorb_decoders(draft));
   return tv_graph_sort(draft->graph);
 }
 

@@ -5,6 +5,7 @@
 
 #include "formats/onnx/import.h"
 #include "formats/onnx/wrong_format.h"
+#include "tensor/encoding.h"
 
 tv_status tv_import_name(tv_importer *importer, const char *prefix, tv_bytes name, const char **out_name) {
   if (name.size > INT_MAX || (name.size > 0 && memchr(name.data, '\0', name.size))) {
@@ -162,6 +163,15 @@ static tv_status parse_model(tv_bytes bytes, tv_message *out_model) {
   return status;
 }
 
+// They would keep the file open. A graph holds every constant that it ever had, but its clone does not.
+static tv_status drop_replaced_constants(tv_graph **graph) {
+  tv_graph *clone = NULL;
+  TV_TRY(tv_graph_clone(*graph, &clone));
+  tv_graph_release(*graph);
+  *graph = clone;
+  return TV_OK;
+}
+
 tv_status tv_import_model(tv_importer *importer, tv_graph **out_graph) {
   tv_message model;
   const tv_container_header *container = importer->container;
@@ -186,7 +196,12 @@ tv_status tv_import_model(tv_importer *importer, tv_graph **out_graph) {
   TV_TRY(import_header(&model, *out_graph));
   TV_TRY(container ? import_pairs(&model, TV_CONTAINER_FIELD, *out_graph, &(*out_graph)->header) : TV_OK);
   TV_TRY(import_pairs(&model, ONNX_MODEL_METADATA_PROPS, *out_graph, &(*out_graph)->metadata));
-  return tv_graph_verify(*out_graph);
+  if (!container && importer->coarsest_weights.dtype != TV_UNDEFINED) {
+    TV_TRY(tv_graph_set_header(*out_graph, TV_WEIGHTS_KEY,
+                               tv_encoding_option_phrase(importer->coarsest_weights).text));
+  }
+  TV_TRY(tv_graph_verify(*out_graph));
+  return importer->has_decoders ? drop_replaced_constants(out_graph) : TV_OK;
 }
 
 void tv_importer_free(tv_importer *importer) {
@@ -195,6 +210,7 @@ void tv_importer_free(tv_importer *importer) {
   }
   tv_map_free(&importer->functions);
   tv_map_free(&importer->opsets);
+  tv_map_free(&importer->identities);
   tv_map_free(&importer->unknown_by_label);
   tv_adapters_free(&importer->adapters);
   tv_external_files_free(&importer->external);

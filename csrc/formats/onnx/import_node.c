@@ -155,7 +155,8 @@ tv_status tv_import_weights_rule(tv_bytes text, bool named, tv_weights_rule *out
   return TV_OK;
 }
 
-static tv_status read_rules(const tv_importer *importer, const tv_message *message, tv_node *node) {
+static tv_status read_metadata(const tv_scope *scope, const tv_message *message, tv_node *node) {
+  tv_importer *importer = scope->importer;
   node->weights = importer->usual_weights;
   for (tv_cursor entry = tv_message_each(message, ONNX_NODE_METADATA_PROPS); tv_cursor_next(&entry);) {
     tv_bytes key;
@@ -169,6 +170,12 @@ static tv_status read_rules(const tv_importer *importer, const tv_message *messa
       }
     } else if (tv_bytes_are(key, TV_NAMED_WEIGHTS_KEY) || tv_bytes_are(key, TV_BLANKET_WEIGHTS_KEY)) {
       TV_TRY(tv_import_weights_rule(value, tv_bytes_are(key, TV_NAMED_WEIGHTS_KEY), &node->weights));
+      importer->coarsest_weights =
+          tv_encoding_coarser(importer->coarsest_weights,
+                              (tv_encoding){.dtype = node->weights.dtype, .block = node->weights.block});
+    } else if (tv_bytes_are(key, TV_DECODER_KEY) && !*scope->prefix) {
+      importer->has_decoders = true;
+      TV_TRY(TV_ARRAY_PUSH_IN(&importer->scratch, &scope->draft->decoders, node));
     }
   }
   return TV_OK;
@@ -223,7 +230,7 @@ static tv_status import_node(const tv_scope *scope, const tv_message *message, c
     node_name *entry = tv_map_get_name(&scope->draft->node_names, name);
     entry->node = node;
     TV_TRY(connect(scope, message, node));
-    TV_TRY(read_rules(scope->importer, message, node));
+    TV_TRY(read_metadata(scope, message, node));
   }
   return tv_import_attributes(scope, message, node);
 }

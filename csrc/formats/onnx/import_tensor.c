@@ -294,6 +294,35 @@ static uint64_t next_identity(tv_importer *importer) {
              : 0;
 }
 
+// Tensors that lie in one place are one constant, as those of a function are in all its calls.
+typedef struct known_tensor {
+  uint64_t place[4 + TV_MAX_RANK];
+  uint64_t identity;
+} known_tensor;
+
+static tv_status create_stored(tv_importer *importer, const tv_tensor *description, tv_recipe recipe,
+                               tv_constant **out_constant) {
+  const stored_tensor *stored = recipe.context;
+  known_tensor tensor = {
+      {(uintptr_t)stored->file, stored->offset, description->dtype, (uint64_t)description->rank}, 0};
+  memcpy(tensor.place + 4, description->dims, (size_t)description->rank * sizeof *description->dims);
+  const known_tensor *earlier = tv_map_get(&importer->identities, tensor.place, sizeof tensor.place);
+  TV_TRY(tv_constant_create_lazy(description, recipe, earlier ? earlier->identity : next_identity(importer),
+                                 out_constant));
+  if (earlier) {
+    return TV_OK;
+  }
+  tensor.identity = (*out_constant)->identity;
+  known_tensor *noted = tv_region_copy(&importer->scratch, &tensor, 1, sizeof tensor);
+  tv_status status = noted ? tv_map_put(&importer->identities, noted->place, sizeof noted->place, noted)
+                           : tv_out_of_memory();
+  if (status) {
+    tv_constant_release(*out_constant);
+    *out_constant = NULL;
+  }
+  return status;
+}
+
 static tv_status import_stored(tv_importer *importer, const stored_tensor *located,
                                const tv_tensor *description, tv_constant **out_constant) {
   stored_tensor *stored = tv_allocate(1, sizeof *stored);
@@ -307,7 +336,7 @@ static tv_status import_stored(tv_importer *importer, const stored_tensor *locat
                       .context = stored,
                       .detach = tv_file_is_mapped(stored->file) ? NULL : detach_stored,
                       .detached_bytes = stored->size};
-  return tv_constant_create_lazy(description, recipe, next_identity(importer), out_constant);
+  return create_stored(importer, description, recipe, out_constant);
 }
 
 static tv_status import_encoded(tv_importer *importer, const stored_tensor *located,

@@ -185,6 +185,8 @@ enum { ONNX_IR_WITH_DEFAULTS = 4 };
 // Likewise for what `weights=` asks of it, where that is not what the header's TV_WEIGHTS_KEY says.
 #define TV_NAMED_WEIGHTS_KEY "tolva.weights"
 #define TV_BLANKET_WEIGHTS_KEY "tolva.weights_if_safe"
+// In the metadata of a node that decodes a narrow weight, and is to become part of that weight again.
+#define TV_DECODER_KEY "tolva.decodes_weight"
 // In the metadata of an input or an initializer: the name of its format.
 #define TV_FORMAT_KEY "tolva.format"
 // A field that only a .tolva file has. In a node it is that node's opset. In the model it repeats, for each

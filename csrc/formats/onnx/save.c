@@ -30,6 +30,8 @@ static tv_status prepare(tv_exporter *exporter, const tv_graph *graph) {
   TV_TRY(tv_graph_clone(graph, &exporter->graph));
   TV_TRY(list_graphs(exporter));
   for (size_t index = 0; index < exporter->graphs.count; index++) {
+    TV_TRY(exporter->container ? TV_OK
+                               : tv_export_spell_out_encodings(exporter, exporter->graphs.items[index]));
     TV_TRY(tv_export_separate_outputs(exporter, exporter->graphs.items[index]));
   }
   TV_TRY(tv_graph_infer(exporter->graph));
@@ -45,6 +47,8 @@ static void free_exporter(tv_exporter *exporter) {
   }
   tv_free((void *)exporter->graphs.items);
   tv_free(exporter->opsets.items);
+  tv_map_free(&exporter->decoders);
+  tv_map_free(&exporter->offsets);
   tv_writer_free(&exporter->model);
   tv_writer_free(&exporter->data);
 }
@@ -126,15 +130,16 @@ static tv_status extend(FILE *stream, uint64_t size, const char *path) {
   return fflush(stream) == 0 && ftruncate(fileno(stream), (off_t)size) == 0 ? TV_OK : tv_fail_os(errno, path);
 }
 
-static uint64_t whole_pages(uint64_t bytes) {
-  return (uint64_t)tv_round_up((int64_t)bytes, TV_CONTAINER_PAGE);
+static uint64_t aligned(uint64_t offset, int64_t alignment) {
+  return (uint64_t)tv_round_up((int64_t)offset, alignment);
 }
 
 // After the measuring pass.
-static tv_container_header lay_out(const tv_exporter *exporter) {
+static tv_container_header lay_out(const tv_exporter *exporter, bool packs) {
   tv_container_header header = {.graph_bytes = exporter->model.size};
-  header.weights_offset = whole_pages(sizeof header + header.graph_bytes);
-  header.packed_offset = whole_pages(header.weights_offset + exporter->data.size);
+  header.weights_offset =
+      aligned(sizeof header + header.graph_bytes, exporter->data.size > 0 ? TV_CONTAINER_ALIGNMENT : 1);
+  header.packed_offset = aligned(header.weights_offset + exporter->data.size, packs ? TV_CONTAINER_PAGE : 1);
   return header;
 }
 
@@ -156,24 +161,24 @@ static tv_status write_sections(tv_exporter *exporter, FILE *stream, const char 
 }
 
 static tv_status write_container(tv_exporter *exporter, const char *path, tv_new_file *file,
-                                 tv_container_packer pack, void *context) {
-  tv_container_header header = lay_out(exporter);
+                                 const tv_container_hook *hook) {
+  const bool packs = hook && hook->packs;
+  tv_container_header header = lay_out(exporter, packs);
   TV_TRY(tv_new_file_open_seekable(file, path));
   TV_TRY(write_sections(exporter, file->stream, path, &header));
   TV_TRY(tv_container_seal(file->stream, file->draft.bytes, &header));
   TV_TRY(seek(file->stream, header.packed_offset, path));
-  TV_TRY(pack ? pack(context, file->draft.bytes, file->stream) : TV_OK);
-  TV_TRY(tv_container_seal(file->stream, file->draft.bytes, &header));
+  TV_TRY(hook ? hook->call(hook->context, file->draft.bytes, file->stream) : TV_OK);
+  TV_TRY(packs ? tv_container_seal(file->stream, file->draft.bytes, &header) : TV_OK);
   return tv_new_file_commit(file);
 }
 
-tv_status tv_container_save(const tv_graph *graph, const char *path, tv_container_packer pack,
-                            void *context) {
+tv_status tv_container_save(const tv_graph *graph, const char *path, const tv_container_hook *hook) {
   tv_exporter exporter = {.container = true};
   tv_new_file file = {0};
   tv_status status = prepare(&exporter, graph);
   if (!status) {
-    status = write_container(&exporter, path, &file, pack, context);
+    status = write_container(&exporter, path, &file, hook);
   }
   tv_new_file_discard(&file);
   free_exporter(&exporter);
@@ -181,7 +186,7 @@ tv_status tv_container_save(const tv_graph *graph, const char *path, tv_containe
 }
 
 static tv_status write_container_bytes(tv_exporter *exporter, tv_blob **out_bytes) {
-  tv_container_header header = lay_out(exporter);
+  tv_container_header header = lay_out(exporter, false);
   TV_TRY(tv_blob_allocate_sparse(header.packed_offset, out_bytes));
   char *bytes = (*out_bytes)->data;
   tv_writer_restart(&exporter->model, bytes + sizeof header, NULL, NULL);

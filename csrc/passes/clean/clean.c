@@ -91,23 +91,24 @@ static tv_status merge_node(sweep *state, tv_node *node) {
   return TV_OK;
 }
 
-// Whether folding could leave large constants that take more room than the ones they replace.
+static double bytes_in_a_file(const tv_value *value) {
+  return (double)tv_fact_count(&value->fact) * tv_dtype_bits(tv_value_dtype(value)) / 8;
+}
+
+// Whether folding could leave constants that take more room than the node and the constants that they
+// replace.
 static bool could_grow(const tv_node *node) {
-  size_t freed = TV_SMALL_CONSTANT_BYTES;
+  enum { BYTES_OF_A_NODE = 64 };
+  double growth = -BYTES_OF_A_NODE;
   for (int index = 0; index < node->input_count; index++) {
     const tv_value *input = node->inputs[index].value;
-    if (tv_value_constant(input) != NULL && tv_value_only_user(input) != NULL) {
-      freed += tv_tensor_bytes(&input->constant->tensor);
-    }
+    growth -=
+        tv_value_constant(input) != NULL && tv_value_only_user(input) != NULL ? bytes_in_a_file(input) : 0;
   }
-  double made = 0;
   for (int index = 0; index < node->output_count; index++) {
-    const tv_value *output = node->outputs[index];
-    made += output != NULL
-                ? (double)tv_fact_count(&output->fact) * (double)tv_dtype_size(tv_value_dtype(output))
-                : 0;
+    growth += node->outputs[index] != NULL ? bytes_in_a_file(node->outputs[index]) : 0;
   }
-  return made > (double)freed && !tv_node_is(node, "Constant");
+  return growth > 0 && !tv_node_is(node, "Constant");
 }
 
 // A file keeps the encoding of a constant, but not of all that is folded from it.

@@ -2,6 +2,9 @@
 
 #include "graph/infer.h"
 #include "passes/fuse/linear_weights.h"
+#include "passes/precision/int8.h"
+#include "passes/precision/precision.h"
+#include "passes/precision/rounded_source.h"
 #include "passes/rewrite/fold.h"
 #include "passes/rewrite/pattern.h"
 
@@ -36,17 +39,40 @@ static tv_status expose_weights(const tv_node *node) {
   return TV_OK;
 }
 
-static tv_status set_operand(tv_node *conv, int index, tv_value *value, const char *role) {
-  value->name = tv_region_format(&conv->graph->region, "%s/%s", conv->name, role);
-  tv_node_set_input(conv, index, value);
+static tv_status rename_for(const tv_node *node, tv_value *value, const char *role) {
+  value->name = tv_region_format(&node->graph->region, "%s/%s", node->name, role);
   return value->name != NULL ? TV_OK : tv_out_of_memory();
 }
 
-// The Conv is edited and not replaced, so that it keeps its opset.
-static tv_status adopt_weights(tv_node *conv, const tv_linear *product) {
-  TV_TRY(tv_node_resize_inputs(conv, TV_FUSED_BIAS + 1, 0));
-  TV_TRY(set_operand(conv, TV_FUSED_WEIGHTS, product->weights, "weights"));
-  return set_operand(conv, TV_FUSED_BIAS, product->bias, "bias");
+static tv_status set_operand(tv_node *node, int index, tv_value *value, const char *role) {
+  tv_node_set_input(node, index, value);
+  return rename_for(node, value, role);
+}
+
+// The product is edited and not replaced, so that it keeps its opset.
+static tv_status adopt_weights(tv_node *node, tv_value *weights, tv_value *bias) {
+  TV_TRY(set_operand(node, TV_FUSED_WEIGHTS, weights, "weights"));
+  TV_TRY(bias != NULL ? tv_node_resize_inputs(node, TV_FUSED_BIAS + 1, 0) : TV_OK);
+  return bias != NULL ? set_operand(node, TV_FUSED_BIAS, bias, "bias") : TV_OK;
+}
+
+// A MatMul has no input for a bias, and so is followed by an Add.
+static void replace_root(tv_edit *edit, tv_node *node, const tv_linear *product) {
+  tv_value *addend = tv_node_is(node, "MatMul") ? product->bias : NULL;
+  tv_value *result = node->outputs[0];
+  if (edit->status != TV_OK ||
+      !tv_edit_check(edit, adopt_weights(node, product->weights, addend == NULL ? product->bias : NULL))) {
+    return;
+  }
+  if (addend != NULL) {
+    tv_edit_check(edit, rename_for(node, result, "scaled"));
+    tv_edit_check(edit, rename_for(node, addend, "bias"));
+    result = TV_ADD(edit, "Add", {result, addend});
+  }
+  if (result != NULL) {
+    result->name = edit->root->outputs[0]->name;
+    tv_edit_replace_root(edit, result);
+  }
 }
 
 static bool fold_norm(const tv_match *match, tv_edit *edit) {
@@ -59,10 +85,7 @@ static bool fold_norm(const tv_match *match, tv_edit *edit) {
     return false;
   }
   tv_linear_fold_norm(edit, &product, norm);
-  if (edit->status == TV_OK && tv_edit_check(edit, adopt_weights(conv, &product))) {
-    conv->outputs[0]->name = norm->outputs[0]->name;
-    tv_edit_replace_root(edit, conv->outputs[0]);
-  }
+  replace_root(edit, conv, &product);
   return true;
 }
 
@@ -85,4 +108,59 @@ tv_status tv_fold_batch_norms(tv_graph *graph) {
   TV_TRY(tv_fuse(graph, FUSIONS, TV_COUNT_OF(FUSIONS)));
   // The arithmetic on the weights stands where the norm did, behind the Conv, wherever it was not folded.
   return tv_graph_sort(graph);
+}
+
+static bool awaits_rounding(const tv_node *node) {
+  const tv_value *value = tv_node_input(node, TV_FUSED_WEIGHTS);
+  const tv_constant *weights = tv_value_constant(value);
+  return tv_is_narrow(node->precision) && weights != NULL && weights->stored == NULL &&
+         tv_tensor_count(&weights->tensor) >= TV_LEAST_ROUNDED_COUNT && tv_value_only_user(value) != NULL;
+}
+
+static bool fold_before_rounding(const tv_match *match, tv_edit *edit) {
+  tv_node *node = tv_match_node(match, "product");
+  tv_value *offset = tv_match_value(match, "b");
+  tv_value *factor = tv_match_value(match, "c");
+  const bool divides = tv_node_is(edit->root, "Div");
+  tv_linear product;
+  if (!awaits_rounding(node) || !tv_linear_read(node, &product) ||
+      (offset != NULL && (product.bias != NULL || !tv_linear_fits_channels(&product, offset))) ||
+      !(factor != NULL ? tv_linear_fits_channels(&product, factor) && tv_is_safe_factor(factor, divides)
+                       : tv_linear_fits_norm(&product, edit->root))) {
+    return false;
+  }
+  product.bias = offset != NULL ? offset : product.bias;
+  if (!tv_linear_can_scale(
+          edit, &product,
+          factor != NULL ? tv_factor_magnitudes(edit, factor, divides) : tv_norm_factors(edit->root))) {
+    return false;
+  }
+  product.bias = offset != NULL ? tv_linear_vector(edit, &product, offset) : product.bias;
+  if (factor != NULL) {
+    tv_linear_scale(edit, &product, edit->root->op->name, tv_linear_vector(edit, &product, factor));
+  } else {
+    tv_linear_fold_norm(edit, &product, edit->root);
+  }
+  replace_root(edit, node, &product);
+  return true;
+}
+
+#define SUM "Add?(product=(Conv | ConvTranspose | Gemm | MatMul), #b)"
+
+tv_status tv_fold_factors_for_16_bits(tv_graph *graph, bool *out_has_folded) {
+  static const tv_fusion FUSION = {"BatchNormalization(" SUM ") | Mul(" SUM ", #c) | Div(" SUM ", #c)",
+                                   fold_before_rounding};
+  bool found = false;
+  TV_FOR_EACH_NODE (node, graph) {
+    found |= tv_node_multiplies(node) && awaits_rounding(node);
+  }
+  const int value_count = graph->value_count;
+  if (found) {
+    TV_TRY(tv_graph_infer(graph));
+    tv_group_by_precision(graph);
+    TV_TRY(tv_fuse(graph, &FUSION, 1));
+    TV_TRY(tv_graph_sort(graph));
+  }
+  *out_has_folded = graph->value_count > value_count;
+  return TV_OK;
 }

@@ -56,15 +56,6 @@ static bool can_scale_weights(tv_edit *edit, const tv_linear *product, tv_magnit
   return is_unfinished(product) && product->residual == NULL && tv_linear_can_scale(edit, product, factors);
 }
 
-static tv_value *as_vector(tv_edit *edit, const tv_linear *product, tv_value *value) {
-  const tv_shape flat = {.rank = 1, .dims = {tv_dim_of(tv_fact_count(&value->fact))}};
-  tv_value *vector = tv_edit_reshape(edit, value, &flat);
-  if (tv_dim_is(flat.dims[0], product->channels)) {
-    return vector;
-  }
-  return TV_ADD(edit, "Expand", {vector, tv_edit_ints(edit, &product->channels, 1)});
-}
-
 static bool fuse_factor(const tv_match *match, tv_edit *edit) {
   tv_value *factor = tv_match_value(match, "c");
   const bool divides = tv_node_is(edit->root, "Div");
@@ -73,10 +64,9 @@ static bool fuse_factor(const tv_match *match, tv_edit *edit) {
       !tv_is_safe_factor(factor, divides)) {
     return false;
   }
-  const tv_magnitudes given = tv_value_magnitudes(edit, factor);
-  const tv_magnitudes factors = divides ? (tv_magnitudes){1 / given.largest, 1 / given.least} : given;
+  const tv_magnitudes factors = tv_factor_magnitudes(edit, factor, divides);
   if (can_scale_weights(edit, &product, factors)) {
-    tv_linear_scale(edit, &product, edit->root->op->name, as_vector(edit, &product, factor));
+    tv_linear_scale(edit, &product, edit->root->op->name, tv_linear_vector(edit, &product, factor));
     return replace_root(match, edit, &product);
   }
   double number = 0;
@@ -126,7 +116,7 @@ static bool fuse_offset(const tv_match *match, tv_edit *edit) {
   if (is_unfinished(&product) && (product.bias == NULL || tv_value_constant(product.bias) != NULL)) {
     const tv_contents bias = tv_value_contents(edit, product.bias);
     if (tv_can_merge_offsets(bias, offsets, subtracts)) {
-      tv_value *vector = as_vector(edit, &product, offset);
+      tv_value *vector = tv_linear_vector(edit, &product, offset);
       tv_linear_shift(edit, &product, subtracts ? TV_ADD(edit, "Neg", {vector}) : vector);
       return replace_root(match, edit, &product);
     }

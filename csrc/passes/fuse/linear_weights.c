@@ -35,6 +35,11 @@ bool tv_is_safe_factor(const tv_value *factor, bool divides) {
   return data != NULL;
 }
 
+tv_magnitudes tv_factor_magnitudes(tv_edit *edit, const tv_value *factor, bool divides) {
+  const tv_magnitudes given = tv_value_magnitudes(edit, factor);
+  return divides ? (tv_magnitudes){1 / given.largest, 1 / given.least} : given;
+}
+
 bool tv_is_power_of_two(tv_magnitudes factors) {
   int exponent = 0;
   return factors.least == factors.largest && frexp(factors.largest, &exponent) == 0.5;
@@ -48,6 +53,15 @@ bool tv_linear_can_scale(tv_edit *edit, const tv_linear *product, tv_magnitudes 
   return tv_can_merge_factors(weights.magnitudes, factors, TV_FLOAT32) &&
          tv_can_move_offset(tv_value_magnitudes(edit, product->bias)) &&
          (!weights.scaled_integers || tv_is_power_of_two(factors));
+}
+
+tv_value *tv_linear_vector(tv_edit *edit, const tv_linear *product, tv_value *value) {
+  const tv_shape flat = {.rank = 1, .dims = {tv_dim_of(tv_fact_count(&value->fact))}};
+  tv_value *vector = tv_edit_reshape(edit, value, &flat);
+  if (tv_dim_is(flat.dims[0], product->channels)) {
+    return vector;
+  }
+  return TV_ADD(edit, "Expand", {vector, tv_edit_ints(edit, &product->channels, 1)});
 }
 
 void tv_linear_scale(tv_edit *edit, tv_linear *product, const char *op, tv_value *vector) {

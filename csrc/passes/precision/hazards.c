@@ -110,10 +110,8 @@ static tv_status measure(tv_hazards *hazards, const tv_value *value) {
   if (!constant || !tv_value_is_float(value) || (hazards->traits[value->id] & MEASURED)) {
     return TV_OK;
   }
-  tv_tensor tensor;
-  TV_TRY(tv_constant_load(constant, &tensor));
-  const float largest = hazards->magnitudes[value->id] = tv_largest_magnitude(&tensor);
-  tv_tensor_release(&tensor);
+  TV_TRY(tv_constant_largest_magnitude(constant, &hazards->magnitudes[value->id]));
+  const float largest = hazards->magnitudes[value->id];
   hazards->traits[value->id] |= MEASURED | (largest >= 0x1p15F ? HUGE_VALUES : 0) |
                                 (largest >= 0x1p126F ? EXTREME_VALUES : 0) |
                                 (largest > 0 && largest < 0x1p-14F ? WIDE_RANGE : 0);

@@ -15,6 +15,13 @@ TV_MUST_USE tv_status tv_narrow_source(const tv_graph *source, tv_team *team, tv
 // In place, for a graph that need not be inferred, and its bodies.
 TV_MUST_USE tv_status tv_narrow_weights(tv_graph *graph);
 
+// The same, but it leaves a weight whose uses want forms that would together be larger than it is. Those are
+// made when the file is loaded.
+TV_MUST_USE tv_status tv_narrow_for_file(tv_graph *graph);
+
+// For what fusions have computed from weights. Only int8 nodes need that rounded for a second time.
+TV_MUST_USE tv_status tv_narrow_merged_weights(tv_graph *graph);
+
 // The float kernels of convolutions and recurrent layers read no blocks. Where `weights=` has asked for
 // those, this has the kernels pack them as float16 and not as float32.
 TV_MUST_USE tv_status tv_hold_filters_in_16_bits(tv_graph *graph);

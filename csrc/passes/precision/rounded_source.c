@@ -2,93 +2,194 @@
 
 #include "base/map.h"
 #include "cpu/common/convert.h"
+#include "passes/precision/hazards.h"
+#include "passes/precision/source_weights.h"
 #include "passes/rewrite/query.h"
 #include "tensor/encoded_constant.h"
 
-bool tv_graph_asks_for_16_bits(const tv_graph *source) {
-  TV_FOR_EACH_NODE (node, source) {
-    if (tv_is_narrow(node->precision)) {
-      return true;
-    }
-  }
-  return false;
-}
-
-// For each constant, by identity: the tv_dtypes in which its elements reach a node.
-typedef struct readings {
-  tv_map by_identity;
+typedef struct trial {
+  const tv_source_rounding *rounding;
+  tv_map readings;  // For each constant, by identity: the tv_dtypes in which its elements are computed with.
   tv_region region;
-} readings;
+} trial;
 
-static tv_status note_reading(readings *all, const tv_constant *constant, tv_dtype dtype) {
-  tv_dtypes *dtypes = tv_map_get(&all->by_identity, &constant->identity, sizeof constant->identity);
-  if (dtypes == NULL) {
-    dtypes = TV_REGION_NEW(&all->region, tv_dtypes, 1);
-    TV_TRY(dtypes != NULL
-               ? tv_map_put(&all->by_identity, &constant->identity, sizeof constant->identity, dtypes)
-               : tv_out_of_memory());
-  }
-  dtype = tv_is_narrow(constant->tensor.dtype) ? constant->tensor.dtype : dtype;
-  *dtypes |= TV_ONLY(dtype);
-  for (int index = 0; index < constant->recipe.part_count; index++) {
-    TV_TRY(note_reading(all, constant->recipe.parts[index].operand, dtype));
-  }
-  return TV_OK;
+typedef struct reading {
+  uint64_t identity;
+  tv_dtypes dtypes;
+} reading;
+
+static tv_dtypes readings_of(const trial *work, uint64_t identity) {
+  const reading *known = tv_map_get(&work->readings, &identity, sizeof identity);
+  return known != NULL ? known->dtypes : 0;
 }
 
-static tv_status note_readings(readings *all, const tv_graph *optimized) {
-  for (size_t index = 0; index < optimized->initializers.count; index++) {
-    const tv_value *value = optimized->initializers.items[index];
-    if (value->constant != NULL && (value->use_count > 0 || value->output_count > 0)) {
-      TV_TRY(note_reading(all, value->constant, value->constant->tensor.dtype));
+static tv_status note_reading(trial *work, uint64_t identity, tv_dtypes dtypes) {
+  reading *known = tv_map_get(&work->readings, &identity, sizeof identity);
+  if (known != NULL) {
+    known->dtypes |= dtypes;
+    return TV_OK;
+  }
+  known = tv_region_copy(&work->region, &(reading){identity, dtypes}, 1, sizeof *known);
+  return known != NULL ? tv_map_put(&work->readings, &known->identity, sizeof identity, known)
+                       : tv_out_of_memory();
+}
+
+// A constant that went into a node's result, if the node was folded.
+typedef struct descent {
+  uint64_t operand;
+  const tv_value *result;
+  bool keeps_elements;  // Rounding before the node gives the same as rounding after it.
+} descent;
+
+typedef TV_ARRAY(descent) lineage;
+
+static tv_status note_descents(void *listener, const tv_node *node) {
+  for (int input = 0; input < node->input_count; input++) {
+    const tv_constant *operand = tv_value_constant(node->inputs[input].value);
+    for (int output = 0; operand != NULL && output < node->output_count; output++) {
+      const tv_value *result = node->outputs[output];
+      if (result != NULL && operand->tensor.dtype == TV_FLOAT32) {
+        const bool keeps =
+            tv_value_is_float(result) && (tv_node_only_moves(node) || tv_node_is(node, "Cast"));
+        TV_TRY(TV_ARRAY_PUSH((lineage *)listener, (descent){operand->identity, result, keeps}));
+      }
     }
   }
   return TV_OK;
 }
 
-// The readings miss what was computed from a weight. Its users' own precision covers that.
-static tv_dtype precision_of_users(const tv_value *value) {
-  const tv_dtype first = value->uses != NULL ? value->uses->node->precision : TV_UNDEFINED;
-  for (const tv_use *use = value->uses; use != NULL; use = use->next) {
-    if (use->node->precision != first) {
-      return TV_UNDEFINED;
-    }
-  }
-  return first;
-}
-
-static tv_status round_weights(const readings *all, tv_graph *graph) {
-  for (size_t index = 0; index < graph->initializers.count; index++) {
-    tv_value *value = graph->initializers.items[index];
-    const tv_constant *weight = value->constant;
-    const tv_dtype dtype = precision_of_users(value);
-    if (weight == NULL || weight->tensor.dtype != TV_FLOAT32 || !tv_is_narrow(dtype) ||
-        !tv_constant_needs_keeper(weight)) {
+static tv_status pass_readings_back(trial *work, const lineage *folds) {
+  for (size_t index = folds->count; index-- > 0;) {
+    const descent fold = folds->items[index];
+    const tv_constant *result = fold.result->constant;
+    if (result == NULL) {
       continue;
     }
-    const tv_dtypes *read_as = tv_map_get(&all->by_identity, &weight->identity, sizeof weight->identity);
-    tv_constant *rounded = NULL;
-    if (read_as != NULL && *read_as == TV_ONLY(dtype)) {
-      TV_TRY(tv_constant_encode(weight, (tv_encoding){.dtype = dtype}, (tv_rounder){tv_cpu_copy, NULL},
-                                &rounded));
+    tv_dtypes dtypes = result->tensor.dtype == TV_FLOAT32 ? readings_of(work, result->identity)
+                                                          : TV_ONLY(result->tensor.dtype);
+    if (!fold.keeps_elements || result->stored != NULL) {
+      dtypes = TV_ONLY(TV_FLOAT32);
     }
-    tv_status status = rounded != NULL ? tv_graph_set_constant(graph, value, rounded) : TV_OK;
-    tv_constant_release(rounded);
-    TV_TRY(status);
+    TV_TRY(note_reading(work, fold.operand, dtypes));
   }
   return TV_OK;
 }
 
-tv_status tv_round_source(const tv_graph *source, const tv_graph *optimized, tv_graph **out_graph) {
-  readings all = {0};
+static tv_status try_out(trial *work, const tv_graph *source);
+
+static tv_status note_readings(trial *work, const tv_graph *optimized) {
+  for (size_t index = 0; index < optimized->initializers.count; index++) {
+    const tv_value *value = optimized->initializers.items[index];
+    if (value->constant != NULL && tv_value_is_used(value)) {
+      TV_TRY(note_reading(work, value->constant->identity, TV_ONLY(value->constant->tensor.dtype)));
+    }
+  }
+  TV_FOR_EACH_NODE (node, optimized) {
+    for (size_t index = 0; index < node->attributes.count; index++) {
+      const tv_attribute *attribute = &node->attributes.items[index];
+      TV_TRY(attribute->type == TV_ATTRIBUTE_GRAPH ? try_out(work, attribute->graph) : TV_OK);
+    }
+  }
+  return TV_OK;
+}
+
+static tv_status note_as_it_is(void *work, tv_graph *graph, tv_value *value, tv_constant *constant) {
+  (void)graph;
+  (void)value;
+  return note_reading(work, constant->identity, TV_ONLY(constant->tensor.dtype));
+}
+
+static tv_status try_out(trial *work, const tv_graph *source) {
   tv_graph *graph = NULL;
-  tv_status status = note_readings(&all, optimized);
-  status = status ? status : tv_graph_clone(source, &graph);
-  status = status ? status : round_weights(&all, graph);
-  // A graph holds every constant that it ever had, but its clone does not.
-  status = status ? status : tv_graph_clone(graph, out_graph);
+  lineage folds = {0};
+  TV_TRY(tv_graph_clone(source, &graph));
+  for (size_t index = graph->inputs.count; index-- > 0;) {
+    if (graph->inputs.items[index]->constant != NULL) {
+      tv_graph_freeze_input(graph, index);
+    }
+  }
+  graph->before_fold = note_descents;
+  graph->listener = &folds;
+  tv_status status = work->rounding->optimize(graph, work->rounding->options);
+  if (status == TV_OK) {
+    status = note_readings(work, graph);
+    status = status ? status : pass_readings_back(work, &folds);
+  } else if (tv_status_code(status) == TV_SHAPE_ERROR) {
+    // A variant may yet be given shapes that work.
+    tv_status_free(status);
+    status = tv_visit_weights(graph, note_as_it_is, work);
+  }
+  tv_free(folds.items);
   tv_graph_release(graph);
-  tv_map_free(&all.by_identity);
-  tv_region_free(&all.region);
   return status;
+}
+
+static bool is_candidate(const tv_source_rounding *rounding, const tv_constant *weight) {
+  return weight->tensor.dtype == TV_FLOAT32 && weight->stored == NULL &&
+         (rounding->is_for_file ? tv_tensor_count(&weight->tensor) >= TV_LEAST_ROUNDED_COUNT
+                                : tv_constant_needs_keeper(weight));
+}
+
+static tv_status round_weight(void *context, tv_graph *graph, tv_value *value, tv_constant *weight) {
+  const trial *work = context;
+  const tv_dtypes read_as = readings_of(work, weight->identity);
+  const tv_encoding encoding = {.dtype = read_as == TV_ONLY(TV_FLOAT16) ? TV_FLOAT16 : TV_BFLOAT16};
+  if (read_as != TV_ONLY(encoding.dtype) || !is_candidate(work->rounding, weight)) {
+    return TV_OK;
+  }
+  tv_constant *rounded = NULL;
+  TV_TRY(tv_constant_encode(weight, encoding, (tv_rounder){tv_cpu_copy, NULL}, &rounded));
+  return tv_replace_weight(graph, value, rounded);
+}
+
+static bool asks_for_16_bits(const tv_node *node) {
+  return tv_is_narrow(node->precision);
+}
+
+typedef struct prospect {
+  const tv_source_rounding *rounding;
+  size_t bytes;
+  size_t candidate_bytes;
+} prospect;
+
+static tv_status weigh(void *context, tv_graph *graph, tv_value *value, tv_constant *weight) {
+  (void)graph;
+  prospect *sums = context;
+  const bool may_be_rounded = value->uses != NULL && asks_for_16_bits(value->uses->node);
+  sums->bytes += tv_tensor_bytes(&weight->tensor);
+  sums->candidate_bytes +=
+      may_be_rounded && is_candidate(sums->rounding, weight) ? tv_tensor_bytes(&weight->tensor) : 0;
+  return TV_OK;
+}
+
+// What a converted file has left in float32 is little, and will not be rounded now either.
+static bool is_worth_a_trial(const tv_source_rounding *rounding, tv_graph *source) {
+  enum { LEAST_SHARE = 16 };
+  if (rounding->is_for_file) {
+    return tv_graph_has_node(source, asks_for_16_bits);
+  }
+  prospect sums = {rounding, 0, 0};
+  tv_status_free(tv_visit_weights(source, weigh, &sums));
+  return sums.candidate_bytes > sums.bytes / LEAST_SHARE;
+}
+
+tv_status tv_round_source(const tv_source_rounding *rounding, tv_graph **source) {
+  if (!is_worth_a_trial(rounding, *source)) {
+    return TV_OK;
+  }
+  trial work = {.rounding = rounding};
+  tv_graph *edited = NULL;
+  tv_graph *rounded = NULL;
+  tv_status status = try_out(&work, *source);
+  status = status ? status : tv_graph_clone(*source, &edited);
+  status = status ? status : tv_visit_weights(edited, round_weight, &work);
+  // A graph holds every constant that it ever had, but its clone does not.
+  status = status ? status : tv_graph_clone(edited, &rounded);
+  tv_graph_release(edited);
+  tv_map_free(&work.readings);
+  tv_region_free(&work.region);
+  TV_TRY(status);
+  tv_graph_release(*source);
+  *source = rounded;
+  return TV_OK;
 }

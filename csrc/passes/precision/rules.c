@@ -293,19 +293,13 @@ tv_status tv_precision_apply(const tv_precision_rules *rules, tv_graph *graph) {
   return resolve(rules, "precision", graph, take_precision, NULL);
 }
 
-static int coarseness(tv_dtype dtype) {
-  return dtype == TV_INT4 ? 4 : dtype == TV_INT8 ? 3 : dtype == TV_BFLOAT16 ? 2 : dtype == TV_FLOAT16;
-}
-
 static void take_weights(tv_node *node, tv_precision_rule rule, bool named, void *context) {
   tv_encoding *coarsest = context;
   const tv_weights_rule old = node->weights;
   named &= rule.dtype != TV_UNDEFINED;
   const bool changes = old.dtype != rule.dtype || old.block != rule.block || old.named != named;
   node->weights = (tv_weights_rule){rule.dtype, rule.block, named, old.is_new || changes};
-  if (coarseness(rule.dtype) > coarseness(coarsest->dtype)) {
-    *coarsest = (tv_encoding){.dtype = rule.dtype, .block = rule.block};
-  }
+  *coarsest = tv_encoding_coarser(*coarsest, (tv_encoding){.dtype = rule.dtype, .block = rule.block});
 }
 
 tv_status tv_weights_rules_apply(const tv_precision_rules *rules, tv_graph *graph) {

@@ -345,6 +345,7 @@ tv_status tv_fold(tv_node *node, size_t *allowance) {
     tv_graph_remove_node(node->graph, node);
     return tv_graph_set_constant(node->graph, node->outputs[0], value->tensor);
   }
+  TV_TRY(node->graph->before_fold != NULL ? node->graph->before_fold(node->graph->listener, node) : TV_OK);
   TV_TRY(tv_fold_encoded(node));
   if (node->removed) {
     return TV_OK;

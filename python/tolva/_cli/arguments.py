@@ -127,8 +127,7 @@ def _convert(parser: Parser) -> None:
     parser.add_argument(
         "--packed",
         action=argparse.BooleanOptionalAction,
-        help="also hold the weights as this processor reads them: larger, but starts sooner "
-        "(default: unless --weights is given)",
+        help="also hold the weights as this processor reads them: larger, but starts sooner",
     )
 
 

@@ -90,16 +90,15 @@ def convert(
     precision: Precision | None = None,
     config: Config | None = None,
     weights: Weights | None = None,
-    packed: bool | None = None,
+    packed: bool = False,
 ) -> Conversion:
     """Writes a model as a `.tolva` file, whole or not at all, after checking that it compiles.
 
     `shapes` replaces the shapes that inputs declare. `input_format="NHWC"` makes every image input take its
     channels last, and a mapping does so by name; their `shapes` are then in that order too. `outputs` names
     any tensors in place of the model's own. `precision`, `config` and `weights` are those of `Model`, and the
-    file keeps them; `weights` also narrows what the file stores. With `packed`, the default unless `weights`
-    is given, the file holds the weights a second time, as this processor's kernels read them, and so starts
-    much sooner.
+    file keeps them: it stores each weight as narrowly as the model computes with it. With `packed`, the file
+    holds the weights a second time, as this processor's kernels read them: it is larger, but starts sooner.
     """
     path = os.fsdecode(output)
     narrow = weights_options(weights)
@@ -107,7 +106,6 @@ def convert(
         warnings.warn(
             f"{path!r} will be in tolva's format; for ONNX, use tolva.load(source).save(path)", stacklevel=2
         )
-    packs = weights is None if packed is None else packed
     chosen = {} if shapes is None else declared_shapes(shapes)
     context = Context(threads=1)
     with Progress("reading") as progress:
@@ -120,19 +118,17 @@ def convert(
         after = []
         stored = []
 
-        def check(draft: str) -> _core.Model | None:
+        def check(draft: str) -> _core.Model:
             progress.stage = "compiling"
             written = _core.derive(draft)
             after.append(_core.census(written))
             model = Model(written, context)
             stored.append(os.path.getsize(draft))
-            if not packs:
-                return None
-            progress.stage = "writing packed weights"
+            progress.stage = "writing packed weights" if packed else "writing weights"
             return model._native
 
         progress.stage = "writing weights"
-        _core.save_container(graph, path, channels_last, check)
+        _core.save_container(graph, path, channels_last, bool(packed), check)
     old_nodes, _, old_bytes = _core.census(original)
     nodes, _, new_bytes = after[0]
     new_bytes = min(new_bytes, *stored)  # The file may store them more narrowly than the graph has them.

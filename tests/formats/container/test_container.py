@@ -100,7 +100,7 @@ def test_each_node_keeps_the_meaning_of_its_opset(path):
 def test_converting_never_folds_constants_into_larger_ones(path):
     text = "fill = ConstantOfShape(shape) t = Transpose(w) a = MatMul(x, w) b = MatMul(a, t) y = Add(b, fill)"
     constants = {"shape": np.int64([4096, 200]), "w": random(200, 200)}
-    done = tolva.convert(parse_model(text, {"x": random(1, 200)}, constants=constants), path, packed=False)
+    done = tolva.convert(parse_model(text, {"x": random(1, 200)}, constants=constants), path)
     assert done.file_bytes < 1.1 * constants["w"].nbytes
 
 
@@ -165,7 +165,7 @@ def test_a_file_can_be_converted_onto_itself_while_in_use(path):
 
 
 def test_any_changed_byte_is_found(path):
-    tolva.convert(network(4), path)
+    tolva.convert(network(4), path, packed=True)
     content = path.read_bytes()
     for place in [*range(HEADER.size), *range(HEADER.size, len(content), 37), len(content) - 1]:
         with pytest.raises(tolva.ModelError, match="damaged" if place >= 8 else None):
@@ -197,8 +197,10 @@ def in_another_process(code, *arguments, isa=None):
 
 def test_another_process_writes_the_same_bytes_and_another_isa_reads_them(path, tmp_path):
     (tmp_path / "model.onnx").write_bytes(network().SerializeToString())
-    tolva.convert(tmp_path / "model.onnx", path)
-    in_another_process("tolva.convert(*sys.argv[1:])", tmp_path / "model.onnx", tmp_path / "again.tolva")
+    tolva.convert(tmp_path / "model.onnx", path, packed=True)
+    in_another_process(
+        "tolva.convert(*sys.argv[1:], packed=True)", tmp_path / "model.onnx", tmp_path / "again.tolva"
+    )
     assert path.read_bytes() == (tmp_path / "again.tolva").read_bytes()
     np.save(tmp_path / "x.npy", IMAGE)
     code = "np.save(sys.argv[2], tolva.Model(sys.argv[1])(np.load(sys.argv[2])))"
@@ -219,7 +221,7 @@ print(model(np.ones((1, 2048), np.float32)).sum(), private() - before)
 @pytest.mark.measures_memory
 def test_the_weights_of_a_mapped_file_are_shared_pages(path):
     w = np.full((2048, 2048), 0.5, np.float32)
-    tolva.convert(parse_model("y = MatMul(x, w)", {"x": w[:1]}, constants={"w": w}), path)
+    tolva.convert(parse_model("y = MatMul(x, w)", {"x": w[:1]}, constants={"w": w}), path, packed=True)
     total, growth = in_another_process(PRIVATE_GROWTH, path).split()
     assert float(total) == w.sum()
     assert int(growth) < w.nbytes / 4

@@ -35,7 +35,7 @@ def write_optimized(path):
 WRITERS = {
     "model.onnx": lambda path: tolva.load(source()).save(path),
     "model.tolva": lambda path: tolva.load(source()).save(path),
-    "converted.tolva": lambda path: tolva.convert(source(), path),
+    "converted.tolva": lambda path: tolva.convert(source(), path, packed=True),
     "optimized.onnx": write_optimized,
     "profile.json": lambda path: tolva.Model(source()).profile([X], 1).save(path),
     "drawing.dot": lambda path: tolva.load(source()).draw().save(path),

@@ -301,7 +301,8 @@ def test_the_user_s_node_and_its_result_keep_their_names(tmp_path):
     assert_close(model.run(feed, outputs=["y0"])[0], expected, 1e-3)
     tolva.convert(source, tmp_path / "saved.tolva", weights="int8")
     tolva.load(tmp_path / "saved.tolva").save(tmp_path / "saved.onnx")
-    assert [node.op_type for node in onnx.load(tmp_path / "saved.onnx").graph.node] == ["Einsum", "Relu"]
+    written = onnx.load(tmp_path / "saved.onnx").graph.node
+    assert [node.op_type for node in written] == ["DequantizeLinear", "Einsum", "Relu"]
 
 
 def test_opencl_takes_the_product():
