@@ -190,8 +190,8 @@ static tv_status choose_method(tv_resize *resize, const tv_conv *conv, conv_part
 
 // Unless a rule names the node or its type. It then computes with the rounded weights as floats.
 static tv_status give_way_to_winograd(tv_resize *resize, tv_conv conv, conv_part *part) {
-  if (resize->node->precision_named || resize->options->saves_memory || !allows_winograd(resize, &conv) ||
-      !tv_conv_int8_loses_to_winograd(tv_micro_get(), &conv)) {
+  if (resize->node->precision_named || resize->node->weights.dtype != TV_UNDEFINED ||
+      !allows_winograd(resize, &conv) || !tv_conv_int8_loses_to_winograd(tv_micro_get(), &conv)) {
     return TV_OK;
   }
   conv_part rival = {0};
