@@ -103,6 +103,11 @@ static tv_status infer_chain(tv_infer *infer) {
 #define NEEDED(name) TV_PORT(name, TV_FLOATS, 'T', 0)
 #define OPTIONAL(name) TV_PORT(name, TV_FLOATS, 'T', TV_OPTIONAL)
 #define LINK(number) OPTIONAL("W" #number), OPTIONAL("B" #number)
+#define BYTES(name, flags) TV_PORT(name, TV_ONLY(TV_UINT8), 0, flags)
+#define QUANTIZED_LINK(number)                                                \
+  TV_PORT("W" #number, TV_ONLY(TV_INT8) | TV_ONLY(TV_UINT8), 0, TV_OPTIONAL), \
+  TV_PORT("B" #number, TV_ONLY(TV_INT32), 0, TV_OPTIONAL)
+#define LINKS {TV_REQUIRED("links", INTS)}, {TV_REQUIRED("numbers", FLOATS)}, {TV_REQUIRED("shortcut", INT)}
 // clang-format on
 
 static const tv_op ops[] = {
@@ -115,8 +120,20 @@ static const tv_op ops[] = {
      .inputs = TV_PORTS(NEEDED("X"), OPTIONAL("Gate"), OPTIONAL("Residual"), LINK(1), LINK(2), LINK(3),
                         LINK(4), LINK(5)),
      .outputs = TV_PORTS(NEEDED("Y"), OPTIONAL("Mean")),
-     .attributes = TV_ATTRIBUTES({TV_REQUIRED("links", INTS)}, {TV_REQUIRED("numbers", FLOATS)},
-                                 {TV_REQUIRED("shortcut", INT)})},
+     .attributes = TV_ATTRIBUTES(LINKS)},
+    {.name = "QuantizedConvChain",
+     .domain = TV_DOMAIN,
+     .since = 1,
+     .summary = "Several convolutions and poolings of bytes in a row, run band by band inside the cache.",
+     .flags = TV_OP_SPATIAL,
+     .infer = infer_chain,
+     .inputs = TV_PORTS(BYTES("X", 0), BYTES("Gate", TV_OPTIONAL), BYTES("Residual", TV_OPTIONAL),
+                        QUANTIZED_LINK(1), QUANTIZED_LINK(2), QUANTIZED_LINK(3), QUANTIZED_LINK(4),
+                        QUANTIZED_LINK(5),
+                        TV_PORT("Parameters", TV_ONLY(TV_FLOAT32) | TV_ONLY(TV_INT8) | TV_ONLY(TV_UINT8), 0,
+                                TV_OPTIONAL | TV_VARIADIC)),
+     .outputs = TV_PORTS(BYTES("Y", 0)),
+     .attributes = TV_ATTRIBUTES(LINKS, {TV_REQUIRED("positions", INTS)}, {TV_REQUIRED("sums", FLOATS)})},
 };
 
 TV_DEFINE_OPS(conv_chain, ops);

@@ -7,6 +7,10 @@
 //
 // In place of Residual, the attribute `shortcut` may name a link, counted from 0, whose input is added. That
 // link and those after it keep the image's size. Link 0 is named only behind a Gate.
+//
+// QuantizedConvChain is the same from uint8 to uint8, without Gate and Mean. Its convolutions are those of
+// QuantizedConv. For each link, `positions` says at which input each tv_quantized_role is, and `sums` holds a
+// tv_quantized_sum.
 #pragma once
 
 #include "ops/window.h"
@@ -16,6 +20,8 @@ enum { TV_CHAIN_MAX_LINKS = 5, TV_NO_SHORTCUT = -1 };
 
 // Inputs. Link i has its weights at TV_CHAIN_WEIGHTS + 2 i, and then its bias.
 enum { TV_CHAIN_DATA, TV_CHAIN_GATE, TV_CHAIN_RESIDUAL, TV_CHAIN_WEIGHTS };
+// Then come a quantised chain's scales and the like. A role that is absent has a position past them all.
+enum { TV_CHAIN_PARAMETERS = TV_CHAIN_WEIGHTS + 2 * TV_CHAIN_MAX_LINKS, TV_CHAIN_ABSENT = INT16_MAX };
 // Outputs.
 enum { TV_CHAIN_RESULT, TV_CHAIN_MEAN };
 

@@ -23,6 +23,12 @@ int tv_quantized_position(const tv_node *node, tv_quantized_role role) {
   }
 }
 
+tv_quantized_sum tv_quantized_sum_of(const tv_node *node) {
+  return (tv_quantized_sum){tv_node_float(node, "sum_scale"), tv_node_float(node, "sum_low"),
+                            tv_node_float(node, "sum_high"), tv_node_float(node, "residual_scale"),
+                            tv_node_float(node, "residual_zero_point")};
+}
+
 bool tv_quantized_is_conv(const tv_node *node) {
   return tv_op_attribute(node->op, "group") != NULL;
 }

@@ -30,5 +30,16 @@ typedef enum tv_quantized_role {
 // Where the node's operator has that input, or a position past its last.
 int tv_quantized_position(const tv_node *node, tv_quantized_role role);
 
+// The attributes that come with a residual of bytes.
+typedef struct tv_quantized_sum {
+  float scale;
+  float low;
+  float high;
+  float residual_scale;
+  float residual_zero_point;
+} tv_quantized_sum;
+
+tv_quantized_sum tv_quantized_sum_of(const tv_node *node);
+
 // Whether the node convolves, rather than multiplies matrices.
 bool tv_quantized_is_conv(const tv_node *node);

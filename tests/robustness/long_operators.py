@@ -438,6 +438,22 @@ graph(
 )
 STEP = {"s": np.float32(1 / 64)}
 graph(
+    "QuantizedConvChain",
+    """a = QLinearConv(x, s, z, wide, s, z, s, z)
+    b = QLinearConv<group=512, pads=[1, 1, 1, 1]>(a, s, z, each, s, z, s, z)
+    y = QLinearConv(b, s, z, narrow, s, z, s, z)""",
+    lambda n: {"x": zeros(1, 64, 256, n // 2**15, dtype=np.uint8)},
+    lambda n: (
+        STEP
+        | {
+            "z": np.uint8(128),
+            "wide": octets(512, 64, 1, 1),
+            "each": octets(512, 1, 3, 3),
+            "narrow": octets(64, 512, 1, 1),
+        }
+    ),
+)
+graph(
     "QuantizedAttention",
     """q = DequantizeLinear(x, s)  k = Transpose<perm=[0, 2, 1]>(q)  a = MatMul(q, k)  p = Softmax(a)
     b = QuantizeLinear(p, s)  w = DequantizeLinear(b, s)  y = MatMul(w, q)""",

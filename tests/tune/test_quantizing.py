@@ -104,7 +104,7 @@ def test_a_batch_norm_stays_if_it_or_its_convolution_is_excluded(name):
 
 def test_convolutions_stay_in_bytes_from_end_to_end():
     steps = step_types(tolva.quantize(network(), SAMPLES), UNSEEN)
-    head = ["QuantizeLinear", "QuantizedConv", "MaxPool", "QuantizedConv", "QuantizedConv", "QuantizedConv"]
+    head = ["QuantizeLinear", "QuantizedConvChain", "QuantizedConvChain", "QuantizedConv"]
     assert steps == [*head, "GlobalAveragePool", "QuantizeLinear", "QuantizedMatMul"]
 
 
@@ -130,9 +130,9 @@ def test_tables_and_shared_inputs_of_a_transformer(static):
 def test_excluded_nodes_stay_in_float(exclude, left):
     graph = tolva.quantize(network(), SAMPLES, exclude=exclude)
     assert [layer.name for layer in graph.report.layers] == left
-    assert sum(kind in ("QuantizedConv", "QuantizedMatMul") for kind in step_types(graph, UNSEEN)) == len(
-        left
-    )
+    steps = tolva.Model(graph).plan.steps
+    on_integers = {node for step in steps if step.kernel.startswith("int8") for node in step.nodes}
+    assert [name for name in ("net/c1", "net/c2", "net/c3", "net/c4", "net/y") if name in on_integers] == left
 
 
 def test_the_report_measures_the_graph():

@@ -170,7 +170,13 @@ static void run_stage(const piece *work, int index, tv_span lines) {
     return;
   }
   const tv_pixels y = line_of(&work->held[index + 1], stage->along.output, lines.first);
-  if (stage->kind == TV_STAGE_CONVERT) {
+  if (stage->x_dtype == TV_UINT8) {
+    const tv_chain_operands *operands = work->job->operands;
+    operands->run_on_bytes(
+        operands->context,
+        &(tv_stage_part){stage, lines, channels, input->pixels, input->lines.first, y,
+                         find_residual(work, stage, lines.first), work->scratch + TV_CHAIN_NOTE_BYTES});
+  } else if (stage->kind == TV_STAGE_CONVERT) {
     const tv_pixels x = line_of(input, stage->along.input, lines.first);
     const float *gate =
         stage->gated ? work->job->operands->gate + work->image * stage->inputs + channels.first : NULL;

@@ -41,7 +41,27 @@ typedef struct tv_stage {
   tv_magnitudes magnitudes;  // of those weights, if they take the gate
   const float *bias;
   tv_epilogue epilogue;
+
+  // All that the plan needs to know of a convolution.
+  int64_t weight_bytes;
+  int64_t scratch_bytes;
+  double rate;      // multiply-adds in a cycle
+  bool is_unsplit;  // it can only compute all its channels at once
+  int link;         // for a stage on bytes: which it is
 } tv_stage;
+
+// Some lines of some channels of a stage's results. A stage on uint8 has only its sizes and its plan's part
+// of a tv_stage, and the chain's caller computes it.
+typedef struct tv_stage_part {
+  const tv_stage *stage;
+  tv_span lines;
+  tv_span channels;
+  tv_pixels x;  // from line `first_input` on; from the first of the channels, unless the stage mixes them
+  int64_t first_input;
+  tv_pixels y;         // from the first of the lines and of the channels
+  tv_pixels residual;  // from the first of the lines; without data if there is none
+  char *scratch;
+} tv_stage_part;
 
 enum { TV_CHAIN_MAX_STAGES = 12 };
 
@@ -108,6 +128,8 @@ typedef struct tv_chain_operands {
   char *scratch;
   char *worker_scratch;
   size_t worker_scratch_stride;
+  void (*run_on_bytes)(const void *context, const tv_stage_part *part);
+  const void *context;
 } tv_chain_operands;
 
 void tv_chain_run(const tv_chain *chain, const tv_chain_operands *operands);

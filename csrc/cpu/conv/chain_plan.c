@@ -43,17 +43,18 @@ static int64_t line_bytes(const tv_micro *micro, const tv_stage *stage) {
          tv_conv_element_bytes(stage->y_dtype);
 }
 
-// A window's staged input, or weights with the gate in them.
-static int64_t own_scratch_bytes(const tv_stage *first) {
-  if (first->kind == TV_STAGE_DENSE) {
-    return first->convolver->scratch_bytes;
+// What its stages use in turn.
+static int64_t own_scratch_bytes(const tv_chain_pass *pass) {
+  int64_t most = 0;
+  for (int index = 0; index < pass->count; index++) {
+    most = tv_max(most, pass->stages[index].scratch_bytes);
   }
-  return tv_stage_gates_weights(first) ? first->convolver->packed_bytes : 0;
+  return most;
 }
 
 // Places the buffers for the pass's band, and returns their end.
 static int64_t place_buffers(const tv_micro *micro, tv_chain_pass *pass) {
-  int64_t end = TV_CHAIN_NOTE_BYTES + tv_round_up(own_scratch_bytes(pass->stages), TV_ALIGNMENT);
+  int64_t end = TV_CHAIN_NOTE_BYTES + tv_round_up(own_scratch_bytes(pass), TV_ALIGNMENT);
   int64_t lines = pass->band;
   for (int index = pass->count - 2; index >= 0; index--) {
     lines = lines_under(&pass->stages[index + 1], lines);
@@ -68,7 +69,7 @@ static int64_t choose_band(const tv_micro *micro, tv_chain_pass *pass) {
   const tv_stage *last = &pass->stages[pass->count - 1];
   const int64_t least = tv_divide_up(MIN_BAND_PIXELS, tv_max(last->along.output, 1));
   const int64_t budget = (int64_t)tv_cpu_get()->l2_bytes / BANDS_PER_CACHE;
-  const int64_t fixed = own_scratch_bytes(pass->stages);
+  const int64_t fixed = own_scratch_bytes(pass);
   for (pass->band = tv_max(last->down.output, 1); pass->band > least;) {
     // The output counts too, since a mean reads it again.
     if (place_buffers(micro, pass) - fixed + pass->band * line_bytes(micro, last) <= budget) {
@@ -99,7 +100,7 @@ static int find_first_sliced(const tv_chain_pass *pass) {
   for (int index = 0; index < pass->count; index++) {
     const tv_stage *stage = &pass->stages[index];
     if (mixes_channels(stage)) {
-      if (stage->kind == TV_STAGE_DENSE || stage->convolver->filter.split_k > 1 || !follows_little) {
+      if (stage->kind == TV_STAGE_DENSE || stage->is_unsplit || !follows_little) {
         return pass->count;
       }
       found = index;
@@ -115,13 +116,13 @@ static const tv_stage *find_fetcher(const tv_chain_pass *pass) {
   int64_t weights = 0;
   for (const tv_stage *stage = pass->stages; stage < pass->stages + pass->count; stage++) {
     if (stage->kind == TV_STAGE_POINTWISE) {
-      weights += stage->convolver->packed_bytes;
-      found =
-          found == NULL || stage->convolver->packed_bytes > found->convolver->packed_bytes ? stage : found;
+      weights += stage->weight_bytes;
+      found = found == NULL || stage->weight_bytes > found->weight_bytes ? stage : found;
     }
   }
   const bool long_image = pass->stages[pass->count - 1].down.output > MIN_FETCHED_BANDS * pass->band;
-  const bool whole_lines = pass->stages->kind != TV_STAGE_DENSE || !pass->stages->convolver->filter.variant;
+  const tv_convolver *first = pass->stages->convolver;
+  const bool whole_lines = pass->stages->kind != TV_STAGE_DENSE || (first != NULL && !first->filter.variant);
   return weights <= (int64_t)tv_cpu_get()->l2_bytes / WEIGHTS_PER_CACHE && long_image && whole_lines ? found
                                                                                                      : NULL;
 }
@@ -200,13 +201,12 @@ tv_status tv_chain_plan(tv_chain *chain, const tv_stage *stages, int count, tv_r
 }
 
 // For one vector of one output pixel.
-static double vector_cycles(const tv_stage *stage) {
+static double vector_cycles(const tv_micro *micro, const tv_stage *stage) {
   const double taps = (double)(stage->down.kernel * stage->along.kernel);
   if (!mixes_channels(stage)) {
     return prepares(stage) ? CONVERT_CYCLES : taps * WINDOW_TAP_CYCLES;
   }
-  const tv_gemm_kernel *kernel = stage->convolver->gemm_kernel;
-  return taps * (double)stage->inputs * kernel->lanes / kernel->rate + PRODUCT_START_CYCLES;
+  return taps * (double)stage->inputs * micro->width / stage->rate + PRODUCT_START_CYCLES;
 }
 
 // The longest task of a grid.
@@ -220,9 +220,9 @@ static double task_cycles(const tv_micro *micro, const tv_chain_pass *pass, int6
     const int64_t all = tv_divide_up(stage->outputs, micro->width);
     const int64_t vectors = index >= pass->first_sliced ? tv_divide_up(all, channel_parts) : all;
     share = (double)vectors / (double)all;
-    cycles += (double)(lines * stage->along.output * vectors) * vector_cycles(stage);
+    cycles += (double)(lines * stage->along.output * vectors) * vector_cycles(micro, stage);
     if (mixes_channels(stage)) {
-      cycles += share * (double)stage->convolver->packed_bytes / BYTES_PER_CYCLE;
+      cycles += share * (double)stage->weight_bytes / BYTES_PER_CYCLE;
       share = 1;
     }
     // With two parts, each has padding on one side.

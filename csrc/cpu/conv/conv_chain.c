@@ -1,11 +1,10 @@
 // ConvChain. This file turns links into stages, and settles layouts, dtypes and weights; chain.h computes.
-#include "ops/conv_chain.h"
-#include "tensor/encoded_constant.h"
+#include "cpu/conv/conv_chain.h"
 
 #include "cpu/common/family.h"
-#include "cpu/conv/chain.h"
 #include "cpu/conv/conv.h"
 #include "graph/precision.h"
+#include "tensor/encoded_constant.h"
 
 typedef struct chain_state {
   tv_constant *weights[TV_CHAIN_MAX_LINKS];
@@ -98,13 +97,18 @@ static tv_status plan_convolution(stage_list *list, int index, const tv_window *
   }
   tv_convolver_init_by_rows(convolver, tv_micro_get(), &conv);
   stage->convolver = convolver;
+  stage->weight_bytes = convolver->packed_bytes;
+  if (stage->kind != TV_STAGE_DEPTHWISE) {
+    stage->scratch_bytes = stage->kind == TV_STAGE_DENSE ? convolver->scratch_bytes : 0;
+    stage->rate = convolver->gemm_kernel->rate;
+    stage->is_unsplit = convolver->filter.split_k > 1;
+  }
   stage->bias = state->biases[index];
   const bool reads_narrow = stage->kind == TV_STAGE_DENSE ||
                             (stage->kind == TV_STAGE_POINTWISE && convolver->gemm_kernel->a == list->dtype);
   stage->x_dtype = reads_narrow ? list->dtype : TV_FLOAT32;
   // Of the epilogues only a clip keeps results in range, and only float16 has a range that matters.
   stage->rounds = list->dtype == TV_FLOAT16 && stage->epilogue.activation.kind != TV_ACTIVATION_CLIP;
-  resize->flops += 2 * (double)tv_tensor_count(y) * (double)tv_dims_product(w->dims, 1, w->rank);
   return tv_conv_pack_constant(resize->weights, state->weights[index], convolver, &stage->packed);
 }
 
@@ -116,44 +120,57 @@ static bool should_gate_weights(const stage_list *list, const tv_stage *stage) {
          stage->down.input * stage->along.input >= pixels_for_each_output * stage->outputs;
 }
 
-static tv_status add_link(stage_list *list, int index) {
+tv_status tv_chain_describe_link(tv_resize *resize, int index, const tv_tensor *x, tv_dtype dtype,
+                                 tv_stage *out_stage, tv_window *out_window, tv_tensor *out_y) {
   static const tv_stage_kind kinds[] = {[TV_CHAIN_LINK_POINTWISE] = TV_STAGE_POINTWISE,
                                         [TV_CHAIN_LINK_DENSE] = TV_STAGE_DENSE,
                                         [TV_CHAIN_LINK_DEPTHWISE] = TV_STAGE_DEPTHWISE,
                                         [TV_CHAIN_LINK_MAX_POOL] = TV_STAGE_MAX_POOL};
-  const tv_resize *resize = list->resize;
   const tv_chain_link link = tv_chain_link_at(resize->node, index);
-  const tv_tensor *x = &list->image;
-  int64_t dims[4] = {x->dims[0], link.kind == TV_CHAIN_LINK_MAX_POOL
-                                     ? x->dims[1]
-                                     : resize->inputs[TV_CHAIN_WEIGHTS + 2 * index]->dims[0]};
-  tv_window window = {.rank = 2, .axes = {link.axes[0], link.axes[1]}};
-  tv_stage stage = {.kind = kinds[link.kind],
-                    .inputs = x->dims[1],
-                    .outputs = dims[1],
-                    .x_dtype = TV_FLOAT32,
-                    .y_dtype = TV_FLOAT32,
-                    .epilogue = link.epilogue};
+  const tv_tensor *w =
+      link.kind != TV_CHAIN_LINK_MAX_POOL ? resize->inputs[TV_CHAIN_WEIGHTS + 2 * index] : NULL;
+  int64_t dims[4] = {x->dims[0], w != NULL ? w->dims[0] : x->dims[1]};
+  *out_window = (tv_window){.rank = 2, .axes = {link.axes[0], link.axes[1]}};
+  *out_stage = (tv_stage){.kind = kinds[link.kind],
+                          .inputs = x->dims[1],
+                          .outputs = dims[1],
+                          .x_dtype = dtype,
+                          .y_dtype = dtype,
+                          .epilogue = link.epilogue,
+                          .link = index};
   for (int axis = 0; axis < 2; axis++) {
-    tv_window_axis *a = &window.axes[axis];
+    tv_window_axis *a = &out_window->axes[axis];
     a->input = x->dims[2 + axis];
     a->output = dims[2 + axis] = tv_chain_link_output_size(NULL, a, tv_dim_of(a->input)).value;
-    *(axis == 0 ? &stage.down : &stage.along) = (tv_conv_axis){.input = a->input,
-                                                               .output = a->output,
-                                                               .kernel = a->kernel,
-                                                               .stride = a->stride,
-                                                               .dilation = a->dilation,
-                                                               .pad = a->pad_begin};
+    *(axis == 0 ? &out_stage->down : &out_stage->along) = (tv_conv_axis){.input = a->input,
+                                                                         .output = a->output,
+                                                                         .kernel = a->kernel,
+                                                                         .stride = a->stride,
+                                                                         .dilation = a->dilation,
+                                                                         .pad = a->pad_begin};
   }
+  TV_TRY(tv_tensor_init(out_y, dtype, 4, dims));
+  tv_tensor_set_order(out_y, tv_order_channels_last(4));
+  if (w != NULL) {
+    resize->flops += 2 * (double)tv_tensor_count(out_y) * (double)tv_dims_product(w->dims, 1, w->rank);
+  }
+  return TV_OK;
+}
+
+static tv_status add_link(stage_list *list, int index) {
+  const tv_resize *resize = list->resize;
+  const tv_chain_link link = tv_chain_link_at(resize->node, index);
+  tv_stage stage;
+  tv_window window;
   tv_tensor y;
-  TV_TRY(tv_tensor_init(&y, TV_FLOAT32, 4, dims));
-  tv_tensor_set_order(&y, tv_order_channels_last(4));
+  TV_TRY(tv_chain_describe_link(list->resize, index, &list->image, TV_FLOAT32, &stage, &window, &y));
   if (link.kind != TV_CHAIN_LINK_MAX_POOL) {
     TV_TRY(plan_convolution(list, index, &window, &y, &stage));
   }
   const bool gated = index == 0 && optional_input(resize, TV_CHAIN_GATE) != NULL;
   stage.gated = gated && should_gate_weights(list, &stage);
   if (stage.gated) {
+    stage.scratch_bytes = stage.weight_bytes;
     stage.magnitudes =
         tv_find_magnitudes(stage.packed, stage.convolver->packed_bytes / (int64_t)sizeof(float));
   }
@@ -169,13 +186,34 @@ static tv_status add_link(stage_list *list, int index) {
   return TV_OK;
 }
 
+void tv_chain_require_lines(tv_tensor *x) {
+  if (x->strides[1] != 1 || x->strides[3] < x->dims[1] || x->strides[2] != x->dims[3] * x->strides[3]) {
+    tv_tensor_set_order(x, tv_order_channels_last(4));
+  }
+}
+
+tv_status tv_chain_plan_step(tv_resize *resize, tv_stage *stages, int count, tv_chain *out_chain) {
+  const tv_tensor *x = resize->inputs[TV_CHAIN_DATA];
+  stages[count - 1].has_residual = optional_input(resize, TV_CHAIN_RESIDUAL) != NULL ||
+                                   tv_node_int(resize->node, "shortcut") != TV_NO_SHORTCUT;
+  *out_chain = (tv_chain){.micro = tv_micro_get(),
+                          .images = x->dims[0],
+                          .x_image_stride = x->strides[0],
+                          .x_pixel_stride = x->strides[3],
+                          .y_pixel_stride = tv_resize_allow_gaps(resize, 1),
+                          .has_mean = resize->output_count > TV_CHAIN_MEAN};
+  TV_TRY(tv_chain_plan(out_chain, stages, count, resize->region));
+  resize->scratch_bytes = (size_t)out_chain->scratch_bytes;
+  resize->worker_scratch_bytes = (size_t)out_chain->worker_scratch_bytes;
+  return TV_OK;
+}
+
 static void choose_layouts(tv_resize *resize, tv_dtype dtype) {
   tv_tensor *x = resize->inputs[TV_CHAIN_DATA];
   if (tv_chain_link_at(resize->node, 0).kind == TV_CHAIN_LINK_DENSE) {
     tv_conv_require_readable(x, 1, encoding_of(resize, 0));
-  } else if (x->strides[1] != 1 || x->strides[3] < x->dims[1] ||
-             x->strides[2] != x->dims[3] * x->strides[3]) {
-    tv_tensor_set_order(x, tv_order_channels_last(4));
+  } else {
+    tv_chain_require_lines(x);
   }
   tv_tensor *residual = optional_input(resize, TV_CHAIN_RESIDUAL);
   if (residual != NULL) {
@@ -199,19 +237,7 @@ static tv_status resize_chain(tv_resize *resize) {
     TV_TRY(add_link(&list, link));
   }
   provide_dtype(&list, list.dtype, false);
-  list.stages[list.count - 1].has_residual = optional_input(resize, TV_CHAIN_RESIDUAL) != NULL ||
-                                             tv_node_int(resize->node, "shortcut") != TV_NO_SHORTCUT;
-
-  tv_chain *chain = resize->plan;
-  *chain = (tv_chain){.micro = tv_micro_get(),
-                      .images = x->dims[0],
-                      .x_image_stride = x->strides[0],
-                      .x_pixel_stride = x->strides[3],
-                      .y_pixel_stride = tv_resize_allow_gaps(resize, 1),
-                      .has_mean = resize->output_count > TV_CHAIN_MEAN};
-  TV_TRY(tv_chain_plan(chain, list.stages, list.count, resize->region));
-  resize->scratch_bytes = (size_t)chain->scratch_bytes;
-  resize->worker_scratch_bytes = (size_t)chain->worker_scratch_bytes;
+  TV_TRY(tv_chain_plan_step(resize, list.stages, list.count, resize->plan));
   resize->algorithm = tv_node_is_int8(resize->node) ? "convolution chain, int8" : "convolution chain";
   for (int index = 0; index < list.count; index++) {
     const tv_convolver *convolver = list.stages[index].convolver;
@@ -227,16 +253,21 @@ static void *data_of(const tv_tensor *tensor) {
   return tensor != NULL ? tensor->data : NULL;
 }
 
+tv_chain_operands tv_chain_operands_of(const tv_call *call) {
+  return (tv_chain_operands){.x = call->inputs[TV_CHAIN_DATA]->data,
+                             .gate = data_of(tv_call_input(call, TV_CHAIN_GATE)),
+                             .residual = data_of(tv_call_input(call, TV_CHAIN_RESIDUAL)),
+                             .y = call->outputs[TV_CHAIN_RESULT]->data,
+                             .mean = data_of(tv_call_output(call, TV_CHAIN_MEAN)),
+                             .team = call->team,
+                             .scratch = call->scratch,
+                             .worker_scratch = call->worker_scratch,
+                             .worker_scratch_stride = call->worker_scratch_stride};
+}
+
 static tv_status run_chain(const tv_call *call) {
-  tv_chain_run(call->plan, &(tv_chain_operands){.x = call->inputs[TV_CHAIN_DATA]->data,
-                                                .gate = data_of(tv_call_input(call, TV_CHAIN_GATE)),
-                                                .residual = data_of(tv_call_input(call, TV_CHAIN_RESIDUAL)),
-                                                .y = call->outputs[TV_CHAIN_RESULT]->data,
-                                                .mean = data_of(tv_call_output(call, TV_CHAIN_MEAN)),
-                                                .team = call->team,
-                                                .scratch = call->scratch,
-                                                .worker_scratch = call->worker_scratch,
-                                                .worker_scratch_stride = call->worker_scratch_stride});
+  const tv_chain_operands operands = tv_chain_operands_of(call);
+  tv_chain_run(call->plan, &operands);
   return TV_OK;
 }
 

@@ -112,7 +112,7 @@ static inline tv_gemm_matrix tv_convolver_weights(const tv_convolver *convolver,
 }
 
 static inline int64_t tv_conv_element_bytes(tv_dtype dtype) {
-  return dtype == TV_INT8 ? 1 : tv_is_narrow(dtype) ? 2 : 4;
+  return dtype == TV_INT8 || dtype == TV_UINT8 ? 1 : tv_is_narrow(dtype) ? 2 : 4;
 }
 
 // NULL stays NULL.

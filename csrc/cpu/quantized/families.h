@@ -8,6 +8,7 @@
   X(dequantize_packed) \
   X(quantize) \
   X(quantized_attention) \
+  X(quantized_chain) \
   X(quantized_norm) \
   X(quantized_pool) \
   X(quantized_product)

@@ -17,6 +17,7 @@ typedef struct tv_integer_conv {
   int64_t sample_stride;
   int64_t channel_stride;
   int64_t x_strides[TV_MAX_SPATIAL_RANK];
+  bool keeps_axes;        // even if it is pointwise, since its bands are to be lines
   tv_int8_filter filter;  // The caller sets all but its kernel and its taps.
 
   // Set by tv_integer_conv_settle.
@@ -41,6 +42,9 @@ static inline bool tv_integer_conv_is_depthwise(int64_t groups, int64_t inputs, 
 static inline int64_t tv_integer_conv_span(const tv_window_axis *axis, int64_t outputs) {
   return (outputs - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1;
 }
+
+// Asks for the input channels-last, unless it is quicker to read it as it lies.
+void tv_integer_conv_require_readable(tv_tensor *x, bool depthwise);
 
 // All but the window, for an input and weights with these shapes and strides.
 tv_integer_conv tv_integer_conv_describe(const tv_tensor *x, const tv_tensor *w, int64_t groups);

@@ -3,15 +3,23 @@
 
 #include "base/cpu.h"
 #include "base/memory.h"
+#include "cpu/conv/conv.h"
 #include "cpu/micro/quantize.h"
 #include "cpu/quantized/integer_depthwise.h"
 
 enum {
   COLOURS = 3,
+  MAX_PLANES = 8,  // An image of so few channels is staged plane by plane, with no copy before.
   OVERREAD = TV_GEMM_INT8_LONGEST_STEP,  // Bytes past a run that is not whole steps.
   BANDS_PER_CACHE = 6,    // A band's input leaves most of the second-level cache to weights and results.
   MAX_BAND_PIXELS = 768,  // Keeps the table of offsets small.
 };
+
+void tv_integer_conv_require_readable(tv_tensor *x, bool depthwise) {
+  if (x->dims[1] > MAX_PLANES || depthwise) {
+    tv_conv_require_channels_last(x);
+  }
+}
 
 tv_integer_conv tv_integer_conv_describe(const tv_tensor *x, const tv_tensor *w, int64_t groups) {
   const int64_t taps = tv_dims_product(w->dims, 2, w->rank);
@@ -143,7 +151,9 @@ static void list_offsets(const tv_integer_conv *conv, int64_t *pixels, int64_t *
 tv_status tv_integer_conv_settle(tv_integer_conv *conv, tv_gemm *gemm, tv_region *region) {
   const tv_int8_filter *filter = &conv->filter;
   conv->channel_stride = conv->channels > 1 ? conv->channel_stride : 1;
-  merge_axes(conv);
+  if (!conv->keeps_axes) {
+    merge_axes(conv);
+  }
   gemm->kernel = settle_filter(conv);
   conv->staged = !conv->depthwise && needs_staging(conv, gemm->kernel);
   TV_TRY(settle_band(conv));

@@ -3,21 +3,10 @@
 #include "cpu/quantized/quantized_product.h"
 
 #include "base/memory.h"
-#include "cpu/conv/conv.h"
 #include "cpu/micro/quantize.h"
-#include "cpu/quantized/integer_conv.h"
 #include "cpu/quantized/integer_depthwise.h"
+#include "cpu/quantized/quantized_operands.h"
 #include "ops/fused.h"
-
-// An image of so few channels is read as it comes, plane by plane, rather than copied to channels-last first.
-enum { MAX_PLANES = 8 };
-
-typedef struct product_state {
-  tv_constant *weights;  // Or NULL if the kernel reads them on every run.
-  int positions[TV_QUANTIZED_ROLE_COUNT];
-  tv_epilogue epilogue;
-  tv_gemm_quantization quantization;  // What the attributes give.
-} product_state;
 
 typedef struct product_plan {
   bool plain;
@@ -51,7 +40,7 @@ static bool suits_integers(const tv_node *node, const tv_fact *const *facts) {
 }
 
 static tv_status prepare_product(tv_prepare *prepare) {
-  product_state *state = prepare->state;
+  tv_quantized_operands *state = prepare->state;
   const tv_node *node = prepare->node;
   const tv_fact *facts[TV_QUANTIZED_ROLE_COUNT] = {0};
   for (int role = 0; role < TV_QUANTIZED_ROLE_COUNT; role++) {
@@ -62,59 +51,17 @@ static tv_status prepare_product(tv_prepare *prepare) {
   if (suits_integers(node, facts) && (tv_quantized_is_conv(node) || facts[weights]->type.shape.rank == 2)) {
     state->weights = tv_prepare_take(prepare, weights);
   }
-  state->epilogue = tv_fused_epilogue(node);
-  state->quantization =
-      (tv_gemm_quantization){.b_is_unsigned = facts[weights]->type.dtype == TV_UINT8,
-                             .sum_scale = tv_node_float(node, "sum_scale"),
-                             .sum_low = tv_node_float(node, "sum_low"),
-                             .sum_high = tv_node_float(node, "sum_high"),
-                             .residual_scale = tv_node_float(node, "residual_scale"),
-                             .residual_zero_point = tv_node_float(node, "residual_zero_point")};
+  tv_quantized_settle(state, node, tv_fused_epilogue(node), tv_quantized_sum_of(node));
   return TV_OK;
 }
 
-static void pack_filter(const tv_tensor *source, const void *filter, void *target) {
-  tv_int8_filter_pack(filter, source->data, (tv_span){0, tv_int8_filter_panels(filter)}, target);
-}
-
-static void unpack_filter(const void *packed, const void *filter, const tv_tensor *source) {
-  tv_int8_filter_unpack(filter, packed, source->data);
-}
-
-static void pack_depthwise(const tv_tensor *source, const void *parameters, void *target) {
-  const tv_int8_filter *filter = parameters;
-  tv_integer_depthwise_pack(filter, source->data, (tv_span){0, tv_divide_up(filter->columns, TV_SUM_COLUMNS)},
-                            target);
-}
-
-static void unpack_depthwise(const void *packed, const void *filter, const tv_tensor *source) {
-  tv_integer_depthwise_unpack(filter, packed, source->data);
-}
-
-static size_t packed_bytes(const tv_int8_filter *filter, bool depthwise) {
-  return (size_t)(depthwise ? tv_integer_depthwise_bytes(filter) : tv_int8_filter_bytes(filter));
-}
-
-static tv_status pack_constant(tv_resize *resize, const tv_int8_filter *filter, bool depthwise) {
-  const product_state *state = resize->state;
-  product_plan *plan = resize->plan;
-  const tv_packing packing = {.pack = depthwise ? pack_depthwise : pack_filter,
-                              .parameters = filter,
-                              .parameter_bytes = sizeof *filter,
-                              .bytes = packed_bytes(filter, depthwise),
-                              .unpack = depthwise ? unpack_depthwise : unpack_filter};
-  return tv_weights_pack(resize->weights, state->weights, &packing, &plan->gemm.b.data);
-}
-
 static tv_status resize_conv(tv_resize *resize, const tv_tensor *w) {
-  const product_state *state = resize->state;
+  const tv_quantized_operands *state = resize->state;
   product_plan *plan = resize->plan;
   tv_integer_conv *conv = &plan->conv;
   tv_tensor *x = resize->inputs[0];
   const int64_t groups = tv_node_int(resize->node, "group");
-  if (x->dims[1] > MAX_PLANES || tv_integer_conv_is_depthwise(groups, w->dims[1], w->dims[0])) {
-    tv_conv_require_channels_last(x);
-  }
+  tv_integer_conv_require_readable(x, tv_integer_conv_is_depthwise(groups, w->dims[1], w->dims[0]));
   if (plan->gemm.residual.dtype != TV_UNDEFINED) {
     tv_tensor_set_order(resize->inputs[TV_QUANTIZED_RESIDUAL], tv_order_channels_last(x->rank));
   }
@@ -122,12 +69,13 @@ static tv_status resize_conv(tv_resize *resize, const tv_tensor *w) {
   *conv = tv_integer_conv_describe(x, w, groups);
   TV_TRY(tv_window_resolve(resize->node, x, w, false, &conv->window));
   TV_TRY(tv_integer_conv_settle(conv, &plan->gemm, resize->region));
+  plan->gemm.c.map.stride = tv_resize_allow_gaps(resize, 1);
   resize->algorithm = conv->depthwise ? "int8 depthwise" : plan->gemm.kernel->name;
   resize->worker_scratch_bytes = conv->scratch_bytes;
   if (state->weights != NULL) {
-    return pack_constant(resize, &conv->filter, conv->depthwise);
+    return tv_quantized_pack(resize, state, &conv->filter, conv->depthwise, &plan->gemm);
   }
-  resize->scratch_bytes = packed_bytes(&conv->filter, conv->depthwise);
+  resize->scratch_bytes = tv_quantized_packed_bytes(&conv->filter, conv->depthwise);
   return TV_OK;
 }
 
@@ -156,7 +104,7 @@ static void describe_stack(const tv_tensor *x, const tv_tensor *w, const tv_tens
 }
 
 static tv_status resize_matmul(tv_resize *resize, const tv_tensor *w) {
-  const product_state *state = resize->state;
+  const tv_quantized_operands *state = resize->state;
   product_plan *plan = resize->plan;
   tv_gemm *gemm = &plan->gemm;
   const tv_tensor *x = resize->inputs[0];
@@ -174,7 +122,7 @@ static tv_status resize_matmul(tv_resize *resize, const tv_tensor *w) {
   if (state->weights != NULL) {
     gemm->kernel = tv_gemm_choose_int8(1, gemm->depth, gemm->columns);
     const tv_int8_filter filter = tv_int8_filter_of(gemm->kernel, &b, gemm->depth, gemm->columns);
-    TV_TRY(pack_constant(resize, &filter, false));
+    TV_TRY(tv_quantized_pack(resize, state, &filter, false, gemm));
   } else {
     gemm->b = b;
   }
@@ -183,7 +131,7 @@ static tv_status resize_matmul(tv_resize *resize, const tv_tensor *w) {
 }
 
 static tv_status resize_product(tv_resize *resize) {
-  const product_state *state = resize->state;
+  const tv_quantized_operands *state = resize->state;
   product_plan *plan = resize->plan;
   const tv_tensor *w = resize->inputs[state->positions[TV_QUANTIZED_W]];
   const tv_tensor *y = resize->outputs[0];
@@ -209,69 +157,32 @@ static tv_status resize_product(tv_resize *resize) {
   return TV_OK;
 }
 
-static const tv_tensor *input_of(const tv_call *call, tv_quantized_role role) {
-  return tv_call_input(call, ((const product_state *)call->state)->positions[role]);
-}
-
-static const void *data_of(const tv_call *call, tv_quantized_role role) {
-  return input_of(call, role) != NULL ? input_of(call, role)->data : NULL;
-}
-
-static float scale_of(const tv_call *call, tv_quantized_role role) {
-  return input_of(call, role) != NULL ? *(const float *)data_of(call, role) : 1;
-}
-
-static int32_t zero_point_of(const tv_call *call, tv_quantized_role role) {
-  const tv_tensor *tensor = input_of(call, role);
-  if (tensor == NULL) {
-    return 0;
-  }
-  return tensor->dtype == TV_INT8 ? *(const int8_t *)tensor->data : *(const uint8_t *)tensor->data;
-}
-
-static int64_t stride_of(const tv_call *call, tv_quantized_role role) {
-  return input_of(call, role) != NULL && tv_tensor_count(input_of(call, role)) > 1;
-}
-
-static tv_gemm_quantization gather_quantization(const tv_call *call) {
-  tv_gemm_quantization q = ((const product_state *)call->state)->quantization;
-  q.a_zero_point = zero_point_of(call, TV_QUANTIZED_X_ZERO_POINT);
-  q.a_scale = scale_of(call, TV_QUANTIZED_X_SCALE);
-  q.b_zero_points = data_of(call, TV_QUANTIZED_W_ZERO_POINT);
-  q.b_zero_point_stride = stride_of(call, TV_QUANTIZED_W_ZERO_POINT);
-  q.b_scales = data_of(call, TV_QUANTIZED_W_SCALE);
-  q.b_scale_stride = stride_of(call, TV_QUANTIZED_W_SCALE);
-  q.shifts = data_of(call, TV_QUANTIZED_SHIFT);
-  q.c_scale = scale_of(call, TV_QUANTIZED_Y_SCALE);
-  q.c_zero_point = zero_point_of(call, TV_QUANTIZED_Y_ZERO_POINT);
-  return q;
-}
-
 static void pack_panels(void *context, int64_t begin, int64_t end, int worker) {
   (void)worker;
   const tv_call *call = context;
   const tv_integer_conv *conv = &((const product_plan *)call->plan)->conv;
   (conv->depthwise ? tv_integer_depthwise_pack : tv_int8_filter_pack)(
-      &conv->filter, data_of(call, TV_QUANTIZED_W), (tv_span){begin, end}, call->scratch);
+      &conv->filter, tv_quantized_data(call->state, call, TV_QUANTIZED_W), (tv_span){begin, end},
+      call->scratch);
 }
 
 static tv_status run_product(const tv_call *call) {
-  const product_state *state = call->state;
+  const tv_quantized_operands *state = call->state;
   const product_plan *plan = call->plan;
   if (plan->plain) {
     tv_quantized_matmul_plain(call);
     return TV_OK;
   }
-  const tv_gemm_quantization quantization = gather_quantization(call);
+  const tv_gemm_quantization quantization = tv_quantized_gather(state, call);
   tv_gemm gemm = plan->gemm;
-  gemm.a.data = data_of(call, TV_QUANTIZED_X);
+  gemm.a.data = tv_quantized_data(call->state, call, TV_QUANTIZED_X);
   gemm.c.data = call->outputs[0]->data;
-  gemm.bias = data_of(call, TV_QUANTIZED_BIAS);
-  gemm.residual.data = data_of(call, TV_QUANTIZED_RESIDUAL);
+  gemm.bias = tv_quantized_data(call->state, call, TV_QUANTIZED_BIAS);
+  gemm.residual.data = tv_quantized_data(call->state, call, TV_QUANTIZED_RESIDUAL);
   gemm.quantization = &quantization;
   tv_gemm_lend(&gemm, call);
   if (!plan->is_conv) {
-    gemm.b.data = state->weights != NULL ? gemm.b.data : data_of(call, TV_QUANTIZED_W);
+    gemm.b.data = state->weights != NULL ? gemm.b.data : tv_quantized_data(call->state, call, TV_QUANTIZED_W);
     tv_gemm_run(&gemm, &plan->stack);
     return TV_OK;
   }
@@ -295,7 +206,7 @@ static bool has_float8(const tv_node *node) {
 
 // clang-format off
 #define PRODUCT(name)                                                                     \
-  .op = (name), .state_size = sizeof(product_state), .plan_size = sizeof(product_plan),   \
+  .op = (name), .state_size = sizeof(tv_quantized_operands), .plan_size = sizeof(product_plan),   \
   .prepare = prepare_product, .resize = resize_product, .run = run_product
 #define CONV(name) PRODUCT(name), .strided_inputs = 1U << TV_QUANTIZED_X | 1U << TV_QUANTIZED_RESIDUAL
 // clang-format on

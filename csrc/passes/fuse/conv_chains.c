@@ -4,10 +4,11 @@
 // inverted residual block becomes one chain, or two if squeeze-and-excite stands in its middle; and so does a
 // stem with its pooling. A tensor inside may also be added to the chain's result. Windows that suit
 // Winograd's method stay outside. Products in int8 share a chain with each other, and with the layers that
-// have no use for int8.
+// have no use for int8. Convolutions and poolings of bytes become a QuantizedConvChain by the same rules.
 #include "cpu/micro/gemm.h"
 #include "graph/precision.h"
 #include "ops/conv_chain.h"
+#include "ops/quantized_product.h"
 #include "passes/fuse/fuse.h"
 #include "passes/fuse/linear.h"
 #include "passes/precision/int8_layers.h"
@@ -17,6 +18,7 @@ enum {
   MAX_DENSE_WEIGHTS = 1 << 16,  // a band is short, so its weights must stay in the cache
   FEW_CHANNELS = 8,             // too few for Winograd's method
   ANY_SIZE = 1 << 20,           // stands for an unknown size, where the padding does not depend on it
+  SHARED_ATTRIBUTES = 3,        // of both kinds of chain
 };
 
 typedef struct member {
@@ -35,11 +37,14 @@ typedef struct chain {
   int shortcut;
 } chain;
 
+static bool is_bytes(const tv_value *value) {
+  return tv_value_dtype(value) == TV_UINT8;
+}
+
 static bool is_image(const tv_value *value) {
   const tv_shape *shape = tv_value_shape(value);
-  return shape->rank == 4 && tv_value_dtype(value) != TV_FLOAT64 &&
-         tv_dtype_is_float(tv_value_dtype(value)) && tv_dim_is_known(shape->dims[1]) &&
-         shape->dims[1].value > 0;
+  return shape->rank == 4 && (is_bytes(value) || tv_dtypes_have(TV_FLOATS_TO_32, tv_value_dtype(value))) &&
+         tv_dim_is_known(shape->dims[1]) && shape->dims[1].value > 0;
 }
 
 static bool is_one_pixel(const tv_value *value) {
@@ -84,9 +89,29 @@ static bool sees_one_pixel(const tv_window_axis *axis) {
   return axis->kernel == 1 && axis->stride == 1 && axis->pad_begin == 0 && axis->pad_end == 0;
 }
 
+// Only between tensors of bytes, with constants for all else.
+static bool read_quantized(const tv_node *node, tv_linear *out_product) {
+  *out_product = (tv_linear){.weights = tv_node_input(node, TV_QUANTIZED_W),
+                             .bias = tv_node_input(node, TV_QUANTIZED_BIAS),
+                             .residual = tv_node_input(node, TV_QUANTIZED_RESIDUAL),
+                             .channels = tv_value_shape(node->outputs[0])->dims[1].value,
+                             .epilogue = tv_fused_epilogue(node)};
+  bool fits =
+      is_bytes(node->outputs[0]) && (out_product->residual == NULL || is_bytes(out_product->residual));
+  for (int role = 0; role < node->input_count; role++) {
+    const tv_value *value = tv_node_input(node, role);
+    fits &= role == TV_QUANTIZED_RESIDUAL || value == NULL ||
+            (tv_value_constant(value) == NULL) == (role == TV_QUANTIZED_X);
+  }
+  return fits;
+}
+
 static bool read_convolution(member *read) {
   const tv_linear *product = &read->product;
-  if (!tv_linear_read(read->node, &read->product) || tv_value_constant(product->weights) == NULL ||
+  const bool is_quantized = tv_node_is(read->node, "QuantizedConv");
+  if (!(is_quantized ? read_quantized(read->node, &read->product)
+                     : tv_linear_read(read->node, &read->product)) ||
+      tv_value_constant(product->weights) == NULL ||
       (product->bias != NULL && tv_value_constant(product->bias) == NULL)) {
     return false;
   }
@@ -97,8 +122,9 @@ static bool read_convolution(member *read) {
   const tv_window_axis *axes = read->link.axes;
   const int64_t groups = tv_node_int(read->node, "group");
   read->link.epilogue = product->epilogue;
-  read->link.is_int8 = tv_node_is_int8(read->node);
-  read->shuns_int8 = !read->link.is_int8 && tv_int8_layer_obstacle(read->node, weights) == NULL;
+  read->link.is_int8 = !is_quantized && tv_node_is_int8(read->node);
+  read->shuns_int8 =
+      !is_quantized && !read->link.is_int8 && tv_int8_layer_obstacle(read->node, weights) == NULL;
   if (groups > 1) {
     read->link.kind = TV_CHAIN_LINK_DEPTHWISE;
     // A chain's depthwise stage does not sum in blocks.
@@ -112,15 +138,17 @@ static bool read_convolution(member *read) {
   }
   read->link.kind = TV_CHAIN_LINK_DENSE;
   return product->residual == NULL && tv_tensor_count(weights) <= MAX_DENSE_WEIGHTS &&
-         (axes[0].stride > 1 || axes[1].stride > 1 || weights->dims[1] <= FEW_CHANNELS);
+         (is_quantized || axes[0].stride > 1 || axes[1].stride > 1 || weights->dims[1] <= FEW_CHANNELS);
 }
 
 static bool read_member(tv_node *node, member *out_member) {
   *out_member =
       (member){.node = node, .link = {.kind = TV_CHAIN_LINK_MAX_POOL, .epilogue = TV_EPILOGUE_NONE}};
   const bool pools = tv_node_is(node, "MaxPool") && tv_node_output(node, 1) == NULL;
-  if (!(pools || tv_node_is(node, "Conv") || tv_node_is(node, "FusedConv")) || node->device != NULL ||
-      !is_image(tv_node_input(node, 0)) || is_one_pixel(tv_node_input(node, 0))) {
+  const bool convolves = tv_node_is(node, "Conv") || tv_node_is(node, "FusedConv") ||
+                         (tv_node_is(node, "QuantizedConv") && is_bytes(tv_node_input(node, 0)));
+  if (!(pools || convolves) || node->device != NULL || !is_image(tv_node_input(node, 0)) ||
+      is_one_pixel(tv_node_input(node, 0))) {
     return false;
   }
   return pools ? read_window(node, NULL, &out_member->link) : read_convolution(out_member);
@@ -129,7 +157,7 @@ static bool read_member(tv_node *node, member *out_member) {
 // Alone, such a node would have its whole tensors converted to float32 and back; a chain converts band by
 // band.
 static bool is_widened(const member *read) {
-  return tv_value_dtype(read->node->outputs[0]) != TV_FLOAT32 &&
+  return tv_dtypes_have(TV_ONLY(TV_FLOAT16) | TV_ONLY(TV_BFLOAT16), tv_value_dtype(read->node->outputs[0])) &&
          (read->link.kind == TV_CHAIN_LINK_DEPTHWISE || read->link.kind == TV_CHAIN_LINK_MAX_POOL);
 }
 
@@ -207,7 +235,7 @@ static void find_gate(chain *found) {
   const tv_value *data = tv_node_input(first->node, 0);
   const tv_node *product = data->producer;
   const bool forks = is_shortcut(found, 0);
-  if (first->link.kind != TV_CHAIN_LINK_POINTWISE || !tv_node_is(product, "Mul") ||
+  if (first->link.kind != TV_CHAIN_LINK_POINTWISE || is_bytes(data) || !tv_node_is(product, "Mul") ||
       !tv_nodes_can_fuse(product, first->node) || (tv_value_only_user(data) == NULL && !forks)) {
     return;
   }
@@ -265,9 +293,60 @@ static tv_status settle_precision(const chain *found, tv_node *fused) {
   return TV_OK;
 }
 
+// What the attributes of a QuantizedConvChain add, and its last inputs.
+typedef struct quantized_links {
+  int64_t positions[TV_CHAIN_MAX_LINKS][TV_QUANTIZED_ROLE_COUNT];
+  tv_quantized_sum sums[TV_CHAIN_MAX_LINKS];
+  tv_value *parameters[TV_CHAIN_MAX_LINKS * TV_QUANTIZED_ROLE_COUNT];
+  int parameter_count;
+} quantized_links;
+
+static void list_quantized_link(const member *each, int index, quantized_links *links) {
+  const bool pools = each->link.kind == TV_CHAIN_LINK_MAX_POOL;
+  links->sums[index] = tv_quantized_sum_of(each->node);
+  for (int role = 0; role < TV_QUANTIZED_ROLE_COUNT; role++) {
+    tv_value *value = tv_node_input(each->node, role);
+    int64_t *position = &links->positions[index][role];
+    if (pools || value == NULL || role == TV_QUANTIZED_X || role == TV_QUANTIZED_RESIDUAL) {
+      *position = TV_CHAIN_ABSENT;
+    } else if (role == TV_QUANTIZED_W || role == TV_QUANTIZED_BIAS) {
+      *position = TV_CHAIN_WEIGHTS + 2 * index + (role == TV_QUANTIZED_BIAS);
+    } else {
+      *position = TV_CHAIN_PARAMETERS + links->parameter_count;
+      links->parameters[links->parameter_count++] = value;
+    }
+  }
+}
+
+// A draft has too few inputs for the parameters, which inference does not need.
+static tv_value *add_quantized_chain(tv_edit *edit, const chain *found, tv_draft *draft) {
+  quantized_links links = {0};
+  for (int index = 0; index < found->count; index++) {
+    list_quantized_link(&found->members[index], index, &links);
+  }
+  draft->op = "QuantizedConvChain";
+  draft->attributes[SHARED_ATTRIBUTES] = (tv_attribute)TV_SET_INTS(
+      "positions", links.positions[0], (int64_t)found->count * TV_QUANTIZED_ROLE_COUNT);
+  draft->attributes[SHARED_ATTRIBUTES + 1] =
+      (tv_attribute){.name = "sums",
+                     .type = TV_ATTRIBUTE_FLOATS,
+                     .count = found->count * (int64_t)(sizeof(tv_quantized_sum) / sizeof(float)),
+                     .numbers = (const float *)links.sums};
+  tv_value *result = tv_edit_add(edit, draft);
+  if (result == NULL ||
+      !tv_edit_check(
+          edit, tv_node_resize_inputs(result->producer, TV_CHAIN_PARAMETERS + links.parameter_count, 0))) {
+    return NULL;
+  }
+  for (int index = 0; index < links.parameter_count; index++) {
+    tv_node_set_input(result->producer, TV_CHAIN_PARAMETERS + index, links.parameters[index]);
+  }
+  return result;
+}
+
 static tv_status fuse(const chain *found) {
   const member *last = &found->members[found->count - 1];
-  const tv_node *mean = find_mean(last->node);
+  const tv_node *mean = is_bytes(found->data) ? NULL : find_mean(last->node);
   int64_t integers[TV_CHAIN_MAX_LINKS * TV_CHAIN_LINK_INTEGERS];
   float numbers[TV_CHAIN_MAX_LINKS * TV_CHAIN_LINK_NUMBERS];
   tv_draft draft = {
@@ -292,7 +371,8 @@ static tv_status fuse(const chain *found) {
     draft.inputs[TV_CHAIN_WEIGHTS + 2 * index + 1] = each->product.bias;
   }
   tv_edit edit = tv_edit_begin(last->node);
-  tv_value *result = tv_edit_add(&edit, &draft);
+  tv_value *result =
+      is_bytes(found->data) ? add_quantized_chain(&edit, found, &draft) : tv_edit_add(&edit, &draft);
   if (result != NULL) {
     tv_edit_check(&edit, settle_precision(found, result->producer));
   }
