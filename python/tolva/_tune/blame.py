@@ -1,6 +1,6 @@
 """Finding out which layers cause a form's error, without a model for each layer.
 
-The layers start as one group, whose error is known. A probe measures half of a group alone, and since errors
+The layers start as one group. A probe measures half of a group alone, and since errors
 add in squares, the other half has the rest. So one sensitive layer among n is found in about log n probes.
 """
 
@@ -28,12 +28,10 @@ def _squared(error: float) -> float:
 class Blame:
     """`kinds` has the layers that can take the form. Those of one kind are likely to be equally sensitive."""
 
-    def __init__(
-        self, kinds: Mapping[int, Hashable], error: float, probe: Callable[[tuple[int, ...]], float]
-    ) -> None:
+    def __init__(self, kinds: Mapping[int, Hashable], probe: Callable[[tuple[int, ...]], float]) -> None:
         self._kinds = kinds
         self._probe = probe
-        self.groups = [Group(tuple(kinds), _squared(error))]
+        self.groups = [Group(tuple(kinds), _squared(probe(tuple(kinds))))]
 
     def squares(self) -> Iterator[tuple[int, float]]:
         """Each layer, with an equal share of its group's."""

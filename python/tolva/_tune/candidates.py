@@ -59,7 +59,7 @@ class Recipe(NamedTuple):
         """The contents of its `.tolva` file."""
         with tempfile.TemporaryDirectory() as folder:
             path = os.path.join(folder, "model.tolva")
-            convert(self.graph, path, precision=self.precision, weights=self.weights, packed=False)
+            convert(self.graph, path, precision=self.precision, weights=self.weights)
             return Path(path).read_bytes()
 
 
@@ -104,10 +104,6 @@ class Base:
         return [product for product in find_products(graph, excluded, static=True) if not product.is_table]
 
     @functools.cached_property
-    def can_calibrate(self) -> bool:
-        return bool(self.shop.feeds and self._products(load(self.graph), set()))
-
-    @functools.cached_property
     def _calibration(self) -> tuple[dict[str, Range], dict[str, Rounded]]:
         """The range of every tensor that any choice of layers makes bytes of, and every product's weights."""
         graph, feeds, stages = load(self.graph), self.shop.feeds, self.shop.stages
@@ -138,7 +134,8 @@ class Base:
     def folded(self) -> "Base":
         """With each convolution's norm, bias and scale in its weights, since bytes could not pass them."""
         graph = load(_core.fold_batch_norms(self.graph, set()))
-        return Base(self.shop, Smoother(graph).graph._finished())
+        Smoother(graph).absorb_constants()
+        return Base(self.shop, graph._finished())
 
     @functools.cached_property
     def _seen(self) -> dict[str, Channels]:

@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from tolva._tune.layers import Layer
+
 _SCALE_AND_ZERO_BITS = 40
 
 
@@ -40,6 +42,12 @@ class Form:
         """ONNX has no word for the precision that an engine computes in."""
         return self.precision is None
 
+    def suits(self, layer: Layer, is_for_size: bool) -> bool:
+        """A lookup reads a few rows, so a narrow table has an error and saves no time."""
+        if is_for_size or self.precision is None:
+            return bool(layer.weight_shapes) and (layer.type != "Gather" or (is_for_size and not self.calibrated))
+        return layer.type != "Gather"
+
     @property
     def bits(self) -> float:
         """About how many a weight takes."""
@@ -54,14 +62,15 @@ Plan = tuple[Form, ...]  # One for each layer.
 
 AS_IT_IS = Form()
 INT8 = Form("int8")
+FINE_INT8 = Form("int8", "int8:64")  # Activations are rounded in the blocks of the weights.
 CALIBRATED = Form(calibrated=True)
 INT8_WEIGHTS = Form(weights="int8")
 
 FOR_SPEED = (INT8, CALIBRATED, Form("bfloat16"), Form("float16"), INT8_WEIGHTS)
 # Worth trying for speed only where a model waits for its weights, as one that decodes a token does.
 FOR_BANDWIDTH = (Form("int8", "int4"), Form(weights="int4"), Form(weights="float16"))
+FOR_TABLES = (INT8, Form(weights="float16"))
 FOR_SIZE = (
-    INT8,
     CALIBRATED,
     *(Form(weights=name) for name in ("float16", "int8", "int8:256", "int4", "int4:128")),
 )

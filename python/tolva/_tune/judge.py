@@ -24,7 +24,7 @@ _MOST_CALIBRATION_SAMPLES = 64
 _DEVIATIONS = 3.0
 # However alike the samples are, one of them gets this much margin, and more of them less.
 _LEAST_MARGIN = 0.3
-_MOST_MARGIN = 1.0
+_MOST_MARGIN = 2.0
 _SAME_RESULT = 1e-4
 
 
@@ -80,15 +80,9 @@ def run_samples(source: Model, feeds: Iterable[Any]) -> list[Sample]:
     return samples
 
 
-def _loss(model: Model, sample: Sample, metric: Metric | None = None) -> float:
-    try:
-        actual = model.run(sample.feed)
-    except (RunError, ShapeError):  # Rounding has changed an index or a size.
-        return math.inf
-    if metric is None:
-        return distance(sample.expected, actual)
+def _ask(metric: Metric, expected: Result, actual: Result) -> float:
     # The metric may work in place, and the expected values are needed again.
-    loss = metric(copy.deepcopy(sample.expected), actual)
+    loss = metric(copy.deepcopy(expected), actual)
     try:
         number = float(loss)
     except (TypeError, ValueError):
@@ -96,8 +90,17 @@ def _loss(model: Model, sample: Sample, metric: Metric | None = None) -> float:
     return math.inf if math.isnan(number) else number
 
 
-def worst_distance(model: Model, samples: Iterable[Sample]) -> float:
-    return max(_loss(model, sample) for sample in samples)
+def _loss(model: Model, sample: Sample, metric: Metric | None = None) -> float:
+    try:
+        actual = model.run(sample.feed)
+    except (InputError, RunError, ShapeError):  # Rounding has changed an index or a size.
+        return math.inf
+    return distance(sample.expected, actual) if metric is None else _ask(metric, sample.expected, actual)
+
+
+def mean_distance(model: Model, samples: Sequence[Sample]) -> float:
+    """The root of the mean square, in which the errors of separate layers add up."""
+    return math.hypot(*(_loss(model, sample) for sample in samples)) / math.sqrt(len(samples))
 
 
 def _halves(source: Model, whole: Sample) -> list[Sample]:
@@ -131,17 +134,17 @@ def hold_back(source: Model, samples: Sequence[Sample]) -> tuple[list[Sample], l
     return shuffled[:kept], shuffled[kept:]
 
 
-def _bound(errors: Sequence[float], held_back: Sequence[float]) -> float:
+def _margin(errors: Sequence[float], held_back: Sequence[float]) -> float:
+    """By how much other inputs may pass the worst of these errors."""
     worst = max(errors)
     if worst <= 0:
-        return worst
+        return 0.0
     likely = 0.0
     if len(errors) > 1 and min(errors) > 0:
         logarithms = [math.log(error) for error in errors]
         middle = max(statistics.geometric_mean(some) for some in (errors, held_back) if some)
         likely = middle * math.exp(min(_DEVIATIONS * statistics.stdev(logarithms), 100))
-    least = worst * (1 + _LEAST_MARGIN / math.sqrt(len(errors)))
-    return min(max(likely, least), worst * (1 + _MOST_MARGIN))
+    return min(max(likely - worst, worst * _LEAST_MARGIN / math.sqrt(len(errors))), worst * _MOST_MARGIN)
 
 
 class Judge:
@@ -161,10 +164,22 @@ class Judge:
         self._samples = list(samples)
         self._metric = metric
         self._held_back = set(held_back)
+        # A metric need not start at zero, and the margin is only on what a plan adds to it.
+        self._floors = {
+            own: _ask(metric, own.expected, copy.deepcopy(own.expected)) if metric else 0.0
+            for own in self._samples
+        }
+
+    @property
+    def source_error(self) -> float:
+        return max(self._floors.values())
 
     def error(self, model: Model, samples: Iterable[Sample] = ()) -> float:
         """That of the worst of these samples, or of all."""
         return max(_loss(model, sample, self._metric) for sample in samples or self._samples)
+
+    def hardest(self, model: Model, count: int) -> list[Sample]:
+        return sorted(self._samples, key=lambda own: self._floors[own] - _loss(model, own, self._metric))[:count]
 
     def likely_distance(self, tried: float, verdict: Verdict) -> float:
         """About the L2 error that will fit, from one that was tried."""
@@ -182,7 +197,6 @@ class Judge:
                 return Verdict(error, error, False)
         bound = worst = max(errors.values())
         if self._held_back:
-            bound = _bound(
-                list(errors.values()), [errors[some] for some in errors if some in self._held_back]
-            )
+            added = {own: error - self._floors[own] for own, error in errors.items()}
+            bound += _margin(list(added.values()), [added[own] for own in added if own in self._held_back])
         return Verdict(worst, bound, bound <= self.max_error)

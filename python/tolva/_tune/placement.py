@@ -73,7 +73,11 @@ def place(
 
 
 def channel_axes(places: list[Place], layers: list[Product]) -> dict[str, int | None]:
-    """What calibration must observe. All places but the inputs of matrix products are images."""
-    rows = {own.data: None if own.node.attrs.get("transA") else -1 for own in layers if own.node.type != "Conv"}
-    rows |= {own.data: 1 for own in layers if own.node.type == "Conv"}
-    return {place.measured.name: rows.get(place.measured, 1) for place in places}
+    """What calibration must observe: each tensor, with the axis of its channels if a product tells that."""
+    axes: dict[Tensor, int] = {}
+    for own in sorted(layers, key=lambda own: own.node.type == "Conv"):
+        if own.node.type == "Conv":
+            axes[own.data] = axes[own.node._tensor()] = 1
+        elif not own.node.attrs.get("transA"):
+            axes[own.data] = -1
+    return {place.measured.name: axes.get(place.measured) for place in places}

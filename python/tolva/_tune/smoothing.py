@@ -74,10 +74,6 @@ class Smoother:
         self.graph = graph
         self.smoothed: set[str] = set()
         self._defaults = used_defaults(graph)
-        self._fold_constants_after_convolutions()
-        self._survey()
-
-    def _survey(self) -> None:
         self._users = find_users(self.graph)
         self._products = {
             layer.node: layer.axis
@@ -333,12 +329,12 @@ class Smoother:
             self._scale(*maker, 1 / factors)
         self._compensate(group.readers, means, factors)
 
-    def _fold_constants_after_convolutions(self) -> None:
+    def absorb_constants(self) -> None:
         """Some exporters give a bias and a scale nodes of their own, which bytes could not pass."""
-        self._survey()
         for node in [node for node in self._products if node.type == "Conv"]:
             while self._fold_next_constant(node):
                 pass
+        drop_unused(self.graph, self._defaults)
 
     def _fold_next_constant(self, node: Node) -> bool:
         result, count = node._tensor(), len(self._constant(node, 1))

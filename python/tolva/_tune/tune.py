@@ -23,10 +23,12 @@ from tolva._tune import timing
 from tolva._tune.candidates import Base, Recipe, Workshop, node_names, precision_rules
 from tolva._tune.forms import AS_IT_IS
 from tolva._tune.judge import Judge, Metric, Sample, check_budget, hold_back, run_samples
-from tolva._tune.layers import find_layers
+from tolva._tune.layers import Layer, find_layers
+from tolva._tune.products import Array
 from tolva._tune.stages import stages_of
 from tolva._tune.tuned import Tuned, TunedLayer
-from tolva._tune.tuner import Finalist, Tuner
+from tolva._tune.tuner import Tuner
+from tolva._tune.surveys import Finalist, Surveyor
 
 GOALS = ("speed", "size")
 
@@ -78,9 +80,10 @@ def _choose(
     """The source and the winner, with their times."""
     entries, models = [source], [original]
     with contextlib.ExitStack() as stack:
-        for finalist in sorted(tuner.finalists, key=lambda finalist: finalist.cost):
+        for found in sorted(tuner.finalists, key=lambda finalist: finalist.cost):
             if len(entries) > (_MOST_FINALISTS if goal == "speed" else 1):
                 break
+            finalist = tuner.with_narrow_tables(found)
             contents = finalist.base.recipe(finalist.plan).saved()
             model = stack.enter_context(Model(contents, original.context))
             if (error := judge.error(model)) <= judge.max_error:
@@ -94,9 +97,9 @@ def _choose(
     return source, min(faster, key=lambda entry: entry.seconds, default=source)
 
 
-def _report_layers(shop: Workshop, tuner: Tuner, finalist: Finalist | None) -> Iterable[TunedLayer]:
-    for index, layer in enumerate(shop.layers):
-        form, before = finalist.plan[index] if finalist else AS_IT_IS, float(tuner.seconds[index])
+def _report_layers(layers: Sequence[Layer], seconds: Array, finalist: Finalist | None) -> Iterable[TunedLayer]:
+    for index, layer in enumerate(layers):
+        form, before = finalist.plan[index] if finalist else AS_IT_IS, float(seconds[index])
         is_smoothed = finalist and form.is_integer and not finalist.base.products.isdisjoint(layer.heavy)
         after = float(finalist.seconds[index]) if finalist else before
         label = f"{form}, smoothed" if is_smoothed else str(form)
@@ -134,6 +137,7 @@ def tune(
     max_error = check_budget(max_error)
     _check_options(goal, metric)
     feeds = as_feeds(samples)
+    context = source.context if context is None and isinstance(source, Model) else context
     source = _core.derive(source)
     with stages_of("tuning", progress) as stages, Model(source, context) as original:
         stages.begin("running the model as it is")
@@ -142,7 +146,7 @@ def tune(
         # A metric may rely on the feeds being the user's own, as one that holds their labels does.
         halves = [] if metric else [sample for sample in held_back if sample not in given]
         judge = Judge([*given, *halves], max_error, metric, held_back)
-        unchanged = _Entry(None, Recipe(source).saved(), judge.error(original) if metric else 0.0)
+        unchanged = _Entry(None, Recipe(source).saved(), judge.source_error)
         timed = _typical_feeds(given)
         graph = _core.load_graph(_core.derive(unchanged.contents, **precision_options({}, None)))
         with Model(graph, context, precision={}) as model:
@@ -150,7 +154,10 @@ def tune(
             layers = find_layers(load(graph), model.plan)
         shop = Workshop(layers, [sample.feed for sample in calibration], context, stages, bool(onnx))
         probes = _probes([sample for sample in calibration if sample in given or not metric] or given)
-        tuner = Tuner(Base(shop, graph), judge, probes, timed[0], goal, len(unchanged.contents))
+        plain = Base(shop, graph)
+        size = len(unchanged.contents) if goal == "size" else None
+        surveyor = Surveyor(plain, judge, probes, timed[0], size)
+        tuner = Tuner(plain, surveyor)
         tuner.run()
         stages.begin("timing the best against the source")
         before, after = _choose(original, unchanged, tuner, judge, timed, goal)
@@ -166,8 +173,8 @@ def tune(
         precision=precision_rules(layers, finalist.plan, dict.fromkeys(node_names(source)))
         if finalist
         else {},
-        layers=tuple(_report_layers(shop, tuner, finalist)),
-        candidates=tuple(tuner.candidates),
+        layers=tuple(_report_layers(layers, surveyor.seconds, finalist)),
+        candidates=tuple(surveyor.candidates.values()),
         notes=(_note_on_samples(len(given), calibration, held_back),),
         _contents=after.contents,
         _context=context,

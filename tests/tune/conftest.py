@@ -1,0 +1,24 @@
+import pytest
+
+from tolva._tune import timing
+
+
+@pytest.fixture
+def rates(monkeypatch):
+    """Replaces the tuner's clock: a step takes its arithmetic over the rate of its type, which a test may set."""
+    rates = {"float32": 1.0, "float16": 0.9, "bfloat16": 2.0, "int8": 3.0, "calibrated": 4.0}
+
+    def time_steps(model, feed):
+        model.run(feed)
+        kinds = ["calibrated" if "Quantized" in step.type else str(step.dtype) for step in model.plan]
+        return [
+            (step, 1e-9 * (1 + step.flops / rates.get(kind, 1)))
+            for step, kind in zip(model.plan, kinds, strict=True)
+        ]
+
+    def race(models, feeds):
+        return [sum(seconds for _, seconds in time_steps(model, feeds[0])) for model in models]
+
+    monkeypatch.setattr(timing, "time_steps", time_steps)
+    monkeypatch.setattr(timing, "race", race)
+    return rates
