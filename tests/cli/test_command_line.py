@@ -195,6 +195,17 @@ def test_tune_writes_a_config_that_run_takes(cli):
     cli("check m.onnx -i feed.npz --config plan.ini")
 
 
+@pytest.mark.parametrize("target", ["small.tolva", "small.onnx"])
+def test_tune_writes_a_model_that_run_takes(cli, folder, target):
+    found = cli(f"tune m.onnx --samples feed.npz --goal size --max-error 0.03 -o {target} --json")
+    assert found["improved"] and (folder / target).stat().st_size < (folder / "m.onnx").stat().st_size / 2
+    cli("run m.onnx -i feed.npz -o exact.npy")
+    cli(f"run {target} -i feed.npz -o y.npy")
+    exact = np.load("exact.npy")
+    assert np.linalg.norm(np.load("y.npy") - exact) / np.linalg.norm(exact) == pytest.approx(found["error"], 0.01)
+    assert "nothing faster fits" in cli(f"tune m.onnx --samples feed.npz --max-error 0 -o {target}")
+
+
 def test_devices_lists_the_cpu(cli):
     assert cli("devices --json")["devices"][0]["type"] == "cpu"
     assert tolva.build_info()["isa"] in cli("devices")
@@ -247,6 +258,9 @@ def test_a_plugin_supplies_an_operator_and_the_converter_names_it(cli, folder):
         ("convert m.onnx m.onnx", "would replace"),
         ("check m.onnx --rtol -1", "rtol"),
         ("tune m.onnx -o plan.ini", "--samples"),
+        ("tune m.onnx --random -o m.onnx", "would replace"),
+        ("tune m.onnx --random -o plan.ini --goal size", ".tolva or .onnx"),
+        ("tune m.onnx --random -o m.tolva --dtype fp16", "--dtype is for a config"),
         ("tune m.onnx --random -o nowhere/plan.ini", "nowhere: No such"),
         ("run m.onnx -i xx=x.bin b.npy", "did you mean 'x'"),
         ("run m.onnx -i empty.bin b.npy", "empty.bin is empty"),

@@ -116,7 +116,7 @@ def test_a_partly_quantised_file_gets_the_rest_tuned(goal):
 def test_a_tuned_model_is_not_made_worse(goal):
     first = tolva.tune(perceptron(), SAMPLES, max_error=0.05).model()
     second = tolva.tune(first, SAMPLES, max_error=0.01, goal=goal)
-    assert second.bytes <= second.source_bytes and second.speedup >= 1 or goal == "size"
+    assert second.bytes <= second.source_bytes if goal == "size" else second.speedup >= 1
     assert worst_error(first, second.model(), SAMPLES) <= 0.01
 
 

@@ -1,4 +1,4 @@
-"""Whole jobs on a model: converting, tuning, making up inputs and measuring differences.
+"""Whole jobs on a model: converting, making up inputs and measuring differences.
 
-Start with `convert` or `tune`. `tolva.testing` and the command line use the rest.
+Start with `convert`. `tolva.testing` and the command line use the rest.
 """
