@@ -202,7 +202,9 @@ def test_tune_writes_a_model_that_run_takes(cli, folder, target):
     cli("run m.onnx -i feed.npz -o exact.npy")
     cli(f"run {target} -i feed.npz -o y.npy")
     exact = np.load("exact.npy")
-    assert np.linalg.norm(np.load("y.npy") - exact) / np.linalg.norm(exact) == pytest.approx(found["error"], 0.01)
+    assert np.linalg.norm(np.load("y.npy") - exact) / np.linalg.norm(exact) == pytest.approx(
+        found["error"], 0.01
+    )
     assert "nothing faster fits" in cli(f"tune m.onnx --samples feed.npz --max-error 0 -o {target}")
 
 

@@ -5,16 +5,17 @@ from tolva._tune import timing
 
 @pytest.fixture
 def rates(monkeypatch):
-    """Replaces the tuner's clock: a step takes its arithmetic over the rate of its type, which a test may set."""
+    """Replaces the clock: a step takes its arithmetic over the rate of its type, which a test may set."""
     rates = {"float32": 1.0, "float16": 0.9, "bfloat16": 2.0, "int8": 3.0, "calibrated": 4.0}
+
+    def cost(step, plan):
+        if step.type == "If":  # A plan does not show the steps of a body.
+            return plan.weight_bytes
+        return step.flops / rates.get("calibrated" if "Quantized" in step.type else str(step.dtype), 1)
 
     def time_steps(model, feed):
         model.run(feed)
-        kinds = ["calibrated" if "Quantized" in step.type else str(step.dtype) for step in model.plan]
-        return [
-            (step, 1e-9 * (1 + step.flops / rates.get(kind, 1)))
-            for step, kind in zip(model.plan, kinds, strict=True)
-        ]
+        return [(step, 1e-9 * (1 + cost(step, model.plan))) for step in model.plan]
 
     def race(models, feeds):
         return [sum(seconds for _, seconds in time_steps(model, feeds[0])) for model in models]

@@ -66,7 +66,7 @@ def residual_network(loudness=1):
 
 
 def worst_error(source, model, feeds):
-    exact = tolva.Model(source)
+    exact = source if isinstance(source, tolva.Model) else tolva.Model(source)
     return max(
         distance(actual, expected)
         for feed in feeds

@@ -42,7 +42,9 @@ def test_headroom_grows_with_how_much_one_sample_stands_out(peaks, high):
 )
 def test_rounding_errors_cancel_on_inputs_that_are_alike(shape, attributes):
     size = (16, 16) if len(shape) == 4 else (256,)
-    feeds = [{"x": random(2, 1, *size, seed=seed) + random(2, 40, *size, seed=seed + 9) / 20} for seed in range(5)]
+    feeds = [
+        {"x": random(2, 1, *size, seed=seed) + random(2, 40, *size, seed=seed + 9) / 20} for seed in range(5)
+    ]
 
     def convolution(weights):
         return named_model([("conv", "Conv", ["x", "w"], attributes)], feeds[0], {"w": weights})

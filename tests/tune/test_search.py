@@ -14,7 +14,12 @@ def searched(options, max_error, **settings):
 
     def trial(plan):
         trials.append(plan)
-        chosen = (option for own, choice in zip(options, plan, strict=True) for option in own if option.choice == choice)
+        chosen = (
+            option
+            for own, choice in zip(options, plan, strict=True)
+            for option in own
+            if option.choice == choice
+        )
         error = math.sqrt(sum(option.square for option in chosen))
         return Verdict(error, error, error <= max_error)
 

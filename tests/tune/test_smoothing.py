@@ -31,7 +31,12 @@ CONSTANTS = {
 CONV, READER = ("a", "Conv", ["x", "first"]), ("reader", "Conv", ["b", "dense"])
 UP, DOWN = ("a", "MatMul", ["x", "up"]), ("reader", "MatMul", ["b", "down"])
 NORM = ("a", "LayerNormalization", ["x", "scale", "shift"])
-RESIDUAL = [NORM, ("reader", "MatMul", ["a", "square"]), ("b", "Add", ["reader", "shift"]), ("c", "Add", ["b", "a"])]
+RESIDUAL = [
+    NORM,
+    ("reader", "MatMul", ["a", "square"]),
+    ("b", "Add", ["reader", "shift"]),
+    ("c", "Add", ["b", "a"]),
+]
 
 
 def smooth(source, feeds, method="fold"):
@@ -78,7 +83,10 @@ def test_factors_go_into_the_weights_on_both_sides(steps):
         ([CONV, ("b", "Tanh", ["a"]), READER], None),
         ([CONV, ("b", "Relu", ["a"]), READER], ["reader", "b"]),
         ([CONV, ("b", "Add", ["a", "columns"]), READER], None),
-        ([CONV, ("b", "Relu", ["a"]), READER, ("c", "Exp", ["reader"]), ("d", "Neg", ["a"])], ["reader", "d"]),
+        (
+            [CONV, ("b", "Relu", ["a"]), READER, ("c", "Exp", ["reader"]), ("d", "Neg", ["a"])],
+            ["reader", "d"],
+        ),
         ([UP, ("b", "Mul", ["a", "a"]), DOWN], None),
         (RESIDUAL, None),
     ],
@@ -90,14 +98,18 @@ def test_channels_that_something_else_depends_on_are_left(steps, outputs):
 def test_a_norm_that_feeds_a_residual_is_smoothed_by_a_step_of_its_own():
     source, feeds = model_of(RESIDUAL)
     graph, smoothed = smooth(source, feeds, "add_steps")
-    before, after = (worst_error(source, tolva.Model(own, precision="int8"), feeds) for own in (source, graph))
+    before, after = (
+        worst_error(source, tolva.Model(own, precision="int8"), feeds) for own in (source, graph)
+    )
     assert smoothed == {"reader"} and after < before / 2
 
 
 def test_int8_is_more_exact_afterwards():
     source = normed_perceptron()
     graph, _ = smooth(source, rows(4))
-    before, after = (worst_error(source, tolva.Model(own, precision="int8"), rows(4, 4)) for own in (source, graph))
+    before, after = (
+        worst_error(source, tolva.Model(own, precision="int8"), rows(4, 4)) for own in (source, graph)
+    )
     assert after < before / 4
 
 
@@ -108,7 +120,11 @@ def test_no_channel_of_an_image_is_raised_to_where_new_input_would_be_cut_off():
     def peaks(model, feeds):
         return np.max([model.run(feed, ["relu0:0"])[0].max((0, 2, 3)) for feed in feeds], axis=0)
 
-    before, after, unseen = peaks(tolva.Model(source), images(5)), peaks(model, images(5)), peaks(model, images(20, 5))
+    before, after, unseen = (
+        peaks(tolva.Model(source), images(5)),
+        peaks(model, images(5)),
+        peaks(model, images(20, 5)),
+    )
     assert np.median(after) > 5 * np.median(before)
     assert unseen[1:].max() < after[0]
 

@@ -55,7 +55,7 @@ def test_samples_may_be_arrays_lists_or_a_generator():
 def test_samples_may_differ_in_shape_and_the_result_stays_dynamic():
     source, _ = encoder_layer()
     tuned = check(source, [{"x": random(batch, 24, 64, seed=batch)} for batch in (1, 2, 3, 5)])
-    assert {"q", "up", "down"} <= integer_nodes(tuned.model())
+    assert {"k", "up", "down"} <= integer_nodes(tuned.model())
     assert worst_error(source, tuned.model(), [{"x": random(9, 24, 64)}]) <= 0.05
 
 
@@ -126,6 +126,16 @@ def test_products_in_a_branch(goal):
                          else_branch = no () => (float[32, 128] b) { b = MatMul(x, v) }>"""
     feeds = [feed | {"c": np.array(index % 2 == 0)} for index, feed in enumerate(SAMPLES)]
     check(parse_model(text, feeds[0], constants=WEIGHTS), feeds, goal)
+
+
+def test_the_layers_of_a_body_are_chosen_one_by_one():
+    text = """y = If(c) <then_branch = yes () => (float[32, 128] a) {
+                           [easy] e = MatMul(x, w)  o = Add(e, large)  [hard] a = MatMul(o, v) },
+                         else_branch = no () => (float[32, 128] b) { b = Neg(x) }>"""
+    feeds = [feed | {"c": np.array(True)} for feed in SAMPLES]
+    constants = {"w": WEIGHTS["w"], "v": WEIGHTS["v"] - WEIGHTS["v"].mean(0), "large": np.float32(300)}
+    forms = forms_of(check(parse_model(text, feeds[0], constants=constants), feeds))
+    assert "int8" in forms["easy"] and "int8" not in forms["hard"]
 
 
 @each_goal

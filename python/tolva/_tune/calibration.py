@@ -92,7 +92,7 @@ class Channels:
 
     @property
     def surprise(self) -> float:
-        """By what factor a new input may pass some channel's peak: the most that a sample passed the others by.
+        """By what factor a new input may pass a channel's peak: the most that one sample passed the rest by.
 
         It is near 1 in a network's first layers, and can be 10 in the last, where a channel stands for a cat.
         """

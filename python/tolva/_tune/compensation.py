@@ -48,10 +48,9 @@ class Correlations:
     def add(self, images: Array, most: int, random: np.random.Generator) -> None:
         spans = [(size - 1) * step + 1 for size, step in zip(self._window, self._dilations, strict=True)]
         padded = np.pad(images, [(0, 0), (0, 0), *((span // 2, span // 2) for span in spans)])
-        windows = sliding_window_view(padded, spans, tuple(range(2, images.ndim)))  # type: ignore[call-overload]
-        windows = np.moveaxis(
-            windows[..., *(slice(None, None, step) for step in self._dilations)], 1, len(spans) + 1
-        )
+        windows = sliding_window_view(padded, spans, tuple(range(2, images.ndim)))
+        taps: Any = (..., *(slice(None, None, step) for step in self._dilations))
+        windows = np.moveaxis(windows[taps], 1, len(spans) + 1)
         places = windows.shape[: len(spans) + 1]
         chosen = random.choice(math.prod(places), min(most, math.prod(places)), replace=False)
         patches = windows[np.unravel_index(chosen, places)].reshape(len(chosen), self._groups, -1)

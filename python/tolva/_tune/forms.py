@@ -45,7 +45,9 @@ class Form:
     def suits(self, layer: Layer, is_for_size: bool) -> bool:
         """A lookup reads a few rows, so a narrow table has an error and saves no time."""
         if is_for_size or self.precision is None:
-            return bool(layer.weight_shapes) and (layer.type != "Gather" or (is_for_size and not self.calibrated))
+            return bool(layer.weight_shapes) and (
+                layer.type != "Gather" or (is_for_size and not self.calibrated)
+            )
         return layer.type != "Gather"
 
     @property

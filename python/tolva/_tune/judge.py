@@ -179,7 +179,9 @@ class Judge:
         return max(_loss(model, sample, self._metric) for sample in samples or self._samples)
 
     def hardest(self, model: Model, count: int) -> list[Sample]:
-        return sorted(self._samples, key=lambda own: self._floors[own] - _loss(model, own, self._metric))[:count]
+        return sorted(self._samples, key=lambda own: self._floors[own] - _loss(model, own, self._metric))[
+            :count
+        ]
 
     def likely_distance(self, tried: float, verdict: Verdict) -> float:
         """About the L2 error that will fit, from one that was tried."""

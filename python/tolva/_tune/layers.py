@@ -1,7 +1,7 @@
 """Dividing a model into layers: nodes that change their form together, so that no fusion is torn apart."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -28,7 +28,8 @@ class Layer:
     """One step that multiplies or looks up, and the light steps that follow it.
 
     `heavy` names the nodes that do that work, `fused` all the nodes of that step, and `nodes` those of the
-    light steps too. The bodies of an If or a Loop count as one step.
+    light steps too. A plan does not show the steps of a body, so there each heavy node makes a layer, and
+    `outer` names the If or Loop whose time they share.
     """
 
     type: str
@@ -37,6 +38,7 @@ class Layer:
     nodes: list[str]
     weight_shapes: tuple[tuple[int, ...], ...] = ()
     weight_bytes: int = 0
+    outer: str | None = None
 
     @property
     def weight_count(self) -> int:
@@ -45,10 +47,6 @@ class Layer:
     @property
     def name(self) -> str:
         return (self.heavy or self.nodes)[0]
-
-
-def _with_bodies(node: Node) -> list[Node]:
-    return [node, *(inner for body in node._bodies for inner in body._all_nodes())]
 
 
 def _weights_of(node: Node) -> list[Array]:
@@ -65,6 +63,19 @@ def _is_heavy(node: Node) -> bool:
     return is_product or "Attention" in node.type or (node.type == "Gather" and bool(_weights_of(node)))
 
 
+def _add_step(layers: list[Layer], nodes: Sequence[Node], kind: str = "", outer: str | None = None) -> None:
+    names = [node.name for node in nodes]
+    if heavy := [node for node in nodes if _is_heavy(node)]:
+        weights = [array for node in heavy for array in _weights_of(node)]
+        shapes, size = tuple(array.shape for array in weights), sum(array.nbytes for array in weights)
+        kind = "Attention" if "Attention" in kind else heavy[0].type
+        layers.append(Layer(kind, [node.name for node in heavy], names, list(names), shapes, size, outer))
+    elif layers:
+        layers[-1].nodes += names
+    elif names:
+        layers.append(Layer(nodes[0].type, [], [], names, outer=outer))
+
+
 def find_layers(graph: Graph, steps: Iterable[Step]) -> list[Layer]:
     """`steps` are those of the graph's plan."""
     unclaimed = dict(graph.nodes.items())
@@ -72,22 +83,11 @@ def find_layers(graph: Graph, steps: Iterable[Step]) -> list[Layer]:
     for step in steps:
         # A view may carry the name of the product that it prepares for.
         own = [unclaimed[name] for name in dict.fromkeys(step.nodes) if name in unclaimed]
-        own = [node for node in own if step.kernel != "view" or not _is_heavy(node)]
+        own = [unclaimed.pop(node.name) for node in own if step.kernel != "view" or not _is_heavy(node)]
         for node in own:
-            del unclaimed[node.name]
-        nodes = [inner for node in own for inner in _with_bodies(node)]
-        names = [node.name for node in nodes]
-        if heavy := [node for node in nodes if _is_heavy(node)]:
-            kind = (
-                "Attention" if "Attention" in step.type else own[0].type if own[0]._bodies else heavy[0].type
-            )
-            weights = [array for node in heavy for array in _weights_of(node)]
-            shapes, size = tuple(array.shape for array in weights), sum(array.nbytes for array in weights)
-            layers.append(Layer(kind, [node.name for node in heavy], names, list(names), shapes, size))
-        elif layers:
-            layers[-1].nodes += names
-        elif names:
-            layers.append(Layer(own[0].type, [], [], names))
+            for inner in (inner for body in node._bodies for inner in body._all_nodes()):
+                _add_step(layers, [inner], outer=node.name)
+        _add_step(layers, own, step.type)
     return layers
 
 
@@ -103,12 +103,15 @@ def share_time(layers: Sequence[Layer], steps: Iterable[tuple[Step, float]], sha
 
     A step that covers none converts the input of the next.
     """
-    owners = {name: index for index, layer in enumerate(layers) for name in layer.nodes}
+    owners = defaultdict(list)
+    for index, layer in enumerate(layers):
+        for name in (*layer.nodes, layer.outer):
+            owners[name].append(index)
     seconds = np.zeros(len(layers))
     waiting = 0.0
     for step, own in steps:
         waiting += own
-        if covered := sorted({owners[name] for name in step.nodes if name in owners}):
+        if covered := sorted({index for name in step.nodes for index in owners[name]}):
             parts = shares[covered] + np.finfo(float).tiny
             seconds[covered] += waiting * (parts / parts.sum())
             waiting = 0.0

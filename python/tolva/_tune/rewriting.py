@@ -64,6 +64,7 @@ def round_product(layer: Product, span: Range | None = None, inputs: Correlation
     """`span` is that of its input, if that is fixed. A bias must then share its scale."""
     node, weights = layer.node, layer.values
     bias = constant_of(bias_of(node))
+    least_scales: Any
     if (
         span is None
         or bias is None

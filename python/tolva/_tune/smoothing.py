@@ -117,7 +117,7 @@ class Smoother:
             factors = self._factors(nodes, seen, means)
             if self._gain(nodes, own, means, factors) < _LEAST_GAIN_OF_A_STEP:
                 continue
-            scaled = ops.Mul(data, (1 / factors).astype(np.float32), name=f"{data.name}/smooth")
+            scaled: Node = ops.Mul(data, (1 / factors).astype(np.float32), name=f"{data.name}/smooth")
             if means.any():
                 scaled = ops.Add(scaled, (-means / factors).astype(np.float32), name=f"{data.name}/centre")
             _core.connect(*[(node, 0, scaled._tensor()) for node in nodes])

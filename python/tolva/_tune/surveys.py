@@ -65,7 +65,9 @@ class Surveyor:
         with self.build(plain, (AS_IT_IS,) * len(self._layers)) as model:
             steps = timing.time_steps(model, timed)
         self._kernels = kernels_of(self._layers, (step for step, _ in steps))
-        self.seconds = share_time(self._layers, steps, np.ones(len(self._layers)))
+        self.seconds = share_time(
+            self._layers, steps, np.array([own.weight_count + 1.0 for own in self._layers])
+        )
         self.exact = self.seconds if source_bytes is None else self._share_bytes(source_bytes)
 
     def build(self, base: Base, plan: Plan) -> Model:
@@ -112,7 +114,8 @@ class Surveyor:
             applies = costs < self.exact
         else:
             kernels = kernels_of(self._layers, (step for step, _ in steps))
-            applies = offered & [own != exact for own, exact in zip(kernels, self._kernels, strict=True)]
+            changes = np.array([own != exact for own, exact in zip(kernels, self._kernels, strict=True)])
+            applies = offered & (changes | [layer.outer is not None for layer in self._layers])
         if not applies.any():
             return None
         survey = Survey(base, form, np.where(applies, costs, math.inf), distance)
@@ -132,7 +135,7 @@ class Surveyor:
         """They add up to the file's size, also where it stores the weights more narrowly than their type."""
         sizes = np.array([layer.weight_bytes for layer in self._layers], float)
         sizes *= min(1, file_bytes / max(sizes.sum(), 1))
-        return sizes + (file_bytes - sizes.sum()) / max(len(sizes), 1)
+        return np.asarray(sizes + (file_bytes - sizes.sum()) / max(len(sizes), 1))
 
     def _bytes_in(self, form: Form, offered: Array, file_bytes: int) -> Array:
         """What the whole file has lost, shared out by what each layer should have."""

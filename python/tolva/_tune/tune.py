@@ -26,9 +26,9 @@ from tolva._tune.judge import Judge, Metric, Sample, check_budget, hold_back, ru
 from tolva._tune.layers import Layer, find_layers
 from tolva._tune.products import Array
 from tolva._tune.stages import stages_of
+from tolva._tune.surveys import Finalist, Surveyor
 from tolva._tune.tuned import Tuned, TunedLayer
 from tolva._tune.tuner import Tuner
-from tolva._tune.surveys import Finalist, Surveyor
 
 GOALS = ("speed", "size")
 
@@ -97,7 +97,9 @@ def _choose(
     return source, min(faster, key=lambda entry: entry.seconds, default=source)
 
 
-def _report_layers(layers: Sequence[Layer], seconds: Array, finalist: Finalist | None) -> Iterable[TunedLayer]:
+def _report_layers(
+    layers: Sequence[Layer], seconds: Array, finalist: Finalist | None
+) -> Iterable[TunedLayer]:
     for index, layer in enumerate(layers):
         form, before = finalist.plan[index] if finalist else AS_IT_IS, float(seconds[index])
         is_smoothed = finalist and form.is_integer and not finalist.base.products.isdisjoint(layer.heavy)
@@ -137,7 +139,9 @@ def tune(
     max_error = check_budget(max_error)
     _check_options(goal, metric)
     feeds = as_feeds(samples)
-    context = source.context if context is None and isinstance(source, Model) else context
+    if isinstance(source, Model):
+        context = context or source.context
+        source = _core.derive(source._native, shapes=source._native.shapes)
     source = _core.derive(source)
     with stages_of("tuning", progress) as stages, Model(source, context) as original:
         stages.begin("running the model as it is")

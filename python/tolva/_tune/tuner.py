@@ -69,7 +69,7 @@ class Tuner:
                 self._search(leader)
 
     def with_narrow_tables(self, finalist: Finalist) -> Finalist:
-        """They save no time, so the search leaves them. But what is left of the budget may make them smaller."""
+        """They save no time, so the search leaves them. But the rest of the budget may shrink them."""
         is_table = [layer.type == "Gather" for layer in self._layers]
         for form in forms.FOR_TABLES if any(is_table) and not self._is_for_size else ():
             plan = tuple(form if is_one else own for is_one, own in zip(is_table, finalist.plan, strict=True))
@@ -108,7 +108,7 @@ class Tuner:
     # What a leader can choose from.
 
     def _team(self, leader: Survey) -> list[Survey]:
-        """The leader, and the more exact forms that its layers may fall back to. A plan has one 16-bit type."""
+        """The leader, and the more exact forms that its layers may fall back to. At most one has 16 bits."""
         others = {
             own.form: own
             for own in reversed(self._surveys)
@@ -173,10 +173,12 @@ class Tuner:
             return None
         self._shop.stages.begin(f"measuring {survey.form}, smoothed")
         distance = self._surveyor.distance(base, survey.plan)
-        return dataclasses.replace(survey, base=base, distance=distance) if distance < survey.distance else None
+        return (
+            dataclasses.replace(survey, base=base, distance=distance) if distance < survey.distance else None
+        )
 
     def _try_whole(self, leader: Survey) -> list[Survey]:
-        """First as it is, which is the simplest to explain, and then smoothed. Gives those that did not fit."""
+        """First as it is, which is the simplest to explain, and then smoothed. Gives those that fail."""
         if self._fits_whole(leader):
             return []
         if smoothed := self._smoothed(leader):
@@ -201,7 +203,9 @@ class Tuner:
 
         if survey not in self._blames:
             kinds = enumerate(kinds_of(self._layers))
-            self._blames[survey] = Blame({at: kind for at, kind in kinds if survey.costs[at] < math.inf}, probe)
+            self._blames[survey] = Blame(
+                {at: kind for at, kind in kinds if survey.costs[at] < math.inf}, probe
+            )
         return self._blames[survey]
 
     def _find_blame(self, leader: Survey) -> None:
@@ -213,7 +217,9 @@ class Tuner:
         exact, costs = self._costs(leader)
         gains = {}
         for survey, own in costs.items():
-            fallback = np.min([exact, *(costs[other] for other in costs if other.distance < survey.distance)], 0)
+            fallback = np.min(
+                [exact, *(costs[other] for other in costs if other.distance < survey.distance)], 0
+            )
             gains[survey] = np.maximum(fallback - own, 0)
         team = [survey for survey in costs if survey is leader or gains[survey].any()]
         room = judge.likely_distance(leader.distance, self._surveyor.trial(leader.base, leader.plan)) ** 2
