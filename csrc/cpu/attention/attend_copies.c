@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "cpu/attention/attend_tasks.h"
 #include "cpu/matmul/batched.h"
+#include "cpu/micro/micro.h"
 #include "cpu/simd/compiler.h"
 
 enum {
@@ -15,12 +16,19 @@ enum {
   LINE_FLOATS = TV_ALIGNMENT / sizeof(float),
 };
 
-struct tv_head_copy {
-  const void *keys;  // where they came from, or NULL
+// What a copy is made from.
+typedef struct copy_source {
+  const void *keys;
   const void *values;
   int64_t first_key;
   int64_t key_count;
-  bool is_rounded;
+  const void *queries;  // only if there are tokens, whose queries decide on the form of the codes
+  tv_attention_keys tokens;
+} copy_source;
+
+struct tv_head_copy {
+  copy_source source;
+  const tv_attention_products *products;
   _Alignas(TV_ALIGNMENT) float rows[];
 };
 
@@ -35,7 +43,7 @@ typedef struct code_layout {
 static code_layout lay_out_codes(const tv_attention_integers *integers, int64_t keys, int64_t depth,
                                  int64_t value_depth) {
   const int64_t rows = tv_round_up(keys, LINE_FLOATS);
-  code_layout layout = {.values = rows * tv_round_up(tv_attention_coded_steps(depth), LINE_FLOATS)};
+  code_layout layout = {.values = rows * tv_round_up(tv_divide_up(depth, 2), LINE_FLOATS)};
   layout.key_scales = layout.values + rows / integers->keys_in_word * tv_round_up(value_depth, LINE_FLOATS);
   layout.value_scales = layout.key_scales + rows;
   layout.end = layout.value_scales + rows;
@@ -105,7 +113,7 @@ size_t tv_head_copy_bytes(const tv_attention *attention, const tv_gemm_kernel *k
 }
 
 void tv_head_copy_clear(tv_head_copy *copy) {
-  *copy = (tv_head_copy){.key_count = -1};
+  *copy = (tv_head_copy){.source.key_count = -1};
 }
 
 static void copy_rows(tv_attention_rows source, int64_t count, int64_t floats, float *target) {
@@ -125,8 +133,8 @@ static void use_floats(tv_head_copy *copy, bool is_new, tv_attention_head *head)
     copy_rows(head->keys, head->key_count, head->depth, copy->rows);
     copy_rows(head->values, head->key_count, head->value_depth, values);
   }
-  head->keys.data = head->next_keys = copy->rows;
-  head->values.data = head->next_values = values;
+  head->keys.data = copy->rows;
+  head->values.data = values;
   head->keys.stride = tv_spread_stride(head->depth) * (int64_t)sizeof(float);
   head->values.stride = tv_spread_stride(head->value_depth) * (int64_t)sizeof(float);
 }
@@ -139,17 +147,21 @@ static void use_codes(tv_head_copy *copy, bool is_new, const tv_attention_intege
   head->value_codes =
       (tv_attention_codes){(uint32_t *)copy->rows + layout.values, copy->rows + layout.value_scales};
   if (is_new) {
-    copy->is_rounded = integers->round_head(head);
+    copy->products = integers->round_head(head, copy->source.tokens);
   }
-  head->integers = copy->is_rounded ? integers : NULL;
+  head->integers = copy->products;
 }
 
-void tv_head_copy_use(tv_head_copy *copy, const tv_attention_integers *integers, tv_attention_head *head) {
-  const bool is_new = copy->keys != head->keys.data || copy->values != head->values.data ||
-                      copy->first_key != head->first_key || copy->key_count != head->key_count;
-  if (is_new) {
-    *copy = (tv_head_copy){head->keys.data, head->values.data, head->first_key, head->key_count, false};
+void tv_head_copy_use(tv_head_copy *copy, const tv_attention *attention,
+                      const tv_attention_integers *integers, tv_attention_head *head) {
+  copy_source source = {head->keys.data, head->values.data, head->first_key, head->key_count, NULL, {0, 0}};
+  if (integers != NULL && integers->keys_in_word == 4 &&
+      head->query_count == tv_size_from_end(attention->value, 2)) {
+    source.tokens = tv_micro_get()->attention->find_tokens(head);
+    source.queries = source.tokens.first < source.tokens.end ? head->queries.data : NULL;
   }
+  const bool is_new = memcmp(&source, &copy->source, sizeof source) != 0;
+  copy->source = source;
   if (integers != NULL) {
     use_codes(copy, is_new, integers, head);
   } else {

@@ -19,6 +19,7 @@ size_t tv_head_copy_bytes(const tv_attention *attention, const tv_gemm_kernel *k
                           const tv_attention_integers *integers);
 
 void tv_head_copy_clear(tv_head_copy *copy);
-// Fills the copy, unless it has this head already, and points the head at it. A head that cannot be rounded
-// is left as it is.
-void tv_head_copy_use(tv_head_copy *copy, const tv_attention_integers *integers, tv_attention_head *head);
+// Fills the copy, unless it has this head already, and points the head at it. The head has all its queries.
+// One that cannot be rounded is left as it is.
+void tv_head_copy_use(tv_head_copy *copy, const tv_attention *attention,
+                      const tv_attention_integers *integers, tv_attention_head *head);

@@ -1,4 +1,4 @@
-// What attend.c shares with attend_rows.c, attend_plain.c and attend_copies.c.
+// What attend.c shares with the other attend_*.c.
 #pragma once
 
 #include "cpu/attention/attend.h"
@@ -10,6 +10,8 @@ void *tv_attention_address(const tv_attention *attention, const tv_tensor *tenso
 // Some queries of one head, counted as for tv_attention_offset.
 tv_attention_head tv_attention_describe(const tv_attention *attention, int64_t head, int64_t first,
                                         int64_t end);
+// Leaves only some of the head's queries.
+void tv_attention_take_queries(const tv_attention *attention, tv_attention_head *head, tv_span queries);
 // The microkernels read queries, and write results, in float32. Where those are of 16 bits, the first of
 // these points the head at `room` instead, and the second then stores its results.
 void tv_attention_stage(const tv_attention *attention, tv_attention_head *head, float *room);
@@ -23,6 +25,9 @@ int64_t tv_attention_shared_heads(const tv_attention *attention);
 
 // A thread's scratch memory.
 size_t tv_attend_plain_bytes(const tv_attention *attention);
+
+void tv_attend_panels_resize(tv_resize *resize, const tv_attention *attention);
+void tv_attend_panels(const tv_call *call, const tv_attention *attention);
 
 void tv_attend_rows_resize(tv_resize *resize, const tv_attention *attention);
 void tv_attend_rows(const tv_call *call, const tv_attention *attention);

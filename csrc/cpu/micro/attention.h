@@ -73,7 +73,7 @@ typedef struct tv_attention_head {
 
   // Optional, and only for a panel: what computes both products instead, from the keys and values that it has
   // rounded.
-  const struct tv_attention_integers *integers;
+  const struct tv_attention_products *integers;
   tv_attention_codes key_codes;
   tv_attention_codes value_codes;
   struct tv_attention_fetches *fetches;  // in place of the next four
@@ -131,6 +131,10 @@ typedef struct tv_attention_partial {
 
 typedef struct tv_micro_attention {
   tv_attention_survey (*survey)(const tv_attention_head *head);
+  // For a head with all its queries, each of which has a key of the same index. Gives the tokens between the
+  // padding at both ends, which the masks hide even from itself. Gives none unless the first and the last see
+  // each other, as in an encoder.
+  tv_attention_keys (*find_tokens)(const tv_attention_head *head);
   // For as many queries as the kernel's `small_width`, or fewer. Its scratch memory is aligned, and holds
   // `small_width` floats for each of a block's keys, each step of the depth and two for each of the values'
   // depth, both rounded up to whole vectors. For 16-bit keys or values, it also holds a block of the deeper

@@ -36,6 +36,16 @@ TV_INLINE bool attention_in_pairs(const tv_attention_head *head) {
   return TV_VEC_BFLOAT16_PAIRS && head->kernel->step == 2;
 }
 
+// Rows past the last repeat it. The stride is in bytes.
+TV_INLINE void attention_load_square(tv_vec square[TV_VEC_WIDTH], const float *row, int64_t stride,
+                                     int64_t rows, int64_t columns) {
+  TV_UNROLL
+  for (int i = 0; i < TV_VEC_WIDTH; i++) {
+    square[i] = tv_vec_load_up_to(row, columns);
+    row = (const float *)((const char *)row + (i + 1 < rows ? stride : 0));
+  }
+}
+
 // Packs the queries as the kernel's panel. One step of the depth fills a lane, whatever its type. Scaling
 // pairs would round them again, so their scores are scaled.
 static void attention_transpose_queries(const attention_panel *panel) {
@@ -47,10 +57,12 @@ static void attention_transpose_queries(const attention_panel *panel) {
   for (int64_t lane = 0; lane < lanes; lane += TV_VEC_WIDTH) {
     for (int64_t step = 0; step < steps; step += TV_VEC_WIDTH) {
       tv_vec square[TV_VEC_WIDTH];
-      TV_UNROLL
-      for (int i = 0; i < TV_VEC_WIDTH; i++) {
-        const float *query = tv_attention_row(head->queries, tv_min(lane + i, head->query_count - 1));
-        square[i] = tv_vec_load_up_to(query + step, steps - step);
+      const int64_t rows = head->query_count - lane;
+      const float *corner = (const float *)tv_attention_row(head->queries, lane) + step;
+      if (rows >= TV_VEC_WIDTH && steps - step >= TV_VEC_WIDTH) {
+        attention_load_square(square, corner, head->queries.stride, TV_VEC_WIDTH, TV_VEC_WIDTH);
+      } else {
+        attention_load_square(square, corner, head->queries.stride, rows, steps - step);
       }
       tv_vec_transpose(square);
       float *target = (float *)panel->queries + step * lanes + lane;
@@ -343,24 +355,40 @@ static bool attention_sum_panel(attention_panel *panel, attention_range range) {
   return true;
 }
 
+// Writes the results of so many queries from `lane` on, in so many steps of the depth from `step` on.
+TV_INLINE void attention_store_square(const attention_panel *panel, int64_t lane, int64_t queries,
+                                      int64_t step, int64_t steps, tv_vec inverse) {
+  const tv_attention_head *head = panel->head;
+  const float *sums = panel->sums + step * panel->lanes + lane;
+  tv_vec square[TV_VEC_WIDTH];
+  attention_load_square(square, sums, panel->lanes * (int64_t)sizeof(float), steps, TV_VEC_WIDTH);
+  TV_UNROLL
+  for (int i = 0; i < TV_VEC_WIDTH; i++) {
+    square[i] = tv_vec_mul(square[i], inverse);
+  }
+  tv_vec_transpose(square);
+  const int64_t stride = head->output_stride;
+  float *const output = head->output + lane * stride + step;
+  TV_UNROLL
+  for (int i = 0; i < TV_VEC_WIDTH; i++) {
+    if (i < queries) {
+      tv_vec_store_up_to(output + i * stride, square[i], steps);
+    }
+  }
+}
+
 static void attention_store_panel(const attention_panel *panel) {
   const tv_attention_head *head = panel->head;
+  const tv_vec one = tv_vec_broadcast(1.0F);
   for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
-    const tv_vec inverse = tv_vec_div(tv_vec_broadcast(1.0F), tv_vec_load(panel->softmax.total + lane));
+    const tv_vec inverse =
+        attention_normalize(head->guard, one, tv_vec_div(one, tv_vec_load(panel->softmax.total + lane)));
+    const int64_t queries = head->query_count - lane;
     for (int64_t step = 0; step < head->value_depth; step += TV_VEC_WIDTH) {
-      tv_vec square[TV_VEC_WIDTH];
-      TV_UNROLL
-      for (int i = 0; i < TV_VEC_WIDTH; i++) {
-        const float *sums = panel->sums + tv_min(step + i, head->value_depth - 1) * panel->lanes;
-        square[i] = attention_normalize(head->guard, tv_vec_load(sums + lane), inverse);
-      }
-      tv_vec_transpose(square);
-      TV_UNROLL
-      for (int i = 0; i < TV_VEC_WIDTH; i++) {
-        if (lane + i < head->query_count) {
-          tv_vec_store_up_to(head->output + (lane + i) * head->output_stride + step, square[i],
-                             head->value_depth - step);
-        }
+      if (queries >= TV_VEC_WIDTH && head->value_depth - step >= TV_VEC_WIDTH) {
+        attention_store_square(panel, lane, TV_VEC_WIDTH, step, TV_VEC_WIDTH, inverse);
+      } else {
+        attention_store_square(panel, lane, queries, step, head->value_depth - step, inverse);
       }
     }
   }
@@ -383,13 +411,16 @@ static void attention_attend_panel(const tv_attention_head *head, const tv_atten
   panel.earlier_sums = panel.sums + tv_round_up(head->value_depth, TV_VEC_WIDTH) * panel.lanes;
   panel.converted = panel.earlier_sums + tv_round_up(head->value_depth, TV_VEC_WIDTH) * panel.lanes;
   attention_range range = {survey->visible.first, survey->visible.end, survey->ceiling};
+  attention_transpose_queries(&panel);
   if (head->integers != NULL) {
-    head->integers->round_queries(head, (tv_attention_codes){panel.queries, panel.query_scales});
-    range = attention_trim_rounded(head, range, panel.query_scales);
+    const tv_attention_codes queries = {panel.queries, panel.query_scales};
+    range = attention_trim_rounded(head, range, head->integers->round_queries(head, panel.lanes, queries));
   } else {
-    attention_transpose_queries(&panel);
-    const tv_attention_rows output = {head->output, head->output_stride * (int64_t)sizeof(float), TV_FLOAT32};
-    attention_prefetch_rows(output.data, output, 0, head->query_count, head->value_depth);
+    for (int64_t query = 0; query < head->query_count; query++) {
+      for (int64_t step = 0; step < head->value_depth; step += ATTENTION_LINE_FLOATS) {
+        tv_prefetch_to_write((uintptr_t)(head->output + query * head->output_stride + step));
+      }
+    }
     attention_prefetch_rows(head->next_queries, head->queries, 0, head->next_query_count, head->depth);
     range = attention_trim(head, range, unchecked);
   }
@@ -401,6 +432,7 @@ static void attention_attend_panel(const tv_attention_head *head, const tv_atten
 
 static const tv_micro_attention attention_table = {
     .survey = attention_survey,
+    .find_tokens = attention_find_tokens,
     .attend_panel = attention_attend_panel,
     .attend_rows = attention_attend_rows,
     .merge_row = attention_merge_row,

@@ -8,22 +8,15 @@
 enum {
   INTEGERS_TILE_ROWS = TV_VEC_REGISTERS / 4,
   INTEGERS_TILE_VECTORS = 3,
-  INTEGERS_STEP_BYTES = 5 * TV_VEC_WIDTH,  // are fetched in each step of a tile
+  INTEGERS_STEP_BYTES = 7 * TV_VEC_WIDTH,  // are fetched in each step of a tile
 };
 
 // A block whose weights are all below this counts for nothing.
 #define INTEGERS_LIGHTEST 0x1p-110F
 
-// Adds the products of a word's two or four fields.
-TV_INLINE tv_words integers_add(tv_words sums, tv_words column, tv_words row, int fields) {
-#if INTEGERS_HAS_VNNI
-  return fields == 4 ? tv_words_add_fours(sums, column, row) : tv_words_add_pairs(sums, column, row);
-#else
-  (void)fields;
-  // Keeps the compiler from gathering all products first, and spilling them.
-  return integers_bits(tv_vec_keep(integers_from_bits(tv_words_add_product(sums, column, row))));
-#endif
-}
+// Queries and keys get bytes if the standard deviation of a score's error is certain to stay below this. The
+// bound takes every element for as large as the head's largest, and so is about seven times the usual error.
+#define INTEGERS_MOST_ERROR 0.25F
 
 // As much as memory can deliver during a tile of so many steps.
 TV_INLINE void integers_fetch(tv_attention_fetches *fetches, int64_t steps) {
@@ -31,7 +24,11 @@ TV_INLINE void integers_fetch(tv_attention_fetches *fetches, int64_t steps) {
     struct tv_attention_run run = fetches->runs[fetches->count - 1];
     for (; left > 0 && run.rows > 0; left -= run.bytes, run.rows--, run.address += (uintptr_t)run.stride) {
       for (int64_t byte = 0; byte < run.bytes; byte += ATTENTION_LINE_FLOATS * sizeof(float)) {
-        tv_prefetch(run.address + (uintptr_t)byte);
+        if (run.is_written) {
+          tv_prefetch_to_write(run.address + (uintptr_t)byte);
+        } else {
+          tv_prefetch(run.address + (uintptr_t)byte);
+        }
       }
     }
     fetches->runs[fetches->count - 1] = run;
@@ -41,15 +38,18 @@ TV_INLINE void integers_fetch(tv_attention_fetches *fetches, int64_t steps) {
 
 typedef tv_words integers_tile[INTEGERS_TILE_ROWS][INTEGERS_TILE_VECTORS];
 
-// Rows of words, each so far from the next and with its steps so far apart, times a panel.
+// Rows of words, each so far from the next and with its steps so far apart, times a panel. Of two operands in
+// bytes, the panel is the unsigned one unless `offsets` says so. Then its sums start from its row after the
+// last.
 TV_INLINE void integers_multiply(integers_tile sums, const uint32_t *a, int64_t row_stride,
                                  int64_t step_stride, const uint32_t *panel, int64_t steps, int vectors,
-                                 int fields) {
+                                 int fields, bool offsets) {
+  const uint32_t *const end = panel + steps * vectors * TV_VEC_WIDTH;
   TV_UNROLL
   for (int i = 0; i < INTEGERS_TILE_ROWS * vectors; i++) {
-    sums[i / vectors][i % vectors] = (tv_words){0};
+    sums[i / vectors][i % vectors] =
+        offsets ? tv_words_load(end + (int64_t)(i % vectors) * TV_VEC_WIDTH) : (tv_words){0};
   }
-  const uint32_t *const end = panel + steps * vectors * TV_VEC_WIDTH;
   while (panel != end) {
     tv_words columns[INTEGERS_TILE_VECTORS];
     TV_UNROLL
@@ -61,26 +61,28 @@ TV_INLINE void integers_multiply(integers_tile sums, const uint32_t *a, int64_t 
       const tv_words word = (tv_words){0} + a[row * row_stride];
       TV_UNROLL
       for (int v = 0; v < vectors; v++) {
-        sums[row][v] = integers_add(sums[row][v], columns[v], word, fields);
+        sums[row][v] =
+            integers_add(sums[row][v], offsets ? word : columns[v], offsets ? columns[v] : word, fields);
       }
     }
     a += step_stride;
   }
 }
 
-TV_INLINE void integers_score_panel(const tv_attention_block *block, tv_attention_codes queries,
-                                    int vectors) {
+TV_INLINE void integers_score_panel(const tv_attention_block *block, tv_attention_codes queries, int vectors,
+                                    int fields) {
   const tv_attention_head *head = block->head;
   const tv_attention_codes keys = head->key_codes;
-  const int64_t stride = integers_key_stride(head->depth);
-  const int64_t steps = tv_attention_coded_steps(head->depth);
+  const int64_t stride = integers_key_stride(head->depth, fields);
+  const int64_t steps = tv_divide_up(head->depth, fields);
   const int64_t first = block->first - head->first_key;
   const int64_t end = first + block->count;
   float *scores = block->scores;
   for (int64_t key = first; key < end; key += INTEGERS_TILE_ROWS) {
     integers_fetch(head->fetches, steps);
     integers_tile sums;
-    integers_multiply(sums, keys.words + key * stride, stride, 1, queries.words, steps, vectors, 2);
+    integers_multiply(sums, keys.words + key * stride, stride, 1, queries.words, steps, vectors, fields,
+                      fields == 4);
     TV_UNROLL
     for (int row = 0; row < INTEGERS_TILE_ROWS; row++) {
       const tv_vec scale = tv_vec_broadcast(keys.scales[key + row]);
@@ -94,13 +96,21 @@ TV_INLINE void integers_score_panel(const tv_attention_block *block, tv_attentio
   }
 }
 
-static void integers_score(const tv_attention_block *block, tv_attention_codes queries) {
+TV_INLINE void integers_score(const tv_attention_block *block, tv_attention_codes queries, int fields) {
   TV_UNROLL
   for (int vectors = 1; vectors <= INTEGERS_TILE_VECTORS; vectors++) {
     if (block->lanes == (int64_t)vectors * TV_VEC_WIDTH) {
-      integers_score_panel(block, queries, vectors);
+      integers_score_panel(block, queries, vectors, fields);
     }
   }
+}
+
+static void integers_score_pairs(const tv_attention_block *block, tv_attention_codes queries) {
+  integers_score(block, queries, 2);
+}
+
+static void integers_score_bytes(const tv_attention_block *block, tv_attention_codes queries) {
+  integers_score(block, queries, 4);
 }
 
 // Turns the scores of a vector of queries into weights times the scales of their values. Returns the largest.
@@ -176,7 +186,7 @@ TV_INLINE void integers_sum_panel(const tv_attention_block *block, int vectors) 
   for (int64_t first = 0; first < depth; first += INTEGERS_TILE_ROWS) {
     integers_fetch(head->fetches, steps);
     integers_tile tile;
-    integers_multiply(tile, values + first, 1, stride, weights, steps, vectors, INTEGERS_KEYS_IN_WORD);
+    integers_multiply(tile, values + first, 1, stride, weights, steps, vectors, INTEGERS_KEYS_IN_WORD, false);
     TV_UNROLL
     for (int i = 0; i < INTEGERS_TILE_ROWS * vectors; i++, sums += TV_VEC_WIDTH) {
       const int lane = i % vectors * TV_VEC_WIDTH;
@@ -197,12 +207,38 @@ static void integers_sum(const tv_attention_block *block) {
   }
 }
 
+// Rounds the keys to bytes, and returns whether those will do.
+static bool integers_try_bytes(const tv_attention_head *head, tv_attention_keys tokens) {
+  if (!integers_round_keys(head, 4)) {
+    return false;
+  }
+  const tv_attention_rows queries = {head->queries.data, head->queries.stride, TV_FLOAT32};
+  const float query =
+      attention_magnitude(queries, tokens.first, tokens.end, head->depth) * fabsf(head->scale);
+  const float key_step = attention_largest_scale(head->key_codes.scales, tokens.first - head->first_key,
+                                                 tokens.end - head->first_key);
+  // Each of the two roundings adds a variance of (query * key_step)^2 / 12 in each step of the depth.
+  return query * key_step * sqrtf((float)head->depth / 6) < INTEGERS_MOST_ERROR;
+}
+
+static const tv_attention_products *integers_round_head(const tv_attention_head *head,
+                                                        tv_attention_keys tokens) {
+  static const tv_attention_products pairs = {integers_round_queries_to_pairs, integers_score_pairs,
+                                              integers_sum};
+  static const tv_attention_products bytes = {integers_round_queries_to_bytes, integers_score_bytes,
+                                              integers_sum};
+  if (!integers_round_values(head)) {
+    return NULL;
+  }
+  if (INTEGERS_HAS_VNNI && tokens.first < tokens.end && integers_try_bytes(head, tokens)) {
+    return &bytes;
+  }
+  return integers_round_keys(head, 2) ? &pairs : NULL;
+}
+
 const tv_attention_integers INTEGERS_TABLE = {
     .name = INTEGERS_NAME,
     .features = INTEGERS_FEATURES,
     .keys_in_word = INTEGERS_KEYS_IN_WORD,
     .round_head = integers_round_head,
-    .round_queries = integers_round_queries,
-    .score = integers_score,
-    .sum = integers_sum,
 };

@@ -17,6 +17,8 @@
 // A score this far below its row's highest has a weight of exactly zero.
 #define ATTENTION_UNDERFLOW 88.0F
 
+enum { ATTENTION_AHEAD_MASKS = 3 };  // rows that are prefetched
+
 // Keeps the first `count` lanes, and fills the others with -inf.
 TV_INLINE tv_vec attention_hide_from(tv_vec x, int64_t count) {
   const tv_mask kept = tv_vec_less(tv_vec_lanes(), tv_vec_broadcast((float)count));
@@ -125,42 +127,37 @@ static attention_range attention_band(const tv_attention_head *head) {
                            -INFINITY};
 }
 
-// Whether the masks hide up to a vector of keys from every query. If so, raises the ceiling to their masks.
-static bool attention_hides(const tv_attention_head *head, int64_t key, int64_t count, float *ceiling) {
-  bool rows_differ = false;
-  for (int index = 0; index < head->mask_count; index++) {
-    rows_differ |= head->masks[index].query_stride != 0;
+// A survey would otherwise wait for memory in every row.
+TV_INLINE void attention_fetch_mask(const tv_attention_mask *mask, int64_t query, int64_t key) {
+  const int64_t size = mask->dtype == TV_FLOAT32 ? sizeof(float) : tv_is_narrow(mask->dtype) ? 2 : 1;
+  tv_prefetch((uintptr_t)mask->data + (uintptr_t)((query * mask->query_stride + key) * size));
+}
+
+// Whether the masks hide up to a vector of keys from a query. If so, raises the ceilings to their masks.
+TV_INLINE bool attention_hides(const tv_attention_head *head, int64_t query, int64_t key, int64_t count,
+                               tv_vec *ceilings) {
+  const tv_vec masks =
+      attention_hide_from(attention_apply_masks(head, query, key, count, tv_vec_zero()), count);
+  const tv_mask hidden = tv_vec_less_equal(masks, tv_vec_broadcast(ATTENTION_HIDING));
+  if (tv_vec_any(tv_vec_equal(tv_vec_select(hidden, masks, tv_vec_zero()), tv_vec_zero()))) {
+    return false;
   }
-  tv_vec highest = tv_vec_broadcast(*ceiling);
-  for (int64_t query = rows_differ ? head->query_count - 1 : 0; query >= 0; query--) {
-    const tv_vec masks =
-        attention_hide_from(attention_apply_masks(head, query, key, count, tv_vec_zero()), count);
-    const tv_mask hidden = tv_vec_less_equal(masks, tv_vec_broadcast(ATTENTION_HIDING));
-    if (tv_vec_any(tv_vec_equal(tv_vec_select(hidden, masks, tv_vec_zero()), tv_vec_zero()))) {
-      return false;
-    }
-    highest = tv_vec_max(highest, masks);
-  }
-  *ceiling = tv_vec_max_lane(highest);
+  *ceilings = tv_vec_max(*ceilings, masks);
   return true;
 }
 
-// Whether all the elements are below ATTENTION_HUGE. Any other overflows here, and leaves a NaN.
-static bool attention_are_tame(tv_attention_rows rows, int64_t depth, tv_attention_keys keys) {
-  enum { AT_ONCE = 4 };
-  const tv_vec factor = tv_vec_broadcast((float)(0x1p128 / ATTENTION_HUGE));
-  tv_vec zeros[AT_ONCE] = {0};
-  for (int64_t row = keys.first; row < keys.end; row += AT_ONCE) {
-    for (int64_t step = 0; step < depth; step += TV_VEC_WIDTH) {
-      TV_UNROLL
-      for (int i = 0; i < AT_ONCE; i++) {
-        const tv_vec x = attention_load(rows.dtype, tv_attention_row(rows, tv_min(row + i, keys.end - 1)),
-                                        step, depth - step);
-        zeros[i] = tv_vec_fma(tv_vec_mul(x, factor), tv_vec_zero(), zeros[i]);
-      }
+// How many of the queries have masks of their own.
+static int64_t attention_mask_rows(const tv_attention_head *head) {
+  for (int index = 0; index < head->mask_count; index++) {
+    if (head->masks[index].query_stride != 0) {
+      return head->query_count;
     }
   }
-  return tv_vec_sum(tv_vec_add(tv_vec_add(zeros[0], zeros[1]), tv_vec_add(zeros[2], zeros[3]))) == 0;
+  return head->mask_count > 0;
+}
+
+static bool attention_are_tame(tv_attention_rows rows, int64_t depth, tv_attention_keys keys) {
+  return attention_magnitude(rows, keys.first, keys.end, depth) < ATTENTION_HUGE;
 }
 
 // Whether the keys outside the range, and their values, are tame. The answer does not depend on what has been
@@ -181,65 +178,87 @@ static bool attention_can_skip(const tv_attention_head *head, attention_range ra
   return true;
 }
 
-// The largest magnitude in some rows, or infinity if there is a NaN.
-static float attention_magnitude(tv_attention_rows rows, int64_t first, int64_t end, int64_t depth) {
-  tv_vec highest = tv_vec_zero();
-  for (int64_t row = first; row < end; row++) {
-    for (int64_t i = 0; i < depth; i += TV_VEC_WIDTH) {
-      const tv_vec x = tv_vec_abs(attention_load(rows.dtype, tv_attention_row(rows, row), i, depth - i));
-      highest = tv_vec_max(highest, tv_vec_select(tv_vec_is_number(x), x, tv_vec_broadcast(INFINITY)));
-    }
-  }
-  return tv_vec_max_lane(highest);
-}
-
-// The band, less the ends that the masks hide. Its ceiling is that of the masks alone.
+// The band, less the ends that the masks hide. Its ceiling is that of the masks alone. The masks are read
+// along their rows, and first the row that sees most of that end under a causal mask.
 static attention_range attention_visible(const tv_attention_head *head) {
-  attention_range range = attention_band(head);
-  while (head->mask_count > 0 && range.first < range.end) {
-    const int64_t key = tv_max((range.end - 1) / TV_VEC_WIDTH * TV_VEC_WIDTH, range.first);
-    if (!attention_hides(head, key, range.end - key, &range.ceiling)) {
-      break;
-    }
-    range.end = key;
+  const attention_range band = attention_band(head);
+  const int64_t rows = attention_mask_rows(head);
+  if (rows == 0) {
+    return band;
   }
-  while (head->mask_count > 0 && range.first + TV_VEC_WIDTH < range.end &&
-         attention_hides(head, range.first, TV_VEC_WIDTH, &range.ceiling)) {
-    range.first += TV_VEC_WIDTH;
-  }
-  return range;
-}
-
-// Whether the masks leave every query's scores of up to a vector of keys as they are.
-static bool attention_is_clear(const tv_attention_head *head, int64_t key, int64_t count) {
-  const tv_mask counted = tv_vec_less(tv_vec_lanes(), tv_vec_broadcast((float)count));
-  for (const tv_attention_mask *mask = head->masks; mask < head->masks + head->mask_count; mask++) {
-    const tv_vec neutral = tv_vec_broadcast(attention_neutral(mask));
-    for (int64_t query = 0; query < (mask->query_stride != 0 ? head->query_count : 1); query++) {
-      const tv_vec elements = tv_vec_select(counted, attention_load_mask(mask, query, key, count), neutral);
-      const tv_vec kept = tv_vec_select(tv_vec_equal(elements, neutral), tv_vec_broadcast(1), tv_vec_zero());
-      if (tv_vec_any(tv_vec_equal(kept, tv_vec_zero()))) {
-        return false;
+  tv_vec ceilings = tv_vec_broadcast(-INFINITY);
+  int64_t end = band.first;
+  for (int64_t query = rows - 1; query >= 0; query--) {
+    for (int64_t hidden = band.end; hidden > end;) {
+      const int64_t key = tv_max((hidden - 1) / TV_VEC_WIDTH * TV_VEC_WIDTH, end);
+      attention_fetch_mask(head->masks, query - ATTENTION_AHEAD_MASKS, key);
+      if (!attention_hides(head, query, key, hidden - key, &ceilings)) {
+        end = hidden;
       }
+      hidden = key;
     }
   }
-  return true;
+  int64_t first = band.first + tv_max(end - band.first - 1, 0) / TV_VEC_WIDTH * TV_VEC_WIDTH;
+  for (int64_t query = 0; query < rows; query++) {
+    int64_t key = band.first;
+    while (key < first && attention_hides(head, query, key, TV_VEC_WIDTH, &ceilings)) {
+      key += TV_VEC_WIDTH;
+    }
+    first = key;
+  }
+  return first == band.first && end == band.end ? band
+                                                : (attention_range){first, end, tv_vec_max_lane(ceilings)};
 }
 
-// The clear keys are the longest run of such vectors.
+// The longest run among some keys, in vectors, whose scores one row of a mask leaves as they are.
+static tv_attention_keys attention_clear_run(const tv_attention_mask *shared, int64_t query,
+                                             tv_attention_keys keys) {
+  const tv_attention_mask mask = *shared;
+  const tv_vec neutral = tv_vec_broadcast(attention_neutral(&mask));
+  tv_attention_keys longest = {0, 0};
+  int64_t start = keys.first;
+  for (int64_t key = keys.first; key < keys.end; key += TV_VEC_WIDTH) {
+    const int64_t count = tv_min(TV_VEC_WIDTH, keys.end - key);
+    attention_fetch_mask(&mask, query + ATTENTION_AHEAD_MASKS, key);
+    const tv_mask is_neutral = tv_vec_equal(attention_load_mask(&mask, query, key, count), neutral);
+    const tv_vec changed = tv_vec_select(is_neutral, tv_vec_broadcast(TV_VEC_WIDTH), tv_vec_lanes());
+    if (tv_vec_any(tv_vec_less(changed, tv_vec_broadcast((float)count)))) {
+      start = key + count;
+    } else if (key + count - start > longest.end - longest.first) {
+      longest = (tv_attention_keys){start, key + count};
+    }
+  }
+  return longest;
+}
+
 static tv_attention_survey attention_survey(const tv_attention_head *head) {
   const attention_range visible = attention_visible(head);
-  tv_attention_keys longest = {0, 0};
-  int64_t start = visible.first;
-  for (int64_t key = visible.first; head->mask_count > 0 && key < visible.end; key += TV_VEC_WIDTH) {
-    const int64_t end = tv_min(key + TV_VEC_WIDTH, visible.end);
-    if (!attention_is_clear(head, key, end - key)) {
-      start = end;
-    } else if (end - start > longest.end - longest.first) {
-      longest = (tv_attention_keys){start, end};
+  tv_attention_keys clear = {visible.first, visible.end};
+  for (const tv_attention_mask *mask = head->masks; mask < head->masks + head->mask_count; mask++) {
+    for (int64_t query = 0; query < (mask->query_stride != 0 ? head->query_count : 1); query++) {
+      clear = attention_clear_run(mask, query, clear);
     }
   }
-  return (tv_attention_survey){{visible.first, visible.end}, visible.ceiling, longest};
+  return (tv_attention_survey){{visible.first, visible.end}, visible.ceiling, clear};
+}
+
+static bool attention_sees(const tv_attention_head *head, int64_t query, int64_t key) {
+  return key >= head->band_first + query && key < head->band_end + query &&
+         tv_vec_first(attention_apply_masks(head, query, key, 1, tv_vec_zero())) > ATTENTION_HIDING;
+}
+
+static tv_attention_keys attention_find_tokens(const tv_attention_head *head) {
+  int64_t first = head->first_key;
+  int64_t last = head->key_count - 1;
+  while (first < last && !attention_sees(head, first, first)) {
+    first++;
+  }
+  while (first < last && !attention_sees(head, last, last)) {
+    last--;
+  }
+  const bool is_mutual =
+      first < last && attention_sees(head, first, last) && attention_sees(head, last, first);
+  return is_mutual ? (tv_attention_keys){first, last + 1} : (tv_attention_keys){0, 0};
 }
 
 // From the ceiling of the masks alone to that of the masked scores.
@@ -267,13 +286,10 @@ static attention_range attention_trim(const tv_attention_head *head, attention_r
   return attention_raise_ceiling(range, fabsf(head->scale) * (float)head->depth * query * key);
 }
 
-static float attention_largest_scale(const float *scales, int64_t first, int64_t end) {
-  return attention_magnitude((tv_attention_rows){scales + first, 0, TV_FLOAT32}, 0, 1, end - first);
-}
-
-// The same where keys and values have been rounded. Then they are finite, and their scales bound the scores.
+// The same where keys and values have been rounded. Then they are finite, and a key's scale times
+// `score_bound` bounds its scores.
 static attention_range attention_trim_rounded(const tv_attention_head *head, attention_range range,
-                                              const float *query_scales) {
+                                              float score_bound) {
   const attention_range band = attention_band(head);
   if (range.first == band.first && range.end == band.end) {
     return range;
@@ -282,8 +298,7 @@ static attention_range attention_trim_rounded(const tv_attention_head *head, att
   const int64_t origin = head->first_key;
   const float key = fmaxf(attention_largest_scale(scales, band.first - origin, range.first - origin),
                           attention_largest_scale(scales, range.end - origin, band.end - origin));
-  return attention_raise_ceiling(range,
-                                 attention_largest_scale(query_scales, 0, head->query_count) * key * 0x1p30F);
+  return attention_raise_ceiling(range, score_bound * key);
 }
 
 // Whether the skipped keys count for nothing in a row whose highest score is this.

@@ -1,7 +1,8 @@
 // The part of attention_integers_body.h that rounds floats to codes.
 //
-// A word of a query or a key holds an element of each half of the depth, and a word of the values holds one
-// element of neighbouring keys. So words are put together lane by lane, without a shuffle.
+// A query's or a key's word has two fields, with an element of each half of the depth, or four, with
+// neighbouring elements. A word of the values holds one element of neighbouring keys. So most words are put
+// together lane by lane, without a shuffle.
 #pragma once
 
 #include "cpu/micro/attention_integers.h"
@@ -9,7 +10,8 @@
 
 enum {
   INTEGERS_KEYS_IN_WORD = INTEGERS_HAS_VNNI ? 4 : 2,
-  INTEGERS_LENGTH = 32000,  // of a query's or a key's codes, which leaves room for rounding
+  INTEGERS_LENGTH = 32000,    // of a query's or a key's codes, which leaves room for rounding
+  INTEGERS_KEY_OFFSET = 128,  // makes a key's bytes unsigned
   // The largest codes of the second product.
   INTEGERS_WEIGHT_LIMIT = INTEGERS_HAS_VNNI ? UINT8_MAX : 4095,
   INTEGERS_VALUE_LIMIT = INTEGERS_HAS_VNNI ? INT8_MAX : 4095,
@@ -20,7 +22,7 @@ _Static_assert(INT32_MAX / TV_ATTENTION_BLOCK_KEYS / INTEGERS_WEIGHT_LIMIT >= IN
 
 // Rows below these sizes get fewer bits. So factors stay finite, and scales and their products normal.
 #define INTEGERS_LEAST_SQUARE 0x1p-90F  // of a length
-#define INTEGERS_LEAST_VALUE 0x1p-80F
+#define INTEGERS_LEAST_PEAK 0x1p-80F
 
 typedef int32_t integers_signed __attribute__((vector_size(sizeof(tv_words))));
 typedef float integers_floats __attribute__((vector_size(sizeof(tv_words))));
@@ -55,7 +57,26 @@ TV_INLINE tv_words integers_round(const tv_vec *x, const tv_vec *factors, int fi
   return word ^ surplus;
 }
 
-// A head's queries, keys or values, to be rounded.
+// Adds the products of a word's fields. Of four, those in `a` are unsigned.
+TV_INLINE tv_words integers_add(tv_words sums, tv_words a, tv_words b, int fields) {
+#if INTEGERS_HAS_VNNI
+  return fields == 4 ? tv_words_add_fours(sums, a, b) : tv_words_add_pairs(sums, a, b);
+#else
+  (void)fields;
+  // Keeps the compiler from gathering all products first, and spilling them.
+  return integers_bits(tv_vec_keep(integers_from_bits(tv_words_add_product(sums, a, b))));
+#endif
+}
+
+// Returns the factors that take rows of these sizes to codes of size `limit`, and gives their scales.
+TV_INLINE tv_vec integers_find_factors(tv_vec sizes, float limit, tv_vec *scales) {
+  const tv_vec least = tv_vec_max(tv_vec_broadcast(INTEGERS_LEAST_PEAK), sizes);
+  *scales = tv_vec_select(tv_vec_equal(sizes, tv_vec_zero()), tv_vec_zero(),
+                          tv_vec_mul(least, tv_vec_broadcast(1 / limit)));
+  return tv_vec_div(tv_vec_broadcast(limit), least);
+}
+
+// A head's keys or values, to be rounded.
 typedef struct integers_source {
   tv_attention_rows rows;
   int64_t count;
@@ -99,8 +120,7 @@ TV_INLINE bool integers_are_finite(tv_vec x) {
       tv_vec_equal(tv_vec_select(is_finite, tv_vec_broadcast(1), tv_vec_zero()), tv_vec_zero()));
 }
 
-// Measures again, in float64, the rows whose squares have overflowed. One that is not finite gets a scale of
-// NaN. Returns whether there is none such.
+// Measures again, in float64, the rows whose squares have overflowed. Returns whether they are finite.
 TV_NOINLINE bool integers_measure_huge(tv_dtype dtype, int64_t depth, integers_rows *rows, float *scales) {
   for (int i = 0; i < TV_VEC_WIDTH; i++) {
     if (isfinite(scales[i])) {
@@ -111,13 +131,16 @@ TV_NOINLINE bool integers_measure_huge(tv_dtype dtype, int64_t depth, integers_r
       const double x = tv_vec_first(attention_load(dtype, rows->starts[i], step, 1));
       square += x * x;
     }
+    if (!isfinite(square)) {
+      return false;
+    }
     rows->factors[i] = (float)(INTEGERS_LENGTH / sqrt(square));
-    scales[i] = isfinite(square) ? (float)(sqrt(square) / INTEGERS_LENGTH) : NAN;
+    scales[i] = (float)(sqrt(square) / INTEGERS_LENGTH);
   }
-  return integers_are_finite(tv_vec_load(scales));
+  return true;
 }
 
-// Finds the factors and the scales of queries or keys. Returns whether they are all finite.
+// Finds the factors and the scales of 16-bit keys. Returns whether they are all finite.
 TV_INLINE bool integers_measure_lengths(integers_source source, integers_rows *rows, float *scales) {
   tv_vec squares[TV_VEC_WIDTH] = {0};
   for (int64_t step = 0; step < source.depth; step += TV_VEC_WIDTH) {
@@ -135,7 +158,7 @@ TV_INLINE bool integers_measure_lengths(integers_source source, integers_rows *r
          integers_measure_huge(source.rows.dtype, source.depth, rows, scales);
 }
 
-// The same for values, whose scale follows their largest element.
+// The same for values, and keys in bytes, whose scale follows their largest element.
 TV_INLINE bool integers_measure_peaks(integers_source source, integers_rows *rows, float *scales) {
   tv_vec largest[TV_VEC_WIDTH] = {0};
   tv_vec zeros[4] = {0};  // unless an element is not finite
@@ -152,64 +175,21 @@ TV_INLINE bool integers_measure_peaks(integers_source source, integers_rows *row
   for (int i = TV_VEC_WIDTH - 1; i > 0; i--) {
     largest[i & (i - 1)] = tv_vec_max(largest[i & (i - 1)], largest[i]);
   }
-  const tv_vec size = tv_vec_max(tv_vec_broadcast(INTEGERS_LEAST_VALUE), largest[0]);
-  tv_vec_store(rows->factors, tv_vec_div(tv_vec_broadcast(INTEGERS_VALUE_LIMIT), size));
-  tv_vec_store(scales, tv_vec_select(tv_vec_equal(largest[0], tv_vec_zero()), tv_vec_zero(),
-                                     tv_vec_mul(size, tv_vec_broadcast(1.0F / INTEGERS_VALUE_LIMIT))));
+  tv_vec found;
+  tv_vec_store(rows->factors, integers_find_factors(largest[0], INTEGERS_VALUE_LIMIT, &found));
+  tv_vec_store(scales, found);
   return integers_are_finite(tv_vec_add(tv_vec_add(zeros[0], zeros[1]), tv_vec_add(zeros[2], zeros[3])));
 }
 
-// A vector of the words of a query or a key.
-TV_INLINE tv_words integers_round_pairs(integers_source source, const integers_rows *rows, int row,
-                                        int64_t step) {
-  const int64_t half = tv_attention_coded_steps(source.depth);
-  const tv_vec x[] = {integers_load(source, rows->starts[row], step, half),
-                      integers_load(source, rows->starts[row], half + step, source.depth)};
-  const tv_vec factor = tv_vec_broadcast(rows->factors[row]);
-  return integers_round(x, (tv_vec[]){factor, factor}, 2, true);
-}
-
-TV_INLINE void integers_round_panel(integers_source source, float scale, tv_attention_codes codes) {
-  const int64_t lanes = tv_round_up(source.count, TV_VEC_WIDTH);
-  for (int64_t lane = 0; lane < lanes; lane += TV_VEC_WIDTH) {
-    integers_rows rows;
-    float *scales = codes.scales + lane;
-    integers_take_rows(source, lane, &rows);
-    (void)integers_measure_lengths(source, &rows, scales);
-    tv_vec_store(scales, tv_vec_mul(tv_vec_load(scales), tv_vec_broadcast(scale)));
-    for (int64_t step = 0; step < tv_attention_coded_steps(source.depth); step += TV_VEC_WIDTH) {
-      tv_vec square[TV_VEC_WIDTH];
-      TV_UNROLL
-      for (int i = 0; i < TV_VEC_WIDTH; i++) {
-        square[i] = integers_from_bits(integers_round_pairs(source, &rows, i, step));
-      }
-      tv_vec_transpose(square);
-      uint32_t *target = codes.words + step * lanes + lane;
-      TV_UNROLL
-      for (int i = 0; i < TV_VEC_WIDTH; i++, target += lanes) {
-        tv_words_store(target, integers_bits(square[i]));
-      }
-    }
-  }
-}
-
-static void integers_round_queries(const tv_attention_head *head, tv_attention_codes codes) {
-  const tv_attention_rows rows = {head->queries.data, head->queries.stride, TV_FLOAT32};
-  const integers_source source = integers_source_of(rows, 0, head->query_count, head->depth);
-  if (source.is_plain) {
-    integers_round_panel(integers_as(source, true), head->scale, codes);
-  } else {
-    integers_round_panel(integers_as(source, false), head->scale, codes);
-  }
-}
-
 // From one key's words to the next's.
-TV_INLINE int64_t integers_key_stride(int64_t depth) {
-  return tv_round_up(tv_attention_coded_steps(depth), TV_VEC_WIDTH);
+TV_INLINE int64_t integers_key_stride(int64_t depth, int fields) {
+  return fields == 4 ? tv_round_up(depth, TV_VEC_WIDTH) / 4
+                     : tv_round_up(tv_divide_up(depth, 2), TV_VEC_WIDTH);
 }
 
-TV_INLINE bool integers_round_keys(integers_source source, tv_attention_codes codes) {
-  const int64_t stride = integers_key_stride(source.depth);
+TV_INLINE bool integers_round_keys_to_pairs(integers_source source, tv_attention_codes codes) {
+  const int64_t stride = integers_key_stride(source.depth, 2);
+  const int64_t half = tv_divide_up(source.depth, 2);
   for (int64_t first = 0; first < source.count; first += TV_VEC_WIDTH) {
     integers_rows rows;
     integers_take_rows(source, first, &rows);
@@ -220,14 +200,38 @@ TV_INLINE bool integers_round_keys(integers_source source, tv_attention_codes co
       uint32_t *target = codes.words + first * stride + step;
 #pragma GCC unroll 4
       for (int row = 0; row < TV_VEC_WIDTH; row++, target += stride) {
-        tv_words_store(target, integers_round_pairs(source, &rows, row, step));
+        const tv_vec x[] = {integers_load(source, rows.starts[row], step, half),
+                            integers_load(source, rows.starts[row], half + step, source.depth)};
+        const tv_vec factor = tv_vec_broadcast(rows.factors[row]);
+        tv_words_store(target, integers_round(x, (tv_vec[]){factor, factor}, 2, true));
       }
     }
   }
   return true;
 }
 
-TV_INLINE bool integers_round_values(integers_source source, tv_attention_codes codes) {
+TV_INLINE bool integers_round_keys_to_bytes(integers_source source, tv_attention_codes codes) {
+  const int64_t stride = integers_key_stride(source.depth, 4);
+  for (int64_t first = 0; first < source.count; first += TV_VEC_WIDTH) {
+    integers_rows rows;
+    integers_take_rows(source, first, &rows);
+    if (!integers_measure_peaks(source, &rows, codes.scales + first)) {
+      return false;
+    }
+    for (int64_t step = 0; step < source.depth; step += TV_VEC_WIDTH) {
+      uint32_t *target = codes.words + first * stride + step / 4;
+#pragma GCC unroll 8
+      for (int row = 0; row < TV_VEC_WIDTH; row++, target += stride) {
+        const tv_vec x = integers_load(source, rows.starts[row], step, source.depth);
+        tv_vec_store_bytes((uint8_t *)target, tv_vec_mul(x, tv_vec_broadcast(rows.factors[row])),
+                           INTEGERS_KEY_OFFSET);
+      }
+    }
+  }
+  return true;
+}
+
+TV_INLINE bool integers_round_value_rows(integers_source source, tv_attention_codes codes) {
   const int64_t stride = tv_round_up(source.depth, TV_VEC_WIDTH);
   uint32_t *target = codes.words;
   for (int64_t first = 0; first < source.count; first += TV_VEC_WIDTH) {
@@ -252,14 +256,96 @@ TV_INLINE bool integers_round_values(integers_source source, tv_attention_codes 
   return true;
 }
 
-static bool integers_round_head(const tv_attention_head *head) {
+// These two return whether the rows are all finite.
+TV_INLINE bool integers_round_keys(const tv_attention_head *head, int fields) {
   const integers_source keys = integers_source_of(head->keys, head->first_key, head->key_count, head->depth);
+  if (fields == 4) {
+    return keys.is_plain ? integers_round_keys_to_bytes(integers_as(keys, true), head->key_codes)
+                         : integers_round_keys_to_bytes(integers_as(keys, false), head->key_codes);
+  }
+  return keys.is_plain ? integers_round_keys_to_pairs(integers_as(keys, true), head->key_codes)
+                       : integers_round_keys_to_pairs(integers_as(keys, false), head->key_codes);
+}
+
+TV_NOINLINE bool integers_round_values(const tv_attention_head *head) {
   const integers_source values =
       integers_source_of(head->values, head->first_key, head->key_count, head->value_depth);
-  if (keys.is_plain && values.is_plain) {
-    return integers_round_keys(integers_as(keys, true), head->key_codes) &&
-           integers_round_values(integers_as(values, true), head->value_codes);
+  return values.is_plain ? integers_round_value_rows(integers_as(values, true), head->value_codes)
+                         : integers_round_value_rows(integers_as(values, false), head->value_codes);
+}
+
+// The largest element of each query in one vector of a panel, or NaN if it is not finite.
+TV_INLINE tv_vec integers_query_peaks(const float *column, int64_t lanes, int64_t depth) {
+  tv_vec largest[4] = {0};
+  tv_vec zeros[4] = {0};
+  for (int64_t step = 0; step < depth; step += 4) {
+    TV_UNROLL
+    for (int i = 0; i < 4; i++, column += lanes) {
+      const tv_vec x = tv_vec_load(column);
+      largest[i] = tv_vec_max(largest[i], tv_vec_abs(x));
+      zeros[i] = tv_vec_fma(x, tv_vec_zero(), zeros[i]);
+    }
   }
-  return integers_round_keys(integers_as(keys, false), head->key_codes) &&
-         integers_round_values(integers_as(values, false), head->value_codes);
+  return tv_vec_add(tv_vec_max(tv_vec_max(largest[0], largest[1]), tv_vec_max(largest[2], largest[3])),
+                    tv_vec_add(tv_vec_add(zeros[0], zeros[1]), tv_vec_add(zeros[2], zeros[3])));
+}
+
+// The lengths of such queries times their factors, but at least 1.
+TV_INLINE tv_vec integers_query_lengths(const float *column, int64_t lanes, int64_t depth, tv_vec factors) {
+  tv_vec squares[4] = {0};
+  for (int64_t step = 0; step < depth; step += 4) {
+    TV_UNROLL
+    for (int i = 0; i < 4; i++, column += lanes) {
+      const tv_vec x = tv_vec_mul(tv_vec_load(column), factors);
+      squares[i] = tv_vec_fma(x, x, squares[i]);
+    }
+  }
+  const tv_vec sum = tv_vec_add(tv_vec_add(squares[0], squares[1]), tv_vec_add(squares[2], squares[3]));
+  return tv_vec_sqrt(tv_vec_max(tv_vec_broadcast(1), sum));
+}
+
+static float integers_round_queries_to_pairs(const tv_attention_head *head, int64_t lanes,
+                                             tv_attention_codes codes) {
+  const int64_t half = tv_divide_up(head->depth, 2);
+  for (int64_t lane = 0; lane < lanes; lane += TV_VEC_WIDTH) {
+    float *column = (float *)codes.words + lane;
+    tv_vec scales;
+    tv_vec factors = integers_find_factors(integers_query_peaks(column, lanes, head->depth), 1, &scales);
+    const tv_vec lengths = tv_vec_mul(integers_query_lengths(column, lanes, head->depth, factors),
+                                      tv_vec_broadcast(1.0F / INTEGERS_LENGTH));
+    tv_vec_store(codes.scales + lane, tv_vec_mul(scales, lengths));
+    factors = tv_vec_div(factors, lengths);
+    for (int64_t step = 0; step < half; step++, column += lanes) {
+      const tv_vec x[] = {tv_vec_load(column), tv_vec_load(column + half * lanes)};
+      tv_words_store(column, integers_round(x, (tv_vec[]){factors, factors}, 2, true));
+    }
+  }
+  return attention_largest_scale(codes.scales, 0, lanes) * 0x1p30F;
+}
+
+// After the last step comes a row from which the sums start. It takes back the keys' offset.
+static float integers_round_queries_to_bytes(const tv_attention_head *head, int64_t lanes,
+                                             tv_attention_codes codes) {
+  const int64_t steps = tv_divide_up(head->depth, 4);
+  const tv_words offsets = (tv_words){0} + 0x01010101U * INTEGERS_KEY_OFFSET;
+  for (int64_t lane = 0; lane < lanes; lane += TV_VEC_WIDTH) {
+    float *column = (float *)codes.words + lane;
+    tv_vec scales;
+    const tv_vec factors =
+        integers_find_factors(integers_query_peaks(column, lanes, head->depth), INT8_MAX, &scales);
+    tv_vec_store(codes.scales + lane, scales);
+    tv_words surplus = {0};
+    for (int64_t step = 0; step < steps; step++) {
+      tv_vec x[4];
+      TV_UNROLL
+      for (int i = 0; i < 4; i++) {
+        x[i] = tv_vec_load(column + (4 * step + i) * lanes);
+      }
+      const tv_words word = integers_round(x, (tv_vec[]){factors, factors, factors, factors}, 4, true);
+      tv_words_store(column + step * lanes, word);
+      surplus = integers_add(surplus, offsets, word, 4);
+    }
+    tv_words_store(column + steps * lanes, -surplus);
+  }
+  return attention_largest_scale(codes.scales, 0, lanes) * (float)(head->depth * INT8_MAX * INT8_MAX);
 }

@@ -30,3 +30,13 @@
 TV_INLINE void tv_prefetch(uintptr_t address) {
   __builtin_prefetch((const void *)address, 0, 2);  // NOLINT(performance-no-int-to-ptr)
 }
+
+// Asks for a line that is about to be written. If another core has read it, a plain prefetch would leave the
+// store to wait until that core gives it up.
+TV_INLINE void tv_prefetch_to_write(uintptr_t address) {
+#if defined(__x86_64__)
+  __asm__ volatile("prefetchw (%0)" : : "r"(address));  // The builtin would need a flag.
+#else
+  __builtin_prefetch((const void *)address, 1, 2);  // NOLINT(performance-no-int-to-ptr)
+#endif
+}

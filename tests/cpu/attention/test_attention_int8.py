@@ -8,6 +8,7 @@ from tests.support import node_model, parse_model, random
 
 LOWEST = np.finfo(np.float32).min
 HAS_INTEGERS = tolva.build_info()["isa"] in ("avx2", "avx512")
+HAS_BYTES = any("vnni" in feature for feature in tolva.build_info()["features"])
 # For the worst query. Normal values are 0.7% off as bytes, and a block of weights up to sqrt(128 / 12) / 255.
 TOLERANCE = 2 * np.hypot(0.007, 0.013)
 
@@ -219,3 +220,48 @@ def test_a_sample_is_the_same_alone_and_in_a_padded_batch(length, options):
     together = rounded(*attention(*operands, keep, **options))
     alone = rounded(*attention(*(x[1:, :, :length] for x in operands), **options))
     np.testing.assert_array_equal(together[1:, :, :length], alone)
+
+
+@pytest.mark.parametrize("form", ["attribute", "tensor"])
+def test_a_decoders_results_do_not_depend_on_later_tokens(form):
+    operands = heads(70, 70)
+    mask, options = ([np.tri(70, dtype=bool)], {}) if form == "tensor" else ([], {"is_causal": 1})
+    before = rounded(*attention(*operands, *mask, **options))
+    for x in operands:
+        x[:, :, 69] *= 100
+    np.testing.assert_array_equal(
+        rounded(*attention(*operands, *mask, **options))[:, :, :69], before[:, :, :69]
+    )
+
+
+def test_queries_that_are_not_the_keys_tokens_do_not_depend_on_each_other():
+    q, k, v = heads(30, 70)
+    before = rounded(*attention(q, k, v))
+    q[:, :, 29] *= 100
+    np.testing.assert_array_equal(rounded(*attention(q, k, v))[:, :, :29], before[:, :, :29])
+
+
+@pytest.mark.parametrize("large", ["query", "key", "channel", "all"])
+def test_an_encoders_head_with_large_scores_gets_more_bits_and_leaves_the_others_alone(large):
+    q, k, v = heads(90, 90, depth=64)
+    before = check(*attention(q, k, v))
+    if large == "query":
+        q[0, 3, 77] *= 30
+    elif large == "key":
+        k[0, 1, 77] *= 30
+    elif large == "channel":
+        k[0, 1, :, 5] += 150
+    else:
+        q[0, 3] *= 30
+    after = check(*attention(q, k, v))
+    np.testing.assert_array_equal(after[0, :2], before[0, :2])
+    np.testing.assert_array_equal(after[1], before[1])
+
+
+@pytest.mark.skipif(not HAS_BYTES, reason="needs products of bytes")
+def test_an_encoders_head_with_small_scores_gets_bytes():
+    q, k, v = heads(40, 40)
+    k[..., 0] = 4
+    before = rounded(*attention(q, k.clip(-4, 4), v))
+    k = (k.clip(-4, 4) * (127 / 4)).round() * (4 / 127)
+    np.testing.assert_array_equal(rounded(*attention(q, k, v)), before)
