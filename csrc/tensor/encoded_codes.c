@@ -32,25 +32,36 @@ static void encode(tv_encoding encoding, const tv_tensor operands[OPERANDS], voi
   }
 }
 
-static tv_status load_either(void *context, const tv_tensor *description, tv_tensor *out_tensor) {
+static tv_status load_encoded(void *context, const tv_tensor *description, tv_tensor *out_tensor) {
   const coding *recipe = context;
   tv_tensor operands[OPERANDS] = {0};
   tv_status status = TV_OK;
-  for (int index = 0; status == TV_OK && index < OPERANDS && recipe->operands[index] != NULL; index++) {
+  for (int index = 0; status == TV_OK && index < OPERANDS; index++) {
     status = tv_constant_load(recipe->operands[index], &operands[index]);
   }
   *out_tensor = *description;
   status = status ? status : tv_tensor_allocate(out_tensor, NULL);
-  if (status == TV_OK && recipe->operands[SCALES] != NULL) {
+  if (status == TV_OK) {
     encode(recipe->encoding, operands, out_tensor->data);
-  } else if (status == TV_OK) {
-    const int64_t count = tv_tensor_count(description);
-    shift_codes(description->dtype, count, tv_blocks_at(recipe->encoding, count, operands[CODES].data).levels,
-                out_tensor->data);
   }
   for (int index = 0; index < OPERANDS; index++) {
     tv_tensor_release(&operands[index]);
   }
+  return status;
+}
+
+static tv_status load_codes(void *context, const tv_tensor *description, tv_tensor *out_tensor) {
+  const coding *recipe = context;
+  const int64_t count = tv_tensor_count(description);
+  tv_tensor encoded;
+  TV_TRY(tv_constant_load(recipe->operands[0], &encoded));
+  *out_tensor = *description;
+  tv_status status = tv_tensor_allocate(out_tensor, NULL);
+  if (status == TV_OK) {
+    shift_codes(description->dtype, count, tv_blocks_at(recipe->encoding, count, encoded.data).levels,
+                out_tensor->data);
+  }
+  tv_tensor_release(&encoded);
   return status;
 }
 
@@ -72,7 +83,6 @@ static tv_status create_lazy(const coding *parts, const tv_tensor *description, 
   for (int index = 0; index < OPERANDS && parts->operands[index] != NULL; index++) {
     recipe.depth = (int)tv_max(recipe.depth, tv_constant_retain(parts->operands[index])->recipe.depth + 1);
   }
-  recipe.load = load_either;
   recipe.release = release_coding;
   recipe.context = context;
   return tv_constant_create_lazy(description, recipe, identity, out_constant);
@@ -85,7 +95,8 @@ static tv_status entrust_codes(void *context, tv_constant *keeper) {
     return TV_OK;
   }
   tv_constant *own_keeper = NULL;
-  TV_TRY(create_lazy(&(coding){{keeper}, recipe->encoding}, &codes->tensor, (tv_recipe){0}, 0, &own_keeper));
+  TV_TRY(create_lazy(&(coding){{keeper}, recipe->encoding}, &codes->tensor, (tv_recipe){.load = load_codes},
+                     0, &own_keeper));
   tv_status status = tv_constant_entrust(codes, own_keeper);
   tv_constant_release(own_keeper);
   return status;
@@ -101,7 +112,7 @@ tv_status tv_constant_from_codes(tv_constant *codes, tv_constant *scales, tv_con
   TV_TRY(tv_tensor_init(&weights, TV_FLOAT32, codes->tensor.rank, codes->tensor.dims));
   TV_TRY(tv_encoding_describe(encoding, &weights, &bytes));
   TV_TRY(create_lazy(&(coding){{codes, scales, zeros}, encoding}, &bytes,
-                     (tv_recipe){.entrust = entrust_codes}, identity, &stored));
+                     (tv_recipe){.load = load_encoded, .entrust = entrust_codes}, identity, &stored));
   tv_status status = tv_constant_create_encoded(&weights, encoding, stored, out_constant);
   tv_constant_release(stored);
   return status;

@@ -64,6 +64,17 @@ def graph(ops, text, feed, constants=None, **options):
         CASES[op].append(lambda n, op=op: make(op, n))
 
 
+def in_int8(op, inputs, **options):
+    """Adds a case of one node that asks for int8. Its inputs after the first are constants."""
+
+    def make(n):
+        source, feed = node_model(op, inputs(n), constant=[1, 2], symbolic=True, **options)
+        source.graph.node[0].metadata_props.add(key="tolva.precision", value="int8")
+        return source, feed
+
+    CASES[op].append(make)
+
+
 def crossed(dtype):
     return lambda n: [zeros(isqrt(n), 1, dtype=dtype), zeros(1, isqrt(n), dtype=dtype)]
 
@@ -225,6 +236,8 @@ node(
     constant=[1],
 )
 node("Conv", lambda n: [zeros(1, 16, 512, 512), zeros(16, 1, isqrt(n) // 64, 256)], group=16)
+in_int8("Conv", lambda n: [zeros(1, 256, 64, n // 2**18), noise(256 * 256 * 9).reshape(256, 256, 3, 3)])
+in_int8("Conv", lambda n: [zeros(1, 1, n // 2**10), noise(64 * 2**13).reshape(64, 1, -1)], pads=[2**13, 0])
 node("ConvInteger", image_and_filter(np.uint8))
 node("QLinearConv", scaled(image_and_filter(np.uint8)))
 node(
@@ -237,6 +250,10 @@ node(
     "LSTM",
     lambda n: [zeros(2, n // 2**14, 1), zeros(2, 4096, 1), zeros(2, 4096, 1024)],
     direction="bidirectional",
+)
+in_int8(
+    "RNN",
+    lambda n: [zeros(n // 2**14, 1, 16), noise(2**14).reshape(1, -1, 16), noise(2**20).reshape(1, 1024, -1)],
 )
 node("LSTM", lambda n: [zeros(n // 64, 1, 1), zeros(1, 4, 1), zeros(1, 4, 1)])
 for kind in (np.float32, np.float64):

@@ -115,6 +115,17 @@ def in_int8(tmp_path):
     return list(tolva.Model(source, tolva.Context(threads=1), precision="int8").run(feed, ["p", "y"]))
 
 
+def with_int8_layers(tmp_path):
+    """A chain that says which of its layers is not int8, and an LSTM in a file's own codes."""
+    text = """a = Conv(x, u)  b = Conv<group=64>(a, v)  c = Reshape(b, steps)
+        y = com.microsoft.DynamicQuantizeLSTM<hidden_size=64>(c, w, w, "", "", "", "", "", s, z, s, z)"""
+    constants = {"u": random(64, 64, 1, 1), "v": random(64, 1, 2, 2), "w": np.int8(20 * random(1, 64, 256))}
+    constants |= {"steps": [4, 1, 64], "s": np.float32([1e-3]), "z": np.int8([0])}
+    feed = {"x": random(1, 64, 3, 3)}
+    source = parse_model(text, feed, constants=constants)
+    return list(tolva.Model(source, tolva.Context(threads=1), precision="int8").run(feed, ["b", "y"]))
+
+
 def with_an_einsum(tmp_path):
     """A chain of two products, whose weights are transposed and reshaped in their encodings."""
     feed = {"x": random(2, 64), "v": random(2, 3)}
@@ -142,6 +153,7 @@ def with_sequences_and_strings(tmp_path):
         with_options,
         with_narrow_weights,
         in_int8,
+        with_int8_layers,
         with_an_einsum,
         through_files,
         with_the_builder,

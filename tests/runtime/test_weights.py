@@ -81,6 +81,15 @@ def test_so_are_the_codes_of_blocks(bits):
     check_kept(*node_model("MatMulNBits", inputs, constant=[1, 2], **options))
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_so_are_the_codes_of_a_quantised_lstm(dtype):
+    weights = [codes(2, depth, 4 * 80, dtype=dtype) for depth in (300, 80)]
+    grid = [np.float32([1e-3, 2e-3]), dtype([3, 100])]
+    options = {"hidden_size": 80, "direction": "bidirectional", "domain": "com.microsoft", "opset": 1}
+    inputs = [random(3, 1, 300), *weights, *[None] * 5, *grid, *grid]
+    check_kept(*node_model("DynamicQuantizeLSTM", inputs, constant=range(1, 12), **options))
+
+
 def test_weights_come_back_through_transposes_casts_and_merged_projections():
     text = """
         wide = Cast<to=1>(a)  turned = Transpose(b)  flat = Reshape(c, matrix)

@@ -91,13 +91,14 @@ static tv_status resize_recurrent(tv_resize *resize) {
   const tv_dtype dtype = x->dtype;
   const int64_t directions = r->dims[0];
   const int64_t apart = state->cell == TV_CELL_GRU ? r->dims[2] : 0;
-  *plan = (recurrent_plan){.dtype = dtype,
-                           .steps = x->dims[state->batch_first ? 1 : 0],
-                           .batch = x->dims[state->batch_first ? 0 : 1],
-                           .hidden = r->dims[2],
-                           .width = r->dims[1],
-                           .weights = {{.matrices = {directions, x->dims[2], {r->dims[1], 0}}},
-                                       {.matrices = {directions, r->dims[2], {r->dims[1] - apart, apart}}}}};
+  *plan = (recurrent_plan){
+      .dtype = dtype,
+      .steps = x->dims[state->batch_first ? 1 : 0],
+      .batch = x->dims[state->batch_first ? 0 : 1],
+      .hidden = r->dims[2],
+      .width = r->dims[1],
+      .weights = {{.matrices = {directions, x->dims[2], .columns = {r->dims[1], 0}}},
+                  {.matrices = {directions, r->dims[2], .columns = {r->dims[1] - apart, apart}}}}};
   tv_tensor all_gates;
   TV_TRY(
       tv_tensor_init(&all_gates, dtype, 4, (int64_t[]){directions, plan->steps, plan->batch, plan->width}));

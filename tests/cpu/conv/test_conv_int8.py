@@ -106,6 +106,16 @@ def test_other_numbers_are_near_and_depend_on_no_other_image_or_thread(op, x_sha
     assert alone.tobytes() == result[1].tobytes()
 
 
+@pytest.mark.parametrize("name", ["several blocks", "strided", "stem", "patches"])
+def test_a_rule_by_type_gives_a_filter_4_bits(name):
+    x_shape, w_shape, attributes = CONVOLUTIONS[name]
+    source, feed = convolution("Conv", random(*x_shape), random(*w_shape), attributes)
+    weights = {"type:Conv": "int4"}
+    model = tolva.Model(source, precision=EVERY_FILTER, weights=weights)
+    assert any(step.dtype == "int8" for step in model.plan)
+    assert distance(model(**feed), tolva.Model(source, weights=weights)(**feed)) < 0.008
+
+
 @pytest.mark.parametrize("odd", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("name", ["padded", "several blocks", "dilated", "groups", "stem", "video"])
 def test_a_nan_or_an_infinity_reaches_exactly_the_windows_that_cover_it(name, odd):
