@@ -1,5 +1,6 @@
 #include "ops/quantized_product.h"
 
+#include "ops/attention.h"
 #include "ops/conv.h"
 #include "ops/fused.h"
 #include "ops/matmul.h"
@@ -83,6 +84,12 @@ static tv_status check_fused(tv_infer *infer, int channel_axis) {
   TV_TRY(check_single_pair(infer, TV_QUANTIZED_X_SCALE));
   TV_TRY(check_single_pair(infer, TV_QUANTIZED_Y_SCALE));
   TV_TRY(tv_infer_check_dim(infer, TV_QUANTIZED_SHIFT, 0, tv_shape_dim(result, channel_axis)));
+  TV_TRY(tv_infer_check_shape(infer, TV_QUANTIZED_OFFSETS,
+                              &(tv_shape){1, {tv_shape_dim(result, channel_axis)}}));
+  TV_TRY(tv_infer_check_shape(infer, TV_QUANTIZED_TABLE, &(tv_shape){1, {tv_dim_of(UINT8_MAX + 1)}}));
+  if (fact_of(infer, TV_QUANTIZED_OFFSETS) != NULL && fact_of(infer, TV_QUANTIZED_RESIDUAL) != NULL) {
+    return tv_fail(TV_MODEL_ERROR, "it cannot add both offsets and a residual");
+  }
   for (int axis = 0; axis < result->rank; axis++) {
     TV_TRY(tv_infer_check_dim(infer, TV_QUANTIZED_RESIDUAL, axis, result->dims[axis]));
   }
@@ -106,6 +113,22 @@ static tv_status infer_matmul(tv_infer *infer) {
   return check_pair(infer, TV_QUANTIZED_Y_SCALE, x, -2, true);
 }
 
+static tv_status check_parts(const tv_node *node, tv_dim columns) {
+  const tv_floats parts = tv_node_floats(node, "parts");
+  bool valid =
+      parts.count % TV_ROUNDING_NUMBERS == 0 && parts.count / TV_ROUNDING_NUMBERS < TV_QUANTIZED_MAX_PARTS;
+  float earlier = 0;
+  for (int64_t index = 0; valid && index < parts.count; index += TV_ROUNDING_NUMBERS) {
+    const float unit = parts.items[index + TV_ROUNDING_FIRST_UNIT];
+    const float zero_point = parts.items[index + TV_ROUNDING_Y_ZERO_POINT];
+    valid = unit >= earlier + 1 && tv_dim_is_known(columns) &&
+            unit * TV_QUANTIZED_PART_UNIT < (float)columns.value && zero_point >= INT8_MIN &&
+            zero_point <= UINT8_MAX;
+    earlier = unit;
+  }
+  return valid ? TV_OK : tv_fail(TV_MODEL_ERROR, "'parts' does not describe ranges of its columns");
+}
+
 static tv_status infer_fused_matmul(tv_infer *infer) {
   tv_shape w = *tv_infer_shape(infer, TV_QUANTIZED_W);
   const bool transposed = tv_node_int(infer->node, "transB") != 0;
@@ -115,6 +138,7 @@ static tv_status infer_fused_matmul(tv_infer *infer) {
   }
   TV_TRY(tv_shape_of_matmul(infer->dims, tv_infer_shape(infer, 0), &w, tv_infer_output_shape(infer, 0)));
   TV_TRY(check_pair(infer, TV_QUANTIZED_W_SCALE, &w, -1, false));
+  TV_TRY(check_parts(infer->node, tv_shape_dim(&w, -1)));
   return check_fused(infer, -1);
 }
 
@@ -135,7 +159,8 @@ static tv_status infer_fused_matmul(tv_infer *infer) {
 #define FUSED                                                                                          \
   .domain = TV_DOMAIN, .since = 1, .outputs = TV_PORTS(TV_PORT("y", BYTES | FLOAT, 'Y', 0)),           \
   .inputs = TV_PORTS(SCALED("x", "w", BYTES, FLOAT, TV_OPTIONAL), BIAS, TV_PORT("shift", FLOAT, 0, TV_OPTIONAL), \
-                     TV_PORT("residual", FLOAT | TV_ONLY(TV_UINT8), 0, TV_OPTIONAL))
+                     TV_PORT("residual", FLOAT | TV_ONLY(TV_UINT8), 0, TV_OPTIONAL),                    \
+                     TV_PORT("offsets", FLOAT, 0, TV_OPTIONAL), TV_PORT("table", BYTES, 'Y', TV_OPTIONAL))
 #define FUSED_ATTRIBUTES                                                                               \
   TV_FUSED_ATTRIBUTES, {TV_FLOAT("sum_scale", 1.0F)}, {TV_FLOAT("sum_low", 0.0F)}, {TV_FLOAT("sum_high", 0.0F)}, \
   {TV_FLOAT("residual_scale", 1.0F)}, {TV_FLOAT("residual_zero_point", 0.0F)}
@@ -179,7 +204,7 @@ static const tv_op ops[] = {
     {.name = "QuantizedMatMul",
      FUSED,
      .summary = "A matrix product of bytes, with its rescaling, residual, activation and quantisation.",
-     .attributes = TV_ATTRIBUTES({TV_INT("transB", 0)}, FUSED_ATTRIBUTES),
+     .attributes = TV_ATTRIBUTES({TV_INT("transB", 0)}, {TV_MAYBE("parts", FLOATS)}, FUSED_ATTRIBUTES),
      .infer = infer_fused_matmul},
 };
 

@@ -2,11 +2,11 @@
 // which can say all that those do. With each optional part left out where its input is absent:
 //
 //   sum    = (x - x_zero_point) (w - w_zero_point) + bias       exactly, in int32
-//   real   = epilogue(sum * x_scale * w_scale + shift + residual)
-//   result = quantize(real, y_scale, y_zero_point)
+//   real   = epilogue(sum * x_scale * w_scale + shift + (residual or offsets))
+//   result = table[quantize(real, y_scale, y_zero_point)]
 //
-// A residual of bytes comes with attributes of its own. The product is then first rounded to a multiple of
-// `sum_scale`, from `sum_low` to `sum_high` times that, as the operators that were fused would have done.
+// Before a residual of bytes or the offsets are added, the product is rounded to a multiple of `sum_scale`,
+// from `sum_low` to `sum_high` times that, as the operators that were fused would have done.
 #pragma once
 
 #include "graph/infer.h"
@@ -24,13 +24,28 @@ typedef enum tv_quantized_role {
   TV_QUANTIZED_BIAS,
   TV_QUANTIZED_SHIFT,
   TV_QUANTIZED_RESIDUAL,
+  TV_QUANTIZED_OFFSETS,
+  TV_QUANTIZED_TABLE,
   TV_QUANTIZED_ROLE_COUNT,
 } tv_quantized_role;
+
+// A QuantizedMatMul that stands for several has these numbers in "parts" for each of them but the first. They
+// replace its own from some column on, which is given in units.
+enum {
+  TV_ROUNDING_FIRST_UNIT,
+  TV_ROUNDING_SUM_SCALE,
+  TV_ROUNDING_SUM_LOW,
+  TV_ROUNDING_SUM_HIGH,
+  TV_ROUNDING_Y_SCALE,
+  TV_ROUNDING_Y_ZERO_POINT,
+  TV_ROUNDING_NUMBERS,
+};
+enum { TV_QUANTIZED_MAX_PARTS = 4, TV_QUANTIZED_PART_UNIT = 64 };
 
 // Where the node's operator has that input, or a position past its last.
 int tv_quantized_position(const tv_node *node, tv_quantized_role role);
 
-// The attributes that come with a residual of bytes.
+// The attributes that come with a residual of bytes, or with offsets.
 typedef struct tv_quantized_sum {
   float scale;
   float low;

@@ -102,6 +102,10 @@ static tv_status infer_normalization(tv_infer *infer) {
 
 static tv_status infer_pool(tv_infer *infer) {
   TV_TRY(tv_infer_check_rank(infer, 0, 3, TV_MAX_RANK));
+  if (!is_zero_point(tv_node_int(infer->node, "y_zero_point"))) {
+    return tv_fail(TV_MODEL_ERROR, "'y_zero_point' is no byte");
+  }
+  infer->outputs[0].type.dtype = tv_node_float(infer->node, "y_scale") > 0 ? TV_UINT8 : TV_FLOAT32;
   tv_shape *shape = tv_infer_output_shape(infer, 0);
   *shape = *tv_infer_shape(infer, 0);
   for (int axis = 2; axis < shape->rank; axis++) {
@@ -146,8 +150,9 @@ static const tv_op ops[] = {
      .since = 1,
      .summary = "Averages each channel of dequantised bytes over all its pixels.",
      .inputs = TV_PORTS(TV_PORT("X", UINT8, 0, 0)),
-     .outputs = TV_PORTS(TV_PORT("Y", FLOAT, 0, 0)),
-     .attributes = TV_ATTRIBUTES({TV_FLOAT("scale", 1.0F)}, {TV_FLOAT("zero_point", 0.0F)}),
+     .outputs = TV_PORTS(TV_PORT("Y", UINT8 | FLOAT, 0, 0)),
+     .attributes = TV_ATTRIBUTES({TV_FLOAT("scale", 1.0F)}, {TV_FLOAT("zero_point", 0.0F)},
+                                 {TV_FLOAT("y_scale", 0.0F)}, {TV_INT("y_zero_point", 0)}),
      .infer = infer_pool},
 };
 

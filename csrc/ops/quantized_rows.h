@@ -11,7 +11,8 @@
 // Either formula may be absent. With `factors`, a row is multiplied by the entry that its quantised variance
 // names.
 //
-// QuantizedAveragePool gives the float32 mean of each channel of dequantised bytes.
+// QuantizedAveragePool gives the mean of each channel of dequantised bytes: in float32, or with a "y_scale"
+// quantised to uint8.
 #pragma once
 
 #include "graph/infer.h"

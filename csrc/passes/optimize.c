@@ -35,6 +35,7 @@ static const pass PASSES[] = {
     tv_fuse_quantized,
     tv_clean,
     tv_fuse_quantized_means,
+    tv_fuse_quantized_tables,
     tv_narrow_weights,  // those that folding has brought out
     tv_lower_nbits,
     tv_fuse_lookups,
@@ -48,6 +49,7 @@ static const pass PASSES[] = {
     tv_fuse_epilogues,  // again, for what a residual had stood in the way of
     tv_cancel_transposes,
     tv_merge_projections,
+    tv_merge_quantized_projections,
     tv_settle_int8,
     tv_hold_filters_in_16_bits,
     tv_narrow_lone_nodes,

@@ -167,8 +167,8 @@ static void run_stripe(int8_job *job, stripe *s) {
   }
 }
 
-void tv_gemm_multiply_int8(const tv_gemm *gemm, const tv_gemm_view *b, tv_span rows, tv_span columns,
-                           tv_pace *pace) {
+static void multiply_part(const tv_gemm *gemm, const tv_gemm_view *b, tv_span rows, tv_span columns,
+                          tv_pace *pace) {
   static const int64_t whole_row = 0;
   uint32_t row_sums[TV_GEMM_MAX_INT8_ROWS];
   const tv_gemm_kernel *kernel = gemm->kernel;
@@ -195,5 +195,22 @@ void tv_gemm_multiply_int8(const tv_gemm *gemm, const tv_gemm_view *b, tv_span r
   while (s.columns.end < columns.end && !tv_pace_stops(pace, stripe_cost)) {
     find_stripe(&job, (tv_span){s.columns.end, columns.end}, most_panels, &s);
     run_stripe(&job, &s);
+  }
+  tv_requantizer_finish(&job.requantizer, rows, (tv_span){columns.first, s.columns.end});
+}
+
+void tv_gemm_multiply_int8(const tv_gemm *gemm, const tv_gemm_view *b, tv_span rows, tv_span columns,
+                           tv_pace *pace) {
+  if (gemm->quantization->next == NULL) {
+    multiply_part(gemm, b, rows, columns, pace);
+    return;
+  }
+  for (tv_gemm part = *gemm; columns.first < columns.end; part.quantization = part.quantization->next) {
+    const tv_gemm_quantization *q = part.quantization;
+    const int64_t end = q->next != NULL ? tv_min(q->next_column, columns.end) : columns.end;
+    if (columns.first < end) {
+      multiply_part(&part, b, rows, (tv_span){columns.first, end}, pace);
+      columns.first = end;
+    }
   }
 }

@@ -139,6 +139,14 @@ static void gather_row(const uint8_t *restrict source, int64_t count, uint8_t fl
 static uint32_t gather_column(const uint8_t *restrict source, int64_t stride, int64_t count, uint8_t flip,
                               int8_t *restrict target) {
   uint32_t sum = 0;
+  for (; stride == 1 && count >= CHUNK; count -= CHUNK, source += CHUNK, target += CHUNK) {
+    uint32_t raised = 0;
+    for (int i = 0; i < CHUNK; i++) {
+      target[i] = (int8_t)(source[i] ^ flip);
+      raised += (uint8_t)(source[i] ^ flip ^ 0x80);
+    }
+    sum += raised - 0x80 * CHUNK;
+  }
   for (int64_t i = 0; i < count; i++) {
     target[i] = (int8_t)(source[i * stride] ^ flip);
     sum += (uint32_t)target[i];

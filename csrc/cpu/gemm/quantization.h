@@ -1,8 +1,8 @@
 // What makes a product a quantised one. A and B are then bytes, signed or not, the bias is int32, and
 //
 //   sum    = (A - a_zero_point) (B - b_zero_point) + bias       exactly, in 32 bits that wrap
-//   real   = epilogue(sum * a_scale * b_scale + shift + residual)
-//   result = round(real / c_scale) + c_zero_point               saturated
+//   real   = epilogue(sum * a_scale * b_scale + shift + (residual or offset))
+//   result = table[round(real / c_scale) + c_zero_point]        saturated first
 //
 // The type of C says how far that goes: int32 takes the sum, float32 the real number, and a byte the result.
 #pragma once
@@ -29,6 +29,7 @@ typedef struct tv_gemm_quantization {
 
   int32_t c_zero_point;
   float c_scale;
+  const uint8_t *table;  // optional: 256 bytes
 
   // A residual is float32. Or, for a C of bytes and an epilogue that only clamps, it is uint8 with this scale
   // and zero point. What it is added to is then first rounded to a multiple of `sum_scale`, from `sum_low` to
@@ -38,4 +39,9 @@ typedef struct tv_gemm_quantization {
   float sum_scale;
   float sum_low;
   float sum_high;
+  const float *offsets;  // optional, in place of a residual: one for each column, added after that rounding
+
+  // Optional: takes over from that column on, which is a multiple of 64.
+  const struct tv_gemm_quantization *next;
+  int64_t next_column;
 } tv_gemm_quantization;

@@ -33,15 +33,14 @@ static void settle_bytes(tv_requantizer *r) {
   float low = 0;
   float high = 0;
   const bool clamps = r->epilogue != NULL && tv_epilogue_as_clamp(r->epilogue, &low, &high);
-  const bool gates = r->epilogue != NULL && is_hard_swish(r->epilogue) && gemm->residual.data == NULL;
+  const bool gates =
+      r->epilogue != NULL && is_hard_swish(r->epilogue) && gemm->residual.data == NULL && q->offsets == NULL;
   r->straight_to_bytes = (r->epilogue == NULL || clamps || gates) &&
                          (gemm->residual.data == NULL || gemm->residual.dtype != TV_FLOAT32);
-  r->rescale = (tv_rescale){.range = whole,
-                            .sum_low = q->sum_low,
-                            .sum_high = q->sum_high,
-                            .sum_scale = q->sum_scale / q->c_scale,
-                            .residual_scale = residual_scale,
-                            .residual_shift = -q->residual_zero_point * residual_scale};
+  r->rescale.range = whole;
+  r->rescale.sum_scale /= r->straight_to_bytes ? q->c_scale : 1;
+  r->rescale.residual_scale = residual_scale;
+  r->rescale.residual_shift = -q->residual_zero_point * residual_scale;
   if (r->straight_to_bytes && clamps) {
     r->rescale.range.high = fminf(fmaxf(high / q->c_scale, whole.low), whole.high);
     r->rescale.range.low = fminf(fmaxf(low / q->c_scale, whole.low), r->rescale.range.high);
@@ -62,10 +61,10 @@ void tv_requantizer_start(tv_requantizer *requantizer, const tv_gemm *gemm, tv_s
   requantizer->epilogue =
       gemm->epilogue != NULL && !tv_epilogue_is_none(gemm->epilogue) ? gemm->epilogue : NULL;
   requantizer->straight_to_bytes = false;
+  requantizer->rescale =
+      (tv_rescale){.sum_low = q->sum_low, .sum_high = q->sum_high, .sum_scale = q->sum_scale};
   if (gemm->c.dtype == TV_UINT8 || gemm->c.dtype == TV_INT8) {
     settle_bytes(requantizer);
-  } else {
-    requantizer->rescale = (tv_rescale){0};
   }
   requantizer->rescale.y_stride = gemm->c.map.stride;
   requantizer->rescale.residual_stride = gemm->residual.map.stride;
@@ -74,7 +73,7 @@ void tv_requantizer_start(tv_requantizer *requantizer, const tv_gemm *gemm, tv_s
 // They are small, but have long left the cache.
 static void prefetch_terms(const tv_gemm *gemm, int64_t column) {
   const tv_gemm_quantization *q = gemm->quantization;
-  const void *vectors[] = {gemm->bias, q->shifts, q->b_scale_stride != 0 ? q->b_scales : NULL};
+  const void *vectors[] = {gemm->bias, q->shifts, q->offsets, q->b_scale_stride != 0 ? q->b_scales : NULL};
   for (size_t index = 0; index < TV_COUNT_OF(vectors); index++) {
     for (size_t byte = 0; vectors[index] != NULL && byte < TV_SUM_COLUMNS * sizeof(float);
          byte += TV_ALIGNMENT) {
@@ -90,7 +89,9 @@ void tv_requantizer_aim(tv_requantizer *requantizer, tv_span columns, const int3
                         int a_offset) {
   const tv_gemm *gemm = requantizer->gemm;
   const tv_gemm_quantization *q = gemm->quantization;
-  const float byte_unit = gemm->residual.data != NULL ? q->sum_scale : q->c_scale;
+  const bool rounds_sum =
+      q->offsets != NULL || (gemm->residual.data != NULL && requantizer->straight_to_bytes);
+  const float result_unit = requantizer->straight_to_bytes ? q->c_scale : 1;
   const tv_rescale_terms terms = {
       .columns = tv_span_length(columns),
       .bias = gemm->bias != NULL ? (const int32_t *)gemm->bias + columns.first : NULL,
@@ -99,11 +100,13 @@ void tv_requantizer_aim(tv_requantizer *requantizer, tv_span columns, const int3
       .b_scales = gemm->c.dtype != TV_INT32 ? q->b_scales + columns.first * q->b_scale_stride : NULL,
       .has_one_scale = q->b_scale_stride == 0,
       .a_scale = q->a_scale,
-      .unit = requantizer->straight_to_bytes ? byte_unit : 1,
-      .shifts = q->shifts != NULL ? q->shifts + columns.first : NULL};
+      .unit = rounds_sum ? q->sum_scale : result_unit,
+      .shifts = q->shifts != NULL ? q->shifts + columns.first : NULL,
+      .offsets = q->offsets != NULL ? q->offsets + columns.first : NULL,
+      .offset_unit = result_unit};
   requantizer->columns = columns;
   requantizer->micro->quantize->find_terms(&terms, requantizer->starts, requantizer->scales,
-                                           requantizer->shifts);
+                                           requantizer->shifts, requantizer->offsets);
   if (requantizer->asymmetric) {
     const uint32_t per_zero_point = requantizer->a_zero_point * (uint32_t)gemm->depth;
     memset(requantizer->zero_points, 0, sizeof requantizer->zero_points);
@@ -127,6 +130,7 @@ const tv_rescale *tv_requantizer_point(tv_requantizer *requantizer, int64_t row,
   tv_rescale *rescale = &requantizer->rescale;
   rescale->scales = requantizer->scales + skipped;
   rescale->shifts = requantizer->shifts + skipped;
+  rescale->offsets = gemm->quantization->offsets != NULL ? requantizer->offsets + skipped : NULL;
   rescale->y = element_of(gemm->c, row, column - gemm->c_first_column);
   rescale->residual = element_of(gemm->residual, row, column);
   return rescale;
@@ -173,5 +177,16 @@ void tv_requantizer_deliver(tv_requantizer *requantizer, tv_span rows, const int
     } else {
       deliver_through_floats(requantizer);
     }
+  }
+}
+
+void tv_requantizer_finish(const tv_requantizer *requantizer, tv_span rows, tv_span columns) {
+  const tv_gemm *gemm = requantizer->gemm;
+  const uint8_t *table = gemm->quantization->table;
+  const int64_t length = tv_span_length(columns);
+  const int64_t run = gemm->c.map.offsets == NULL && gemm->c.map.stride == length ? tv_span_length(rows) : 1;
+  for (int64_t row = rows.first; table != NULL && row < rows.end; row += run) {
+    uint8_t *bytes = element_of(gemm->c, row, columns.first - gemm->c_first_column);
+    requantizer->micro->look_up(table, bytes, run * length, bytes);
   }
 }

@@ -11,6 +11,7 @@ typedef struct tv_requantizer {
   int32_t zero_points[TV_SUM_COLUMNS];  // of B as it is packed: signed
   float scales[TV_SUM_COLUMNS];
   float shifts[TV_SUM_COLUMNS];
+  float offsets[TV_SUM_COLUMNS];
   tv_span columns;
 
   const tv_gemm *gemm;
@@ -34,6 +35,9 @@ void tv_requantizer_aim(tv_requantizer *requantizer, tv_span columns, const int3
 
 // Writes some rows of C, from sums whose rows are TV_SUM_COLUMNS apart.
 void tv_requantizer_deliver(tv_requantizer *requantizer, tv_span rows, const int32_t *sums);
+
+// Puts results that have all been written through the table, if there is one.
+void tv_requantizer_finish(const tv_requantizer *requantizer, tv_span rows, tv_span columns);
 
 // Whether a kernel can write the results itself.
 static inline bool tv_requantizer_is_direct(const tv_requantizer *requantizer) {

@@ -31,6 +31,9 @@ typedef struct tv_rescale {
   int64_t columns;
   const float *scales;  // Both readable to whole vectors.
   const float *shifts;
+  // Optional, in place of a residual, and as readable. The number is then
+  //   round(clamp(rescaled sum, sum_low, sum_high)) * sum_scale + offsets[column]
+  const float *offsets;
   void *y;
   int64_t y_stride;
   const void *residual;  // Optional; of the same type as `y`.
@@ -55,6 +58,7 @@ typedef struct tv_rescale {
 //   starts = bias - a_zero_point * weight_sums
 //   scales = a_scale * b_scales / unit
 //   shifts = the given shifts / unit
+//   offsets = the given offsets / offset_unit
 typedef struct tv_rescale_terms {
   int64_t columns;
   const int32_t *bias;         // optional
@@ -64,7 +68,9 @@ typedef struct tv_rescale_terms {
   bool has_one_scale;
   float a_scale;
   float unit;
-  const float *shifts;  // optional
+  const float *shifts;   // optional
+  const float *offsets;  // optional
+  float offset_unit;
 } tv_rescale_terms;
 
 // One line of a pooling of channels-last bytes: each output is the largest of `taps` pixels in each line.
@@ -103,7 +109,8 @@ typedef struct tv_micro_quantize {
   // apart.
   void (*floats_to_bytes)(const tv_rescale *rescale, const float *x, int64_t stride, float scale);
   // Writes whole vectors.
-  void (*find_terms)(const tv_rescale_terms *terms, int32_t *starts, float *scales, float *shifts);
+  void (*find_terms)(const tv_rescale_terms *terms, int32_t *starts, float *scales, float *shifts,
+                     float *offsets);
   void (*largest)(const tv_byte_windows *windows);
   // y[3 i + c] = x[c * plane + i] ^ flip
   void (*interleave_colours)(const uint8_t *x, int64_t plane, int64_t count, uint8_t flip, uint8_t *y);

@@ -112,6 +112,9 @@ static uint32_t quantize_sum_bytes(const uint8_t *x, const int64_t *segments, in
       const tv_words pairs = (tv_words_load(run + i) & low_bytes) + (tv_words_load(run + i) >> 8 & low_bytes);
       lanes += (pairs & UINT16_MAX) + (pairs >> 16);
     }
+    for (; i + TV_VEC_WIDTH <= length; i += TV_VEC_WIDTH) {
+      lanes += tv_words_load_uint8(run + i);
+    }
     for (; i < length; i++) {
       sum += run[i];
     }
@@ -132,13 +135,17 @@ static void quantize_subtract_outer(int32_t *sums, int64_t rows, int64_t columns
   }
 }
 
-TV_INLINE void quantize_rescale_floats(bool adds, tv_rescale job) {
+TV_INLINE void quantize_rescale_floats(bool adds, bool rounds, tv_rescale job) {
   for (int64_t first = 0; first < job.columns; first += TV_VEC_WIDTH) {
     const tv_vec scale = tv_vec_load(job.scales + first);
     const tv_vec shift = tv_vec_load(job.shifts + first);
     const int64_t count = job.columns - first;
     for (int64_t row = 0; row < job.rows; row++) {
       tv_vec value = tv_vec_fma(tv_vec_load_int32(job.sums + row * TV_SUM_COLUMNS + first), scale, shift);
+      if (rounds) {
+        value = tv_vec_add(tv_vec_mul(rescale_round_sum(value, &job), tv_vec_broadcast(job.sum_scale)),
+                           tv_vec_load(job.offsets + first));
+      }
       if (adds) {
         const float *residual = (const float *)job.residual + row * job.residual_stride + first;
         value = tv_vec_add(value, tv_vec_load_up_to(residual, count));
@@ -150,9 +157,11 @@ TV_INLINE void quantize_rescale_floats(bool adds, tv_rescale job) {
 
 static void quantize_to_floats(const tv_rescale *job) {
   if (job->residual != NULL) {
-    quantize_rescale_floats(true, *job);
+    quantize_rescale_floats(true, false, *job);
+  } else if (job->offsets != NULL) {
+    quantize_rescale_floats(false, true, *job);
   } else {
-    quantize_rescale_floats(false, *job);
+    quantize_rescale_floats(false, false, *job);
   }
 }
 
@@ -221,8 +230,8 @@ static void quantize_floats_to_bytes(const tv_rescale *job, const float *x, int6
   quantize_rescale_bytes(*job, &(quantize_reals){x, stride, scale});
 }
 
-static void quantize_find_terms(const tv_rescale_terms *terms, int32_t *starts, float *scales,
-                                float *shifts) {
+static void quantize_find_terms(const tv_rescale_terms *terms, int32_t *starts, float *scales, float *shifts,
+                                float *offsets) {
   const tv_vec unit = tv_vec_broadcast(terms->unit);
   for (int64_t first = 0; first < terms->columns; first += TV_VEC_WIDTH) {
     const int64_t count = tv_min(terms->columns - first, TV_VEC_WIDTH);
@@ -242,6 +251,10 @@ static void quantize_find_terms(const tv_rescale_terms *terms, int32_t *starts, 
     tv_vec_store(shifts + first, terms->shifts != NULL
                                      ? tv_vec_div(tv_vec_load_up_to(terms->shifts + first, count), unit)
                                      : tv_vec_zero());
+    if (terms->offsets != NULL) {
+      tv_vec_store(offsets + first, tv_vec_div(tv_vec_load_up_to(terms->offsets + first, count),
+                                               tv_vec_broadcast(terms->offset_unit)));
+    }
   }
 }
 

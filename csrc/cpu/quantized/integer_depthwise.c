@@ -260,5 +260,9 @@ void tv_integer_depthwise_run(const tv_integer_conv *conv, const tv_gemm *gemm, 
       }
       run_lines(&job, tv_span_length(some), (line - lines.first) * job.call.line_rows);
     }
+    tv_requantizer_finish(
+        &job.requantizer,
+        (tv_span){(line - lines.first) * job.call.line_rows, (some.end - lines.first) * job.call.line_rows},
+        band->columns);
   }
 }

@@ -84,6 +84,8 @@ tv_gemm_quantization tv_quantized_gather(const tv_quantized_operands *operands, 
   q.b_scales = data_of(inputs[TV_QUANTIZED_W_SCALE]);
   q.b_scale_stride = stride_of(inputs[TV_QUANTIZED_W_SCALE]);
   q.shifts = data_of(inputs[TV_QUANTIZED_SHIFT]);
+  q.offsets = data_of(inputs[TV_QUANTIZED_OFFSETS]);
+  q.table = data_of(inputs[TV_QUANTIZED_TABLE]);
   q.c_scale = scale_of(inputs[TV_QUANTIZED_Y_SCALE]);
   q.c_zero_point = zero_point_of(inputs[TV_QUANTIZED_Y_ZERO_POINT]);
   return q;

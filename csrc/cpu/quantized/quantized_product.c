@@ -13,6 +13,7 @@ typedef struct product_plan {
   bool is_conv;
   tv_gemm gemm;  // Without its addresses, but for packed weights.
   tv_gemm_stack stack;
+  tv_floats parts;
   tv_integer_conv conv;
 } product_plan;
 
@@ -147,6 +148,7 @@ static tv_status resize_product(tv_resize *resize) {
   }
   plan->is_conv = tv_quantized_is_conv(resize->node);
   plan->stack.rank = 0;
+  plan->parts = tv_node_floats(resize->node, "parts");
   plan->gemm = (tv_gemm){.kernel = tv_gemm_find_int8(),
                          .c = {.dtype = y->dtype},
                          .residual = {.dtype = residual != NULL ? residual->dtype : TV_UNDEFINED},
@@ -155,6 +157,21 @@ static tv_status resize_product(tv_resize *resize) {
   TV_TRY(plan->is_conv ? resize_conv(resize, w) : resize_matmul(resize, w));
   resize->flops = 2 * (double)tv_tensor_count(y) * (double)plan->gemm.depth;
   return TV_OK;
+}
+
+// Links the parts of a merged product to the first.
+static void add_parts(tv_floats numbers, tv_gemm_quantization *parts) {
+  for (int64_t index = 0; index < numbers.count; index += TV_ROUNDING_NUMBERS, parts++) {
+    const float *part = numbers.items + index;
+    parts[1] = parts[0];
+    parts[1].sum_scale = part[TV_ROUNDING_SUM_SCALE];
+    parts[1].sum_low = part[TV_ROUNDING_SUM_LOW];
+    parts[1].sum_high = part[TV_ROUNDING_SUM_HIGH];
+    parts[1].c_scale = part[TV_ROUNDING_Y_SCALE];
+    parts[1].c_zero_point = (int32_t)part[TV_ROUNDING_Y_ZERO_POINT];
+    parts[0].next = &parts[1];
+    parts[0].next_column = (int64_t)part[TV_ROUNDING_FIRST_UNIT] * TV_QUANTIZED_PART_UNIT;
+  }
 }
 
 static void pack_panels(void *context, int64_t begin, int64_t end, int worker) {
@@ -173,13 +190,15 @@ static tv_status run_product(const tv_call *call) {
     tv_quantized_matmul_plain(call);
     return TV_OK;
   }
-  const tv_gemm_quantization quantization = tv_quantized_gather(state, call);
+  tv_gemm_quantization parts[TV_QUANTIZED_MAX_PARTS];
+  parts[0] = tv_quantized_gather(state, call);
+  add_parts(plan->parts, parts);
   tv_gemm gemm = plan->gemm;
   gemm.a.data = tv_quantized_data(call->state, call, TV_QUANTIZED_X);
   gemm.c.data = call->outputs[0]->data;
   gemm.bias = tv_quantized_data(call->state, call, TV_QUANTIZED_BIAS);
   gemm.residual.data = tv_quantized_data(call->state, call, TV_QUANTIZED_RESIDUAL);
-  gemm.quantization = &quantization;
+  gemm.quantization = parts;
   tv_gemm_lend(&gemm, call);
   if (!plan->is_conv) {
     gemm.b.data = state->weights != NULL ? gemm.b.data : tv_quantized_data(call->state, call, TV_QUANTIZED_W);

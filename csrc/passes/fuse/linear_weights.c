@@ -109,10 +109,14 @@ tv_magnitudes tv_norm_factors(const tv_node *norm) {
   return factors;
 }
 
-void tv_linear_fold_norm(tv_edit *edit, tv_linear *product, const tv_node *norm) {
+tv_value *tv_norm_add_factors(tv_edit *edit, const tv_node *norm) {
   tv_value *epsilon = tv_edit_scalar(edit, TV_FLOAT32, tv_node_float(norm, "epsilon"));
   tv_value *deviation = TV_ADD(edit, "Sqrt", {TV_ADD(edit, "Add", {tv_node_input(norm, VARIANCE), epsilon})});
+  return TV_ADD(edit, "Div", {tv_node_input(norm, SCALE), deviation});
+}
+
+void tv_linear_fold_norm(tv_edit *edit, tv_linear *product, const tv_node *norm) {
   tv_linear_shift(edit, product, TV_ADD(edit, "Neg", {tv_node_input(norm, MEAN)}));
-  tv_linear_scale(edit, product, "Mul", TV_ADD(edit, "Div", {tv_node_input(norm, SCALE), deviation}));
+  tv_linear_scale(edit, product, "Mul", tv_norm_add_factors(edit, norm));
   tv_linear_shift(edit, product, tv_node_input(norm, OFFSET));
 }

@@ -31,4 +31,5 @@ void tv_linear_shift(tv_edit *edit, tv_linear *product, tv_value *vector);
 bool tv_linear_fits_norm(const tv_linear *product, const tv_node *norm);
 // Of the factors that such a norm applies; infinite if its offset would overflow.
 tv_magnitudes tv_norm_factors(const tv_node *norm);
+tv_value *tv_norm_add_factors(tv_edit *edit, const tv_node *norm);  // Those themselves.
 void tv_linear_fold_norm(tv_edit *edit, tv_linear *product, const tv_node *norm);

@@ -1,13 +1,12 @@
 // What surrounds attention in a transformer: rotary embeddings, gated activations, and the projections of one
 // input that become a single product.
+#include "passes/fuse/projections.h"
+
 #include "passes/fuse/fuse.h"
 #include "passes/fuse/linear.h"
 #include "passes/precision/nbits.h"
 #include "passes/rewrite/fold_encoded.h"
 #include "passes/rewrite/pattern.h"
-
-// As many as folding will join without keeping the result in memory.
-#define MAX_MERGED 4
 
 static bool is_last_axis(int64_t axis, const tv_value *value) {
   return axis == -1 || axis == tv_value_shape(value)->rank - 1;
@@ -99,30 +98,49 @@ static bool is_read_in_place(const tv_value *value) {
   return user != NULL && tv_op_is(user->op, "com.microsoft", "GroupQueryAttention");
 }
 
+// They usually follow within a few nodes.
+tv_projections tv_find_projections(const tv_node *root,
+                                   bool (*can_join)(const tv_node *root, const tv_node *node)) {
+  enum { MAX_DISTANCE = 64 };
+  tv_projections found = {0};
+  const tv_node *node = root;
+  for (int distance = 0; found.count < TV_MAX_PROJECTIONS && node != NULL && distance <= MAX_DISTANCE;
+       distance++, node = node->next) {
+    if (tv_node_input(node, 0) == tv_node_input(root, 0) && tv_products_can_merge(node, root) &&
+        can_join(root, node) && is_read_in_place(node->outputs[0])) {
+      found.widths[found.count] = tv_shape_dim(tv_value_shape(node->outputs[0]), -1).value;
+      found.nodes[found.count++] = node;
+    } else if (node == root) {
+      break;
+    }
+  }
+  return found;
+}
+
+void tv_split_projections(tv_edit *edit, const tv_projections *projections, tv_value *whole) {
+  const tv_value *first =
+      TV_ADD(edit, "Split", {whole, tv_edit_ints(edit, projections->widths, projections->count)},
+             {TV_SET_INT("axis", -1)}, .output_count = projections->count);
+  for (int index = 0; first != NULL && index < projections->count; index++) {
+    tv_edit_replace(edit, projections->nodes[index]->outputs[0], first->producer->outputs[index]);
+  }
+}
+
 static bool read_projection(const tv_node *node, tv_linear *out_product) {
   return (tv_node_is(node, "MatMul") || tv_node_is(node, "FusedMatMul") || tv_node_is(node, "Gemm")) &&
          tv_linear_read(node, out_product) && tv_value_constant(out_product->weights) != NULL &&
          tv_value_shape(out_product->weights)->rank == 2 && out_product->residual == NULL &&
          (out_product->bias == NULL || tv_value_constant(out_product->bias) != NULL) &&
-         tv_epilogue_is_none(&out_product->epilogue) && is_read_in_place(node->outputs[0]);
+         tv_epilogue_is_none(&out_product->epilogue);
 }
 
-// The root and its later siblings. They usually follow within a few nodes.
-static int find_siblings(const tv_node *root, tv_linear siblings[MAX_MERGED]) {
-  enum { MAX_DISTANCE = 64 };
-  int count = read_projection(root, &siblings[0]) ? 1 : 0;
-  const tv_node *node = root->next;
-  for (int distance = 0; count > 0 && count < MAX_MERGED && node != NULL && distance < MAX_DISTANCE;
-       distance++) {
-    if (tv_node_input(node, 0) == siblings[0].data && tv_products_can_merge(node, root) &&
-        read_projection(node, &siblings[count]) && siblings[count].weight_axis == siblings[0].weight_axis &&
-        tv_value_dtype(siblings[count].weights) == tv_value_dtype(siblings[0].weights) &&
-        tv_constants_are_encoded_alike(siblings[count].weights->constant, siblings[0].weights->constant)) {
-      count++;
-    }
-    node = node->next;
-  }
-  return count;
+static bool can_join_floats(const tv_node *root, const tv_node *node) {
+  tv_linear first;
+  tv_linear other;
+  return read_projection(root, &first) && read_projection(node, &other) &&
+         other.weight_axis == first.weight_axis &&
+         tv_value_dtype(other.weights) == tv_value_dtype(first.weights) &&
+         tv_constants_are_encoded_alike(other.weights->constant, first.weights->constant);
 }
 
 static tv_value *bias_or_zeros(tv_edit *edit, const tv_linear *product) {
@@ -135,18 +153,20 @@ static tv_value *bias_or_zeros(tv_edit *edit, const tv_linear *product) {
 
 static bool merge_projections(const tv_match *match, tv_edit *edit) {
   (void)match;
-  tv_linear siblings[MAX_MERGED];
-  const int count = find_siblings(edit->root, siblings);
+  const tv_projections found = tv_find_projections(edit->root, can_join_floats);
+  const int count = found.count;
   if (count < 2) {
     return false;
   }
+  tv_linear siblings[TV_MAX_PROJECTIONS];
+  for (int index = 0; index < count; index++) {
+    read_projection(found.nodes[index], &siblings[index]);
+  }
   tv_draft weights = {.op = "Concat", .attributes = {TV_SET_INT("axis", siblings[0].weight_axis)}};
   tv_draft biases = {.op = "Concat", .attributes = {TV_SET_INT("axis", 0)}};
-  int64_t widths[MAX_MERGED];
   bool has_bias = false;
   for (int index = 0; index < count; index++) {
     weights.inputs[index] = siblings[index].weights;
-    widths[index] = siblings[index].channels;
     has_bias |= siblings[index].bias != NULL;
   }
   for (int index = 0; has_bias && index < count; index++) {
@@ -155,12 +175,7 @@ static bool merge_projections(const tv_match *match, tv_edit *edit) {
   tv_linear merged = siblings[0];
   merged.weights = tv_edit_add(edit, &weights);
   merged.bias = has_bias ? tv_edit_add(edit, &biases) : NULL;
-  tv_value *whole = tv_linear_add(edit, &merged);
-  const tv_value *first = TV_ADD(edit, "Split", {whole, tv_edit_ints(edit, widths, count)},
-                                 {TV_SET_INT("axis", -1)}, .output_count = count);
-  for (int index = 0; first != NULL && index < count; index++) {
-    tv_edit_replace(edit, siblings[index].node->outputs[0], first->producer->outputs[index]);
-  }
+  tv_split_projections(edit, &found, tv_linear_add(edit, &merged));
   return true;
 }
 

@@ -92,10 +92,23 @@ static bool fuse_pool(const tv_match *match, tv_edit *edit) {
   return true;
 }
 
+static bool quantize_pool(const tv_match *match, tv_edit *edit) {
+  tv_quantization result;
+  if (!tv_quantization_of(edit->root, &result) || result.dtype != TV_UINT8) {
+    return false;
+  }
+  tv_edit_replace_root(edit, TV_ADD(edit, "QuantizedAveragePool", {tv_match_value(match, "x")},
+                                    {TV_SET_FLOAT("y_scale", result.scale),
+                                     TV_SET_INT("y_zero_point", (int64_t)result.zero_point)},
+                                    .like = tv_match_node(match, "pool")));
+  return true;
+}
+
 tv_status tv_fuse_quantized_means(tv_graph *graph) {
   static const tv_fusion FUSIONS[] = {
       {"Div(x, spread) | Mul(x, spread)", fuse_rounded_variance},
       {"GlobalAveragePool(real=~DequantizeLinear(x)) | ReduceMean(real=~DequantizeLinear(x))", fuse_pool},
+      {"QuantizeLinear(pool=QuantizedAveragePool(x))", quantize_pool},
   };
   return tv_fuse(graph, FUSIONS, TV_COUNT_OF(FUSIONS));
 }

@@ -7,7 +7,13 @@
 
 // Quantised products, however they are written, move to the integer kernels.
 TV_MUST_USE tv_status tv_fuse_quantized(tv_graph *graph);
-// The same for products of two activations. It runs once float attention has taken those that it can.
+// Two of its stages.
+TV_MUST_USE tv_status tv_convolve_channels(tv_graph *graph);
+TV_MUST_USE tv_status tv_fuse_quantized_epilogues(tv_graph *graph);
+// A product takes over the ByteLookup of its result, and then merges with its siblings.
+TV_MUST_USE tv_status tv_fuse_quantized_tables(tv_graph *graph);
+TV_MUST_USE tv_status tv_merge_quantized_projections(tv_graph *graph);
+// Finds products of two activations. It runs once float attention has taken those that it can.
 TV_MUST_USE tv_status tv_fuse_quantized_activations(tv_graph *graph);
 // Global pools of bytes, and normalisations that are spelled out around a quantised variance.
 TV_MUST_USE tv_status tv_fuse_quantized_means(tv_graph *graph);

@@ -71,7 +71,8 @@ static bool fold_parameter(const tv_match *match, tv_edit *edit) {
   (void)match;
   const tv_node *root = edit->root;
   for (const tv_use *use = root->outputs[0]->uses; use != NULL; use = use->next) {
-    if (!(use->node->op->flags & TV_OP_ELEMENTWISE) && !tv_node_is(use->node, "Pad")) {
+    if (!(use->node->op->flags & TV_OP_ELEMENTWISE) && !tv_node_is(use->node, "Pad") &&
+        !tv_node_is(use->node, "BatchNormalization")) {
       return false;
     }
   }

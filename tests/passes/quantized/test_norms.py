@@ -61,3 +61,8 @@ def test_a_global_pool_adds_up_bytes(channels, pool):
     text = f"t = Transpose<perm=[0, 3, 1, 2]>(x)  d = DQ[mid](t)  y = {pool}"
     steps = close_steps(text, {"x": random_bytes(2, 70, 61, channels)}, {"axes": np.array([2, -1])})
     assert steps == ["QuantizedAveragePool"]
+
+
+def test_a_global_pool_rounds_its_means():
+    text = "t = Transpose<perm=[0, 3, 1, 2]>(x)  d = DQ[mid](t)  p = GlobalAveragePool(d)  y = Q[fine](p)"
+    assert close_steps(text, {"x": random_bytes(2, 4, 8, 150)}) == ["QuantizedAveragePool"]
