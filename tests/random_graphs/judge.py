@@ -208,7 +208,7 @@ class Judge:
         if self.int8 and node.op in ROUNDED_OPERANDS:
             count = ROUNDED_OPERANDS[node.op]
             inputs = [*map(in_8_bits, inputs[:count]), *inputs[count:]]
-        if node.op == "Conv" and self.narrowed == "precision" and mixes_taps(inputs[1]):
+        if node.op == "Conv" and self.narrowed and mixes_taps(inputs[1]):
             # Winograd's weights are then rounded after their transform, and undoing it magnifies that.
             inputs = [inputs[0], inputs[1].widened(32, HALF), *inputs[2:]]
         return RULES[node.op](*inputs, **node.attributes)

@@ -148,7 +148,7 @@ static void survey_filter(const tv_tensor *source, const void *parameters, void 
 static tv_status survey_part(tv_resize *resize, const tv_conv *conv, conv_part *part) {
   const conv_state *state = resize->state;
   const tv_convolver direct = tv_winograd_direct_packing(&part->convolver);
-  const survey_parameters p = {direct.filter, tv_node_is_int8(resize->node)};
+  const survey_parameters p = {direct.filter, tv_constant_comes_from_blocks(state->weights)};
   const tv_packing packing = {survey_filter, &p, sizeof p, TV_FLOAT32,
                               .bytes = (size_t)tv_winograd_survey_bytes(&direct.filter)};
   const void *packed = NULL;
@@ -178,9 +178,9 @@ static bool allows_winograd(const tv_resize *resize, const tv_conv *conv) {
       tv_conv_is_transposed(resize->node)) {
     return false;
   }
-  // Transformed, 16-bit weights grow several times over, or in a 16-bit node are rounded again.
+  // Transformed, the weights of a 16-bit node are rounded again, which only `precision=` allows.
   return conv->weight_dtype == TV_FLOAT32 || resize->node->precision != TV_UNDEFINED ||
-         (conv->dtype == TV_FLOAT32 && resize->node->weights.dtype == TV_UNDEFINED);
+         conv->dtype == TV_FLOAT32;
 }
 
 static tv_status choose_method(tv_resize *resize, const tv_conv *conv, conv_part *part) {
@@ -239,6 +239,8 @@ static tv_status resize_conv(tv_resize *resize) {
       tv_conv_describe(x, w, resize->outputs[0], &window, tv_node_int(resize->node, "group"), transposed);
   whole.dtype = tv_node_input(resize->node, TV_FUSED_DATA)->fact.type.dtype;
   whole.weight_dtype = state->weights != NULL ? tv_constant_float_storage(state->weights) : TV_FLOAT32;
+  whole.saves_memory = resize->node->weights.dtype != TV_UNDEFINED && tv_is_narrow(whole.weight_dtype) &&
+                       whole.dtype == TV_FLOAT32;
   whole.encoding = encoding;
   tv_conv *convs = &whole;
   plan->part_count = 1;

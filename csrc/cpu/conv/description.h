@@ -52,6 +52,7 @@ typedef struct tv_conv {
   // write 16 bits, so for it tv_convolver_init changes `dtype` to float32.
   tv_dtype dtype;         // of x, y and the residual
   tv_dtype weight_dtype;  // once they are packed
+  bool saves_memory;      // `weights=` has narrowed them, so Winograd's method transforms them into float16
   tv_encoding encoding;   // of the weights, if it is to multiply integers: see conv_int8.h
 } tv_conv;
 

@@ -127,7 +127,8 @@ bool tv_conv_winograd_init(tv_convolver *convolver) {
   convolver->filter.method = TV_CONV_WINOGRAD;
   convolver->filter.variant = tiling.form - micro->winograd->forms;
   convolver->filter.split_k = 1;
-  convolver->filter.halves = conv->dtype == TV_FLOAT16 && convolver->gemm_kernel->b == TV_FLOAT16;
+  convolver->filter.halves =
+      conv->saves_memory || (conv->dtype == TV_FLOAT16 && convolver->gemm_kernel->b == TV_FLOAT16);
   convolver->filter.compact = is_compact(convolver, &tiling);
   convolver->name = tiling.form->name;
   const tv_gemm_kernel *kernel = convolver->point_kernel = tv_winograd_point_kernel(&convolver->filter);

@@ -126,10 +126,10 @@ def test_guarded_tiles_get_their_residual_and_activation():
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_narrow_weights_are_rounded_once_and_stay_narrow(dtype):
+def test_without_winograd_narrow_weights_are_rounded_once_and_stay_narrow(dtype):
     x, w = random(1, 48, 28, 28), random(48, 48, 3, 3)
     x[..., 3:11, 2:12] = 0
-    model, check = build(x, w, {}, weights=dtype)
+    model, check = build(x, w, {}, weights=dtype, winograd=False)
     assert model.plan.weight_bytes < 0.51 * w.nbytes
     check(x, w.astype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype))
 

@@ -31,7 +31,7 @@ def test_the_kernels_compute_with_what_the_file_stores(name, weights, tmp_path):
     source, feed = CASES[name]
     path = tolva.convert(source, tmp_path / "a.tolva", weights=weights)
     decoded = tolva.Model(tolva.load(path).to_onnx(), optimize=False)
-    for actual, expected in zip(tolva.Model(path).run(feed), decoded.run(feed), strict=True):
+    for actual, expected in zip(tolva.Model(path, winograd=False).run(feed), decoded.run(feed), strict=True):
         assert_close(actual, expected)
 
 

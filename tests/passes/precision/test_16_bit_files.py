@@ -150,10 +150,10 @@ def test_weights_stay_in_16_bits(opencl):
     assert model.plan.weight_bytes < 0.52 * sum(array.nbytes for array in weights.values())
 
 
-def test_filters_take_winograds_method_unless_small_weights_are_asked_for():
+def test_filters_take_winograds_method_unless_that_is_switched_off():
     feed, weights = {"x": random(1, 64, 28, 28, dtype=HALF)}, random(64, 64, 3, 3, dtype=HALF)
     source = parse_model("c = Conv<pads=[1, 1, 1, 1]>(x, w)  y = Softsign(c)", feed, constants={"w": weights})
-    small, fast = tolva.Model(source, weights="float16"), tolva.Model(source)
+    small, fast = tolva.Model(source, winograd=False), tolva.Model(source)
     assert [any("winograd" in step.kernel for step in model.plan) for model in (small, fast)] == [False, True]
     np.testing.assert_allclose(fast(**feed), small(**feed), rtol=1e-3, atol=1e-3)
 

@@ -72,3 +72,14 @@ def test_a_filter_gets_four_bits_only_by_name(weights, bits, errors, tmp_path):
 def test_a_bad_rule_says_what_is_wrong(rules, message):
     with pytest.raises(tolva.ConfigError, match=message):
         tolva.Model(layers(), weights=rules)
+
+
+@pytest.mark.parametrize("weights", ["float16", "bfloat16", "int8"])
+def test_a_narrow_filter_takes_winograds_method_in_half_the_memory(weights):
+    image = random(1, 64, 28, 28)
+    source = parse_model("y = Conv<pads=[1, 1, 1, 1]>(x, w)", {"x": image}, constants={"w": FILTER})
+    wide, narrow = tolva.Model(source), tolva.Model(source, weights=weights)
+    assert "winograd" in narrow.plan.steps[0].kernel
+    assert narrow.plan.weight_bytes < 0.55 * wide.plan.weight_bytes
+    direct = tolva.Model(source, weights=weights, winograd=False)(image)
+    assert np.linalg.norm(narrow(image) - direct) < 4e-3 * np.linalg.norm(direct)
