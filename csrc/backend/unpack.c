@@ -82,6 +82,8 @@ static void move_back(const packed_weight *weight, int64_t count, const uint32_t
       const size_t number = numbers[first + index];
       if (number > 0 && size == sizeof(float)) {
         memcpy((float *)source->data + number - 1, (const float *)values + index, sizeof(float));
+      } else if (number > 0 && size == sizeof(uint16_t)) {
+        memcpy((uint16_t *)source->data + number - 1, (const uint16_t *)values + index, sizeof(uint16_t));
       } else if (number > 0) {
         ((double *)source->data)[number - 1] = values[index];
       }

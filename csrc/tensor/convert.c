@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "base/cpu.h"
 #include "base/memory.h"
 #include "tensor/copy.h"
 #include "tensor/dtype.h"
@@ -29,6 +30,18 @@ typedef void (*stage)(int64_t groups, tv_dtype dtype, const void *restrict sourc
       ((to *)target)[i] = (to)(expression);                                                              \
     }                                                                                                    \
   }
+
+// For the stages that all weights in float16 go through: the same operations on wider registers.
+#ifdef __x86_64__
+#define WIDE_STAGE(name, from, to, expression)                                                     \
+  STAGE(name##_portably, from, to, expression)                                                     \
+  __attribute__((target("avx2"))) STAGE(name##_with_avx2, from, to, expression) static void name(  \
+      int64_t groups, tv_dtype dtype, const void *restrict source, void *restrict target) {        \
+    (tv_cpu_has(TV_CPU_AVX2) ? name##_with_avx2 : name##_portably)(groups, dtype, source, target); \
+  }
+#else
+#define WIDE_STAGE STAGE
+#endif
 
 static int32_t extend_sign(uint8_t x, int bits) {
   int32_t sign = 1 << (bits - 1);
@@ -78,7 +91,7 @@ STAGE(widen_uint8, uint8_t, int32_t, x)
 STAGE(widen_int16, int16_t, int32_t, x)
 STAGE(widen_uint16, uint16_t, int32_t, x)
 STAGE(widen_uint32, uint32_t, int64_t, x)
-STAGE(widen_float16, uint16_t, float, tv_float16_to_float(x))
+WIDE_STAGE(widen_float16, uint16_t, float, tv_float16_to_float(x))
 STAGE(widen_bfloat16, uint16_t, float, tv_bfloat16_to_float(x))
 STAGE(widen_minifloat, uint8_t, float, tv_minifloat_decode(dtype, x))
 
@@ -87,7 +100,7 @@ STAGE(narrow_4_bits, uint32_t, uint8_t, x & 0xF)
 STAGE(narrow_8_bits, uint32_t, uint8_t, x)
 STAGE(narrow_16_bits, uint32_t, uint16_t, x)
 STAGE(narrow_32_bits, uint64_t, uint32_t, x)
-STAGE(narrow_float16, float, uint16_t, tv_float16_from_float(x))
+WIDE_STAGE(narrow_float16, float, uint16_t, tv_float16_from_float(x))
 STAGE(narrow_bfloat16, float, uint16_t, tv_bfloat16_from_float(x))
 STAGE(narrow_minifloat, float, uint8_t, tv_minifloat_encode(dtype, x))
 

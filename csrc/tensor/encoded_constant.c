@@ -87,8 +87,10 @@ static bool round_weights(const tv_constant *constant, const tv_tensor *weights,
                           tv_rounder rounder, const tv_tensor *stored) {
   const bool is_float = tv_dtype_is_float(encoding.dtype);
   const bool is_from_halves = constant->tensor.dtype == TV_FLOAT16;
-  float largest = atomic_load(&constant->largest);
-  largest = largest < 0 && (is_float || is_from_halves) ? tv_largest_magnitude(weights) : largest;
+  if ((is_float || is_from_halves) && atomic_load(&constant->largest) < 0) {
+    atomic_store(&((tv_constant *)constant)->largest, tv_largest_magnitude(weights));
+  }
+  const float largest = atomic_load(&constant->largest);
   if (is_float) {
     rounder.copy(weights, stored, rounder.team);
     return fits_floats(largest, encoding.dtype);

@@ -1,8 +1,7 @@
 #include "tensor/numbers.h"
 
-#include <string.h>
-
 #include "base/checked.h"
+#include "base/cpu.h"
 #include "tensor/half.h"
 
 #define MAX_MULTIPLE 1024
@@ -81,45 +80,64 @@ bool tv_are_scaled_integers(const float *numbers, int64_t count) {
   return whole == count || are_small_multiples(numbers, count);
 }
 
-static float largest_in_16_bits(const tv_tensor *tensor) {
-  enum { CHUNK = 512, MAGNITUDE = 0x7FFF, FLOAT16_INFINITY = 0x7C00, BFLOAT16_INFINITY = 0x7F80 };
-  const int16_t infinity = tensor->dtype == TV_FLOAT16 ? FLOAT16_INFINITY : BFLOAT16_INFINITY;
-  const int64_t count = tv_tensor_count(tensor);
-  int16_t largest = 0;
-  for (int64_t done = 0; done < count; done += CHUNK) {
-    int16_t numbers[CHUNK] = {0};
-    memcpy(numbers, (const int16_t *)tensor->data + done,
-           (size_t)tv_min(count - done, CHUNK) * sizeof *numbers);
-    for (int index = 0; index < CHUNK; index++) {
-      const int16_t bits = (int16_t)(numbers[index] & MAGNITUDE);
-      const int16_t finite = (int16_t)(bits < infinity ? bits : 0);
-      largest = (int16_t)(finite > largest ? finite : largest);
-    }
+enum { CHUNK = 512 };
+
+// Positive floats are ordered as their bits are, and those vectorise. These take a whole chunk.
+static inline int32_t largest_of_floats(const float *numbers) {
+  int32_t largest = 0;
+  for (int index = 0; index < CHUNK; index++) {
+    const int32_t bits = (int32_t)(tv_float_to_bits(numbers[index]) & ~TV_FLOAT_SIGN);
+    const int32_t finite = bits < (int32_t)TV_FLOAT_INFINITY ? bits : 0;
+    largest = finite > largest ? finite : largest;
   }
-  return tensor->dtype == TV_FLOAT16 ? tv_float16_to_float((uint16_t)largest)
-                                     : tv_bfloat16_to_float((uint16_t)largest);
+  return largest;
 }
 
-// Positive floats are ordered as their bits are, and those vectorise.
-float tv_largest_magnitude(const tv_tensor *tensor) {
-  if (tv_is_narrow(tensor->dtype)) {
-    return largest_in_16_bits(tensor);
+static inline int32_t largest_of_halves(tv_dtype dtype, const int16_t *numbers) {
+  enum { MAGNITUDE = 0x7FFF, FLOAT16_INFINITY = 0x7C00, BFLOAT16_INFINITY = 0x7F80 };
+  const int16_t infinity = dtype == TV_FLOAT16 ? FLOAT16_INFINITY : BFLOAT16_INFINITY;
+  int16_t largest = 0;
+  for (int index = 0; index < CHUNK; index++) {
+    const int16_t bits = (int16_t)(numbers[index] & MAGNITUDE);
+    const int16_t finite = (int16_t)(bits < infinity ? bits : 0);
+    largest = (int16_t)(finite > largest ? finite : largest);
   }
-  enum { CHUNK = 512 };
+  return (int32_t)tv_float_to_bits(dtype == TV_FLOAT16 ? tv_float16_to_float((uint16_t)largest)
+                                                       : tv_bfloat16_to_float((uint16_t)largest));
+}
+
+static inline float find_largest(const tv_tensor *tensor) {
   const int64_t count = tv_tensor_count(tensor);
   const int64_t size = (int64_t)tv_dtype_size(tensor->dtype);
   int32_t largest = 0;
   for (int64_t done = 0; done < count; done += CHUNK) {
-    float numbers[CHUNK] = {0};
-    tv_dtype_convert(tv_min(count - done, CHUNK), tensor->dtype, (char *)tensor->data + done * size, 1,
-                     TV_FLOAT32, numbers, 1);
-    for (int index = 0; index < CHUNK; index++) {
-      const int32_t bits = (int32_t)(tv_float_to_bits(numbers[index]) & ~TV_FLOAT_SIGN);
-      const int32_t finite = bits < (int32_t)TV_FLOAT_INFINITY ? bits : 0;
-      largest = finite > largest ? finite : largest;
+    const void *chunk = (const char *)tensor->data + done * size;
+    if (done + CHUNK <= count && tv_dtypes_have(TV_FLOATS_TO_32, tensor->dtype)) {
+      largest =
+          (int32_t)tv_max(largest, tensor->dtype == TV_FLOAT32 ? largest_of_floats(chunk)
+                                                               : largest_of_halves(tensor->dtype, chunk));
+    } else {
+      float numbers[CHUNK] = {0};
+      tv_dtype_convert(tv_min(count - done, CHUNK), tensor->dtype, chunk, 1, TV_FLOAT32, numbers, 1);
+      largest = (int32_t)tv_max(largest, largest_of_floats(numbers));
     }
   }
   return tv_float_from_bits((uint32_t)largest);
+}
+
+#ifdef __x86_64__
+__attribute__((target("avx2"), flatten)) static float find_largest_with_avx2(const tv_tensor *tensor) {
+  return find_largest(tensor);
+}
+#endif
+
+float tv_largest_magnitude(const tv_tensor *tensor) {
+#ifdef __x86_64__
+  if (tv_cpu_has(TV_CPU_AVX2)) {
+    return find_largest_with_avx2(tensor);
+  }
+#endif
+  return find_largest(tensor);
 }
 
 bool tv_overflows(float number, tv_dtype dtype) {

@@ -67,13 +67,15 @@ tv_status tv_gemm_prepare(tv_weights *weights, const tv_constant *constant, int6
                                    : tv_encoding_runs_along(constant->encoding, depth, columns, 0))) {
     return prepare_strips(weights, constant, columns, rounded, out_weights);
   }
-  const tv_gemm_kernel *kernel =
-      tv_gemm_choose(constant->tensor.dtype, tv_constant_float_storage(constant), depth, columns);
+  const tv_dtype storage = tv_constant_float_storage(constant);
+  const tv_gemm_kernel *kernel = tv_gemm_choose(constant->tensor.dtype, storage, depth, columns);
+  // Weights that stay in 16 bits are not widened as a whole on their way.
+  const tv_dtype source = storage == kernel->b ? storage : kernel->sums;
   const panel_parameters p = {tv_gemm_kernel_index(kernel), depth, columns, transposed};
   *out_weights =
       (tv_gemm_weights){.kernel = kernel, .matrix_bytes = tv_gemm_packed_bytes(kernel, depth, columns)};
   const tv_packing packing = {
-      pack_panels,          &p, sizeof p, kernel->sums, (size_t)(matrices * out_weights->matrix_bytes),
+      pack_panels,          &p, sizeof p, source, (size_t)(matrices * out_weights->matrix_bytes),
       .moves_as = kernel->b};
   return tv_weights_pack(weights, constant, &packing, &out_weights->b.data);
 }

@@ -10,26 +10,32 @@
 typedef struct trial {
   const tv_source_rounding *rounding;
   tv_map readings;  // For each constant, by identity: the tv_dtypes in which its elements are computed with.
+  TV_ARRAY(tv_constant *) guesses;
   tv_region region;
 } trial;
 
 typedef struct reading {
   uint64_t identity;
   tv_dtypes dtypes;
+  tv_constant *guess;  // The constant in the precision of a node that reads it, or NULL.
 } reading;
 
+static reading *find_reading(const trial *work, uint64_t identity) {
+  return tv_map_get(&work->readings, &identity, sizeof identity);
+}
+
 static tv_dtypes readings_of(const trial *work, uint64_t identity) {
-  const reading *known = tv_map_get(&work->readings, &identity, sizeof identity);
+  const reading *known = find_reading(work, identity);
   return known != NULL ? known->dtypes : 0;
 }
 
 static tv_status note_reading(trial *work, uint64_t identity, tv_dtypes dtypes) {
-  reading *known = tv_map_get(&work->readings, &identity, sizeof identity);
+  reading *known = find_reading(work, identity);
   if (known != NULL) {
     known->dtypes |= dtypes;
     return TV_OK;
   }
-  known = tv_region_copy(&work->region, &(reading){identity, dtypes}, 1, sizeof *known);
+  known = tv_region_copy(&work->region, &(reading){identity, dtypes, NULL}, 1, sizeof *known);
   return known != NULL ? tv_map_put(&work->readings, &known->identity, sizeof identity, known)
                        : tv_out_of_memory();
 }
@@ -130,20 +136,48 @@ static bool is_candidate(const tv_source_rounding *rounding, const tv_constant *
                                 : tv_constant_needs_keeper(weight));
 }
 
-static tv_status round_weight(void *context, tv_graph *graph, tv_value *value, tv_constant *weight) {
-  const trial *work = context;
-  const tv_dtypes read_as = readings_of(work, weight->identity);
-  const tv_encoding encoding = {.dtype = read_as == TV_ONLY(TV_FLOAT16) ? TV_FLOAT16 : TV_BFLOAT16};
-  if (read_as != TV_ONLY(encoding.dtype) || !is_candidate(work->rounding, weight)) {
-    return TV_OK;
-  }
-  tv_constant *rounded = NULL;
-  TV_TRY(tv_constant_encode(weight, encoding, (tv_rounder){tv_cpu_copy, NULL}, &rounded));
-  return tv_replace_weight(graph, value, rounded);
-}
-
 static bool asks_for_16_bits(const tv_node *node) {
   return tv_is_narrow(node->precision);
+}
+
+static bool is_likely_rounded(const tv_source_rounding *rounding, const tv_value *value,
+                              const tv_constant *weight) {
+  return value->uses != NULL && asks_for_16_bits(value->uses->node) && is_candidate(rounding, weight);
+}
+
+static tv_status encode(const tv_constant *weight, tv_dtype dtype, tv_constant **out_constant) {
+  return tv_constant_encode(weight, (tv_encoding){.dtype = dtype}, (tv_rounder){tv_cpu_copy, NULL},
+                            out_constant);
+}
+
+// Rounding finds all that the trial asks about a weight, which is then read from its file only once.
+static tv_status guess(void *context, tv_graph *graph, tv_value *value, tv_constant *weight) {
+  (void)graph;
+  trial *work = context;
+  if (!is_likely_rounded(work->rounding, value, weight) || find_reading(work, weight->identity) != NULL) {
+    return TV_OK;
+  }
+  TV_TRY(note_reading(work, weight->identity, 0));
+  TV_TRY(TV_ARRAY_PUSH_IN(&work->region, &work->guesses, NULL));
+  tv_constant **held = &work->guesses.items[work->guesses.count - 1];
+  TV_TRY(encode(weight, value->uses->node->precision, held));
+  find_reading(work, weight->identity)->guess = *held;
+  return TV_OK;
+}
+
+static tv_status round_weight(void *context, tv_graph *graph, tv_value *value, tv_constant *weight) {
+  const trial *work = context;
+  const reading *known = find_reading(work, weight->identity);
+  const tv_dtype dtype = known != NULL && known->dtypes == TV_ONLY(TV_FLOAT16) ? TV_FLOAT16 : TV_BFLOAT16;
+  if (known == NULL || known->dtypes != TV_ONLY(dtype) || !is_candidate(work->rounding, weight)) {
+    return TV_OK;
+  }
+  if (known->guess != NULL && known->guess->encoding.dtype == dtype) {
+    return tv_replace_weight(graph, value, tv_constant_retain(known->guess));
+  }
+  tv_constant *rounded = NULL;
+  TV_TRY(encode(weight, dtype, &rounded));
+  return tv_replace_weight(graph, value, rounded);
 }
 
 typedef struct prospect {
@@ -155,10 +189,9 @@ typedef struct prospect {
 static tv_status weigh(void *context, tv_graph *graph, tv_value *value, tv_constant *weight) {
   (void)graph;
   prospect *sums = context;
-  const bool may_be_rounded = value->uses != NULL && asks_for_16_bits(value->uses->node);
   sums->bytes += tv_tensor_bytes(&weight->tensor);
   sums->candidate_bytes +=
-      may_be_rounded && is_candidate(sums->rounding, weight) ? tv_tensor_bytes(&weight->tensor) : 0;
+      is_likely_rounded(sums->rounding, value, weight) ? tv_tensor_bytes(&weight->tensor) : 0;
   return TV_OK;
 }
 
@@ -180,12 +213,16 @@ tv_status tv_round_source(const tv_source_rounding *rounding, tv_graph **source)
   trial work = {.rounding = rounding};
   tv_graph *edited = NULL;
   tv_graph *rounded = NULL;
-  tv_status status = try_out(&work, *source);
+  tv_status status = tv_visit_weights(*source, guess, &work);
+  status = status ? status : try_out(&work, *source);
   status = status ? status : tv_graph_clone(*source, &edited);
   status = status ? status : tv_visit_weights(edited, round_weight, &work);
   // A graph holds every constant that it ever had, but its clone does not.
   status = status ? status : tv_graph_clone(edited, &rounded);
   tv_graph_release(edited);
+  for (size_t index = 0; index < work.guesses.count; index++) {
+    tv_constant_release(work.guesses.items[index]);
+  }
   tv_map_free(&work.readings);
   tv_region_free(&work.region);
   TV_TRY(status);

@@ -90,7 +90,7 @@ def test_narrow_weights_halve_the_memory(storage):
     model, feed = node_model("Conv", [random(1, 256, 5, 5), weights], constant=(1,))
     narrow = tolva.Model(model, weights=storage)
     if storage == "int8":
-        rounded = narrow.run({}, [model.graph.initializer[0].name])[0]
+        rounded = tolva.Model(model, weights=storage).run({}, [model.graph.initializer[0].name])[0]
         assert 0 < np.abs(rounded - weights).max() < np.abs(weights).max() / 200
         model, _ = node_model("Conv", [*feed.values(), rounded], constant=(1,))
     assert_close(narrow.run(feed)[0], run_oracle(model, feed)[0], 3e-3)
