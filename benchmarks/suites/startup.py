@@ -1,4 +1,4 @@
-"""From `import` to the first result, in a fresh process: a .tolva file beside ONNX Runtime on the .onnx.
+"""From `import` to the first result, in a fresh process: .tolva files beside the .onnx that they came from.
 
 NumPy is imported, and the feed read, before the clock starts. The files are in the page cache.
 """
@@ -21,6 +21,17 @@ STARTS = {
     "tolva": "import tolva; outputs = tolva.Model(path).run(feed)",
     "onnxruntime": "import onnxruntime; outputs = onnxruntime.InferenceSession(path).run(None, feed)",
 }
+# The arguments of `tolva.convert`.
+FILES = {
+    "float32": {},
+    "packed": {"packed": True},
+    "float16": {"precision": "float16"},
+    "bfloat16": {"precision": "bfloat16"},
+    "int8": {"precision": "int8"},
+    "int8-weights": {"weights": "int8"},
+    "int4-weights": {"weights": "int4"},
+    "int4-int8": {"weights": "int4", "precision": "int8"},
+}
 WORKER = """
 import sys, time, numpy
 path, feed = sys.argv[1], dict(numpy.load(sys.argv[2]))
@@ -38,11 +49,13 @@ def measure(engine, model, feed):
     return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
-def compare(case, folder, rounds):
+def compare(case, files, folder, rounds):
     feed = folder / "feed.npz"
     np.savez(feed, **case.feed())
-    converted = tolva.convert(case.model(), folder / "model.tolva").path
-    starts = [("onnxruntime", case.model()), ("tolva", case.model()), ("tolva", converted)]
+    starts = [("onnxruntime", case.model()), ("tolva", case.model())]
+    starts += [
+        ("tolva", tolva.convert(case.model(), folder / f"{name}.tolva", **FILES[name]).path) for name in files
+    ]
     results = [[measure(*start, feed) for start in starts] for _ in range(rounds)]
     medians = [
         [statistics.median(values) for values in zip(*each, strict=True)]
@@ -50,12 +63,13 @@ def compare(case, folder, rounds):
     ]
     their_seconds, _, their_norm = medians[0]
     for (engine, path), (seconds, peak, norm) in zip(starts, medians, strict=True):
-        np.testing.assert_allclose(norm, their_norm, rtol=1e-3)
-        file = f"{Path(path).suffix}, {Path(path).stat().st_size / 1e6:.0f} MB"
+        is_exact = not FILES.get(Path(path).stem, {}).keys() - {"packed"}
+        np.testing.assert_allclose(norm, their_norm, rtol=1e-3 if is_exact else 0.5)
         yield [
             case.name,
             engine,
-            file,
+            Path(path).name,
+            f"{Path(path).stat().st_size / 1e6:.1f}",
             f"{seconds * 1e3:.0f}",
             f"{seconds / their_seconds:.2f}",
             f"{peak / 1e6:.0f}",
@@ -65,12 +79,17 @@ def compare(case, folder, rounds):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.suites.startup", description=__doc__)
     parser.add_argument("--case", action="append", choices=CASES, help="default: resnet50 and minilm_short")
+    parser.add_argument("--file", action="append", choices=FILES, help="default: all")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         names = options.case or ["resnet50", "minilm_short"]
-        lines = [line for name in names for line in compare(CASES[name], Path(folder), options.rounds)]
-    print(report.table(["model", "engine", "file", "ms", "share", "peak MB"], lines))
+        lines = [
+            line
+            for name in names
+            for line in compare(CASES[name], options.file or FILES, Path(folder), options.rounds)
+        ]
+    print(report.table(["model", "engine", "file", "MB", "ms", "share", "peak MB"], lines))
 
 
 if __name__ == "__main__":

@@ -73,6 +73,16 @@ def through_files(tmp_path):
     return [tolva.Model(tmp_path / "model.tolva")(random(3, 8))[0]]
 
 
+def through_narrow_files(tmp_path):
+    """One product takes a factor into its 16-bit weights, and the other has 4 bits."""
+    feed, constants = {"x": random(2, 8)}, {"a": random(8, 64), "g": random(64), "b": random(64, 64)}
+    source = parse_model("p = MatMul(x, a)  m = Mul(p, g)  y = Gemm(m, b)", feed, constants=constants)
+    precision = {"*": "float16", "type:Gemm": "float32"}
+    tolva.convert(source, tmp_path / "model.tolva", precision=precision, weights={"type:Gemm": "int4"})
+    exported = tolva.load(tmp_path / "model.tolva").to_onnx()
+    return list(tolva.Model(exported, tolva.Context(threads=1)).run(feed))
+
+
 def with_the_builder(tmp_path):
     x = ops.Data("x", shape=["n", 4], dtype="float32")
     graph = tolva.Graph("net", inputs=[x], outputs=[ops.Relu(x[:, 1:] * 2, name="y")])
@@ -156,6 +166,7 @@ def with_sequences_and_strings(tmp_path):
         with_int8_layers,
         with_an_einsum,
         through_files,
+        through_narrow_files,
         with_the_builder,
         with_edits,
         with_a_state,

@@ -105,6 +105,13 @@ static void test_wrong_options_are_refused(void) {
   FAILS(try_load(&(tolva_model_options){.unoptimized = true}), CONFIG, "sizeof");
   FAILS(LOAD(.mmap = true), CONFIG, "needs the path");
   FAILS(LOAD(.weights = "int3"), CONFIG, "int3");
+  FAILS(LOAD(.weights_rule_count = 1), INPUT, "weights_rules' is NULL");
+  FAILS(LOAD(.weights_rules = &(tolva_precision_rule){"prodcut", "int8"}, .weights_rule_count = 1), CONFIG,
+        "'product'");
+  FAILS(LOAD(.weights_rules = &(tolva_precision_rule){"product", "int3"}, .weights_rule_count = 1), CONFIG,
+        "int3");
+  FAILS(LOAD(.weights_rules = &(tolva_precision_rule){"product", NULL}, .weights_rule_count = 1), INPUT,
+        "NULL");
   FAILS(LOAD(.precision = "float17"), CONFIG, "float17");
   FAILS(LOAD(.rule_count = 1), INPUT, "rules' is NULL");
   FAILS(LOAD(.rules = &(tolva_precision_rule){"prodcut", "float16"}, .rule_count = 1), CONFIG, "'product'");

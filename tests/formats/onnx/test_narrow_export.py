@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 import tolva
-from tests.formats.container.narrow_cases import CASES, IDS, TABLE, TIED, bits_of, case
-from tests.support import assert_close, random, run_oracle
+from tests.formats.container.narrow_cases import CASES, IDS, TABLE, TIED, W, X, bits_of, case
+from tests.support import assert_close, parse_model, random, run_oracle
 
 SOURCES = {
     **{name: each for name, each in CASES.items() if name not in ("default", "also no weight")},
@@ -76,3 +76,13 @@ def test_a_decoder_that_another_tool_has_changed_stays_a_node(tmp_path):
         "MatMul",
     ]
     assert_close(tolva.Model(written)(**feed), run_oracle(written, feed)[0])
+
+
+def test_a_graph_that_cannot_move_to_the_opset_with_blocks_is_refused(tmp_path):
+    source = parse_model("p = MatMul(x, w)  y, mask = Dropout(p)", X, ["y", "mask"], {"w": W}, opset=9)
+    graph = narrowed(source, tmp_path, weights="int8")
+    with pytest.raises(
+        tolva.UnsupportedError, match=r"Dropout.*to opset 21, which node 'w/DequantizeLinear'"
+    ):
+        graph.save(tmp_path / "a.onnx")
+    assert not (tmp_path / "a.onnx").exists()
