@@ -71,8 +71,12 @@ def onnxruntime_blocks(task: Task, target: Path) -> None:
     import onnx
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-    quantizer = MatMulNBitsQuantizer(preprocessed(task), 8, 128, is_symmetric=True, accuracy_level=4)
+    # Preprocessing turns products of fixed shapes into Gemm, which this tool passes over.
+    source = with_channel_scales(task.case.model())
+    quantizer = MatMulNBitsQuantizer(source, 8, 128, is_symmetric=True, accuracy_level=4)
     quantizer.process()
+    if not any(node.op_type == "MatMulNBits" for node in quantizer.model.nodes()):
+        raise ValueError("the tool found nothing to quantise")
     onnx.save(quantizer.model.model, target)
 
 
