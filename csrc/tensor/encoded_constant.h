@@ -43,11 +43,6 @@ static inline bool tv_constant_stays_narrow(const tv_constant *constant) {
          (constant->encoding.block > 0 || tv_tensor_count(&constant->tensor) >= TV_MIN_NARROWED_COUNT);
 }
 
-// Also through tv_constant_blocks_as_float16.
-static inline bool tv_constant_comes_from_blocks(const tv_constant *constant) {
-  return constant->stored != NULL && (constant->encoding.block > 0 || constant->stored->encoding.block > 0);
-}
-
 // The float type in which kernels keep it.
 static inline tv_dtype tv_constant_float_storage(const tv_constant *constant) {
   return tv_constant_stays_narrow(constant) && constant->encoding.block == 0 ? constant->encoding.dtype

@@ -77,7 +77,7 @@ def through_narrow_files(tmp_path):
     """One product takes a factor into its 16-bit weights, and the other has 4 bits."""
     feed, constants = {"x": random(2, 8)}, {"a": random(8, 64), "g": random(64), "b": random(64, 64)}
     source = parse_model("p = MatMul(x, a)  m = Mul(p, g)  y = Gemm(m, b)", feed, constants=constants)
-    precision = {"*": "float16", "type:Gemm": "float32"}
+    precision = {"type:MatMul": "float16", "type:Mul": "float16"}
     tolva.convert(source, tmp_path / "model.tolva", precision=precision, weights={"type:Gemm": "int4"})
     exported = tolva.load(tmp_path / "model.tolva").to_onnx()
     return list(tolva.Model(exported, tolva.Context(threads=1)).run(feed))

@@ -144,11 +144,17 @@ static void survey_filter(const tv_tensor *source, const void *parameters, void 
   tv_winograd_survey_filter(&p->filter, p->is_coarse != 0, source->data, target);
 }
 
+// Also through tv_constant_blocks_as_float16.
+static bool comes_from_blocks(const tv_constant *weights) {
+  const tv_constant *stored = weights != NULL ? weights->stored : NULL;
+  return stored != NULL && (weights->encoding.block > 0 || stored->encoding.block > 0);
+}
+
 // Gets the guard's survey, or changes to the direct method if the filter does not suit Winograd's.
 static tv_status survey_part(tv_resize *resize, const tv_conv *conv, conv_part *part) {
   const conv_state *state = resize->state;
   const tv_convolver direct = tv_winograd_direct_packing(&part->convolver);
-  const survey_parameters p = {direct.filter, tv_constant_comes_from_blocks(state->weights)};
+  const survey_parameters p = {direct.filter, comes_from_blocks(state->weights)};
   const tv_packing packing = {survey_filter, &p, sizeof p, TV_FLOAT32,
                               .bytes = (size_t)tv_winograd_survey_bytes(&direct.filter)};
   const void *packed = NULL;

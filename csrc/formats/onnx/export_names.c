@@ -89,7 +89,7 @@ static tv_status name_body_inputs(namer *namer, const tv_node *node, const tv_gr
 static tv_status name_values(namer *namer, const tv_graph *graph) {
   for (size_t index = 0; index < graph->initializers.count; index++) {
     tv_value *value = graph->initializers.items[index];
-    if (tv_value_constant(value)) {
+    if (tv_value_constant(value) && (value->use_count > 0 || value->output_count > 0)) {
       TV_TRY(claim(namer, value, &value->name));
     }
   }

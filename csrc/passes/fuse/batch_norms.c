@@ -141,6 +141,10 @@ static bool fold_before_rounding(const tv_match *match, tv_edit *edit) {
   } else {
     tv_linear_fold_norm(edit, &product, edit->root);
   }
+  // Zeros keep it a fused product, which may give its result in float32 where a bare MatMul would round it.
+  if (product.bias == NULL && tv_node_is(node, "MatMul")) {
+    product.bias = TV_ADD(edit, "ConstantOfShape", {tv_edit_ints(edit, &product.channels, 1)});
+  }
   replace_root(edit, node, &product);
   return true;
 }

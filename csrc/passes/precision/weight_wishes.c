@@ -137,7 +137,7 @@ static tv_wish wish_of_use(const tv_use *use, const tv_tensor *weights, int dept
   if (tv_node_is(node, "Shape") || tv_node_is(node, "Size")) {
     return (tv_wish){.kind = TV_INDIFFERENT};
   }
-  if (input == 1 && (tv_node_is(node, "MatMul") || tv_node_is(node, "Gemm"))) {
+  if (input == 1 && weights->rank >= 2 && (tv_node_is(node, "MatMul") || tv_node_is(node, "Gemm"))) {
     const uint32_t rows = 1U << (weights->rank - 2);
     const uint32_t summed = tv_node_int(node, "transB") != 0 ? rows << 1 : rows;
     return renewed(

@@ -16,7 +16,7 @@ typedef struct tv_wish {
 
 bool tv_wishes_are_equal(tv_wish a, tv_wish b);
 
-// `weights` describes the constant.
+// `weights` describes the constant, which has two axes or more.
 tv_wish tv_wish_of_use(const tv_use *use, const tv_tensor *weights);
 // What all the uses can share.
 tv_wish tv_wish_of_value(const tv_value *value, const tv_tensor *weights);

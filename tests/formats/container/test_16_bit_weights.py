@@ -27,6 +27,7 @@ HALVED = {
         {"w": FILTER, "g": random(32, 1, 1)},
     ),
     "layer scale": case("p = MatMul(x, w)  s = Add(b, p)  m = Mul(g, s)  y = Tanh(m)", X, COLUMNS),
+    "result in float32": case("p = MatMul(x, w)  m = Mul(p, g)  y = Softmax(m)", X, COLUMNS),
     "divided gemm": case("p = Gemm(x, w, b)  y = Div(p, g)", X, COLUMNS),
 }
 
@@ -71,8 +72,8 @@ def test_a_weight_that_is_needed_in_float32_stays_exact(text, constants, tmp_pat
     assert bits_of(saved, feed) == bits_of(tolva.Model(source, precision="float16"), feed)
 
 
-def test_a_folded_product_has_no_tensor_under_its_old_name(tmp_path):
-    source, feed = HALVED["layer scale"]
+def test_a_folded_factor_keeps_its_results_name_and_the_product_loses_its_own(tmp_path):
+    source, feed = case("[p] p = MatMul(x, w)  [s] s = Add(b, p)  [m] m = Mul(g, s)  y = Tanh(m)", X, COLUMNS)
     done = tolva.convert(source, tmp_path / "a.tolva", precision="float16")
     model = tolva.Model(done, precision="float32")
     assert_close(model.run(feed, ["m"])[0], tolva.Model(source).run(feed, ["m"])[0], 2e-3)
