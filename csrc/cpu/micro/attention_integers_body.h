@@ -8,6 +8,8 @@
 enum {
   INTEGERS_TILE_ROWS = TV_VEC_REGISTERS / 4,
   INTEGERS_TILE_VECTORS = 3,
+  // A separate product takes a 17th register, so the panel's last vector stays in memory.
+  INTEGERS_RELOADS = TV_VEC_REGISTERS == 16 && !INTEGERS_HAS_VNNI,
   INTEGERS_STEP_BYTES = 7 * TV_VEC_WIDTH,  // are fetched in each step of a tile
 };
 
@@ -59,6 +61,10 @@ TV_INLINE void integers_multiply(integers_tile sums, const uint32_t *a, int64_t 
     TV_UNROLL
     for (int row = 0; row < INTEGERS_TILE_ROWS; row++) {
       const tv_words word = (tv_words){0} + a[row * row_stride];
+      if (INTEGERS_RELOADS && vectors == INTEGERS_TILE_VECTORS) {
+        TV_OPAQUE(panel);
+        columns[vectors - 1] = tv_words_load(panel - TV_VEC_WIDTH);
+      }
       TV_UNROLL
       for (int v = 0; v < vectors; v++) {
         sums[row][v] =

@@ -61,10 +61,15 @@ TV_INLINE tv_words integers_round(const tv_vec *x, const tv_vec *factors, int fi
 TV_INLINE tv_words integers_add(tv_words sums, tv_words a, tv_words b, int fields) {
 #if INTEGERS_HAS_VNNI
   return fields == 4 ? tv_words_add_fours(sums, a, b) : tv_words_add_pairs(sums, a, b);
-#else
+#elif defined(TV_AVX512_EMULATED) || defined(__clang__)
   (void)fields;
-  // Keeps the compiler from gathering all products first, and spilling them.
-  return integers_bits(tv_vec_keep(integers_from_bits(tv_words_add_product(sums, a, b))));
+  return tv_words_add_product(sums, a, b);
+#else
+  // Written out, or gcc gathers all the products first, and spills the sums.
+  (void)fields;
+  tv_words product;
+  __asm__("vpmaddwd %2, %3, %1\n vpaddd %1, %0, %0" : "+v"(sums), "=&v"(product) : "vm"(a), "v"(b));
+  return sums;
 #endif
 }
 
