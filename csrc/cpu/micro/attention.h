@@ -132,8 +132,8 @@ typedef struct tv_attention_partial {
 typedef struct tv_micro_attention {
   tv_attention_survey (*survey)(const tv_attention_head *head);
   // For a head with all its queries, each of which has a key of the same index. Gives the tokens between the
-  // padding at both ends, which the masks hide even from itself. Gives none unless the first and the last see
-  // each other, as in an encoder.
+  // padding at both ends, which the masks hide even from itself. Gives none unless the first and the last
+  // both see them all, as in an encoder.
   tv_attention_keys (*find_tokens)(const tv_attention_head *head);
   // For as many queries as the kernel's `small_width`, or fewer. Its scratch memory is aligned, and holds
   // `small_width` floats for each of a block's keys, each step of the depth and two for each of the values'

@@ -242,22 +242,31 @@ static tv_attention_survey attention_survey(const tv_attention_head *head) {
   return (tv_attention_survey){{visible.first, visible.end}, visible.ceiling, clear};
 }
 
-static bool attention_sees(const tv_attention_head *head, int64_t query, int64_t key) {
-  return key >= head->band_first + query && key < head->band_end + query &&
-         tv_vec_first(attention_apply_masks(head, query, key, 1, tv_vec_zero())) > ATTENTION_HIDING;
+// Whether the query sees each of the keys from `first` to `last`.
+static bool attention_sees(const tv_attention_head *head, int64_t query, int64_t first, int64_t last) {
+  const tv_vec zero = tv_vec_zero();
+  for (int64_t key = first; key <= last; key += TV_VEC_WIDTH) {
+    const int64_t count = last + 1 - key;
+    const tv_vec masks = tv_vec_select(tv_vec_less(tv_vec_lanes(), tv_vec_broadcast((float)count)),
+                                       attention_apply_masks(head, query, key, count, zero), zero);
+    if (tv_vec_any(tv_vec_less_equal(masks, tv_vec_broadcast(ATTENTION_HIDING)))) {
+      return false;
+    }
+  }
+  return first >= head->band_first + query && last < head->band_end + query;
 }
 
 static tv_attention_keys attention_find_tokens(const tv_attention_head *head) {
   int64_t first = head->first_key;
   int64_t last = head->key_count - 1;
-  while (first < last && !attention_sees(head, first, first)) {
+  while (first < last && !attention_sees(head, first, first, first)) {
     first++;
   }
-  while (first < last && !attention_sees(head, last, last)) {
+  while (first < last && !attention_sees(head, last, last, last)) {
     last--;
   }
   const bool is_mutual =
-      first < last && attention_sees(head, first, last) && attention_sees(head, last, first);
+      first < last && attention_sees(head, first, first, last) && attention_sees(head, last, first, last);
   return is_mutual ? (tv_attention_keys){first, last + 1} : (tv_attention_keys){0, 0};
 }
 

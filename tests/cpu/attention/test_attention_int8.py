@@ -192,7 +192,9 @@ def test_what_is_not_finite_reaches_the_results_that_it_does_in_float32(bad, key
 
 @pytest.mark.parametrize("garbage", [0, 1e-40, 50, 1e4, 1e35])
 @pytest.mark.parametrize("hiding", [LOWEST, -np.inf])
-@pytest.mark.parametrize("real", [slice(0, 141), slice(141, 300)], ids=["right", "left"])
+@pytest.mark.parametrize(
+    "real", [np.r_[:141], np.r_[141:300], np.r_[:90, 120:300]], ids=["right", "left", "inner"]
+)
 def test_the_contents_of_padding_change_no_bit(garbage, hiding, real):
     operands = heads(300, 300, batch=1, query_heads=2)
     mask = np.full(300, hiding, np.float32)
