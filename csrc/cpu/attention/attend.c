@@ -42,7 +42,7 @@ size_t tv_attend_resize(tv_resize *resize, const tv_attention *attention) {
     not_int8 = "not int8: so few queries read the floats faster than they could round them";
   } else {
     tv_attend_panels_resize(resize, attention);
-    not_int8 = tv_attention_integers_obstacle(attention);
+    not_int8 = attention->may_round ? tv_attention_integers_obstacle(attention) : NULL;
   }
   resize->not_int8 = attention->may_round ? not_int8 : NULL;
   resize->flops = 2 * (double)tv_dims_product(output->dims, 0, output->rank - 1) * (double)keys *

@@ -60,6 +60,9 @@ typedef struct tv_attention {
   size_t scratch_offset;  // as tv_attend_resize gave it
 } tv_attention;
 
+// Whether this processor has kernels for `may_round`, which must be false otherwise.
+bool tv_attention_has_integers(void);
+
 // Sets the step's worker scratch and its count of operations, from the shapes of the four operands. Adds to
 // the team's scratch, and returns where its own part starts.
 size_t tv_attend_resize(tv_resize *resize, const tv_attention *attention);

@@ -74,16 +74,16 @@ static const tv_attention_integers *fastest_integers(void) {
   return NULL;
 }
 
+bool tv_attention_has_integers(void) {
+  return fastest_integers() != NULL;
+}
+
 const char *tv_attention_integers_obstacle(const tv_attention *attention) {
-  const tv_attention_integers *integers = fastest_integers();
-  if (integers == NULL) {
-    return "not int8: this processor multiplies 16-bit integers no faster than floats";
-  }
   const int64_t depth = tv_size_from_end(attention->query, 1);
   if (depth == 0 || depth > TV_ATTENTION_MAX_CODED_DEPTH) {
     return "not int8: sums of integers do not suit the depth of its heads";
   }
-  return code_bytes(attention, integers) > MAX_CODE_BYTES
+  return code_bytes(attention, fastest_integers()) > MAX_CODE_BYTES
              ? "not int8: a rounded copy of so many keys would take too much memory"
              : NULL;
 }

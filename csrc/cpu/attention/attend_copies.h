@@ -9,7 +9,7 @@
 
 typedef struct tv_head_copy tv_head_copy;
 
-// Why the floats are to be multiplied even if they may be rounded, or NULL. Only the shape of one head
+// For attention that may round: why the floats are to be multiplied, or NULL. Only the shape of one head
 // counts.
 const char *tv_attention_integers_obstacle(const tv_attention *attention);
 // The fastest kernel of integers, or NULL if the floats are to be multiplied.

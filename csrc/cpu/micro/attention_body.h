@@ -327,12 +327,10 @@ TV_NOINLINE void attention_end_stretch(attention_panel *panel, bool first, bool 
 // Returns whether the range held all the keys that count.
 static bool attention_sum_panel(attention_panel *panel, attention_range range) {
   const tv_attention_head *head = panel->head;
-  int64_t origin = range.first;
-  if (head->integers != NULL) {
-    // A block's weights share a scale, so where blocks end must not depend on which queries share the panel.
-    origin -= (range.first - head->first_key) % ATTENTION_KEYS;
-    range.first -= (range.first - origin) % TV_ATTENTION_KEY_GROUP;
-  }
+  // Blocks end at the same keys whatever is skipped, so neither the panel's other queries nor the contents of
+  // padding change a rounding.
+  const int64_t origin = range.first - (range.first - head->first_key) % ATTENTION_KEYS;
+  range.first -= (range.first - origin) % TV_ATTENTION_KEY_GROUP;
   for (int64_t lane = 0; lane < panel->lanes; lane += TV_VEC_WIDTH) {
     tv_vec_store(panel->softmax.highest + lane, tv_vec_broadcast(attention_first_highest(head)));
     tv_vec_store(panel->softmax.total + lane, tv_vec_broadcast(head->sink > -INFINITY ? 1.0F : 0.0F));

@@ -1,5 +1,6 @@
 #include "passes/precision/int8.h"
 
+#include "cpu/attention/attend.h"
 #include "passes/precision/int8_layers.h"
 #include "passes/precision/nbits.h"
 #include "passes/precision/precision.h"
@@ -16,15 +17,14 @@ static bool is_matrix_product(const tv_node *node) {
          tv_node_has_op(node, "FusedMatMul");
 }
 
-// These need no weights rounded.
-static bool is_ready(const tv_node *node) {
+static bool is_attention(const tv_node *node) {
   return tv_node_has_op(node, "FusedAttention") || tv_node_has_op(node, "Attention") ||
-         tv_op_is(node->op, "com.microsoft", "GroupQueryAttention") || tv_node_is_nbits(node);
+         tv_op_is(node->op, "com.microsoft", "GroupQueryAttention");
 }
 
 bool tv_node_multiplies(const tv_node *node) {
   return is_matrix_product(node) || tv_node_has_op(node, "Einsum") || tv_layer_weight_count(node) > 0 ||
-         is_ready(node);
+         is_attention(node) || tv_node_is_nbits(node);
 }
 
 // Each block costs a conversion and a multiplication for each result, so blocks are as long as they may be.
@@ -97,6 +97,10 @@ static const char *find_obstacle(const tv_node *node) {
   }
   if (tv_node_has_op(node, "Einsum")) {
     return "it does not run as a product of matrices";
+  }
+  if (is_attention(node)) {
+    return tv_attention_has_integers() ? NULL
+                                       : "this processor multiplies 16-bit integers no faster than floats";
   }
   if (tv_node_is_nbits(node)) {
     return tv_nbits_obstacle(node);

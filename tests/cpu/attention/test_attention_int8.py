@@ -8,7 +8,6 @@ from tests.support import node_model, parse_model, random
 
 LOWEST = np.finfo(np.float32).min
 HAS_INTEGERS = tolva.build_info()["isa"] in ("avx2", "avx512")
-HAS_BYTES = any("vnni" in feature for feature in tolva.build_info()["features"])
 # For the worst query. Normal values are 0.7% off as bytes, and a block of weights up to sqrt(128 / 12) / 255.
 TOLERANCE = 2 * np.hypot(0.007, 0.013)
 
@@ -76,7 +75,7 @@ def test_the_plan_says_what_is_multiplied():
 
 @pytest.mark.parametrize(
     ("queries", "depth", "outputs", "why"),
-    [(1, 32, 1, "few queries"), (20, 32, 4, "scores are an output"), (20, 5000, 1, "depth|processor")],
+    [(1, 32, 1, "few queries"), (20, 32, 4, "scores are an output"), (20, 5000, 1, "depth")],
 )
 def test_the_plan_says_why_floats_are_multiplied(queries, depth, outputs, why):
     source, feed = attention(*heads(queries, 30, batch=1, depth=depth), outputs=outputs)
@@ -84,7 +83,7 @@ def test_the_plan_says_why_floats_are_multiplied(queries, depth, outputs, why):
     step = step_of(model)
     assert (step.dtype, step.kernel, step_of(plain).reason) == ("float32", step_of(plain).kernel, "")
     assert step.reason.startswith("not int8: ")
-    assert any(words in step.reason for words in why.split("|"))
+    assert (why if HAS_INTEGERS else "processor") in step.reason
     np.testing.assert_array_equal(model.run(feed)[0], plain.run(feed)[0])
 
 
@@ -213,7 +212,6 @@ def test_padding_past_a_length_may_hold_anything():
     np.testing.assert_array_equal(rounded(*group_query(*operands, 0, [60, 41]))[:, :41], before[:, :41])
 
 
-@pytest.mark.skipif(not HAS_INTEGERS, reason="floats sum their blocks from each panel's first key on")
 @pytest.mark.parametrize("length", [9, 170, 290])
 @pytest.mark.parametrize("options", [{}, {"is_causal": 1, "left_window_size": 140}], ids=str)
 def test_a_sample_is_the_same_alone_and_in_a_padded_batch(length, options):
@@ -260,10 +258,11 @@ def test_an_encoders_head_with_large_scores_gets_more_bits_and_leaves_the_others
     np.testing.assert_array_equal(after[1], before[1])
 
 
-@pytest.mark.skipif(not HAS_BYTES, reason="needs products of bytes")
-def test_an_encoders_head_with_small_scores_gets_bytes():
+def test_an_encoders_head_with_small_scores_gets_bytes_with_vnni():
     q, k, v = heads(40, 40)
     k[..., 0] = 4
     before = rounded(*attention(q, k.clip(-4, 4), v))
     k = (k.clip(-4, 4) * (127 / 4)).round() * (4 / 127)
-    np.testing.assert_array_equal(rounded(*attention(q, k, v)), before)
+    source, feed = attention(q, k, v)
+    has_vnni = "vnni" in step_of(tolva.Model(source, precision="int8")).kernel
+    assert np.array_equal(rounded(source, feed), before) == has_vnni

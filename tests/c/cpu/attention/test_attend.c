@@ -45,7 +45,7 @@ static const char *run(const tv_attention *attention) {
   tv_attend(&call, attention);
   free(call.scratch);
   free(call.worker_scratch);
-  CHECK((resize.not_int8 != NULL) == (attention->may_round && !tv_cpu_has(TV_CPU_AVX2)));
+  CHECK(resize.not_int8 == NULL);
   return resize.algorithm;
 }
 
@@ -110,7 +110,8 @@ static void check_problem(problem p) {
   const int64_t count = tv_tensor_count(attention.output);
   CHECK_TEXT(run(&attention), "tiled attention");
   CHECK_NEAR(distance(attention.output->data, expected, count), 0, 1e-5);
-  attention.may_round = true;
+  attention.may_round = tv_attention_has_integers();
+  CHECK(attention.may_round == tv_cpu_has(TV_CPU_AVX2));
   const char *algorithm = run(&attention);
   // Without bytes, the coarse exponentials make most of the error.
   const double tolerance = strstr(algorithm, "int8") ? 0.015 : strstr(algorithm, "int16") ? 0.002 : 1e-5;
