@@ -328,6 +328,12 @@ tv_status tv_formula_read(const tv_node *node, const char *terms, const char *pa
     const int64_t limits[TERM_INTS] = {TV_FUNCTION_COUNT, TV_ACTIVATION_COUNT, values, values, values};
     valid = ints.items[index] >= 0 && ints.items[index] < limits[index % TERM_INTS];
   }
+  for (int64_t index = 0; valid && index < count; index++) {
+    const int64_t function = ints.items[index * TERM_INTS];
+    const float zero_point = floats[index * TERM_FLOATS + 1];
+    valid = function < TV_FUNCTION_QUANTIZE_UINT8 || function > TV_FUNCTION_DEQUANTIZE ||
+            (zero_point >= INT8_MIN && zero_point <= UINT8_MAX);
+  }
   if (!valid || ints.items[(count - 1) * TERM_INTS] == TV_FUNCTION_CONSTANT) {
     return tv_fail(TV_MODEL_ERROR, "its attributes spell no formula");
   }

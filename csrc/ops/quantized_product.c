@@ -25,9 +25,14 @@ int tv_quantized_position(const tv_node *node, tv_quantized_role role) {
 }
 
 tv_quantized_sum tv_quantized_sum_of(const tv_node *node) {
-  return (tv_quantized_sum){tv_node_float(node, "sum_scale"), tv_node_float(node, "sum_low"),
-                            tv_node_float(node, "sum_high"), tv_node_float(node, "residual_scale"),
-                            tv_node_float(node, "residual_zero_point")};
+  return (tv_quantized_sum){tv_node_float(node, "sum_scale"),
+                            tv_node_float(node, "sum_low"),
+                            tv_node_float(node, "sum_high"),
+                            tv_node_float(node, "residual_scale"),
+                            tv_node_float(node, "residual_zero_point"),
+                            tv_node_float(node, "product_scale"),
+                            tv_node_float(node, "product_low"),
+                            tv_node_float(node, "product_high")};
 }
 
 bool tv_quantized_is_conv(const tv_node *node) {
@@ -87,9 +92,6 @@ static tv_status check_fused(tv_infer *infer, int channel_axis) {
   TV_TRY(tv_infer_check_shape(infer, TV_QUANTIZED_OFFSETS,
                               &(tv_shape){1, {tv_shape_dim(result, channel_axis)}}));
   TV_TRY(tv_infer_check_shape(infer, TV_QUANTIZED_TABLE, &(tv_shape){1, {tv_dim_of(UINT8_MAX + 1)}}));
-  if (fact_of(infer, TV_QUANTIZED_OFFSETS) != NULL && fact_of(infer, TV_QUANTIZED_RESIDUAL) != NULL) {
-    return tv_fail(TV_MODEL_ERROR, "it cannot add both offsets and a residual");
-  }
   for (int axis = 0; axis < result->rank; axis++) {
     TV_TRY(tv_infer_check_dim(infer, TV_QUANTIZED_RESIDUAL, axis, result->dims[axis]));
   }
@@ -163,7 +165,8 @@ static tv_status infer_fused_matmul(tv_infer *infer) {
                      TV_PORT("offsets", FLOAT, 0, TV_OPTIONAL), TV_PORT("table", BYTES, 'Y', TV_OPTIONAL))
 #define FUSED_ATTRIBUTES                                                                               \
   TV_FUSED_ATTRIBUTES, {TV_FLOAT("sum_scale", 1.0F)}, {TV_FLOAT("sum_low", 0.0F)}, {TV_FLOAT("sum_high", 0.0F)}, \
-  {TV_FLOAT("residual_scale", 1.0F)}, {TV_FLOAT("residual_zero_point", 0.0F)}
+  {TV_FLOAT("residual_scale", 1.0F)}, {TV_FLOAT("residual_zero_point", 0.0F)},                   \
+  {TV_FLOAT("product_scale", 1.0F)}, {TV_FLOAT("product_low", 0.0F)}, {TV_FLOAT("product_high", 0.0F)}
 // clang-format on
 
 static const tv_op ops[] = {

@@ -2,11 +2,12 @@
 // which can say all that those do. With each optional part left out where its input is absent:
 //
 //   sum    = (x - x_zero_point) (w - w_zero_point) + bias       exactly, in int32
-//   real   = epilogue(sum * x_scale * w_scale + shift + (residual or offsets))
+//   real   = epilogue(sum * x_scale * w_scale + shift + offsets + residual)
 //   result = table[quantize(real, y_scale, y_zero_point)]
 //
-// Before a residual of bytes or the offsets are added, the product is rounded to a multiple of `sum_scale`,
-// from `sum_low` to `sum_high` times that, as the operators that were fused would have done.
+// It rounds where the operators that were fused would have. What a residual of bytes is added to is first
+// rounded to a multiple of `sum_scale`, from `sum_low` to `sum_high` times that. The attributes that begin
+// with "product_" say the same of what the offsets are added to.
 #pragma once
 
 #include "graph/infer.h"
@@ -33,9 +34,9 @@ typedef enum tv_quantized_role {
 // replace its own from some column on, which is given in units.
 enum {
   TV_ROUNDING_FIRST_UNIT,
-  TV_ROUNDING_SUM_SCALE,
-  TV_ROUNDING_SUM_LOW,
-  TV_ROUNDING_SUM_HIGH,
+  TV_ROUNDING_PRODUCT_SCALE,
+  TV_ROUNDING_PRODUCT_LOW,
+  TV_ROUNDING_PRODUCT_HIGH,
   TV_ROUNDING_Y_SCALE,
   TV_ROUNDING_Y_ZERO_POINT,
   TV_ROUNDING_NUMBERS,
@@ -52,6 +53,9 @@ typedef struct tv_quantized_sum {
   float high;
   float residual_scale;
   float residual_zero_point;
+  float product_scale;
+  float product_low;
+  float product_high;
 } tv_quantized_sum;
 
 tv_quantized_sum tv_quantized_sum_of(const tv_node *node);

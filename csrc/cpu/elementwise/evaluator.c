@@ -7,6 +7,7 @@
 #include "cpu/elementwise/scalar.h"
 #include "cpu/micro/activation.h"
 #include "cpu/micro/convert.h"
+#include "cpu/micro/quantize.h"
 #include "tensor/copy.h"
 
 // A formula's few buffers share the first-level cache with the inputs and the output. A much longer chunk
@@ -73,11 +74,28 @@ static void stage(const job *all, tv_source_block block, char *target) {
   }
 }
 
+static void stage_dequantized(const job *all, const tv_term *term, tv_source_block block, float *target) {
+  if (block.stride != 1 || (block.dtype != TV_UINT8 && block.dtype != TV_INT8)) {
+    const tv_operand staged = {target, -1};
+    stage(all, block, (char *)target);
+    all->micro->formula->apply(term, (tv_operand[]){staged, staged, staged}, target,
+                               block.rows * block.count);
+    return;
+  }
+  for (int64_t row = 0; row < block.rows; row++) {
+    all->micro->quantize->dequantize((const char *)block.data + row * block.row_stride,
+                                     block.dtype == TV_INT8, block.count, term->alpha, term->beta,
+                                     target + row * block.count);
+  }
+}
+
+// Gives the input's value, or that of its dequantizer.
 static tv_operand provide_input(workspace *work, int input, tv_source_block block) {
   const job *all = work->job;
+  const int dequantizer = all->evaluator->dequantizers[input];
   if (block.rows == 1 || block.row_stride == block.count * block.stride) {
     block = (tv_source_block){block.dtype, block.data, 1, 0, block.rows * block.count, block.stride};
-    if (block.stride == 1 && block.dtype == all->evaluator->dtype) {
+    if (block.stride == 1 && block.dtype == all->evaluator->dtype && dequantizer < 0) {
       return (tv_operand){block.data, -1};
     }
   }
@@ -87,7 +105,11 @@ static tv_operand provide_input(workspace *work, int input, tv_source_block bloc
   }
   tv_source_block *staged = &work->staged[input];
   if (staged->data != block.data || staged->count != block.count || staged->rows < block.rows) {
-    stage(all, block, buffer_of(work, input));
+    if (dequantizer < 0) {
+      stage(all, block, buffer_of(work, input));
+    } else {
+      stage_dequantized(all, &all->evaluator->formula.terms[dequantizer], block, buffer_of(work, input));
+    }
     *staged = block;
   }
   return (tv_operand){buffer_of(work, input), uniform ? 0 : -1};
@@ -116,6 +138,23 @@ static void apply_term(const job *all, const tv_term *term, const tv_operand *va
   }
 }
 
+// Does the last term's work, if that is to make the output's bytes of a row of floats.
+static bool store_quantized(const workspace *work, const tv_term *term, uint8_t *target, int64_t rows,
+                            int64_t length, int64_t pitch) {
+  const job *all = work->job;
+  const tv_dtype dtype = term->function == TV_FUNCTION_QUANTIZE_INT8 ? TV_INT8 : TV_UINT8;
+  const tv_operand *x = &work->values[term->operands[0]];
+  if (!tv_function_quantizes(term->function) || all->dtypes[0] != dtype || x->mask == 0) {
+    return false;
+  }
+  const tv_byte_range range = tv_quantized_range(dtype, (int32_t)term->beta);
+  for (int64_t row = 0; row < rows; row++) {
+    all->micro->quantize->quantize((const float *)x->data + row * length, length, term->alpha, &range,
+                                   target + row * pitch);
+  }
+  return true;
+}
+
 // The output's rows are `pitch` elements apart.
 static void compute_chunk(workspace *work, char *target, int64_t rows, int64_t length, int64_t pitch) {
   const job *all = work->job;
@@ -128,6 +167,11 @@ static void compute_chunk(workspace *work, char *target, int64_t rows, int64_t l
   for (int index = 0; index < evaluator->pass_count; index++) {
     const tv_pass *pass = &evaluator->passes[index];
     const int value = formula->input_count + pass->term;
+    if (index == evaluator->pass_count - 1 &&
+        store_quantized(work, &formula->terms[pass->term], (uint8_t *)target, contiguous ? 1 : rows,
+                        contiguous ? count : length, pitch)) {
+      return;
+    }
     result = direct && index == evaluator->pass_count - 1 ? target : buffer_of(work, value);
     if (pass->move_count > 0) {
       const tv_streak streak = {pass->first_value, pass->move_count, &evaluator->moves[pass->first_move]};
@@ -165,7 +209,11 @@ static void compute_block(void *context, const tv_walk_block *block) {
                                         block->row_strides[at],
                                         count,
                                         block->strides[at]};
+        const int dequantizer = all->evaluator->dequantizers[at - 1];
         work->values[at - 1] = provide_input(work, at - 1, source);
+        if (dequantizer >= 0) {
+          work->values[all->evaluator->formula.input_count + dequantizer] = work->values[at - 1];
+        }
       }
       const int64_t pitch = block->row_strides[0];
       compute_chunk(work, (char *)block->data[0] + (row * pitch + first) * sizes[0], rows, count, pitch);
@@ -204,7 +252,8 @@ static bool needs_no_chunks(const job *all) {
   bool direct = all->evaluator->pass_count == 1 && walk->dims[walk->rank - 1] > all->chunk;
   for (int at = 0; direct && at < walk->operand_count; at++) {
     const int64_t stride = walk->strides[at][walk->rank - 1];
-    direct = stride == 0 || (stride == 1 && all->dtypes[at] == all->evaluator->dtype);
+    const bool is_staged = at > 0 && all->evaluator->dequantizers[at - 1] >= 0;
+    direct = stride == 0 || (stride == 1 && all->dtypes[at] == all->evaluator->dtype && !is_staged);
   }
   return direct;
 }

@@ -26,10 +26,17 @@ typedef struct tv_evaluator {
   int pass_count;
   tv_pass passes[TV_FORMULA_MAX_TERMS];
   tv_move moves[TV_FORMULA_MAX_TERMS];
+  // For each input, the term that dequantises it and alone reads it, or -1. Such a term has no pass, and is
+  // applied as the input is staged.
+  int dequantizers[TV_FORMULA_MAX_INPUTS];
   int constant_count;
   int buffer_count;
   uint8_t buffers[TV_FORMULA_MAX_VALUES];  // Where each input and each pass's result is kept.
 } tv_evaluator;
+
+static inline bool tv_function_quantizes(tv_function function) {
+  return function == TV_FUNCTION_QUANTIZE_UINT8 || function == TV_FUNCTION_QUANTIZE_INT8;
+}
 
 // Completes an evaluator whose formula is set.
 void tv_evaluator_init(tv_evaluator *evaluator, tv_dtype dtype);

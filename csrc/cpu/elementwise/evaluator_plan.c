@@ -57,7 +57,20 @@ static bool find_move(const tv_term *term, int held, tv_move *out_move) {
   return false;
 }
 
-// A term extends the streak before it if it is the only reader of its result. Any other begins a pass.
+static bool takes_input_as_it_comes(tv_evaluator *evaluator, int index, const int *reader_counts) {
+  const tv_formula *formula = &evaluator->formula;
+  const int input = formula->terms[index].operands[0];
+  const bool takes = formula->terms[index].function == TV_FUNCTION_DEQUANTIZE &&
+                     input < formula->input_count && reader_counts[input] == 1 &&
+                     index < formula->term_count - 1;
+  if (takes) {
+    evaluator->dequantizers[input] = index;
+  }
+  return takes;
+}
+
+// A term extends the streak before it if it is the only reader of its result. Any other begins a pass, and so
+// does a last term that quantises, which can then store bytes itself.
 static void find_passes(tv_evaluator *evaluator, const int *reader_counts) {
   const tv_formula *formula = &evaluator->formula;
   tv_pass *last = NULL;
@@ -66,7 +79,11 @@ static void find_passes(tv_evaluator *evaluator, const int *reader_counts) {
     const tv_term *term = &formula->terms[index];
     tv_move *move = &evaluator->moves[move_count];
     const int held = last && last->move_count > 0 ? formula->input_count + last->term : -1;
-    if (held >= 0 && reader_counts[held] == 1 && find_move(term, held, move)) {
+    const bool stores = index == formula->term_count - 1 && tv_function_quantizes(term->function);
+    if (takes_input_as_it_comes(evaluator, index, reader_counts)) {
+      continue;
+    }
+    if (held >= 0 && !stores && reader_counts[held] == 1 && find_move(term, held, move)) {
       last->term = (uint8_t)index;
       last->move_count++;
       move_count++;
@@ -120,6 +137,9 @@ void tv_evaluator_init(tv_evaluator *evaluator, tv_dtype dtype) {
       reader_counts[term->operands[operand]]++;
       last_readers[term->operands[operand]] = index;
     }
+  }
+  for (int input = 0; input < TV_FORMULA_MAX_INPUTS; input++) {
+    evaluator->dequantizers[input] = -1;
   }
   find_passes(evaluator, reader_counts);
   assign_buffers(evaluator, last_readers);

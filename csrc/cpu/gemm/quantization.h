@@ -1,7 +1,7 @@
 // What makes a product a quantised one. A and B are then bytes, signed or not, the bias is int32, and
 //
 //   sum    = (A - a_zero_point) (B - b_zero_point) + bias       exactly, in 32 bits that wrap
-//   real   = epilogue(sum * a_scale * b_scale + shift + (residual or offset))
+//   real   = epilogue(sum * a_scale * b_scale + shift + offset + residual)
 //   result = table[round(real / c_scale) + c_zero_point]        saturated first
 //
 // The type of C says how far that goes: int32 takes the sum, float32 the real number, and a byte the result.
@@ -39,7 +39,12 @@ typedef struct tv_gemm_quantization {
   float sum_scale;
   float sum_low;
   float sum_high;
-  const float *offsets;  // optional, in place of a residual: one for each column, added after that rounding
+
+  // Optional: one for each column. What they are added to is rounded likewise, by the next three.
+  const float *offsets;
+  float product_scale;
+  float product_low;
+  float product_high;
 
   // Optional: takes over from that column on, which is a multiple of 64.
   const struct tv_gemm_quantization *next;

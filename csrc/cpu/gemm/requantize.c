@@ -38,7 +38,9 @@ static void settle_bytes(tv_requantizer *r) {
   r->straight_to_bytes = (r->epilogue == NULL || clamps || gates) &&
                          (gemm->residual.data == NULL || gemm->residual.dtype != TV_FLOAT32);
   r->rescale.range = whole;
-  r->rescale.sum_scale /= r->straight_to_bytes ? q->c_scale : 1;
+  r->rescale.sum_low = q->sum_low;
+  r->rescale.sum_high = q->sum_high;
+  r->rescale.sum_scale = q->sum_scale / q->c_scale;
   r->rescale.residual_scale = residual_scale;
   r->rescale.residual_shift = -q->residual_zero_point * residual_scale;
   if (r->straight_to_bytes && clamps) {
@@ -51,6 +53,13 @@ static void settle_bytes(tv_requantizer *r) {
   }
 }
 
+// What the sum with its offsets is rounded to multiples of, or 1 if it stays a float.
+static float last_unit(const tv_requantizer *r) {
+  const tv_gemm_quantization *q = r->gemm->quantization;
+  const float byte_unit = r->gemm->residual.data != NULL ? q->sum_scale : q->c_scale;
+  return r->straight_to_bytes ? byte_unit : 1;
+}
+
 void tv_requantizer_start(tv_requantizer *requantizer, const tv_gemm *gemm, tv_span columns) {
   const tv_gemm_quantization *q = gemm->quantization;
   // The terms are left as they are: clearing them would take as long as a small product.
@@ -61,11 +70,11 @@ void tv_requantizer_start(tv_requantizer *requantizer, const tv_gemm *gemm, tv_s
   requantizer->epilogue =
       gemm->epilogue != NULL && !tv_epilogue_is_none(gemm->epilogue) ? gemm->epilogue : NULL;
   requantizer->straight_to_bytes = false;
-  requantizer->rescale =
-      (tv_rescale){.sum_low = q->sum_low, .sum_high = q->sum_high, .sum_scale = q->sum_scale};
+  requantizer->rescale = (tv_rescale){.product_low = q->product_low, .product_high = q->product_high};
   if (gemm->c.dtype == TV_UINT8 || gemm->c.dtype == TV_INT8) {
     settle_bytes(requantizer);
   }
+  requantizer->rescale.product_scale = q->product_scale / last_unit(requantizer);
   requantizer->rescale.y_stride = gemm->c.map.stride;
   requantizer->rescale.residual_stride = gemm->residual.map.stride;
 }
@@ -89,9 +98,6 @@ void tv_requantizer_aim(tv_requantizer *requantizer, tv_span columns, const int3
                         int a_offset) {
   const tv_gemm *gemm = requantizer->gemm;
   const tv_gemm_quantization *q = gemm->quantization;
-  const bool rounds_sum =
-      q->offsets != NULL || (gemm->residual.data != NULL && requantizer->straight_to_bytes);
-  const float result_unit = requantizer->straight_to_bytes ? q->c_scale : 1;
   const tv_rescale_terms terms = {
       .columns = tv_span_length(columns),
       .bias = gemm->bias != NULL ? (const int32_t *)gemm->bias + columns.first : NULL,
@@ -100,10 +106,10 @@ void tv_requantizer_aim(tv_requantizer *requantizer, tv_span columns, const int3
       .b_scales = gemm->c.dtype != TV_INT32 ? q->b_scales + columns.first * q->b_scale_stride : NULL,
       .has_one_scale = q->b_scale_stride == 0,
       .a_scale = q->a_scale,
-      .unit = rounds_sum ? q->sum_scale : result_unit,
+      .unit = q->offsets != NULL ? q->product_scale : last_unit(requantizer),
       .shifts = q->shifts != NULL ? q->shifts + columns.first : NULL,
       .offsets = q->offsets != NULL ? q->offsets + columns.first : NULL,
-      .offset_unit = result_unit};
+      .offset_unit = last_unit(requantizer)};
   requantizer->columns = columns;
   requantizer->micro->quantize->find_terms(&terms, requantizer->starts, requantizer->scales,
                                            requantizer->shifts, requantizer->offsets);

@@ -31,9 +31,12 @@ typedef struct tv_rescale {
   int64_t columns;
   const float *scales;  // Both readable to whole vectors.
   const float *shifts;
-  // Optional, in place of a residual, and as readable. The number is then
-  //   round(clamp(rescaled sum, sum_low, sum_high)) * sum_scale + offsets[column]
+  // Optional, and as readable. The rescaled sum then becomes
+  //   round(clamp(rescaled sum, product_low, product_high)) * product_scale + offsets[column]
   const float *offsets;
+  float product_low;
+  float product_high;
+  float product_scale;
   void *y;
   int64_t y_stride;
   const void *residual;  // Optional; of the same type as `y`.

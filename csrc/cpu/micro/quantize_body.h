@@ -143,7 +143,8 @@ TV_INLINE void quantize_rescale_floats(bool adds, bool rounds, tv_rescale job) {
     for (int64_t row = 0; row < job.rows; row++) {
       tv_vec value = tv_vec_fma(tv_vec_load_int32(job.sums + row * TV_SUM_COLUMNS + first), scale, shift);
       if (rounds) {
-        value = tv_vec_add(tv_vec_mul(rescale_round_sum(value, &job), tv_vec_broadcast(job.sum_scale)),
+        value = tv_vec_add(tv_vec_mul(rescale_round(value, job.product_low, job.product_high),
+                                      tv_vec_broadcast(job.product_scale)),
                            tv_vec_load(job.offsets + first));
       }
       if (adds) {
@@ -156,10 +157,10 @@ TV_INLINE void quantize_rescale_floats(bool adds, bool rounds, tv_rescale job) {
 }
 
 static void quantize_to_floats(const tv_rescale *job) {
-  if (job->residual != NULL) {
+  if (job->offsets != NULL) {
+    quantize_rescale_floats(job->residual != NULL, true, *job);
+  } else if (job->residual != NULL) {
     quantize_rescale_floats(true, false, *job);
-  } else if (job->offsets != NULL) {
-    quantize_rescale_floats(false, true, *job);
   } else {
     quantize_rescale_floats(false, false, *job);
   }

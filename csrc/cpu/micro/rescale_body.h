@@ -30,15 +30,25 @@ TV_INLINE void rescale_store(int rows, int vectors, const tv_vec *steps, tv_byte
   }
 }
 
-TV_INLINE tv_vec rescale_round_sum(tv_vec steps, const tv_rescale *job) {
-  return tv_vec_round(tv_vec_clamp(steps, tv_vec_broadcast(job->sum_low), tv_vec_broadcast(job->sum_high)));
+TV_INLINE tv_vec rescale_round(tv_vec steps, float low, float high) {
+  return tv_vec_round(tv_vec_clamp(steps, tv_vec_broadcast(low), tv_vec_broadcast(high)));
+}
+
+TV_INLINE void rescale_add_offsets(int rows, int vectors, tv_vec *steps, const tv_rescale *job,
+                                   const float *offsets) {
+  TV_UNROLL
+  for (int i = 0; i < rows * vectors; i++) {
+    steps[i] = tv_vec_keep(tv_vec_fma(rescale_round(steps[i], job->product_low, job->product_high),
+                                      tv_vec_broadcast(job->product_scale),
+                                      tv_vec_load(offsets + i % vectors * TV_VEC_WIDTH)));
+  }
 }
 
 TV_INLINE void rescale_add_residual(int rows, int vectors, tv_vec *steps, const tv_rescale *job,
                                     const uint8_t *residual, int64_t columns) {
   TV_UNROLL
   for (int i = 0; i < rows * vectors; i++) {
-    steps[i] = tv_vec_keep(rescale_round_sum(steps[i], job));
+    steps[i] = tv_vec_keep(rescale_round(steps[i], job->sum_low, job->sum_high));
   }
   TV_UNROLL
   for (int row = 0; row < rows; row++, residual += job->residual_stride) {
@@ -69,15 +79,12 @@ TV_INLINE void rescale_tile(int rows, int vectors, const tv_words *sums, const t
     }
   }
   uint8_t *y = (uint8_t *)job->y + row * job->y_stride + column;
+  if (job->offsets != NULL) {
+    rescale_add_offsets(rows, vectors, steps, job, job->offsets + column);
+  }
   if (job->residual != NULL) {
     rescale_add_residual(rows, vectors, steps, job,
                          (const uint8_t *)job->residual + row * job->residual_stride + column, columns);
-  } else if (job->offsets != NULL) {
-    TV_UNROLL
-    for (int i = 0; i < rows * vectors; i++) {
-      steps[i] = tv_vec_keep(tv_vec_fma(rescale_round_sum(steps[i], job), tv_vec_broadcast(job->sum_scale),
-                                        tv_vec_load(job->offsets + column + i % vectors * TV_VEC_WIDTH)));
-    }
   } else if (job->gates) {
     TV_UNROLL
     for (int i = 0; i < rows * vectors; i++) {

@@ -12,7 +12,10 @@ void tv_quantized_settle(tv_quantized_operands *operands, const tv_node *node, t
                                                   .sum_low = sum.low,
                                                   .sum_high = sum.high,
                                                   .residual_scale = sum.residual_scale,
-                                                  .residual_zero_point = sum.residual_zero_point};
+                                                  .residual_zero_point = sum.residual_zero_point,
+                                                  .product_scale = sum.product_scale,
+                                                  .product_low = sum.product_low,
+                                                  .product_high = sum.product_high};
 }
 
 static void pack_filter(const tv_tensor *source, const void *filter, void *target) {

@@ -164,9 +164,9 @@ static void add_parts(tv_floats numbers, tv_gemm_quantization *parts) {
   for (int64_t index = 0; index < numbers.count; index += TV_ROUNDING_NUMBERS, parts++) {
     const float *part = numbers.items + index;
     parts[1] = parts[0];
-    parts[1].sum_scale = part[TV_ROUNDING_SUM_SCALE];
-    parts[1].sum_low = part[TV_ROUNDING_SUM_LOW];
-    parts[1].sum_high = part[TV_ROUNDING_SUM_HIGH];
+    parts[1].product_scale = part[TV_ROUNDING_PRODUCT_SCALE];
+    parts[1].product_low = part[TV_ROUNDING_PRODUCT_LOW];
+    parts[1].product_high = part[TV_ROUNDING_PRODUCT_HIGH];
     parts[1].c_scale = part[TV_ROUNDING_Y_SCALE];
     parts[1].c_zero_point = (int32_t)part[TV_ROUNDING_Y_ZERO_POINT];
     parts[0].next = &parts[1];

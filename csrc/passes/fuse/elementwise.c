@@ -3,7 +3,7 @@
 //
 // A cluster grows from its last node towards the inputs. It takes a node whose result nobody else needs and
 // that has the cluster's shape, since broadcasting would compute a smaller one many times over. It also
-// takes a DequantizeLinear that others need, since bytes are faster to read than their floats.
+// takes any DequantizeLinear, since bytes are faster to read than their floats.
 #include "ops/formula.h"
 #include "passes/fuse/fuse.h"
 #include "passes/rewrite/edit.h"
@@ -99,11 +99,12 @@ static bool can_join(const cluster *nodes, const tv_value *value) {
   const tv_node *root = nodes->members[0];
   const tv_node *producer = value ? value->producer : NULL;
   if (!producer || nodes->count == MAX_MEMBERS || is_member(nodes, producer) ||
-      !tv_nodes_can_fuse(producer, root) || !can_fuse(producer) ||
-      !tv_shape_equal(tv_value_shape(value), tv_value_shape(root->outputs[0]))) {
+      !tv_nodes_can_fuse(producer, root) || !can_fuse(producer)) {
     return false;
   }
-  return tv_node_is(producer, "DequantizeLinear") || is_private(nodes, value);
+  return tv_node_is(producer, "DequantizeLinear") ||
+         (tv_shape_equal(tv_value_shape(value), tv_value_shape(root->outputs[0])) &&
+          is_private(nodes, value));
 }
 
 static int number_of(const translation *result, const tv_value *value) {

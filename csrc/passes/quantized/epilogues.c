@@ -13,12 +13,6 @@ static bool read_open_product(const tv_match *match, tv_product_draft *out_produ
          tv_epilogue_is_none(&epilogue);
 }
 
-// Whether it adds something after its sum's own rounding.
-static bool has_addend(const tv_product_draft *fused) {
-  return fused->draft.inputs[TV_QUANTIZED_RESIDUAL] != NULL ||
-         fused->draft.inputs[TV_QUANTIZED_OFFSETS] != NULL;
-}
-
 static bool fuse_shift(const tv_match *match, tv_edit *edit) {
   tv_value *shift = tv_match_value(match, "shift");
   tv_product_draft fused;
@@ -34,7 +28,7 @@ static bool fuse_shift(const tv_match *match, tv_edit *edit) {
 static bool fuse_residual(const tv_match *match, tv_edit *edit) {
   tv_value *residual = tv_match_value(match, "residual");
   tv_product_draft fused;
-  if (!read_open_product(match, &fused) || has_addend(&fused) ||
+  if (!read_open_product(match, &fused) || fused.draft.inputs[TV_QUANTIZED_RESIDUAL] != NULL ||
       residual == tv_match_value(match, "product") || !tv_linear_assume_shape(&fused.channels, residual)) {
     return false;
   }
@@ -58,14 +52,18 @@ static bool fuse_activation(const tv_match *match, tv_edit *edit) {
   return tv_product_replace_root(edit, &fused);
 }
 
-static void set_sum_rounding(tv_product_draft *fused, float scale, float low, float high) {
-  tv_product_set(fused, (tv_attribute)TV_SET_FLOAT("sum_scale", scale));
-  tv_product_set(fused, (tv_attribute)TV_SET_FLOAT("sum_low", low));
-  tv_product_set(fused, (tv_attribute)TV_SET_FLOAT("sum_high", high));
-}
+// To a multiple of `scale`, from `low` to `high` times that.
+typedef struct rounding {
+  float scale;
+  float low;
+  float high;
+} rounding;
 
-static void add_bytes(tv_product_draft *fused, tv_value *bytes, tv_quantization residual) {
+static void add_bytes(tv_product_draft *fused, rounding sum, tv_value *bytes, tv_quantization residual) {
   fused->draft.inputs[TV_QUANTIZED_RESIDUAL] = bytes;
+  tv_product_set(fused, (tv_attribute)TV_SET_FLOAT("sum_scale", sum.scale));
+  tv_product_set(fused, (tv_attribute)TV_SET_FLOAT("sum_low", sum.low));
+  tv_product_set(fused, (tv_attribute)TV_SET_FLOAT("sum_high", sum.high));
   tv_product_set(fused, (tv_attribute)TV_SET_FLOAT("residual_scale", residual.scale));
   tv_product_set(fused, (tv_attribute)TV_SET_FLOAT("residual_zero_point", residual.zero_point));
 }
@@ -84,8 +82,8 @@ static void read_residual_as_bytes(tv_product_draft *fused, const tv_node *node,
       tv_nodes_can_fuse(real->producer, node) && tv_quantization_of(real->producer, &residual) &&
       residual.dtype == TV_UINT8 && tv_epilogue_as_clamp(&epilogue, &low, &high) &&
       isnormal(result.scale / fineness) && residual.scale / result.scale * UINT8_MAX < reach / 2) {
-    set_sum_rounding(fused, result.scale / fineness, -reach * fineness, reach * fineness);
-    add_bytes(fused, tv_node_input(real->producer, 0), residual);
+    add_bytes(fused, (rounding){result.scale / fineness, -reach * fineness, reach * fineness},
+              tv_node_input(real->producer, 0), residual);
   }
 }
 
@@ -100,23 +98,23 @@ static bool fuse_quantize(const tv_match *match, tv_edit *edit) {
   return tv_product_quantize(edit, &fused, result);
 }
 
-// Makes the product's bytes, which `dequantize` reads, the rounding of its sum. False if they are read with
-// another scale, or if more than a clamp comes between the sum and them.
-static bool round_sum(tv_product_draft *fused, const tv_node *dequantize) {
-  const tv_node *node = fused->channels.node;
+// What the bytes of a product without a residual do to its result. False if `dequantize` reads them with
+// another scale, or if its activation is more than a clamp.
+static bool read_rounding(const tv_node *node, const tv_node *dequantize, rounding *out_rounding) {
   const tv_epilogue epilogue = tv_fused_epilogue(node);
-  tv_quantization sum;
+  tv_quantization made;
   tv_quantization read;
   float low = 0;
   float high = 0;
-  if (has_addend(fused) || !tv_quantization_read(node, TV_QUANTIZED_Y_SCALE, node->outputs[0], &sum) ||
-      !tv_quantization_of(dequantize, &read) || sum.scale != read.scale ||
-      sum.zero_point != read.zero_point || !tv_epilogue_as_clamp(&epilogue, &low, &high)) {
+  if (tv_node_input(node, TV_QUANTIZED_RESIDUAL) != NULL ||
+      !tv_quantization_read(node, TV_QUANTIZED_Y_SCALE, node->outputs[0], &made) ||
+      !tv_quantization_of(dequantize, &read) || made.scale != read.scale ||
+      made.zero_point != read.zero_point || !tv_epilogue_as_clamp(&epilogue, &low, &high)) {
     return false;
   }
-  const float lowest = (sum.dtype == TV_INT8 ? (float)INT8_MIN : 0.0F) - sum.zero_point;
-  set_sum_rounding(fused, sum.scale, fminf(fmaxf(low / sum.scale, lowest), lowest + UINT8_MAX),
-                   fminf(fmaxf(high / sum.scale, lowest), lowest + UINT8_MAX));
+  const float lowest = (made.dtype == TV_INT8 ? (float)INT8_MIN : 0.0F) - made.zero_point;
+  *out_rounding = (rounding){made.scale, fminf(fmaxf(low / made.scale, lowest), lowest + UINT8_MAX),
+                             fminf(fmaxf(high / made.scale, lowest), lowest + UINT8_MAX)};
   return true;
 }
 
@@ -127,37 +125,44 @@ static bool fuse_quantized_residual(const tv_match *match, tv_edit *edit) {
   tv_value *bytes = tv_node_input(other, 0);
   tv_quantization residual;
   tv_quantization result;
+  rounding sum;
   tv_activation activation = {0};
   tv_product_draft fused;
   if (!tv_product_copy(node, &fused) || bytes == node->outputs[0] ||
-      !round_sum(&fused, tv_match_node(match, "sum")) || !tv_quantization_of(other, &residual) ||
+      !read_rounding(node, tv_match_node(match, "sum"), &sum) || !tv_quantization_of(other, &residual) ||
       residual.dtype != TV_UINT8 || !tv_quantization_of(edit->root, &result) ||
       (clamp != NULL && !tv_node_activation(clamp, &activation)) ||
       !tv_linear_assume_shape(&fused.channels, bytes)) {
     return false;
   }
   set_activation(&fused, activation);
-  add_bytes(&fused, bytes, residual);
+  add_bytes(&fused, sum, bytes, residual);
   return tv_product_quantize(edit, &fused, result);
 }
 
-// A sum that is only added to again, or normalised, is left to that step, which can then read bytes.
+// A sum that only a norm reads, perhaps with a residual, is left to that step, which can then read bytes.
 static bool leads_to_norm(const tv_value *sum) {
   const tv_node *user = tv_value_only_user(sum);
-  return tv_node_is(user, "Add") || tv_node_is(user, "LayerNormalization");
+  user = tv_node_is(user, "Add") ? tv_value_only_user(user->outputs[0]) : user;
+  return tv_node_is(user, "LayerNormalization") || tv_node_is(user, "RMSNormalization");
 }
 
 // ONNX Runtime's quantiser rounds the result of a MatMul before its bias is added.
 static bool fuse_offsets(const tv_match *match, tv_edit *edit) {
+  const tv_node *node = tv_match_node(match, "product");
   tv_value *offsets = tv_match_value(match, "offsets");
   tv_product_draft fused;
-  if (!tv_product_copy(tv_match_node(match, "product"), &fused) ||
-      !tv_linear_fits_channels(&fused.channels, offsets) ||
-      tv_fact_count(&offsets->fact) != fused.channels.channels || leads_to_norm(edit->root->outputs[0]) ||
-      !round_sum(&fused, tv_match_node(match, "sum"))) {
+  rounding product;
+  if (!tv_product_copy(node, &fused) || fused.draft.inputs[TV_QUANTIZED_OFFSETS] != NULL ||
+      !tv_linear_fits_channels(&fused.channels, offsets) || leads_to_norm(edit->root->outputs[0]) ||
+      tv_fact_count(&offsets->fact) != fused.channels.channels ||
+      !read_rounding(node, tv_match_node(match, "sum"), &product)) {
     return false;
   }
   set_activation(&fused, (tv_activation){0});
+  tv_product_set(&fused, (tv_attribute)TV_SET_FLOAT("product_scale", product.scale));
+  tv_product_set(&fused, (tv_attribute)TV_SET_FLOAT("product_low", product.low));
+  tv_product_set(&fused, (tv_attribute)TV_SET_FLOAT("product_high", product.high));
   fused.draft.inputs[TV_QUANTIZED_Y_SCALE] = fused.draft.inputs[TV_QUANTIZED_Y_ZERO_POINT] = NULL;
   fused.draft.inputs[TV_QUANTIZED_OFFSETS] = tv_product_vector(edit, fused.channels.channels, offsets);
   return tv_product_replace_root(edit, &fused);

@@ -166,6 +166,25 @@ static bool raise_quantize(const tv_match *match, tv_edit *edit) {
   return true;
 }
 
+// Attention's queries and keys are multiplied by a number after their transposes. In the scale, that lets the
+// QuantizeLinear rise to the projection.
+static bool absorb_factor(const tv_match *match, tv_edit *edit) {
+  const tv_node *quantize = edit->root;
+  tv_value *x = tv_match_value(match, "x");
+  tv_quantization wanted;
+  double factor = 0;
+  if (quantize->device != NULL || !tv_quantization_of(quantize, &wanted) ||
+      !tv_value_number(tv_match_value(match, "factor"), &factor) || !(factor > 0) ||
+      !isnormal((float)(wanted.scale / factor)) || !tv_node_is(x->producer, "Transpose") ||
+      !tv_shape_equal(tv_value_shape(x), tv_value_shape(quantize->outputs[0]))) {
+    return false;
+  }
+  tv_value *scale = tv_edit_scalar(edit, TV_FLOAT32, wanted.scale / factor);
+  tv_edit_replace_root(edit, tv_edit_add(edit, &(tv_draft){.inputs = {x, scale, tv_node_input(quantize, 2)},
+                                                           .like = quantize}));
+  return true;
+}
+
 // A view that keeps the rows whole goes behind their Softmax, which then follows the scores directly. ONNX's
 // converter flattens around each Softmax, and quantisers upgrade old files with it.
 static bool lift_softmax(const tv_match *match, tv_edit *edit) {
@@ -203,6 +222,7 @@ static const tv_fusion FUSIONS[] = {
 };
 
 tv_status tv_move_bytes(tv_graph *graph) {
+  TV_TRY(tv_fuse(graph, &(tv_fusion){"QuantizeLinear(Mul(x, #factor))", absorb_factor}, 1));
   TV_TRY(tv_fuse(graph, FUSIONS, TV_COUNT_OF(FUSIONS)));
   // Those around a Softmax have only now come together.
   return tv_fuse(graph, FUSIONS, 1);

@@ -72,9 +72,9 @@ static void describe_part(const tv_node *node, int64_t first, float *part) {
   }
   const int64_t units = first / TV_QUANTIZED_PART_UNIT;
   part[TV_ROUNDING_FIRST_UNIT] = (float)units;
-  part[TV_ROUNDING_SUM_SCALE] = tv_node_float(node, "sum_scale");
-  part[TV_ROUNDING_SUM_LOW] = tv_node_float(node, "sum_low");
-  part[TV_ROUNDING_SUM_HIGH] = tv_node_float(node, "sum_high");
+  part[TV_ROUNDING_PRODUCT_SCALE] = tv_node_float(node, "product_scale");
+  part[TV_ROUNDING_PRODUCT_LOW] = tv_node_float(node, "product_low");
+  part[TV_ROUNDING_PRODUCT_HIGH] = tv_node_float(node, "product_high");
   part[TV_ROUNDING_Y_SCALE] = result.scale;
   part[TV_ROUNDING_Y_ZERO_POINT] = result.zero_point;
 }

@@ -49,7 +49,7 @@ def test_factors_masks_and_roundings_of_the_scores_are_part_of_it(middle):
     masks = {"mask": 3 * random(2, 1, 1, 37), "bias": random(3, 20, 37), "keep": random(20, 37) > 0}
     feed = operands() | {name: mask for name, mask in masks.items() if name in middle}
     steps = close_steps(START + middle + END, feed, CONSTANTS)
-    assert steps == ["FusedElementwise"] * ("share" in middle) + FUSED
+    assert steps == ["QuantizeLinear"] * ("share" in middle) + FUSED
 
 
 @pytest.mark.parametrize("weights", ["w = QDQ[share](p)", "u = QDQ[unit](p)  w = QDQ[share](u)"])

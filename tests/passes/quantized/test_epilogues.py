@@ -40,6 +40,26 @@ def test_a_bias_is_added_after_the_rounding_of_the_product(product, dtype, tail)
     assert steps_after(product, tail, dtype) == ["product"]
 
 
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "y = Add(a, d)",
+        "s = Add(a, d)  y = Q[mid](s)",
+        "e = QDQ[mid](a)  s = Add(d, e)  y = Q[coarse](s)",
+        "c = Relu(a)  e = QDQ[fine](c)  s = Add(e, d)  u = Relu(s)  y = Q[mid](u)",
+    ],
+)
+def test_a_residual_follows_such_a_bias(tail):
+    steps = steps_after(list(PRODUCTS)[2], f"r = QDQ[coarse](p)  a = Add(r, b)  {tail}")
+    assert [step for step in steps if step != "DequantizeLinear"] == ["product"]
+
+
+@pytest.mark.parametrize(("factor", "rest"), [(0.25, []), (-0.25, ["FusedElementwise"])])
+def test_a_positive_factor_behind_a_transpose_goes_into_the_scale(factor, rest):
+    tail = f"t = Transpose(p)  c = Constant<value_float={factor}>()  m = Mul(t, c)  y = Q[fine](m)"
+    assert steps_after("MatMul(d, k)", tail) == ["product", *rest]
+
+
 @pytest.mark.parametrize("product", PRODUCTS)
 @pytest.mark.parametrize("first", ["r = QDQ[mid](p)", "o = QDQ[coarse](p)  a = Add(o, b)  r = QDQ[mid](a)"])
 def test_a_function_of_the_rounded_result_is_a_table_in_the_product(product, first):
@@ -53,7 +73,8 @@ def test_a_function_of_the_rounded_result_is_a_table_in_the_product(product, fir
         ("r = QDQ[mid](p)  a = Add(r, b)  e = QDQ[coarse](a)  y = Add(e, b)", ["FusedElementwise"]),
         ("l = LeakyRelu<alpha=0.25>(p)  r = QDQ[coarse](l)  y = Add(r, b)", ["FusedElementwise"]),
         ("q = Q[coarse](p)  r = DQ[mid](q)  y = Add(r, b)", ["FusedElementwise"]),
-        ("r = QDQ[coarse](p)  a = Add(r, b)  y = Add(a, b)", ["FusedElementwise"]),
+        ("r = QDQ[coarse](p)  a = Add(r, b)  y = Add(a, b)", ["Add"]),
+        ("r = QDQ[coarse](p)  a = Add(r, b)  y = LayerNormalization(a, b)", ["QuantizedNormalization"]),
     ],
 )
 def test_what_the_product_cannot_say_follows_it(tail, rest):

@@ -65,3 +65,14 @@ def test_a_formula_rounds_and_saturates_at_each_pair(dtype):
     x = np.arange(-600, 600, dtype=np.float32).reshape(-1, 12) / 32
     steps = exact_steps(text, {"x": x, "r": random(12) * 9}, dtype=dtype)
     assert steps == ["FusedElementwise"]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("gate", [(2, 70, 1, 1), (1, 1, 1, 33), (1,), (2, 70, 21, 33)])
+@pytest.mark.parametrize("start", ["t = Identity(x)", "t = Slice(x, zero, end, axis, step)"])
+def test_a_formula_reads_bytes_of_any_shape_and_stride(dtype, gate, start):
+    text = f"{start}  a = DQ[mid](t)  b = DQ[unit](g)  m = Mul(a, b)  y = Q[fine](m)"
+    x = random_bytes(2, 70, 21, 66 if "Slice" in start else 33, dtype=dtype)
+    constants = {"zero": [0], "end": [66], "axis": [3], "step": [2]}
+    feed = {"x": x, "g": random_bytes(*gate, dtype=dtype, seed=1)}
+    assert exact_steps(text, feed, constants, dtype=dtype) == ["FusedElementwise"]
