@@ -13,13 +13,13 @@ def rates(monkeypatch):
             return plan.weight_bytes
         return step.flops / rates.get("calibrated" if "Quantized" in step.type else str(step.dtype), 1)
 
-    def time_steps(model, feed):
+    def profile(model, feed, runs):
         model.run(feed)
         return [(step, 1e-9 * (1 + cost(step, model.plan))) for step in model.plan]
 
     def race(models, feeds):
-        return [sum(seconds for _, seconds in time_steps(model, feeds[0])) for model in models]
+        return [sum(seconds for _, seconds in profile(model, feeds[0], 1)) for model in models]
 
-    monkeypatch.setattr(timing, "time_steps", time_steps)
+    monkeypatch.setattr(timing, "profile", profile)
     monkeypatch.setattr(timing, "race", race)
     return rates

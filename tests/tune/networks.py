@@ -30,7 +30,7 @@ def perceptron(depth=4, offsets=(), **options):
     return named_model(steps, rows(1)[0], constants, shapes={"x": ["batch", 128]}, **options)
 
 
-def normed_perceptron():
+def normed_perceptron(outputs=None):
     """Four of the norm's channels are far larger than the rest, as in a trained transformer."""
     loudness = np.where(np.arange(128) % 32, 1, 60).astype(np.float32)
     constants = {"scale": loudness, "shift": loudness * random(128), "b": random(128, seed=2)}
@@ -40,7 +40,7 @@ def normed_perceptron():
         ("fc", "MatMul", ["norm", "w"]),
         ("bias", "Add", ["fc", "b"]),
     ]
-    return named_model(steps, rows(1)[0], constants)
+    return named_model(steps, rows(1)[0], constants, outputs)
 
 
 def residual_network(loudness=1):

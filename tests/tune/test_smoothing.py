@@ -39,11 +39,15 @@ RESIDUAL = [
 ]
 
 
-def smooth(source, feeds, method="fold"):
+def smooth(source, feeds, in_steps=False):
     graph = tolva.load(source)
     smoother = Smoother(graph)
     with stages_of("", False) as stages:
-        getattr(smoother, method)(observe(tolva.Model(source), smoother.channel_axes(), feeds, stages))
+        seen = observe(tolva.Model(source), smoother.channel_axes(), feeds, stages)
+    if in_steps:
+        smoother.add_steps(smoother.plan_steps(seen))
+    else:
+        smoother.fold(seen)
     assert worst_error(source, tolva.Model(graph), feeds[:1]) < 1e-5
     return graph, smoother.smoothed
 
@@ -97,7 +101,7 @@ def test_channels_that_something_else_depends_on_are_left(steps, outputs):
 
 def test_a_norm_that_feeds_a_residual_is_smoothed_by_a_step_of_its_own():
     source, feeds = model_of(RESIDUAL)
-    graph, smoothed = smooth(source, feeds, "add_steps")
+    graph, smoothed = smooth(source, feeds, in_steps=True)
     before, after = (
         worst_error(source, tolva.Model(own, precision="int8"), feeds) for own in (source, graph)
     )

@@ -59,6 +59,13 @@ def test_smoothing_lets_a_layer_with_outliers_take_int8(rates):
     assert worst_error(source, tuned.model(), UNSEEN) <= 0.02
 
 
+def test_a_norm_that_has_other_readers_is_smoothed_by_a_step(rates):
+    source = normed_perceptron(outputs=["bias", "norm"])
+    tuned = tolva.tune(source, SAMPLES, max_error=0.02)
+    assert forms_of(tuned)["fc"] == "int8 with a smoothing step"
+    assert worst_error(source, tuned.model(), UNSEEN) <= 0.02
+
+
 def test_convolutions_hand_each_other_bytes(rates):
     source = residual_network(loudness=30)
     tuned = tolva.tune(source, images(8), max_error=0.05)
@@ -98,6 +105,19 @@ def test_a_plan_that_loses_the_final_race_is_not_taken(rates, monkeypatch):
     monkeypatch.setattr(timing, "race", lambda models, feeds: [1.0] + [1.2] * (len(models) - 1))
     tuned = tolva.tune(perceptron(), SAMPLES, max_error=0.5)
     assert (tuned.improved, tuned.speedup) == (False, 1)
+
+
+def test_a_slow_spell_of_the_machine_misleads_nothing(rates, monkeypatch, caplog):
+    steady = timing.profile
+
+    def profile(*arguments):
+        stage = [message for message in caplog.messages if message.startswith("tuning")][-1]
+        return [(step, seconds * (4 if "int8" in stage else 1)) for step, seconds in steady(*arguments)]
+
+    monkeypatch.setattr(timing, "profile", profile)
+    with caplog.at_level(logging.INFO, "tolva"):
+        tuned = tolva.tune(perceptron(), SAMPLES, max_error=0.05)
+    assert set(forms_of(tuned).values()) == {"int8"}
 
 
 def test_the_real_clock_gives_a_result_that_is_no_slower():

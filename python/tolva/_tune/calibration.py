@@ -6,6 +6,7 @@ few samples, and cutting off a value that they did not reach costs far more than
 method, "headroom", goes beyond them, by as much as they differ from each other.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -59,7 +60,6 @@ class Channels:
     low: Any = np.inf
     high: Any = -np.inf
     sums: Any = 0.0
-    squares: Any = 0.0
     count: Any = 0
     samples: int = 0
     second_peaks: Any = 0.0  # The greatest magnitudes, without the sample that gave each channel's peak.
@@ -74,9 +74,9 @@ class Channels:
         self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
         self.samples += 1
         self.sums = self.sums + values.sum(others, np.float64, where=where)
-        with np.errstate(over="ignore"):
-            self.squares = self.squares + np.square(values).sum(others, np.float64, where=where)
-        self.count = self.count + finite.sum(others)
+        self.count = self.count + (
+            math.prod(values.shape[at] for at in others) if where is True else finite.sum(others)
+        )
 
     @property
     def is_seen(self) -> bool:
@@ -103,10 +103,6 @@ class Channels:
     @property
     def means(self) -> Array:
         return np.asarray(self.sums / np.maximum(self.count, 1))
-
-    @property
-    def mean_squares(self) -> Array:
-        return np.asarray(self.squares / np.maximum(self.count, 1))
 
 
 def activations(

@@ -15,12 +15,12 @@ from tolva._runtime.model import Model
 from tolva._tools.convert import convert
 from tolva._tune.calibration import Channels, Range, calibrate, observe
 from tolva._tune.compensation import correlate
-from tolva._tune.forms import Plan
+from tolva._tune.forms import Form, Plan
 from tolva._tune.layers import Layer
 from tolva._tune.placement import channel_axes, place
 from tolva._tune.products import Product, find_products
 from tolva._tune.rewriting import Rewriter, Rounded, round_product
-from tolva._tune.smoothing import Smoother
+from tolva._tune.smoothing import Smoother, SmoothingStep
 from tolva._tune.stages import Stages
 
 
@@ -80,19 +80,23 @@ class Base:
 
     shop: Workshop
     graph: _core.Graph
-    label: str = ""
     products: frozenset[str] = frozenset()  # Those whose inputs have been evened out.
+    origin: "Base | None" = None  # The same before that.
 
     def recipe(self, plan: Plan) -> Recipe:
         layers = self.shop.layers
-        chosen = {
-            name for layer, form in zip(layers, plan, strict=True) if form.calibrated for name in layer.nodes
-        }
-        graph = self._calibrated(chosen) if chosen else self.graph
+        pairs = list(zip(layers, plan, strict=True))
+        graph = self.graph
+        if calibrated := {name for layer, form in pairs if form.calibrated for name in layer.nodes}:
+            graph = self._calibrated(calibrated)
+        if stepped := {name for layer, form in pairs if form.stepped for name in layer.heavy}:
+            smoother = Smoother(load(graph))
+            smoother.add_steps([step for step in self._steps if stepped.issuperset(step.readers)])
+            graph = smoother.graph._finished()
         names = dict.fromkeys(node_names(graph))
         weights = {
             name: form.weights
-            for layer, form in zip(layers, plan, strict=True)
+            for layer, form in pairs
             if form.weights and layer.weight_shapes
             for name in layer.heavy
             if name in names
@@ -149,15 +153,15 @@ class Base:
         smoother = Smoother(load(self.folded.graph))
         smoother.fold(self.folded._seen)
         products = frozenset(smoother.smoothed)
-        return Base(self.shop, smoother.graph._finished(), "smoothed", products) if products else None
+        return Base(self.shop, smoother.graph._finished(), products, self.folded) if products else None
 
     @functools.cached_property
-    def smoothed_in_steps(self) -> "Base | None":
-        """Smoothed also where that takes a step of its own, if that is worth it anywhere."""
-        start = self.smoothed or self.folded
-        smoother = Smoother(load(start.graph))
-        smoother.smoothed |= start.products
-        smoother.add_steps(self.folded._seen)
-        products = frozenset(smoother.smoothed)
-        is_new = products != start.products
-        return Base(self.shop, smoother.graph._finished(), "smoothed in steps", products) if is_new else None
+    def _steps(self) -> list[SmoothingStep]:
+        smoother = Smoother(load(self.graph))
+        smoother.smoothed |= self.products
+        return smoother.plan_steps((self.origin or self.folded)._seen)
+
+    def offers(self, form: Form, layer: Layer) -> bool:
+        if not form.stepped:
+            return True
+        return bool(self.shop.feeds) and any(layer.name in step.readers for step in self._steps)

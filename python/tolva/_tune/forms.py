@@ -10,19 +10,25 @@ _SCALE_AND_ZERO_BITS = 40
 
 @dataclass(frozen=True, slots=True)
 class Form:
-    """`precision` and `weights` are those of `Model`. A `calibrated` layer is as `quantize` makes it."""
+    """`precision` and `weights` are those of `Model`. A `calibrated` layer is as `quantize` makes it.
+
+    A `stepped` layer has its input smoothed by a step of its own.
+    """
 
     precision: str | None = None
     weights: str | None = None
     calibrated: bool = False
+    stepped: bool = False
 
     def __str__(self) -> str:
-        parts = [
-            self.precision,
+        weights = self.weights and f"{self.weights} weights"
+        parts = (
             self.calibrated and "calibrated int8",
-            self.weights and f"{self.weights} weights",
-        ]
-        return ", ".join(part for part in parts if part) or "as it is"
+            self.precision,
+            weights,
+            self.stepped and "a smoothing step",
+        )
+        return " with ".join(part for part in parts if part) or "as it is"
 
     @property
     def has_16_bit_activations(self) -> bool:
@@ -64,13 +70,14 @@ Plan = tuple[Form, ...]  # One for each layer.
 
 AS_IT_IS = Form()
 INT8 = Form("int8")
-FINE_INT8 = Form("int8", "int8:64")  # Activations are rounded in the blocks of the weights.
 CALIBRATED = Form(calibrated=True)
 INT8_WEIGHTS = Form(weights="int8")
 
 FOR_SPEED = (INT8, CALIBRATED, Form("bfloat16"), Form("float16"), INT8_WEIGHTS)
 # Worth trying for speed only where a model waits for its weights, as one that decodes a token does.
 FOR_BANDWIDTH = (Form("int8", "int4"), Form(weights="int4"), Form(weights="float16"))
+# More exact than INT8, and a little slower. Activations are rounded in the blocks of the weights.
+NEAR_INT8 = (Form("int8", "int8:64"), Form("int8", stepped=True))
 FOR_TABLES = (INT8, Form(weights="float16"))
 FOR_SIZE = (
     CALIBRATED,

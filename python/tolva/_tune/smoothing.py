@@ -9,7 +9,7 @@ equalisation, and in transformers as SmoothQuant.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,6 +67,14 @@ class _Group:
     makers: list[tuple[Node, int, int]] = field(default_factory=list)
 
 
+class SmoothingStep(NamedTuple):
+    """The products of these names are to read (x - means) / factors."""
+
+    readers: tuple[str, ...]
+    means: Array
+    factors: Array
+
+
 class Smoother:
     """Edits a graph in place. `smoothed` gets the names of the products whose input has been changed."""
 
@@ -102,8 +110,8 @@ class Smoother:
                 self._fold_group(group, seen)
         drop_unused(self.graph, self._defaults)
 
-    def add_steps(self, seen: dict[str, Channels]) -> None:
-        """Smooths the remaining inputs of matrix products that need it most, each in a step of its own.
+    def plan_steps(self, seen: dict[str, Channels]) -> list[SmoothingStep]:
+        """For the remaining inputs of matrix products that need smoothing most.
 
         Such is the result of a norm that also feeds a residual.
         """
@@ -111,12 +119,20 @@ class Smoother:
         for node in self._products:
             if node.type != "Conv" and node.name not in self.smoothed and self._is_known([node], seen):
                 readers.setdefault(operand(node, 0), []).append(node)
+        steps = []
         for data, nodes in readers.items():
             own = seen[data.name]
             means = own.means * all(map(self._bias_of, nodes))
             factors = self._factors(nodes, seen, means)
-            if self._gain(nodes, own, means, factors) < _LEAST_GAIN_OF_A_STEP:
-                continue
+            if self._gain(nodes, own, means, factors) >= _LEAST_GAIN_OF_A_STEP:
+                steps.append(SmoothingStep(tuple(node.name for node in nodes), means, factors))
+        return steps
+
+    def add_steps(self, steps: Sequence[SmoothingStep]) -> None:
+        by_name = {node.name: node for node in self._products}
+        for names, means, factors in steps:
+            nodes = [by_name[name] for name in names]
+            data = operand(nodes[0], 0)
             scaled: Node = ops.Mul(data, (1 / factors).astype(np.float32), name=f"{data.name}/smooth")
             if means.any():
                 scaled = ops.Add(scaled, (-means / factors).astype(np.float32), name=f"{data.name}/centre")
@@ -138,8 +154,8 @@ class Smoother:
 
     @staticmethod
     def _is_known(readers: Sequence[Node], seen: dict[str, Channels]) -> bool:
-        found = [seen[operand(node, 0).name] for node in readers]
-        return all(np.all(own.count) and 0 < own.mean_squares.max() < np.inf for own in found)
+        found = [seen.get(operand(node, 0).name, Channels()) for node in readers]
+        return all(np.all(own.count) and own.peaks.max() > 0 for own in found)
 
     @staticmethod
     def _channels_in(node: Node, index: int, axis: int, count: int) -> int | None:

@@ -6,18 +6,18 @@ A survey puts the whole model in one form, which gives every layer's cost in tha
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from tolva._base.errors import DeviceError, InputError, ModelError, RunError, ShapeError, UnsupportedError
 from tolva._runtime.model import Model
-from tolva._tune import forms, timing
+from tolva._tune import forms
 from tolva._tune.candidates import Base
 from tolva._tune.forms import AS_IT_IS, Form, Plan
 from tolva._tune.judge import Judge, Sample, Verdict, mean_distance
 from tolva._tune.layers import kernels_of, share_time
 from tolva._tune.products import Array
+from tolva._tune.timing import Yardstick
 from tolva._tune.tuned import Candidate
 
 # What a form may do to a model that it does not suit.
@@ -51,19 +51,23 @@ class Finalist:
 class Surveyor:
     """A cost is in seconds, or in bytes if `source_bytes` is given. `exact` has those of the source's layers.
 
-    Forms are compared on the few `probes`, and timed on the feed `timed`.
+    Forms are compared on the few `probes`. The `yardstick` is the model of `plain` as it is.
     """
 
     def __init__(
-        self, plain: Base, judge: Judge, probes: Sequence[Sample], timed: Any, source_bytes: int | None
+        self,
+        plain: Base,
+        judge: Judge,
+        probes: Sequence[Sample],
+        yardstick: Yardstick,
+        source_bytes: int | None,
     ) -> None:
         self.judge, self.probes = judge, probes
         self.is_for_size = source_bytes is not None
         self.candidates: dict[tuple[Base, Plan], Candidate] = {}
-        self._shop, self._layers, self._timed = plain.shop, plain.shop.layers, timed
+        self._shop, self._layers, self._yardstick = plain.shop, plain.shop.layers, yardstick
         self._verdicts: dict[tuple[Base, Plan], Verdict] = {}
-        with self.build(plain, (AS_IT_IS,) * len(self._layers)) as model:
-            steps = timing.time_steps(model, timed)
+        steps = yardstick.steps
         self._kernels = kernels_of(self._layers, (step for step, _ in steps))
         self.seconds = share_time(
             self._layers, steps, np.array([own.weight_count + 1.0 for own in self._layers])
@@ -95,14 +99,16 @@ class Surveyor:
     def survey(self, base: Base, form: Form) -> Survey | None:
         """None if the form changes no layer."""
         self._shop.stages.begin(f"measuring {form}")
-        offered = np.array([form.suits(layer, self.is_for_size) for layer in self._layers], bool)
+        offered = np.array(
+            [form.suits(own, self.is_for_size) and base.offers(form, own) for own in self._layers], bool
+        )
         if not offered.any():
             return None
         plan = tuple(form if is_offered else AS_IT_IS for is_offered in offered)
         try:
             recipe = base.recipe(plan)
             model = recipe.model(self._shop.context)
-            steps = timing.time_steps(model, self._timed)
+            steps = self._yardstick.time(model)
         except _REFUSALS:
             return None
         with model:
@@ -126,7 +132,7 @@ class Surveyor:
         """Measures what a plan that has passed its trial really costs."""
         recipe = base.recipe(plan)
         with recipe.model(self._shop.context) as model:
-            seconds = share_time(self._layers, timing.time_steps(model, self._timed), self.seconds)
+            seconds = share_time(self._layers, self._yardstick.time(model), self.seconds)
         file_bytes = len(recipe.saved()) if self.is_for_size else None
         self._record(base, plan, self.trial(base, plan).error, seconds, file_bytes)
         return Finalist(base, plan, file_bytes or float(seconds.sum()), seconds)
@@ -144,6 +150,6 @@ class Surveyor:
         return np.asarray(self.exact - hoped * (self.exact.sum() - file_bytes) / max(hoped.sum(), 1))
 
     def _record(self, base: Base, plan: Plan, error: float, seconds: Array, file_bytes: int | None) -> None:
-        label = ", ".join(filter(None, (forms.summary(plan), base.label)))
+        label = forms.summary(plan) + (", smoothed" if base.products else "")
         speedup = float(self.seconds.sum() / seconds.sum())
         self.candidates[base, plan] = Candidate(label, error, speedup, file_bytes)

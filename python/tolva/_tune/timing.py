@@ -1,5 +1,10 @@
-"""Timing models on a machine that may be busy. Other work only adds time, so quick runs are believed."""
+"""Timing models on a machine that may be busy.
 
+Other work only adds time, so the quick runs are believed. A shared processor can also be twice as slow for
+seconds on end, so a model is always timed in turns with the one that it is compared with.
+"""
+
+import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -9,8 +14,9 @@ import numpy as np
 from tolva._runtime.model import Model
 from tolva._runtime.plan import Step
 
-_PROFILE_SECONDS = 0.2
-_PROFILED_RUNS = 4, 200
+_PROFILED_TURNS = 3
+_PROFILED_TURN_SECONDS = 0.03
+_MOST_PROFILED_RUNS = 50
 _RACE_SECONDS = 0.4  # For each model.
 _ROUNDS = 7, 50
 _TURN_SECONDS = 0.01
@@ -24,13 +30,36 @@ def _run_all(model: Model, feeds: Sequence[Any]) -> float:
     return (time.perf_counter() - start) / len(feeds)
 
 
-def time_steps(model: Model, feed: Any) -> list[tuple[Step, float]]:
+def _total(steps: Sequence[tuple[Step, float]]) -> float:
+    return sum(seconds for _, seconds in steps)
+
+
+def profile(model: Model, feed: Any, runs: int) -> list[tuple[Step, float]]:
     """Each step, and the least time that it took."""
-    least, most = _PROFILED_RUNS
-    model.run(feed)
-    runs = min(max(int(_PROFILE_SECONDS / max(_run_all(model, [feed]), 1e-9)), least), most)
-    profile = model.profile(feed, runs)
-    return list(zip(profile.steps, profile._durations.min(axis=0).tolist(), strict=True))
+    measured = model.profile(feed, runs)
+    return list(zip(measured.steps, measured._durations.min(axis=0).tolist(), strict=True))
+
+
+class Yardstick:
+    """Gives other models' times as if the machine were as fast as when it timed its own `steps`."""
+
+    def __init__(self, model: Model, feed: Any) -> None:
+        self._model, self._feed = model, feed
+        seconds = max(_total(profile(model, feed, 1)), 1e-9)
+        self._runs = min(math.ceil(_PROFILED_TURN_SECONDS / seconds), _MOST_PROFILED_RUNS)
+        (self.steps,) = self._in_turns(model)
+
+    def _in_turns(self, *models: Model) -> list[list[tuple[Step, float]]]:
+        turns = [[profile(model, self._feed, self._runs) for model in models] for _ in range(_PROFILED_TURNS)]
+        return [
+            [min(times, key=lambda pair: pair[1]) for times in zip(*own, strict=True)]
+            for own in zip(*turns, strict=True)
+        ]
+
+    def time(self, model: Model) -> list[tuple[Step, float]]:
+        steps, own = self._in_turns(model, self._model)
+        pace = _total(self.steps) / _total(own) if _total(own) else 1
+        return [(step, seconds * pace) for step, seconds in steps]
 
 
 def _turn(model: Model, feeds: Sequence[Any]) -> float:

@@ -154,15 +154,15 @@ def tune(
         timed = _typical_feeds(given)
         graph = _core.load_graph(_core.derive(unchanged.contents, **precision_options({}, None)))
         with Model(graph, context, precision={}) as model:
-            model.run(timed[0])
-            layers = find_layers(load(graph), model.plan)
-        shop = Workshop(layers, [sample.feed for sample in calibration], context, stages, bool(onnx))
-        probes = _probes([sample for sample in calibration if sample in given or not metric] or given)
-        plain = Base(shop, graph)
-        size = len(unchanged.contents) if goal == "size" else None
-        surveyor = Surveyor(plain, judge, probes, timed[0], size)
-        tuner = Tuner(plain, surveyor)
-        tuner.run()
+            yardstick = timing.Yardstick(model, timed[0])
+            layers = find_layers(load(graph), (step for step, _ in yardstick.steps))
+            shop = Workshop(layers, [sample.feed for sample in calibration], context, stages, bool(onnx))
+            probes = _probes([sample for sample in calibration if sample in given or not metric] or given)
+            plain = Base(shop, graph)
+            size = len(unchanged.contents) if goal == "size" else None
+            surveyor = Surveyor(plain, judge, probes, yardstick, size)
+            tuner = Tuner(plain, surveyor)
+            tuner.run()
         stages.begin("timing the best against the source")
         before, after = _choose(original, unchanged, tuner, judge, timed, goal)
     finalist = after.finalist

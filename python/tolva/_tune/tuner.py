@@ -23,7 +23,7 @@ from tolva._tune.products import Array
 from tolva._tune.search import Option, search
 from tolva._tune.surveys import Finalist, Survey, Surveyor
 
-# Surveys are made at different moments, so times this close are left for the race to decide.
+# A survey is short, so times this close are left for the race to decide.
 _TIMING_DOUBT = 1.15
 # A form must save a layer this share of its cost, to be worth any error.
 _LEAST_GAIN = 0.05
@@ -58,13 +58,14 @@ class Tuner:
         self._survey(forms.FOR_SIZE if self._is_for_size else forms.FOR_SPEED)
         if not self._is_for_size and self._waits_for_weights():
             self._survey(forms.FOR_BANDWIDTH)
-        too_coarse = []
-        for leader in sorted(self._surveys, key=self._least_cost):
-            if self._may_win(leader, 1 if self._is_for_size else _TIMING_DOUBT):
-                too_coarse += self._try_whole(leader)
+        doubt = 1 if self._is_for_size else _TIMING_DOUBT
+        leaders = [own for own in sorted(self._surveys, key=self._least_cost) if self._gains(own)]
+        failed = [self._try_whole(leader) for leader in leaders if self._may_win(leader, doubt)]
         # The least error goes first, since what it finds may spare the others their search.
-        for leader in sorted(too_coarse, key=lambda survey: survey.distance):
+        for leader in sorted(filter(None, failed), key=lambda survey: survey.distance):
             if self._may_win(leader, 1 - _LEAST_GAIN):
+                if leader.form == forms.INT8:
+                    self._survey(forms.NEAR_INT8, leader.base)
                 self._find_blame(leader)
                 self._search(leader)
 
@@ -87,19 +88,18 @@ class Tuner:
         is_wanted = self._shop.is_for_onnx or convolved > _LEAST_CONVOLVED * self._exact.sum()
         return bool(self._shop.feeds and is_wanted)
 
-    def _survey(self, some: Iterable[Form], base: Base | None = None) -> list[Survey]:
-        found = []
+    def _survey(self, some: Iterable[Form], base: Base | None = None) -> None:
         for form in filter(self._is_allowed, some):
-            if not form.calibrated:
-                found.append(self._surveyor.survey(base or self._plain, form))
-            elif self._is_worth_calibrating():
-                found.append(self._surveyor.survey(self._plain.smoothed or self._plain.folded, form))
-        surveys = [survey for survey in found if survey]
-        self._surveys += surveys
-        return surveys
+            if form.calibrated and not self._is_worth_calibrating():
+                continue
+            own = (self._plain.smoothed or self._plain.folded) if form.calibrated else base or self._plain
+            self._surveys += filter(None, [self._surveyor.survey(own, form)])
 
     def _total(self, survey: Survey) -> float:
         return float(np.minimum(survey.costs, self._exact).sum())
+
+    def _gains(self, survey: Survey) -> bool:
+        return self._total(survey) < (1 - _LEAST_GAIN) * self._exact.sum()
 
     def _waits_for_weights(self) -> bool:
         narrow = (own for own in self._surveys if own.form == forms.INT8_WEIGHTS)
@@ -109,11 +109,7 @@ class Tuner:
 
     def _team(self, leader: Survey) -> list[Survey]:
         """The leader, and the more exact forms that its layers may fall back to. At most one has 16 bits."""
-        others = {
-            own.form: own
-            for own in reversed(self._surveys)
-            if own.distance < leader.distance and own.form != leader.form and not own.form.calibrated
-        }.values()
+        others = [own for own in self._surveys if own.distance < leader.distance and not own.form.calibrated]
         halves = sorted((own for own in others if own.form.has_16_bit_activations), key=self._total)
         spare = halves if leader.form.has_16_bit_activations else halves[1:]
         return [leader, *(own for own in others if own not in spare)]
@@ -177,22 +173,15 @@ class Tuner:
             dataclasses.replace(survey, base=base, distance=distance) if distance < survey.distance else None
         )
 
-    def _try_whole(self, leader: Survey) -> list[Survey]:
-        """First as it is, which is the simplest to explain, and then smoothed. Gives those that fail."""
+    def _try_whole(self, leader: Survey) -> Survey | None:
+        """First as it is, which is the simplest to explain, and then smoothed. Gives it if neither fits."""
         if self._fits_whole(leader):
-            return []
+            return None
         if smoothed := self._smoothed(leader):
             self._surveys[self._surveys.index(leader)] = leader = smoothed
             if self._fits_whole(leader):
-                return []
-        if leader.form != forms.INT8:
-            return [leader]
-        # Row scales are too coarse as they are. Two dearer kinds of them may not be.
-        dearer = self._survey([forms.FINE_INT8], leader.base)
-        if self._shop.feeds and (stepped := self._plain.smoothed_in_steps):
-            dearer += [own for own in self._survey([forms.INT8], stepped) if own.distance < leader.distance]
-        failed = [own for own in dearer if self._may_win(own, 1) and not self._fits_whole(own)]
-        return [leader, *(own for own in failed if own.form == leader.form)]
+                return None
+        return leader
 
     # Searching among a leader's plans.
 
