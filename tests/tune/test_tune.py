@@ -34,6 +34,13 @@ def test_the_form_that_the_machine_runs_fastest_wins(rates, fastest):
     assert tuned.error == pytest.approx(worst_error(source, tuned.model(), SAMPLES), rel=1e-3)
 
 
+@pytest.mark.parametrize(("batch", "tries"), [(1, True), (256, False)])
+def test_narrow_weights_are_tried_for_speed_where_a_model_waits_for_them(rates, batch, tries):
+    tuned = tolva.tune(perceptron(1), [{"x": random(batch, 128)}], max_error=0.05)
+    assert any("int4 weights" in own.label for own in tuned.candidates) == tries
+    assert tuned.precision == {"*": "int8"}
+
+
 def test_a_tighter_budget_is_slower_and_each_holds_on_unseen_input(rates):
     source = perceptron(6)
     results = [tolva.tune(source, SAMPLES, max_error=limit) for limit in (0.005, 0.012, 0.05)]

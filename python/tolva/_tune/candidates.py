@@ -31,18 +31,17 @@ def node_names(graph: object) -> list[str]:
 def precision_rules(layers: Sequence[Layer], plan: Plan, names: Collection[str]) -> dict[str, str]:
     """For a graph that has nodes of these names.
 
-    16 bits are asked for by a glob, which spares the nodes that they would harm, as names would not. So a
-    plan has only one such type.
+    One type is asked for by a glob, which spares the nodes that it would harm or slow, as names would not. That
+    is the 16-bit type, of which a plan has at most one, or else int8.
     """
-    narrow = next((form.precision for form in plan if form.has_16_bit_activations), None)
-    rules = dict.fromkeys(names, "float32") if narrow else {}
+    asked = [form.precision for form in sorted(plan, key=lambda form: not form.has_16_bit_activations)]
+    if (usual := next(filter(None, asked), None)) is None:
+        return {}
+    rules = {"*": usual}
     for layer, form in zip(layers, plan, strict=True):
-        if form.has_16_bit_activations:
-            for name in layer.nodes:
-                rules.pop(name, None)
-        elif form.precision:
-            rules |= {name: form.precision for name in layer.fused if name in names}
-    return {"*": narrow, **rules} if narrow else rules
+        if form.precision != usual:
+            rules |= dict.fromkeys(layer.nodes, "float32") | dict.fromkeys(layer.fused, form.precision or "float32")
+    return {key: precision for key, precision in rules.items() if key == "*" or key in names}
 
 
 class Recipe(NamedTuple):

@@ -68,6 +68,7 @@ class Surveyor:
         self._shop, self._layers, self._yardstick = plain.shop, plain.shop.layers, yardstick
         self._verdicts: dict[tuple[Base, Plan], Verdict] = {}
         steps = yardstick.steps
+        self.flops = sum(step.flops for step, _ in steps)
         self._kernels = kernels_of(self._layers, (step for step, _ in steps))
         self.seconds = share_time(
             self._layers, steps, np.array([own.weight_count + 1.0 for own in self._layers])

@@ -29,8 +29,8 @@ _TIMING_DOUBT = 1.15
 _LEAST_GAIN = 0.05
 # What a layer's time grows by when it is not in the leader's form, and so needs conversions around it.
 _BORDER = 1.2
-# Narrow weights alone gain this much only in a model that waits for its weights.
-_BANDWIDTH_GAIN = 1.15
+# A model that does fewer operations for each byte of its weights waits for them.
+_LEAST_FLOPS_PER_BYTE = 16
 # Calibration gains only between convolutions, so these must have this share of the cost.
 _LEAST_CONVOLVED = 0.15
 _RESOLUTION = 0.01
@@ -99,11 +99,11 @@ class Tuner:
         return float(np.minimum(survey.costs, self._exact).sum())
 
     def _gains(self, survey: Survey) -> bool:
-        return self._total(survey) < (1 - _LEAST_GAIN) * self._exact.sum()
+        return self._total(survey) < (1 - _LEAST_GAIN) * float(self._exact.sum())
 
     def _waits_for_weights(self) -> bool:
-        narrow = (own for own in self._surveys if own.form == forms.INT8_WEIGHTS)
-        return any(self._total(own) * _BANDWIDTH_GAIN < self._exact.sum() for own in narrow)
+        weight_bytes = sum(layer.weight_bytes for layer in self._layers if layer.type != "Gather")
+        return self._surveyor.flops < _LEAST_FLOPS_PER_BYTE * weight_bytes
 
     # What a leader can choose from.
 
