@@ -31,8 +31,8 @@ def node_names(graph: object) -> list[str]:
 def precision_rules(layers: Sequence[Layer], plan: Plan, names: Collection[str]) -> dict[str, str]:
     """For a graph that has nodes of these names.
 
-    One type is asked for by a glob, which spares the nodes that it would harm or slow, as names would not. That
-    is the 16-bit type, of which a plan has at most one, or else int8.
+    One type is asked for by a glob, which spares the nodes that it would harm or slow, as names would not.
+    That is the 16-bit type, of which a plan has at most one, or else int8.
     """
     asked = [form.precision for form in sorted(plan, key=lambda form: not form.has_16_bit_activations)]
     if (usual := next(filter(None, asked), None)) is None:
@@ -40,7 +40,9 @@ def precision_rules(layers: Sequence[Layer], plan: Plan, names: Collection[str])
     rules = {"*": usual}
     for layer, form in zip(layers, plan, strict=True):
         if form.precision != usual:
-            rules |= dict.fromkeys(layer.nodes, "float32") | dict.fromkeys(layer.fused, form.precision or "float32")
+            rules |= dict.fromkeys(layer.nodes, "float32") | dict.fromkeys(
+                layer.fused, form.precision or "float32"
+            )
     return {key: precision for key, precision in rules.items() if key == "*" or key in names}
 
 

@@ -24,7 +24,10 @@ _MOST_CALIBRATION_SAMPLES = 64
 _DEVIATIONS = 3.0
 # However alike the samples are, one of them gets this much margin, and more of them less.
 _LEAST_MARGIN = 0.3
-_MOST_MARGIN = 2.0
+# Samples with next to no error widen the spread too. So the worst error may grow by at most this
+# factor, or by one deviation if that is more, as it is behind a softmax that the samples saturate.
+_USUAL_EXCESS = 3.0
+_MOST_SPREAD = 10.0
 _SAME_RESULT = 1e-4
 
 
@@ -136,15 +139,15 @@ def hold_back(source: Model, samples: Sequence[Sample]) -> tuple[list[Sample], l
 
 def _margin(errors: Sequence[float], held_back: Sequence[float]) -> float:
     """By how much other inputs may pass the worst of these errors."""
-    worst = max(errors)
-    if worst <= 0:
+    logarithms = [math.log(error) for error in errors if error > 0]
+    if not logarithms:
         return 0.0
-    likely = 0.0
-    if len(errors) > 1 and min(errors) > 0:
-        logarithms = [math.log(error) for error in errors]
-        middle = max(statistics.geometric_mean(some) for some in (errors, held_back) if some)
-        likely = middle * math.exp(min(_DEVIATIONS * statistics.stdev(logarithms), 100))
-    return min(max(likely - worst, worst * _LEAST_MARGIN / math.sqrt(len(errors))), worst * _MOST_MARGIN)
+    worst = max(errors)
+    spread = min(statistics.stdev(logarithms), _MOST_SPREAD) if len(logarithms) > 1 else 0.0
+    unseen = [math.log(error) for error in held_back if error > 0]
+    middle = max(statistics.fmean(some) for some in (logarithms, unseen) if some)
+    likely = min(math.exp(middle + _DEVIATIONS * spread), worst * max(_USUAL_EXCESS, math.exp(spread)))
+    return max(likely - worst, worst * _LEAST_MARGIN / math.sqrt(len(errors)))
 
 
 class Judge:

@@ -60,9 +60,10 @@ class Tuner:
             self._survey(forms.FOR_BANDWIDTH)
         doubt = 1 if self._is_for_size else _TIMING_DOUBT
         leaders = [own for own in sorted(self._surveys, key=self._least_cost) if self._gains(own)]
-        failed = [self._try_whole(leader) for leader in leaders if self._may_win(leader, doubt)]
+        hopeful = (self._smooth(leader) for leader in leaders if self._may_win(leader, doubt))
+        failed = [leader for leader in hopeful if not self._fits_whole(leader)]
         # The least error goes first, since what it finds may spare the others their search.
-        for leader in sorted(filter(None, failed), key=lambda survey: survey.distance):
+        for leader in sorted(failed, key=lambda survey: survey.distance):
             if self._may_win(leader, 1 - _LEAST_GAIN):
                 if leader.form == forms.INT8:
                     self._survey(forms.NEAR_INT8, leader.base)
@@ -162,26 +163,17 @@ class Tuner:
             self._admit(leader.base, tuple(other if own == AS_IT_IS else own for own, other in pairs))
         return True
 
-    def _smoothed(self, survey: Survey) -> Survey | None:
-        """The same on the smoothed graph, which costs no more, if its error is less there."""
+    def _smooth(self, survey: Survey) -> Survey:
+        """Moves it to the smoothed graph, which costs no more, if its error is less there."""
         can_gain = survey.form.is_integer and self._shop.feeds and survey.base is self._plain
         if not can_gain or (base := self._plain.smoothed) is None:
-            return None
+            return survey
         self._shop.stages.begin(f"measuring {survey.form}, smoothed")
-        distance = self._surveyor.distance(base, survey.plan)
-        return (
-            dataclasses.replace(survey, base=base, distance=distance) if distance < survey.distance else None
-        )
-
-    def _try_whole(self, leader: Survey) -> Survey | None:
-        """First as it is, which is the simplest to explain, and then smoothed. Gives it if neither fits."""
-        if self._fits_whole(leader):
-            return None
-        if smoothed := self._smoothed(leader):
-            self._surveys[self._surveys.index(leader)] = leader = smoothed
-            if self._fits_whole(leader):
-                return None
-        return leader
+        if (distance := self._surveyor.distance(base, survey.plan)) >= survey.distance:
+            return survey
+        place = self._surveys.index(survey)
+        self._surveys[place] = dataclasses.replace(survey, base=base, distance=distance)
+        return self._surveys[place]
 
     # Searching among a leader's plans.
 
