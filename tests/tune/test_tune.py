@@ -78,6 +78,7 @@ def test_convolutions_hand_each_other_bytes(rates):
     tuned = tolva.tune(source, images(8), max_error=0.05)
     kinds = [step.type for step in tuned.model().plan]
     assert kinds.count("QuantizeLinear") == 1 and "DequantizeLinear" not in kinds
+    assert tuned.precision == {"*": "int8"}
     assert all(form.startswith("calibrated int8") for form in forms_of(tuned).values())
     assert worst_error(source, tuned.model(), images(20, first=8)) <= 0.05
 

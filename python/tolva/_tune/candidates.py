@@ -28,7 +28,7 @@ def node_names(graph: object) -> list[str]:
     return [name for name, *_ in _core.census(graph)[0]]
 
 
-def precision_rules(layers: Sequence[Layer], plan: Plan, names: Collection[str]) -> dict[str, str]:
+def precision_rules(layers: Sequence[Layer], plan: Sequence[Form], names: Collection[str]) -> dict[str, str]:
     """For a graph that has nodes of these names.
 
     One type is asked for by a glob, which spares the nodes that it would harm or slow, as names would not.

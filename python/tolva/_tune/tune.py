@@ -21,7 +21,7 @@ from tolva._runtime.precision import precision_options
 from tolva._tools.samples import as_feeds
 from tolva._tune import timing
 from tolva._tune.candidates import Base, Recipe, Workshop, node_names, precision_rules
-from tolva._tune.forms import AS_IT_IS
+from tolva._tune.forms import AS_IT_IS, INT8
 from tolva._tune.judge import Judge, Metric, Sample, check_budget, hold_back, run_samples
 from tolva._tune.layers import Layer, find_layers
 from tolva._tune.products import Array
@@ -166,6 +166,7 @@ def tune(
         stages.begin("timing the best against the source")
         before, after = _choose(original, unchanged, tuner, judge, timed, goal)
     finalist = after.finalist
+    plan, names = finalist.plan if finalist else (), set(node_names(source))
     return Tuned(
         goal=goal,
         improved=finalist is not None,
@@ -174,12 +175,11 @@ def tune(
         seconds=after.seconds,
         source_seconds=before.seconds,
         source_bytes=len(before.contents),
-        precision=precision_rules(layers, finalist.plan, dict.fromkeys(node_names(source)))
-        if finalist
-        else {},
+        precision=precision_rules(layers, [INT8 if own.calibrated else own for own in plan], names),
         layers=tuple(_report_layers(layers, surveyor.seconds, finalist)),
         candidates=tuple(surveyor.candidates.values()),
         notes=(_note_on_samples(len(given), calibration, held_back),),
+        _beyond_onnx=tuple(sorted({str(own.precision) for own in plan if not own.is_in_onnx})),
         _contents=after.contents,
         _context=context,
     )

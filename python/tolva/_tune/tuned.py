@@ -71,6 +71,7 @@ class Tuned:
     layers: tuple[TunedLayer, ...]
     candidates: tuple[Candidate, ...]
     notes: tuple[str, ...]
+    _beyond_onnx: tuple[str, ...]
     _contents: builtins.bytes
     _context: Context | None
 
@@ -92,13 +93,12 @@ class Tuned:
         if file_format(path) == ".tolva":
             _core.write_file(path, self._contents)
             return
-        graph = load(self._contents)
-        if asked := sorted(set(self.precision.values()) - {"float32"}):
+        if self._beyond_onnx:
             raise UnsupportedError(
-                f"ONNX cannot say that a node computes in {listing(asked)}; "
+                f"ONNX cannot say that a node computes in {listing(self._beyond_onnx)}; "
                 "save a .tolva file, or tune with onnx=True"
             )
-        graph.save(path)
+        load(self._contents).save(path)
 
     def _summary(self) -> str:
         if not self.improved:
