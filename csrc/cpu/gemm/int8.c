@@ -26,6 +26,9 @@ typedef struct int8_job {
   tv_gemm_call call;  // what all calls have in common
   int64_t length;     // of a segment, without its padding
   int64_t steps;
+  int64_t segment_count;
+  const int64_t *segments;
+  tv_span inner_rows;  // Those before and after them leave out the segments of a margin.
 
   int64_t summed_group;  // whose sums these are
   uint32_t *row_sums;
@@ -56,7 +59,7 @@ static void sum_rows(int8_job *job, int64_t group) {
   const uint8_t *a = (const uint8_t *)job->a.data + group * job->gemm->group_stride;
   for (int64_t row = 0; row < tv_span_length(job->rows); row++) {
     job->row_sums[row] = job->requantizer.micro->quantize->sum_bytes(
-        a + tv_row_map_at(job->a.map, row), job->call.segments, job->call.segment_count, job->length);
+        a + tv_row_map_at(job->a.map, row), job->segments, job->segment_count, job->length);
   }
   job->summed_group = group;
 }
@@ -117,10 +120,14 @@ static void multiply_rows(int8_job *job, stripe *s, int64_t first, int32_t *sums
   tv_gemm_call *call = &job->call;
   call->a = (const uint8_t *)job->a.data + offset;
   call->a_rows.offsets = map.offsets != NULL ? map.offsets + first : NULL;
+  const tv_gemm_margin *margins = job->gemm->quantization->margins;
+  const int64_t skipped = first < job->inner_rows.first ? margins[0].segments : 0;
+  call->segments = job->segments + skipped;
+  call->segment_count = job->segment_count - (first >= job->inner_rows.end ? margins[1].segments : skipped);
   int64_t column = 0;
   for (const stripe_panel *panel = s->panels; panel < s->panels + s->count; column += panel++->columns) {
     call->columns = panel->columns;
-    call->b = panel->weights;
+    call->b = panel->weights + skipped * call->segment_length * panel->width;
     call->b_stride = panel->width;
     call->marks = panel->marks;
     call->next_b = (const void *)s->next;  // NOLINT(performance-no-int-to-ptr): only prefetched
@@ -146,8 +153,10 @@ static void run_stripe(int8_job *job, stripe *s) {
   if (corrects && job->summed_group != s->group) {
     sum_rows(job, s->group);
   }
-  for (int64_t first = 0; first < rows; first += most_rows) {
-    const int64_t count = job->call.rows = tv_min(most_rows, rows - first);
+  for (int64_t first = 0; first < rows; first += job->call.rows) {
+    const tv_span inner = job->inner_rows;
+    const int64_t end = first < inner.first ? inner.first : first < inner.end ? inner.end : rows;
+    const int64_t count = job->call.rows = tv_min(most_rows, end - first);
     if (is_direct) {
       multiply_rows(job, s, first, NULL);
       continue;
@@ -167,6 +176,19 @@ static void run_stripe(int8_job *job, stripe *s) {
   }
 }
 
+// Padding adds nothing to a sum if the kernel multiplies it as zeros. Only whole tiles leave it out.
+static tv_span find_inner_rows(const tv_gemm *gemm, tv_span rows) {
+  const tv_gemm_kernel *kernel = gemm->kernel;
+  const tv_gemm_margin *margins = gemm->quantization->margins;
+  const int64_t count = tv_span_length(rows);
+  if (gemm->quantization->a_zero_point != kernel->a_offset || kernel->mark != NULL) {
+    return (tv_span){0, count};
+  }
+  const int64_t first = tv_clamp(margins[0].rows - rows.first, 0, count) / kernel->tile_rows * kernel->tile_rows;
+  const int64_t end = tv_round_up(tv_max(gemm->rows - margins[1].rows - rows.first, first), kernel->tile_rows);
+  return (tv_span){first, margins[1].rows > 0 ? tv_min(end, count) : count};
+}
+
 static void multiply_part(const tv_gemm *gemm, const tv_gemm_view *b, tv_span rows, tv_span columns,
                           tv_pace *pace) {
   static const int64_t whole_row = 0;
@@ -179,13 +201,12 @@ static void multiply_part(const tv_gemm *gemm, const tv_gemm_view *b, tv_span ro
                   .b = b,
                   .rows = rows,
                   .a = a,
-                  .call = {.kernel = kernel,
-                           .a_rows = a.map,
-                           .segments = gemm->segments != NULL ? gemm->segments : &whole_row,
-                           .segment_count = segments,
-                           .segment_length = padded},
+                  .call = {.kernel = kernel, .a_rows = a.map, .segment_length = padded},
                   .length = gemm->depth / segments,
                   .steps = segments * padded / kernel->step,
+                  .segment_count = segments,
+                  .segments = gemm->segments != NULL ? gemm->segments : &whole_row,
+                  .inner_rows = find_inner_rows(gemm, rows),
                   .summed_group = -1,
                   .row_sums = row_sums};
   tv_requantizer_start(&job.requantizer, gemm, columns);

@@ -15,9 +15,16 @@ enum {
   TV_GEMM_LEAST_QUANTIZED_ROWS = 96,  // in a share by rows, since each works out all columns' terms again
 };
 
+// So many rows at one end of A have only padding in so many segments at that end.
+typedef struct tv_gemm_margin {
+  int64_t rows;
+  int64_t segments;
+} tv_gemm_margin;
+
 typedef struct tv_gemm_quantization {
   int32_t a_zero_point;
   float a_scale;
+  tv_gemm_margin margins[2];  // optional: at the start, and at the end
 
   // With a stride of 1 there is one for each column, and with 0 one for all.
   const uint8_t *b_zero_points;  // optional; of the type that B had before it was packed

@@ -122,6 +122,20 @@ TV_INLINE int int8_join_lanes(int8_shape shape, const int32_t *bias, tv_words *s
   return vectors;
 }
 
+// A shallow tile is over so soon that it would otherwise wait for the memory of its results and its residual.
+TV_INLINE void int8_prefetch_ends(int rows, const tv_rescale *job, int64_t first) {
+  if (job == NULL || job->residual == NULL) {
+    return;
+  }
+  const uint8_t *y = (const uint8_t *)job->y + first * job->y_stride;
+  const uint8_t *residual = (const uint8_t *)job->residual + first * job->residual_stride;
+  TV_UNROLL
+  for (int row = 0; row < rows; row++) {
+    __builtin_prefetch(residual + row * job->residual_stride);
+    __builtin_prefetch(y + row * job->y_stride, 1);
+  }
+}
+
 // Returns how far it has prefetched.
 TV_INLINE uintptr_t int8_tile(int8_shape shape, const tv_gemm_call *call, int64_t first, uintptr_t ahead,
                               uintptr_t ahead_step) {
@@ -136,6 +150,7 @@ TV_INLINE uintptr_t int8_tile(int8_shape shape, const tv_gemm_call *call, int64_
           shape.split == 1 ? tv_words_load((const int32_t *)call->bias + v * INT8_LANES) : (tv_words){0};
     }
   }
+  int8_prefetch_ends(shape.rows, call->rescale, first);
   ahead = int8_depth(shape, call, a, ahead, ahead_step, sums);
   const int vectors = shape.split > 1 ? int8_join_lanes(shape, call->bias, sums) : shape.vectors;
   rescale_finish(shape.rows, vectors, sums, call->rescale, call->c, first, 0, call->columns);

@@ -18,6 +18,17 @@ static int64_t first_column(const tv_integer_conv *conv, int64_t panel) {
   return panel / in_group * conv->filter.columns + panel % in_group * conv->panel_width;
 }
 
+// Of the band's first line and its last.
+static void find_margins(const tv_integer_conv *conv, tv_span rows, int64_t segments, tv_gemm_margin *margins) {
+  const tv_window_axis *axis = &conv->window.axes[0];
+  for (int side = 0; side < 2 && conv->window.rank > 1; side++) {
+    const tv_window_taps taps = tv_window_taps_at(axis, side == 0 ? rows.first : rows.end - 1);
+    const int64_t outside = side == 0 ? taps.first : axis->kernel - taps.first - taps.count;
+    margins[side] = (tv_gemm_margin){taps.count > 0 && outside > 0 ? conv->row_pixels : 0,
+                                     outside * (segments / axis->kernel)};
+  }
+}
+
 void tv_integer_conv_run_band(const tv_integer_conv *conv, tv_gemm gemm, const tv_integer_band *band) {
   tv_gemm_quantization as_staged = *gemm.quantization;
   as_staged.a_zero_point += conv->x_is_signed ? 0x80 : 0;
@@ -33,6 +44,7 @@ void tv_integer_conv_run_band(const tv_integer_conv *conv, tv_gemm gemm, const t
     part.rows.end = tv_min(part.rows.first + conv->band_rows, band->rows.end);
     if (conv->staged) {
       tv_integer_conv_stage(conv, &part, (uint8_t)as_staged.a_zero_point, staged);
+      find_margins(conv, part.rows, gemm.segment_count, as_staged.margins);
       gemm.a.data = staged;
     } else {
       gemm.a.data =

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "cpu/quantized/integer_depthwise.h"
 
-enum { RANK = 3, ZERO_POINT = 9, RESULT_ZERO_POINT = 100, RESULT_SCALE = 256 };
+enum { RANK = 3, RESULT_ZERO_POINT = 100, RESULT_SCALE = 256 };
 
 typedef struct problem {
   int rank;
@@ -11,6 +11,7 @@ typedef struct problem {
   int64_t inputs;  // both of one group
   int64_t outputs;
   tv_window_axis axes[RANK];  // without their outputs
+  int zero_point;
   bool x_is_signed;
   bool w_is_unsigned;
   bool asymmetric;
@@ -68,7 +69,7 @@ static int32_t expected_sum(const problem *p, const operands *given, int64_t pix
       const int64_t channel = column / p->outputs * p->inputs + input;
       const uint8_t x = ((const uint8_t *)given->x.data)[offset + channel * given->x.strides[1]];
       const uint8_t w = ((const uint8_t *)given->w.data)[(column * p->inputs + input) * taps + tap];
-      sum += (value_of(x, p->x_is_signed) - ZERO_POINT) * (value_of(w, !p->w_is_unsigned) - w_zero_point);
+      sum += (value_of(x, p->x_is_signed) - p->zero_point) * (value_of(w, !p->w_is_unsigned) - w_zero_point);
     }
   }
   return sum;
@@ -91,7 +92,7 @@ static void *pack_filter(const tv_integer_conv *conv, const tv_tensor *w) {
 static void check_results(const problem *p, const operands *given, int64_t pixels) {
   const int64_t columns = p->groups * p->outputs;
   const float one = 1;
-  const tv_gemm_quantization quantization = {.a_zero_point = ZERO_POINT,
+  const tv_gemm_quantization quantization = {.a_zero_point = p->zero_point,
                                              .a_scale = 1,
                                              .b_zero_points = given->zero_points,
                                              .b_zero_point_stride = 1,
@@ -171,6 +172,7 @@ static problem any_window(int rank) {
                .groups = 1,
                .inputs = 1,
                .outputs = 1,
+               .zero_point = 9,
                .x_is_signed = pick(0, 3) == 0,
                .w_is_unsigned = pick(0, 3) == 0,
                .asymmetric = pick(0, 3) == 0,
@@ -240,12 +242,25 @@ static void test_groups(void) {
   }
 }
 
+// The kernels that subtract 128 from each byte see zeros where that is the zero point.
+static void test_padding_that_is_multiplied_as_zeros_may_be_left_out(void) {
+  for (int index = 0; index < 48; index++) {
+    problem p = any_window(2 + (index % 4 == 0));
+    p.zero_point = (index % 2 == 0 ? 0 : 128) - (p.x_is_signed ? 128 : 0);
+    p.groups = 1 + (index % 5 == 0);
+    p.inputs = pick(1, 9);
+    p.outputs = index % 3 == 0 ? 70 : pick(1, 20);
+    check_convolution(p);
+  }
+}
+
 static void run_tests(void) {
   RUN(test_depthwise_convolutions_under_any_window);
   RUN(test_depthwise_convolutions_under_the_usual_windows);
   RUN(test_convolutions_to_few_channels);
   RUN(test_first_convolutions_read_planes);
   RUN(test_groups);
+  RUN(test_padding_that_is_multiplied_as_zeros_may_be_left_out);
 }
 
 int main(void) {
