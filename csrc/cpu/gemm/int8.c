@@ -184,8 +184,10 @@ static tv_span find_inner_rows(const tv_gemm *gemm, tv_span rows) {
   if (gemm->quantization->a_zero_point != kernel->a_offset || kernel->mark != NULL) {
     return (tv_span){0, count};
   }
-  const int64_t first = tv_clamp(margins[0].rows - rows.first, 0, count) / kernel->tile_rows * kernel->tile_rows;
-  const int64_t end = tv_round_up(tv_max(gemm->rows - margins[1].rows - rows.first, first), kernel->tile_rows);
+  const int64_t first =
+      tv_clamp(margins[0].rows - rows.first, 0, count) / kernel->tile_rows * kernel->tile_rows;
+  const int64_t end =
+      tv_round_up(tv_max(gemm->rows - margins[1].rows - rows.first, first), kernel->tile_rows);
   return (tv_span){first, margins[1].rows > 0 ? tv_min(end, count) : count};
 }
 

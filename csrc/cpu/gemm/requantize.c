@@ -60,8 +60,21 @@ static float last_unit(const tv_requantizer *r) {
   return r->straight_to_bytes ? byte_unit : 1;
 }
 
+// They are small, but have long left the cache.
+static void prefetch_terms(const tv_gemm *gemm, int64_t column) {
+  const tv_gemm_quantization *q = gemm->quantization;
+  const void *vectors[] = {gemm->bias, q->shifts, q->offsets, q->b_scale_stride != 0 ? q->b_scales : NULL};
+  for (size_t index = 0; index < TV_COUNT_OF(vectors); index++) {
+    for (size_t byte = 0; vectors[index] != NULL && byte < TV_SUM_COLUMNS * sizeof(float);
+         byte += TV_ALIGNMENT) {
+      tv_prefetch((uintptr_t)vectors[index] + (size_t)column * sizeof(float) + byte);
+    }
+  }
+}
+
 void tv_requantizer_start(tv_requantizer *requantizer, const tv_gemm *gemm, tv_span columns) {
   const tv_gemm_quantization *q = gemm->quantization;
+  prefetch_terms(gemm, columns.first);
   // The terms are left as they are: clearing them would take as long as a small product.
   requantizer->gemm = gemm;
   requantizer->micro = tv_micro_get();
@@ -77,18 +90,6 @@ void tv_requantizer_start(tv_requantizer *requantizer, const tv_gemm *gemm, tv_s
   requantizer->rescale.product_scale = q->product_scale / last_unit(requantizer);
   requantizer->rescale.y_stride = gemm->c.map.stride;
   requantizer->rescale.residual_stride = gemm->residual.map.stride;
-}
-
-// They are small, but have long left the cache.
-static void prefetch_terms(const tv_gemm *gemm, int64_t column) {
-  const tv_gemm_quantization *q = gemm->quantization;
-  const void *vectors[] = {gemm->bias, q->shifts, q->offsets, q->b_scale_stride != 0 ? q->b_scales : NULL};
-  for (size_t index = 0; index < TV_COUNT_OF(vectors); index++) {
-    for (size_t byte = 0; vectors[index] != NULL && byte < TV_SUM_COLUMNS * sizeof(float);
-         byte += TV_ALIGNMENT) {
-      tv_prefetch((uintptr_t)vectors[index] + (size_t)column * sizeof(float) + byte);
-    }
-  }
 }
 
 // With a and b as they are stored, the sum over the depth of (a - az)(b - bz) is

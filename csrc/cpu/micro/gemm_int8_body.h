@@ -124,15 +124,19 @@ TV_INLINE int int8_join_lanes(int8_shape shape, const int32_t *bias, tv_words *s
 
 // A shallow tile is over so soon that it would otherwise wait for the memory of its results and its residual.
 TV_INLINE void int8_prefetch_ends(int rows, const tv_rescale *job, int64_t first) {
-  if (job == NULL || job->residual == NULL) {
+  if (job == NULL) {
     return;
   }
-  const uint8_t *y = (const uint8_t *)job->y + first * job->y_stride;
-  const uint8_t *residual = (const uint8_t *)job->residual + first * job->residual_stride;
   TV_UNROLL
   for (int row = 0; row < rows; row++) {
-    __builtin_prefetch(residual + row * job->residual_stride);
-    __builtin_prefetch(y + row * job->y_stride, 1);
+    tv_prefetch_to_write((uintptr_t)job->y + (uintptr_t)((first + row) * job->y_stride));
+  }
+  if (job->residual == NULL) {
+    return;
+  }
+  TV_UNROLL
+  for (int row = 0; row < rows; row++) {
+    __builtin_prefetch((const uint8_t *)job->residual + (first + row) * job->residual_stride);
   }
 }
 
@@ -193,18 +197,24 @@ TV_INLINE void int8_lone_row(int vectors, const tv_gemm_call *call, int64_t row,
   rescale_finish(1, vectors, totals, call->rescale, call->c, row, 0, call->columns);
 }
 
-// Whole tiles, and then lower ones for the rest.
+// Whole tiles, and then lower ones for the rest. A lone row would wait for its weights, so seven rows are
+// four and three.
 TV_INLINE void int8_tiles(int vectors, int split, const tv_gemm_call *call) {
   const int rows = vectors == 1 ? INT8_TALL_ROWS : INT8_TILE_ROWS;
   const uintptr_t ahead_step = tv_gemm_int8_prefetch_step(call, rows);
   uintptr_t ahead = (uintptr_t)call->next_b;
   int64_t row = 0;
-  for (; row + rows <= call->rows; row += rows) {
+  const bool has_threes = split == 1 && rows == 6;
+  for (; row + rows <= call->rows && !(has_threes && call->rows - row == 7); row += rows) {
     ahead = int8_tile((int8_shape){rows, vectors, split}, call, row, ahead, ahead_step);
   }
   if (split == 1 && rows > 4 && row + 4 <= call->rows) {
     ahead = int8_tile((int8_shape){4, vectors, 1}, call, row, ahead, ahead_step);
     row += 4;
+  }
+  if (has_threes && row + 3 == call->rows) {
+    int8_tile((int8_shape){3, vectors, 1}, call, row, ahead, ahead_step);
+    return;
   }
   if (split == 1 && row + 2 <= call->rows) {
     ahead = int8_tile((int8_shape){2, vectors, 1}, call, row, ahead, ahead_step);

@@ -275,7 +275,12 @@ TV_INLINE void quantize_pool_channels(int vectors, const tv_byte_windows *job, i
 }
 
 static void quantize_largest(const tv_byte_windows *given) {
-  const tv_byte_windows job = *given;
+  tv_byte_windows job = *given;
+  // Neighbouring pixels without gaps are one long pixel.
+  if (job.output_step == job.channels && job.y_stride == job.channels) {
+    job.channels *= job.outputs;
+    job.outputs = 1;
+  }
   for (int64_t first = 0; first < job.channels; first += TV_VEC_BYTES) {
     const int64_t count = tv_min(job.channels - first, TV_VEC_BYTES);
     if (count > (int64_t)3 * TV_VEC_WIDTH) {

@@ -19,7 +19,8 @@ static int64_t first_column(const tv_integer_conv *conv, int64_t panel) {
 }
 
 // Of the band's first line and its last.
-static void find_margins(const tv_integer_conv *conv, tv_span rows, int64_t segments, tv_gemm_margin *margins) {
+static void find_margins(const tv_integer_conv *conv, tv_span rows, int64_t segments,
+                         tv_gemm_margin *margins) {
   const tv_window_axis *axis = &conv->window.axes[0];
   for (int side = 0; side < 2 && conv->window.rank > 1; side++) {
     const tv_window_taps taps = tv_window_taps_at(axis, side == 0 ? rows.first : rows.end - 1);

@@ -17,16 +17,19 @@ static void test_a_pooling_finds_the_largest_byte_of_each_window(void) {
   for (int64_t channels = 1; channels <= MOST_CHANNELS; channels++) {
     uint8_t y[OUTPUTS * (MOST_CHANNELS + 1)] = {0};
     const uint8_t flip = channels % 3 == 0 ? 0x80 : 0;
-    micro->quantize->largest(&(tv_byte_windows){x, lines, 2, TAPS, channels, OUTPUTS, 2 * channels, channels,
-                                                flip, y, channels + 1});
-    for (int64_t i = 0; i < OUTPUTS * (channels + 1); i++) {
-      const int64_t channel = i % (channels + 1);
+    const int64_t stride = channels % 4 == 1 ? 1 : 2;
+    const int64_t y_stride = channels + (channels % 8 != 1);
+    micro->quantize->largest(&(tv_byte_windows){x, lines, 2, TAPS, channels, OUTPUTS, stride * channels,
+                                                channels, flip, y, y_stride});
+    for (int64_t i = 0; i < (int64_t)sizeof y; i++) {
+      const int64_t channel = i % y_stride;
+      const bool is_written = channel < channels && i < OUTPUTS * y_stride;
       int64_t best = 0;
-      for (int tap = 0; tap < 2 * TAPS && channel < channels; tap++) {
+      for (int tap = 0; tap < 2 * TAPS && is_written; tap++) {
         best =
-            tv_max(best, x[lines[tap % 2] + (i / (channels + 1) * 2 + tap / 2) * channels + channel] ^ flip);
+            tv_max(best, x[lines[tap % 2] + (i / y_stride * stride + tap / 2) * channels + channel] ^ flip);
       }
-      CHECK_EQUAL(y[i], channel < channels ? best ^ flip : 0);
+      CHECK_EQUAL(y[i], is_written ? best ^ flip : 0);
     }
   }
 }
