@@ -119,6 +119,16 @@ def test_a_stem_takes_its_pooling(pool, shape):
     assert network.check(network.add(f"MaxPool<{pool}>", network.conv("x", 70, 7, 2))) == [CHAIN]
 
 
+@pytest.mark.parametrize("shape", [(1, 24, 90, 70), (1, 40, 7, 7)])
+def test_tables_and_later_biases_do_not_end_a_chain(shape):
+    network = Network(*shape)
+    network.constants["offsets"] = random_bytes(200, 1, 1, dtype=np.int8) / np.float32(64)
+    wide = network.add("Abs", network.add("Add", network.conv("x", 200), "offsets"))
+    assert network.check(
+        network.add("Neg", network.conv(network.add("Neg", network.depthwise(wide)), 21))
+    ) == [CHAIN]
+
+
 def test_sizes_may_be_symbolic():
     network = Network(2, 16, 20, 9)
     assert network.check(network.block("x", 48), shapes={"bytes": ["n", 16, "h", "w"]}) == [CHAIN]
