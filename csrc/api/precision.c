@@ -101,23 +101,17 @@ static tv_status read_weights_rules(const tolva_model_options *options, tv_preci
   return TV_OK;
 }
 
-static tv_status apply_precision(const tolva_model_options *options, tv_graph *graph) {
+static tv_status apply(tv_status (*read)(const tolva_model_options *options, tv_precision_rules *rules),
+                       tv_status (*write)(const tv_precision_rules *rules, tv_graph *graph),
+                       const tolva_model_options *options, tv_graph *graph) {
   tv_precision_rules rules = {0};
-  tv_status status = read_rules(options, &rules);
-  status = status ? status : tv_precision_apply(&rules, graph);
-  tv_region_free(&rules.region);
-  return status;
-}
-
-static tv_status apply_weights(const tolva_model_options *options, tv_graph *graph) {
-  tv_precision_rules rules = {0};
-  tv_status status = read_weights_rules(options, &rules);
-  status = status ? status : tv_weights_rules_apply(&rules, graph);
+  tv_status status = read(options, &rules);
+  status = status ? status : write(&rules, graph);
   tv_region_free(&rules.region);
   return status;
 }
 
 tv_status tv_api_apply_rules(const tolva_model_options *options, tv_graph *graph) {
-  TV_TRY(sets_precision(options) ? apply_precision(options, graph) : TV_OK);
-  return sets_weights(options) ? apply_weights(options, graph) : TV_OK;
+  TV_TRY(sets_precision(options) ? apply(read_rules, tv_precision_apply, options, graph) : TV_OK);
+  return sets_weights(options) ? apply(read_weights_rules, tv_weights_rules_apply, options, graph) : TV_OK;
 }

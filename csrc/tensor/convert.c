@@ -5,6 +5,9 @@
 // the last bit if anything was lost. The narrowing then gives what a single rounding would.
 #include <math.h>
 #include <string.h>
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
 
 #include "base/checked.h"
 #include "base/cpu.h"
@@ -30,18 +33,6 @@ typedef void (*stage)(int64_t groups, tv_dtype dtype, const void *restrict sourc
       ((to *)target)[i] = (to)(expression);                                                              \
     }                                                                                                    \
   }
-
-// For the stages that all weights in float16 go through: the same operations on wider registers.
-#ifdef __x86_64__
-#define WIDE_STAGE(name, from, to, expression)                                                     \
-  STAGE(name##_portably, from, to, expression)                                                     \
-  __attribute__((target("avx2"))) STAGE(name##_with_avx2, from, to, expression) static void name(  \
-      int64_t groups, tv_dtype dtype, const void *restrict source, void *restrict target) {        \
-    (tv_cpu_has(TV_CPU_AVX2) ? name##_with_avx2 : name##_portably)(groups, dtype, source, target); \
-  }
-#else
-#define WIDE_STAGE STAGE
-#endif
 
 static int32_t extend_sign(uint8_t x, int bits) {
   int32_t sign = 1 << (bits - 1);
@@ -91,7 +82,7 @@ STAGE(widen_uint8, uint8_t, int32_t, x)
 STAGE(widen_int16, int16_t, int32_t, x)
 STAGE(widen_uint16, uint16_t, int32_t, x)
 STAGE(widen_uint32, uint32_t, int64_t, x)
-WIDE_STAGE(widen_float16, uint16_t, float, tv_float16_to_float(x))
+STAGE(widen_float16_portably, uint16_t, float, tv_float16_to_float(x))
 STAGE(widen_bfloat16, uint16_t, float, tv_bfloat16_to_float(x))
 STAGE(widen_minifloat, uint8_t, float, tv_minifloat_decode(dtype, x))
 
@@ -100,9 +91,57 @@ STAGE(narrow_4_bits, uint32_t, uint8_t, x & 0xF)
 STAGE(narrow_8_bits, uint32_t, uint8_t, x)
 STAGE(narrow_16_bits, uint32_t, uint16_t, x)
 STAGE(narrow_32_bits, uint64_t, uint32_t, x)
-WIDE_STAGE(narrow_float16, float, uint16_t, tv_float16_from_float(x))
+STAGE(narrow_float16_portably, float, uint16_t, tv_float16_from_float(x))
 STAGE(narrow_bfloat16, float, uint16_t, tv_bfloat16_from_float(x))
 STAGE(narrow_minifloat, float, uint8_t, tv_minifloat_encode(dtype, x))
+
+// All weights in float16 come this way, and F16C is many times as fast. It treats a NaN's payload in its own
+// way, so these return whether there was none.
+#ifdef __x86_64__
+enum { F16C_LANES = 8 };
+
+__attribute__((target("avx,f16c"))) static bool widen_with_f16c(int64_t count, const uint16_t *source,
+                                                                float *target) {
+  __m256 nans = _mm256_setzero_ps();
+  for (int64_t i = 0; i < count; i += F16C_LANES) {
+    const __m256 x = _mm256_cvtph_ps(_mm_loadu_si128((const void *)(source + i)));
+    nans = _mm256_or_ps(nans, _mm256_cmp_ps(x, x, _CMP_UNORD_Q));
+    _mm256_storeu_ps(target + i, x);
+  }
+  return _mm256_movemask_ps(nans) == 0;
+}
+
+__attribute__((target("avx,f16c"))) static bool narrow_with_f16c(int64_t count, const float *source,
+                                                                 uint16_t *target) {
+  __m256 nans = _mm256_setzero_ps();
+  for (int64_t i = 0; i < count; i += F16C_LANES) {
+    const __m256 x = _mm256_loadu_ps(source + i);
+    nans = _mm256_or_ps(nans, _mm256_cmp_ps(x, x, _CMP_UNORD_Q));
+    _mm_storeu_si128((void *)(target + i), _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+  }
+  return _mm256_movemask_ps(nans) == 0;
+}
+#endif
+
+static void widen_float16(int64_t groups, tv_dtype dtype, const void *restrict source,
+                          void *restrict target) {
+#ifdef __x86_64__
+  if (tv_cpu_has(TV_CPU_AVX2) && widen_with_f16c(groups * GROUP, source, target)) {
+    return;
+  }
+#endif
+  widen_float16_portably(groups, dtype, source, target);
+}
+
+static void narrow_float16(int64_t groups, tv_dtype dtype, const void *restrict source,
+                           void *restrict target) {
+#ifdef __x86_64__
+  if (tv_cpu_has(TV_CPU_AVX2) && narrow_with_f16c(groups * GROUP, source, target)) {
+    return;
+  }
+#endif
+  narrow_float16_portably(groups, dtype, source, target);
+}
 
 STAGE(int32_as_int64, int32_t, int64_t, x)
 STAGE(int32_as_float32, int32_t, float, x)
