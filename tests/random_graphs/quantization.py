@@ -7,7 +7,7 @@ import numpy as np
 from tests.random_graphs import operators
 from tests.random_graphs.builder import MAX_ELEMENTS, require
 from tests.random_graphs.operators import recipe
-from tests.random_graphs.patterns import epilogue
+from tests.random_graphs.patterns import epilogue, masked
 
 
 def encoding(b):
@@ -72,11 +72,53 @@ def around_float_operators(b, x):
             continue
         z = float_product(b, y)
         z = epilogue(b, z, b.choice([1, -1])) if b.chance(0.3) else z
+        if b.chance(0.3):
+            bias = (z.shape[1], *[1] * (z.rank - 2)) if z.rank > 2 and b.chance(0.5) else z.shape[-1:]
+            z = b.Add(quantized(b, z), b.weights(bias, z))
         if b.chance(0.4):
             z = b.Add(quantized(b, z), y if y.shape == z.shape else quantized(b, b.operand(z)))
         how = encoding(b)
         y = quantized(b, b.choice([z, z, b.Relu(z), b.Clip(z, -0.3, 1.0)]), how)
     return y
+
+
+def perhaps_quantized(b, x, share=0.7):
+    return quantized(b, x) if b.chance(share) else x
+
+
+@recipe
+def between_products(b, x):
+    require(x.dtype == np.float32 and b.opset >= 13 and x.rank > 0 and x.size > 0)
+    y = quantized(b, operators.image(b, x) if b.chance(0.4) else x)
+    if b.chance(0.4):
+        y = perhaps_quantized(b, b.choice([b.Add, b.Mul])(y, perhaps_quantized(b, b.operand(y))))
+    y = b.choice(
+        [
+            lambda: operators.normalization(b, y),
+            lambda: operators.batch_norm(b, y),
+            lambda: operators.pooling(b, y),
+            lambda: b.Softmax(y, axis=b.usually(-1, 0)),
+            lambda: b.GlobalAveragePool(y),
+        ]
+    )()
+    return perhaps_quantized(b, b.Relu(y) if b.chance(0.3) else y)
+
+
+@recipe
+def quantized_attention(b, x):
+    require(x.dtype == np.float32 and b.opset >= 13)
+    leading = [b.size(3) for _ in range(b.randint(0, 2))]
+    keys, depth = b.size(70), b.size(40)
+    query, key, value = [
+        quantized(b, b.input((*[b.choice([size, size, size, 1]) for size in leading], *matrix), x.dtype, 0.7))
+        for matrix in [(b.size(70), depth), (keys, depth), (keys, b.size(40))]
+    ]
+    key = b.Transpose(key, perm=[*range(key.rank - 2), key.rank - 1, key.rank - 2])
+    scores = perhaps_quantized(b, b.MatMul(query, key))
+    for _ in range(b.randint(0, 2)):
+        scores = perhaps_quantized(b, masked(b, scores) if b.chance(0.6) else b.Mul(scores, 0.3), 0.4)
+    weights = quantized(b, b.Softmax(scores, axis=b.usually(-1, -2)), (np.float32(1 / 255), np.uint8(0)))
+    return perhaps_quantized(b, b.MatMul(perhaps_quantized(b, weights, 0.2), value))
 
 
 @recipe

@@ -59,12 +59,16 @@ static tv_value *move_bytes(tv_edit *edit, const tv_node *mover, tv_value *bytes
   return tv_edit_add(edit, &draft);
 }
 
-// A copy of a QuantizeLinear or a DequantizeLinear, which reads `x`.
+// A copy of a QuantizeLinear or a DequantizeLinear, which reads `x`. Its result is no tensor of the source
+// graph, so it stands for no source node.
 static tv_value *convert_like(tv_edit *edit, const tv_node *node, tv_value *x) {
   tv_node *heir = edit->heir;
   tv_value *result = tv_edit_add(
       edit, &(tv_draft){.inputs = {x, tv_node_input(node, 1), tv_node_input(node, 2)}, .like = node});
-  edit->heir = heir != NULL ? heir : edit->heir;
+  if (result != NULL && result->producer != NULL) {
+    result->producer->sources = NULL;
+  }
+  edit->heir = heir;
   return result;
 }
 
@@ -162,7 +166,9 @@ static bool raise_quantize(const tv_match *match, tv_edit *edit) {
       !(restores(real, quantize, wanted) || inputs_to_quantize(real, quantize, wanted) > 0)) {
     return false;
   }
-  tv_edit_replace_root(edit, quantize_early(edit, quantize, wanted, real, 0));
+  tv_value *bytes = quantize_early(edit, quantize, wanted, real, 0);
+  edit->heir = bytes != NULL ? bytes->producer : NULL;
+  tv_edit_replace_root(edit, bytes);
   return true;
 }
 

@@ -66,13 +66,12 @@ static bool prefer_unsigned(const tv_match *match, tv_edit *edit) {
   return true;
 }
 
-// A constant that is dequantised for anything but a product is an ordinary constant.
+// A converted vector is an ordinary constant, and so is anything that only elementwise operators read.
 static bool fold_parameter(const tv_match *match, tv_edit *edit) {
-  (void)match;
   const tv_node *root = edit->root;
-  for (const tv_use *use = root->outputs[0]->uses; use != NULL; use = use->next) {
-    if (!(use->node->op->flags & TV_OP_ELEMENTWISE) && !tv_node_is(use->node, "Pad") &&
-        !tv_node_is(use->node, "BatchNormalization")) {
+  const bool may_be_weights = tv_value_shape(tv_match_value(match, "x"))->rank > 1;
+  for (const tv_use *use = root->outputs[0]->uses; may_be_weights && use != NULL; use = use->next) {
+    if (!(use->node->op->flags & TV_OP_ELEMENTWISE)) {
       return false;
     }
   }
@@ -85,7 +84,7 @@ static bool fold_parameter(const tv_match *match, tv_edit *edit) {
 
 tv_status tv_simplify_quantized(tv_graph *graph) {
   static const tv_fusion FUSIONS[] = {
-      {"DequantizeLinear(#bytes, #scale)", fold_parameter},
+      {"DequantizeLinear(#x, #scale) | QuantizeLinear(#x, #scale)", fold_parameter},
       {"QuantizeLinear | QLinearConv | QLinearMatMul", prefer_unsigned},
   };
   TV_TRY(tv_fuse(graph, FUSIONS, TV_COUNT_OF(FUSIONS)));

@@ -1,7 +1,14 @@
 import numpy as np
 import pytest
 
-from tests.passes.quantized.support import close_steps, exact_steps, random_bytes
+import tolva
+from tests.passes.quantized.support import (
+    close_steps,
+    exact_steps,
+    quantized_model,
+    random_bytes,
+    working_steps,
+)
 from tests.support import random
 
 FUSED = ["QuantizedAttention"]
@@ -100,3 +107,13 @@ def test_sums_that_could_leave_32_bits_stay_floats():
     text = "af = DQ[unit](a)  bf = DQ[unit](b)  p = MatMul(af, bf)  y = Less(p, limit)"
     for shapes in (None, {"a": [2, "n"], "b": ["n", 2]}):
         assert "QuantizedMatMul" not in exact_steps(text, feed, {"limit": np.float32(6e4)}, shapes=shapes)
+
+
+@pytest.mark.parametrize(("queries", "keys", "depth"), [(0, 5, 4), (3, 0, 4), (3, 5, 0)])
+def test_sizes_may_be_zero(queries, keys, depth):
+    feed = operands(queries, keys, depth)
+    shapes = {"q": [2, 3, "n", depth], "k": [2, 3, "m", depth], "v": [2, 3, "m", depth + 3]}
+    model = quantized_model(PLAIN, feed, shapes=shapes)
+    fused = tolva.Model(model)
+    np.testing.assert_array_equal(fused(**feed), tolva.Model(model, optimize=False)(**feed), strict=True)
+    assert working_steps(fused) == (FUSED if queries > 0 else [])

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.passes.quantized.support import close_steps, exact_steps, random_bytes
+import tolva
+from tests.passes.quantized.support import close_steps, exact_steps, quantized_model, random_bytes
 from tests.support import random
 
 PRODUCTS = {
@@ -92,3 +93,13 @@ def test_convolutions_write_their_rescaled_bytes_into_a_concatenation(product):
         c = QDQ[coarse](o)  j = Concat<axis=1>(a, c)  q = Q[mid](j)
         y = DQ[mid](q)"""
     assert steps_after(product, tail).count("ByteLookup") == 1  # That of Neg.
+
+
+def test_a_quantised_bias_may_serve_other_operators_too():
+    tail = """bf = QDQ[fine](b)  bq = QDQ[mid](bf)  r = QDQ[coarse](p)  a = Add(r, bq)  e = QDQ[mid](a)
+        y = LayerNormalization(e, bq)"""
+    text = f"d = DQ[mid](x)  k = DQ[fine](w)  p = MatMul(d, k)  {tail}"
+    constants = {"w": random_bytes(40, 70, spread=20), "b": random(70)}
+    model = tolva.Model(quantized_model(text, {"x": random_bytes(31, 40)}, constants))
+    assert [step.type for step in model.plan] == ["QuantizedMatMul", "QuantizedNormalization"]
+    assert any(node.startswith("Add") for node in model.plan[0].nodes)

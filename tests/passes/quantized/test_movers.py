@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.passes.quantized.support import exact_steps, random_bytes
+import tolva
+from tests.passes.quantized.support import exact_steps, quantized_model, random_bytes
 from tests.support import random
 
 CONSTANTS = {
@@ -76,3 +77,12 @@ def test_a_formula_reads_bytes_of_any_shape_and_stride(dtype, gate, start):
     constants = {"zero": [0], "end": [66], "axis": [3], "step": [2]}
     feed = {"x": x, "g": random_bytes(*gate, dtype=dtype, seed=1)}
     assert exact_steps(text, feed, constants, dtype=dtype) == ["FusedElementwise"]
+
+
+def test_a_step_that_has_moved_does_not_claim_the_tensor_of_its_source_node():
+    x = random_bytes(5, 5)
+    model = tolva.Model(quantized_model("d = DQ[mid](x)  y = Transpose(d)", {"x": x}))
+    assert [(step.type, len(step.nodes)) for step in model.plan] == [
+        ("Transpose", 2),
+        ("DequantizeLinear", 0),
+    ]
