@@ -1,7 +1,7 @@
 """Timing models on a machine that may be busy.
 
-Other work only adds time, so the quick runs are believed. A shared processor can also be twice as slow for
-seconds on end, so a model is always timed in turns with the one that it is compared with.
+Other work interrupts a step now and then, so its least time is believed. A shared processor can also be twice
+as slow for seconds on end, so a model is always timed in turns with the one that it is compared with.
 """
 
 import math
@@ -13,8 +13,9 @@ import numpy as np
 
 from tolva._runtime.model import Model
 from tolva._runtime.plan import Step
+from tolva._tune.products import Array
 
-_PROFILED_TURNS = 3
+_PROFILED_TURNS = 4
 _PROFILED_TURN_SECONDS = 0.03
 _MOST_PROFILED_RUNS = 50
 _RACE_SECONDS = 0.4  # For each model.
@@ -30,14 +31,19 @@ def _run_all(model: Model, feeds: Sequence[Any]) -> float:
     return (time.perf_counter() - start) / len(feeds)
 
 
-def _total(steps: Sequence[tuple[Step, float]]) -> float:
-    return sum(seconds for _, seconds in steps)
-
-
 def profile(model: Model, feed: Any, runs: int) -> list[tuple[Step, float]]:
     """Each step, and the least time that it took."""
     measured = model.profile(feed, runs)
     return list(zip(measured.steps, measured._durations.min(axis=0).tolist(), strict=True))
+
+
+def _profile_in_turns(models: Sequence[Model], feed: Any, runs: int) -> list[tuple[list[Step], Array]]:
+    """Each model's steps, and their least times."""
+    turns = [[profile(model, feed, runs) for model in models] for _ in range(_PROFILED_TURNS)]
+    return [
+        ([step for step, _ in own[0]], np.min([[seconds for _, seconds in turn] for turn in own], axis=0))
+        for own in zip(*turns, strict=True)
+    ]
 
 
 class Yardstick:
@@ -45,21 +51,16 @@ class Yardstick:
 
     def __init__(self, model: Model, feed: Any) -> None:
         self._model, self._feed = model, feed
-        seconds = max(_total(profile(model, feed, 1)), 1e-9)
-        self._runs = min(math.ceil(_PROFILED_TURN_SECONDS / seconds), _MOST_PROFILED_RUNS)
-        (self.steps,) = self._in_turns(model)
-
-    def _in_turns(self, *models: Model) -> list[list[tuple[Step, float]]]:
-        turns = [[profile(model, self._feed, self._runs) for model in models] for _ in range(_PROFILED_TURNS)]
-        return [
-            [min(times, key=lambda pair: pair[1]) for times in zip(*own, strict=True)]
-            for own in zip(*turns, strict=True)
-        ]
+        once = max(sum(seconds for _, seconds in profile(model, feed, 1)), 1e-9)
+        self._runs = min(math.ceil(_PROFILED_TURN_SECONDS / once), _MOST_PROFILED_RUNS)
+        ((steps, self._seconds),) = _profile_in_turns([model], feed, self._runs)
+        self.steps = list(zip(steps, self._seconds.tolist(), strict=True))
 
     def time(self, model: Model) -> list[tuple[Step, float]]:
-        steps, own = self._in_turns(model, self._model)
-        pace = _total(self.steps) / _total(own) if _total(own) else 1
-        return [(step, seconds * pace) for step, seconds in steps]
+        (steps, seconds), (_, own) = _profile_in_turns([model, self._model], self._feed, self._runs)
+        long = self._seconds * len(own) > self._seconds.sum() / 2
+        slowness = np.median(own[long] / self._seconds[long]) if long.any() else 1
+        return list(zip(steps, (seconds / slowness).tolist(), strict=True))
 
 
 def _turn(model: Model, feeds: Sequence[Any]) -> float:
@@ -72,7 +73,7 @@ def _turn(model: Model, feeds: Sequence[Any]) -> float:
 
 
 def race(models: Sequence[Model], feeds: Sequence[Any]) -> list[float]:
-    """The seconds of a run of each. They take turns, so that a busy spell falls on all alike."""
+    """The seconds of a run of each, at the speed that the machine had in the first one's quick runs."""
     least, most = _ROUNDS
     for model in models:
         _run_all(model, feeds)
@@ -80,4 +81,6 @@ def race(models: Sequence[Model], feeds: Sequence[Any]) -> list[float]:
     rounds: list[list[float]] = []
     while len(rounds) < least or (len(rounds) < most and time.perf_counter() < end):
         rounds.append([_turn(model, feeds) for model in models])
-    return [float(seconds) for seconds in np.percentile(rounds, _TRUSTED_PERCENTILE, axis=0)]
+    times = np.array(rounds)
+    ratios = np.median(times / times[:, :1], axis=0)
+    return [float(ratio * np.percentile(times[:, 0], _TRUSTED_PERCENTILE)) for ratio in ratios]

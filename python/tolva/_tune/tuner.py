@@ -58,13 +58,12 @@ class Tuner:
         self._survey(forms.FOR_SIZE if self._is_for_size else forms.FOR_SPEED)
         if not self._is_for_size and self._waits_for_weights():
             self._survey(forms.FOR_BANDWIDTH)
-        doubt = 1 if self._is_for_size else _TIMING_DOUBT
         leaders = [own for own in sorted(self._surveys, key=self._least_cost) if self._gains(own)]
-        hopeful = (self._smooth(leader) for leader in leaders if self._may_win(leader, doubt))
+        hopeful = (self._smooth(leader) for leader in leaders if self._may_win(leader))
         failed = [leader for leader in hopeful if not self._fits_whole(leader)]
         # The least error goes first, since what it finds may spare the others their search.
         for leader in sorted(failed, key=lambda survey: survey.distance):
-            if self._may_win(leader, 1 - _LEAST_GAIN):
+            if self._may_win(leader):
                 if leader.form == forms.INT8:
                     self._survey(forms.NEAR_INT8, leader.base)
                 self._find_blame(leader)
@@ -139,10 +138,11 @@ class Tuner:
 
     @property
     def _to_beat(self) -> float:
-        return float(min([self._exact.sum(), *(finalist.cost for finalist in self.finalists)]))
+        doubt = 1 if self._is_for_size else _TIMING_DOUBT
+        return float(min([self._exact.sum(), *(doubt * finalist.cost for finalist in self.finalists)]))
 
-    def _may_win(self, leader: Survey, doubt: float) -> bool:
-        return self._least_cost(leader) < doubt * self._to_beat
+    def _may_win(self, leader: Survey) -> bool:
+        return self._least_cost(leader) < self._to_beat
 
     # Trying a leader's cheapest plan.
 
