@@ -1,6 +1,7 @@
 // Plans one step: settles it, leaves it for later, or gives its operands their places.
 #include <string.h>
 
+#include "passes/precision/int8.h"
 #include "plan/planner.h"
 
 // Results up to this size are computed while planning, if their inputs are known. Plans keep them, so this
@@ -87,6 +88,10 @@ static bool can_settle(const step_plan *work) {
 static tv_status plan_dynamic(const step_plan *work) {
   const tv_node *node = work->step->node;
   work->action->kind = TV_ACTION_DYNAMIC;
+  if (tv_node_input(node, 0) != NULL) {
+    const tv_slot *data = tv_planner_slot(work->planner, values_of(work)[0]);
+    work->action->not_int8 = data->home != TV_DYNAMIC ? tv_foresee_floats(node, &data->tensor) : NULL;
+  }
   for (int output = 0; output < node->output_count; output++) {
     const tv_value *value = node->outputs[output];
     if (!value) {

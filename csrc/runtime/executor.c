@@ -39,8 +39,8 @@ tv_step_info tv_step_describe(const tv_schedule *schedule, int index, const tv_a
     info.kernel = action->algorithm;
     info.flops = action->flops;
     info.bytes = action->bytes;
-    tell_if_not_int8(&info, action->not_int8);
   }
+  tell_if_not_int8(&info, action ? action->not_int8 : NULL);
   return info;
 }
 

@@ -23,6 +23,12 @@ static bool goes_by_rows(const tv_micro *micro, int64_t queries) {
   return queries * LANES_PER_ROW <= micro->width;
 }
 
+const char *tv_attention_queries_obstacle(int64_t queries) {
+  return goes_by_rows(tv_micro_get(), queries)
+             ? "not int8: so few queries read the floats faster than they could round them"
+             : NULL;
+}
+
 size_t tv_attend_resize(tv_resize *resize, const tv_attention *attention) {
   const tv_micro *micro = tv_micro_get();
   const tv_tensor *output = attention->output;
@@ -39,7 +45,7 @@ size_t tv_attend_resize(tv_resize *resize, const tv_attention *attention) {
   } else if (goes_by_rows(micro, tv_size_from_end(output, 2))) {
     tv_attend_rows_resize(resize, attention);
     resize->algorithm = "attention by rows";
-    not_int8 = "not int8: so few queries read the floats faster than they could round them";
+    not_int8 = tv_attention_queries_obstacle(tv_size_from_end(output, 2));
   } else {
     tv_attend_panels_resize(resize, attention);
     not_int8 = attention->may_round ? tv_attention_integers_obstacle(attention) : NULL;

@@ -62,6 +62,8 @@ typedef struct tv_attention {
 
 // Whether this processor has kernels for `may_round`, which must be false otherwise.
 bool tv_attention_has_integers(void);
+// Why so many queries take the floats all the same, whatever the keys, or NULL.
+const char *tv_attention_queries_obstacle(int64_t queries);
 
 // Sets the step's worker scratch and its count of operations, from the shapes of the four operands. Adds to
 // the team's scratch, and returns where its own part starts.

@@ -18,8 +18,8 @@ static bool is_matrix_product(const tv_node *node) {
 }
 
 static bool is_attention(const tv_node *node) {
-  return tv_node_has_op(node, "FusedAttention") || tv_node_has_op(node, "Attention") ||
-         tv_op_is(node->op, "com.microsoft", "GroupQueryAttention");
+  return tv_node_has_op(node, "FusedAttention") || tv_node_has_op(node, "WideningAttention") ||
+         tv_node_has_op(node, "Attention") || tv_op_is(node->op, "com.microsoft", "GroupQueryAttention");
 }
 
 bool tv_node_multiplies(const tv_node *node) {
@@ -142,4 +142,10 @@ tv_status tv_settle_int8(tv_graph *graph) {
     }
   }
   return TV_OK;
+}
+
+const char *tv_foresee_floats(const tv_node *node, const tv_tensor *data) {
+  return tv_node_is_int8(node) && is_attention(node) && data->rank >= 2
+             ? tv_attention_queries_obstacle(data->dims[data->rank - 2])
+             : NULL;
 }

@@ -22,3 +22,7 @@ TV_MUST_USE tv_status tv_spare_quantized_products(tv_graph *graph);
 // For an inferred graph, after the fusions that extend products. Leaves int8 on the nodes that
 // graph/precision.h describes. A product or a named node that loses it is given a `reason`.
 TV_MUST_USE tv_status tv_settle_int8(tv_graph *graph);
+
+// For a step that only a run can fit: why an int8 node will multiply floats, if the shape of its first input
+// tells that already. Otherwise NULL.
+const char *tv_foresee_floats(const tv_node *node, const tv_tensor *data);

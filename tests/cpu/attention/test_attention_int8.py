@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import tolva
+from tests.passes.precision.networks import HAS_INTEGER_ATTENTION
 from tests.support import node_model, parse_model, random
 
 LOWEST = np.finfo(np.float32).min
-HAS_INTEGERS = tolva.build_info()["isa"] in ("avx2", "avx512")
 # For the worst query. Normal values are 0.7% off as bytes, and a block of weights up to sqrt(128 / 12) / 255.
 TOLERANCE = 2 * np.hypot(0.007, 0.013)
 
@@ -49,7 +49,7 @@ def step_of(model):
 
 def rounded(source, feed, threads=2):
     model = tolva.Model(source, tolva.Context(threads=threads), precision="int8")
-    assert step_of(model).dtype == ("int8" if HAS_INTEGERS else "float32")
+    assert step_of(model).dtype == ("int8" if HAS_INTEGER_ATTENTION else "float32")
     return model.run(feed)[0]
 
 
@@ -69,8 +69,8 @@ def test_the_plan_says_what_is_multiplied():
     source, feed = attention(*heads(40, 40))
     model = tolva.Model(source, precision="int8")
     step = step_of(model)
-    assert ("int16" in step.kernel) == (step.reason == "") == HAS_INTEGERS
-    assert np.array_equal(model(**feed), tolva.Model(source)(**feed)) != HAS_INTEGERS
+    assert ("int16" in step.kernel) == (step.reason == "") == HAS_INTEGER_ATTENTION
+    assert np.array_equal(model(**feed), tolva.Model(source)(**feed)) != HAS_INTEGER_ATTENTION
 
 
 @pytest.mark.parametrize(
@@ -83,8 +83,32 @@ def test_the_plan_says_why_floats_are_multiplied(queries, depth, outputs, why):
     step = step_of(model)
     assert (step.dtype, step.kernel, step_of(plain).reason) == ("float32", step_of(plain).kernel, "")
     assert step.reason.startswith("not int8: ")
-    assert (why if HAS_INTEGERS else "processor") in step.reason
+    assert (why if HAS_INTEGER_ATTENTION else "processor") in step.reason
     np.testing.assert_array_equal(model.run(feed)[0], plain.run(feed)[0])
+
+
+@pytest.mark.parametrize("tokens", [1, 20])
+@pytest.mark.parametrize("form", ["fed length", "state"])
+def test_the_plan_of_a_decoder_says_what_its_run_does(form, tokens):
+    """In both forms the number of keys is known only in a run."""
+    q, k, v = heads(tokens, 30 + tokens, batch=1)
+    if form == "fed length":
+        source, feed = group_query(q, k, v, 30, [30 + tokens])
+        runner = model = tolva.Model(source, precision="int8")
+    else:
+        past = {"past_k": k[:, :, :0], "past_v": v[:, :, :0]}
+        feed = {"q": q, "k": k[:, :, 30:], "v": v[:, :, 30:]}
+        text = 'y, all_k, all_v = Attention(q, k, v, "", past_k, past_v)'
+        shapes = dict.fromkeys(past, (1, 2, "seen", 32))
+        source = parse_model(text, feed | past, ["y", "all_k", "all_v"], opset=23, shapes=shapes)
+        model = tolva.Model(source, precision="int8")
+        runner = model.stateful({"all_k": "past_k", "all_v": "past_v"})
+    ran = []
+    for _ in range(3):
+        runner.run(feed, after=lambda inputs, outputs, step: ran.append(step))
+    step = step_of(model)
+    assert (step.dtype, step.reason) == (ran[-1].dtype, ran[-1].reason)
+    assert step.dtype == ("int8" if tokens > 1 and HAS_INTEGER_ATTENTION else "float32")
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(6, 1), (7, 5), (17, 128), (49, 129), (100, 270), (8, 8400)])

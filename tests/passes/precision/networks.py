@@ -3,7 +3,10 @@
 import numpy as np
 from onnx import helper
 
+import tolva
 from tests.support import make_model, random
+
+HAS_INTEGER_ATTENTION = tolva.build_info()["isa"] in ("avx2", "avx512")
 
 
 def named_model(steps, feed, constants=None, outputs=None, **options):
