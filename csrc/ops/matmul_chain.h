@@ -4,6 +4,8 @@
 //   X = norm(X) * Scale + Shift                   along the last axis
 //   X = inner_activation(X InnerW + InnerBias)    if `gated`: that of the first half, times the second
 //   Y = activation(X W + Bias + Residual) * post_scale + post_shift
+//
+// Both weights are constant matrices, in integer blocks along their sums. Only the fusion makes such a node.
 #pragma once
 
 enum {

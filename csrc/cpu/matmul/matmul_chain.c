@@ -43,13 +43,14 @@ typedef struct chain_plan {
 
 static tv_status prepare_weights(tv_prepare *prepare, int input, const char *attribute,
                                  tv_gemm_weights *out_weights) {
-  const tv_constant *weights = tv_prepare_take(prepare, input);
-  const bool transposed = tv_node_int(prepare->node, attribute) != 0;
-  if (weights != NULL && weights->tensor.rank == 2 && weights->encoding.block > 0) {
-    const int64_t *dims = weights->tensor.dims;
-    TV_TRY(tv_gemm_prepare(prepare->weights, weights, dims[transposed], dims[!transposed], transposed, true,
-                           out_weights));
+  if (tv_node_input(prepare->node, input) == NULL) {
+    return TV_OK;
   }
+  const tv_constant *weights = tv_prepare_take(prepare, input);
+  const int64_t *dims = weights->tensor.dims;
+  const bool transposed = tv_node_int(prepare->node, attribute) != 0;
+  TV_TRY(tv_gemm_prepare(prepare->weights, weights, dims[transposed], dims[!transposed], transposed, true,
+                         out_weights));
   return out_weights->wants_rounded_a ? TV_OK
                                       : tv_fail(TV_UNSUPPORTED, "its weights are not in integer blocks");
 }
@@ -64,16 +65,8 @@ static tv_status prepare_chain(tv_prepare *prepare) {
       .epilogue = tv_fused_epilogue(node),
       .norm = {.centered = tv_node_int(node, "centered") != 0, .epsilon = tv_node_float(node, "epsilon")},
       .is_gated = tv_node_int(node, "gated") != 0,
-      .adds_normalized =
-          tv_node_int(node, "adds_normalized") != 0 && tv_node_input(node, TV_CHAINED_SCALE) != NULL};
+      .adds_normalized = tv_node_int(node, "adds_normalized") != 0};
   TV_TRY(prepare_weights(prepare, TV_CHAINED_WEIGHTS, "transB", &state->outer));
-  if (tv_node_input(node, TV_CHAINED_INNER_WEIGHTS) == NULL) {
-    return TV_OK;
-  }
-  const tv_block_layout *blocks = &state->outer.b.blocks;
-  if ((blocks->block | (state->is_gated ? blocks->depth : 0)) % TV_CHAINED_COLUMN_UNIT != 0) {
-    return tv_fail(TV_UNSUPPORTED, "its blocks do not start at multiples of %d", TV_CHAINED_COLUMN_UNIT);
-  }
   return prepare_weights(prepare, TV_CHAINED_INNER_WEIGHTS, "inner_transB", &state->inner);
 }
 

@@ -1,11 +1,11 @@
 // A product in int8 takes over the norm or the product that makes its input. See ops/matmul_chain.h.
+#include "cpu/gemm/strips.h"
 #include "graph/precision.h"
 #include "ops/matmul_chain.h"
 #include "ops/movement.h"
 #include "passes/fuse/fuse.h"
 #include "passes/fuse/linear.h"
 #include "passes/rewrite/pattern.h"
-#include "tensor/encoding.h"
 
 static bool read_product(const tv_node *node, tv_linear *out_product) {
   return tv_node_is_int8(node) && tv_linear_read(node, out_product) &&
@@ -58,8 +58,7 @@ static bool chain_products(const tv_match *match, tv_edit *edit) {
       inner.residual == NULL && inner.epilogue.scale == 1 && inner.epilogue.shift == 0;
   const bool is_gate_whole = gate == NULL || (tv_epilogue_is_none(&inner.epilogue) &&
                                               inner.channels / 2 % TV_CHAINED_COLUMN_UNIT == 0);
-  const tv_encoding blocks = outer.weights->constant->encoding;
-  const int64_t block = tv_min(blocks.block, tv_round_up(blocks.length, TV_MIN_WEIGHT_BLOCK));
+  const int64_t block = tv_strips_layout(outer.weights->constant->encoding).block;
   if (!only_activates || !is_gate_whole || block % TV_CHAINED_COLUMN_UNIT != 0) {
     return false;
   }
@@ -113,7 +112,7 @@ static bool chain_norm(const tv_match *match, tv_edit *edit) {
   tv_value *normalized = norm->outputs[0];
   tv_linear product;
   if (!(tv_node_is(root, "MatMulChain") || read_product(root, &product)) || !is_simple_norm(norm) ||
-      !is_first_reader(norm, root)) {
+      !tv_nodes_can_fuse(norm, root) || !is_first_reader(norm, root)) {
     return false;
   }
   const bool adds = tv_node_input(root, TV_CHAINED_RESIDUAL) == normalized;

@@ -6,7 +6,13 @@ from onnx import helper
 
 import tolva
 from tests.devices.requirements import require_opencl
-from tests.passes.precision.networks import distance, encoder_layer, integer_nodes, reason_of
+from tests.passes.precision.networks import (
+    HAS_INTEGER_ATTENTION,
+    distance,
+    encoder_layer,
+    integer_nodes,
+    reason_of,
+)
 from tests.support import make_model, parse_model, random, run_oracle
 
 X, W = random(5, 48), random(48, 40) / 7
@@ -35,8 +41,11 @@ def test_an_int8_model_fuses_as_a_float32_one_does(precision):
     model, plain = tolva.Model(source, precision=precision), tolva.Model(source)
     for step in plain.plan:
         assert any(set(step.nodes) <= set(each.nodes) for each in model.plan)
-    assert {"q_bias", "k_bias", "v_bias", "softmax", "gelu", "residual"} <= integer_nodes(model)
-    assert not any(step.reason for step in model.plan)
+    assert {"q_bias", "k_bias", "v_bias", "gelu", "residual"} <= integer_nodes(model)
+    assert ("softmax" in integer_nodes(model)) == HAS_INTEGER_ATTENTION
+    assert [step.type for step in model.plan if step.reason] == (
+        [] if HAS_INTEGER_ATTENTION else ["FusedAttention"]
+    )
     assert 1e-3 < distance(model(**feed), plain(**feed)) < 0.03
     assert model.plan.weight_bytes < 0.4 * plain.plan.weight_bytes
 
@@ -63,14 +72,14 @@ def test_projections_merge_only_with_those_of_their_precision():
 def test_attention_is_int8_if_both_its_products_are(named):
     model = tolva.Model(encoder_layer()[0], precision=dict.fromkeys(named, "int8"))
     (step,) = [step for step in model.plan if step.type == "FusedAttention"]
-    assert step.dtype == ("int8" if len(named) == 2 else "float32")
+    assert step.dtype == ("int8" if len(named) == 2 and HAS_INTEGER_ATTENTION else "float32")
 
 
 def test_the_attention_operator_takes_int8():
     feed = {name: random(1, 2, 40, 32, seed=seed) for seed, name in enumerate("qkv")}
     source = parse_model("y = Attention(q, k, v)", feed, opset=23)
     model = tolva.Model(source, precision="int8")
-    assert [step.dtype for step in model.plan] == ["int8"]
+    assert [step.dtype for step in model.plan] == ["int8" if HAS_INTEGER_ATTENTION else "float32"]
     assert distance(model(**feed), tolva.Model(source)(**feed)) < 0.03
 
 
@@ -245,6 +254,18 @@ def test_opencl_computes_in_float32(fp16):
     model = built("[p] m = MatMul(x, w)  y = Relu(m)", {"x": X}, {"w": W}, context=context)
     assert [(step.device, step.dtype) for step in model.plan] == [("opencl", "float32")]
     assert "the CPU's own kernels" in reason_of(model, "p")
+
+
+def test_a_product_on_the_cpu_leaves_a_norm_on_its_device():
+    require_opencl()
+    text = """a = MatMul(x, w)  [norm] n = LayerNormalization(a, g)
+              [p] y = com.microsoft.MatMulNBits<K=256, N=64, bits=4, block_size=32>(n, codes, scales)"""
+    constants = {"w": random(256, 256), "g": random(256), "scales": random(512)}
+    constants["codes"] = np.arange(64 * 128).astype(np.uint8).reshape(64, 8, 16)
+    context = tolva.Context([tolva.OpenCL(), tolva.CPU()])
+    model = built(text, {"x": random(100, 256)}, constants, {"p": "int8"}, context=context)
+    assert integer_nodes(model) == {"p"}
+    assert [step.device for step in model.plan if "norm" in step.nodes] == ["opencl"]
 
 
 def test_a_sample_does_not_depend_on_its_batch_or_the_threads():

@@ -19,7 +19,12 @@ SCALED = {
     "factor": ("p = MatMul(x, w)  y = Mul(p, g)", ROWS, {"w": MATRIX}),
     "divisor": ("p = Gemm<transB=1>(x, w)  y = Div(p, v)", ROWS, {"w": MATRIX.T}),
     "two factors": ("p = MatMul(x, w)  q = Mul(p, g)  y = Div(q, v)", ROWS, {"w": MATRIX}),
-    "batch norm": ("p = Conv(x, w)  y = BatchNormalization(p, g, b, m, v)", IMAGE, {"w": FILTERS}),
+    # With a stride, no processor prefers Winograd's method in floats.
+    "batch norm": (
+        "p = Conv<strides=[2, 2]>(x, w)  y = BatchNormalization(p, g, b, m, v)",
+        IMAGE,
+        {"w": FILTERS},
+    ),
     "small": ("p = MatMul(x, w)  y = Mul(p, g)", {"x": random(5, 20)}, {"w": MATRIX[:20]}),
 }
 
@@ -70,7 +75,8 @@ def test_a_scaled_weight_is_held_once():
 
 
 def branches():
-    text = "[wide] a = Conv<pads=[1, 1, 1, 1]>(x, w)  [point] b = Conv(x, u)  y = Add(a, b)"
+    text = """[wide] a = Conv<strides=[2, 2], pads=[1, 1, 1, 1]>(x, w)
+              [point] b = Conv<strides=[2, 2]>(x, u)  y = Add(a, b)"""
     return parse_model(text, IMAGE, constants={"w": FILTERS, "u": random(CHANNELS, 32, 1, 1) / 6}), IMAGE
 
 
