@@ -19,11 +19,16 @@ static const tv_tensor *weights_of(const tv_linear *product) {
   return &tv_value_constant(product->weights)->tensor;
 }
 
-// The sum of int8 weights is rounded again, which costs less exactness than rounding the image does.
+// The sum of an int8 node's weights is rounded again. In 8 bits, that costs less exactness than rounding the
+// image does.
+static bool can_sum_weights(const tv_linear *product) {
+  return tv_node_is_int8(product->node)
+             ? tv_linear_has_constants(product) && product->weights->constant->encoding.dtype != TV_INT4
+             : tv_linear_can_change_weights(product);
+}
+
 static bool read_branch(const tv_node *node, tv_linear *out_product) {
-  return tv_linear_read(node, out_product) &&
-         (tv_node_is_int8(node) ? tv_linear_has_constants(out_product)
-                                : tv_linear_can_change_weights(out_product)) &&
+  return tv_linear_read(node, out_product) && can_sum_weights(out_product) &&
          tv_tensor_count(weights_of(out_product)) > 0 && tv_node_text_is(node, "auto_pad", "NOTSET");
 }
 

@@ -89,6 +89,14 @@ def test_branches_merge_only_if_both_are_int8():
     assert {step.name: step.dtype for step in mixed.plan} == {"wide": "float32", "point": "int8"}
 
 
+def test_a_branch_of_4_bits_is_not_rounded_again():
+    source, feed = branches()
+    weights = {"wide": "int4"}
+    model = tolva.Model(source, precision="int8", weights=weights)
+    assert integer_nodes(model) >= {"wide", "point"}
+    assert distance(model(**feed), tolva.Model(source, weights=weights)(**feed)) < 0.01
+
+
 @pytest.mark.parametrize("weights", [None, "int4"])
 @pytest.mark.parametrize(
     "make",
