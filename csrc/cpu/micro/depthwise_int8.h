@@ -22,8 +22,9 @@ typedef struct tv_depthwise_int8_call {
   const int64_t *lines;
   int64_t line_count;
   int64_t groups;
-  int64_t taps;     // along a line
-  int64_t outputs;  // in the stretch
+  int64_t taps;      // along a line
+  int64_t outputs;   // in the stretch
+  bool only_scales;  // There is one tap, and neither padding nor `zero_points`, as in a batch norm.
 
   // Which pixels are interleaved: `runs` of `run_length` that are `run_step` apart. The first run starts at
   // `first_input`, perhaps in the padding, and each other one `run_distance` further on.

@@ -164,6 +164,38 @@ TV_INLINE void depthwise_channels(int vectors, const tv_depthwise_int8_call *cal
   }
 }
 
+// A lane's other weights are zero, so a widened byte serves as it is.
+TV_INLINE void depthwise_scale_tile(int rows, const tv_depthwise_int8_call *call,
+                                    const depthwise_block *block, int64_t line, int64_t output) {
+  const int64_t step = call->run_step * call->pixel_stride;
+  const uint8_t *x = call->x + call->lines[line * DEPTHWISE_LINES] + call->first_input * call->pixel_stride +
+                     output * step + block->first;
+  tv_words sums[RESCALE_TILE];
+  TV_UNROLL
+  for (int i = 0; i < rows * RESCALE_VECTORS; i++) {
+    const int64_t lane = (int64_t)(i % RESCALE_VECTORS) * TV_VEC_WIDTH;
+    const tv_words bytes =
+        tv_words_load_uint8(x + i / RESCALE_VECTORS * step + lane) ^ (block->flips & UINT8_MAX);
+    sums[i] = depthwise_add(tv_words_load(call->starts + block->first + lane), bytes,
+                            tv_words_load(call->weights + block->first + lane));
+  }
+  rescale_finish(rows, RESCALE_VECTORS, sums, call->rescale, call->sums, line * call->line_rows + output,
+                 block->first, TV_VEC_BYTES);
+}
+
+TV_NOINLINE void depthwise_scale(tv_depthwise_int8_call call, depthwise_block block) {
+  const int rows = TV_VEC_REGISTERS < 32 ? 2 : 4;
+  for (int64_t line = 0; line < call.line_count; line++) {
+    int64_t output = 0;
+    for (; output + rows <= call.outputs; output += rows) {
+      depthwise_scale_tile(rows, &call, &block, line, output);
+    }
+    for (; output < call.outputs; output++) {
+      depthwise_scale_tile(1, &call, &block, line, output);
+    }
+  }
+}
+
 static void depthwise_convolve(const tv_depthwise_int8_call *given) {
   const tv_depthwise_int8_call call = *given;  // A copy, which the stores cannot alias.
   depthwise_block block = {.flips = (uint32_t)(call.flip ^ INT8_A_OFFSET) * 0x01010101U};
@@ -171,7 +203,9 @@ static void depthwise_convolve(const tv_depthwise_int8_call *given) {
   depthwise_find_ends(&call, call.first_input, block.ends);
   for (; block.first < call.channels; block.first += TV_VEC_BYTES) {
     block.count = tv_min(call.channels - block.first, TV_VEC_BYTES);
-    if (block.count > (int64_t)3 * TV_VEC_WIDTH) {
+    if (call.only_scales && block.count == TV_VEC_BYTES) {
+      depthwise_scale(call, block);
+    } else if (block.count > (int64_t)3 * TV_VEC_WIDTH) {
       depthwise_channels(4, &call, &block);
     } else if (block.count > (int64_t)2 * TV_VEC_WIDTH) {
       depthwise_channels(3, &call, &block);

@@ -171,6 +171,15 @@ static void spread_zero_points(const tv_int8_filter *filter, const tv_requantize
   }
 }
 
+static bool sees_single_pixels(const tv_window *window) {
+  bool single = true;
+  for (const tv_window_axis *axis = window->axes; axis < window->axes + window->rank; axis++) {
+    single &=
+        axis->kernel == 1 && axis->pad_begin == 0 && tv_integer_conv_span(axis, axis->output) <= axis->input;
+  }
+  return single;
+}
+
 typedef struct depthwise_job {
   tv_requantizer requantizer;
   const tv_integer_conv *conv;
@@ -228,18 +237,20 @@ void tv_integer_depthwise_run(const tv_integer_conv *conv, const tv_gemm *gemm, 
   job.listed = group_count(filter) * group_lines(filter);
   job.pace = (tv_pace){.team = gemm->team};
   tv_requantizer_start(&job.requantizer, gemm, band->columns);
-  job.call = (tv_depthwise_int8_call){.pixel_stride = band->pixel_stride,
-                                      .width = along->input,
-                                      .flip = flip,
-                                      .padding = (uint8_t)job.requantizer.a_zero_point ^ flip,
-                                      .groups = group_count(filter),
-                                      .taps = along->kernel,
-                                      .room = (uint32_t *)gemm->scratch,
-                                      .weight_stride = row_lanes(filter),
-                                      .zero_points = job.requantizer.asymmetric ? zero_points : NULL,
-                                      .starts = job.requantizer.starts,
-                                      .sums = (int32_t *)(gemm->scratch + layout.sums),
-                                      .line_rows = tv_span_length(job.outputs)};
+  job.call = (tv_depthwise_int8_call){
+      .pixel_stride = band->pixel_stride,
+      .width = along->input,
+      .flip = flip,
+      .padding = (uint8_t)job.requantizer.a_zero_point ^ flip,
+      .groups = group_count(filter),
+      .taps = along->kernel,
+      .only_scales = sees_single_pixels(&conv->window) && !job.requantizer.asymmetric,
+      .room = (uint32_t *)gemm->scratch,
+      .weight_stride = row_lanes(filter),
+      .zero_points = job.requantizer.asymmetric ? zero_points : NULL,
+      .starts = job.requantizer.starts,
+      .sums = (int32_t *)(gemm->scratch + layout.sums),
+      .line_rows = tv_span_length(job.outputs)};
   // Here the zero points of the weights, too, are multiplied by bytes that have lost the kernel's offset.
   job.requantizer.a_zero_point -= (uint32_t)gemm->kernel->a_offset;
   for (int64_t line = lines.first; line < lines.end; line += LISTED_LINES) {

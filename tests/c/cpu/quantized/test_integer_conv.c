@@ -212,6 +212,17 @@ static void test_depthwise_convolutions_under_the_usual_windows(void) {
   }
 }
 
+static void test_depthwise_convolutions_of_single_pixels(void) {
+  for (int index = 0; index < 24; index++) {
+    problem p = any_window(1 + index % RANK);
+    for (int axis = 0; axis < p.rank; axis++) {
+      p.axes[axis] = (tv_window_axis){p.axes[axis].input, 0, 1, 1 + index / 2 % 2, 1, 0, index % 7 == 0};
+    }
+    p.groups = pick(64, 150);
+    check_convolution(p);
+  }
+}
+
 static void test_convolutions_to_few_channels(void) {
   for (int index = 0; index < 60; index++) {
     problem p = any_window(1 + index % 2);
@@ -257,6 +268,7 @@ static void test_padding_that_is_multiplied_as_zeros_may_be_left_out(void) {
 static void run_tests(void) {
   RUN(test_depthwise_convolutions_under_any_window);
   RUN(test_depthwise_convolutions_under_the_usual_windows);
+  RUN(test_depthwise_convolutions_of_single_pixels);
   RUN(test_convolutions_to_few_channels);
   RUN(test_first_convolutions_read_planes);
   RUN(test_groups);
