@@ -168,7 +168,7 @@ static tv_status add_link(stage_list *list, int index) {
     TV_TRY(plan_convolution(list, index, &window, &y, &stage));
   }
   const bool gated = index == 0 && optional_input(resize, TV_CHAIN_GATE) != NULL;
-  stage.gated = gated && should_gate_weights(list, &stage);
+  stage.gated = gated && link.kind == TV_CHAIN_LINK_POINTWISE && should_gate_weights(list, &stage);
   if (stage.gated) {
     stage.scratch_bytes = stage.weight_bytes;
     stage.magnitudes =

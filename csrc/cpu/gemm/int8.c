@@ -109,7 +109,8 @@ static void find_stripe(const int8_job *job, tv_span columns, int64_t most_panel
   }
   found->columns = (tv_span){columns.first, column};
   found->next = (uintptr_t)start;
-  found->next_bytes_per_row = tv_divide_up(start - first, found->count * tv_span_length(job->rows));
+  found->next_bytes_per_row =
+      tv_divide_up(start - first, tv_max(found->count * tv_span_length(job->rows), 1));
 }
 
 // Without `sums`, the kernel writes the results.
