@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/checked.h"
 #include "base/map.h"
 #include "base/memory.h"
 #include "tensor/numbers.h"
@@ -34,6 +35,34 @@ typedef struct decoder {
   tv_constant *stored;
 } decoder;
 
+// A piece at a time, since fresh pages for all of them as float32 would cost more than the decoding.
+static tv_status decode_to_16_bits(const tv_blocks *blocks, const tv_tensor *target) {
+  enum { PIECE = 1 << 13 };
+  const int64_t count = tv_tensor_count(target);
+  const int64_t inner = blocks->encoding.inner;
+  const int64_t step = tv_min(count, tv_max(PIECE / inner, 1) * inner);
+  float *floats = tv_allocate((size_t)step, sizeof *floats);
+  if (floats == NULL) {
+    return tv_out_of_memory();
+  }
+  for (int64_t first = 0; first < count; first += step) {
+    const int64_t length = tv_min(step, count - first);
+    tv_blocks_decode(blocks, first, length, floats);
+    tv_dtype_convert(length, TV_FLOAT32, floats, 1, target->dtype, (uint16_t *)target->data + first, 1);
+  }
+  tv_free(floats);
+  return TV_OK;
+}
+
+static tv_status decode(const tv_blocks *blocks, tv_tensor *target) {
+  TV_TRY(tv_tensor_allocate(target, NULL));
+  if (target->dtype != TV_FLOAT32) {
+    return decode_to_16_bits(blocks, target);
+  }
+  tv_blocks_decode(blocks, 0, tv_tensor_count(target), target->data);
+  return TV_OK;
+}
+
 static tv_status load_decoded(void *context, const tv_tensor *description, tv_tensor *out_tensor) {
   const decoder *recipe = context;
   tv_tensor stored = {0};
@@ -41,15 +70,14 @@ static tv_status load_decoded(void *context, const tv_tensor *description, tv_te
   if (tv_dtype_is_float(recipe->encoding.dtype)) {
     return convert(stored, description->dtype, out_tensor);
   }
-  tv_tensor floats = *description;
-  floats.dtype = TV_FLOAT32;
-  tv_status status = tv_tensor_allocate(&floats, NULL);
-  if (status == TV_OK) {
-    const tv_blocks blocks = tv_blocks_at(recipe->encoding, tv_tensor_count(&floats), stored.data);
-    tv_blocks_decode(&blocks, 0, tv_tensor_count(&floats), floats.data);
+  const tv_blocks blocks = tv_blocks_at(recipe->encoding, tv_tensor_count(description), stored.data);
+  *out_tensor = *description;
+  tv_status status = decode(&blocks, out_tensor);
+  if (status != TV_OK) {
+    tv_tensor_release(out_tensor);
   }
   tv_tensor_release(&stored);
-  return status != TV_OK ? status : convert(floats, description->dtype, out_tensor);
+  return status;
 }
 
 tv_status tv_constant_create_encoded(const tv_tensor *description, tv_encoding encoding, tv_constant *stored,

@@ -219,10 +219,14 @@ bool tv_blocks_next_tile(tv_encoding encoding, int64_t line_count, int64_t width
   return place->lines > 0 && place->rows > 0;
 }
 
+enum {
+  RUN = 16,        // A loop of a fixed length becomes vector code.
+  MAX_PERIOD = 64  // enough for the taps of a filter
+};
+
 // `count` elements from `first` on, whose blocks are `step` apart: 0 or 1.
 static inline void restore(tv_blocks blocks, bool halves, int64_t first, int64_t count, int64_t block,
                            int64_t step, float *restrict weights) {
-  enum { RUN = 16 };  // A loop of a fixed length becomes vector code.
   int64_t done = 0;
   for (; step == 0 && !halves && done + RUN <= count; done += RUN) {
     const float scale = tv_blocks_scale(&blocks, block);
@@ -238,18 +242,45 @@ static inline void restore(tv_blocks blocks, bool halves, int64_t first, int64_t
   }
 }
 
+// `count` bytes that go round and round through the `period` blocks from `block` on. A single round would be
+// too short for vectors.
+static void restore_rounds(tv_blocks blocks, int64_t first, int64_t count, int64_t block, int period,
+                           float *restrict weights) {
+  float scales[MAX_PERIOD + RUN];
+  float zeros[MAX_PERIOD + RUN];
+  for (int index = 0; index < period + RUN; index++) {
+    scales[index] = index < period ? tv_blocks_scale(&blocks, block + index) : scales[index - period];
+    zeros[index] = index < period ? (float)blocks.zeros[block + index] : zeros[index - period];
+  }
+  const uint8_t *levels = blocks.levels + first;
+  int phase = 0;
+  for (const int advance = RUN % period; count >= RUN; count -= RUN, levels += RUN, weights += RUN) {
+    for (int index = 0; index < RUN; index++) {
+      weights[index] = ((float)levels[index] - zeros[phase + index]) * scales[phase + index];
+    }
+    phase += phase + advance < period ? advance : advance - period;
+  }
+  for (int index = 0; index < count; index++) {
+    weights[index] = ((float)levels[index] - zeros[phase + index]) * scales[phase + index];
+  }
+}
+
 void tv_blocks_decode(const tv_blocks *blocks, int64_t first, int64_t count, float *weights) {
   const tv_encoding encoding = blocks->encoding;
   const bool halves = encoding.dtype == TV_INT4;
   const int64_t end = (first + count) / encoding.inner;
-  for (int64_t row = first / encoding.inner, rows = 1; row < end; row += rows) {
+  for (int64_t row = first / encoding.inner, rows = 0; row < end; row += rows) {
     const int64_t along = row % encoding.length;
     const int64_t block =
         (row / encoding.length * tv_blocks_per_line(encoding) + along / encoding.block) * encoding.inner;
+    rows = tv_min(end - row, tv_min(encoding.block - along % encoding.block, encoding.length - along));
     if (encoding.inner == 1) {
-      rows = tv_min(end - row, tv_min(encoding.block - along % encoding.block, encoding.length - along));
       restore(*blocks, halves, row, rows, block, 0, weights);
+    } else if (encoding.inner <= MAX_PERIOD && !halves) {
+      restore_rounds(*blocks, row * encoding.inner, rows * encoding.inner, block, (int)encoding.inner,
+                     weights);
     } else {
+      rows = 1;
       restore(*blocks, halves, row * encoding.inner, encoding.inner, block, 1, weights);
     }
     weights += rows * encoding.inner;

@@ -51,6 +51,20 @@ def test_another_engine_computes_the_same(name, weights, tmp_path):
     assert_close(tolva.Model(graph)(**feed), run_oracle(exported(graph, tmp_path), feed)[0])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("weights", ["int8", "int4:24"])
+@pytest.mark.parametrize("taps", [1, 3, 9, 16, 25, 64, 65])
+def test_another_engine_decodes_the_same_filter(taps, weights, dtype, tmp_path):
+    feed, constants = {"x": random(1, 75, 70, dtype=dtype)}, {"w": random(121, 75, taps, dtype=dtype)}
+    source = parse_model("y = Conv(x, w)", feed, constants=constants)
+    graph = narrowed(source, tmp_path, weights={"type:Conv": weights})
+    written = exported(graph, tmp_path)
+    written.graph.output.add(name="w")
+    decoded = tolva.Model(graph).run({}, ["w"])[0]
+    np.testing.assert_array_equal(decoded, run_oracle(written, feed)[1], strict=True)
+    assert (decoded != constants["w"]).any()
+
+
 def test_a_models_own_constant_nodes_are_written_narrow(tmp_path):
     source, feed = CASES["constant node"]
     model = tolva.Model(source, weights="int8")
