@@ -178,6 +178,11 @@ static tv_status pack_part(tv_weights *weights, const tv_constant *constant, con
   return tv_conv_pack_constant(weights, constant, &direct, &part->direct_packed);
 }
 
+// Such a rule asks for the filter in just that type, so it is neither rounded again nor made larger.
+static bool names_its_float_storage(const tv_node *node) {
+  return node->weights.named && node->weights.block == 0;
+}
+
 static bool allows_winograd(const tv_resize *resize, const tv_conv *conv) {
   // Fed weights are packed on every run, and transforming them too would cost more than it saves.
   if (!resize->options->winograd || ((const conv_state *)resize->state)->weights == NULL ||
@@ -186,7 +191,7 @@ static bool allows_winograd(const tv_resize *resize, const tv_conv *conv) {
   }
   // Transformed, the weights of a 16-bit node are rounded again, which only `precision=` allows.
   return conv->weight_dtype == TV_FLOAT32 || resize->node->precision != TV_UNDEFINED ||
-         conv->dtype == TV_FLOAT32;
+         (conv->dtype == TV_FLOAT32 && !names_its_float_storage(resize->node));
 }
 
 static tv_status choose_method(tv_resize *resize, const tv_conv *conv, conv_part *part) {
@@ -245,7 +250,8 @@ static tv_status resize_conv(tv_resize *resize) {
       tv_conv_describe(x, w, resize->outputs[0], &window, tv_node_int(resize->node, "group"), transposed);
   whole.dtype = tv_node_input(resize->node, TV_FUSED_DATA)->fact.type.dtype;
   whole.weight_dtype = state->weights != NULL ? tv_constant_float_storage(state->weights) : TV_FLOAT32;
-  whole.saves_memory = resize->node->weights.dtype != TV_UNDEFINED && tv_is_narrow(whole.weight_dtype) &&
+  whole.saves_memory = resize->node->weights.dtype != TV_UNDEFINED &&
+                       !names_its_float_storage(resize->node) && tv_is_narrow(whole.weight_dtype) &&
                        whole.dtype == TV_FLOAT32;
   whole.encoding = encoding;
   tv_conv *convs = &whole;

@@ -9,7 +9,7 @@
 #include "formats/io/wire.h"
 #include "graph/graph.h"
 
-#define TV_CONTAINER_VERSION 1
+#define TV_CONTAINER_VERSION 2
 // The packed section starts on a page, and each tensor on a cache line.
 #define TV_CONTAINER_PAGE 4096
 #define TV_CONTAINER_ALIGNMENT 64

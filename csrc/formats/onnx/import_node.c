@@ -155,9 +155,23 @@ tv_status tv_import_weights_rule(tv_bytes text, bool named, tv_weights_rule *out
   return TV_OK;
 }
 
+// In version 1, the option gave convolutions and recurrent layers 16-bit floats, and rounded them only once.
+// A rule by name says that today.
+static tv_weights_rule usual_rule(const tv_importer *importer, const tv_op *op) {
+  static const char *const LAYERS[] = {"Conv", "ConvTranspose", "GRU", "LSTM", "RNN"};
+  const tv_weights_rule rule = importer->usual_weights;
+  const bool is_old = rule.dtype != TV_UNDEFINED && importer->container->version == 1;
+  for (size_t index = 0; is_old && index < TV_COUNT_OF(LAYERS); index++) {
+    if (tv_op_is(op, NULL, LAYERS[index])) {
+      return (tv_weights_rule){.dtype = rule.block > 0 ? TV_FLOAT16 : rule.dtype, .named = true};
+    }
+  }
+  return rule;
+}
+
 static tv_status read_metadata(const tv_scope *scope, const tv_message *message, tv_node *node) {
   tv_importer *importer = scope->importer;
-  node->weights = importer->usual_weights;
+  node->weights = usual_rule(importer, node->op);
   for (tv_cursor entry = tv_message_each(message, ONNX_NODE_METADATA_PROPS); tv_cursor_next(&entry);) {
     tv_bytes key;
     tv_bytes value;

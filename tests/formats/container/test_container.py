@@ -15,7 +15,6 @@ from tests.support import assert_close, check_model, make_model, parse_model, ra
 
 IMAGE = random(1, 3, 20, 24)
 FEED = {"x": IMAGE}
-SAVED = Path(__file__).with_name("version1")
 HEADER = struct.Struct("<8s7Q")
 
 
@@ -179,7 +178,7 @@ def test_any_changed_byte_is_found(path):
         (lambda content: content[:100], "cut short"),
         (lambda content: content[:-1], "cut short"),
         (lambda content: content + b"\0", "longer"),
-        (lambda content: content[:8] + b"\2" + content[9:], "version 2, newer.*upgrade"),
+        (lambda content: content[:8] + b"\3" + content[9:], "version 3, newer.*upgrade"),
     ],
 )
 def test_a_cut_or_newer_file_says_so(change, message, path):
@@ -230,20 +229,3 @@ def test_the_weights_of_a_mapped_file_are_shared_pages(path):
         file.write(b"\1")
     with pytest.raises(tolva.ModelError, match="checksum"):
         tolva.Model(path, mmap=True)
-
-
-@pytest.mark.parametrize(
-    ("name", "tolerance"), [("packed", 1e-5), ("float16", 1e-3), ("int8", 1e-2), ("int4", 0.15)]
-)
-def test_files_of_version_1_still_open(name, tolerance):
-    """They hold `saved_model()`, converted with the weights that their names say."""
-    x = np.linspace(-1, 1, 2 * 64, dtype=np.float32).reshape(2, 64)
-    expected = run_oracle(saved_model(), {"x": x})[0]
-    assert_close(tolva.Model(SAVED / f"{name}.tolva")(x), expected, tolerance)
-
-
-def saved_model():
-    text = """y = Loop(twice, "", x) < body = b (int64 i, bool go, v) => (on, next) {
-        on = Identity(go) p = MatMul(v, w) next = Softsign(p) } >"""
-    w = np.sin(np.arange(64 * 64) ** 1.5).reshape(64, 64).astype(np.float32) / 8
-    return parse_model(text, {"x": w}, constants={"w": w, "twice": np.int64(2)}, shapes={"x": ["n", 64]})

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tolva
-from tests.support import parse_model, random
+from tests.support import assert_close, parse_model, random, run_oracle
 
 X = random(3, 128)
 A, B, C = (random(128, 128, seed=seed) / 8 for seed in range(3))
@@ -83,3 +83,12 @@ def test_a_narrow_filter_takes_winograds_method_in_half_the_memory(weights):
     assert narrow.plan.weight_bytes < 0.55 * wide.plan.weight_bytes
     direct = tolva.Model(source, weights=weights, winograd=False)(image)
     assert np.linalg.norm(narrow(image) - direct) < 4e-3 * np.linalg.norm(direct)
+
+
+def test_a_filter_that_a_rule_names_for_16_bits_is_rounded_once():
+    feed = {"x": random(1, 64, 28, 28)}
+    text = "y = Conv<pads=[1, 1, 1, 1]>(x, w)"
+    model = tolva.Model(parse_model(text, feed, constants={"w": FILTER}), weights={"type:Conv": "float16"})
+    rounded = parse_model(text, feed, constants={"w": FILTER.astype(np.float16).astype(np.float32)})
+    assert_close(model(**feed), run_oracle(rounded, feed)[0], 1e-5)
+    assert model.plan.weight_bytes < 0.51 * FILTER.nbytes
