@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.models import cache, samples
-from benchmarks.models.architectures import ARCHITECTURES
+from benchmarks.models.architectures import ARCHITECTURES, text_encoder
 from benchmarks.models.cases import CASES, MINILM, Case
 
-FLOAT_CASES = CASES | ARCHITECTURES
+ROBERTA = text_encoder("roberta", "RoBERTa", "FacebookAI/roberta-base", "eager", "torchscript")
+FLOAT_CASES = CASES | ARCHITECTURES | {ROBERTA.name: ROBERTA}
 CALIBRATION_SAMPLES = 16
 PER_CHANNEL_OPSET = 13
 FORMS = ["QDQ int8", "QDQ uint8", "QDQ per-tensor", "QDQ products", "operators", "dynamic"]

@@ -23,6 +23,7 @@ TIMED = {
     "minilm_short": ["QDQ int8", "dynamic"],
     "minilm_batch": FORMS,
     "distilbert": ["QDQ int8", "QDQ products", "dynamic"],
+    "roberta": ["QDQ uint8", "operators"],
     "vit_base": ["QDQ int8", "QDQ products", "dynamic"],
     "resnet50": ["QDQ int8", "QDQ uint8", "operators"],
     "mobilenetv2": ["QDQ int8", "QDQ uint8", "operators"],

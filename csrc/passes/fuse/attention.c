@@ -288,15 +288,13 @@ static bool has_same_matrix_count(tv_dims *dims, const tv_shape *a, const tv_sha
                                                           tv_shape_product(dims, b, 0, b->rank - 2));
 }
 
-// Whether the mask meets the same scores if those have another shape.
-static bool mask_fits(const found_mask *mask, const tv_shape *scores) {
-  const tv_shape *shape = tv_value_shape(mask->value);
-  int first = -shape->rank;
-  while (first < 0 && tv_dim_is(tv_shape_dim(shape, first), 1)) {
+bool tv_mask_survives_regrouping(const tv_shape *mask, const tv_shape *before, const tv_shape *after) {
+  int first = -mask->rank;
+  while (first < 0 && tv_dim_is(tv_shape_dim(mask, first), 1)) {
     first++;
   }
   for (int axis = first; axis < 0; axis++) {
-    if (!tv_dim_equal(tv_shape_dim(mask->scores, axis), tv_shape_dim(scores, axis))) {
+    if (!tv_dim_equal(tv_shape_dim(before, axis), tv_shape_dim(after, axis))) {
       return false;
     }
   }
@@ -324,7 +322,7 @@ static bool regroup_operands(attention *found, operand operands[3]) {
   for (int index = 0; index < found->mask_count; index++) {
     found_mask *mask = &found->masks[index];
     const tv_shape *shape = tv_value_shape(mask->value);
-    mask->reshaped = !mask_fits(mask, leading);
+    mask->reshaped = !tv_mask_survives_regrouping(shape, mask->scores, leading);
     fits = fits && (!mask->reshaped || has_all_matrices(dims, shape, mask->scores));
     mask->scores = leading;
   }

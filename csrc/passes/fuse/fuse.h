@@ -20,6 +20,8 @@ TV_MUST_USE tv_status tv_merge_branches(tv_graph *graph);
 TV_MUST_USE tv_status tv_fuse_attention(tv_graph *graph);
 TV_MUST_USE tv_status tv_fuse_rotary_and_gates(tv_graph *graph);
 TV_MUST_USE tv_status tv_merge_projections(tv_graph *graph);
+// Whether a mask meets the same scores if those get another shape.
+bool tv_mask_survives_regrouping(const tv_shape *mask, const tv_shape *before, const tv_shape *after);
 // Convolutions that feed each other become one ConvChain, which only the CPU runs.
 TV_MUST_USE tv_status tv_fuse_conv_chains(tv_graph *graph);
 // A product in int8 becomes a MatMulChain with the norm or the product that feeds it.

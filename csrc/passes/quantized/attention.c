@@ -3,9 +3,11 @@
 //
 //   product -> [table] -> [formula] -> Softmax -> QuantizeLinear -> [table] -> product
 //
-// Around the tables there may be reshapes that only regroup the leading axes.
+// Around the tables there may be reshapes that only regroup the leading axes. One may also cut the formula in
+// two, as in Swin, whose second mask goes by windows.
 #include "ops/quantized_product.h"
 #include "ops/quantized_rows.h"
+#include "passes/fuse/fuse.h"
 #include "passes/quantized/quantized.h"
 #include "passes/quantized/stage.h"
 #include "passes/rewrite/pattern.h"
@@ -67,25 +69,58 @@ static bool read_product(const tv_node *node, tv_quantization *out_a, tv_quantiz
           tv_quantization_read(node, TV_QUANTIZED_Y_SCALE, node->outputs[0], out_c));
 }
 
-static bool find_scoring(attention *found, const tv_value *scores) {
-  found->scoring = tv_bytes_origin(found->root, scores, &found->score_table);
-  return read_product(found->scoring, &found->parts[TV_PART_QUERY], &found->parts[TV_PART_KEY],
-                      &found->parts[TV_PART_SCORES]) &&
-         found->parts[TV_PART_SCORES].dtype != TV_INT8 &&
-         tv_shape_assume_equal(found->root->graph->dims, tv_value_shape(scores), found->shape);
+// Finds the first product behind one of the stage's operands, which must have this shape, and then leads.
+static bool find_scoring(attention *found, tv_stage *stage, const tv_shape *shape) {
+  for (int operand = 0; operand < stage->formula.input_count; operand++) {
+    const tv_value *scores = stage->operands[operand];
+    found->scoring = tv_bytes_origin(found->root, scores, &found->score_table);
+    if (read_product(found->scoring, &found->parts[TV_PART_QUERY], &found->parts[TV_PART_KEY],
+                     &found->parts[TV_PART_SCORES]) &&
+        found->parts[TV_PART_SCORES].dtype != TV_INT8 &&
+        tv_shape_assume_equal(found->root->graph->dims, tv_value_shape(scores), shape)) {
+      tv_stage_lead_with(stage, operand);
+      return true;
+    }
+  }
+  return false;
+}
+
+// Whether each mask meets the same scores once those have the shape of the softmax.
+static bool masks_survive_regrouping(const attention *found, const tv_stage *stage) {
+  bool fits = true;
+  for (int operand = 1; operand < stage->formula.input_count; operand++) {
+    const tv_shape *mask = tv_value_shape(stage->operands[operand]);
+    fits &= tv_shape_has_rank(mask) && mask->rank <= found->shape->rank &&
+            tv_mask_survives_regrouping(mask, tv_value_shape(stage->node->outputs[0]), found->shape);
+  }
+  return fits;
+}
+
+static bool find_earlier_stage(attention *found, int operand) {
+  const tv_value *scores = found->stage.operands[operand];
+  tv_value *table = NULL;
+  tv_stage earlier;
+  tv_stage both = found->stage;
+  tv_stage_lead_with(&both, operand);
+  if (!tv_shape_equal(tv_value_shape(scores), found->shape) ||
+      !tv_stage_read(tv_bytes_origin(found->root, scores, &table), found->root, &earlier) || table != NULL ||
+      !find_scoring(found, &earlier, tv_value_shape(earlier.node->outputs[0])) ||
+      !masks_survive_regrouping(found, &earlier) || !tv_stage_prepend(&both, &earlier)) {
+    return false;
+  }
+  found->stage = both;
+  return true;
 }
 
 static bool find_scores(attention *found, tv_value *scores) {
   if (!tv_stage_read(inner_node(found->root, scores), found->root, &found->stage)) {
     found->stage = (tv_stage){.formula = {1, 1, {{.function = TV_FUNCTION_COPY}}}, .operands = {scores}};
   }
-  for (int operand = 0; operand < found->stage.formula.input_count; operand++) {
-    if (find_scoring(found, found->stage.operands[operand])) {
-      tv_stage_lead_with(&found->stage, operand);
-      return true;
-    }
+  bool is_found = find_scoring(found, &found->stage, found->shape);
+  for (int operand = 0; !is_found && operand < found->stage.formula.input_count; operand++) {
+    is_found = find_earlier_stage(found, operand);
   }
-  return false;
+  return is_found;
 }
 
 static bool find_attention(attention *found) {

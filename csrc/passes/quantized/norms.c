@@ -32,7 +32,10 @@ static tv_value *averaged_rows(const tv_value *mean, const tv_node *root) {
 }
 
 static bool is_square_of(const tv_value *square, const tv_value *x, const tv_node *root) {
-  const tv_node *node = square != NULL ? square->producer : NULL;
+  if (square == NULL || square->producer == NULL) {
+    return false;
+  }
+  const tv_node *node = square->producer;
   double exponent = 0;
   const bool squares =
       (tv_node_is(node, "Mul") && tv_node_input(node, 1) == x) ||

@@ -46,3 +46,36 @@ void tv_stage_lead_with(tv_stage *stage, int operand) {
     }
   }
 }
+
+// `numbers` says what each of the source's values is in the target, and comes with those of its inputs.
+static uint8_t append_terms(tv_formula *target, const tv_formula *source, uint8_t *numbers) {
+  for (int index = 0; index < source->term_count; index++) {
+    tv_term term = source->terms[index];
+    for (int operand = 0; operand < TV_TERM_MAX_OPERANDS; operand++) {
+      term.operands[operand] = numbers[term.operands[operand]];
+    }
+    numbers[source->input_count + index] = tv_formula_append(target, term);
+  }
+  return numbers[source->input_count + source->term_count - 1];
+}
+
+bool tv_stage_prepend(tv_stage *stage, const tv_stage *earlier) {
+  const int first_count = earlier->formula.input_count;
+  tv_stage both = {.node = stage->node, .formula.input_count = first_count + stage->formula.input_count - 1};
+  if (both.formula.input_count > TV_FORMULA_MAX_INPUTS ||
+      earlier->formula.term_count + stage->formula.term_count > TV_FORMULA_MAX_TERMS) {
+    return false;
+  }
+  uint8_t early_numbers[TV_FORMULA_MAX_VALUES] = {0};
+  uint8_t late_numbers[TV_FORMULA_MAX_VALUES] = {0};
+  for (int input = 0; input < both.formula.input_count; input++) {
+    const bool is_early = input < first_count;
+    const int own = is_early ? input : input - first_count + 1;
+    both.operands[input] = (is_early ? earlier : stage)->operands[own];
+    (is_early ? early_numbers : late_numbers)[own] = (uint8_t)input;
+  }
+  late_numbers[0] = append_terms(&both.formula, &earlier->formula, early_numbers);
+  append_terms(&both.formula, &stage->formula, late_numbers);
+  *stage = both;
+  return true;
+}

@@ -17,3 +17,6 @@ bool tv_stage_read(const tv_node *node, const tv_node *other, tv_stage *out_stag
 bool tv_stage_has_bytes(const tv_stage *stage);
 // Makes that operand the first.
 void tv_stage_lead_with(tv_stage *stage, int operand);
+// Puts `earlier` in place of the first operand, so that its own first one leads. False if a formula has no
+// room for both.
+bool tv_stage_prepend(tv_stage *stage, const tv_stage *earlier);

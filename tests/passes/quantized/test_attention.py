@@ -88,6 +88,16 @@ def test_a_softmax_between_flatten_and_reshape_is_seen():
     assert close_steps(text, operands(), {"shape": np.array([2, 3, 20, 37])}) == FUSED
 
 
+@pytest.mark.parametrize("rounding", ["QDQ[coarse]", "Identity"])
+@pytest.mark.parametrize(("bias", "fused"), [((1, 1, 20, 37), True), ((2, 1, 20, 37), False)])
+def test_the_scores_may_be_regrouped_between_two_masks(rounding, bias, fused):
+    text = f"""{START} a = Add(s, bias)  b = {rounding}(a)  c = Reshape(b, windows)  d = Add(c, mask)
+        e = QDQ[coarse](d)  m = Reshape(e, heads) {END}"""
+    constants = {"windows": np.array([3, 2, 1, 20, 37]), "heads": np.array([2, 3, 20, 37])}
+    feed = operands() | {"bias": 3 * random(*bias), "mask": 3 * random(1, 2, 1, 20, 37)}
+    assert (close_steps(text, feed, constants) == FUSED) == fused
+
+
 @pytest.mark.parametrize(
     ("text", "outputs"),
     [(PLAIN.replace("Softmax", "Softmax<axis=2>"), ["y"]), (PLAIN, ["y", "w"]), (PLAIN, ["y", "m"])],
