@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tolva
+from tests.passes.quantized.support import quantized_model, random_bytes
 from tests.random_graphs.generate import generate
 from tests.runtime.small_models import long_loop, perceptron
 from tests.support import assert_close, parse_model, random
@@ -136,6 +137,18 @@ def with_int8_layers(tmp_path):
     return list(tolva.Model(source, tolva.Context(threads=1), precision="int8").run(feed, ["b", "y"]))
 
 
+def with_quantised_attention(tmp_path):
+    """Merged projections with a bias, bytes that are moved, attention, a table and a norm."""
+    text = """d = DQ[mid](x)  k = DQ[unit](w)  u = DQ[fine](w)
+        p = MatMul(d, k)  e = QDQ[coarse](p)  f = Add(e, b)  g = Reshape(f, heads)  q = QDQ[coarse](g)
+        o = MatMul(d, u)  h = QDQ[coarse](o)  i = Add(h, b)  r = Reshape(i, heads)  v = QDQ[coarse](r)
+        t = Transpose<perm=[0, 2, 1]>(v)  s = MatMul(q, t)  m = Softmax(s)  n = QDQ[unit](m)  a = MatMul(n, v)
+        c = QDQ[mid](a)  j = Concat<axis=1>(c, v)  l = QDQ[fine](j)  y = LayerNormalization(l, b)"""
+    feed = {"x": random_bytes(3, 8)}
+    constants = {"w": random_bytes(8, 64), "b": random(64), "heads": [1, 3, 64]}
+    return list(tolva.Model(quantized_model(text, feed, constants), tolva.Context(threads=1)).run(feed))
+
+
 def with_an_einsum(tmp_path):
     """A chain of two products, whose weights are transposed and reshaped in their encodings."""
     feed = {"x": random(2, 64), "v": random(2, 3)}
@@ -164,6 +177,7 @@ def with_sequences_and_strings(tmp_path):
         with_narrow_weights,
         in_int8,
         with_int8_layers,
+        with_quantised_attention,
         with_an_einsum,
         through_files,
         through_narrow_files,
