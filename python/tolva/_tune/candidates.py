@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from tolva import _core
 from tolva._graph.graph import Graph, load
+from tolva._graph.node import Node
 from tolva._runtime.context import Context
 from tolva._runtime.model import Model
 from tolva._tools.convert import convert
@@ -40,9 +41,8 @@ def precision_rules(layers: Sequence[Layer], plan: Sequence[Form], names: Collec
     rules = {"*": usual}
     for layer, form in zip(layers, plan, strict=True):
         if form.precision != usual:
-            rules |= dict.fromkeys(layer.nodes, "float32") | dict.fromkeys(
-                layer.fused, form.precision or "float32"
-            )
+            rules |= dict.fromkeys(layer.nodes, "float32")
+            rules |= dict.fromkeys(layer.fused, form.precision or "float32")
     return {key: precision for key, precision in rules.items() if key == "*" or key in names}
 
 
@@ -51,7 +51,7 @@ class Recipe(NamedTuple):
 
     graph: object
     precision: dict[str, str] | None = None
-    weights: Any = None
+    weights: dict[str, str] | None = None
 
     def model(self, context: Context | None) -> Model:
         return Model(self.graph, context, precision=self.precision, weights=self.weights)
@@ -105,7 +105,7 @@ class Base:
         return Recipe(graph, precision_rules(layers, plan, names), weights or None)
 
     @staticmethod
-    def _products(graph: Graph, excluded: set[Any]) -> list[Product]:
+    def _products(graph: Graph, excluded: set[Node]) -> list[Product]:
         return [product for product in find_products(graph, excluded, static=True) if not product.is_table]
 
     @functools.cached_property
@@ -163,6 +163,7 @@ class Base:
         return smoother.plan_steps((self.origin or self.folded)._seen)
 
     def offers(self, form: Form, layer: Layer) -> bool:
+        """A step is offered only to the layers that it promises to help."""
         if not form.stepped:
             return True
         return bool(self.shop.feeds) and any(layer.name in step.readers for step in self._steps)

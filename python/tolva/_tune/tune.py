@@ -30,7 +30,7 @@ from tolva._tune.surveys import Finalist, Surveyor
 from tolva._tune.tuned import Tuned, TunedLayer
 from tolva._tune.tuner import Tuner
 
-GOALS = ("speed", "size")
+_GOALS = ("speed", "size")
 
 _MOST_FINALISTS = 3
 # A smaller gain may be noise, and is not worth an error.
@@ -50,8 +50,8 @@ class _Entry(NamedTuple):
 
 
 def _check_options(goal: Any, metric: Any) -> None:
-    if goal not in GOALS:
-        raise ConfigError(f"goal is 'speed' or 'size', not {goal!r}{suggestion(goal, GOALS)}")
+    if goal not in _GOALS:
+        raise ConfigError(f"goal is 'speed' or 'size', not {goal!r}{suggestion(goal, _GOALS)}")
     if metric is not None and not callable(metric):
         raise ConfigError(f"metric is a function of (reference_outputs, outputs), not {metric!r}")
 
@@ -110,9 +110,7 @@ def _report_layers(
 
 def _note_on_samples(count: int, calibration: Sequence[Sample], held_back: Sequence[Sample]) -> str:
     if not calibration:
-        return (
-            "one input is too few to calibrate on and to check, so nothing was calibrated: give more samples"
-        )
+        return "one input is too few to calibrate on, and makes the error a guess: give more samples"
     if count == 1:
         return "half of the batch was held back from calibration"
     return f"{len(held_back)} of {count} samples were held back from calibration"
