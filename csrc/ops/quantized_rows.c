@@ -27,9 +27,9 @@ static bool is_zero_point(int64_t number) {
 static tv_status check_parts(const tv_infer *infer) {
   const tv_ints zero_points = tv_node_ints(infer->node, "zero_points");
   const float *scales = tv_node_floats(infer->node, "scales").items;
-  bool valid =
-      zero_points.count == TV_PART_COUNT && tv_node_floats(infer->node, "scales").count == TV_PART_COUNT;
-  for (int part = 0; valid && part < TV_PART_COUNT; part++) {
+  bool valid = zero_points.count == TV_ATTENTION_PARTS &&
+               tv_node_floats(infer->node, "scales").count == TV_ATTENTION_PARTS;
+  for (int part = 0; valid && part < TV_ATTENTION_PARTS; part++) {
     const bool may_be_float =
         part == TV_PART_RESULT
             ? infer->outputs[0].type.dtype == TV_FLOAT32

@@ -35,7 +35,7 @@ typedef enum tv_attention_part {
   TV_PART_WEIGHTS,  // and as they are read.
   TV_PART_VALUE,
   TV_PART_RESULT,
-  TV_PART_COUNT,
+  TV_ATTENTION_PARTS,
 } tv_attention_part;
 
 enum {

@@ -30,8 +30,8 @@ enum { FOR_KEYS, FOR_VALUES, FOR_REALS, FOR_BYTES, BUFFER_COUNT };
 
 typedef struct attention_state {
   tv_evaluator evaluator;
-  float scales[TV_PART_COUNT];
-  int32_t zero_points[TV_PART_COUNT];
+  float scales[TV_ATTENTION_PARTS];
+  int32_t zero_points[TV_ATTENTION_PARTS];
   uint8_t key_zero_point;  // These two as they are stored.
   uint8_t value_zero_point;
   tv_gemm_quantization scoring;
@@ -65,7 +65,7 @@ static tv_gemm_quantization quantization_of(const attention_state *state, tv_att
 static tv_status prepare_attention(tv_prepare *prepare) {
   attention_state *state = prepare->state;
   const tv_node *node = prepare->node;
-  for (int part = 0; part < TV_PART_COUNT; part++) {
+  for (int part = 0; part < TV_ATTENTION_PARTS; part++) {
     state->scales[part] = tv_node_floats(node, "scales").items[part];
     state->zero_points[part] = (int32_t)tv_node_ints(node, "zero_points").items[part];
   }

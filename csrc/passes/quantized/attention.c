@@ -20,8 +20,8 @@ typedef struct attention {
   const tv_shape *shape;  // of the softmax
   tv_value *score_table;
   tv_value *weight_table;
-  tv_stage stage;
-  tv_quantization parts[TV_PART_COUNT];
+  tv_formula_stage stage;
+  tv_quantization parts[TV_ATTENTION_PARTS];
 } attention;
 
 // The producer, if a fusion at `root` may swallow it.
@@ -70,7 +70,7 @@ static bool read_product(const tv_node *node, tv_quantization *out_a, tv_quantiz
 }
 
 // Finds the first product behind one of the stage's operands, which must have this shape, and then leads.
-static bool find_scoring(attention *found, tv_stage *stage, const tv_shape *shape) {
+static bool find_scoring(attention *found, tv_formula_stage *stage, const tv_shape *shape) {
   for (int operand = 0; operand < stage->formula.input_count; operand++) {
     const tv_value *scores = stage->operands[operand];
     found->scoring = tv_bytes_origin(found->root, scores, &found->score_table);
@@ -78,7 +78,7 @@ static bool find_scoring(attention *found, tv_stage *stage, const tv_shape *shap
                      &found->parts[TV_PART_SCORES]) &&
         found->parts[TV_PART_SCORES].dtype != TV_INT8 &&
         tv_shape_assume_equal(found->root->graph->dims, tv_value_shape(scores), shape)) {
-      tv_stage_lead_with(stage, operand);
+      tv_formula_stage_lead_with(stage, operand);
       return true;
     }
   }
@@ -86,7 +86,7 @@ static bool find_scoring(attention *found, tv_stage *stage, const tv_shape *shap
 }
 
 // Whether each mask meets the same scores once those have the shape of the softmax.
-static bool masks_survive_regrouping(const attention *found, const tv_stage *stage) {
+static bool masks_survive_regrouping(const attention *found, const tv_formula_stage *stage) {
   bool fits = true;
   for (int operand = 1; operand < stage->formula.input_count; operand++) {
     const tv_shape *mask = tv_value_shape(stage->operands[operand]);
@@ -99,13 +99,13 @@ static bool masks_survive_regrouping(const attention *found, const tv_stage *sta
 static bool find_earlier_stage(attention *found, int operand) {
   const tv_value *scores = found->stage.operands[operand];
   tv_value *table = NULL;
-  tv_stage earlier;
-  tv_stage both = found->stage;
-  tv_stage_lead_with(&both, operand);
+  tv_formula_stage earlier;
+  tv_formula_stage both = found->stage;
+  tv_formula_stage_lead_with(&both, operand);
   if (!tv_shape_equal(tv_value_shape(scores), found->shape) ||
-      !tv_stage_read(tv_bytes_origin(found->root, scores, &table), found->root, &earlier) || table != NULL ||
-      !find_scoring(found, &earlier, tv_value_shape(earlier.node->outputs[0])) ||
-      !masks_survive_regrouping(found, &earlier) || !tv_stage_prepend(&both, &earlier)) {
+      !tv_formula_stage_read(tv_bytes_origin(found->root, scores, &table), found->root, &earlier) ||
+      table != NULL || !find_scoring(found, &earlier, tv_value_shape(earlier.node->outputs[0])) ||
+      !masks_survive_regrouping(found, &earlier) || !tv_formula_stage_prepend(&both, &earlier)) {
     return false;
   }
   found->stage = both;
@@ -113,8 +113,9 @@ static bool find_earlier_stage(attention *found, int operand) {
 }
 
 static bool find_scores(attention *found, tv_value *scores) {
-  if (!tv_stage_read(inner_node(found->root, scores), found->root, &found->stage)) {
-    found->stage = (tv_stage){.formula = {1, 1, {{.function = TV_FUNCTION_COPY}}}, .operands = {scores}};
+  if (!tv_formula_stage_read(inner_node(found->root, scores), found->root, &found->stage)) {
+    found->stage =
+        (tv_formula_stage){.formula = {1, 1, {{.function = TV_FUNCTION_COPY}}}, .operands = {scores}};
   }
   bool is_found = find_scoring(found, &found->stage, found->shape);
   for (int operand = 0; !is_found && operand < found->stage.formula.input_count; operand++) {
@@ -172,16 +173,16 @@ static bool fuse_attention(const tv_match *match, tv_edit *edit) {
       !can_regroup(&found, value, weights)) {
     return false;
   }
-  float scales[TV_PART_COUNT];
-  int64_t zero_points[TV_PART_COUNT];
-  for (int part = 0; part < TV_PART_COUNT; part++) {
+  float scales[TV_ATTENTION_PARTS];
+  int64_t zero_points[TV_ATTENTION_PARTS];
+  for (int part = 0; part < TV_ATTENTION_PARTS; part++) {
     scales[part] = found.parts[part].scale;
     zero_points[part] = (int64_t)found.parts[part].zero_point;
   }
   tv_draft draft = {.op = "QuantizedAttention",
                     .attributes = {[2] = TV_SET_INT("to", found.parts[TV_PART_RESULT].dtype),
-                                   TV_SET_INTS("zero_points", zero_points, TV_PART_COUNT),
-                                   {"scales", TV_ATTRIBUTE_FLOATS, TV_PART_COUNT, .numbers = scales}},
+                                   TV_SET_INTS("zero_points", zero_points, TV_ATTENTION_PARTS),
+                                   {"scales", TV_ATTRIBUTE_FLOATS, TV_ATTENTION_PARTS, .numbers = scales}},
                     .like = edit->root};
   tv_stored_formula stored;
   tv_formula_store(&found.stage.formula, &stored, &draft.attributes[0], &draft.attributes[1]);

@@ -153,7 +153,7 @@ static tv_value *draft_norm(const tv_node *node, tv_draft *out_draft) {
 }
 
 // Whether its result has the shape, and each of its operands has all the rows or one.
-static bool goes_by_rows(const tv_stage *stage, const tv_shape *shape) {
+static bool goes_by_rows(const tv_formula_stage *stage, const tv_shape *shape) {
   bool fits = tv_shape_equal(tv_value_shape(stage->node->outputs[0]), shape);
   for (int operand = 0; operand < stage->formula.input_count; operand++) {
     const tv_shape *own = tv_value_shape(stage->operands[operand]);
@@ -170,7 +170,7 @@ static bool goes_by_rows(const tv_stage *stage, const tv_shape *shape) {
 }
 
 // Writes a formula into a pair of attributes, and adds its operands from `first` on.
-static void add_stage(tv_draft *draft, const tv_stage *stage, int first, tv_stored_formula *storage,
+static void add_stage(tv_draft *draft, const tv_formula_stage *stage, int first, tv_stored_formula *storage,
                       tv_attribute *pair) {
   tv_formula_store(&stage->formula, storage, &pair[0], &pair[1]);
   int input = TV_QUANTIZED_NORM_OPERANDS;
@@ -184,13 +184,13 @@ static void add_stage(tv_draft *draft, const tv_stage *stage, int first, tv_stor
 
 static tv_status fuse_stages(tv_node *norm, tv_draft draft, tv_value *x) {
   tv_node *user = tv_value_only_user(norm->outputs[0]);
-  tv_stage before;
-  tv_stage after;
+  tv_formula_stage before;
+  tv_formula_stage after;
   // A DequantizeLinear that others need stays for them.
   const bool has_before = (tv_value_only_user(x) != NULL || tv_node_is(x->producer, "DequantizeLinear")) &&
-                          tv_stage_read(x->producer, norm, &before) && tv_stage_has_bytes(&before) &&
-                          goes_by_rows(&before, tv_value_shape(x));
-  const bool has_after = tv_stage_read(user, norm, &after) && tv_stage_has_bytes(&after) &&
+                          tv_formula_stage_read(x->producer, norm, &before) &&
+                          tv_formula_stage_has_bytes(&before) && goes_by_rows(&before, tv_value_shape(x));
+  const bool has_after = tv_formula_stage_read(user, norm, &after) && tv_formula_stage_has_bytes(&after) &&
                          goes_by_rows(&after, tv_value_shape(x));
   if (!has_before && !has_after) {
     return TV_OK;
@@ -208,7 +208,7 @@ static tv_status fuse_stages(tv_node *norm, tv_draft draft, tv_value *x) {
     while (after.operands[place] != norm->outputs[0]) {
       place++;
     }
-    tv_stage_lead_with(&after, place);
+    tv_formula_stage_lead_with(&after, place);
     add_stage(&draft, &after, 1, &stored[1], next);
     next[0].name = "after_terms";
     next[1].name = "after_parameters";

@@ -2,13 +2,13 @@
 
 #include "passes/rewrite/quantization.h"
 
-bool tv_stage_read(const tv_node *node, const tv_node *other, tv_stage *out_stage) {
+bool tv_formula_stage_read(const tv_node *node, const tv_node *other, tv_formula_stage *out_stage) {
   tv_term term;
   if (node == NULL || node->device != NULL || !tv_node_is_plain(node) || !tv_nodes_can_fuse(node, other)) {
     return false;
   }
   if (tv_quantization_term(node, &term)) {
-    *out_stage = (tv_stage){node, {1, 1, {term}}, {tv_node_input(node, 0)}};
+    *out_stage = (tv_formula_stage){node, {1, 1, {term}}, {tv_node_input(node, 0)}};
     return true;
   }
   const tv_dtypes results = TV_ONLY(TV_FLOAT32) | TV_ONLY(TV_UINT8) | TV_ONLY(TV_INT8);
@@ -16,7 +16,7 @@ bool tv_stage_read(const tv_node *node, const tv_node *other, tv_stage *out_stag
       !tv_dtypes_have(results, tv_value_dtype(node->outputs[0]))) {
     return false;
   }
-  *out_stage = (tv_stage){.node = node};
+  *out_stage = (tv_formula_stage){.node = node};
   tv_formula_of_node(node, &out_stage->formula);
   for (int input = 0, count = 0; input < tv_formula_input_count(node); input++) {
     if (tv_node_input(node, input) != NULL) {
@@ -26,7 +26,7 @@ bool tv_stage_read(const tv_node *node, const tv_node *other, tv_stage *out_stag
   return true;
 }
 
-bool tv_stage_has_bytes(const tv_stage *stage) {
+bool tv_formula_stage_has_bytes(const tv_formula_stage *stage) {
   bool found = false;
   for (int index = 0; index < stage->formula.term_count; index++) {
     const tv_function function = stage->formula.terms[index].function;
@@ -35,7 +35,7 @@ bool tv_stage_has_bytes(const tv_stage *stage) {
   return found;
 }
 
-void tv_stage_lead_with(tv_stage *stage, int operand) {
+void tv_formula_stage_lead_with(tv_formula_stage *stage, int operand) {
   tv_value *leader = stage->operands[operand];
   stage->operands[operand] = stage->operands[0];
   stage->operands[0] = leader;
@@ -59,9 +59,10 @@ static uint8_t append_terms(tv_formula *target, const tv_formula *source, uint8_
   return numbers[source->input_count + source->term_count - 1];
 }
 
-bool tv_stage_prepend(tv_stage *stage, const tv_stage *earlier) {
+bool tv_formula_stage_prepend(tv_formula_stage *stage, const tv_formula_stage *earlier) {
   const int first_count = earlier->formula.input_count;
-  tv_stage both = {.node = stage->node, .formula.input_count = first_count + stage->formula.input_count - 1};
+  tv_formula_stage both = {.node = stage->node,
+                           .formula.input_count = first_count + stage->formula.input_count - 1};
   if (both.formula.input_count > TV_FORMULA_MAX_INPUTS ||
       earlier->formula.term_count + stage->formula.term_count > TV_FORMULA_MAX_TERMS) {
     return false;
