@@ -67,7 +67,10 @@ def test_one_batch_is_cut_in_two_and_one_input_is_not_calibrated_on():
     batch = check(source, [{"x": random(8, 16, 12, 12)}])
     assert "half of the batch" in str(batch) and "calibrated int8" in forms_of(batch)["conv1"]
     single = check(source, images(1))
-    assert "give more samples" in str(single) and forms_of(single)["conv1"] == "int8"
+    blanket = tolva.Model(source, precision="int8")
+    blanket.run(images(1)[0])  # Some processors prefer Winograd's method in floats.
+    fastest = "int8" if "conv1" in integer_nodes(blanket) else "bfloat16"
+    assert "give more samples" in str(single) and forms_of(single)["conv1"] == fastest
 
 
 @each_goal
