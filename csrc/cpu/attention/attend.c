@@ -1,10 +1,10 @@
 // Chooses how attention runs, and describes its heads for cpu/micro/attention.h.
-#include "base/memory.h"
 #include "cpu/attention/attend_copies.h"
 #include "cpu/attention/attend_tasks.h"
 #include "cpu/common/convert.h"
 #include "cpu/common/movement.h"
 #include "cpu/common/real.h"
+#include "cpu/common/scratch.h"
 #include "cpu/common/staging.h"
 #include "cpu/matmul/batched.h"
 
@@ -35,8 +35,7 @@ size_t tv_attend_resize(tv_resize *resize, const tv_attention *attention) {
   const int64_t keys = tv_size_from_end(attention->value, 2);
   const int64_t depth = tv_size_from_end(attention->query, 1);
   const int64_t value_depth = tv_size_from_end(output, 1);
-  const size_t offset = resize->scratch_bytes =
-      (size_t)tv_round_up((int64_t)resize->scratch_bytes, TV_ALIGNMENT);
+  const size_t offset = tv_scratch_reserve(resize, 0);
   const char *not_int8 = NULL;
   if (attention->is_plain) {
     resize->worker_scratch_bytes = tv_attend_plain_bytes(attention);

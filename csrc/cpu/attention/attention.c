@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "cpu/attention/attend.h"
 #include "cpu/common/movement.h"
+#include "cpu/common/scratch.h"
 #include "cpu/matmul/batched.h"
 #include "graph/precision.h"
 
@@ -116,8 +117,7 @@ static tv_status plan_cache(tv_resize *resize, int64_t heads, cache_plan *cache)
   if (past != NULL && tv_node_output(resize->node, cache->present) != NULL) {
     tv_resize_may_extend(resize, cache->present, cache->past);
   } else if (past != NULL) {
-    cache->scratch_offset = resize->scratch_bytes;
-    resize->scratch_bytes += (size_t)tv_round_up((int64_t)tv_tensor_bytes(&cache->joined), TV_ALIGNMENT);
+    cache->scratch_offset = tv_scratch_reserve(resize, tv_tensor_bytes(&cache->joined));
   }
   return TV_OK;
 }

@@ -8,6 +8,7 @@
 #include "cpu/attention/attend.h"
 #include "cpu/attention/rotary.h"
 #include "cpu/common/movement.h"
+#include "cpu/common/scratch.h"
 #include "cpu/matmul/batched.h"
 #include "cpu/micro/narrow.h"
 #include "graph/precision.h"
@@ -37,12 +38,6 @@ static tv_tensor fresh_heads(const group_plan *plan, const tv_tensor *const *inp
   const tv_tensor all = tv_heads_view(inputs[TV_GROUP_QUERY], plan->heads + 2 * plan->shared_heads);
   return tv_narrowed(&all, 1, which == TV_GROUP_QUERY ? 0 : plan->heads + (which - TV_GROUP_KEY) * count,
                      count);
-}
-
-static size_t reserve(tv_resize *resize, int64_t count, size_t size) {
-  const size_t offset = resize->scratch_bytes;
-  resize->scratch_bytes += (size_t)tv_round_up(count * (int64_t)size, TV_ALIGNMENT);
-  return offset;
 }
 
 // The sinks are read as float32, and so is everything where the heads are too deep to rotate in 16 bits.
@@ -86,11 +81,11 @@ static tv_status resize_group(tv_resize *resize) {
     plan->rotation =
         (tv_rotation){resize->inputs[TV_GROUP_COS]->dims[1], tv_node_int(node, "rotary_interleaved") == 1, 0};
   }
-  reserve(resize, output.dims[0], sizeof(tv_key_extent));
-  plan->positions_offset = reserve(resize, output.dims[0] * output.dims[2], sizeof(int64_t));
-  plan->sinks_offset = reserve(resize, plan->heads, sizeof(float));
-  plan->rotated_offset =
-      reserve(resize, plan->rotates ? tv_tensor_count(&output) : 0, tv_dtype_size(output.dtype));
+  tv_scratch_reserve(resize, (size_t)output.dims[0] * sizeof(tv_key_extent));
+  plan->positions_offset =
+      tv_scratch_reserve(resize, (size_t)(output.dims[0] * output.dims[2]) * sizeof(int64_t));
+  plan->sinks_offset = tv_scratch_reserve(resize, (size_t)plan->heads * sizeof(float));
+  plan->rotated_offset = tv_scratch_reserve(resize, plan->rotates ? tv_tensor_bytes(&output) : 0);
   const tv_tensor *present = resize->outputs[TV_ATTENTION_PRESENT_KEY];
   if (resize->inputs[TV_GROUP_PAST_KEY] != NULL &&
       resize->inputs[TV_GROUP_PAST_KEY]->dims[2] < present->dims[2]) {

@@ -5,6 +5,7 @@
 #include "ops/matmul_chain.h"
 
 #include "cpu/common/family.h"
+#include "cpu/common/scratch.h"
 #include "cpu/gemm/rounded.h"
 #include "cpu/micro/normalize.h"
 #include "cpu/micro/token.h"
@@ -16,7 +17,7 @@ enum {
   // A piece of the inner product's results has up to so many rows, and whole blocks of up to so many columns.
   PIECE_ROWS = TV_GEMM_BAND_ROWS,
   PIECE_COLUMNS = TV_MAX_WEIGHT_BLOCK,
-  PIECE_BYTES = PIECE_ROWS * PIECE_COLUMNS * sizeof(float),
+  PIECE_FLOATS = PIECE_ROWS * PIECE_COLUMNS,
   PIECES_PER_THREAD = 4,
 };
 
@@ -70,12 +71,6 @@ static tv_status prepare_chain(tv_prepare *prepare) {
   return prepare_weights(prepare, TV_CHAINED_INNER_WEIGHTS, "inner_transB", &state->inner);
 }
 
-static size_t reserve(tv_resize *resize, int64_t bytes) {
-  const size_t offset = resize->scratch_bytes;
-  resize->scratch_bytes += (size_t)tv_round_up(bytes, TV_ALIGNMENT);
-  return offset;
-}
-
 // Returns the place of its A.
 static size_t plan_product(tv_resize *resize, int input, const tv_gemm_weights *weights, int64_t rows,
                            tv_gemm *gemm) {
@@ -91,7 +86,7 @@ static size_t plan_product(tv_resize *resize, int input, const tv_gemm_weights *
                     .residual = results};
   tv_gemm_plan_step(resize, gemm);
   resize->flops += 2 * (double)rows * (double)columns * (double)depth;
-  return reserve(resize, rows * gemm->a.map.stride);
+  return tv_scratch_reserve(resize, (size_t)(rows * gemm->a.map.stride));
 }
 
 // So few rows make too few pieces to share, and their results fit the cache anyway.
@@ -108,15 +103,15 @@ static tv_status resize_chain(tv_resize *resize) {
   resize->flops = 0;
   resize->worker_scratch_bytes = (size_t)tv_max(length, NORMALIZED_FLOATS) * sizeof(float);
   plan->outer_a = plan_product(resize, TV_CHAINED_WEIGHTS, &state->outer, rows, &plan->outer);
-  plan->normalized = reserve(resize, state->adds_normalized ? (int64_t)tv_tensor_bytes(x) : 0);
+  plan->normalized = tv_scratch_reserve(resize, state->adds_normalized ? tv_tensor_bytes(x) : 0);
   if (state->inner.b.data == NULL) {
     return TV_OK;
   }
   plan->inner_a = plan_product(resize, TV_CHAINED_INNER_WEIGHTS, &state->inner, rows, &plan->inner);
   if (is_one_piece(&plan->inner)) {
-    plan->inner_c = reserve(resize, rows * plan->inner.columns * (int64_t)sizeof(float));
+    plan->inner_c = tv_scratch_reserve(resize, (size_t)(rows * plan->inner.columns) * sizeof(float));
   } else {
-    resize->worker_scratch_bytes += (1 + state->is_gated) * (size_t)PIECE_BYTES;
+    resize->worker_scratch_bytes += (1 + state->is_gated) * sizeof(float) * PIECE_FLOATS;
   }
   return TV_OK;
 }
@@ -207,7 +202,7 @@ static void run_piece(void *context, int64_t piece, int worker) {
   const int64_t count = tv_span_length(columns);
   const int64_t column_bytes = tv_block_strip_bytes(&job->inner.b.blocks, 1);
   float *results = tv_call_worker_scratch(job->call, worker);
-  float *linear = results + PIECE_BYTES / sizeof(float);
+  float *linear = results + PIECE_FLOATS;
   for (int half = 0; half <= job->state->is_gated; half++) {
     tv_gemm part =
         inner_columns(job, half * job->outer.depth + first, count, half == 0 ? results : linear, count);

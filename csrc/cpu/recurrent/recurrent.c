@@ -12,6 +12,7 @@
 #include "cpu/common/convert.h"
 #include "cpu/common/family.h"
 #include "cpu/common/real.h"
+#include "cpu/common/scratch.h"
 #include "cpu/common/staging.h"
 #include "cpu/gemm/rounded.h"
 #include "cpu/recurrent/recurrent_cell.h"
@@ -62,12 +63,6 @@ static tv_status prepare_recurrent(tv_prepare *prepare) {
   return tv_recurrent_functions(node, &state->functions);
 }
 
-static size_t reserve(tv_resize *resize, size_t bytes) {
-  const size_t offset = resize->scratch_bytes;
-  resize->scratch_bytes += (size_t)tv_round_up((int64_t)bytes, TV_ALIGNMENT);
-  return offset;
-}
-
 // Each of so many sets of rows is multiplied by W, or by R. The kernel is chosen for a whole set, so that it
 // does not depend on how the threads cut a batch.
 static tv_status plan_weights(tv_resize *resize, int which, tv_dtype a_dtype, int64_t rows, int64_t sets) {
@@ -76,10 +71,10 @@ static tv_status plan_weights(tv_resize *resize, int which, tv_dtype a_dtype, in
   const tv_constant *constant = ((const recurrent_state *)resize->state)->constants[which];
   TV_TRY(tv_recurrent_weights_plan(resize, TV_RECURRENT_W + which, constant, a_dtype, plan->dtype, rows,
                                    weights));
-  plan->packed_offsets[which] = reserve(resize, constant == NULL ? weights->packed_bytes : 0);
+  plan->packed_offsets[which] = tv_scratch_reserve(resize, constant == NULL ? weights->packed_bytes : 0);
   const int64_t row_bytes =
       tv_recurrent_weights_round(weights) ? tv_rounded_row_bytes(&weights->matrices.blocks) : 0;
-  plan->rounded_offsets[which] = reserve(resize, (size_t)(sets * rows * row_bytes));
+  plan->rounded_offsets[which] = tv_scratch_reserve(resize, (size_t)(sets * rows * row_bytes));
   return TV_OK;
 }
 
@@ -108,11 +103,11 @@ static tv_status resize_recurrent(tv_resize *resize) {
   TV_TRY(plan_weights(resize, 1, dtype, plan->batch, directions));
   TV_TRY(plan_weights(resize, 0, x->dtype, plan->steps * plan->batch, 1));
   const size_t size = (size_t)directions * tv_dtype_size(dtype);
-  plan->bias_offset = reserve(resize, (size_t)plan->width * size);
-  plan->inputs_offset = reserve(resize, tv_tensor_bytes(&all_gates));
-  plan->gates_offset = reserve(resize, (size_t)(plan->batch * plan->width) * size);
-  plan->h_offset = reserve(resize, (size_t)(plan->batch * plan->hidden) * size);
-  plan->c_offset = reserve(resize, (size_t)(plan->batch * plan->hidden) * size);
+  plan->bias_offset = tv_scratch_reserve(resize, (size_t)plan->width * size);
+  plan->inputs_offset = tv_scratch_reserve(resize, tv_tensor_bytes(&all_gates));
+  plan->gates_offset = tv_scratch_reserve(resize, (size_t)(plan->batch * plan->width) * size);
+  plan->h_offset = tv_scratch_reserve(resize, (size_t)(plan->batch * plan->hidden) * size);
+  plan->c_offset = tv_scratch_reserve(resize, (size_t)(plan->batch * plan->hidden) * size);
   resize->flops = 2 * (double)tv_tensor_count(&all_gates) * (double)(x->dims[2] + plan->hidden);
   return TV_OK;
 }

@@ -115,7 +115,8 @@ static bool chain_norm(const tv_match *match, tv_edit *edit) {
       !tv_nodes_can_fuse(norm, root) || !is_first_reader(norm, root)) {
     return false;
   }
-  const bool adds = tv_node_input(root, TV_CHAINED_RESIDUAL) == normalized;
+  const tv_value *residual = tv_node_input(root, TV_CHAINED_RESIDUAL);
+  const bool adds = residual != NULL && residual == normalized;
   const bool has_other_readers = normalized->use_count > 1 + adds || normalized->output_count > 0;
   tv_draft chain = {.op = "MatMulChain",
                     .attributes = {TV_SET_INT("centered", tv_node_is(norm, "LayerNormalization")),
