@@ -171,14 +171,17 @@ QUANTIZERS = {
 }
 
 
-def quantized_file(task: Task, name: str) -> Path:
-    """Made once, in another process. Raises UnavailableError if the tool fails."""
+def quantized_file(task: Task, name: str, may_make: bool = True) -> Path:
+    """Made once, in another process. Raises UnavailableError if the tool fails, or may not run."""
     package = QUANTIZERS[name].package
-    command = [sys.executable, "-m", __spec__.name, task.case.name, name]
-    return cache.ensure(
-        folder_of(package, task) / f"{name}.{'xml' if package == 'nncf' else 'onnx'}",
-        lambda target: sources.run([*command, target], f"quantise {task.case.name} ({name})"),
-    )
+
+    def make(target):
+        if not may_make:
+            raise sources.UnavailableError("its file is not in the cache")
+        command = [sys.executable, "-m", __spec__.name, task.case.name, name, target]
+        sources.run(command, f"quantise {task.case.name} ({name})")
+
+    return cache.ensure(folder_of(package, task) / f"{name}.{'xml' if package == 'nncf' else 'onnx'}", make)
 
 
 if __name__ == "__main__":

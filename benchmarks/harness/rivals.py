@@ -46,12 +46,12 @@ def keeps_budget(verdict: dict) -> bool:
     return "failure" not in verdict and verdict["error"] <= MAX_ERROR
 
 
-def on_quantized_file(task: Task, name: str, settings: Settings) -> Iterator[Rival]:
+def on_quantized_file(task: Task, name: str, settings: Settings, may_make: bool) -> Iterator[Rival]:
     if not QUANTIZERS[name].is_installed:
         yield name, None, {"failure": f"{QUANTIZERS[name].package} is not installed"}
         return
     try:
-        file = quantized_file(task, name)
+        file = quantized_file(task, name, may_make)
     except UnavailableError as error:
         yield name, None, {"failure": str(error).strip().rpartition("\n")[2]}
         return
@@ -61,7 +61,8 @@ def on_quantized_file(task: Task, name: str, settings: Settings) -> Iterator[Riv
             yield title, entry, cached_verdict(task, title, entry, settings)
 
 
-def rivals(task: Task, settings: Settings) -> Iterator[Rival]:
+def rivals(task: Task, settings: Settings, may_make: bool = True) -> Iterator[Rival]:
+    """Unless it `may_make` them, a quantised file that the cache lacks is a failure."""
     title, entry = (
         "OpenVINO, default",
         Entry("openvino", task.case.model(), {"precision": "default"}, TIMED_TOLERANCE),
@@ -70,7 +71,7 @@ def rivals(task: Task, settings: Settings) -> Iterator[Rival]:
     needs_control = True
     for name, quantizer in QUANTIZERS.items():
         if quantizer.suits(task) and (needs_control or name != "NNCF controlled"):
-            for rival in on_quantized_file(task, name, settings):
+            for rival in on_quantized_file(task, name, settings, may_make):
                 # Accuracy control starts from this file, and only ever makes it slower.
                 needs_control &= not (name == "NNCF static" and keeps_budget(rival[2]))
                 yield rival

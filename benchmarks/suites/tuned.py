@@ -54,12 +54,12 @@ def tuned_file(name: str, folder: Path, settings: Settings, reuse: bool) -> tupl
     return path, json.loads(account.read_text())
 
 
-def measure_case(name: str, folder: Path, settings: Settings, reuse: bool) -> dict:
+def measure_case(name: str, folder: Path, settings: Settings, options: argparse.Namespace) -> dict:
     task = TASKS[name]
-    path, tuning = tuned_file(name, folder, settings, reuse)
+    path, tuning = tuned_file(name, folder, settings, options.reuse is not None)
     entries = {title: Entry(engine, task.case.model()) for title, engine in FLOAT32.items()}
     verdicts = {title: {} for title in entries}  # Their timings check them far more closely.
-    for title, entry, verdict in rivals(task, settings):
+    for title, entry, verdict in rivals(task, settings, may_make=not options.cached_peers):
         verdicts[title] = verdict
         if keeps_budget(verdict):
             entries[title] = entry
@@ -176,6 +176,12 @@ def text(rows: list[dict]) -> str:
         for row in rows
         if row["counted"] != TUNED
     ]
+    notes += [
+        f"{row['title']}, {title}: {result['failure']}"
+        for row in rows
+        for title, result in row["engines"].items()
+        if "failure" in result and title != TUNED
+    ]
     dates = sorted(row["measured"] for row in rows)
     notes.append(f"The cases were measured between {dates[0]} and {dates[-1]}")
     parts = [report.describe_threads(rows[0]), speed_table(rows), quality_table(rows)]
@@ -242,6 +248,7 @@ def parse_arguments() -> argparse.Namespace:
         choices=["models", "results"],
         help="time the tuned models of an earlier run again, or measure only the cases that have no result",
     )
+    add("--cached-peers", action="store_true", help="leave out quantised files that are not yet made")
     add("--threads", type=int, default=Settings.threads)
     add("--rounds", type=int, default=4)
     add("--output", type=Path, default=report.OUTPUT / "tuned", help="the folder for models and results")
@@ -258,7 +265,7 @@ def main() -> None:
         file = folder / f"{name}.json"
         if options.reuse != "results" or not file.exists():
             print(f"{TASKS[name].case.title}...", file=sys.stderr, flush=True)
-            report.write_json(file, measure_case(name, folder, settings, options.reuse is not None))
+            report.write_json(file, measure_case(name, folder, settings, options))
             print(case_text(read_row(file)), end="\n\n", flush=True)
     print(publish(folder))
     print(f"\nThe models, tables, JSON and chart are in {folder}", file=sys.stderr)

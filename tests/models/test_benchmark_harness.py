@@ -95,7 +95,9 @@ def test_a_case_that_is_measured_again_joins_the_others(tmp_path):
 
     measured("resnet50", {"seconds": 2, "error": 0.02})
     measured("vit_base", {"seconds": 2, "error": 0.06})
-    assert "vit_base counts in float32: it is over the budget" in tuned.publish(tmp_path)
+    tables = tuned.publish(tmp_path)
+    assert "vit_base counts in float32: it is over the budget" in tables
+    assert "resnet50, OpenVINO, static: ended by signal 11" in tables
     measured("vit_base", {"seconds": 0.5, "error": 0.04})
     assert "against the best float32 peer: 10.00 (2 of 2 cases)" in tuned.publish(tmp_path)
     means = json.loads((tmp_path / "results.json").read_text())["geometric_means"]
