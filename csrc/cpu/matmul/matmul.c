@@ -98,7 +98,7 @@ static void describe_product(const tv_resize *resize, matmul_plan *plan) {
 // A is rounded into the team's scratch memory. It is dense and B is one matrix, so there is no stack.
 static void plan_rounding(tv_resize *resize, matmul_plan *plan) {
   plan->unrounded = plan->gemm.a;
-  plan->gemm.a = tv_rounded_rows(&plan->gemm.b.blocks, NULL);
+  plan->gemm.a = tv_rounded_rows(&((const tv_gemm_weights *)resize->state)->b.blocks, NULL);
   resize->scratch_bytes = (size_t)(plan->gemm.rows * plan->gemm.a.map.stride);
 }
 
@@ -189,8 +189,8 @@ static tv_status run_matmul(const tv_call *call) {
     const int64_t first =
         tv_matmul_offset(shape, &shape->c, row / shape->rows) + row % shape->rows * shape->c.row_stride;
     void *y = tv_real_address(gemm.c.data, gemm.c.dtype, row * shape->columns);
-    // Without a C, beta is 0, and Y stands in for it.
-    add_afterwards(shape, gemm.c.dtype, shape->beta != 0 ? tv_real_address(c->data, c->dtype, first) : y, y);
+    const bool reads_c = c != NULL && shape->beta != 0;  // Otherwise Y stands in for it.
+    add_afterwards(shape, gemm.c.dtype, reads_c ? tv_real_address(c->data, c->dtype, first) : y, y);
   }
   return TV_OK;
 }

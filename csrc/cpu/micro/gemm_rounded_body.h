@@ -87,6 +87,7 @@ TV_INLINE void rounded_step(int rows, int vectors, int bits, int part, const int
     const int8_vec spread = (int8_vec){0} + four;
     TV_UNROLL
     for (int v = 0; v < vectors; v++) {
+      // NOLINTNEXTLINE(bugprone-branch-clone): with VNNI the two are one instruction.
       sums[row][v] = bits == 4 ? int8_add_halves(sums[row][v], codes[v], spread)
                                : int8_add_signed(sums[row][v], codes[v], spread);
     }

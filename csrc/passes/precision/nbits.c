@@ -37,7 +37,8 @@ static tv_status load_encoded(void *context, const tv_tensor *description, tv_te
   const nbits_recipe *recipe = context;
   tv_tensor operands[OPERANDS] = {0};
   tv_status status = TV_OK;
-  for (int index = 0; status == TV_OK && index < OPERANDS && recipe->operands[index] != NULL; index++) {
+  const int count = recipe->operands[ZEROS] != NULL ? OPERANDS : ZEROS;
+  for (int index = 0; status == TV_OK && index < count; index++) {
     status = tv_constant_load(recipe->operands[index], &operands[index]);
   }
   *out_tensor = *description;
