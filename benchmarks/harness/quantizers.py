@@ -20,8 +20,6 @@ from benchmarks.models.quantized import Reader, with_channel_scales
 from benchmarks.models.tasks import MAX_ERROR, TASKS, Task
 
 LINEAR_LAYERS = ["MatMul", "Gemm"]
-# NNCF stops as soon as its own samples are within the limit, and unseen ones would then pass the budget.
-CONTROLLED_ERROR = 0.8 * MAX_ERROR
 RANKING_FEEDS = 2
 
 
@@ -118,8 +116,7 @@ def nncf_weights(nncf, model, _task: Task):
     return nncf.compress_weights(model, mode=nncf.CompressWeightsMode.INT8_SYM)
 
 
-@with_nncf
-def nncf_controlled(nncf, model, task: Task):
+def nncf_controlled(max_error: float, nncf, model, task: Task):
     """NNCF's counterpart of `tolva.tune`: it gives layers back to floats until the error is small enough."""
     import openvino
 
@@ -134,7 +131,7 @@ def nncf_controlled(nncf, model, task: Task):
         model,
         validation_dataset=nncf.Dataset(pairs, lambda pair: pair[0]),
         validation_fn=quality,
-        max_drop=CONTROLLED_ERROR,
+        max_drop=max_error,
         advanced_accuracy_restorer_parameters=nncf.AdvancedAccuracyRestorerParameters(
             ranking_subset_size=RANKING_FEEDS, num_ranking_workers=1
         ),
@@ -148,6 +145,7 @@ class Quantizer:
     write: Callable[[Task, Path], None]
     for_transformers: bool = True
     for_convolutions: bool = True
+    is_fallback: bool = False  # Slower than the package's earlier forms, so only for when none of them fits.
 
     def suits(self, task: Task) -> bool:
         return self.for_transformers if task.is_transformer else self.for_convolutions
@@ -155,6 +153,15 @@ class Quantizer:
     @property
     def is_installed(self) -> bool:
         return importlib.util.find_spec(self.package) is not None
+
+
+def controlled(share: float) -> Quantizer:
+    """NNCF stops once its own samples are within the limit, so unseen ones need a margin below the budget.
+
+    It compiles the model several times for each layer, which would take too long for a transformer.
+    """
+    write = with_nncf(functools.partial(nncf_controlled, share * MAX_ERROR))
+    return Quantizer("nncf", write, for_transformers=False, is_fallback=True)
 
 
 QUANTIZERS = {
@@ -166,8 +173,8 @@ QUANTIZERS = {
     "MatMulNBits": Quantizer("onnxruntime", onnxruntime_blocks, for_convolutions=False),
     "NNCF static": Quantizer("nncf", nncf_static),
     "NNCF weights": Quantizer("nncf", nncf_weights, for_convolutions=False),
-    # It compiles the model several times for each layer, which takes many minutes for a transformer.
-    "NNCF controlled": Quantizer("nncf", nncf_controlled, for_transformers=False),
+    "NNCF controlled": controlled(0.8),
+    "NNCF strict": controlled(0.5),
 }
 
 

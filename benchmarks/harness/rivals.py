@@ -68,13 +68,13 @@ def rivals(task: Task, settings: Settings, may_make: bool = True) -> Iterator[Ri
         Entry("openvino", task.case.model(), {"precision": "default"}, TIMED_TOLERANCE),
     )
     yield title, entry, cached_verdict(task, title, entry, settings)
-    needs_control = True
+    fitting = set()
     for name, quantizer in QUANTIZERS.items():
-        if quantizer.suits(task) and (needs_control or name != "NNCF controlled"):
-            for rival in on_quantized_file(task, name, settings, may_make):
-                # Accuracy control starts from this file, and only ever makes it slower.
-                needs_control &= not (name == "NNCF static" and keeps_budget(rival[2]))
-                yield rival
+        if quantizer.suits(task) and not (quantizer.is_fallback and quantizer.package in fitting):
+            for title, entry, verdict in on_quantized_file(task, name, settings, may_make):
+                if keeps_budget(verdict):
+                    fitting.add(quantizer.package)
+                yield title, entry, verdict
 
 
 if __name__ == "__main__":
