@@ -4,11 +4,16 @@
 #include "ops/fused.h"
 #include "ops/registry.h"
 
-// Gives the shape the length that its rows have after that product.
-static tv_status apply_weights(const tv_infer *infer, int weights, const char *transposed, tv_shape *shape) {
+// Gives the shape the length that its rows have after that product. The bias follows the weights among the
+// inputs, and the offsets follow the factors.
+static tv_status apply_weights(const tv_infer *infer, int weights, int factors, const char *transposed,
+                               tv_shape *shape) {
   const int summed = tv_node_int(infer->node, transposed) != 0;
   TV_TRY(tv_infer_check_rank(infer, weights, 2, 2));
   TV_TRY(tv_infer_check_dim(infer, weights, summed, tv_shape_dim(shape, -1)));
+  const tv_shape row = {1, {tv_shape_dim(shape, -1)}};
+  TV_TRY(tv_infer_check_shape(infer, factors, &row));
+  TV_TRY(tv_infer_check_shape(infer, factors + 1, &row));
   const tv_dim columns = tv_shape_dim(tv_infer_shape(infer, weights), 1 - summed);
   TV_TRY(tv_infer_check_shape(infer, weights + 1, &(tv_shape){1, {columns}}));
   shape->dims[shape->rank - 1] = columns;
@@ -28,11 +33,11 @@ static tv_status infer_chain(tv_infer *infer) {
   TV_TRY(tv_infer_check_shape(infer, TV_CHAINED_SCALE, &row));
   TV_TRY(tv_infer_check_shape(infer, TV_CHAINED_SHIFT, &row));
   if (tv_infer_input(infer, TV_CHAINED_INNER_WEIGHTS) != NULL) {
-    TV_TRY(apply_weights(infer, TV_CHAINED_INNER_WEIGHTS, "inner_transB", &shape));
+    TV_TRY(apply_weights(infer, TV_CHAINED_INNER_WEIGHTS, TV_CHAINED_INNER_FACTORS, "inner_transB", &shape));
     tv_dim *columns = &shape.dims[shape.rank - 1];
     *columns = tv_dim_floor_divide(infer->dims, *columns, tv_dim_of(1 + tv_node_int(infer->node, "gated")));
   }
-  TV_TRY(apply_weights(infer, TV_CHAINED_WEIGHTS, "transB", &shape));
+  TV_TRY(apply_weights(infer, TV_CHAINED_WEIGHTS, TV_CHAINED_FACTORS, "transB", &shape));
   *tv_infer_output_shape(infer, 0) = shape;
   if (tv_node_int(infer->node, "adds_normalized") != 0) {
     TV_TRY(tv_infer_check_dim(infer, TV_CHAINED_DATA, -1, tv_shape_dim(&shape, -1)));
@@ -50,12 +55,14 @@ static const tv_op ops[] = {
     {.name = "MatMulChain",
      .domain = TV_DOMAIN,
      .since = 1,
-     .summary = "A FusedMatMul in int8, after a norm, another such product, or both.",
+     .summary =
+         "A FusedMatMul in int8, after any of a norm, another such product, and a factor for each channel.",
      .infer = infer_chain,
-     .inputs = TV_PORTS(FLOATS("X", 0), FLOATS("W", 0), FLOATS("Bias", TV_OPTIONAL),
-                        FLOATS("Residual", TV_OPTIONAL), FLOATS("InnerW", TV_OPTIONAL),
-                        FLOATS("InnerBias", TV_OPTIONAL), FLOATS("Scale", TV_OPTIONAL),
-                        FLOATS("Shift", TV_OPTIONAL)),
+     .inputs = TV_PORTS(
+         FLOATS("X", 0), FLOATS("W", 0), FLOATS("Bias", TV_OPTIONAL), FLOATS("Residual", TV_OPTIONAL),
+         FLOATS("Factors", TV_OPTIONAL), FLOATS("Offsets", TV_OPTIONAL), FLOATS("InnerW", TV_OPTIONAL),
+         FLOATS("InnerBias", TV_OPTIONAL), FLOATS("InnerFactors", TV_OPTIONAL),
+         FLOATS("InnerOffsets", TV_OPTIONAL), FLOATS("Scale", TV_OPTIONAL), FLOATS("Shift", TV_OPTIONAL)),
      .outputs = TV_PORTS(FLOATS("Y", 0), FLOATS("Normalized", TV_OPTIONAL)),
      // With `adds_normalized`, the norm's result is the residual.
      .attributes =

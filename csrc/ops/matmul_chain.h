@@ -1,11 +1,11 @@
 // MatMulChain: a product in int8, with the steps that make its input. They hand it on as rounded rows, so it
-// is never stored in floats. At least one of the first two lines is there:
+// is never stored in floats. Any line but the last may be missing:
 //
 //   X = norm(X) * Scale + Shift                   along the last axis
+//   X = X * InnerFactors + InnerOffsets           as smoothing leaves it, and only before the next line
 //   X = inner_activation(X InnerW + InnerBias)    if `gated`: that of the first half, times the second
+//   X = X * Factors + Offsets
 //   Y = activation(X W + Bias + Residual) * post_scale + post_shift
-//
-// Both weights are constant matrices, in integer blocks along their sums. Only the fusion makes such a node.
 #pragma once
 
 enum {
@@ -13,8 +13,12 @@ enum {
   TV_CHAINED_WEIGHTS,
   TV_CHAINED_BIAS,
   TV_CHAINED_RESIDUAL,
+  TV_CHAINED_FACTORS,
+  TV_CHAINED_OFFSETS,
   TV_CHAINED_INNER_WEIGHTS,
   TV_CHAINED_INNER_BIAS,
+  TV_CHAINED_INNER_FACTORS,
+  TV_CHAINED_INNER_OFFSETS,
   TV_CHAINED_SCALE,
   TV_CHAINED_SHIFT,
   TV_CHAINED_INPUT_COUNT

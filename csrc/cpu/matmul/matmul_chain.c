@@ -143,16 +143,34 @@ static const void *data_of(const tv_call *call, int input) {
   return tv_call_input(call, input) != NULL ? tv_call_input(call, input)->data : NULL;
 }
 
-// Makes part of a product's A.
-static void round_for(const tv_gemm *gemm, tv_span rows, tv_span columns, const float *x, int64_t stride) {
-  gemm->kernel->round_a(&(tv_rounding){&gemm->b.blocks, tv_span_length(rows), columns.first, columns.end, x,
-                                       stride, (int8_t *)gemm->a.data + rows.first * gemm->a.map.stride});
+// Makes part of a product's A. Its factors and offsets, if it has any, leave their result in `room`, which
+// has the stride of `x` and may be `x`.
+static void round_for(const chain_job *job, const tv_gemm *gemm, tv_span rows, tv_span columns,
+                      const float *x, float *room, int64_t stride) {
+  const int input = gemm == &job->inner ? TV_CHAINED_INNER_FACTORS : TV_CHAINED_FACTORS;
+  const void *factors = tv_gemm_advance(data_of(job->call, input), columns.first, TV_FLOAT32);
+  const void *offsets = tv_gemm_advance(data_of(job->call, input + 1), columns.first, TV_FLOAT32);
+  for (int64_t row = 0; factors != NULL && row < tv_span_length(rows); row++) {
+    tv_micro_get()->normalize->layer_norm(&(tv_layer_norm){.x = x + row * stride,
+                                                           .y = room + row * stride,
+                                                           .rows = 1,
+                                                           .length = tv_span_length(columns),
+                                                           .scale = factors,
+                                                           .bias = offsets,
+                                                           .means = &(float){0},
+                                                           .inverse_deviations = &(float){1},
+                                                           .measured = true});
+  }
+  gemm->kernel->round_a(&(tv_rounding){&gemm->b.blocks, tv_span_length(rows), columns.first, columns.end,
+                                       factors != NULL ? room : x, stride,
+                                       (int8_t *)gemm->a.data + rows.first * gemm->a.map.stride});
 }
 
 // Makes the first product's A.
 static void take_rows(void *context, int64_t begin, int64_t end, int worker) {
   const chain_job *job = context;
   const tv_gemm *first = first_product(job);
+  float *room = tv_call_worker_scratch(job->call, worker);
   tv_layer_norm norm = job->state->norm;
   norm.length = first->depth;
   norm.scale = data_of(job->call, TV_CHAINED_SCALE);
@@ -160,13 +178,12 @@ static void take_rows(void *context, int64_t begin, int64_t end, int worker) {
   for (int64_t row = begin; row < end; row += norm.rows) {
     norm.rows = tv_clamp(NORMALIZED_FLOATS / norm.length, 1, end - row);
     norm.x = job->x + row * norm.length;
-    norm.y = job->normalized != NULL ? job->normalized + row * norm.length
-                                     : tv_call_worker_scratch(job->call, worker);
+    norm.y = job->normalized != NULL ? job->normalized + row * norm.length : room;
     if (norm.scale != NULL) {
       tv_micro_get()->normalize->layer_norm(&norm);
     }
-    round_for(first, (tv_span){row, row + norm.rows}, (tv_span){0, norm.length},
-              norm.scale != NULL ? norm.y : norm.x, norm.length);
+    round_for(job, first, (tv_span){row, row + norm.rows}, (tv_span){0, norm.length},
+              norm.scale != NULL ? norm.y : norm.x, room, norm.length);
   }
 }
 
@@ -177,7 +194,7 @@ static void hand_on(const chain_job *job, tv_span rows, tv_span columns, float *
     float *gates = activated + row * stride;
     tv_micro_get()->token->multiply(gates, linear + row * stride, gates, tv_span_length(columns));
   }
-  round_for(&job->outer, rows, columns, activated, stride);
+  round_for(job, &job->outer, rows, columns, activated, activated, stride);
 }
 
 // Some columns of the inner product as a product of their own, so that its panels start at the first.

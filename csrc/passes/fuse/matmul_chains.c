@@ -1,4 +1,4 @@
-// A product in int8 takes over the norm or the product that makes its input. See ops/matmul_chain.h.
+// A product in int8 takes over the steps that make its input, the last one first. See ops/matmul_chain.h.
 #include "cpu/gemm/strips.h"
 #include "graph/precision.h"
 #include "ops/matmul_chain.h"
@@ -8,14 +8,41 @@
 #include "passes/rewrite/pattern.h"
 
 static bool read_product(const tv_node *node, tv_linear *out_product) {
-  return tv_node_is_int8(node) && tv_linear_read(node, out_product) &&
+  const bool is_product = tv_node_is(node, "MatMul") || tv_node_is(node, "Gemm") ||
+                          tv_node_is(node, "FusedMatMul") || tv_node_is(node, "MatMulChain");
+  return is_product && tv_node_is_int8(node) && tv_linear_read(node, out_product) &&
          tv_value_shape(out_product->weights)->rank == 2;
 }
 
-static tv_draft draft_chain(const tv_linear *product) {
-  return (tv_draft){.op = "MatMulChain",
-                    .inputs = {product->data, product->weights, product->bias, product->residual},
-                    .like = product->node};
+// A chain that does what the product or the chain does, but to other data.
+static tv_draft draft_chain(const tv_node *product, tv_value *data) {
+  tv_draft chain = {.op = "MatMulChain", .inputs = {data}, .like = product};
+  for (int input = TV_CHAINED_WEIGHTS; input < TV_CHAINED_INPUT_COUNT; input++) {
+    chain.inputs[input] = tv_node_input(product, input);
+  }
+  return chain;
+}
+
+static bool is_one_row(const tv_value *parameter, tv_dim length) {
+  return tv_value_dtype(parameter) == TV_FLOAT32 &&
+         tv_shape_equal(tv_value_shape(parameter), &(tv_shape){1, {length}});
+}
+
+static bool chain_factors(const tv_match *match, tv_edit *edit) {
+  tv_value *x = tv_match_value(match, "x");
+  tv_value *factors = tv_match_value(match, "factors");
+  tv_value *offsets = tv_match_value(match, "offsets");
+  const tv_dim length = tv_shape_dim(tv_value_shape(x), -1);
+  tv_linear product;
+  if (!read_product(edit->root, &product) || tv_value_shape(x)->rank < 1 || !is_one_row(factors, length) ||
+      (offsets != NULL && !is_one_row(offsets, length)) || tv_value_only_user(product.data) != edit->root) {
+    return false;
+  }
+  tv_draft chain = draft_chain(edit->root, x);
+  chain.inputs[TV_CHAINED_FACTORS] = factors;
+  chain.inputs[TV_CHAINED_OFFSETS] = offsets;
+  tv_edit_replace_root(edit, tv_edit_add(edit, &chain));
+  return true;
 }
 
 static bool is_half_of(const tv_value *part, const tv_value *whole, int which) {
@@ -48,10 +75,9 @@ static bool chain_products(const tv_match *match, tv_edit *edit) {
   const tv_node *first = gate != NULL ? read_gate(gate, &activation) : tv_match_node(match, "inner");
   tv_linear inner;
   tv_linear outer;
-  const bool is_product =
-      tv_node_is(first, "MatMul") || tv_node_is(first, "Gemm") || tv_node_is(first, "FusedMatMul");
-  if (!is_product || !read_product(first, &inner) || !read_product(edit->root, &outer) ||
-      !tv_nodes_can_fuse(first, edit->root) || tv_value_only_user(outer.data) != edit->root) {
+  if (!read_product(first, &inner) || tv_node_input(first, TV_CHAINED_INNER_WEIGHTS) != NULL ||
+      !read_product(edit->root, &outer) || !tv_nodes_can_fuse(first, edit->root) ||
+      tv_value_only_user(outer.data) != edit->root) {
     return false;
   }
   const bool only_activates =
@@ -67,18 +93,14 @@ static bool chain_products(const tv_match *match, tv_edit *edit) {
       TV_SET_INT("inner_transB", tv_node_int(first, "transB")),
       TV_SET_INT("inner_activation", activation.kind), TV_SET_FLOAT("inner_alpha", activation.alpha),
       TV_SET_FLOAT("inner_beta", activation.beta), TV_SET_INT("gated", gate != NULL)};
-  tv_draft chain = draft_chain(&outer);
-  chain.inputs[TV_CHAINED_DATA] = inner.data;
+  tv_draft chain = draft_chain(edit->root, inner.data);
   chain.inputs[TV_CHAINED_INNER_WEIGHTS] = inner.weights;
   chain.inputs[TV_CHAINED_INNER_BIAS] = inner.bias;
+  chain.inputs[TV_CHAINED_INNER_FACTORS] = tv_node_input(first, TV_CHAINED_FACTORS);
+  chain.inputs[TV_CHAINED_INNER_OFFSETS] = tv_node_input(first, TV_CHAINED_OFFSETS);
   memcpy(chain.attributes, attributes, sizeof attributes);
   tv_edit_replace_root(edit, tv_edit_add(edit, &chain));
   return true;
-}
-
-static bool is_one_row(const tv_value *parameter, tv_dim length) {
-  return tv_value_dtype(parameter) == TV_FLOAT32 &&
-         tv_shape_equal(tv_value_shape(parameter), &(tv_shape){1, {length}});
 }
 
 static bool is_simple_norm(const tv_node *norm) {
@@ -111,26 +133,24 @@ static bool chain_norm(const tv_match *match, tv_edit *edit) {
   const tv_node *norm = tv_match_node(match, "norm");
   tv_value *normalized = norm->outputs[0];
   tv_linear product;
-  if (!(tv_node_is(root, "MatMulChain") || read_product(root, &product)) || !is_simple_norm(norm) ||
-      !tv_nodes_can_fuse(norm, root) || !is_first_reader(norm, root)) {
+  if (!read_product(root, &product) || !is_simple_norm(norm) || !tv_nodes_can_fuse(norm, root) ||
+      !is_first_reader(norm, root)) {
     return false;
   }
   const tv_value *residual = tv_node_input(root, TV_CHAINED_RESIDUAL);
   const bool adds = residual != NULL && residual == normalized;
   const bool has_other_readers = normalized->use_count > 1 + adds || normalized->output_count > 0;
-  tv_draft chain = {.op = "MatMulChain",
-                    .attributes = {TV_SET_INT("centered", tv_node_is(norm, "LayerNormalization")),
-                                   TV_SET_FLOAT("epsilon", tv_node_float(norm, "epsilon")),
-                                   TV_SET_INT("adds_normalized", adds)},
-                    .like = root,
-                    .output_count = 1 + has_other_readers};
-  for (int input = 0; input < TV_CHAINED_SCALE; input++) {
-    chain.inputs[input] = tv_node_input(root, input);
-    if (chain.inputs[input] == normalized && input != TV_CHAINED_DATA && input != TV_CHAINED_RESIDUAL) {
+  const tv_attribute attributes[] = {TV_SET_INT("centered", tv_node_is(norm, "LayerNormalization")),
+                                     TV_SET_FLOAT("epsilon", tv_node_float(norm, "epsilon")),
+                                     TV_SET_INT("adds_normalized", adds)};
+  tv_draft chain = draft_chain(root, tv_node_input(norm, 0));
+  for (int input = TV_CHAINED_WEIGHTS; input < TV_CHAINED_INPUT_COUNT; input++) {
+    if (chain.inputs[input] == normalized && input != TV_CHAINED_RESIDUAL) {
       return false;
     }
   }
-  chain.inputs[TV_CHAINED_DATA] = tv_node_input(norm, 0);
+  memcpy(chain.attributes, attributes, sizeof attributes);
+  chain.output_count = 1 + has_other_readers;
   chain.inputs[TV_CHAINED_RESIDUAL] = adds ? NULL : chain.inputs[TV_CHAINED_RESIDUAL];
   chain.inputs[TV_CHAINED_SCALE] = tv_node_input(norm, 1);
   chain.inputs[TV_CHAINED_SHIFT] = tv_node_input(norm, 2);
@@ -142,13 +162,16 @@ static bool chain_norm(const tv_match *match, tv_edit *edit) {
   return true;
 }
 
-#define AFTER(input) "MatMul(" input ") | Gemm(" input ") | FusedMatMul(" input ")"
-#define NORM "norm=(~LayerNormalization | ~RMSNormalization)"
+#define AFTER(input) "MatMul(" input ") | Gemm(" input ") | FusedMatMul(" input ") | MatMulChain(" input ")"
 
 tv_status tv_fuse_matmul_chains(tv_graph *graph) {
-  static const tv_fusion PRODUCTS = {AFTER("gate=(SwiGLU | GeGLU) | inner=(MatMul | Gemm | FusedMatMul)"),
-                                     chain_products};
-  static const tv_fusion NORMS = {AFTER(NORM) " | MatMulChain(" NORM ")", chain_norm};
-  TV_TRY(tv_fuse(graph, &PRODUCTS, 1));
-  return tv_fuse(graph, &NORMS, 1);
+  static const tv_fusion STAGES[] = {
+      {AFTER("Add?(Mul(x, #factors), #offsets)"), chain_factors},
+      {AFTER("gate=(SwiGLU | GeGLU) | inner=(MatMul | Gemm | FusedMatMul | MatMulChain)"), chain_products},
+      {AFTER("norm=(~LayerNormalization | ~RMSNormalization)"), chain_norm},
+  };
+  for (size_t index = 0; index < TV_COUNT_OF(STAGES); index++) {
+    TV_TRY(tv_fuse(graph, &STAGES[index], 1));
+  }
+  return TV_OK;
 }

@@ -16,12 +16,21 @@ INNER = {
     "gelu": "p = MatMul(n, up)  q = Add(p, b)  h = Gelu(q)",
     "linear": "h = MatMul(n, up)",
     "swiglu": "p = MatMul(n, gate)  q = MatMul(n, up)  a = Sigmoid(p)  e = Mul(p, a)  h = Mul(e, q)",
+    "factors": "h = Mul(g, n)",
+    "smoothed": "m = Mul(n, g)  k = Add(m, s)  p = MatMul(k, up)  q = Gelu(p)  e = Mul(q, b)  h = Add(e, f)",
     "geglu": "p = MatMul(n, gate)  q = MatMul(n, up)  e = Gelu(p)  h = Mul(e, q)",
 }
 
 
 def constants_of(width, hidden):
-    shapes = {"g": [width], "s": [width], "b": [hidden], "up": [width, hidden], "gate": [width, hidden]}
+    shapes = {
+        "g": [width],
+        "s": [width],
+        "b": [hidden],
+        "f": [hidden],
+        "up": [width, hidden],
+        "gate": [width, hidden],
+    }
     shapes |= {"down": [hidden, width], "c": [width]}
     return {
         name: random(*shape, seed=seed) / np.float32(shape[0] ** 0.5 if len(shape) == 2 else 1)
@@ -40,7 +49,7 @@ def types_of(model):
 
 def check_chain(norm, inner, rows, width=80, hidden=272, residual="x", **options):
     """Returns the types of the whole model's steps."""
-    constants = constants_of(width, hidden if inner != "none" else width)
+    constants = constants_of(width, width if inner in ("none", "factors") else hidden)
     last = f"o = MatMul(h, down)  t = Add(o, c)  y = Add(t, {residual})"
     values = {"x": random(2, rows, width)}
     whole = build(f"{NORMS[norm]}  {INNER[inner]}  {last}", values, constants, threads=3, **options)
@@ -54,7 +63,15 @@ def check_chain(norm, inner, rows, width=80, hidden=272, residual="x", **options
 @pytest.mark.parametrize("rows", [1, 5, 40, 170, 500])
 @pytest.mark.parametrize(
     ("norm", "inner"),
-    [("layer", "none"), ("none", "linear"), ("layer", "gelu"), ("rms", "swiglu"), ("none", "geglu")],
+    [
+        ("layer", "none"),
+        ("none", "linear"),
+        ("layer", "gelu"),
+        ("rms", "swiglu"),
+        ("none", "geglu"),
+        ("none", "factors"),
+        ("layer", "smoothed"),
+    ],
 )
 def test_a_chain_gives_the_results_of_its_steps(norm, inner, rows):
     assert check_chain(norm, inner, rows) == ["MatMulChain"]
@@ -71,7 +88,7 @@ def test_a_chain_takes_any_width(hidden):
     assert check_chain("layer", "gelu", 40, width=75, hidden=hidden) == ["MatMulChain"]
 
 
-@pytest.mark.parametrize("inner", ["none", "gelu"])
+@pytest.mark.parametrize("inner", ["none", "gelu", "smoothed"])
 @pytest.mark.parametrize("rows", [40, 500])
 def test_the_norms_result_may_be_the_residual(inner, rows):
     assert check_chain("layer", inner, rows, residual="n") == ["MatMulChain"]
@@ -99,6 +116,8 @@ def test_a_value_within_a_chain_can_be_asked_for(wanted, types, rows):
 @pytest.mark.parametrize(
     "text",
     [
+        "m = ReduceMax<keepdims=1>(x)  n = Mul(m, g)  y = MatMul(n, up)",
+        "m = Mul(x, g)  n = Add(m, s)  p = MatMul(n, up)  q = MatMul(p, down)  y = Add(q, n)",
         "n = LayerNormalization<axis=0>(x, g)  y = MatMul(n, up)",
         "n = LayerNormalization(x, g)  a = Sin(n)  p = MatMul(n, up)  q = MatMul(a, up)  y = Mul(p, q)",
         "p = MatMul(x, up)  q = Relu(p)  r = MatMul(q, down)  u = MatMul(q, back)  y = Mul(r, u)",
