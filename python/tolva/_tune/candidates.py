@@ -88,11 +88,12 @@ class Base:
         layers = self.shop.layers
         pairs = list(zip(layers, plan, strict=True))
         graph = self.graph
+        added: list[Node] = []
         if calibrated := {name for layer, form in pairs if form.calibrated for name in layer.nodes}:
             graph = self._calibrated(calibrated)
         if stepped := {name for layer, form in pairs if form.stepped for name in layer.heavy}:
             smoother = Smoother(load(graph))
-            smoother.add_steps([step for step in self._steps if stepped.issuperset(step.readers)])
+            added = smoother.add_steps([step for step in self._steps if stepped.issuperset(step.readers)])
             graph = smoother.graph._finished()
         names = dict.fromkeys(node_names(graph))
         weights = {
@@ -102,7 +103,9 @@ class Base:
             for name in layer.heavy
             if name in names
         }
-        return Recipe(graph, precision_rules(layers, plan, names), weights or None)
+        # A step goes into its product, which a glob of 16 bits would prevent.
+        rules = precision_rules(layers, plan, names) | {node.name: "float32" for node in added}
+        return Recipe(graph, rules, weights or None)
 
     @staticmethod
     def _products(graph: Graph, excluded: set[Node]) -> list[Product]:

@@ -76,7 +76,7 @@ FOR_SPEED = (INT8, CALIBRATED, Form("bfloat16"), Form("float16"))
 # Worth trying for speed only where a model waits for its weights, as one that decodes a token does.
 FOR_BANDWIDTH = (Form("int8", "int4"), *(Form(weights=name) for name in ("float16", "int8", "int4")))
 # More exact than INT8, and a little slower. Activations are rounded in the blocks of the weights.
-NEAR_INT8 = (Form("int8", "int8:64"), Form("int8", stepped=True))
+NEAR_INT8 = (Form("int8", "int8:64"), Form("int8", stepped=True), Form("int8", "int8:64", stepped=True))
 FOR_TABLES = (INT8, Form(weights="float16"))
 FOR_SIZE = (
     CALIBRATED,

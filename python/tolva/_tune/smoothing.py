@@ -128,17 +128,21 @@ class Smoother:
                 steps.append(SmoothingStep(tuple(node.name for node in nodes), means, factors))
         return steps
 
-    def add_steps(self, steps: Sequence[SmoothingStep]) -> None:
+    def add_steps(self, steps: Sequence[SmoothingStep]) -> list[Node]:
+        """Gives the new nodes."""
+        added: list[Node] = []
         by_name = {node.name: node for node in self._products}
         for names, means, factors in steps:
             nodes = [by_name[name] for name in names]
             data = operand(nodes[0], 0)
-            scaled: Node = ops.Mul(data, (1 / factors).astype(np.float32), name=f"{data.name}/smooth")
+            added.append(ops.Mul(data, (1 / factors).astype(np.float32), name=f"{data.name}/smooth"))
             if means.any():
-                scaled = ops.Add(scaled, (-means / factors).astype(np.float32), name=f"{data.name}/centre")
-            _core.connect(*[(node, 0, scaled._tensor()) for node in nodes])
+                offsets = (-means / factors).astype(np.float32)
+                added.append(ops.Add(added[-1], offsets, name=f"{data.name}/centre"))
+            _core.connect(*[(node, 0, added[-1]._tensor()) for node in nodes])
             self._compensate(nodes, means, factors)
         drop_unused(self.graph, self._defaults)
+        return added
 
     # Reading the graph.
 

@@ -108,10 +108,13 @@ class Tuner:
     # What a leader can choose from.
 
     def _team(self, leader: Survey) -> list[Survey]:
-        """The leader, and the more exact forms that its layers may fall back to. At most one has 16 bits."""
+        """The leader, and the more exact forms that its layers may fall back to.
+
+        At most one has narrow activations, since a border between two such costs both conversions.
+        """
         others = [own for own in self._surveys if own.distance < leader.distance and not own.form.calibrated]
         halves = sorted((own for own in others if own.form.has_16_bit_activations), key=self._total)
-        spare = halves if leader.form.has_16_bit_activations else halves[1:]
+        spare = halves if leader.form.has_narrow_activations else halves[1:]
         return [leader, *(own for own in others if own not in spare)]
 
     def _costs(self, leader: Survey) -> tuple[Array, dict[Survey, Array]]:
