@@ -40,6 +40,9 @@ def normed_perceptron(outputs=None):
         ("fc", "MatMul", ["norm", "w"]),
         ("bias", "Add", ["fc", "b"]),
     ]
+    if "thin" in (outputs or ()):  # Its sums are too short for integers.
+        constants |= {"eights": np.int64([-1, 8]), "v": random(8, 512)}
+        steps += [("cut", "Reshape", ["x", "eights"]), ("thin", "MatMul", ["cut", "v"])]
     return named_model(steps, rows(1)[0], constants, outputs)
 
 

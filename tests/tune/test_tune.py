@@ -73,6 +73,15 @@ def test_a_norm_that_has_other_readers_is_smoothed_by_a_step(rates):
     assert worst_error(source, tuned.model(), UNSEEN) <= 0.02
 
 
+def test_a_smoothing_step_goes_into_its_product_beside_layers_in_16_bits(rates):
+    source = normed_perceptron(outputs=["bias", "norm", "thin"])
+    tuned = tolva.tune(source, SAMPLES, max_error=0.02)
+    assert forms_of(tuned)["fc"] == "int8 with a smoothing step"
+    assert forms_of(tuned)["thin"] == "bfloat16"
+    (step,) = [step for step in tuned.model().plan if "fc" in step.nodes]
+    assert "norm:0/smooth" in step.nodes
+
+
 def test_convolutions_hand_each_other_bytes(rates):
     source = residual_network(loudness=30)
     tuned = tolva.tune(source, images(8), max_error=0.05)
