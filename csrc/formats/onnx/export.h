@@ -25,6 +25,7 @@ typedef struct tv_exporter {
   tv_writer data;             // For external data,
   const char *data_location;  // if this is not NULL.
   bool container;             // For a .tolva file, whose nodes keep their own opsets.
+  tv_dtype usual_precision;   // Which such a file states once, and not for each node.
   tv_map offsets;             // In a .tolva file's weights, of the constants written so far, by identity.
   tv_map decoders;            // The nodes that export_narrow.c has added, by address.
   bool widens_blocks;         // Whether a weight in integer blocks is written as floats.

@@ -1,4 +1,5 @@
 // The walk that writes a ModelProto, once the graph has been made fit for it.
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -79,7 +80,7 @@ static void write_weights_rule(tv_exporter *exporter, tv_weights_rule rule) {
   }
 }
 
-static void write_node(tv_exporter *exporter, const tv_node *node) {
+static void write_node(tv_exporter *exporter, const tv_node *node, int64_t position) {
   tv_writer *writer = &exporter->model;
   size_t message = tv_write_begin(writer, ONNX_GRAPH_NODE);
   // Absent inputs at the end are left out, since an older opset may not have them; but Loop must list two.
@@ -93,7 +94,10 @@ static void write_node(tv_exporter *exporter, const tv_node *node) {
   for (int index = 0; index < node->output_count; index++) {
     tv_write_text(writer, ONNX_NODE_OUTPUT, name_of(node->outputs[index]));
   }
-  tv_write_text(writer, ONNX_NODE_NAME, node->name);
+  if (!exporter->container ||
+      strcmp(node->name, tv_phrase_format("%s_%" PRId64, node->op->name, position).text) != 0) {
+    tv_write_text(writer, ONNX_NODE_NAME, node->name);
+  }
   tv_write_text(writer, ONNX_NODE_OP_TYPE, node->op->name);
   for (size_t index = 0; index < node->attributes.count; index++) {
     write_attribute(exporter, node, &node->attributes.items[index]);
@@ -101,7 +105,7 @@ static void write_node(tv_exporter *exporter, const tv_node *node) {
   if (node->op->domain) {
     tv_write_text(writer, ONNX_NODE_DOMAIN, node->op->domain);
   }
-  if (exporter->container) {
+  if (exporter->container && (node->op->domain || node->opset != exporter->opsets.items[0].version)) {
     tv_write_int(writer, TV_CONTAINER_FIELD, node->opset);
   }
   // A rule would have the widened weights rounded for a second time.
@@ -112,7 +116,8 @@ static void write_node(tv_exporter *exporter, const tv_node *node) {
     exporter->has_metadata = true;
     tv_export_entry(writer, ONNX_NODE_METADATA_PROPS, TV_DECODER_KEY, "1");
   }
-  if (node->precision != TV_UNDEFINED) {
+  if (node->precision != TV_UNDEFINED &&
+      (node->precision_named || node->precision != exporter->usual_precision)) {
     exporter->has_metadata = true;
     tv_export_entry(writer, ONNX_NODE_METADATA_PROPS,
                     node->precision_named ? TV_NAMED_PRECISION_KEY : TV_BLANKET_PRECISION_KEY,
@@ -176,8 +181,9 @@ static void write_unless_empty(tv_writer *writer, int field, const char *text) {
 static void write_graph(tv_exporter *exporter, int field, const tv_graph *graph, int capture_count) {
   tv_writer *writer = &exporter->model;
   size_t message = tv_write_begin(writer, field);
+  int64_t position = 0;
   TV_FOR_EACH_NODE (node, graph) {
-    write_node(exporter, node);
+    write_node(exporter, node, position++);
   }
   tv_write_text(writer, ONNX_GRAPH_NAME, *graph->name ? graph->name : "graph");
   for (size_t index = 0; index < graph->initializers.count; index++) {
@@ -238,6 +244,10 @@ tv_status tv_export_write(tv_exporter *exporter) {
   }
   if (exporter->container && header_field(graph, TV_WEIGHTS_KEY, NULL)) {
     tv_export_entry(writer, TV_CONTAINER_FIELD, TV_WEIGHTS_KEY, header_field(graph, TV_WEIGHTS_KEY, NULL));
+  }
+  if (exporter->usual_precision != TV_UNDEFINED) {
+    tv_export_entry(writer, TV_CONTAINER_FIELD, TV_USUAL_PRECISION_KEY,
+                    tv_dtype_name(exporter->usual_precision));
   }
   return tv_writer_finish(writer);
 }

@@ -29,6 +29,7 @@ typedef struct tv_importer {
   tv_bytes bytes;                        // The file's outline.
   const tv_container_header *container;  // NULL for an ONNX file.
   tv_weights_rule usual_weights;         // For the nodes that have none of their own.
+  tv_dtype usual_precision;              // Likewise.
   tv_encoding coarsest_weights;          // That any node is asked for.
   bool has_decoders;
   uint64_t constant_count;
@@ -134,7 +135,9 @@ TV_MUST_USE tv_status tv_import_graph(const tv_scope *outer, tv_captures *captur
 TV_MUST_USE tv_status tv_import_nodes(tv_scope *scope, const tv_message *owner, int field);
 // A unique name in the draft for a node that the file does not name so.
 TV_MUST_USE tv_status tv_import_name_node(const tv_scope *scope, const char *wanted, const char **out_name);
-TV_MUST_USE tv_status tv_import_weights_rule(tv_bytes text, bool named, tv_weights_rule *out_rule);
+TV_MUST_USE tv_status tv_import_weights_rule(tv_importer *importer, tv_bytes text, bool named,
+                                             tv_weights_rule *out_rule);
+TV_MUST_USE tv_status tv_import_precision(tv_bytes text, tv_dtype *out_precision);
 TV_MUST_USE tv_status tv_import_link_control_edges(const tv_import_draft *draft);
 
 // import_narrow.c

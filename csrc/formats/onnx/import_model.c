@@ -101,8 +101,8 @@ static tv_status import_header(const tv_message *model, tv_graph *graph) {
   return add_header(graph, "graph_doc_string", tv_message_bytes(&body, ONNX_GRAPH_DOC_STRING));
 }
 
-static tv_status import_pairs(const tv_message *model, int field, tv_graph *graph, tv_properties *pairs) {
-  for (tv_cursor entry = tv_message_each(model, field); tv_cursor_next(&entry);) {
+static tv_status import_metadata(const tv_message *model, tv_graph *graph) {
+  for (tv_cursor entry = tv_message_each(model, ONNX_MODEL_METADATA_PROPS); tv_cursor_next(&entry);) {
     tv_bytes key;
     tv_bytes value;
     TV_TRY(tv_import_entry(entry.field.bytes, &key, &value));
@@ -110,18 +110,20 @@ static tv_status import_pairs(const tv_message *model, int field, tv_graph *grap
     if (!property.key || !property.value) {
       return tv_out_of_memory();
     }
-    TV_TRY(TV_ARRAY_PUSH_IN(&graph->region, pairs, property));
+    TV_TRY(TV_ARRAY_PUSH_IN(&graph->region, &graph->metadata, property));
   }
   return TV_OK;
 }
 
-static tv_status import_usual_weights(tv_importer *importer, const tv_message *model) {
+static tv_status import_usual_rules(tv_importer *importer, const tv_message *model) {
   for (tv_cursor entry = tv_message_each(model, TV_CONTAINER_FIELD); tv_cursor_next(&entry);) {
     tv_bytes key;
     tv_bytes value;
     TV_TRY(tv_import_entry(entry.field.bytes, &key, &value));
     if (tv_bytes_are(key, TV_WEIGHTS_KEY)) {
-      return tv_import_weights_rule(value, false, &importer->usual_weights);
+      TV_TRY(tv_import_weights_rule(importer, value, false, &importer->usual_weights));
+    } else if (tv_bytes_are(key, TV_USUAL_PRECISION_KEY)) {
+      TV_TRY(tv_import_precision(value, &importer->usual_precision));
     }
   }
   return TV_OK;
@@ -184,7 +186,7 @@ tv_status tv_import_model(tv_importer *importer, tv_graph **out_graph) {
   }
   TV_TRY(tv_import_opsets(importer, &model, ONNX_MODEL_OPSET_IMPORT, &importer->opsets));
   TV_TRY(tv_import_functions(importer, &model));
-  TV_TRY(container ? import_usual_weights(importer, &model) : TV_OK);
+  TV_TRY(container ? import_usual_rules(importer, &model) : TV_OK);
   TV_TRY(tv_dims_create(&importer->dims));
   const tv_scope outermost = {.importer = importer, .prefix = ""};
   TV_TRY(tv_import_graph(&outermost, NULL, tv_message_bytes(&model, ONNX_MODEL_GRAPH), out_graph));
@@ -194,9 +196,8 @@ tv_status tv_import_model(tv_importer *importer, tv_graph **out_graph) {
   TV_TRY(tv_adapters_apply(&importer->adapters, *out_graph));
   TV_TRY(tv_dims_status(importer->dims));
   TV_TRY(import_header(&model, *out_graph));
-  TV_TRY(container ? import_pairs(&model, TV_CONTAINER_FIELD, *out_graph, &(*out_graph)->header) : TV_OK);
-  TV_TRY(import_pairs(&model, ONNX_MODEL_METADATA_PROPS, *out_graph, &(*out_graph)->metadata));
-  if (!container && importer->coarsest_weights.dtype != TV_UNDEFINED) {
+  TV_TRY(import_metadata(&model, *out_graph));
+  if (importer->coarsest_weights.dtype != TV_UNDEFINED) {
     TV_TRY(tv_graph_set_header(*out_graph, TV_WEIGHTS_KEY,
                                tv_encoding_option_phrase(importer->coarsest_weights).text));
   }

@@ -119,8 +119,9 @@ static tv_status find_op(const tv_scope *scope, const tv_message *message, tv_no
   }
   // A .tolva file keeps each node's own opset, and its foreign nodes have been adapted already.
   bool converted = scope->importer->container != NULL;
-  spec->opset = converted ? (int)tv_clamp(tv_message_int(message, TV_CONTAINER_FIELD), 0, INT_MAX)
-                          : opset_of(scope, domain);
+  spec->opset = converted && tv_message_has(message, TV_CONTAINER_FIELD)
+                    ? (int)tv_clamp(tv_message_int(message, TV_CONTAINER_FIELD), 0, INT_MAX)
+                    : opset_of(scope, domain);
   if (!*domain && spec->opset > TV_NEWEST_OPSET) {
     return tv_fail(TV_UNSUPPORTED, "opset %d is newer than %d, the newest that this version reads",
                    spec->opset, TV_NEWEST_OPSET);
@@ -147,12 +148,21 @@ static tv_status note_control_edges(const tv_scope *scope, const tv_message *mes
   return TV_OK;
 }
 
-tv_status tv_import_weights_rule(tv_bytes text, bool named, tv_weights_rule *out_rule) {
+tv_status tv_import_weights_rule(tv_importer *importer, tv_bytes text, bool named,
+                                 tv_weights_rule *out_rule) {
   tv_encoding asked;
   TV_TRY(tv_status_recode(tv_encoding_parse_option(tv_phrase_format("%.*s", TV_SHOW(text)).text, &asked),
                           TV_CONFIG_ERROR, TV_MODEL_ERROR));
   *out_rule = (tv_weights_rule){.dtype = asked.dtype, .block = (int)asked.block, .named = named};
+  importer->coarsest_weights = tv_encoding_coarser(importer->coarsest_weights, asked);
   return TV_OK;
+}
+
+tv_status tv_import_precision(tv_bytes text, tv_dtype *out_precision) {
+  *out_precision = tv_dtype_from_name(tv_phrase_format("%.*s", TV_SHOW(text)).text);
+  return tv_dtypes_have(TV_FLOATS_TO_32 | TV_ONLY(TV_INT8), *out_precision)
+             ? TV_OK
+             : tv_fail(TV_MODEL_ERROR, "its metadata asks for the unknown precision '%.*s'", TV_SHOW(text));
 }
 
 // In version 1, the option gave convolutions and recurrent layers 16-bit floats, and rounded them only once.
@@ -172,21 +182,17 @@ static tv_weights_rule usual_rule(const tv_importer *importer, const tv_op *op) 
 static tv_status read_metadata(const tv_scope *scope, const tv_message *message, tv_node *node) {
   tv_importer *importer = scope->importer;
   node->weights = usual_rule(importer, node->op);
+  node->precision = importer->usual_precision;
   for (tv_cursor entry = tv_message_each(message, ONNX_NODE_METADATA_PROPS); tv_cursor_next(&entry);) {
     tv_bytes key;
     tv_bytes value;
     TV_TRY(tv_import_entry(entry.field.bytes, &key, &value));
     if (tv_bytes_are(key, TV_NAMED_PRECISION_KEY) || tv_bytes_are(key, TV_BLANKET_PRECISION_KEY)) {
-      node->precision = tv_dtype_from_name(tv_phrase_format("%.*s", TV_SHOW(value)).text);
+      TV_TRY(tv_import_precision(value, &node->precision));
       node->precision_named = tv_bytes_are(key, TV_NAMED_PRECISION_KEY);
-      if (!tv_dtypes_have(TV_FLOATS_TO_32 | TV_ONLY(TV_INT8), node->precision)) {
-        return tv_fail(TV_MODEL_ERROR, "its metadata asks for the unknown precision '%.*s'", TV_SHOW(value));
-      }
     } else if (tv_bytes_are(key, TV_NAMED_WEIGHTS_KEY) || tv_bytes_are(key, TV_BLANKET_WEIGHTS_KEY)) {
-      TV_TRY(tv_import_weights_rule(value, tv_bytes_are(key, TV_NAMED_WEIGHTS_KEY), &node->weights));
-      importer->coarsest_weights =
-          tv_encoding_coarser(importer->coarsest_weights,
-                              (tv_encoding){.dtype = node->weights.dtype, .block = node->weights.block});
+      TV_TRY(
+          tv_import_weights_rule(importer, value, tv_bytes_are(key, TV_NAMED_WEIGHTS_KEY), &node->weights));
     } else if (tv_bytes_are(key, TV_DECODER_KEY) && !*scope->prefix) {
       importer->has_decoders = true;
       TV_TRY(TV_ARRAY_PUSH_IN(&importer->scratch, &scope->draft->decoders, node));

@@ -182,6 +182,8 @@ enum { ONNX_IR_WITH_DEFAULTS = 4 };
 // In a node's metadata: the dtype that it was asked to compute in, by name or by a wider rule.
 #define TV_NAMED_PRECISION_KEY "tolva.precision"
 #define TV_BLANKET_PRECISION_KEY "tolva.precision_if_safe"
+// In a .tolva file's own entries: the blanket precision of the nodes that have neither.
+#define TV_USUAL_PRECISION_KEY "precision"
 // Likewise for what `weights=` asks of it, where that is not what the header's TV_WEIGHTS_KEY says.
 #define TV_NAMED_WEIGHTS_KEY "tolva.weights"
 #define TV_BLANKET_WEIGHTS_KEY "tolva.weights_if_safe"

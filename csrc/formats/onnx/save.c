@@ -25,6 +25,22 @@ static tv_status list_graphs(tv_exporter *exporter) {
   return TV_OK;
 }
 
+// Of a .tolva file, in which a node says only where it differs. No node can say that it has no precision.
+static tv_status choose_defaults(tv_exporter *exporter) {
+  int opset = 0;
+  tv_dtype precision = TV_UNDEFINED;
+  bool all_have_precisions = true;
+  for (size_t index = 0; index < exporter->graphs.count; index++) {
+    TV_FOR_EACH_NODE (node, exporter->graphs.items[index]) {
+      opset = opset == 0 && !node->op->domain ? node->opset : opset;
+      precision = precision == TV_UNDEFINED && !node->precision_named ? node->precision : precision;
+      all_have_precisions &= node->precision != TV_UNDEFINED;
+    }
+  }
+  exporter->usual_precision = all_have_precisions ? precision : TV_UNDEFINED;
+  return TV_ARRAY_PUSH(&exporter->opsets, (tv_opset){"", opset > 0 ? opset : TV_NEWEST_OPSET});
+}
+
 // Ends with the first, measuring pass.
 static tv_status prepare(tv_exporter *exporter, const tv_graph *graph) {
   TV_TRY(tv_graph_clone(graph, &exporter->graph));
@@ -35,8 +51,7 @@ static tv_status prepare(tv_exporter *exporter, const tv_graph *graph) {
     TV_TRY(tv_export_separate_outputs(exporter, exporter->graphs.items[index]));
   }
   TV_TRY(tv_graph_infer(exporter->graph));
-  TV_TRY(exporter->container ? TV_ARRAY_PUSH(&exporter->opsets, (tv_opset){"", TV_NEWEST_OPSET})
-                             : tv_export_settle_opsets(exporter));
+  TV_TRY(exporter->container ? choose_defaults(exporter) : tv_export_settle_opsets(exporter));
   TV_TRY(tv_export_settle_names(exporter));
   return tv_export_write(exporter);
 }
