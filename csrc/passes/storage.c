@@ -53,13 +53,13 @@ tv_status tv_clean_for_storage(tv_graph *graph) {
       type->shape.dims[axis] = type->kind == TV_TENSOR ? tv_dim_opaque(graph->dims) : tv_dim_unknown();
     }
   }
+  drop_defaults(graph);
   tv_group_by_precision(graph);
   tv_status status = tv_clean_without_growth(graph);
   for (size_t index = 0; index < graph->inputs.count; index++) {
     graph->inputs.items[index]->fact.type.shape = declared[index];
   }
   tv_free(declared);
-  drop_defaults(graph);
   return status;
 }
 

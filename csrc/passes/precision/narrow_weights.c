@@ -23,9 +23,8 @@ static tv_status grant(tv_team *team, const tv_constant *constant, tv_wish wante
   const tv_tensor *weights = &constant->tensor;
   const tv_dtype held = constant->stored != NULL ? constant->encoding.dtype : weights->dtype;
   *out_constant = NULL;
-  const bool is_taken = constant->stored == NULL ||
-                        wanted.takes >= (constant->encoding.block > 0 ? TV_ALSO_INTEGERS : TV_ALSO_FLOATS);
-  if (wanted.kind != TV_NARROW || tv_dtype_bits(wanted.dtype) >= tv_dtype_bits(held) || !is_taken) {
+  if (wanted.kind != TV_NARROW || tv_dtype_bits(wanted.dtype) >= tv_dtype_bits(held) ||
+      (constant->encoding.block > 0 && !wanted.coarsens)) {
     return TV_OK;
   }
   tv_encoding encoding = {.dtype = wanted.dtype, .block = wanted.block};

@@ -29,7 +29,7 @@ static tv_wish wish_for_floats(tv_encoding asked) {
 }
 
 static tv_wish wish_for_blocks(tv_encoding asked, uint32_t axes) {
-  return (tv_wish){TV_NARROW, asked.dtype, asked.block, axes, TV_ALSO_FLOATS};
+  return (tv_wish){.kind = TV_NARROW, .dtype = asked.dtype, .block = asked.block, .axes = axes};
 }
 
 // For weights that bear 4 bits badly, and so get them only by name.
@@ -99,8 +99,7 @@ static tv_wish wish_through_transpose(const tv_node *node, tv_wish after, int ra
   return after;
 }
 
-// In a block of a few input channels, the scale would take more room than the integers save. A filter that
-// a file has in 16 bits stays so under the file's own rule.
+// In a block of a few input channels, the scale would take more room than the integers save.
 static tv_wish wish_of_layer(const tv_node *node, const tv_tensor *weights, tv_encoding asked) {
   enum { LEAST_DEPTH = 16 };
   const uint32_t axes = tv_layer_summed_axes(node, weights);
@@ -110,16 +109,11 @@ static tv_wish wish_of_layer(const tv_node *node, const tv_tensor *weights, tv_e
   if (is_int8 && !(takes_blocks && asked.dtype == TV_INT4 && node->weights.named)) {
     return wish_for_int8(depth, axes);
   }
-  if (!takes_blocks) {
-    return wish_for_floats(asked);
-  }
-  tv_wish wanted = wish_for_fine_blocks(node, asked, axes);
-  wanted.takes = is_int8 ? TV_ALSO_FLOATS : TV_UNROUNDED;
-  return wanted;
+  return takes_blocks ? wish_for_fine_blocks(node, asked, axes) : wish_for_floats(asked);
 }
 
 static tv_wish renewed(const tv_node *node, tv_wish wanted) {
-  wanted.takes = node->weights.is_new ? TV_ALSO_INTEGERS : wanted.takes;
+  wanted.coarsens = node->weights.is_new;
   return wanted;
 }
 
@@ -151,7 +145,9 @@ static tv_wish wish_of_use(const tv_use *use, const tv_tensor *weights, int dept
     return renewed(node, wish_of_lookup(node, weights, asked));
   }
   const bool transposes = tv_node_is(node, "Transpose");
-  if ((transposes || tv_node_is(node, "Identity")) && tv_node_output(node, 0) != NULL && depth < MAX_DEPTH) {
+  const bool widens = tv_node_is(node, "Cast") && tv_node_int(node, "to") == TV_FLOAT32;
+  if ((transposes || widens || tv_node_is(node, "Identity")) && tv_node_output(node, 0) != NULL &&
+      depth < MAX_DEPTH) {
     const tv_wish after = wish_of_all(node->outputs[0], weights, depth + 1);
     return transposes ? wish_through_transpose(node, after, weights->rank) : after;
   }

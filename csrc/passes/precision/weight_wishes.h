@@ -10,8 +10,7 @@ typedef struct tv_wish {
   tv_dtype dtype;
   int64_t block;
   uint32_t axes;  // A bit for each of the neighbouring axes along which blocks run.
-  // Which weights it takes that have been rounded before.
-  enum { TV_UNROUNDED, TV_ALSO_FLOATS, TV_ALSO_INTEGERS } takes;
+  bool coarsens;  // Whether it also takes weights that are in integers already.
 } tv_wish;
 
 bool tv_wishes_are_equal(tv_wish a, tv_wish b);

@@ -146,7 +146,9 @@ tv_status tv_fold_encoded(tv_node *node) {
   if (first == NULL || tv_node_output(node, 0) == NULL) {
     return TV_OK;
   }
-  if (tv_node_is_added_cast(node)) {
+  const bool widens_blocks =
+      tv_node_is(node, "Cast") && first->encoding.block > 0 && tv_value_dtype(node->outputs[0]) == TV_FLOAT32;
+  if (tv_node_is_added_cast(node) || widens_blocks) {
     return fold_cast(node, first);
   }
   if (tv_node_is(node, "Reshape")) {

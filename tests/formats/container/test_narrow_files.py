@@ -88,6 +88,15 @@ def test_rearranged_weights_stay_narrow(name):
     assert [step.type for step in narrow] == [step.type for step in wide]
 
 
+def test_a_float16_filter_that_folding_brings_out_is_rounded_alike_in_model_and_file(tmp_path):
+    feed = {"x": random(1, 64, 9, dtype=np.float16)}
+    constants = {"flat": random(64 * 64, dtype=np.float16) / 8, "shape": [64, 64, 1]}
+    source = parse_model("w = Reshape(flat, shape)  y = Conv(x, w)", feed, constants=constants)
+    saved = tolva.Model(tolva.convert(source, tmp_path / "a.tolva", weights="int8"))
+    model = tolva.Model(source, weights="int8")
+    assert bits_of(saved, feed) == bits_of(model, feed) != bits_of(tolva.Model(source), feed)
+
+
 def test_a_use_that_is_no_weight_keeps_the_exact_values():
     source, feed = CASES["also no weight"]
     np.testing.assert_array_equal(tolva.Model(source, weights="int4").run(feed)[1], W + feed["s"])

@@ -1,6 +1,7 @@
-"""A converted file is no larger than its source, apart from its header and its nodes' names and rules."""
+"""A converted file is no larger than its source, apart from its header."""
 
 from importlib.resources import files
+from itertools import pairwise
 
 import numpy as np
 import onnx
@@ -9,10 +10,9 @@ from onnx import helper, numpy_helper
 
 import tolva
 from tests.formats.container.narrow_cases import CASES, IDS, TABLE, TIED, W, X, bits_of, case
-from tests.support import make_model, random
+from tests.support import assert_close, make_model, random, run_oracle
 
-HEADER_AND_NAMES = 300
-RULE = 40
+HEADER = 200  # With what says where a few tensors are.
 BYTES = np.random.default_rng(0).integers(0, 256, (96, 4, 16), np.uint8)
 
 
@@ -39,6 +39,7 @@ def function_called_often():
 
 SOURCES = {
     "no weights": case("y = Relu(x)", X, {}),
+    "many nodes": case(" ".join(f"{b} = Sin({a})" for a, b in pairwise("xabcdefghijklmnopqrsy")), X, {}),
     "tiny": case("y = MatMul(x, w)", X, {"w": W[:, :2]}),
     "tied": CASES["tied"],
     "also no weight": CASES["also no weight"],
@@ -70,7 +71,7 @@ OPTIONS = [{}, {"precision": "float16"}, {"precision": "int8"}, {"weights": "bfl
 def test_the_file_does_not_grow_and_gives_the_same_bits(name, options, tmp_path):
     source, feed = SOURCES[name]
     done = tolva.convert(source, tmp_path / "a.tolva", **options)
-    assert done.file_bytes <= source.ByteSize() + HEADER_AND_NAMES + RULE * len(source.graph.node)
+    assert done.file_bytes <= source.ByteSize() + HEADER
     assert bits_of(tolva.Model(done), feed) == bits_of(tolva.Model(source, **options), feed)
 
 
@@ -78,7 +79,7 @@ def test_a_weight_that_only_one_of_its_nodes_narrows_is_stored_once(tmp_path):
     source, feed = CASES["tied"]
     options = {"precision": {"type:MatMul": "int8"}}
     done = tolva.convert(source, tmp_path / "a.tolva", **options)
-    assert done.file_bytes <= source.ByteSize() + HEADER_AND_NAMES
+    assert done.file_bytes <= source.ByteSize() + HEADER
     assert bits_of(tolva.Model(done), feed) == bits_of(tolva.Model(source, **options), feed)
 
 
@@ -91,7 +92,7 @@ def test_tensors_that_share_their_external_data_are_stored_once(tmp_path):
         tensor.ClearField("raw_data")
     (tmp_path / "a.onnx").write_bytes(source.SerializeToString())
     done = tolva.convert(tmp_path / "a.onnx", tmp_path / "a.tolva")
-    assert done.file_bytes <= W.nbytes + source.ByteSize() + HEADER_AND_NAMES
+    assert done.file_bytes <= W.nbytes + source.ByteSize() + HEADER
     assert bits_of(tolva.Model(done), feed) == expected
 
 
@@ -102,6 +103,47 @@ def test_the_weights_of_an_adapted_operator_are_not_widened(tmp_path):
     assert tolva.convert(source, tmp_path / "a.tolva").file_bytes < source.ByteSize() + table_and_nodes
 
 
-def test_an_exported_network_does_not_grow_at_all(tmp_path):
+@pytest.mark.parametrize("precision", [None, "float32"])
+def test_an_exported_network_does_not_grow_at_all(precision, tmp_path):
     source = files("tolva") / "data/digits.onnx"
-    assert tolva.convert(source, tmp_path / "a.tolva").file_bytes <= len(source.read_bytes())
+    assert tolva.convert(source, tmp_path / "a.tolva", precision=precision).file_bytes <= len(
+        source.read_bytes()
+    )
+
+
+@pytest.mark.parametrize(
+    "precision", ["float16", {"*": "int8", "own": "int8", "Cos_2": "bfloat16"}, {"Sin*": "float16"}], ids=str
+)
+def test_what_a_file_leaves_unsaid_comes_back(precision, tmp_path):
+    source, _ = case("a = Sin(x)  b = Tanh(a)  c = Cos(b)  d = Identity(c)  y = Sin(d)", X, {})
+    source.graph.node[1].name, source.opset_import[0].version = "own", 13
+
+    def nodes(origin):
+        written = onnx.load_from_string(tolva.load(origin).to_onnx())
+        named = {
+            node.name: list(node.metadata_props) for node in written.graph.node if node.op_type != "Identity"
+        }
+        return written.opset_import[0].version, named
+
+    converted = tolva.convert(source, tmp_path / "a.tolva", precision=precision)
+    assert nodes(converted) == nodes(tolva.Model(source, precision=precision)._native)
+
+
+@pytest.mark.parametrize("options", [{"precision": "int8"}, {"weights": "int4"}], ids=str)
+def test_float16_weights_behind_a_cast_are_stored_as_integers(options, tmp_path):
+    source, feed = case("w = Cast<to=1>(h)  y = MatMul(x, w)", X, {"h": W.astype(np.float16)})
+    done = tolva.convert(source, tmp_path / "a.tolva", **options)
+    assert done.file_bytes < 0.6 * source.ByteSize()
+    model = tolva.Model(done)
+    assert model.plan.weight_bytes < 0.8 * source.ByteSize()
+    assert bits_of(model, feed) == bits_of(tolva.Model(source, **options), feed)
+    exported = onnx.load_from_string(tolva.load(done).to_onnx())
+    assert_close(model(**feed), run_oracle(exported, feed)[0], 2e-2 if "precision" in options else 1e-3)
+
+
+def test_converting_again_changes_nothing(tmp_path):
+    text = "a = Conv<strides=[1]>(x, w)  b = Conv(x, w)  y = Add(a, b)"
+    source, _ = case(text, {"x": random(1, 4, 9)}, {"w": random(4, 4, 3)})
+    first = tolva.convert(source, tmp_path / "a.tolva")
+    tolva.convert(first, tmp_path / "b.tolva")
+    assert (tmp_path / "a.tolva").read_bytes() == (tmp_path / "b.tolva").read_bytes()
