@@ -246,8 +246,8 @@ static inline void restore(tv_blocks blocks, bool halves, int64_t first, int64_t
 // too short for vectors.
 static void restore_rounds(tv_blocks blocks, int64_t first, int64_t count, int64_t block, int period,
                            float *restrict weights) {
-  float scales[MAX_PERIOD + RUN];
-  float zeros[MAX_PERIOD + RUN];
+  float scales[MAX_PERIOD + RUN] = {0};
+  float zeros[MAX_PERIOD + RUN] = {0};
   for (int index = 0; index < period + RUN; index++) {
     scales[index] = index < period ? tv_blocks_scale(&blocks, block + index) : scales[index - period];
     zeros[index] = index < period ? (float)blocks.zeros[block + index] : zeros[index - period];
