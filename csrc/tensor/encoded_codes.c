@@ -3,117 +3,102 @@
 #include "base/map.h"
 #include "base/memory.h"
 
-enum { CODES, SCALES, ZEROS, OPERANDS };
-
-typedef struct coding {
-  tv_constant *operands[OPERANDS];  // On the way back there is only the first, which holds the encoded bytes.
-  tv_encoding encoding;
-} coding;
-
-// Signed codes are 128 lower than their levels. It serves both ways.
-static void shift_codes(tv_dtype dtype, int64_t count, const uint8_t *source, uint8_t *target) {
-  const uint8_t sign = dtype == TV_INT8 ? 0x80 : 0;
-  for (int64_t index = 0; index < count; index++) {
-    target[index] = source[index] ^ sign;
+// It serves both ways.
+static void shift_codes(const tv_tensor *codes, const uint8_t *source, uint8_t *target) {
+  const int64_t count = tv_tensor_count(codes);
+  memcpy(target, source, (size_t)count);
+  for (int64_t index = 0; codes->dtype == TV_INT8 && index < count; index++) {
+    target[index] ^= 0x80;
   }
 }
 
-static void encode(tv_encoding encoding, const tv_tensor operands[OPERANDS], void *bytes) {
-  const int64_t count = tv_tensor_count(&operands[CODES]);
-  const tv_blocks blocks = tv_blocks_at(encoding, count, bytes);
-  shift_codes(operands[CODES].dtype, count, operands[CODES].data, blocks.levels);
-  for (int64_t line = 0; line < count / encoding.length; line++) {
-    uint8_t zero = 0;
-    shift_codes(operands[CODES].dtype, 1, (const uint8_t *)operands[ZEROS].data + line, &zero);
-    for (int64_t row = 0; row < encoding.length; row += encoding.block) {
-      tv_blocks_set_grid(&blocks, tv_line_block(encoding, line, row),
-                         ((const float *)operands[SCALES].data)[line], zero);
-    }
-  }
+// They are the last of the encoded bytes.
+static uint8_t *levels_in(const tv_tensor *encoded, const tv_tensor *codes) {
+  return (uint8_t *)encoded->data + tv_tensor_count(encoded) - tv_tensor_count(codes);
 }
 
 static tv_status load_encoded(void *context, const tv_tensor *description, tv_tensor *out_tensor) {
-  const coding *recipe = context;
-  tv_tensor operands[OPERANDS] = {0};
-  tv_status status = TV_OK;
-  for (int index = 0; status == TV_OK && index < OPERANDS; index++) {
-    status = tv_constant_load(recipe->operands[index], &operands[index]);
-  }
+  const tv_coded *coded = context;
+  tv_tensor codes = {0};
+  tv_tensor scales = {0};
+  tv_tensor zeros = {0};
+  tv_status status = tv_constant_load(coded->codes, &codes);
+  status = status ? status : tv_constant_load(coded->scales, &scales);
+  status = status || coded->zeros == NULL ? status : tv_constant_load(coded->zeros, &zeros);
   *out_tensor = *description;
   status = status ? status : tv_tensor_allocate(out_tensor, NULL);
   if (status == TV_OK) {
-    encode(recipe->encoding, operands, out_tensor->data);
+    const int64_t count = tv_tensor_count(&codes) * 8 / tv_dtype_bits(coded->encoding.dtype);
+    const tv_blocks blocks = tv_blocks_at(coded->encoding, count, out_tensor->data);
+    shift_codes(&codes, codes.data, blocks.levels);
+    coded->set_grids(&scales, &zeros, &blocks);
   }
-  for (int index = 0; index < OPERANDS; index++) {
-    tv_tensor_release(&operands[index]);
-  }
+  tv_tensor_release(&codes);
+  tv_tensor_release(&scales);
+  tv_tensor_release(&zeros);
   return status;
 }
 
+static void release_coded(void *context) {
+  tv_coded *coded = context;
+  tv_constant_release(coded->codes);
+  tv_constant_release(coded->scales);
+  tv_constant_release(coded->zeros);
+  tv_free(coded);
+}
+
+// The context is the keeper of the encoded bytes.
 static tv_status load_codes(void *context, const tv_tensor *description, tv_tensor *out_tensor) {
-  const coding *recipe = context;
-  const int64_t count = tv_tensor_count(description);
   tv_tensor encoded;
-  TV_TRY(tv_constant_load(recipe->operands[0], &encoded));
+  TV_TRY(tv_constant_load(context, &encoded));
   *out_tensor = *description;
   tv_status status = tv_tensor_allocate(out_tensor, NULL);
   if (status == TV_OK) {
-    shift_codes(description->dtype, count, tv_blocks_at(recipe->encoding, count, encoded.data).levels,
-                out_tensor->data);
+    shift_codes(description, levels_in(&encoded, description), out_tensor->data);
   }
   tv_tensor_release(&encoded);
   return status;
 }
 
-static void release_coding(void *context) {
-  coding *recipe = context;
-  for (int index = 0; index < OPERANDS; index++) {
-    tv_constant_release(recipe->operands[index]);
-  }
-  tv_free(recipe);
-}
-
-static tv_status create_lazy(const coding *parts, const tv_tensor *description, tv_recipe recipe,
-                             uint64_t identity, tv_constant **out_constant) {
-  coding *context = tv_allocate(1, sizeof *context);
-  if (context == NULL) {
-    return tv_out_of_memory();
-  }
-  *context = *parts;
-  for (int index = 0; index < OPERANDS && parts->operands[index] != NULL; index++) {
-    recipe.depth = (int)tv_max(recipe.depth, tv_constant_retain(parts->operands[index])->recipe.depth + 1);
-  }
-  recipe.release = release_coding;
-  recipe.context = context;
-  return tv_constant_create_lazy(description, recipe, identity, out_constant);
+static void release_keeper(void *context) {
+  tv_constant_release(context);
 }
 
 static tv_status entrust_codes(void *context, tv_constant *keeper) {
-  const coding *recipe = context;
-  const tv_constant *codes = recipe->operands[CODES];
+  const tv_constant *codes = ((const tv_coded *)context)->codes;
   if (!tv_constant_needs_keeper(codes)) {
     return TV_OK;
   }
+  const tv_recipe recipe = {load_codes, release_keeper, tv_constant_retain(keeper),
+                            .depth = keeper->recipe.depth + 1};
   tv_constant *own_keeper = NULL;
-  TV_TRY(create_lazy(&(coding){{keeper}, recipe->encoding}, &codes->tensor, (tv_recipe){.load = load_codes},
-                     0, &own_keeper));
+  TV_TRY(tv_constant_create_lazy(&codes->tensor, recipe, 0, &own_keeper));
   tv_status status = tv_constant_entrust(codes, own_keeper);
   tv_constant_release(own_keeper);
   return status;
 }
 
-tv_status tv_constant_from_codes(tv_constant *codes, tv_constant *scales, tv_constant *zeros,
-                                 tv_encoding encoding, tv_constant **out_constant) {
-  const uint64_t identities[] = {codes->identity, scales->identity, zeros->identity};
-  const uint64_t identity = tv_encoded_identity("coded", tv_hash(0, identities, sizeof identities), encoding);
+tv_status tv_constant_from_codes(const tv_coded *coded, int rank, const int64_t *dims,
+                                 tv_constant **out_constant) {
   tv_tensor weights;
   tv_tensor bytes;
+  TV_TRY(tv_tensor_init(&weights, TV_FLOAT32, rank, dims));
+  TV_TRY(tv_encoding_describe(coded->encoding, &weights, &bytes));
+  tv_coded *context = tv_allocate(1, sizeof *context);
+  if (context == NULL) {
+    return tv_out_of_memory();
+  }
+  *context = *coded;
+  tv_recipe recipe = {load_encoded, release_coded, context, .entrust = entrust_codes};
+  tv_constant *operands[] = {coded->codes, coded->scales, coded->zeros};
+  uint64_t identity = tv_encoded_identity("coded", 0, coded->encoding);
+  for (size_t index = 0; index < TV_COUNT_OF(operands) && operands[index] != NULL; index++) {
+    recipe.depth = (int)tv_max(recipe.depth, tv_constant_retain(operands[index])->recipe.depth + 1);
+    identity = tv_hash(identity, &operands[index]->identity, sizeof identity);
+  }
   tv_constant *stored = NULL;
-  TV_TRY(tv_tensor_init(&weights, TV_FLOAT32, codes->tensor.rank, codes->tensor.dims));
-  TV_TRY(tv_encoding_describe(encoding, &weights, &bytes));
-  TV_TRY(create_lazy(&(coding){{codes, scales, zeros}, encoding}, &bytes,
-                     (tv_recipe){.load = load_encoded, .entrust = entrust_codes}, identity, &stored));
-  tv_status status = tv_constant_create_encoded(&weights, encoding, stored, out_constant);
+  TV_TRY(tv_constant_create_lazy(&bytes, recipe, identity, &stored));
+  tv_status status = tv_constant_create_encoded(&weights, coded->encoding, stored, out_constant);
   tv_constant_release(stored);
   return status;
 }

@@ -3,8 +3,16 @@
 
 #include "tensor/encoded_constant.h"
 
-// `codes` is int8 or uint8, and the encoding is TV_INT8. `scales` is float32, and `zeros` is like `codes`;
-// each has an element for each line of the encoding. The result is float32 of the codes' shape, and refers to
-// all three.
-TV_MUST_USE tv_status tv_constant_from_codes(tv_constant *codes, tv_constant *scales, tv_constant *zeros,
-                                             tv_encoding encoding, tv_constant **out_constant);
+typedef struct tv_coded {
+  // Bytes in which the levels lie as the encoding has them: uint8, or int8 for levels that are 128 higher.
+  tv_constant *codes;
+  tv_constant *scales;
+  tv_constant *zeros;  // May be NULL. Its tensor then has no data.
+  tv_encoding encoding;
+  // Sets each block's scale and zero point, since every format has its own way to store them.
+  void (*set_grids)(const tv_tensor *scales, const tv_tensor *zeros, const tv_blocks *blocks);
+} tv_coded;
+
+// The result is float32 of that shape, and refers to the three constants.
+TV_MUST_USE tv_status tv_constant_from_codes(const tv_coded *coded, int rank, const int64_t *dims,
+                                             tv_constant **out_constant);

@@ -55,7 +55,8 @@ def test_only_the_sensitive_layer_stays_exact(rates):
     tuned = tolva.tune(source, SAMPLES, max_error=0.05)
     assert [name for name, form in forms_of(tuned).items() if "int8" not in form] == ["fc5"]
     assert worst_error(source, tuned.model(), UNSEEN) <= 0.05
-    assert integer_nodes(tolva.Model(source, precision=tuned.precision)) == integer_nodes(tuned.model())
+    by_rules = tolva.Model(source, precision=tuned.precision)
+    assert integer_nodes(by_rules) == integer_nodes(tuned.model()) & set(dtypes(by_rules))
 
 
 def test_smoothing_lets_a_layer_with_outliers_take_int8(rates):

@@ -1,95 +1,36 @@
 #include "passes/precision/nbits.h"
 
-#include "base/map.h"
-#include "base/memory.h"
 #include "cpu/gemm/rounded.h"
 #include "graph/precision.h"
 #include "ops/matmul_nbits.h"
 #include "passes/rewrite/edit.h"
 #include "passes/rewrite/query.h"
-#include "tensor/encoded_constant.h"
+#include "tensor/encoded_codes.h"
 
 enum { ACCURACY_OF_INT8 = 4 };
-enum { CODES, SCALES, ZEROS, OPERANDS };
 
-typedef struct nbits_recipe {
-  tv_constant *operands[OPERANDS];  // There may be no zeros.
-  tv_encoding encoding;
-  tv_recipe_part levels;
-} nbits_recipe;
-
-static void encode(tv_encoding encoding, const tv_tensor operands[OPERANDS], void *bytes) {
-  const int64_t bits = tv_dtype_bits(encoding.dtype);
-  const int64_t per_line = tv_blocks_per_line(encoding);
-  const int64_t count = tv_tensor_count(&operands[SCALES]);
-  const tv_blocks blocks = tv_blocks_at(encoding, count * encoding.block, bytes);
-  memcpy(blocks.scales, operands[SCALES].data, tv_tensor_bytes(&operands[SCALES]));
-  memcpy(blocks.levels, operands[CODES].data, tv_tensor_bytes(&operands[CODES]));
-  for (int64_t line = 0; line < count / per_line; line++) {
+static void set_grids(const tv_tensor *scales, const tv_tensor *zeros, const tv_blocks *blocks) {
+  const int64_t bits = tv_dtype_bits(blocks->encoding.dtype);
+  const int64_t per_line = tv_blocks_per_line(blocks->encoding);
+  const int64_t lines = tv_tensor_count(scales) / per_line;
+  memcpy(blocks->scales, scales->data, tv_tensor_bytes(scales));
+  for (int64_t line = 0; line < lines; line++) {
     for (int64_t block = 0; block < per_line; block++) {
-      blocks.zeros[line * per_line + block] =
-          tv_nbits_zero(operands[ZEROS].data, bits, per_line, line, block);
+      blocks->zeros[line * per_line + block] = tv_nbits_zero(zeros->data, bits, per_line, line, block);
     }
   }
-}
-
-static tv_status load_encoded(void *context, const tv_tensor *description, tv_tensor *out_tensor) {
-  const nbits_recipe *recipe = context;
-  tv_tensor operands[OPERANDS] = {0};
-  tv_status status = TV_OK;
-  const int count = recipe->operands[ZEROS] != NULL ? OPERANDS : ZEROS;
-  for (int index = 0; status == TV_OK && index < count; index++) {
-    status = tv_constant_load(recipe->operands[index], &operands[index]);
-  }
-  *out_tensor = *description;
-  status = status ? status : tv_tensor_allocate(out_tensor, NULL);
-  if (status == TV_OK) {
-    encode(recipe->encoding, operands, out_tensor->data);
-  }
-  for (int index = 0; index < OPERANDS; index++) {
-    tv_tensor_release(&operands[index]);
-  }
-  return status;
-}
-
-static void release_recipe(void *context) {
-  for (int index = 0; index < OPERANDS; index++) {
-    tv_constant_release(((nbits_recipe *)context)->operands[index]);
-  }
-  tv_free(context);
 }
 
 // The matrix has a row for each column of the product.
 static tv_status create_weights(const tv_node *node, tv_constant **out_constant) {
   const int64_t dims[] = {tv_node_int(node, "N"), tv_node_int(node, "K")};
-  const tv_encoding encoding = {tv_node_int(node, "bits") == 4 ? TV_INT4 : TV_INT8,
-                                tv_node_int(node, "block_size"), dims[1], 1};
-  tv_tensor weights;
-  tv_tensor bytes;
-  TV_TRY(tv_tensor_init(&weights, TV_FLOAT32, 2, dims));
-  TV_TRY(tv_encoding_describe(encoding, &weights, &bytes));
-  nbits_recipe *context = tv_allocate(1, sizeof *context);
-  if (context == NULL) {
-    return tv_out_of_memory();
-  }
-  tv_recipe recipe = {load_encoded, release_recipe, context, .parts = &context->levels, .part_count = 1};
-  uint64_t identity = tv_encoded_identity("MatMulNBits", 0, encoding);
-  for (int index = 0; index < OPERANDS && tv_node_input(node, TV_NBITS_CODES + index) != NULL; index++) {
-    tv_constant *operand = tv_value_constant(tv_node_input(node, TV_NBITS_CODES + index));
-    context->operands[index] = tv_constant_retain(operand);
-    recipe.depth = (int)tv_max(recipe.depth, operand->recipe.depth + 1);
-    identity = tv_hash(identity, &operand->identity, sizeof operand->identity);
-  }
-  const tv_tensor *codes = &context->operands[CODES]->tensor;
-  context->encoding = encoding;
-  context->levels.operand = context->operands[CODES];
-  context->levels.offset = tv_tensor_count(&bytes) - tv_tensor_count(codes);
-  memcpy(context->levels.strides, codes->strides, sizeof codes->strides);
-  tv_constant *stored = NULL;
-  TV_TRY(tv_constant_create_lazy(&bytes, recipe, identity, &stored));
-  tv_status status = tv_constant_create_encoded(&weights, encoding, stored, out_constant);
-  tv_constant_release(stored);
-  return status;
+  const tv_coded coded = {
+      tv_value_constant(tv_node_input(node, TV_NBITS_CODES)),
+      tv_value_constant(tv_node_input(node, TV_NBITS_SCALES)),
+      tv_value_constant(tv_node_input(node, TV_NBITS_ZEROS)),
+      {tv_node_int(node, "bits") == 4 ? TV_INT4 : TV_INT8, tv_node_int(node, "block_size"), dims[1], 1},
+      set_grids};
+  return tv_constant_from_codes(&coded, 2, dims, out_constant);
 }
 
 const char *tv_nbits_obstacle(const tv_node *node) {

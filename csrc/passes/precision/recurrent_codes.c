@@ -33,13 +33,26 @@ static bool read_operands(const tv_value *weights, tv_constant *out_operands[OPE
          out_operands[SCALES]->tensor.dtype == TV_FLOAT32;
 }
 
+// All blocks of a gate share its scale and its zero point.
+static void set_grids(const tv_tensor *scales, const tv_tensor *zeros, const tv_blocks *blocks) {
+  const tv_encoding encoding = blocks->encoding;
+  for (int64_t line = 0; line < tv_tensor_count(scales); line++) {
+    const uint8_t zero = ((const uint8_t *)zeros->data)[line] ^ (zeros->dtype == TV_INT8 ? 0x80 : 0);
+    for (int64_t row = 0; row < encoding.length; row += encoding.block) {
+      tv_blocks_set_grid(blocks, tv_line_block(encoding, line, row), ((const float *)scales->data)[line],
+                         zero);
+    }
+  }
+}
+
 static tv_status encode_transposed(tv_constant *const operands[OPERANDS], const tv_tensor *description,
                                    tv_constant **out_constant) {
   const int64_t *dims = operands[CODES]->tensor.dims;
   const tv_encoding encoding = {TV_INT8, tv_int8_block(dims[1]), dims[1], dims[2]};
+  const tv_coded coded = {operands[CODES], operands[SCALES], operands[ZEROS], encoding, set_grids};
   tv_constant *columns = NULL;
   tv_constant *rows = NULL;
-  TV_TRY(tv_constant_from_codes(operands[CODES], operands[SCALES], operands[ZEROS], encoding, &columns));
+  TV_TRY(tv_constant_from_codes(&coded, 3, dims, &columns));
   tv_status status = tv_constant_join_lines(&columns, 1, 1, &rows);
   status =
       status ? status : tv_constant_create_encoded(description, rows->encoding, rows->stored, out_constant);

@@ -265,8 +265,10 @@ static void test_the_largest_codes_do_not_saturate(void) {
 static void test_every_epilogue(void) {
   for (int kind = 0; kind < TV_ACTIVATION_COUNT; kind++) {
     const tv_activation activation = {(tv_activation_kind)kind, 0.25F, 0.5F};
-    check_product((product){layout_of_form(kind, 9), 27, 37, true, &(tv_epilogue){activation, 1, 0}});
-    check_product((product){layout_of_form(kind, 9), 13, 37, true, &(tv_epilogue){activation, -2, 3}});
+    check_product((product){layout_of_form(kind, 9), 27, 37, .extras = true,
+                            .epilogue = &(tv_epilogue){activation, 1, 0}});
+    check_product((product){layout_of_form(kind, 9), 13, 37, .extras = true,
+                            .epilogue = &(tv_epilogue){activation, -2, 3}});
   }
 }
 
