@@ -134,10 +134,12 @@ static tv_value *draft_norm(const tv_node *node, tv_draft *out_draft) {
         tv_node_ints(node, "terms").count == 0 && tv_node_ints(node, "after_terms").count == 0;
     return is_bare ? tv_node_input(node, TV_QUANTIZED_NORM_OPERANDS) : NULL;
   }
+  // `like` would not carry over an epsilon that is the operator's default.
+  out_draft->attributes[0] = (tv_attribute)TV_SET_FLOAT("epsilon", tv_node_float(node, "epsilon"));
   if (tv_node_is(node, "Softmax")) {
-    out_draft->attributes[0] = (tv_attribute)TV_SET_TEXT("kind", "softmax");
+    out_draft->attributes[1] = (tv_attribute)TV_SET_TEXT("kind", "softmax");
   } else if (tv_node_is(node, "RMSNormalization")) {
-    out_draft->attributes[0] = (tv_attribute)TV_SET_TEXT("kind", "rms");
+    out_draft->attributes[1] = (tv_attribute)TV_SET_TEXT("kind", "rms");
   } else if (!tv_node_is(node, "LayerNormalization")) {
     return NULL;
   }
@@ -196,7 +198,10 @@ static tv_status fuse_stages(tv_node *norm, tv_draft draft, tv_value *x) {
     return TV_OK;
   }
   tv_stored_formula stored[2];
-  tv_attribute *next = &draft.attributes[draft.attributes[0].name != NULL];
+  tv_attribute *next = draft.attributes;
+  while (next->name != NULL) {
+    next++;
+  }
   draft.inputs[TV_QUANTIZED_NORM_OPERANDS] = has_before ? NULL : x;
   if (has_before) {
     add_stage(&draft, &before, 0, &stored[0], next);

@@ -22,6 +22,16 @@ def test_a_norm_takes_over_the_sum_before_it_and_the_rounding_after_it(dtype, sh
     assert close_steps(text, feed, parameters(shape[-1]), dtype=dtype, opset=23) == FUSED
 
 
+@pytest.mark.parametrize("epsilon", ["", "<epsilon=0.001>"])
+@pytest.mark.parametrize("norm", ["LayerNormalization", "RMSNormalization"])
+def test_a_norm_keeps_its_epsilon(norm, epsilon):
+    x = random_bytes(30, 24)
+    x[0] = 0
+    text = f"d = DequantizeLinear(x, tiny)  n = {norm}{epsilon}(d, g)  y = Q[fine](n)"
+    constants = parameters(24) | {"tiny": np.float32(2**-16)}
+    assert close_steps(text, {"x": x}, constants, opset=23) == FUSED
+
+
 @pytest.mark.parametrize("length", [10, 300])
 def test_a_softmax_does_too(length):
     text = "d = DQ[mid](x)  p = Softmax(d)  y = Q[unit](p)"
