@@ -47,6 +47,23 @@ static bool read_padding(const tv_node *pad, tv_quantization bytes, float *out_b
   return true;
 }
 
+// Whether a MaxPool may have a window with only padding. Its result is then -inf, for which no byte stands.
+static bool may_pool_nothing(const tv_node *pool) {
+  const tv_ints window = tv_node_ints(pool, "kernel_shape");
+  const tv_ints dilations = tv_node_ints(pool, "dilations");
+  const tv_ints pads = tv_node_ints(pool, "pads");
+  const bool adapts =
+      !tv_node_text_is(pool, "auto_pad", "NOTSET") && !tv_node_text_is(pool, "auto_pad", "VALID");
+  bool possible = false;
+  for (int64_t side = 0; side < 2 * window.count; side++) {
+    const int64_t axis = side % window.count;
+    const int64_t pad = side < pads.count ? pads.items[side] : 0;
+    const bool has_gaps = axis < dilations.count && dilations.items[axis] > 1;
+    possible |= has_gaps ? adapts || pad > 0 : pad >= window.items[axis];
+  }
+  return possible;
+}
+
 // A copy of the mover, which reads `bytes`.
 static tv_value *move_bytes(tv_edit *edit, const tv_node *mover, tv_value *bytes, float padding) {
   tv_draft draft = {.inputs = {bytes}, .like = mover, .output_count = mover->output_count};
@@ -82,6 +99,7 @@ static bool sink_dequantize(const tv_match *match, tv_edit *edit) {
   if (!tv_node_can_move_bytes(mover) || !tv_node_is(dequantize, "DequantizeLinear") ||
       !tv_nodes_can_fuse(dequantize, mover) || !tv_quantization_of(dequantize, &bytes) ||
       (tv_value_constant(tv_node_input(dequantize, 0)) != NULL && !tv_node_is(mover, "Gather")) ||
+      (tv_node_is(mover, "MaxPool") && may_pool_nothing(mover)) ||
       (tv_node_is(mover, "Pad") && !(read_padding(mover, bytes, &padding, &exact) && exact))) {
     return false;
   }

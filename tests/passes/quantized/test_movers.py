@@ -39,6 +39,16 @@ def test_a_convolution_takes_over_padding_with_zeros(dtype, value, steps):
     assert found == ["QuantizeLinear", *steps, "QuantizedConv", "DequantizeLinear"]
 
 
+@pytest.mark.parametrize(
+    "window", ["dilations=[6, 6], pads=[1, 1, 1, 1]", "dilations=[1, 1], pads=[0, 0, 0, 2]"]
+)
+def test_a_window_with_only_padding_is_lower_than_any_byte(window):
+    feed = {"x": random_bytes(1, 2, 5, 5)}
+    text = f"d = DQ[fine](x)  p = MaxPool<kernel_shape=[2, 2], {window}>(d)  y = Q[coarse](p)"
+    y = tolva.Model(quantized_model(text, feed))(**feed)
+    np.testing.assert_array_equal(y[..., -1], 0)
+
+
 def test_only_the_gathered_rows_are_dequantised():
     text = "t = DQ[mid](table)  g = Gather(t, i)  y = Add(g, one)"
     assert exact_steps(text, {"i": np.array([[3, 49, -2]])}, CONSTANTS) == ["Gather", "FusedElementwise"]
