@@ -3,6 +3,7 @@
 // rescales. The new node starts with a float result, and epilogues.c gives it what follows.
 #include <math.h>
 
+#include "base/checked.h"
 #include "passes/quantized/product.h"
 #include "passes/quantized/quantized.h"
 #include "passes/rewrite/pattern.h"
@@ -42,6 +43,49 @@ static bool take_operand(tv_product_draft *fused, tv_quantized_role first, const
          tv_value_dtype(inputs[1]) == TV_FLOAT32;
 }
 
+// The most that one channel's weights add up to, above their zero point or below it. The channels lie along
+// the first axis, or along the second of two.
+static int64_t largest_total(const tv_tensor *w, const tv_tensor *zero_points, int axis) {
+  const int64_t channels = w->dims[axis];
+  const int64_t depth = tv_tensor_count(w) / channels;
+  const int64_t step = axis == 0 ? 1 : channels;
+  const uint8_t flip = w->dtype == TV_INT8 ? 0x80 : 0;
+  int64_t largest = 0;
+  for (int64_t channel = 0; channel < channels; channel++) {
+    const uint8_t *bytes = (const uint8_t *)w->data + channel * (axis == 0 ? depth : 1);
+    const int64_t zero =
+        zero_points != NULL ? tv_tensor_get_int(zero_points, channel % tv_tensor_count(zero_points)) : 0;
+    int64_t above = 0;
+    int64_t below = 0;
+    for (int64_t index = 0; index < depth; index++) {
+      const int64_t weight = (bytes[index * step] ^ flip) - flip - zero;
+      above += tv_max(weight, 0);
+      below += tv_max(-weight, 0);
+    }
+    largest = tv_max(largest, tv_max(above, below));
+  }
+  return largest;
+}
+
+// Whether no sum can leave 32 bits, whatever the input is. Only a very deep product needs a look at its
+// weights.
+static bool has_light_weights(tv_edit *edit, const tv_product_draft *fused, int axis) {
+  enum { MOST_TOTAL = INT32_MAX / UINT8_MAX };
+  const tv_constant *w = tv_value_constant(fused->draft.inputs[TV_QUANTIZED_W]);
+  const tv_value *zero_points = fused->draft.inputs[TV_QUANTIZED_W_ZERO_POINT];
+  if (tv_tensor_count(&w->tensor) / tv_max(w->tensor.dims[axis], 1) <= MOST_TOTAL / UINT8_MAX) {
+    return true;
+  }
+  const tv_tensor *zeros = tv_value_constant(zero_points) != NULL ? zero_points->fact.data : NULL;
+  tv_tensor loaded;
+  if ((zero_points != NULL && zeros == NULL) || !tv_edit_check(edit, tv_constant_load(w, &loaded))) {
+    return false;
+  }
+  const bool light = largest_total(&loaded, zeros, axis) <= MOST_TOTAL;
+  tv_tensor_release(&loaded);
+  return light;
+}
+
 static bool fuse_dequantized(const tv_match *match, tv_edit *edit) {
   const tv_node *transpose = tv_match_node(match, "transposed");
   const bool convolves = tv_node_is(edit->root, "Conv");
@@ -60,7 +104,7 @@ static bool fuse_dequantized(const tv_match *match, tv_edit *edit) {
   fused.draft.inputs[TV_QUANTIZED_SHIFT] = real.bias;
   return take_operand(&fused, TV_QUANTIZED_X, tv_match_node(match, "x"), -1) &&
          take_operand(&fused, TV_QUANTIZED_W, tv_match_node(match, "w"), axis) &&
-         tv_product_replace_root(edit, &fused);
+         has_light_weights(edit, &fused, axis) && tv_product_replace_root(edit, &fused);
 }
 
 static bool fuse_operator_form(const tv_match *match, tv_edit *edit) {
