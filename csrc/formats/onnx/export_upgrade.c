@@ -220,14 +220,14 @@ static const struct {
     {"Split", 18, convert_split},
 };
 
-static bool applies(size_t row, const tv_op *older, const tv_op *newer) {
-  return strcmp(conversions[row].op, newer->name) == 0 && older->since < conversions[row].opset &&
-         conversions[row].opset <= newer->since;
+static bool applies(size_t row, const tv_op *op, int from, int to) {
+  return strcmp(conversions[row].op, op->name) == 0 && from < conversions[row].opset &&
+         conversions[row].opset <= to;
 }
 
 bool tv_export_meaning_differs(const tv_op *older, const tv_op *newer) {
   for (size_t row = 0; row < TV_COUNT_OF(conversions); row++) {
-    if (applies(row, older, newer) && !conversions[row].convert) {
+    if (applies(row, newer, older->since, newer->since) && !conversions[row].convert) {
       return true;
     }
   }
@@ -242,21 +242,32 @@ static const tv_op *successor(const tv_op *op, int opset) {
                           opset);
 }
 
+// One prototype may span a change, as Split's does, so the opsets decide and not the prototypes.
+static bool needs_conversion(const tv_node *node, int opset) {
+  for (size_t row = 0; row < TV_COUNT_OF(conversions); row++) {
+    if (applies(row, node->op, node->opset, opset) && conversions[row].convert) {
+      return true;
+    }
+  }
+  return false;
+}
+
 tv_status tv_export_upgrade(tv_node *node, int opset) {
   upgrade upgrade = {node, node->op};
   const tv_op *newer = successor(node->op, opset);
-  if (newer ? newer->since <= node->op->since : node->opset >= opset) {
+  if (newer ? newer->since <= node->op->since && !needs_conversion(node, opset) : node->opset >= opset) {
     return TV_OK;
   }
   if (!newer || tv_export_meaning_differs(node->op, newer)) {
     return tv_fail(TV_UNSUPPORTED,
                    newer ? "the operator has another meaning there" : "the operator was withdrawn");
   }
+  const int from = node->opset;
   node->op = newer;
   node->opset = opset;
   TV_TRY(move_attributes_to_inputs(&upgrade));
   for (size_t row = 0; row < TV_COUNT_OF(conversions); row++) {
-    if (applies(row, upgrade.older, newer)) {
+    if (applies(row, newer, from, opset) && conversions[row].convert) {
       TV_TRY(conversions[row].convert(&upgrade));
     }
   }
