@@ -191,6 +191,21 @@ def test_a_metric_may_start_above_zero_and_work_in_place(rates):
     assert tuned.error == pytest.approx(1 + worst_error(perceptron(), tuned.model(), SAMPLES))
 
 
+@pytest.mark.parametrize(("loss", "words"), [(np.nan, "NaN or infinite"), (1, "less is better")])
+def test_a_metric_that_even_the_source_fails_is_named_as_the_cause(rates, loss, words):
+    tuned = tolva.tune(perceptron(1), SAMPLES, metric=lambda reference, outputs: loss)
+    assert not tuned.improved and words in str(tuned)
+
+
+def test_a_metric_may_start_at_minus_infinity(rates):
+    def decibels(reference, outputs):
+        with np.errstate(divide="ignore"):
+            return 20 * np.log10(distance(outputs[0], reference[0]) / 0.05)
+
+    tuned = tolva.tune(perceptron(), SAMPLES, max_error=0, metric=decibels)
+    assert tuned.improved and 0 < worst_error(perceptron(), tuned.model(), SAMPLES) <= 0.05
+
+
 def test_a_tolva_file_and_a_pickle_keep_the_whole_result(rates, tmp_path):
     tuned = tolva.tune(normed_perceptron(), SAMPLES, max_error=0.02)
     tuned.save(tmp_path / "fast.tolva")

@@ -6,8 +6,8 @@ import pytest
 from onnx import helper
 
 import tolva
-from tests.passes.precision.networks import encoder_layer, integer_nodes, named_model
-from tests.support import parse_model, random
+from tests.passes.precision.networks import distance, encoder_layer, integer_nodes, named_model
+from tests.support import parse_model, random, run_oracle
 from tests.tune.networks import forms_of, images, perceptron, residual_network, rows, worst_error
 
 pytestmark = pytest.mark.usefixtures("rates")
@@ -161,3 +161,54 @@ def test_weights_that_are_listed_as_inputs_or_shared():
 def test_a_model_with_nothing_to_tune(goal, text):
     tuned = tolva.tune(parse_model(text, SAMPLES[0]), SAMPLES, goal=goal)
     assert not tuned.improved and "nothing" in str(tuned)
+
+
+def test_float16_weights_behind_a_cast_become_smaller():
+    halves = {"w": WEIGHTS["w"].astype(np.float16)}
+    source = parse_model("wide = Cast<to = 1>(w)  y = MatMul(x, wide)", SAMPLES[0], constants=halves)
+    assert check(source, SAMPLES, "size").bytes < 0.6 * source.ByteSize()
+
+
+@pytest.mark.parametrize(
+    ("fed", "inputs", "share"), [({}, ["x"], 0.3), ({"v": WEIGHTS["w"]}, ["x", "v"], 0.7)]
+)
+def test_weights_that_are_listed_as_inputs_stay_narrow_in_onnx(tmp_path, fed, inputs, share):
+    steps = [("a", "MatMul", ["x", "w"]), ("act", "Tanh", ["a"]), ("b", "MatMul", ["act", "v"])]
+    source = named_model(steps, SAMPLES[0], WEIGHTS)
+    for name in WEIGHTS:
+        source.graph.input.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [128, 128]))
+    feeds = [feed | fed for feed in SAMPLES]
+    tuned = check(source, feeds, "size")
+    assert worst_error(source, tuned.model(), SAMPLES) <= 0.05  # With every default in use.
+    tuned.save(tmp_path / "small.onnx")
+    saved = onnx.load(tmp_path / "small.onnx")
+    assert [own.name for own in saved.graph.input] == inputs
+    assert saved.ByteSize() < share * source.ByteSize()
+    assert worst_error(tuned.model(), tolva.Model(saved), feeds) < 1e-5
+
+
+@pytest.mark.parametrize("opset", [11, 13, 18])
+def test_an_even_split_is_saved_in_the_opset_of_narrow_weights(tmp_path, opset):
+    parts = ", num_outputs = 2" * (opset >= 18)
+    source = parse_model(f"a = MatMul(x, w)  b, y = Split<axis = 1{parts}>(a)", SAMPLES[0], constants=WEIGHTS)
+    source.opset_import[0].version = opset
+    check(source, SAMPLES, "size").save(tmp_path / "small.onnx")
+    saved = onnx.load(tmp_path / "small.onnx")
+    assert saved.opset_import[0].version == 21
+    assert distance(run_oracle(saved, SAMPLES[0])[0], run_oracle(source, SAMPLES[0])[0]) <= 0.05
+
+
+def test_for_onnx_no_weights_are_chosen_whose_opset_another_node_cannot_take(tmp_path):
+    text = "a = MatMul(x, w)  y = GroupNormalization<num_groups = 2>(a, g, g)"
+    source = parse_model(text, SAMPLES[0], constants={"w": WEIGHTS["w"], "g": np.float32([1, 2])})
+    source.opset_import[0].version = 18
+    tolva.tune(source, SAMPLES, max_error=0.05, goal="size", onnx=True).save(tmp_path / "small.onnx")
+    assert (tmp_path / "small.onnx").stat().st_size < 0.6 * source.ByteSize()
+    assert worst_error(source, tolva.Model(tmp_path / "small.onnx"), SAMPLES) <= 0.05
+
+
+@pytest.mark.parametrize("precision", ["int8", "float16", "bfloat16"])
+def test_an_unchanged_source_whose_precision_onnx_cannot_say_is_refused(tmp_path, precision):
+    tuned = tolva.tune(tolva.Model(perceptron(1), precision=precision), SAMPLES, max_error=0, onnx=True)
+    with pytest.raises(tolva.UnsupportedError, match=f"'{precision}'"):
+        tuned.save(tmp_path / "same.onnx")

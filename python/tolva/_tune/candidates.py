@@ -63,6 +63,11 @@ class Recipe(NamedTuple):
             convert(self.graph, path, precision=self.precision, weights=self.weights)
             return Path(path).read_bytes()
 
+    def check_onnx(self) -> None:
+        """Raises `UnsupportedError` if a node cannot be converted to the opset that its weights need."""
+        with tempfile.TemporaryDirectory() as folder:
+            load(self.saved()).save(os.path.join(folder, "model.onnx"))
+
 
 @dataclass(frozen=True)
 class Workshop:

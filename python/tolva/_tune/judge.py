@@ -202,6 +202,8 @@ class Judge:
                 return Verdict(error, error, False)
         bound = worst = max(errors.values())
         if self._held_back:
-            added = {own: error - self._floors[own] for own, error in errors.items()}
+            # A loss in decibels starts at minus infinity, and what is added to that is no measure.
+            floors = {own: floor if math.isfinite(floor) else 0.0 for own, floor in self._floors.items()}
+            added = {own: error - floors[own] for own, error in errors.items()}
             bound += _margin(list(added.values()), [added[own] for own in added if own in self._held_back])
         return Verdict(worst, bound, bound <= self.max_error)

@@ -2,15 +2,15 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tolva._graph.graph import Graph
-from tolva._graph.node import Node
+from tolva._graph.node import Node, Tensor
 from tolva._runtime.plan import Step
-from tolva._tune.products import Array, constant_of
+from tolva._tune.products import Array, constant_of, is_standard, operand
 
 # Operators that multiply, and the inputs that may be their weights.
 _WEIGHTS = {
@@ -39,6 +39,7 @@ class Layer:
     weight_shapes: tuple[tuple[int, ...], ...] = ()
     weight_bytes: int = 0
     outer: str | None = None
+    weight_names: tuple[str, ...] = ()
 
     @property
     def weight_count(self) -> int:
@@ -49,13 +50,17 @@ class Layer:
         return (self.heavy or self.nodes)[0]
 
 
-def _weights_of(node: Node) -> list[Array]:
+def _as_stored(tensor: Tensor) -> Tensor:
+    """A file may hold a weight in 16 bits, and widen it."""
+    return operand(tensor.node, 0) if is_standard(tensor.node, "Cast") else tensor
+
+
+def _weights_of(node: Node) -> list[tuple[str, Array]]:
     looks_up = node.type == "Gather"
-    found = (
-        constant_of(node._inputs[index]) for index in ((0,) if looks_up else _WEIGHTS.get(node.type, ()))
-    )
+    stored = (_as_stored(operand(node, at)) for at in ((0,) if looks_up else _WEIGHTS.get(node.type, ())))
+    found = ((tensor.name, constant_of(tensor)) for tensor in stored)
     least = _LEAST_TABLE_ELEMENTS if looks_up else 1
-    return [array for array in found if array is not None and array.ndim >= 2 and array.size >= least]
+    return [(name, own) for name, own in found if own is not None and own.ndim >= 2 and own.size >= least]
 
 
 def _is_heavy(node: Node) -> bool:
@@ -63,21 +68,27 @@ def _is_heavy(node: Node) -> bool:
     return is_product or "Attention" in node.type or (node.type == "Gather" and bool(_weights_of(node)))
 
 
-def _add_step(layers: list[Layer], nodes: Sequence[Node], kind: str = "", outer: str | None = None) -> None:
+def _add_step(
+    layers: list[Layer], nodes: Sequence[Node], fed: Collection[str], kind: str = "", outer: str | None = None
+) -> None:
     names = [node.name for node in nodes]
     if heavy := [node for node in nodes if _is_heavy(node)]:
-        weights = [array for node in heavy for array in _weights_of(node)]
-        shapes, size = tuple(array.shape for array in weights), sum(array.nbytes for array in weights)
+        weights = [pair for node in heavy for pair in _weights_of(node) if pair[0] not in fed]
+        shapes, size = tuple(own.shape for _, own in weights), sum(own.nbytes for _, own in weights)
         kind = "Attention" if "Attention" in kind else heavy[0].type
-        layers.append(Layer(kind, [node.name for node in heavy], names, list(names), shapes, size, outer))
+        heavy_names, weight_names = [node.name for node in heavy], tuple(name for name, _ in weights)
+        layers.append(Layer(kind, heavy_names, names, list(names), shapes, size, outer, weight_names))
     elif layers:
         layers[-1].nodes += names
     elif names:
         layers.append(Layer(nodes[0].type, [], [], names, outer=outer))
 
 
-def find_layers(graph: Graph, steps: Iterable[Step]) -> list[Layer]:
-    """`steps` are those of the graph's plan."""
+def find_layers(graph: Graph, steps: Iterable[Step], fed: Collection[str]) -> list[Layer]:
+    """`steps` are those of the graph's plan.
+
+    The default of an input that is `fed` is no weight, since no error would show what rounding does to it.
+    """
     unclaimed = dict(graph.nodes.items())
     layers: list[Layer] = []
     for step in steps:
@@ -86,8 +97,8 @@ def find_layers(graph: Graph, steps: Iterable[Step]) -> list[Layer]:
         own = [unclaimed.pop(node.name) for node in own if step.kernel != "view" or not _is_heavy(node)]
         for node in own:
             for inner in (inner for body in node._bodies for inner in body._all_nodes()):
-                _add_step(layers, [inner], outer=node.name)
-        _add_step(layers, own, step.type)
+                _add_step(layers, [inner], fed, outer=node.name)
+        _add_step(layers, own, fed, step.type)
     return layers
 
 

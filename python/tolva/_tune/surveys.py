@@ -108,6 +108,8 @@ class Surveyor:
         plan = tuple(form if is_offered else AS_IT_IS for is_offered in offered)
         try:
             recipe = base.recipe(plan)
+            if self._shop.is_for_onnx and form.weights:
+                recipe.check_onnx()
             model = recipe.model(self._shop.context)
             steps = self._yardstick.time(model)
         except _REFUSALS:

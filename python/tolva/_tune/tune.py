@@ -16,12 +16,13 @@ from tolva._base.errors import ConfigError
 from tolva._base.text import suggestion
 from tolva._graph.graph import load
 from tolva._runtime.context import Context
+from tolva._runtime.feed import by_name
 from tolva._runtime.model import Model
 from tolva._runtime.precision import precision_options
 from tolva._tools.samples import as_feeds
 from tolva._tune import timing
 from tolva._tune.candidates import Base, Recipe, Workshop, node_names, precision_rules
-from tolva._tune.forms import AS_IT_IS, INT8
+from tolva._tune.forms import AS_IT_IS, INT8, Plan
 from tolva._tune.judge import Judge, Metric, Sample, check_budget, hold_back, run_samples
 from tolva._tune.layers import Layer, find_layers
 from tolva._tune.products import Array
@@ -116,6 +117,18 @@ def _note_on_samples(count: int, calibration: Sequence[Sample], held_back: Seque
     return f"{len(held_back)} of {count} samples were held back from calibration"
 
 
+def _notes_on_metric(judge: Judge) -> Iterable[str]:
+    if judge.source_error == math.inf:
+        yield "the metric is NaN or infinite for the source itself"
+    elif judge.source_error > judge.max_error:
+        yield "the metric is over max_error for the source itself: it must be a loss, where less is better"
+
+
+def _narrow_weights(layers: Sequence[Layer], plan: Plan) -> frozenset[str]:
+    pairs = zip(layers, plan, strict=False)
+    return frozenset(name for layer, form in pairs if form.weights for name in layer.weight_names)
+
+
 def tune(
     source: object,
     samples: Iterable[Any],
@@ -144,6 +157,7 @@ def tune(
     with stages_of("tuning", progress) as stages, Model(source, context) as original:
         stages.begin("running the model as it is")
         given = run_samples(original, feeds)
+        fed = {name for feed in feeds for name in by_name(feed, original._input_names, original._optional)}
         calibration, held_back = hold_back(original, given)
         # A metric may rely on the feeds being the user's own, as one that holds their labels does.
         halves = [] if metric else [sample for sample in held_back if sample not in given]
@@ -153,7 +167,7 @@ def tune(
         graph = _core.load_graph(_core.derive(unchanged.contents, **precision_options({}, None)))
         with Model(graph, context, precision={}) as model:
             yardstick = timing.Yardstick(model, timed[0])
-            layers = find_layers(load(graph), (step for step, _ in yardstick.steps))
+            layers = find_layers(load(graph), (step for step, _ in yardstick.steps), fed)
             shop = Workshop(layers, [sample.feed for sample in calibration], context, stages, bool(onnx))
             probes = _probes([sample for sample in calibration if sample in given or not metric] or given)
             plain = Base(shop, graph)
@@ -176,8 +190,8 @@ def tune(
         precision=precision_rules(layers, [INT8 if own.calibrated else own for own in plan], names),
         layers=tuple(_report_layers(layers, surveyor.seconds, finalist)),
         candidates=tuple(surveyor.candidates.values()),
-        notes=(_note_on_samples(len(given), calibration, held_back),),
-        _beyond_onnx=tuple(sorted({str(own.precision) for own in plan if not own.is_in_onnx})),
+        notes=(_note_on_samples(len(given), calibration, held_back), *_notes_on_metric(judge)),
+        _narrow_weights=_narrow_weights(layers, plan),
         _contents=after.contents,
         _context=context,
     )

@@ -10,11 +10,14 @@ from tolva import _core
 from tolva._base.errors import ConfigError, UnsupportedError
 from tolva._base.text import Table, byte_size, listing, plot_label
 from tolva._graph.graph import load
+from tolva._graph.node import Const
 from tolva._runtime.context import Context
 from tolva._runtime.model import Model
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_NARROW_PRECISIONS = {16: "bfloat16", 10: "float16", 3: "int8"}  # By ONNX's numbers.
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +74,7 @@ class Tuned:
     layers: tuple[TunedLayer, ...]
     candidates: tuple[Candidate, ...]
     notes: tuple[str, ...]
-    _beyond_onnx: tuple[str, ...]
+    _narrow_weights: frozenset[str]
     _contents: builtins.bytes
     _context: Context | None
 
@@ -93,12 +96,19 @@ class Tuned:
         if file_format(path) == ".tolva":
             _core.write_file(path, self._contents)
             return
-        if self._beyond_onnx:
+        graph = load(self._contents)
+        asked = {node._precision for node in graph._all_nodes()}
+        if beyond := [name for number, name in _NARROW_PRECISIONS.items() if number in asked]:
             raise UnsupportedError(
-                f"ONNX cannot say that a node computes in {listing(self._beyond_onnx)}; "
-                "save a .tolva file, or tune with onnx=True"
+                f"ONNX cannot say that a node computes in {listing(beyond)}; "
+                "save a .tolva file, or tune a model that has no such nodes with onnx=True"
             )
-        load(self._contents).save(path)
+        for node in graph._inputs:
+            if node._value and node.name in self._narrow_weights:  # A default could only be plain floats.
+                constant = Const(name=node.name)
+                constant._store_value(node._value)
+                graph.replace(node, constant)
+        graph.save(path)
 
     def _summary(self) -> str:
         if not self.improved:
