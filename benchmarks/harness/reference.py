@@ -10,7 +10,8 @@ import numpy as np
 
 from benchmarks.harness.accuracy import as_array, worst_error
 from benchmarks.models import cache
-from benchmarks.models.cases import CASES, Case
+from benchmarks.models.cases import Case
+from benchmarks.models.quantized import FLOAT_CASES
 from benchmarks.models.tasks import Task
 
 # A quantised model magnifies rounding, so engines disagree with each other by about as much as each
@@ -80,7 +81,7 @@ def reference_for(case: Case) -> Reference:
     own = Reference(outputs, tolerance=case.tolerance, **json.loads(facts.read_text()))
     if case.float_twin is None:
         return own
-    exact = reference_for(CASES[case.float_twin].resized(**case.sizes)).outputs
+    exact = reference_for(FLOAT_CASES[case.float_twin].resized(**case.sizes)).outputs
     tolerance = QUANTISED_SLACK * worst_error(load_outputs(outputs), load_outputs(exact))
     # The machine's limits are measured for float32, and say nothing of integer arithmetic.
     return Reference(exact, own.names, operations=0, weight_bytes=0, tolerance=tolerance)
