@@ -56,7 +56,10 @@ static tv_status load_rescaled(void *context, const tv_tensor *description, tv_t
   const tv_blocks blocks = tv_blocks_at(recipe->encoding, recipe->count, out_tensor->data);
   if (recipe->scales != NULL) {
     memcpy(blocks.scales, recipe->scales->data, recipe->scales->size);
-  } else if ((status = multiply_scales(recipe, &blocks)) != TV_OK) {
+    return TV_OK;
+  }
+  status = multiply_scales(recipe, &blocks);
+  if (status != TV_OK) {
     tv_tensor_release(out_tensor);
   }
   return status;
