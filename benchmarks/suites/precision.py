@@ -15,8 +15,8 @@ from benchmarks.models import cache
 from benchmarks.models.tasks import TASKS
 
 USUAL_CASES = ["minilm_batch", "vit_base", "resnet50"]
-# The arguments of `tolva.convert`. The last choice converts what `tolva.quantize` makes of the samples.
-CHOICES = {
+# The arguments of `tolva.convert`.
+CONVERSIONS = {
     "float32": {},
     "float16": {"precision": "float16"},
     "bfloat16": {"precision": "bfloat16"},
@@ -24,8 +24,9 @@ CHOICES = {
     "int8-weights": {"weights": "int8"},
     "int4-weights": {"weights": "int4"},
     "int4-int8": {"weights": "int4", "precision": "int8"},
-    "quantize": {},
 }
+# The last choice converts what `tolva.quantize` makes of the samples.
+CHOICES = CONVERSIONS | {"quantize": {}}
 
 
 def write_files(name: str, paths: dict[str, Path]) -> dict[str, str]:

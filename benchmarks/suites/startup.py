@@ -16,22 +16,13 @@ import numpy as np
 import tolva
 from benchmarks.harness import report
 from benchmarks.models.cases import CASES
+from benchmarks.suites.precision import CONVERSIONS
 
 STARTS = {
     "tolva": "import tolva; outputs = tolva.Model(path).run(feed)",
     "onnxruntime": "import onnxruntime; outputs = onnxruntime.InferenceSession(path).run(None, feed)",
 }
-# The arguments of `tolva.convert`.
-FILES = {
-    "float32": {},
-    "packed": {"packed": True},
-    "float16": {"precision": "float16"},
-    "bfloat16": {"precision": "bfloat16"},
-    "int8": {"precision": "int8"},
-    "int8-weights": {"weights": "int8"},
-    "int4-weights": {"weights": "int4"},
-    "int4-int8": {"weights": "int4", "precision": "int8"},
-}
+FILES = {"float32": {}, "packed": {"packed": True}} | CONVERSIONS
 WORKER = """
 import sys, time, numpy
 path, feed = sys.argv[1], dict(numpy.load(sys.argv[2]))

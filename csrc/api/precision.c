@@ -66,6 +66,17 @@ static tv_status add_rule(tv_precision_rules *rules, const char *nodes, const ch
   return tv_precision_add_rule(rules, rule);
 }
 
+static tv_status add_each(tv_status (*add)(tv_precision_rules *rules, const char *nodes, const char *asked),
+                          const tolva_precision_rule *given, size_t count, tv_precision_rules *rules) {
+  for (size_t index = 0; index < count; index++) {
+    const tolva_precision_rule rule = given[index];
+    TV_REQUIRE(rule.nodes);
+    TV_REQUIRE(rule.precision);
+    TV_TRY(add(rules, rule.nodes, rule.precision));
+  }
+  return TV_OK;
+}
+
 static tv_status read_rules(const tolva_model_options *options, tv_precision_rules *rules) {
   TV_TRY(read_config(options, rules));
   for (size_t index = 0; index < rules->warnings.count; index++) {
@@ -73,13 +84,7 @@ static tv_status read_rules(const tolva_model_options *options, tv_precision_rul
   }
   TV_TRY(options->precision ? add_rule(rules, NULL, options->precision) : TV_OK);
   TV_REQUIRE_LIST(options->rules, options->rule_count);
-  for (size_t index = 0; index < options->rule_count; index++) {
-    const tolva_precision_rule rule = options->rules[index];
-    TV_REQUIRE(rule.nodes);
-    TV_REQUIRE(rule.precision);
-    TV_TRY(add_rule(rules, rule.nodes, rule.precision));
-  }
-  return TV_OK;
+  return add_each(add_rule, options->rules, options->rule_count, rules);
 }
 
 static tv_status add_weights_rule(tv_precision_rules *rules, const char *nodes, const char *weights) {
@@ -92,13 +97,7 @@ static tv_status add_weights_rule(tv_precision_rules *rules, const char *nodes, 
 static tv_status read_weights_rules(const tolva_model_options *options, tv_precision_rules *rules) {
   TV_TRY(add_weights_rule(rules, NULL, options->weights));
   TV_REQUIRE_LIST(options->weights_rules, options->weights_rule_count);
-  for (size_t index = 0; index < options->weights_rule_count; index++) {
-    const tolva_precision_rule rule = options->weights_rules[index];
-    TV_REQUIRE(rule.nodes);
-    TV_REQUIRE(rule.precision);
-    TV_TRY(add_weights_rule(rules, rule.nodes, rule.precision));
-  }
-  return TV_OK;
+  return add_each(add_weights_rule, options->weights_rules, options->weights_rule_count, rules);
 }
 
 static tv_status apply(tv_status (*read)(const tolva_model_options *options, tv_precision_rules *rules),
