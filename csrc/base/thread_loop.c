@@ -18,7 +18,6 @@ static const double SPIN_SECONDS = 0.8e-3;
 enum {
   // Some microseconds. Then the core is offered to whoever else wants it: perhaps the thread waited for.
   SPINS_PER_YIELD = 256,
-  MOST_TASKS_PER_POLL = 8,
   // In simple operations. The least pays for a hand-over; the most keeps polls some milliseconds apart.
   LEAST_PIECE_COST = 1 << 14,
   MOST_PIECE_COST = 1 << 21,
@@ -48,19 +47,6 @@ static bool claim(tv_pool_share *from, bool own, int64_t *out_index) {
   }
 }
 
-// Reads the clock after every long task, and less often while tasks are short.
-typedef struct task_meter {
-  int interval;
-  int done;
-} task_meter;
-
-static void count_task(task_meter *meter, tv_team *team) {
-  if (++meter->done >= meter->interval) {
-    meter->interval = tv_team_poll_if_due(team) ? 1 : (int)tv_min(meter->done + 1, MOST_TASKS_PER_POLL);
-    meter->done = 0;
-  }
-}
-
 static void count_finished(tv_pool *pool, int64_t finished) {
   if (finished > 0) {
     atomic_fetch_sub(&pool->unfinished, finished);
@@ -70,7 +56,6 @@ static void count_finished(tv_pool *pool, int64_t finished) {
 // Runs tasks until no share has any left, or the run is interrupted. Only the caller has a team.
 static void work(tv_pool *pool, int self, tv_team *team) {
   int64_t finished = 0;
-  task_meter meter = {0};
   for (int offset = 0; offset < pool->members; offset++) {
     int owner = self + offset;
     tv_pool_share *from = &pool->shares[owner < pool->members ? owner : owner - pool->members];
@@ -79,7 +64,7 @@ static void work(tv_pool *pool, int self, tv_team *team) {
            claim(from, offset == 0, &index)) {
       from->loop.task(from->loop.context, index, self);
       finished++;
-      count_task(&meter, team);
+      tv_team_poll_if_due(team);
     }
   }
   count_finished(pool, finished);
@@ -171,7 +156,7 @@ static void wait_for_workers(tv_team *team, unsigned generation) {
     }
     tv_wait_pause();
     if (spin % SPINS_PER_YIELD == 0) {
-      (void)tv_team_poll_if_due(team);
+      tv_team_poll_if_due(team);
       (void)sched_yield();
     }
   }
@@ -206,10 +191,9 @@ void tv_parallel_for(tv_team *team, int64_t count, tv_task task, void *context) 
     }
     return;
   }
-  task_meter meter = {0};
   for (int64_t index = 0; index < count && !tv_team_is_interrupted(team); index++) {
     task(context, index, 0);
-    count_task(&meter, team);
+    tv_team_poll_if_due(team);
   }
 }
 

@@ -88,16 +88,15 @@ static inline void tv_team_poll(tv_team *team) {
   }
 }
 
-// Tells whether some milliseconds have passed since the last time.
-static inline bool tv_team_poll_if_due(tv_team *team) {
+// Polls if some milliseconds have passed since the last time. It costs a few nanoseconds, so loops ask after
+// every task: quick tasks say nothing of the next, which may have to wait for fresh pages.
+static inline void tv_team_poll_if_due(tv_team *team) {
   if (team == NULL || team->poll == NULL) {
-    return false;
+    return;
   }
   const int64_t tick = tv_clock_tick();
-  const bool due = tick != team->polled_tick;
-  if (due) {
+  if (tick != team->polled_tick) {
     team->polled_tick = tick;
     tv_team_poll(team);
   }
-  return due;
 }

@@ -62,7 +62,7 @@ bool tv_team_stops(tv_team *team) {
   if (team != NULL && team->pool != NULL && !pthread_equal(pthread_self(), team->caller)) {
     return !tv_pool_obey(team->pool);
   }
-  (void)tv_team_poll_if_due(team);
+  tv_team_poll_if_due(team);
   return tv_team_is_interrupted(team);
 }
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "base/threads.h"
 #include "check.h"
@@ -165,6 +166,36 @@ static void test_a_poll_ends_a_loop_and_the_team_works_again(void) {
   tv_team_leave(&team, saved);
 }
 
+typedef struct slowdown {
+  int64_t first_slow;
+  int64_t done;
+} slowdown;
+
+static void slow_down(void *context, int64_t index, int worker) {
+  (void)worker;
+  slowdown *loop = context;
+  loop->done++;
+  for (const int64_t tick = tv_clock_tick(); index >= loop->first_slow && tv_clock_tick() == tick;) {
+    (void)nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+  }
+}
+
+static tv_status stop_once_slow(void *context) {
+  const slowdown *loop = context;
+  return loop->done > loop->first_slow ? stop(NULL) : TV_OK;
+}
+
+// Tasks turn slow when they reach memory that the system has yet to provide.
+static void test_the_first_slow_task_after_quick_ones_is_followed_by_a_poll(void) {
+  for (int quick = 100; quick < 108; quick++) {
+    slowdown loop = {.first_slow = quick};
+    tv_team team = {.size = 1, .poll = stop_once_slow, .poll_context = &loop};
+    tv_parallel_for(&team, MAX_TASKS, slow_down, &loop);
+    CHECK_EQUAL(loop.done, quick + 1);
+    tv_team_disband(&team);
+  }
+}
+
 typedef struct watch {
   tv_team team;
   atomic_int arrived;
@@ -223,6 +254,7 @@ int main(void) {
   RUN(test_workers_wake_and_round_to_nearest_whatever_the_caller_does);
   RUN(test_many_callers_share_one_pool);
   RUN(test_a_poll_ends_a_loop_and_the_team_works_again);
+  RUN(test_the_first_slow_task_after_quick_ones_is_followed_by_a_poll);
   RUN(test_long_tasks_stand_still_in_a_pause_and_end_with_an_interruption);
   tv_pool_destroy(pool);
   return check_report();
