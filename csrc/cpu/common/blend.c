@@ -105,3 +105,19 @@ void tv_blend(tv_blend_types types, const tv_reduce_blend *blend) {
     }
   }
 }
+
+// A piece is some whole outputs, or part of a wide one.
+void tv_paced_blend(tv_pace *pace, tv_blend_types types, const tv_reduce_blend *blend) {
+  const int64_t taps = blend->tap_count;
+  const int64_t pitch = blend->width + blend->y_gap;
+  const int64_t widest = tv_round_up(TV_PACE_COST / taps + 1, CHUNK);
+  for (int64_t first = 0; first < blend->width && !tv_pace_stops(pace, 0); first += widest) {
+    const int64_t width = tv_min(widest, blend->width - first);
+    TV_FOR_PIECES (output, count, blend->output_count, taps * width, pace) {
+      tv_blend(types, &(tv_reduce_blend){
+                          tv_real_address(blend->x, types.from, first), blend->offsets + output * taps,
+                          blend->weights + output * taps, taps, count, width,
+                          tv_real_address(blend->y, types.to, output * pitch + first), pitch - width});
+    }
+  }
+}

@@ -1,6 +1,7 @@
 // Weighted sums of pixels, as cpu/micro/reduce.h describes them, from and to any real type.
 #pragma once
 
+#include "base/threads.h"
 #include "cpu/micro/reduce.h"
 #include "tensor/dtype.h"
 
@@ -12,3 +13,6 @@ typedef struct tv_blend_types {
 } tv_blend_types;
 
 void tv_blend(tv_blend_types types, const tv_reduce_blend *blend);
+
+// The same for blends of any size.
+void tv_paced_blend(tv_pace *pace, tv_blend_types types, const tv_reduce_blend *blend);

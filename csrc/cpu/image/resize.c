@@ -128,12 +128,9 @@ static tv_blend_types types_of(const resize_plan *plan, tv_dtype from, tv_dtype 
 static void sample_line(const resize_plan *plan, tv_blend_types types, const void *line, void *y,
                         tv_pace *pace) {
   const tv_resize_taps *taps = &plan->axes[plan->rank - 1].taps;
-  TV_FOR_PIECES (first, length, taps->outputs, taps->count * plan->block, pace) {
-    tv_blend(types, &(tv_reduce_blend){line, taps->offsets + first * taps->count,
-                                       taps->weights + first * taps->count, taps->count, length, plan->block,
-                                       tv_real_address(y, types.to, first * plan->pitch),
-                                       plan->pitch - plan->block});
-  }
+  tv_paced_blend(pace, types,
+                 &(tv_reduce_blend){line, taps->offsets, taps->weights, taps->count, taps->outputs,
+                                    plan->block, y, plan->pitch - plan->block});
 }
 
 static int64_t place_among(const int64_t *lines, int64_t count, int64_t line) {
@@ -163,8 +160,8 @@ static void blend_kept_lines(const resize_plan *plan, const tv_tensor *x, const 
     }
     offsets[index] = place * length;
   }
-  tv_blend(types_of(plan, plan->computed, x->dtype),
-           &(tv_reduce_blend){sampled, offsets, weights, count, 1, length, y, 0});
+  tv_paced_blend(pace, types_of(plan, plan->computed, x->dtype),
+                 &(tv_reduce_blend){sampled, offsets, weights, count, 1, length, y, 0});
 }
 
 static void blend_row(const resize_plan *plan, const tv_tensor *x, const int64_t *lines, double *weights,
@@ -173,8 +170,9 @@ static void blend_row(const resize_plan *plan, const tv_tensor *x, const int64_t
   if (plan->keeps_lines) {
     blend_kept_lines(plan, x, lines, weights, kept, blended, y, pace);
   } else if (plan->line_count > 1) {
-    tv_blend(types_of(plan, x->dtype, plan->computed),
-             &(tv_reduce_blend){x->data, lines, weights, plan->line_count, 1, plan->line_length, blended, 0});
+    tv_paced_blend(
+        pace, types_of(plan, x->dtype, plan->computed),
+        &(tv_reduce_blend){x->data, lines, weights, plan->line_count, 1, plan->line_length, blended, 0});
     sample_line(plan, types_of(plan, plan->computed, x->dtype), blended, y, pace);
   } else {
     sample_line(plan, types_of(plan, x->dtype, x->dtype), tv_real_address(x->data, x->dtype, lines[0]), y,
@@ -196,7 +194,12 @@ static void copy_row(const resize_plan *plan, const char *line, size_t size, cha
       continue;
     }
     for (size_t output = (size_t)first; output < end; output++) {
-      tv_move_block(y + output * pitch, line + (size_t)offsets[output] * size, bytes);
+      const char *block = line + (size_t)offsets[output] * size;
+      if (bytes > TV_PACE_COST) {
+        tv_paced_copy(pace, y + output * pitch, block, bytes);
+      } else {
+        tv_move_block(y + output * pitch, block, bytes);
+      }
     }
   }
 }
@@ -213,7 +216,7 @@ static void resize_rows(void *context, int64_t begin, int64_t end, int worker) {
   int64_t previous_line = -1;
   int64_t kept[MAX_KEPT_LINES] = {-1, -1, -1, -1};
   tv_pace pace = {.team = call->team};
-  for (int64_t row = begin; row < end && !tv_pace_stops(&pace, plan->line_count * plan->line_length); row++) {
+  for (int64_t row = begin; row < end && !tv_pace_stops(&pace, plan->line_count); row++) {
     char *y = (char *)call->outputs[0]->data + (size_t)row * row_bytes;
     const bool inside = find_lines(plan, row, lines, weights);
     if (inside && taps->weights != NULL) {
@@ -224,9 +227,10 @@ static void resize_rows(void *context, int64_t begin, int64_t end, int worker) {
       copy_row(plan, (const char *)x->data + (size_t)lines[0] * size, size, y, &pace);
     }
     previous_line = inside ? lines[0] : -1;
-    for (int64_t output = 0;
-         taps->outside != NULL && output < taps->outputs && !tv_pace_stops(&pace, plan->block); output++) {
-      for (int64_t i = 0; (!inside || taps->outside[output]) && i < plan->block; i++) {
+    for (int64_t output = 0; taps->outside != NULL && output < taps->outputs && !tv_pace_stops(&pace, 1);
+         output++) {
+      const int64_t outside = !inside || taps->outside[output] ? plan->block : 0;
+      for (int64_t i = 0; i < outside && !tv_pace_stops(&pace, 1); i++) {
         tv_move_block(y + (size_t)(output * plan->block + i) * size, &plan->extrapolation, size);
       }
     }

@@ -77,6 +77,18 @@ def test_integers_round_and_saturate(dtype):
     check_node("Resize", [x, None, np.float32([4])], oracle="onnx", mode="cubic")
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.uint8])
+def test_lines_that_are_blended_in_pieces(dtype):
+    x = np.random.default_rng(0).integers(0, 15, (4, 200_003)).astype(dtype) * 16
+    wide, rows = x.astype(np.float32), np.int64([2, x.shape[1]])
+    halved = (wide[::2] + wide[1::2]) / 2
+    check_node("Resize", [x, None, None, rows], expected=[halved.astype(dtype)], mode="linear")
+    check_node("Resize", [x, None, None, rows], expected=[x[::2]], mode="nearest")
+    quartered = (halved[:, 0:-1:2] + halved[:, 1::2]) / 2
+    inputs = [x[:, :-1], None, np.float32([0.5, 0.5])]
+    check_node("Resize", inputs, expected=[quartered.astype(dtype)], mode="linear")
+
+
 def test_nearest_moves_any_dtype():
     for x in np.array(["a", "bc"], object), np.array([True, False]), np.complex128([1j, 2]):
         check_node("Resize", [x, None, np.float32([2])], expected=[x.repeat(2)])
