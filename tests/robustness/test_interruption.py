@@ -19,16 +19,21 @@ def test_every_operator_has_a_long_case_or_a_reason():
     assert sorted([*CASES, *NO_CASE]) == sorted(registered)
 
 
-@pytest.mark.measures_memory
-@pytest.mark.parametrize("case", EVERY_CASE)
-def test_a_timeout_ends_a_long_operator(case):
+def seconds_past_the_timeout(case, timeout=0.005):
     source, feed = case(1 << 28)
     model = tolva.Model(source, tolva.Context(threads=1))
-    timeout = 0.005
     start = time.thread_time()
     with pytest.raises(tolva.Stopped):
         model.run(feed, timeout=timeout)
-    assert time.thread_time() - start < timeout + SECONDS_PAST_THE_TIMEOUT
+    return time.thread_time() - start - timeout
+
+
+@pytest.mark.measures_memory
+@pytest.mark.parametrize("case", EVERY_CASE)
+def test_a_timeout_ends_a_long_operator(case):
+    # A missing poll is late with every new model. A virtual machine is late now and then: what its host
+    # spends on providing a page counts as this thread's time.
+    assert any(seconds_past_the_timeout(case) < SECONDS_PAST_THE_TIMEOUT for _ in range(3))
 
 
 def test_an_interrupted_operator_leaks_nothing_and_reads_nothing_unwritten(live_blocks):
