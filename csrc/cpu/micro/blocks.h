@@ -12,6 +12,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+// A kernel that streams strips prefetches so far ahead, which keeps enough lines in flight to cover the
+// latency of memory.
+enum { TV_BLOCKS_AHEAD_BYTES = 4096 };
+
 typedef struct tv_block_layout {
   int64_t bits;   // 4 or 8
   int64_t block;  // a multiple of 8

@@ -19,11 +19,10 @@ enum {
   BLOCKS_SUMS = 4,
   BLOCKS_ROWS = 3,
   BLOCKS_STRIPS = 64,  // in one call
-  BLOCKS_SHARED_STRIPS =
-      4,  // so few that further rows find them in the cache
-          // Strips. Memory delivers two streams faster than one, unless each load is a whole line.
+  // So few that further rows find them in the cache.
+  BLOCKS_SHARED_STRIPS = 4,
+  // Strips. Memory delivers two streams faster than one, unless each load is a whole line.
   BLOCKS_TOGETHER = sizeof(tv_vec) < TV_ALIGNMENT ? 2 : 1,
-  BLOCKS_AHEAD_BYTES = 4096,  // enough lines in flight to cover the latency of memory
 };
 
 // Code `index` of a group, times blocks_excess.
@@ -70,7 +69,7 @@ TV_INLINE void blocks_multiply_together(const tv_block_layout *layout, const flo
   const int64_t gap = apart * tv_block_strip_bytes(layout, TV_VEC_WIDTH);
   const int64_t header = tv_block_header_bytes(layout) * TV_VEC_WIDTH;
   const int64_t group_bytes = (int64_t)bits * TV_VEC_WIDTH;
-  const uintptr_t ahead = BLOCKS_AHEAD_BYTES / strips;
+  const uintptr_t ahead = TV_BLOCKS_AHEAD_BYTES / strips;
   tv_vec totals[BLOCKS_TOGETHER] = {0};
   TV_UNROLL
   for (int s = 0; s < strips; s++) {
@@ -191,7 +190,7 @@ TV_INLINE void blocks_widen_as(tv_block_layout layout, const char *strip, int64_
     const char *words =
         block + (tv_block_header_bytes(&layout) + (row - start) / BLOCKS_GROUP * bits) * TV_VEC_WIDTH;
     for (const int64_t last = tv_min(start + layout.block, end); row < last; row += BLOCKS_GROUP) {
-      tv_prefetch((uintptr_t)words + BLOCKS_AHEAD_BYTES);
+      tv_prefetch((uintptr_t)words + TV_BLOCKS_AHEAD_BYTES);
       TV_UNROLL
       for (int i = 0; i < BLOCKS_GROUP; i++) {
         if (TV_LIKELY(row + i < end)) {

@@ -135,6 +135,7 @@ TV_INLINE void rounded_join(int rows, int vectors, rounded_sums halves, rounded_
 }
 
 // A whole tile leaves time to fetch a line in each step. A lower one waits for memory, and fetches more.
+// One row on one strip is a plain stream, and fetches from further down that.
 TV_INLINE void rounded_segment(int rows, int vectors, int bits, bool has_sums, rounded_job *job,
                                const int8_t *const *a, const char *b, rounded_row *before,
                                rounded_row *totals) {
@@ -144,6 +145,7 @@ TV_INLINE void rounded_segment(int rows, int vectors, int bits, bool has_sums, r
   const uintptr_t ahead_step = job->ahead_step;
   const int lines = rows == ROUNDED_ROWS ? 1 : vectors;
   const bool in_halves = bits == 4 && ROUNDED_HALVES;
+  const bool streams = rows == 1 && vectors == 1;
   uintptr_t ahead = job->ahead;
   int64_t terms = job->blocks * length;
   for (int64_t offset = 0, block = 0; block < job->blocks; block++, terms += sizeof(tv_block_terms)) {
@@ -151,6 +153,9 @@ TV_INLINE void rounded_segment(int rows, int vectors, int bits, bool has_sums, r
     const int64_t end = offset + length;
     rounded_sums sums;
     rounded_clear(rows, vectors, sums);
+    for (int64_t line = 0; streams && line < header_bytes; line += TV_ALIGNMENT) {
+      tv_prefetch((uintptr_t)(b + line) + TV_BLOCKS_AHEAD_BYTES);
+    }
     b += header_bytes;
     do {
       const int64_t stop = in_halves ? tv_min(offset + ROUNDED_HALVES_DEPTH, end) : end;
@@ -159,7 +164,7 @@ TV_INLINE void rounded_segment(int rows, int vectors, int bits, bool has_sums, r
       do {
         TV_UNROLL
         for (int line = 0; line < lines; line++) {
-          tv_prefetch(ahead);
+          tv_prefetch(streams ? (uintptr_t)b + TV_BLOCKS_AHEAD_BYTES : ahead);
           ahead += ahead_step;
         }
         TV_UNROLL
@@ -265,6 +270,13 @@ static int rounded_height(int64_t rows) {
 
 static void rounded_band(rounded_job *job, int64_t first, int64_t end) {
   const int columns = job->call->columns;
+  // A lone row takes the strips in the order in which they lie, which is how memory delivers them fastest.
+  if (job->call->rows == 1) {
+    for (int column = 0; column < columns; column += TV_VEC_WIDTH) {
+      rounded_tile(1, 1, columns - column, job, first, column);
+    }
+    return;
+  }
   for (int rows = 0; first < end; first += rows) {
     rows = rounded_height(end - first);
     if (columns == ROUNDED_PANEL) {
