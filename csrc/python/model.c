@@ -224,6 +224,13 @@ static PyObject *index_producers(const tv_graph *graph) {
   return dict;
 }
 
+static PyObject *model_is_rounded(tv_py_model *self, void *Py_UNUSED(closure)) {
+  tolva_model *model = tv_py_model_retain(self);
+  PyObject *answer = model ? PyBool_FromLong(tv_api_main_variant(model)->model->is_rounded) : NULL;
+  tolva_model_release(model);
+  return answer;
+}
+
 static PyObject *model_all_producers(tv_py_model *self, void *Py_UNUSED(closure)) {
   if (self->all_producers) {
     return Py_NewRef(self->all_producers);
@@ -267,6 +274,7 @@ static PyMemberDef model_members[] = {
 
 static PyGetSetDef model_properties[] = {
     {.name = "closed", .get = (getter)model_closed},
+    {.name = "is_rounded", .get = (getter)model_is_rounded},
     {.name = "all_producers", .get = (getter)model_all_producers},
     {0},
 };

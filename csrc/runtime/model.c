@@ -13,7 +13,9 @@ static tv_status adopt_source(tv_model *model, tv_graph *source, tv_team *team) 
     model->source = tv_graph_retain(source);
   }
   const bool rounds = options->optimize && options->devices->count == 0;
-  return rounds ? tv_round_for_precision(options, false, &model->source) : TV_OK;
+  TV_TRY(rounds ? tv_round_for_precision(options, false, &model->source) : TV_OK);
+  model->is_rounded = model->source != source;
+  return TV_OK;
 }
 
 tv_status tv_model_create(tv_graph *source, tv_context *context, const tv_compile_options *options,

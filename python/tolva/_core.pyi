@@ -72,6 +72,7 @@ class Model:
     producers: tuple[tuple[str, int] | None, ...]
     all_producers: dict[str, tuple[str, int] | None]
     closed: bool
+    is_rounded: bool
     def __new__(cls, source: object, context: Context, /, **options: Unpack[_Options]) -> Model: ...
     def run(self, feed: object, /) -> Result | None: ...
     def run_with(

@@ -61,6 +61,24 @@ def test_an_int8_model_is_compared_with_the_original_weights(tmp_path):
         assert compare(tolva.Model(MODEL, **options), feed).errors["p"] > 1e-3
 
 
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_a_16_bit_model_is_compared_with_the_original_weights(precision):
+    weights = {"w": np.random.default_rng(0).standard_normal((512, 512), np.float32)}
+    feed = {"x": np.eye(4, 512, dtype=np.float32)}
+    source = parse_model("y = MatMul(x, w)", feed, ["y"], weights)
+    error = compare(tolva.Model(source, precision=precision), feed).errors["y"]
+    assert error == compare(source, feed, precision=precision).errors["y"] > 1e-4
+
+
+def test_a_model_that_rounded_nothing_needs_no_file_to_be_compared(tmp_path):
+    path, config = tmp_path / "model.onnx", tmp_path / "plan.ini"
+    path.write_bytes(MODEL.SerializeToString())
+    config.write_text("[execution_plan]\n# not int8\nfc = float32")
+    model = tolva.Model(path, config=config)
+    path.unlink()
+    assert compare(model, FEED).ok
+
+
 def test_the_tolerance_follows_the_tensors_scale():
     y = tolva.Model(MODEL)(X)
     tiny = parse_model(f"{TEXT} z = Mul(y, k)", FEED, ["z"], {"w": W, "k": np.float32(1e-12)})

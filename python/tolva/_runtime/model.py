@@ -30,7 +30,6 @@ from tolva._runtime.precision import (
     Config,
     Precision,
     Weights,
-    mentions_int8,
     precision_options,
     weights_options,
 )
@@ -93,7 +92,7 @@ class Model(Tabular):
         self._options: dict[str, Any] = {"optimize": optimize, "winograd": winograd}
         self._original = None
         asked = precision_options(precision, config)
-        if weights is not None or mentions_int8(asked):
+        if narrow or asked:
             from tolva._runtime.original_weights import Original
 
             self._original = Original(source)
@@ -107,6 +106,8 @@ class Model(Tabular):
             **narrow,
             **asked,
         )
+        if not self._native.is_rounded:
+            self._original = None
         self._name, declared, self._metadata, self._header = _core.describe(self._native)
         self._input_names = self._native.input_names
         self._defaults = {info.name: info for info, has_default in declared if has_default}

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -90,12 +89,6 @@ def precision_options(precision: Precision | None, config: Config | None) -> dic
     if isinstance(precision, Mapping):
         return options | {"rules": _rules("precision", precision, dtype_name)}
     return options | {"precision": None if precision is None else dtype_name(precision)}
-
-
-def mentions_int8(options: Mapping[str, Any]) -> bool:
-    """Whether such options may have weights rounded to integers. A comment in a config file counts too."""
-    named = [options.get("precision"), *(dtype for _, dtype in options.get("rules", ()))]
-    return "int8" in named or re.search(rb"(?i)\bi(nt)?8\b", options.get("config", b"")) is not None
 
 
 def weights_options(weights: Weights | None) -> dict[str, Any]:
