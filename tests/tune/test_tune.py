@@ -18,7 +18,8 @@ from tests.tune.networks import (
     rows,
     worst_error,
 )
-from tolva._tune import timing
+from tolva._tune import forms, timing
+from tolva._tune.layers import Layer
 
 SAMPLES, UNSEEN = rows(6), rows(20, first=6)
 
@@ -39,6 +40,14 @@ def test_narrow_weights_are_tried_for_speed_where_a_model_waits_for_them(rates, 
     tuned = tolva.tune(perceptron(1), [{"x": random(batch, 128)}], max_error=0.05)
     assert any("int4 weights" in own.label for own in tuned.candidates) == tries
     assert tuned.precision == {"*": "int8"}
+
+
+def test_attention_gets_no_form_of_weights():
+    attention = Layer("Attention", ["scores"], ["scores"], ["scores"])
+    offered = [
+        form for form in (forms.INT8, *forms.NEAR_INT8, *forms.FOR_BANDWIDTH) if form.suits(attention, False)
+    ]
+    assert forms.INT8 in offered and not any(form.weights for form in offered)
 
 
 def test_a_tighter_budget_is_slower_and_each_holds_on_unseen_input(rates):

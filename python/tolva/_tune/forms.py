@@ -50,7 +50,7 @@ class Form:
 
     def suits(self, layer: Layer, is_for_size: bool) -> bool:
         """A lookup reads a few rows, so a narrow table has an error and saves no time."""
-        if is_for_size or self.precision is None:
+        if is_for_size or self.precision is None or self.weights:
             return bool(layer.weight_shapes) and (
                 layer.type != "Gather" or (is_for_size and not self.calibrated)
             )
