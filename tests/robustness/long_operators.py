@@ -184,6 +184,9 @@ node("Resize", lambda n: [zeros(2, 2), None, None, np.int64([isqrt(n)] * 2)], mo
 node("Resize", lambda n: [octets(4, n // 4), None, None, np.int64([2, n // 4])], mode="cubic")
 node("Resize", lambda n: [octets(1, n // 2), None, None, np.int64([2, n // 2])], mode="linear")
 node("Resize", lambda n: [zeros(4, n // 4), None, None, np.int64([2, n // 4])], mode="nearest")
+node(
+    "Resize", lambda n: [zeros(n // 2048, 2048), None, None, np.int64([1, 2048])], mode="linear", antialias=1
+)
 node("Upsample", lambda n: [zeros(1, 1), np.float32([isqrt(n)] * 2)], opset=9)
 node("GridSample", lambda n: [zeros(1, 1, *[4] * 6), zeros(1, n // 1024, *[1] * 5, 6)], mode="cubic")
 node("AffineGrid", lambda n: [zeros(1, 2, 3), np.int64([1, 1, 2, n // 4])])

@@ -110,7 +110,7 @@ void tv_blend(tv_blend_types types, const tv_reduce_blend *blend) {
 void tv_paced_blend(tv_pace *pace, tv_blend_types types, const tv_reduce_blend *blend) {
   const int64_t taps = blend->tap_count;
   const int64_t pitch = blend->width + blend->y_gap;
-  const int64_t widest = tv_round_up(TV_PACE_COST / taps + 1, CHUNK);
+  const int64_t widest = tv_max(TV_PACE_COST / taps / LEAST_CONVERTED * LEAST_CONVERTED, 1);
   for (int64_t first = 0; first < blend->width && !tv_pace_stops(pace, 0); first += widest) {
     const int64_t width = tv_min(widest, blend->width - first);
     TV_FOR_PIECES (output, count, blend->output_count, taps * width, pace) {

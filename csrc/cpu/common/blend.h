@@ -14,5 +14,5 @@ typedef struct tv_blend_types {
 
 void tv_blend(tv_blend_types types, const tv_reduce_blend *blend);
 
-// The same for blends of any size.
+// The same in pieces, for blends that can take long.
 void tv_paced_blend(tv_pace *pace, tv_blend_types types, const tv_reduce_blend *blend);
