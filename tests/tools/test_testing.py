@@ -1,5 +1,6 @@
 """tolva.testing."""
 
+import io
 from importlib.resources import files
 
 import numpy as np
@@ -68,6 +69,13 @@ def test_a_16_bit_model_is_compared_with_the_original_weights(precision):
     source = parse_model("y = MatMul(x, w)", feed, ["y"], weights)
     error = compare(tolva.Model(source, precision=precision), feed).errors["y"]
     assert error == compare(source, feed, precision=precision).errors["y"] > 1e-4
+
+
+@pytest.mark.parametrize("options", [{"precision": "float16"}, {"weights": "int8"}])
+def test_a_large_stream_is_compared_with_its_original_weights(options):
+    feed = {"x": np.eye(4, 2200, dtype=np.float32)}
+    contents = parse_model("y = MatMul(x, w)", feed, constants={"w": random(2200, 2200)}).SerializeToString()
+    assert compare(io.BytesIO(contents), feed, **options).errors["y"] > 1e-4
 
 
 def test_a_model_that_rounded_nothing_needs_no_file_to_be_compared(tmp_path):

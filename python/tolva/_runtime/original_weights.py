@@ -29,8 +29,9 @@ class Original:
         """The source to build the model from."""
         if self._path is not None:
             return source
-        graph = _core.load_graph(source)
-        self._graph = graph if _core.census(graph)[2] <= _MAX_KEPT_BYTES else None
+        graph = _core.derive(source)  # Unlike loading, this copies no weights.
+        if _core.census(graph)[2] <= _MAX_KEPT_BYTES:
+            self._graph = _core.load_graph(graph)
         return graph
 
     def source(self) -> object:

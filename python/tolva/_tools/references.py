@@ -20,7 +20,7 @@ _CONTAINER_MAGIC = b"\x89TOLVA"
 
 def _unrounded(source: object, model: Model) -> object:
     """The model's source graph, as it was before `weights=` or `precision=` rounded it."""
-    if not isinstance(source, Model) and not hasattr(source, "read"):
+    if not isinstance(source, Model):
         return source
     return model._native if model._original is None else model._original.source()
 
