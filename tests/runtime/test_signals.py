@@ -96,6 +96,7 @@ def test_workers_stand_still_during_a_handler_and_stop_when_it_raises(alarm):
     used_by_others = []
 
     def handle(*_):
+        time.sleep(0.05)  # What a thread has used is booked only once it sleeps.
         start = time.process_time() - time.thread_time()
         time.sleep(0.1)
         used_by_others.append(time.process_time() - time.thread_time() - start)
