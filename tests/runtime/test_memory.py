@@ -144,6 +144,22 @@ def test_ten_thousand_shapes_need_no_more_than_the_largest(tmp_path):
     assert int(in_new_process(script, tower(depth=1, width=4), tmp_path)) < 8 << 20
 
 
+@pytest.mark.measures_memory
+@pytest.mark.parametrize("precision", ["float16", "int8"])
+def test_a_narrow_model_makes_no_copy_of_a_source_in_memory(precision, tmp_path):
+    script = f"""
+        peak = lambda: int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024
+        contents = open(path, "rb").read()
+        start = peak()
+        tolva.Model(contents, tolva.Context(threads=1), precision={precision!r})
+        print((peak() - start) / len(contents))
+    """
+    weights = {f"w{index}": random(1024, 1024, seed=index) for index in range(24)}
+    text = "  ".join(f"x{index + 1} = MatMul(x{index}, {name})" for index, name in enumerate(weights))
+    source = parse_model(text, {"x0": random(2, 1024)}, [f"x{len(weights)}"], weights)
+    assert float(in_new_process(script, source, tmp_path)) < 1
+
+
 JOINS = {
     "both parts": ("a = Neg(x)  b = Abs(x)  y = Concat<axis=0>(a, b)", ["y"], 1),
     "nested": (
