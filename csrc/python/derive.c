@@ -34,6 +34,16 @@ static PyObject *derive(PyObject *module, PyObject *arguments, PyObject *keyword
   return capsule;
 }
 
+static PyObject *snapshot(PyObject *module, PyObject *source) {
+  tv_graph *graph = NULL;
+  if (tv_py_load_source(PyModule_GetState(module), source, &graph) < 0) {
+    return NULL;
+  }
+  PyObject *capsule = tv_py_graph_capsule(graph);
+  tv_graph_release(graph);
+  return capsule;
+}
+
 static PyObject *describe_input(tv_py_state *state, const void *graph, size_t index) {
   const tv_value *input = ((const tv_graph *)graph)->inputs.items[index];
   return Py_BuildValue("NO", tv_py_tensor_info(state, input->name, &input->fact.type),
@@ -88,6 +98,8 @@ static PyObject *guess_shape(PyObject *module, PyObject *object) {
 PyMethodDef tv_py_derive_functions[] = {
     {"derive", TV_PY_METHOD(derive), METH_VARARGS | METH_KEYWORDS,
      "derive(source, /, **options)\n--\n\nA source that has the options' precision, outputs and shapes."},
+    {"snapshot", snapshot, METH_O,
+     "snapshot(source, /)\n--\n\nThe source as it is now, to be used many times. No weights are copied."},
     {"describe", describe, METH_O,
      "describe(source, /)\n--\n\n"
      "The name, each input with whether it has a default, the metadata and the header."},

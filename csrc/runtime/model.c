@@ -3,6 +3,7 @@
 #include "cpu/micro/micro.h"
 #include "graph/detach.h"
 #include "passes/precision/narrow_weights.h"
+#include "passes/precision/source_weights.h"
 #include "runtime/compile.h"
 
 static tv_status adopt_source(tv_model *model, tv_graph *source, tv_team *team) {
@@ -14,7 +15,7 @@ static tv_status adopt_source(tv_model *model, tv_graph *source, tv_team *team) 
   }
   const bool rounds = options->optimize && options->devices->count == 0;
   TV_TRY(rounds ? tv_round_for_precision(options, false, &model->source) : TV_OK);
-  model->is_rounded = model->source != source;
+  model->is_rounded = tv_weights_identity(model->source) != tv_weights_identity(source);
   return TV_OK;
 }
 

@@ -10,7 +10,7 @@
 typedef struct tv_model {
   atomic_long references;
   tv_graph *source;
-  bool is_rounded;  // `source` is a copy of the graph that was given, with narrow weights.
+  bool is_rounded;  // `source` has narrower weights than the graph that was given.
   tv_context *context;
   tv_allocator *allocator;  // The context's, or else the model's own.
   tv_compile_options options;

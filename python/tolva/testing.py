@@ -316,7 +316,7 @@ def compare(
             f"a Model is already built, so give its source to use {listing(list(model_options))}"
         )
     if hasattr(source, "read"):  # A stream can be read once, and the reference needs it too.
-        source = _core.derive(source)
+        source = _core.snapshot(source)
     model = source if isinstance(source, Model) else Model(source, **model_options)
     graph = load(model._native)
     feeds = _feeds(feed, model)

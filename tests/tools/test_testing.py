@@ -71,6 +71,34 @@ def test_a_16_bit_model_is_compared_with_the_original_weights(precision):
     assert error == compare(source, feed, precision=precision).errors["y"] > 1e-4
 
 
+@pytest.mark.parametrize("precision", ["float16", "bfloat16", "int8"])
+@pytest.mark.parametrize("in_file", [False, True])
+def test_a_precision_that_the_source_asks_for_is_compared_with_its_original_weights(
+    precision, in_file, tmp_path
+):
+    feed = {"x": np.eye(4, 512, dtype=np.float32)}
+    source = parse_model("y = MatMul(x, w)", feed, ["y"], {"w": random(512, 512)})
+    expected = compare(source, feed, precision=precision).errors["y"]
+    source.graph.node[0].metadata_props.add(key="tolva.precision", value=precision)
+    if in_file:
+        (tmp_path / "model.onnx").write_bytes(source.SerializeToString())
+        source = tmp_path / "model.onnx"
+    assert compare(tolva.Model(source), feed).errors["y"] == expected > 1e-4
+
+
+@pytest.mark.parametrize(
+    "options",
+    [*({"precision": name} for name in ("float16", "bfloat16", "int8")), {"weights": "int4"}],
+    ids=str,
+)
+def test_a_model_of_a_converted_file_needs_no_file_to_be_compared(options, tmp_path):
+    feed, path = {"x": random(4, 512)}, tmp_path / "model.tolva"
+    tolva.convert(parse_model("y = MatMul(x, w)", feed, ["y"], {"w": random(512, 512)}), path, **options)
+    model = tolva.Model(path)
+    path.unlink()
+    assert compare(model, feed).ok
+
+
 @pytest.mark.parametrize("options", [{"precision": "float16"}, {"weights": "int8"}])
 def test_a_large_stream_is_compared_with_its_original_weights(options):
     feed = {"x": np.eye(4, 2200, dtype=np.float32)}

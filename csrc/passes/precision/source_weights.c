@@ -34,6 +34,19 @@ tv_status tv_replace_weight(tv_graph *graph, tv_value *value, tv_constant *const
   return status;
 }
 
+static tv_status add_identity(void *sum, tv_graph *graph, tv_value *value, tv_constant *constant) {
+  (void)graph;
+  (void)value;
+  *(uint64_t *)sum += constant->identity;
+  return TV_OK;
+}
+
+uint64_t tv_weights_identity(tv_graph *graph) {
+  uint64_t sum = 0;
+  tv_status_free(tv_visit_weights(graph, add_identity, &sum));
+  return sum;
+}
+
 bool tv_graph_has_node(const tv_graph *graph, bool (*is_wanted)(const tv_node *node)) {
   TV_FOR_EACH_NODE (node, graph) {
     bool found = is_wanted(node);

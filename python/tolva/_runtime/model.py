@@ -25,6 +25,7 @@ from tolva._runtime.feed import (
     output_names,
     seconds,
 )
+from tolva._runtime.original_weights import Original
 from tolva._runtime.plan import Plan
 from tolva._runtime.precision import (
     Config,
@@ -90,13 +91,9 @@ class Model(Tabular):
         if precision is None and config is None:
             precision = self.context._default_precision
         self._options: dict[str, Any] = {"optimize": optimize, "winograd": winograd}
-        self._original = None
         asked = precision_options(precision, config)
-        if narrow or asked:
-            from tolva._runtime.original_weights import Original
-
-            self._original = Original(source)
-            source = source if mmap else self._original.read(source)
+        original = Original(source)
+        source = original.read(source)
         self._native = _core.Model(
             source,
             self.context._native,
@@ -106,8 +103,7 @@ class Model(Tabular):
             **narrow,
             **asked,
         )
-        if not self._native.is_rounded:
-            self._original = None
+        self._original = original.keep(source) if self._native.is_rounded else None
         self._name, declared, self._metadata, self._header = _core.describe(self._native)
         self._input_names = self._native.input_names
         self._defaults = {info.name: info for info, has_default in declared if has_default}

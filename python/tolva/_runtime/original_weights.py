@@ -1,6 +1,7 @@
 """Where the unrounded weights of a model with narrow ones can be found again, for checks to compare with."""
 
 import os
+from typing import Self
 
 from tolva import _core
 from tolva._base.errors import ConfigError
@@ -27,12 +28,13 @@ class Original:
 
     def read(self, source: object) -> object:
         """The source to build the model from."""
-        if self._path is not None:
-            return source
-        graph = _core.derive(source)  # Unlike loading, this copies no weights.
-        if _core.census(graph)[2] <= _MAX_KEPT_BYTES:
-            self._graph = _core.load_graph(graph)
-        return graph
+        return source if self._path else _core.snapshot(source)
+
+    def keep(self, source: object) -> Self:
+        """Takes what `read` gave, once the model has turned out to round it."""
+        if self._path is None and _core.census(source)[2] <= _MAX_KEPT_BYTES:
+            self._graph = _core.load_graph(source)
+        return self
 
     def source(self) -> object:
         if self._graph is not None:
