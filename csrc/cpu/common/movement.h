@@ -30,13 +30,18 @@ static inline void tv_move_block(void *target, const void *source, size_t bytes)
   }
 }
 
-// The same for blocks of any size and number. Tells whether to go on.
-static inline bool tv_paced_move(tv_pace *pace, void *target, const void *source, size_t bytes) {
+// The same for a block of any size. Short blocks are the caller's to count.
+static inline void tv_move_any_block(tv_pace *pace, void *target, const void *source, size_t bytes) {
   if (bytes > TV_PACE_COST) {
     tv_paced_copy(pace, target, source, bytes);
   } else {
     tv_move_block(target, source, bytes);
   }
+}
+
+// The same for any number of blocks. Tells whether to go on.
+static inline bool tv_paced_move(tv_pace *pace, void *target, const void *source, size_t bytes) {
+  tv_move_any_block(pace, target, source, bytes);
   return !tv_pace_stops(pace, (int64_t)bytes);
 }
 

@@ -194,12 +194,7 @@ static void copy_row(const resize_plan *plan, const char *line, size_t size, cha
       continue;
     }
     for (size_t output = (size_t)first; output < end; output++) {
-      const char *block = line + (size_t)offsets[output] * size;
-      if (bytes > TV_PACE_COST) {
-        tv_paced_copy(pace, y + output * pitch, block, bytes);
-      } else {
-        tv_move_block(y + output * pitch, block, bytes);
-      }
+      tv_move_any_block(pace, y + output * pitch, line + (size_t)offsets[output] * size, bytes);
     }
   }
 }
