@@ -1,8 +1,11 @@
 """The engine. Use it through the tolva package."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from types import GenericAlias
-from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack, final
+from typing import Any, Generic, Literal, Self, TypedDict, TypeVar, Unpack, final
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tolva._base.info import Shape, TensorInfo, TensorInfos
 from tolva._runtime.devices import DeviceEntry
@@ -247,6 +250,71 @@ class State:
     def copy(self) -> State: ...
     def truncate(self, length: int, /) -> None: ...
     def reset(self) -> None: ...
+
+# Generating text. tolva.h explains the options. Each may be None, for its default.
+
+class _Request(TypedDict, total=False):
+    inputs: dict[str, Any] | None
+    max_tokens: int | None
+    end_tokens: Sequence[int] | None
+    suppress: Sequence[int] | None
+    suppress_first: Sequence[int] | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    repetition_penalty: float | None
+    seed: int | None
+    beams: int | None
+    length_penalty: float | None
+    logprobs: int | None  # How many alternatives to keep beside each token's own; None keeps neither.
+    # Gets the prompt with the new tokens, and logits to change in place. Or it returns others.
+    on_logits: Callable[[NDArray[np.int32], NDArray[np.float32]], object] | None
+    should_stop: Callable[[NDArray[np.int32]], object] | None  # Gets the new tokens alone.
+
+@final
+class Reply:
+    finish_reason: Literal["stop", "length"] | None
+    reused: int  # Tokens of the prompt that did not have to be read.
+    # The new tokens from `start` on, with the end token if one came. Beams give none until they finish.
+    def tokens(self, start: int = 0, /) -> list[int]: ...
+    # For each of those: its log-probability, and the likeliest tokens with theirs. None unless asked for.
+    def logprobs(self, start: int = 0, /) -> list[tuple[float, list[tuple[int, float]]]] | None: ...
+
+@final
+class Profiler:
+    def __new__(cls) -> Profiler: ...
+    # For each series of steps that ran: whether it read a prompt, and the arguments of a tolva.Profile.
+    def readings(self) -> tuple[tuple[bool, tuple[tuple[Step, Shape], ...], bytes, bytes], ...]: ...
+
+@final
+class Generator:
+    vocabulary: int
+    def __new__(
+        cls,
+        model: Model,
+        /,
+        *,
+        first: Model | None = None,
+        cache: str | None = None,
+        chunk: int | None = None,
+        context_length: int | None = None,
+        max_sequences: int | None = None,
+    ) -> Generator: ...
+    # Checks the request, and computes nothing.
+    def start(self, prompt: Sequence[int], /, **request: Unpack[_Request]) -> Reply: ...
+    # Gives each reply at most that many more tokens, or with 0 all. A negative timeout is none.
+    def advance(
+        self,
+        replies: Sequence[Reply],
+        tokens: int = 0,
+        before: object = None,
+        after: object = None,
+        timeout: float = -1.0,
+        profiler: Profiler | None = None,
+        /,
+    ) -> None: ...
+    def forget(self) -> None: ...  # Drops the sequences that are kept for their prefixes.
 
 def fold_batch_norms(source: object, spared: set[str], /) -> Graph: ...
 def precision_name(word: str, /) -> str: ...
