@@ -65,3 +65,12 @@ tv_status tv_load_bytes(tv_blob *bytes, const char *folder, tv_graph **out_graph
   TV_TRY(tv_file_wrap(bytes, &importer.file));
   return load(&importer, NULL, out_graph);
 }
+
+tv_status tv_load_constant(const char *path, size_t offset, const tv_tensor *description,
+                           tv_constant **out_constant) {
+  tv_file *file = NULL;
+  TV_TRY(tv_file_open(path, TV_FILE_REOPENED, &file));
+  tv_status status = tv_import_raw_tensor(file, offset, description, out_constant);
+  tv_file_release(file);
+  return status;
+}

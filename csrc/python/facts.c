@@ -1,6 +1,7 @@
 // _core.Fact.
 #include <string.h>
 
+#include "formats/load.h"
 #include "python/builder.h"
 #include "python/shapes.h"
 #include "python/values.h"
@@ -150,6 +151,37 @@ static PyObject *constant(PyObject *module, PyObject *arguments) {
   return result;
 }
 
+static tv_status load_constant(const char *path, size_t offset, const tv_type *type,
+                               tv_constant **out_constant) {
+  int64_t dims[TV_MAX_RANK];
+  if (type->dtype == TV_UNDEFINED || !tv_shape_is_static(&type->shape)) {
+    return tv_fail(TV_SHAPE_ERROR, "a constant in a file needs a dtype and known sizes");
+  }
+  for (int axis = 0; axis < type->shape.rank; axis++) {
+    dims[axis] = type->shape.dims[axis].value;
+  }
+  tv_tensor description;
+  TV_TRY(tv_tensor_init(&description, type->dtype, type->shape.rank, dims));
+  return tv_load_constant(path, offset, &description, out_constant);
+}
+
+static PyObject *constant_in_file(PyObject *module, PyObject *arguments) {
+  tv_py_state *state = PyModule_GetState(module);
+  tv_py_fact *declared;
+  PyObject *path = NULL;
+  Py_ssize_t offset;
+  if (!PyArg_ParseTuple(arguments, "O!O&n", state->fact_type, &declared, PyUnicode_FSConverter, &path,
+                        &offset)) {
+    return NULL;
+  }
+  tv_constant *made = NULL;
+  tv_status status = load_constant(PyBytes_AsString(path), (size_t)offset, &declared->type, &made);
+  Py_DECREF(path);
+  PyObject *result = status ? tv_py_raise(state, status) : tv_py_fact_new(state, &declared->type, NULL, made);
+  tv_constant_release(made);
+  return result;
+}
+
 static PyObject *dtype_number(PyObject *module, PyObject *object) {
   tv_dtype dtype;
   return tv_py_to_dtype(PyModule_GetState(module), object, &dtype) < 0 ? NULL : PyLong_FromLong(dtype);
@@ -162,5 +194,9 @@ PyMethodDef tv_py_fact_functions[] = {
      "The Fact of a type, with the shape expanded to the format."},
     {"constant", constant, METH_VARARGS,
      "constant(value, dtype, format, /)\n--\n\nThe Fact of a copy of the value, expanded to the format."},
+    {"constant_in_file", constant_in_file, METH_VARARGS,
+     "constant_in_file(declared, path, offset, /)\n--\n\n"
+     "The Fact of a tensor of that type that lies in a file, which is read only when the contents are "
+     "needed."},
     {0},
 };

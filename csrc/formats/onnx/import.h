@@ -173,6 +173,8 @@ TV_MUST_USE tv_status tv_import_call(const tv_scope *caller, const tv_message *n
 
 TV_MUST_USE tv_status tv_import_tensor(tv_importer *importer, const tv_message *tensor,
                                        tv_constant **out_constant);
+TV_MUST_USE tv_status tv_import_raw_tensor(tv_file *file, size_t offset, const tv_tensor *description,
+                                           tv_constant **out_constant);
 TV_MUST_USE tv_status tv_import_sparse_tensor(tv_importer *importer, const tv_message *sparse,
                                               tv_constant **out_constant);
 // Copies a repeated field of strings into the region.

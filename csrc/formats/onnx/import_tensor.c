@@ -323,20 +323,38 @@ static tv_status create_stored(tv_importer *importer, const tv_tensor *descripti
   return status;
 }
 
-static tv_status import_stored(tv_importer *importer, const stored_tensor *located,
-                               const tv_tensor *description, tv_constant **out_constant) {
+static tv_status make_recipe(const stored_tensor *located, tv_recipe *out_recipe) {
   stored_tensor *stored = tv_allocate(1, sizeof *stored);
   if (!stored) {
     return tv_out_of_memory();
   }
   *stored = *located;
   tv_file_retain(stored->file);
-  tv_recipe recipe = {.load = load_stored,
-                      .release = release_stored,
-                      .context = stored,
-                      .detach = tv_file_is_mapped(stored->file) ? NULL : detach_stored,
-                      .detached_bytes = stored->size};
+  *out_recipe = (tv_recipe){.load = load_stored,
+                            .release = release_stored,
+                            .context = stored,
+                            .detach = tv_file_is_mapped(stored->file) ? NULL : detach_stored,
+                            .detached_bytes = stored->size};
+  return TV_OK;
+}
+
+static tv_status import_stored(tv_importer *importer, const stored_tensor *located,
+                               const tv_tensor *description, tv_constant **out_constant) {
+  tv_recipe recipe = {0};
+  TV_TRY(make_recipe(located, &recipe));
   return create_stored(importer, description, recipe, out_constant);
+}
+
+tv_status tv_import_raw_tensor(tv_file *file, size_t offset, const tv_tensor *description,
+                               tv_constant **out_constant) {
+  const size_t size = tv_onnx_bytes(description, tv_onnx_bits(description->dtype));
+  if (description->dtype == TV_STRING || offset > tv_file_size(file) || size > tv_file_size(file) - offset) {
+    return tv_fail(TV_MODEL_ERROR, "a file of %zu bytes has no tensor of %s at offset %zu",
+                   tv_file_size(file), tv_tensor_phrase(description).text, offset);
+  }
+  tv_recipe recipe = {0};
+  TV_TRY(make_recipe(&(stored_tensor){.file = file, .offset = offset, .size = size, .raw = true}, &recipe));
+  return tv_constant_create_lazy(description, recipe, 0, out_constant);
 }
 
 static tv_status import_encoded(tv_importer *importer, const stored_tensor *located,

@@ -1,0 +1,158 @@
+"""A model's folder as compiled models, with what its settings say about generating."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tolva import _core
+from tolva._base.arrays import Array, coerce
+from tolva._base.errors import InputError, LimitError, ModelError
+from tolva._base.text import listing
+from tolva._generate.exports import Export, find_export
+from tolva._generate.llama import build_llama
+from tolva._generate.llama_config import is_llama, read_config
+from tolva._generate.opening import Opening, decoder_start, start_token, suppressed
+from tolva._generate.settings import Settings
+from tolva._generate.weights import Weights, weight_files
+from tolva._runtime.context import Context
+from tolva._runtime.model import Model
+
+# The names that configs give to the number of a decoder's positions.
+_LENGTH_KEYS = ("max_target_positions", "max_position_embeddings", "n_positions", "max_seq_len", "n_ctx")
+# What a decoder calls the encoder's inputs and outputs, where that is not their own name.
+_ENCODER_NAMES = {"encoder_hidden_states": "last_hidden_state", "encoder_attention_mask": "attention_mask"}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    decoder: Model  # It takes a past.
+    first: (
+        Model | None
+    )  # Reads a sequence's first tokens, if the export has a decoder without a past for that.
+    encoder: Model | None
+    context_length: int | None
+    end_tokens: tuple[int, ...]
+    generation: Settings
+
+    def opening(self, tokens: list[int] | None, inputs: Mapping[str, Any] | None) -> Opening:
+        """An encoder reads `inputs`, and `tokens` too if it reads text that `inputs` does not give.
+
+        Otherwise the tokens begin the decoder's text. They follow its usual start, unless they have their own.
+        """
+        if not isinstance(inputs, Mapping | None):
+            raise InputError(f"inputs is a dict from the encoder's input names, not {type(inputs).__name__}")
+        tokens, fed = list(tokens or ()), {}
+        if self.encoder is None:
+            if inputs:
+                raise InputError("inputs= is the feed of an encoder, and this model has none")
+            tokens = tokens or list(self.generation.tokens("bos_token_id")[:1])
+        else:
+            feed = dict(inputs or {})
+            if tokens and "input_ids" in self.encoder._input_names and "input_ids" not in feed:
+                feed["input_ids"], tokens = [tokens], []
+            fed = self._encode(self.encoder, feed)
+            if tokens[:1] != [start_token(self.generation)]:
+                tokens = decoder_start(self.generation, partial(self._likeliest, fed)) + tokens
+        return Opening(
+            tokens, fed, suppressed(self.generation), self.generation.tokens("begin_suppress_tokens")
+        )
+
+    def _encode(self, encoder: Model, feed: dict[str, Any]) -> dict[str, Array]:
+        """Runs the encoder, and gives what the decoder takes of its inputs and results."""
+        if not feed:
+            wanted = "a prompt" if "input_ids" in encoder._input_names else listing(encoder._input_names)
+            raise InputError(f"the encoder needs {wanted}; what is not text goes into inputs=")
+        for info in encoder.inputs:
+            if info.name in feed:
+                feed[info.name] = value = coerce(feed[info.name], info.dtype)
+                if value.ndim + 1 == len(info.shape or ()):
+                    feed[info.name] = value[None]
+                elif value.shape[:1] != (1,):
+                    raise InputError(
+                        f"input {info.name!r} has shape {value.shape}, but a reply takes a batch of 1"
+                    )
+        if "input_ids" in feed:
+            self._check_encoder_length(np.shape(feed["input_ids"])[-1])
+            if "attention_mask" in encoder._input_names:
+                ones = np.ones(np.shape(feed["input_ids"]), encoder.inputs["attention_mask"].dtype)
+                feed.setdefault("attention_mask", ones)
+        known = {**feed, **encoder.run(feed)}
+        taken = {name for model in (self.decoder, self.first) if model for name in model._input_names}
+        sources = {name: _ENCODER_NAMES.get(name, name) for name in taken - {"input_ids", "attention_mask"}}
+        known.setdefault("last_hidden_state", known[encoder.outputs[0].name])
+        return {name: known[source] for name, source in sources.items() if source in known}
+
+    def _check_encoder_length(self, length: int) -> None:
+        limit = self.generation.count("max_position_embeddings", None)
+        if limit is not None and length > limit:
+            raise LimitError(f"the prompt has {length} tokens, and the model's encoder reads at most {limit}")
+
+    def _likeliest(self, inputs: Mapping[str, Array], tokens: list[int], candidates: list[int]) -> int:
+        generator = _core.Generator(self.decoder._native, first=self.first and self.first._native)
+        others = np.setdiff1d(np.arange(generator.vocabulary), candidates).tolist()
+        reply = generator.start(tokens, max_tokens=1, inputs=dict(inputs), suppress=others)
+        generator.advance([reply])
+        return reply.tokens()[0]
+
+
+def _context_length(config: Settings) -> int | None:
+    if "relative_attention_num_buckets" in config:  # Relative positions never run out.
+        return None
+    parts = (config.section("decoder"), config.section("text_config"), config)
+    return next((part.count(key) for part in parts for key in _LENGTH_KEYS if key in part), None)
+
+
+def _file_names(folder: Path) -> list[str]:
+    paths = [*folder.glob("*"), *folder.glob("*/*")]
+    return [path.relative_to(folder).as_posix() for path in paths if path.is_file()]
+
+
+def _check_cache(decoder: Model, export: Export) -> None:
+    if not any("past" in name for name in decoder._input_names):
+        raise ModelError(
+            f"{export.decoder!r} has no inputs for a cache of keys and values; export the model again with a "
+            "task that ends in '-with-past', such as 'text-generation-with-past'"
+        )
+
+
+def _no_model(folder: Path, config: Settings, has_safetensors: bool) -> ModelError:
+    if has_safetensors:
+        return ModelError(
+            f"{str(folder)!r} has safetensors, but no config.json that gives their 'model_type'"
+        )
+    hint = "; pickled weights are never loaded" if any(folder.glob("*.bin")) else ""
+    return ModelError(f"{str(folder)!r} has no model.safetensors and no ONNX file{hint}")
+
+
+def open_checkpoint(
+    folder: Path, context: Context | None, *, file: str | None = None, **model_options: Any
+) -> Checkpoint:
+    """`file` names the ONNX decoder to use, where a folder has several. `model_options` are those of `Model`."""
+    if not folder.is_dir():
+        raise ModelError(f"{str(folder)!r} is not a folder")
+    config = Settings.read(folder / "config.json")
+    genai = Settings.read(folder / "genai_config.json").section("model")
+    layers = (config.section("decoder"), config, genai, Settings.read(folder / "generation_config.json"))
+    given = {key: part.values[key] for part in layers for key in part.values if key in part}
+    generation = Settings(given, "generation_config.json or config.json")
+    end_tokens = generation.tokens("eos_token_id")
+
+    names = _file_names(folder)
+    has_onnx = file is not None or any(name.endswith(".onnx") for name in names)
+    tensors = weight_files(folder) if not has_onnx or (is_llama(config) and file is None) else []
+    if tensors and "model_type" in config:
+        llama = read_config(config)
+        decoder = Model(build_llama(llama, Weights(tensors)), context, **model_options)
+        return Checkpoint(decoder, None, None, llama.rope.context_length, end_tokens, generation)
+    if not has_onnx:
+        raise _no_model(folder, config, bool(tensors))
+
+    export = find_export(names, file, genai)
+    decoder, first, encoder = (name and Model(folder / name, context, **model_options) for name in export)
+    _check_cache(decoder, export)
+    context_length = genai.count("context_length", None) or _context_length(config)
+    return Checkpoint(decoder, first, encoder, context_length, end_tokens, generation)

@@ -1,0 +1,88 @@
+"""Which ONNX files of a folder make up a model, by the names that Optimum and onnxruntime-genai give them.
+
+This looks only at names, so it serves a repository that has yet to be downloaded too.
+"""
+
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+from tolva._base.errors import ConfigError, ModelError
+from tolva._base.text import listing, suggestion
+from tolva._generate.settings import Settings
+
+# A variant, such as "_q4", follows the role in each of its files' names.
+_NAME = re.compile(
+    r"(?P<place>(.*/)?)(?P<role>decoder_model_merged|decoder_with_past_model|decoder_model|encoder_model|model)"
+    r"(?P<variant>([_.-][^/]*)?)\.onnx"
+)
+# The best first. A merged decoder holds each weight once.
+_DECODERS = ("decoder_model_merged", "decoder_with_past_model", "model", "decoder_model")
+
+
+class Export(NamedTuple):
+    """The names of the files, which `Checkpoint` explains."""
+
+    decoder: str
+    first: str | None = None
+    encoder: str | None = None
+
+
+def _usual_decoder(models: list[str]) -> str:
+    """One without a variant, or else the only one."""
+    for place in ("", "onnx/"):
+        here = [found for found in map(_NAME.fullmatch, models) if found and found["place"] == place]
+        decoders = [found for found in here if found["role"] in _DECODERS]
+        variants = {found["variant"] for found in decoders}
+        if "" in variants or len(variants) == 1:
+            return min(decoders, key=lambda found: (found["variant"], _DECODERS.index(found["role"])))[0]
+    if len(models) == 1:
+        return models[0]
+    raise ConfigError(f"choose the decoder with file=; the ONNX files are {listing(models, 24)}")
+
+
+def _named(file: object, models: list[str]) -> str:
+    for name in (file, f"onnx/{file}"):
+        if name in models:
+            return str(name)
+    hint = suggestion(file, models) or f"; the ONNX files are {listing(models, 24)}"
+    raise ConfigError(f"the model has no ONNX file {file!r}{hint}")
+
+
+def find_export(names: Collection[str], file: str | None, genai: Settings) -> Export:
+    """`names` are all the files, relative to the folder. `genai` is the "model" of any genai_config.json."""
+    models = sorted(name for name in names if name.endswith(".onnx"))
+    if "decoder" in genai:
+        decoder = genai.section("decoder").file("filename") if file is None else _named(file, models)
+        export = Export(decoder, encoder=genai.section("encoder").file("filename", None))
+        if missing := [name for name in export if name and name not in names]:
+            raise ModelError(
+                f"genai_config.json names files that the model does not have: {listing(missing)}"
+            )
+        return export
+
+    decoder = _usual_decoder(models) if file is None else _named(file, models)
+    found = _NAME.fullmatch(decoder)
+    if found is None or found["role"] == "model":
+        return Export(decoder)
+    if found["role"] == "encoder_model":
+        raise ModelError(f"{decoder!r} is an encoder, and generating text takes a decoder")
+
+    def companion(role: str) -> str | None:
+        candidates = (f"{found['place']}{role}{variant}.onnx" for variant in (found["variant"], ""))
+        return next((name for name in candidates if name in names), None)
+
+    encoder = companion("encoder_model")
+    if found["role"] == "decoder_model_merged":
+        return Export(decoder, encoder=encoder)
+    with_past = companion("decoder_with_past_model")
+    return (
+        Export(with_past, companion("decoder_model"), encoder)
+        if with_past
+        else Export(decoder, None, encoder)
+    )
+
+
+def data_files(model: str, names: Collection[str]) -> list[str]:
+    """The files that hold a model's weights, as exporters name them: "model.onnx.data" or "model.onnx_data_1"."""
+    return sorted(name for name in names if name.startswith(model) and name != model)

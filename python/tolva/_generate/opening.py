@@ -1,0 +1,72 @@
+"""How a reply begins: what the decoder reads first, as transformers' `generate` would have it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tolva._base.arrays import Array
+from tolva._base.errors import ModelError
+from tolva._base.text import listing
+from tolva._generate.settings import Settings
+
+
+@dataclass(frozen=True)
+class Opening:
+    tokens: list[int]
+    inputs: Mapping[str, Array] = field(default_factory=dict)  # Fed in each run, with a batch of one.
+    suppress: tuple[int, ...] = ()  # Tokens that are never chosen.
+    suppress_first: tuple[int, ...] = ()  # Tokens that do not begin a reply.
+
+
+def _ids_by_name(generation: Settings, key: str) -> dict[str, int]:
+    section = generation.section(key)
+    return {name: section.count(name, least=0) for name in section.values}
+
+
+def _is_forced(pairs: Any) -> bool:
+    return isinstance(pairs, list) and all(
+        isinstance(pair, list) and len(pair) == 2 and pair[0] == place and type(pair[1]) in (int, type(None))
+        for place, pair in enumerate(pairs, 1)
+    )
+
+
+def suppressed(generation: Settings) -> tuple[int, ...]:
+    """A bad word of one token is a token to suppress, which is how Marian's models keep from padding."""
+    words = generation.get("bad_words_ids", [], lambda value: isinstance(value, list), "a list")
+    if not all(isinstance(word, list) and len(word) == 1 and type(word[0]) is int for word in words):
+        raise generation.unsupported("bad_words_ids", " for words of several tokens")
+    banned = {word[0] for word in words} - set(generation.tokens("eos_token_id"))
+    return (*generation.tokens("suppress_tokens"), *sorted(banned))
+
+
+def start_token(generation: Settings) -> int:
+    found = generation.tokens("decoder_start_token_id") or generation.tokens("bos_token_id")
+    if not found:
+        raise ModelError("neither generation_config.json nor config.json gives 'decoder_start_token_id'")
+    return found[0]
+
+
+def decoder_start(generation: Settings, likeliest: Callable[[list[int], list[int]], int]) -> list[int]:
+    """The tokens that an encoder-decoder's decoder begins with.
+
+    A model for speech in many languages is told which it hears. If the settings leave that open,
+    `likeliest(tokens, candidates)` asks the model.
+    """
+    start = [start_token(generation)]
+    languages, tasks = _ids_by_name(generation, "lang_to_id"), _ids_by_name(generation, "task_to_id")
+    language, task = generation.text("language", None), generation.text("task", None)
+    forced = generation.get("forced_decoder_ids", [], _is_forced, "pairs of a place, from 1 on, and a token")
+    rest = [] if language or task else [token for _, token in forced]
+    if language:
+        known = languages.get(language.lower(), languages.get(f"<|{language.lower()}|>"))
+        if known is None:
+            raise generation.invalid("language", f"it must be a code such as {listing(list(languages), 3)}")
+        rest = [known]
+    elif languages and rest[:1] in ([], [None]):
+        rest[:1] = [likeliest(start, list(languages.values()))]
+    if task and task not in tasks:
+        raise generation.invalid("task", f"the model has {listing(list(tasks))}")
+    if (language or task) and (task or "transcribe") in tasks:
+        rest.append(tasks[task or "transcribe"])
+    rest += [token for token in generation.tokens("no_timestamps_token_id") if token not in rest]
+    return start + [token for token in rest or generation.tokens("forced_bos_token_id") if token is not None]
