@@ -20,8 +20,8 @@ C_ORDER = """
     cpu/random cpu/elementwise cpu/movement cpu/reduce cpu/image cpu/signal cpu/text
     cpu/matmul cpu/conv cpu/quantized cpu/attention cpu/recurrent cpu/ml cpu
     opencl/driver opencl/kernels opencl
-    passes/rewrite passes/precision passes/clean passes/fuse passes/quantized passes
-    plan runtime plugin api python
+    passes/rewrite passes/precision passes/clean passes/fuse passes/quantized passes/decoding passes
+    plan runtime plugin api generate python
 """.split()  # noqa: SIM905
 
 # "tolva" is the package's __init__.py. The modules after it use tolva as its users do.

@@ -74,7 +74,8 @@ static tv_status find_variant(tv_invocation *call, const char *const *outputs, s
                                                                : outputs && carried && carried[index];
   }
   return tv_variant_cache_get(&model->others, model->main->model,
-                              &(tv_variant_spec){choices, outputs, output_count}, &call->variant);
+                              &(tv_variant_spec){choices, outputs, .output_count = output_count},
+                              &call->variant);
 }
 
 static bool has_dtype(const tv_tensor *value, tv_dtype declared) {

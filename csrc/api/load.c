@@ -66,7 +66,7 @@ static tv_status apply_outputs_and_shapes(const tolva_model_options *options, tv
     for (size_t index = 0; index < (*graph)->inputs.count; index++) {
       declared.choices[index].fed = (*graph)->inputs.items[index]->constant != NULL;
     }
-    const tv_variant_spec spec = {declared.choices, options->outputs, options->output_count};
+    const tv_variant_spec spec = {declared.choices, options->outputs, .output_count = options->output_count};
     status = tv_variant_graph(*graph, &spec, &chosen);
   }
   tv_declared_inputs_free(&declared);

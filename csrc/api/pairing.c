@@ -20,8 +20,8 @@ static const char *stem_of(const char *name, const char *tense) {
   return (layer[0] == '.' || layer[0] == '_') && layer[1] >= '0' && layer[1] <= '9' ? layer : stem;
 }
 
-static const tolva_port *usual_past(const tolva_model *model, const tolva_port *present) {
-  const char *wanted = stem_of(present->name, "present");
+const tolva_port *tv_usual_past(const tolva_model *model, const char *present) {
+  const char *wanted = stem_of(present, "present");
   for (size_t index = 0; wanted && index < tolva_model_input_count(model); index++) {
     const char *stem = stem_of(model->inputs[index].name, "past");
     if (stem && strcmp(stem, wanted) == 0) {
@@ -77,7 +77,7 @@ static tv_status add_pair(tv_pairing *pairing, const tolva_model *model, const t
 static tv_status add_usual_pairs(tv_pairing *pairing, const tolva_model *model) {
   for (size_t index = 0; index < tolva_model_output_count(model); index++) {
     const tolva_port *present = &model->outputs[index];
-    const tolva_port *past = usual_past(model, present);
+    const tolva_port *past = tv_usual_past(model, present->name);
     // A graph may list one output twice.
     if (past && tolva_model_output_named(model, present->name) == present) {
       TV_TRY(add_pair(pairing, model, present, past));

@@ -34,6 +34,9 @@ TV_MUST_USE tv_status tv_pairing_create(const tolva_model *model, const tolva_ca
 tv_pairing *tv_pairing_retain(tv_pairing *pairing);
 void tv_pairing_release(tv_pairing *pairing);
 
+// The input that an output of this name is usually carried to, or NULL.
+const tolva_port *tv_usual_past(const tolva_model *model, const char *present);
+
 // The axis that grows by what the symbols say, or TV_NO_AXIS. It serves where inference can prove nothing.
 int tv_pair_named_axis(const tv_pairing *pairing, const tolva_model *model, size_t pair);
 // The shape that a value starts with: empty where it grows, and otherwise sized by the symbols of the arrays

@@ -110,9 +110,10 @@ typedef struct tv_call {
   void *scratch;  // Aligned to TV_ALIGNMENT, as is each worker's. Not zeroed.
   char *worker_scratch;
   size_t worker_scratch_stride;
-  tv_allocator *allocator;  // For memory whose size depends on data.
-  tv_region *strings;       // For new strings; only on the calling thread.
-  struct tv_run *run;       // For the runtime's own kernels, which run bodies.
+  tv_allocator *allocator;             // For memory whose size depends on data.
+  tv_region *strings;                  // For new strings; only on the calling thread.
+  struct tv_run *run;                  // For the runtime's own kernels, which run bodies.
+  const struct tv_paged_batch *paged;  // The sequences that a decoder is reading, or NULL.
 } tv_call;
 
 static inline const tv_tensor *tv_call_input(const tv_call *call, int index) {

@@ -84,6 +84,7 @@ typedef struct tv_workplace {
   tv_allocator *allocator;
   tv_region *strings;
   struct tv_run *run;
+  const struct tv_paged_batch *paged;
 } tv_workplace;
 
 // Runs a fitted step now, in fresh memory, and uses up the fit. `outputs` has a zeroed entry for each of the

@@ -72,7 +72,8 @@ static tv_status run_kernel(const tv_step *step, const tv_fit *fit, const tv_wor
                   .worker_scratch_stride = fit->worker_scratch_bytes,
                   .allocator = place->allocator,
                   .strings = place->strings,
-                  .run = place->run};
+                  .run = place->run,
+                  .paged = place->paged};
   tv_status status = step->kernel->run(&call);
   tv_blob_release(scratch);
   return status;

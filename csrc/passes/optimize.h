@@ -1,6 +1,7 @@
 // This folder rewrites graphs. rewrite/ has the tools, clean/ folds and simplifies, fuse/ and quantized/ join
-// nodes, and precision/ changes their types. Start with optimize.c, which lists the passes in the order in
-// which they run. Each pass leaves the graph inferred, and its nodes in running order.
+// nodes, precision/ changes their types, and decoding/ fits a decoder to generation. Start with optimize.c,
+// which lists the passes in the order in which they run. Each pass leaves the graph inferred, and its nodes
+// in running order.
 #pragma once
 
 #include "graph/graph.h"

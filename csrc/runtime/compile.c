@@ -2,6 +2,7 @@
 
 #include "cpu/backend.h"
 #include "passes/clean/clean.h"
+#include "passes/decoding/decoding.h"
 #include "passes/optimize.h"
 #include "passes/precision/precision.h"
 #include "passes/precision/rounded_source.h"
@@ -66,11 +67,13 @@ static tv_status run_passes(tv_graph *graph, const tv_compile_options *options, 
   if (speculation == TV_SPECULATIVE && options->optimize) {
     tv_dims_allow_assumptions(graph->dims);
   }
+  TV_TRY(options->decoding ? tv_choose_decoding_branch(graph, options->decoding) : TV_OK);
   TV_TRY(tv_user_kernels_bind(&options->user_kernels, graph));
   const bool has_devices = options->devices->count > 0;
   TV_TRY(has_devices ? place_source_nodes(graph, options) : TV_OK);
   tv_group_by_precision(graph);
   TV_TRY(options->optimize ? tv_optimize(graph) : tv_settle_types(graph));
+  TV_TRY(options->decoding ? tv_adapt_to_decoding(graph, options->decoding) : TV_OK);
   TV_TRY(tv_trim_captures(graph));
   TV_TRY(has_devices ? tv_place_nodes(graph, options->devices) : TV_OK);
   TV_TRY(tv_place_explain(graph, options->devices));

@@ -170,7 +170,7 @@ tv_status tv_frame_run_dynamic(const tv_frame *frame, int index, const tv_fit *f
     return tv_out_of_memory();
   }
   TV_TRY(place_outputs(&work, run));
-  tv_workplace place = {run->team, run->allocator, &run->strings, run};
+  tv_workplace place = {run->team, run->allocator, &run->strings, run, run->paged};
   TV_TRY(tv_step_execute(step, fit, (const tv_tensor *const *)values, &place, results));
   tv_status status = TV_OK;
   for (int output = 0; output < step->node->output_count; output++) {

@@ -72,7 +72,8 @@ static tv_status run_planned(const tv_frame *frame, int index, tv_run *run, tv_t
                     .worker_scratch_stride = action->worker_scratch_bytes,
                     .allocator = run->allocator,
                     .strings = &run->strings,
-                    .run = run};
+                    .run = run,
+                    .paged = run->paged};
     TV_TRY(step->kernel->run(&call));
   }
   return run_copies(frame, step, action->copies_after, team);

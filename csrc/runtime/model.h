@@ -37,6 +37,7 @@ typedef struct tv_variant_spec {
   // nodes and the inputs that they need.
   const char *const *outputs;
   size_t output_count;
+  const struct tv_decoding *decoding;  // As in tv_compile_options.
 } tv_variant_spec;
 
 // The source graph with those choices made: another reference to it, if they change nothing. The caller

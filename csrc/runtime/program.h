@@ -26,7 +26,9 @@ typedef struct tv_compile_options {
   tv_user_kernels user_kernels;
   const tv_devices *devices;  // They must outlive the program.
   tv_weights *weights;        // Retained.
-  int threads;                // The largest team that will run it.
+  const struct tv_decoding
+      *decoding;  // NULL, or what passes/decoding/ is to do. It must outlive the program.
+  int threads;    // The largest team that will run it.
 } tv_compile_options;
 
 // Retains `source`, which must be sorted and verified and must not change afterwards. All its inputs are fed,
@@ -66,10 +68,11 @@ typedef struct tv_observer {
 typedef struct tv_run {
   tv_team *team;  // Already entered.
   tv_allocator *allocator;
-  tv_region strings;            // Empty at first, and freed by the caller afterwards.
-  const tv_observer *observer;  // May be NULL.
-  int depth;                    // Of the body that is running; 0 in the main graph.
-  tv_step_info failed_step;     // Where an error or a stop came. Without a node if not at a step.
+  tv_region strings;                   // Empty at first, and freed by the caller afterwards.
+  const tv_observer *observer;         // May be NULL.
+  const struct tv_paged_batch *paged;  // For a program with PagedAttention.
+  int depth;                           // Of the body that is running; 0 in the main graph.
+  tv_step_info failed_step;            // Where an error or a stop came. Without a node if not at a step.
 } tv_run;
 
 // `inputs` are dense and row-major, and have the kinds, dtypes, ranks and fixed sizes that the graph

@@ -217,7 +217,9 @@ static size_t count_nodes(const tv_graph *graph) {
 static tv_status build(tv_variant *variant, const tv_variant_spec *spec) {
   double start = tv_clock_now();
   TV_TRY(tv_variant_graph(variant->model->source, spec, &variant->graph));
-  TV_TRY(tv_program_compile(variant->graph, &variant->model->options, &variant->program));
+  tv_compile_options options = variant->model->options;
+  options.decoding = spec->decoding;
+  TV_TRY(tv_program_compile(variant->graph, &options, &variant->program));
   TV_TRY(describe_outputs(variant));
   tv_tensor *inputs = tv_allocate(variant->graph->inputs.count, sizeof *inputs);
   tv_status status = inputs ? plan_fixed_shapes(variant, inputs) : tv_out_of_memory();

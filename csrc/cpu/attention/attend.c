@@ -29,6 +29,21 @@ const char *tv_attention_queries_obstacle(int64_t queries) {
              : NULL;
 }
 
+static int64_t window_size(const tv_node *node, const char *name) {
+  const tv_attribute *size = tv_node_attribute(node, name);
+  return size != NULL && size->integer >= 0 ? tv_min(size->integer, TV_NO_WINDOW) : TV_NO_WINDOW;
+}
+
+tv_attention_options tv_attention_read_options(const tv_node *node, int64_t depth) {
+  return (tv_attention_options){
+      .scale = tv_node_attribute(node, "scale") ? tv_node_float(node, "scale") : 1 / sqrt((double)depth),
+      .softcap = fmaxf(tv_node_float(node, "softcap"), 0),
+      .left_window = window_size(node, "left_window_size"),
+      .right_window = window_size(node, "right_window_size"),
+      .guard = TV_GUARD_EMPTY_ROWS,
+  };
+}
+
 size_t tv_attend_resize(tv_resize *resize, const tv_attention *attention) {
   const tv_micro *micro = tv_micro_get();
   const tv_tensor *output = attention->output;
@@ -59,6 +74,30 @@ void tv_resize_ask_dense_rows(tv_resize *resize, int input) {
   tv_tensor *tensor = input < resize->input_count ? resize->inputs[input] : NULL;
   if (tensor != NULL && tv_size_from_end(tensor, 1) > 1 && tv_stride_from_end(tensor, 1) != 1) {
     tv_tensor_set_order(tensor, tv_order_row_major());
+  }
+}
+
+// A mask that is broadcast along the keys can stay as it is. Wide integers and doubles are faster to read as
+// float32.
+void tv_resize_accept_mask(tv_resize *resize, int input, bool plain) {
+  tv_tensor *mask = resize->inputs[input];
+  if (mask->dtype != TV_FLOAT32 && tv_dtype_size(mask->dtype) >= sizeof(float) && !plain) {
+    mask->dtype = TV_FLOAT32;
+    tv_tensor_set_order(mask, tv_order_row_major());
+  }
+  if (tv_stride_from_end(mask, 1) != 0) {
+    tv_resize_ask_dense_rows(resize, input);
+  }
+}
+
+// A graph's output has to be row-major in the end.
+void tv_resize_interleave_heads(const tv_resize *resize) {
+  tv_tensor *output = resize->outputs[0];
+  if (output->rank >= 4 && resize->node->outputs[0]->output_count == 0) {
+    tv_order order = tv_order_row_major();
+    order.axes[output->rank - 3] = output->rank - 2;
+    order.axes[output->rank - 2] = output->rank - 3;
+    tv_tensor_set_order(output, order);
   }
 }
 

@@ -39,6 +39,9 @@ typedef struct tv_attention_options {
   bool hides_by_adding;
 } tv_attention_options;
 
+// From a node's scale, soft cap and windows, as ONNX's Attention names them.
+tv_attention_options tv_attention_read_options(const tv_node *node, int64_t depth);
+
 typedef struct tv_attention {
   // Each is (..., heads, length, depth) with a dense depth, and broadcasts to the output's leading axes.
   // Consecutive heads of queries share a head of keys, or of values, where those have fewer.
@@ -70,6 +73,11 @@ const char *tv_attention_queries_obstacle(int64_t queries);
 size_t tv_attend_resize(tv_resize *resize, const tv_attention *attention);
 // Asks for a copy of an input unless its last axis is dense.
 void tv_resize_ask_dense_rows(tv_resize *resize, int input);
+// Asks for a copy of a mask where attention would read that faster.
+void tv_resize_accept_mask(tv_resize *resize, int input, bool plain);
+// Puts the heads of each query side by side in the first output, where the projection that follows wants
+// them.
+void tv_resize_interleave_heads(const tv_resize *resize);
 
 // Tiled, for operands of float32, float16 or bfloat16, each in its own type. The last axis of a mask is dense
 // or broadcast.

@@ -20,31 +20,6 @@ static bool is_plain(const tv_node *node) {
          tv_node_output(node, TV_ATTENTION_SCORES) != NULL;
 }
 
-// A mask that is broadcast along the keys can stay as it is. Wide integers and doubles are faster to read as
-// float32.
-static void accept_mask(tv_resize *resize, int input, bool plain) {
-  tv_tensor *mask = resize->inputs[input];
-  if (mask->dtype != TV_FLOAT32 && tv_dtype_size(mask->dtype) >= sizeof(float) && !plain) {
-    mask->dtype = TV_FLOAT32;
-    tv_tensor_set_order(mask, tv_order_row_major());
-  }
-  if (tv_stride_from_end(mask, 1) != 0) {
-    tv_resize_ask_dense_rows(resize, input);
-  }
-}
-
-// Puts the heads of each query side by side, where the projection that follows wants them. A graph's output
-// has to be row-major in the end.
-static void interleave_heads(const tv_resize *resize) {
-  tv_tensor *output = resize->outputs[TV_ATTENTION_Y];
-  if (output->rank >= 4 && resize->node->outputs[TV_ATTENTION_Y]->output_count == 0) {
-    tv_order order = tv_order_row_major();
-    order.axes[output->rank - 3] = output->rank - 2;
-    order.axes[output->rank - 2] = output->rank - 3;
-    tv_tensor_set_order(output, order);
-  }
-}
-
 static tv_status resize_fused(tv_resize *resize) {
   tv_attention *plan = resize->plan;
   const tv_node *node = resize->node;
@@ -61,9 +36,9 @@ static tv_status resize_fused(tv_resize *resize) {
   for (int index = 0; index < plan->mask_count; index++) {
     plan->masks[index].kind = (tv_mask_kind)tv_node_ints(node, "mask_kinds").items[index];
     plan->masks[index].fill = tv_node_floats(node, "mask_fills").items[index];
-    accept_mask(resize, TV_ATTENTION_MASK + index, false);
+    tv_resize_accept_mask(resize, TV_ATTENTION_MASK + index, false);
   }
-  interleave_heads(resize);
+  tv_resize_interleave_heads(resize);
   plan->scratch_offset = tv_attend_resize(resize, &(tv_attention){.query = resize->inputs[TV_ATTENTION_QUERY],
                                                                   .key = resize->inputs[TV_ATTENTION_KEY],
                                                                   .value = resize->inputs[TV_ATTENTION_VALUE],
@@ -141,11 +116,6 @@ static tv_tensor join_cache(const tv_call *call, int64_t heads, const cache_plan
   return joined;
 }
 
-static int64_t window_size(const tv_node *node, const char *name) {
-  const tv_attribute *size = tv_node_attribute(node, name);
-  return size != NULL && size->integer >= 0 ? tv_min(size->integer, TV_NO_WINDOW) : TV_NO_WINDOW;
-}
-
 static tv_status resize_attention(tv_resize *resize) {
   const tv_node *node = resize->node;
   attention_plan *plan = resize->plan;
@@ -156,17 +126,11 @@ static tv_status resize_attention(tv_resize *resize) {
   plan->score_stage = (tv_score_stage)tv_node_int(node, "qk_matmul_output_mode");
   tv_resize_ask_dense_rows(resize, TV_ATTENTION_QUERY);
   const tv_tensor query = tv_heads_view(resize->inputs[TV_ATTENTION_QUERY], plan->query_heads);
-  plan->options = (tv_attention_options){
-      .scale =
-          tv_node_attribute(node, "scale") ? tv_node_float(node, "scale") : 1 / sqrt((double)query.dims[3]),
-      .softcap = fmaxf(tv_node_float(node, "softcap"), 0),
-      .left_window = window_size(node, "left_window_size"),
-      .right_window = tv_node_int(node, "is_causal") != 0 ? 0 : window_size(node, "right_window_size"),
-      .guard = TV_GUARD_EMPTY_ROWS,
-      .hides_by_adding = true,
-  };
+  plan->options = tv_attention_read_options(node, query.dims[3]);
+  plan->options.right_window = tv_node_int(node, "is_causal") != 0 ? 0 : plan->options.right_window;
+  plan->options.hides_by_adding = true;
   if (tv_node_input(node, TV_ATTENTION_MASK) != NULL) {
-    accept_mask(resize, TV_ATTENTION_MASK, plan->is_plain);
+    tv_resize_accept_mask(resize, TV_ATTENTION_MASK, plan->is_plain);
   }
   if (tv_node_input(node, TV_ATTENTION_LENGTHS) != NULL) {
     resize->scratch_bytes = (size_t)query.dims[0] * sizeof(tv_key_extent);
@@ -177,7 +141,7 @@ static tv_status resize_attention(tv_resize *resize) {
       .fresh = TV_ATTENTION_VALUE, .past = TV_ATTENTION_PAST_VALUE, .present = TV_ATTENTION_PRESENT_VALUE};
   TV_TRY(plan_cache(resize, plan->key_heads, &plan->keys));
   TV_TRY(plan_cache(resize, plan->key_heads, &plan->values));
-  interleave_heads(resize);
+  tv_resize_interleave_heads(resize);
   const tv_tensor output = tv_heads_view(resize->outputs[TV_ATTENTION_Y], plan->query_heads);
   plan->scratch_offset = tv_attend_resize(resize, &(tv_attention){.query = &query,
                                                                   .key = &plan->keys.joined,

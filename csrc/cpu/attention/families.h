@@ -9,5 +9,6 @@
   X(causal_conv) \
   X(group_query) \
   X(linear_attention) \
+  X(paged) \
   X(rotary)
 // clang-format on

@@ -19,6 +19,7 @@ typedef struct tv_micro {
   const struct tv_micro_convert *convert;
   const struct tv_micro_formula *formula;
   const struct tv_micro_attention *attention;
+  const struct tv_micro_pages *pages;
   const struct tv_micro_token *token;
   const struct tv_micro_narrow *narrow;
   const struct tv_micro_pixels *pixels;

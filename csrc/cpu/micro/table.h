@@ -11,6 +11,7 @@
 #include "cpu/micro/gemm_family_body.h"
 #include "cpu/micro/narrow_body.h"
 #include "cpu/micro/normalize_body.h"
+#include "cpu/micro/pages_body.h"
 #include "cpu/micro/pixels_body.h"
 #include "cpu/micro/quantize_body.h"
 #include "cpu/micro/reduce_body.h"
@@ -24,6 +25,7 @@ const tv_micro TV_MICRO_TABLE = {
     .convert = &convert_table,
     .formula = &formula_table,
     .attention = &attention_table,
+    .pages = &pages_table,
     .token = &token_table,
     .narrow = &narrow_table,
     .pixels = &pixels_table,

@@ -44,9 +44,10 @@ static tv_status set_attributes(tv_node *node, const tv_draft *draft) {
 
 static tv_status add_node(const tv_edit *edit, const tv_draft *draft, tv_node **out_node) {
   tv_node *root = edit->root;
-  const bool copies = draft->op == NULL && draft->like != NULL;
+  const bool copies = draft->op == NULL && draft->prototype == NULL && draft->like != NULL;
+  const tv_op *given = copies ? draft->like->op : draft->prototype;
   tv_node_spec spec = {.name = draft->like != NULL ? draft->like->name : root->name,
-                       .op = copies ? draft->like->op : tv_registry_find(NULL, draft->op, TV_NEWEST_OPSET),
+                       .op = given != NULL ? given : tv_registry_find(NULL, draft->op, TV_NEWEST_OPSET),
                        .opset = copies ? draft->like->opset : TV_NEWEST_OPSET,
                        .output_count = draft->output_count > 0 ? draft->output_count : 1,
                        .before = root};

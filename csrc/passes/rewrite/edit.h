@@ -34,7 +34,8 @@ typedef struct tv_draft {
   tv_attribute attributes[TV_DRAFT_ATTRIBUTES];
   // Gives the new node its name, and those of its attributes that the new operator has too.
   const tv_node *like;
-  int output_count;  // 0 means 1.
+  int output_count;        // 0 means 1.
+  const tv_op *prototype;  // In place of `op`, for one that no file can name.
 } tv_draft;
 
 // clang-format off

@@ -1,0 +1,28 @@
+// What a decoder is. decoder.c makes one, and decoder_read.c runs it.
+#pragma once
+
+#include "generate/reader.h"
+#include "generate/slot.h"
+
+struct tv_decoder {
+  tolva_model *model;
+  tolva_model *first;  // Or NULL.
+  tv_pairing *pairing;
+  tv_reader main;
+  tv_reader opening;    // For a sequence's first tokens. It has no variant if `main` reads those too.
+  tv_page_store store;  // It has no layers if each slot has a state instead.
+  int64_t vocabulary;
+  size_t fixed_count;
+
+  // What one run of `main` can take.
+  int64_t chunk;
+  bool batches;        // Several sequences,
+  bool mixes_lengths;  // even of different lengths.
+
+  // The fixed inputs of the last batch, and whose they are. The next one mostly has the same.
+  tv_fixed_inputs *stacked;
+  TV_ARRAY(tv_fixed_inputs *) stacked_parts;
+  tv_region region;
+};
+
+void tv_decoder_drop_stack(tv_decoder *decoder);

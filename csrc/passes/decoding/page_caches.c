@@ -1,0 +1,215 @@
+// Attention that appends to a cache becomes PagedAttention. It comes in three forms: ONNX's operator with a
+// past, ONNX Runtime's GroupQueryAttention, and fused attention after a Concat.
+#include <math.h>
+#include <string.h>
+
+#include "ops/attention.h"
+#include "ops/group_query.h"
+#include "ops/paged_attention.h"
+#include "passes/clean/clean.h"
+#include "passes/decoding/decoding.h"
+#include "passes/rewrite/edit.h"
+#include "passes/rewrite/query.h"
+#include "tensor/attention.h"
+
+// A model in 16 bits has casts around its caches.
+static tv_value *before_casts(tv_value *value) {
+  while (value != NULL && tv_node_is(value->producer, "Cast") && tv_value_is_float(value) &&
+         tv_value_is_float(tv_node_input(value->producer, 0))) {
+    value = tv_node_input(value->producer, 0);
+  }
+  return value;
+}
+
+// The layer that has these two inputs, or -1.
+static int64_t find_layer(const tv_decoding *decoding, tv_value *key, tv_value *value) {
+  key = before_casts(key);
+  value = before_casts(value);
+  for (size_t index = 0; key && value && key->is_input && value->is_input && index < decoding->layer_count;
+       index++) {
+    if (strcmp(key->name, decoding->layers[index].key) == 0 &&
+        strcmp(value->name, decoding->layers[index].value) == 0) {
+      return (int64_t)index;
+    }
+  }
+  return -1;
+}
+
+static tv_value *cast_to(tv_edit *edit, tv_value *value, tv_dtype dtype) {
+  if (value == NULL || tv_value_dtype(value) == dtype) {
+    return value;
+  }
+  tv_value *cast = TV_ADD(edit, "Cast", {value}, {TV_SET_INT("to", dtype)});
+  if (cast != NULL && cast->producer != NULL) {
+    cast->producer->precision = TV_UNDEFINED;
+  }
+  return cast;
+}
+
+// The draft's first attribute is left for the layer.
+static void replace_root(tv_edit *edit, int64_t layer, tv_draft *draft) {
+  draft->prototype = &tv_paged_attention;
+  draft->like = edit->root;
+  draft->attributes[0] = (tv_attribute)TV_SET_INT("layer", layer);
+  for (int input = 0; input < TV_PAGED_MASKS; input++) {
+    draft->inputs[input] = cast_to(edit, draft->inputs[input], TV_FLOAT32);
+  }
+  tv_edit_replace_root(edit, cast_to(edit, tv_edit_add(edit, draft), tv_value_dtype(edit->root->outputs[0])));
+}
+
+// The past and the new part that a Concat joins along the length, or NULL for anything else.
+static tv_value *part_of(tv_value *whole, int which) {
+  const tv_node *concat = before_casts(whole)->producer;
+  const bool appends = tv_node_is(concat, "Concat") && concat->input_count == 2 &&
+                       tv_value_shape(whole)->rank == 4 && (tv_node_int(concat, "axis") + 4) % 4 == 2;
+  return appends ? tv_node_input(concat, which) : NULL;
+}
+
+static int64_t page_fused(tv_edit *edit, const tv_decoding *decoding) {
+  const tv_node *node = edit->root;
+  tv_value *keys = tv_node_input(node, TV_ATTENTION_KEY);
+  tv_value *values = tv_node_input(node, TV_ATTENTION_VALUE);
+  const int64_t layer = find_layer(decoding, part_of(keys, 0), part_of(values, 0));
+  if (layer < 0 || tv_value_shape(tv_node_input(node, TV_ATTENTION_QUERY))->rank != 4 ||
+      tv_value_shape(node->outputs[0])->rank != 4) {
+    return -1;
+  }
+  tv_draft draft = {.inputs = {tv_node_input(node, TV_ATTENTION_QUERY), part_of(keys, 1), part_of(values, 1)},
+                    .attributes = {[1] = TV_SET_FLOAT("scale", tv_node_float(node, "scale")),
+                                   TV_SET_INT("guard", tv_node_int(node, "guard"))}};
+  for (int index = 0; index < TV_ATTENTION_MAX_MASKS; index++) {
+    draft.inputs[TV_PAGED_MASKS + index] = tv_node_input(node, TV_ATTENTION_MASK + index);
+  }
+  replace_root(edit, layer, &draft);
+  return layer;
+}
+
+static int64_t page_standard(tv_edit *edit, const tv_decoding *decoding) {
+  const tv_node *node = edit->root;
+  const int64_t layer = find_layer(decoding, tv_node_input(node, TV_ATTENTION_PAST_KEY),
+                                   tv_node_input(node, TV_ATTENTION_PAST_VALUE));
+  if (layer < 0) {
+    return -1;
+  }
+  tv_value *mask = tv_node_input(node, TV_ATTENTION_MASK);
+  const int64_t kind = mask != NULL && tv_value_dtype(mask) == TV_BOOL ? TV_MASK_KEEP : TV_MASK_ADD;
+  const tv_attribute *right = tv_node_attribute(node, "right_window_size");
+  tv_draft draft = {.inputs = {tv_node_input(node, TV_ATTENTION_QUERY), tv_node_input(node, TV_ATTENTION_KEY),
+                               tv_node_input(node, TV_ATTENTION_VALUE), [TV_PAGED_MASKS] = mask},
+                    .attributes = {[1] = TV_SET_INT("heads", tv_node_int(node, "q_num_heads")),
+                                   TV_SET_INT("shared_heads", tv_node_int(node, "kv_num_heads")),
+                                   TV_SET_INT("right_window_size", tv_node_int(node, "is_causal") != 0 ? 0
+                                                                   : right != NULL ? right->integer
+                                                                                   : -1),
+                                   TV_SET_INTS("mask_kinds", &kind, mask != NULL),
+                                   {.name = "mask_fills",
+                                    .type = TV_ATTRIBUTE_FLOATS,
+                                    .count = mask != NULL,
+                                    .numbers = &(float){-INFINITY}}}};
+  replace_root(edit, layer, &draft);
+  return layer;
+}
+
+// Where the queries hold the keys and the values too.
+static void unpack_heads(tv_edit *edit, int64_t heads, int64_t shared, tv_draft *draft) {
+  const int64_t depth = tv_shape_dim(tv_value_shape(draft->inputs[0]), -1).value / (heads + 2 * shared);
+  const int64_t widths[] = {heads * depth, shared * depth, shared * depth};
+  const tv_value *first = TV_ADD(edit, "Split", {draft->inputs[0], tv_edit_ints(edit, widths, 3)},
+                                 {TV_SET_INT("axis", -1)}, .output_count = 3);
+  for (int index = 0; first != NULL && index < 3; index++) {
+    first->producer->precision = TV_UNDEFINED;
+    draft->inputs[index] = first->producer->outputs[index];
+  }
+}
+
+// The lengths and the positions that the node is told are those of the pages.
+static int64_t page_grouped(tv_edit *edit, const tv_decoding *decoding) {
+  const tv_node *node = edit->root;
+  const int64_t layer =
+      find_layer(decoding, tv_node_input(node, TV_GROUP_PAST_KEY), tv_node_input(node, TV_GROUP_PAST_VALUE));
+  const tv_value *positions = tv_node_input(node, TV_GROUP_POSITIONS);
+  if (layer < 0 || tv_node_input(node, TV_GROUP_BIAS) != NULL ||
+      (positions != NULL && !positions->is_input) ||
+      !tv_dim_is_known(tv_shape_dim(tv_value_shape(tv_node_input(node, TV_GROUP_QUERY)), -1))) {
+    return -1;
+  }
+  const int64_t heads = tv_node_int(node, "num_heads");
+  const int64_t shared = tv_node_int(node, "kv_num_heads");
+  const int64_t window = tv_node_int(node, "local_window_size");
+  const int64_t depth = tv_shape_dim(tv_value_shape(node->outputs[0]), -1).value / heads;
+  const float scale = tv_node_float(node, "scale");
+  const bool rotates = tv_node_int(node, "do_rotary") == 1;
+  tv_draft draft = {
+      .inputs = {tv_node_input(node, TV_GROUP_QUERY), tv_node_input(node, TV_GROUP_KEY),
+                 tv_node_input(node, TV_GROUP_VALUE), rotates ? tv_node_input(node, TV_GROUP_COS) : NULL,
+                 rotates ? tv_node_input(node, TV_GROUP_SIN) : NULL, tv_node_input(node, TV_GROUP_SINKS)},
+      .attributes = {[1] = TV_SET_INT("heads", heads),
+                     TV_SET_INT("shared_heads", shared),
+                     TV_SET_FLOAT("scale", scale != 0 ? scale : (float)(1 / sqrt((double)depth))),
+                     TV_SET_INT("left_window_size", window > 0 ? window - 1 : -1),
+                     TV_SET_INT("right_window_size", tv_node_int(node, "causal") != 0 ? 0 : -1)}};
+  if (draft.inputs[TV_PAGED_KEY] == NULL) {
+    unpack_heads(edit, heads, shared, &draft);
+  }
+  if (draft.inputs[TV_PAGED_SINKS] == NULL && tv_node_int(node, "smooth_softmax") == 1) {
+    draft.inputs[TV_PAGED_SINKS] =
+        TV_ADD(edit, "Expand", {tv_edit_scalar(edit, TV_FLOAT32, 0), tv_edit_ints(edit, &heads, 1)});
+  }
+  replace_root(edit, layer, &draft);
+  return layer;
+}
+
+// Returns the layer that the node has become, or -1.
+static int64_t page_node(tv_edit *edit, const tv_decoding *decoding) {
+  const tv_node *node = edit->root;
+  if (node->device != NULL || !tv_node_is_plain(node) || tv_node_output(node, 0) == NULL ||
+      !tv_dtypes_have(TV_FLOATS_TO_32, tv_value_dtype(node->outputs[0]))) {
+    return -1;
+  }
+  if (tv_node_is(node, "FusedAttention") || tv_node_is(node, "WideningAttention")) {
+    return page_fused(edit, decoding);
+  }
+  if (tv_op_is(node->op, "com.microsoft", "GroupQueryAttention")) {
+    return page_grouped(edit, decoding);
+  }
+  return tv_node_is(node, "Attention") ? page_standard(edit, decoding) : -1;
+}
+
+static bool is_read(const tv_value *input) {
+  for (const tv_use *use = input->uses; use != NULL; use = use->next) {
+    if (!tv_node_is(use->node, "Shape")) {
+      return true;
+    }
+  }
+  return input->output_count > 0;
+}
+
+static tv_status page_nodes(tv_graph *graph, const tv_decoding *decoding, int *writers) {
+  TV_FOR_EACH_NODE (node, graph) {
+    tv_edit edit = tv_edit_begin(node);
+    const int64_t layer = page_node(&edit, decoding);
+    TV_TRY(tv_edit_finish(&edit));
+    if (layer >= 0) {
+      writers[layer]++;
+    }
+  }
+  tv_remove_unused(graph);
+  for (size_t index = 0; index < decoding->layer_count; index++) {
+    const tv_paged_inputs *layer = &decoding->layers[index];
+    if (writers[index] != 1 || is_read(tv_find_input(graph, layer->key)) ||
+        is_read(tv_find_input(graph, layer->value))) {
+      return tv_fail(TV_UNSUPPORTED, "'%s' is not the cache of one attention on the CPU", layer->key);
+    }
+  }
+  return TV_OK;
+}
+
+tv_status tv_page_caches(tv_graph *graph, const tv_decoding *decoding) {
+  if (decoding->layer_count == 0) {
+    return TV_OK;
+  }
+  int *writers = tv_allocate(decoding->layer_count, sizeof *writers);
+  tv_status status = writers != NULL ? page_nodes(graph, decoding, writers) : tv_out_of_memory();
+  tv_free(writers);
+  return status;
+}
