@@ -8,6 +8,7 @@
 #include "api/api.h"
 #include "runtime/model.h"
 #include "runtime/profile.h"
+#include "runtime/state.h"
 
 // A device that the binding has opened itself, or has failed to. With neither field set, it is an ordinary
 // one.
@@ -42,7 +43,15 @@ const tolva_array *tv_api_refused_input(const tolva_error *error);
 TV_MUST_USE tv_status tv_api_profile(tolva_model *model, tolva_array *const *inputs, size_t input_count,
                                      const tolva_run_options *options, int runs, tv_profile *profile,
                                      tolva_plan **out_steps);
+// The same for tolva_state_run. Each run starts from the state as it is, and leaves it so.
+TV_MUST_USE tv_status tv_api_state_profile(tolva_state *state, tolva_model *model, tolva_array *const *inputs,
+                                           size_t input_count, const tolva_run_options *options, int runs,
+                                           tv_profile *profile, tolva_plan **out_steps);
 
+// A carried value with the record that decides about truncating it, to make the same state elsewhere. The
+// value is a copy, which the caller releases, and has no data if nothing has given it any.
+TV_MUST_USE tv_status tv_api_state_save(const tolva_state *state, size_t index, tv_carried *out_saved);
+TV_MUST_USE tv_status tv_api_state_restore(tolva_state *state, size_t index, const tv_carried *saved);
 // The state as it is now, with nothing copied, for going back after a run whose results the binding failed to
 // deliver. The two share the memory that runs append to, so keep only one of them.
 TV_MUST_USE tv_status tv_api_state_snapshot(const tolva_state *state, tolva_state **out_state);

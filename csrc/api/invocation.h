@@ -47,6 +47,10 @@ TV_MUST_USE tv_status tv_invocation_compute(tv_invocation *call, tv_work work, v
 // If `status` is success, this moves the outputs to the caller's entries. Returns `status`.
 TV_MUST_USE tv_status tv_invocation_end(tv_invocation *call, tv_status status);
 
+// Checks one array as tv_invocation_choose does. `out_fed` may borrow its memory; release it even if this
+// fails.
+TV_MUST_USE tv_status tv_api_feed(const tv_value *input, const tolva_array *given, tv_tensor *out_fed);
+
 // The arguments of a run, on their way to a large stack.
 typedef struct tv_run_request {
   tolva_model *model;

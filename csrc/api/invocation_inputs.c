@@ -132,7 +132,7 @@ static bool has_other_bools(const tv_tensor *value) {
   return false;
 }
 
-static tv_status feed(const tv_value *input, const tolva_array *given, tv_tensor *out_fed) {
+tv_status tv_api_feed(const tv_value *input, const tolva_array *given, tv_tensor *out_fed) {
   const tv_tensor *value = &given->value;
   const tv_type *type = &input->fact.type;
   if (!is_of_type(value, type->kind, type)) {
@@ -183,7 +183,7 @@ static tv_status feed_all(tv_invocation *call, const bool *carried) {
     if (input->fact.type.optional && (!given || given->value.kind == TV_NOTHING)) {
       call->inputs[place] = (tv_tensor){.kind = TV_NOTHING, .dtype = input->fact.type.dtype};
     } else if (given) {
-      TV_TRY(feed(input, given, &call->inputs[place]));
+      TV_TRY(tv_api_feed(input, given, &call->inputs[place]));
     } else if (!carried || !carried[index]) {
       tv_name_list_add(&lacking, input->name);
     }

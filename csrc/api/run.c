@@ -44,7 +44,7 @@ typedef struct profiling {
   tv_run_request asked;
   int runs;
   tv_profile *profile;
-  tolva_plan *steps;
+  tolva_plan **out_steps;
 } profiling;
 
 typedef struct profiled_call {
@@ -58,11 +58,7 @@ static tv_status profile_program(void *context) {
   tv_profile *profile = job->profile;
   profile->weights = call->variant->model->options.weights;
   TV_TRY(tv_program_profile(call->variant->program, &call->session.run, call->inputs, job->runs, profile));
-  TV_TRY(tv_api_plan(profile->steps.count, &job->steps));
-  for (size_t index = 0; index < profile->steps.count; index++) {
-    TV_TRY(tv_api_plan_set(job->steps, index, &profile->steps.items[index].info));
-  }
-  return TV_OK;
+  return tv_api_profiled_steps(profile, job->out_steps);
 }
 
 static tv_status run_profiled(void *context) {
@@ -76,12 +72,5 @@ tv_status tv_api_profile(tolva_model *model, tolva_array *const *inputs, size_t 
                          const tolva_run_options *options, int runs, tv_profile *profile,
                          tolva_plan **out_steps) {
   const tv_run_request asked = {model, inputs, input_count, NULL, tolva_model_output_count(model), options};
-  profiling job = {.asked = asked, .runs = runs, .profile = profile};
-  tv_status status = tv_on_large_stack(run_profiled, &job);
-  if (status) {
-    tolva_plan_release(job.steps);
-    return status;
-  }
-  *out_steps = job.steps;
-  return TV_OK;
+  return tv_on_large_stack(run_profiled, &(profiling){asked, runs, profile, out_steps});
 }

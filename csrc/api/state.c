@@ -1,9 +1,10 @@
-// States: their life, and reading and cutting their values. state_run.c runs them.
+// States: their life, and reading, assigning and cutting their values. state_run.c runs them.
 #include "api/state.h"
 
 #include <string.h>
 
 #include "api/binding.h"
+#include "api/invocation.h"
 
 enum { CHANGING = -1 };
 
@@ -20,8 +21,14 @@ void tv_api_state_give_back(tolva_state *state, tv_state *next) {
   if (next) {
     tv_state_release(state->values);
     state->values = next;
+    atomic_store_explicit(&state->length, tv_state_length(next), memory_order_relaxed);
   }
   atomic_store(&state->users, 0);
+}
+
+tv_status tv_api_state_check_model(const tv_pairing *pairing, const tolva_model *model) {
+  return model->family == pairing->family ? TV_OK
+                                          : tv_fail(TV_INPUT_ERROR, "the state was made for another model");
 }
 
 // Readers count themselves in a state that is otherwise constant to them.
@@ -52,6 +59,7 @@ static tv_status wrap(tv_pairing *pairing, tv_state *values, tolva_state **out_s
   }
   (*out_state)->pairing = tv_pairing_retain(pairing);
   (*out_state)->values = values;
+  atomic_init(&(*out_state)->length, tv_state_length(values));
   return TV_OK;
 }
 
@@ -145,6 +153,57 @@ tolva_error *tolva_state_get(const tolva_state *state, const char *name, tolva_a
   tv_status status = copy_value(state, name, &value);
   end_reading(state);
   return status ? status : tv_api_array(&value, out_array);
+}
+
+static tv_status assign(const tolva_state *state, const tolva_model *model, const char *name,
+                        const tolva_array *array, tv_state **out_next) {
+  TV_REQUIRE(model);
+  TV_REQUIRE(array);
+  TV_TRY(tv_api_state_check_model(state->pairing, model));
+  size_t index = 0;
+  TV_TRY(find_pair(state->pairing, name, &index));
+  const tv_value *input = model->main->graph->inputs.items[state->pairing->links[index].input];
+  tv_tensor value = {0};
+  tv_status status = tv_api_feed(input, array, &value);
+  status = status ? status : tv_state_assign(state->values, index, &value, out_next);
+  tv_tensor_release(&value);
+  return status;
+}
+
+tolva_error *tolva_state_set(tolva_state *state, const tolva_model *model, const char *name,
+                             const tolva_array *array) {
+  TV_TRY(tv_api_state_take(state));
+  tv_state *next = NULL;
+  tv_status status = assign(state, model, name, array, &next);
+  tv_api_state_give_back(state, next);
+  return status;
+}
+
+tv_status tv_api_state_save(const tolva_state *state, size_t index, tv_carried *out_saved) {
+  TV_TRY(begin_reading(state));
+  const tv_carried *item = &state->values->items[index];
+  *out_saved = *item;
+  out_saved->value = (tv_tensor){0};
+  tv_status status = item->value.data ? tv_tensor_clone(&item->value, NULL, &out_saved->value) : TV_OK;
+  end_reading(state);
+  return status;
+}
+
+tv_status tv_api_state_restore(tolva_state *state, size_t index, const tv_carried *saved) {
+  const int lowest_axis = saved->is_cache ? 0 : TV_NO_AXIS;
+  if (index >= state->pairing->count || saved->axis < lowest_axis || saved->axis >= TV_MAX_RANK ||
+      (saved->value.data && saved->value.dtype != state->pairing->pairs[index].dtype)) {
+    return tv_fail(TV_INPUT_ERROR, "the saved state does not fit its model");
+  }
+  TV_TRY(tv_api_state_take(state));
+  tv_state *next = NULL;
+  tv_status status = tv_state_restore(state->values, index, saved, &next);
+  tv_api_state_give_back(state, next);
+  return status;
+}
+
+int64_t tolva_state_length(const tolva_state *state) {
+  return state ? atomic_load_explicit(&state->length, memory_order_relaxed) : 0;
 }
 
 tolva_error *tolva_state_truncate(tolva_state *state, int64_t length) {

@@ -1,8 +1,10 @@
-// A run with a state: the stages of run.c, with the carried values put in and taken out.
+// A run with a state, or its profile: the stages of run.c, with the carried values put in and taken out.
 #include <string.h>
 
+#include "api/binding.h"
 #include "api/invocation.h"
 #include "api/state.h"
+#include "api/step.h"
 
 // A carried output that the caller asked for. The state takes it over, so the caller gets a copy.
 typedef struct shown_pair {
@@ -184,15 +186,18 @@ typedef struct request {
   tv_run_request run;
 } request;
 
-static tv_status run_stages(stateful_call *job, const tv_run_request *asked) {
+static tv_status prepare(stateful_call *job, const tv_run_request *asked) {
   tv_invocation *call = &job->call;
   TV_TRY(tv_invocation_begin(call, asked->model, asked->options));
-  if (call->model->family != job->pairing->family) {
-    return tv_fail(TV_INPUT_ERROR, "the state was made for another model");
-  }
+  TV_TRY(tv_api_state_check_model(job->pairing, call->model));
   TV_TRY(tv_invocation_match(call, job->pairing->inputs, asked->inputs, asked->input_count));
   TV_TRY(choose(job, asked->output_count));
-  TV_TRY(feed_first_values(job));
+  return feed_first_values(job);
+}
+
+static tv_status run_stages(stateful_call *job, const tv_run_request *asked) {
+  tv_invocation *call = &job->call;
+  TV_TRY(prepare(job, asked));
   TV_TRY(tv_invocation_aim(call, asked->outputs, job->places, asked->output_count));
   TV_TRY(call->options.output_names ? set_aside_shown(job, asked->output_count) : TV_OK);
   return tv_invocation_compute(call, run_program, job);
@@ -219,4 +224,46 @@ tolva_error *tolva_state_run(tolva_state *state, tolva_model *model, tolva_array
                              const tolva_run_options *options) {
   return tv_on_large_stack(run,
                            &(request){state, {model, inputs, input_count, outputs, output_count, options}});
+}
+
+typedef struct profiling {
+  request asked;
+  int runs;
+  tv_profile *profile;
+  tolva_plan **out_steps;
+} profiling;
+
+typedef struct profiled_call {
+  stateful_call stateful;
+  const profiling *job;
+} profiled_call;
+
+static tv_status profile_program(void *context) {
+  stateful_call *stateful = &((profiled_call *)context)->stateful;
+  const profiling *job = ((profiled_call *)context)->job;
+  tv_invocation *call = &stateful->call;
+  job->profile->weights = call->variant->model->options.weights;
+  TV_TRY(tv_state_profile(stateful->values, call->variant, stateful->links, &call->session.run, call->inputs,
+                          call->outputs, job->runs, job->profile));
+  return tv_api_profiled_steps(job->profile, job->out_steps);
+}
+
+static tv_status run_profiled(void *context) {
+  const profiling *job = context;
+  tolva_state *state = job->asked.state;
+  TV_TRY(tv_api_state_take(state));  // The runs write past the ends of its caches.
+  profiled_call profiled = {{.pairing = state->pairing, .values = state->values}, job};
+  tv_invocation *call = &profiled.stateful.call;
+  tv_status status = prepare(&profiled.stateful, &job->asked.run);
+  status = status ? status : tv_invocation_compute(call, profile_program, &profiled);
+  status = tv_invocation_end(call, status);
+  tv_api_state_give_back(state, NULL);
+  return status;
+}
+
+tv_status tv_api_state_profile(tolva_state *state, tolva_model *model, tolva_array *const *inputs,
+                               size_t input_count, const tolva_run_options *options, int runs,
+                               tv_profile *profile, tolva_plan **out_steps) {
+  const request asked = {state, {model, inputs, input_count, NULL, state->pairing->output_count, options}};
+  return tv_on_large_stack(run_profiled, &(profiling){asked, runs, profile, out_steps});
 }

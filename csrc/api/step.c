@@ -149,3 +149,17 @@ const tolva_step *tolva_error_step(const tolva_error *error) {
   const tolva_plan *plan = tv_status_payload((tv_status)error, release_blamed);
   return plan ? plan->steps[0] : NULL;
 }
+
+tv_status tv_api_profiled_steps(const tv_profile *profile, tolva_plan **out_plan) {
+  tolva_plan *plan = NULL;
+  tv_status status = tv_api_plan(profile->steps.count, &plan);
+  for (size_t index = 0; !status && index < profile->steps.count; index++) {
+    status = tv_api_plan_set(plan, index, &profile->steps.items[index].info);
+  }
+  if (status) {
+    tolva_plan_release(plan);
+    return status;
+  }
+  *out_plan = plan;
+  return TV_OK;
+}

@@ -127,6 +127,7 @@ PyObject *tv_py_model_run_with(const tv_py_model *self, PyObject *arguments) {
 
 typedef struct profiling {
   tv_py_call *call;
+  tolva_state *state;
   int runs;
   tv_profile profile;
   tolva_plan *steps;
@@ -135,6 +136,10 @@ typedef struct profiling {
 static tv_status profile_model(void *context) {
   profiling *job = context;
   const tv_py_call *call = job->call;
+  if (job->state) {
+    return tv_api_state_profile(job->state, call->model, call->inputs, call->input_count, &call->options,
+                                job->runs, &job->profile, &job->steps);
+  }
   return tv_api_profile(call->model, call->inputs, call->input_count, &call->options, job->runs,
                         &job->profile, &job->steps);
 }
@@ -155,12 +160,16 @@ static PyObject *readings(const double *times, size_t count) {
 }
 
 PyObject *tv_py_model_profile(const tv_py_model *self, PyObject *arguments) {
-  tv_py_call call;
   PyObject *feed = NULL;
-  profiling job = {.call = &call};
-  if (!PyArg_ParseTuple(arguments, "O!i", &PyDict_Type, &feed, &job.runs)) {
-    return NULL;
-  }
+  int runs = 0;
+  return PyArg_ParseTuple(arguments, "O!i", &PyDict_Type, &feed, &runs)
+             ? tv_py_profile(self, NULL, feed, runs)
+             : NULL;
+}
+
+PyObject *tv_py_profile(const tv_py_model *self, tolva_state *state, PyObject *feed, int runs) {
+  tv_py_call call;
+  profiling job = {.call = &call, .state = state, .runs = runs};
   bool failed = tv_py_call_begin(&call, self) < 0 || tv_py_call_feed_named(&call, feed) < 0 ||
                 tv_py_call_compute(&call, profile_model, &job) < 0;
   const tv_profile *profile = &job.profile;

@@ -33,6 +33,8 @@ tolva_model *tv_py_model_retain(const tv_py_model *self);
 PyObject *tv_py_model_run(const tv_py_model *self, PyObject *feed);
 PyObject *tv_py_model_run_with(const tv_py_model *self, PyObject *arguments);
 PyObject *tv_py_model_profile(const tv_py_model *self, PyObject *arguments);
+// What that returns, for runs with a state unless it is NULL. The feed is a dict.
+PyObject *tv_py_profile(const tv_py_model *self, tolva_state *state, PyObject *feed, int runs);
 
 // Makes one item of a tuple from the source that tv_py_tuple_of passes on.
 typedef PyObject *(*tv_py_item_maker)(tv_py_state *state, const void *source, size_t index);

@@ -122,6 +122,15 @@ static PyObject *state_run(const py_state *self, PyObject *arguments) {
   return values;
 }
 
+static PyObject *state_profile(const py_state *self, PyObject *arguments) {
+  const tv_py_model *model = NULL;
+  PyObject *feed = NULL;
+  int runs = 0;
+  return PyArg_ParseTuple(arguments, "O!O!i", self->module->model_type, &model, &PyDict_Type, &feed, &runs)
+             ? tv_py_profile(model, self->state, feed, runs)
+             : NULL;
+}
+
 static PyObject *carry_pair(tv_py_state *Py_UNUSED(module), const void *state, size_t index) {
   const tolva_carry *carry = tolva_state_carry(state, index);
   PyObject *output = tv_py_text(carry->output);
@@ -141,6 +150,73 @@ static PyObject *state_get(const py_state *self, PyObject *name) {
   tolva_array_release(array);
   Py_XDECREF(bytes);
   return value;
+}
+
+static tv_status set_value(void *context) {
+  const stateful_call *job = context;
+  const tv_py_call *call = &job->call;
+  return tolva_state_set(job->state, call->model, call->options.input_names[0], call->inputs[0]);
+}
+
+static PyObject *state_set(const py_state *self, PyObject *arguments) {
+  const tv_py_model *model = NULL;
+  PyObject *name = NULL;
+  PyObject *value = NULL;
+  PyObject *feed = PyArg_ParseTuple(arguments, "O!UO", self->module->model_type, &model, &name, &value)
+                       ? Py_BuildValue("{OO}", name, value)
+                       : NULL;
+  if (!feed) {
+    return NULL;
+  }
+  stateful_call job = {.state = self->state};
+  const bool failed = tv_py_call_begin(&job.call, model) < 0 || tv_py_call_feed_named(&job.call, feed) < 0 ||
+                      tv_py_call_compute(&job.call, set_value, &job) < 0;
+  tv_py_call_end(&job.call);
+  Py_DECREF(feed);
+  return failed ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *saved_item(tv_py_state *module, const void *state, size_t index) {
+  tv_carried item;
+  if (tv_py_check(module, tv_api_state_save(state, index, &item)) < 0) {
+    return NULL;
+  }
+  PyObject *value = item.value.data ? tv_py_take_value(module, &item.value) : Py_NewRef(Py_None);
+  return value ? Py_BuildValue("NiiiiL", value, item.axis, (int)item.succession, item.is_cache,
+                               item.was_rewritten, (long long)item.changed_at)
+               : NULL;
+}
+
+static PyObject *state_save(const py_state *self, PyObject *Py_UNUSED(unused)) {
+  return tv_py_tuple_of(self->module, saved_item, self->state, tolva_state_carry_count(self->state));
+}
+
+static PyObject *state_restore(const py_state *self, PyObject *arguments) {
+  Py_ssize_t index = 0;
+  PyObject *value = NULL;
+  int axis = 0;
+  int succession = 0;
+  int is_cache = 0;
+  int was_rewritten = 0;
+  long long changed_at = 0;
+  if (!PyArg_ParseTuple(arguments, "n(OiippL)", &index, &value, &axis, &succession, &is_cache, &was_rewritten,
+                        &changed_at)) {
+    return NULL;
+  }
+  tv_carried item = {.axis = axis,
+                     .succession = (tv_succession)succession,
+                     .is_cache = is_cache,
+                     .was_rewritten = was_rewritten,
+                     .changed_at = changed_at};
+  const bool failed =
+      (value != Py_None && tv_py_to_tensor(self->module, value, TV_UNDEFINED, &item.value) < 0) ||
+      tv_py_check(self->module, tv_api_state_restore(self->state, (size_t)index, &item)) < 0;
+  tv_tensor_release(&item.value);
+  return failed ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *state_length(const py_state *self, PyObject *Py_UNUSED(unused)) {
+  return PyLong_FromLongLong(tolva_state_length(self->state));
 }
 
 static PyObject *state_copy(const py_state *self, PyObject *Py_UNUSED(unused)) {
@@ -165,9 +241,18 @@ static PyMethodDef state_methods[] = {
      "run(model, feed, count, outputs, before, after, timeout, former, /)\n--\n\n"
      "A tuple of the named outputs, or with None of the `count` that are not carried. Once the state has "
      "advanced, former[0] is the state as it was."},
+    {"profile", TV_PY_METHOD(state_profile), METH_VARARGS,
+     "profile(model, feed, runs, /)\n--\n\nAs Model.profile, for runs that all start from this state."},
     {"carries", TV_PY_METHOD(state_carries), METH_NOARGS,
      "carries()\n--\n\nEach carried output's name, with that of its input."},
     {"get", TV_PY_METHOD(state_get), METH_O, "get(name, /)\n--\n\nA copy of a carried value."},
+    {"set", TV_PY_METHOD(state_set), METH_VARARGS,
+     "set(model, name, value, /)\n--\n\nReplaces the value that is carried to the input of that name."},
+    {"save", TV_PY_METHOD(state_save), METH_NOARGS,
+     "save()\n--\n\nFor each carried value: a copy or None, followed by its record."},
+    {"restore", TV_PY_METHOD(state_restore), METH_VARARGS,
+     "restore(index, saved, /)\n--\n\nTakes back one item of what `save` gave."},
+    {"length", TV_PY_METHOD(state_length), METH_NOARGS, "length()\n--\n\nThat of the longest cache."},
     {"copy", TV_PY_METHOD(state_copy), METH_NOARGS, "copy()\n--\n\nAn independent state."},
     {"truncate", TV_PY_METHOD(state_truncate), METH_O, "truncate(length, /)\n--\n\nShortens the caches."},
     {"reset", TV_PY_METHOD(state_reset), METH_NOARGS, "reset()\n--\n\nForgets all runs."},

@@ -68,26 +68,50 @@ static tv_status note_end(void *context, const tv_step_info *step, const tv_tens
   return note_time(profile);
 }
 
-static tv_status run_once(tv_program *program, tv_run *run, const tv_tensor *inputs, tv_tensor *outputs) {
-  TV_TRY(tv_program_run(program, run, inputs, outputs));
-  for (size_t index = 0; index < tv_program_graph(program)->outputs.count; index++) {
-    tv_tensor_release(&outputs[index]);
-  }
+static tv_status run_once(tv_run *run, tv_work work, void *context) {
+  TV_TRY(work(context));
   tv_region_free(&run->strings);
   return tv_team_check(run->team);
 }
 
-static tv_status time_run(tv_program *program, tv_run *run, const tv_tensor *inputs, tv_tensor *outputs,
-                          tv_profile *profile) {
+static tv_status time_run(tv_run *run, tv_work work, void *context, tv_profile *profile) {
   TV_TRY(note_time(profile));
   if (profile->timer) {
     profile->timer->start_timing();
   }
-  tv_status status = run_once(program, run, inputs, outputs);
+  tv_status status = run_once(run, work, context);
   if (profile->timer) {
     profile->timer->stop_timing();
   }
   return status ? status : note_time(profile);
+}
+
+tv_status tv_profile_work(tv_run *run, tv_work work, void *context, int runs, tv_profile *profile) {
+  tv_observer observer = {.after = note_step, .context = profile};
+  run->observer = &observer;
+  tv_status status = run_once(run, work, context);
+  observer = (tv_observer){.start = note_start, .after = note_end, .context = profile};
+  for (int index = 0; index < runs && !status; index++) {
+    status = time_run(run, work, context, profile);
+  }
+  run->observer = NULL;
+  return status;
+}
+
+typedef struct plain_run {
+  tv_program *program;
+  tv_run *run;
+  const tv_tensor *inputs;
+  tv_tensor *outputs;
+} plain_run;
+
+static tv_status run_and_discard(void *context) {
+  const plain_run *job = context;
+  TV_TRY(tv_program_run(job->program, job->run, job->inputs, job->outputs));
+  for (size_t index = 0; index < tv_program_graph(job->program)->outputs.count; index++) {
+    tv_tensor_release(&job->outputs[index]);
+  }
+  return TV_OK;
 }
 
 tv_status tv_program_profile(tv_program *program, tv_run *run, const tv_tensor *inputs, int runs,
@@ -96,14 +120,8 @@ tv_status tv_program_profile(tv_program *program, tv_run *run, const tv_tensor *
   if (!outputs) {
     return tv_out_of_memory();
   }
-  tv_observer observer = {.after = note_step, .context = profile};
-  run->observer = &observer;
-  tv_status status = run_once(program, run, inputs, outputs);
-  observer = (tv_observer){.start = note_start, .after = note_end, .context = profile};
-  for (int index = 0; index < runs && !status; index++) {
-    status = time_run(program, run, inputs, outputs, profile);
-  }
-  run->observer = NULL;
+  plain_run job = {program, run, inputs, outputs};
+  tv_status status = tv_profile_work(run, run_and_discard, &job, runs, profile);
   tv_free(outputs);
   return status;
 }

@@ -1,6 +1,7 @@
 // Times each step of a program, over several runs.
 #pragma once
 
+#include "base/call_stack.h"
 #include "runtime/program.h"
 
 typedef struct tv_profiled_step {
@@ -22,4 +23,7 @@ typedef struct tv_profile {
 // Runs once to warm up, and then `runs` times.
 TV_MUST_USE tv_status tv_program_profile(tv_program *program, tv_run *run, const tv_tensor *inputs, int runs,
                                          tv_profile *profile);
+// The same for any work that takes the same steps within `run` each time, and releases its outputs.
+TV_MUST_USE tv_status tv_profile_work(tv_run *run, tv_work work, void *context, int runs,
+                                      tv_profile *profile);
 void tv_profile_free(tv_profile *profile);

@@ -98,6 +98,21 @@ tv_status tv_state_copy(const tv_state *state, tv_state **out_state) {
   return TV_OK;
 }
 
+tv_status tv_state_restore(const tv_state *state, size_t index, const tv_carried *saved,
+                           tv_state **out_next) {
+  tv_carried item = *saved;
+  item.capacity = 0;
+  TV_TRY(saved->value.data ? tv_tensor_clone(&saved->value, NULL, &item.value) : TV_OK);
+  tv_status status = tv_state_share(state, out_next);
+  if (status) {
+    tv_tensor_release(&item.value);
+    return status;
+  }
+  tv_tensor_release(&(*out_next)->items[index].value);
+  (*out_next)->items[index] = item;
+  return TV_OK;
+}
+
 typedef struct stateful_run {
   const tv_state *state;
   const tv_graph *graph;
@@ -201,4 +216,62 @@ tv_status tv_state_run(const tv_state *state, const tv_variant *variant, const t
   }
   *out_next = next;
   return TV_OK;
+}
+
+typedef struct rehearsal {
+  tv_state *start;
+  const tv_variant *variant;
+  const tv_state_link *links;
+  tv_run *run;
+  const tv_tensor *given;
+  tv_tensor *inputs;
+  tv_tensor *outputs;
+} rehearsal;
+
+// A cache without room has just moved into larger memory, which in real use then serves many runs. Starting
+// from there keeps that move out of the times.
+static void inherit_room(tv_carried *item, const tv_carried *next) {
+  if (item->value.data && item->succession == TV_APPENDED && next->capacity > item->capacity) {
+    const int64_t length = item->value.dims[item->axis];
+    tv_tensor_release(&item->value);
+    item->value = next->value;
+    item->value.dims[item->axis] = length;
+    item->capacity = next->capacity;
+    tv_blob_retain(item->value.storage);
+  }
+}
+
+static tv_status rehearse(void *context) {
+  const rehearsal *job = context;
+  tv_state *next = NULL;
+  tv_status status =
+      tv_state_run(job->start, job->variant, job->links, job->run, job->inputs, job->outputs, &next);
+  for (size_t index = 0; index < job->start->count; index++) {
+    const int place = job->links[index].input;
+    if (!job->given[place].data) {
+      tv_tensor_release(&job->inputs[place]);
+      if (next) {
+        inherit_room(&job->start->items[index], &next->items[index]);
+      }
+    }
+  }
+  for (size_t index = 0; index < job->variant->graph->outputs.count; index++) {
+    tv_tensor_release(&job->outputs[index]);
+  }
+  tv_state_release(next);
+  return status;
+}
+
+tv_status tv_state_profile(const tv_state *state, const tv_variant *variant, const tv_state_link *links,
+                           tv_run *run, const tv_tensor *inputs, tv_tensor *outputs, int runs,
+                           tv_profile *profile) {
+  tv_region region = {0};
+  tv_tensor *lent = tv_region_copy(&region, inputs, variant->graph->inputs.count, sizeof *inputs);
+  rehearsal job = {NULL, variant, links, run, inputs, lent, outputs};
+  tv_status status = lent ? tv_state_share(state, &job.start) : tv_out_of_memory();
+  status = status ? status : rehearse(&job);  // Every run that is observed then has the same layouts.
+  status = status ? status : tv_profile_work(run, rehearse, &job, runs, profile);
+  tv_state_release(job.start);
+  tv_region_free(&region);
+  return status;
 }

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "runtime/model.h"
+#include "runtime/profile.h"
 
 typedef struct tv_carried {
   tv_tensor value;   // Without data until a run has given it some.
@@ -50,6 +51,19 @@ TV_MUST_USE tv_status tv_state_run(const tv_state *state, const tv_variant *vari
                                    const tv_state_link *links, tv_run *run, tv_tensor *inputs,
                                    tv_tensor *outputs, tv_state **out_next);
 
+// Times that run, again and again from this same state.
+TV_MUST_USE tv_status tv_state_profile(const tv_state *state, const tv_variant *variant,
+                                       const tv_state_link *links, tv_run *run, const tv_tensor *inputs,
+                                       tv_tensor *outputs, int runs, tv_profile *profile);
+
+// That of the longest cache, or 0.
+int64_t tv_state_length(const tv_state *state);
+// Replaces one value by a copy of `value`, which the caller has checked.
+TV_MUST_USE tv_status tv_state_assign(const tv_state *state, size_t index, const tv_tensor *value,
+                                      tv_state **out_next);
+// Replaces one value together with its record, by a copy of what another state had.
+TV_MUST_USE tv_status tv_state_restore(const tv_state *state, size_t index, const tv_carried *saved,
+                                       tv_state **out_next);
 // Shortens every cache, if the state is then what it was at that length. Otherwise
 // `out_culprit` gets the index of the value that is in the way, or -1.
 TV_MUST_USE tv_status tv_state_truncate(const tv_state *state, int64_t length, int *out_culprit,

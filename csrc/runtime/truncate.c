@@ -7,6 +7,9 @@
 #include "tensor/strings.h"
 #include "tensor/walk.h"
 
+// A change that no growth goes with lies at no length, so no truncation is sure to leave it in place.
+#define AT_NO_LENGTH INT64_MAX
+
 typedef struct comparison {
   tv_dtype dtype;
   bool differs;
@@ -64,8 +67,7 @@ void tv_state_record(tv_state *state, const tv_past *pasts) {
       after = tv_max(after, length_of(item, &item->value));
     }
   }
-  // A change that no growth goes with lies at no length, so no truncation is sure to leave it in place.
-  const int64_t moment = has_grown ? after : INT64_MAX;
+  const int64_t moment = has_grown ? after : AT_NO_LENGTH;
   for (size_t index = 0; has_caches && index < state->count; index++) {
     tv_carried *item = &state->items[index];
     const tv_past *past = &pasts[index];
@@ -78,10 +80,31 @@ void tv_state_record(tv_state *state, const tv_past *pasts) {
       }
     } else if (tv_succession_keeps(item->succession) && (past->was_fed || (has_grown && before == 0))) {
       item->changed_at = 0;  // It was set before the first position.
-    } else if (!is_continued || past->was_fed) {
+    } else if (!is_continued || past->was_fed || item->changed_at == AT_NO_LENGTH) {
       item->changed_at = moment;
     }
   }
+}
+
+tv_status tv_state_assign(const tv_state *state, size_t index, const tv_tensor *value, tv_state **out_next) {
+  tv_carried item = state->items[index];
+  item.value = *value;
+  if (item.is_cache) {
+    // Only the graph can vouch that this is no window that has moved.
+    item.was_rewritten = item.succession != TV_APPENDED && length_of(&item, value) > 0;
+  } else {
+    item.changed_at = tv_succession_keeps(item.succession) ? 0 : AT_NO_LENGTH;
+  }
+  return tv_state_restore(state, index, &item, out_next);
+}
+
+int64_t tv_state_length(const tv_state *state) {
+  int64_t longest = 0;
+  for (size_t index = 0; index < state->count; index++) {
+    const tv_carried *item = &state->items[index];
+    longest = tv_max(longest, item->is_cache ? length_of(item, &item->value) : 0);
+  }
+  return longest;
 }
 
 // `whole` is the length of the first cache.
@@ -95,8 +118,8 @@ static tv_status check_item(const tv_carried *item, int64_t whole, int64_t lengt
   }
   if (item->is_cache && length > 0 && item->was_rewritten) {
     return tv_fail(TV_INPUT_ERROR,
-                   "its earlier positions have changed, as in a sliding window, so it cannot be truncated; "
-                   "keep a copy from the point to go back to, or reset the state");
+                   "its earlier positions have changed, as in a sliding window, or were assigned, so it "
+                   "cannot be truncated; keep a copy from the point to go back to, or reset the state");
   }
   if (item->is_cache && length > 0 && length_of(item, &item->value) != whole) {
     return tv_fail(TV_INPUT_ERROR,
@@ -119,9 +142,9 @@ tv_status tv_state_truncate(const tv_state *state, int64_t length, int *out_culp
     return tv_fail(TV_INPUT_ERROR,
                    "nothing in this state grows, so it cannot be truncated; keep a copy, or reset the state");
   }
-  if (length < 0 || length > whole) {
+  if (length < 0 || length > tv_state_length(state)) {
     return tv_fail(TV_INPUT_ERROR, "the state has length %" PRId64 ", so it cannot be truncated to %" PRId64,
-                   whole, length);
+                   tv_state_length(state), length);
   }
   for (size_t index = 0; index < state->count; index++) {
     *out_culprit = (int)index;

@@ -1,7 +1,9 @@
 import dis
 import itertools
+import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import onnx.parser
@@ -297,6 +299,165 @@ def test_truncate_undoes_runs_that_only_appended():
         largest.truncate(1)
 
 
+SUM = "s = ReduceSum(new)  present_other = Add(past_other, s)"
+LARGEST = "m = ReduceMax(new)  present_other = Max(past_other, m)"
+WINDOW = "c = Concat<axis=0>(past_other, new)  present_other = Slice(c, minus_three, end)"
+
+
+def test_the_length_is_that_of_the_longest_cache(model):
+    state = model.stateful()
+    assert state and state.length == len(state) == 0
+    decode(state, [1, 2, 3])
+    assert state.length == len(state) == len(state.copy()) == 3
+    assert list(state) == list(dict(state)) == ["past_key", "past_value"]
+    seen = set()
+    state.run(step_feed([[4]], 3), after=lambda *_: seen.add(len(state)))
+    assert (seen, len(state)) == ({3}, 4)
+    state.truncate(1)
+    assert len(state) == 1
+
+    window = beside_a_cache(WINDOW, ["past_2"])
+    window.run({"new": [1, 2, 3, 4, 5]})
+    assert (window.length, len(window["past_other"])) == (5, 3)
+
+
+def test_assigned_values_are_copied_and_the_state_goes_on_from_them(model):
+    source, state = model.stateful(), model.stateful()
+    expected = decode(source, [1, 2, 3, 4])
+    decode(state, [9])
+    key, value = source["past_key"][:, :, :3], source["past_value"][:, :, :3]
+    state["past_key"], state["present_value"] = key, value.tolist()
+    key[:] = 0
+    assert state.length == 3
+    np.testing.assert_array_equal(decode(state, [4], start=3), expected[3:])
+    state.truncate(1)
+    np.testing.assert_array_equal(decode(state, [2, 3], start=1), expected[1:3])
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "error", "message"),
+    [
+        ("past_key", random(1, 3, 2, 8), tolva.InputError, "'past_key': expected shape"),
+        ("past_key", random(2, 2, 8), tolva.InputError, "'past_key': expected rank 4"),
+        ("past_key", np.full((1, 2, 2, 8), "a"), tolva.InputError, "'past_key': expected float32"),
+        ("present_key", None, tolva.InputError, "'past_key': expected float32, but got None"),
+        ("past_keys", EMPTY, KeyError, "did you mean 'past_key'"),
+        ("ids", [[1]], KeyError, "not among"),
+    ],
+)
+def test_a_wrong_assignment_changes_nothing(name, value, error, message):
+    state = tolva.Model(decoder()).stateful()
+    decode(state, [1, 2])
+    saved = dict(state)
+    with pytest.raises(error, match=message):
+        state[name] = value
+    np.testing.assert_equal(dict(state), saved)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_truncate_does_not_go_back_past_an_assigned_recurrent_value(order):
+    state = beside_a_cache(LARGEST, [1])
+    for name, value in [("past_kv", [1, 2, 9]), ("past_other", [9])][::order]:
+        state[name] = value
+    for token in (1, 2):
+        with pytest.raises(tolva.InputError, match="recurrent value"):
+            state.truncate(2)
+        state.run({"new": [token]})
+    state.truncate(4)
+    assert state["past_kv"].tolist() == [1, 2, 9, 1]
+
+
+def test_truncate_refuses_an_assigned_cache_that_may_be_a_window_or_has_another_length():
+    state = beside_a_cache(WINDOW, ["past_2"])
+    state["past_kv"] = state["past_other"] = [3, 4, 5]
+    with pytest.raises(tolva.InputError, match=r"'past_other'.*were assigned"):
+        state.truncate(2)
+    state = tolva.Model(decoder()).stateful()
+    decode(state, [1, 2])
+    state["past_value"] = random(1, 2, 5, 8)
+    with pytest.raises(tolva.InputError, match="length 5 where another cache has 2"):
+        state.truncate(1)
+
+
+def outcome_of_truncating(state, length):
+    try:
+        state.truncate(length)
+    except tolva.InputError as error:
+        return str(error)
+    return state.run({"new": [4]})["y"], dict(state)
+
+
+@pytest.mark.parametrize(("text", "shape"), [(SUM, [1]), (LARGEST, [1]), (WINDOW, ["past_2"])])
+@pytest.mark.parametrize("tokens", [[], [1, 9], [1, 9, 2, 3]], ids=len)
+def test_a_pickled_state_truncates_or_refuses_as_the_original_does(text, shape, tokens):
+    state = beside_a_cache(text, shape)
+    for token in tokens:
+        state.run({"new": [token]})
+    twin = pickle.loads(pickle.dumps(state))
+    for length in range(6):
+        np.testing.assert_equal(*(outcome_of_truncating(each.copy(), length) for each in (twin, state)))
+
+
+def test_pickled_states_continue_with_the_same_results_and_share_one_model(model):
+    used, fresh = model.stateful(), model.stateful()
+    decode(used, [1, 2, 3])
+    twin, fresh_twin = pickle.loads(pickle.dumps([used, fresh]))
+    assert twin._model is fresh_twin._model
+    assert twin.length == 3
+    np.testing.assert_array_equal(decode(twin, [4, 5], start=3), decode(used, [4, 5], start=3))
+    batch = step_feed([[1], [2]], 0)
+    np.testing.assert_array_equal(fresh_twin.run(batch)[0], fresh.run(batch)[0])
+
+
+@pytest.mark.parametrize("value", [np.array(["a", "é"], object), np.array([True, False]), np.float16([1, 2])])
+def test_a_pickled_state_keeps_its_own_pairs_and_any_dtype(value):
+    proto = parse_model("next = Identity(x)  y = Identity(h)", {"x": value, "h": value}, ["y", "next"])
+    state = tolva.Model(proto).stateful({"next": "h"})
+    state.run([value])
+    assert pickle.loads(pickle.dumps(state)).run([value[::-1]])["y"].tolist() == value.tolist()
+
+
+@pytest.mark.parametrize("tokens", [[], [1, 2]], ids=["first run", "later run"])
+def test_a_profile_times_the_next_run_and_leaves_the_state_as_it_was(model, tokens):
+    state = model.stateful()
+    decode(state, tokens)
+    saved = dict(state)
+    profile = state.profile(step_feed([[7]], len(tokens)), runs=3)
+    assert profile.runs == 3
+    assert {step.shape for step in profile if step.type == "Concat"} == {(1, 2, len(tokens) + 1, 8)}
+    with pytest.raises(tolva.RunError):
+        state.profile(step_feed([[99]], len(tokens)))
+    with pytest.raises(tolva.Error, match="runs"):
+        state.profile(step_feed([[7]], len(tokens)), runs=0)
+    np.testing.assert_equal(dict(state), saved)
+    expected = decode(model.stateful(), [*tokens, 3])[-1]
+    np.testing.assert_array_equal(decode(state, [3], start=len(tokens))[0], expected)
+
+
+def allocations_of(call):
+    """Fails each of them in turn."""
+    for count in itertools.count():
+        _core.fail_allocation(count)
+        try:
+            call()
+            return count
+        except tolva.LimitError:
+            pass
+        finally:
+            _core.fail_allocation(-1)
+
+
+def test_a_profile_appends_in_place_also_to_a_cache_that_has_no_room_yet():
+    roomy = tolva.Model(decoder()).stateful()
+    decode(roomy, [1, 2])
+
+    def allocations_of_later_runs(state):
+        few, more = (allocations_of(partial(state.profile, step_feed([[3]], 2), runs)) for runs in (2, 12))
+        return more - few
+
+    assert allocations_of_later_runs(roomy.copy()) == allocations_of_later_runs(roomy)
+
+
 def merged_decoder(cached_encoder, source_length):
     """As Optimum merges T5's and Whisper's decoders. A placeholder's first free size is 0, and others 1."""
     cache = 'float[batch_size, 2, "{}", 4]'.format
@@ -363,6 +524,10 @@ def test_a_merged_decoder_keeps_its_encoders_cache(cached_encoder, source_length
     restored = dict(state)
     state.reset()
     assert [step(1, **restored), step(1)] == [-7 * 7, -7 * 8]
+    state["past_key_values.0.encoder.key"] = hidden
+    state = pickle.loads(pickle.dumps(state))
+    state.truncate(1)
+    assert step(5) == 7 * 6
 
 
 def test_a_branch_that_clears_a_value_gives_no_placeholder():

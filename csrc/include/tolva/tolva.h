@@ -386,6 +386,12 @@ TOLVA_API size_t tolva_state_carry_count(const tolva_state *state);
 TOLVA_API const tolva_carry *tolva_state_carry(const tolva_state *state, size_t index);
 // A copy of a carried value, by the name of its input or of its output.
 TOLVA_API tolva_error *tolva_state_get(const tolva_state *state, const char *name, tolva_array **out_array);
+// Replaces a carried value by a copy of the array, which must be one that the model's input would take. A
+// later truncation does not undo this: it cuts the new value, keeps it, or fails.
+TOLVA_API tolva_error *tolva_state_set(tolva_state *state, const tolva_model *model, const char *name,
+                                       const tolva_array *array);
+// How many positions its longest cache has, or 0 if nothing grows. During a run it is the length before it.
+TOLVA_API int64_t tolva_state_length(const tolva_state *state);
 // Goes back to the state at that length, by keeping the first `length` positions of each cache. It is an
 // error if that would not undo the later runs.
 TOLVA_API tolva_error *tolva_state_truncate(tolva_state *state, int64_t length);

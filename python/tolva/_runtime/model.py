@@ -14,7 +14,7 @@ from tolva._base.errors import ConfigError, InputError, ModelError
 from tolva._base.info import TensorInfos
 from tolva._base.read_only import ReadOnlyDict
 from tolva._base.text import Table, Tabular, printable
-from tolva._runtime.context import Context, default_context, whole_number
+from tolva._runtime.context import Context, default_context
 from tolva._runtime.feed import (
     Feed,
     Hook,
@@ -41,8 +41,6 @@ if TYPE_CHECKING:
     from tolva._runtime.state import State
 
 Shapes = Mapping[str, Sequence[int | str | None] | None]
-
-_MAX_PROFILED_RUNS = 1_000_000
 
 
 def declared_shapes(shapes: Shapes) -> dict[str, Any]:
@@ -184,10 +182,10 @@ class Model(Tabular):
 
     def profile(self, feed: Feed, runs: int = 10) -> "Profile":
         """Times each step over that many runs, after one to warm up."""
-        from tolva._runtime.profile import Profile
+        from tolva._runtime.profile import Profile, run_count
 
         named = by_name(feed, self._input_names, self._optional)
-        return Profile(*self._native.profile(named, whole_number(runs, "runs", 1, _MAX_PROFILED_RUNS)))
+        return Profile(*self._native.profile(named, run_count(runs)))
 
     def stateful(self, carry: Mapping[str, str] | None = None) -> "State":
         """A state that carries outputs to inputs, as {output: input}. None pairs `present*` with `past*`."""

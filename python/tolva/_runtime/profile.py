@@ -11,10 +11,17 @@ import numpy as np
 from tolva import _core
 from tolva._base.info import Shape
 from tolva._base.text import Table, Tabular, byte_size, plot_label, printable
+from tolva._runtime.context import whole_number
 from tolva._runtime.plan import Step, find_step
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_MOST_RUNS = 1_000_000
+
+
+def run_count(runs: int) -> int:
+    return whole_number(runs, "runs", 1, _MOST_RUNS)
 
 
 @dataclass(frozen=True, slots=True)

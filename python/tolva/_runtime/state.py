@@ -15,6 +15,7 @@ from tolva._runtime.result import Result
 
 if TYPE_CHECKING:
     from tolva._runtime.model import Model
+    from tolva._runtime.profile import Profile
 
 
 def _pairs(carry: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
@@ -84,11 +85,37 @@ class State:
                 self._native = former[0]
             raise
 
-    def __getitem__(self, name: str) -> Any:
-        """A copy of a carried value, by the name of its input or of its output."""
+    def profile(self, feed: Feed, runs: int = 10) -> "Profile":
+        """As `Model.profile`. Each run starts from the state as it is now, and leaves it so."""
+        from tolva._runtime.profile import Profile, run_count
+
+        named = by_name(feed, self._input_names, self._model._optional)
+        return Profile(*self._native.profile(self._model._native, named, run_count(runs)))
+
+    @property
+    def length(self) -> int:
+        """How many positions the longest cache has, or 0 if nothing grows. `len(state)` is the same."""
+        return self._native.length()
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __bool__(self) -> bool:
+        """True also at length 0, so that `state or model.stateful()` keeps a recurrent state."""
+        return True
+
+    def _input_of(self, name: str) -> str:
         if name not in self:
             raise KeyError(f"{name!r} is not among {listing(self.keys())}{suggestion(name, self.keys())}")
-        return self._native.get(name)
+        return name if name in self._carry.values() else self._carry[name]
+
+    def __getitem__(self, name: str) -> Any:
+        """A copy of a carried value, by the name of its input or of its output."""
+        return self._native.get(self._input_of(name))
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        """Replaces a carried value by a copy of this one, which is converted and checked as in a feed."""
+        self._native.set(self._model._native, self._input_of(name), value)
 
     def keys(self) -> list[str]:
         """The carried inputs' names. `dict(state)` is a feed that restores the state."""
@@ -114,6 +141,15 @@ class State:
 
     def __deepcopy__(self, memo: object) -> "State":
         return self.copy()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the model too, once for all the states in it that share one."""
+        return {"model": self._model, "carry": self._carry, "values": self._native.save()}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        State.__init__(self, saved["model"], saved["carry"])
+        for index, value in enumerate(saved["values"]):
+            self._native.restore(index, value)
 
     def truncate(self, length: int) -> None:
         """Goes back to the state at that length, by keeping the first `length` positions of each cache.

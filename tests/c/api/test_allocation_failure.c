@@ -96,7 +96,7 @@ static tolva_error *use_a_state(objects *made, const message *file) {
                       SIZED(tolva_run_options, .output_names = NAMES("sum", "present.0.key"))));
   HOLDS(made->arrays[3], 3);
   HOLDS(made->arrays[4], 1, 1, 1);
-  return NULL;
+  return tolva_state_set(made->states[0], made->models[0], "present.0.key", made->arrays[4]);
 }
 
 static tolva_error *use_collections(objects *made, const message *unused) {

@@ -68,6 +68,47 @@ static void test_copies_go_their_own_ways_and_truncating_goes_back(void) {
   tolva_state_release(beam);
 }
 
+static void test_the_length_follows_runs_copies_and_truncations(void) {
+  tolva_state *state = create();
+  tolva_state *beam = NULL;
+  CHECK_EQUAL(tolva_state_length(state), 0);
+  append(state, decoder, 1);
+  append(state, decoder, 2);
+  SUCCEEDS(tolva_state_copy(state, &beam));
+  SUCCEEDS(tolva_state_truncate(state, 1));
+  CHECK(tolva_state_length(state) == 1 && tolva_state_length(beam) == 2);
+  SUCCEEDS(tolva_state_reset(state));
+  CHECK(tolva_state_length(state) == 0 && tolva_state_length(NULL) == 0);
+  tolva_state_release(state);
+  tolva_state_release(beam);
+}
+
+static void test_a_value_that_is_set_is_checked_and_copied(void) {
+  tolva_state *state = create();
+  tolva_model *other = load(NULL, decoder_file(), NULL);
+  float past[] = {5, 6, 7};
+  tolva_array *arrays[3] = {wrap_floats(SHAPE(1, 3), past, 3), FLOATS(SHAPE(3), 1, 2, 3)};
+  SUCCEEDS(tolva_array_of_strings(&SHAPE(1, 1), NAMES("a"), NULL, 1, &arrays[2]));
+  append(state, decoder, 1);
+  SUCCEEDS(tolva_state_set(state, decoder, PRESENT, arrays[0]));
+  past[0] = 0;
+  FAILS(tolva_state_set(state, decoder, PAST, arrays[1]), INPUT, "expected rank 2");
+  FAILS(tolva_state_set(state, decoder, PAST, arrays[2]), INPUT, "expected float32");
+  FAILS(tolva_state_set(state, decoder, "new", arrays[0]), INPUT, "has no value 'new'");
+  FAILS(tolva_state_set(state, other, PAST, arrays[0]), INPUT, "another model");
+  FAILS(tolva_state_set(NULL, decoder, PAST, arrays[0]), INPUT, "'state' is NULL");
+  FAILS(tolva_state_set(state, NULL, PAST, arrays[0]), INPUT, "'model' is NULL");
+  FAILS(tolva_state_set(state, decoder, NULL, arrays[0]), INPUT, "'name' is NULL");
+  FAILS(tolva_state_set(state, decoder, PAST, NULL), INPUT, "'array' is NULL");
+  CHECK_EQUAL(tolva_state_length(state), 3);
+  SUCCEEDS(tolva_state_truncate(state, 2));
+  CHECK_EQUAL(append(state, decoder, 10), 21);
+  CHECK_EQUAL(past[2], 7);
+  release_arrays(arrays, 3);
+  tolva_model_release(other);
+  tolva_state_release(state);
+}
+
 static void test_by_name_a_carried_value_is_given_and_asked_for(void) {
   tolva_state *state = create();
   float past[] = {5, 6};
@@ -114,6 +155,8 @@ static bool meddle_and_stop(void *state, const tolva_step *step) {
   FAILS(tolva_state_copy(state, &copy), RUN, "middle of a run");
   FAILS(tolva_state_get(state, PAST, &value), RUN, "middle of a run");
   FAILS(tolva_state_truncate(state, 0), RUN, "middle of a run");
+  FAILS(tolva_state_set(state, decoder, PAST, value), RUN, "middle of a run");
+  CHECK_EQUAL(tolva_state_length(state), 1);
   FAILS(tolva_state_reset(state), RUN, "middle of a run");
   return strcmp(step->type, "ReduceSum") != 0;
 }
@@ -215,6 +258,8 @@ int main(void) {
   decoder = load(NULL, decoder_file(), NULL);
   RUN(test_the_usual_names_are_paired_and_the_cache_grows_from_nothing);
   RUN(test_copies_go_their_own_ways_and_truncating_goes_back);
+  RUN(test_the_length_follows_runs_copies_and_truncations);
+  RUN(test_a_value_that_is_set_is_checked_and_copied);
   RUN(test_by_name_a_carried_value_is_given_and_asked_for);
   RUN(test_a_carried_output_is_written_into_an_array_that_fits);
   RUN(test_a_failed_run_leaves_the_state_as_it_was);
