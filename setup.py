@@ -54,7 +54,7 @@ def isa_of(source: Path) -> tuple[str | None, list[str]]:
 
 def flags_for(source: Path) -> list[str]:
     flags = SETTINGS["FLAGS"] + isa_of(source)[1]
-    if source.parts[1] == "api":
+    if source.parts[1] in ("api", "generate"):
         flags += SETTINGS["HIDDEN_API_FLAGS"]
     if source.parts[1] == "python":
         flags += SETTINGS["PYTHON_FLAGS"]

@@ -6,7 +6,7 @@ FLAGS += -pthread -D_GNU_SOURCE -Icsrc -Wall -Wextra
 
 # For the files of csrc/python.
 PYTHON_FLAGS += -DPy_LIMITED_API=0x030B0000 -DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION
-# For the files of csrc/api in the Python extension, which exports only its init function.
+# For the files of csrc/api and csrc/generate in the Python extension, which exports only its init function.
 HIDDEN_API_FLAGS += -DTOLVA_API=
 
 # A file named *_<isa>.c is compiled only for the architecture that lists that ISA, with the ISA's flags.

@@ -3,12 +3,6 @@
 #include "api/step.h"
 #include "backend/transfer.h"
 
-struct tolva_operands {
-  const tv_node *node;
-  const tv_tensor *const *inputs;  // NULL once the step has run.
-  const tv_tensor *const *outputs;
-};
-
 typedef struct hook_call {
   tolva_hook hook;
   void *user;
@@ -23,10 +17,10 @@ static tv_status ask_hook(void *context) {
                                                       call->moment, call->step->name, call->step->type);
 }
 
-static tv_status call_hook(hook_call call, const tv_step_info *info, struct tolva_operands operands) {
+static tv_status call_hook(hook_call call, struct tolva_operands operands) {
   _Alignas(16) char buffer[1024];  // Enough for most steps, which then never reach the heap.
   tv_region region = tv_region_over(buffer, sizeof buffer);
-  tv_status status = tv_api_show_step(info, &region, &call.step);
+  tv_status status = tv_api_show_step(operands.info, &region, &call.step);
   if (!status) {
     call.step->operands = &operands;
     status = tv_on_own_stack(ask_hook, &call);
@@ -38,16 +32,15 @@ static tv_status call_hook(hook_call call, const tv_step_info *info, struct tolv
 static tv_status before_step(void *context, const tv_step_info *step, const tv_tensor *const *inputs,
                              const tv_tensor *const *outputs) {
   const tolva_run_options *options = context;
-  return call_hook((hook_call){options->before, options->user, .moment = "before"}, step,
-                   (struct tolva_operands){step->node, inputs, outputs});
+  return call_hook((hook_call){options->before, options->user, .moment = "before"},
+                   (struct tolva_operands){step, inputs, outputs, .has_run = false});
 }
 
 static tv_status after_step(void *context, const tv_step_info *step, const tv_tensor *const *inputs,
                             const tv_tensor *const *outputs) {
-  (void)inputs;
   const tolva_run_options *options = context;
-  return call_hook((hook_call){options->after, options->user, .moment = "after"}, step,
-                   (struct tolva_operands){step->node, NULL, outputs});
+  return call_hook((hook_call){options->after, options->user, .moment = "after"},
+                   (struct tolva_operands){step, inputs, outputs, .has_run = true});
 }
 
 tv_observer tv_api_observer(const tolva_run_options *options) {
@@ -91,11 +84,11 @@ static tv_status show_operand(const tolva_step *step, bool is_input, size_t inde
   TV_REQUIRE_OUT(out_array);
   TV_REQUIRE(step);
   const struct tolva_operands *operands = step->operands;
-  if (!operands || (is_input && !operands->inputs)) {
+  if (!operands || (is_input && operands->has_run)) {
     return tv_fail(TV_INPUT_ERROR, "a step's %s",
                    is_input ? "inputs can be read only in `before`" : "outputs can be read only in a hook");
   }
-  const tv_node *node = operands->node;
+  const tv_node *node = operands->info->node;
   const size_t count = is_input ? step->input_count : step->output_count;
   if (index >= count) {
     return tv_fail(TV_INPUT_ERROR, "step '%s' has no %s %zu among its %zu", node->name,

@@ -8,8 +8,6 @@
 #include "api/step.h"
 #include "base/clock.h"
 
-// Prompt for a person who pressed Ctrl-C, and rare enough that a slow answer costs a run little.
-#define SECONDS_BETWEEN_QUESTIONS 0.04
 // A question in the middle of a parallel loop holds up the workers, so it waits this long for the loop's end.
 #define SECONDS_OF_GRACE 0.01
 
@@ -42,7 +40,7 @@ static tv_status poll(void *context) {
   }
   // The first poll only starts the clock, which a short run then never reads.
   if (call->next_question == 0) {
-    call->next_question = now + SECONDS_BETWEEN_QUESTIONS;
+    call->next_question = now + TV_SECONDS_BETWEEN_QUESTIONS;
   }
   if (!call->options.keep_going || now < call->next_question + (team->is_sharing ? SECONDS_OF_GRACE : 0)) {
     return TV_OK;
@@ -52,7 +50,7 @@ static tv_status poll(void *context) {
   tv_team_pause(team);
   tv_status status = tv_on_own_stack(ask_to_keep_going, &call->options);
   tv_team_resume(team);
-  call->next_question = tv_clock_now() + SECONDS_BETWEEN_QUESTIONS;
+  call->next_question = tv_clock_now() + TV_SECONDS_BETWEEN_QUESTIONS;
   return status;
 }
 

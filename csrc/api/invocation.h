@@ -4,6 +4,8 @@
 
 #include "api/model.h"
 
+// Prompt for a person who pressed Ctrl-C, and rare enough that a slow answer costs a run little.
+#define TV_SECONDS_BETWEEN_QUESTIONS 0.04
 // Enough for the operands of most models, which then never reach the heap.
 #define TV_INVOCATION_BYTES 4096
 

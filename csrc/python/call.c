@@ -47,8 +47,9 @@ static bool keep_going(void *context) {
   return !call->raised;
 }
 
-int tv_py_call_begin(tv_py_call *call, const tv_py_model *model) {
-  call->state = model->state;
+void tv_py_call_init(tv_py_call *call, tv_py_state *state) {
+  call->state = state;
+  call->model = NULL;
   call->input_count = call->output_count = 0;
   call->options = (tolva_run_options){
       .size = sizeof call->options, .keep_going = is_main_thread() ? keep_going : NULL, .user = call};
@@ -57,6 +58,10 @@ int tv_py_call_begin(tv_py_call *call, const tv_py_model *model) {
   call->stop = NULL;
   call->raised = TV_OK;
   call->region = tv_region_over(call->buffer, sizeof call->buffer);
+}
+
+int tv_py_call_begin(tv_py_call *call, const tv_py_model *model) {
+  tv_py_call_init(call, model->state);
   call->model = tv_py_model_retain(model);
   return call->model ? 0 : -1;
 }

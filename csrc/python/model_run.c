@@ -144,18 +144,21 @@ static tv_status profile_model(void *context) {
                         &job->profile, &job->steps);
 }
 
-static PyObject *profiled_step(tv_py_state *state, const void *source, size_t index) {
-  const profiling *job = source;
-  const tv_tensor *result = &job->profile.steps.items[index].result;
+PyObject *tv_py_profiled_step(tv_py_state *state, const tolva_step *step, const tv_tensor *result) {
   tv_shape shape = {.rank = TV_UNKNOWN_RANK};
   if (result->rank != TV_UNKNOWN_RANK) {
     tv_shape_set_known(&shape, result->rank, result->dims);
   }
-  PyObject *described = tv_py_step(state, job->steps->steps[index]);
+  PyObject *described = tv_py_step(state, step);
   return described ? Py_BuildValue("NN", described, tv_py_shape(&shape)) : NULL;
 }
 
-static PyObject *readings(const double *times, size_t count) {
+static PyObject *profiled_step(tv_py_state *state, const void *source, size_t index) {
+  const profiling *job = source;
+  return tv_py_profiled_step(state, job->steps->steps[index], &job->profile.steps.items[index].result);
+}
+
+PyObject *tv_py_readings(const double *times, size_t count) {
   return PyBytes_FromStringAndSize((const char *)times, (Py_ssize_t)(count * sizeof(double)));
 }
 
@@ -174,9 +177,10 @@ PyObject *tv_py_profile(const tv_py_model *self, tolva_state *state, PyObject *f
                 tv_py_call_compute(&call, profile_model, &job) < 0;
   const tv_profile *profile = &job.profile;
   PyObject *steps = failed ? NULL : tv_py_tuple_of(call.state, profiled_step, &job, job.steps->step_count);
-  PyObject *result = steps ? Py_BuildValue("NNN", steps, readings(profile->times.items, profile->times.count),
-                                           readings(profile->device_times.items, profile->device_times.count))
-                           : NULL;
+  PyObject *result =
+      steps ? Py_BuildValue("NNN", steps, tv_py_readings(profile->times.items, profile->times.count),
+                            tv_py_readings(profile->device_times.items, profile->device_times.count))
+            : NULL;
   tolva_plan_release(job.steps);
   tv_profile_free(&job.profile);
   tv_py_call_end(&call);

@@ -40,6 +40,10 @@ PyObject *tv_py_profile(const tv_py_model *self, tolva_state *state, PyObject *f
 typedef PyObject *(*tv_py_item_maker)(tv_py_state *state, const void *source, size_t index);
 PyObject *tv_py_tuple_of(tv_py_state *state, tv_py_item_maker make, const void *source, size_t count);
 
+// A tolva.Step with the shape of its result, as a tolva.Profile takes them.
+PyObject *tv_py_profiled_step(tv_py_state *state, const tolva_step *step, const tv_tensor *result);
+// Clock readings as bytes, for the same.
+PyObject *tv_py_readings(const double *times, size_t count);
 // A tolva.Step.
 PyObject *tv_py_step(tv_py_state *state, const tolva_step *step);
 
@@ -72,6 +76,8 @@ typedef struct tv_py_call {
 
 // End the call even if this fails.
 int tv_py_call_begin(tv_py_call *call, const tv_py_model *model);
+// In place of that, for a call that has neither a model nor operands.
+void tv_py_call_init(tv_py_call *call, tv_py_state *state);
 // Makes room for that many inputs, by position. Each is then converted to the type that `declared` has.
 int tv_py_call_take_inputs(tv_py_call *call, size_t count);
 int tv_py_call_feed(tv_py_call *call, size_t index, const tv_value *declared, PyObject *object);

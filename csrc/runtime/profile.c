@@ -33,22 +33,29 @@ static double unread_bytes(tv_weights *weights, const tv_node *node, const tv_te
   return bytes;
 }
 
-static tv_status note_step(void *context, const tv_step_info *step, const tv_tensor *const *inputs,
-                           const tv_tensor *const *outputs) {
-  tv_profile *profile = context;
+tv_profiled_step tv_profile_describe(tv_weights *weights, const tv_step_info *step,
+                                     const tv_tensor *const *inputs, const tv_tensor *const *outputs) {
   const tv_node *node = step->node;
   tv_profiled_step noted = {.info = *step, .result = {.rank = TV_UNKNOWN_RANK}};
   if (node->output_count > 0 && outputs[0] && outputs[0]->kind == TV_TENSOR) {
     noted.result = *outputs[0];
   }
-  if (node->device && node->device->memory) {
-    profile->timer = node->device->memory;
-  }
   if (step->dynamic && strcmp(step->kernel, "view") != 0) {
     noted.info.bytes = total_bytes(inputs, node->input_count) + total_bytes(outputs, node->output_count);
   }
-  noted.info.bytes = fmax(0, noted.info.bytes - unread_bytes(profile->weights, node, inputs, outputs));
-  return TV_ARRAY_PUSH(&profile->steps, noted);
+  noted.info.bytes = fmax(0, noted.info.bytes - unread_bytes(weights, node, inputs, outputs));
+  return noted;
+}
+
+const tv_device_memory *tv_profile_timer(const tv_step_info *step) {
+  return step->node->device ? step->node->device->memory : NULL;
+}
+
+static tv_status note_step(void *context, const tv_step_info *step, const tv_tensor *const *inputs,
+                           const tv_tensor *const *outputs) {
+  tv_profile *profile = context;
+  profile->timer = profile->timer ? profile->timer : tv_profile_timer(step);
+  return TV_ARRAY_PUSH(&profile->steps, tv_profile_describe(profile->weights, step, inputs, outputs));
 }
 
 static tv_status note_start(void *context) {

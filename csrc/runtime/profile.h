@@ -9,6 +9,12 @@ typedef struct tv_profiled_step {
   tv_tensor result;  // The first output's description; of TV_UNKNOWN_RANK if that is absent or no tensor.
 } tv_profiled_step;
 
+// For a step that has just run.
+tv_profiled_step tv_profile_describe(tv_weights *weights, const tv_step_info *step,
+                                     const tv_tensor *const *inputs, const tv_tensor *const *outputs);
+// What times the step, if it is on a device with its own memory; or NULL.
+const tv_device_memory *tv_profile_timer(const tv_step_info *step);
+
 // Initialise it with the program's weights alone, and free it also after a failure.
 typedef struct tv_profile {
   tv_weights *weights;

@@ -17,11 +17,11 @@
 // function returns is borrowed from the object that was asked. Arguments are needed only during the call,
 // but for the memory of tolva_array_wrap.
 //
-// Threads. Any number of threads may use one object at once, except a state, and an array that is being
-// written to. Callbacks run on the thread that made the call, with no lock held. They may call any function
-// here, but must not release that call's arguments, and must return normally: no exception and no longjmp. A
-// thread needs no large stack, since a call borrows one where it has to. A forked child may go on using a
-// model, unless that runs on OpenCL. Text is UTF-8.
+// Threads. Any number of threads may use one object at once, except a state, a generator, and an array or
+// a reply that is being written to. Callbacks run on the thread that made the call, with no lock held. They
+// may call any function here, but must not release that call's arguments, and must return normally: no
+// exception and no longjmp. A thread needs no large stack, since a call borrows one where it has to. A forked
+// child may go on using a model, unless that runs on OpenCL. Text is UTF-8.
 //
 // Compatibility. A struct with a `size` field only ever grows at its end. Zero it, set `size` to its sizeof,
 // and fill in what you need: zero is every field's default, and a NULL pointer to options means all defaults.
@@ -49,6 +49,8 @@ typedef struct tolva_model tolva_model;
 typedef struct tolva_array tolva_array;
 typedef struct tolva_state tolva_state;
 typedef struct tolva_step tolva_step;
+typedef struct tolva_generator tolva_generator;
+typedef struct tolva_reply tolva_reply;
 
 // ---- The library
 
@@ -397,6 +399,123 @@ TOLVA_API int64_t tolva_state_length(const tolva_state *state);
 TOLVA_API tolva_error *tolva_state_truncate(tolva_state *state, int64_t length);
 // Forgets all runs.
 TOLVA_API tolva_error *tolva_state_reset(tolva_state *state);
+
+// ---- Generating text
+//
+// A generator runs a language model token by token, and sees to its masks, positions and caches. A reply
+// starts from a request, and grows when the generator advances it. Tokens are ids: tolva has no tokenizer.
+//
+// Any thread may create or release a reply at any time. A call that would advance a generator, or make it
+// forget, fails while another one is under way.
+
+typedef struct tolva_generator_options {
+  size_t size;
+  tolva_model *first;  // Reads a sequence's first tokens, if the export has a model of its own for that.
+  // Keeps keys and values as "float32", "float16", "bfloat16" or "int8". By default, as the model's
+  // precision.
+  const char *cache;
+  int64_t chunk;  // The most tokens of a prompt in one run.
+  int64_t
+      context_length;     // The most tokens of a prompt and its reply together. By default there is no limit.
+  int64_t max_sequences;  // The most in one run, where each beam is one. By default 16.
+} tolva_generator_options;
+
+// The model is a decoder, which takes tokens and a past, and gives logits.
+TOLVA_API tolva_error *tolva_generator_create(tolva_model *model, const tolva_generator_options *options,
+                                              tolva_generator **out_generator);
+TOLVA_API void tolva_generator_release(tolva_generator *generator);
+// How many logits the model gives. Every token is below this.
+TOLVA_API size_t tolva_generator_vocabulary(const tolva_generator *generator);
+// A generator keeps the caches of its last few replies, so that a prompt which starts as one of them did
+// reads only the rest. This frees them.
+TOLVA_API tolva_error *tolva_generator_forget(tolva_generator *generator);
+
+typedef struct tolva_tokens {
+  const int32_t *ids;
+  size_t count;
+} tolva_tokens;
+
+typedef int32_t tolva_verdict;
+enum {
+  TOLVA_GO_ON,
+  TOLVA_STOP,    // The sequence ends with this token.
+  TOLVA_CANCEL,  // The call ends with TOLVA_ERROR_STOPPED, and the token is not taken.
+};
+
+// The logits pass through `repetition_penalty`, the suppressed tokens, `on_logits`, `temperature`, `top_k`,
+// `top_p` and `min_p`, in that order.
+typedef struct tolva_request {
+  size_t size;
+  tolva_tokens prompt;
+  // Further inputs that stay the same in each run, such as an encoder's results. They have a batch of one.
+  const char *const *input_names;
+  tolva_array *const *inputs;
+  size_t input_count;
+
+  int64_t max_tokens;           // The most new ones. A reply also ends when the context is full.
+  tolva_tokens end_tokens;      // Each ends a reply, as its last token.
+  tolva_tokens suppress;        // These are never chosen,
+  tolva_tokens suppress_first;  // and these not as the first.
+  double repetition_penalty;    // Above 1, the tokens of the prompt and the reply so far become less likely.
+
+  double temperature;  // With 0 the likeliest token is chosen, or the lowest among equals.
+  int64_t top_k;       // Draws only from that many of the likeliest tokens, and any that equal the last.
+  double top_p;        // Draws only from the fewest tokens that together are that likely.
+  double min_p;        // Draws only from tokens that have at least this share of the likeliest one's chance.
+  bool has_seed;       // Without one, each reply draws differently.
+  uint64_t seed;
+
+  int64_t beams;  // More than one makes a beam search, which needs a temperature of 0.
+  // A finished beam's log-probability is divided by its length to this power, or without one to the first.
+  bool has_length_penalty;
+  double length_penalty;
+
+  bool logprobs;         // Keeps each new token's log-probability,
+  int64_t alternatives;  // and those of that many of the likeliest tokens in its place.
+
+  // Sees the prompt with the new tokens, and may change the logits of the next. In a beam search those are
+  // log-probabilities. Returning false ends the call with TOLVA_ERROR_STOPPED.
+  bool (*on_logits)(void *user, tolva_tokens tokens, float *logits, size_t vocabulary);
+  // Sees the new tokens, each time that one is about to join them or a beam. It is not asked about end
+  // tokens.
+  tolva_verdict (*should_stop)(void *user, tolva_tokens tokens);
+  void *user;  // It has to stay valid while the reply advances.
+} tolva_request;
+
+// Checks the request, and computes nothing. A prompt that leaves no room in the context is TOLVA_ERROR_LIMIT.
+TOLVA_API tolva_error *tolva_reply_create(tolva_generator *generator, const tolva_request *request,
+                                          tolva_reply **out_reply);
+TOLVA_API void tolva_reply_release(tolva_reply *reply);
+
+// Gives each of these replies `tokens` more tokens, or fewer if it finishes. With 0, each goes on to its end.
+// They share the model's runs, and those that find no room wait until others leave. The options' hooks see
+// every run, and their timeout is for the whole call. After a failure, each reply has the tokens that it had
+// got by then, and can be advanced again.
+TOLVA_API tolva_error *tolva_generator_advance(tolva_generator *generator, tolva_reply *const *replies,
+                                               size_t reply_count, int64_t tokens,
+                                               const tolva_run_options *options);
+
+typedef int32_t tolva_finish;
+enum {
+  TOLVA_UNFINISHED,
+  TOLVA_FINISH_STOP,    // An end token came, or `should_stop` said so.
+  TOLVA_FINISH_LENGTH,  // It reached `max_tokens`, or the end of the context.
+};
+TOLVA_API tolva_finish tolva_reply_finish(const tolva_reply *reply);
+// The new tokens, until the reply advances again. A beam search has none before it finishes.
+TOLVA_API tolva_tokens tolva_reply_tokens(const tolva_reply *reply);
+// How many tokens of the prompt did not have to be read, since the generator had read them before.
+TOLVA_API size_t tolva_reply_reused(const tolva_reply *reply);
+
+// A natural logarithm of a probability as the model gives it, before any option or hook has changed that.
+typedef struct tolva_logprob {
+  int32_t token;
+  float logprob;
+} tolva_logprob;
+
+// The entry of the new token at that index, followed by its alternatives from the likeliest down; or NULL if
+// the request did not ask. They too are valid until the reply advances again.
+TOLVA_API const tolva_logprob *tolva_reply_logprobs(const tolva_reply *reply, size_t index);
 
 #ifdef __cplusplus
 }
