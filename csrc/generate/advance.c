@@ -35,12 +35,12 @@ static size_t row_bytes(const tolva_generator *generator) {
 static tv_status read_prompt(loop *call, tolva_reply *reply) {
   const tv_beam *beam = &reply->beams[0];
   if (tv_beam_unread(beam) > 0) {
-    const tv_reading reading = {.slots = &beam->slot,
-                                .count = 1,
-                                .tokens = beam->tokens.items + tv_beam_read(beam),
-                                .each = tv_beam_unread(beam),
-                                .is_prompt = true,
-                                .out_logits = reply->logits};
+    const tv_watched_read reading = {.slots = &beam->slot,
+                                     .count = 1,
+                                     .tokens = beam->tokens.items + tv_beam_read(beam),
+                                     .each = tv_beam_unread(beam),
+                                     .is_prompt = true,
+                                     .out_logits = reply->logits};
     TV_TRY(tv_watch_read(&call->watch, call->generator->decoder, &reading));
   }
   if (reply->prompt_logits || reply->request.input_count > 0) {
@@ -86,11 +86,11 @@ static tv_status run_rows(loop *call) {
   const size_t rows = call->rows;
   call->rows = 0;
   TV_TRY(rows > 1 ? reserve_batch(generator, rows) : TV_OK);
-  const tv_reading reading = {.slots = call->slots,
-                              .count = rows,
-                              .tokens = call->last_tokens,
-                              .each = 1,
-                              .out_logits = rows > 1 ? generator->batch_logits : call->targets[0]};
+  const tv_watched_read reading = {.slots = call->slots,
+                                   .count = rows,
+                                   .tokens = call->last_tokens,
+                                   .each = 1,
+                                   .out_logits = rows > 1 ? generator->batch_logits : call->targets[0]};
   tv_slot *const first = call->slots[0];
   const int64_t length = tv_slot_length(first);
   tv_status status = tv_watch_read(&call->watch, generator->decoder, &reading);

@@ -79,7 +79,7 @@ static tv_status reuse(tolva_reply *reply, size_t index, int64_t length) {
   tolva_generator *generator = reply->generator;
   const tv_prefix source = source_at(generator, index);
   tv_beam *beam = &reply->beams[0];
-  if (length == (int64_t)beam->tokens.count) {
+  if (source.prompt_logits && length == (int64_t)beam->tokens.count) {
     memcpy(reply->logits, source.prompt_logits, (size_t)generator->vocabulary * sizeof(float));
   }
   if (index >= generator->prefix_count || length < tv_beam_read(&source.beam)) {

@@ -15,7 +15,8 @@ static tv_status set_up(tolva_reply *reply, const tolva_request *given) {
   if (!reply->beams || !reply->finished_scores) {
     return tv_out_of_memory();
   }
-  const tv_beam prompt = {.tokens = {(int32_t *)request->prompt.ids, request->prompt.count}};
+  const tv_beam prompt = {
+      .tokens = {.items = (int32_t *)request->prompt.ids, .count = request->prompt.count}};
   request->prompt.ids = NULL;
   reply->beam_count = 1;
   return tv_beam_copy(&prompt, &reply->beams[0]);

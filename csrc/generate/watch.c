@@ -86,7 +86,7 @@ static tv_status end_profiled_run(tv_watch *watch, tv_status status) {
   return status;
 }
 
-tv_status tv_watch_read(tv_watch *watch, tv_decoder *decoder, const tv_reading *reading) {
+tv_status tv_watch_read(tv_watch *watch, tv_decoder *decoder, const tv_watched_read *reading) {
   TV_TRY(tv_watch_check(watch));
   tolva_run_options options = watch->given;
   if (options.timeout != 0) {

@@ -22,14 +22,14 @@ TV_MUST_USE tv_status tv_watch_begin(tv_watch *watch, const tolva_model *model,
 // Between runs: TV_STOPPED if the time is up, or if the caller says so.
 TV_MUST_USE tv_status tv_watch_check(tv_watch *watch);
 
-typedef struct tv_reading {
+typedef struct tv_watched_read {
   tv_slot *const *slots;
   size_t count;
   const int32_t *tokens;
   int64_t each;
   bool is_prompt;
   float *out_logits;
-} tv_reading;
+} tv_watched_read;
 
 // As tv_decoder_read.
-TV_MUST_USE tv_status tv_watch_read(tv_watch *watch, tv_decoder *decoder, const tv_reading *reading);
+TV_MUST_USE tv_status tv_watch_read(tv_watch *watch, tv_decoder *decoder, const tv_watched_read *reading);

@@ -1,5 +1,6 @@
 // Fails each allocation of a program in turn. It must end with the right results or with TOLVA_ERROR_LIMIT,
 // and leave nothing behind.
+#include "api/language_model.h"
 #include "api/support.h"
 #include "base/memory.h"
 
@@ -11,7 +12,7 @@
     }                            \
   } while (0)
 
-enum { ARRAYS = 8 };
+enum { ARRAYS = 8, REPLIES = 4 };
 
 // What a program has made so far.
 typedef struct objects {
@@ -19,6 +20,8 @@ typedef struct objects {
   tolva_runtime *runtime;
   tolva_model *models[2];
   tolva_state *states[2];
+  tolva_generator *generator;
+  tolva_reply *replies[REPLIES];
   tolva_plan *plan;
   tolva_array *arrays[ARRAYS];
   float numbers[2];
@@ -30,6 +33,10 @@ static void release_objects(objects *made) {
   for (int index = 0; index < 2; index++) {
     tolva_model_release(made->models[index]);
     tolva_state_release(made->states[index]);
+  }
+  tolva_generator_release(made->generator);
+  for (int index = 0; index < REPLIES; index++) {
+    tolva_reply_release(made->replies[index]);
   }
   tolva_plan_release(made->plan);
   release_arrays(made->arrays, ARRAYS);
@@ -99,6 +106,49 @@ static tolva_error *use_a_state(objects *made, const message *file) {
   return tolva_state_set(made->states[0], made->models[0], "present.0.key", made->arrays[4]);
 }
 
+// Only one allocation fails, so a second attempt has to succeed, and with the right tokens.
+static void advance_at_last(objects *made) {
+  tolva_error *error = tolva_generator_advance(made->generator, made->replies, REPLIES, 0, NULL);
+  if (error && FAILS(error, LIMIT, "memory")) {
+    SUCCEEDS(tolva_generator_advance(made->generator, made->replies, REPLIES, 0, NULL));
+  }
+}
+
+static tolva_error *use_a_generator(objects *made, const message *file) {
+  TRY(open_model(made, file, NULL));
+  TRY(tolva_generator_create(made->models[0], SIZED(tolva_generator_options, .max_sequences = 4, .chunk = 2),
+                             &made->generator));
+  const tolva_request *requests[REPLIES] = {
+      SIZED(tolva_request, .prompt = TOKENS(1, 0, 0), .max_tokens = 4, .alternatives = 2),
+      SIZED(tolva_request, .prompt = TOKENS(1, 0, 0), .max_tokens = 3, .beams = 3, .logprobs = true),
+      SIZED(tolva_request, .prompt = TOKENS(1, 0, 2), .end_tokens = TOKENS(5), .temperature = 1, .top_k = 1),
+      SIZED(tolva_request, .prompt = TOKENS(1, 0, 0, 1, 2, 4, 1, 1), .max_tokens = 2),
+  };
+  for (int index = 0; index < REPLIES; index++) {
+    TRY(tolva_reply_create(made->generator, requests[index], &made->replies[index]));
+  }
+  advance_at_last(made);
+  SAYS(made->replies[0], 1, 2, 4, 1);
+  SAYS(made->replies[1], 1, 2, 4);
+  SAYS(made->replies[2], 3, 6, 5);
+  SAYS(made->replies[3], 3, 6);
+  CHECK_EQUAL(tolva_reply_logprobs(made->replies[0], 3)->token, 1);
+  return NULL;
+}
+
+static tolva_error *use_fixed_inputs(objects *made, const message *file) {
+  TRY(open_model(made, file, NULL));
+  TRY(tolva_generator_create(made->models[0], NULL, &made->generator));
+  TRY(tolva_array_wrap(TOLVA_FLOAT32, &SHAPE(1, 1, 1), made->numbers, sizeof(float), &made->arrays[1]));
+  TRY(tolva_reply_create(made->generator,
+                         SIZED(tolva_request, .prompt = TOKENS(0), .max_tokens = 2, .beams = 2,
+                               .input_names = NAMES("turn"), .inputs = &made->arrays[1], .input_count = 1),
+                         &made->replies[0]));
+  TRY(tolva_generator_advance(made->generator, made->replies, 1, 0, NULL));
+  SAYS(made->replies[0], 1, 2);
+  return NULL;
+}
+
 static tolva_error *use_collections(objects *made, const message *unused) {
   (void)unused;
   TRY(tolva_array_of_strings(&SHAPE(2), NAMES("a", "b"), NULL, 2, &made->arrays[0]));
@@ -119,6 +169,11 @@ static void test_states(void) {
   fail_each_allocation(use_a_state, decoder_file());
 }
 
+static void test_generators(void) {
+  fail_each_allocation(use_a_generator, language_model_file(false));
+  fail_each_allocation(use_fixed_inputs, language_model_file(true));
+}
+
 static void test_collections(void) {
   fail_each_allocation(use_collections, (message){0});
 }
@@ -126,6 +181,7 @@ static void test_collections(void) {
 int main(void) {
   RUN(test_loading_resizing_and_running);
   RUN(test_states);
+  RUN(test_generators);
   RUN(test_collections);
   return check_report();
 }
