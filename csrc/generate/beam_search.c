@@ -3,6 +3,7 @@
 // A step ranks the continuations of all beams together. One that ends is a finished beam if it is among the
 // first `beams`, and the best that do not end are the next beams. The reply changes only once all that can
 // fail is done.
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -34,21 +35,25 @@ static tv_status propose(search_step *step, size_t parent) {
   const tv_beam *beam = &reply->beams[parent];
   const size_t alternatives = (size_t)reply->request.alternatives;
   const tolva_logprob *ranking = NULL;
-  TV_TRY(tv_sampler_log_softmax(&generator->sampler, reply->logits + parent * (size_t)generator->vocabulary,
-                                generator->logprobs));
+  TV_TRY(tv_logits_log_softmax(&generator->sampler, reply->logits + parent * (size_t)generator->vocabulary,
+                               generator->logprobs));
   if (alternatives > 0) {
-    TV_TRY(tv_sampler_rank(&generator->sampler, generator->logprobs, (int64_t)alternatives, &ranking));
+    TV_TRY(tv_logits_rank(&generator->sampler, generator->logprobs, (int64_t)alternatives, &ranking));
     memcpy(step->alternatives + parent * alternatives, ranking, alternatives * sizeof *ranking);
   }
   const float *adjusted = NULL;
   const int64_t count = tv_min((int64_t)step->wanted, generator->vocabulary);
   TV_TRY(tv_adjust_logits(reply, beam, generator->logprobs, &adjusted));
-  TV_TRY(tv_sampler_rank(&generator->sampler, adjusted, count, &ranking));
-  for (int64_t index = 0; index < count && ranking[index].logprob > -INFINITY; index++) {
+  TV_TRY(tv_logits_rank(&generator->sampler, adjusted, count, &ranking));
+  // A hook may force tokens with infinity. They are then certain, since no later step could rank such scores.
+  const bool is_forced = ranking[0].logprob == INFINITY;
+  for (int64_t index = 0; index < count && ranking[index].logprob > (is_forced ? FLT_MAX : -INFINITY);
+       index++) {
     const int32_t token = ranking[index].token;
-    step->candidates[step->count++] = (candidate){.parent = parent,
-                                                  .chosen = {token, generator->logprobs[token]},
-                                                  .score = beam->score + ranking[index].logprob};
+    step->candidates[step->count++] =
+        (candidate){.parent = parent,
+                    .chosen = {token, generator->logprobs[token]},
+                    .score = beam->score + (is_forced ? 0 : ranking[index].logprob)};
   }
   return TV_OK;
 }

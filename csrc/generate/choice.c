@@ -108,15 +108,15 @@ tv_status tv_extend_beam(const tolva_reply *reply, tv_beam *beam, tolva_logprob 
 
 static tv_status pick(const tolva_reply *reply, int32_t *out_token) {
   const tolva_request *request = &reply->request;
-  tv_sampler *sampler = &reply->generator->sampler;
+  tv_token_sampler *sampler = &reply->generator->sampler;
   const float *logits = NULL;
   TV_TRY(tv_adjust_logits(reply, &reply->beams[0], reply->logits, &logits));
   if (request->temperature == 0) {
-    return tv_sampler_best(sampler, logits, out_token);
+    return tv_logits_best(sampler, logits, out_token);
   }
   const tv_sampling sampling = {request->temperature, request->top_k, request->top_p, request->min_p};
-  return tv_sampler_draw(sampler, logits, &sampling, tv_random_bits(reply->stream, (uint64_t)reply->length),
-                         out_token);
+  return tv_logits_draw(sampler, logits, &sampling, tv_random_bits(reply->stream, (uint64_t)reply->length),
+                        out_token);
 }
 
 tv_status tv_choose_token(tolva_reply *reply) {
@@ -127,11 +127,11 @@ tv_status tv_choose_token(tolva_reply *reply) {
   const tolva_logprob *alternatives = NULL;
   TV_TRY(pick(reply, &chosen.token));
   if (request->logprobs) {
-    TV_TRY(tv_sampler_log_softmax(&generator->sampler, reply->logits, generator->logprobs));
+    TV_TRY(tv_logits_log_softmax(&generator->sampler, reply->logits, generator->logprobs));
     chosen.logprob = generator->logprobs[chosen.token];
   }
   if (request->alternatives > 0) {
-    TV_TRY(tv_sampler_rank(&generator->sampler, generator->logprobs, request->alternatives, &alternatives));
+    TV_TRY(tv_logits_rank(&generator->sampler, generator->logprobs, request->alternatives, &alternatives));
   }
   tolva_finish finish = TOLVA_UNFINISHED;
   TV_TRY(tv_extend_beam(reply, beam, chosen, alternatives, &finish));

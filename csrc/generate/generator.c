@@ -32,7 +32,7 @@ static tv_status set_up(void *context) {
     return tv_fail(TV_MODEL_ERROR, "the model gives %lld logits for a token",
                    (long long)generator->vocabulary);
   }
-  TV_TRY(tv_sampler_init(&generator->sampler, generator->vocabulary));
+  TV_TRY(tv_token_sampler_init(&generator->sampler, generator->vocabulary));
   generator->logprobs = tv_allocate_aligned((size_t)generator->vocabulary * sizeof(float));
   generator->adjusted = tv_allocate_aligned((size_t)generator->vocabulary * sizeof(float));
   return generator->logprobs && generator->adjusted ? TV_OK : tv_out_of_memory();
@@ -67,7 +67,7 @@ void tolva_generator_release(tolva_generator *generator) {
     tv_decoder_destroy(generator->decoder);
   }
   tolva_model_release(generator->model);
-  tv_sampler_free(&generator->sampler);
+  tv_token_sampler_free(&generator->sampler);
   tv_free(generator->started.items);
   tv_free(generator->logprobs);
   tv_free(generator->adjusted);

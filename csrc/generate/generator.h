@@ -39,7 +39,7 @@ struct tolva_generator {
   TV_ARRAY(tolva_reply *) started;       // The replies that have slots.
   tv_prefix prefixes[TV_MOST_PREFIXES];  // The oldest first.
   size_t prefix_count;
-  tv_sampler sampler;
+  tv_token_sampler sampler;
   float *logprobs;  // Two rows of scratch memory.
   float *adjusted;
   float *batch_logits;

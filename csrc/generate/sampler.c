@@ -15,11 +15,11 @@ enum { BLOCK = 64 };
 // So many powers can be summed in floats without a loss that shows in a log-probability.
 enum { PIECE = 2048 };
 
-tv_status tv_sampler_init(tv_sampler *sampler, int64_t vocabulary) {
+tv_status tv_token_sampler_init(tv_token_sampler *sampler, int64_t vocabulary) {
   const int64_t blocks = tv_divide_up(vocabulary, BLOCK);
-  *sampler = (tv_sampler){.vocabulary = vocabulary,
-                          .block_count = blocks,
-                          .weights = tv_allocate((size_t)blocks * (BLOCK + 2), sizeof(float))};
+  *sampler = (tv_token_sampler){.vocabulary = vocabulary,
+                                .block_count = blocks,
+                                .weights = tv_allocate((size_t)blocks * (BLOCK + 2), sizeof(float))};
   if (!sampler->weights) {
     return tv_out_of_memory();
   }
@@ -28,7 +28,7 @@ tv_status tv_sampler_init(tv_sampler *sampler, int64_t vocabulary) {
   return TV_OK;
 }
 
-void tv_sampler_free(tv_sampler *sampler) {
+void tv_token_sampler_free(tv_token_sampler *sampler) {
   tv_free(sampler->weights);
   tv_free(sampler->ranking);
 }
@@ -37,7 +37,7 @@ tv_status tv_refuse_no_token(void) {
   return tv_fail(TV_RUN_ERROR, "no token can be chosen, since every logit is minus infinity");
 }
 
-static tv_status refuse_nan(const tv_sampler *sampler, const float *logits) {
+static tv_status refuse_nan(const tv_token_sampler *sampler, const float *logits) {
   return tv_fail(TV_RUN_ERROR, "the logit of token %lld is NaN",
                  (long long)tv_micro_get()->reduce->find(logits, sampler->vocabulary, NAN, false));
 }
@@ -48,7 +48,7 @@ static float reduce(tv_reduce_kind kind, const float *values, int64_t count) {
   return result;
 }
 
-static tv_status find_largest(const tv_sampler *sampler, const float *logits, float *out_largest) {
+static tv_status find_largest(const tv_token_sampler *sampler, const float *logits, float *out_largest) {
   *out_largest = reduce(TV_REDUCE_MAX, logits, sampler->vocabulary);
   if (isnan(*out_largest)) {
     return refuse_nan(sampler, logits);
@@ -56,7 +56,7 @@ static tv_status find_largest(const tv_sampler *sampler, const float *logits, fl
   return *out_largest == -INFINITY ? tv_refuse_no_token() : TV_OK;
 }
 
-static int64_t block_end(const tv_sampler *sampler, int64_t block) {
+static int64_t block_end(const tv_token_sampler *sampler, int64_t block) {
   return tv_min((block + 1) * BLOCK, sampler->vocabulary);
 }
 
@@ -79,14 +79,14 @@ static tv_power_sum exponentiate(const float *x, int64_t count, float *y) {
   return sum;
 }
 
-tv_status tv_sampler_best(const tv_sampler *sampler, const float *logits, int32_t *out_token) {
+tv_status tv_logits_best(const tv_token_sampler *sampler, const float *logits, int32_t *out_token) {
   float largest = 0;
   TV_TRY(find_largest(sampler, logits, &largest));
   *out_token = (int32_t)tv_micro_get()->reduce->find(logits, sampler->vocabulary, largest, false);
   return TV_OK;
 }
 
-tv_status tv_sampler_log_softmax(const tv_sampler *sampler, const float *logits, float *out_logprobs) {
+tv_status tv_logits_log_softmax(const tv_token_sampler *sampler, const float *logits, float *out_logprobs) {
   float largest = 0;
   TV_TRY(find_largest(sampler, logits, &largest));
   if (isinf(largest)) {
@@ -119,7 +119,7 @@ static void sift_down(tolva_logprob *heap, int64_t count, int64_t place, tolva_l
   heap[place] = entry;
 }
 
-static tv_status find_maxima(const tv_sampler *sampler, const float *logits) {
+static tv_status find_maxima(const tv_token_sampler *sampler, const float *logits) {
   const int64_t last = sampler->block_count - 1;
   tv_micro_get()->reduce->rows(TV_REDUCE_MAX, logits, last, BLOCK, 1, sampler->maxima);
   sampler->maxima[last] = reduce(TV_REDUCE_MAX, logits + last * BLOCK, sampler->vocabulary - last * BLOCK);
@@ -127,7 +127,7 @@ static tv_status find_maxima(const tv_sampler *sampler, const float *logits) {
 }
 
 // Leaves the `count` greatest in `ranking` as a heap, and sets `maxima`.
-static tv_status select_greatest(tv_sampler *sampler, const float *logits, int64_t count) {
+static tv_status select_greatest(tv_token_sampler *sampler, const float *logits, int64_t count) {
   TV_TRY(find_maxima(sampler, logits));
   if (count > sampler->ranking_capacity) {
     tolva_logprob *larger = tv_reallocate(sampler->ranking, (size_t)count, sizeof *larger);
@@ -155,8 +155,8 @@ static tv_status select_greatest(tv_sampler *sampler, const float *logits, int64
   return TV_OK;
 }
 
-tv_status tv_sampler_rank(tv_sampler *sampler, const float *logits, int64_t count,
-                          const tolva_logprob **out_ranking) {
+tv_status tv_logits_rank(tv_token_sampler *sampler, const float *logits, int64_t count,
+                         const tolva_logprob **out_ranking) {
   TV_TRY(select_greatest(sampler, logits, count));
   tolva_logprob *heap = sampler->ranking;
   for (int64_t last = count - 1; last > 0; last--) {
@@ -171,14 +171,14 @@ tv_status tv_sampler_rank(tv_sampler *sampler, const float *logits, int64_t coun
 // Drawing. A token's weight is its probability as a share of the likeliest one's. The weights of a block
 // whose sum is zero mean nothing.
 
-static void weigh_all(const tv_sampler *sampler, const float *logits, float largest, float coldness) {
+static void weigh_all(const tv_token_sampler *sampler, const float *logits, float largest, float coldness) {
   shift(logits, sampler->vocabulary, largest, TV_MOVE_MUL, coldness, sampler->weights);
   exponentiate(sampler->weights, sampler->vocabulary, sampler->weights);
   tv_micro_get()->reduce->rows(TV_REDUCE_SUM, sampler->weights, sampler->block_count, BLOCK, 1,
                                sampler->sums);
 }
 
-static tv_status weigh_top(tv_sampler *sampler, const float *logits, float largest, float coldness,
+static tv_status weigh_top(tv_token_sampler *sampler, const float *logits, float largest, float coldness,
                            int64_t count) {
   TV_TRY(select_greatest(sampler, logits, count));
   const float least = fmaxf(sampler->ranking[0].logprob, -FLT_MAX);
@@ -195,7 +195,7 @@ static tv_status weigh_top(tv_sampler *sampler, const float *logits, float large
   return TV_OK;
 }
 
-static double total_weight(const tv_sampler *sampler) {
+static double total_weight(const tv_token_sampler *sampler) {
   double total = 0;
   for (int64_t block = 0; block < sampler->block_count; block++) {
     total += sampler->sums[block];
@@ -204,7 +204,7 @@ static double total_weight(const tv_sampler *sampler) {
 }
 
 // Zeroes the weights below `least`, and those that equal it from the token `first_tie` on.
-static void drop_light(const tv_sampler *sampler, float least, int64_t first_tie) {
+static void drop_light(const tv_token_sampler *sampler, float least, int64_t first_tie) {
   const float above = nextafterf(least, INFINITY);
   for (int64_t block = 0; block < sampler->block_count; block++) {
     if (sampler->sums[block] < least || sampler->sums[block] == 0) {
@@ -241,14 +241,14 @@ static int64_t race(const float *weights, int64_t count, uint64_t stream) {
   return winner;
 }
 
-static int64_t draw_by_weight(const tv_sampler *sampler, uint64_t stream) {
+static int64_t draw_by_weight(const tv_token_sampler *sampler, uint64_t stream) {
   const int64_t first = BLOCK * race(sampler->sums, sampler->block_count, tv_random_bits(stream, 0));
   return first + race(sampler->weights + first, BLOCK, tv_random_bits(stream, 1));
 }
 
 // A token is in the nucleus if those that rank above it weigh less than `mass`. If it is not, then neither is
 // any below it, so each failed draw leaves about half of the excess.
-static int64_t draw_from_nucleus(const tv_sampler *sampler, double mass, uint64_t stream) {
+static int64_t draw_from_nucleus(const tv_token_sampler *sampler, double mass, uint64_t stream) {
   for (uint64_t attempt = 0;; attempt++) {
     const int64_t token = draw_by_weight(sampler, tv_random_bits(stream, attempt));
     drop_light(sampler, sampler->weights[token], token);
@@ -258,12 +258,12 @@ static int64_t draw_from_nucleus(const tv_sampler *sampler, double mass, uint64_
   }
 }
 
-tv_status tv_sampler_draw(tv_sampler *sampler, const float *logits, const tv_sampling *sampling,
-                          uint64_t stream, int32_t *out_token) {
+tv_status tv_logits_draw(tv_token_sampler *sampler, const float *logits, const tv_sampling *sampling,
+                         uint64_t stream, int32_t *out_token) {
   float largest = 0;
   TV_TRY(find_largest(sampler, logits, &largest));
   if (isinf(largest)) {
-    return tv_sampler_best(sampler, logits, out_token);
+    return tv_logits_best(sampler, logits, out_token);
   }
   const float coldness = (float)fmin(fmax(1 / sampling->temperature, FLT_MIN), FLT_MAX);
   if (sampling->top_k > 0 && sampling->top_k < sampler->vocabulary) {

@@ -4,7 +4,7 @@
 #include "api/api.h"
 
 // Scratch memory for rows of one length.
-typedef struct tv_sampler {
+typedef struct tv_token_sampler {
   int64_t vocabulary;
   int64_t block_count;
   float *weights;  // One for each token, and zeros to the end of the last block.
@@ -12,7 +12,7 @@ typedef struct tv_sampler {
   float *sums;
   tolva_logprob *ranking;
   int64_t ranking_capacity;
-} tv_sampler;
+} tv_token_sampler;
 
 // As in tolva_request, but checked, and with a temperature above 0.
 typedef struct tv_sampling {
@@ -23,19 +23,20 @@ typedef struct tv_sampling {
 } tv_sampling;
 
 // Free the sampler also after a failure.
-TV_MUST_USE tv_status tv_sampler_init(tv_sampler *sampler, int64_t vocabulary);
-void tv_sampler_free(tv_sampler *sampler);
+TV_MUST_USE tv_status tv_token_sampler_init(tv_token_sampler *sampler, int64_t vocabulary);
+void tv_token_sampler_free(tv_token_sampler *sampler);
 
 // These refuse a NaN. Equal values go by the lower token.
 
 // The `count` greatest values in descending order, valid until the next call. It may be the whole vocabulary.
-TV_MUST_USE tv_status tv_sampler_rank(tv_sampler *sampler, const float *logits, int64_t count,
-                                      const tolva_logprob **out_ranking);
+TV_MUST_USE tv_status tv_logits_rank(tv_token_sampler *sampler, const float *logits, int64_t count,
+                                     const tolva_logprob **out_ranking);
 // These also refuse a row that is all minus infinity.
-TV_MUST_USE tv_status tv_sampler_log_softmax(const tv_sampler *sampler, const float *logits,
-                                             float *out_logprobs);
-TV_MUST_USE tv_status tv_sampler_best(const tv_sampler *sampler, const float *logits, int32_t *out_token);
+TV_MUST_USE tv_status tv_logits_log_softmax(const tv_token_sampler *sampler, const float *logits,
+                                            float *out_logprobs);
+TV_MUST_USE tv_status tv_logits_best(const tv_token_sampler *sampler, const float *logits,
+                                     int32_t *out_token);
 // The token is a function of the logits and the stream.
-TV_MUST_USE tv_status tv_sampler_draw(tv_sampler *sampler, const float *logits, const tv_sampling *sampling,
-                                      uint64_t stream, int32_t *out_token);
+TV_MUST_USE tv_status tv_logits_draw(tv_token_sampler *sampler, const float *logits,
+                                     const tv_sampling *sampling, uint64_t stream, int32_t *out_token);
 TV_NEVER_OK tv_status tv_refuse_no_token(void);

@@ -7,7 +7,7 @@
 static const int64_t SIZES[] = {1, 2, 63, 64, 65, 2049, 151936};
 
 typedef struct row {
-  tv_sampler sampler;
+  tv_token_sampler sampler;
   float *logits;
   tolva_logprob *sorted;
   double total;  // Of exp(logit).
@@ -24,7 +24,7 @@ static int compare(const void *first, const void *second) {
 static row random_row(int64_t size) {
   row made = {.logits = malloc((size_t)size * sizeof(float)),
               .sorted = malloc((size_t)size * sizeof(tolva_logprob))};
-  if (!made.logits || !made.sorted || tv_sampler_init(&made.sampler, size)) {
+  if (!made.logits || !made.sorted || tv_token_sampler_init(&made.sampler, size)) {
     abort();
   }
   for (int32_t token = 0; token < size; token++) {
@@ -42,7 +42,7 @@ static void for_each_size(void (*test)(row *, int64_t)) {
     check_context("%lld tokens", (long long)SIZES[index]);
     row made = random_row(SIZES[index]);
     test(&made, SIZES[index]);
-    tv_sampler_free(&made.sampler);
+    tv_token_sampler_free(&made.sampler);
     free(made.logits);
     free(made.sorted);
   }
@@ -50,17 +50,17 @@ static void for_each_size(void (*test)(row *, int64_t)) {
 
 static void check_ranking(row *given, int64_t size) {
   int32_t best = -1;
-  CHECK(!tv_sampler_best(&given->sampler, given->logits, &best) && best == given->sorted[0].token);
+  CHECK(!tv_logits_best(&given->sampler, given->logits, &best) && best == given->sorted[0].token);
   for (int64_t count = size; count > 0; count /= 5) {
     const tolva_logprob *ranking = NULL;
-    CHECK(!tv_sampler_rank(&given->sampler, given->logits, count, &ranking) &&
+    CHECK(!tv_logits_rank(&given->sampler, given->logits, count, &ranking) &&
           memcmp(ranking, given->sorted, (size_t)count * sizeof *ranking) == 0);
   }
 }
 
 static void check_logprobs(row *given, int64_t size) {
   float *logprobs = malloc((size_t)size * sizeof(float));
-  if (CHECK(logprobs && !tv_sampler_log_softmax(&given->sampler, given->logits, logprobs))) {
+  if (CHECK(logprobs && !tv_logits_log_softmax(&given->sampler, given->logits, logprobs))) {
     for (int64_t token = 0; token < size; token++) {
       CHECK_NEAR(logprobs[token], given->logits[token] - log(given->total), 5e-6);
     }
@@ -80,7 +80,7 @@ static void check_nucleus(row *given, int64_t size) {
   double mean = 0;
   for (uint64_t stream = 0; stream < DRAWS; stream++) {
     int32_t token = -1;
-    CHECK(!tv_sampler_draw(&given->sampler, given->logits, &sampling, stream, &token));
+    CHECK(!tv_logits_draw(&given->sampler, given->logits, &sampling, stream, &token));
     double above = 0;
     for (int64_t rank = 0; rank < size && given->sorted[rank].token != token; rank++) {
       above += exp((double)given->sorted[rank].logprob) / given->total;
