@@ -27,7 +27,7 @@ C_ORDER = """
 # "tolva" is the package's __init__.py. The modules after it use tolva as its users do.
 PYTHON_ORDER = """
     tolva._core tolva._base tolva._graph tolva.ops tolva.infershape tolva.delegates tolva._runtime
-    tolva._custom tolva._tools tolva._tune tolva.testing tolva.dask tolva
+    tolva._custom tolva._tools tolva._tune tolva._generate tolva.testing tolva.dask tolva
     tolva.backend tolva.ort tolva.demo tolva._cli tolva.__main__ pytest_tolva
     benchmarks benchmarks.models benchmarks.models.export benchmarks.harness benchmarks.suites
     benchmarks.__main__

@@ -25,6 +25,7 @@ def test_importing_loads_only_what_a_run_needs():
 
 def test_every_public_name_loads_without_the_extras():
     extras = ["dask", "matplotlib", "onnx", "onnxruntime", "openvino", "pytest"]
+    extras += ["huggingface_hub", "jinja2", "safetensors", "tokenizers"]
     code = f"""
 import sys
 sys.modules.update(dict.fromkeys({extras}))

@@ -1,8 +1,8 @@
 """A fast neural-network inference engine for ONNX models that shows what happens inside.
 
 Start with `Model` to use it. To read the source, start with `_runtime`, which runs models. `_graph` builds
-and edits them, `_custom` adds operators, and `_tools` and `_tune` do whole jobs on them. The engine is
-`_core`, which is written in C.
+and edits them, `_custom` adds operators, and `_tools`, `_tune` and `_generate` do whole jobs on them. The
+engine is `_core`, which is written in C.
 """
 
 from importlib import import_module as _import_module
@@ -33,9 +33,12 @@ from tolva.delegates import NPU, Delegate
 # What is imported on first use, and from where. None stands for the module of that name.
 _LAZY = {
     "Conversion": "_tools.convert",
+    "Generator": "_generate.generator",
     "Graph": "_graph.graph",
     "Node": "_graph.node",
+    "Reply": "_generate.reply",
     "State": "_runtime.state",
+    "Stream": "_generate.reply",
     "Tensor": "_graph.node",
     "attr": "_custom.registry",
     "Tuning": "_tune.tuning",
@@ -84,6 +87,8 @@ if _TYPE_CHECKING:
         required,
         unregister,
     )
+    from tolva._generate.generator import Generator
+    from tolva._generate.reply import Reply, Stream
     from tolva._graph.graph import Graph, load
     from tolva._graph.node import Node, Tensor
     from tolva._runtime.profile import Profile
@@ -122,6 +127,7 @@ __all__ = [
     "DeviceInfo",
     "Error",
     "FallbackWarning",
+    "Generator",
     "Graph",
     "InputError",
     "LimitError",
@@ -133,12 +139,14 @@ __all__ = [
     "Profile",
     "QuantizationReport",
     "QuantizedGraph",
+    "Reply",
     "Result",
     "RunError",
     "ShapeError",
     "State",
     "Step",
     "Stopped",
+    "Stream",
     "Tensor",
     "TensorInfo",
     "Tuned",

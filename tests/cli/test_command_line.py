@@ -286,7 +286,9 @@ def test_wrong_usage_gets_status_2(line):
         main(line.split())
 
 
-@pytest.mark.parametrize("command", ["run", "convert", "inspect", "bench", "check", "tune", "devices"])
+@pytest.mark.parametrize(
+    "command", ["run", "convert", "inspect", "bench", "check", "tune", "generate", "devices"]
+)
 def test_each_command_has_help_with_an_example(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])

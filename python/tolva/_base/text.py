@@ -1,9 +1,18 @@
-"""Showing text that may come from a model, and laying it out in tables."""
+"""Reading text, showing text that may come from a model, and laying it out in tables."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 _LABEL_LETTERS = 48
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+
+
+def decoded(contents: bytes) -> str:
+    """The text of a file, in whichever encoding its editor saved it."""
+    import chardet
+
+    found = chardet.detect(contents, include_encodings=(*_UNICODE, "cp1252"), max_bytes=len(contents) + 1)
+    return contents.decode(found["encoding"] or "cp1252", errors="replace")
 
 
 def printable(text: str) -> str:

@@ -1,6 +1,7 @@
 """The command line.
 
-Start with `commands`, which does the work. `arguments` says what each takes, and `files` stores arrays.
+Start with `commands`, which does the work. `generation` has the one command that streams. `arguments` says
+what each takes, and `files` stores arrays.
 """
 
 import json
@@ -15,6 +16,7 @@ from typing import Any
 import tolva
 from tolva._base.text import printable
 from tolva._cli.arguments import parse
+from tolva._cli.commands import write
 
 _FAILED = 1
 _INTERRUPTED = 130
@@ -63,8 +65,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 _load_plugin(plugin)
             outcome = options.command(options)
         text = json.dumps(_strict_json(outcome.data), indent=2) if options.json else outcome.text
-        encoding = sys.stdout.encoding or "utf-8"
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        if text is not None:
+            write(text + "\n")
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:

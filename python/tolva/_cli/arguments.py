@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable, Sequence
 
 import tolva
-from tolva._cli import commands
+from tolva._cli import commands, generation
 
 Parser = argparse.ArgumentParser
 
@@ -186,6 +186,37 @@ def _tune(parser: Parser) -> None:
     _add_context(parser)
 
 
+def _generate(parser: Parser) -> None:
+    parser.add_argument(
+        "model", help="a folder of ONNX files or safetensors, or a name on the Hugging Face hub"
+    )
+    parser.add_argument(
+        "prompt", nargs="?", help="without it, standard input is the prompt, or in a terminal a chat starts"
+    )
+    parser.add_argument("--system", metavar="TEXT", help="a system message to start the chat with")
+    parser.add_argument("--raw", action="store_true", help="continue the text, without the chat template")
+    sampling = parser.add_argument_group("sampling")
+    sampling.add_argument(
+        "-n", "--max-tokens", metavar="N", type=_at_least(1), help="default: until the model ends its reply"
+    )
+    sampling.add_argument("--temperature", metavar="T", type=float, help="default: 0, the likeliest token")
+    sampling.add_argument("--top-k", metavar="K", type=_at_least(0), help="draw from the K likeliest tokens")
+    sampling.add_argument("--top-p", metavar="P", type=float, help="draw from the likeliest that add up to P")
+    sampling.add_argument(
+        "--min-p", metavar="P", type=float, help="draw from those at least P times as likely as the best"
+    )
+    sampling.add_argument("--repetition-penalty", metavar="R", type=float, help="above 1, repeat less")
+    sampling.add_argument("--seed", type=_at_least(0), help="default: another each time")
+    sampling.add_argument("--beams", metavar="N", type=_at_least(1), help="search with N beams")
+    sampling.add_argument("--stop", metavar="TEXT", action="append", help="end before this text; repeatable")
+    parser.add_argument("--revision", help="a branch, a tag or a commit on the hub")
+    parser.add_argument("--file", metavar="NAME", help="the ONNX decoder to use, where there are several")
+    parser.add_argument("--cache", metavar="TYPE", help="keep the past as float32, float16, bfloat16 or int8")
+    parser.add_argument("--context-length", metavar="N", type=_at_least(2), help="default: the model's own")
+    _add_context(parser)
+    _add_precision(parser)
+
+
 _COMMANDS: list[
     tuple[Callable[[argparse.Namespace], commands.Outcome], Callable[[Parser], None] | None, str]
 ] = [
@@ -195,6 +226,7 @@ _COMMANDS: list[
     (commands.bench, _bench, "model.onnx --threads 2 --profile"),
     (commands.check, _check, "model.onnx -i feed.npz --reference onnxruntime"),
     (commands.tune, _tune, "model.onnx --samples one.npz two.npz --max-error 0.05 -o fast.tolva"),
+    (generation.generate, _generate, 'HuggingFaceTB/SmolLM2-135M-Instruct "Why is the sky blue?"'),
     (commands.devices, None, "--json"),
 ]
 
@@ -210,7 +242,7 @@ def _model_first(words: Sequence[str]) -> list[str]:
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = Parser(
         prog="tolva",
-        description="Run, convert and examine ONNX models.",
+        description="Run, convert and examine ONNX models, and generate text.",
         epilog="`tolva COMMAND --help` lists a command's options.",
     )
     parser.add_argument("--version", action="version", version=f"tolva {tolva.__version__}")
@@ -221,8 +253,9 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
             name, help=command.__doc__, description=command.__doc__, epilog=f"example: tolva {name} {example}"
         )
         own.set_defaults(command=command)
-        if add_arguments:
+        if command not in (generation.generate, commands.devices):
             own.add_argument("model", help="an .onnx or a .tolva file")
+        if add_arguments:
             add_arguments(own)
         own.add_argument(
             "--plugin",
@@ -236,7 +269,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         return parser.parse_args(arguments)
     # Only a command's own parser can take a file that follows the options.
     name, *words = arguments
-    options = choices.choices[name].parse_intermixed_args(words if name == "convert" else _model_first(words))
+    words = words if name in ("convert", "generate") else _model_first(words)
+    options = choices.choices[name].parse_intermixed_args(words)
     if "files" in options:
         options.input = [*options.files, *options.input]
     return options

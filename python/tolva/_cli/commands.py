@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import sys
 import time
 from argparse import Namespace
 from collections import Counter
@@ -29,8 +30,14 @@ _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
 class Outcome(NamedTuple):
     data: Any
-    text: str
+    text: str | None  # None if the command has printed it already.
     ok: bool = True
+
+
+def write(text: str) -> None:
+    """Prints at once, with an escape for each character that the output's encoding lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
 
 
 def _by_name(arguments: Iterable[str]) -> dict[str | None, str]:
@@ -38,11 +45,11 @@ def _by_name(arguments: Iterable[str]) -> dict[str | None, str]:
     return {name or None: value for name, _, value in (argument.rpartition("=") for argument in arguments)}
 
 
-def _given(options: Namespace, *names: str) -> dict[str, Any]:
+def given(options: Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(options, name) for name in names if getattr(options, name, None) is not None}
 
 
-def _context(options: Namespace) -> tolva.Context:
+def context_from(options: Namespace) -> tolva.Context:
     return tolva.Context(options.device, threads=options.threads)
 
 
@@ -57,8 +64,12 @@ def _shapes(options: Namespace) -> dict[str, Any]:
 
 
 def _model_options(options: Namespace) -> dict[str, Any]:
-    fixed = {"context": _context(options), "shapes": _shapes(options), "optimize": not options.no_optimize}
-    return fixed | _given(options, "precision", "config", "weights")
+    fixed = {
+        "context": context_from(options),
+        "shapes": _shapes(options),
+        "optimize": not options.no_optimize,
+    }
+    return fixed | given(options, "precision", "config", "weights")
 
 
 def _read_feed(options: Namespace, model: tolva.Model, files: list[str]) -> dict[str, Any]:
@@ -115,7 +126,7 @@ def convert(options: Namespace) -> Outcome:
     target = options.output or options.target or Path(options.model).with_suffix(".tolva")
     if Path(target).suffix != ".tolva" and Path(target).exists() and Path(target).samefile(options.model):
         raise ConfigError(f"the output would replace the model {options.model}; give it another name")
-    formats: Any = {name: given.upper() for name, given in _by_name(options.input_format).items()}
+    formats: Any = {name: word.upper() for name, word in _by_name(options.input_format).items()}
     if None in formats and len(formats) > 1:
         raise ConfigError("give --input-format either once for all inputs, or by name for each")
     done = tolva.convert(
@@ -124,7 +135,7 @@ def convert(options: Namespace) -> Outcome:
         shapes=_shapes(options),
         input_format=formats.get(None, formats),
         outputs=options.outputs,
-        **_given(options, "precision", "config", "weights", "packed"),
+        **given(options, "precision", "config", "weights", "packed"),
     )
     return Outcome(dataclasses.asdict(done), repr(done))
 
@@ -269,7 +280,7 @@ def check(options: Namespace) -> Outcome:
 
 def _tune_model(options: Namespace, samples: list[Any], settings: dict[str, Any]) -> Outcome:
     is_onnx = Path(options.output).suffix.lower() == ".onnx"
-    tuned = tolva.tune(options.model, samples, onnx=is_onnx, **settings, **_given(options, "goal"))
+    tuned = tolva.tune(options.model, samples, onnx=is_onnx, **settings, **given(options, "goal"))
     tuned.save(options.output)
     facts = "improved", "error", "speedup", "seconds", "source_seconds", "bytes", "source_bytes", "precision"
     data = {"model": options.output, **{name: getattr(tuned, name) for name in facts}}
@@ -278,7 +289,7 @@ def _tune_model(options: Namespace, samples: list[Any], settings: dict[str, Any]
 
 
 def _tune_config(options: Namespace, samples: list[Any], settings: dict[str, Any]) -> Outcome:
-    result = tolva.tune_precision(options.model, samples, **settings, **_given(options, "dtype"))
+    result = tolva.tune_precision(options.model, samples, **settings, **given(options, "dtype"))
     result.save(options.output)
     data = {"config": options.output, "error": result.error, "precision": dict(result.precision)}
     return Outcome(data, f"{result}\nwrote {printable(options.output)}")
@@ -295,7 +306,7 @@ def tune(options: Namespace) -> Outcome:
         raise ConfigError("--dtype is for a config, such as -o precision.ini; a model may get any precision")
     if options.goal and not writes_model:
         raise ConfigError("--goal is for a model, so the output must end in .tolva or .onnx")
-    context = _context(options)
+    context = context_from(options)
     with tolva.Model(options.model, context) as model:
         samples = [_read_feed(options, model, [path]) for path in options.samples]
         if options.input or (options.random and not samples):

@@ -10,14 +10,13 @@ import numpy as np
 
 from tolva import _core
 from tolva._base.errors import ConfigError
-from tolva._base.text import printable
+from tolva._base.text import decoded, printable
 
 Precision = str | Mapping[str, str]
 Weights = str | Mapping[str, str]
 Config = str | os.PathLike[str]
 
 _MAX_CONFIG_BYTES = 64 << 20
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 
 
 def _spelled(dtype: Any) -> Any:
@@ -51,14 +50,6 @@ def _rules(
     return tuple((key, name(dtype)) for key, dtype in rules.items())
 
 
-def _decode(contents: bytes) -> str:
-    """A character that cannot be decoded does no harm in a comment, and in a rule it matches no node."""
-    import chardet
-
-    found = chardet.detect(contents, include_encodings=(*_UNICODE, "cp1252"), max_bytes=_MAX_CONFIG_BYTES)
-    return contents.decode(found["encoding"] or "cp1252", errors="replace")
-
-
 def _read(config: Config | None) -> bytes:
     """The file's text in UTF-8, which is what the engine parses."""
     if config is None:
@@ -71,7 +62,8 @@ def _read(config: Config | None) -> bytes:
         contents = file.read(_MAX_CONFIG_BYTES + 1)
     if len(contents) > _MAX_CONFIG_BYTES:
         raise ConfigError(f"{os.fsdecode(config)!r} is too large to be a config file")
-    return _decode(contents).encode()
+    # A character that cannot be decoded does no harm in a comment, and in a rule it matches no node.
+    return decoded(contents).encode()
 
 
 def _warn(message: str) -> None:
