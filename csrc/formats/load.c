@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "formats/onnx/import.h"
 #include "formats/onnx/outline.h"
+#include "tensor/encoded_constant.h"
 
 static tv_status read_outline(tv_importer *importer, tv_pool *pool, tv_blob **out_packed,
                               tv_blob **out_outline) {
@@ -66,11 +67,27 @@ tv_status tv_load_bytes(tv_blob *bytes, const char *folder, tv_graph **out_graph
   return load(&importer, NULL, out_graph);
 }
 
-tv_status tv_load_constant(const char *path, size_t offset, const tv_tensor *description,
-                           tv_constant **out_constant) {
+static tv_status load_raw(const char *path, size_t offset, const tv_tensor *description,
+                          tv_constant **out_constant) {
   tv_file *file = NULL;
   TV_TRY(tv_file_open(path, TV_FILE_REOPENED, &file));
   tv_status status = tv_import_raw_tensor(file, offset, description, out_constant);
   tv_file_release(file);
+  return status;
+}
+
+tv_status tv_load_weights(const char *path, size_t offset, const tv_tensor *description,
+                          const char *stored_as, tv_constant **out_constant) {
+  if (strcmp(stored_as, tv_dtype_name(description->dtype)) == 0) {
+    return load_raw(path, offset, description, out_constant);
+  }
+  tv_encoding encoding;
+  tv_tensor encoded;
+  tv_constant *stored = NULL;
+  TV_TRY(tv_encoding_parse(stored_as, description, &encoding));
+  TV_TRY(tv_encoding_describe(encoding, description, &encoded));
+  TV_TRY(load_raw(path, offset, &encoded, &stored));
+  tv_status status = tv_constant_create_encoded(description, encoding, stored, out_constant);
+  tv_constant_release(stored);
   return status;
 }

@@ -14,7 +14,8 @@ TV_MUST_USE tv_status tv_load_file(const char *path, bool mapped, tv_pool *pool,
 // `folder` is where external data lies, or NULL if there may be none.
 TV_MUST_USE tv_status tv_load_bytes(tv_blob *bytes, const char *folder, tv_graph **out_graph);
 
-// A constant whose dense, little-endian elements lie at `offset` in a file of any format. It refers to the
-// file as a graph's constants do.
-TV_MUST_USE tv_status tv_load_constant(const char *path, size_t offset, const tv_tensor *description,
-                                       tv_constant **out_constant);
+// float32 weights that lie at `offset` in a file of any format, dense and little-endian. They are `stored_as`
+// "float32" or in an encoding such as "bfloat16", which they keep. They refer to the file as a graph's
+// constants do.
+TV_MUST_USE tv_status tv_load_weights(const char *path, size_t offset, const tv_tensor *description,
+                                      const char *stored_as, tv_constant **out_constant);

@@ -151,31 +151,32 @@ static PyObject *constant(PyObject *module, PyObject *arguments) {
   return result;
 }
 
-static tv_status load_constant(const char *path, size_t offset, const tv_type *type,
-                               tv_constant **out_constant) {
-  int64_t dims[TV_MAX_RANK];
-  if (type->dtype == TV_UNDEFINED || !tv_shape_is_static(&type->shape)) {
-    return tv_fail(TV_SHAPE_ERROR, "a constant in a file needs a dtype and known sizes");
+static tv_status describe_weights(const tv_type *type, tv_tensor *out_description) {
+  if (type->dtype != TV_FLOAT32 || !tv_shape_is_static(&type->shape)) {
+    return tv_fail(TV_SHAPE_ERROR, "weights in a file are declared as float32, with known sizes");
   }
+  int64_t dims[TV_MAX_RANK];
   for (int axis = 0; axis < type->shape.rank; axis++) {
     dims[axis] = type->shape.dims[axis].value;
   }
-  tv_tensor description;
-  TV_TRY(tv_tensor_init(&description, type->dtype, type->shape.rank, dims));
-  return tv_load_constant(path, offset, &description, out_constant);
+  return tv_tensor_init(out_description, TV_FLOAT32, type->shape.rank, dims);
 }
 
-static PyObject *constant_in_file(PyObject *module, PyObject *arguments) {
+static PyObject *weights_in_file(PyObject *module, PyObject *arguments) {
   tv_py_state *state = PyModule_GetState(module);
   tv_py_fact *declared;
+  const char *stored_as;
   PyObject *path = NULL;
   Py_ssize_t offset;
-  if (!PyArg_ParseTuple(arguments, "O!O&n", state->fact_type, &declared, PyUnicode_FSConverter, &path,
-                        &offset)) {
+  if (!PyArg_ParseTuple(arguments, "O!sO&n", state->fact_type, &declared, &stored_as, PyUnicode_FSConverter,
+                        &path, &offset)) {
     return NULL;
   }
+  tv_tensor description;
   tv_constant *made = NULL;
-  tv_status status = load_constant(PyBytes_AsString(path), (size_t)offset, &declared->type, &made);
+  tv_status status = describe_weights(&declared->type, &description);
+  status = status ? status
+                  : tv_load_weights(PyBytes_AsString(path), (size_t)offset, &description, stored_as, &made);
   Py_DECREF(path);
   PyObject *result = status ? tv_py_raise(state, status) : tv_py_fact_new(state, &declared->type, NULL, made);
   tv_constant_release(made);
@@ -194,9 +195,9 @@ PyMethodDef tv_py_fact_functions[] = {
      "The Fact of a type, with the shape expanded to the format."},
     {"constant", constant, METH_VARARGS,
      "constant(value, dtype, format, /)\n--\n\nThe Fact of a copy of the value, expanded to the format."},
-    {"constant_in_file", constant_in_file, METH_VARARGS,
-     "constant_in_file(declared, path, offset, /)\n--\n\n"
-     "The Fact of a tensor of that type that lies in a file, which is read only when the contents are "
-     "needed."},
+    {"weights_in_file", weights_in_file, METH_VARARGS,
+     "weights_in_file(declared, stored_as, path, offset, /)\n--\n\n"
+     "The Fact of float32 weights that stay in a file until they are needed, and as narrow as they are "
+     "there."},
     {0},
 };

@@ -74,16 +74,16 @@ class Weights:
                     raise ModelError(f"tensor {name!r} is in both {other.path.name!r} and {path.name!r}")
 
     def take(self, name: str, *shape: int) -> Node:
-        """The tensor in float32, which must have that shape."""
+        """The tensor, which must have that shape. It counts as float32, but 16-bit weights stay that narrow."""
         stored = self._unused.pop(name, None)
         if stored is None:
             raise ModelError(f"config.json calls for a tensor {name!r}, which the safetensors do not have")
         if stored.shape != shape:
             raise ModelError(f"tensor {name!r} has shape {stored.shape}, but config.json calls for {shape}")
         constant = ops.Const(name=name)
-        declared = _core.declare(stored.dtype, shape, "ND")
-        constant._store_value(_core.constant_in_file(declared, str(stored.path), stored.offset))
-        return constant if stored.dtype == "float32" else ops.Cast(constant, to="float32")
+        declared = _core.declare("float32", shape, "ND")
+        constant._store_value(_core.weights_in_file(declared, stored.dtype, str(stored.path), stored.offset))
+        return constant
 
     def take_embeddings(self, vocabulary: int, width: int, is_tied: bool) -> tuple[Node, Node]:
         """The table of the tokens, and the last layer's matrix. If they are tied, a file may have either."""
