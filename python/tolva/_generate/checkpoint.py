@@ -1,6 +1,6 @@
 """A model's folder as compiled models, with what its settings say about generating."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,12 +12,13 @@ from tolva import _core
 from tolva._base.arrays import Array, coerce
 from tolva._base.errors import InputError, LimitError, ModelError
 from tolva._base.text import listing
-from tolva._generate.exports import Export, find_export
+from tolva._generate.compiled import compile_cached
+from tolva._generate.exports import Export, file_names, find_export
 from tolva._generate.llama import build_llama
 from tolva._generate.llama_config import is_llama, read_config
 from tolva._generate.opening import Opening, decoder_start, start_token, suppressed
 from tolva._generate.settings import Settings
-from tolva._generate.weights import Weights, weight_files
+from tolva._generate.weights import INDEX_FILE, SINGLE_FILE, Weights, weight_files
 from tolva._runtime.context import Context
 from tolva._runtime.model import Model
 
@@ -25,6 +26,7 @@ from tolva._runtime.model import Model
 _LENGTH_KEYS = ("max_target_positions", "max_position_embeddings", "n_positions", "max_seq_len", "n_ctx")
 # What a decoder calls the encoder's inputs and outputs, where that is not their own name.
 _ENCODER_NAMES = {"encoder_hidden_states": "last_hidden_state", "encoder_attention_mask": "attention_mask"}
+_NEVER_DATA = (".onnx", ".safetensors", ".json", ".jinja", ".txt", ".md", ".log", ".py", ".ipynb")
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Checkpoint:
     def opening(self, tokens: list[int] | None, inputs: Mapping[str, Any] | None) -> Opening:
         """An encoder reads `inputs`, and `tokens` too if it reads text that `inputs` does not give.
 
-        Otherwise the tokens begin the decoder's text. They follow its usual start, unless they have their own.
+        Otherwise the tokens begin the decoder's text, after its usual start unless they have their own.
         """
         if not isinstance(inputs, Mapping | None):
             raise InputError(f"inputs is a dict from the encoder's input names, not {type(inputs).__name__}")
@@ -106,11 +108,6 @@ def _context_length(config: Settings) -> int | None:
     return next((part.count(key) for part in parts for key in _LENGTH_KEYS if key in part), None)
 
 
-def _file_names(folder: Path) -> list[str]:
-    paths = [*folder.glob("*"), *folder.glob("*/*")]
-    return [path.relative_to(folder).as_posix() for path in paths if path.is_file()]
-
-
 def _check_cache(decoder: Model, export: Export) -> None:
     if not any("past" in name for name in decoder._input_names):
         raise ModelError(
@@ -119,40 +116,68 @@ def _check_cache(decoder: Model, export: Export) -> None:
         )
 
 
-def _no_model(folder: Path, config: Settings, has_safetensors: bool) -> ModelError:
-    if has_safetensors:
+def _no_model(folder: Path, names: list[str]) -> ModelError:
+    if SINGLE_FILE in names or INDEX_FILE in names:
         return ModelError(
             f"{str(folder)!r} has safetensors, but no config.json that gives their 'model_type'"
         )
-    hint = "; pickled weights are never loaded" if any(folder.glob("*.bin")) else ""
-    return ModelError(f"{str(folder)!r} has no model.safetensors and no ONNX file{hint}")
+    hint = (
+        "; pickles are never loaded" if any(name.endswith((".bin", ".pt", ".pth")) for name in names) else ""
+    )
+    return ModelError(f"{str(folder)!r} has no {SINGLE_FILE} and no ONNX file{hint}")
+
+
+def _llama_graph(config: Path, shards: list[Path]) -> object:
+    """It reads the settings anew, since a cached model must be no older than the files' noted versions."""
+    return build_llama(read_config(Settings.read(config)), Weights(shards))
+
+
+def _onnx_sources(model: Path) -> list[Path]:
+    """The model, and whatever beside or below it might be its external data."""
+    nearby = (model.parent / name for name in file_names(model.parent))
+    return [model, *(path for path in nearby if path.suffix not in _NEVER_DATA)]
 
 
 def open_checkpoint(
-    folder: Path, context: Context | None, *, file: str | None = None, **model_options: Any
+    folder: Path,
+    context: Context | None,
+    *,
+    file: str | None = None,
+    compiled_cache: bool = True,
+    **model_options: Any,
 ) -> Checkpoint:
-    """`file` names the ONNX decoder to use, where a folder has several. `model_options` are those of `Model`."""
+    """`file` names the ONNX decoder, where a folder has several. `model_options` are those of `Model`."""
     if not folder.is_dir():
         raise ModelError(f"{str(folder)!r} is not a folder")
-    config = Settings.read(folder / "config.json")
+    config_file = folder / "config.json"
+    config = Settings.read(config_file)
     genai = Settings.read(folder / "genai_config.json").section("model")
     layers = (config.section("decoder"), config, genai, Settings.read(folder / "generation_config.json"))
     given = {key: part.values[key] for part in layers for key in part.values if key in part}
     generation = Settings(given, "generation_config.json or config.json")
     end_tokens = generation.tokens("eos_token_id")
 
-    names = _file_names(folder)
+    def compiled(source: Callable[[], object], files: list[Path]) -> Model:
+        if compiled_cache:
+            return compile_cached(source, files, context, model_options)
+        return Model(source(), context, **model_options)
+
+    def exported(name: str) -> Model:
+        return compiled(lambda: folder / name, _onnx_sources(folder / name))
+
+    names = file_names(folder)
     has_onnx = file is not None or any(name.endswith(".onnx") for name in names)
-    tensors = weight_files(folder) if not has_onnx or (is_llama(config) and file is None) else []
-    if tensors and "model_type" in config:
-        llama = read_config(config)
-        decoder = Model(build_llama(llama, Weights(tensors)), context, **model_options)
-        return Checkpoint(decoder, None, None, llama.rope.context_length, end_tokens, generation)
+    shards = weight_files(folder) if not has_onnx or (is_llama(config) and file is None) else []
+    if shards and "model_type" in config:
+        context_length = read_config(config).rope.context_length
+        decoder = compiled(partial(_llama_graph, config_file, shards), [config_file, *shards])
+        return Checkpoint(decoder, None, None, context_length, end_tokens, generation)
     if not has_onnx:
-        raise _no_model(folder, config, bool(tensors))
+        raise _no_model(folder, names)
 
     export = find_export(names, file, genai)
-    decoder, first, encoder = (name and Model(folder / name, context, **model_options) for name in export)
+    decoder = exported(export.decoder)
     _check_cache(decoder, export)
+    first, encoder = (exported(name) if name else None for name in (export.first, export.encoder))
     context_length = genai.count("context_length", None) or _context_length(config)
     return Checkpoint(decoder, first, encoder, context_length, end_tokens, generation)

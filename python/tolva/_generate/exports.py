@@ -1,10 +1,12 @@
 """Which ONNX files of a folder make up a model, by the names that Optimum and onnxruntime-genai give them.
 
-This looks only at names, so it serves a repository that has yet to be downloaded too.
+The choice looks only at names, so it serves a repository that has yet to be downloaded too.
 """
 
+import glob
 import re
 from collections.abc import Collection
+from pathlib import Path
 from typing import NamedTuple
 
 from tolva._base.errors import ConfigError, ModelError
@@ -26,6 +28,12 @@ class Export(NamedTuple):
     decoder: str
     first: str | None = None
     encoder: str | None = None
+
+
+def file_names(folder: Path) -> list[str]:
+    """As a repository lists them, down to two levels below the folder, and without hidden ones."""
+    found = (name for pattern in ("*", "*/*", "*/*/*") for name in glob.glob(pattern, root_dir=folder))
+    return sorted(Path(name).as_posix() for name in found if (folder / name).is_file())
 
 
 def _usual_decoder(models: list[str]) -> str:
@@ -84,5 +92,5 @@ def find_export(names: Collection[str], file: str | None, genai: Settings) -> Ex
 
 
 def data_files(model: str, names: Collection[str]) -> list[str]:
-    """The files that hold a model's weights, as exporters name them: "model.onnx.data" or "model.onnx_data_1"."""
+    """The files with a model's weights, as exporters name them: "model.onnx.data" or "model.onnx_data_1"."""
     return sorted(name for name in names if name.startswith(model) and name != model)

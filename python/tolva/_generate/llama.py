@@ -1,8 +1,8 @@
 """The dense Llama family as a graph: Llama, SmolLM, Mistral, and Qwen 2 and 3.
 
 The graph is an ordinary decoder with a cache. Its nodes have the names of the checkpoint's modules, so rules
-such as `weights={"lm_head": "int8"}` find them. It spells the model out plainly, and leaves it to the engine to
-merge the projections and to fold each transposition into the packing of its weights.
+such as `weights={"lm_head": "int8"}` find them. It spells the model out plainly, and leaves it to the engine
+to merge the projections and to fold each transposition into the packing of its weights.
 """
 
 from tolva import ops

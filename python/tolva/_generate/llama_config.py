@@ -34,14 +34,15 @@ _ACTIVATIONS = {
 
 # These describe training, bookkeeping, the tokenizer or a way to sample, and leave the logits as they are.
 _HARMLESS = re.compile(
-    r"""_.* | .*_token_ids? | .*_version | .*dropout.* | .*_pdrop | (unsloth|transformers|output_|return_dict).*
-    | .*attn_implementation | use_flash_att.* | (torch_)?dtype | auto_map | custom_pipelines | is_llama_config
-    | name_or_path | model_name | initializer_range | pretraining_tp | use_cache | cache_implementation
-    | gradient_checkpointing | torchscript | use_bfloat16 | tf_legacy_loss | chunk_size_feed_forward | is_decoder
-    | id2label | label2id | num_labels | problem_type | finetuning_task | task_specific_params | tokenizer_.*
-    | prefix | (max|model_max|max_sequence|max_seq|seq|min)_length | max_seq_len | max_new_tokens | do_sample
-    | temperature | top_[kp] | typical_p | .*_penalty | num_beam.* | num_return_sequences | early_stopping
-    | .*no_repeat_ngram_size | .*suppress_tokens | bad_words_ids | remove_invalid_values""",
+    r"""_.* | .*_token_ids? | .*_version | .*dropout.* | .*_pdrop | (unsloth|transformers|return_dict).*
+    | output_(attentions|hidden_states|past|scores) | .*attn_implementation | use_flash_att.* | (torch_)?dtype
+    | auto_map | custom_pipelines | is_llama_config | name_or_path | model_name | initializer_range
+    | pretraining_tp | use_cache | cache_implementation | gradient_checkpointing | torchscript | use_bfloat16
+    | tf_legacy_loss | chunk_size_feed_forward | is_decoder | id2label | label2id | num_labels | problem_type
+    | finetuning_task | task_specific_params | tokenizer_.* | prefix | max_seq_len | max_new_tokens
+    | (max|model_max|max_sequence|max_seq|seq|min)_length | do_sample | temperature | top_[kp] | typical_p
+    | .*_penalty | num_beam.* | num_return_sequences | early_stopping | .*no_repeat_ngram_size
+    | .*suppress_tokens | bad_words_ids | remove_invalid_values""",
     re.VERBOSE,
 )
 # These change nothing for as long as they have these values. Any other key is a switch, which must be off.
@@ -118,7 +119,10 @@ def _biased(config: Settings, family: str) -> frozenset[str]:
 def read_config(config: Settings) -> LlamaConfig:
     family = config.text("model_type")
     if family not in FAMILIES:
-        raise config.unsupported("model_type", f"; it builds {listing(list(FAMILIES))}")
+        raise config.unsupported(
+            "model_type",
+            f" from safetensors; it builds {listing(list(FAMILIES))}, and runs others from an ONNX export",
+        )
     config = Settings({**FAMILIES[family], **config.values}, "config.json")
     config.text("model_type")
     classes = config.get("architectures", [], lambda value: isinstance(value, list), "a list")

@@ -1,7 +1,7 @@
 """The frequencies of rotary position embeddings, and the ways to stretch them over a longer context.
 
-The arithmetic is in float32, as it was when the models were trained: a frequency is multiplied by positions in
-the thousands, which makes its last bits matter.
+The arithmetic is in float32, as it was when the models were trained: a frequency is multiplied by positions
+in the thousands, which makes its last bits matter.
 """
 
 import math

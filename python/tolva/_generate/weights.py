@@ -43,7 +43,7 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def _tensors_of(path: Path) -> Iterator[tuple[str, _Stored]]:
-    """The library checks that the tensors fill the file's end without gaps, so their order gives the offsets."""
+    """The library checks that tensors fill the file's end without gaps, so their order gives the offsets."""
     from safetensors import SafetensorError, safe_open
 
     try:
@@ -74,7 +74,7 @@ class Weights:
                     raise ModelError(f"tensor {name!r} is in both {other.path.name!r} and {path.name!r}")
 
     def take(self, name: str, *shape: int) -> Node:
-        """The tensor, which must have that shape. It counts as float32, but 16-bit weights stay that narrow."""
+        """The tensor, which must have that shape. It counts as float32, but stays as narrow as it is."""
         stored = self._unused.pop(name, None)
         if stored is None:
             raise ModelError(f"config.json calls for a tensor {name!r}, which the safetensors do not have")
