@@ -24,7 +24,14 @@ PACKING = [
         "so_are_the_codes_of_blocks",
     )
 ]
-OPERATORS = ["cpu", "conformance", "architectures", "passes/fuse", "passes/quantized", *PACKING]
+PAGES = [
+    f"generate/test_slots.py::test_{name}"
+    for name in (
+        "sequences_of_any_lengths_share_runs_without_padding",
+        "a_narrow_cache_rounds_only_as_its_type_does",
+    )
+]
+OPERATORS = ["cpu", "conformance", "architectures", "passes/fuse", "passes/quantized", *PACKING, *PAGES]
 # Within one table, only the kernels of products depend on further features.
 PRODUCTS = [
     *("cpu/matmul", "cpu/conv", "cpu/quantized", "cpu/attention", "cpu/recurrent", "cpu/ml"),

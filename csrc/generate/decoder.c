@@ -31,55 +31,68 @@ static tv_status parse_cache(const char *text, tv_dtype *out_dtype) {
              : TV_OK;
 }
 
-static bool has_fixed_heads(const tolva_port *port) {
-  return port->shape.rank == 4 && port->shape.dims[1] > 0 && port->shape.dims[2] == TOLVA_UNKNOWN &&
-         port->shape.dims[3] > 0;
+// Whether a cache is (batch, heads, length, depth), with sizes that its input or its output has fixed.
+static bool has_fixed_heads(const tolva_model *model, tv_state_link link) {
+  const tolva_shape *past = &model->inputs[link.input].shape;
+  const tolva_shape *present = &model->outputs[link.output].shape;
+  bool has = past->rank == 4 && past->dims[2] == TOLVA_UNKNOWN;
+  for (int axis = 1; has && axis < 4; axis += 2) {
+    has = past->dims[axis] > 0 || (present->rank == 4 && present->dims[axis] > 0);
+  }
+  return has;
 }
 
-// Exports list each layer's keys and then its values, or all the keys and then all the values.
-static size_t list_layers(const tv_decoder *decoder, tv_paged_inputs *layers) {
+// Returns how many there are, or 0 if the model carries something else as well.
+static size_t list_caches(const tv_decoder *decoder, const char **names) {
   const tv_pairing *pairing = decoder->pairing;
-  size_t keys = 0;
-  size_t values = 0;
+  size_t count = 0;
   for (size_t pair = 0; pair < pairing->count; pair++) {
     const tv_succession succession = pairing->blank->items[pair].succession;
-    const tolva_port *past = &decoder->model->inputs[pairing->links[pair].input];
-    if (tv_succession_keeps(succession) && decoder->opening.variant) {
-      continue;
-    }
-    if (succession != TV_APPENDED || !has_fixed_heads(past)) {
+    if (succession == TV_APPENDED && has_fixed_heads(decoder->model, pairing->links[pair])) {
+      names[count++] = pairing->pairs[pair].names.input;
+    } else if (!tv_succession_keeps(succession) || !decoder->opening.variant) {
       return 0;
     }
-    const size_t length = strlen(past->name);
-    const char *value = strstr(past->name, "key_value");
-    if (strstr(value ? value + strlen("key_value") : past->name, "value") || past->name[length - 1] == 'v') {
-      layers[values++].value = past->name;
-    } else {
-      layers[keys++].key = past->name;
-    }
   }
-  return keys == values ? keys : 0;
+  return count;
+}
+
+static size_t input_of_cache(const tv_decoder *decoder, int64_t cache) {
+  return tolva_model_input_named(decoder->model, decoder->main.decoding.caches[cache])->index;
+}
+
+// `usual` is the dtype for a cache that the graph has in float32.
+static void add_layer(tv_decoder *decoder, const tv_node *node, tv_dtype asked, tv_dtype usual) {
+  const tv_layer_inputs inputs = {tv_node_int(node, "keys"),
+                                  input_of_cache(decoder, tv_node_int(node, "keys")),
+                                  input_of_cache(decoder, tv_node_int(node, "values"))};
+  const tv_pair *keys = &decoder->pairing->pairs[decoder->main.inputs[inputs.keys].pair];
+  const tv_pair *values = &decoder->pairing->pairs[decoder->main.inputs[inputs.values].pair];
+  const tv_dtype own = tv_dtype_size(keys->dtype) == 2 ? keys->dtype : usual;
+  tv_page_store *store = &decoder->store;
+  tv_page_layer *layer = &store->layers[inputs.layer];
+  *layer =
+      (tv_page_layer){asked != TV_UNDEFINED ? asked : own, keys->first_shape.dims[1],
+                      keys->first_shape.dims[3], values->first_shape.dims[3], (int64_t)store->page_bytes};
+  store->page_bytes += (size_t)(layer->heads * tv_tile_bytes(layer));
+  decoder->layer_inputs[decoder->layer_count++] = inputs;
 }
 
 // Beside weights that are rounded to integers, the rounding of float16 is nothing.
 static tv_status lay_out_pages(tv_decoder *decoder, tv_dtype asked) {
-  const tv_decoding *decoding = &decoder->main.decoding;
-  const bool is_narrow = has_integer_weights(tv_program_graph(decoder->main.variant->program));
-  tv_page_store *store = &decoder->store;
-  store->layers = TV_REGION_NEW(&decoder->region, tv_page_layer, decoding->layer_count);
-  if (!store->layers) {
+  const tv_graph *graph = tv_program_graph(decoder->main.variant->program);
+  const tv_dtype usual = has_integer_weights(graph) ? TV_FLOAT16 : TV_FLOAT32;
+  const size_t count = decoder->main.decoding.cache_count;
+  decoder->store.layers = TV_REGION_NEW(&decoder->region, tv_page_layer, count);
+  decoder->layer_inputs = TV_REGION_NEW(&decoder->region, tv_layer_inputs, count);
+  if (!decoder->store.layers || !decoder->layer_inputs) {
     return tv_out_of_memory();
   }
-  for (; store->layer_count < decoding->layer_count; store->layer_count++) {
-    const tolva_port *key = tolva_model_input_named(decoder->model, decoding->layers[store->layer_count].key);
-    const tolva_port *value =
-        tolva_model_input_named(decoder->model, decoding->layers[store->layer_count].value);
-    const tv_dtype usual = tv_dtype_size(key->dtype) == 2 ? key->dtype : is_narrow ? TV_FLOAT16 : TV_FLOAT32;
-    tv_page_layer *layer = &store->layers[store->layer_count];
-    *layer = (tv_page_layer){asked != TV_UNDEFINED ? asked : usual, key->shape.dims[1], key->shape.dims[3],
-                             value->shape.dims[3], (int64_t)store->page_bytes};
-    store->page_bytes += (size_t)(layer->heads * tv_tile_bytes(layer));
-    TV_TRY(tv_memory_check(store->page_bytes));
+  TV_FOR_EACH_NODE (node, graph) {
+    if (node->op == &tv_paged_attention) {
+      add_layer(decoder, node, asked, usual);
+      TV_TRY(tv_memory_check(decoder->store.page_bytes));
+    }
   }
   return TV_OK;
 }
@@ -119,10 +132,10 @@ static tv_status probe(tv_decoder *decoder) {
                                              : tv_fail(TV_UNSUPPORTED, "its sizes do not follow its inputs'");
 }
 
-static tv_status compile_main(tv_decoder *decoder, const tv_paged_inputs *layers, size_t layer_count) {
+static tv_status compile_main(tv_decoder *decoder, const char *const *caches, size_t cache_count) {
   decoder->main = (tv_reader){.model = decoder->model,
                               .pairing = decoder->pairing,
-                              .decoding = {.has_past = true, .layers = layers, .layer_count = layer_count}};
+                              .decoding = {.has_past = true, .caches = caches, .cache_count = cache_count}};
   TV_TRY(tv_reader_compile(&decoder->main, decoder->model));
   // A decoder that only ever follows another was traced with one token, and may have no causal mask.
   const bool takes_one =
@@ -132,15 +145,15 @@ static tv_status compile_main(tv_decoder *decoder, const tv_paged_inputs *layers
 }
 
 static tv_status try_pages(tv_decoder *decoder, tv_dtype asked) {
-  tv_paged_inputs *layers = TV_REGION_NEW(&decoder->region, tv_paged_inputs, decoder->pairing->count);
-  if (!layers) {
+  const char **caches = TV_REGION_NEW(&decoder->region, const char *, decoder->pairing->count);
+  if (!caches) {
     return tv_out_of_memory();
   }
-  const size_t count = list_layers(decoder, layers);
+  const size_t count = list_caches(decoder, caches);
   if (count == 0) {
     return tv_fail(TV_UNSUPPORTED, "it carries more than keys and values that are appended to");
   }
-  TV_TRY(compile_main(decoder, layers, count));
+  TV_TRY(compile_main(decoder, caches, count));
   TV_TRY(probe(decoder));
   return lay_out_pages(decoder, asked);
 }
@@ -251,7 +264,7 @@ tv_status tv_slot_create(tv_decoder *decoder, const char *const *names, tolva_ar
     return tv_out_of_memory();
   }
   slot->rewinds = decoder->opening.variant == NULL;
-  slot->state = decoder->store.layer_count == 0 ? tv_state_retain(decoder->pairing->blank) : NULL;
+  slot->state = decoder->layer_count == 0 ? tv_state_retain(decoder->pairing->blank) : NULL;
   tv_status status = tv_fixed_inputs_create(decoder->fixed_count, NULL, &slot->fixed);
   for (size_t index = 0; !status && index < count; index++) {
     status = keep_input(decoder, names[index], arrays[index], slot->fixed);

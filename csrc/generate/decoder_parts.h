@@ -4,13 +4,22 @@
 #include "generate/reader.h"
 #include "generate/slot.h"
 
+// One of the store's layers, and the two inputs of the model that it stands for.
+typedef struct tv_layer_inputs {
+  int64_t layer;
+  size_t keys;
+  size_t values;
+} tv_layer_inputs;
+
 struct tv_decoder {
   tolva_model *model;
   tolva_model *first;  // Or NULL.
   tv_pairing *pairing;
   tv_reader main;
-  tv_reader opening;    // For a sequence's first tokens. It has no variant if `main` reads those too.
-  tv_page_store store;  // It has no layers if each slot has a state instead.
+  tv_reader opening;  // For a sequence's first tokens. It has no variant if `main` reads those too.
+  tv_page_store store;
+  tv_layer_inputs *layer_inputs;
+  size_t layer_count;  // 0 if each slot has a state instead of pages.
   int64_t vocabulary;
   size_t fixed_count;
 

@@ -128,11 +128,11 @@ static tv_status move_pasts_to_state(const tv_decoder *decoder, tv_slot *slot) {
 
 static tv_status move_pasts_to_pages(tv_decoder *decoder, int64_t length, tv_slot *slot) {
   TV_TRY(tv_slot_make_room(slot, &decoder->store, length));
-  for (size_t index = 0; index < decoder->store.layer_count; index++) {
-    const tv_paged_inputs *names = &decoder->main.decoding.layers[index];
-    tv_tensor *keys = &slot->fixed->items[tolva_model_input_named(decoder->model, names->key)->index];
-    tv_tensor *values = &slot->fixed->items[tolva_model_input_named(decoder->model, names->value)->index];
-    TV_TRY(tv_slot_store(slot, &decoder->store.layers[index], length, keys, values));
+  for (size_t index = 0; index < decoder->layer_count; index++) {
+    const tv_layer_inputs *inputs = &decoder->layer_inputs[index];
+    tv_tensor *keys = &slot->fixed->items[inputs->keys];
+    tv_tensor *values = &slot->fixed->items[inputs->values];
+    TV_TRY(tv_slot_store(slot, &decoder->store.layers[inputs->layer], length, keys, values));
     tv_tensor_release(keys);
     tv_tensor_release(values);
   }

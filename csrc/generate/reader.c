@@ -56,7 +56,7 @@ static void assign_roles(const tv_reader *reader, const tolva_model *main) {
   for (size_t pair = 0; reader->pairing && pair < reader->pairing->count; pair++) {
     tv_reader_input *input = &reader->inputs[reader->pairing->links[pair].input];
     const bool is_kept = tv_succession_keeps(reader->pairing->blank->items[pair].succession);
-    input->role = reader->decoding.layer_count == 0 ? TV_ROLE_CARRIED
+    input->role = reader->decoding.cache_count == 0 ? TV_ROLE_CARRIED
                   : is_kept                         ? TV_ROLE_FIXED
                                                     : TV_ROLE_PAGED;
     input->pair = pair;
@@ -100,7 +100,7 @@ tv_status tv_reader_compile(tv_reader *reader, const tolva_model *main) {
   decoding->branch = branch ? branch->name : NULL;
   decoding->logits = "logits";
   TV_TRY(check_ports(reader));
-  const bool is_paged = decoding->layer_count > 0;
+  const bool is_paged = decoding->cache_count > 0;
   reader->logits = is_paged ? 0 : tolva_model_output_named(model, decoding->logits)->index;
   const tv_variant_spec spec = {choices, is_paged ? &decoding->logits : NULL, is_paged, decoding};
   return tv_variant_create(model->main->model, &spec, &reader->variant);
@@ -113,8 +113,9 @@ void tv_reader_free(tv_reader *reader) {
 }
 
 // The shape of an input that follows from the lengths. A fixed or a carried one has none.
-static tolva_shape shape_for(const tolva_port *port, tv_input_role role, const tv_paged_batch *batch) {
-  switch (role) {
+static tolva_shape shape_for(const tv_reader *reader, size_t index, const tv_paged_batch *batch) {
+  const tv_reader_input *input = &reader->inputs[index];
+  switch (input->role) {
     case TV_ROLE_TOKENS:
     case TV_ROLE_POSITIONS:
       return (tolva_shape){2, {batch->count, batch->fresh}};
@@ -124,9 +125,11 @@ static tolva_shape shape_for(const tolva_port *port, tv_input_role role, const t
       return (tolva_shape){1, {batch->fresh}};
     case TV_ROLE_BRANCH:
     case TV_ROLE_LOGITS_TO_KEEP:
-      return (tolva_shape){port->shape.rank > 0, {1}};
-    case TV_ROLE_PAGED:
-      return (tolva_shape){4, {batch->count, port->shape.dims[1], batch->longest, port->shape.dims[3]}};
+      return (tolva_shape){reader->model->inputs[index].shape.rank > 0, {1}};
+    case TV_ROLE_PAGED: {
+      const int64_t *empty = reader->pairing->pairs[input->pair].first_shape.dims;
+      return (tolva_shape){4, {batch->count, empty[1], batch->longest, empty[3]}};
+    }
     default:
       return (tolva_shape){.rank = TOLVA_UNKNOWN};
   }
@@ -174,7 +177,7 @@ static tv_status feed(const tv_reader *reader, const tv_reading *reading, size_t
   static _Alignas(TV_ALIGNMENT) char nowhere[TV_ALIGNMENT];
   const tolva_port *port = &reader->model->inputs[index];
   const tv_reader_input *input = &reader->inputs[index];
-  const tolva_shape shape = shape_for(port, input->role, &reading->batch);
+  const tolva_shape shape = shape_for(reader, index, &reading->batch);
   if (input->role == TV_ROLE_FIXED) {
     if (!reading->fixed[input->place].data) {
       return tv_fail(TV_INPUT_ERROR, "the decoder needs input '%s', which nothing gave", port->name);
@@ -245,7 +248,7 @@ tv_status tv_reader_run(const tv_reader *reader, const tv_reading *reading, tv_r
     status =
         tv_state_run(reading->state, reader->variant, reader->pairing->links, run, inputs, outputs, out_next);
   } else if (!status) {
-    status = reader->decoding.layer_count > 0
+    status = reader->decoding.cache_count > 0
                  ? run_paged(reader, reading, run, &region, inputs, outputs)
                  : tv_program_run(reader->variant->program, run, inputs, outputs);
   }
@@ -281,7 +284,7 @@ static tv_status try_shapes(const tv_reader *reader, const tv_paged_batch *batch
     const tolva_port *port = &reader->model->inputs[index];
     const tv_input_role role = reader->inputs[index].role;
     const tolva_shape shape =
-        role == TV_ROLE_FIXED ? likely_shape(port, batch->count) : shape_for(port, role, batch);
+        role == TV_ROLE_FIXED ? likely_shape(port, batch->count) : shape_for(reader, index, batch);
     *out_accepts = is_declared(port, &shape);
     TV_TRY(*out_accepts ? tv_tensor_init(&inputs[index], port->dtype, shape.rank, shape.dims) : TV_OK);
   }

@@ -34,7 +34,7 @@ typedef struct tv_reader {
   tv_region region;
 } tv_reader;
 
-// Set the first two fields, and the decoding's `has_past` and layers. The model's inputs that `main` has too
+// Set the first two fields, and the decoding's `has_past` and caches. The model's inputs that `main` has too
 // take their places there, and the others follow.
 TV_MUST_USE tv_status tv_reader_compile(tv_reader *reader, const tolva_model *main);
 void tv_reader_free(tv_reader *reader);

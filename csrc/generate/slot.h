@@ -22,7 +22,6 @@ void tv_fixed_inputs_release(tv_fixed_inputs *inputs);
 // How a decoder's pages are laid out, and where new ones come from.
 typedef struct tv_page_store {
   tv_page_layer *layers;
-  size_t layer_count;
   size_t page_bytes;
   tv_weight_memory memory;  // A token streams through the pages as it does through the weights.
 } tv_page_store;

@@ -28,7 +28,7 @@ static tv_status infer_paged_attention(tv_infer *infer) {
 
 #define WIDE(name, flags) TV_PORT(name, TV_ONLY(TV_FLOAT32), 'T', flags)
 
-// `layer` is an index into a tv_paged_batch's. The masks are described as FusedAttention's are.
+// `keys` is also an index into a tv_paged_batch's layers. The masks are described as FusedAttention's are.
 const tv_op tv_paged_attention = {
     .name = "PagedAttention",
     .domain = TV_DOMAIN,
@@ -39,8 +39,9 @@ const tv_op tv_paged_attention = {
                        WIDE("sin", TV_OPTIONAL), WIDE("sinks", TV_OPTIONAL),
                        TV_PORT("masks", TV_NUMBERS | TV_ONLY(TV_BOOL), 0, TV_OPTIONAL | TV_VARIADIC)),
     .outputs = TV_PORTS(WIDE("Y", 0)),
-    .attributes = TV_ATTRIBUTES(
-        {TV_REQUIRED("layer", INT)}, {TV_INT("heads", 0)}, {TV_INT("shared_heads", 0)},
-        {TV_MAYBE("scale", FLOAT)}, {TV_FLOAT("softcap", 0.0F)}, {TV_INT("left_window_size", -1)},
-        {TV_INT("right_window_size", -1)}, {TV_INT("rotary_interleaved", 0)}, {TV_MAYBE("mask_kinds", INTS)},
-        {TV_MAYBE("mask_fills", FLOATS)}, {TV_INT("guard", 1)})};
+    .attributes =
+        TV_ATTRIBUTES({TV_REQUIRED("keys", INT)}, {TV_REQUIRED("values", INT)}, {TV_INT("heads", 0)},
+                      {TV_INT("shared_heads", 0)}, {TV_MAYBE("scale", FLOAT)}, {TV_FLOAT("softcap", 0.0F)},
+                      {TV_INT("left_window_size", -1)}, {TV_INT("right_window_size", -1)},
+                      {TV_INT("rotary_interleaved", 0)}, {TV_MAYBE("mask_kinds", INTS)},
+                      {TV_MAYBE("mask_fills", FLOATS)}, {TV_INT("guard", 1)})};

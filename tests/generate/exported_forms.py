@@ -110,7 +110,7 @@ class Builder:
         visible = (distance >= 0) & (distance < (form.window or POSITIONS))
         visible = visible & self.mask.astype("bool")[:, None, None, :]
         scores = q @ ops.Transpose(k, perm=[0, 1, 3, 2]) / form.depth**0.5
-        scores = ops.Where(visible, scores - distance.astype("float32") * form.slope, np.float32(-1e30))
+        scores = ops.Where(visible, scores + distance.astype("float32") * -form.slope, np.float32(-1e30))
         mixed = ops.Transpose(ops.Softmax(scores) @ v, perm=[0, 2, 1, 3])
         return ops.Reshape(mixed, [0, 0, -1]), k, v
 

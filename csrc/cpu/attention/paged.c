@@ -29,7 +29,7 @@ typedef struct paged_plan {
 static tv_status resize_paged(tv_resize *resize) {
   const tv_node *node = resize->node;
   paged_plan *plan = resize->plan;
-  plan->layer = tv_node_int(node, "layer");
+  plan->layer = tv_node_int(node, "keys");
   for (int input = TV_PAGED_QUERY; input <= TV_PAGED_VALUE; input++) {
     tv_resize_ask_dense_rows(resize, input);
     plan->heads[input] = tv_node_int(node, input == TV_PAGED_QUERY ? "heads" : "shared_heads");

@@ -4,6 +4,7 @@
 
 #include "passes/clean/clean.h"
 #include "passes/rewrite/fold.h"
+#include "passes/rewrite/query.h"
 
 tv_value *tv_find_input(const tv_graph *graph, const char *name) {
   for (size_t index = 0; name != NULL && index < graph->inputs.count; index++) {
@@ -29,6 +30,10 @@ tv_status tv_choose_decoding_branch(tv_graph *graph, const tv_decoding *decoding
   TV_TRY(tv_graph_add_value(graph, branch->name, &constant));
   TV_TRY(tv_fold_store(graph, constant, &choice));
   tv_graph_replace_uses(graph, branch, constant);
+  // Inference would otherwise assume what the other branch needs of the sizes.
+  TV_FOR_EACH_NODE (node, graph) {
+    TV_TRY(tv_node_is(node, "If") && tv_node_input(node, 0) == constant ? tv_simplify_control(node) : TV_OK);
+  }
   return TV_OK;
 }
 
