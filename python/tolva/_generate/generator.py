@@ -33,7 +33,8 @@ class Generator:
     `model_options` are those of `Model`, such as `weights` and `precision`. `cache` keeps keys and values as
     "float32", "float16", "bfloat16" or "int8", and by default follows the model's precision. `context_length`
     replaces the folder's limit on the tokens of a prompt and its reply together. `file` names the ONNX
-    decoder to use, where a folder has several.
+    decoder to use, where a folder has several. `compiled_cache=False` neither reads nor writes the cache of
+    compiled models.
 
     It never uses the network. Threads may share a generator, and take turns.
     """

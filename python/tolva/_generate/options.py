@@ -52,7 +52,7 @@ _ELSEWHERE = {
 
 
 def check_model_options(names: Iterable[str]) -> None:
-    known = [*(Model.__init__.__kwdefaults__ or ()), "file", "cache", "context_length"]
+    known = [*(Model.__init__.__kwdefaults__ or ()), "file", "compiled_cache", "cache", "context_length"]
     for name in names:
         if name not in known:
             hint = "; give it to generate()" if name in Options.__annotations__ else suggestion(name, known)
