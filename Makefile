@@ -128,7 +128,7 @@ bench-tuned: $(call needs,test models bench) ## time tuned models beside other e
 bench-precision: $(call needs,test models bench) ## the speed, file size and error of each precision and form of weights
 	$(BIN)python -m benchmarks.suites.precision $(ARGS)
 
-bench-decoding: $(call needs,test models bench) ## time prompts and decoding, with the perplexity of narrow weights and int8
+bench-decoding: $(call needs,test bench-decoding) ## time text generation beside llama.cpp and onnxruntime-genai, with perplexities
 	$(BIN)python -m benchmarks.suites.decoding $(ARGS)
 
 bench-architectures: $(call needs,test models bench) ## time convolutional networks, and then transformers, of other kinds

@@ -1,168 +1,191 @@
-"""Each engine's fastest way to decode, keeping the cache to itself.
+"""Each engine's fastest way to generate text, behind one interface. All of them sample in their own C."""
 
-A loader takes a model file and a thread count, and returns a function that starts a sequence. That gives a
-function from the next tokens' feed, without any past, to their logits.
-"""
-
-import functools
-from pathlib import Path
+import ctypes
+import json
+from typing import Protocol
 
 import numpy as np
 
-from benchmarks.models import cache
+SAMPLING = {"temperature": 0.8, "top_k": 40, "top_p": 0.95}
 
 
-def present_of(past: str) -> str:
-    return past.replace("past_key_values", "present")
+class Decoder(Protocol):
+    """It is made from a file or a folder, a number of threads, and options. No token ends a sequence."""
+
+    def encode(self, text: str) -> list[int]: ...
+
+    def reserve(self, sequences: int, length: int) -> None:
+        """Forgets everything, and makes room for that many sequences of that many tokens."""
+
+    def read(self, prompts: list[list[int]]) -> None:
+        """Reads a prompt for each sequence, all of one length, and samples the tokens that follow them."""
+
+    def advance(self, count: int) -> None:
+        """Runs that many times more, and samples a token for each sequence each time."""
+
+    def score(self, prompt: list[int], tokens: list[int]) -> list[float]:
+        """In place of those two: the loss of each token after the prompt, with a run for each."""
 
 
-def token_feed(ids: np.ndarray, position: int) -> dict:
-    end = position + len(ids)
-    return {
-        "input_ids": np.int64(ids)[None],
-        "attention_mask": np.ones((1, end), np.int64),
-        "position_ids": np.arange(position, end)[None],
-    }
+def loss(logits: np.ndarray, token: int) -> float:
+    shifted = logits.astype(np.float64) - logits.max()
+    return float(np.log(np.exp(shifted).sum()) - shifted[token])
 
 
-def load_tolva(path, threads, **options):
-    import tolva
+class Tolva:
+    def __init__(self, folder: str, threads: int, **options):
+        import tolva
 
-    model = tolva.Model(path, tolva.Context(threads=threads), **options)
+        self.generator = tolva.Generator(folder, tolva.Context(threads=threads), **options)
 
-    def start():
-        state = model.stateful()
-        return lambda feed: state.run(feed)[0]
+    def encode(self, text):
+        return self.generator.encode(text)
 
-    return start
+    def reserve(self, _sequences, _length):
+        self.generator.forget()
 
+    def generate(self, count):
+        options = {"max_tokens": count, "end_tokens": (), "seed": 0, **SAMPLING}
+        replies = self.generator.generate_batch(self.texts, **options)
+        self.texts = [text + reply.tokens for text, reply in zip(self.texts, replies, strict=True)]
+        return replies
 
-def load_onnxruntime(path, threads):
-    """With IO binding: each present is bound as the next past, and never becomes an array."""
-    import onnxruntime
+    def read(self, prompts):
+        self.texts = prompts
+        self.generate(1)
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    pasts = {info.name: info.shape for info in session.get_inputs() if info.name.startswith("past")}
+    def advance(self, count):
+        if any(reply.reused_tokens != reply.prompt_tokens - 1 for reply in self.generate(count)):
+            raise RuntimeError("the generator did not keep its caches between two calls")
 
-    def start():
-        empty = [np.zeros((1, shape[1], 0, shape[3]), np.float32) for shape in pasts.values()]
-        memory = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, empty))
+    def score(self, prompt, tokens):
+        losses = []
 
-        def step(feed):
-            binding = session.io_binding()
-            for name, array in feed.items():
-                binding.bind_cpu_input(name, array)
-            binding.bind_output("logits")
-            for name, value in zip(pasts, memory, strict=True):
-                binding.bind_ortvalue_input(name, value)
-                binding.bind_output(present_of(name))
-            session.run_with_iobinding(binding)
-            logits, *memory[:] = binding.get_outputs()
-            return logits.numpy()
+        def force_next(_, logits):
+            token = tokens[len(losses)]
+            losses.append(loss(logits, token))
+            logits[token] = logits.max() + 1
 
-        return step
+        self.generator.generate(prompt, max_tokens=len(tokens), end_tokens=(), on_logits=force_next)
+        return losses
 
-    return start
-
-
-def openvino_request(model, threads):
-    import openvino
-
-    settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "KV_CACHE_PRECISION": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": threads,
-    }
-    return openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+    def bytes_without_cache(self) -> float:
+        """What the steps of one token move, when there is next to no past."""
+        return sum(step.bytes for step in self.generator.profile(self.encode("A"), max_tokens=3))
 
 
-def load_openvino(path, threads):
-    """The model as it is, with each present fed back as the next past."""
-    request = openvino_request(path, threads)
-    pasts = {port.any_name: port.partial_shape for port in request.model_inputs if "past" in port.any_name}
+class LlamaCpp:
+    """Through llama.h alone. Its defaults repack the weights, and keep the cache in float16."""
 
-    def start():
-        memory = {
-            name: np.zeros((1, shape[1].min_length, 0, shape[3].min_length), np.float32)
-            for name, shape in pasts.items()
-        }
+    def __init__(self, file: str, threads: int, *, flash: bool = True, mmap: bool = True):
+        import llama_cpp as llama
 
-        def step(feed):
-            results = request.infer(feed | memory, share_inputs=True)
-            memory.update({name: results[present_of(name)] for name in pasts})
-            return results["logits"]
+        self.llama, self.threads, self.flash, self.room = llama, threads, flash, None
+        llama.llama_backend_init()
+        options = llama.llama_model_default_params()
+        options.load_mode = llama.LLAMA_LOAD_MODE_MMAP if mmap else llama.LLAMA_LOAD_MODE_NONE
+        self.model = llama.llama_model_load_from_file(file.encode(), options)
+        if not self.model:
+            raise RuntimeError(f"llama.cpp cannot load {file}")
+        self.vocabulary = llama.llama_model_get_vocab(self.model)
+        self.sampler = llama.llama_sampler_chain_init(llama.llama_sampler_chain_default_params())
+        for stage in (
+            llama.llama_sampler_init_top_k(SAMPLING["top_k"]),
+            llama.llama_sampler_init_temp(SAMPLING["temperature"]),
+            llama.llama_sampler_init_top_p(SAMPLING["top_p"], 1),
+            llama.llama_sampler_init_dist(0),
+        ):
+            llama.llama_sampler_chain_add(self.sampler, stage)
 
-        return step
+    def encode(self, text):
+        data = text.encode()
+        tokens = (ctypes.c_int32 * len(data))()
+        return tokens[: self.llama.llama_tokenize(self.vocabulary, data, len(data), tokens, len(data), 0, 0)]
 
-    return start
+    def reserve(self, sequences, length):
+        llama, self.length = self.llama, 0
+        if self.room == (sequences, length):  # Its buffers then stay warm.
+            llama.llama_memory_clear(llama.llama_get_memory(self.context), False)
+            return
+        if self.room:
+            llama.llama_free(self.context)
+            llama.llama_batch_free(self.batch)
+        options = llama.llama_context_default_params()
+        options.n_ctx = options.n_batch = sequences * length
+        options.n_seq_max = options.n_outputs_max = sequences
+        options.n_threads = options.n_threads_batch = self.threads
+        options.flash_attn_type = int(self.flash)
+        self.context = llama.llama_init_from_model(self.model, options)
+        self.batch = llama.llama_batch_init(options.n_batch, 0, 1)
+        self.room = sequences, length
 
+    def run(self, rows: list[list[int]]) -> range:
+        """Gives the place of each sequence's logits."""
+        batch, each = self.batch, len(rows[0])
+        batch.n_tokens = len(rows) * each
+        for sequence, row in enumerate(rows):
+            for offset, token in enumerate(row):
+                place = sequence * each + offset
+                batch.token[place], batch.pos[place] = token, self.length + offset
+                batch.n_seq_id[place], batch.seq_id[place][0] = 1, sequence
+                batch.logits[place] = offset == each - 1
+        if (code := self.llama.llama_decode(self.context, batch)) != 0:
+            raise RuntimeError(f"llama_decode gives {code}")
+        self.length += each
+        return range(each - 1, batch.n_tokens, each)
 
-def load_stateful_openvino(path, threads):
-    """In its stateful form, with the reordering of beams that its fused attention looks for."""
-    import openvino
-    from openvino import opset13
-    from openvino._offline_transformations import apply_make_stateful_transformation
+    def read(self, prompts):
+        sample = self.llama.llama_sampler_sample
+        self.last = [[sample(self.sampler, self.context, place)] for place in self.run(prompts)]
 
-    model = openvino.Core().read_model(path)
-    pasts = [port for port in model.inputs if port.any_name.startswith("past")]
-    beams = opset13.parameter([-1], np.int32, name="beams")
-    beams.output(0).set_names({"beams"})
-    model.add_parameters([beams])
-    for port in pasts:
-        readers = port.get_target_inputs()
-        reordered = opset13.gather(port, beams, opset13.constant(0))
-        for reader in readers:
-            reader.replace_source_output(reordered.output(0))
-    apply_make_stateful_transformation(model, {port.any_name: present_of(port.any_name) for port in pasts})
-    batch = opset13.shape_of(beams)
-    for node in model.get_ops():
-        if node.get_type_name() == "ReadValue":
-            rest = np.int64([size.min_length for size in node.get_output_partial_shape(0)][1:])
-            shape = opset13.concat([batch, opset13.constant(rest)], axis=0)
-            node.set_arguments([opset13.broadcast(opset13.constant(np.float32(0)), shape)])
-    model.validate_nodes_and_infer_types()
-    request = openvino_request(model, threads)
+    def advance(self, count):
+        for _ in range(count):
+            self.read(self.last)
 
-    def start():
-        request.reset_state()
-        first_beam = {"beams": np.zeros(1, np.int32)}
-        return lambda feed: request.infer(feed | first_beam, share_inputs=True, share_outputs=True)[0]
-
-    return start
-
-
-def with_matmul_nbits(path: Path, accuracy_level: int) -> Path:
-    """The model as ONNX Runtime's quantiser writes it, in 4 bits and blocks of 32."""
-
-    def quantize(target):
-        import onnx
-        from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
-
-        quantizer = MatMulNBitsQuantizer(onnx.load(path), block_size=32, accuracy_level=accuracy_level)
-        quantizer.process()
-        onnx.save(quantizer.model.model, target)
-
-    return cache.ensure(cache.folder("models") / f"{path.stem}_nbits{accuracy_level}.onnx", quantize)
-
-
-def on_matmul_nbits(load, accuracy_level):
-    return lambda path, threads: load(with_matmul_nbits(path, accuracy_level), threads)
+    def score(self, prompt, tokens):
+        shape, losses = [self.llama.llama_vocab_n_tokens(self.vocabulary)], []
+        for index, token in enumerate(tokens):
+            (place,) = self.run([[tokens[index - 1]] if index else prompt])
+            logits = self.llama.llama_get_logits_ith(self.context, place)
+            losses.append(loss(np.ctypeslib.as_array(logits, shape), token))
+        return losses
 
 
-# "w4a8" is 4-bit weights with 8-bit activations. Accuracy level 4 asks for those too.
-DECODERS = {
-    "tolva": load_tolva,
-    "onnxruntime": load_onnxruntime,
-    "openvino": load_openvino,
-    "openvino:stateful": load_stateful_openvino,
-    **{f"tolva:{form}": functools.partial(load_tolva, weights=form) for form in ("float16", "int8", "int4")},
-    "tolva:w8a8": functools.partial(load_tolva, weights="int8", precision="int8"),
-    "tolva:w4a8": functools.partial(load_tolva, weights="int4", precision="int8"),
-    "tolva:nbits": on_matmul_nbits(load_tolva, 0),
-    "tolva:nbits-int8": on_matmul_nbits(load_tolva, 4),
-    "onnxruntime:nbits": on_matmul_nbits(load_onnxruntime, 0),
-    "onnxruntime:nbits-int8": on_matmul_nbits(load_onnxruntime, 4),
-}
+class GenAI:
+    """onnxruntime-genai, whose cache has one buffer for the past and the present."""
+
+    def __init__(self, folder: str, threads: int):
+        import onnxruntime_genai as genai
+
+        config = genai.Config(folder)
+        config.overlay(
+            json.dumps({"model": {"decoder": {"session_options": {"intra_op_num_threads": threads}}}})
+        )
+        self.genai, self.model = genai, genai.Model(config)
+
+    def encode(self, text):
+        return self.genai.Tokenizer(self.model).encode(text).tolist()
+
+    def reserve(self, sequences, length):
+        options = self.genai.GeneratorParams(self.model)
+        lengths = {"batch_size": sequences, "min_length": length, "max_length": length}
+        options.set_search_options(do_sample=True, random_seed=0, **lengths, **SAMPLING)
+        self.generator = self.genai.Generator(self.model, options)
+
+    def read(self, prompts):
+        self.generator.append_tokens(np.int32(prompts))
+        self.generator.generate_next_token()
+
+    def advance(self, count):
+        for _ in range(count):
+            self.generator.generate_next_token()
+
+    def score(self, prompt, tokens):
+        losses = []
+        for index, token in enumerate(tokens):
+            self.generator.append_tokens(np.int32([tokens[index - 1]] if index else prompt))
+            losses.append(loss(self.generator.get_logits()[0, -1], token))
+        return losses
+
+
+DECODERS: dict[str, type[Decoder]] = {"tolva": Tolva, "llama.cpp": LlamaCpp, "genai": GenAI}

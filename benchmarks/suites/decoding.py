@@ -1,179 +1,288 @@
-"""Times a prompt, and decoding token by token with the cache inside each engine.
+"""Times text generation beside llama.cpp and onnxruntime-genai, with 8-bit and with 4-bit weights.
 
-Each engine runs in a process of its own, and they take turns over the rounds. Perplexity is on the opening of
-Hamlet. "greedy" says whether 64 greedily chosen tokens are those of ONNX Runtime in float32.
+Each engine has a process of its own. It first scores lines of Hamlet token by token, and is timed only if its
+losses are near those of tolva in float32. On the seeded model that perplexity is a check and nothing more.
+The engines then take turns over the rounds, and each keeps its best. Every time includes sampling, with the
+same settings and no end token. A round of tokens continues the round before it, and a prompt is new each
+time. A start is a new Python process up to its first token, with imports, the tokenizer and a warm disk.
+
+A ratio is against the best peer with weights of the same width, and above 1 is better. llama.cpp runs with
+and without flash attention, and starts with and without mmap. The share of the memory's speed is that of the
+bytes in tolva's profile of a token, which are nearly all weights, and of its float16 cache.
 """
 
 import argparse
-import statistics
+import contextlib
+import dataclasses
+import json
+import math
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import limits, llama_cpp, report
-from benchmarks.harness.decoders import DECODERS, token_feed
-from benchmarks.harness.measure import in_own_process
-from benchmarks.models import corpus, samples, sources
-from benchmarks.models.cases import CASES, GPT2, SMOLLM2
+from benchmarks.harness import limits, report
+from benchmarks.harness.decoding_worker import CONTINUATIONS
+from benchmarks.harness.measure import EngineError, Entry, Settings, Worker
+from benchmarks.models import cache, corpus, folders, language
+from benchmarks.models.gguf_files import gguf_file
 
-REPOSITORIES = {"gpt2": GPT2, "smollm2": SMOLLM2}
-# Each engine of integer products, with that of the same weights under float activations.
-FLOAT_TWINS = {"tolva:w8a8": "tolva:int8", "tolva:w4a8": "tolva:int4", "tolva:nbits-int8": "tolva:nbits"}
-INTEGER_ENGINES = ["tolva", "tolva:int8", "tolva:w8a8", "tolva:int4", "tolva:w4a8"]
-TIMED_PROMPTS = 4  # The first also plans for its shapes.
-TIMED_TOKENS = 24
-GREEDY_TOKENS = 64
-WINDOW = 512
-WINDOWS = 8
+WEIGHTS = ("int8", "int4")
+SPEEDS = ("after128", "after2000", "prompt", "batch")
+MEASURES = (*SPEEDS, "start", "perplexity")
+ENGINES = {
+    "tolva": {"precision": "int8"},
+    "tolva:float": {},  # The same weights, with float32 activations.
+    "llama.cpp": {},
+    "llama.cpp:no-flash": {"flash": False},
+    "llama.cpp:no-mmap": {"mmap": False},
+    "genai": {},
+}
+# A setting that changes only some measures takes only those.
+ONLY = {"llama.cpp:no-flash": (*SPEEDS, "perplexity"), "llama.cpp:no-mmap": ("start",)}
+FLASH_SETTINGS = ("llama.cpp", "llama.cpp:no-flash")
+CLEARLY_SLOWER = 1.1
+GENAI_OPTIONS = ("accuracy_level=4", "prune_lm_head=true")
+
+TIMED_TOKENS = {"smollm2": 32, "seeded-1b": 10}
+SCORED_TOKENS = {"smollm2": 512, "seeded-1b": 64}
+CHECKED_TOKENS = 32
+# Of the losses, as a share of their spread. Unrelated losses would be at 1.4.
+TOLERANCES = {"int8": 0.2, "int4": 0.7}
+TEXT_TOKENS = 2048
+CACHE_ITEM_BYTES = 2
 
 
-def seconds_for_prompt(start, ids: np.ndarray) -> float:
-    """With the logits of every position, which is what these files compute."""
-    feed, times = token_feed(ids, 0), []
-    for _ in range(TIMED_PROMPTS):
-        step = start()
+def entry(engine: str, model: str, weights: str) -> Entry:
+    """Makes the engine's files if they are missing."""
+    family, options, folder = engine.partition(":")[0], ENGINES[engine], language.FOLDERS[model]()
+    if family == "llama.cpp":
+        return Entry(family, gguf_file(model, weights), options)
+    if family == "genai":
+        return Entry(
+            family, folders.genai_export(f"{model}_timed_{weights}", folder, weights, *GENAI_OPTIONS)
+        )
+    return Entry(family, folder, options | {"weights": weights})
+
+
+def loss_error(losses: list[float], reference: list[float]) -> float:
+    expected = np.array(reference[: len(losses)])
+    return float(np.sqrt(np.mean((losses - expected) ** 2)) / expected.std())
+
+
+def perplexity(losses: list[float]) -> float:
+    return math.exp(np.mean(losses))
+
+
+@contextlib.contextmanager
+def noting_failure(row: dict):
+    try:
+        yield
+    except EngineError as error:
+        row["failure"] = str(error)
+
+
+class Race:
+    """The measuring of one model. A row of results has a list of the rounds for each measure."""
+
+    def __init__(self, model: str, settings: Settings):
+        from tokenizers import Tokenizer
+
+        self.model, self.settings, self.folder = model, settings, language.FOLDERS[model]()
+        tokenizer = Tokenizer.from_file(str(self.folder / "tokenizer.json")).compile()
+        self.text = list(tokenizer.encode(" ".join(corpus.spoken_words("tuning")[:TEXT_TOKENS])).ids)
+        path = cache.folder("references") / f"{model}-losses{SCORED_TOKENS[model]}.json"
+        self.reference = json.loads(cache.ensure(path, self.write_reference).read_text())["losses"]
+
+    def worker(self, who: Entry, measures: list[str], scored_tokens: int = 0) -> Worker:
+        job = dataclasses.asdict(who) | {"threads": self.settings.threads, "rounds": self.settings.rounds}
+        job |= {"measures": measures, "text": self.text}
+        job |= {"timed_tokens": TIMED_TOKENS[self.model], "scored_tokens": scored_tokens}
+        return Worker(job, self.settings, "benchmarks.harness.decoding_worker")
+
+    def write_reference(self, target: Path) -> None:
+        with self.worker(Entry("tolva", self.folder), ["losses"], SCORED_TOKENS[self.model]) as worker:
+            report.write_json(target, worker.take_turn())
+
+    def check(self, worker: Worker, weights: str) -> dict:
+        losses = worker.take_turn()["losses"]
+        if not (error := loss_error(losses, self.reference)) <= TOLERANCES[weights]:
+            raise EngineError(f"wrong: its losses differ from float32's by {error:.2f} of their spread")
+        is_whole = len(losses) == len(self.reference)
+        return {"loss_error": error} | ({"perplexity": perplexity(losses)} if is_whole else {})
+
+    def start(self, who: Entry) -> dict:
         before = time.perf_counter()
-        step(feed)
-        times.append(time.perf_counter() - before)
-    return min(times)
+        with self.worker(who, ["start"]) as worker:
+            return worker.take_turn() | {"seconds": time.perf_counter() - before}
+
+    def run(self, weights: str, wanted: dict[str, list[str]]) -> dict[str, dict]:
+        """Takes the measures that are wanted of each engine. Loading for the check also warms the start."""
+        entries = {engine: entry(engine, self.model, weights) for engine in wanted}
+        rows, workers = {engine: {} for engine in wanted}, {}
+
+        def in_turn(measure, take_round):
+            print(f"{self.model}, {weights}: {measure}", file=sys.stderr, flush=True)
+            for engine in [engine for engine in wanted if measure in wanted[engine]] * self.settings.rounds:
+                if "failure" not in (row := rows[engine]):
+                    with noting_failure(row):
+                        result = take_round(engine)
+                        row.setdefault(measure, []).append(result)
+
+        with contextlib.ExitStack() as stack:
+            for engine, measures in wanted.items():
+                counted = ["bytes"] if is_ours(engine) else []
+                turns = ["losses", *counted, *(speed for speed in SPEEDS if speed in measures)]
+                scored = SCORED_TOKENS[self.model] if "perplexity" in measures else CHECKED_TOKENS
+                workers[engine] = stack.enter_context(self.worker(entries[engine], turns, scored))
+                with noting_failure(rows[engine]):
+                    rows[engine] |= self.check(workers[engine], weights)
+                    rows[engine] |= workers[engine].take_turn() if counted else {}
+            for speed in SPEEDS:
+                if any(speed in measures for measures in wanted.values()):
+                    in_turn(speed, lambda engine: workers[engine].take_turn())
+        if any("start" in measures for measures in wanted.values()):
+            in_turn("start", lambda engine: self.start(entries[engine]))
+        return rows
 
 
-def seconds_per_token(start, ids: np.ndarray) -> float:
-    past = len(ids) - TIMED_TOKENS
-    step = start()
-    step(token_feed(ids[:past], 0))
-    times = []
-    for position in range(past, len(ids)):
-        feed = token_feed(ids[position : position + 1], position)
-        before = time.perf_counter()
-        step(feed)
-        times.append(time.perf_counter() - before)
-    return statistics.median(times)
+def is_ours(engine: str) -> bool:
+    return engine.startswith("tolva")
 
 
-def greedy_tokens(start, prompt: np.ndarray) -> list[int]:
-    step = start()
-    tokens, position = list(prompt), 0
-    for _ in range(GREEDY_TOKENS):
-        logits = step(token_feed(tokens[position:], position))
-        position = len(tokens)
-        tokens.append(logits[0, -1].argmax())
-    return tokens
+def best_of(row: dict) -> dict[str, float]:
+    """Seconds, or for "memory" bytes. Noise only ever adds to either."""
+    if "failure" in row:
+        return {}
+    best = {key: min(each["seconds"] for each in row[key]) for key in (*SPEEDS, "start") if key in row}
+    return best | ({"memory": min(each["peak_bytes"] for each in row["start"])} if "start" in row else {})
 
 
-def perplexity(start, repository: str) -> float:
-    from tokenizers import Tokenizer
-
-    text = corpus.play("tragedies/hamlet")
-    ids = Tokenizer.from_file(str(sources.hub_file(repository, "tokenizer.json"))).compile().encode(text).ids
-    losses = []
-    for window in np.reshape(ids[: WINDOW * WINDOWS], (WINDOWS, WINDOW)):
-        logits = start()(token_feed(window, 0))[0, :-1]
-        logits = logits - logits.max(axis=1, keepdims=True)
-        losses.append(np.log(np.exp(logits).sum(axis=1)) - logits[np.arange(WINDOW - 1), window[1:]])
-    return float(np.exp(np.mean(losses, dtype=np.float64)))
-
-
-def run_round(engine: str, options: argparse.Namespace, judges: bool) -> dict:
-    """Its "seconds" are by the titles of the table's columns."""
-    repository = REPOSITORIES[options.model]
-    name, _, form = engine.partition(":")
-    if name == "llama.cpp":
-        arguments = (TIMED_TOKENS, options.threads)
-        times = {
-            past: llama_cpp.seconds_per_token(repository, form, past, *arguments) for past in options.past
+def summarise(rows: dict[str, dict], config: dict, read_bytes: float) -> dict[str, dict]:
+    """Adds each engine's "best", and for tolva its "ratios" and its "share_of_memory_speed"."""
+    rows = {engine: row | {"best": best_of(row)} for engine, row in rows.items()}
+    peers = [row["best"] for engine, row in rows.items() if not is_ours(engine)]
+    heads = 2 * config["num_hidden_layers"] * config["num_key_value_heads"]
+    position_bytes = heads * language.head_size(config) * CACHE_ITEM_BYTES
+    for row in (row for engine, row in rows.items() if is_ours(engine)):
+        rivals = {key: [peer[key] for peer in peers if key in peer] for key in row["best"]}
+        row["ratios"] = {key: min(values) / row["best"][key] for key, values in rivals.items() if values}
+        row["share_of_memory_speed"] = {
+            key: (row["bytes_without_cache"] + kind.past * position_bytes) / row["best"][key] / read_bytes
+            for key, kind in CONTINUATIONS.items()
+            if kind.sequences == 1 and key in row["best"]
         }
-        return {"seconds": {f"token after {past}": seconds for past, seconds in times.items()}}
-
-    def ids(length):
-        return samples.tokens(repository, 1, length)[0]
-
-    start = DECODERS[engine](CASES[options.model].model(), options.threads)
-    seconds = {
-        f"token after {past}": seconds_per_token(start, ids(past + TIMED_TOKENS)) for past in options.past
-    }
-    result = {"seconds": seconds | {"prompt": seconds_for_prompt(start, ids(options.prompt))}}
-    if judges:
-        result["greedy"] = [int(token) for token in greedy_tokens(start, ids(16))]
-        result["perplexity"] = perplexity(start, repository)
-    return result
-
-
-def summarise(rounds: dict[str, list[dict]]) -> dict[str, dict]:
-    """Each engine's best times, its prompt's speed over float32's, and what rounding activations costs."""
-    rows = {
-        engine: first
-        | {
-            "seconds": {
-                key: min(each["seconds"][key] for each in [first, *later]) for key in first["seconds"]
-            }
-        }
-        for engine, (first, *later) in rounds.items()
-    }
-    for engine, row in rows.items():
-        if "tolva" in rows and "prompt" in row["seconds"]:
-            row["prompt_speedup"] = rows["tolva"]["seconds"]["prompt"] / row["seconds"]["prompt"]
-        if "perplexity" in (twin := rows.get(FLOAT_TWINS.get(engine), {})):
-            row["perplexity_change"] = row["perplexity"] / twin["perplexity"] - 1
     return rows
 
 
-def text(rows: dict[str, dict]) -> str:
-    timed = list(dict.fromkeys(key for row in rows.values() for key in row["seconds"]))
-    formats = {"prompt_speedup": ".2f", "perplexity": ".3f", "perplexity_change": "+.2%"}
-    reference = rows.get("onnxruntime", {}).get("greedy")
+def outpaced_settings(rows: dict[str, dict]) -> set[tuple[str, str]]:
+    """Each measure at which one way of attention is clearly llama.cpp's slower one, with that engine."""
+    times = {engine: rows[engine]["best"] for engine in FLASH_SETTINGS if engine in rows}
+    return {
+        (engine, speed)
+        for engine, own in times.items()
+        for other in times.values()
+        for speed in SPEEDS
+        if own.get(speed, 0) > CLEARLY_SLOWER * other.get(speed, math.inf)
+    }
 
-    def line(engine, row):
-        times = [report.figure(row["seconds"].get(key), 1e3) for key in timed]
-        greedy = "same" if row.get("greedy") == reference else "differs"
-        return [
-            engine,
-            *times,
-            *report.cells(row, formats),
-            greedy if reference and "greedy" in row else report.MISSING,
-        ]
 
-    header = ["ms", *timed, "prompt vs float32", "perplexity", "vs float activations", "greedy"]
-    return report.table(header, [line(*item) for item in rows.items()])
+COLUMNS = {
+    "after128": ("token after 128, ms", lambda seconds: seconds * 1e3),
+    "after2000": ("after 2,000, ms", lambda seconds: seconds * 1e3),
+    "prompt": ("prompt of 512, ms", lambda seconds: seconds * 1e3),
+    "batch": ("8 at once, tokens/s", lambda seconds: 1 / seconds),
+    "start": ("first token, ms", lambda seconds: seconds * 1e3),
+    "memory": ("peak, MB", lambda count: count / 1e6),
+}
+
+
+def text(model: str, result: dict) -> str:
+    rows = {
+        f"{weights} {engine}": row
+        for weights, rows in result["weights"].items()
+        for engine, row in rows.items()
+    }
+    keys = [key for key in COLUMNS if any(key in row["best"] for row in rows.values())]
+    lines = []
+    for name, row in rows.items():
+        figures = [report.figure(key in row["best"] and COLUMNS[key][1](row["best"][key])) for key in keys]
+        lines.append([name, *figures, *report.cells(row, {"perplexity": ".2f"})])
+        for title, key, form in (
+            ("ratio", "ratios", ".2f"),
+            ("of memory's speed", "share_of_memory_speed", ".0%"),
+        ):
+            if row.get(key):
+                lines.append([f"  {title}", *report.cells(row[key], dict.fromkeys(keys, form)), ""])
+    notes = [
+        f"Perplexity in float32: {result['float32_perplexity']:.2f}, on {SCORED_TOKENS[model]} tokens. "
+        f"Memory reads {result['read_bytes'] / 1e9:.1f} GB/s.",
+        *(f"{name} fails: {row['failure']}" for name, row in rows.items() if "failure" in row),
+    ]
+    header = [model, *(COLUMNS[key][0] for key in keys), "perplexity"]
+    return "\n".join([report.table(header, lines), "", *notes, ""])
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.suites.decoding", description=__doc__)
-    llamas = [f"llama.cpp:{form}" for form in llama_cpp.FORMATS]
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.suites.decoding",
+        description=__doc__,
+        formatter_class=argparse.RawTextHelpFormatter,
+    )
     add = parser.add_argument
-    add("--case", "--model", dest="model", choices=REPOSITORIES, default="smollm2")
-    add("--engines", nargs="+", choices=[*DECODERS, *llamas])
-    add("--integers", action="store_true", help="only tolva, with float and with 8-bit activations")
-    add("--past", nargs="+", type=int, help="tokens before those timed; default: 128 and 900")
-    add("--prompt", type=int, default=512, help="tokens in the timed prompt")
+    for name, choices in {
+        "models": language.FOLDERS,
+        "weights": WEIGHTS,
+        "engines": ENGINES,
+        "measures": MEASURES,
+    }.items():
+        add(f"--{name}", nargs="+", choices=choices, default=list(choices))
     add("--threads", type=int, default=2)
     add("--rounds", type=int, default=3)
-    add("--speed-only", action="store_true", help="skip perplexity and greedy decoding")
     add("--output", type=Path, default=report.OUTPUT, help="the folder for decoding.json")
     limits.add_isa_option(parser)
-    options = parser.parse_args()
-    with_llama = options.model == "smollm2" and llama_cpp.is_installed()
-    everything = [*DECODERS, *(llamas if with_llama else [])]
-    options.engines = options.engines or (INTEGER_ENGINES if options.integers else everything)
-    options.past = options.past or ([128] if options.integers else [128, 900])
-    return options
+    return parser.parse_args()
+
+
+def wanted_measures(options: argparse.Namespace, skipped: set[tuple[str, str]]) -> dict[str, list[str]]:
+    wanted = {
+        engine: [
+            measure
+            for measure in options.measures
+            if measure in ONLY.get(engine, MEASURES) and (engine, measure) not in skipped
+        ]
+        for engine in options.engines
+    }
+    return {engine: measures for engine, measures in wanted.items() if measures}
 
 
 def main() -> None:
     options = parse_arguments()
-    rounds = {engine: [] for engine in options.engines}
-    for number in range(options.rounds):
-        for engine, results in rounds.items():
-            judges = number == 0 and not options.speed_only
-            results.append(in_own_process(run_round, engine, options, judges, isa=options.isa))
-            times = (f"{key} {report.figure(time, 1e3)} ms" for key, time in results[-1]["seconds"].items())
-            print(f"{engine}: {', '.join(times)}", file=sys.stderr, flush=True)
-    rows = summarise(rounds)
-    print(text(rows))
-    about = limits.machine(options.threads, options.isa) | {"case": options.model, "prompt": options.prompt}
-    report.write_json(options.output / "decoding.json", about | {"engines": rows})
+    settings = Settings(threads=options.threads, rounds=options.rounds, isa=options.isa)
+    # Both models have heads of one size, so a way of attention that loses on the first skips the second.
+    skipped = {weights: set() for weights in options.weights}
+    results, failures = {}, 0
+    for model in options.models:
+        race = Race(model, settings)
+        machine = limits.measure_limits(options.threads, options.isa)
+        raced = {
+            weights: race.run(weights, wanted_measures(options, skipped[weights])) for weights in skipped
+        }
+        read_bytes = machine.best_with(limits.measure_limits(options.threads, options.isa)).read_bytes
+        for weights, rows in raced.items():
+            raced[weights] = summarise(rows, language.config_of(race.folder), read_bytes)
+            skipped[weights] |= outpaced_settings(raced[weights])
+            failures += sum("failure" in row for row in rows.values())
+        results[model] = {
+            "float32_perplexity": perplexity(race.reference),
+            "read_bytes": read_bytes,
+            "weights": raced,
+        }
+        print(text(model, results[model]), flush=True)
+        about = limits.machine(options.threads, options.isa)
+        report.write_json(options.output / "decoding.json", about | {"models": results})
+    sys.exit(failures > 0)
 
 
 if __name__ == "__main__":

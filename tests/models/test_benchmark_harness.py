@@ -107,12 +107,34 @@ def test_a_case_that_is_measured_again_joins_the_others(tmp_path):
     assert "CHANGE OF PRECISION" in chart and "20.00x, 500 ms, error 0.040" in chart
 
 
-def test_integer_products_are_compared_with_the_same_weights_under_float_activations():
-    def rounds(perplexity, *times):
-        return [{"seconds": {"prompt": time}, "perplexity": perplexity} for time in times]
+def test_decoding_is_compared_with_the_best_peer_of_each_measure():
+    def rounds(*times):
+        return [{"seconds": time, "peak_bytes": 100 * time} for time in times]
 
-    rows = decoding.summarise(
-        {"tolva": rounds(20, 7, 6), "tolva:int4": rounds(30, 6, 6), "tolva:w4a8": rounds(30.3, 2, 4)}
+    config = {"hidden_size": 8, "num_attention_heads": 2, "num_key_value_heads": 1, "num_hidden_layers": 1}
+    raced = {
+        "tolva": {
+            "after128": rounds(3, 2),
+            "prompt": rounds(4),
+            "start": rounds(2),
+            "bytes_without_cache": 952,
+        },
+        "llama.cpp": {"after128": rounds(5, 6), "prompt": rounds(8), "start": rounds(1)},
+        "llama.cpp:no-flash": {"after128": rounds(5.2), "prompt": rounds(6)},
+        "genai": {"after128": rounds(1), "failure": "ended by signal 11"},
+    }
+    rows = decoding.summarise(raced, config, read_bytes=2000)
+    assert rows["tolva"]["ratios"] == {"after128": 2.5, "prompt": 1.5, "start": 0.5, "memory": 0.5}
+    assert rows["tolva"]["share_of_memory_speed"] == {"after128": (952 + 128 * 16) / 2 / 2000}
+    assert decoding.outpaced_settings(rows) == {("llama.cpp", "prompt")}
+    table = decoding.text(
+        "smollm2", {"weights": {"int4": rows}, "float32_perplexity": 20, "read_bytes": 2000}
     )
-    assert rows["tolva:w4a8"]["prompt_speedup"] == 3
-    assert rows["tolva:w4a8"]["perplexity_change"] == pytest.approx(0.01)
+    assert "75%" in table and "int4 genai fails: ended by signal 11" in table
+
+
+def test_losses_of_another_text_or_without_a_value_fail_the_check_of_decoding():
+    reference, other = random(2, 64).tolist()
+    assert decoding.loss_error(reference[:32], reference) == 0
+    for losses in (other, [math.nan] * 32):
+        assert not decoding.loss_error(losses, reference) <= max(decoding.TOLERANCES.values())
