@@ -162,10 +162,10 @@ class Terminal:
 
 
 def test_a_terminal_gets_a_chat_that_outlives_its_context(folder, dictate, tmp_path):
-    with Terminal(folder, "--context-length", "96", *dictate("yes\x1b")) as terminal:
+    with Terminal(folder, "--context-length", "80", *dictate("yes\x1b")) as terminal:
         assert "Ctrl-D" in terminal.type("")
         assert terminal.type("one\n").endswith("yes\\x1b\r\n> ")
-        assert "context length of 96" in terminal.type("x" * 100 + "\n")
+        assert "context length of 80" in terminal.type("x" * 100 + "\n")
         assert "forgotten" not in terminal.type("two\n")
         assert "the oldest 2 messages are forgotten" in terminal.type("three\n")
         terminal.type("\x04", until="\n")

@@ -324,6 +324,14 @@ def test_closing_ends_streams_and_releases_the_model(folder):
             call()
 
 
+@pytest.mark.parametrize("package", ["tokenizers", "safetensors"])
+def test_a_missing_package_is_named(package, tmp_path, monkeypatch):
+    write_tokenizer(write_llama(tmp_path), byte_level())
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(tolva.UnsupportedError, match=f"package {package}.*pip install"):
+        tolva.Generator(tmp_path)
+
+
 def test_a_folder_and_a_string_need_neither_the_hub_nor_jinja(folder):
     code = f"""
 import sys, tolva
@@ -337,4 +345,4 @@ for call in (lambda: generator.generate({CHAT}), lambda: tolva.Generator.from_pr
         print(error)
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
-    assert "pip install jinja2" in done.stdout and "pip install huggingface_hub" in done.stdout, done.stderr
+    assert "package jinja2" in done.stdout and "package huggingface_hub" in done.stdout, done.stderr

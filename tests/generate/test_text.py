@@ -2,7 +2,6 @@
 
 import json
 import random
-import sys
 
 import pytest
 
@@ -71,12 +70,6 @@ def test_a_broken_tokenizer_is_named(contents, tmp_path):
     (tmp_path / "tokenizer.json").write_bytes(contents)
     with pytest.raises(tolva.ModelError, match=r"tokenizer\.json is not a tokenizer"):
         Tokenizer(tmp_path)
-
-
-def test_a_missing_package_is_named(make, monkeypatch):
-    monkeypatch.setitem(sys.modules, "tokenizers", None)
-    with pytest.raises(tolva.Error, match="pip install tokenizers"):
-        make(byte_level())
 
 
 def test_a_lone_surrogate_is_refused(make):

@@ -93,9 +93,9 @@ class _Conversation:
     def end_line(self, reply: "tolva.Reply | None") -> None:
         print(flush=True)
         if reply and reply.finish_reason == "length" and "max_tokens" not in self._sampling:
-            _note(
-                f"the reply ends here, since the context of {self._generator.context_length} tokens is full"
-            )
+            limit = self._generator.context_length
+            cause = f"the context of {limit} tokens is full" if limit else "--max-tokens does not allow more"
+            _note(f"the reply ends here, since {cause}")
 
 
 def _chat(conversation: _Conversation) -> None:

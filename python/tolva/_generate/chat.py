@@ -11,9 +11,9 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from tolva._base.errors import InputError, ModelError, UnsupportedError
-from tolva._base.other_engines import import_peer
+from tolva._base.errors import InputError, ModelError
 from tolva._base.text import listing, printable
+from tolva._generate.extra import needs_extra
 from tolva._generate.settings import Settings
 from tolva._generate.tokenizer import Tokenizer
 
@@ -37,8 +37,8 @@ def _to_json(value: object, ensure_ascii: bool = False, indent: int | None = Non
 
 
 @cache
+@needs_extra()
 def _environment() -> "Environment":
-    import_peer("jinja2", "jinja2", UnsupportedError)
     from jinja2 import ext, nodes, parser, sandbox
 
     class GenerationTag(ext.Extension):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 from tolva import _core
 from tolva._base.errors import InputError, LimitError, ModelError, Stopped
 from tolva._generate.checkpoint import Checkpoint, open_checkpoint
+from tolva._generate.extra import needs_extra
 from tolva._generate.options import Call, Options, check_model_options
 from tolva._generate.prompts import Prompt, Prompter, is_chat, token_ids
 from tolva._generate.reply import Draft, Reply, Stream
@@ -25,6 +26,7 @@ Inputs = Mapping[str, Any]
 
 _MOST_TOKENS = 2**31 - 1
 _PROFILED_TOKENS = 32
+_UNBOUNDED_TOKENS = 1024  # The default max_tokens where no context would end a reply that repeats itself.
 
 
 class Generator:
@@ -39,6 +41,7 @@ class Generator:
     It never uses the network. Threads may share a generator, and take turns.
     """
 
+    @needs_extra()
     def __init__(
         self,
         folder: str | os.PathLike[str],
@@ -71,6 +74,7 @@ class Generator:
         self._turn = threading.RLock()  # A hook that generates gets the engine's error, and does not hang.
 
     @classmethod
+    @needs_extra()
     def from_pretrained(
         cls, name: str, context: Context | None = None, *, revision: str | None = None, **options: Any
     ) -> Self:
@@ -248,9 +252,14 @@ class Generator:
             tokens = self._prompter.encode(prompt, call.variables, add_special_tokens=not opens_decoder)
         opening = checkpoint.opening(tokens, inputs)
         self._check_room(len(opening.tokens), call.request.get("max_tokens"))
-        request = {"end_tokens": self._end_tokens, **call.request}
-        request |= {"inputs": opening.inputs, "suppress": opening.suppress}
-        request["suppress_first"] = opening.suppress_first
+        request = {
+            "inputs": opening.inputs,
+            "suppress": opening.suppress,
+            "suppress_first": opening.suppress_first,
+            "end_tokens": self._end_tokens,
+            "max_tokens": None if self._context_length else _UNBOUNDED_TOKENS,
+            **call.request,
+        }
         key = tuple(tokens or ()), id(inputs)
         if repeats[key] and "seed" in request:
             request["seed"] = (int(request["seed"]) + repeats[key]) % 2**64

@@ -5,8 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tolva._base.errors import InputError, ModelError, UnsupportedError
-from tolva._base.other_engines import import_peer
+from tolva._base.errors import InputError, ModelError
 from tolva._base.text import printable
 from tolva._generate.settings import Settings
 
@@ -15,10 +14,11 @@ REPLACEMENT = "\ufffd"  # What decoding gives for bytes that are no character, o
 
 def _load(path: Path) -> tuple[Any, str]:
     """The tokenizer, without the padding and truncation that were saved with it, and its model's kind."""
-    library = import_peer("tokenizers", "tokenizers", UnsupportedError)
+    import tokenizers
+
     data = path.read_bytes()
     try:
-        tokenizer = library.Tokenizer.from_str(data.decode("utf-8-sig"))
+        tokenizer: Any = tokenizers.Tokenizer.from_str(data.decode("utf-8-sig"))
         kind = type(tokenizer.model).__name__
         if hasattr(tokenizer, "compile"):
             tokenizer.padding = tokenizer.truncation = None
