@@ -94,7 +94,7 @@ class Checkpoint:
             raise LimitError(f"the prompt has {length} tokens, and the model's encoder reads at most {limit}")
 
     def _likeliest(self, inputs: Mapping[str, Array], tokens: list[int], candidates: list[int]) -> int:
-        generator = _core.Generator(self.decoder._native, first=self.first and self.first._native)
+        generator = _core.Generator(self.decoder._native, first=self.first._native if self.first else None)
         others = np.setdiff1d(np.arange(generator.vocabulary), candidates).tolist()
         reply = generator.start(tokens, max_tokens=1, inputs=dict(inputs), suppress=others)
         generator.advance([reply])
@@ -169,13 +169,17 @@ def open_checkpoint(
     has_onnx = file is not None or any(name.endswith(".onnx") for name in names)
     shards = weight_files(folder) if not has_onnx or (is_llama(config) and file is None) else []
     if shards and "model_type" in config:
-        context_length = read_config(config).rope.context_length
+        rope = read_config(config).rope
         decoder = compiled(partial(_llama_graph, config_file, shards), [config_file, *shards])
-        return Checkpoint(decoder, None, None, context_length, end_tokens, generation)
+        return Checkpoint(decoder, None, None, rope.context_length, end_tokens, generation)
     if not has_onnx:
         raise _no_model(folder, names)
 
     export = find_export(names, file, genai)
+    if config.flag("is_encoder_decoder") and export.encoder is None:
+        raise ModelError(
+            f"the model is an encoder-decoder, but {export.decoder!r} has no encoder_model.onnx beside it"
+        )
     decoder = exported(export.decoder)
     _check_cache(decoder, export)
     first, encoder = (exported(name) if name else None for name in (export.first, export.encoder))

@@ -9,48 +9,46 @@ from tolva import ops
 from tolva._generate.llama_config import Layer, LlamaConfig
 from tolva._generate.weights import Weights
 from tolva._graph.graph import Graph
-from tolva._graph.node import Node
-from tolva._graph.operand import Operand
+from tolva._graph.node import Node, Tensor
 
 
 def build_llama(config: LlamaConfig, weights: Weights) -> Graph:
     tokens = ops.Data("input_ids", ["batch", "length"], "int64")
     positions = ops.Data("position_ids", ["batch", "length"], "int64")
     pasts: list[Node] = []
-    presents: dict[str, Operand] = {}
+    presents: dict[str, Tensor] = {}
 
     # All layers turn their queries and keys by the same angles: (batch, length, depth / 2).
     angles = positions.astype("float32")[..., None] * config.rope.frequencies
     cos, sin = ops.Cos(angles) * config.rope.amplitude, ops.Sin(angles) * config.rope.amplitude
 
-    def norm(x: Operand, name: str) -> Node:
-        scale = weights.take(f"{name}.weight", x.shape[-1])
+    def norm(x: Node, name: str, width: int = config.width) -> Node:
+        scale = weights.take(f"{name}.weight", width)
         return ops.RMSNormalization(x, scale, epsilon=config.epsilon, name=name)
 
-    def linear(x: Operand, name: str, width: int) -> Node:
-        matrix = weights.take(f"{name}.weight", width, x.shape[-1])
+    def linear(x: Node | Tensor, name: str, inputs: int, outputs: int) -> Node:
+        matrix = weights.take(f"{name}.weight", outputs, inputs)
         y = ops.MatMul(x, ops.Transpose(matrix), name=name)
         if name.rpartition(".")[2] in config.biased:
-            return ops.Add(y, weights.take(f"{name}.bias", width), name=f"{name}.biased")
+            return ops.Add(y, weights.take(f"{name}.bias", outputs), name=f"{name}.biased")
         return y
 
-    def heads(x: Operand, name: str, count: int, layer: Layer) -> Node:
+    def heads(x: Node, name: str, count: int, layer: Layer) -> Node:
         """Queries or keys, with the heads side by side: (batch, length, count * depth)."""
-        y = linear(x, f"{name}_proj", count * config.depth)
+        y = linear(x, f"{name}_proj", config.width, count * config.depth)
         if config.normalizes_heads:
             apart = ops.Reshape(y, [0, 0, count, config.depth])
-            y = ops.Reshape(norm(apart, f"{name}_norm"), [0, 0, count * config.depth])
+            y = ops.Reshape(norm(apart, f"{name}_norm", config.depth), [0, 0, count * config.depth])
         return ops.RotaryEmbedding(y, cos, sin, num_heads=count, name=f"{name}_rope") if layer.rotates else y
 
-    def attention(x: Operand, name: str, index: int, layer: Layer) -> Node:
+    def attention(x: Node, name: str, index: int, layer: Layer) -> Node:
         cache = ["batch", config.kv_heads, "past", config.depth]
-        past_key, past_value = (
-            ops.Data(f"past_key_values.{index}.{part}", cache) for part in ("key", "value")
-        )
+        past_key = ops.Data(f"past_key_values.{index}.key", cache)
+        past_value = ops.Data(f"past_key_values.{index}.value", cache)
         attended = ops.Attention(
             heads(x, f"{name}.q", config.heads, layer),
             heads(x, f"{name}.k", config.kv_heads, layer),
-            linear(x, f"{name}.v_proj", config.kv_heads * config.depth),
+            linear(x, f"{name}.v_proj", config.width, config.kv_heads * config.depth),
             past_key=past_key,
             past_value=past_value,
             q_num_heads=config.heads,
@@ -63,17 +61,18 @@ def build_llama(config: LlamaConfig, weights: Weights) -> Graph:
         pasts.extend([past_key, past_value])
         presents[f"present.{index}.key"] = attended.outputs["present_key"]
         presents[f"present.{index}.value"] = attended.outputs["present_value"]
-        return linear(attended.outputs["Y"], f"{name}.o_proj", config.width)
+        return linear(attended.outputs["Y"], f"{name}.o_proj", config.heads * config.depth, config.width)
 
-    def feed_forward(x: Operand, name: str) -> Node:
+    def feed_forward(x: Node, name: str) -> Node:
         operator, attributes = config.activation
-        gate = linear(x, f"{name}.gate_proj", config.inner_width)
-        up = linear(x, f"{name}.up_proj", config.inner_width)
+        gate = linear(x, f"{name}.gate_proj", config.width, config.inner_width)
+        up = linear(x, f"{name}.up_proj", config.width, config.inner_width)
         activated = getattr(ops, operator)(gate, **attributes, name=f"{name}.act_fn")
-        return linear(ops.Mul(activated, up, name=name), f"{name}.down_proj", config.width)
+        gated = ops.Mul(activated, up, name=name)
+        return linear(gated, f"{name}.down_proj", config.inner_width, config.width)
 
     table, head = weights.take_embeddings(config.vocabulary, config.width, config.is_tied)
-    x = ops.Gather(table, tokens, name="model.embed_tokens")
+    x: Node = ops.Gather(table, tokens, name="model.embed_tokens")
     for index, layer in enumerate(config.layers):
         name = f"model.layers.{index}"
         x = x + attention(norm(x, f"{name}.input_layernorm"), f"{name}.self_attn", index, layer)

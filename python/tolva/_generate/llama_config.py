@@ -156,6 +156,7 @@ def read_config(config: Settings) -> LlamaConfig:
         is_tied=config.flag("tie_word_embeddings"),
     )
     for key in sorted(config.unread):
-        if not _HARMLESS.fullmatch(key) and config.values[key] != _NEUTRAL.get(key, False):
+        is_off = config.values[key] == _NEUTRAL[key] if key in _NEUTRAL else config.values[key] is False
+        if not is_off and not _HARMLESS.fullmatch(key):
             raise config.unsupported(key, f" for {family!r}")
     return result
