@@ -110,7 +110,7 @@ random-graphs: $(call needs,test) ## check 3,000 random graphs and 100 large one
 	$(BIN)python -m tests.random_graphs $(or $(ARGS),--count 3000 --opencl-every 500)
 	$(if $(ARGS),,$(BIN)python -m tests.random_graphs --first 1000000 --count 100)
 
-notebooks: $(call needs,notebooks) ## execute the notebooks; downloads 400 MB of models
+notebooks: $(call needs,notebooks) ## execute the notebooks; downloads 600 MB of models
 	$(BIN)python -m pytest --nbmake --nbmake-timeout=600 notebooks $(ARGS)
 
 test-package: $(call needs,package) ## build dist/, audit it, and install it into clean environments

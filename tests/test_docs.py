@@ -2,6 +2,7 @@
 
 A block whose first line is a comment with a file's name is saved as that file. Other Python blocks run in one
 namespace. A shell block runs if all its commands are in `RUNNABLE`; the rest install, build or benchmark.
+Blocks marked python3 download a model, and are left to tests/models/test_chat.py.
 """
 
 import os

@@ -12,6 +12,7 @@ import pytest
 import tolva
 from benchmarks.models import cache, folders, samples, sources
 from tests.generate.vocabularies import TEMPLATE, byte_fallback, write_tokenizer
+from tests.test_docs import BLOCK, PAGES
 from tolva._generate.prompts import Prompter
 
 pytestmark = pytest.mark.all_models
@@ -86,6 +87,14 @@ def test_smollm2_chats_as_in_transformers(tmp_path):
     second = generator.generate(turns, max_tokens=24)
     assert "Rome" in second.text
     assert second.reused_tokens == first.prompt_tokens + len(first.tokens) - 1
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python3" in page.read_text("utf-8")], ids=lambda page: page.name
+)
+def test_the_examples_that_download_a_model_work_as_written(page):
+    blocks = BLOCK.findall(page.read_text("utf-8"))
+    exec("".join(code for language, code in blocks if language == "python3"), {})
 
 
 def test_the_tokenizers_that_transformers_pins_work_too(tmp_path):

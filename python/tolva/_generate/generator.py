@@ -250,7 +250,8 @@ class Generator:
         if prompt is not None:
             opens_decoder = checkpoint.encoder is not None and inputs is not None
             tokens = self._prompter.encode(prompt, call.variables, add_special_tokens=not opens_decoder)
-        opening = checkpoint.opening(tokens, inputs)
+        with call.clock():
+            opening = checkpoint.opening(tokens, inputs)
         self._check_room(len(opening.tokens), call.request.get("max_tokens"))
         request = {
             "inputs": opening.inputs,
