@@ -1,13 +1,13 @@
 """The language models whose decoding is timed, each as a Hugging Face folder of safetensors."""
 
+import functools
 import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.models import cache, sources
-from benchmarks.models.cases import SMOLLM2
+from benchmarks.models import cache, folders
 
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "generation_config.json")
 # The layers of Llama 3.2 1B. With SmolLM2's vocabulary that makes 1.07 billion weights.
@@ -50,11 +50,9 @@ def weight_shapes(config: dict) -> dict[str, tuple[int, ...]]:
     return {f"model.{name}.weight": shape for name, shape in shapes.items()}
 
 
+@functools.cache
 def smollm2() -> Path:
-    *_, weights = (
-        sources.hub_file(SMOLLM2, name) for name in ("config.json", *TOKENIZER_FILES, "model.safetensors")
-    )
-    return weights.parent
+    return folders.hub_folder(folders.SMOLLM2)
 
 
 def write_seeded_weights(config: dict, target: Path) -> None:

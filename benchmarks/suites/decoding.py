@@ -48,8 +48,9 @@ GENAI_OPTIONS = ("accuracy_level=4", "prune_lm_head=true")
 TIMED_TOKENS = {"smollm2": 32, "seeded-1b": 10}
 SCORED_TOKENS = {"smollm2": 512, "seeded-1b": 64}
 CHECKED_TOKENS = 32
-# Of the losses, as a share of their spread. Unrelated losses would be at 1.4.
-TOLERANCES = {"int8": 0.2, "int4": 0.7}
+# Of the losses, as a share of their spread. Unrelated losses would be at 1.4. Random weights magnify
+# rounding: in 4 bits every engine is near 0.65 on them, and near 0.25 on trained ones.
+TOLERANCES = {"smollm2": {"int8": 0.1, "int4": 0.5}, "seeded-1b": {"int8": 0.2, "int4": 1.0}}
 TEXT_TOKENS = 2048
 CACHE_ITEM_BYTES = 2
 
@@ -107,7 +108,7 @@ class Race:
 
     def check(self, worker: Worker, weights: str) -> dict:
         losses = worker.take_turn()["losses"]
-        if not (error := loss_error(losses, self.reference)) <= TOLERANCES[weights]:
+        if not (error := loss_error(losses, self.reference)) <= TOLERANCES[self.model][weights]:
             raise EngineError(f"wrong: its losses differ from float32's by {error:.2f} of their spread")
         is_whole = len(losses) == len(self.reference)
         return {"loss_error": error} | ({"perplexity": perplexity(losses)} if is_whole else {})

@@ -137,4 +137,4 @@ def test_losses_of_another_text_or_without_a_value_fail_the_check_of_decoding():
     reference, other = random(2, 64).tolist()
     assert decoding.loss_error(reference[:32], reference) == 0
     for losses in (other, [math.nan] * 32):
-        assert not decoding.loss_error(losses, reference) <= max(decoding.TOLERANCES.values())
+        assert not decoding.loss_error(losses, reference) <= decoding.TOLERANCES["seeded-1b"]["int4"]
