@@ -48,7 +48,7 @@ def test_a_second_start_builds_nothing_and_gives_the_same_bits(folder, cache, mo
     expected = logits(folder, **options, compiled_cache=False)
     assert not cache.exists()
     assert logits(folder, **options) == expected
-    monkeypatch.setattr(checkpoint, "build_llama", None)
+    monkeypatch.setattr(checkpoint, "_llama_graph", pytest.fail)
     assert logits(folder, **options) == expected
     assert sorted(folder.iterdir()) == before
 

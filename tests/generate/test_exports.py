@@ -11,7 +11,7 @@ from tests.generate.tiny_decoder import VOCABULARY
 from tests.support import random
 from tolva import ops
 from tolva._generate.checkpoint import open_checkpoint
-from tolva._generate.exports import data_files, find_export
+from tolva._generate.files import data_files, find_export
 from tolva._generate.opening import decoder_start
 from tolva._generate.settings import Settings
 
@@ -120,7 +120,7 @@ SPEECH |= {"no_timestamps_token_id": 40}
         (SPEECH, [21, 40]),
         (SPEECH | {"forced_decoder_ids": [[1, None], [2, 30]]}, [21, 30, 40]),
         (SPEECH | {"forced_decoder_ids": [[1, 20], [2, 30], [3, 40]]}, [20, 30, 40]),
-        (SPEECH | {"language": "en"}, [20, 30, 40]),
+        *((SPEECH | {"language": spelled}, [20, 30, 40]) for spelled in ("en", "<|en|>", "English")),
         (SPEECH | {"task": "translate", "forced_decoder_ids": [[1, 20]]}, [21, 31, 40]),
     ],
 )
@@ -136,7 +136,7 @@ def encoder_decoder(folder, reads_text, **generation):
     """The encoder's result is the `bias` on the decoder's logits."""
     if reads_text:
         inputs = [ops.Data(name, ["batch", "length"], "int64") for name in ("input_ids", "attention_mask")]
-        bias = ops.ReduceSum(ops.Gather(BIASES, inputs[0] * inputs[1]), [1])
+        bias = ops.ReduceSum(ops.Gather(BIASES, inputs[0] * inputs[1]), [1], name="pool")
     else:
         inputs = [ops.Data("sound", ["batch", VOCABULARY])]
         bias = inputs[0][:, None]
@@ -175,3 +175,14 @@ def test_a_prompt_beside_other_inputs_begins_the_decoder(tmp_path):
         checkpoint.opening([5], None)
     with pytest.raises(tolva.InputError, match="a batch of 1"):
         checkpoint.opening(None, {"sound": np.zeros((2, VOCABULARY))})
+
+
+def test_a_rule_needs_a_node_in_only_one_of_the_files(tmp_path):
+    encoder_decoder(tmp_path, True)
+    generator = tolva.Generator(
+        tmp_path, precision={"MatMul_*": "float16"}, weights={"Gather_*": "int8", "pool": "int8"}
+    )
+    assert "float16" in {step.dtype.name for step in generator.model.plan.steps}
+    assert generator.encoder.plan.weight_bytes < BIASES.nbytes / 3
+    with pytest.raises(tolva.ConfigError, match="no node is called 'nowhere'"):
+        tolva.Generator(tmp_path, weights={"nowhere": "int8"})

@@ -10,7 +10,7 @@ import pytest
 import tolva
 from tests.generate import tiny_decoder
 from tests.generate.tiny_llama import write_llama
-from tolva._generate.exports import file_names
+from tolva._generate.files import file_names
 from tolva._generate.hub import download
 
 
@@ -74,7 +74,7 @@ def test_a_model_that_cannot_run_is_refused_before_its_weights_come(hub):
     with pytest.raises(tolva.UnsupportedError, match="num_local_experts"):
         download("a/b")
     (hub.repository / "model.safetensors").unlink()
-    with pytest.raises(tolva.UnsupportedError, match="pickles are never loaded"):
+    with pytest.raises(tolva.ModelError, match="pickles are never loaded"):
         download("a/b")
     assert file_names(hub.local / "snapshots" / hub.commit) == ["config.json"]
 

@@ -21,7 +21,7 @@ from tolva._generate.checkpoint import open_checkpoint
 from tolva._generate.llama import build_llama
 from tolva._generate.llama_config import read_config
 from tolva._generate.settings import Settings
-from tolva._generate.weights import Weights, weight_files
+from tolva._generate.weights import Weights
 
 TOKENS = np.random.default_rng(0).integers(0, 300, (2, 20))
 ACTIVATIONS = {
@@ -160,7 +160,7 @@ def test_the_model_outlives_its_files(tmp_path):
 def test_the_graph_saves_as_valid_onnx(tmp_path):
     settings = VARIANTS["qwen3"] | {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}
     folder = write_llama(tmp_path, **settings)
-    build_llama(config_of(**settings), Weights(weight_files(folder))).save(tmp_path / "llama.onnx")
+    build_llama(config_of(**settings), Weights([folder / "model.safetensors"])).save(tmp_path / "llama.onnx")
     onnx.checker.check_model(tmp_path / "llama.onnx", full_check=True)
     saved, built = tolva.Model(tmp_path / "llama.onnx"), decoder_of(folder)
     np.testing.assert_array_equal(logits_in_pieces(saved, TOKENS, [5]), logits_in_pieces(built, TOKENS, [5]))

@@ -10,17 +10,16 @@ import numpy as np
 
 from tolva import _core
 from tolva._base.arrays import Array, coerce
-from tolva._base.errors import InputError, LimitError, ModelError
+from tolva._base.errors import ConfigError, InputError, LimitError, ModelError
 from tolva._base.text import listing
 from tolva._generate.compiled import compile_cached
-from tolva._generate.exports import Export, file_names, find_export
-from tolva._generate.llama import build_llama
-from tolva._generate.llama_config import is_llama, read_config
+from tolva._generate.files import Export, file_names, find_export, find_shards
+from tolva._generate.llama_config import read_config
 from tolva._generate.opening import Opening, decoder_start, start_token, suppressed
 from tolva._generate.settings import Settings
-from tolva._generate.weights import INDEX_FILE, SINGLE_FILE, Weights, weight_files
 from tolva._runtime.context import Context
 from tolva._runtime.model import Model
+from tolva._runtime.precision import weights_options
 
 # The names that configs give to the number of a decoder's positions.
 _LENGTH_KEYS = ("max_target_positions", "max_position_embeddings", "n_positions", "max_seq_len", "n_ctx")
@@ -116,19 +115,11 @@ def _check_cache(decoder: Model, export: Export) -> None:
         )
 
 
-def _no_model(folder: Path, names: list[str]) -> ModelError:
-    if SINGLE_FILE in names or INDEX_FILE in names:
-        return ModelError(
-            f"{str(folder)!r} has safetensors, but no config.json that gives their 'model_type'"
-        )
-    hint = (
-        "; pickles are never loaded" if any(name.endswith((".bin", ".pt", ".pth")) for name in names) else ""
-    )
-    return ModelError(f"{str(folder)!r} has no {SINGLE_FILE} and no ONNX file{hint}")
-
-
 def _llama_graph(config: Path, shards: list[Path]) -> object:
     """It reads the settings anew, since a cached model must be no older than the files' noted versions."""
+    from tolva._generate.llama import build_llama
+    from tolva._generate.weights import Weights
+
     return build_llama(read_config(Settings.read(config)), Weights(shards))
 
 
@@ -136,6 +127,28 @@ def _onnx_sources(model: Path) -> list[Path]:
     """The model, and whatever beside or below it might be its external data."""
     nearby = (model.parent / name for name in file_names(model.parent))
     return [model, *(path for path in nearby if path.suffix not in _NEVER_DATA)]
+
+
+def _has_node(source: object, key: str) -> bool:
+    try:
+        _core.derive(source, **weights_options({key: "float32"}))
+    except ConfigError:
+        return False
+    return True
+
+
+def _share_rules(models: list[Path], options: Mapping[str, Any]) -> dict[Path, dict[str, Any]]:
+    """Each model's options, without the rules that only the others have nodes for."""
+    shares = {model: dict(options) for model in models}
+    for option in ("precision", "weights"):
+        if len(models) > 1 and isinstance(rules := options.get(option), Mapping):
+            sources = {model: _core.snapshot(model) for model in models}
+            takers = {
+                key: [model for model in models if _has_node(sources[model], key)] or models for key in rules
+            }
+            for model in models:
+                shares[model][option] = {key: rule for key, rule in rules.items() if model in takers[key]}
+    return shares
 
 
 def open_checkpoint(
@@ -157,29 +170,29 @@ def open_checkpoint(
     generation = Settings(given, "generation_config.json or config.json")
     end_tokens = generation.tokens("eos_token_id")
 
-    def compiled(source: Callable[[], object], files: list[Path]) -> Model:
-        if compiled_cache:
-            return compile_cached(source, files, context, model_options)
-        return Model(source(), context, **model_options)
-
-    def exported(name: str) -> Model:
-        return compiled(lambda: folder / name, _onnx_sources(folder / name))
+    def compiled(source: Callable[[], object], files: list[Path], options: Mapping[str, Any]) -> Model:
+        return (
+            compile_cached(source, files, context, options)
+            if compiled_cache
+            else Model(source(), context, **options)
+        )
 
     names = file_names(folder)
-    has_onnx = file is not None or any(name.endswith(".onnx") for name in names)
-    shards = weight_files(folder) if not has_onnx or (is_llama(config) and file is None) else []
-    if shards and "model_type" in config:
+    if shards := [folder / name for name in find_shards(folder, names, file, config)]:
         rope = read_config(config).rope
-        decoder = compiled(partial(_llama_graph, config_file, shards), [config_file, *shards])
+        decoder = compiled(partial(_llama_graph, config_file, shards), [config_file, *shards], model_options)
         return Checkpoint(decoder, None, None, rope.context_length, end_tokens, generation)
-    if not has_onnx:
-        raise _no_model(folder, names)
 
     export = find_export(names, file, genai)
     if config.flag("is_encoder_decoder") and export.encoder is None:
         raise ModelError(
             f"the model is an encoder-decoder, but {export.decoder!r} has no encoder_model.onnx beside it"
         )
+    shares = _share_rules([folder / name for name in export if name], model_options)
+
+    def exported(name: str) -> Model:
+        return compiled(lambda: folder / name, _onnx_sources(folder / name), shares[folder / name])
+
     decoder = exported(export.decoder)
     _check_cache(decoder, export)
     first, encoder = (exported(name) if name else None for name in (export.first, export.encoder))

@@ -12,13 +12,12 @@ from collections.abc import Collection
 from pathlib import Path
 
 from tolva import _core
-from tolva._base.errors import ConfigError, Error, ModelError, UnsupportedError
+from tolva._base.errors import ConfigError, Error, ModelError
 from tolva._base.text import printable
-from tolva._generate.exports import data_files, file_names, find_export
-from tolva._generate.llama_config import is_llama, read_config
+from tolva._generate.files import INDEX_FILE, data_files, file_names, find_export, find_shards
+from tolva._generate.llama_config import read_config
 from tolva._generate.settings import Settings
 from tolva._generate.user_cache import cache_folder, digest
-from tolva._generate.weights import INDEX_FILE, SINGLE_FILE, shard_names
 
 _SETTINGS = [
     "config.json",
@@ -35,15 +34,12 @@ _SETTINGS = [
 _VARIABLES = ("HF_ENDPOINT", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME", "HOME")
 
 
-def _weights_to_fetch(name: str, folder: Path, names: Collection[str], file: str | None) -> list[str]:
+def _weights_to_fetch(folder: Path, names: Collection[str], file: str | None) -> list[str]:
     """`folder` has the settings already, so a model that cannot run is refused before its weights come."""
     config = Settings.read(folder / "config.json")
-    has_onnx = file is not None or any(part.endswith(".onnx") for part in names)
-    if {SINGLE_FILE, INDEX_FILE} & set(names) and (not has_onnx or (is_llama(config) and file is None)):
+    if shards := find_shards(folder, names, file, config):
         read_config(config)
-        return [SINGLE_FILE] if SINGLE_FILE in names else shard_names(Settings.read(folder / INDEX_FILE))
-    if not has_onnx:
-        raise UnsupportedError(f"{name!r} has no {SINGLE_FILE} and no ONNX file; pickles are never loaded")
+        return shards
     export = find_export(names, file, Settings.read(folder / "genai_config.json").section("model"))
     return [part for model in export if model for part in (model, *data_files(model, names))]
 
@@ -60,7 +56,7 @@ def _fetch(name: str, revision: str | None, file: str | None) -> tuple[Path, lis
         names = file_names(folder)
         if not any(part.endswith((".safetensors", ".onnx")) for part in names):
             raise
-    weights = _weights_to_fetch(name, folder, names, file)
+    weights = _weights_to_fetch(folder, names, file)
     if missing := [part for part in weights if not (folder / part).is_file()]:
         snapshot_download(name, revision=commit, allow_patterns=[glob.escape(part) for part in missing])
     return folder, [part for part in _SETTINGS if part in names] + weights

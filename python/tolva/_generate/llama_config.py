@@ -158,5 +158,5 @@ def read_config(config: Settings) -> LlamaConfig:
     for key in sorted(config.unread):
         is_off = config.values[key] == _NEUTRAL[key] if key in _NEUTRAL else config.values[key] is False
         if not is_off and not _HARMLESS.fullmatch(key):
-            raise config.unsupported(key, f" for {family!r}")
+            raise config.unsupported(key, f" for {family!r}; remove the key if it does not change the model")
     return result

@@ -9,6 +9,22 @@ from tolva._base.errors import ModelError
 from tolva._base.text import listing
 from tolva._generate.settings import Settings
 
+# Fine-tuned models for speech often save their language by its name, and know its token by its code.
+_LANGUAGE_CODES = """
+    afrikaans=af albanian=sq amharic=am arabic=ar armenian=hy assamese=as azerbaijani=az bashkir=ba
+    basque=eu belarusian=be bengali=bn bosnian=bs breton=br bulgarian=bg cantonese=yue catalan=ca chinese=zh
+    croatian=hr czech=cs danish=da dutch=nl english=en estonian=et faroese=fo finnish=fi french=fr
+    galician=gl georgian=ka german=de greek=el gujarati=gu haitian_creole=ht hausa=ha hawaiian=haw hebrew=he
+    hindi=hi hungarian=hu icelandic=is indonesian=id italian=it japanese=ja javanese=jw kannada=kn kazakh=kk
+    khmer=km korean=ko lao=lo latin=la latvian=lv lingala=ln lithuanian=lt luxembourgish=lb macedonian=mk
+    malagasy=mg malay=ms malayalam=ml maltese=mt maori=mi marathi=mr mongolian=mn myanmar=my nepali=ne
+    norwegian=no nynorsk=nn occitan=oc pashto=ps persian=fa polish=pl portuguese=pt punjabi=pa romanian=ro
+    russian=ru sanskrit=sa serbian=sr shona=sn sindhi=sd sinhala=si slovak=sk slovenian=sl somali=so
+    spanish=es sundanese=su swahili=sw swedish=sv tagalog=tl tajik=tg tamil=ta tatar=tt telugu=te thai=th
+    tibetan=bo turkish=tr turkmen=tk ukrainian=uk urdu=ur uzbek=uz vietnamese=vi welsh=cy yiddish=yi
+    yoruba=yo
+"""
+
 
 @dataclass(frozen=True)
 class Opening:
@@ -58,7 +74,9 @@ def decoder_start(generation: Settings, likeliest: Callable[[list[int], list[int
     forced = generation.get("forced_decoder_ids", [], _is_forced, "pairs of a place, from 1 on, and a token")
     rest = [] if language or task else [token for _, token in forced]
     if language:
-        known = languages.get(language.lower(), languages.get(f"<|{language.lower()}|>"))
+        codes = dict(pair.split("=") for pair in _LANGUAGE_CODES.split())
+        spelled = language.lower().strip("<|>").replace(" ", "_")
+        known = languages.get(f"<|{codes.get(spelled, spelled)}|>")
         if known is None:
             raise generation.invalid("language", f"it must be a code such as {listing(list(languages), 3)}")
         rest = [known]

@@ -8,11 +8,7 @@ from typing import NamedTuple
 from tolva import _core, ops
 from tolva._base.errors import ModelError, UnsupportedError
 from tolva._base.text import listing, printable
-from tolva._generate.settings import Settings
 from tolva._graph.node import Node
-
-SINGLE_FILE = "model.safetensors"
-INDEX_FILE = "model.safetensors.index.json"
 
 # Each with its size in bytes.
 _DTYPES = {"F32": ("float32", 4), "F16": ("float16", 2), "BF16": ("bfloat16", 2)}
@@ -25,21 +21,6 @@ class _Stored(NamedTuple):
     offset: int
     dtype: str
     shape: tuple[int, ...]
-
-
-def shard_names(index: Settings) -> list[str]:
-    shards = index.section("weight_map")
-    return sorted({shards.file(tensor) for tensor in shards.values})
-
-
-def weight_files(folder: Path) -> list[Path]:
-    """Empty if the folder has no safetensors."""
-    if (folder / SINGLE_FILE).is_file():
-        return [folder / SINGLE_FILE]
-    paths = [folder / name for name in shard_names(Settings.read(folder / INDEX_FILE))]
-    if missing := [path.name for path in paths if not path.is_file()]:
-        raise ModelError(f"{INDEX_FILE} names files that {str(folder)!r} does not have: {listing(missing)}")
-    return paths
 
 
 def _tensors_of(path: Path) -> Iterator[tuple[str, _Stored]]:

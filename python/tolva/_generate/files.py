@@ -1,6 +1,7 @@
-"""Which ONNX files of a folder make up a model, by the names that Optimum and onnxruntime-genai give them.
+"""Which files make up a model: safetensors, or ONNX files as Optimum and onnxruntime-genai name them.
 
-The choice looks only at names, so it serves a repository that has yet to be downloaded too.
+The choice needs only the folder's settings and the names of its other files, so it also serves a repository
+whose weights have yet to be downloaded.
 """
 
 import glob
@@ -11,7 +12,11 @@ from typing import NamedTuple
 
 from tolva._base.errors import ConfigError, ModelError
 from tolva._base.text import listing, suggestion
+from tolva._generate.llama_config import is_llama
 from tolva._generate.settings import Settings
+
+SINGLE_FILE = "model.safetensors"
+INDEX_FILE = "model.safetensors.index.json"
 
 # A variant, such as "_q4", follows the role in each of its files' names.
 _NAME = re.compile(
@@ -34,6 +39,31 @@ def file_names(folder: Path) -> list[str]:
     """As a repository lists them, down to two levels below the folder, and without hidden ones."""
     found = (name for pattern in ("*", "*/*", "*/*/*") for name in glob.glob(pattern, root_dir=folder))
     return sorted(Path(name).as_posix() for name in found if (folder / name).is_file())
+
+
+def find_shards(folder: Path, names: Collection[str], file: str | None, config: Settings) -> list[str]:
+    """The safetensors to build the model from. There are none if ONNX files are to be used instead."""
+    has_onnx = any(name.endswith(".onnx") for name in names)
+    if file is not None or (has_onnx and not is_llama(config)):
+        return []
+    index = Settings.read(folder / INDEX_FILE).section("weight_map")
+    shards = (
+        [SINGLE_FILE] if SINGLE_FILE in names else sorted({index.file(tensor) for tensor in index.values})
+    )
+    if missing := [name for name in shards if name not in names]:
+        if has_onnx:  # Exports often come with a copy of their source's JSON files.
+            return []
+        raise ModelError(f"{INDEX_FILE} names files that the model does not have: {listing(missing)}")
+    if not shards and not has_onnx:
+        hint = (
+            "; pickles are never loaded"
+            if any(name.endswith((".bin", ".pt", ".pth")) for name in names)
+            else ""
+        )
+        raise ModelError(f"{str(folder)!r} has no {SINGLE_FILE} and no ONNX file{hint}")
+    if shards and "model_type" not in config:
+        raise ModelError(f"{str(folder)!r} has safetensors, but no config.json that gives their 'model_type'")
+    return shards
 
 
 def _usual_decoder(models: list[str]) -> str:
