@@ -117,6 +117,14 @@ def test_a_stop_string_may_span_tokens(beams, generator):
     assert generator.generate("a", stop=["a the", "mate"], **options).text == " the cat sat on the mat"
 
 
+def test_a_stop_string_may_be_a_special_token(generator):
+    wanted = generator.encode(" the<s> cat")
+    hook = dictating(generator, "a", wanted)
+    assert generator.generate("a", on_logits=hook).text == " the cat"
+    reply = generator.generate("a", on_logits=hook, stop="<s>")
+    assert (reply.text, reply.tokens, reply.finish_reason) == (" the", wanted[:2], "stop")
+
+
 def test_seeds_repeat_and_a_repeated_prompt_gets_the_next(generator):
     options = {"max_tokens": 10, "temperature": 1.0}
     replies = [generator.generate("a", seed=seed, **options) for seed in (5, 6, 7)]
@@ -262,6 +270,7 @@ def test_a_folder_without_a_tokenizer_takes_tokens(tmp_path, generator):
         ("a", {"temperature": "hot"}, "temperature"),
         ("a", {"top_p": 2}, "top_p"),
         ("a", {"stop": ""}, "not empty"),
+        ("a", {"stop": "\ud800"}, "surrogate"),
         ("a", {"stop": [2]}, "strings"),
         ("a", {"end_tokens": 2}, "end_tokens"),
         ("a", {"on_logits": 1}, "on_logits"),
@@ -303,6 +312,11 @@ def test_a_batch_is_a_list(generator):
 def test_a_wrong_setting_is_named(options, message, folder):
     with pytest.raises(tolva.Error, match=message):
         tolva.Generator(folder, **options)
+
+
+def test_a_model_is_no_folder(generator):
+    with pytest.raises(tolva.ModelError, match="folder or name, not Model"):
+        tolva.Generator(generator.model)
 
 
 def test_the_models_options_reach_it(folder, generator):

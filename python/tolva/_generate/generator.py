@@ -55,7 +55,7 @@ class Generator:
         check_model_options(model_options)
         if context_length is not None:
             context_length = whole_number(context_length, "context_length", 2, _MOST_TOKENS)
-        path = Path(folder).expanduser()
+        path = _path(folder)
         self._name = os.fspath(folder)
         with ThreadPoolExecutor(1) as pool:  # A tokenizer can take as long to load as its model.
             prompter = pool.submit(Prompter, path)
@@ -82,7 +82,7 @@ class Generator:
         from tolva._generate.hub import download
 
         check_model_options(options)
-        is_local = Path(name).expanduser().exists()
+        is_local = _path(name).exists()
         generator = cls(
             name if is_local else download(name, revision, file=options.get("file")), context, **options
         )
@@ -179,7 +179,7 @@ class Generator:
         if phase not in ("tokens", "prompt"):
             raise InputError(f"phase is 'tokens' or 'prompt', not {phase!r}")
         call, profiler = Call(options), _core.Profiler()
-        call.request.setdefault("end_tokens", ())
+        call.end_tokens = () if call.end_tokens is None else call.end_tokens
         draft = self._start(prompt, inputs, call, Counter())
         if phase == "prompt":
             self.forget()
@@ -226,7 +226,7 @@ class Generator:
     def _check_room(self, prompt_tokens: int, max_tokens: object) -> None:
         """A reply that the context cut short would pass for one that had all its `max_tokens`."""
         limit = self._context_length
-        wanted = 1 if max_tokens is None else whole_number(max_tokens, "max_tokens", 0, _MOST_TOKENS)
+        wanted = 1 if max_tokens is None else whole_number(max_tokens, "max_tokens", 1, _MOST_TOKENS)
         if limit and prompt_tokens >= limit:
             raise LimitError(
                 f"the prompt has {prompt_tokens} tokens, which leaves no room for a reply in the model's "
@@ -242,8 +242,10 @@ class Generator:
         self, prompt: Prompt | None, inputs: Inputs | None, call: Call, repeats: Counter[object]
     ) -> Draft:
         checkpoint, engine = self._open()
-        if call.stops:
-            self._prompter.require_tokenizer("stop=")
+        end_tokens = [*self._end_tokens] if call.end_tokens is None else [*call.end_tokens]
+        for stop in call.stops:  # The text leaves special tokens out, so it would never show one.
+            if (token := self._prompter.require_tokenizer("stop=").special_token(stop)) is not None:
+                end_tokens.append(token)
         if prompt is None and inputs is None:
             raise InputError("give a prompt" + (", or the encoder's inputs=" if checkpoint.encoder else ""))
         tokens = None
@@ -257,7 +259,7 @@ class Generator:
             "inputs": opening.inputs,
             "suppress": opening.suppress,
             "suppress_first": opening.suppress_first,
-            "end_tokens": self._end_tokens,
+            "end_tokens": end_tokens,
             "max_tokens": None if self._context_length else _UNBOUNDED_TOKENS,
             **call.request,
         }
@@ -291,6 +293,12 @@ class Generator:
                 yield piece
             if draft.native.finish_reason:
                 return draft.reply("".join(pieces))
+
+
+def _path(folder: object) -> Path:
+    if not isinstance(folder, str | os.PathLike):
+        raise ModelError(f"a generator takes a model's folder or name, not {type(folder).__name__}")
+    return Path(os.path.expanduser(folder))
 
 
 def _paired(

@@ -1,7 +1,7 @@
 """The options of a generator and of each call. The engine checks the numbers that it takes."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypedDict
 
@@ -64,6 +64,8 @@ def _stop_strings(stop: object) -> tuple[str, ...]:
     for string in stops:
         if not isinstance(string, str) or not string:
             raise InputError(f"stop takes strings that are not empty, not {string!r}")
+        if any("\ud800" <= letter <= "\udfff" for letter in string):
+            raise InputError(f"the stop string {string!r} has a surrogate, which no text contains")
     return stops
 
 
@@ -78,6 +80,9 @@ class Call:
                 raise InputError(f"there is no option {name!r}{hint}")
         self.request: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         self.stops = _stop_strings(self.request.pop("stop", ()))
+        self.end_tokens: Collection[int] | None = self.request.pop("end_tokens", None)
+        if not isinstance(self.end_tokens, Collection | None):
+            raise InputError(f"end_tokens is a list of token ids, not {type(self.end_tokens).__name__}")
         self.variables = self.request.pop("template_variables", {})
         if not isinstance(self.variables, Mapping):
             raise InputError(f"template_variables is a dict by name, not {type(self.variables).__name__}")

@@ -63,6 +63,11 @@ class Tokenizer:
         """Special tokens have no text, and neither have those beyond the vocabulary."""
         return str(self._library.decode(tokens, skip_special_tokens=True))
 
+    def special_token(self, text: str) -> int | None:
+        """The special token that is spelled so, if there is one."""
+        token: int | None = self._library.token_to_id(text)
+        return token if token is not None and self.is_silent(token) else None
+
     def is_silent(self, token: int) -> bool:
         """Whether `decode` skips the token. A space that it strips from the start is not skipped."""
         return not self.decode([token]) and self.decode([*self._word, token]) == self.decode(self._word)
