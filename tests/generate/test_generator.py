@@ -83,9 +83,9 @@ def test_a_continuation_starts_with_its_space_and_a_message_does_not(tmp_path):
     cat = generator.encode("cat")[1:]
     texts = [
         generator.generate(prompt, on_logits=dictating(generator, prompt, cat)).text
-        for prompt in ("the", CHAT)
+        for prompt in ("the", CHAT, [*CHAT, {"role": "assistant", "content": "the"}])
     ]
-    assert texts == [" cat", "cat"]
+    assert texts == [" cat", "cat", " cat"]
 
 
 @pytest.mark.parametrize(

@@ -89,6 +89,12 @@ def test_smollm2_chats_as_in_transformers(tmp_path):
     assert second.reused_tokens == first.prompt_tokens + len(first.tokens) - 1
 
 
+def test_a_model_without_a_context_length_does_not_go_on_for_ever():
+    generator = tolva.Generator(folders.FOLDERS["t5_merged"]())
+    reply = generator.generate("translate English to German: Good morning.", end_tokens=[])
+    assert (generator.context_length, len(reply.tokens), reply.finish_reason) == (None, 1024, "length")
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```python3" in page.read_text("utf-8")], ids=lambda page: page.name
 )

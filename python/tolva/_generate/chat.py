@@ -90,6 +90,12 @@ def _checked(messages: Sequence[Message]) -> list[dict[str, Any]]:
     return [{key: value for key, value in message.items() if value is not None} for message in messages]
 
 
+def has_begun(messages: Sequence[Message], variables: Mapping[str, Any]) -> bool:
+    """Whether the reply continues the last message, and is no new one."""
+    is_open = messages[-1]["role"] == "assistant" and isinstance(messages[-1].get("content"), str)
+    return is_open and not variables.get("add_generation_prompt")
+
+
 def _read_templates(folder: Path, settings: Settings) -> dict[str, str]:
     """By name. Files of their own take precedence over the tokenizer's settings."""
     files = {path.stem: path for path in folder.glob("additional_chat_templates/*.jinja")}
@@ -131,8 +137,7 @@ class ChatTemplate:
     def render(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
         """The text that the assistant's next message follows, or its last if the messages end with one."""
         chat = _checked(messages)
-        begun = chat[-1].get("content") if chat[-1]["role"] == "assistant" else None
-        is_begun = isinstance(begun, str) and not variables.get("add_generation_prompt")
+        is_begun = has_begun(chat, variables)
         if is_begun:
             chat[-1]["content"] += _CUT
         defaults = {"add_generation_prompt": not is_begun, "tools": None, "documents": None}

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from tolva import _core
 from tolva._base.errors import InputError, LimitError, ModelError, Stopped
-from tolva._generate.checkpoint import Checkpoint, open_checkpoint
 from tolva._generate.extra import needs_extra
 from tolva._generate.options import Call, Options, check_model_options
-from tolva._generate.prompts import Prompt, Prompter, is_chat, token_ids
+from tolva._generate.prompts import Prompt, Prompter, is_continued, token_ids
 from tolva._generate.reply import Draft, Reply, Stream
 from tolva._runtime.context import Context, whole_number
 from tolva._runtime.model import Model
 
 if TYPE_CHECKING:
+    from tolva._generate.checkpoint import Checkpoint
     from tolva._runtime.profile import Profile
 
 Inputs = Mapping[str, Any]
@@ -57,19 +57,22 @@ class Generator:
             context_length = whole_number(context_length, "context_length", 2, _MOST_TOKENS)
         path = _path(folder)
         self._name = os.fspath(folder)
-        with ThreadPoolExecutor(1) as pool:  # A tokenizer can take as long to load as its model.
+        with ThreadPoolExecutor(1) as pool:
+            # A tokenizer takes longer to load than a compiled model, so it starts before all else.
             prompter = pool.submit(Prompter, path)
+            from tolva._generate.checkpoint import open_checkpoint
+
             checkpoint = open_checkpoint(path, context, file=file, **model_options)
         self._prompter = prompter.result()
         self._context_length = context_length or checkpoint.context_length
-        self._end_tokens = tuple(dict.fromkeys([*checkpoint.end_tokens, *self._prompter.end_tokens]))
         engine = _core.Generator(
             checkpoint.decoder._native,
             first=checkpoint.first._native if checkpoint.first else None,
             cache=cache,
             context_length=self._context_length,
         )
-        self._end_tokens = tuple(token for token in self._end_tokens if token < engine.vocabulary)
+        named = dict.fromkeys([*checkpoint.end_tokens, *self._prompter.end_tokens])
+        self._end_tokens = tuple(token for token in named if token < engine.vocabulary)
         self._parts: tuple[Checkpoint, _core.Generator] | None = checkpoint, engine
         self._turn = threading.RLock()  # A hook that generates gets the engine's error, and does not hang.
 
@@ -89,7 +92,7 @@ class Generator:
         generator._name = os.fspath(name)
         return generator
 
-    def _open(self) -> tuple[Checkpoint, _core.Generator]:
+    def _open(self) -> tuple["Checkpoint", _core.Generator]:
         if (parts := self._parts) is None:
             raise ModelError("the generator is closed")
         return parts
@@ -267,7 +270,7 @@ class Generator:
         if repeats[key] and "seed" in request:
             request["seed"] = (int(request["seed"]) + repeats[key]) % 2**64
         repeats[key] += 1
-        preceding = () if is_chat(prompt) else opening.tokens
+        preceding = opening.tokens if is_continued(prompt, call.variables) else ()
         return Draft(engine, opening.tokens, request, self._prompter.tokenizer, preceding, call.stops)
 
     def _advance(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tolva._base.errors import InputError
-from tolva._generate.chat import ChatTemplate, Message
+from tolva._generate.chat import ChatTemplate, Message, has_begun
 from tolva._generate.tokenizer import Tokenizer
 from tolva._generate.transcript import Transcript
 
@@ -17,14 +17,20 @@ Prompt = str | Sequence[Message] | Sequence[int] | NDArray[np.integer[Any]]
 _KINDS = "a prompt is a string, a list of chat messages or a list of token ids"
 
 
-def is_chat(prompt: object) -> bool:
+def _is_chat(prompt: object) -> bool:
     return isinstance(prompt, Sequence) and len(prompt) > 0 and isinstance(prompt[0], Mapping)
+
+
+def is_continued(prompt: Any, variables: Mapping[str, Any]) -> bool:
+    """Whether a reply goes on from the prompt's last word, so that it may start with a space."""
+    return not _is_chat(prompt) or has_begun(prompt, variables)
 
 
 def token_ids(given: Any) -> list[int]:
     """From a list or an array, which may be a batch of one as tokenizers give it."""
     if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
-        raise InputError(f"{_KINDS}, not {type(given).__name__}")
+        hint = "; an encoder's feed goes into inputs=" if isinstance(given, Mapping) else ""
+        raise InputError(f"{_KINDS}, not {type(given).__name__}{hint}")
     items = given.tolist() if hasattr(given, "tolist") else list(given)
     if not isinstance(items, list):
         raise InputError(f"{_KINDS}, not a single number")
@@ -59,7 +65,7 @@ class Prompter:
         return self.tokenizer
 
     def encode(self, prompt: Any, variables: Mapping[str, Any], add_special_tokens: bool = True) -> list[int]:
-        if is_chat(prompt):
+        if _is_chat(prompt):
             tokenizer = self.require_tokenizer("a chat")
             assert self._template is not None
             # A template writes the special tokens itself.
