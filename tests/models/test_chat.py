@@ -89,6 +89,19 @@ def test_smollm2_chats_as_in_transformers(tmp_path):
     assert second.reused_tokens == first.prompt_tokens + len(first.tokens) - 1
 
 
+def test_whisper_takes_a_batch_of_feeds_and_the_start_of_its_text():
+    generator = tolva.Generator(folders.FOLDERS["whisper_merged"]())
+    wave = samples.speech()
+    feeds = [{"input_features": samples.spectrogram(clip)} for clip in (wave, wave[: len(wave) // 2])]
+    whole, half = replies = generator.generate_batch(inputs=feeds, max_tokens=32)
+    assert "fog" in whole.text and "fog" not in half.text
+    assert ["".join(generator.stream(inputs=feed, max_tokens=32)) for feed in feeds] == list(
+        map(str, replies)
+    )
+    start = generator.decode(whole.tokens[:3])
+    assert start + generator.generate(start, inputs=feeds[0]).text == whole.text
+
+
 def test_a_model_without_a_context_length_does_not_go_on_for_ever():
     generator = tolva.Generator(folders.FOLDERS["t5_merged"]())
     reply = generator.generate("translate English to German: Good morning.", end_tokens=[])
