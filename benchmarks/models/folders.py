@@ -104,6 +104,7 @@ FOLDERS: dict[str, Callable[[], Path]] = {
     **_optimum("t5_unmerged", T5, "text2text-generation-with-past", _UNMERGED),
     **_optimum("whisper_unmerged", WHISPER, "automatic-speech-recognition-with-past", _UNMERGED),
     "smollm2_genai": lambda: genai_export("smollm2_genai", hub_folder(SMOLLM2), "fp32"),
+    "whisper_genai": lambda: genai_export("whisper_genai", hub_folder(WHISPER), "fp32"),
     "smollm2_genai_int4": lambda: genai_export("smollm2_genai_int4", hub_folder(SMOLLM2), "int4"),
 }
 

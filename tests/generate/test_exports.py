@@ -126,7 +126,7 @@ SPEECH |= {"no_timestamps_token_id": 40}
 )
 def test_a_decoder_starts_as_its_settings_say(settings, rest):
     generation = Settings({"decoder_start_token_id": 9, **settings}, "generation_config.json")
-    assert decoder_start(generation, lambda _, candidates: max(candidates)) == [9, *rest]
+    assert decoder_start(generation, [], lambda _, candidates: max(candidates)) == [9, *rest]
 
 
 BIASES = random(VOCABULARY, VOCABULARY, seed=7) * 3

@@ -81,7 +81,7 @@ def replies():
         return dict(zip(questions, ask_transformers(list(questions.values()), Path(scratch)), strict=True))
 
 
-@pytest.mark.parametrize("name", [name for name in folders.FOLDERS if not name.endswith("int4")])
+@pytest.mark.parametrize("name", sorted(folders.FOLDERS.keys() - {"smollm2_genai_int4", "whisper_genai"}))
 def test_a_real_model_chooses_the_tokens_of_transformers(name):
     model = name.partition("_")[0]
     prompt = MODELS[model][2]
@@ -97,6 +97,15 @@ def test_a_real_model_chooses_the_tokens_of_transformers(name):
             assert reply.text.strip() == text.strip() != ""
         ends = generator.end_tokens
         assert [t for t in reply.tokens if t not in ends] == [t for t in expected if t not in ends]
+
+
+def test_whisper_from_genai_is_told_how_to_start():
+    generator = tolva.Generator(folders.FOLDERS["whisper_genai"]())
+    inputs = {"audio_features": sound()}
+    with pytest.raises(tolva.InputError, match="first tokens as the prompt"):
+        generator.generate(inputs=inputs)
+    reply = generator.generate("<|startoftranscript|><|en|><|transcribe|><|notimestamps|>", inputs=inputs)
+    assert reply.text.strip() == replies()["whisper", 1][2].strip()
 
 
 def test_an_export_in_four_bits_answers_a_question():

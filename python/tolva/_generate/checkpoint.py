@@ -15,7 +15,7 @@ from tolva._base.text import listing
 from tolva._generate.compiled import compile_cached
 from tolva._generate.files import Export, file_names, find_export, find_shards
 from tolva._generate.llama_config import read_config
-from tolva._generate.opening import Opening, decoder_start, start_token, suppressed
+from tolva._generate.opening import Opening, decoder_start, suppressed
 from tolva._generate.settings import Settings
 from tolva._runtime.context import Context
 from tolva._runtime.model import Model
@@ -56,8 +56,7 @@ class Checkpoint:
             if tokens and "input_ids" in self.encoder._input_names and "input_ids" not in feed:
                 feed["input_ids"], tokens = [tokens], []
             fed = self._encode(self.encoder, feed)
-            if tokens[:1] != [start_token(self.generation)]:
-                tokens = decoder_start(self.generation, partial(self._likeliest, fed)) + tokens
+            tokens = decoder_start(self.generation, tokens, partial(self._likeliest, fed))
         return Opening(
             tokens, fed, suppressed(self.generation), self.generation.tokens("begin_suppress_tokens")
         )
@@ -83,7 +82,11 @@ class Checkpoint:
                 feed.setdefault("attention_mask", ones)
         known = {**feed, **encoder.run(feed)}
         taken = {name for model in (self.decoder, self.first) if model for name in model._input_names}
-        sources = {name: _ENCODER_NAMES.get(name, name) for name in taken - {"input_ids", "attention_mask"}}
+        # The encoder of onnxruntime-genai also gives the keys and values that the decoder attends to.
+        sources = {
+            name: _ENCODER_NAMES.get(name, name.replace("past_", "present_", 1))
+            for name in taken - {"input_ids", "attention_mask"}
+        }
         known.setdefault("last_hidden_state", known[encoder.outputs[0].name])
         return {name: known[source] for name, source in sources.items() if source in known}
 
@@ -98,6 +101,17 @@ class Checkpoint:
         reply = generator.start(tokens, max_tokens=1, inputs=dict(inputs), suppress=others)
         generator.advance([reply])
         return reply.tokens()[0]
+
+
+def _generation_settings(folder: Path, config: Settings, genai: Settings) -> Settings:
+    """Later files override earlier ones. genai's `bos_token_id` is not where a decoder after an encoder starts."""
+    of_genai = {key: genai.values[key] for key in ("bos_token_id", "eos_token_id") if key in genai}
+    if "encoder" in genai:
+        of_genai.pop("bos_token_id", None)
+    own = Settings.read(folder / "generation_config.json")
+    layers = (config.section("decoder").values, config.values, of_genai, own.values)
+    given = {key: value for layer in layers for key, value in layer.items() if value is not None}
+    return Settings(given, "generation_config.json or config.json")
 
 
 def _context_length(config: Settings) -> int | None:
@@ -165,9 +179,7 @@ def open_checkpoint(
     config_file = folder / "config.json"
     config = Settings.read(config_file)
     genai = Settings.read(folder / "genai_config.json").section("model")
-    layers = (config.section("decoder"), config, genai, Settings.read(folder / "generation_config.json"))
-    given = {key: part.values[key] for part in layers for key in part.values if key in part}
-    generation = Settings(given, "generation_config.json or config.json")
+    generation = _generation_settings(folder, config, genai)
     end_tokens = generation.tokens("eos_token_id")
 
     def compiled(source: Callable[[], object], files: list[Path], options: Mapping[str, Any]) -> Model:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tolva._base.arrays import Array
-from tolva._base.errors import ModelError
+from tolva._base.errors import InputError
 from tolva._base.text import listing
 from tolva._generate.settings import Settings
 
@@ -55,20 +55,23 @@ def suppressed(generation: Settings) -> tuple[int, ...]:
     return (*generation.tokens("suppress_tokens"), *sorted(banned))
 
 
-def start_token(generation: Settings) -> int:
-    found = generation.tokens("decoder_start_token_id") or generation.tokens("bos_token_id")
-    if not found:
-        raise ModelError("neither generation_config.json nor config.json gives 'decoder_start_token_id'")
-    return found[0]
-
-
-def decoder_start(generation: Settings, likeliest: Callable[[list[int], list[int]], int]) -> list[int]:
-    """The tokens that an encoder-decoder's decoder begins with.
+def decoder_start(
+    generation: Settings, prompt: list[int], likeliest: Callable[[list[int], list[int]], int]
+) -> list[int]:
+    """The tokens that an encoder-decoder's decoder begins with: the usual ones, unless the prompt has a start
+    of its own, and then the prompt.
 
     A model for speech in many languages is told which it hears. If the settings leave that open,
     `likeliest(tokens, candidates)` asks the model.
     """
-    start = [start_token(generation)]
+    start = list((generation.tokens("decoder_start_token_id") or generation.tokens("bos_token_id"))[:1])
+    if prompt and start in ([], prompt[:1]):
+        return prompt
+    if not start:
+        raise InputError(
+            "the model's settings have no 'decoder_start_token_id'; copy its generation_config.json into the "
+            "folder, or give the decoder's first tokens as the prompt"
+        )
     languages, tasks = _ids_by_name(generation, "lang_to_id"), _ids_by_name(generation, "task_to_id")
     language, task = generation.text("language", None), generation.text("task", None)
     forced = generation.get("forced_decoder_ids", [], _is_forced, "pairs of a place, from 1 on, and a token")
@@ -87,4 +90,5 @@ def decoder_start(generation: Settings, likeliest: Callable[[list[int], list[int
     if (language or task) and (task or "transcribe") in tasks:
         rest.append(tasks[task or "transcribe"])
     rest += [token for token in generation.tokens("no_timestamps_token_id") if token not in rest]
-    return start + [token for token in rest or generation.tokens("forced_bos_token_id") if token is not None]
+    rest = rest or list(generation.tokens("forced_bos_token_id"))
+    return start + [token for token in rest if token is not None] + prompt
