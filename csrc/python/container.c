@@ -25,6 +25,7 @@ static int feed_channels_last(tv_py_state *state, tv_graph *graph, PyObject *nam
 typedef struct saving {
   tv_py_state *state;
   const tv_graph *source;
+  tv_pool *pool;   // Helps to round the weights.
   tv_graph *copy;  // Of the source, with its inputs as they are to be fed.
   const char *path;
   int packs;
@@ -63,9 +64,13 @@ static tv_status copy_source(void *context) {
 static tv_status save(void *context) {
   saving *job = context;
   // Folding computes, so it gets the floating-point mode that runs have.
+  tv_team team = {0};
+  tv_thread_settings saved = tv_team_enter(&team, job->pool);
+  tv_status status = tv_prepare_for_file(&job->copy, &team);
+  tv_team_leave(&team, saved);
+  // The hook may want the pool's threads.
   tv_team alone = {0};
-  tv_thread_settings saved = tv_team_enter(&alone, NULL);
-  tv_status status = tv_prepare_for_file(&job->copy);
+  saved = tv_team_enter(&alone, NULL);
   status =
       status ? status : tv_container_save(job->copy, job->path, &(tv_container_hook){pack, job, job->packs});
   tv_team_leave(&alone, saved);
@@ -77,10 +82,12 @@ static PyObject *save_container(PyObject *module, PyObject *arguments) {
   PyObject *capsule = NULL;
   PyObject *path = NULL;
   PyObject *channels_last = NULL;
-  if (!PyArg_ParseTuple(arguments, "OO&OpO", &capsule, PyUnicode_FSConverter, &path, &channels_last,
-                        &job.packs, &job.compile)) {
+  const tv_py_context *context = NULL;
+  if (!PyArg_ParseTuple(arguments, "OO!O&OpO", &capsule, job.state->context_type, &context,
+                        PyUnicode_FSConverter, &path, &channels_last, &job.packs, &job.compile)) {
     return NULL;
   }
+  job.pool = context->runtime->context->pool;
   job.path = PyBytes_AsString(path);
   job.source = PyCapsule_GetPointer(capsule, TV_PY_GRAPH_CAPSULE);
   bool failed = !job.source || tv_py_check(job.state, tv_py_compute(copy_source, &job)) < 0 ||
@@ -147,7 +154,7 @@ static PyObject *census(PyObject *module, PyObject *source) {
 
 PyMethodDef tv_py_container_functions[] = {
     {"save_container", save_container, METH_VARARGS,
-     "save_container(graph, path, channels_last, packed, compile, /)\n--\n\n"
+     "save_container(graph, context, path, channels_last, packed, compile, /)\n--\n\n"
      "Cleans a graph and writes it. `compile(draft)` gives a model, whose packed weights may go with it."},
     {"census", census, METH_O,
      "census(source, /)\n--\n\nEach node's name, domain, type and whether it is custom; the constants' "

@@ -5,4 +5,4 @@
 
 // Cleans the graph, and narrows its weights as far as a model of it would, so that a model of the result
 // gives the same bits. It may release the graph and put another in its place, also if it then fails.
-TV_MUST_USE tv_status tv_prepare_for_file(tv_graph **graph);
+TV_MUST_USE tv_status tv_prepare_for_file(tv_graph **graph, tv_team *team);

@@ -23,6 +23,7 @@ def default_threads(root: str = "", /) -> int: ...
 def census(source: object, /) -> tuple[list[tuple[str, str, str, bool]], int, int]: ...
 def save_container(
     graph: object,
+    context: Context,
     path: str,
     channels_last: Collection[str],
     packed: bool,

@@ -164,8 +164,8 @@ static void mark_applied(tv_graph *graph) {
   }
 }
 
-tv_status tv_narrow_for_file(tv_graph *graph) {
-  TV_TRY(tv_visit_weights(graph, narrow_value, &(narrowing){.is_for_file = true}));
+tv_status tv_narrow_for_file(tv_graph *graph, tv_team *team) {
+  TV_TRY(tv_visit_weights(graph, narrow_value, &(narrowing){.team = team, .is_for_file = true}));
   mark_applied(graph);
   return TV_OK;
 }

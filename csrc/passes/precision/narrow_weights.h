@@ -17,7 +17,7 @@ TV_MUST_USE tv_status tv_narrow_weights(tv_graph *graph);
 
 // The same, but it leaves a weight whose uses want forms that would together be larger than it is. Those are
 // made when the file is loaded.
-TV_MUST_USE tv_status tv_narrow_for_file(tv_graph *graph);
+TV_MUST_USE tv_status tv_narrow_for_file(tv_graph *graph, tv_team *team);
 
 // For what fusions have computed from weights. Only int8 nodes need that rounded for a second time.
 TV_MUST_USE tv_status tv_narrow_merged_weights(tv_graph *graph);

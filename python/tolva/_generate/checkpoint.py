@@ -104,9 +104,8 @@ class Checkpoint:
 
 
 def _generation_settings(folder: Path, config: Settings, genai: Settings) -> Settings:
-    """Later files override earlier ones. genai's `bos_token_id` is not where a decoder after an encoder starts."""
     of_genai = {key: genai.values[key] for key in ("bos_token_id", "eos_token_id") if key in genai}
-    if "encoder" in genai:
+    if "encoder" in genai:  # Its decoder then starts with another token, which the file does not name.
         of_genai.pop("bos_token_id", None)
     own = Settings.read(folder / "generation_config.json")
     layers = (config.section("decoder").values, config.values, of_genai, own.values)

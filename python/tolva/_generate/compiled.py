@@ -58,10 +58,13 @@ def _prune(kept: Path) -> None:
 
 
 def _write(entry: Path, source: object, context: Context, rules: Mapping[str, Any]) -> None:
+    def compile_draft(draft: str) -> _core.Model:
+        return Model(draft, context)._native
+
     entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with Progress("compiling the model, which later starts will not have to"):
         graph = _core.derive(source, **rules)
-        _core.save_container(graph, str(entry), set(), True, lambda draft: Model(draft, context)._native)
+        _core.save_container(graph, context._native, str(entry), set(), True, compile_draft)
     with contextlib.suppress(OSError):  # Another process may be pruning too.
         _prune(entry)
 

@@ -128,7 +128,7 @@ def convert(
             return model._native
 
         progress.stage = "writing weights"
-        _core.save_container(graph, path, channels_last, bool(packed), check)
+        _core.save_container(graph, context._native, path, channels_last, bool(packed), check)
     old_nodes, _, old_bytes = _core.census(original)
     nodes, _, new_bytes = after[0]
     new_bytes = min(new_bytes, *stored)  # The file may store them more narrowly than the graph has them.
