@@ -38,7 +38,7 @@ def logits(folder, **options):
         {},
         {"weights": "int4", "precision": "int8"},
         {"weights": {"lm_head": "int8"}},
-        {"precision": "bfloat16"},
+        {"precision": "bfloat16", "mmap": True, "shapes": None, "optimize": True},
         {"precision": "float16", "mmap": False},
     ],
     ids=str,

@@ -12,7 +12,7 @@ from tolva import _core
 from tolva._base.arrays import Array, coerce
 from tolva._base.errors import ConfigError, InputError, LimitError, ModelError
 from tolva._base.text import listing
-from tolva._generate.compiled import compile_cached
+from tolva._generate.compiled import compile_cached, compile_source
 from tolva._generate.files import Export, file_names, find_export, find_shards
 from tolva._generate.llama_config import read_config
 from tolva._generate.opening import Opening, decoder_start, suppressed
@@ -185,7 +185,7 @@ def open_checkpoint(
         return (
             compile_cached(source, files, context, options)
             if compiled_cache
-            else Model(source(), context, **options)
+            else compile_source(source(), context, options)
         )
 
     names = file_names(folder)

@@ -15,7 +15,7 @@ from typing import Any
 
 from tolva import _core
 from tolva._base.build import build_info
-from tolva._base.errors import ModelError
+from tolva._base.errors import Error, ModelError
 from tolva._base.log import logger
 from tolva._base.progress import Progress
 from tolva._generate.user_cache import cache_folder, digest
@@ -65,8 +65,6 @@ def _write(entry: Path, source: object, context: Context, rules: Mapping[str, An
     with Progress("compiling the model, which later starts will not have to"):
         graph = _core.derive(source, **rules)
         _core.save_container(graph, context._native, str(entry), set(), True, compile_draft)
-    with contextlib.suppress(OSError):  # Another process may be pruning too.
-        _prune(entry)
 
 
 def _load(entry: Path, context: Context | None, mmap: bool) -> Model | None:
@@ -80,33 +78,41 @@ def _load(entry: Path, context: Context | None, mmap: bool) -> Model | None:
     return model
 
 
+def compile_source(source: object, context: Context | None, options: Mapping[str, Any]) -> Model:
+    """Without the cache. A graph in memory has no file that `mmap` could keep."""
+    return Model(
+        source, context, **{**options, "mmap": isinstance(source, Path) and options.get("mmap", False)}
+    )
+
+
+def _can_be_stored(context: object, options: Mapping[str, Any]) -> bool:
+    usual = Model.__init__.__kwdefaults__ or {}
+    others = options.keys() - {*_STORED_OPTIONS, "mmap"}
+    is_plain = isinstance(context, Context) and len(context.devices) == 1 and not context._default_precision
+    return is_plain and all(name in usual and options[name] is usual[name] for name in others)
+
+
 def compile_cached(
     source: Callable[[], object], files: list[Path], context: Context | None, options: Mapping[str, Any]
 ) -> Model:
-    """As `Model(source(), context, **options)`. The source depends on nothing but `files`, which begin with
-    the one that identifies it."""
-    folder = cache_folder("compiled")
-    used = context or default_context()
-    versions = _versions(files)
-    if (
-        folder is None
-        or not isinstance(used, Context)
-        or len(used.devices) > 1
-        or used._default_precision
-        or options.keys() - {*_STORED_OPTIONS, "mmap"}
-        or sum(size for size, *_ in versions) < _MIN_SOURCE_BYTES
-    ):
-        return Model(source(), context, **options)
+    """As `compile_source`. The source depends on nothing but `files`, of which the first identifies it."""
+    folder, versions, used = cache_folder("compiled"), _versions(files), context or default_context()
+    is_large = sum(size for size, *_ in versions) >= _MIN_SOURCE_BYTES
+    if folder is None or not is_large or not _can_be_stored(used, options):
+        return compile_source(source(), context, options)
 
     rules = precision_options(options.get("precision"), options.get("config"))
     rules |= weights_options(options.get("weights"))
-    what = digest(files[0].absolute(), {**rules, "warn": None}, _this_build())
+    files = [path.absolute() for path in files]
+    what = digest(files[0], {**rules, "warn": None}, _this_build())
     entry = folder / f"{what}-{digest(files, versions)}.tolva"
     mmap = options.get("mmap", True)
     if model := _load(entry, context, mmap):
         return model
     try:
         _write(entry, source(), used, rules)
-    except OSError as error:
+    except (Error, OSError) as error:  # If the fault is the model's, compiling it will report that.
         logger.info("the compiled model is not cached: %s", error)
-    return _load(entry, context, mmap) or Model(source(), context, **options)
+    with contextlib.suppress(OSError):  # Another process may be pruning too.
+        _prune(entry)
+    return _load(entry, context, mmap) or compile_source(source(), context, options)
