@@ -28,10 +28,6 @@ static tv_status set_up(void *context) {
       .first = options->first, .cache = options->cache, .chunk = options->chunk};
   TV_TRY(tv_decoder_create(job->model, &decoding, &generator->decoder));
   generator->vocabulary = tv_decoder_vocabulary(generator->decoder);
-  if (generator->vocabulary < 1 || generator->vocabulary > INT32_MAX) {
-    return tv_fail(TV_MODEL_ERROR, "the model gives %lld logits for a token",
-                   (long long)generator->vocabulary);
-  }
   TV_TRY(tv_token_sampler_init(&generator->sampler, generator->vocabulary));
   generator->logprobs = tv_allocate_aligned((size_t)generator->vocabulary * sizeof(float));
   generator->adjusted = tv_allocate_aligned((size_t)generator->vocabulary * sizeof(float));
@@ -63,9 +59,7 @@ void tolva_generator_release(tolva_generator *generator) {
     return;
   }
   tv_prefixes_forget(generator);
-  if (generator->decoder) {
-    tv_decoder_destroy(generator->decoder);
-  }
+  tv_decoder_destroy(generator->decoder);
   tolva_model_release(generator->model);
   tv_token_sampler_free(&generator->sampler);
   tv_free(generator->started.items);

@@ -89,6 +89,7 @@ static tv_status end_profiled_run(tv_watch *watch, tv_status status) {
 tv_status tv_watch_read(tv_watch *watch, tv_decoder *decoder, const tv_watched_read *reading) {
   TV_TRY(tv_watch_check(watch));
   tolva_run_options options = watch->given;
+  options.size = sizeof options;
   if (options.timeout != 0) {
     const double left = watch->deadline - tv_clock_now();
     options.timeout = left > 0 ? left : -1;

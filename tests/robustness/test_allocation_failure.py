@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tolva
+from tests.generate import tiny_decoder
 from tests.passes.quantized.support import quantized_model, random_bytes
 from tests.random_graphs.generate import generate
 from tests.runtime.small_models import long_loop, perceptron
@@ -109,6 +110,19 @@ def with_a_state(tmp_path):
     return [*state.copy().run({"x": feed["x"]}), state["past"]]
 
 
+def with_a_generator(tmp_path):
+    """A search and a draw share a prefix and their runs, under hooks and a profiler."""
+    generator, profiler = tiny_decoder.generator(tolva.Model(tiny_decoder.graph())), _core.Profiler()
+    request = {"max_tokens": 2, "logprobs": 1, "on_logits": lambda *_: None, "should_stop": lambda _: False}
+    replies = [
+        generator.start([1, 2], beams=2, **request),
+        generator.start([1, 3], temperature=2, top_k=5, seed=0, **request),
+    ]
+    generator.advance(replies, 0, None, None, -1, profiler)
+    assert profiler.readings()
+    return [np.float32([reply.tokens(), [own for own, _ in reply.logprobs()]]) for reply in replies]
+
+
 def with_narrow_weights(tmp_path):
     """A float16 file with a tied table and merged projections, whose weights are then asked for again."""
     feed = {"ids": np.array([1, 2])}
@@ -184,6 +198,7 @@ def with_sequences_and_strings(tmp_path):
         with_the_builder,
         with_edits,
         with_a_state,
+        with_a_generator,
         with_a_loop,
         with_sequences_and_strings,
     ],
