@@ -20,12 +20,14 @@ typedef struct objects {
   tolva_runtime *runtime;
   tolva_model *models[2];
   tolva_state *states[2];
-  tolva_generator *generator;
   tolva_reply *replies[REPLIES];
   tolva_plan *plan;
   tolva_array *arrays[ARRAYS];
   float numbers[2];
 } objects;
+
+// It is made only once, since compiling its model for every allocation would take minutes under a sanitizer.
+static tolva_generator *generator;
 
 static void release_objects(objects *made) {
   tolva_allocator_release(made->allocator);
@@ -34,10 +36,10 @@ static void release_objects(objects *made) {
     tolva_model_release(made->models[index]);
     tolva_state_release(made->states[index]);
   }
-  tolva_generator_release(made->generator);
   for (int index = 0; index < REPLIES; index++) {
     tolva_reply_release(made->replies[index]);
   }
+  SUCCEEDS(generator ? tolva_generator_forget(generator) : NULL);
   tolva_plan_release(made->plan);
   release_arrays(made->arrays, ARRAYS);
 }
@@ -108,16 +110,14 @@ static tolva_error *use_a_state(objects *made, const message *file) {
 
 // Only one allocation fails, so a second attempt has to succeed, and with the right tokens.
 static void advance_at_last(objects *made) {
-  tolva_error *error = tolva_generator_advance(made->generator, made->replies, REPLIES, 0, NULL);
+  tolva_error *error = tolva_generator_advance(generator, made->replies, REPLIES, 0, NULL);
   if (error && FAILS(error, LIMIT, "memory")) {
-    SUCCEEDS(tolva_generator_advance(made->generator, made->replies, REPLIES, 0, NULL));
+    SUCCEEDS(tolva_generator_advance(generator, made->replies, REPLIES, 0, NULL));
   }
 }
 
-static tolva_error *use_a_generator(objects *made, const message *file) {
-  TRY(open_model(made, file, NULL));
-  TRY(tolva_generator_create(made->models[0], SIZED(tolva_generator_options, .max_sequences = 4, .chunk = 2),
-                             &made->generator));
+static tolva_error *use_a_generator(objects *made, const message *unused) {
+  (void)unused;
   const tolva_request *requests[REPLIES] = {
       SIZED(tolva_request, .prompt = TOKENS(1, 0, 0), .max_tokens = 4, .alternatives = 2),
       SIZED(tolva_request, .prompt = TOKENS(1, 0, 0), .max_tokens = 3, .beams = 3, .logprobs = true),
@@ -125,7 +125,7 @@ static tolva_error *use_a_generator(objects *made, const message *file) {
       SIZED(tolva_request, .prompt = TOKENS(1, 0, 0, 1, 2, 4, 1, 1), .max_tokens = 2),
   };
   for (int index = 0; index < REPLIES; index++) {
-    TRY(tolva_reply_create(made->generator, requests[index], &made->replies[index]));
+    TRY(tolva_reply_create(generator, requests[index], &made->replies[index]));
   }
   advance_at_last(made);
   SAYS(made->replies[0], 1, 2, 4, 1);
@@ -136,15 +136,14 @@ static tolva_error *use_a_generator(objects *made, const message *file) {
   return NULL;
 }
 
-static tolva_error *use_fixed_inputs(objects *made, const message *file) {
-  TRY(open_model(made, file, NULL));
-  TRY(tolva_generator_create(made->models[0], NULL, &made->generator));
+static tolva_error *use_fixed_inputs(objects *made, const message *unused) {
+  (void)unused;
   TRY(tolva_array_wrap(TOLVA_FLOAT32, &SHAPE(1, 1, 1), made->numbers, sizeof(float), &made->arrays[1]));
-  TRY(tolva_reply_create(made->generator,
+  TRY(tolva_reply_create(generator,
                          SIZED(tolva_request, .prompt = TOKENS(0), .max_tokens = 2, .beams = 2,
                                .input_names = NAMES("turn"), .inputs = &made->arrays[1], .input_count = 1),
                          &made->replies[0]));
-  TRY(tolva_generator_advance(made->generator, made->replies, 1, 0, NULL));
+  TRY(tolva_generator_advance(generator, made->replies, 1, 0, NULL));
   SAYS(made->replies[0], 1, 2);
   return NULL;
 }
@@ -170,8 +169,15 @@ static void test_states(void) {
 }
 
 static void test_generators(void) {
-  fail_each_allocation(use_a_generator, language_model_file(false));
-  fail_each_allocation(use_fixed_inputs, language_model_file(true));
+  for (int turned = 0; turned < 2; turned++) {
+    tolva_model *model = load(NULL, language_model_file(turned), NULL);
+    SUCCEEDS(tolva_generator_create(model, SIZED(tolva_generator_options, .max_sequences = 4, .chunk = 2),
+                                    &generator));
+    fail_each_allocation(turned ? use_fixed_inputs : use_a_generator, (message){0});
+    tolva_generator_release(generator);
+    generator = NULL;
+    tolva_model_release(model);
+  }
 }
 
 static void test_collections(void) {
