@@ -22,7 +22,7 @@ typedef struct loop {
   int64_t width;  // The beams that those have asked for.
 
   // The next run, with a row for each beam.
-  tv_slot **slots;
+  tv_sequence_slot **slots;
   int32_t *last_tokens;
   float **targets;
   size_t rows;
@@ -91,7 +91,7 @@ static tv_status run_rows(loop *call) {
                                    .tokens = call->last_tokens,
                                    .each = 1,
                                    .out_logits = rows > 1 ? generator->batch_logits : call->targets[0]};
-  tv_slot *const first = call->slots[0];
+  tv_sequence_slot *const first = call->slots[0];
   const int64_t length = tv_slot_length(first);
   tv_status status = tv_watch_read(&call->watch, generator->decoder, &reading);
   // The profiler may fail after the slots have read.
@@ -184,7 +184,7 @@ static tv_status advance(loop *call, tv_region *region) {
   }
   const int64_t rows = tv_min(beams, call->generator->max_sequences);
   call->running = TV_REGION_NEW(region, runner, rows);
-  call->slots = TV_REGION_NEW(region, tv_slot *, rows);
+  call->slots = TV_REGION_NEW(region, tv_sequence_slot *, rows);
   call->last_tokens = TV_REGION_NEW(region, int32_t, rows);
   call->targets = TV_REGION_NEW(region, float *, rows);
   if (!call->running || !call->slots || !call->last_tokens || !call->targets) {

@@ -6,7 +6,7 @@
 
 // Zero-initialise it.
 typedef struct tv_beam {
-  tv_slot *slot;                     // May be NULL.
+  tv_sequence_slot *slot;            // May be NULL.
   TV_ARRAY(int32_t) tokens;          // The prompt, and then the new ones.
   TV_ARRAY(tolva_logprob) logprobs;  // If they are wanted: for each new token its own, and its alternatives.
   float score;                       // In a search, the sum of the new tokens' log-probabilities.

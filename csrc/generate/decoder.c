@@ -258,8 +258,8 @@ static tv_status keep_input(const tv_decoder *decoder, const char *name, const t
 }
 
 tv_status tv_slot_create(tv_decoder *decoder, const char *const *names, tolva_array *const *arrays,
-                         size_t count, tv_slot **out_slot) {
-  tv_slot *slot = tv_allocate(1, sizeof *slot);
+                         size_t count, tv_sequence_slot **out_slot) {
+  tv_sequence_slot *slot = tv_allocate(1, sizeof *slot);
   if (!slot) {
     return tv_out_of_memory();
   }

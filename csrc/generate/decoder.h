@@ -8,7 +8,7 @@
 
 typedef struct tv_decoder tv_decoder;
 // All that the model remembers of one sequence.
-typedef struct tv_slot tv_slot;
+typedef struct tv_sequence_slot tv_sequence_slot;
 
 typedef struct tv_decoder_options {
   tolva_model *first;  // Reads a sequence's first tokens, if the export has a model of its own for that.
@@ -26,17 +26,17 @@ int64_t tv_decoder_vocabulary(const tv_decoder *decoder);
 // An empty slot. The arrays are copied. They are fed to every run that has an input of their name, as an
 // encoder's results are, and have a batch of one.
 TV_MUST_USE tv_status tv_slot_create(tv_decoder *decoder, const char *const *names,
-                                     tolva_array *const *arrays, size_t count, tv_slot **out_slot);
+                                     tolva_array *const *arrays, size_t count, tv_sequence_slot **out_slot);
 // A slot that has read the first `length` tokens of another, and goes on independently. It is NULL if the
 // model cannot go back that far, which is never so for the whole length.
-TV_MUST_USE tv_status tv_slot_fork(tv_slot *slot, int64_t length, tv_slot **out_slot);
-void tv_slot_release(tv_slot *slot);
+TV_MUST_USE tv_status tv_slot_fork(tv_sequence_slot *slot, int64_t length, tv_sequence_slot **out_slot);
+void tv_slot_release(tv_sequence_slot *slot);
 // How many tokens it has read.
-int64_t tv_slot_length(const tv_slot *slot);
+int64_t tv_slot_length(const tv_sequence_slot *slot);
 
 // Each slot reads `each` more tokens, and gets a row of `out_logits` for the last of them. `tokens` has a row
 // for each slot. The options, which may be NULL, give the hooks and the limits of each run. After a failure
 // every slot is as it was.
-TV_MUST_USE tv_status tv_decoder_read(tv_decoder *decoder, tv_slot *const *slots, size_t count,
+TV_MUST_USE tv_status tv_decoder_read(tv_decoder *decoder, tv_sequence_slot *const *slots, size_t count,
                                       const int32_t *tokens, int64_t each, const tolva_run_options *options,
                                       float *out_logits);

@@ -7,7 +7,7 @@
 
 // One slot's part in a call.
 typedef struct entry {
-  tv_slot *slot;
+  tv_sequence_slot *slot;
   const int32_t *tokens;
   float *logits;
   bool is_done;
@@ -90,7 +90,7 @@ static tv_status take_logits(const read_job *job, const tv_tensor *logits) {
 }
 
 // Sorts the first run's results by the inputs that the main decoder takes them as.
-static tv_status gather_pasts(const tv_decoder *decoder, const tv_tensor *outputs, tv_slot *slot) {
+static tv_status gather_pasts(const tv_decoder *decoder, const tv_tensor *outputs, tv_sequence_slot *slot) {
   tv_fixed_inputs *fixed = NULL;
   TV_TRY(tv_fixed_inputs_create(decoder->fixed_count, slot->fixed, &fixed));
   tv_fixed_inputs_release(slot->fixed);
@@ -113,7 +113,7 @@ static tv_status gather_pasts(const tv_decoder *decoder, const tv_tensor *output
   return TV_OK;
 }
 
-static tv_status move_pasts_to_state(const tv_decoder *decoder, tv_slot *slot) {
+static tv_status move_pasts_to_state(const tv_decoder *decoder, tv_sequence_slot *slot) {
   tv_state *state = NULL;
   TV_TRY(tv_state_share(decoder->pairing->blank, &state));
   for (size_t pair = 0; pair < state->count; pair++) {
@@ -126,7 +126,7 @@ static tv_status move_pasts_to_state(const tv_decoder *decoder, tv_slot *slot) {
   return TV_OK;
 }
 
-static tv_status move_pasts_to_pages(tv_decoder *decoder, int64_t length, tv_slot *slot) {
+static tv_status move_pasts_to_pages(tv_decoder *decoder, int64_t length, tv_sequence_slot *slot) {
   TV_TRY(tv_slot_make_room(slot, &decoder->store, length));
   for (size_t index = 0; index < decoder->layer_count; index++) {
     const tv_layer_inputs *inputs = &decoder->layer_inputs[index];
@@ -141,7 +141,7 @@ static tv_status move_pasts_to_pages(tv_decoder *decoder, int64_t length, tv_slo
 
 static tv_status run_into(read_job *job, const tv_reader *reader, const tv_reading *reading,
                           tv_tensor *outputs) {
-  tv_slot *slot = job->members[0]->slot;
+  tv_sequence_slot *slot = job->members[0]->slot;
   tv_state *next = NULL;
   TV_TRY(tv_reader_run(reader, reading, &job->call.session.run, outputs, &next));
   if (next) {
@@ -160,7 +160,7 @@ static tv_status run_into(read_job *job, const tv_reader *reader, const tv_readi
 // Each member reads so many more of its tokens.
 static tv_status run_members(read_job *job, const tv_reader *reader, int64_t fresh) {
   tv_decoder *decoder = job->decoder;
-  const tv_slot *first = job->members[0]->slot;
+  const tv_sequence_slot *first = job->members[0]->slot;
   const bool is_main = reader == &decoder->main;
   tv_reading reading = {
       {decoder->store.layers, job->sequences, .count = (int64_t)job->member_count, .fresh = fresh},
@@ -190,7 +190,7 @@ static tv_status run_members(read_job *job, const tv_reader *reader, int64_t fre
 }
 
 // Nothing is padded, so their fixed inputs must have the same shapes.
-static bool can_share_run(const tv_decoder *decoder, const tv_slot *a, const tv_slot *b) {
+static bool can_share_run(const tv_decoder *decoder, const tv_sequence_slot *a, const tv_sequence_slot *b) {
   bool can = decoder->batches && (decoder->mixes_lengths || a->length == b->length);
   for (size_t index = 0; can && index < tolva_model_input_count(decoder->model); index++) {
     const tv_tensor *own = &a->fixed->items[index];
@@ -250,12 +250,12 @@ static void undo(entry *changed) {
   *changed = now;
 }
 
-static tv_status read_all(read_job *job, tv_slot *const *slots, const int32_t *tokens,
+static tv_status read_all(read_job *job, tv_sequence_slot *const *slots, const int32_t *tokens,
                           const tolva_run_options *options, float *logits) {
   const tv_decoder *decoder = job->decoder;
   bool opens = false;
   for (size_t index = 0; index < job->count; index++) {
-    tv_slot *slot = slots[index];
+    tv_sequence_slot *slot = slots[index];
     job->entries[index] = (entry){.slot = slot,
                                   .tokens = tokens + (int64_t)index * job->each,
                                   .logits = logits + (int64_t)index * decoder->vocabulary,
@@ -276,8 +276,9 @@ static tv_status read_all(read_job *job, tv_slot *const *slots, const int32_t *t
   return status;
 }
 
-tv_status tv_decoder_read(tv_decoder *decoder, tv_slot *const *slots, size_t count, const int32_t *tokens,
-                          int64_t each, const tolva_run_options *options, float *out_logits) {
+tv_status tv_decoder_read(tv_decoder *decoder, tv_sequence_slot *const *slots, size_t count,
+                          const int32_t *tokens, int64_t each, const tolva_run_options *options,
+                          float *out_logits) {
   tv_region region = {0};
   read_job job = {.decoder = decoder,
                   .entries = TV_REGION_NEW(&region, entry, count),

@@ -36,7 +36,7 @@ static size_t pages_for(int64_t tokens) {
   return (size_t)tv_divide_up(tokens, TV_PAGE_TOKENS);
 }
 
-static tv_status grow_lists(tv_slot *slot, size_t count) {
+static tv_status grow_lists(tv_sequence_slot *slot, size_t count) {
   tv_blob **pages = tv_reallocate((void *)slot->pages, count, sizeof *pages);
   slot->pages = pages ? pages : slot->pages;
   char **addresses = pages ? tv_reallocate((void *)slot->addresses, count, sizeof *addresses) : NULL;
@@ -44,14 +44,14 @@ static tv_status grow_lists(tv_slot *slot, size_t count) {
   return addresses ? TV_OK : tv_out_of_memory();
 }
 
-static void set_page(tv_slot *slot, size_t index, tv_blob *page) {
+static void set_page(tv_sequence_slot *slot, size_t index, tv_blob *page) {
   slot->pages[index] = page;
   slot->addresses[index] = page->data;
   slot->page_count += index == slot->page_count;
 }
 
 // Only a page that is partly filled is ever copied.
-tv_status tv_slot_make_room(tv_slot *slot, tv_page_store *store, int64_t tokens) {
+tv_status tv_slot_make_room(tv_sequence_slot *slot, tv_page_store *store, int64_t tokens) {
   const size_t needed = pages_for(slot->length + tokens);
   TV_TRY(needed > slot->page_count ? grow_lists(slot, needed) : TV_OK);
   for (size_t index = (size_t)(slot->length / TV_PAGE_TOKENS); index < needed; index++) {
@@ -86,7 +86,7 @@ static tv_attention_rows rows_of(const tv_tensor *tensor, int64_t head) {
                              tensor->dims[3] * (int64_t)sizeof(float), TV_FLOAT32};
 }
 
-tv_status tv_slot_store(const tv_slot *slot, const tv_page_layer *layer, int64_t length,
+tv_status tv_slot_store(const tv_sequence_slot *slot, const tv_page_layer *layer, int64_t length,
                         const tv_tensor *keys, const tv_tensor *values) {
   tv_tensor wide_keys = {0};
   tv_tensor wide_values = {0};
@@ -104,7 +104,7 @@ tv_status tv_slot_store(const tv_slot *slot, const tv_page_layer *layer, int64_t
 }
 
 // Leaves the fork without a state if cutting the caches would not undo the later tokens.
-static tv_status fork_state(const tv_slot *slot, tv_slot *fork) {
+static tv_status fork_state(const tv_sequence_slot *slot, tv_sequence_slot *fork) {
   if (fork->length == slot->length) {
     return tv_state_copy(slot->state, &fork->state);
   }
@@ -120,7 +120,7 @@ static tv_status fork_state(const tv_slot *slot, tv_slot *fork) {
   return status;
 }
 
-static tv_status share_pages(const tv_slot *slot, tv_slot *fork) {
+static tv_status share_pages(const tv_sequence_slot *slot, tv_sequence_slot *fork) {
   TV_TRY(grow_lists(fork, pages_for(fork->length)));
   for (size_t index = 0; index < pages_for(fork->length); index++) {
     set_page(fork, index, tv_blob_retain(slot->pages[index]));
@@ -128,16 +128,17 @@ static tv_status share_pages(const tv_slot *slot, tv_slot *fork) {
   return TV_OK;
 }
 
-tv_status tv_slot_fork(tv_slot *slot, int64_t length, tv_slot **out_slot) {
+tv_status tv_slot_fork(tv_sequence_slot *slot, int64_t length, tv_sequence_slot **out_slot) {
   *out_slot = NULL;
   if (length < slot->length && !slot->rewinds) {
     return TV_OK;
   }
-  tv_slot *fork = tv_allocate(1, sizeof *fork);
+  tv_sequence_slot *fork = tv_allocate(1, sizeof *fork);
   if (!fork) {
     return tv_out_of_memory();
   }
-  *fork = (tv_slot){.length = length, .rewinds = slot->rewinds, .fixed = tv_fixed_inputs_retain(slot->fixed)};
+  *fork = (tv_sequence_slot){
+      .length = length, .rewinds = slot->rewinds, .fixed = tv_fixed_inputs_retain(slot->fixed)};
   tv_status status = slot->state ? fork_state(slot, fork) : share_pages(slot, fork);
   if (status || (slot->state && !fork->state)) {
     tv_slot_release(fork);
@@ -147,7 +148,7 @@ tv_status tv_slot_fork(tv_slot *slot, int64_t length, tv_slot **out_slot) {
   return TV_OK;
 }
 
-void tv_slot_release(tv_slot *slot) {
+void tv_slot_release(tv_sequence_slot *slot) {
   if (!slot) {
     return;
   }
@@ -161,6 +162,6 @@ void tv_slot_release(tv_slot *slot) {
   tv_free(slot);
 }
 
-int64_t tv_slot_length(const tv_slot *slot) {
+int64_t tv_slot_length(const tv_sequence_slot *slot) {
   return slot->length;
 }

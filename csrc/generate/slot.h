@@ -26,7 +26,7 @@ typedef struct tv_page_store {
   tv_weight_memory memory;  // A token streams through the pages as it does through the weights.
 } tv_page_store;
 
-struct tv_slot {
+struct tv_sequence_slot {
   int64_t length;
   bool rewinds;  // A fork may be shorter.
   tv_fixed_inputs *fixed;
@@ -38,7 +38,7 @@ struct tv_slot {
 };
 
 // Gives the slot room for so many more tokens, in pages that it shares with no other.
-TV_MUST_USE tv_status tv_slot_make_room(tv_slot *slot, tv_page_store *store, int64_t tokens);
+TV_MUST_USE tv_status tv_slot_make_room(tv_sequence_slot *slot, tv_page_store *store, int64_t tokens);
 // Stores the first keys and values of one layer, which are (1, heads, length, depth), into that room.
-TV_MUST_USE tv_status tv_slot_store(const tv_slot *slot, const tv_page_layer *layer, int64_t length,
+TV_MUST_USE tv_status tv_slot_store(const tv_sequence_slot *slot, const tv_page_layer *layer, int64_t length,
                                     const tv_tensor *keys, const tv_tensor *values);

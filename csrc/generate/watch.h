@@ -23,7 +23,7 @@ TV_MUST_USE tv_status tv_watch_begin(tv_watch *watch, const tolva_model *model,
 TV_MUST_USE tv_status tv_watch_check(tv_watch *watch);
 
 typedef struct tv_watched_read {
-  tv_slot *const *slots;
+  tv_sequence_slot *const *slots;
   size_t count;
   const int32_t *tokens;
   int64_t each;

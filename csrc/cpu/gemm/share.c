@@ -59,7 +59,8 @@ static bool is_cut_by_rows(const tv_gemm *gemm, int64_t shares) {
 void tv_gemm_run_share(const tv_gemm *gemm, int64_t shares, int64_t share) {
   const tv_gemm_kernel *kernel = gemm->kernel;
   const tv_span all_rows = {0, gemm->rows};
-  if (gemm->rows <= kernel->tile_rows && gemm->split_k <= 1 && gemm->groups <= 1) {
+  if (gemm->rows <= tv_max(kernel->tile_rows, kernel->streamed_rows) && gemm->split_k <= 1 &&
+      gemm->groups <= 1) {
     const bool streams =
         kernel->multiply_row != NULL && gemm->columns >= shares * TV_GEMM_STREAMS * kernel->panel_width;
     tv_gemm_run_part(

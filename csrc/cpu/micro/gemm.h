@@ -131,13 +131,14 @@ typedef struct tv_gemm_kernel {
   // if its step is 1. One that reads a strided B can also read its own panels.
   tv_gemm_layout layout;
 
-  int tile_rows;     // are multiplied at once
-  int lanes;         // columns in a vector; a power of two
-  int panel_width;   // the columns at which the tile fills the registers
-  int widest_panel;  // a last panel may be so wide, to spare the product a very narrow one
-  int small_width;   // the columns at which the tile of `multiply_small` fills the registers
-  int step;          // elements of the depth that one instruction takes
-  int most_split_k;  // 0 if it cannot split the depth
+  int tile_rows;      // are multiplied at once
+  int streamed_rows;  // so many, if they are all, read B once and in its order; may be 0
+  int lanes;          // columns in a vector; a power of two
+  int panel_width;    // the columns at which the tile fills the registers
+  int widest_panel;   // a last panel may be so wide, to spare the product a very narrow one
+  int small_width;    // the columns at which the tile of `multiply_small` fills the registers
+  int step;           // elements of the depth that one instruction takes
+  int most_split_k;   // 0 if it cannot split the depth
   // In steps: a deeper product is summed in blocks, since one chain of additions would lose digits.
   int64_t longest_chain;
   bool has_epilogue;

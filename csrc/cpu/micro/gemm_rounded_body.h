@@ -42,11 +42,16 @@ enum {
   ROUNDED_HALVES_DEPTH = 32,  // gives each half 16 products of up to 15 * 127
   ROUNDED_STEP = 4,
   ROUNDED_ROWS = INT8_TILE_ROWS & ~1,
+  // Up to so many rows take the strips as they stream by, all at once. Their sums must fit the registers.
+  ROUNDED_STREAMED_ROWS = ROUNDED_HALVES && TV_VEC_REGISTERS < 32 ? 4 : 8,
+
+  ROUNDED_AHEAD_BYTES = 2 * TV_BLOCKS_AHEAD_BYTES,  // of all streams together
+  ROUNDED_MOST_ROWS = 8,
   ROUNDED_PANEL = INT8_TILE_VECTORS * TV_VEC_WIDTH,
   ROUNDED_BAND = 4 * ROUNDED_ROWS,  // rows whose results are still in the first-level cache when it ends
 };
 
-typedef int8_vec rounded_sums[ROUNDED_ROWS][INT8_TILE_VECTORS];
+typedef int8_vec rounded_sums[ROUNDED_MOST_ROWS][INT8_TILE_VECTORS];
 // The sums fill the registers. Volatile keeps the compiler from loading anything else early, and spilling
 // them.
 typedef volatile tv_vec rounded_row[INT8_TILE_VECTORS];
@@ -60,6 +65,7 @@ typedef struct rounded_job {
   int64_t strip_bytes;
   float low;  // of the epilogue, if that is a clamp
   float high;
+  bool streams;
   uintptr_t ahead;  // how far it has prefetched
   uintptr_t ahead_step;
   // The bias, in each row. Tiles start from here, since stores of their own would queue behind the last
@@ -134,50 +140,75 @@ TV_INLINE void rounded_join(int rows, int vectors, rounded_sums halves, rounded_
   }
 }
 
-// A whole tile leaves time to fetch a line in each step. A lower one waits for memory, and fetches more.
-// One row on one strip is a plain stream, and fetches from further down that.
-TV_INLINE void rounded_segment(int rows, int vectors, int bits, bool has_sums, rounded_job *job,
+// How many strips a streaming tile takes. More than two rows would wait for loading their own codes, unless
+// those serve two.
+TV_INLINE int rounded_streams(int rows) {
+  return rows > 2 && TV_VEC_REGISTERS >= 32 && !ROUNDED_HALVES ? 2 : 1;
+}
+
+// One block of one tile. `b` and `offset` move past it.
+TV_INLINE void rounded_block(int rows, int vectors, int bits, bool streams, int64_t length,
+                             int64_t strip_bytes, const int8_t *const *a, int64_t *offset, const char **b,
+                             uintptr_t *ahead, uintptr_t ahead_step, rounded_sums sums) {
+  const int lines = rows == ROUNDED_ROWS && !streams ? 1 : vectors;
+  const bool in_halves = bits == 4 && ROUNDED_HALVES;
+  const int64_t end = *offset + length;
+  do {
+    const int64_t stop = in_halves ? tv_min(*offset + ROUNDED_HALVES_DEPTH, end) : end;
+    rounded_sums halves;
+    rounded_clear(rows, vectors, halves);
+    do {
+      TV_UNROLL
+      for (int line = 0; line < lines; line++) {
+        if (streams) {
+          tv_prefetch_near((uintptr_t)*b + *ahead + (uintptr_t)(line * strip_bytes));
+        } else {
+          tv_prefetch(*ahead);
+          *ahead += ahead_step;
+        }
+      }
+      TV_UNROLL
+      for (int part = 0; part < 8 / bits; part++) {
+        rounded_step(rows, vectors, bits, part, a, *offset, *b, strip_bytes, in_halves ? halves : sums);
+        *offset += ROUNDED_STEP;
+        TV_OPAQUE(*b);  // The codes are loaded again, and not kept in registers that the sums need.
+      }
+      *b += sizeof(int8_vec);
+      TV_OPAQUE(*ahead);
+    } while (*offset < stop);
+    rounded_join(in_halves ? rows : 0, vectors, halves, sums);
+  } while (in_halves && *offset < end);
+}
+
+// A whole tile leaves time to fetch a line of the next panel in each step. A lower one waits for memory, and
+// fetches more. A tile that streams fetches from further down each of its strips, and at their ends from the
+// strips that it will take next. Its `ahead` is that distance.
+TV_INLINE void rounded_segment(int rows, int vectors, int bits, bool has_sums, bool streams, rounded_job *job,
                                const int8_t *const *a, const char *b, rounded_row *before,
                                rounded_row *totals) {
   const int64_t length = job->layout.block;
   const int64_t strip_bytes = job->strip_bytes;
-  const int64_t header_bytes = tv_block_header_bytes(&job->layout) * TV_VEC_WIDTH;
+  const int64_t header_bytes = (int64_t)sizeof(tv_vec) * (has_sums ? 3 : 1) + (has_sums ? 0 : TV_VEC_WIDTH);
   const uintptr_t ahead_step = job->ahead_step;
-  const int lines = rows == ROUNDED_ROWS ? 1 : vectors;
-  const bool in_halves = bits == 4 && ROUNDED_HALVES;
-  const bool streams = rows == 1 && vectors == 1;
+  const uintptr_t turn = (uintptr_t)b + (uintptr_t)strip_bytes - ROUNDED_AHEAD_BYTES / vectors;
   uintptr_t ahead = job->ahead;
   int64_t terms = job->blocks * length;
   for (int64_t offset = 0, block = 0; block < job->blocks; block++, terms += sizeof(tv_block_terms)) {
     const char *header = b;
-    const int64_t end = offset + length;
     rounded_sums sums;
     rounded_clear(rows, vectors, sums);
-    for (int64_t line = 0; streams && line < header_bytes; line += TV_ALIGNMENT) {
-      tv_prefetch((uintptr_t)(b + line) + TV_BLOCKS_AHEAD_BYTES);
+    if (streams) {
+      ahead = ROUNDED_AHEAD_BYTES / vectors +
+              ((uintptr_t)b >= turn ? (uintptr_t)((vectors - 1) * strip_bytes) : 0);
+      TV_UNROLL
+      for (int64_t index = 0; index < vectors * tv_divide_up(header_bytes, TV_ALIGNMENT); index++) {
+        tv_prefetch_near((uintptr_t)(b + index % vectors * strip_bytes + index / vectors * TV_ALIGNMENT) +
+                         ahead);
+      }
     }
     b += header_bytes;
-    do {
-      const int64_t stop = in_halves ? tv_min(offset + ROUNDED_HALVES_DEPTH, end) : end;
-      rounded_sums halves;
-      rounded_clear(rows, vectors, halves);
-      do {
-        TV_UNROLL
-        for (int line = 0; line < lines; line++) {
-          tv_prefetch(streams ? (uintptr_t)b + TV_BLOCKS_AHEAD_BYTES : ahead);
-          ahead += ahead_step;
-        }
-        TV_UNROLL
-        for (int part = 0; part < 8 / bits; part++) {
-          rounded_step(rows, vectors, bits, part, a, offset, b, strip_bytes, in_halves ? halves : sums);
-          offset += ROUNDED_STEP;
-          TV_OPAQUE(b);  // The codes are loaded again, and not kept in registers that the sums need.
-        }
-        b += sizeof(int8_vec);
-        TV_OPAQUE(ahead);
-      } while (offset < stop);
-      rounded_join(in_halves ? rows : 0, vectors, halves, sums);
-    } while (in_halves && offset < end);
+    rounded_block(rows, vectors, bits, streams, length, strip_bytes, a, &offset, &b, &ahead, ahead_step,
+                  sums);
     rounded_rescale(rows, vectors, bits, has_sums, job, a, terms, header, sums, before, totals);
     before = totals;
   }
@@ -191,21 +222,29 @@ typedef void rounded_function(rounded_job *job, const int8_t *const *a, const ch
 // 1 vectors.
 #define ROUNDED_FORMS(X, ...) \
   X(4, 0, __VA_ARGS__) X(4, 1, __VA_ARGS__) X(8, 0, __VA_ARGS__) X(8, 1, __VA_ARGS__)
-#define ROUNDED_WIDTHS(X, rows) ROUNDED_FORMS(X, rows, 1) ROUNDED_FORMS(X, rows, 2) ROUNDED_FORMS(X, rows, 4)
-#define ROUNDED_TILES(X) ROUNDED_WIDTHS(X, 1) ROUNDED_WIDTHS(X, 2) ROUNDED_WIDTHS(X, 4) ROUNDED_WIDTHS(X, 6)
+#define ROUNDED_STREAMING(X, rows) ROUNDED_FORMS(X, 1, rows, 1) ROUNDED_FORMS(X, 1, rows, 2)
+#define ROUNDED_WIDTHS(X, rows) \
+  ROUNDED_FORMS(X, 0, rows, 1)  \
+  ROUNDED_FORMS(X, 0, rows, 2) ROUNDED_FORMS(X, 0, rows, 4) ROUNDED_STREAMING(X, rows)
+#define ROUNDED_TILES(X) \
+  ROUNDED_WIDTHS(X, 1) ROUNDED_WIDTHS(X, 2) ROUNDED_WIDTHS(X, 4) ROUNDED_WIDTHS(X, 6) ROUNDED_STREAMING(X, 8)
 
-#define ROUNDED_DEFINE(bits, has_sums, rows, vectors)                                                      \
-  static void rounded_##rows##x##vectors##_##bits##_##has_sums(                                            \
-      rounded_job *job, const int8_t *const *a, const char *b, rounded_row *before, rounded_row *totals) { \
-    if ((rows) <= ROUNDED_ROWS && (vectors) <= INT8_TILE_VECTORS) {                                        \
-      rounded_segment(rows, vectors, bits, has_sums, job, a, b, before, totals);                           \
-    }                                                                                                      \
+#define ROUNDED_NAMED(bits, has_sums, streams, rows, vectors) \
+  rounded_##rows##x##vectors##_##bits##_##has_sums##streams
+#define ROUNDED_DEFINE(bits, has_sums, streams, rows, vectors)                                              \
+  static void ROUNDED_NAMED(bits, has_sums, streams, rows, vectors)(                                        \
+      rounded_job * job, const int8_t *const *a, const char *b, rounded_row *before, rounded_row *totals) { \
+    if ((streams) ? (rows) <= ROUNDED_STREAMED_ROWS && (vectors) <= rounded_streams(rows)                   \
+                  : (rows) <= ROUNDED_ROWS && (vectors) <= INT8_TILE_VECTORS) {                             \
+      rounded_segment(rows, vectors, bits, has_sums, streams, job, a, b, before, totals);                   \
+    }                                                                                                       \
   }
-#define ROUNDED_LIST(bits, has_sums, rows, vectors) \
-  [(bits) / 8][has_sums][(rows) / 2][(vectors) / 2] = rounded_##rows##x##vectors##_##bits##_##has_sums,
+#define ROUNDED_LIST(bits, has_sums, streams, rows, vectors)   \
+  [(bits) / 8][has_sums][streams][(rows) / 2][(vectors) / 2] = \
+      ROUNDED_NAMED(bits, has_sums, streams, rows, vectors),
 
 ROUNDED_TILES(ROUNDED_DEFINE)
-static rounded_function *const ROUNDED_FUNCTIONS[2][2][4][3] = {ROUNDED_TILES(ROUNDED_LIST)};
+static rounded_function *const ROUNDED_FUNCTIONS[2][2][2][5][3] = {ROUNDED_TILES(ROUNDED_LIST)};
 
 // Where some rows of C or of the residual have that column. A tile is over so soon that it would wait for
 // their memory, so they are fetched as it begins.
@@ -224,27 +263,32 @@ TV_INLINE void rounded_find_rows(int rows, int vectors, const float *data, tv_ro
 TV_INLINE void rounded_tile(int rows, int vectors, int count, rounded_job *job, int64_t first, int column) {
   const tv_gemm_call *call = job->call;
   const bool adds = call->residual != NULL;
-  float *c[ROUNDED_ROWS];
-  float *residual[ROUNDED_ROWS];
-  tv_vec totals[ROUNDED_ROWS][INT8_TILE_VECTORS];
+  // An odd row is multiplied twice, which takes less time than a tile of its own.
+  const int height = rows > 1 ? rows + rows % 2 : 1;
+  float *c[ROUNDED_MOST_ROWS];
+  float *residual[ROUNDED_MOST_ROWS];
+  tv_vec totals[ROUNDED_MOST_ROWS][INT8_TILE_VECTORS];
   rounded_find_rows(rows, vectors, (const float *)call->c + column, call->c_rows, first, c);
   if (adds) {
     rounded_find_rows(rows, vectors, call->residual + column, call->residual_rows, first, residual);
   }
-  for (int row = 0; call->accumulate && row < rows; row++) {
+  for (int row = 0; call->accumulate && row < height; row++) {
     TV_UNROLL
     for (int v = 0; v < vectors; v++) {
-      totals[row][v] = tv_vec_load_up_to(c[row] + v * TV_VEC_WIDTH, count - v * TV_VEC_WIDTH);
+      totals[row][v] =
+          tv_vec_load_up_to(c[tv_min(row, rows - 1)] + v * TV_VEC_WIDTH, count - v * TV_VEC_WIDTH);
     }
   }
   rounded_row *before = (rounded_row *)(call->accumulate ? totals[0] : &job->start[0][column / TV_VEC_WIDTH]);
+
   rounded_function *multiply =
-      ROUNDED_FUNCTIONS[job->layout.bits / 8][job->layout.sums][rows / 2][vectors / 2];
+      ROUNDED_FUNCTIONS[job->layout.bits / 8][job->layout.sums][job->streams][height / 2][vectors / 2];
   const char *b = (const char *)call->b + column / TV_VEC_WIDTH * job->strip_bytes;
   for (int64_t segment = 0; segment < call->segment_count; segment++, b += job->segment_bytes) {
-    const int8_t *a[ROUNDED_ROWS];
-    for (int row = 0; row < rows; row++) {
-      a[row] = (const int8_t *)call->a + tv_row_map_at(call->a_rows, first + row) + call->segments[segment];
+    const int8_t *a[ROUNDED_MOST_ROWS];
+    for (int row = 0; row < height; row++) {
+      a[row] = (const int8_t *)call->a + tv_row_map_at(call->a_rows, first + tv_min(row, rows - 1)) +
+               call->segments[segment];
     }
     multiply(job, a, b, before, totals);
     before = totals;
@@ -268,15 +312,21 @@ static int rounded_height(int64_t rows) {
   return rows >= ROUNDED_ROWS ? ROUNDED_ROWS : rows > 1 ? (int)rows & ~1 : 1;
 }
 
+// A few rows take the strips in the order in which they lie, which is how memory delivers them fastest.
+static void rounded_stream(rounded_job *job) {
+  const int rows = (int)job->call->rows;
+  const int columns = job->call->columns;
+  int column = 0;
+  for (; rounded_streams(rows) > 1 && columns - column > TV_VEC_WIDTH; column += 2 * TV_VEC_WIDTH) {
+    rounded_tile(rows, 2, columns - column, job, 0, column);
+  }
+  for (; column < columns; column += TV_VEC_WIDTH) {
+    rounded_tile(rows, 1, columns - column, job, 0, column);
+  }
+}
+
 static void rounded_band(rounded_job *job, int64_t first, int64_t end) {
   const int columns = job->call->columns;
-  // A lone row takes the strips in the order in which they lie, which is how memory delivers them fastest.
-  if (job->call->rows == 1) {
-    for (int column = 0; column < columns; column += TV_VEC_WIDTH) {
-      rounded_tile(1, 1, columns - column, job, first, column);
-    }
-    return;
-  }
   for (int rows = 0; first < end; first += rows) {
     rows = rounded_height(end - first);
     if (columns == ROUNDED_PANEL) {
@@ -313,13 +363,13 @@ static void rounded_activate(const tv_gemm_call *call, int64_t first, int64_t en
 
 static void rounded_multiply(const tv_gemm_call *call) {
   const int64_t blocks = tv_block_count(call->blocks);
-  rounded_row start[ROUNDED_ROWS];
+  rounded_row start[ROUNDED_MOST_ROWS];
   for (int v = 0, lane = 0; lane < call->columns; v++, lane += TV_VEC_WIDTH) {
     const tv_vec bias = call->bias != NULL
                             ? tv_vec_load_up_to((const float *)call->bias + lane, call->columns - lane)
                             : tv_vec_zero();
     TV_UNROLL
-    for (int row = 0; row < ROUNDED_ROWS; row++) {
+    for (int row = 0; row < ROUNDED_MOST_ROWS; row++) {
       start[row][v] = bias;
     }
   }
@@ -332,11 +382,16 @@ static void rounded_multiply(const tv_gemm_call *call) {
                      .low = -INFINITY,
                      .high = INFINITY,
                      .ahead = (uintptr_t)call->next_b};
-  job.ahead_step = rounded_ahead_step(&job);
+  job.streams = call->rows <= ROUNDED_STREAMED_ROWS;
+  job.ahead_step = job.streams ? 0 : rounded_ahead_step(&job);
   const bool activates = call->epilogue != NULL && !tv_epilogue_as_clamp(call->epilogue, &job.low, &job.high);
   for (int64_t first = 0; first < call->rows; first += ROUNDED_BAND) {
     const int64_t end = tv_min(first + ROUNDED_BAND, call->rows);
-    rounded_band(&job, first, end);
+    if (job.streams) {
+      rounded_stream(&job);
+    } else {
+      rounded_band(&job, first, end);
+    }
     if (activates) {
       rounded_activate(call, first, end);
     }
@@ -344,11 +399,11 @@ static void rounded_multiply(const tv_gemm_call *call) {
 }
 
 // Totals are floats, but their rounding is nothing beside that of the rows, so no chain is too long.
-#define ROUNDED_KERNEL                                                                        \
-  .features = INT8_FEATURES, .a = TV_INT8, .sums = TV_FLOAT32, .layout = TV_GEMM_STRIPS,      \
-  .tile_rows = ROUNDED_ROWS, .lanes = TV_VEC_WIDTH, .panel_width = ROUNDED_PANEL,             \
-  .widest_panel = ROUNDED_PANEL, .step = 1, .longest_chain = INT64_MAX, .has_epilogue = true, \
-  .round_a = rounding_run, .multiply = rounded_multiply
+#define ROUNDED_KERNEL                                                                                \
+  .features = INT8_FEATURES, .a = TV_INT8, .sums = TV_FLOAT32, .layout = TV_GEMM_STRIPS,              \
+  .tile_rows = ROUNDED_ROWS, .streamed_rows = ROUNDED_STREAMED_ROWS, .lanes = TV_VEC_WIDTH,           \
+  .panel_width = ROUNDED_PANEL, .widest_panel = ROUNDED_PANEL, .step = 1, .longest_chain = INT64_MAX, \
+  .has_epilogue = true, .round_a = rounding_run, .multiply = rounded_multiply
 
 static const tv_gemm_kernel rounded_kernels[] = {
     {ROUNDED_KERNEL, .name = "int8 x int4 " ROUNDED_NAME, .b = TV_INT4, .rate = INT8_RATE},

@@ -31,6 +31,11 @@ TV_INLINE void tv_prefetch(uintptr_t address) {
   __builtin_prefetch((const void *)address, 0, 2);  // NOLINT(performance-no-int-to-ptr)
 }
 
+// The same into the first-level cache, for a stream that is read once.
+TV_INLINE void tv_prefetch_near(uintptr_t address) {
+  __builtin_prefetch((const void *)address, 0, 3);  // NOLINT(performance-no-int-to-ptr)
+}
+
 // Asks for a line that is about to be written. If another core has read it, a plain prefetch would leave the
 // store to wait until that core gives it up.
 TV_INLINE void tv_prefetch_to_write(uintptr_t address) {
