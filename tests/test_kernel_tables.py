@@ -25,7 +25,7 @@ PACKING = [
     )
 ]
 PAGES = [
-    f"generate/test_slots.py::test_{name}"
+    f"passes/decoding/test_slots.py::test_{name}"
     for name in (
         "sequences_of_any_lengths_share_runs_without_padding",
         "a_narrow_cache_rounds_only_as_its_type_does",

@@ -8,7 +8,7 @@ time. A start is a new Python process up to its first token, with imports, the t
 
 A ratio is against the best peer with weights of the same width, and above 1 is better. llama.cpp runs with
 and without flash attention, and starts with and without mmap. The share of the memory's speed is that of the
-bytes in tolva's profile of a token, which are nearly all weights, and of its float16 cache.
+bytes in tolva's profile of a token, which are nearly all weights, and of its cache.
 """
 
 import argparse
@@ -34,13 +34,18 @@ MEASURES = (*SPEEDS, "start", "perplexity")
 ENGINES = {
     "tolva": {"precision": "int8"},
     "tolva:float": {},  # The same weights, with float32 activations.
+    "tolva:int8-cache": {"precision": "int8", "cache": "int8"},
     "llama.cpp": {},
     "llama.cpp:no-flash": {"flash": False},
     "llama.cpp:no-mmap": {"mmap": False},
     "genai": {},
 }
 # A setting that changes only some measures takes only those.
-ONLY = {"llama.cpp:no-flash": (*SPEEDS, "perplexity"), "llama.cpp:no-mmap": ("start",)}
+ONLY = {
+    "llama.cpp:no-flash": (*SPEEDS, "perplexity"),
+    "llama.cpp:no-mmap": ("start",),
+    "tolva:int8-cache": ("after2000", "perplexity"),
+}
 FLASH_SETTINGS = ("llama.cpp", "llama.cpp:no-flash")
 CLEARLY_SLOWER = 1.1
 GENAI_OPTIONS = ("accuracy_level=4", "prune_lm_head=true")
@@ -52,7 +57,7 @@ CHECKED_TOKENS = 32
 # rounding: in 4 bits every engine is near 0.65 on them, and near 0.25 on trained ones.
 TOLERANCES = {"smollm2": {"int8": 0.1, "int4": 0.5}, "seeded-1b": {"int8": 0.2, "int4": 1.0}}
 TEXT_TOKENS = 2048
-CACHE_ITEM_BYTES = 2
+CACHE_ITEM_BYTES = {"float16": 2, "int8": 1}
 
 
 def entry(engine: str, model: str, weights: str) -> Entry:
@@ -165,8 +170,9 @@ def summarise(rows: dict[str, dict], config: dict, read_bytes: float) -> dict[st
     rows = {engine: row | {"best": best_of(row)} for engine, row in rows.items()}
     peers = [row["best"] for engine, row in rows.items() if not is_ours(engine)]
     heads = 2 * config["num_hidden_layers"] * config["num_key_value_heads"]
-    position_bytes = heads * language.head_size(config) * CACHE_ITEM_BYTES
-    for row in (row for engine, row in rows.items() if is_ours(engine)):
+    for engine, row in ((engine, row) for engine, row in rows.items() if is_ours(engine)):
+        item_bytes = CACHE_ITEM_BYTES[ENGINES[engine].get("cache", "float16")]
+        position_bytes = heads * language.head_size(config) * item_bytes
         rivals = {key: [peer[key] for peer in peers if key in peer] for key in row["best"]}
         row["ratios"] = {key: min(values) / row["best"][key] for key, values in rivals.items() if values}
         row["share_of_memory_speed"] = {

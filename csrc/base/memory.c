@@ -7,6 +7,9 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "base/system_file.h"
 
@@ -110,6 +113,12 @@ void *tv_pages_map_sparse(size_t bytes) {
   (void)madvise(pages, whole_pages(bytes), MADV_NOHUGEPAGE);
 #endif
   return pages;
+}
+
+void tv_heap_trim(void) {
+#ifdef __GLIBC__
+  (void)malloc_trim(0);
+#endif
 }
 
 void tv_pages_discard(void *memory, size_t bytes) {

@@ -18,6 +18,9 @@ void *tv_allocate_aligned(size_t bytes);                       // Not zeroed; al
 void *tv_reallocate(void *memory, size_t count, size_t size);  // On failure `memory` stays valid.
 void tv_free(void *memory);
 
+// Gives the heap's free pages back to the system, where the C library can. It may take milliseconds.
+void tv_heap_trim(void);
+
 // Zeroed pages straight from the kernel, huge ones where the size allows. Unmapping gives them back at once.
 void *tv_pages_map(size_t bytes);
 // The same, for a range of which little is ever touched: small pages, with no memory set aside for them.

@@ -12,7 +12,7 @@ typedef struct tv_sequence_slot tv_sequence_slot;
 
 typedef struct tv_decoder_options {
   tolva_model *first;  // Reads a sequence's first tokens, if the export has a model of its own for that.
-  const char *cache;   // "float32", "float16", "bfloat16" or "int8". NULL follows the model's precision.
+  const char *cache;   // "float32", "float16", "bfloat16" or "int8". NULL follows the model's weights.
   int64_t chunk;       // The most tokens of one sequence in one run; 0 for the default.
 } tv_decoder_options;
 

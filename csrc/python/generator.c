@@ -18,7 +18,9 @@ typedef struct creation {
 static tv_status create(void *context) {
   creation *job = context;
   job->options.first = job->self->models[1];
-  return tolva_generator_create(job->self->models[0], &job->options, &job->self->generator);
+  TV_TRY(tolva_generator_create(job->self->models[0], &job->options, &job->self->generator));
+  tv_heap_trim();  // Loading a tokenizer leaves more garbage than the tokenizer's own size.
+  return TV_OK;
 }
 
 static PyObject *generator_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {

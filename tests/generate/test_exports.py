@@ -154,6 +154,14 @@ def test_an_encoder_reads_the_prompt(tmp_path):
         generator.generate([3] * 21, max_tokens=5)
 
 
+def test_hooks_and_the_timeout_cover_the_encoder(tmp_path):
+    generator, nodes = encoder_decoder(tmp_path, True), []
+    generator.generate([3, 4], max_tokens=2, after=lambda inputs, outputs, step: nodes.extend(step.nodes))
+    assert nodes.count("pool") == 1
+    with pytest.raises(tolva.Stopped, match="the run took longer"):
+        generator.generate([3, 4], max_tokens=2, timeout=0)
+
+
 @pytest.mark.parametrize("language", [20, 21])
 def test_the_language_is_detected_and_tokens_are_suppressed(tmp_path, language):
     generator = encoder_decoder(

@@ -368,8 +368,7 @@ static void rounded_multiply(const tv_gemm_call *call) {
     const tv_vec bias = call->bias != NULL
                             ? tv_vec_load_up_to((const float *)call->bias + lane, call->columns - lane)
                             : tv_vec_zero();
-    TV_UNROLL
-    for (int row = 0; row < ROUNDED_MOST_ROWS; row++) {
+    for (int row = 0; row < tv_min(call->rows + 1, ROUNDED_MOST_ROWS); row++) {
       start[row][v] = bias;
     }
   }

@@ -30,8 +30,7 @@ typedef struct section {
   const tv_file *file;
   size_t begin;
   size_t end;
-  char *copy;       // If not NULL it gets the bytes, each piece just before it is summed.
-  bool is_passing;  // Of a mapped file: its pages are let go once they are summed.
+  char *copy;  // If not NULL it gets the bytes, each piece just before it is summed.
 
   tv_blob *room;  // For a piece of each thread.
   piece_sum *pieces;
@@ -46,7 +45,8 @@ static void sum_piece(void *context, int64_t index, int worker) {
   piece_sum *result = &whole->pieces[index];
   if (memory && !whole->copy) {
     result->sum = tv_checksum(memory + begin, size);
-    tv_pages_discard((char *)memory + begin, whole->is_passing ? size : 0);
+    // Much of a mapped file is never read again, such as plain weights beside packed ones.
+    tv_pages_discard((char *)memory + begin, tv_file_is_mapped(whole->file) ? size : 0);
     return;
   }
   char *piece =
@@ -83,9 +83,7 @@ static tv_status sum_section(section whole, tv_pool *pool, uint64_t *out_checksu
 
 static tv_status sum_sections(const tv_file *file, char *packed_copy, tv_pool *pool,
                               tv_container_header *header) {
-  // Where there are packed weights, most of the plain ones are never read again.
-  const section model = {file, offsetof(tv_container_header, graph_bytes), header->packed_offset,
-                         .is_passing = tv_file_is_mapped(file) && header->packed_offset < tv_file_size(file)};
+  const section model = {file, offsetof(tv_container_header, graph_bytes), .end = header->packed_offset};
   const section packed = {file, header->packed_offset, tv_file_size(file), .copy = packed_copy};
   TV_TRY(sum_section(model, pool, &header->model_checksum));
   return sum_section(packed, pool, &header->packed_checksum);

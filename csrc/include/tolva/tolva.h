@@ -411,13 +411,12 @@ TOLVA_API tolva_error *tolva_state_reset(tolva_state *state);
 typedef struct tolva_generator_options {
   size_t size;
   tolva_model *first;  // Reads a sequence's first tokens, if the export has a model of its own for that.
-  // Keeps keys and values as "float32", "float16", "bfloat16" or "int8". By default, as the model's
-  // precision.
+  // Keeps keys and values as "float32", "float16", "bfloat16" or "int8". By default that is float16
+  // beside weights of 8 or 4 bits, and otherwise the model's own type.
   const char *cache;
-  int64_t chunk;  // The most tokens of a prompt in one run.
-  int64_t
-      context_length;     // The most tokens of a prompt and its reply together. By default there is no limit.
-  int64_t max_sequences;  // The most in one run, where each beam is one. By default 16.
+  int64_t chunk;           // The most tokens of a prompt in one run.
+  int64_t context_length;  // The most tokens of a prompt and its reply together; by default, any.
+  int64_t max_sequences;   // The most in one run, where each beam is one. By default 16.
 } tolva_generator_options;
 
 // The model is a decoder, which takes tokens and a past, and gives logits.

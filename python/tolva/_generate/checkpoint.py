@@ -31,18 +31,17 @@ _NEVER_DATA = (".onnx", ".safetensors", ".json", ".jinja", ".txt", ".md", ".log"
 @dataclass(frozen=True)
 class Checkpoint:
     decoder: Model  # It takes a past.
-    first: (
-        Model | None
-    )  # Reads a sequence's first tokens, if the export has a decoder without a past for that.
+    first: Model | None  # Reads a sequence's first tokens, if the export has a decoder without a past.
     encoder: Model | None
     context_length: int | None
     end_tokens: tuple[int, ...]
     generation: Settings
 
-    def opening(self, tokens: list[int] | None, inputs: Mapping[str, Any] | None) -> Opening:
+    def opening(self, tokens: list[int] | None, inputs: Mapping[str, Any] | None, **watch: Any) -> Opening:
         """An encoder reads `inputs`, and `tokens` too if it reads text that `inputs` does not give.
 
         Otherwise the tokens begin the decoder's text, after its usual start unless they have their own.
+        `watch` has the hooks and the timeout of the encoder's run.
         """
         if not isinstance(inputs, Mapping | None):
             raise InputError(f"inputs is a dict from the encoder's input names, not {type(inputs).__name__}")
@@ -55,13 +54,13 @@ class Checkpoint:
             feed = dict(inputs or {})
             if tokens and "input_ids" in self.encoder._input_names and "input_ids" not in feed:
                 feed["input_ids"], tokens = [tokens], []
-            fed = self._encode(self.encoder, feed)
+            fed = self._encode(self.encoder, feed, watch)
             tokens = decoder_start(self.generation, tokens, partial(self._likeliest, fed))
         return Opening(
             tokens, fed, suppressed(self.generation), self.generation.tokens("begin_suppress_tokens")
         )
 
-    def _encode(self, encoder: Model, feed: dict[str, Any]) -> dict[str, Array]:
+    def _encode(self, encoder: Model, feed: dict[str, Any], watch: Mapping[str, Any]) -> dict[str, Array]:
         """Runs the encoder, and gives what the decoder takes of its inputs and results."""
         if not feed:
             wanted = "a prompt" if "input_ids" in encoder._input_names else listing(encoder._input_names)
@@ -80,7 +79,7 @@ class Checkpoint:
             if "attention_mask" in encoder._input_names:
                 ones = np.ones(np.shape(feed["input_ids"]), encoder.inputs["attention_mask"].dtype)
                 feed.setdefault("attention_mask", ones)
-        known = {**feed, **encoder.run(feed)}
+        known = {**feed, **encoder.run(feed, **watch)}
         taken = {name for model in (self.decoder, self.first) if model for name in model._input_names}
         # The encoder of onnxruntime-genai also gives the keys and values that the decoder attends to.
         sources = {

@@ -33,7 +33,7 @@ class Generator:
     """Generates text with the model in a folder: ONNX files, or safetensors of the Llama family.
 
     `model_options` are those of `Model`, such as `weights` and `precision`. `cache` keeps keys and values as
-    "float32", "float16", "bfloat16" or "int8", and by default follows the model's precision. `context_length`
+    "float32", "float16", "bfloat16" or "int8", and by default follows the model's weights. `context_length`
     replaces the folder's limit on the tokens of a prompt and its reply together. `file` names the ONNX
     decoder to use, where a folder has several. `compiled_cache=False` neither reads nor writes the cache of
     compiled models.
@@ -256,7 +256,10 @@ class Generator:
             opens_decoder = checkpoint.encoder is not None and inputs is not None
             tokens = self._prompter.encode(prompt, call.variables, add_special_tokens=not opens_decoder)
         with call.clock():
-            opening = checkpoint.opening(tokens, inputs)
+            timeout = None if call.timeout < 0 else call.timeout
+            opening = checkpoint.opening(
+                tokens, inputs, before=call.before, after=call.after, timeout=timeout
+            )
         self._check_room(len(opening.tokens), call.request.get("max_tokens"))
         request = {
             "inputs": opening.inputs,
