@@ -159,7 +159,7 @@ def test_hooks_and_the_timeout_cover_the_encoder(tmp_path):
     generator.generate([3, 4], max_tokens=2, after=lambda inputs, outputs, step: nodes.extend(step.nodes))
     assert nodes.count("pool") == 1
     with pytest.raises(tolva.Stopped, match="the run took longer"):
-        generator.generate([3, 4], max_tokens=2, timeout=0)
+        generator.generate([3, 4], max_tokens=2, timeout=0, after=lambda *_: None)
 
 
 @pytest.mark.parametrize("language", [20, 21])
