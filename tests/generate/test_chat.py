@@ -36,6 +36,12 @@ def render(tmp_path):
             "{% elif n == 3 %}{% break %}{% endif %}{{ n }}{% endfor %}",
             "02",
         ),
+        (
+            "{% set a, b = 2 ** 3, 'x' * 2 %}"
+            "{% for n in b %}{{ loop.revindex * a }}{{ loop.last }}{% endfor %}"
+            "{% set c = missing %}{% for n in c %}{% else %}{{ c is defined }}{% endfor %}",
+            "16False8TrueFalse",
+        ),
         ("{% set n = namespace(a=1) %}{% generation %}{% set n.a = 2 %}x{% endgeneration %}{{ n.a }}", "x2"),
         (
             "{{ tools is none }} {{ enable_thinking is defined }} {{ pad_token is defined }}",
@@ -109,6 +115,41 @@ def test_the_first_token_is_not_doubled(tmp_path):
 )
 def test_a_failing_template_gives_a_clear_error(template, error, message, render):
     with pytest.raises(error, match=message):
+        render(template)
+
+
+MANY = "{% set many = range(100000) | list %}"
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        MANY + "{% for a in many %}{% for b in many %}{% endfor %}{% endfor %}",
+        MANY + "{% for a in many %}{% for b in many if b < 0 %}{% endfor %}{% endfor %}",
+        "{% macro f(n) %}{% if n %}{{ f(n - 1) }}{{ f(n - 1) }}{% endif %}{% endmacro %}{{ f(60) }}",
+        "{% for a in [60] recursive %}{% if a %}{{ loop([a - 1, a - 1]) }}{% endif %}{% endfor %}",
+    ],
+)
+def test_a_template_that_never_ends_is_stopped(template, render, monkeypatch):
+    monkeypatch.setattr("tolva._generate.sandbox._MOST_SECONDS", 0.05)
+    with pytest.raises(tolva.LimitError, match="has not finished"):
+        render(template)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{{ 'a' * 10 ** 12 }}",
+        "{{ 10 ** 12 * [0] }}",
+        "{{ 9 ** (9 ** 9) }}",
+        "{% set n = namespace(a='a') %}{% for _ in range(60) %}{% set n.a = n.a ~ n.a %}{% endfor %}",
+        "{% set n = namespace(a=3) %}{% for _ in range(60) %}{% set n.a = n.a * n.a %}{% endfor %}",
+        "{% macro f(a) %}{{ f(a + a) }}{% endmacro %}{{ f('a') }}",
+        "{% set a = 'a' * 10 ** 6 %}{% for _ in range(10 ** 5) %}{{ a }}{% endfor %}",
+    ],
+)
+def test_a_template_that_grows_without_bound_is_stopped(template, render):
+    with pytest.raises(tolva.LimitError, match="more than 67,108,864"):
         render(template)
 
 

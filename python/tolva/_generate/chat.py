@@ -1,71 +1,23 @@
 """Chat messages as the text that a model was trained on.
 
-A template comes with the model and is not trusted. It runs in Jinja's sandbox, and sees only copies of plain
-data. Templates are written for transformers, so they find the same settings and functions here.
+A template comes with the model and is not trusted. It runs in `sandbox`, and sees only copies of plain data.
 """
 
 import json
 from collections.abc import Mapping, Sequence
-from datetime import datetime
-from functools import cache, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any
 
 from tolva._base.errors import InputError, ModelError
-from tolva._base.text import listing, printable
+from tolva._base.text import listing
 from tolva._generate.extra import needs_extra
 from tolva._generate.settings import Settings
 from tolva._generate.tokenizer import Tokenizer
 
-if TYPE_CHECKING:
-    from jinja2 import Environment, Template
-
 Message = Mapping[str, Any]
 
-_CUT = (
-    "(the-reply-goes-on-here)"  # Finds the end of a message in the text, whatever a template puts after it.
-)
-
-
-def _refuse(reason: object) -> NoReturn:
-    raise InputError(f"the chat template refuses these messages: {printable(str(reason))}")
-
-
-def _to_json(value: object, ensure_ascii: bool = False, indent: int | None = None, **layout: Any) -> str:
-    """Jinja's own filter sorts keys and escapes for HTML."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **layout)
-
-
-@cache
-@needs_extra()
-def _environment() -> "Environment":
-    from jinja2 import ext, nodes, parser, sandbox
-
-    class GenerationTag(ext.Extension):
-        """{% generation %} marks the assistant's words for training, and renders as its body."""
-
-        tags = {"generation"}  # noqa: RUF012
-
-        def parse(self, parser: parser.Parser) -> nodes.Node:
-            next(parser.stream)
-            return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
-
-    environment = sandbox.ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[GenerationTag, ext.loopcontrols]
-    )
-    environment.filters["tojson"] = _to_json
-    environment.globals["raise_exception"] = _refuse
-    environment.globals["strftime_now"] = lambda layout: datetime.now().strftime(layout)
-    return environment
-
-
-@lru_cache(maxsize=8)
-def _compiled(source: str) -> "Template":
-    environment = _environment()
-    try:
-        return environment.from_string(source)
-    except Exception as error:
-        raise ModelError(f"the model's chat template is invalid: {printable(str(error))}") from error
+# Finds the end of a message in the text, whatever a template puts after it.
+_CUT = "(the-reply-goes-on-here)"
 
 
 def _plain(data: object) -> Any:
@@ -134,22 +86,20 @@ class ChatTemplate:
             )
         return str(self._sources[name])
 
+    @needs_extra()
     def render(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
         """The text that the assistant's next message follows, or its last if the messages end with one."""
+        from tolva._generate import sandbox
+
         chat = _checked(messages)
         is_begun = has_begun(chat, variables)
         if is_begun:
             chat[-1]["content"] += _CUT
         defaults = {"add_generation_prompt": not is_begun, "tools": None, "documents": None}
         values = _plain({**self._special_tokens, **defaults, **variables, "messages": chat})
-        template = _compiled(self._source(has_tools=values["tools"] is not None))
-        try:
-            text = template.render(values)
-        except InputError:
-            raise
-        except Exception as error:
-            reason = printable(f"{type(error).__name__}: {error}")
-            raise ModelError(f"the model's chat template failed on these messages: {reason}") from error
+        text = sandbox.render(self._source(has_tools=values["tools"] is not None), values)
         if is_begun and _CUT not in text:
-            _refuse("it leaves out the assistant's last message, so that cannot be continued")
+            raise InputError(
+                "the chat template leaves out the assistant's last message, so nothing continues it"
+            )
         return text.rpartition(_CUT)[0] if is_begun else text
