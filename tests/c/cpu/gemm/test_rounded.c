@@ -280,6 +280,19 @@ static void test_any_taps_may_be_skipped(void) {
   }
 }
 
+// The taps after a gap are added to the results of those before it.
+static void test_every_streamed_tile_accumulates(void) {
+  for (int form = 0; form < 4; form++) {
+    for (int rows = 1; rows <= 9; rows++) {
+      for (int columns = 1 + rows % 3; columns <= 5 * micro->width + 1; columns += 5) {
+        product p = {layout_of_form(form, 20), rows, columns, .extras = columns % 2 != 0, .skipped = 2};
+        p.layout.taps = 4;
+        check_product(p);
+      }
+    }
+  }
+}
+
 static void test_what_is_not_finite_makes_nan_of_its_own_row(void) {
   const float poisons[] = {NAN, INFINITY, -INFINITY};
   for (int form = 0; form < 4 * 3; form++) {
@@ -297,6 +310,7 @@ static void run_tests(void) {
   RUN(test_the_largest_codes_do_not_saturate);
   RUN(test_every_epilogue);
   RUN(test_any_taps_may_be_skipped);
+  RUN(test_every_streamed_tile_accumulates);
   RUN(test_what_is_not_finite_makes_nan_of_its_own_row);
 }
 
