@@ -42,13 +42,29 @@ static bool has_fixed_heads(const tolva_model *model, tv_state_link link) {
   return has;
 }
 
+// A model in 16 bits has casts around its caches.
+static int count_readers(const tv_value *value) {
+  int count = 0;
+  for (const tv_use *use = value->uses; use; use = use->next) {
+    count += tv_op_is(use->node->op, NULL, "Cast") ? count_readers(use->node->outputs[0])
+                                                   : !tv_op_is(use->node->op, NULL, "Shape");
+  }
+  return count;
+}
+
+// Pages keep what attention reads, so that must be what the model gives as its present.
+static bool is_appended_once(const tolva_model *model, tv_state_link link) {
+  return count_readers(tv_program_graph(model->main->program)->inputs.items[link.input]) == 1;
+}
+
 // Returns how many there are, or 0 if the model carries something else as well.
 static size_t list_caches(const tv_decoder *decoder, const char **names) {
   const tv_pairing *pairing = decoder->pairing;
   size_t count = 0;
   for (size_t pair = 0; pair < pairing->count; pair++) {
     const tv_succession succession = pairing->blank->items[pair].succession;
-    if (succession == TV_APPENDED && has_fixed_heads(decoder->model, pairing->links[pair])) {
+    if (succession == TV_APPENDED && has_fixed_heads(decoder->model, pairing->links[pair]) &&
+        is_appended_once(decoder->model, pairing->links[pair])) {
       names[count++] = pairing->pairs[pair].names.input;
     } else if (!tv_succession_keeps(succession) || !decoder->opening.variant) {
       return 0;
@@ -97,22 +113,6 @@ static tv_status lay_out_pages(tv_decoder *decoder, tv_dtype asked) {
   return TV_OK;
 }
 
-// The graph sees sequences of different lengths as transformers pads them, at their start. That gives the
-// right results if each is told its own positions, and its masks know of the padding.
-static bool mixes_lengths(const tv_reader *reader) {
-  bool rotates = true;
-  bool has_masks = false;
-  TV_FOR_EACH_NODE (node, tv_program_graph(reader->variant->program)) {
-    if (node->op == &tv_paged_attention) {
-      rotates &= tv_node_input(node, TV_PAGED_COS) != NULL;
-      has_masks |= tv_node_input(node, TV_PAGED_MASKS) != NULL;
-    }
-  }
-  return (rotates || tv_reader_find(reader, TV_ROLE_POSITIONS)) &&
-         (!has_masks || tv_reader_find(reader, TV_ROLE_MASK)) &&
-         !tv_reader_find(reader, TV_ROLE_SHARED_POSITIONS);
-}
-
 // Tries a few shapes, since a graph that is compiled again for others might lose its attention.
 static tv_status probe(tv_decoder *decoder) {
   const tv_reader *reader = &decoder->main;
@@ -127,9 +127,13 @@ static tv_status probe(tv_decoder *decoder) {
     TV_TRY(tv_reader_accepts(reader, &(tv_paged_batch){.count = 1, .fresh = fresh}, &reads_prompts));
     TV_TRY(tv_reader_accepts(reader, &(tv_paged_batch){.count = 1, .fresh = fresh, .longest = 5}, &goes_on));
   }
-  decoder->mixes_lengths = mixes_lengths(reader);
   return decodes && reads_prompts && goes_on ? TV_OK
                                              : tv_fail(TV_UNSUPPORTED, "its sizes do not follow its inputs'");
+}
+
+// A decoder that only ever follows another was traced with one token, and may have no causal mask.
+static bool takes_one_token(const tv_decoder *decoder) {
+  return decoder->opening.variant || tv_reader_find(&decoder->main, TV_ROLE_TOKENS)->shape.dims[1] == 1;
 }
 
 static tv_status compile_main(tv_decoder *decoder, const char *const *caches, size_t cache_count) {
@@ -137,10 +141,7 @@ static tv_status compile_main(tv_decoder *decoder, const char *const *caches, si
                               .pairing = decoder->pairing,
                               .decoding = {.has_past = true, .caches = caches, .cache_count = cache_count}};
   TV_TRY(tv_reader_compile(&decoder->main, decoder->model));
-  // A decoder that only ever follows another was traced with one token, and may have no causal mask.
-  const bool takes_one =
-      decoder->opening.variant || tv_reader_find(&decoder->main, TV_ROLE_TOKENS)->shape.dims[1] == 1;
-  decoder->chunk = takes_one ? 1 : decoder->chunk;
+  decoder->chunk = takes_one_token(decoder) ? 1 : decoder->chunk;
   return TV_OK;
 }
 
@@ -174,6 +175,19 @@ static tv_status choose_cache(tv_decoder *decoder, tv_dtype asked) {
   return compile_main(decoder, NULL, 0);
 }
 
+static tv_status heed_liberties(tv_decoder *decoder) {
+  const char *name = decoder->model->source->name;
+  TV_TRY(tv_find_liberties(&decoder->main, &decoder->liberties));
+  if (decoder->batches && !decoder->liberties.pads) {
+    tv_log(TV_LOG_INFO, "only sequences of one length share a run of '%s', which would count padding", name);
+  }
+  if (!tv_decoder_shares_prefixes(decoder)) {
+    tv_log(TV_LOG_INFO, "'%s' reads each prompt whole, since its keys depend on what follows them", name);
+    decoder->chunk = INT64_MAX;
+  }
+  return TV_OK;
+}
+
 static tv_status find_vocabulary(tv_decoder *decoder) {
   const tv_type *type = &decoder->main.variant->output_types[decoder->main.logits];
   const tv_dim size = tv_shape_dim(&type->shape, -1);
@@ -198,6 +212,7 @@ static tv_status build(tv_decoder *decoder, const char *cache) {
     TV_TRY(tv_reader_compile(&decoder->opening, decoder->model));
   }
   TV_TRY(choose_cache(decoder, asked));
+  TV_TRY(heed_liberties(decoder));
   return find_vocabulary(decoder);
 }
 
@@ -235,6 +250,10 @@ void tv_decoder_destroy(tv_decoder *decoder) {
 
 int64_t tv_decoder_vocabulary(const tv_decoder *decoder) {
   return decoder->vocabulary;
+}
+
+bool tv_decoder_shares_prefixes(const tv_decoder *decoder) {
+  return decoder->liberties.splits || takes_one_token(decoder);
 }
 
 static tv_status keep_input(const tv_decoder *decoder, const char *name, const tolva_array *array,

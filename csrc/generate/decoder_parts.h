@@ -1,7 +1,7 @@
 // What a decoder is. decoder.c makes one, and decoder_read.c runs it.
 #pragma once
 
-#include "generate/reader.h"
+#include "generate/liberties.h"
 #include "generate/slot.h"
 
 // One of the store's layers, and the two inputs of the model that it stands for.
@@ -25,8 +25,8 @@ struct tv_decoder {
 
   // What one run of `main` can take.
   int64_t chunk;
-  bool batches;        // Several sequences,
-  bool mixes_lengths;  // even of different lengths.
+  bool batches;  // Several sequences.
+  tv_liberties liberties;
 
   // The fixed inputs of the last batch, and whose they are. The next one mostly has the same.
   tv_fixed_inputs *stacked;

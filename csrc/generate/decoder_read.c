@@ -51,16 +51,8 @@ static tv_status stack_input(const read_job *job, size_t place, tv_tensor *out_s
   return TV_OK;
 }
 
-static tv_status stack_inputs(const read_job *job) {
+static tv_status stack_anew(const read_job *job) {
   tv_decoder *decoder = job->decoder;
-  bool is_same = decoder->stacked_parts.count == job->member_count;
-  for (size_t index = 0; is_same && index < job->member_count; index++) {
-    is_same = decoder->stacked_parts.items[index] == job->members[index]->slot->fixed;
-  }
-  if (is_same) {
-    return TV_OK;
-  }
-  tv_decoder_drop_stack(decoder);
   TV_TRY(tv_fixed_inputs_create(decoder->fixed_count, NULL, &decoder->stacked));
   for (size_t index = 0; index < tolva_model_input_count(decoder->model); index++) {
     const bool is_given = job->members[0]->slot->fixed->items[index].data != NULL;
@@ -71,6 +63,23 @@ static tv_status stack_inputs(const read_job *job) {
     tv_fixed_inputs_retain(job->members[index]->slot->fixed);
   }
   return TV_OK;
+}
+
+static tv_status stack_inputs(const read_job *job) {
+  tv_decoder *decoder = job->decoder;
+  bool is_same = decoder->stacked_parts.count == job->member_count;
+  for (size_t index = 0; is_same && index < job->member_count; index++) {
+    is_same = decoder->stacked_parts.items[index] == job->members[index]->slot->fixed;
+  }
+  if (is_same) {
+    return TV_OK;
+  }
+  tv_decoder_drop_stack(decoder);
+  tv_status status = stack_anew(job);
+  if (status) {
+    tv_decoder_drop_stack(decoder);
+  }
+  return status;
 }
 
 static tv_status take_logits(const read_job *job, const tv_tensor *logits) {
@@ -191,7 +200,7 @@ static tv_status run_members(read_job *job, const tv_reader *reader, int64_t fre
 
 // Nothing is padded, so their fixed inputs must have the same shapes.
 static bool can_share_run(const tv_decoder *decoder, const tv_sequence_slot *a, const tv_sequence_slot *b) {
-  bool can = decoder->batches && (decoder->mixes_lengths || a->length == b->length);
+  bool can = decoder->batches && (decoder->liberties.pads || a->length == b->length);
   for (size_t index = 0; can && index < tolva_model_input_count(decoder->model); index++) {
     const tv_tensor *own = &a->fixed->items[index];
     const tv_tensor *other = &b->fixed->items[index];
@@ -202,19 +211,26 @@ static bool can_share_run(const tv_decoder *decoder, const tv_sequence_slot *a, 
   return can;
 }
 
+// The entry, and the later ones that can join it.
+static void gather_members(read_job *job, entry *first) {
+  job->members[0] = first;
+  job->member_count = 1;
+  for (entry *other = first + 1; job->each == 1 && other < job->entries + job->count; other++) {
+    if (!other->is_done && can_share_run(job->decoder, first->slot, other->slot)) {
+      other->is_done = true;
+      job->members[job->member_count++] = other;
+    }
+  }
+}
+
 static tv_status read_onwards(void *context) {
   read_job *job = context;
   for (entry *first = job->entries; first < job->entries + job->count; first++) {
-    job->member_count = 0;
-    for (entry *other = first; !(first->is_done && other == first) && other < job->entries + job->count;
-         other++) {
-      if (other == first ||
-          (!other->is_done && job->each == 1 && can_share_run(job->decoder, first->slot, other->slot))) {
-        other->is_done = true;
-        job->members[job->member_count++] = other;
-      }
+    if (first->is_done) {
+      continue;
     }
-    for (int64_t left = job->each; job->member_count > 0 && left > 0; left -= job->decoder->chunk) {
+    gather_members(job, first);
+    for (int64_t left = job->each; left > 0; left -= job->decoder->chunk) {
       TV_TRY(run_members(job, &job->decoder->main, tv_min(left, job->decoder->chunk)));
     }
   }

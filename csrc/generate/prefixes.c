@@ -38,7 +38,7 @@ void tv_prefix_keep(tolva_reply *reply) {
   tolva_generator *generator = reply->generator;
   const tv_prefix newest = prefix_of(reply);
   const int64_t length = tv_beam_read(&newest.beam);
-  if (reply->request.input_count > 0 || length == 0) {
+  if (reply->request.input_count > 0 || length == 0 || !tv_decoder_shares_prefixes(generator->decoder)) {
     return;
   }
   size_t older_count = 0;
@@ -94,6 +94,9 @@ static tv_status reuse(tolva_reply *reply, size_t index, int64_t length) {
 
 tv_status tv_prefix_reuse(tolva_reply *reply) {
   const tolva_generator *generator = reply->generator;
+  if (!tv_decoder_shares_prefixes(generator->decoder)) {
+    return TV_OK;
+  }
   const tv_beam *beam = &reply->beams[0];
   const size_t count = generator->prefix_count + generator->started.count;
   int64_t *lengths = tv_allocate(count, sizeof *lengths);

@@ -61,7 +61,9 @@ static tv_status compile_body(const tv_prepare *prepare, const char *name, tv_bo
   tv_graph *graph = tv_node_body(prepare->node, name);
   *body = (tv_body){
       .name = name, .input_count = (int)graph->inputs.count, .output_count = (int)graph->outputs.count};
-  TV_TRY(tv_program_compile(graph, prepare->compile, &body->program));
+  tv_compile_options options = *prepare->compile;
+  options.decoding = NULL;  // It names the main graph's inputs and outputs.
+  TV_TRY(tv_program_compile(graph, &options, &body->program));
   return plan_if_static(body, graph);
 }
 

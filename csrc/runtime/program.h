@@ -26,9 +26,9 @@ typedef struct tv_compile_options {
   tv_user_kernels user_kernels;
   const tv_devices *devices;  // They must outlive the program.
   tv_weights *weights;        // Retained.
-  const struct tv_decoding
-      *decoding;  // NULL, or what passes/decoding/ is to do. It must outlive the program.
-  int threads;    // The largest team that will run it.
+  int threads;                // The largest team that will run it.
+  // NULL, or what passes/decoding/ is to do. It must outlive the program.
+  const struct tv_decoding *decoding;
 } tv_compile_options;
 
 // Retains `source`, which must be sorted and verified and must not change afterwards. All its inputs are fed,

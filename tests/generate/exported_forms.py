@@ -26,6 +26,7 @@ class Form:
     recurrent: bool = False  # It also carries the sum of its inputs.
     encoder: bool = False
     value_gain: float = 1.0
+    quirk: str | None = None  # one of those that `Builder.embedded` and `visible_keys` know
 
     def weights(self, layer):
         widths = (self.heads, self.shared, self.shared)
@@ -42,6 +43,7 @@ class Form:
 
 TOKENS, PLACES = random(VOCABULARY, WIDTH, seed=90), random(POSITIONS, WIDTH, seed=91)
 HEAD, CROSS = random(WIDTH, VOCABULARY, seed=92), random(WIDTH, WIDTH, seed=93) / 3
+LONG, LONG_SHIFT = 20, random(WIDTH, seed=94)
 
 
 def rotated(form, x):
@@ -50,10 +52,21 @@ def rotated(form, x):
     return np.concatenate([a * cos - b * sin, b * cos + a * sin], axis=-1)
 
 
+def visible_keys(form, queries, keys):
+    """For a column and a row of places, as arrays or as nodes."""
+    visible = (queries - keys >= 0) & (queries - keys < (form.window or POSITIONS))
+    if form.quirk == "first keys stay":
+        return visible | ((keys < 2) & (queries >= keys))
+    return visible & (keys >= queries - queries % 8) if form.quirk == "blocks" else visible
+
+
 def expected_logits(form, tokens, encoded=None):
     """For every position."""
     count = len(tokens)
     x = np.float64(TOKENS[tokens]) + (PLACES[:count] if form.positions != "rotary" else 0)
+    if form.quirk in ("long by mask", "long by positions"):
+        x = x + LONG_SHIFT * (count > LONG)
+    x = x + PLACES[:count] if form.quirk in ("counts too", "cut table") else x
     x = x + x.cumsum(axis=0) / 10 if form.recurrent else x
     distance = np.arange(count)[:, None] - np.arange(count)
     for layer in range(LAYERS):
@@ -64,7 +77,7 @@ def expected_logits(form, tokens, encoded=None):
         scores = q @ k.transpose(0, 2, 1) / form.depth**0.5
         scores = np.tanh(scores / form.softcap) * form.softcap if form.softcap else scores
         weights = np.exp(scores - form.slope * abs(distance))
-        weights *= (distance >= 0) & (distance < (form.window or count))
+        weights *= form.quirk == "sees all" or visible_keys(form, np.arange(count)[:, None], np.arange(count))
         totals = weights.sum(-1, keepdims=True) + form.sinks * np.exp(np.arange(form.heads))[:, None, None]
         x = x + (weights / totals @ v).transpose(1, 0, 2).reshape(count, -1) @ out
     return (x + (encoded[0] @ CROSS).mean(axis=0) if form.encoder else x) @ HEAD
@@ -106,9 +119,9 @@ class Builder:
         if pasts:
             k, v = (ops.Concat(past, new, axis=2) for past, new in zip(pasts, (k, v), strict=True))
         end = start + ops.Shape(self.ids)[1]
-        distance = ops.Range(start, end, 1)[:, None] - ops.Range(0, end, 1)
-        visible = (distance >= 0) & (distance < (form.window or POSITIONS))
-        visible = visible & self.mask.astype("bool")[:, None, None, :]
+        queries, keys = ops.Range(start, end, 1)[:, None], ops.Range(0, end, 1)
+        distance = queries - keys
+        visible = visible_keys(form, queries, keys) & self.mask.astype("bool")[:, None, None, :]
         scores = q @ ops.Transpose(k, perm=[0, 1, 3, 2]) / form.depth**0.5
         scores = ops.Where(visible, scores + distance.astype("float32") * -form.slope, np.float32(-1e30))
         mixed = ops.Transpose(ops.Softmax(scores) @ v, perm=[0, 2, 1, 3])
@@ -136,17 +149,32 @@ class Builder:
         form = self.form
         window = form.window - 1 if form.window else -1
         options = {"q_num_heads": form.heads, "kv_num_heads": form.shared, "softcap": form.softcap}
-        return ops.Attention(q, k, v, None, *pasts, is_causal=1, left_window_size=window, **options).outputs[
-            :3
-        ]
+        options |= {"is_causal": int(form.quirk != "sees all"), "left_window_size": window}
+        return ops.Attention(q, k, v, None, *pasts, **options).outputs[:3]
+
+    def embedded(self, start):
+        form, x = self.form, ops.Gather(TOKENS, self.ids)
+        end = start + ops.Shape(self.ids)[1]
+        counted = ops.Range(start, end, 1)
+        if form.positions != "rotary":
+            x = x + ops.Gather(PLACES, self.positions if form.positions == "input" else counted)
+        if form.quirk == "counts too":
+            return x + ops.Gather(PLACES, counted)
+        if form.quirk == "cut table":
+            return x + ops.Gather(ops.Slice(PLACES, [0], ops.Unsqueeze(end, [0]), [0]), self.positions)
+        if form.quirk == "long by positions":
+            return x + ops.Where(
+                ops.ReduceMax(self.positions, keepdims=0) >= LONG, LONG_SHIFT, 0 * LONG_SHIFT
+            )
+        if form.quirk == "long by mask":
+            long, short = (tolva.Graph("shift", [], [ops.Const(gain * LONG_SHIFT)]) for gain in (1, 0))
+            return x + ops.If(ops.Shape(self.mask)[1] > LONG, then_branch=long, else_branch=short)
+        return x
 
     def outputs(self, has_past=True):
         form, presents = self.form, {}
         start = ops.Shape(self.pasts["0.key"])[2] if has_past else ops.Const(np.int64(0))
-        x = ops.Gather(TOKENS, self.ids)
-        if form.positions != "rotary":
-            counted = ops.Range(start, start + ops.Shape(self.ids)[1], 1)
-            x = x + ops.Gather(PLACES, self.positions if form.positions == "input" else counted)
+        x = self.embedded(start)
         if form.recurrent:
             sums = ops.CumSum(x, 1) + self.pasts["0.sum"]
             x, presents["0.sum"] = x + sums / 10, sums[:, -1:]
@@ -159,6 +187,11 @@ class Builder:
             else:
                 results = (self.standard if form.attention == "standard" else self.grouped)(*operands, pasts)
             mixed, presents[f"{layer}.key"], presents[f"{layer}.value"] = results
+            if form.quirk == "keeps other keys":
+                halved = ops.Transpose(
+                    ops.Reshape(operands[1] / 2, [0, 0, -1, form.depth]), perm=[0, 2, 1, 3]
+                )
+                presents[f"{layer}.key"] = ops.Concat(pasts[0], halved, axis=2)
             x = x + mixed @ out
         if form.encoder:
             cross = self.pasts["0.encoder"] if has_past else self.encoded @ CROSS

@@ -6,10 +6,20 @@
 #include "passes/rewrite/edit.h"
 #include "passes/rewrite/query.h"
 
+// Whether all the operands from `first` to `last` that it has are constant.
+static bool has_constants(const tv_node *node, int first, int last) {
+  bool has = true;
+  for (int index = first; index <= last; index++) {
+    has &= tv_node_input(node, index) == NULL || tv_value_constant(tv_node_input(node, index)) != NULL;
+  }
+  return has;
+}
+
 static bool is_product_with_weights(const tv_node *node) {
   const bool multiplies = tv_node_is(node, "MatMul") || tv_node_is(node, "FusedMatMul") ||
                           tv_node_is(node, "WideningMatMul") || tv_node_is(node, "MatMulChain");
-  return tv_node_is_nbits(node) || (multiplies && tv_value_constant(tv_node_input(node, 1)) != NULL);
+  return tv_node_is_nbits(node) ? has_constants(node, 1, node->input_count - 1)
+                                : multiplies && has_constants(node, 1, 1);
 }
 
 // Positions are the last axis but one. Their number is symbolic, so no constant has an entry for each.

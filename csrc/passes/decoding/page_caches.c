@@ -182,15 +182,6 @@ static void page_node(tv_edit *edit, const tv_decoding *decoding) {
   }
 }
 
-static bool is_read(const tv_value *input) {
-  for (const tv_use *use = input->uses; use != NULL; use = use->next) {
-    if (!tv_node_is(use->node, "Shape")) {
-      return true;
-    }
-  }
-  return input->output_count > 0;
-}
-
 // `writers` counts the nodes that append to each cache.
 static tv_status page_nodes(tv_graph *graph, const tv_decoding *decoding, int *writers) {
   TV_FOR_EACH_NODE (node, graph) {
@@ -206,7 +197,8 @@ static tv_status page_nodes(tv_graph *graph, const tv_decoding *decoding, int *w
     }
   }
   for (size_t index = 0; index < decoding->cache_count; index++) {
-    if (writers[index] != 1 || is_read(tv_find_input(graph, decoding->caches[index]))) {
+    // Not even a Shape may stay, since a hook or a device would copy its input, which has no memory.
+    if (writers[index] != 1 || tv_value_is_used(tv_find_input(graph, decoding->caches[index]))) {
       return tv_fail(TV_UNSUPPORTED, "'%s' is not the cache of one attention on the CPU",
                      decoding->caches[index]);
     }

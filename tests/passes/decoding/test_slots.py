@@ -21,6 +21,7 @@ PAGED = {
     "spelled": SPELLED,
     "spelled with a bias and a window": replace(SPELLED, slope=0.1, window=50),
     "positions from the past": replace(SPELLED, positions="past"),
+    "a table that is cut to the length": replace(SPELLED, quirk="cut table"),
     "grouped": Form("grouped", positions="rotary"),
     "packed with sinks and a window": Form("packed", positions="rotary", sinks=True, window=5, softcap=3.0),
 }
@@ -90,6 +91,66 @@ def test_a_model_that_counts_its_own_positions_batches_equal_lengths():
     run = Run(generator(decoder(form)), [tokens(9, 1), tokens(20), tokens(9, 2)])
     assert run.error(form) < 2e-5
     assert {shape[0] for shape in run.shapes("PagedAttention")} == {1, 2}
+
+
+@pytest.mark.parametrize("quirk", ["counts too", "first keys stay", "blocks"])
+def test_a_model_that_would_count_the_padding_gets_none(quirk):
+    form = replace(SPELLED, quirk=quirk, window=9)
+    run = Run(generator(decoder(form), chunk=7), [tokens(12, 1), tokens(31), tokens(12, 2)])
+    assert run.error(form) < 2e-5
+    assert {shape[0] for shape in run.shapes("PagedAttention")} == {1, 2}
+
+
+@pytest.mark.parametrize("quirk", ["long by mask", "long by positions"])
+@pytest.mark.parametrize(("form", "optimize"), [(SPELLED, True), (SPELLED, False), (Form("grouped"), True)])
+def test_a_choice_by_the_length_is_made_for_each_whole_prompt(form, optimize, quirk):
+    form = replace(form, quirk=quirk)
+    using = generator(decoder(form), model_options={"optimize": optimize}, chunk=7)
+    run = Run(using, [tokens(9), tokens(40), tokens(5)])
+    assert run.error(form) < 2e-5
+    assert bool(run.shapes("PagedAttention")) == optimize
+
+
+def test_a_prompt_whose_tokens_see_later_ones_is_read_whole():
+    form = Form(quirk="sees all")
+    run = Run(generator(decoder(form), chunk=7), [tokens(9), tokens(40), tokens(5)], count=1)
+    assert run.error(form) < 2e-5
+
+
+def test_the_past_is_the_models_own_present():
+    graph, prompt = decoder(replace(SPELLED, quirk="keeps other keys")), tokens(9)
+    run = Run(generator(graph), [prompt], count=2)
+    model, text = tolva.Model(graph), np.array([prompt + run.replies[0].tokens()])
+    state = model.stateful()
+    for first, end in ((0, 9), (9, 10)):
+        feed = {
+            "input_ids": text[:, first:end],
+            "attention_mask": np.ones((1, end), np.int64),
+            "position_ids": np.arange(first, end)[None],
+        }
+        wanted = state.run(feed)["logits"][0, -1]
+        np.testing.assert_allclose(run.seen[0][tuple(text[0, :end])], wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_a_hook_can_read_every_input(optimize):
+    using = generator(decoder(Form(positions="past")), model_options={"optimize": optimize})
+    seen = []
+    reply = using.start(tokens(390), max_tokens=2)
+    using.advance([reply], 0, lambda inputs, *_: seen.extend(np.array(x) for x in inputs if x is not None))
+    pasts = [x for x in seen if x.shape == (1, 2, 390, 16)]
+    assert bool(pasts) != optimize
+    assert all(np.isfinite(x).all() and x.all() for x in pasts)
+
+
+def test_branches_may_run_in_parallel():
+    model = tolva.Model(decoder(SPELLED), tolva.Context(threads=2, parallel=True))
+    using, prompts = _core.Generator(model._native), [tokens(3), tokens(70, 1)]
+    replies = [using.start(prompt, max_tokens=5) for prompt in prompts]
+    using.advance(replies)
+    for prompt, reply in zip(prompts, replies, strict=True):
+        wanted = expected_logits(SPELLED, prompt + reply.tokens()).argmax(axis=1)
+        assert reply.tokens() == wanted[len(prompt) - 1 : -1].tolist()
 
 
 @pytest.mark.parametrize(
