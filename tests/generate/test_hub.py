@@ -61,6 +61,13 @@ def test_a_llama_brings_only_its_settings_and_shards(hub):
     assert file_names(download("a/b")) == ["config.json", *shards, "model.safetensors.index.json"]
 
 
+def test_all_chat_templates_come(hub):
+    write_llama(hub.repository)
+    (hub.repository / "additional_chat_templates").mkdir()
+    (hub.repository / "additional_chat_templates" / "tool_use.jinja").touch()
+    assert "additional_chat_templates/tool_use.jinja" in file_names(download("a/b"))
+
+
 def test_another_architecture_brings_one_export(hub):
     write_llama(hub.repository, model_type="other")
     add_exports(hub)

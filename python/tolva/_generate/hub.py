@@ -5,6 +5,7 @@ library, whose import alone takes longer than loading a model does.
 """
 
 import contextlib
+import fnmatch
 import glob
 import json
 import os
@@ -28,6 +29,7 @@ _SETTINGS = [
     "special_tokens_map.json",
     "chat_template.jinja",
     "chat_template.json",
+    "additional_chat_templates/*.jinja",
     INDEX_FILE,
 ]
 # They tell the library which hub to ask, and where to keep its files.
@@ -59,7 +61,7 @@ def _fetch(name: str, revision: str | None, file: str | None) -> tuple[Path, lis
     weights = _weights_to_fetch(folder, names, file)
     if missing := [part for part in weights if not (folder / part).is_file()]:
         snapshot_download(name, revision=commit, allow_patterns=[glob.escape(part) for part in missing])
-    return folder, [part for part in _SETTINGS if part in names] + weights
+    return folder, [part for pattern in _SETTINGS for part in fnmatch.filter(names, pattern)] + weights
 
 
 def _recall(note: Path, revision: str | None) -> Path | None:
