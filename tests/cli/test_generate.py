@@ -188,3 +188,8 @@ def test_an_interruption_ends_only_the_reply(folder, dictate, tmp_path):
     assert (tmp_path / "prompts.txt").read_text().splitlines()[1] == ascii(
         [user("one"), partial, user("two")]
     )
+
+
+def test_a_closed_standard_input_is_no_prompt(cli, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", None)
+    assert "standard input is closed" in cli(status=1)

@@ -120,6 +120,8 @@ def _prompt(options: Namespace) -> str | None:
     """None asks for a chat."""
     if options.prompt not in (None, "-"):
         return str(options.prompt)
+    if sys.stdin is None:
+        raise InputError("there is no prompt, and standard input is closed")
     if options.prompt is None and sys.stdin.isatty():
         if options.json:
             raise ConfigError("--json is for one reply, so it needs a prompt")
