@@ -149,6 +149,7 @@ def encoder_decoder(folder, reads_text, **generation):
 def test_an_encoder_reads_the_prompt(tmp_path):
     generator = encoder_decoder(tmp_path, True, max_position_embeddings=20)
     expected = tiny_decoder.greedy([9], 5, lambda _, logits: logits + BIASES[[3, 4]].sum(0))
+    assert generator.generate([3, 4], max_tokens=1).prompt_tokens == 2
     assert generator.generate([3, 4], max_tokens=5).tokens == expected
     with pytest.raises(tolva.LimitError, match=r"21 tokens.*encoder reads at most 20"):
         generator.generate([3] * 21, max_tokens=5)

@@ -1,6 +1,8 @@
 """`tolva.Generator`, on a small seeded Llama."""
 
 import gc
+import multiprocessing
+import pickle
 import subprocess
 import sys
 import time
@@ -190,6 +192,47 @@ def test_threads_may_share_a_generator(generator):
     expected = list(map(work, range(24)))
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(24))) == expected
+
+
+def test_a_pickle_loads_the_folder_again_with_the_same_options(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    with tolva.Generator(".", weights="int8", cache="int8", context_length=20) as generator:
+        saved, expected = pickle.dumps(generator), generator.generate("a", end_tokens=[], logprobs=True)
+    monkeypatch.chdir(folder.parent)
+    assert pickle.loads(saved).generate("a", end_tokens=[], logprobs=True) == expected
+    with pytest.raises(tolva.ModelError, match="closed"):
+        pickle.dumps(generator)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_may_generate_though_another_thread_was_at_it(generator):
+    expected = generator.generate("a", max_tokens=4)
+    is_inside, may_go = Event(), Event()
+
+    def wait(tokens, logits):
+        is_inside.set()
+        may_go.wait()
+
+    def check():
+        assert generator.generate("a", max_tokens=4, timeout=20) == expected
+
+    child = multiprocessing.get_context("fork").Process(target=check)
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(generator.generate, "a", max_tokens=4, on_logits=wait)
+        is_inside.wait()
+        child.start()
+        may_go.set()
+    child.join()
+    assert (child.exitcode, other.result()) == (0, expected)
+
+
+def test_a_file_a_name_or_a_lone_message_is_pointed_the_right_way(folder, generator):
+    with pytest.raises(tolva.ModelError, match="give its folder"):
+        tolva.Generator(folder / "config.json")
+    with pytest.raises(tolva.ModelError, match="from_pretrained"):
+        tolva.Generator("someone/model")
+    with pytest.raises(tolva.InputError, match="into a list"):
+        generator.generate(CHAT[0])
 
 
 def test_a_timeout_counts_the_wait_for_another_thread(generator):

@@ -117,6 +117,13 @@ def test_yarn_lengthens_the_context():
     assert config_of(rope_scaling=scaling).rope.context_length == 1024
 
 
+def test_dynamic_scaling_is_not_left_out_of_a_longer_context(tmp_path):
+    write_llama(tmp_path, **VARIANTS["dynamic"])
+    assert tolva.Generator(tmp_path, context_length=256).context_length == 256
+    with pytest.raises(tolva.UnsupportedError, match=r"'dynamic'.* 256"):
+        tolva.Generator(tmp_path, context_length=257)
+
+
 def test_a_layer_has_four_products(tmp_path):
     decoder = decoder_of(write_llama(tmp_path, **VARIANTS["biases"]))
     logits_in_pieces(decoder, TOKENS, [])
@@ -223,6 +230,7 @@ def test_the_harmless_keys_of_real_configs_pass():
         "attention_dropout": 0.1,
         "auto_map": {"AutoModelForCausalLM": "modeling.Model"},
         "is_llama_config": True,
+        "pad_token": "<pad>",
         "partial_rotary_factor": 1.0,
         "pretraining_tp": 2,
         "quantization_config": None,

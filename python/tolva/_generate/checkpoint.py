@@ -10,16 +10,16 @@ import numpy as np
 
 from tolva import _core
 from tolva._base.arrays import Array, coerce
-from tolva._base.errors import ConfigError, InputError, LimitError, ModelError
+from tolva._base.errors import InputError, LimitError, ModelError, UnsupportedError
 from tolva._base.text import listing
 from tolva._generate.compiled import compile_cached, compile_source
 from tolva._generate.files import Export, file_names, find_export, find_shards
 from tolva._generate.llama_config import read_config
 from tolva._generate.opening import Opening, decoder_start, suppressed
+from tolva._generate.rules import share_rules
 from tolva._generate.settings import Settings
 from tolva._runtime.context import Context
 from tolva._runtime.model import Model
-from tolva._runtime.precision import weights_options
 
 # The names that configs give to the number of a decoder's positions.
 _LENGTH_KEYS = ("max_target_positions", "max_position_embeddings", "n_positions", "max_seq_len", "n_ctx")
@@ -36,6 +36,12 @@ class Checkpoint:
     context_length: int | None
     end_tokens: tuple[int, ...]
     generation: Settings
+
+    def engine(self, cache: str | None = None) -> _core.Generator:
+        first = self.first._native if self.first else None
+        return _core.Generator(
+            self.decoder._native, first=first, cache=cache, context_length=self.context_length
+        )
 
     def opening(self, tokens: list[int] | None, inputs: Mapping[str, Any] | None, **watch: Any) -> Opening:
         """An encoder reads `inputs`, and `tokens` too if it reads text that `inputs` does not give.
@@ -95,7 +101,7 @@ class Checkpoint:
             raise LimitError(f"the prompt has {length} tokens, and the model's encoder reads at most {limit}")
 
     def _likeliest(self, inputs: Mapping[str, Array], tokens: list[int], candidates: list[int]) -> int:
-        generator = _core.Generator(self.decoder._native, first=self.first._native if self.first else None)
+        generator = self.engine()
         others = np.setdiff1d(np.arange(generator.vocabulary), candidates).tolist()
         reply = generator.start(tokens, max_tokens=1, inputs=dict(inputs), suppress=others)
         generator.advance([reply])
@@ -141,39 +147,22 @@ def _onnx_sources(model: Path) -> list[Path]:
     return [model, *(path for path in nearby if path.suffix not in _NEVER_DATA)]
 
 
-def _has_node(source: object, key: str) -> bool:
-    try:
-        _core.derive(source, **weights_options({key: "float32"}))
-    except ConfigError:
-        return False
-    return True
-
-
-def _share_rules(models: list[Path], options: Mapping[str, Any]) -> dict[Path, dict[str, Any]]:
-    """Each model's options, without the rules that only the others have nodes for."""
-    shares = {model: dict(options) for model in models}
-    for option in ("precision", "weights"):
-        if len(models) > 1 and isinstance(rules := options.get(option), Mapping):
-            sources = {model: _core.snapshot(model) for model in models}
-            takers = {
-                key: [model for model in models if _has_node(sources[model], key)] or models for key in rules
-            }
-            for model in models:
-                shares[model][option] = {key: rule for key, rule in rules.items() if model in takers[key]}
-    return shares
-
-
 def open_checkpoint(
     folder: Path,
     context: Context | None,
     *,
     file: str | None = None,
+    context_length: int | None = None,
     compiled_cache: bool = True,
     **model_options: Any,
 ) -> Checkpoint:
-    """`file` names the ONNX decoder, where a folder has several. `model_options` are those of `Model`."""
+    """The options are those of `Generator`."""
+    if folder.is_file():
+        raise ModelError(f"{str(folder)!r} is not a folder; give its folder, and file= to pick an ONNX file")
     if not folder.is_dir():
-        raise ModelError(f"{str(folder)!r} is not a folder")
+        raise ModelError(
+            f"{str(folder)!r} is not a folder; Generator.from_pretrained takes a name on the hub"
+        )
     config_file = folder / "config.json"
     config = Settings.read(config_file)
     genai = Settings.read(folder / "genai_config.json").section("model")
@@ -190,15 +179,21 @@ def open_checkpoint(
     names = file_names(folder)
     if shards := [folder / name for name in find_shards(folder, names, file, config)]:
         rope = read_config(config).rope
+        context_length = context_length or rope.context_length
+        if context_length > rope.context_length and not rope.holds_beyond:
+            raise UnsupportedError(
+                f"context_length={context_length} is too long: tolva implements 'dynamic' RoPE scaling only "
+                f"within the model's 'max_position_embeddings' of {rope.context_length}"
+            )
         decoder = compiled(partial(_llama_graph, config_file, shards), [config_file, *shards], model_options)
-        return Checkpoint(decoder, None, None, rope.context_length, end_tokens, generation)
+        return Checkpoint(decoder, None, None, context_length, end_tokens, generation)
 
     export = find_export(names, file, genai)
     if config.flag("is_encoder_decoder") and export.encoder is None:
         raise ModelError(
             f"the model is an encoder-decoder, but {export.decoder!r} has no encoder_model.onnx beside it"
         )
-    shares = _share_rules([folder / name for name in export if name], model_options)
+    shares = share_rules([folder / name for name in export if name], model_options)
 
     def exported(name: str) -> Model:
         return compiled(lambda: folder / name, _onnx_sources(folder / name), shares[folder / name])
@@ -206,5 +201,5 @@ def open_checkpoint(
     decoder = exported(export.decoder)
     _check_cache(decoder, export)
     first, encoder = (exported(name) if name else None for name in (export.first, export.encoder))
-    context_length = genai.count("context_length", None) or _context_length(config)
+    context_length = context_length or genai.count("context_length", None) or _context_length(config)
     return Checkpoint(decoder, first, encoder, context_length, end_tokens, generation)

@@ -2,10 +2,13 @@
 
 import collections.abc
 import os
+import sys
 import threading
+import weakref
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
@@ -62,19 +65,19 @@ class Generator:
             prompter = pool.submit(Prompter, path)
             from tolva._generate.checkpoint import open_checkpoint
 
-            checkpoint = open_checkpoint(path, context, file=file, **model_options)
+            checkpoint = open_checkpoint(
+                path, context, file=file, context_length=context_length, **model_options
+            )
         self._prompter = prompter.result()
-        self._context_length = context_length or checkpoint.context_length
-        engine = _core.Generator(
-            checkpoint.decoder._native,
-            first=checkpoint.first._native if checkpoint.first else None,
-            cache=cache,
-            context_length=self._context_length,
-        )
+        self._context_length = checkpoint.context_length
+        engine = checkpoint.engine(cache)
         named = dict.fromkeys([*checkpoint.end_tokens, *self._prompter.end_tokens])
         self._end_tokens = tuple(token for token in named if token < engine.vocabulary)
         self._parts: tuple[Checkpoint, _core.Generator] | None = checkpoint, engine
         self._turn = threading.RLock()  # A hook that generates gets the engine's error, and does not hang.
+        options = {"file": file, "cache": cache, "context_length": context_length, **model_options}
+        self._arguments: dict[str, Any] = {"folder": path.absolute(), "context": context, **options}
+        _living.add(self)
 
     @classmethod
     @needs_extra()
@@ -218,6 +221,24 @@ class Generator:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the folder's path and the options, and loads the model from there."""
+        self._open()
+        return self._arguments
+
+    def __setstate__(self, arguments: dict[str, Any]) -> None:
+        Generator.__init__(self, **arguments)
+
+    def _after_fork(self) -> None:
+        """A thread that had its turn does not exist in the child, and has left the caches half written."""
+        if self._turn.acquire(blocking=False):
+            self._turn.release()
+            return
+        self._turn = threading.RLock()
+        if self._parts:
+            checkpoint, _ = self._parts
+            self._parts = checkpoint, checkpoint.engine(self._arguments["cache"])
+
     def __repr__(self) -> str:
         facts = ["closed"]
         if self._parts:
@@ -274,7 +295,9 @@ class Generator:
             request["seed"] = (int(request["seed"]) + repeats[key]) % 2**64
         repeats[key] += 1
         preceding = opening.tokens if is_continued(prompt, call.variables) else ()
-        return Draft(engine, opening.tokens, request, self._prompter.tokenizer, preceding, call.stops)
+        read = tokens if tokens and checkpoint.encoder and inputs is None else opening.tokens
+        start = partial(engine.start, opening.tokens)
+        return Draft(start, len(read), request, self._prompter.tokenizer, preceding, call.stops)
 
     def _advance(
         self, drafts: Sequence[Draft], call: Call, tokens: int = 0, profiler: _core.Profiler | None = None
@@ -299,6 +322,18 @@ class Generator:
                 yield piece
             if draft.native.finish_reason:
                 return draft.reply("".join(pieces))
+
+
+_living: weakref.WeakSet[Generator] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for generator in _living:
+        generator._after_fork()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def _path(folder: object) -> Path:

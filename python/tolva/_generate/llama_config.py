@@ -34,9 +34,9 @@ _ACTIVATIONS = {
 
 # These describe training, bookkeeping, the tokenizer or a way to sample, and leave the logits as they are.
 _HARMLESS = re.compile(
-    r"""_.* | .*_token_ids? | .*_version | .*dropout.* | .*_pdrop | (unsloth|transformers|return_dict).*
+    r"""_.* | .*_token(_ids?)? | .*_version | .*dropout.* | .*_pdrop | (unsloth|transformers|return_dict).*
     | output_(attentions|hidden_states|past|scores) | .*attn_implementation | use_flash_att.* | (torch_)?dtype
-    | auto_map | custom_pipelines | is_llama_config | name_or_path | model_name | initializer_range
+    | auto_map | custom_pipelines | is_llama_config | name_or_path | model_(name|type) | initializer_range
     | pretraining_tp | use_cache | cache_implementation | gradient_checkpointing | torchscript | use_bfloat16
     | tf_legacy_loss | chunk_size_feed_forward | is_decoder | id2label | label2id | num_labels | problem_type
     | finetuning_task | task_specific_params | tokenizer_.* | prefix | max_seq_len | max_new_tokens
@@ -124,7 +124,6 @@ def read_config(config: Settings) -> LlamaConfig:
             f" from safetensors; it builds {listing(list(FAMILIES))}, and runs others from an ONNX export",
         )
     config = Settings({**FAMILIES[family], **config.values}, "config.json")
-    config.text("model_type")
     classes = config.get("architectures", [], lambda value: isinstance(value, list), "a list")
     if classes and not any(str(name).endswith("ForCausalLM") for name in classes):
         raise config.unsupported("architectures", "; text comes from a model for causal language modelling")

@@ -1,7 +1,7 @@
 """How a reply begins: what the decoder reads first, as transformers' `generate` would have it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from tolva._base.arrays import Array
@@ -29,9 +29,9 @@ _LANGUAGE_CODES = """
 @dataclass(frozen=True)
 class Opening:
     tokens: list[int]
-    inputs: Mapping[str, Array] = field(default_factory=dict)  # Fed in each run, with a batch of one.
-    suppress: tuple[int, ...] = ()  # Tokens that are never chosen.
-    suppress_first: tuple[int, ...] = ()  # Tokens that do not begin a reply.
+    inputs: Mapping[str, Array]  # Fed in each run, with a batch of one.
+    suppress: tuple[int, ...]  # Tokens that are never chosen.
+    suppress_first: tuple[int, ...]  # Tokens that do not begin a reply.
 
 
 def _ids_by_name(generation: Settings, key: str) -> dict[str, int]:

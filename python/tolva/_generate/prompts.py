@@ -29,7 +29,13 @@ def is_continued(prompt: Any, variables: Mapping[str, Any]) -> bool:
 def token_ids(given: Any) -> list[int]:
     """From a list or an array, which may be a batch of one as tokenizers give it."""
     if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
-        hint = "; an encoder's feed goes into inputs=" if isinstance(given, Mapping) else ""
+        hint = ""
+        if isinstance(given, Mapping):
+            hint = (
+                "; put the message into a list"
+                if "role" in given
+                else "; an encoder's feed goes into inputs="
+            )
         raise InputError(f"{_KINDS}, not {type(given).__name__}{hint}")
     items = given.tolist() if hasattr(given, "tolist") else list(given)
     if not isinstance(items, list):

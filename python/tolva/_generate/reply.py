@@ -58,14 +58,14 @@ class Draft:
 
     def __init__(
         self,
-        engine: _core.Generator,
-        prompt: Sequence[int],
+        start: Callable[..., _core.Reply],
+        prompt_tokens: int,
         request: dict[str, Any],
         tokenizer: Tokenizer | None,
         preceding: Sequence[int],
         stops: Sequence[str],
     ) -> None:
-        self._prompt_tokens = len(prompt)
+        self._prompt_tokens = prompt_tokens
         transcript = Transcript(tokenizer, preceding, stops) if tokenizer else None
         self._text = _Text(transcript, request["end_tokens"]) if transcript else None
         should_stop: Callable[[NDArray[np.int32]], bool] | None = None
@@ -73,7 +73,7 @@ class Draft:
             should_stop = lambda tokens: ends_in_stop(tokenizer, preceding, tokens.tolist(), stops)  # noqa: E731
         elif self._text and stops:
             should_stop = self._text.has_stopped
-        self.native = engine.start(prompt, should_stop=should_stop, **request)
+        self.native = start(should_stop=should_stop, **request)
 
     def new_text(self) -> str:
         """The text that has become final since the last call."""

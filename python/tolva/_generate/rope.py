@@ -20,6 +20,7 @@ class Rope:
     frequencies: Array  # Radians per position, for each pair of a head's elements.
     context_length: int
     amplitude: float = 1.0  # A factor on the cosines and sines.
+    holds_beyond: bool = True  # Whether the frequencies are still the model's past `context_length`.
 
 
 def _positive(settings: Settings, key: str, default: float = REQUIRED) -> float:
@@ -36,7 +37,7 @@ def _linear(plain: Rope, scaling: Settings, _theta: float) -> Rope:
 def _dynamic(plain: Rope, scaling: Settings, _theta: float) -> Rope:
     """It changes the frequencies only past the context's length, where tolva stops."""
     _positive(scaling, "factor")
-    return plain
+    return Rope(plain.frequencies, plain.context_length, holds_beyond=False)
 
 
 def _llama3(plain: Rope, scaling: Settings, _theta: float) -> Rope:

@@ -1,7 +1,6 @@
 """The JSON files of a model's folder, with values that are checked as they are read."""
 
 import json
-import math
 from collections.abc import Callable, Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any, Self
@@ -22,7 +21,7 @@ def _is_wholes(value: object) -> bool:
 
 
 def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and 0 <= value < 1e38 and math.isfinite(value)
+    return type(value) in (int, float) and 0 <= value < 1e38
 
 
 class Settings:
