@@ -26,6 +26,8 @@ class Form:
     recurrent: bool = False  # It also carries the sum of its inputs.
     encoder: bool = False
     value_gain: float = 1.0
+    integers: str = "int64"
+    floats: str = "float32"  # of attention and its cache
     quirk: str | None = None  # one of those that `Builder.embedded` and `visible_keys` know
 
     def weights(self, layer):
@@ -86,13 +88,13 @@ def expected_logits(form, tokens, encoded=None):
 class Builder:
     def __init__(self, form):
         self.form = form
-        self.ids = ops.Data("input_ids", ["batch", "new"], "int64")
-        self.mask = ops.Data("attention_mask", ["batch", "total"], "int64")
-        self.positions = ops.Data("position_ids", ["batch", "new"], "int64")
+        self.ids = ops.Data("input_ids", ["batch", "new"], form.integers)
+        self.mask = ops.Data("attention_mask", ["batch", "total"], form.integers)
+        self.positions = ops.Data("position_ids", ["batch", "new"], form.integers)
         self.encoded = ops.Data("encoder_hidden_states", ["batch", "source", WIDTH])
         cache = ["batch", form.shared, "past", form.depth]
         self.pasts = {
-            f"{layer}.{part}": ops.Data(f"past_key_values.{layer}.{part}", cache)
+            f"{layer}.{part}": ops.Data(f"past_key_values.{layer}.{part}", cache, form.floats)
             for layer in range(LAYERS)
             for part in PARTS
         }
@@ -135,7 +137,7 @@ class Builder:
             *pasts,
             (ops.ReduceSum(self.mask, [1], keepdims=0) - 1).astype("int32"),
             ops.Shape(self.mask)[1].astype("int32"),
-            *(np.float32(each(form.angles)) if rotates else None for each in (np.cos, np.sin)),
+            *(each(form.angles).astype(form.floats) if rotates else None for each in (np.cos, np.sin)),
             head_sink=np.arange(form.heads, dtype=np.float32) if form.sinks else None,
             num_heads=form.heads,
             kv_num_heads=form.shared,
@@ -180,7 +182,7 @@ class Builder:
             x, presents["0.sum"] = x + sums / 10, sums[:, -1:]
         for layer in range(LAYERS):
             *projections, out = form.weights(layer)
-            operands = [x @ w for w in projections]
+            operands = [(x @ w).astype(form.floats) for w in projections]
             pasts = [self.pasts[f"{layer}.{part}"] for part in PARTS] if has_past else []
             if form.attention == "spelled":
                 results = self.spelled(*operands, pasts, start)
@@ -192,7 +194,7 @@ class Builder:
                     ops.Reshape(operands[1] / 2, [0, 0, -1, form.depth]), perm=[0, 2, 1, 3]
                 )
                 presents[f"{layer}.key"] = ops.Concat(pasts[0], halved, axis=2)
-            x = x + mixed @ out
+            x = x + mixed.astype("float32") @ out
         if form.encoder:
             cross = self.pasts["0.encoder"] if has_past else self.encoded @ CROSS
             x, presents["0.encoder"] = x + ops.ReduceMean(cross, [1]), ops.Identity(cross)

@@ -16,7 +16,7 @@ enum {
 };
 
 TV_INLINE int64_t pages_size(tv_dtype dtype) {
-  return dtype == TV_FLOAT32 ? sizeof(float) : dtype == TV_INT8 ? sizeof(int8_t) : sizeof(uint16_t);
+  return dtype == TV_FLOAT32 ? 4 : dtype == TV_INT8 ? 1 : 2;
 }
 
 TV_INLINE tv_vec pages_widen(tv_dtype dtype, const char *source) {

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tolva
-from tests.generate.exported_forms import VOCABULARY, WIDTH, Form, decoder, expected_logits, merged
+from tests.generate.exported_forms import POSITIONS, VOCABULARY, WIDTH, Form, decoder, expected_logits, merged
 from tests.support import random
 from tolva import _core
 
@@ -22,6 +22,7 @@ PAGED = {
     "spelled with a bias and a window": replace(SPELLED, slope=0.1, window=50),
     "positions from the past": replace(SPELLED, positions="past"),
     "a table that is cut to the length": replace(SPELLED, quirk="cut table"),
+    "int32": replace(SPELLED, integers="int32"),
     "grouped": Form("grouped", positions="rotary"),
     "packed with sinks and a window": Form("packed", positions="rotary", sinks=True, window=5, softcap=3.0),
 }
@@ -160,6 +161,22 @@ def test_branches_may_run_in_parallel():
 def test_a_narrow_cache_rounds_only_as_its_type_does(name, cache, least, most):
     run = Run(generator(decoder(PAGED[name]), cache=cache, chunk=100), [tokens(3), tokens(150, 1)])
     assert least < run.error(PAGED[name]) < most
+
+
+@pytest.mark.parametrize("name", ["standard", "grouped"])
+def test_an_export_in_float16_has_pages_too(name):
+    form = replace(PAGED[name], floats="float16")
+    run = Run(generator(decoder(form)), [tokens(3), tokens(70, 1)])
+    assert run.error(form) < 4e-3
+    assert {shape[0] for shape in run.shapes("PagedAttention")} == {1, 2}
+
+
+def test_rotation_ends_with_its_table():
+    form = PAGED["grouped"]
+    using = generator(decoder(form))
+    assert Run(using, [tokens(POSITIONS - 1)], count=2).error(form) < 2e-5
+    with pytest.raises(tolva.RunError, match=f"position {POSITIONS} is outside cos_cache"):
+        Run(using, [tokens(POSITIONS - 1)], count=3)
 
 
 def test_values_beyond_float16_fit_its_cache():
