@@ -38,6 +38,11 @@ const tv_value *tv_api_find_input(const tolva_model *model, const char *name);
 // so a value that could not be converted can go in as a zeroed array, and be explained if it comes back here.
 const tolva_array *tv_api_refused_input(const tolva_error *error);
 
+// In `before`: the constant, if that input is a weight which only its kernel holds; or else NULL. Whoever
+// retains it can get what tolva_step_input would give at any later time.
+tv_constant *tv_api_packed_input(const tolva_step *step, size_t index);
+TV_MUST_USE tv_status tv_api_copy_packed(const tv_constant *constant, tolva_array **out_array);
+
 // As tolva_model_run, but once to warm up and then `runs` times, with no outputs. Free the profile, which
 // starts zeroed, also after a failure. Its steps are valid only as `out_steps` shows them.
 TV_MUST_USE tv_status tv_api_profile(tolva_model *model, tolva_array *const *inputs, size_t input_count,

@@ -1,5 +1,6 @@
 #include "api/hooks.h"
 
+#include "api/binding.h"
 #include "api/step.h"
 #include "backend/transfer.h"
 
@@ -80,6 +81,23 @@ static tv_status copy_operand(void *context) {
   return tv_transfer(NULL, tensor, &job->copy, NULL);
 }
 
+static int place_of(const tv_node *node, bool is_input, size_t index) {
+  int place = 0;
+  while (!tv_api_shows_operand(node, is_input, place) || index-- > 0) {
+    place++;
+  }
+  return place;
+}
+
+static tv_status deliver_copy(copying job, tolva_array **out_array) {
+  tv_status status = tv_on_large_stack(copy_operand, &job);
+  if (status) {
+    tv_tensor_release(&job.copy);
+    return status;
+  }
+  return tv_api_array(&job.copy, out_array);
+}
+
 static tv_status show_operand(const tolva_step *step, bool is_input, size_t index, tolva_array **out_array) {
   TV_REQUIRE_OUT(out_array);
   TV_REQUIRE(step);
@@ -94,18 +112,22 @@ static tv_status show_operand(const tolva_step *step, bool is_input, size_t inde
     return tv_fail(TV_INPUT_ERROR, "step '%s' has no %s %zu among its %zu", node->name,
                    is_input ? "input" : "output", index, count);
   }
-  int place = 0;
-  while (!tv_api_shows_operand(node, is_input, place) || index-- > 0) {
-    place++;
-  }
-  copying job = {.tensor = (is_input ? operands->inputs : operands->outputs)[place],
-                 .constant = is_input ? tv_value_constant(node->inputs[place].value) : NULL};
-  tv_status status = tv_on_large_stack(copy_operand, &job);
-  if (status) {
-    tv_tensor_release(&job.copy);
-    return status;
-  }
-  return tv_api_array(&job.copy, out_array);
+  const int place = place_of(node, is_input, index);
+  return deliver_copy((copying){.tensor = (is_input ? operands->inputs : operands->outputs)[place],
+                                .constant = is_input ? tv_value_constant(node->inputs[place].value) : NULL},
+                      out_array);
+}
+
+tv_constant *tv_api_packed_input(const tolva_step *step, size_t index) {
+  const tv_node *node = step->operands->info->node;
+  const int place = place_of(node, true, index);
+  const tv_tensor *tensor = step->operands->inputs[place];
+  return tensor && !tensor->data ? tv_value_constant(node->inputs[place].value) : NULL;
+}
+
+tv_status tv_api_copy_packed(const tv_constant *constant, tolva_array **out_array) {
+  const tv_tensor shape = {.rank = constant->tensor.rank};
+  return deliver_copy((copying){.tensor = &shape, .constant = constant}, out_array);
 }
 
 tolva_error *tolva_step_input(const tolva_step *step, size_t index, tolva_array **out_array) {

@@ -56,6 +56,7 @@ void tv_py_call_init(tv_py_call *call, tv_py_state *state) {
   call->step = call->step_inputs = NULL;
   call->unconverted = NULL;
   call->stop = NULL;
+  call->defers_weights = false;
   call->raised = TV_OK;
   call->region = tv_region_over(call->buffer, sizeof call->buffer);
 }

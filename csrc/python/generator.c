@@ -148,6 +148,7 @@ static PyObject *generator_advance(const tv_py_generator *self, PyObject *argume
     return NULL;
   }
   tv_py_call_init(&job.call, self->state);
+  job.call.defers_weights = true;
   tv_py_call_watch(&job.call, before, after, timeout, Py_None);
   const bool failed =
       claim_all(&job, profiler) < 0 || tv_py_call_compute(&job.call, advance_replies, &job) < 0;

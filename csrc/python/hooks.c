@@ -43,6 +43,36 @@ static PyObject *step_input(tv_py_state *state, const void *step, size_t index) 
   return tv_py_check(state, tolva_step_input(step, index, &array)) < 0 ? NULL : show_operand(state, array);
 }
 
+static const char WEIGHTS_CAPSULE[] = "tolva.weights";
+
+static void release_weights(PyObject *capsule) {
+  tv_constant_release(PyCapsule_GetPointer(capsule, WEIGHTS_CAPSULE));
+}
+
+static PyObject *load_weights(PyObject *capsule, PyObject *Py_UNUSED(unused)) {
+  tv_py_state *state = PyCapsule_GetContext(capsule);
+  tolva_array *array = NULL;
+  tv_status status = tv_api_copy_packed(PyCapsule_GetPointer(capsule, WEIGHTS_CAPSULE), &array);
+  return tv_py_check(state, status) < 0 ? NULL : show_operand(state, array);
+}
+
+// In place of a packed weight, a function that gives it.
+static PyObject *deferred_input(tv_py_state *state, const void *step, size_t index) {
+  static PyMethodDef loader = {"load_weights", load_weights, METH_NOARGS, NULL};
+  tv_constant *weights = tv_api_packed_input(step, index);
+  if (!weights) {
+    return step_input(state, step, index);
+  }
+  PyObject *capsule = PyCapsule_New(weights, WEIGHTS_CAPSULE, release_weights);
+  if (!capsule) {
+    return NULL;
+  }
+  tv_constant_retain(weights);
+  PyObject *function = PyCapsule_SetContext(capsule, state) == 0 ? PyCFunction_New(&loader, capsule) : NULL;
+  Py_DECREF(capsule);
+  return function;
+}
+
 static PyObject *step_output(tv_py_state *state, const void *step, size_t index) {
   tolva_array *array = NULL;
   return tv_py_check(state, tolva_step_output(step, index, &array)) < 0 ? NULL : show_operand(state, array);
@@ -58,7 +88,8 @@ static tv_status call_hook(sighting *seen, PyObject *hook) {
   const tv_py_call *call = seen->call;
   PyObject *copies = tv_py_tuple_of(call->state, step_output, seen->step, seen->step->output_count);
   PyObject *outputs = copies ? PySequence_List(copies) : NULL;
-  PyObject *inputs = outputs ? PySequence_List(call->step_inputs) : NULL;
+  PyObject *inputs_class = call->defers_weights ? call->state->lazy_inputs_class : (PyObject *)&PyList_Type;
+  PyObject *inputs = outputs ? PyObject_CallFunctionObjArgs(inputs_class, call->step_inputs, NULL) : NULL;
   PyObject *verdict = inputs ? PyObject_CallFunctionObjArgs(hook, inputs, outputs, call->step, NULL) : NULL;
   tv_status status = verdict ? TV_OK : tv_py_catch();
   seen->goes_on =
@@ -76,8 +107,10 @@ static tv_status call_before(void *context) {
   Py_CLEAR(call->step);
   Py_CLEAR(call->step_inputs);
   call->step = tv_py_step(call->state, seen->step);
-  call->step_inputs =
-      call->step ? tv_py_tuple_of(call->state, step_input, seen->step, seen->step->input_count) : NULL;
+  call->step_inputs = call->step
+                          ? tv_py_tuple_of(call->state, call->defers_weights ? deferred_input : step_input,
+                                           seen->step, seen->step->input_count)
+                          : NULL;
   if (!call->step_inputs) {
     return tv_py_catch();
   }

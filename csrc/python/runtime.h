@@ -60,6 +60,7 @@ typedef struct tv_py_call {
   tolva_array **outputs;
   size_t output_count;
   tolva_run_options options;
+  bool defers_weights;  // Hooks get their inputs as LazyInputs.
 
   // Private.
   PyObject **owners;       // Of the inputs' memory.

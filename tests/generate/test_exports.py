@@ -93,6 +93,26 @@ def test_the_settings_give_the_length_and_the_end_tokens(tmp_path, files, length
     assert (checkpoint.context_length, checkpoint.end_tokens) == (length, ends)
 
 
+def test_the_folders_repetition_penalty_is_the_default(tmp_path):
+    tiny_decoder.graph().save(tmp_path / "model.onnx")
+    write_settings(tmp_path, generation_config={"repetition_penalty": 3.0})
+    generator, plain = tolva.Generator(tmp_path), tiny_decoder.greedy([3], 30)
+    penalised = tiny_decoder.greedy([3], 30, lambda tokens, logits: tiny_decoder.penalised(tokens, logits, 3))
+    assert generator.generate([3], max_tokens=30).tokens == penalised != plain
+    assert generator.generate([3], max_tokens=30, repetition_penalty=1).tokens == plain
+
+
+def test_a_hook_may_read_the_weights_later(tmp_path):
+    tiny_decoder.graph().save(tmp_path / "model.onnx")
+    seen = []
+    with tolva.Generator(tmp_path) as generator:
+        generator.generate([3, 4], max_tokens=1, before=lambda inputs, outputs, step: seen.append(inputs))
+    hidden, head = seen[-1]
+    assert hidden.shape == (1, 1, tiny_decoder.WIDTH) and not head.flags.writeable
+    np.testing.assert_array_equal(head, tiny_decoder.HEAD)
+    assert seen[-1][1:][0] is head and "array" in repr(seen[-1])
+
+
 def test_an_export_without_a_cache_says_how_to_get_one(tmp_path):
     ids = ops.Data("input_ids", ["batch", "length"], "int64")
     tolva.Graph("plain", [ids], {"logits": ops.Gather(random(9, 9), ids)}).save(tmp_path / "model.onnx")

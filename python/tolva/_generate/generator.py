@@ -287,6 +287,7 @@ class Generator:
             "suppress": opening.suppress,
             "suppress_first": opening.suppress_first,
             "end_tokens": end_tokens,
+            "repetition_penalty": checkpoint.generation.number("repetition_penalty", None),
             "max_tokens": None if self._context_length else _UNBOUNDED_TOKENS,
             **call.request,
         }
