@@ -185,6 +185,8 @@ static tv_status heed_liberties(tv_decoder *decoder) {
     tv_log(TV_LOG_INFO, "'%s' reads each prompt whole, since its keys depend on what follows them", name);
     decoder->chunk = INT64_MAX;
   }
+  decoder->needs_trial =
+      decoder->liberties.splits && !decoder->liberties.is_causal && !takes_one_token(decoder);
   return TV_OK;
 }
 

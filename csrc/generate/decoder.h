@@ -22,8 +22,11 @@ TV_MUST_USE tv_status tv_decoder_create(tolva_model *model, const tv_decoder_opt
 void tv_decoder_destroy(tv_decoder *decoder);
 // How many logits there are for each sequence.
 int64_t tv_decoder_vocabulary(const tv_decoder *decoder);
-// False if what it keeps of a token depends on the rest of the prompt.
+// False if what it keeps of a token is known to depend on the rest of the prompt.
 bool tv_decoder_shares_prefixes(const tv_decoder *decoder);
+// Makes that certain, which once may take a few short runs with the inputs of this slot. It needs a large
+// stack.
+TV_MUST_USE tv_status tv_decoder_settle_splitting(tv_decoder *decoder, const tv_sequence_slot *like);
 
 // An empty slot. The arrays are copied. They are fed to every run that has an input of their name, as an
 // encoder's results are, and have a batch of one.

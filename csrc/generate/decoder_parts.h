@@ -27,6 +27,7 @@ struct tv_decoder {
   int64_t chunk;
   bool batches;  // Several sequences.
   tv_liberties liberties;
+  bool needs_trial;  // Of `liberties.splits`, before the first prompt is split.
 
   // The fixed inputs of the last batch, and whose they are. The next one mostly has the same.
   tv_fixed_inputs *stacked;
@@ -34,4 +35,8 @@ struct tv_decoder {
   tv_region region;
 };
 
+// As tv_decoder_read, but it takes the decoder's `chunk` on trust.
+TV_MUST_USE tv_status tv_decoder_read_chunks(tv_decoder *decoder, tv_sequence_slot *const *slots,
+                                             size_t count, const int32_t *tokens, int64_t each,
+                                             const tolva_run_options *options, float *out_logits);
 void tv_decoder_drop_stack(tv_decoder *decoder);

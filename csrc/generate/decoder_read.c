@@ -292,9 +292,9 @@ static tv_status read_all(read_job *job, tv_sequence_slot *const *slots, const i
   return status;
 }
 
-tv_status tv_decoder_read(tv_decoder *decoder, tv_sequence_slot *const *slots, size_t count,
-                          const int32_t *tokens, int64_t each, const tolva_run_options *options,
-                          float *out_logits) {
+tv_status tv_decoder_read_chunks(tv_decoder *decoder, tv_sequence_slot *const *slots, size_t count,
+                                 const int32_t *tokens, int64_t each, const tolva_run_options *options,
+                                 float *out_logits) {
   tv_region region = {0};
   read_job job = {.decoder = decoder,
                   .entries = TV_REGION_NEW(&region, entry, count),
@@ -308,4 +308,11 @@ tv_status tv_decoder_read(tv_decoder *decoder, tv_sequence_slot *const *slots, s
                          : tv_out_of_memory();
   tv_region_free(&region);
   return status;
+}
+
+tv_status tv_decoder_read(tv_decoder *decoder, tv_sequence_slot *const *slots, size_t count,
+                          const int32_t *tokens, int64_t each, const tolva_run_options *options,
+                          float *out_logits) {
+  TV_TRY(each > decoder->chunk ? tv_decoder_settle_splitting(decoder, slots[0]) : TV_OK);
+  return tv_decoder_read_chunks(decoder, slots, count, tokens, each, options, out_logits);
 }

@@ -155,6 +155,14 @@ static bool knows_of_padding(const tv_reader *reader, const tv_graph *graph) {
          !tv_reader_find(reader, TV_ROLE_SHARED_POSITIONS);
 }
 
+static bool is_causal(const tv_reader *reader, const tv_graph *graph) {
+  bool is = reader->decoding.cache_count > 0;
+  TV_FOR_EACH_NODE (node, graph) {
+    is &= node->op != &tv_paged_attention || tv_node_int(node, "right_window_size") == 0;
+  }
+  return is;
+}
+
 tv_status tv_find_liberties(const tv_reader *reader, tv_liberties *out_liberties) {
   const tv_graph *graph = tv_program_graph(reader->variant->program);
   int64_t *sizes = tv_allocate(tv_dims_count(graph->dims), sizeof *sizes);
@@ -173,7 +181,8 @@ tv_status tv_find_liberties(const tv_reader *reader, tv_liberties *out_liberties
     const unsigned marks = marks_of(&found, graph->outputs.items[reader->logits].value);
     *out_liberties =
         (tv_liberties){.pads = !(marks & (LENGTH | FROM_START)) && knows_of_padding(reader, graph),
-                       .splits = !(marks & (LOOKS_AHEAD | CHOICE))};
+                       .splits = !(marks & (LOOKS_AHEAD | CHOICE)),
+                       .is_causal = is_causal(reader, graph)};
   }
   tv_free(sizes);
   tv_free(found.marks);

@@ -4,8 +4,9 @@
 #include "generate/reader.h"
 
 typedef struct tv_liberties {
-  bool pads;    // A sequence may share a run with longer ones.
-  bool splits;  // A prompt may be read in parts, since no token's keys depend on what follows it.
+  bool pads;       // A sequence may share a run with longer ones.
+  bool splits;     // A prompt may be read in parts, since no token's keys depend on what follows it.
+  bool is_causal;  // By the attributes of all its attention. Otherwise `splits` relies on the masks.
 } tv_liberties;
 
 // For a reader that has a past. Only one of pages can pad.

@@ -79,6 +79,10 @@ static tv_status reuse(tolva_reply *reply, size_t index, int64_t length) {
   tolva_generator *generator = reply->generator;
   const tv_prefix source = source_at(generator, index);
   tv_beam *beam = &reply->beams[0];
+  TV_TRY(tv_decoder_settle_splitting(generator->decoder, source.beam.slot));
+  if (!tv_decoder_shares_prefixes(generator->decoder)) {
+    return TV_OK;
+  }
   if (source.prompt_logits && length == (int64_t)beam->tokens.count) {
     memcpy(reply->logits, source.prompt_logits, (size_t)generator->vocabulary * sizeof(float));
   }

@@ -57,6 +57,8 @@ def rotated(form, x):
 def visible_keys(form, queries, keys):
     """For a column and a row of places, as arrays or as nodes."""
     visible = (queries - keys >= 0) & (queries - keys < (form.window or POSITIONS))
+    if form.quirk == "sees all":
+        return visible | (queries < keys)
     if form.quirk == "first keys stay":
         return visible | ((keys < 2) & (queries >= keys))
     return visible & (keys >= queries - queries % 8) if form.quirk == "blocks" else visible
@@ -79,7 +81,7 @@ def expected_logits(form, tokens, encoded=None):
         scores = q @ k.transpose(0, 2, 1) / form.depth**0.5
         scores = np.tanh(scores / form.softcap) * form.softcap if form.softcap else scores
         weights = np.exp(scores - form.slope * abs(distance))
-        weights *= form.quirk == "sees all" or visible_keys(form, np.arange(count)[:, None], np.arange(count))
+        weights *= visible_keys(form, np.arange(count)[:, None], np.arange(count))
         totals = weights.sum(-1, keepdims=True) + form.sinks * np.exp(np.arange(form.heads))[:, None, None]
         x = x + (weights / totals @ v).transpose(1, 0, 2).reshape(count, -1) @ out
     return (x + (encoded[0] @ CROSS).mean(axis=0) if form.encoder else x) @ HEAD

@@ -112,9 +112,12 @@ def test_a_choice_by_the_length_is_made_for_each_whole_prompt(form, optimize, qu
     assert bool(run.shapes("PagedAttention")) == optimize
 
 
-def test_a_prompt_whose_tokens_see_later_ones_is_read_whole():
-    form = Form(quirk="sees all")
-    run = Run(generator(decoder(form), chunk=7), [tokens(9), tokens(40), tokens(5)], count=1)
+@pytest.mark.parametrize("chunk", [7, 100])
+@pytest.mark.parametrize(("form", "optimize"), [(Form(), True), (SPELLED, True), (SPELLED, False)])
+def test_a_prompt_whose_tokens_see_later_ones_is_read_whole(form, optimize, chunk):
+    form = replace(form, quirk="sees all")
+    using = generator(decoder(form), model_options={"optimize": optimize}, chunk=chunk)
+    run = Run(using, [tokens(9), tokens(40), tokens(5)], count=1)
     assert run.error(form) < 2e-5
 
 
