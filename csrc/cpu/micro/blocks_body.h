@@ -17,10 +17,11 @@ enum {
   BLOCKS_HALF_BITS = 16,  // the upper half is shifted down, since the conversion is of signed integers
   BLOCKS_GROUP = 8,       // codes to a turn of the loops
   BLOCKS_SUMS = 4,
-  BLOCKS_ROWS = 3,
+  BLOCKS_ROWS = 8,     // share the decoding of each code
   BLOCKS_STRIPS = 64,  // in one call
-  // So few that further rows find them in the cache.
-  BLOCKS_SHARED_STRIPS = 4,
+  // Strips that several rows take at once, so that each of their elements is loaded for more than one
+  // multiply.
+  BLOCKS_SHARED_STRIPS = TV_VEC_REGISTERS >= 32 ? 2 : 1,
   // Strips. Memory delivers two streams faster than one, unless each load is a whole line.
   BLOCKS_TOGETHER = sizeof(tv_vec) < TV_ALIGNMENT ? 2 : 1,
 };
@@ -160,21 +161,124 @@ static void blocks_deliver(const tv_gemm_call *call, int64_t row, int64_t column
   }
 }
 
+typedef float blocks_results[BLOCKS_ROWS][BLOCKS_SHARED_STRIPS * TV_VEC_WIDTH];
+
+// Some rows times one block of some strips that lie `gap` apart. Returns the end of the block.
+TV_INLINE const char *blocks_share_block(int rows, int strips, int bits, const tv_block_layout *layout,
+                                         const float *const *x, int64_t offset, const char *block,
+                                         int64_t gap, uintptr_t ahead, blocks_results totals) {
+  const int64_t group_bytes = (int64_t)bits * TV_VEC_WIDTH;
+  const int64_t end = offset + layout->block;
+  tv_vec sums[BLOCKS_ROWS][BLOCKS_SHARED_STRIPS];
+  TV_UNROLL
+  for (int s = 0; s < strips; s++) {
+    const tv_vec zero = blocks_load_zero(layout, block + s * gap, bits);
+    TV_UNROLL
+    for (int row = 0; row < rows; row++) {
+      sums[row][s] = tv_vec_mul(zero, tv_vec_broadcast(x[row][end]));
+    }
+    tv_prefetch((uintptr_t)(block + s * gap) + ahead);
+    tv_prefetch((uintptr_t)(block + s * gap) + ahead + TV_ALIGNMENT);
+  }
+  const char *words = block + tv_block_header_bytes(layout) * TV_VEC_WIDTH;
+  for (; offset < end; offset += BLOCKS_GROUP, words += group_bytes) {
+    TV_UNROLL
+    for (int64_t line = 0; line < strips * tv_divide_up(group_bytes, TV_ALIGNMENT); line++) {
+      tv_prefetch((uintptr_t)(words + line % strips * gap + line / strips * TV_ALIGNMENT) + ahead);
+    }
+    TV_UNROLL
+    for (int i = 0; i < BLOCKS_GROUP; i++) {
+      tv_vec codes[BLOCKS_SHARED_STRIPS];
+      TV_UNROLL
+      for (int s = 0; s < strips; s++) {
+        codes[s] = blocks_load_code(words + s * gap, i, bits);
+      }
+      TV_UNROLL
+      for (int index = 0; index < rows * strips; index++) {
+        tv_vec *sum = &sums[index / strips][index % strips];
+        *sum = tv_vec_fma(codes[index % strips], tv_vec_broadcast(x[index / strips][offset + i]), *sum);
+      }
+    }
+  }
+  TV_UNROLL
+  for (int index = 0; index < rows * strips; index++) {
+    float *total = totals[index / strips] + index % strips * TV_VEC_WIDTH;
+    const tv_vec scale = tv_vec_load((const float *)(block + index % strips * gap));
+    tv_vec_store(total, tv_vec_fma(scale, sums[index / strips][index % strips], tv_vec_load(total)));
+  }
+  return words;
+}
+
+// Near a strip's end, it fetches from the one that will take its place.
+TV_INLINE void blocks_share_as(int rows, int bits, const tv_block_layout *layout, const float *const *x,
+                               const char *strip, int64_t gap, blocks_results y) {
+  const int64_t bytes = tv_block_strip_bytes(layout, TV_VEC_WIDTH);
+  const uintptr_t turn = (uintptr_t)strip + (uintptr_t)bytes - TV_BLOCKS_AHEAD_BYTES;
+  blocks_results totals = {0};
+  memset(y, 0, sizeof totals);
+  for (int64_t index = 0, count = tv_block_count(layout); index < count; index++) {
+    const uintptr_t ahead = TV_BLOCKS_AHEAD_BYTES + ((uintptr_t)strip >= turn ? (uintptr_t)gap : 0);
+    strip = blocks_share_block(rows, BLOCKS_SHARED_STRIPS, bits, layout, x, index * (layout->block + 1),
+                               strip, gap, ahead, totals);
+    const bool carries = index + 1 == count || (index + 1) % TV_SUM_BLOCK == 0;
+    for (int place = 0; carries && place < rows * BLOCKS_SHARED_STRIPS; place++) {
+      const int row = place / BLOCKS_SHARED_STRIPS;
+      const int lane = place % BLOCKS_SHARED_STRIPS * TV_VEC_WIDTH;
+      tv_vec earlier = tv_vec_load(y[row] + lane);
+      tv_vec_store(totals[row] + lane, tv_vec_carry(&earlier, tv_vec_load(totals[row] + lane)));
+      tv_vec_store(y[row] + lane, earlier);
+    }
+  }
+}
+
+TV_INLINE void blocks_share_rows(int rows, const tv_block_layout *layout, const float *const *x,
+                                 const char *strip, int64_t gap, blocks_results y) {
+  if (layout->bits == 4) {
+    blocks_share_as(rows, 4, layout, x, strip, gap, y);
+  } else {
+    blocks_share_as(rows, 8, layout, x, strip, gap, y);
+  }
+}
+
+// A tile that the rows do not fill repeats the last, and likewise a strip.
+TV_NOINLINE void blocks_share(const tv_gemm_call *call, int64_t first, int64_t column) {
+  const int64_t rows = tv_min(call->rows - first, BLOCKS_ROWS);
+  const int64_t count = tv_min((int64_t)BLOCKS_SHARED_STRIPS * TV_VEC_WIDTH, call->columns - column);
+  const char *strip = (const char *)call->b + column * tv_block_strip_bytes(call->blocks, 1);
+  const int64_t gap = count > TV_VEC_WIDTH ? tv_block_strip_bytes(call->blocks, TV_VEC_WIDTH) : 0;
+  const float *x[BLOCKS_ROWS];
+  for (int64_t row = 0; row < BLOCKS_ROWS; row++) {
+    x[row] = (const float *)call->a + tv_row_map_at(call->a_rows, first + tv_min(row, rows - 1));
+  }
+  blocks_results y;
+  if (rows <= BLOCKS_ROWS / 2) {
+    blocks_share_rows(BLOCKS_ROWS / 2, call->blocks, x, strip, gap, y);
+  } else {
+    blocks_share_rows(BLOCKS_ROWS, call->blocks, x, strip, gap, y);
+  }
+  for (int64_t row = 0; row < rows; row++) {
+    blocks_deliver(call, first + row, column, count, y[row]);
+  }
+}
+
+// A lone row sums in another order, so the description keeps threads from cutting a product's rows apart.
 static void blocks_multiply(const tv_gemm_call *call) {
   const tv_block_layout *layout = call->blocks;
-  const int64_t step = (int64_t)(call->rows > 1 ? BLOCKS_SHARED_STRIPS : BLOCKS_STRIPS) * TV_VEC_WIDTH;
-  for (int64_t column = 0; column < call->columns; column += step) {
-    const char *strips = (const char *)call->b + column * tv_block_strip_bytes(layout, 1);
-    const int64_t count = tv_min(step, call->columns - column);
-    for (int64_t row = 0; row < call->rows; row++) {
-      const float *x = (const float *)call->a + tv_row_map_at(call->a_rows, row);
-      float sums[BLOCKS_STRIPS * TV_VEC_WIDTH];
-      if (layout->bits == 4) {
-        blocks_multiply_as(layout, x, strips, tv_divide_up(count, TV_VEC_WIDTH), sums, 4);
-      } else {
-        blocks_multiply_as(layout, x, strips, tv_divide_up(count, TV_VEC_WIDTH), sums, 8);
-      }
-      blocks_deliver(call, row, column, count, sums);
+  if (call->rows == 1) {
+    const float *x = (const float *)call->a + tv_row_map_at(call->a_rows, 0);
+    const int64_t strips = tv_divide_up(call->columns, TV_VEC_WIDTH);
+    float sums[BLOCKS_STRIPS * TV_VEC_WIDTH];
+    if (layout->bits == 4) {
+      blocks_multiply_as(layout, x, call->b, strips, sums, 4);
+    } else {
+      blocks_multiply_as(layout, x, call->b, strips, sums, 8);
+    }
+    blocks_deliver(call, 0, 0, call->columns, sums);
+    return;
+  }
+  for (int64_t column = 0; column < call->columns; column += (int64_t)BLOCKS_SHARED_STRIPS * TV_VEC_WIDTH) {
+    for (int64_t row = 0; row < call->rows; row += BLOCKS_ROWS) {
+      blocks_share(call, row, column);
     }
   }
 }

@@ -132,7 +132,7 @@ typedef struct tv_gemm_kernel {
   tv_gemm_layout layout;
 
   int tile_rows;      // are multiplied at once
-  int streamed_rows;  // so many, if they are all, read B once and in its order; may be 0
+  int streamed_rows;  // up to so many are never cut apart, and read B in its order; may be 0
   int lanes;          // columns in a vector; a power of two
   int panel_width;    // the columns at which the tile fills the registers
   int widest_panel;   // a last panel may be so wide, to spare the product a very narrow one

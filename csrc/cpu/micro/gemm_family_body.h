@@ -1,6 +1,8 @@
 // Describes the product kernels that are written over cpu/simd/vec.h, as the family TV_MICRO_GEMM_FAMILY.
 #pragma once
 
+#include <limits.h>
+
 #include "base/memory.h"
 #include "cpu/micro/blocks_body.h"
 #include "cpu/micro/gemm_body.h"
@@ -57,11 +59,12 @@
   .pack_b = dots_pack_##suffix, .multiply = dots_multiply_##suffix
 
 // They carry their own sums from block to block, so no chain is too long.
-#define STREAMED_STRIPS                                                                                      \
-  .features = TV_MICRO_FEATURES, .a = TV_FLOAT32, .sums = TV_FLOAT32, .layout = TV_GEMM_STRIPS,              \
-  .tile_rows = BLOCKS_ROWS, .lanes = TV_VEC_WIDTH, .panel_width = BLOCKS_STRIPS * TV_VEC_WIDTH,              \
-  .widest_panel = BLOCKS_STRIPS * TV_VEC_WIDTH, .step = 1, .longest_chain = INT64_MAX, .has_epilogue = true, \
-  .rate = TV_VEC_WIDTH / 1.5, .pack_a = blocks_prepare, .multiply = blocks_multiply
+#define STREAMED_STRIPS                                                                                   \
+  .features = TV_MICRO_FEATURES, .a = TV_FLOAT32, .sums = TV_FLOAT32, .layout = TV_GEMM_STRIPS,           \
+  .tile_rows = BLOCKS_ROWS, .streamed_rows = INT_MAX, .lanes = TV_VEC_WIDTH,                              \
+  .panel_width = BLOCKS_STRIPS * TV_VEC_WIDTH, .widest_panel = BLOCKS_STRIPS * TV_VEC_WIDTH, .step = 1,   \
+  .longest_chain = INT64_MAX, .has_epilogue = true, .rate = TV_VEC_WIDTH * 1.4, .pack_a = blocks_prepare, \
+  .multiply = blocks_multiply
 
 static const tv_gemm_kernel gemm_kernels[] = {
     {WIDENING_TILE, SMALL_TILE(floats), .name = "packed weights", .b = TV_FLOAT32,

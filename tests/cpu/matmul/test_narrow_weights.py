@@ -7,7 +7,7 @@ import pytest
 import tolva
 from tests.support import assert_close, node_model, parse_model, random
 
-ROWS = [1, 3, 4, 50]
+ROWS = [1, 3, 4, 5, 8, 9, 16, 17, 50]
 
 
 def relative_error(actual, expected):
