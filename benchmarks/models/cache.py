@@ -1,6 +1,7 @@
 """The cache outside the source tree: ``~/.cache/tolva``, or wherever ``TOLVA_CACHE`` points."""
 
 import os
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -22,5 +23,6 @@ def ensure(path: Path, make: Callable[[Path], object]) -> Path:
             make(temporary)
             temporary.replace(path)
         finally:
+            shutil.rmtree(temporary, ignore_errors=True)  # It may be a folder or a file.
             temporary.unlink(missing_ok=True)
     return path

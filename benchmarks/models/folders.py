@@ -3,7 +3,6 @@
 `python -m benchmarks.models.folders [NAME ...]` makes those of `FOLDERS` and prints their paths.
 """
 
-import os
 import shutil
 import sys
 from collections.abc import Callable
@@ -39,16 +38,7 @@ def _tool_python(name: str, requirements: list[str]) -> Path:
 
 
 def _ensure(name: str, make: Callable[[Path], object]) -> Path:
-    """As `cache.ensure`, for a folder."""
-    path = cache.folder("folders") / name
-    if not path.exists():
-        temporary = path.with_name(f"partial{os.getpid()}_{name}")
-        try:
-            make(temporary)
-            temporary.replace(path)
-        finally:
-            shutil.rmtree(temporary, ignore_errors=True)
-    return path
+    return cache.ensure(cache.folder("folders") / name, make)
 
 
 def hub_folder(repository: str) -> Path:
